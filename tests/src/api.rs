@@ -1,0 +1,157 @@
+//! Requests to a control plane as `admin`, on JSON values and plain URL paths.
+
+use std::{fmt, net::SocketAddr, process::Command, time::Duration};
+
+use anyhow::{Context, Result};
+use http::{Method, Request, header::CONTENT_TYPE};
+use serde_json::Value;
+
+use crate::{ControlPlane, block_on, command, credentials::Credentials};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const JSON_PATCH: &str = "application/json-patch+json";
+const APPLY: &str = "application/apply-patch+yaml";
+
+/// The API server's refusal of a request. Reach it with `error.downcast_ref()`.
+#[derive(Debug)]
+pub struct ApiError {
+    pub code: u16,
+    pub message: String,
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.message)
+    }
+}
+
+impl std::error::Error for ApiError {}
+
+/// The entry of `status.conditions` with the given type.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    let conditions = object["status"]["conditions"].as_array()?;
+    conditions.iter().find(|entry| entry["type"] == kind)
+}
+
+pub(crate) fn client(server: SocketAddr, credentials: Credentials) -> Result<kube::Client> {
+    // Not from the kubeconfig, since loading one also picks up the environment's proxy.
+    let mut config = kube::Config::new(format!("https://{server}").parse()?);
+    config.root_cert = Some(vec![credentials.ca_der]);
+    config.auth_info.token = Some(credentials.admin_token.into());
+    block_on(async { Ok(config.try_into()?) })
+}
+
+impl ControlPlane {
+    /// Reads an object or a list. `None` means 404.
+    pub fn get(&self, path: &str) -> Result<Option<Value>> {
+        match self.request(Method::GET, path, JSON, None) {
+            Err(error) if matches!(error.downcast_ref(), Some(ApiError { code: 404, .. })) => {
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    /// Like [`Self::get`], but a missing object is an error.
+    pub fn require(&self, path: &str) -> Result<Value> {
+        self.get(path)?
+            .with_context(|| format!("{path} does not exist on {}", self.name()))
+    }
+
+    /// Creates an object, under the field manager of `kubectl create`.
+    pub fn create(&self, collection_path: &str, object: &Value) -> Result<Value> {
+        let path = managed_by("kubectl-create", collection_path);
+        self.request(Method::POST, &path, JSON, Some(object))
+    }
+
+    /// A hand edit, as by `kubectl patch --type merge`.
+    pub fn merge_patch(&self, path: &str, patch: &Value) -> Result<Value> {
+        self.merge_patch_as("kubectl-patch", path, patch)
+    }
+
+    /// A hand edit, as by `kubectl patch --type json`.
+    pub fn json_patch(&self, path: &str, patch: &Value) -> Result<Value> {
+        let path = managed_by("kubectl-patch", path);
+        self.request(Method::PATCH, &path, JSON_PATCH, Some(patch))
+    }
+
+    /// A merge patch under the given field manager.
+    pub fn merge_patch_as(&self, manager: &str, path: &str, patch: &Value) -> Result<Value> {
+        let path = managed_by(manager, path);
+        self.request(Method::PATCH, &path, MERGE_PATCH, Some(patch))
+    }
+
+    /// A forced server-side apply under the given field manager.
+    pub fn apply_as(&self, manager: &str, path: &str, object: &Value) -> Result<Value> {
+        let path = managed_by(manager, path) + "&force=true";
+        self.request(Method::PATCH, &path, APPLY, Some(object))
+    }
+
+    /// Asks for a deletion, and does not wait for finalizers. A missing object is an error.
+    pub fn delete(&self, path: &str) -> Result<()> {
+        self.request(Method::DELETE, path, JSON, None).map(drop)
+    }
+
+    /// Runs kubectl and returns its standard output. An error holds its standard error.
+    pub fn kubectl(&self, args: &[&str]) -> Result<String> {
+        self.run_kubectl(args, None)
+    }
+
+    /// Like [`Self::kubectl`], with `input` as standard input.
+    pub fn kubectl_stdin(&self, args: &[&str], input: &str) -> Result<String> {
+        self.run_kubectl(args, Some(input))
+    }
+
+    /// kubectl, pointed at this control plane.
+    pub fn kubectl_command(&self) -> Command {
+        let mut command = self.lab.command(&self.tools.kubectl);
+        command.env("KUBECONFIG", self.kubeconfig());
+        command
+    }
+
+    fn run_kubectl(&self, args: &[&str], input: Option<&str>) -> Result<String> {
+        let mut command = self.kubectl_command();
+        command.args(args);
+        command::run(command, input)
+    }
+
+    fn request(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<Value> {
+        let exchange = async {
+            let body = body.map(serde_json::to_vec).transpose()?;
+            let request = Request::builder()
+                .method(&method)
+                .uri(path)
+                .header(CONTENT_TYPE, content_type)
+                .body(body.unwrap_or_default().into())?;
+            let response = self.client.send(request).await?;
+            let status = response.status();
+            let bytes = response.into_body().collect_bytes().await?;
+            // Some paths, such as /readyz, answer in plain text.
+            let text = || String::from_utf8_lossy(&bytes).into_owned();
+            let value: Value = serde_json::from_slice(&bytes).unwrap_or_else(|_| text().into());
+            if status.is_success() {
+                return Ok(value);
+            }
+            Err(anyhow::Error::new(ApiError {
+                code: status.as_u16(),
+                message: value["message"].as_str().map_or_else(text, str::to_owned),
+            }))
+        };
+        block_on(async { tokio::time::timeout(DEADLINE, exchange).await? })
+            .with_context(|| format!("{method} {path} on {}", self.name()))
+    }
+}
+
+fn managed_by(manager: &str, path: &str) -> String {
+    let separator = if path.contains('?') { '&' } else { '?' };
+    format!("{path}{separator}fieldManager={manager}")
+}

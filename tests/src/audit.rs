@@ -1,0 +1,95 @@
+//! The API server's own record of what the hub and the agents asked of it.
+
+use std::{collections::HashMap, fs, path::Path};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::User;
+
+/// One request. Text that does not apply to it is empty.
+#[derive(Clone, Debug)]
+pub struct AuditEvent {
+    pub user: String,
+    pub impersonated_user: Option<String>,
+    /// Kubernetes' verb, such as `list` or `watch`. A server-side apply is a `patch`.
+    pub verb: String,
+    pub uri: String,
+    pub api_group: String,
+    pub resource: String,
+    pub subresource: String,
+    pub namespace: String,
+    pub name: String,
+    /// Absent until the response starts.
+    pub code: Option<u16>,
+    pub received: Timestamp,
+    /// Absent while the request is in flight, and for good if the server died meanwhile.
+    pub completed: Option<Timestamp>,
+}
+
+impl AuditEvent {
+    /// Whether the request asks for a change, granted or not. A dry run does not.
+    pub fn is_write(&self) -> bool {
+        let verbs = ["create", "update", "patch", "delete", "deletecollection"];
+        verbs.contains(&self.verb.as_str()) && !self.uri.contains("dryRun=All")
+    }
+}
+
+/// Every stage is kept, so that a request shows before it takes effect.
+pub(crate) fn policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "rules": [{"level": "Metadata", "users": [User::Hub.name(), User::Agent.name()]}],
+    })
+}
+
+/// Returns the latest stage of each request, in order of arrival.
+pub(crate) fn read(path: &Path) -> Result<Vec<AuditEvent>> {
+    let log = fs::read(path).with_context(|| format!("reading {}", path.display()))?;
+    let mut requests = HashMap::new();
+    // A last line with no newline is still being written.
+    let lines = log.split_inclusive(|byte| *byte == b'\n');
+    for line in lines.filter(|line| line.ends_with(b"\n")) {
+        let (id, event) =
+            parse(line).with_context(|| format!("audit line {}", String::from_utf8_lossy(line)))?;
+        requests.insert(id, event);
+    }
+    let mut events: Vec<_> = requests.into_values().collect();
+    events.sort_by_key(|event| event.received);
+    Ok(events)
+}
+
+/// Drops a line that SIGKILL cut short, which the next server would otherwise append to.
+pub(crate) fn trim(path: &Path) -> Result<()> {
+    let log = fs::read(path)?;
+    let whole = log.iter().rposition(|byte| *byte == b'\n');
+    let file = fs::File::options().write(true).open(path)?;
+    Ok(file.set_len(whole.map_or(0, |end| end as u64 + 1))?)
+}
+
+fn parse(line: &[u8]) -> Result<(String, AuditEvent)> {
+    let entry: Value = serde_json::from_slice(line)?;
+    let optional = |pointer| entry.pointer(pointer)?.as_str().map(str::to_owned);
+    let text = |pointer| optional(pointer).unwrap_or_default();
+    let finished = matches!(entry["stage"].as_str(), Some("ResponseComplete" | "Panic"));
+    let code = entry["responseStatus"]["code"].as_u64();
+    let event = AuditEvent {
+        user: text("/user/username"),
+        impersonated_user: optional("/impersonatedUser/username"),
+        verb: text("/verb"),
+        uri: text("/requestURI"),
+        api_group: text("/objectRef/apiGroup"),
+        resource: text("/objectRef/resource"),
+        subresource: text("/objectRef/subresource"),
+        namespace: text("/objectRef/namespace"),
+        name: text("/objectRef/name"),
+        code: code.map(u16::try_from).transpose()?,
+        received: text("/requestReceivedTimestamp").parse()?,
+        completed: finished
+            .then(|| text("/stageTimestamp").parse())
+            .transpose()?,
+    };
+    Ok((text("/auditID"), event))
+}

@@ -1,0 +1,256 @@
+//! A tour of Pennant on a hub and two managed clusters. Every step checks its outcome.
+//!
+//! With `--keep`, the fleet stays up afterwards until Ctrl-C.
+
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use pennant_lab::{ControlPlane, Fleet, Tools, binary, block_on, condition, wait};
+use serde_json::{Value, json};
+
+const BUNDLE: &str = "\
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: hello, namespace: default}
+data: {greeting: hello}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: hello-settings, namespace: default}
+data: {logLevel: info}
+";
+
+const HELLO: &str = "/api/v1/namespaces/default/configmaps/hello";
+const SETTINGS: &str = "/api/v1/namespaces/default/configmaps/hello-settings";
+const WORK: &str = "/apis/pennant.dev/v1/namespaces/edge-1/manifestworks/hello";
+
+fn main() -> Result<()> {
+    let args: Vec<_> = env::args_os().skip(1).collect();
+    let keep = match args.as_slice() {
+        [] => false,
+        [flag] if flag == "--keep" => true,
+        _ => bail!("usage: demo [--keep]"),
+    };
+
+    println!("Starting three Kubernetes control planes, a hub and two agents...");
+    let fleet = Fleet::start(&["edge-1", "edge-2"])?;
+    let demo = Demo::new(&fleet)?;
+    demo.tour()
+        .inspect_err(|_| eprintln!("\n{}", fleet.log_tails()))?;
+    println!("\nEvery step did what it should.");
+    if keep {
+        demo.stay_up()?;
+    }
+    Ok(())
+}
+
+struct Demo<'a> {
+    fleet: &'a Fleet,
+    edge_1: &'a ControlPlane,
+    edge_2: &'a ControlPlane,
+    bundle: String,
+}
+
+impl<'a> Demo<'a> {
+    fn new(fleet: &'a Fleet) -> Result<Self> {
+        let bundle = fleet.dir().join("hello.yaml");
+        fs::write(&bundle, BUNDLE)?;
+        Ok(Self {
+            fleet,
+            edge_1: &fleet.cluster("edge-1")?.api,
+            edge_2: &fleet.cluster("edge-2")?.api,
+            bundle: bundle.display().to_string(),
+        })
+    }
+
+    fn tour(&self) -> Result<()> {
+        step("1. Deliver two ConfigMaps to both clusters");
+        self.deliver(self.edge_1)?;
+        self.deliver(self.edge_2)?;
+
+        step("2. A hand edit is reverted");
+        edit(self.edge_1, &json!({"greeting": "edited"}))?;
+        wait_restored(self.edge_1)?;
+
+        step("3. Pause the addon on edge-1, and hand edits stay there");
+        self.pause_and_edit()?;
+
+        step("4. Resume, and both edits are undone");
+        self.pennant(&["resume", "hello", "--cluster", "edge-1"])?;
+        wait_restored(self.edge_1)?;
+
+        step("5. No list of manifests (nil) keeps everything");
+        self.nil()?;
+
+        step("6. An empty list removes everything");
+        self.empty()
+    }
+
+    fn deliver(&self, cluster: &ControlPlane) -> Result<()> {
+        let (file, name) = (self.bundle.as_str(), cluster.name());
+        self.pennant(&["deploy", "hello", "-f", file, "--cluster", name, "--wait"])?;
+        expect_data(cluster, &delivered())?;
+        cluster.require(SETTINGS)?;
+        checked(&format!("{name} has both ConfigMaps"));
+        Ok(())
+    }
+
+    fn pause_and_edit(&self) -> Result<()> {
+        let reason = "debugging the greeting";
+        self.pennant(&["pause", "hello", "--cluster", "edge-1", "--reason", reason])?;
+        let edited = json!({"greeting": "edited", "debug": "true"});
+        edit(self.edge_1, &edited)?;
+        self.wait_condition("Drifted", "True")?;
+        checked("the agent on edge-1 has seen the edits, and reports Drifted=True");
+
+        edit(self.edge_2, &edited)?;
+        wait_restored(self.edge_2)?;
+        expect_data(self.edge_1, &edited)?;
+        checked(&format!("edge-1 still has {edited}"));
+        Ok(())
+    }
+
+    fn nil(&self) -> Result<()> {
+        // By UID, so that a deletion followed by a new object does not pass.
+        let uids = || -> Result<Vec<Value>> {
+            let uid = |path| Ok(self.edge_1.require(path)?["metadata"]["uid"].clone());
+            [HELLO, SETTINGS].into_iter().map(uid).collect()
+        };
+        let before = uids()?;
+        self.set_manifests(Value::Null)?;
+        let applied = self.wait_condition("Applied", "Unknown")?;
+        ensure!(applied["reason"] == "NoManifests", "unexpected {applied}");
+        ensure!(uids()? == before, "the ConfigMaps were replaced");
+        expect_data(self.edge_1, &delivered())?;
+        checked("Applied=Unknown (NoManifests), and edge-1 keeps both ConfigMaps");
+        Ok(())
+    }
+
+    fn empty(&self) -> Result<()> {
+        self.set_manifests(json!([]))?;
+        self.wait_condition("Applied", "True")?;
+        for path in [HELLO, SETTINGS] {
+            ensure!(self.edge_1.get(path)?.is_none(), "edge-1 still has {path}");
+            self.edge_2.require(path)?;
+        }
+        checked("Applied=True; both ConfigMaps are gone from edge-1, and edge-2 keeps its own");
+        Ok(())
+    }
+
+    fn stay_up(&self) -> Result<()> {
+        step("Deliver the bundle to edge-1 again");
+        self.deliver(self.edge_1)?;
+
+        let mut path = String::new();
+        for program in [&binary("pennant")?, &Tools::get()?.kubectl] {
+            let folder = program.parent().context("a program has no folder")?;
+            path += &format!("{}:", folder.display());
+        }
+        step("The fleet stays up until Ctrl-C. In another terminal:");
+        println!(
+            "  export PATH={}:\"$PATH\"",
+            quote(path.trim_end_matches(':'))
+        );
+        for (variable, api) in [
+            ("KUBECONFIG", &self.fleet.hub_api),
+            ("EDGE1", self.edge_1),
+            ("EDGE2", self.edge_2),
+        ] {
+            let kubeconfig = api.kubeconfig().display().to_string();
+            println!("  export {variable}={}", quote(&kubeconfig));
+        }
+        println!(
+            "
+  kubectl get managedclusters
+  kubectl get manifestworks --all-namespaces
+  pennant pause hello --cluster edge-1 --reason 'trying it out'
+  kubectl --kubeconfig \"$EDGE1\" edit configmap hello
+  pennant resume hello --cluster edge-1
+  kubectl --kubeconfig \"$EDGE1\" describe configmap hello"
+        );
+        block_on(async { Ok(tokio::signal::ctrl_c().await?) })
+    }
+
+    fn set_manifests(&self, manifests: Value) -> Result<()> {
+        let patch = json!({"spec": {"workload": {"manifests": manifests}}});
+        let work = ["manifestwork", "hello", "-n", "edge-1"];
+        kubectl_patch(&self.fleet.hub_api, &work, &patch)
+    }
+
+    /// Waits for a condition of edge-1's work that describes its latest generation.
+    fn wait_condition(&self, kind: &str, status: &str) -> Result<Value> {
+        wait::until(&format!("{kind}={status} on edge-1's work"), || {
+            let work = self.fleet.hub_api.require(WORK)?;
+            let found = condition(&work, kind).context("it has no such condition")?;
+            let current = found["observedGeneration"] == work["metadata"]["generation"];
+            ensure!(current && found["status"] == status, "it is {found}");
+            Ok(Some(found.clone()))
+        })
+    }
+
+    fn pennant(&self, args: &[&str]) -> Result<()> {
+        show_command(&self.fleet.hub_api, "pennant", args);
+        show_output(&self.fleet.pennant(args)?);
+        Ok(())
+    }
+}
+
+fn delivered() -> Value {
+    json!({"greeting": "hello"})
+}
+
+fn edit(cluster: &ControlPlane, data: &Value) -> Result<()> {
+    kubectl_patch(cluster, &["configmap", "hello"], &json!({"data": data}))
+}
+
+fn kubectl_patch(cluster: &ControlPlane, object: &[&str], patch: &Value) -> Result<()> {
+    let patch = patch.to_string();
+    let args = [&["patch"], object, &["--type", "merge", "-p", &patch]].concat();
+    show_command(cluster, "kubectl", &args);
+    show_output(&cluster.kubectl(&args)?);
+    Ok(())
+}
+
+fn expect_data(cluster: &ControlPlane, expected: &Value) -> Result<()> {
+    let (name, live) = (cluster.name(), &cluster.require(HELLO)?["data"]);
+    ensure!(live == expected, "{name} has {live}, not {expected}");
+    Ok(())
+}
+
+fn wait_restored(cluster: &ControlPlane) -> Result<()> {
+    let name = cluster.name();
+    wait::until(&format!("the repair on {name}"), || {
+        expect_data(cluster, &delivered()).map(Some)
+    })?;
+    checked(&format!("{name} is back to {}", delivered()));
+    Ok(())
+}
+
+fn step(title: &str) {
+    println!("\n{title}");
+}
+
+fn checked(outcome: &str) {
+    println!("  ok: {outcome}");
+}
+
+/// The prompt names the cluster that the command talks to.
+fn show_command(cluster: &ControlPlane, program: &str, args: &[&str]) {
+    let words: Vec<_> = args.iter().map(|arg| quote(arg)).collect();
+    println!("  {}$ {program} {}", cluster.name(), words.join(" "));
+}
+
+fn show_output(output: &str) {
+    for line in output.lines() {
+        println!("    {line}");
+    }
+}
+
+fn quote(word: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:".contains(c);
+    if word.chars().all(plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}

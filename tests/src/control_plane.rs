@@ -1,0 +1,224 @@
+//! Starting etcd, API servers and controller managers.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    AuditEvent, Lab, Process, Tools, User, api, audit, credentials, http_get, runtime::in_parallel,
+};
+
+const HOUSEKEEPING: &[&str] = &[
+    "clusterrole-aggregation-controller",
+    "garbage-collector-controller",
+    "namespace-controller",
+    "persistentvolume-protection-controller",
+    "persistentvolumeclaim-protection-controller",
+    "root-ca-certificate-publisher-controller",
+    "serviceaccount-controller",
+    "ttl-after-finished-controller",
+];
+
+/// Which of Kubernetes' controllers run. None do if [`Tools`] has no controller manager.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Controllers {
+    /// No controller manager, so a deleted namespace never goes away.
+    Off,
+    /// Namespaces, garbage collection, role aggregation and the like. Nothing touches the status
+    /// of a workload, so a test can play its controller.
+    Housekeeping,
+    /// All that run by default. There is no node, so pods stay pending.
+    All,
+}
+
+/// A cluster without nodes: an API server and, optionally, its controllers.
+pub struct ControlPlane {
+    name: String,
+    dir: PathBuf,
+    kubeconfig: PathBuf,
+    audit_log: PathBuf,
+    pub(crate) client: kube::Client,
+    pub(crate) tools: &'static Tools,
+    controller_manager: Option<Process>,
+    api_server: Process,
+    _etcd: Arc<Etcd>,
+    pub(crate) lab: Arc<Lab>,
+}
+
+impl ControlPlane {
+    /// Starts one control plane in a lab of its own.
+    pub fn start(name: &str, controllers: Controllers) -> Result<Self> {
+        let mut planes = Self::start_all(&Lab::new()?, &[(name, controllers)])?;
+        planes.pop().context("no control plane was started")
+    }
+
+    /// Starts control planes in parallel, on one etcd, and waits until they are ready.
+    pub fn start_all(lab: &Arc<Lab>, planes: &[(&str, Controllers)]) -> Result<Vec<Self>> {
+        let tools = Tools::get()?;
+        let etcd = Arc::new(Etcd::start(lab, tools)?);
+        in_parallel(planes, |&(name, controllers)| {
+            let mut plane = Self::prepare(lab, tools, &etcd, name)?;
+            plane.start_api_server()?;
+            plane.controller_manager = plane.start_controllers(controllers)?;
+            Ok(plane)
+        })
+    }
+
+    /// The name that it was started with.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The kubeconfig of `admin`.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// The kubeconfig of any user.
+    pub fn kubeconfig_of(&self, user: User) -> PathBuf {
+        user.kubeconfig_in(&self.dir)
+    }
+
+    /// Whether a controller manager runs.
+    pub fn has_controllers(&self) -> bool {
+        self.controller_manager.is_some()
+    }
+
+    /// Every request of [`User::Hub`] and [`User::Agent`] so far, in order of arrival.
+    pub fn audit(&self) -> Result<Vec<AuditEvent>> {
+        audit::read(&self.audit_log)
+    }
+
+    /// Kills the API server, starts it on the same port and waits until it is ready.
+    pub fn restart_api_server(&self) -> Result<()> {
+        self.api_server.kill()?;
+        audit::trim(&self.audit_log)?;
+        self.start_api_server()
+    }
+
+    fn prepare(
+        lab: &Arc<Lab>,
+        tools: &'static Tools,
+        etcd: &Arc<Etcd>,
+        name: &str,
+    ) -> Result<Self> {
+        let dir = lab.dir().join("clusters").join(name);
+        fs::create_dir_all(lab.dir().join("clusters"))?;
+        fs::create_dir(&dir).with_context(|| format!("making a control plane named {name:?}"))?;
+        let addr = lab.free_addr()?;
+        let credentials = credentials::write(&dir, name, addr)?;
+        fs::write(dir.join("audit-policy.json"), audit::policy().to_string())?;
+        let audit_log = lab.logs().join(format!("{name}-audit.jsonl"));
+        fs::write(&audit_log, "")?;
+
+        let files = dir.display();
+        let args = [
+            format!("--etcd-servers=http://{}", etcd.addr),
+            format!("--etcd-prefix=/{name}"),
+            format!("--bind-address={}", addr.ip()),
+            format!("--advertise-address={}", addr.ip()),
+            format!("--secure-port={}", addr.port()),
+            // The reconciler refuses a loopback address.
+            "--endpoint-reconciler-type=none".into(),
+            // Without this, a webhook makes the server dial a cluster IP, off this machine.
+            "--enable-aggregator-routing=true".into(),
+            "--service-cluster-ip-range=10.96.0.0/16".into(),
+            "--allow-privileged=true".into(),
+            "--authorization-mode=RBAC".into(),
+            format!("--token-auth-file={files}/tokens.csv"),
+            format!("--tls-cert-file={files}/tls.crt"),
+            format!("--tls-private-key-file={files}/tls.key"),
+            "--service-account-issuer=https://kubernetes.default.svc".into(),
+            format!("--service-account-key-file={files}/sa.pub"),
+            format!("--service-account-signing-key-file={files}/sa.key"),
+            format!("--audit-policy-file={files}/audit-policy.json"),
+            format!("--audit-log-path={}", audit_log.display()),
+            "--audit-log-mode=blocking".into(),
+            // In MiB. A rotation would hide earlier requests from `audit`.
+            "--audit-log-maxsize=100000".into(),
+        ];
+        let label = format!("{name}-apiserver");
+        Ok(Self {
+            name: name.to_owned(),
+            kubeconfig: User::Admin.kubeconfig_in(&dir),
+            dir,
+            audit_log,
+            client: api::client(addr, credentials)?,
+            tools,
+            controller_manager: None,
+            api_server: Process::new(lab, &label, &tools.api_server, args)?.quiet(),
+            _etcd: etcd.clone(),
+            lab: lab.clone(),
+        })
+    }
+
+    fn start_api_server(&self) -> Result<()> {
+        self.api_server.start()?;
+        let what = format!("the API server of {}", self.name);
+        self.api_server.wait_for(&what, || {
+            // The namespace is made in the background, and readiness does not cover it.
+            Ok(self.get("/readyz")?.is_some() && self.get("/api/v1/namespaces/default")?.is_some())
+        })
+    }
+
+    fn start_controllers(&self, controllers: Controllers) -> Result<Option<Process>> {
+        let (program, selection) = match (&self.tools.controller_manager, controllers) {
+            (None, _) | (_, Controllers::Off) => return Ok(None),
+            (Some(program), Controllers::Housekeeping) => (program, HOUSEKEEPING.join(",")),
+            (Some(program), Controllers::All) => (program, "*".to_owned()),
+        };
+        let files = self.dir.display();
+        let args = [
+            format!("--kubeconfig={}", self.kubeconfig.display()),
+            format!("--controllers={selection}"),
+            "--leader-elect=false".into(),
+            "--secure-port=0".into(),
+            "--kube-api-qps=200".into(),
+            "--kube-api-burst=400".into(),
+            format!("--root-ca-file={files}/ca.crt"),
+            format!("--service-account-private-key-file={files}/sa.key"),
+            // It creates this folder, by default under /usr.
+            format!("--flex-volume-plugin-dir={files}/volume-plugins"),
+        ];
+        let label = format!("{}-controllers", self.name);
+        let process = Process::new(&self.lab, &label, program, args)?.quiet();
+        process.start()?;
+        process.wait_for(&format!("the controllers of {}", self.name), || {
+            let account = self.get("/api/v1/namespaces/default/serviceaccounts/default")?;
+            Ok(account.is_some())
+        })?;
+        Ok(Some(process))
+    }
+}
+
+struct Etcd {
+    addr: SocketAddr,
+    _process: Process,
+}
+
+impl Etcd {
+    fn start(lab: &Arc<Lab>, tools: &Tools) -> Result<Self> {
+        let (addr, peer) = (lab.free_addr()?, lab.free_addr()?);
+        let args = [
+            format!("--data-dir={}/etcd-{}", lab.dir().display(), addr.port()),
+            format!("--listen-client-urls=http://{addr}"),
+            format!("--advertise-client-urls=http://{addr}"),
+            format!("--listen-peer-urls=http://{peer}"),
+            format!("--initial-advertise-peer-urls=http://{peer}"),
+            format!("--initial-cluster=default=http://{peer}"),
+            "--unsafe-no-fsync".into(),
+        ];
+        let process = Process::new(lab, "etcd", &tools.etcd, args)?.quiet();
+        process.start()?;
+        process.wait_for("etcd", || Ok(http_get(addr, "/health")?.0 == 200))?;
+        Ok(Self {
+            addr,
+            _process: process,
+        })
+    }
+}

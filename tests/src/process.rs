@@ -1,0 +1,198 @@
+//! A long-running program that tests stop, kill and start again.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Child, ExitStatus},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::{Lab, wait};
+
+const TAIL_LINES: usize = 40;
+
+/// A program with fixed arguments and one log file. It is killed on drop.
+pub struct Process {
+    label: String,
+    program: PathBuf,
+    args: Vec<OsString>,
+    log: PathBuf,
+    quiet: bool,
+    run: Mutex<Option<Run>>,
+    lab: Arc<Lab>,
+}
+
+/// The latest start.
+struct Run {
+    child: Child,
+    log_offset: usize,
+}
+
+impl Process {
+    /// Prepares a process without starting it. The label names its log file.
+    pub fn new(
+        lab: &Arc<Lab>,
+        label: &str,
+        program: impl AsRef<Path>,
+        args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<Self> {
+        Ok(Self {
+            label: label.to_owned(),
+            program: program.as_ref().to_owned(),
+            args: args.into_iter().map(|arg| arg.as_ref().into()).collect(),
+            log: new_log(lab, label)?,
+            quiet: false,
+            run: Mutex::new(None),
+            lab: lab.clone(),
+        })
+    }
+
+    /// Keeps this log out of a panicking test's output.
+    pub(crate) fn quiet(mut self) -> Self {
+        self.quiet = true;
+        self
+    }
+
+    /// Starts the process, for the first time or again. Its log is appended to.
+    pub fn start(&self) -> Result<()> {
+        let mut run = self.run.lock();
+        if let Some(run) = &mut *run {
+            let ended = run.child.try_wait()?.is_some();
+            ensure!(ended, "{} is already running", self.label);
+        }
+        let log = File::options().append(true).open(&self.log)?;
+        let log_offset = log.metadata()?.len().try_into()?;
+        let child = self
+            .lab
+            .command(&self.program)
+            .args(&self.args)
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()
+            .with_context(|| format!("starting {}", self.program.display()))?;
+        *run = Some(Run { child, log_offset });
+        Ok(())
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub fn stop(&self) -> Result<ExitStatus> {
+        self.with_run(|run| {
+            // Until it is reaped, which takes this lock, the id can't pass to another process.
+            if run.child.try_wait()?.is_none() {
+                kill_process(Pid::from_child(&run.child), Signal::TERM)?;
+            }
+            Ok(())
+        })?;
+        self.wait_exit(wait::DEADLINE)
+    }
+
+    /// Sends SIGKILL and waits for the exit.
+    pub fn kill(&self) -> Result<()> {
+        self.with_run(|run| {
+            run.child.kill()?;
+            run.child.wait()?;
+            Ok(())
+        })
+    }
+
+    /// The process id of the latest start.
+    pub fn pid(&self) -> Result<u32> {
+        self.with_run(|run| Ok(run.child.id()))
+    }
+
+    /// Waits for the process to end by itself.
+    pub fn wait_exit(&self, deadline: Duration) -> Result<ExitStatus> {
+        let what = format!("{} to exit", self.label);
+        wait::until_within(deadline, &what, || self.exit_status())
+            .map_err(|error| self.with_tail(&error))
+    }
+
+    /// Waits for `text` in the log of the latest start; an earlier run's lines don't count.
+    pub fn wait_log(&self, text: &str) -> Result<()> {
+        let offset = self.with_run(|run| Ok(run.log_offset))?;
+        self.wait_for(&format!("{text:?} in the log of {}", self.label), || {
+            let log = fs::read(&self.log)?;
+            Ok(String::from_utf8_lossy(log.get(offset..).unwrap_or_default()).contains(text))
+        })
+    }
+
+    /// Like [`wait::holds`], but gives up as soon as the process exits, and quotes its log.
+    pub fn wait_for(&self, what: &str, mut probe: impl FnMut() -> Result<bool>) -> Result<()> {
+        self.exit_status()?;
+        let outcome = wait::until(what, || {
+            // Read first, so that the probe sees all that the process did before it ended.
+            let exit = self.exit_status()?;
+            match (probe(), exit) {
+                (Ok(true), _) => Ok(Some(None)),
+                (_, Some(status)) => Ok(Some(Some(status))),
+                (not_yet, None) => not_yet.map(|_| None),
+            }
+        });
+        match outcome.map_err(|error| self.with_tail(&error))? {
+            None => Ok(()),
+            Some(status) => bail!(
+                "{} ended ({status}) during the wait for {what}\n{}",
+                self.label,
+                self.log_tail()
+            ),
+        }
+    }
+
+    /// Standard output and standard error of every start so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// The last lines of the log, under a heading.
+    pub fn log_tail(&self) -> String {
+        let log = self.log();
+        let mut lines: Vec<_> = log.lines().rev().take(TAIL_LINES).collect();
+        lines.reverse();
+        format!("--- log of {} ---\n{}\n", self.label, lines.join("\n"))
+    }
+
+    fn exit_status(&self) -> Result<Option<ExitStatus>> {
+        self.with_run(|run| Ok(run.child.try_wait()?))
+    }
+
+    fn with_run<T>(&self, action: impl FnOnce(&mut Run) -> Result<T>) -> Result<T> {
+        match &mut *self.run.lock() {
+            Some(run) => action(run),
+            None => bail!("{} was never started", self.label),
+        }
+    }
+
+    fn with_tail(&self, error: &anyhow::Error) -> anyhow::Error {
+        anyhow::anyhow!("{error:#}\n{}", self.log_tail())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let was_started = self.kill().is_ok();
+        if was_started && !self.quiet && thread::panicking() {
+            eprintln!("{}", self.log_tail());
+        }
+    }
+}
+
+/// Numbers a label that is used again, so that no two processes share a log.
+fn new_log(lab: &Lab, label: &str) -> Result<PathBuf> {
+    let mut path = lab.logs().join(format!("{label}.log"));
+    let mut number = 1;
+    while let Err(error) = File::create_new(&path) {
+        if error.kind() != std::io::ErrorKind::AlreadyExists {
+            return Err(error).with_context(|| format!("creating {}", path.display()));
+        }
+        number += 1;
+        path.set_file_name(format!("{label}.{number}.log"));
+    }
+    Ok(path)
+}

@@ -1,0 +1,59 @@
+//! Installing once, whoever else is at it and however the last attempt ended.
+
+use std::{
+    fs::{self, File},
+    path::Path,
+    process::Command,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+
+use super::Tools;
+use crate::command;
+
+const DEADLINE: Duration = Duration::from_secs(15 * 60);
+
+/// The exclusive right to fill one folder of the cache.
+pub(super) struct Install<'a> {
+    /// Does not exist at first. The programs belong in its `bin`.
+    pub(super) dir: &'a Path,
+    lock: File,
+}
+
+impl Install<'_> {
+    pub(super) fn run(&self, mut command: Command) -> Result<String> {
+        // The command shares the lock, so nobody installs over it if it outlives this process.
+        command.stdin(self.lock.try_clone()?);
+        command::run_within(DEADLINE, command, None)
+    }
+}
+
+/// Returns the tools in the cache's folder `name`, after calling `fill` unless they are whole.
+pub(super) fn get_or_install(
+    cache: &Path,
+    name: &str,
+    fill: impl FnOnce(&Install) -> Result<()>,
+) -> Result<Tools> {
+    fs::create_dir_all(cache).with_context(|| format!("making {}", cache.display()))?;
+    let lock = File::create(cache.join(format!("{name}.lock")))?;
+    lock.lock().context("locking the cache")?;
+
+    let dir = cache.join(name);
+    // A marker and not a rename, since a conda prefix can't be moved.
+    let marker = dir.join(".complete");
+    let bin = [dir.join("bin")];
+    if marker.exists()
+        && let Some(tools) = Tools::search(&bin)
+    {
+        return Ok(tools);
+    }
+    if dir.exists() {
+        fs::remove_dir_all(&dir).with_context(|| format!("clearing {}", dir.display()))?;
+    }
+    let install = Install { dir: &dir, lock };
+    fill(&install)?;
+    let tools = Tools::search(&bin).context("the install lacks etcd, kube-apiserver or kubectl")?;
+    File::create(marker)?;
+    Ok(tools)
+}

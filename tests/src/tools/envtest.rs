@@ -1,0 +1,88 @@
+//! The Kubernetes project's envtest releases, for machines without a conda client.
+
+use std::{collections::HashMap, env::consts, fs, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::digest::{SHA512, digest};
+use serde::Deserialize;
+
+use super::{Sources, Tools, cache};
+
+pub(super) const INDEX: &str =
+    "https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml";
+
+const VERSION: &str = "v1.34.1";
+
+#[derive(Deserialize)]
+struct Index {
+    /// By version, then by file name.
+    releases: HashMap<String, HashMap<String, Archive>>,
+}
+
+#[derive(Deserialize)]
+struct Archive {
+    hash: String,
+    #[serde(rename = "selfLink")]
+    url: String,
+}
+
+pub(super) fn install(sources: &Sources) -> Result<Tools> {
+    let name = format!("envtest-{VERSION}-{}", platform());
+    cache::get_or_install(&sources.cache, &name, |install| {
+        eprintln!("Installing {name} in {}", sources.cache.display());
+        let index = install.run(curl(&sources.envtest_index))?;
+        let index: Index = serde_saphyr::from_str(&index).context("reading the index")?;
+        let file = format!("{name}.tar.gz");
+        let archive = index
+            .releases
+            .get(VERSION)
+            .and_then(|files| files.get(&file))
+            .with_context(|| format!("the index does not list {file}"))?;
+
+        let bin = install.dir.join("bin");
+        fs::create_dir_all(&bin)?;
+        let path = install.dir.join(&file);
+        let mut download = curl(&archive.url);
+        download.arg("--output").arg(&path);
+        install.run(download)?;
+
+        let sum = hex::encode(digest(&SHA512, &fs::read(&path)?));
+        ensure!(
+            sum.eq_ignore_ascii_case(&archive.hash),
+            "{file} has the SHA-512 checksum {sum}, but the index says {}",
+            archive.hash
+        );
+
+        // The archive holds controller-tools/envtest/PROGRAM.
+        let mut unpack = Command::new("tar");
+        unpack.arg("-xzf").arg(&path).arg("-C").arg(&bin);
+        unpack.args(["--strip-components=2", "--no-same-owner"]);
+        install.run(unpack)?;
+        Ok(fs::remove_file(path)?)
+    })
+}
+
+fn curl(url: &str) -> Command {
+    let mut curl = Command::new("curl");
+    curl.args(["--fail", "--silent", "--show-error", "--location"])
+        .args(["--retry", "2", "--connect-timeout", "20", "--url", url]);
+    // No proxy can reach a mirror on this machine's loopback.
+    if url.starts_with("http://127.0.0.1:") {
+        curl.args(["--noproxy", "127.0.0.1"]);
+    }
+    curl
+}
+
+/// This machine, in Go's terms.
+fn platform() -> String {
+    let os = match consts::OS {
+        "macos" => "darwin",
+        other => other,
+    };
+    let arch = match consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    format!("{os}-{arch}")
+}

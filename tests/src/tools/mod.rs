@@ -1,0 +1,129 @@
+//! Finding the programs that a lab runs.
+
+mod cache;
+mod conda;
+mod envtest;
+
+use std::{
+    env,
+    os::unix::fs::PermissionsExt,
+    path::{self, Path, PathBuf},
+    sync::LazyLock,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+/// The programs of a control plane.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tools {
+    pub etcd: PathBuf,
+    pub api_server: PathBuf,
+    pub kubectl: PathBuf,
+    /// Absent from envtest's releases.
+    pub controller_manager: Option<PathBuf>,
+}
+
+/// Where [`Tools`] come from.
+#[derive(Clone, Debug)]
+pub struct Sources {
+    /// Folders to search, in order, for the tools and then for a conda client.
+    pub path: Vec<PathBuf>,
+    /// The folder to install into.
+    pub cache: PathBuf,
+    /// The URL of envtest's list of releases and checksums.
+    pub envtest_index: String,
+}
+
+impl Sources {
+    /// Reads `KUBEBUILDER_ASSETS`, `PATH` and `PENNANT_LAB_CACHE`.
+    pub fn from_env() -> Result<Self> {
+        let mut path = Vec::from_iter(folder_in("KUBEBUILDER_ASSETS"));
+        path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+        let cache = folder_in("PENNANT_LAB_CACHE")
+            .or_else(|| Some(folder_in("XDG_CACHE_HOME")?.join("pennant")))
+            .or_else(|| Some(env::home_dir()?.join(".cache/pennant")))
+            .context("found no cache folder; set PENNANT_LAB_CACHE")?;
+        Ok(Self {
+            path,
+            cache,
+            envtest_index: envtest::INDEX.to_owned(),
+        })
+    }
+}
+
+impl Tools {
+    /// The tools that the environment leads to, found or installed once per process.
+    pub fn get() -> Result<&'static Self> {
+        static TOOLS: LazyLock<Result<Tools>> =
+            LazyLock::new(|| Tools::obtain(&Sources::from_env()?));
+        TOOLS.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+
+    /// Finds the tools, or else installs them from conda-forge, or else from envtest.
+    pub fn obtain(sources: &Sources) -> Result<Self> {
+        if let Some(tools) = Self::search(&sources.path) {
+            return Ok(tools);
+        }
+        conda::install(sources).or_else(|conda| {
+            envtest::install(sources).map_err(|envtest| {
+                anyhow!(
+                    "found no etcd, kube-apiserver and kubectl in KUBEBUILDER_ASSETS or on PATH, \
+                     and could not install them\nconda-forge: {conda:#}\nenvtest: {envtest:#}"
+                )
+            })
+        })
+    }
+
+    fn search(folders: &[PathBuf]) -> Option<Self> {
+        let api_server = which("kube-apiserver", folders)?;
+        // The API server's neighbours match its version; a kubectl on PATH may not.
+        let beside = [api_server.parent()?.to_owned()];
+        let find = |name| which(name, &beside).or_else(|| which(name, folders));
+        Some(Self {
+            etcd: find("etcd")?,
+            kubectl: find("kubectl")?,
+            controller_manager: find("kube-controller-manager"),
+            api_server,
+        })
+    }
+}
+
+/// The path of one of Pennant's own binaries.
+pub fn binary(name: &str) -> Result<PathBuf> {
+    let folder = match folder_in("PENNANT_LAB_BIN") {
+        Some(folder) => folder,
+        None => {
+            let mut folder = env::current_exe()?;
+            folder.pop();
+            // Cargo puts test executables one level below the binaries.
+            if folder.ends_with("deps") {
+                folder.pop();
+            }
+            folder
+        }
+    };
+    let path = folder.join(name);
+    ensure!(
+        is_executable(&path),
+        "{} is missing; run `make test`, which builds it first",
+        path.display()
+    );
+    Ok(path)
+}
+
+fn folder_in(variable: &str) -> Option<PathBuf> {
+    // `absolute` refuses an empty path, so an empty variable counts as unset.
+    path::absolute(env::var_os(variable)?).ok()
+}
+
+fn which(name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
+    folders
+        .iter()
+        .map(|folder| folder.join(name))
+        .find(|path| is_executable(path))
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}

@@ -1,0 +1,18 @@
+//! Tests of the lab itself. They need none of Pennant's binaries.
+
+mod cleanup;
+mod control_plane;
+mod process;
+mod relay;
+mod tools;
+mod wait;
+
+use anyhow::{Result, bail};
+
+/// The whole message of the error that `result` must be.
+fn failure<T>(result: Result<T>) -> Result<String> {
+    match result {
+        Ok(_) => bail!("expected an error"),
+        Err(error) => Ok(format!("{error:#}")),
+    }
+}
