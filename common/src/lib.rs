@@ -1,0 +1,27 @@
+//! API types, rules and plumbing shared by Pennant's binaries.
+//!
+//! This crate is internal to the workspace: its items change with the binaries that use them.
+#![doc(hidden)]
+
+pub mod admin;
+pub mod api;
+pub mod blob;
+pub mod client;
+pub mod content;
+pub mod digest;
+pub mod files;
+pub mod lease;
+pub mod limits;
+pub mod manifest;
+pub mod merge;
+pub mod names;
+pub mod pause;
+pub mod retry;
+pub mod server;
+pub mod text;
+pub mod tls;
+pub mod token;
+pub mod watch;
+
+/// The version of every binary in this build.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

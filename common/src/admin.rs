@@ -1,0 +1,59 @@
+//! The admin address: `/healthz`, `/readyz` and `/metrics`.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::Context;
+use axum::{Router, extract::State, http::StatusCode, routing::get};
+use prometheus_client::{encoding::text::encode, metrics::info::Info, registry::Registry};
+use tokio::{net::TcpListener, sync::watch};
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// What a server is still waiting for, if anything.
+#[derive(Clone)]
+pub struct Readiness(watch::Sender<Option<String>>);
+
+impl Readiness {
+    pub fn waiting_for(&self, what: impl Into<String>) {
+        self.0.send_replace(Some(what.into()));
+    }
+
+    pub fn ready(&self) {
+        self.0.send_replace(None);
+    }
+}
+
+/// Serves the admin address in the background. The server starts out not ready.
+pub async fn serve(address: SocketAddr) -> anyhow::Result<Readiness> {
+    let listener = (TcpListener::bind(address).await)
+        .with_context(|| format!("cannot listen on {address}; choose another --admin-listen"))?;
+    tracing::info!(address = %listener.local_addr()?, "serving health and metrics");
+    let mut registry = Registry::with_prefix("pennant");
+    let build = Info::new([("version", crate::VERSION)]);
+    registry.register("build", "The running version", build);
+    let readiness = Readiness(watch::Sender::new(Some("start-up".to_owned())));
+    let router = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readyz).with_state(readiness.clone()))
+        .route("/metrics", get(metrics).with_state(Arc::new(registry)));
+    tokio::spawn(axum::serve(listener, router).into_future());
+    Ok(readiness)
+}
+
+async fn readyz(State(readiness): State<Readiness>) -> (StatusCode, String) {
+    match &*readiness.0.borrow() {
+        None => (StatusCode::OK, "ok\n".to_owned()),
+        Some(what) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("waiting for {what}\n"),
+        ),
+    }
+}
+
+async fn metrics(
+    State(registry): State<Arc<Registry>>,
+) -> Result<([(&'static str, &'static str); 1], String), StatusCode> {
+    let mut text = String::new();
+    encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([("content-type", OPEN_METRICS)], text))
+}

@@ -1,0 +1,144 @@
+//! The `pennant.dev/v1` API. Doc comments on these types become the CRDs' descriptions.
+
+pub mod applied;
+pub mod cluster;
+pub mod condition;
+pub mod options;
+pub mod status;
+pub mod work;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::{Value, json};
+
+use crate::client::escape;
+
+/// Which cluster a CRD belongs on.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Side {
+    /// The management cluster
+    Hub,
+    /// A managed cluster
+    Agent,
+}
+
+impl Side {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hub => "hub",
+            Self::Agent => "agent",
+        }
+    }
+
+    pub fn plurals(self) -> &'static [&'static str] {
+        match self {
+            Self::Hub => &["managedclusters", "manifestworks"],
+            Self::Agent => &["appliedworks"],
+        }
+    }
+
+    pub fn missing_crds(self) -> String {
+        format!(
+            "Pennant's CRDs are not installed on this cluster; run \
+             `pennant crds {} | kubectl apply --server-side -f -`",
+            self.name()
+        )
+    }
+
+    pub fn crds(self) -> Vec<Value> {
+        let any_name = json!({
+            "rule": "self.metadata.name.size() <= 63",
+            "message": "the name must be at most 63 characters",
+        });
+        let label_name = json!({
+            "rule": "self.metadata.name.size() <= 63 && !self.metadata.name.contains('.')",
+            "message": "the name is also a namespace's: at most 63 characters, and no dots",
+        });
+        match self {
+            Self::Hub => vec![
+                finish(cluster::ManagedCluster::crd(), label_name),
+                finish(work::ManifestWork::crd(), any_name),
+            ],
+            Self::Agent => vec![finish(applied::AppliedWork::crd(), any_name)],
+        }
+    }
+}
+
+/// Adds what the derive cannot say.
+fn finish(crd: CustomResourceDefinition, name_rule: Value) -> Value {
+    let mut crd = json!(crd);
+    let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    root["x-kubernetes-validations"] = json!([name_rule]);
+    root["required"] = json!([]);
+    // Without these, an apply that drops the last field of `spec` is refused, and a new object
+    // shows no `observedGeneration`.
+    root["properties"]["spec"]["default"] = json!({});
+    root["properties"]["status"]["default"] = json!({});
+    crd
+}
+
+pub const CLUSTERS: &str = "/apis/pennant.dev/v1/managedclusters";
+pub const ALL_WORKS: &str = "/apis/pennant.dev/v1/manifestworks";
+pub const APPLIED_WORKS: &str = "/apis/pennant.dev/v1/appliedworks";
+
+pub fn cluster_path(name: &str) -> String {
+    format!("{CLUSTERS}/{}", escape(name))
+}
+
+pub fn works_path(cluster: &str) -> String {
+    format!(
+        "/apis/pennant.dev/v1/namespaces/{}/manifestworks",
+        escape(cluster)
+    )
+}
+
+pub fn work_path(cluster: &str, name: &str) -> String {
+    format!("{}/{}", works_path(cluster), escape(name))
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+fn any_value(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn unobserved() -> i64 {
+    -1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn undescribed(path: &str, schema: &Value, out: &mut Vec<String>) {
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+            let path = format!("{path}.{name}");
+            if field["description"].is_null() {
+                out.push(path.clone());
+            }
+            undescribed(&path, field, out);
+            undescribed(&path, &field["items"], out);
+        }
+    }
+
+    #[test]
+    fn every_field_has_a_description() {
+        let mut missing = Vec::new();
+        for crd in Side::Hub.crds().into_iter().chain(Side::Agent.crds()) {
+            let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+            undescribed(
+                crd["metadata"]["name"].as_str().unwrap(),
+                schema,
+                &mut missing,
+            );
+        }
+        assert_eq!(missing, Vec::<String>::new());
+    }
+}

@@ -1,0 +1,344 @@
+//! Calls to a Kubernetes API server, each with a deadline.
+
+use std::{fmt::Display, path::Path, time::Duration};
+
+use anyhow::Context;
+use http::{Method, header};
+use kube::{
+    Config,
+    api::ObjectMeta,
+    config::{KubeConfigOptions, Kubeconfig},
+    core::Status,
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::{Value, json};
+
+use crate::text;
+
+/// The server is told to give up first, so a call that timed out here is not still running there.
+const SERVER_TIMEOUT: &str = "30s";
+const DEADLINE: Duration = Duration::from_secs(35);
+
+const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// Escapes a path segment or a query value.
+pub fn escape(text: &str) -> impl Display {
+    utf8_percent_encode(text, UNRESERVED)
+}
+
+pub fn secrets_path(namespace: &str) -> String {
+    format!("/api/v1/namespaces/{}/secrets", escape(namespace))
+}
+
+pub fn secret_path(namespace: &str, name: &str) -> String {
+    format!("{}/{}", secrets_path(namespace), escape(name))
+}
+
+pub fn namespace_path(name: &str) -> String {
+    format!("/api/v1/namespaces/{}", escape(name))
+}
+
+pub fn crd_path(name: &str) -> String {
+    format!(
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
+        escape(name)
+    )
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}", .0.message.trim())]
+    Refused(Box<Status>),
+    #[error("the API server did not answer: {0}")]
+    NoAnswer(String),
+    #[error("cannot build the request: {0}")]
+    Request(String),
+    // serde's own message can quote the value, which may be a Secret's.
+    #[error("cannot decode the API server's answer at column {0}")]
+    Decode(usize),
+}
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused(status) => Some(status.code),
+            _ => None,
+        }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    /// Whether a 404 is about the resource itself, and so says nothing of the object.
+    pub fn is_unserved(&self) -> bool {
+        matches!(self, Self::Refused(status)
+            if status.code == 404 && status.details.as_ref().is_none_or(|details| details.name.is_empty()))
+    }
+
+    /// A stale precondition, a name that is taken, or a field that another manager owns.
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    /// Whether the same call may succeed later with nothing changed.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::NoAnswer(_)) || matches!(self.code(), Some(408 | 409 | 429 | 500..))
+    }
+}
+
+/// An answer of which only the metadata matters.
+#[derive(Debug, Deserialize)]
+pub struct Meta {
+    #[serde(default)]
+    pub metadata: ObjectMeta,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    #[serde(default)]
+    metadata: kube::core::ListMeta,
+    items: Option<Vec<T>>,
+}
+
+/// One request.
+#[derive(Clone)]
+pub struct Call {
+    method: Method,
+    url: String,
+    body: Result<Vec<u8>, String>,
+    headers: Vec<(&'static str, String)>,
+    deadline: Duration,
+}
+
+impl Call {
+    fn new(method: Method, path: impl Display) -> Self {
+        Self {
+            method,
+            url: format!("{path}?timeout={SERVER_TIMEOUT}"),
+            body: Ok(Vec::new()),
+            headers: Vec::new(),
+            deadline: DEADLINE,
+        }
+    }
+
+    fn body(mut self, content_type: &str, body: &impl Serialize) -> Self {
+        self.body = serde_json::to_vec(body).map_err(|error| error.to_string());
+        self.header(header::CONTENT_TYPE.as_str(), content_type)
+    }
+
+    fn header(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.push((name, value.to_owned()));
+        self
+    }
+
+    pub fn get(path: impl Display) -> Self {
+        Self::new(Method::GET, path)
+    }
+
+    pub fn create(collection: impl Display, object: &impl Serialize) -> Self {
+        Self::new(Method::POST, collection).body("application/json", object)
+    }
+
+    pub fn replace(path: impl Display, object: &impl Serialize) -> Self {
+        Self::new(Method::PUT, path).body("application/json", object)
+    }
+
+    pub fn delete(path: impl Display, options: &Value) -> Self {
+        Self::new(Method::DELETE, path).body("application/json", options)
+    }
+
+    pub fn apply(path: impl Display, object: &Value) -> Self {
+        Self::new(Method::PATCH, path).body("application/apply-patch+yaml", object)
+    }
+
+    pub fn merge_patch(path: impl Display, patch: &Value) -> Self {
+        Self::new(Method::PATCH, path).body("application/merge-patch+json", patch)
+    }
+
+    /// A JSON Patch that gets 409 unless the object is still at `resource_version`.
+    pub fn guarded_patch(
+        path: impl Display,
+        resource_version: &str,
+        operations: impl IntoIterator<Item = Value>,
+    ) -> Self {
+        let guard = json!({
+            "op": "replace", "path": "/metadata/resourceVersion", "value": resource_version,
+        });
+        let patch: Vec<Value> = [guard].into_iter().chain(operations).collect();
+        Self::new(Method::PATCH, path).body("application/json-patch+json", &patch)
+    }
+
+    /// Sets one top-level field, such as `spec`, if the object is still at `resource_version`.
+    pub fn set(
+        path: impl Display,
+        resource_version: &str,
+        field: &str,
+        value: &impl Serialize,
+    ) -> Self {
+        let operation = json!({"op": "add", "path": format!("/{field}"), "value": value});
+        Self::guarded_patch(path, resource_version, [operation])
+    }
+
+    pub fn query(mut self, key: &str, value: &str) -> Self {
+        self.url += &format!("&{key}={}", escape(value));
+        self
+    }
+
+    /// Asks for the answer's metadata alone.
+    pub fn metadata(self) -> Self {
+        self.accept("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
+    }
+
+    /// Asks for the metadata alone of a list's items.
+    pub fn metadata_list(self) -> Self {
+        self.accept(
+            "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
+        )
+    }
+
+    pub fn accept(self, media_type: &str) -> Self {
+        self.header(header::ACCEPT.as_str(), media_type)
+    }
+
+    pub fn impersonate(self, user: Option<&str>) -> Self {
+        match user {
+            Some(user) => self.header("impersonate-user", user),
+            None => self,
+        }
+    }
+
+    pub fn within(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    inner: kube::Client,
+    url: String,
+}
+
+impl Client {
+    /// Loads `kubeconfig`, or else follows the usual `KUBECONFIG` and in-cluster rules. `program`
+    /// is the user agent, from which the server takes the default field manager.
+    pub async fn connect(
+        program: &str,
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+    ) -> anyhow::Result<Self> {
+        let options = KubeConfigOptions {
+            context: context.map(str::to_owned),
+            ..KubeConfigOptions::default()
+        };
+        let mut config = match kubeconfig {
+            Some(path) => load(path, &options).await.with_context(|| {
+                format!(
+                    "cannot use the kubeconfig {}; check --kubeconfig",
+                    path.display()
+                )
+            })?,
+            None if context.is_some() => (Config::from_kubeconfig(&options).await)
+                .map_err(first_line)
+                .context("cannot use the kubeconfig; check KUBECONFIG and --context")?,
+            None => (Config::infer().await.map_err(first_line))
+                .context("found no cluster; pass --kubeconfig or set KUBECONFIG")?,
+        };
+        // kube would retry some calls for minutes, past any deadline and any pause.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(10));
+        let agent = format!("{program}/{}", crate::VERSION);
+        config.headers.push((header::USER_AGENT, agent.parse()?));
+        let url = config.cluster_url.to_string();
+        let inner = kube::Client::try_from(config)
+            .map_err(first_line)
+            .context("cannot use the kubeconfig's certificates or credentials")?;
+        Ok(Self { inner, url })
+    }
+
+    /// The API server's address, for messages.
+    pub fn url(&self) -> &str {
+        self.url.trim_end_matches('/')
+    }
+
+    /// For watches.
+    pub fn kube(&self) -> kube::Client {
+        self.inner.clone()
+    }
+
+    pub async fn send<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+        let mut request = http::Request::builder().method(call.method).uri(call.url);
+        for (name, value) in call.headers {
+            request = request.header(name, value);
+        }
+        let request = (request.body(call.body.map_err(Error::Request)?))
+            .map_err(|error| Error::Request(error.to_string()))?;
+        let answer = tokio::time::timeout(call.deadline, self.inner.request_text(request)).await;
+        match answer {
+            Ok(Ok(text)) => serde_json::from_str(&text).map_err(|e| Error::Decode(e.column())),
+            Ok(Err(kube::Error::Api(status))) => Err(Error::Refused(status)),
+            Ok(Err(error)) => Err(Error::NoAnswer(text::root_cause(&error))),
+            Err(_) => Err(Error::NoAnswer("timed out".to_owned())),
+        }
+    }
+
+    /// Sends a call whose answer does not matter.
+    pub async fn run(&self, call: Call) -> Result<(), Error> {
+        self.send::<IgnoredAny>(call).await.map(drop)
+    }
+
+    /// As `send`, with 404 as `None`.
+    pub async fn find<T: DeserializeOwned>(&self, call: Call) -> Result<Option<T>, Error> {
+        match self.send(call).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Reads a collection page by page, until `visit` returns something.
+    pub async fn scan<T: DeserializeOwned, R>(
+        &self,
+        call: Call,
+        page_size: usize,
+        mut visit: impl FnMut(T) -> Option<R>,
+    ) -> Result<Option<R>, Error> {
+        let first = call.query("limit", &page_size.to_string());
+        let mut next = first.clone();
+        loop {
+            let page: Page<T> = self.send(next).await?;
+            if let Some(found) = page.items.into_iter().flatten().find_map(&mut visit) {
+                return Ok(Some(found));
+            }
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => next = first.clone().query("continue", &token),
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Reads a whole collection.
+    pub async fn list<T: DeserializeOwned>(&self, call: Call) -> Result<Vec<T>, Error> {
+        let mut items = Vec::new();
+        let keep = |item: T| -> Option<()> {
+            items.push(item);
+            None
+        };
+        self.scan(call, 100, keep).await?;
+        Ok(items)
+    }
+}
+
+async fn load(path: &Path, options: &KubeConfigOptions) -> anyhow::Result<Config> {
+    let file = Kubeconfig::read_from(path).map_err(first_line)?;
+    (Config::from_custom_kubeconfig(file, options).await).map_err(first_line)
+}
+
+/// A YAML error goes on to show the lines around it, which in a kubeconfig hold credentials.
+fn first_line(error: impl Display) -> anyhow::Error {
+    anyhow::anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
+}

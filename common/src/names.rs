@@ -1,0 +1,42 @@
+//! Labels, annotations and object names that more than one binary knows.
+
+pub const DEFAULT_NAMESPACE: &str = "pennant-system";
+
+/// On a hub namespace or stored content: the cluster that it belongs to.
+pub const CLUSTER_LABEL: &str = "pennant.dev/cluster";
+/// On every ManagedCluster: its own name, for selectors.
+pub const NAME_LABEL: &str = "pennant.dev/name";
+/// Holds a ManifestWork until its agent has removed what it applied.
+pub const FINALIZER: &str = "pennant.dev/cleanup";
+
+/// The Secret that holds the hub's CA, and the ConfigMap that publishes its certificate.
+pub const CA: &str = "pennant-ca";
+pub const CA_CERTIFICATE_KEY: &str = "ca.crt";
+
+/// Whether `name` is an RFC 1123 label, as clusters' and namespaces' names must be.
+pub fn is_label(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    (1..=63).contains(&name.len())
+        && name.chars().all(allowed)
+        && !name.starts_with('-')
+        && !name.ends_with('-')
+}
+
+/// Whether `name` can name a work: labels joined by dots, 63 characters in all.
+pub fn is_work_name(name: &str) -> bool {
+    name.len() <= 63 && name.split('.').all(is_label)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_follow_rfc_1123() {
+        assert!(is_label("edge-1") && is_work_name("cert-manager.v2"));
+        for bad in ["", "Edge", "-a", "a-", "a/b", "a..b", &"a".repeat(64)] {
+            assert!(!is_label(bad) && !is_work_name(bad), "{bad}");
+        }
+        assert!(!is_label("a.b"));
+    }
+}

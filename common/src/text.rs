@@ -1,0 +1,64 @@
+//! Shaping text for status and terminals.
+
+use std::error::Error;
+
+/// Shortens `text` to at most `limit` bytes, and marks the cut.
+pub fn clip(text: &str, limit: usize) -> String {
+    const MARK: &str = "...";
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let end = text.floor_char_boundary(limit.saturating_sub(MARK.len()));
+    format!("{}{MARK}", &text[..end])
+}
+
+/// Escapes control characters, so that someone else's text cannot drive a terminal.
+pub fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
+        }
+    }
+    out
+}
+
+/// The first of `items`, and how many more there are.
+pub fn first_of(items: &[String]) -> String {
+    match items {
+        [] => String::new(),
+        [only] => only.clone(),
+        [first, rest @ ..] => format!("{first} (and {} more)", rest.len()),
+    }
+}
+
+/// "1 object" or "3 objects".
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// The innermost cause of an error. Transport errors wrap it in layers that say nothing.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source())
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clipping_keeps_characters_whole() {
+        assert_eq!(clip("short", 5), "short");
+        assert_eq!(clip("ééééé", 8), "éé...");
+    }
+
+    #[test]
+    fn control_characters_become_text() {
+        assert_eq!(printable("a\u{1b}[2J\nb é"), "a\\u{1b}[2J\\nb é");
+    }
+}

@@ -1,0 +1,137 @@
+//! Watches that never end, and an envelope that lets them carry any object.
+
+use std::{borrow::Cow, fmt::Debug, marker::PhantomData, pin::pin};
+
+use futures::StreamExt;
+use kube::{
+    Api, Resource,
+    api::ObjectMeta,
+    runtime::watcher::{self, Event},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+use crate::{
+    retry::{Complaint, Retry},
+    text,
+};
+
+pub enum Change<K> {
+    /// A full listing begins. Whatever it does not mention before `Listed` is gone.
+    Listing,
+    Listed,
+    Present(K),
+    Deleted(K),
+    /// The watch is retrying. `gone` means that the server no longer serves this resource.
+    Broken {
+        gone: bool,
+    },
+}
+
+/// Feeds every change to `handle`, in order.
+pub async fn follow<K>(
+    what: &str,
+    api: Api<K>,
+    config: watcher::Config,
+    mut handle: impl FnMut(Change<K>),
+) where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    // kube's own backoff starts over at every attempt to list.
+    let mut retry = Retry::quick();
+    let mut complaint = Complaint::default();
+    let mut failed_at = tokio::time::Instant::now();
+    let mut events = pin!(watcher::watcher(api, config.page_size(100)));
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => handle(Change::Listing),
+            Ok(Event::InitDone) => handle(Change::Listed),
+            Ok(Event::InitApply(object) | Event::Apply(object)) => handle(Change::Present(object)),
+            Ok(Event::Delete(object)) => handle(Change::Deleted(object)),
+            Err(error) => {
+                // A quiet watch gives no sign that it has recovered, except by lasting.
+                if failed_at.elapsed().as_secs() >= 15 {
+                    retry.reset();
+                    complaint.withdraw();
+                }
+                let (code, cause) = explain(&error);
+                if code != Some(410) && complaint.is_new(&cause) {
+                    tracing::warn!(what, cause, "cannot watch; retrying");
+                }
+                handle(Change::Broken {
+                    gone: code == Some(404),
+                });
+                retry.sleep().await;
+                failed_at = tokio::time::Instant::now();
+            }
+        }
+    }
+}
+
+fn explain(error: &watcher::Error) -> (Option<u16>, String) {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        WatchError(status)
+        | InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status)) => (Some(status.code), status.message.clone()),
+        other => (None, text::root_cause(other)),
+    }
+}
+
+/// A `K` whose spec and status are still text, so that one undecodable object cannot stop a watch.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Envelope<K> {
+    pub metadata: ObjectMeta,
+    pub spec: Option<Box<RawValue>>,
+    pub status: Option<Box<RawValue>>,
+    #[serde(skip)]
+    kind: PhantomData<K>,
+}
+
+impl<K> Envelope<K> {
+    pub fn spec_text(&self) -> &str {
+        self.spec.as_deref().map_or("{}", RawValue::get)
+    }
+
+    /// An unreadable status counts as none, since its owner rewrites it.
+    pub fn status<S: DeserializeOwned + Default>(&self) -> S {
+        let status = self.status.as_deref();
+        (status.and_then(|raw| serde_json::from_str(raw.get()).ok())).unwrap_or_default()
+    }
+}
+
+impl<K: Resource<DynamicType = ()>> Resource for Envelope<K> {
+    type DynamicType = ();
+    type Scope = K::Scope;
+
+    fn kind(dt: &()) -> Cow<'_, str> {
+        K::kind(dt)
+    }
+
+    fn group(dt: &()) -> Cow<'_, str> {
+        K::group(dt)
+    }
+
+    fn version(dt: &()) -> Cow<'_, str> {
+        K::version(dt)
+    }
+
+    fn plural(dt: &()) -> Cow<'_, str> {
+        K::plural(dt)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+/// An object's resourceVersion as a number, to tell which of two reads is newer.
+pub fn version_of(metadata: &ObjectMeta) -> u64 {
+    let text = metadata.resource_version.as_deref();
+    text.and_then(|text| text.parse().ok()).unwrap_or(0)
+}
