@@ -1,0 +1,213 @@
+//! Reading a work's spec: nil, empty, or objects.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pennant_common::{
+    api::work::{WorkSpec, Workload},
+    blob::{Blob, Packed},
+    content::Address,
+    digest::Digest,
+    limits, manifest,
+};
+use serde_json::Value;
+
+/// Why a bundle cannot be built. The work stalls with it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn invalid(message: String) -> Self {
+        Self {
+            reason: "InvalidManifest",
+            message,
+        }
+    }
+
+    pub fn too_large() -> Self {
+        Self {
+            reason: "TooLarge",
+            message: format!(
+                "a bundle holds at most {} objects and {} MiB; split it into several works",
+                limits::BUNDLE_OBJECTS,
+                limits::BUNDLE_BYTES >> 20
+            ),
+        }
+    }
+}
+
+/// Objects on their way into a bundle, kept within its limits.
+#[derive(Clone, Debug, Default)]
+pub struct Objects {
+    blobs: Vec<Blob>,
+    bytes: usize,
+}
+
+impl Objects {
+    /// `place` says where the object was, should it be refused.
+    pub fn push(&mut self, mut object: Value, place: impl Fn() -> String) -> Result<(), Problem> {
+        let refuse =
+            |cause: &dyn std::error::Error| Problem::invalid(format!("{} {cause}", place()));
+        let json = manifest::canonical(&mut object).map_err(|error| refuse(&error))?;
+        self.bytes += json.len();
+        self.blobs
+            .push(Blob::new(&json).map_err(|error| refuse(&error))?);
+        self.check()
+    }
+
+    pub fn extend(&mut self, other: &Self) -> Result<(), Problem> {
+        self.bytes += other.bytes;
+        self.blobs.extend_from_slice(&other.blobs);
+        self.check()
+    }
+
+    fn check(&self) -> Result<(), Problem> {
+        if self.blobs.len() > limits::BUNDLE_OBJECTS || self.bytes > limits::BUNDLE_BYTES {
+            return Err(Problem::too_large());
+        }
+        Ok(())
+    }
+
+    pub fn pack(self) -> Result<Arc<Packed>, Problem> {
+        if self.blobs.is_empty() {
+            return Err(Problem {
+                reason: "NoObjects",
+                message:
+                    "the manifests flatten to nothing; to remove everything, write `manifests: []`"
+                        .to_owned(),
+            });
+        }
+        (Packed::new(self.blobs).map(Arc::new)).map_err(|error| Problem::invalid(error.to_string()))
+    }
+}
+
+#[derive(Debug)]
+pub enum Source {
+    Nil,
+    Empty,
+    Inline(Arc<Packed>),
+    Stored { inline: Objects, refs: Vec<Address> },
+    Invalid(Problem),
+}
+
+#[derive(Debug)]
+pub struct Spec {
+    pub digest: Digest,
+    pub bytes: usize,
+    /// The spec without its workload, as JSON.
+    pub options: Bytes,
+    pub features: Vec<&'static str>,
+    pub source: Source,
+    /// Whether the options could be read. A removal has to wait until they can.
+    pub readable: bool,
+}
+
+impl Spec {
+    pub fn read(text: &str) -> Self {
+        let parsed = serde_json::from_str::<WorkSpec>(text);
+        let readable = parsed.is_ok();
+        let (options, source) = match parsed {
+            Ok(spec) => (spec.options, source(spec.workload)),
+            // The CRD's schema has checked the types, which leaves nesting and unknown values.
+            Err(error) => {
+                let message = format!(
+                    "the hub cannot read the spec at byte {}: it nests too deeply, or is newer than the hub",
+                    error.column()
+                );
+                (Default::default(), Err(Problem::invalid(message)))
+            }
+        };
+        Self {
+            digest: Digest::of(text.as_bytes()),
+            bytes: text.len(),
+            options: serde_json::json!(options).to_string().into(),
+            features: options.features(),
+            source: source.unwrap_or_else(Source::Invalid),
+            readable,
+        }
+    }
+}
+
+fn source(workload: Workload) -> Result<Source, Problem> {
+    let (manifests, refs) = match (workload.manifests, workload.content_refs) {
+        (None, None) => return Ok(Source::Nil),
+        (Some(list), None) if list.is_empty() => return Ok(Source::Empty),
+        (manifests, refs) => (manifests.unwrap_or_default(), refs.unwrap_or_default()),
+    };
+    let mut inline = Objects::default();
+    for (n, manifest) in manifests.into_iter().enumerate() {
+        let mut flat = Vec::new();
+        manifest::flatten(manifest, &mut flat);
+        for object in flat {
+            inline.push(object, || format!("spec.workload.manifests[{n}]"))?;
+        }
+    }
+    if refs.is_empty() {
+        return inline.pack().map(Source::Inline);
+    }
+    let refs = refs.iter().map(|content| content.digest.parse());
+    let refs = refs.collect::<Result<_, _>>();
+    Ok(Source::Stored {
+        inline,
+        refs: refs
+            .map_err(|error| Problem::invalid(format!("spec.workload.contentRefs: {error}")))?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(workload: Value) -> Source {
+        Spec::read(&json!({"workload": workload}).to_string()).source
+    }
+
+    fn problem(workload: Value) -> Problem {
+        match read(workload) {
+            Source::Invalid(problem) => problem,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn map(n: usize) -> Value {
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("m{n}")}})
+    }
+
+    #[test]
+    fn only_a_literal_empty_list_is_empty() {
+        assert!(matches!(Spec::read("{}").source, Source::Nil));
+        assert!(matches!(read(json!({})), Source::Nil));
+        assert!(matches!(
+            read(json!({"manifests": null, "contentRefs": null})),
+            Source::Nil
+        ));
+        assert!(matches!(read(json!({"manifests": []})), Source::Empty));
+
+        let hollow = json!({"manifests": [{"kind": "List", "items": []}]});
+        assert_eq!(problem(hollow).reason, "NoObjects");
+        assert_eq!(
+            problem(json!({"manifests": [], "contentRefs": []})).reason,
+            "NoObjects"
+        );
+        let refs = json!([{"digest": format!("sha256:{}", Digest::of(b""))}]);
+        let stored = read(json!({"manifests": [], "contentRefs": refs}));
+        assert!(matches!(stored, Source::Stored { .. }));
+    }
+
+    #[test]
+    fn a_bad_manifest_is_named_by_its_place() {
+        let message = problem(json!({"manifests": [map(0), {"apiVersion": "v1"}]})).message;
+        assert_eq!(message, "spec.workload.manifests[1] has no kind");
+    }
+
+    #[test]
+    fn too_many_objects_are_refused() {
+        let all: Vec<Value> = (0..=limits::BUNDLE_OBJECTS).map(map).collect();
+        assert_eq!(problem(json!({"manifests": all})), Problem::too_large());
+    }
+}

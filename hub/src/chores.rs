@@ -1,0 +1,269 @@
+//! What the hub has to write next for one cluster. Pure.
+//!
+//! An object gets one write at a time, guarded by its resourceVersion. The watch then shows the
+//! result, and the next chore follows from that.
+
+use jiff::{SignedDuration, Timestamp};
+use pennant_common::{
+    api::{
+        cluster::ClusterStatus,
+        condition::{CONNECTED, holds},
+        status::WorkStatus,
+    },
+    names, pause,
+};
+
+use crate::{
+    model::{Answer, Cluster, Meta, Work},
+    status,
+};
+
+/// How long an agent gets to answer before the hub writes that it is waiting.
+const ANSWER_TIME: SignedDuration = SignedDuration::from_secs(1);
+/// How often a deletion that has not finished is checked again.
+const RECHECK: SignedDuration = SignedDuration::from_secs(15);
+
+#[derive(Debug, PartialEq)]
+pub enum Task {
+    MakeNamespace,
+    LabelCluster,
+    WriteClusterStatus(ClusterStatus),
+    WriteWorkStatus(WorkStatus),
+    SetFinalizers(Vec<String>),
+    /// Holds the finalizers to leave, should the deletion turn out to be a detachment.
+    CheckRemoval(Vec<String>),
+    ClearExpiredPause,
+}
+
+#[derive(Debug)]
+pub struct Chore {
+    /// `None` for the ManagedCluster.
+    pub work: Option<String>,
+    pub version: u64,
+    pub task: Task,
+}
+
+#[derive(Default)]
+pub struct Due {
+    pub chores: Vec<Chore>,
+    /// When to look at everything again, even if nothing changes.
+    pub wake: Option<Timestamp>,
+}
+
+impl Due {
+    fn wake_at(&mut self, time: Timestamp) {
+        self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
+    }
+
+    fn add(&mut self, work: Option<&str>, meta: &mut Meta, task: Task) {
+        match &task {
+            Task::WriteClusterStatus(ClusterStatus { pauses, .. })
+            | Task::WriteWorkStatus(WorkStatus { pauses, .. }) => {
+                meta.acknowledging.retain(|pause| !pauses.contains(pause));
+                meta.acknowledging.extend_from_slice(pauses);
+            }
+            _ => {}
+        }
+        meta.written = true;
+        self.chores.push(Chore {
+            work: work.map(str::to_owned),
+            version: meta.version,
+            task,
+        });
+    }
+}
+
+/// Takes the chores that are due. Until `settling` ends, an agent that the last hub process had
+/// is not called offline, so that a restart rewrites nothing.
+pub fn due(name: &str, cluster: &mut Cluster, now: Timestamp, settling: Timestamp) -> Due {
+    let mut due = Due::default();
+    let expected = cluster.link.is_none()
+        && now < settling
+        && cluster
+            .record
+            .as_ref()
+            .is_some_and(|record| holds(&record.status.conditions, CONNECTED).is_some());
+    if expected {
+        due.wake_at(settling);
+    }
+
+    if let Some(task) = for_cluster(name, cluster, now, expected, &mut due)
+        && let Some(record) = &mut cluster.record
+    {
+        due.add(None, &mut record.meta, task);
+    }
+    for work_name in std::mem::take(&mut cluster.dirty) {
+        let answered = (cluster.works.get(&work_name))
+            .is_some_and(|work| cluster.answer(&work_name, work).is_some());
+        let waits = !answered && (expected || cluster.link.is_some());
+        if let Some(work) = cluster.works.get_mut(&work_name) {
+            work.waiting_since = waits.then(|| work.waiting_since.unwrap_or(now));
+        }
+        let task = (cluster.works.get(&work_name)).and_then(|work| {
+            let status = || status::of_work(name, cluster, &work_name, work, now);
+            for_work(cluster, &work_name, work, now, &mut due).or_else(|| {
+                let quiet = work.waiting_since.map(|since| match expected {
+                    true => settling,
+                    false => since + ANSWER_TIME,
+                });
+                write_status(work, status(), quiet.filter(|end| now < *end), &mut due)
+            })
+        });
+        if let Some((task, work)) = task.zip(cluster.works.get_mut(&work_name))
+            && !work.meta.written
+        {
+            due.add(Some(&work_name), &mut work.meta, task);
+        }
+    }
+    due
+}
+
+fn for_cluster(
+    name: &str,
+    cluster: &Cluster,
+    now: Timestamp,
+    expected: bool,
+    due: &mut Due,
+) -> Option<Task> {
+    let record = cluster
+        .live_record()
+        .filter(|record| !record.meta.written)?;
+    if cluster.namespace.is_none() && cluster.namespace_problem.is_none() {
+        return Some(Task::MakeNamespace);
+    }
+    if !record.labelled {
+        return Some(Task::LabelCluster);
+    }
+    expiry(&record.meta, now, due).or_else(|| {
+        let status = status::of_cluster(name, cluster, record, now);
+        (!expected && status != record.status).then_some(Task::WriteClusterStatus(status))
+    })
+}
+
+fn for_work(
+    cluster: &Cluster,
+    name: &str,
+    work: &Work,
+    now: Timestamp,
+    due: &mut Due,
+) -> Option<Task> {
+    let others = || -> Vec<String> {
+        let all = work.finalizers.iter();
+        all.filter(|finalizer| *finalizer != names::FINALIZER)
+            .cloned()
+            .collect()
+    };
+    let attached = cluster.live_record().is_some();
+    let enrolled = cluster
+        .live_record()
+        .is_some_and(|r| !r.spec.enrolled_keys.is_empty());
+    if work.meta.deleting && work.has_finalizer() {
+        if matches!(cluster.answer(name, work), Some(Answer::Forgotten)) {
+            return Some(Task::SetFinalizers(others()));
+        }
+        let in_doubt = !attached || cluster.namespace.as_ref().is_none_or(|n| n.terminating);
+        let interval = if in_doubt { ANSWER_TIME } else { RECHECK };
+        match work.removal_checked.map(|checked| checked + interval) {
+            Some(again) if now < again => due.wake_at(again),
+            _ => return Some(Task::CheckRemoval(others())),
+        }
+    } else if work.has_finalizer() && !attached {
+        return Some(Task::SetFinalizers(others()));
+    } else if !work.has_finalizer() && !work.meta.deleting && enrolled {
+        // No order is sent until it is there, so a deletion cannot get ahead of it.
+        let all = [work.finalizers.as_slice(), &[names::FINALIZER.to_owned()]].concat();
+        return Some(Task::SetFinalizers(all));
+    }
+    expiry(&work.meta, now, due)
+}
+
+fn write_status(
+    work: &Work,
+    status: WorkStatus,
+    quiet: Option<Timestamp>,
+    due: &mut Due,
+) -> Option<Task> {
+    if work.is_let_go() || status == work.status {
+        return None;
+    }
+    match quiet {
+        // A resume waits for this write, so it is not put off.
+        Some(end) if status.pauses == work.status.pauses => {
+            due.wake_at(end);
+            None
+        }
+        _ => Some(Task::WriteWorkStatus(status)),
+    }
+}
+
+fn expiry(meta: &Meta, now: Timestamp, due: &mut Due) -> Option<Task> {
+    if let Some(end) = pause::next_expiry(&meta.pause, now) {
+        due.wake_at(end);
+    }
+    let expired = meta
+        .pause
+        .as_ref()
+        .is_some_and(|pause| !pause.in_force(now));
+    expired.then_some(Task::ClearExpiredPause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::fixtures::{NOW, app, cluster},
+        orders,
+    };
+
+    fn work_task(cluster: &mut Cluster, now: Timestamp) -> Option<Task> {
+        cluster.touch_all();
+        app(cluster).meta.written = false;
+        let chores = due("edge-1", cluster, now, NOW).chores;
+        chores
+            .into_iter()
+            .find(|chore| chore.work.is_some())
+            .map(|chore| chore.task)
+    }
+
+    #[test]
+    fn a_quick_agent_saves_the_waiting_status() {
+        let mut cluster = cluster();
+        assert_eq!(work_task(&mut cluster, NOW), None);
+        let late = work_task(&mut cluster, NOW + ANSWER_TIME);
+        assert!(matches!(late, Some(Task::WriteWorkStatus(_))));
+    }
+
+    #[test]
+    fn the_finalizer_holds_until_the_agent_has_forgotten_the_work() {
+        let mut cluster = cluster();
+        app(&mut cluster)
+            .finalizers
+            .push("example.com/other".into());
+        let others = vec!["example.com/other".to_owned()];
+        app(&mut cluster).meta.deleting = true;
+        assert_eq!(
+            work_task(&mut cluster, NOW),
+            Some(Task::CheckRemoval(others.clone()))
+        );
+
+        app(&mut cluster).removal_checked = Some(NOW);
+        orders::plan(&mut cluster, NOW);
+        assert_eq!(work_task(&mut cluster, NOW), None);
+        let sent = cluster.link.as_mut().unwrap().sent.get_mut("app").unwrap();
+        sent.answer = Some(Answer::Forgotten);
+        assert_eq!(
+            work_task(&mut cluster, NOW),
+            Some(Task::SetFinalizers(others))
+        );
+    }
+
+    #[test]
+    fn a_deleted_cluster_strands_no_finalizer() {
+        let mut cluster = cluster();
+        cluster.record = None;
+        assert_eq!(
+            work_task(&mut cluster, NOW),
+            Some(Task::SetFinalizers(vec![]))
+        );
+    }
+}

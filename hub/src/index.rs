@@ -1,0 +1,220 @@
+//! The hub's cache: one slot per cluster name, fed by three watches and nothing else.
+//!
+//! Each watch is ordered and each listing is a consistent read, so the cache only moves forward.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+};
+
+use k8s_openapi::api::core::v1::Namespace as NamespaceObject;
+use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
+use parking_lot::Mutex;
+use pennant_common::{
+    api::{Side, cluster::ManagedCluster, work::ManifestWork},
+    client::Client,
+    digest::Digest,
+    names,
+    watch::{self, Change, Envelope},
+};
+use tokio::sync::{Notify, mpsc, watch::Sender};
+
+use crate::{
+    bundle::Spec,
+    model::{Cluster, Namespace, Record, Work},
+};
+
+pub struct Slot {
+    pub name: String,
+    pub state: Mutex<Cluster>,
+    /// Wakes the cluster's session.
+    pub changed: Sender<()>,
+    /// Wakes the cluster's keeper.
+    pub chores: Notify,
+}
+
+impl Slot {
+    pub fn update<R>(&self, change: impl FnOnce(&mut Cluster) -> R) -> R {
+        let result = change(&mut self.state.lock());
+        self.changed.send_replace(());
+        self.chores.notify_one();
+        result
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Feed {
+    Clusters,
+    Namespaces,
+    Works,
+}
+
+pub struct Index {
+    slots: Mutex<HashMap<String, Arc<Slot>>>,
+    /// Holds at most one entry per slot.
+    new_slots: mpsc::UnboundedSender<Arc<Slot>>,
+    /// Which feeds have finished their latest listing.
+    complete: Sender<[bool; 3]>,
+    listings: [AtomicU64; 3],
+    told_of_crds: AtomicBool,
+}
+
+impl Index {
+    /// Also returns each slot as it is made, for a keeper to look after.
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Arc<Slot>>) {
+        let (new_slots, receiver) = mpsc::unbounded_channel();
+        let index = Self {
+            slots: Mutex::default(),
+            new_slots,
+            complete: Sender::new([false; 3]),
+            listings: Default::default(),
+            told_of_crds: AtomicBool::new(false),
+        };
+        (index, receiver)
+    }
+
+    pub fn slot(&self, name: &str) -> Option<Arc<Slot>> {
+        self.slots.lock().get(name).cloned()
+    }
+
+    /// Drops the slot if nothing is left in it.
+    pub fn retire(&self, slot: &Slot) -> bool {
+        let mut slots = self.slots.lock();
+        slot.state.lock().is_unused() && slots.remove(&slot.name).is_some()
+    }
+
+    /// Whether the cache is one view. In the middle of a listing it mixes old and new.
+    pub fn is_whole(&self) -> bool {
+        *self.complete.borrow() == [true; 3]
+    }
+
+    pub async fn listed(&self) {
+        drop(
+            self.complete
+                .subscribe()
+                .wait_for(|all| *all == [true; 3])
+                .await,
+        );
+    }
+
+    pub async fn follow(&self, client: &Client) {
+        let owned = Config::default().labels(names::CLUSTER_LABEL);
+        let all = Config::default;
+        tokio::join!(
+            watch::follow("ManagedClusters", Api::all(client.kube()), all(), |c| self
+                .on_cluster(c)),
+            watch::follow("Namespaces", Api::all(client.kube()), owned, |c| self
+                .on_namespace(c)),
+            watch::follow("ManifestWorks", Api::all(client.kube()), all(), |c| self
+                .on_work(c)),
+        );
+    }
+
+    fn on_cluster(&self, change: Change<Envelope<ManagedCluster>>) {
+        let Some((object, listing)) = self.admit(Feed::Clusters, change) else {
+            return;
+        };
+        self.update(&object.name_any(), |cluster| {
+            let before = cluster.record.take();
+            cluster.record = listing.map(|listing| Record::read(&object, listing, before));
+            cluster.touch_all();
+        });
+    }
+
+    fn on_namespace(&self, change: Change<PartialObjectMeta<NamespaceObject>>) {
+        let Some((object, listing)) = self.admit(Feed::Namespaces, change) else {
+            return;
+        };
+        let name = object.name_any();
+        let owned = object.labels().get(names::CLUSTER_LABEL) == Some(&name);
+        self.update(&name, |cluster| {
+            cluster.namespace = listing.filter(|_| owned).map(|listing| Namespace {
+                terminating: object.metadata.deletion_timestamp.is_some(),
+                listing,
+            });
+            cluster.namespace_problem = None;
+            cluster.touch_all();
+        });
+    }
+
+    fn on_work(&self, change: Change<Envelope<ManifestWork>>) {
+        let Some((object, listing)) = self.admit(Feed::Works, change) else {
+            return;
+        };
+        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+        let Some(listing) = listing else {
+            self.update(&namespace, |cluster| cluster.works.remove(&name));
+            return;
+        };
+        // Most events are status writes. Reading a spec is slow, and is done outside the locks.
+        let digest = Digest::of(object.spec_text().as_bytes());
+        let spec = (self.slot(&namespace))
+            .and_then(|slot| Some(slot.state.lock().works.get(&name)?.spec.clone()))
+            .filter(|known| known.digest == digest)
+            .unwrap_or_else(|| Arc::new(Spec::read(object.spec_text())));
+        self.update(&namespace, |cluster| {
+            let work = Work::read(&object, spec, listing, cluster.works.remove(&name));
+            cluster.dirty.insert(name.clone());
+            cluster.works.insert(name, work);
+        });
+    }
+
+    /// Deals with the start and end of listings. For an object, gives the listing that it is
+    /// present in, or `None` if it was deleted.
+    fn admit<K>(&self, feed: Feed, change: Change<K>) -> Option<(K, Option<u64>)> {
+        let listing = &self.listings[feed as usize];
+        match change {
+            Change::Present(object) => {
+                return Some((object, Some(listing.load(Ordering::Relaxed))));
+            }
+            Change::Deleted(object) => return Some((object, None)),
+            Change::Listing => {
+                listing.fetch_add(1, Ordering::Relaxed);
+                self.complete.send_modify(|all| all[feed as usize] = false);
+            }
+            Change::Listed => self.sweep(feed, listing.load(Ordering::Relaxed)),
+            Change::Broken { gone } => {
+                if gone && !self.told_of_crds.swap(true, Ordering::Relaxed) {
+                    tracing::error!("{}", Side::Hub.missing_crds());
+                }
+            }
+        }
+        None
+    }
+
+    /// Drops what the listing did not mention.
+    fn sweep(&self, feed: Feed, listing: u64) {
+        let slots: Vec<Arc<Slot>> = self.slots.lock().values().cloned().collect();
+        for slot in &slots {
+            let mut cluster = slot.state.lock();
+            match feed {
+                Feed::Clusters => drop(cluster.record.take_if(|r| r.meta.listing != listing)),
+                Feed::Namespaces => drop(cluster.namespace.take_if(|n| n.listing != listing)),
+                Feed::Works => cluster.works.retain(|_, work| work.meta.listing == listing),
+            }
+        }
+        self.complete.send_modify(|all| all[feed as usize] = true);
+        for slot in slots {
+            slot.update(Cluster::touch_all);
+        }
+    }
+
+    fn update<R>(&self, name: &str, change: impl FnOnce(&mut Cluster) -> R) -> R {
+        // The map stays locked, so that a keeper cannot retire the slot in between.
+        let mut slots = self.slots.lock();
+        let slot = slots.entry(name.to_owned()).or_insert_with(|| {
+            let slot = Arc::new(Slot {
+                name: name.to_owned(),
+                state: Mutex::default(),
+                changed: Sender::new(()),
+                chores: Notify::new(),
+            });
+            drop(self.new_slots.send(slot.clone()));
+            slot
+        });
+        slot.update(change)
+    }
+}

@@ -1,0 +1,194 @@
+//! Does each cluster's chores: the hub's writes to its own API server.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use jiff::{SignedDuration, Timestamp};
+use pennant_common::{
+    api::{self, Side, cluster::ManagedCluster},
+    client::{self, Call, Client, Meta},
+    names, pause,
+    retry::{Complaint, Retry},
+    watch::version_of,
+};
+use serde_json::json;
+use tokio::sync::{Semaphore, mpsc};
+use tracing::Instrument;
+
+use crate::{
+    chores::{self, Chore, Task},
+    index::Slot,
+    model::Cluster,
+    run::Hub,
+};
+
+const CHORES_AT_ONCE: usize = 32;
+const CHORES_PER_CLUSTER: usize = 8;
+/// Longer than an agent's longest wait between attempts to connect.
+const SETTLING: SignedDuration = SignedDuration::from_secs(20);
+const NAMESPACE_RETRY: SignedDuration = SignedDuration::from_secs(30);
+
+enum Outcome {
+    /// The object has changed, by this write or another, and the watch will show it.
+    Superseded,
+    /// The object is as it was.
+    Unchanged,
+    RemovalConfirmed,
+    NamespaceRefused(String),
+}
+
+pub async fn run_all(hub: Arc<Hub>, mut slots: mpsc::UnboundedReceiver<Arc<Slot>>) {
+    let settling = Timestamp::now() + SETTLING;
+    let turns = Arc::new(Semaphore::new(CHORES_AT_ONCE));
+    while let Some(slot) = slots.recv().await {
+        let span = tracing::info_span!("keeper", cluster = slot.name);
+        // Stopping first keeps a shutdown from marking every agent offline.
+        let keeper = keep(hub.clone(), slot, turns.clone(), settling).instrument(span);
+        tokio::spawn(hub.shutdown.clone().run_until_cancelled_owned(keeper));
+    }
+}
+
+async fn keep(hub: Arc<Hub>, slot: Arc<Slot>, turns: Arc<Semaphore>, settling: Timestamp) {
+    let mut retry = Retry::quick();
+    let mut complaint = Complaint::default();
+    let mut wake: Option<Timestamp> = None;
+    while !hub.index.retire(&slot) && !hub.shutdown.is_cancelled() {
+        let now = Timestamp::now();
+        let due = {
+            let mut cluster = slot.state.lock();
+            if wake.take_if(|wake| *wake <= now).is_some() {
+                cluster.touch_all();
+                cluster.namespace_problem = None;
+            }
+            chores::due(&slot.name, &mut cluster, now, settling)
+        };
+        wake = wake.into_iter().chain(due.wake).min();
+
+        let mut doing = futures::stream::iter(due.chores)
+            .map(async |chore: Chore| {
+                let _turn = turns.acquire().await;
+                let outcome = perform(&hub.client, &slot.name, &chore).await;
+                (chore, outcome)
+            })
+            .buffer_unordered(CHORES_PER_CLUSTER);
+        while let Some((chore, outcome)) = doing.next().await {
+            let again = match &outcome {
+                Err(error) => {
+                    if complaint.is_new(&error.to_string()) {
+                        tracing::warn!(work = chore.work, %error, "cannot write; retrying");
+                    }
+                    Timestamp::now().checked_add(retry.next_delay()).ok()
+                }
+                Ok(Outcome::NamespaceRefused(_)) => Some(now + NAMESPACE_RETRY),
+                Ok(_) => {
+                    retry.reset();
+                    None
+                }
+            };
+            wake = wake.into_iter().chain(again).min();
+            record(&slot, &chore, outcome.ok());
+        }
+
+        let idle = wake.map_or(Duration::MAX, |wake| {
+            (wake.duration_since(Timestamp::now()).try_into()).unwrap_or_default()
+        });
+        drop(tokio::time::timeout(idle, slot.chores.notified()).await);
+    }
+}
+
+fn record(slot: &Slot, chore: &Chore, outcome: Option<Outcome>) {
+    let reopen = |cluster: &mut Cluster| {
+        let meta = match &chore.work {
+            Some(name) => cluster.works.get_mut(name).map(|work| &mut work.meta),
+            None => cluster.record.as_mut().map(|record| &mut record.meta),
+        };
+        if let Some(meta) = meta.filter(|meta| meta.version == chore.version) {
+            meta.written = false;
+        }
+    };
+    match outcome {
+        Some(Outcome::Superseded) => {}
+        Some(Outcome::Unchanged) | None => reopen(&mut slot.state.lock()),
+        Some(Outcome::RemovalConfirmed) => slot.update(|cluster| {
+            reopen(cluster);
+            let work = chore
+                .work
+                .as_ref()
+                .and_then(|name| cluster.works.get_mut(name));
+            if let Some(work) = work.filter(|work| work.meta.version == chore.version) {
+                work.removal_checked = Some(Timestamp::now());
+            }
+            cluster.dirty.extend(chore.work.clone());
+        }),
+        Some(Outcome::NamespaceRefused(problem)) => slot.update(|cluster| {
+            reopen(cluster);
+            cluster.namespace_problem = cluster.namespace.is_none().then_some(problem);
+            cluster.touch_all();
+        }),
+    }
+}
+
+async fn perform(client: &Client, cluster: &str, chore: &Chore) -> Result<Outcome, client::Error> {
+    let path = match &chore.work {
+        Some(work) => api::work_path(cluster, work),
+        None => api::cluster_path(cluster),
+    };
+    let version = chore.version.to_string();
+    let metadata = |field: &str, value| {
+        Call::merge_patch(
+            &path,
+            &json!({"metadata": {"resourceVersion": version, field: value}}),
+        )
+    };
+    let status_path = format!("{path}/status");
+    let call = match &chore.task {
+        Task::MakeNamespace => return make_namespace(client, cluster).await,
+        Task::LabelCluster => metadata("labels", json!({names::NAME_LABEL: cluster})),
+        Task::WriteClusterStatus(status) => Call::set(status_path, &version, "status", status),
+        Task::WriteWorkStatus(status) => Call::set(status_path, &version, "status", status),
+        Task::SetFinalizers(all) => metadata("finalizers", json!(all)),
+        Task::ClearExpiredPause => metadata("annotations", json!(pause::lifted())),
+        Task::CheckRemoval(others) => {
+            if !is_detaching(client, cluster).await? {
+                return Ok(Outcome::RemovalConfirmed);
+            }
+            tracing::info!(work = chore.work, "detaching the work; its objects stay");
+            metadata("finalizers", json!(others))
+        }
+    };
+    match client.send::<Meta>(call.metadata()).await {
+        Ok(answer) if version_of(&answer.metadata) == chore.version => Ok(Outcome::Unchanged),
+        Ok(_) => Ok(Outcome::Superseded),
+        Err(error) if error.is_conflict() || error.is_not_found() => Ok(Outcome::Superseded),
+        Err(error) => Err(error),
+    }
+}
+
+/// Deleting a namespace or a CRD marks the works in it as deleted too. A cache may show the works
+/// first, so this asks the API server.
+async fn is_detaching(client: &Client, cluster: &str) -> Result<bool, client::Error> {
+    let record: Option<ManagedCluster> = client.find(Call::get(api::cluster_path(cluster))).await?;
+    if record
+        .is_none_or(|r| r.metadata.deletion_timestamp.is_some() || r.spec.enrolled_keys.is_empty())
+    {
+        return Ok(true);
+    }
+    let crds = (Side::Hub.plurals().iter())
+        .map(|plural| client::crd_path(&format!("{plural}.pennant.dev")));
+    for path in crds.chain([client::namespace_path(cluster)]) {
+        let found: Option<Meta> = client.find(Call::get(path).metadata()).await?;
+        if found.is_none_or(|found| found.metadata.deletion_timestamp.is_some()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+async fn make_namespace(client: &Client, cluster: &str) -> Result<Outcome, client::Error> {
+    Ok(
+        match api::cluster::claim_namespace(client, cluster).await? {
+            Ok(()) => Outcome::Unchanged,
+            Err(taken) => Outcome::NamespaceRefused(taken.to_string()),
+        },
+    )
+}

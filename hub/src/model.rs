@@ -1,0 +1,301 @@
+//! What the hub knows of one cluster: its ManagedCluster, its works, and its agent's stream.
+//!
+//! Plain data. Watches and sessions change it; `orders` and `chores` decide from it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use pennant_common::{
+    api::{
+        cluster::{ClusterSpec, ClusterStatus, ManagedCluster},
+        status::WorkStatus,
+        work::ManifestWork,
+    },
+    blob::Packed,
+    digest::Digest,
+    names,
+    pause::{Pause, Scope},
+    watch::{Envelope, version_of},
+};
+
+use crate::{
+    bundle::{Problem, Source, Spec},
+    content::Piece,
+};
+
+#[derive(Debug, Default)]
+pub struct Cluster {
+    pub record: Option<Record>,
+    /// Set while the namespace of this name is labelled as the cluster's.
+    pub namespace: Option<Namespace>,
+    /// Why the hub could not make that namespace.
+    pub namespace_problem: Option<String>,
+    pub works: BTreeMap<String, Work>,
+    pub link: Option<Link>,
+    /// The works whose chores have to be looked at again.
+    pub dirty: BTreeSet<String>,
+}
+
+impl Cluster {
+    pub fn is_unused(&self) -> bool {
+        self.record.is_none()
+            && self.namespace.is_none()
+            && self.works.is_empty()
+            && self.link.is_none()
+    }
+
+    /// The ManagedCluster, unless it is being deleted.
+    pub fn live_record(&self) -> Option<&Record> {
+        self.record.as_ref().filter(|record| !record.meta.deleting)
+    }
+
+    pub fn touch_all(&mut self) {
+        self.dirty.extend(self.works.keys().cloned());
+    }
+
+    /// The pauses that bear on a work, in force or not.
+    pub fn pauses<'a>(&'a self, work: &'a Work) -> impl Iterator<Item = &'a Pause> {
+        let own = self
+            .record
+            .as_ref()
+            .and_then(|record| record.meta.pause.as_ref());
+        work.meta.pause.iter().chain(own)
+    }
+
+    /// The agent's answer to the latest order for this work.
+    pub fn answer(&self, name: &str, work: &Work) -> Option<&Answer> {
+        let sent = self.link.as_ref()?.sent.get(name)?;
+        sent.answer
+            .as_ref()
+            .filter(|_| sent.work.as_ref() == Some(&work.meta.identity()))
+    }
+}
+
+#[derive(Debug)]
+pub struct Namespace {
+    pub terminating: bool,
+    pub listing: u64,
+}
+
+/// The metadata that the hub uses, and the state of its own writes.
+#[derive(Debug, Default)]
+pub struct Meta {
+    pub uid: String,
+    pub version: u64,
+    pub generation: i64,
+    pub deleting: bool,
+    pub pause: Option<Pause>,
+    /// The listing that last showed the object.
+    pub listing: u64,
+    /// A write on top of `version` has been sent, so the next must wait for the watch.
+    pub written: bool,
+    /// The pauses that such a write acknowledges, in case it has landed.
+    pub acknowledging: Vec<Pause>,
+}
+
+impl Meta {
+    fn read(metadata: &ObjectMeta, scope: Scope, listing: u64, before: Option<Self>) -> Self {
+        let version = version_of(metadata);
+        let before = before
+            .filter(|before| before.version == version)
+            .unwrap_or_default();
+        Self {
+            uid: metadata.uid.clone().unwrap_or_default(),
+            version,
+            generation: metadata.generation.unwrap_or_default(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            pause: Pause::read(scope, metadata.annotations.as_ref()),
+            listing,
+            ..before
+        }
+    }
+
+    pub fn identity(&self) -> (String, i64) {
+        (self.uid.clone(), self.generation)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Record {
+    pub meta: Meta,
+    pub labelled: bool,
+    pub spec: ClusterSpec,
+    pub status: ClusterStatus,
+}
+
+impl Record {
+    pub fn read(object: &Envelope<ManagedCluster>, listing: u64, before: Option<Self>) -> Self {
+        let metadata = &object.metadata;
+        let label = metadata
+            .labels
+            .as_ref()
+            .and_then(|all| all.get(names::NAME_LABEL));
+        Self {
+            meta: Meta::read(
+                metadata,
+                Scope::ManagedCluster,
+                listing,
+                before.map(|b| b.meta),
+            ),
+            labelled: label == metadata.name.as_ref(),
+            spec: serde_json::from_str(object.spec_text()).unwrap_or_default(),
+            status: object.status(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Work {
+    pub meta: Meta,
+    pub finalizers: Vec<String>,
+    pub spec: Arc<Spec>,
+    pub status: WorkStatus,
+    pub stored: Stored,
+    /// Keeps content in memory from one generation to the next.
+    pub pieces: Vec<Arc<Piece>>,
+    /// When uncached reads last showed that a person deleted this work, and not all around it.
+    pub removal_checked: Option<Timestamp>,
+    /// When the hub began to wait for the agent's answer.
+    pub waiting_since: Option<Timestamp>,
+}
+
+/// The bundle of a work that refers to stored content. It is read only once an agent needs it.
+#[derive(Debug, Default)]
+pub enum Stored {
+    #[default]
+    Unread,
+    Reading,
+    Read(Arc<Packed>),
+    /// Reading goes on, in case the content turns up.
+    Failed(Problem),
+}
+
+impl Work {
+    /// `spec` is the object's, already read.
+    pub fn read(
+        object: &Envelope<ManifestWork>,
+        spec: Arc<Spec>,
+        listing: u64,
+        before: Option<Self>,
+    ) -> Self {
+        let metadata = &object.metadata;
+        let before = before.filter(|before| metadata.uid.as_ref() == Some(&before.meta.uid));
+        let (meta, stored, pieces, removal_checked) = match before {
+            Some(before) => (
+                Some(before.meta),
+                Some(before.stored).filter(|_| Arc::ptr_eq(&before.spec, &spec)),
+                Some(before.pieces).filter(|_| matches!(spec.source, Source::Stored { .. })),
+                before.removal_checked,
+            ),
+            None => (None, None, None, None),
+        };
+        Self {
+            meta: Meta::read(metadata, Scope::ManifestWork, listing, meta),
+            finalizers: metadata.finalizers.clone().unwrap_or_default(),
+            spec,
+            status: object.status(),
+            stored: stored.unwrap_or_default(),
+            pieces: pieces.unwrap_or_default(),
+            removal_checked,
+            waiting_since: None,
+        }
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|name| name == names::FINALIZER)
+    }
+
+    /// Whether only someone else's finalizer keeps it. For the agent it is gone.
+    pub fn is_let_go(&self) -> bool {
+        self.meta.deleting && !self.has_finalizer()
+    }
+}
+
+/// One stream of the cluster's agent.
+#[derive(Debug, Default)]
+pub struct Link {
+    pub id: u64,
+    pub agent_version: String,
+    pub kubernetes_version: String,
+    pub serial: u64,
+    /// Whether a checkpoint has followed the last order.
+    pub checkpointed: bool,
+    /// The order that the agent holds for each work, or will once it has read the stream.
+    pub sent: BTreeMap<String, Sent>,
+}
+
+#[derive(Debug, Default)]
+pub struct Sent {
+    pub digest: Bytes,
+    pub serial: u64,
+    /// The UID and generation that the order is for, once the hub has matched it to a work.
+    pub work: Option<(String, i64)>,
+    pub bundle: Option<Arc<Packed>>,
+    pub answer: Option<Answer>,
+}
+
+impl Sent {
+    pub fn is(&self, digest: &Digest) -> bool {
+        self.digest == digest.0[..]
+    }
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Status(WorkStatus),
+    Forgotten,
+}
+
+#[cfg(test)]
+pub mod fixtures {
+    use pennant_common::{api::cluster::EnrolledKey, pause};
+
+    use super::*;
+
+    pub const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    pub fn pause(scope: Scope, value: &str) -> Pause {
+        Pause::read(scope, Some(&[(pause::PAUSED.into(), value.into())].into())).unwrap()
+    }
+
+    /// An enrolled, connected cluster with one empty work, `app`, that nothing has been sent for.
+    pub fn cluster() -> Cluster {
+        let work = Work {
+            meta: Meta {
+                uid: "uid".into(),
+                generation: 1,
+                ..Meta::default()
+            },
+            finalizers: vec![names::FINALIZER.into()],
+            spec: Arc::new(Spec::read(r#"{"workload":{"manifests":[]}}"#)),
+            status: WorkStatus::default(),
+            stored: Stored::Unread,
+            pieces: Vec::new(),
+            removal_checked: None,
+            waiting_since: None,
+        };
+        let mut record = Record::default();
+        record.spec.enrolled_keys.push(EnrolledKey {
+            sha256: "key".into(),
+        });
+        Cluster {
+            record: Some(record),
+            namespace: Some(Namespace {
+                terminating: false,
+                listing: 0,
+            }),
+            works: [("app".into(), work)].into(),
+            link: Some(Link::default()),
+            ..Cluster::default()
+        }
+    }
+
+    pub fn app(cluster: &mut Cluster) -> &mut Work {
+        cluster.works.get_mut("app").unwrap()
+    }
+}

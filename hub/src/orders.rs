@@ -1,0 +1,328 @@
+//! Which orders an agent still needs. Pure.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use pennant_common::{blob::Packed, digest::Digest, limits, pause::Pause};
+use pennant_proto::v1::{self, hub_message::Message, order::Intent};
+
+use crate::{
+    bundle::{Problem, Source, Spec},
+    model::{Answer, Cluster, Link, Sent, Stored, Work},
+};
+
+#[derive(Default)]
+pub struct Plan {
+    pub messages: Vec<Message>,
+    /// The works whose stored content has to be read first.
+    pub reads: Vec<(String, Arc<Spec>)>,
+}
+
+/// Works out what to send, and records it as sent. Only the latest state is ever planned, so a
+/// slow agent gets no backlog.
+pub fn plan(cluster: &mut Cluster, now: Timestamp) -> Plan {
+    let mut plan = Plan::default();
+    let Some(mut link) = cluster.link.take() else {
+        return plan;
+    };
+    let mut whole = true;
+    for (name, work) in cluster.works.iter().filter(|(_, work)| !work.is_let_go()) {
+        if cluster.namespace.is_none() || !work.has_finalizer() {
+            whole = false;
+            continue;
+        }
+        if work.meta.deleting && (work.removal_checked.is_none() || !work.spec.readable) {
+            continue;
+        }
+        let pauses = pauses_to_send(cluster, work, now);
+        let wish = Wish::of(work);
+        let digest = digest(work, &wish, &pauses);
+        let full = link.sent.len() >= limits::CLUSTER_WORKS;
+        match link.sent.get_mut(name) {
+            Some(sent) if sent.is(&digest) => {
+                if sent.work.is_none() {
+                    sent.work = Some(work.meta.identity());
+                    cluster.dirty.insert(name.clone());
+                }
+                continue;
+            }
+            None if full => continue,
+            _ => {}
+        }
+        let Some((intent, bundle)) = wish.intent() else {
+            whole = false;
+            if matches!(work.stored, Stored::Unread) {
+                plan.reads.push((name.clone(), work.spec.clone()));
+            }
+            continue;
+        };
+        let order = v1::Order {
+            uid: work.meta.uid.clone(),
+            generation: work.meta.generation,
+            pauses: pauses.iter().map(Into::into).collect(),
+            options: work.spec.options.clone(),
+            features: work
+                .spec
+                .features
+                .iter()
+                .map(|&name| name.to_owned())
+                .collect(),
+            intent: Some(intent),
+            ..v1::Order::default()
+        };
+        let sent = Sent {
+            work: Some(work.meta.identity()),
+            bundle,
+            ..Sent::default()
+        };
+        plan.messages
+            .push(send(&mut link, name, digest, order, sent));
+        cluster.dirty.insert(name.clone());
+    }
+    for (name, _) in &plan.reads {
+        if let Some(work) = cluster.works.get_mut(name) {
+            work.stored = Stored::Reading;
+        }
+    }
+    plan.messages.extend(orphans(cluster, &mut link));
+
+    link.checkpointed &= plan.messages.is_empty();
+    if whole && !link.checkpointed {
+        link.checkpointed = true;
+        plan.messages.push(Message::Checkpoint(v1::Checkpoint {}));
+    }
+    cluster.link = Some(link);
+    plan
+}
+
+/// Whether the hub has no trace of a work that the agent holds.
+pub fn is_orphan(cluster: &Cluster, name: &str) -> bool {
+    cluster.works.get(name).is_none_or(Work::is_let_go)
+}
+
+fn orphans(cluster: &Cluster, link: &mut Link) -> Vec<Message> {
+    let forgotten = |sent: &Sent| matches!(sent.answer, Some(Answer::Forgotten));
+    link.sent
+        .retain(|name, sent| !(forgotten(sent) && is_orphan(cluster, name)));
+    let digest = Digest::of(b"orphan");
+    let untold: Vec<String> = (link.sent.iter())
+        .filter(|(name, sent)| is_orphan(cluster, name) && !sent.is(&digest))
+        .map(|(name, _)| name.clone())
+        .collect();
+    let order = v1::Order {
+        intent: Some(Intent::Orphan(v1::Orphan {})),
+        ..v1::Order::default()
+    };
+    (untold.iter())
+        .map(|name| send(link, name, digest, order.clone(), Sent::default()))
+        .collect()
+}
+
+fn send(
+    link: &mut Link,
+    name: &str,
+    digest: Digest,
+    mut order: v1::Order,
+    mut sent: Sent,
+) -> Message {
+    link.serial += 1;
+    order.work = name.to_owned();
+    order.serial = link.serial;
+    order.digest = Bytes::copy_from_slice(&digest.0);
+    sent.serial = order.serial;
+    sent.digest = order.digest.clone();
+    link.sent.insert(name.to_owned(), sent);
+    Message::Order(order)
+}
+
+/// A lifted pause is still sent for as long as any status acknowledges it. So `Paused=True` on
+/// the hub always means that the agent has not been told to resume.
+fn pauses_to_send(cluster: &Cluster, work: &Work, now: Timestamp) -> Vec<Pause> {
+    let stops = |pause: &&Pause| pause.scope.is_on_hub() && pause.stops_writes(now);
+    let mut pauses: Vec<Pause> = cluster.pauses(work).filter(stops).cloned().collect();
+    if pauses.is_empty() {
+        let on_cluster = (cluster.record.iter()).flat_map(|record| {
+            record
+                .status
+                .pauses
+                .iter()
+                .chain(&record.meta.acknowledging)
+        });
+        let on_work = work.status.pauses.iter().chain(&work.meta.acknowledging);
+        for pause in on_work.chain(on_cluster).filter(stops) {
+            if !pauses.contains(pause) {
+                pauses.push(pause.clone());
+            }
+        }
+    }
+    pauses
+}
+
+enum Wish<'a> {
+    Nil,
+    Empty,
+    Remove,
+    /// `None` while its content is unread.
+    Bundle(Option<&'a Arc<Packed>>),
+    Unavailable(&'a Problem),
+}
+
+impl<'a> Wish<'a> {
+    fn of(work: &'a Work) -> Self {
+        match (&work.spec.source, &work.stored) {
+            _ if work.meta.deleting => Self::Remove,
+            (Source::Nil, _) => Self::Nil,
+            (Source::Empty, _) => Self::Empty,
+            (Source::Inline(packed), _) | (_, Stored::Read(packed)) => Self::Bundle(Some(packed)),
+            (Source::Invalid(problem), _) | (_, Stored::Failed(problem)) => {
+                Self::Unavailable(problem)
+            }
+            (Source::Stored { .. }, Stored::Unread | Stored::Reading) => Self::Bundle(None),
+        }
+    }
+
+    fn intent(&self) -> Option<(Intent, Option<Arc<Packed>>)> {
+        let intent = match *self {
+            Self::Nil => Intent::Nil(v1::Nil {}),
+            Self::Empty => Intent::Empty(v1::Empty {}),
+            Self::Remove => Intent::Remove(v1::Remove {}),
+            Self::Unavailable(problem) => Intent::Unavailable(v1::Unavailable {
+                reason: problem.reason.to_owned(),
+                message: problem.message.clone(),
+            }),
+            Self::Bundle(packed) => {
+                let pages = packed?
+                    .pages()
+                    .iter()
+                    .map(|page| Bytes::copy_from_slice(&page.0));
+                let intent = Intent::Bundle(v1::Bundle {
+                    pages: pages.collect(),
+                });
+                return Some((intent, packed.cloned()));
+            }
+        };
+        Some((intent, None))
+    }
+}
+
+/// Made from the spec and not from the content it names, so that a restarted hub need not read
+/// content to see that an agent is up to date.
+fn digest(work: &Work, wish: &Wish<'_>, pauses: &[Pause]) -> Digest {
+    let outcome = match wish {
+        Wish::Remove => "remove",
+        Wish::Unavailable(problem) => &problem.message,
+        Wish::Nil | Wish::Empty | Wish::Bundle(_) => "",
+    };
+    let generation = work.meta.generation.to_be_bytes();
+    let fixed = [
+        work.meta.uid.as_bytes(),
+        &generation,
+        &work.spec.digest.0,
+        outcome.as_bytes(),
+    ];
+    Digest::of_parts(
+        fixed
+            .into_iter()
+            .chain(pauses.iter().map(|pause| pause.id.as_bytes())),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use pennant_common::pause::Scope;
+
+    use super::*;
+    use crate::model::fixtures::{NOW, app, cluster, pause};
+
+    /// The planned messages in short: an intent and its number of pauses, or a checkpoint.
+    fn next(cluster: &mut Cluster) -> Vec<String> {
+        let short = |message: Message| match message {
+            Message::Order(order) => {
+                let intent = format!("{:?}", order.intent.unwrap());
+                format!(
+                    "{} {}",
+                    intent.split('(').next().unwrap(),
+                    order.pauses.len()
+                )
+            }
+            _ => "checkpoint".to_owned(),
+        };
+        plan(cluster, NOW).messages.into_iter().map(short).collect()
+    }
+
+    #[test]
+    fn a_reconnect_with_nothing_changed_sends_only_a_checkpoint() {
+        let mut cluster = cluster();
+        assert_eq!(next(&mut cluster), ["Empty 0", "checkpoint"]);
+        assert!(next(&mut cluster).is_empty());
+
+        let digest = cluster.link.take().unwrap().sent["app"].digest.clone();
+        let sent = [(
+            "app".into(),
+            Sent {
+                digest,
+                ..Sent::default()
+            },
+        )]
+        .into();
+        cluster.link = Some(Link {
+            sent,
+            ..Link::default()
+        });
+        assert_eq!(next(&mut cluster), ["checkpoint"]);
+    }
+
+    #[test]
+    fn a_resume_waits_until_no_status_says_paused() {
+        let mut cluster = cluster();
+        let paused = pause(Scope::ManifestWork, "true");
+        app(&mut cluster).meta.pause = Some(paused.clone());
+        assert_eq!(next(&mut cluster), ["Empty 1", "checkpoint"]);
+
+        app(&mut cluster).meta.pause = None;
+        app(&mut cluster).meta.acknowledging = vec![paused.clone()];
+        assert!(next(&mut cluster).is_empty());
+        app(&mut cluster).meta.acknowledging.clear();
+        app(&mut cluster).status.pauses = vec![paused];
+        assert!(next(&mut cluster).is_empty());
+        app(&mut cluster).status.pauses.clear();
+        assert_eq!(next(&mut cluster), ["Empty 0", "checkpoint"]);
+    }
+
+    #[test]
+    fn a_deletion_is_ordered_only_once_it_is_checked() {
+        let mut cluster = cluster();
+        next(&mut cluster);
+        app(&mut cluster).meta.deleting = true;
+        assert!(next(&mut cluster).is_empty());
+        app(&mut cluster).removal_checked = Some(NOW);
+        assert_eq!(next(&mut cluster), ["Remove 0", "checkpoint"]);
+    }
+
+    #[test]
+    fn a_work_that_vanishes_is_an_orphan_not_a_removal() {
+        let mut cluster = cluster();
+        next(&mut cluster);
+        cluster.works.clear();
+        assert_eq!(next(&mut cluster), ["Orphan 0", "checkpoint"]);
+        assert!(next(&mut cluster).is_empty());
+    }
+
+    #[test]
+    fn no_checkpoint_while_a_work_is_held_back() {
+        let mut cluster = cluster();
+        let finalizers = std::mem::take(&mut app(&mut cluster).finalizers);
+        assert!(next(&mut cluster).is_empty());
+
+        let refs = format!(
+            r#"{{"workload":{{"contentRefs":[{{"digest":"sha256:{}"}}]}}}}"#,
+            Digest::of(b"")
+        );
+        app(&mut cluster).finalizers = finalizers;
+        app(&mut cluster).spec = Arc::new(Spec::read(&refs));
+        let first = plan(&mut cluster, NOW);
+        assert_eq!((first.messages.len(), first.reads.len()), (0, 1));
+        assert!(plan(&mut cluster, NOW).reads.is_empty());
+    }
+}

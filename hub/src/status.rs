@@ -1,0 +1,339 @@
+//! The status that a work or a cluster should have. Pure.
+
+use jiff::Timestamp;
+use pennant_common::{
+    api::{
+        cluster::ClusterStatus,
+        condition::{
+            self, APPLIED, CONNECTED, Condition, DRIFTED, PAUSED, READY, RECONCILING, STALLED,
+            Truth,
+        },
+        status::WorkStatus,
+    },
+    limits,
+    pause::{self, Pause, RESUMING},
+};
+
+use crate::{
+    model::{Answer, Cluster, Record, Work},
+    orders,
+};
+
+const MAX_ORPHANS: usize = 200;
+
+/// What stands between the hub and a cluster's agent.
+struct Obstacle {
+    reason: &'static str,
+    message: String,
+    /// Whether it takes a person to clear it.
+    stalls: bool,
+}
+
+fn obstacle(name: &str, cluster: &Cluster) -> Option<Obstacle> {
+    let (reason, message, stalls) = match (cluster.live_record(), &cluster.namespace_problem) {
+        (None, _) => (
+            "NoCluster",
+            format!("there is no ManagedCluster {name}; run `pennant token create {name}`"),
+            true,
+        ),
+        (_, Some(problem)) => ("NoNamespace", problem.clone(), true),
+        _ if cluster.link.is_some() => return None,
+        (Some(record), _) if record.spec.enrolled_keys.is_empty() => (
+            "NotEnrolled",
+            format!(
+                "no agent has joined; start one with a token from `pennant token create {name}`"
+            ),
+            false,
+        ),
+        _ => (
+            "AgentOffline",
+            format!("the agent of {name} is offline"),
+            false,
+        ),
+    };
+    Some(Obstacle {
+        reason,
+        message,
+        stalls,
+    })
+}
+
+/// Ready, Reconciling and Stalled for something that an obstacle holds back.
+fn held_back(obstacle: &Obstacle) -> [Condition; 3] {
+    let because = |kind, status| Condition::new(kind, status, obstacle.reason, &obstacle.message);
+    let not = |kind| Condition::new(kind, false, obstacle.reason, "");
+    match obstacle.stalls {
+        true => [
+            because(READY, false),
+            not(RECONCILING),
+            because(STALLED, true),
+        ],
+        false => [
+            because(READY, false),
+            because(RECONCILING, true),
+            not(STALLED),
+        ],
+    }
+}
+
+pub fn of_work(
+    cluster_name: &str,
+    cluster: &Cluster,
+    name: &str,
+    work: &Work,
+    now: Timestamp,
+) -> WorkStatus {
+    let report = match cluster.answer(name, work) {
+        Some(Answer::Status(report)) => Some(report),
+        Some(Answer::Forgotten) | None => None,
+    };
+    let mut status = report.unwrap_or(&work.status).clone();
+    let current = status.observed_generation == work.meta.generation;
+    let unfinished = condition::holds(&status.conditions, RECONCILING).is_some()
+        || condition::find(&status.conditions, APPLIED).is_some_and(|c| c.reason == "Pending");
+    let obstacle = obstacle(cluster_name, cluster).or_else(|| waiting(cluster, name));
+    if !current {
+        let unknown = |kind| Condition::new(kind, Truth::Unknown, "Pending", "");
+        status.conditions = vec![unknown(APPLIED), unknown(DRIFTED)];
+    }
+    // A finished work keeps its status when the agent goes away, so that a flapping link costs
+    // no writes. The ManagedCluster says that it is offline.
+    if let Some(obstacle) = obstacle
+        && (!current || (unfinished && report.is_none()) || obstacle.stalls)
+    {
+        for held in held_back(&obstacle) {
+            condition::set(&mut status.conditions, held);
+        }
+    }
+
+    let in_force: Vec<&Pause> = cluster.pauses(work).filter(|p| p.in_force(now)).collect();
+    let heard = status.pauses.len();
+    status
+        .pauses
+        .retain(|pause| !pause.scope.is_on_hub() || in_force.contains(&pause));
+    let was_resuming =
+        condition::find(&work.status.conditions, PAUSED).is_some_and(|c| c.reason == RESUMING);
+    let resuming = status.pauses.len() < heard || (report.is_none() && was_resuming);
+    let paused = paused(&status.pauses, &in_force, resuming, work.meta.deleting);
+    condition::set(&mut status.conditions, paused);
+
+    status.observed_generation = work.meta.generation;
+    status.fit(work.spec.bytes);
+    condition::stamp(
+        &mut status.conditions,
+        &work.status.conditions,
+        work.meta.generation,
+        now,
+    );
+    status
+}
+
+fn waiting(cluster: &Cluster, name: &str) -> Option<Obstacle> {
+    let sent = &cluster.link.as_ref()?.sent;
+    let crowded = sent.len() >= limits::CLUSTER_WORKS && !sent.contains_key(name);
+    Some(match crowded {
+        true => Obstacle {
+            reason: "TooManyWorks",
+            message: format!("a cluster takes at most {} works", limits::CLUSTER_WORKS),
+            stalls: true,
+        },
+        false => Obstacle {
+            reason: "Delivering",
+            message: "waiting for the agent's report".to_owned(),
+            stalls: false,
+        },
+    })
+}
+
+fn paused(
+    acknowledged: &[Pause],
+    in_force: &[&Pause],
+    resuming: bool,
+    deleting: bool,
+) -> Condition {
+    let heard = pause::condition(acknowledged);
+    let (render, stopping): (Vec<&Pause>, Vec<&Pause>) =
+        in_force.iter().partition(|pause| pause.is_render_only());
+    if deleting {
+        Condition::new(PAUSED, false, "Deleting", "")
+    } else if heard.status == Truth::True {
+        heard
+    } else if !stopping.is_empty() {
+        let message = format!(
+            "not yet acknowledged by the agent: {}",
+            pause::describe_all(stopping)
+        );
+        Condition::new(PAUSED, Truth::Unknown, "Unacknowledged", message)
+    } else if resuming {
+        Condition::new(
+            PAUSED,
+            false,
+            RESUMING,
+            "the agent has yet to act on the resume",
+        )
+    } else if !render.is_empty() {
+        let message = format!(
+            "the agent still writes; only rendering is {}",
+            pause::describe_all(render)
+        );
+        Condition::new(PAUSED, false, "RenderOnly", message)
+    } else {
+        heard
+    }
+}
+
+pub fn of_cluster(name: &str, cluster: &Cluster, record: &Record, now: Timestamp) -> ClusterStatus {
+    let mut status = record.status.clone();
+    let obstacle = obstacle(name, cluster);
+    let reason = obstacle
+        .as_ref()
+        .map_or("Connected", |obstacle| obstacle.reason);
+    status.conditions = vec![Condition::new(
+        CONNECTED,
+        cluster.link.is_some(),
+        reason,
+        "",
+    )];
+    status.conditions.extend(match &obstacle {
+        Some(obstacle) => held_back(obstacle),
+        None => [(READY, true), (RECONCILING, false), (STALLED, false)]
+            .map(|(kind, holds)| Condition::new(kind, holds, reason, "")),
+    });
+    if let Some(link) = &cluster.link {
+        status.agent_version.clone_from(&link.agent_version);
+        status
+            .kubernetes_version
+            .clone_from(&link.kubernetes_version);
+        let kept =
+            (link.sent.iter()).filter(|(_, sent)| !matches!(sent.answer, Some(Answer::Forgotten)));
+        let orphans = kept
+            .map(|(name, _)| name)
+            .filter(|name| orders::is_orphan(cluster, name));
+        status.orphaned_works = orphans.take(MAX_ORPHANS).cloned().collect();
+    }
+
+    let in_force: Vec<&Pause> = record
+        .meta
+        .pause
+        .iter()
+        .filter(|p| p.in_force(now))
+        .collect();
+    // A work made since then gets the pause with its first order, so it cannot undo the answer.
+    let acknowledged = |pause: &&&Pause| {
+        let mut works = cluster.works.values().filter(|work| !work.meta.deleting);
+        record.status.pauses.contains(pause)
+            || (cluster.link.is_some() && works.all(|work| work.status.pauses.contains(pause)))
+    };
+    let stopping = in_force.iter().filter(|pause| !pause.is_render_only());
+    status.pauses = stopping
+        .filter(acknowledged)
+        .map(|&pause| pause.clone())
+        .collect();
+    status
+        .conditions
+        .push(paused(&status.pauses, &in_force, false, false));
+
+    status.observed_generation = record.meta.generation;
+    condition::stamp(
+        &mut status.conditions,
+        &record.status.conditions,
+        record.meta.generation,
+        now,
+    );
+    status
+}
+
+#[cfg(test)]
+mod tests {
+    use pennant_common::pause::Scope;
+
+    use super::*;
+    use crate::model::fixtures::{NOW, app, cluster, pause};
+
+    /// Sends what is due, and has the agent answer Ready with these pauses.
+    fn answer(cluster: &mut Cluster, pauses: Vec<Pause>) {
+        orders::plan(cluster, NOW);
+        let report = WorkStatus {
+            observed_generation: app(cluster).meta.generation,
+            conditions: vec![Condition::new(READY, true, "Ready", "")],
+            pauses,
+            ..WorkStatus::default()
+        };
+        let sent = cluster.link.as_mut().unwrap().sent.get_mut("app").unwrap();
+        sent.answer = Some(Answer::Status(report));
+    }
+
+    /// Writes the work's status, and gives one condition of it.
+    fn write(cluster: &mut Cluster, kind: &str) -> (Truth, String) {
+        let status = of_work("edge-1", cluster, "app", &cluster.works["app"], NOW);
+        let found = condition::find(&status.conditions, kind).unwrap().clone();
+        assert_eq!(found.observed_generation, app(cluster).meta.generation);
+        app(cluster).status = status;
+        (found.status, found.reason)
+    }
+
+    #[test]
+    fn an_old_answer_does_not_pass_for_a_new_generation() {
+        let mut cluster = cluster();
+        answer(&mut cluster, vec![]);
+        assert_eq!(write(&mut cluster, READY).0, Truth::True);
+        app(&mut cluster).meta.generation = 2;
+        assert_eq!(
+            write(&mut cluster, READY),
+            (Truth::False, "Delivering".into())
+        );
+        cluster.link = None;
+        assert_eq!(
+            write(&mut cluster, RECONCILING),
+            (Truth::True, "AgentOffline".into())
+        );
+    }
+
+    #[test]
+    fn a_finished_work_is_not_rewritten_when_the_agent_goes_away() {
+        let mut cluster = cluster();
+        answer(&mut cluster, vec![]);
+        write(&mut cluster, READY);
+        let before = app(&mut cluster).status.clone();
+        cluster.link = None;
+        write(&mut cluster, READY);
+        assert_eq!(app(&mut cluster).status, before);
+    }
+
+    #[test]
+    fn the_first_acknowledgement_does_not_pass_for_the_second_pause() {
+        let mut cluster = cluster();
+        let paused = pause(Scope::ManifestWork, "true");
+        app(&mut cluster).meta.pause = Some(paused.clone());
+        assert_eq!(write(&mut cluster, PAUSED).0, Truth::Unknown);
+        answer(&mut cluster, vec![paused.clone()]);
+        assert_eq!(write(&mut cluster, PAUSED).0, Truth::True);
+
+        app(&mut cluster).meta.pause = None;
+        assert_eq!(write(&mut cluster, PAUSED), (Truth::False, RESUMING.into()));
+        orders::plan(&mut cluster, NOW);
+        assert_eq!(write(&mut cluster, PAUSED), (Truth::False, RESUMING.into()));
+
+        app(&mut cluster).meta.pause = Some(paused.clone());
+        assert_eq!(write(&mut cluster, PAUSED).0, Truth::Unknown);
+        orders::plan(&mut cluster, NOW);
+        assert_eq!(write(&mut cluster, PAUSED).0, Truth::Unknown);
+        answer(&mut cluster, vec![paused]);
+        assert_eq!(write(&mut cluster, PAUSED).0, Truth::True);
+    }
+
+    #[test]
+    fn a_cluster_is_paused_once_every_work_is() {
+        let mut cluster = cluster();
+        let paused = pause(Scope::ManagedCluster, "true");
+        cluster.record.as_mut().unwrap().meta.pause = Some(paused.clone());
+        let state = |cluster: &Cluster| {
+            let status = of_cluster("edge-1", cluster, cluster.record.as_ref().unwrap(), NOW);
+            condition::find(&status.conditions, PAUSED).unwrap().status
+        };
+        assert_eq!(state(&cluster), Truth::Unknown);
+        answer(&mut cluster, vec![paused]);
+        write(&mut cluster, PAUSED);
+        assert_eq!(state(&cluster), Truth::True);
+    }
+}
