@@ -1,1 +1,30 @@
-fn main(){}
+//! `pennant-agent`: applies the hub's bundles on one cluster, repairs drift and reports status.
+
+mod bundle;
+mod cluster;
+mod drift;
+mod expression;
+mod health;
+mod inventory;
+mod jsonpath;
+mod key;
+mod link;
+mod marks;
+mod order;
+mod roster;
+mod run;
+mod wildcard;
+mod work;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use pennant_common::server;
+
+// The agent waits on the API server, so more threads would only cost memory on large nodes.
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    let flags = run::Flags::parse();
+    flags.common.start_logging();
+    server::exit(run::run(flags).await)
+}

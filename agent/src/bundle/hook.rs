@@ -1,0 +1,99 @@
+//! Helm's hook annotations.
+
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use crate::marks;
+
+const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Event {
+    PreInstall,
+    PostInstall,
+    PreUpgrade,
+    PostUpgrade,
+    PreDelete,
+    PostDelete,
+}
+
+impl Event {
+    const ALL: [Self; 6] = [
+        Self::PreInstall,
+        Self::PostInstall,
+        Self::PreUpgrade,
+        Self::PostUpgrade,
+        Self::PreDelete,
+        Self::PostDelete,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PreInstall => "pre-install",
+            Self::PostInstall => "post-install",
+            Self::PreUpgrade => "pre-upgrade",
+            Self::PostUpgrade => "post-upgrade",
+            Self::PreDelete => "pre-delete",
+            Self::PostDelete => "post-delete",
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Hook {
+    /// Empty if it is only for tests or rollbacks.
+    pub events: Vec<Event>,
+    pub weight: i64,
+    pub delete_on_success: bool,
+    pub delete_on_failure: bool,
+    pub timeout: SignedDuration,
+}
+
+impl Hook {
+    /// `None` if the annotations are not a hook's.
+    pub fn read(annotations: &Value) -> Result<Option<Self>, String> {
+        let text = |name: &str| annotations[name].as_str().map(str::trim);
+        let words = |name: &str| -> Vec<String> {
+            let all = text(name).unwrap_or_default().split(',');
+            all.map(|word| word.trim().to_ascii_lowercase())
+                .filter(|word| !word.is_empty())
+                .collect()
+        };
+        let mut names = words("helm.sh/hook");
+        // Helm 2's way to put CRDs first. They go first anyway.
+        names.retain(|name| name != "crd-install");
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let mut events = Vec::new();
+        for name in names {
+            match Event::ALL.into_iter().find(|event| event.name() == name) {
+                Some(event) => events.push(event),
+                None if name.starts_with("test") || name.ends_with("-rollback") => {}
+                None => return Err(format!("helm.sh/hook names an unknown event, {name:?}")),
+            }
+        }
+        let timeout = match text(marks::HOOK_TIMEOUT) {
+            Some(text) => {
+                (text.parse().ok().filter(SignedDuration::is_positive)).ok_or_else(|| {
+                    format!(
+                        "{} is {text:?}; use a duration such as 10m",
+                        marks::HOOK_TIMEOUT
+                    )
+                })?
+            }
+            None => DEFAULT_TIMEOUT,
+        };
+        let policies = words("helm.sh/hook-delete-policy");
+        Ok(Some(Self {
+            events,
+            // Helm reads a weight that is not a number as 0.
+            weight: text("helm.sh/hook-weight")
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0),
+            delete_on_success: policies.iter().any(|policy| policy == "hook-succeeded"),
+            delete_on_failure: policies.iter().any(|policy| policy == "hook-failed"),
+            timeout,
+        }))
+    }
+}

@@ -1,0 +1,240 @@
+//! A bundle as the agent works with it. Pure.
+//!
+//! Manifests stay compressed. What each pass needs to know of them is worked out once, here.
+
+pub mod hook;
+mod patch;
+mod prepare;
+pub mod rules;
+pub mod settings;
+
+use std::collections::HashMap;
+
+use pennant_common::{
+    api::{applied::Prune, options::Options},
+    blob::{Blob, Packed},
+    digest::Digest,
+    manifest::{self, Head},
+};
+use serde_json::{Value, json};
+
+use self::{hook::Hook, patch::Patches, settings::Configs};
+use crate::{cluster::catalog::Served, key::Key, marks};
+
+/// Why a work stalls as a whole.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+        Self {
+            reason: reason.to_owned(),
+            message: message.into(),
+        }
+    }
+
+    fn invalid(what: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
+        Self::new("InvalidManifest", format!("{what}: {cause}"))
+    }
+}
+
+#[derive(Debug)]
+pub struct Item {
+    /// With the namespace that it would have if its kind were namespaced. Only discovery can tell.
+    pub key: Key,
+    pub version: String,
+    /// Of the manifest as it is applied.
+    pub digest: String,
+    pub hook: Option<Box<Hook>>,
+    pub prune: Option<Prune>,
+    pub recreate: bool,
+    /// A Job that Kubernetes deletes when it has finished.
+    pub expires: bool,
+    /// The work's own namespace, which no manifest lists.
+    pub implied: bool,
+    blob: Blob,
+}
+
+impl Item {
+    /// The manifest, patched and prepared. It has no namespace.
+    pub fn manifest(&self) -> Result<Value, Refusal> {
+        let mut object = open(&self.blob)?;
+        prepare::prepare(&self.key, &mut object)
+            .map_err(|cause| Refusal::invalid(&self.key, cause))?;
+        Ok(object)
+    }
+}
+
+#[derive(Debug)]
+pub struct Bundle {
+    pub items: Vec<Item>,
+    /// Changes when any manifest or its place does.
+    pub digest: String,
+    /// The kinds that the bundle's own CRDs define, each with its CRD's name.
+    pub defines: Vec<(String, Served)>,
+    pub configs: Configs,
+    by_name: HashMap<String, Vec<usize>>,
+}
+
+impl Bundle {
+    pub fn read(packed: &Packed, options: &Options, secret_key: &[u8]) -> Result<Self, Refusal> {
+        let home = options.namespace.as_deref().unwrap_or("default");
+        let mut patches = Patches::read(&options.patches)?;
+        let mut items = Vec::new();
+        let mut defines = Vec::new();
+        for blob in packed.objects() {
+            let mut object = open(blob)?;
+            let (key, _) = identify(&object, home)?;
+            let blob = match patches.apply(&key, &mut object)? {
+                true if identify(&object, home)?.0 != key => {
+                    let message = format!("a patch changes the kind, name or namespace of {key}");
+                    return Err(Refusal::new("InvalidPatch", message));
+                }
+                true => pack(&key, &mut object)?,
+                false => blob.clone(),
+            };
+            if key.is_crd() {
+                defines
+                    .extend(Served::defined_by(&object).map(|served| (key.name.clone(), served)));
+            }
+            items.extend(item(object, blob, home, secret_key)?);
+        }
+        patches.check_all_matched()?;
+        if items.is_empty() {
+            return Err(Refusal::new(
+                "NoObjects",
+                "every manifest is a test or rollback hook",
+            ));
+        }
+        if options.namespace.is_some()
+            && !items
+                .iter()
+                .any(|i| i.key.is_namespace() && i.key.name == home)
+        {
+            let mut object =
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}});
+            let blob = pack(&identify(&object, home)?.0, &mut object)?;
+            let implied = item(object, blob, home, secret_key)?;
+            items.extend(implied.map(|item| Item {
+                implied: true,
+                ..item
+            }));
+        }
+
+        let mut by_name: HashMap<String, Vec<usize>> = HashMap::new();
+        for (n, item) in items.iter().enumerate() {
+            by_name.entry(item.key.name.clone()).or_default().push(n);
+        }
+        // Sorted, so that moving a manifest within the list runs no hooks.
+        let mut parts: Vec<[&str; 2]> = items
+            .iter()
+            .map(|i| [&*i.digest, &*i.key.namespace])
+            .collect();
+        parts.sort_unstable();
+        Ok(Self {
+            digest: Digest::of_parts(parts.into_iter().flatten()).short(),
+            configs: Configs::read(&options.manifest_configs, home)?,
+            items,
+            defines,
+            by_name,
+        })
+    }
+
+    /// The item for an object. A key with no namespace is of a cluster-scoped kind.
+    pub fn find(&self, key: &Key) -> Option<&Item> {
+        let mut named = self
+            .by_name
+            .get(&key.name)?
+            .iter()
+            .filter_map(|n| self.items.get(*n));
+        named.find(|item| {
+            item.key.is(&key.group, &key.kind)
+                && (key.namespace.is_empty() || key.namespace == item.key.namespace)
+        })
+    }
+}
+
+fn open(blob: &Blob) -> Result<Value, Refusal> {
+    let what = format!("the manifest {}", blob.digest.short());
+    let bytes = blob
+        .open()
+        .map_err(|error| Refusal::invalid(&what, error))?;
+    serde_json::from_slice(&bytes).map_err(|_| Refusal::invalid(&what, "is not JSON"))
+}
+
+fn pack(key: &Key, object: &mut Value) -> Result<Blob, Refusal> {
+    let json = manifest::canonical(object).map_err(|error| Refusal::invalid(key, error))?;
+    Blob::new(&json).map_err(|error| Refusal::invalid(key, error))
+}
+
+fn identify(object: &Value, home: &str) -> Result<(Key, String), Refusal> {
+    let head = Head::of(object).map_err(|error| Refusal::invalid("a manifest", error))?;
+    let key = Key {
+        group: head.group.to_owned(),
+        kind: head.kind.to_owned(),
+        namespace: head.namespace.unwrap_or(home).to_owned(),
+        name: head.name.to_owned(),
+    };
+    Ok((key, head.version.to_owned()))
+}
+
+/// `None` for a hook that Pennant never runs.
+fn item(
+    mut object: Value,
+    blob: Blob,
+    home: &str,
+    secret_key: &[u8],
+) -> Result<Option<Item>, Refusal> {
+    let (key, version) = identify(&object, home)?;
+    let invalid = |cause: String| Refusal::invalid(format!("{} {}", key.kind, key.name), cause);
+    prepare::prepare(&key, &mut object).map_err(|cause| invalid(cause.to_string()))?;
+    let annotations = &object["metadata"]["annotations"];
+    let word = |name: &str| {
+        annotations[name]
+            .as_str()
+            .map(|text| text.trim().to_ascii_lowercase())
+    };
+    let prune = match (
+        word(marks::PRUNE).as_deref(),
+        word("helm.sh/resource-policy").as_deref(),
+    ) {
+        (Some("always"), _) => Some(Prune::Always),
+        (Some("never"), _) | (None, Some("keep")) => Some(Prune::Never),
+        (None, _) => None,
+        (Some(other), _) => {
+            return Err(invalid(format!(
+                "{} is {other:?}; use always or never",
+                marks::PRUNE
+            )));
+        }
+    };
+    let hook = Hook::read(annotations).map_err(invalid)?;
+    if hook.as_ref().is_some_and(|hook| hook.events.is_empty()) {
+        return Ok(None);
+    }
+    let recreate =
+        (key.is_job() || word(marks::RECREATE).as_deref() == Some("true")) && !key.holds_data();
+    object.sort_all_objects();
+    let json = object.to_string();
+    let digest = match key.is_secret() {
+        true => Digest::keyed(secret_key, json.as_bytes()),
+        false => Digest::of(json.as_bytes()),
+    };
+    Ok(Some(Item {
+        expires: key.is_job() && !object["spec"]["ttlSecondsAfterFinished"].is_null(),
+        digest: digest.short(),
+        hook: hook.map(Box::new),
+        implied: false,
+        key,
+        version,
+        prune,
+        recreate,
+        blob,
+    }))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,180 @@
+//! A work's `manifestConfigs` and `deleteOption`, as they bear on one object.
+
+use pennant_common::{
+    api::options::{
+        IgnoreCondition, ManifestConfig, Options, Propagation, ResourceIdentifier, StrategyKind,
+        UpdateStrategy,
+    },
+    digest::Digest,
+};
+use serde_json::{Value, json};
+
+use super::{
+    Refusal,
+    rules::{Conditions, Feedback},
+};
+use crate::{drift::path::Path, jsonpath::JsonPath, key::Key, wildcard};
+
+#[derive(Debug)]
+enum Locator {
+    JsonPath(JsonPath),
+    Pointer(String),
+}
+
+#[derive(Debug)]
+pub struct Strategy {
+    pub kind: StrategyKind,
+    /// Whether to take fields from a controller.
+    pub force: bool,
+    /// Changes with the settings, so that objects are looked at again when they do.
+    pub fingerprint: u64,
+    ignored: Vec<(IgnoreCondition, Locator)>,
+}
+
+static UPDATE: Strategy = Strategy {
+    kind: StrategyKind::Update,
+    force: true,
+    fingerprint: 0,
+    ignored: Vec::new(),
+};
+
+impl Strategy {
+    fn read(strategy: &UpdateStrategy) -> Result<Self, String> {
+        let settings = strategy.server_side_apply.clone().unwrap_or_default();
+        let mut ignored = Vec::new();
+        for fields in settings.ignore_fields {
+            for path in &fields.json_paths {
+                let parsed = JsonPath::parse(path)
+                    .map_err(|error| format!("ignoreFields {path:?}: {error}"))?;
+                ignored.push((fields.condition, Locator::JsonPath(parsed)));
+            }
+            for pointer in fields.json_pointers {
+                if !pointer.starts_with('/') {
+                    return Err(format!(
+                        "ignoreFields {pointer:?}: a JSON Pointer starts with /"
+                    ));
+                }
+                ignored.push((fields.condition, Locator::Pointer(pointer)));
+            }
+        }
+        Ok(Self {
+            kind: strategy.kind,
+            force: settings.force || strategy.kind != StrategyKind::ServerSideApply,
+            fingerprint: Digest::of(json!(strategy).to_string().as_bytes()).number(),
+            ignored,
+        })
+    }
+
+    pub fn keeps_up_to_date(&self) -> bool {
+        matches!(
+            self.kind,
+            StrategyKind::Update | StrategyKind::ServerSideApply
+        )
+    }
+
+    pub fn ignores_fields(&self) -> bool {
+        !self.ignored.is_empty()
+    }
+
+    /// The fields of `object` to leave to others. `changed` says that the manifest has.
+    pub fn ignored(&self, object: &Value, changed: bool) -> Vec<Path> {
+        let in_force = (self.ignored.iter())
+            .filter(|(when, _)| !changed || *when == IgnoreCondition::OnSpokePresent);
+        let pointers = in_force.flat_map(|(_, locator)| match locator {
+            Locator::JsonPath(path) => path.locate(object),
+            Locator::Pointer(pointer) => vec![pointer.clone()],
+        });
+        pointers
+            .filter_map(|pointer| Path::from_pointer(&pointer, object))
+            .collect()
+    }
+}
+
+#[derive(Debug)]
+struct Config {
+    identifier: ResourceIdentifier,
+    strategy: Option<Strategy>,
+    feedback: Option<Feedback>,
+    conditions: Option<Conditions>,
+}
+
+#[derive(Debug)]
+pub struct Configs {
+    all: Vec<Config>,
+    home: String,
+}
+
+#[derive(Clone, Copy)]
+pub struct Settings<'a> {
+    pub strategy: &'a Strategy,
+    pub feedback: Option<&'a Feedback>,
+    pub conditions: Option<&'a Conditions>,
+}
+
+impl Configs {
+    pub fn read(configs: &[ManifestConfig], home: &str) -> Result<Self, Refusal> {
+        let read = |config: &ManifestConfig| -> Result<Config, String> {
+            Ok(Config {
+                identifier: config.resource_identifier.clone(),
+                strategy: config
+                    .update_strategy
+                    .as_ref()
+                    .map(Strategy::read)
+                    .transpose()?,
+                feedback: Feedback::read(&config.feedback_rules)?,
+                conditions: Conditions::read(&config.condition_rules)?,
+            })
+        };
+        let all = configs.iter().enumerate().map(|(n, config)| {
+            read(config).map_err(|cause| {
+                Refusal::new(
+                    "InvalidConfig",
+                    format!("spec.manifestConfigs[{n}]: {cause}"),
+                )
+            })
+        });
+        Ok(Self {
+            all: all.collect::<Result<_, _>>()?,
+            home: home.to_owned(),
+        })
+    }
+
+    pub fn settings(&self, key: &Key, resource: &str) -> Settings<'_> {
+        let matching = || {
+            (self.all.iter()).filter(|config| picks(&config.identifier, key, resource, &self.home))
+        };
+        // Rules copy values into status, where a Secret's must never go.
+        let with_rules = || matching().filter(|_| !key.is_secret());
+        Settings {
+            strategy: matching()
+                .find_map(|config| config.strategy.as_ref())
+                .unwrap_or(&UPDATE),
+            feedback: with_rules().find_map(|config| config.feedback.as_ref()),
+            conditions: with_rules().find_map(|config| config.conditions.as_ref()),
+        }
+    }
+}
+
+/// Whether `deleteOption` says to leave this object behind.
+pub fn orphans(options: &Options, key: &Key, resource: &str) -> bool {
+    let home = options.namespace.as_deref().unwrap_or("default");
+    options
+        .delete_option
+        .as_ref()
+        .is_some_and(|option| match option.propagation_policy {
+            Propagation::Foreground => false,
+            Propagation::Orphan => true,
+            Propagation::SelectivelyOrphan => (option.selectively_orphans.iter())
+                .flat_map(|orphans| &orphans.orphaning_rules)
+                .any(|rule| picks(rule, key, resource, home)),
+        })
+}
+
+fn picks(identifier: &ResourceIdentifier, key: &Key, resource: &str, home: &str) -> bool {
+    wildcard::matches(&identifier.group, &key.group)
+        && wildcard::matches(&identifier.resource, resource)
+        && wildcard::matches(&identifier.name, &key.name)
+        && (key.namespace.is_empty()
+            || wildcard::matches(&identifier.namespace, &key.namespace)
+            || (identifier.namespace.is_empty() && key.namespace == home))
+}

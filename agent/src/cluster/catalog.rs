@@ -1,0 +1,189 @@
+//! Which kinds the cluster serves.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use kube::{
+    api::ApiResource,
+    core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList},
+};
+use pennant_common::client::{self, Call, Client, escape};
+use serde_json::Value;
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::key::Key;
+
+/// One version of one kind.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Served {
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub resource: String,
+    pub namespaced: bool,
+    /// Whether its objects are stored, and so can be listed and deleted.
+    pub stored: bool,
+}
+
+impl Served {
+    /// The versions that a CRD's manifest would have served.
+    pub fn defined_by(crd: &Value) -> impl Iterator<Item = Self> {
+        let spec = &crd["spec"];
+        let versions = spec["versions"].as_array().into_iter().flatten();
+        versions
+            .filter(|version| version["served"] == true)
+            .filter_map(move |version| {
+                Some(Self {
+                    group: spec["group"].as_str()?.to_owned(),
+                    version: version["name"].as_str()?.to_owned(),
+                    kind: spec["names"]["kind"].as_str()?.to_owned(),
+                    resource: spec["names"]["plural"].as_str()?.to_owned(),
+                    namespaced: spec["scope"] == "Namespaced",
+                    stored: true,
+                })
+            })
+    }
+
+    pub fn api_version(&self) -> String {
+        match self.group.as_str() {
+            "" => self.version.clone(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// The collection in one namespace, or with an empty `namespace` in all.
+    pub fn collection(&self, namespace: &str) -> String {
+        let root = match self.group.as_str() {
+            "" => "/api".to_owned(),
+            group => format!("/apis/{}", escape(group)),
+        };
+        let (version, resource) = (escape(&self.version), escape(&self.resource));
+        match namespace {
+            "" => format!("{root}/{version}/{resource}"),
+            _ => format!(
+                "{root}/{version}/namespaces/{}/{resource}",
+                escape(namespace)
+            ),
+        }
+    }
+
+    pub fn path(&self, key: &Key) -> String {
+        format!("{}/{}", self.collection(&key.namespace), escape(&key.name))
+    }
+
+    pub fn api_resource(&self) -> ApiResource {
+        ApiResource {
+            group: self.group.clone(),
+            version: self.version.clone(),
+            api_version: self.api_version(),
+            kind: self.kind.clone(),
+            plural: self.resource.clone(),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    /// By kind. Within a group, the preferred version comes first.
+    kinds: HashMap<String, Vec<Served>>,
+    /// Groups whose server did not answer, so that what they serve is not known.
+    pub down: BTreeSet<String>,
+}
+
+impl Catalog {
+    /// The kind at `version`, or at the preferred one.
+    pub fn find(&self, key: &Key, version: Option<&str>) -> Option<&Served> {
+        let mut all = self.kinds.get(&key.kind)?.iter();
+        all.find(|served| served.group == key.group && version.is_none_or(|v| v == served.version))
+    }
+
+    /// Every kind, at its preferred version.
+    pub fn preferred(&self) -> impl Iterator<Item = &Served> {
+        let groups = self
+            .kinds
+            .values()
+            .flat_map(|all| all.chunk_by(|a, b| a.group == b.group));
+        groups.filter_map(<[Served]>::first)
+    }
+
+    fn add(&mut self, list: APIGroupDiscoveryList) {
+        for group in list.items {
+            let name = group
+                .metadata
+                .and_then(|metadata| metadata.name)
+                .unwrap_or_default();
+            for version in group.versions {
+                if version.freshness.as_deref() == Some("Stale") {
+                    self.down.insert(name.clone());
+                }
+                for resource in version.resources {
+                    let can = |verb: &str| resource.verbs.iter().any(|known| known == verb);
+                    let served = Served {
+                        stored: can("list") && can("delete"),
+                        group: name.clone(),
+                        version: version.version.clone().unwrap_or_default(),
+                        kind: resource
+                            .response_kind
+                            .and_then(|gvk| gvk.kind)
+                            .unwrap_or_default(),
+                        resource: resource.resource.unwrap_or_default(),
+                        namespaced: resource.scope.as_deref() == Some("Namespaced"),
+                    };
+                    self.kinds
+                        .entry(served.kind.clone())
+                        .or_default()
+                        .push(served);
+                }
+            }
+        }
+    }
+}
+
+/// The catalog, read again only when someone has a reason to doubt it.
+#[derive(Default)]
+pub struct Discovery {
+    latest: parking_lot::Mutex<Option<(Instant, Arc<Catalog>)>>,
+    reading: Mutex<()>,
+}
+
+impl Discovery {
+    /// A catalog that was read after `since`, or with `None` any.
+    pub async fn read(
+        &self,
+        client: &Client,
+        since: Option<Instant>,
+    ) -> Result<Arc<Catalog>, client::Error> {
+        let cached = || {
+            let latest = self.latest.lock().clone();
+            latest
+                .filter(|(at, _)| since.is_none_or(|since| *at >= since))
+                .map(|(_, catalog)| catalog)
+        };
+        if let Some(catalog) = cached() {
+            return Ok(catalog);
+        }
+        let _turn = self.reading.lock().await;
+        if let Some(catalog) = cached() {
+            return Ok(catalog);
+        }
+        let started = Instant::now();
+        let mut catalog = Catalog::default();
+        for root in ["/api", "/apis"] {
+            catalog.add(
+                client
+                    .send(Call::get(root).accept(ACCEPT_AGGREGATED_DISCOVERY_V2))
+                    .await?,
+            );
+        }
+        let catalog = Arc::new(catalog);
+        *self.latest.lock() = Some((started, catalog.clone()));
+        Ok(catalog)
+    }
+
+    /// For when the server turned out not to serve what the catalog says.
+    pub fn doubt(&self) {
+        *self.latest.lock() = None;
+    }
+}

@@ -1,0 +1,178 @@
+//! One work's AppliedWork.
+//!
+//! Every write is guarded by the resourceVersion whose annotations the pass saw, so a status never
+//! answers for a local pause that the agent has not read.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use pennant_common::{
+    api::{
+        APPLIED_WORKS,
+        applied::{AppliedSpec, AppliedWork, Release},
+        condition,
+        status::WorkStatus,
+    },
+    client::{self, Call, Meta},
+    pause,
+    watch::version_of,
+};
+use serde_json::json;
+
+use crate::{inventory::Inventory, roster::Local, run::Agent};
+
+#[derive(Default)]
+pub struct Ledger {
+    pub inventory: Arc<Inventory>,
+    pub release: Release,
+    pub work_generation: i64,
+    pub status: WorkStatus,
+    exists: bool,
+    version: u64,
+    generation: i64,
+}
+
+fn path(work: &str) -> String {
+    format!("{APPLIED_WORKS}/{work}")
+}
+
+impl Ledger {
+    pub fn from_object(object: AppliedWork) -> Self {
+        let mut inventory = Inventory::default();
+        inventory.absorb(object.spec.inventory);
+        let mut ledger = Self {
+            inventory: Arc::new(inventory),
+            release: object.spec.release,
+            work_generation: object.spec.work_generation,
+            status: object.status.unwrap_or_default(),
+            ..Self::default()
+        };
+        ledger.saw(&object.metadata);
+        ledger
+    }
+
+    pub fn exists(&self) -> bool {
+        self.exists
+    }
+
+    /// Takes in what the watch has shown, if that is newer than the last write.
+    pub fn follow(&mut self, local: &Local) {
+        if local.version > self.version {
+            (self.version, self.exists) = (local.version, !local.deleted);
+        }
+    }
+
+    /// Reads the object again after a write was refused or went unanswered.
+    pub async fn reload(&mut self, agent: &Agent, work: &str) -> Result<(), client::Error> {
+        match agent
+            .client
+            .find::<AppliedWork>(Call::get(path(work)))
+            .await?
+        {
+            Some(object) => {
+                agent
+                    .roster
+                    .on_local(work, Local::of(&object.metadata, false));
+                *self = Self::from_object(object);
+            }
+            None => self.exists = false,
+        }
+        Ok(())
+    }
+
+    pub async fn write_spec(
+        &mut self,
+        agent: &Agent,
+        work: &str,
+        inventory: &Inventory,
+        release: &Release,
+        work_generation: i64,
+    ) -> Result<(), client::Error> {
+        let same = self.inventory.matches(inventory)
+            && (&self.release, self.work_generation) == (release, work_generation);
+        if same && self.exists {
+            return Ok(());
+        }
+        let spec = AppliedSpec {
+            work_generation,
+            inventory: inventory.shelves(),
+            release: release.clone(),
+        };
+        let call = match self.exists {
+            true => Call::set(path(work), &self.version.to_string(), "spec", &spec),
+            false => {
+                self.status = WorkStatus::default();
+                Call::create(APPLIED_WORKS, &AppliedWork::new(work, spec))
+            }
+        };
+        self.send(agent, call).await?;
+        (self.inventory, self.release) = (Arc::new(inventory.clone()), release.clone());
+        self.work_generation = work_generation;
+        agent.roster.record(work, self.inventory.clone());
+        Ok(())
+    }
+
+    /// `kubectl wait` compares generations with this object's own, so those are what it gets.
+    pub async fn write_status(
+        &mut self,
+        agent: &Agent,
+        work: &str,
+        mut status: WorkStatus,
+    ) -> Result<(), client::Error> {
+        status.observed_generation = self.generation;
+        status.fit(self.inventory.bytes(|_| false));
+        condition::stamp(
+            &mut status.conditions,
+            &self.status.conditions,
+            self.generation,
+            Timestamp::now(),
+        );
+        if status != self.status {
+            let call = Call::set(
+                format!("{}/status", path(work)),
+                &self.version.to_string(),
+                "status",
+                &status,
+            );
+            self.send(agent, call).await?;
+            self.status = status;
+        }
+        Ok(())
+    }
+
+    pub async fn clear_pause(&mut self, agent: &Agent, work: &str) -> Result<(), client::Error> {
+        let metadata =
+            json!({"resourceVersion": self.version.to_string(), "annotations": pause::lifted()});
+        let answer = self
+            .send(
+                agent,
+                Call::merge_patch(path(work), &json!({"metadata": metadata})),
+            )
+            .await?;
+        agent.roster.on_local(work, Local::of(&answer, false));
+        Ok(())
+    }
+
+    pub async fn delete(&mut self, agent: &Agent, work: &str) -> Result<(), client::Error> {
+        agent.delete_own(path(work)).await?;
+        *self = Self {
+            version: self.version,
+            ..Self::default()
+        };
+        agent.roster.record(work, Arc::default());
+        Ok(())
+    }
+
+    async fn send(&mut self, agent: &Agent, call: Call) -> Result<ObjectMeta, client::Error> {
+        let answer: Meta = agent.write(call.metadata()).await?;
+        self.saw(&answer.metadata);
+        Ok(answer.metadata)
+    }
+
+    fn saw(&mut self, metadata: &ObjectMeta) {
+        self.exists = true;
+        self.version = version_of(metadata);
+        self.generation = metadata.generation.unwrap_or_default();
+    }
+}

@@ -1,0 +1,235 @@
+//! How a live object differs from its manifest. Pure.
+//!
+//! The server defaults and normalises values, so comparing them would see drift everywhere. This
+//! reads `managedFields` instead. A field of the manifest that we no longer own has been changed
+//! or removed. A field that only a person's tool owns has been added by hand.
+
+mod added;
+pub mod edits;
+mod lost;
+pub mod path;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
+use pennant_common::text;
+use serde_json::{Map, Value};
+
+use self::path::Path;
+use crate::{cluster::object::Object, key::Key, marks, wildcard};
+
+/// A set of fields in the FieldsV1 format: a tree whose keys are `f:<field>`, `k:<keys of a list
+/// item>`, `v:<value in a set>`, and `.` for the node itself.
+type Fields = Map<String, Value>;
+
+/// Past this, an adopted object's fields are not listed, and none of its fields is ever removed.
+const ADOPTED_BYTES: usize = 16 << 10;
+const EVERYTHING: &str = "*";
+
+/// The field managers that mean a person, as patterns.
+#[derive(Clone, Debug)]
+pub struct Hands(pub Vec<String>);
+
+impl Hands {
+    pub fn include(&self, manager: &str) -> bool {
+        marks::work_of_manager(manager).is_none()
+            && self
+                .0
+                .iter()
+                .any(|pattern| wildcard::matches(pattern, manager))
+    }
+
+    pub fn is_controller(&self, manager: &str) -> bool {
+        marks::work_of_manager(manager).is_none() && !self.include(manager)
+    }
+}
+
+/// One object to compare.
+pub struct Subject<'a> {
+    pub key: &'a Key,
+    pub work: &'a str,
+    pub live: &'a Object,
+    pub hands: &'a Hands,
+    /// Fields that are left to others.
+    pub ceded: &'a [Path],
+}
+
+#[derive(Debug, Default)]
+pub struct Drift {
+    /// Fields of the manifest that were changed, removed or reordered.
+    pub lost: Vec<Path>,
+    /// The managers that hold them now.
+    pub holders: Vec<String>,
+    /// Those of the lost fields that a controller holds.
+    pub contested: Vec<Path>,
+    /// Fields added by hand.
+    pub added: Vec<Path>,
+    /// The tools that added them.
+    pub adders: Vec<String>,
+    /// Some field has the right value under another owner, where a change would go unseen.
+    pub unowned: bool,
+    /// `managedFields` with the added fields made ours, so that the next apply drops them.
+    pub takeover: Option<Vec<ManagedFieldsEntry>>,
+}
+
+impl Drift {
+    pub fn paths(&self) -> Vec<&Path> {
+        let added = self.added.iter().filter(|path| !self.lost.contains(path));
+        self.lost.iter().chain(added).collect()
+    }
+
+    /// Names fields and managers, never values. `None` if the object matches its manifest.
+    pub fn describe(&self) -> Option<String> {
+        let paths: Vec<String> = self.paths().iter().map(ToString::to_string).collect();
+        let mut managers: Vec<&str> = self
+            .holders
+            .iter()
+            .chain(&self.adders)
+            .map(String::as_str)
+            .collect();
+        managers.sort_unstable();
+        managers.dedup();
+        let by = match managers.is_empty() {
+            true => String::new(),
+            false => format!(" by {}", managers.join(", ")),
+        };
+        (!paths.is_empty())
+            .then(|| text::clip(&format!("{} changed{by}", text::first_of(&paths)), 400))
+    }
+}
+
+impl Subject<'_> {
+    /// With no manifest, only what was added by hand can be seen.
+    pub fn inspect(&self, manifest: Option<&Value>) -> Drift {
+        let mut drift = Drift::default();
+        if let Some(manifest) = manifest {
+            let mut kept = manifest.clone();
+            // Later items go first, so that removing one does not move the next.
+            self.ceded
+                .iter()
+                .rev()
+                .for_each(|path| path.remove(&mut kept));
+            lost::find(self, &kept, &mut drift);
+        }
+        added::find(self, &mut drift);
+        drift
+    }
+
+    /// Gives ceded fields their live values. Leaving one out would reset it if we were its last owner.
+    pub fn cede(&self, manifest: &mut Value) {
+        for path in self.ceded.iter().rev() {
+            match path.get(&self.live.value) {
+                Some(value) => path.replace(manifest, value.clone()),
+                None => path.remove(manifest),
+            }
+        }
+    }
+
+    fn is_ours(&self, entry: &ManagedFieldsEntry) -> bool {
+        marks::work_of_manager(manager(entry)) == Some(self.work)
+            && entry.operation.as_deref() == Some("Apply")
+    }
+}
+
+pub fn manager(entry: &ManagedFieldsEntry) -> &str {
+    entry.manager.as_deref().unwrap_or_default()
+}
+
+pub fn is_status(entry: &ManagedFieldsEntry) -> bool {
+    entry.subresource.as_deref() == Some("status")
+}
+
+fn fields(entry: &ManagedFieldsEntry) -> Option<&Fields> {
+    entry
+        .fields_v1
+        .as_ref()
+        .and_then(|FieldsV1(tree)| tree.as_object())
+}
+
+fn below<'a>(set: Option<&'a Fields>, key: &str) -> Option<&'a Fields> {
+    set?.get(key)?.as_object()
+}
+
+fn union(into: &mut Fields, other: &Fields) {
+    for (key, child) in other {
+        let Some(child) = child.as_object() else {
+            continue;
+        };
+        match into.get_mut(key).and_then(Value::as_object_mut) {
+            None => drop(into.insert(key.clone(), child.clone().into())),
+            Some(present) => {
+                // A leaf is a member. Once it has children, that takes a `.` to say.
+                if present.is_empty() != child.is_empty() {
+                    present.insert(".".to_owned(), Map::new().into());
+                }
+                union(present, child);
+            }
+        }
+    }
+}
+
+/// The value of the annotation that records what an object had before Pennant came.
+pub fn adopted_fields(live: &Object) -> String {
+    let mut all = Fields::new();
+    for set in live
+        .managers()
+        .iter()
+        .filter(|entry| !is_status(entry))
+        .filter_map(fields)
+    {
+        union(&mut all, set);
+    }
+    // Fields that nobody owns, such as defaults or those of a released object, were there too.
+    union(&mut all, &unmanaged(&live.value));
+    Some(Value::from(all).to_string())
+        .filter(|text| text.len() <= ADOPTED_BYTES)
+        .unwrap_or(EVERYTHING.to_owned())
+}
+
+/// The fields of `value`, as far as they can be told without a schema: a list counts as one.
+fn unmanaged(value: &Value) -> Fields {
+    let present = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| *name != "status");
+    present
+        .map(|(name, child)| (format!("f:{name}"), unmanaged(child).into()))
+        .collect()
+}
+
+/// Whether a controller has written a `caBundle` into the object.
+pub fn has_injector(live: &Object, hands: &Hands) -> bool {
+    fn mentions(set: &Fields) -> bool {
+        set.contains_key("f:caBundle") || set.values().filter_map(Value::as_object).any(mentions)
+    }
+    let controllers = live
+        .managers()
+        .iter()
+        .filter(|entry| hands.is_controller(manager(entry)));
+    controllers.filter_map(fields).any(mentions)
+}
+
+/// Whether two works' manifests can both hold. Without the schema, a map that differs in its keys
+/// counts as a disagreement, unless it is one that the server is known to merge.
+pub fn agree(a: &Value, b: &Value) -> bool {
+    fn at(field: &str, a: &Value, b: &Value) -> bool {
+        let (Value::Object(a), Value::Object(b)) = (a, b) else {
+            return a == b || field == "apiVersion";
+        };
+        let merges = [
+            "",
+            "metadata",
+            "labels",
+            "annotations",
+            "data",
+            "binaryData",
+        ]
+        .contains(&field);
+        (merges || a.keys().eq(b.keys()))
+            && a.iter()
+                .all(|(name, value)| b.get(name).is_none_or(|other| at(name, value, other)))
+    }
+    at("", a, b)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,149 @@
+//! What one work has written or is about to write.
+
+use std::collections::BTreeMap;
+
+use pennant_common::api::applied::{Entry, Shelf};
+
+use crate::key::Key;
+
+/// The JSON of a filled-in entry and of a shelf, names aside.
+const FULL_ENTRY_BYTES: usize = 150;
+const SHELF_BYTES: usize = 70;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inventory {
+    entries: BTreeMap<Key, Entry>,
+    /// By group and kind. It outlives discovery, so that a kind's CRD can still be looked for.
+    resources: BTreeMap<(String, String), String>,
+}
+
+impl Inventory {
+    /// Adds what is on these shelves and not yet here.
+    pub fn absorb(&mut self, shelves: Vec<Shelf>) {
+        for shelf in shelves {
+            for entry in shelf.objects {
+                let key = Key {
+                    group: shelf.group.clone(),
+                    kind: shelf.kind.clone(),
+                    namespace: shelf.namespace.clone(),
+                    name: entry.name.clone(),
+                };
+                self.entries.entry(key).or_insert(entry);
+            }
+            self.resources
+                .insert((shelf.group, shelf.kind), shelf.resource);
+        }
+    }
+
+    pub fn shelves(&self) -> Vec<Shelf> {
+        let entries: Vec<(&Key, &Entry)> = self.entries.iter().collect();
+        let together = |(a, _): &(&Key, &Entry), (b, _): &(&Key, &Entry)| {
+            a.is(&b.group, &b.kind) && a.namespace == b.namespace
+        };
+        let shelf = |run: &[(&Key, &Entry)]| {
+            let (key, _) = run.first()?;
+            Some(Shelf {
+                group: key.group.clone(),
+                kind: key.kind.clone(),
+                resource: self.resource(key).to_owned(),
+                namespace: key.namespace.clone(),
+                objects: run.iter().map(|(_, entry)| (*entry).clone()).collect(),
+            })
+        };
+        entries.chunk_by(together).filter_map(shelf).collect()
+    }
+
+    /// Makes room for an object. Returns whether it is new.
+    pub fn enter(&mut self, key: &Key, resource: &str) -> bool {
+        if self.entries.contains_key(key) {
+            return false;
+        }
+        self.resources
+            .insert((key.group.clone(), key.kind.clone()), resource.to_owned());
+        let entry = Entry {
+            name: key.name.clone(),
+            ..Entry::default()
+        };
+        self.entries.insert(key.clone(), entry);
+        true
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&Entry> {
+        self.entries.get(key)
+    }
+
+    pub fn get_mut(&mut self, key: &Key) -> Option<&mut Entry> {
+        self.entries.get_mut(key)
+    }
+
+    pub fn remove(&mut self, key: &Key) {
+        self.entries.remove(key);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.entries.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn resource(&self, key: &Key) -> &str {
+        let kind = (key.group.clone(), key.kind.clone());
+        self.resources.get(&kind).map_or("", String::as_str)
+    }
+
+    /// About how large this is as JSON. Entries that `fills` picks count as filled in.
+    pub fn bytes(&self, fills: impl Fn(&Key) -> bool) -> usize {
+        let mut last: Option<&Key> = None;
+        let sizes = self.entries.iter().map(|(key, entry)| {
+            let same_shelf = (last.replace(key)).is_some_and(|last| {
+                last.is(&key.group, &key.kind) && last.namespace == key.namespace
+            });
+            let shelf = SHELF_BYTES + key.group.len() + 2 * key.kind.len() + key.namespace.len();
+            let full = entry.uid.is_some() || fills(key);
+            key.name.len()
+                + if full { FULL_ENTRY_BYTES } else { 12 }
+                + if same_shelf { 0 } else { shelf }
+        });
+        sizes.sum()
+    }
+
+    /// Equal but for stamps, which save a read after a restart and are not worth a write.
+    pub fn matches(&self, other: &Self) -> bool {
+        let same = |((a_key, a), (b_key, b)): ((&Key, &Entry), (&Key, &Entry))| {
+            a_key == b_key
+                && (&a.uid, &a.digest, a.stamp.is_some()) == (&b.uid, &b.digest, b.stamp.is_some())
+                && (a.prune, a.outcome, a.paused) == (b.prune, b.outcome, b.paused)
+        };
+        self.entries.len() == other.entries.len() && self.iter().zip(other.iter()).all(same)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pennant_common::api::applied::Outcome;
+
+    use super::*;
+    use crate::key::key;
+
+    #[test]
+    fn it_survives_its_stored_form_and_knows_its_size() {
+        let mut inventory = Inventory::default();
+        for (namespace, name) in [("a", "x"), ("b", "x"), ("a", "y")] {
+            let key = key("batch", "Job", namespace, name);
+            assert!(inventory.enter(&key, "jobs") && !inventory.enter(&key, "jobs"));
+            let entry = inventory.get_mut(&key).unwrap();
+            entry.uid = Some("u".repeat(36));
+            (entry.digest, entry.stamp) = (Some("d".repeat(16)), Some("s".repeat(16)));
+            entry.outcome = Some(Outcome::Succeeded);
+        }
+        let shelves = inventory.shelves();
+        assert_eq!(shelves.len(), 2);
+        assert!(serde_json::to_vec(&shelves).unwrap().len() <= inventory.bytes(|_| true));
+
+        let mut read = Inventory::default();
+        read.absorb(shelves);
+        assert_eq!(read, inventory);
+    }
+}

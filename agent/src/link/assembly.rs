@@ -1,0 +1,181 @@
+//! Puts orders together from the blobs that the agent has and those that the hub sends. Pure.
+
+use std::collections::{HashMap, HashSet};
+
+use bytes::Bytes;
+use pennant_common::{
+    blob::{self, Blob, Gathered, Packed},
+    digest::Digest,
+    limits,
+};
+use pennant_proto::v1::{self, order::Intent};
+
+/// Compression can add a little to what does not compress.
+const BLOB_BYTES: usize = limits::OBJECT_BYTES + (64 << 10);
+const BUNDLE_BYTES: usize = limits::BUNDLE_BYTES + (2 << 20);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("a blob {0}")]
+    Blob(#[from] blob::Error),
+    #[error("a chunk is out of order")]
+    OutOfOrder,
+    #[error("a bundle is larger than its limit")]
+    TooLarge,
+}
+
+/// The pages of an order that is a bundle. A malformed digest makes it one with none.
+pub fn pages_of(order: &v1::Order) -> Option<Vec<Digest>> {
+    let Some(Intent::Bundle(bundle)) = &order.intent else {
+        return None;
+    };
+    let pages: Option<Vec<Digest>> = bundle
+        .pages
+        .iter()
+        .map(|page| Digest::from_slice(page))
+        .collect();
+    Some(pages.unwrap_or_default())
+}
+
+pub enum Progress {
+    Whole(Option<Packed>),
+    Want(v1::Want),
+    Waiting,
+}
+
+pub struct Assembly {
+    pub order: v1::Order,
+    received: HashMap<Digest, Blob>,
+    awaited: HashSet<Digest>,
+    partial: Vec<u8>,
+    bytes: usize,
+}
+
+impl Assembly {
+    /// Keeps what a superseded assembly received, so that a stream of changes still makes progress.
+    pub fn new(order: v1::Order, superseded: Option<Self>) -> Self {
+        let (received, bytes) = (superseded.filter(|old| old.bytes <= BUNDLE_BYTES))
+            .map(|old| (old.received, old.bytes))
+            .unwrap_or_default();
+        Self {
+            order,
+            received,
+            awaited: HashSet::new(),
+            partial: Vec::new(),
+            bytes,
+        }
+    }
+
+    pub fn add(&mut self, chunk: v1::Chunk) -> Result<(), Error> {
+        let Some(digest) =
+            Digest::from_slice(&chunk.digest).filter(|digest| self.awaited.contains(digest))
+        else {
+            return Ok(());
+        };
+        if chunk.offset != self.partial.len() as u64 {
+            return Err(Error::OutOfOrder);
+        }
+        self.bytes += chunk.data.len();
+        self.partial.extend_from_slice(&chunk.data);
+        if self.partial.len() > BLOB_BYTES || self.bytes > 2 * BUNDLE_BYTES {
+            return Err(Error::TooLarge);
+        }
+        if chunk.last {
+            let blob = Blob {
+                digest,
+                compressed: std::mem::take(&mut self.partial).into_boxed_slice().into(),
+            };
+            blob.open()?;
+            self.awaited.remove(&digest);
+            self.received.insert(digest, blob);
+        }
+        Ok(())
+    }
+
+    /// `held` finds the blobs that the agent already has.
+    pub fn advance(&mut self, held: impl Fn(&Digest) -> Option<Blob>) -> Result<Progress, Error> {
+        let Some(pages) = pages_of(&self.order) else {
+            return Ok(Progress::Whole(None));
+        };
+        if !self.awaited.is_empty() {
+            return Ok(Progress::Waiting);
+        }
+        let find = |digest: &Digest| self.received.get(digest).cloned().or_else(|| held(digest));
+        Ok(match Packed::gather(&pages, find)? {
+            Gathered::Whole(packed) => Progress::Whole(Some(packed)),
+            Gathered::Lacks(lacks) => {
+                let digests = lacks
+                    .iter()
+                    .map(|digest| Bytes::copy_from_slice(&digest.0))
+                    .collect();
+                self.awaited.extend(lacks);
+                Progress::Want(v1::Want {
+                    work: self.order.work.clone(),
+                    serial: self.order.serial,
+                    digests,
+                })
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use serde_json::json;
+
+    use super::*;
+    use crate::order::fixtures::{config_map, packed, wire};
+
+    fn chunks(blob: &Blob, size: usize) -> Vec<v1::Chunk> {
+        let pieces = blob.compressed.chunks(size).enumerate();
+        let chunk = |(n, data): (usize, &[u8])| v1::Chunk {
+            digest: blob.digest.0.to_vec().into(),
+            offset: (n * size) as u64,
+            data: data.to_vec().into(),
+            last: (n + 1) * size >= blob.compressed.len(),
+        };
+        pieces.map(chunk).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn only_what_the_agent_lacks_is_asked_for(
+            old in prop::collection::vec(0..300u32, 1..200),
+            new in prop::collection::vec(0..300u32, 1..200),
+            size in 1..100usize,
+        ) {
+            let pack = |names: &[u32]| packed(&names.iter().map(|n| config_map(&n.to_string())).collect::<Vec<_>>());
+            let (old, new) = (pack(&old), pack(&new));
+            let mut assembly = Assembly::new(wire("w", &new, json!({})), None);
+            let whole = loop {
+                match assembly.advance(|digest| old.get(digest).cloned()).unwrap() {
+                    Progress::Whole(whole) => break whole.unwrap(),
+                    Progress::Waiting => panic!("every wanted blob was sent"),
+                    Progress::Want(want) => for digest in want.digests {
+                        let digest = Digest::from_slice(&digest).unwrap();
+                        prop_assert!(old.get(&digest).is_none());
+                        for chunk in chunks(new.get(&digest).unwrap(), size) {
+                            assembly.add(chunk).unwrap();
+                        }
+                    },
+                }
+            };
+            prop_assert!(whole.objects().eq(new.objects()));
+        }
+    }
+
+    #[test]
+    fn a_blob_that_is_not_what_was_asked_for_is_refused() {
+        let bundle = packed(&[config_map("a")]);
+        let mut assembly = Assembly::new(wire("w", &bundle, json!({})), None);
+        assembly.advance(|_| None).unwrap();
+        let forged = Blob {
+            digest: bundle.pages()[0],
+            ..Blob::new(b"other").unwrap()
+        };
+        assert!(assembly.add(chunks(&forged, 100).remove(0)).is_err());
+    }
+}

@@ -1,0 +1,107 @@
+//! The agent's key and certificate, in the Secret `pennant-agent-identity`.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use pennant_common::{
+    client::{self, Call},
+    digest::Digest,
+    tls,
+    token::Token,
+};
+use rcgen::KeyPair;
+use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::dial::Credentials;
+use crate::run::Agent;
+
+const NAME: &str = "pennant-agent-identity";
+const KEY: &str = "tls.key";
+const CERTIFICATE: &str = "tls.crt";
+const CA: &str = "ca.sha256";
+const TOKEN: &str = "token-id";
+/// The key being enrolled. It is stored before the token is shown, since a token enrols one key.
+const NEXT_KEY: &str = "next.key";
+
+#[derive(Clone, Default)]
+pub struct Identity(BTreeMap<String, ByteString>);
+
+impl Identity {
+    pub async fn load(agent: &Agent) -> Result<Self, client::Error> {
+        let read = Call::get(client::secret_path(&agent.namespace, NAME));
+        let secret: Option<Secret> = agent.client.find(read).await?;
+        Ok(Self(
+            secret.and_then(|secret| secret.data).unwrap_or_default(),
+        ))
+    }
+
+    fn text(&self, field: &str) -> Option<&str> {
+        str::from_utf8(&self.0.get(field)?.0).ok()
+    }
+
+    /// The hub's CA, and what to show it. `None` until the agent has enrolled.
+    pub fn credentials(&self) -> Option<(Digest, Credentials)> {
+        let certificate = tls::certificate(self.text(CERTIFICATE)?.as_bytes())?;
+        let key = PrivateKeyDer::from_pem_slice(self.text(KEY)?.as_bytes()).ok()?;
+        Some((Digest::from_hex(self.text(CA)?)?, (certificate, key)))
+    }
+
+    pub fn came_from(&self, token: &Token) -> bool {
+        self.text(TOKEN) == Some(&token.id)
+    }
+
+    pub fn next_key(&self) -> Option<KeyPair> {
+        KeyPair::from_pem(self.text(NEXT_KEY)?).ok()
+    }
+
+    pub async fn set_next_key(
+        &mut self,
+        agent: &Agent,
+        key: &KeyPair,
+    ) -> Result<(), client::Error> {
+        let mut next = self.clone();
+        next.0.insert(
+            NEXT_KEY.to_owned(),
+            ByteString(key.serialize_pem().into_bytes()),
+        );
+        self.replace(agent, next).await
+    }
+
+    pub async fn set_enrolled(
+        &mut self,
+        agent: &Agent,
+        key: &KeyPair,
+        certificate: String,
+        token: &Token,
+    ) -> Result<(), client::Error> {
+        let fields = [
+            (KEY, key.serialize_pem()),
+            (CERTIFICATE, certificate),
+            (CA, token.ca.to_string()),
+            (TOKEN, token.id.clone()),
+        ];
+        let next = fields.map(|(name, text)| (name.to_owned(), ByteString(text.into_bytes())));
+        self.replace(agent, Self(next.into())).await
+    }
+
+    async fn replace(&mut self, agent: &Agent, next: Self) -> Result<(), client::Error> {
+        let secret =
+            json!({"metadata": {"name": NAME}, "type": "pennant.dev/identity", "data": next.0});
+        let replace = Call::replace(client::secret_path(&agent.namespace, NAME), &secret);
+        let _: IgnoredAny = match agent.write(replace).await {
+            Err(error) if error.is_not_found() => {
+                agent
+                    .write(Call::create(
+                        client::secrets_path(&agent.namespace),
+                        &secret,
+                    ))
+                    .await
+            }
+            other => other,
+        }?;
+        *self = next;
+        Ok(())
+    }
+}

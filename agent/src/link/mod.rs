@@ -1,0 +1,230 @@
+//! The link to the hub: enrol if need be, connect, and reconnect for ever.
+
+pub mod assembly;
+pub mod dial;
+mod identity;
+mod stream;
+
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use pennant_common::{
+    admin::Readiness,
+    client::{self, Call},
+    retry::{Complaint, Retry},
+    text,
+    token::Token,
+};
+use pennant_proto::v1::EnrolRequest;
+use rcgen::{CertificateParams, KeyPair};
+use tokio::{sync::watch, time::Instant};
+use tonic::{Code, Status};
+
+use self::{
+    dial::{Address, dial},
+    identity::Identity,
+    stream::Stream,
+};
+use crate::run::Agent;
+
+/// After a start, works wait this long for a hub that may have paused them meanwhile. Once
+/// connected, they wait longer for it to finish speaking.
+const WAIT_UNCONNECTED: Duration = Duration::from_secs(10);
+const WAIT_CONNECTED: Duration = Duration::from_secs(60);
+/// A stream that lasted this long was not refused, so the next attempt can come soon.
+const LASTING: Duration = Duration::from_secs(2);
+const ENROL_TIME: Duration = Duration::from_secs(30);
+const TOKEN_FILE_BYTES: u64 = 4_096;
+
+const NEW_TOKEN: &str =
+    "make a new token with `pennant token create CLUSTER` and pass it in --token-file";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot reach the hub at {0}: {1}; check --hub and the network")]
+    Unreachable(Address, String),
+    #[error(
+        "the hub at {0} has another CA than this agent expects; check --hub, or on that hub {NEW_TOKEN}"
+    )]
+    OtherCa(Address),
+    #[error("the hub refuses this agent: {0}; {NEW_TOKEN}")]
+    Refused(String),
+    #[error("this agent has not enrolled; {NEW_TOKEN}")]
+    NoToken,
+    #[error("cannot use the token file {}: {}; {NEW_TOKEN}", .0.display(), .1)]
+    TokenFile(PathBuf, String),
+    #[error("cannot read or store this agent's identity: {0}")]
+    Identity(#[from] client::Error),
+    #[error("cannot make a key: {0}")]
+    Key(#[from] rcgen::Error),
+}
+
+impl Error {
+    fn needs_a_token(&self) -> bool {
+        matches!(
+            self,
+            Self::OtherCa(_) | Self::Refused(_) | Self::NoToken | Self::TokenFile(..)
+        )
+    }
+}
+
+pub struct Link<'a> {
+    pub agent: &'a Agent,
+    pub address: Address,
+    pub token_file: Option<PathBuf>,
+    pub readiness: Readiness,
+}
+
+impl Link<'_> {
+    /// Returns only if the agent has never enrolled and cannot. One that has enrolled keeps its
+    /// works in repair, whatever the hub says.
+    pub async fn run(&self) -> Error {
+        let (connected, mut watcher) = watch::channel(false);
+        let patience = async {
+            if tokio::time::timeout(WAIT_UNCONNECTED, watcher.changed())
+                .await
+                .is_ok()
+            {
+                tokio::time::sleep(WAIT_CONNECTED).await;
+            }
+            self.agent.roster.go_on_alone();
+            std::future::pending().await
+        };
+        tokio::select! {
+            error = self.keep_connected(&connected) => error,
+            never = patience => never,
+        }
+    }
+
+    async fn keep_connected(&self, connected: &watch::Sender<bool>) -> Error {
+        let mut retry = Retry::quick();
+        let mut complaint = Complaint::default();
+        let mut identity = loop {
+            match Identity::load(self.agent).await {
+                Ok(identity) => break identity,
+                Err(error) if error.is_transient() => retry.sleep().await,
+                Err(error) => return error.into(),
+            }
+        };
+        loop {
+            let mut outcome = self.connect(&identity).await;
+            if let Err(error) = &outcome
+                && error.needs_a_token()
+                && let Some(token) = self.unused_token(&identity).transpose()
+            {
+                outcome = async {
+                    self.enrol(&mut identity, &token?).await?;
+                    self.connect(&identity).await
+                }
+                .await;
+            }
+            match outcome {
+                Ok(stream) => {
+                    tracing::info!(hub = %self.address, "connected to the hub");
+                    complaint.withdraw();
+                    connected.send_replace(true);
+                    self.readiness.ready();
+                    let since = Instant::now();
+                    let end = stream.run().await;
+                    tracing::warn!(cause = cause(&end), "lost the hub; reconnecting");
+                    if since.elapsed() >= LASTING {
+                        retry.reset();
+                    }
+                }
+                Err(error) if error.needs_a_token() && identity.credentials().is_none() => {
+                    return error;
+                }
+                Err(error) if complaint.is_new(&error.to_string()) => tracing::warn!("{error}"),
+                Err(_) => {}
+            }
+            retry.sleep().await;
+        }
+    }
+
+    async fn connect(&self, identity: &Identity) -> Result<Stream<'_>, Error> {
+        let (ca, credentials) = identity.credentials().ok_or(Error::NoToken)?;
+        let hub = dial(&self.address, ca, Some(credentials))
+            .await
+            .map_err(|e| self.undialled(e))?;
+        let read = Call::get("/version").within(Duration::from_secs(2));
+        let version: serde_json::Value = self.agent.client.send(read).await.unwrap_or_default();
+        let version = version["gitVersion"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
+        (Stream::open(hub, &self.agent.roster, &self.agent.key, version).await)
+            .map_err(|s| self.unanswered(&s))
+    }
+
+    /// The file is read each time, so that a new token needs no restart.
+    fn unused_token(&self, identity: &Identity) -> Result<Option<Token>, Error> {
+        let token = self.token_file.as_deref().map(read_token).transpose()?;
+        Ok(token.filter(|token| !identity.came_from(token)))
+    }
+
+    async fn enrol(&self, identity: &mut Identity, token: &Token) -> Result<(), Error> {
+        let mut hub = dial(&self.address, token.ca, None)
+            .await
+            .map_err(|e| self.undialled(e))?;
+        let key = match identity.next_key() {
+            Some(key) => key,
+            None => {
+                let key = KeyPair::generate()?;
+                identity.set_next_key(self.agent, &key).await?;
+                key
+            }
+        };
+        let mut request = tonic::Request::new(EnrolRequest {
+            token: token.reveal(),
+            signing_request: CertificateParams::default()
+                .serialize_request(&key)?
+                .der()
+                .to_vec()
+                .into(),
+        });
+        request.set_timeout(ENROL_TIME);
+        let answer = hub
+            .enrol(request)
+            .await
+            .map_err(|status| self.unanswered(&status))?
+            .into_inner();
+        identity
+            .set_enrolled(self.agent, &key, answer.certificate_pem, token)
+            .await?;
+        tracing::info!(cluster = answer.cluster, "enrolled");
+        Ok(())
+    }
+
+    fn undialled(&self, error: dial::Error) -> Error {
+        match error {
+            dial::Error::OtherCa => Error::OtherCa(self.address.clone()),
+            dial::Error::Unreachable(cause) => Error::Unreachable(self.address.clone(), cause),
+        }
+    }
+
+    fn unanswered(&self, status: &Status) -> Error {
+        match status.code() {
+            Code::PermissionDenied | Code::Unauthenticated => {
+                Error::Refused(status.message().to_owned())
+            }
+            _ => Error::Unreachable(self.address.clone(), cause(status)),
+        }
+    }
+}
+
+fn cause(status: &Status) -> String {
+    std::error::Error::source(status).map_or_else(|| status.message().to_owned(), text::root_cause)
+}
+
+fn read_token(path: &Path) -> Result<Token, Error> {
+    let unusable =
+        |cause: &dyn std::error::Error| Error::TokenFile(path.to_owned(), cause.to_string());
+    let mut text = String::new();
+    (std::fs::File::open(path)
+        .and_then(|file| file.take(TOKEN_FILE_BYTES).read_to_string(&mut text)))
+    .map_err(|error| unusable(&error))?;
+    text.parse().map_err(|error| unusable(&error))
+}

@@ -1,0 +1,155 @@
+//! One stream to the hub, from Hello to its end.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use pennant_common::{limits, names};
+use pennant_proto::v1::{self, agent_message, hub_client::HubClient, hub_message::Message};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming, transport::Channel};
+
+use super::assembly::{self, Assembly, Progress};
+use crate::{order::Order, roster::Roster};
+
+const OPENING_TIME: Duration = Duration::from_secs(30);
+
+pub struct Stream<'a> {
+    roster: &'a Roster,
+    secret_key: &'a [u8],
+    outbound: mpsc::Sender<v1::AgentMessage>,
+    inbound: Streaming<v1::HubMessage>,
+    assemblies: HashMap<String, Assembly>,
+    /// At most one per work, waiting for room in the stream.
+    wants: BTreeMap<String, v1::Want>,
+    /// Whether the hub's last word, blobs aside, was a checkpoint that is yet to take effect.
+    checkpoint: bool,
+}
+
+fn wrap(message: agent_message::Message) -> v1::AgentMessage {
+    v1::AgentMessage {
+        message: Some(message),
+    }
+}
+
+impl<'a> Stream<'a> {
+    pub async fn open(
+        mut hub: HubClient<Channel>,
+        roster: &'a Roster,
+        secret_key: &'a [u8],
+        kubernetes_version: String,
+    ) -> Result<Self, Status> {
+        let (outbound, requests) = mpsc::channel(2);
+        let hello = v1::Hello {
+            agent_version: pennant_common::VERSION.to_owned(),
+            kubernetes_version,
+            held: roster.greet(),
+        };
+        drop(
+            outbound
+                .send(wrap(agent_message::Message::Hello(hello)))
+                .await,
+        );
+        let opening =
+            tokio::time::timeout(OPENING_TIME, hub.link(ReceiverStream::new(requests))).await;
+        let response = opening.map_err(|_| Status::unavailable("no answer to Hello"))??;
+        Ok(Self {
+            roster,
+            secret_key,
+            outbound,
+            inbound: response.into_inner(),
+            assemblies: HashMap::new(),
+            wants: BTreeMap::new(),
+            checkpoint: false,
+        })
+    }
+
+    /// Returns why the stream ended.
+    pub async fn run(mut self) -> Status {
+        let outbound = self.outbound.clone();
+        let mut has_reports = true;
+        loop {
+            tokio::select! {
+                () = self.roster.reports.notified() => has_reports = true,
+                permit = outbound.reserve(), if (has_reports || !self.wants.is_empty()) && !outbound.is_closed() => {
+                    let want = self.wants.pop_first().map(|(_, want)| agent_message::Message::Want(want));
+                    match (permit, want.or_else(|| self.roster.next_report().map(agent_message::Message::Report))) {
+                        (Ok(permit), Some(message)) => permit.send(wrap(message)),
+                        // If the hub has closed its side, the inbound half will say why.
+                        _ => has_reports = false,
+                    }
+                }
+                received = self.inbound.message() => match received {
+                    Ok(Some(message)) => {
+                        if let Err(status) = self.receive(message) {
+                            return status;
+                        }
+                    }
+                    Ok(None) => return Status::unavailable("the hub closed the stream"),
+                    Err(status) => return status,
+                },
+            }
+        }
+    }
+
+    fn receive(&mut self, message: v1::HubMessage) -> Result<(), Status> {
+        let broken = |error: assembly::Error| {
+            Status::data_loss(format!("the hub sent a bad bundle: {error}"))
+        };
+        match message.message {
+            Some(Message::Order(order)) => {
+                if !names::is_work_name(&order.work)
+                    || self.assemblies.len() > limits::CLUSTER_WORKS
+                {
+                    return Err(Status::data_loss(
+                        "the hub sent a bad name, or too many orders",
+                    ));
+                }
+                self.checkpoint = false;
+                self.roster.announce(&order);
+                let work = order.work.clone();
+                self.wants.remove(&work);
+                let assembly = Assembly::new(order, self.assemblies.remove(&work));
+                self.advance(assembly).map_err(broken)?;
+            }
+            Some(Message::Chunks(chunks)) => {
+                if let Some(mut assembly) = self.assemblies.remove(&chunks.work) {
+                    (chunks
+                        .chunks
+                        .into_iter()
+                        .try_for_each(|chunk| assembly.add(chunk)))
+                    .map_err(broken)?;
+                    self.advance(assembly).map_err(broken)?;
+                }
+            }
+            Some(Message::Checkpoint(_)) => self.checkpoint = true,
+            None => {}
+        }
+        if self.checkpoint && self.assemblies.is_empty() {
+            self.checkpoint = false;
+            self.roster.checkpoint();
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, mut assembly: Assembly) -> Result<(), assembly::Error> {
+        let work = assembly.order.work.clone();
+        match assembly.advance(self.roster.blobs(&work))? {
+            Progress::Whole(packed) => {
+                let serial = assembly.order.serial;
+                // Reading a large bundle takes long enough to starve the Lease's renewal.
+                let order = tokio::task::block_in_place(|| {
+                    Order::read(assembly.order, packed, self.secret_key)
+                });
+                self.roster.deliver(serial, order);
+                return Ok(());
+            }
+            Progress::Want(want) => drop(self.wants.insert(work.clone(), want)),
+            Progress::Waiting => {}
+        }
+        self.assemblies.insert(work, assembly);
+        Ok(())
+    }
+}

@@ -1,0 +1,33 @@
+//! The labels, annotations and field managers that the agent puts on objects or reads from them.
+
+/// Scopes the agent's watches.
+pub const MANAGED: &str = "pennant.dev/managed";
+/// On a namespace that Pennant created.
+pub const CREATED: &str = "pennant.dev/created";
+/// The fields that an object had before Pennant came, as FieldsV1.
+pub const ADOPTED: &str = "pennant.dev/adopted-fields";
+
+pub const PRUNE: &str = "pennant.dev/prune";
+pub const RECREATE: &str = "pennant.dev/recreate";
+pub const HOOK_TIMEOUT: &str = "pennant.dev/hook-timeout";
+
+const MANAGER_PREFIX: &str = "pennant/";
+const APPLIED_PREFIX: &str = "applied.pennant.dev/";
+
+pub fn manager(work: &str) -> String {
+    format!("{MANAGER_PREFIX}{work}")
+}
+
+pub fn work_of_manager(manager: &str) -> Option<&str> {
+    manager.strip_prefix(MANAGER_PREFIX)
+}
+
+/// The annotation that holds the digest of what this work applied. It is written with the object
+/// itself, so it is right even if the agent dies before it updates its inventory.
+pub fn applied(work: &str) -> String {
+    format!("{APPLIED_PREFIX}{work}")
+}
+
+pub fn work_of_applied(annotation: &str) -> Option<&str> {
+    annotation.strip_prefix(APPLIED_PREFIX)
+}

@@ -1,0 +1,159 @@
+//! An order from the hub, read and checked.
+
+use std::sync::Arc;
+
+use pennant_common::{
+    api::options::{FEATURES, Options},
+    blob::Packed,
+    pause::Pause,
+};
+use pennant_proto::v1::{self, order};
+
+use crate::bundle::{Bundle, Refusal};
+
+#[derive(Debug)]
+pub enum Intent {
+    Nil,
+    Empty,
+    Apply(Bundle),
+    Remove,
+    Orphan,
+    Stall(Refusal),
+}
+
+#[derive(Debug)]
+pub struct Order {
+    /// As received, apart from its serial. This and `packed` are what is stored.
+    pub wire: v1::Order,
+    pub packed: Option<Packed>,
+    pub pauses: Vec<Pause>,
+    pub options: Options,
+    pub intent: Intent,
+}
+
+impl Order {
+    /// `packed` holds the blobs, if the order is a bundle. `key` keys the digests of Secrets.
+    pub fn read(mut wire: v1::Order, packed: Option<Packed>, key: &[u8]) -> Arc<Self> {
+        wire.serial = 0;
+        let too_old = |what: &str| {
+            let version = pennant_common::VERSION;
+            Refusal::new(
+                "AgentTooOld",
+                format!("agent {version} does not know {what}; upgrade it"),
+            )
+        };
+        let unknown = wire
+            .features
+            .iter()
+            .find(|name| !FEATURES.contains(&name.as_str()));
+        let options = match (unknown, wire.options.is_empty()) {
+            (Some(feature), _) => Err(too_old(feature)),
+            (None, true) => Ok(Options::default()),
+            (None, false) => {
+                serde_json::from_slice(&wire.options).map_err(|_| too_old("this spec"))
+            }
+        };
+        let intent = match (&wire.intent, &options, &packed) {
+            (_, Err(refusal), _) => Intent::Stall(refusal.clone()),
+            (Some(order::Intent::Nil(_)), ..) => Intent::Nil,
+            (Some(order::Intent::Empty(_)), ..) => Intent::Empty,
+            (Some(order::Intent::Remove(_)), ..) => Intent::Remove,
+            (Some(order::Intent::Orphan(_)), ..) => Intent::Orphan,
+            (Some(order::Intent::Unavailable(why)), ..) => {
+                Intent::Stall(Refusal::new(&why.reason, why.message.clone()))
+            }
+            (Some(order::Intent::Bundle(_)), Ok(options), Some(packed)) => {
+                Bundle::read(packed, options, key).map_or_else(Intent::Stall, Intent::Apply)
+            }
+            (Some(order::Intent::Bundle(_)), _, None) => Intent::Stall(Refusal::new(
+                "InvalidManifest",
+                "the bundle arrived damaged",
+            )),
+            (None, ..) => Intent::Stall(too_old("this kind of order")),
+        };
+        Arc::new(Self {
+            pauses: wire.pauses.iter().map(Pause::from).collect(),
+            options: options.unwrap_or_default(),
+            wire,
+            packed,
+            intent,
+        })
+    }
+
+    pub fn bundle(&self) -> Option<&Bundle> {
+        match &self.intent {
+            Intent::Apply(bundle) => Some(bundle),
+            _ => None,
+        }
+    }
+
+    pub fn is_removal(&self) -> bool {
+        matches!(self.intent, Intent::Remove)
+    }
+
+    /// The user to impersonate.
+    pub fn executor(&self) -> Option<String> {
+        let account = &self.options.executor.as_ref()?.subject.service_account;
+        Some(format!(
+            "system:serviceaccount:{}:{}",
+            account.namespace, account.name
+        ))
+    }
+}
+
+#[cfg(test)]
+pub mod fixtures {
+    use pennant_common::blob::Blob;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    pub fn config_map(name: &str) -> Value {
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}})
+    }
+
+    pub fn packed(manifests: &[Value]) -> Packed {
+        let blobs = manifests
+            .iter()
+            .map(|m| Blob::new(m.to_string().as_bytes()).unwrap());
+        Packed::new(blobs.collect()).unwrap()
+    }
+
+    pub fn wire(work: &str, packed: &Packed, options: Value) -> v1::Order {
+        let pages = packed
+            .pages()
+            .iter()
+            .map(|page| page.0.to_vec().into())
+            .collect();
+        v1::Order {
+            work: work.into(),
+            options: options.to_string().into(),
+            intent: Some(order::Intent::Bundle(v1::Bundle { pages })),
+            ..v1::Order::default()
+        }
+    }
+
+    pub fn order(work: &str, manifests: &[Value], options: Value) -> Arc<Order> {
+        let packed = packed(manifests);
+        Order::read(wire(work, &packed, options), Some(packed), b"key")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_agent_does_not_know_stalls_and_removes_nothing() {
+        let unknown_intent = v1::Order::default();
+        let unknown_feature = v1::Order {
+            features: vec!["teleport".into()],
+            intent: Some(order::Intent::Remove(v1::Remove {})),
+            ..v1::Order::default()
+        };
+        for wire in [unknown_intent, unknown_feature] {
+            let order = Order::read(wire, None, b"");
+            assert!(matches!(&order.intent, Intent::Stall(why) if why.reason == "AgentTooOld"));
+        }
+    }
+}

@@ -1,0 +1,314 @@
+//! The standings of all works, and the rules between them. Pure.
+
+use std::{
+    collections::{BTreeMap, HashSet, VecDeque},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use pennant_common::{
+    api::applied::{Entry, Prune},
+    pause::{Pause, Scope},
+    watch::version_of,
+};
+use tokio::sync::Notify;
+
+use crate::{
+    bundle::Bundle,
+    inventory::Inventory,
+    key::Key,
+    order::{Intent, Order},
+};
+
+/// A work's AppliedWork, as last seen.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Local {
+    pub version: u64,
+    pub pause: Option<Pause>,
+    pub deleted: bool,
+}
+
+impl Local {
+    pub fn of(metadata: &ObjectMeta, deleted: bool) -> Self {
+        Self {
+            version: version_of(metadata),
+            pause: Pause::read(Scope::AppliedWork, metadata.annotations.as_ref())
+                .filter(|_| !deleted),
+            deleted,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Standing {
+    pub order: Option<Arc<Order>>,
+    /// The last order before it that had blobs, kept until another has.
+    pub last_packed: Option<Arc<Order>>,
+    /// Counts the orders that this process has received.
+    pub revision: u64,
+    /// The order's serial on the current stream.
+    pub serial: u64,
+    /// The pauses of an order whose blobs are still on their way.
+    pub arriving: Vec<Pause>,
+    pub local: Local,
+    /// As stored in the AppliedWork.
+    pub inventory: Arc<Inventory>,
+    /// Objects in the inventory that the work has given up.
+    pub leaving: HashSet<Key>,
+    pub ready: bool,
+    /// The status that answers the order, as JSON.
+    pub report: Option<Bytes>,
+    pub unsent: bool,
+    pub wake: Arc<Notify>,
+}
+
+impl Standing {
+    pub fn receive(&mut self, serial: u64, order: Arc<Order>) {
+        self.serial = serial;
+        self.arriving.clear();
+        // A removal that a person ordered goes on, even if the work is then lost from the hub.
+        if matches!(order.intent, Intent::Orphan)
+            && self.order.as_ref().is_some_and(|held| held.is_removal())
+        {
+            return;
+        }
+        let generation = |order: &Order| (order.wire.uid.clone(), order.wire.generation);
+        self.ready &= self.order.as_deref().map(generation) == Some(generation(&order));
+        let before = self
+            .order
+            .replace(order.clone())
+            .filter(|before| before.packed.is_some());
+        self.last_packed = before
+            .or(self.last_packed.take())
+            .filter(|_| order.packed.is_none());
+        self.revision += 1;
+        self.report = None;
+        self.leaving.clear();
+        self.wake.notify_one();
+    }
+
+    fn is_paused(&self, now: Timestamp) -> bool {
+        let hub = self
+            .order
+            .iter()
+            .flat_map(|order| &order.pauses)
+            .chain(&self.arriving);
+        !self.order.as_ref().is_some_and(|order| order.is_removal())
+            && hub
+                .chain(&self.local.pause)
+                .any(|pause| pause.stops_writes(now))
+    }
+
+    fn bundle(&self) -> Option<&Bundle> {
+        self.order.as_ref()?.bundle()
+    }
+
+    /// Whether it has stored a claim on the object.
+    fn claims(&self, key: &Key) -> bool {
+        self.inventory
+            .get(key)
+            .is_some_and(|entry| entry.prune != Some(Prune::ReadOnly))
+            && !self.leaving.contains(key)
+    }
+
+    /// Whether its bundle lists an object that it has yet to store a claim on.
+    fn is_about_to_claim(&self, key: &Key) -> bool {
+        self.inventory.get(key).is_none()
+            && self
+                .bundle()
+                .is_some_and(|bundle| bundle.find(key).is_some())
+    }
+
+    fn dependencies(&self) -> impl Iterator<Item = &str> {
+        let all = self
+            .order
+            .iter()
+            .flat_map(|order| &order.options.depends_on);
+        all.map(|dependency| dependency.name.as_str())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Write,
+    /// Deleting or disowning an object that no other work wants.
+    Prune,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Denial {
+    /// The pass is out of date, and has to start again.
+    Halted,
+    /// The object is shared with this paused work.
+    Shielded(String),
+    /// The object is on its way into this work.
+    Wanted(String),
+    /// The hub has more to say, which might be about this object.
+    Unsettled,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Waiting {
+    For(String),
+    Cycle(Vec<String>),
+}
+
+#[derive(Default)]
+pub struct Board {
+    pub(super) works: BTreeMap<String, Standing>,
+    /// The objects with a write in flight.
+    pub(super) writing: Vec<Key>,
+    /// Works that are gone, with the serial of the order to answer.
+    pub(super) forgotten: BTreeMap<String, u64>,
+    pub(super) heard: bool,
+    /// Whether a checkpoint has followed the last order. It is not stored, so an agent that starts
+    /// with no hub prunes nothing.
+    pub(super) settled: bool,
+    pub(super) closed: bool,
+}
+
+impl Board {
+    pub fn is_settled(&self) -> bool {
+        self.settled
+    }
+
+    fn others<'a>(&'a self, work: &'a str) -> impl Iterator<Item = (&'a String, &'a Standing)> {
+        self.works.iter().filter(move |(name, _)| *name != work)
+    }
+
+    pub(super) fn may_write(
+        &self,
+        work: &str,
+        revision: u64,
+        key: &Key,
+        purpose: Purpose,
+        now: Timestamp,
+    ) -> Result<(), Denial> {
+        let own = self.works.get(work);
+        if self.closed || own.is_none_or(|own| own.revision != revision || own.is_paused(now)) {
+            return Err(Denial::Halted);
+        }
+        for (name, other) in self.others(work) {
+            let has = |entry: &Entry| entry.uid.is_some() && entry.prune != Some(Prune::ReadOnly);
+            if other.inventory.get(key).is_some_and(has) && other.is_paused(now) {
+                return Err(Denial::Shielded(name.clone()));
+            }
+            if purpose == Purpose::Prune && (other.claims(key) || other.is_about_to_claim(key)) {
+                return Err(Denial::Wanted(name.clone()));
+            }
+        }
+        match purpose == Purpose::Prune && !self.settled {
+            true => Err(Denial::Unsettled),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn is_being_written(&self, work: &str) -> bool {
+        let own = self.works.get(work);
+        own.is_some_and(|own| {
+            self.writing
+                .iter()
+                .any(|key| own.inventory.get(key).is_some())
+        })
+    }
+
+    pub(super) fn leave(
+        &mut self,
+        work: &str,
+        revision: u64,
+        key: &Key,
+    ) -> Result<Vec<String>, Denial> {
+        if !self.settled {
+            return Err(Denial::Unsettled);
+        }
+        if let Some((name, _)) = self
+            .others(work)
+            .find(|(_, other)| other.is_about_to_claim(key))
+        {
+            return Err(Denial::Wanted(name.clone()));
+        }
+        let own = self
+            .works
+            .get_mut(work)
+            .filter(|own| own.revision == revision);
+        own.ok_or(Denial::Halted)?.leaving.insert(key.clone());
+        let keepers = self.others(work).filter(|(_, other)| other.claims(key));
+        Ok(keepers.map(|(name, _)| name.clone()).collect())
+    }
+
+    /// The order of a work that has a claim on this object. The outer `None` means no claim.
+    pub fn claimant(&self, work: &str, key: &Key) -> Option<Option<Arc<Order>>> {
+        let standing = self
+            .works
+            .get(work)
+            .filter(|standing| standing.inventory.get(key).is_some())?;
+        Some(standing.order.clone())
+    }
+
+    /// Whether any other work has stored a claim on the object.
+    pub fn is_shared(&self, work: &str, key: &Key) -> bool {
+        self.others(work).any(|(_, other)| other.claims(key))
+    }
+
+    /// A work that has or wants an object that `picks` accepts. What `work` itself has is being
+    /// pruned, unless it wants it.
+    pub fn user(&self, work: &str, picks: impl Fn(&Key) -> bool) -> Option<String> {
+        let uses = |name: &str, standing: &Standing| {
+            (name != work
+                && standing
+                    .inventory
+                    .iter()
+                    .any(|(key, _)| picks(key) && standing.claims(key)))
+                || standing
+                    .bundle()
+                    .is_some_and(|bundle| bundle.items.iter().any(|item| picks(&item.key)))
+        };
+        self.works
+            .iter()
+            .find(|(name, standing)| uses(name, standing))
+            .map(|(name, _)| name.clone())
+    }
+
+    /// What keeps this work from starting on a new bundle.
+    pub fn dependency(&self, work: &str) -> Option<Waiting> {
+        if let Some(cycle) = self.route(work, work) {
+            return Some(Waiting::Cycle(cycle));
+        }
+        let mut all = self.works.get(work)?.dependencies();
+        let waited = all.find(|name| !self.works.get(*name).is_some_and(|other| other.ready))?;
+        Some(Waiting::For(waited.to_owned()))
+    }
+
+    /// A work that has to be removed before this one. Works in a cycle do not wait for each other.
+    pub fn dependent(&self, work: &str) -> Option<String> {
+        let mut waiting = self.others(work).filter(|(name, other)| {
+            other.dependencies().any(|dependency| dependency == work)
+                && other.inventory.iter().any(|(_, entry)| entry.uid.is_some())
+                && self.route(work, name).is_none()
+        });
+        waiting.next().map(|(name, _)| name.clone())
+    }
+
+    /// The shortest chain of one or more dependencies from one work to another, both included.
+    fn route(&self, from: &str, to: &str) -> Option<Vec<String>> {
+        let mut seen = HashSet::new();
+        let mut routes = VecDeque::from([vec![from]]);
+        while let Some(route) = routes.pop_front() {
+            let next = route
+                .last()
+                .and_then(|last| self.works.get(*last))
+                .into_iter()
+                .flat_map(Standing::dependencies);
+            for name in next.filter(|name| seen.insert(*name)) {
+                let longer = [route.as_slice(), &[name]].concat();
+                if name == to {
+                    return Some(longer.into_iter().map(str::to_owned).collect());
+                }
+                routes.push_back(longer);
+            }
+        }
+        None
+    }
+}

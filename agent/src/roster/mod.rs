@@ -1,0 +1,377 @@
+//! What the agent's works know of each other, behind one lock.
+//!
+//! The link puts orders in and takes reports out. Each work's task reads its own standing, and asks
+//! here for a permit before every write. Pauses take hold under the same lock, which is why no write
+//! starts after one.
+
+mod board;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use pennant_common::{blob::Blob, digest::Digest, pause::Pause};
+use pennant_proto::v1::{self, order, report::State};
+use tokio::sync::{Notify, mpsc, watch};
+
+use self::board::Standing;
+pub use self::board::{Board, Denial, Local, Purpose, Waiting};
+use crate::{inventory::Inventory, key::Key, order::Order};
+
+pub struct Roster {
+    board: Mutex<Board>,
+    /// Moves when one work's change may let another go on.
+    changes: watch::Sender<()>,
+    /// Moves when a write ends.
+    writes: watch::Sender<()>,
+    /// Tells the link that there are reports to send.
+    pub reports: Notify,
+    /// Works that need a task. Holds at most one entry per work.
+    newcomers: mpsc::UnboundedSender<String>,
+}
+
+/// One work's standing at the start of a pass.
+pub struct Snapshot {
+    pub order: Option<Arc<Order>>,
+    pub revision: u64,
+    pub local: Local,
+    /// A pause has arrived, and the rest of its order has not.
+    pub pause_arriving: bool,
+    /// Whether the hub has had its chance to speak since the agent started.
+    pub heard: bool,
+}
+
+/// Leave to write one object. A pause is acknowledged only once every such permit is dropped.
+pub struct Permit<'a> {
+    roster: &'a Roster,
+    key: Key,
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        let writing = &mut self.roster.board.lock().writing;
+        if let Some(n) = writing.iter().position(|key| *key == self.key) {
+            writing.swap_remove(n);
+        }
+        self.roster.writes.send_replace(());
+    }
+}
+
+impl Roster {
+    pub fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
+        let (newcomers, receiver) = mpsc::unbounded_channel();
+        let roster = Self {
+            board: Mutex::default(),
+            changes: watch::Sender::new(()),
+            writes: watch::Sender::new(()),
+            reports: Notify::new(),
+            newcomers,
+        };
+        (Arc::new(roster), receiver)
+    }
+
+    /// Asks a question of all the standings at once.
+    pub fn read<R>(&self, question: impl FnOnce(&Board) -> R) -> R {
+        question(&self.board.lock())
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&mut Board) -> R) -> R {
+        let result = change(&mut self.board.lock());
+        self.changes.send_replace(());
+        result
+    }
+
+    fn change_work(&self, work: &str, change: impl FnOnce(&mut Standing) -> bool) {
+        if self.board.lock().works.get_mut(work).is_some_and(change) {
+            self.changes.send_replace(());
+        }
+    }
+
+    /// Enters a work that was found on the cluster at start-up.
+    pub fn restore(
+        &self,
+        work: &str,
+        order: Option<Arc<Order>>,
+        inventory: Arc<Inventory>,
+        local: Local,
+    ) {
+        let standing = Standing {
+            order,
+            inventory,
+            local,
+            ..Standing::default()
+        };
+        self.change(|board| board.works.insert(work.to_owned(), standing));
+    }
+
+    /// Lets works start without word from the hub.
+    pub fn go_on_alone(&self) {
+        self.change(|board| board.heard = true);
+    }
+
+    /// Denies every write from now on.
+    pub fn close(&self) {
+        self.change(|board| {
+            board.closed = true;
+            board
+                .works
+                .values()
+                .for_each(|standing| standing.wake.notify_one());
+        });
+    }
+}
+
+/// For the link.
+impl Roster {
+    /// Starts a stream: gives the digest of every order held, and queues every report again.
+    pub fn greet(&self) -> HashMap<String, Bytes> {
+        let mut board = self.board.lock();
+        board.forgotten.clear();
+        let held = board.works.iter_mut().map(|(name, standing)| {
+            (standing.serial, standing.unsent) = (0, true);
+            (
+                name.clone(),
+                standing
+                    .order
+                    .as_ref()
+                    .map(|order| order.wire.digest.clone())
+                    .unwrap_or_default(),
+            )
+        });
+        self.reports.notify_one();
+        held.collect()
+    }
+
+    /// An order has begun to arrive. Its pauses count from now; a resume waits for the rest.
+    pub fn announce(&self, order: &v1::Order) {
+        let mut board = self.board.lock();
+        board.settled = false;
+        if let Some(standing) = board.works.get_mut(&order.work) {
+            standing.arriving = order.pauses.iter().map(Pause::from).collect();
+        }
+    }
+
+    /// The work's latest order, whose blobs a new one may share.
+    pub fn blobs(&self, work: &str) -> impl Fn(&Digest) -> Option<Blob> + use<> {
+        let held = self
+            .board
+            .lock()
+            .works
+            .get(work)
+            .and_then(|standing| standing.last_packed.clone().or(standing.order.clone()));
+        move |digest| held.as_ref()?.packed.as_ref()?.get(digest).cloned()
+    }
+
+    pub fn deliver(&self, serial: u64, order: Arc<Order>) {
+        let name = order.wire.work.clone();
+        let ends = matches!(
+            order.wire.intent,
+            Some(order::Intent::Remove(_) | order::Intent::Orphan(_))
+        );
+        self.change(|board| {
+            if !board.works.contains_key(&name) {
+                if ends {
+                    board.forgotten.insert(name, serial);
+                    return self.reports.notify_one();
+                }
+                drop(self.newcomers.send(name.clone()));
+            }
+            board.works.entry(name).or_default().receive(serial, order);
+        });
+    }
+
+    /// The orders so far add up to one view of the hub.
+    pub fn checkpoint(&self) {
+        self.change(|board| {
+            (board.settled, board.heard) = (true, true);
+            for standing in board
+                .works
+                .values_mut()
+                .filter(|standing| !standing.arriving.is_empty())
+            {
+                standing.arriving.clear();
+                standing.wake.notify_one();
+            }
+        });
+    }
+
+    pub fn next_report(&self) -> Option<v1::Report> {
+        let mut board = self.board.lock();
+        if let Some((work, serial)) = board.forgotten.pop_first() {
+            return Some(v1::Report {
+                work,
+                serial,
+                state: Some(State::Forgotten(v1::Forgotten {})),
+            });
+        }
+        let mut due = board
+            .works
+            .iter_mut()
+            .filter(|(_, standing)| standing.unsent);
+        due.find_map(|(work, standing)| {
+            standing.unsent = false;
+            let state = Some(State::Status(standing.report.clone()?));
+            Some(v1::Report {
+                work: work.clone(),
+                serial: standing.serial,
+                state,
+            })
+        })
+    }
+}
+
+/// For watches.
+impl Roster {
+    /// Wakes the works that have this object. Returns whether there are any.
+    pub fn wake_holders(&self, key: &Key) -> bool {
+        let board = self.board.lock();
+        let holders = board
+            .works
+            .values()
+            .filter(|standing| standing.inventory.get(key).is_some());
+        holders.map(|standing| standing.wake.notify_one()).count() > 0
+    }
+
+    pub fn wake_kind(&self, group: &str, kind: &str) {
+        for standing in self.board.lock().works.values() {
+            if standing
+                .inventory
+                .iter()
+                .any(|(key, _)| key.is(group, kind))
+            {
+                standing.wake.notify_one();
+            }
+        }
+    }
+
+    pub fn on_local(&self, work: &str, local: Local) {
+        self.change_work(work, |standing| {
+            let newer = local.version > standing.local.version;
+            let matters = newer && (local.deleted || local.pause != standing.local.pause);
+            if newer {
+                standing.local = local;
+            }
+            if matters {
+                standing.wake.notify_one();
+            }
+            matters
+        });
+    }
+
+    /// Every work's AppliedWork as last seen.
+    pub fn locals(&self) -> BTreeMap<String, Local> {
+        let board = self.board.lock();
+        board
+            .works
+            .iter()
+            .map(|(name, standing)| (name.clone(), standing.local.clone()))
+            .collect()
+    }
+}
+
+/// For a work's own task.
+impl Roster {
+    pub fn waker(&self, work: &str) -> Arc<Notify> {
+        self.read(|board| {
+            board
+                .works
+                .get(work)
+                .map(|standing| standing.wake.clone())
+                .unwrap_or_default()
+        })
+    }
+
+    /// `None` once the agent is shutting down.
+    pub fn snapshot(&self, work: &str, now: Timestamp) -> Option<Snapshot> {
+        let board = self.board.lock();
+        let standing = board.works.get(work).filter(|_| !board.closed)?;
+        Some(Snapshot {
+            order: standing.order.clone(),
+            revision: standing.revision,
+            local: standing.local.clone(),
+            pause_arriving: standing
+                .arriving
+                .iter()
+                .any(|pause| pause.stops_writes(now)),
+            heard: board.heard || standing.revision > 0,
+        })
+    }
+
+    pub fn permit(
+        &self,
+        work: &str,
+        revision: u64,
+        key: &Key,
+        purpose: Purpose,
+    ) -> Result<Permit<'_>, Denial> {
+        let mut board = self.board.lock();
+        board.may_write(work, revision, key, purpose, Timestamp::now())?;
+        board.writing.push(key.clone());
+        Ok(Permit {
+            roster: self,
+            key: key.clone(),
+        })
+    }
+
+    /// Waits until no work is writing an object of this one.
+    pub async fn writes_ended(&self, work: &str) {
+        let mut writes = self.writes.subscribe();
+        while self.read(|board| board.is_being_written(work)) && writes.changed().await.is_ok() {}
+    }
+
+    /// Gives up this work's claim on an object, and names the works that keep one. Of two works
+    /// that leave at once, the second finds itself the last.
+    pub fn leave(&self, work: &str, revision: u64, key: &Key) -> Result<Vec<String>, Denial> {
+        self.board.lock().leave(work, revision, key)
+    }
+
+    /// The inventory as it now stands in the AppliedWork.
+    pub fn record(&self, work: &str, inventory: Arc<Inventory>) {
+        self.change_work(work, |standing| {
+            standing.leaving.retain(|key| inventory.get(key).is_some());
+            standing.inventory = inventory;
+            true
+        });
+    }
+
+    /// Queues a status for the hub, unless a newer order has come meanwhile.
+    pub fn publish(&self, work: &str, revision: u64, ready: bool, json: Bytes) {
+        self.change_work(work, |standing| {
+            let news = standing.revision == revision && standing.report.as_ref() != Some(&json);
+            if news {
+                (standing.ready, standing.report, standing.unsent) = (ready, Some(json), true);
+                self.reports.notify_one();
+            }
+            news
+        });
+    }
+
+    /// Ends a work's standing, unless a newer order has come meanwhile.
+    pub fn retire(&self, work: &str, revision: u64) -> bool {
+        self.change(|board| {
+            let Some(serial) = board
+                .works
+                .get(work)
+                .filter(|s| s.revision == revision)
+                .map(|s| s.serial)
+            else {
+                return false;
+            };
+            board.works.remove(work);
+            board.forgotten.insert(work.to_owned(), serial);
+            self.reports.notify_one();
+            true
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

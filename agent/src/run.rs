@@ -1,0 +1,332 @@
+//! Flags, start-up and shutdown.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::SocketAddr,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher};
+use pennant_common::{
+    admin::{self, Readiness},
+    api::{APPLIED_WORKS, Side, applied::AppliedWork},
+    client::{self, Call, Client},
+    content,
+    lease::{Lease, Tenure},
+    retry::{Complaint, Retry},
+    server,
+    watch::{self, Change},
+};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
+
+use crate::{
+    cluster::{
+        catalog::Discovery,
+        ledger::Ledger,
+        live::Live,
+        store::{self, Store},
+    },
+    drift::Hands,
+    link::{Link, dial::Address},
+    roster::{Local, Roster},
+    work::Worker,
+};
+
+/// Objects being read or written at once, across all works.
+const OBJECTS_AT_ONCE: usize = 48;
+/// How long writes in flight get to end at shutdown.
+const DRAIN: Duration = Duration::from_secs(10);
+
+/// Pennant's agent: applies the hub's bundles on this cluster, and keeps them applied.
+#[derive(Debug, clap::Parser)]
+#[command(version)]
+pub struct Flags {
+    #[command(flatten)]
+    pub common: server::Flags,
+
+    /// The hub's address, as https://HOST:PORT
+    #[arg(long, env = "PENNANT_HUB", value_name = "URL")]
+    hub: Address,
+
+    /// File with a join token from `pennant token create`; needed only to enrol
+    #[arg(long, env = "PENNANT_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// Address for /healthz, /readyz and /metrics
+    #[arg(
+        long,
+        env = "PENNANT_ADMIN_LISTEN",
+        default_value = "0.0.0.0:8081",
+        value_name = "ADDR"
+    )]
+    admin_listen: SocketAddr,
+
+    /// Field managers that mean a person, whose added fields are removed; * is a wildcard
+    #[arg(
+        long,
+        env = "PENNANT_HAND_MANAGERS",
+        value_delimiter = ',',
+        default_value = "kubectl*,k9s,oc,headlamp*,lens,freelens,node-fetch,dashboard,Mozilla",
+        value_name = "NAMES"
+    )]
+    hand_managers: Vec<String>,
+
+    /// Stall every work that names no executor
+    #[arg(long, env = "PENNANT_REQUIRE_EXECUTOR")]
+    require_executor: bool,
+
+    /// How long a new agent waits after one that died without releasing its Lease
+    #[arg(long, env = "PENNANT_LEASE_DURATION", default_value = "15s", value_parser = lease_duration, value_name = "TIME")]
+    lease_duration: Duration,
+}
+
+fn lease_duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text
+        .parse::<jiff::SignedDuration>()
+        .ok()
+        .and_then(|time| Duration::try_from(time).ok());
+    parsed
+        .filter(|time| (2..=600).contains(&time.as_secs()))
+        .ok_or("expected a time from 2s to 10m")
+}
+
+/// What the agent's tasks share.
+pub struct Agent {
+    pub client: Client,
+    pub namespace: String,
+    /// Keys the digests of Secrets.
+    pub key: Vec<u8>,
+    pub tenure: Tenure,
+    pub roster: Arc<Roster>,
+    pub live: Live,
+    pub discovery: Discovery,
+    pub hands: Hands,
+    pub require_executor: bool,
+    pub turns: Semaphore,
+}
+
+impl Agent {
+    /// Every write goes through here, so that none starts without the Lease.
+    pub async fn write<T: DeserializeOwned>(&self, call: Call) -> Result<T, client::Error> {
+        if !self.tenure.is_held() {
+            return Err(client::Error::NoAnswer(
+                "the agent's Lease has not been renewed".to_owned(),
+            ));
+        }
+        self.client.send(call).await
+    }
+
+    /// Deletes one of the agent's own records, if it is there.
+    pub async fn delete_own(&self, path: String) -> Result<(), client::Error> {
+        match self
+            .write::<IgnoredAny>(Call::delete(path, &serde_json::json!({})))
+            .await
+        {
+            Err(error) if error.is_not_found() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+}
+
+pub async fn run(flags: Flags) -> anyhow::Result<()> {
+    let shutdown = server::shutdown_signal()?;
+    let readiness = admin::serve(flags.admin_listen).await?;
+    let Some(client) = shutdown
+        .run_until_cancelled(flags.common.connect(Side::Agent))
+        .await
+        .transpose()?
+    else {
+        return Ok(());
+    };
+
+    let mut lease = Lease::new(
+        client.clone(),
+        &flags.common.namespace,
+        "pennant-agent",
+        flags.lease_duration,
+    );
+    let mut rival = Complaint::default();
+    let acquiring = lease.acquire(|holder| {
+        // A rolling update stops the old pod only once the new one is ready.
+        readiness.ready();
+        if rival.is_new(holder) {
+            tracing::info!(holder, "another agent holds the Lease; standing by");
+        }
+    });
+    if shutdown.run_until_cancelled(acquiring).await.is_none() {
+        return Ok(());
+    }
+
+    let (roster, newcomers) = Roster::new();
+    let workers = TaskTracker::new();
+    let tenure = lease.tenure();
+    let acting = async {
+        let serving = serve(
+            flags,
+            client,
+            tenure,
+            roster.clone(),
+            newcomers,
+            &workers,
+            readiness,
+        );
+        let outcome = shutdown
+            .run_until_cancelled(serving)
+            .await
+            .unwrap_or(Ok(()));
+        roster.close();
+        workers.close();
+        (
+            outcome,
+            tokio::time::timeout(DRAIN, workers.wait()).await.is_ok(),
+        )
+    };
+    let (outcome, quiet) = tokio::select! {
+        end = acting => end,
+        () = lease.keep() => bail!("another agent has taken the Lease, so what this one knows is out of date"),
+    };
+    if quiet {
+        lease.release().await;
+    }
+    outcome
+}
+
+async fn serve(
+    flags: Flags,
+    client: Client,
+    tenure: Tenure,
+    roster: Arc<Roster>,
+    mut newcomers: tokio::sync::mpsc::UnboundedReceiver<String>,
+    workers: &TaskTracker,
+    readiness: Readiness,
+) -> anyhow::Result<()> {
+    readiness.waiting_for("the hub");
+    let namespace = flags.common.namespace;
+    let mut retry = Retry::quick();
+    let (key, records) = loop {
+        match load(&client, &namespace, &roster).await {
+            Err(error) if error.is_transient() => retry.sleep().await,
+            other => break other.context("cannot read the agent's own records")?,
+        }
+    };
+    let agent = Arc::new(Agent {
+        live: Live::new(client.clone(), roster.clone()),
+        discovery: Discovery::default(),
+        hands: Hands(flags.hand_managers),
+        require_executor: flags.require_executor,
+        turns: Semaphore::new(OBJECTS_AT_ONCE),
+        client,
+        namespace,
+        key,
+        tenure,
+        roster,
+    });
+    tracing::info!(
+        works = records.len(),
+        version = pennant_common::VERSION,
+        "holding the Lease"
+    );
+
+    let start = |name: String, (store, ledger)| {
+        workers.spawn(Worker::new(agent.clone(), name, store, ledger).run())
+    };
+    for (name, record) in records {
+        start(name, record);
+    }
+    let starting = async {
+        while let Some(name) = newcomers.recv().await {
+            start(name, Default::default());
+        }
+    };
+    let link = Link {
+        agent: &agent,
+        address: flags.hub,
+        token_file: flags.token_file,
+        readiness,
+    };
+    tokio::select! {
+        error = link.run() => bail!("{error}"),
+        _ = async { tokio::join!(starting, follow_applied_works(&agent)) } => Ok(()),
+    }
+}
+
+type Records = BTreeMap<String, (Store, Ledger)>;
+
+/// Reads every work's records, and enters them all in the roster before any work starts.
+async fn load(
+    client: &Client,
+    namespace: &str,
+    roster: &Roster,
+) -> Result<(Vec<u8>, Records), client::Error> {
+    let key = content::key(client, namespace).await?;
+    let stores = store::load(client, namespace, &key).await?;
+    let mut records: Records = stores
+        .into_iter()
+        .map(|(name, store)| (name, (store, Ledger::default())))
+        .collect();
+    let mut locals = HashMap::new();
+    for object in client.list::<AppliedWork>(Call::get(APPLIED_WORKS)).await? {
+        let name = object.name_any();
+        locals.insert(name.clone(), Local::of(&object.metadata, false));
+        records.entry(name).or_default().1 = Ledger::from_object(object);
+    }
+    for (name, (store, ledger)) in &records {
+        let local = locals.remove(name).unwrap_or_default();
+        roster.restore(
+            name,
+            store.orders.latest.clone(),
+            ledger.inventory.clone(),
+            local,
+        );
+    }
+    Ok((key, records))
+}
+
+async fn follow_applied_works(agent: &Agent) {
+    let api: Api<PartialObjectMeta<AppliedWork>> = Api::all(agent.client.kube());
+    let roster = &agent.roster;
+    let (mut before, mut listed) = (BTreeMap::new(), BTreeSet::new());
+    let mut missing = Complaint::default();
+    let handle = |change: Change<PartialObjectMeta<AppliedWork>>| match change {
+        Change::Listing => (before, listed) = (roster.locals(), BTreeSet::new()),
+        Change::Present(object) => {
+            listed.extend(
+                object
+                    .metadata
+                    .name
+                    .clone()
+                    .filter(|name| before.contains_key(name)),
+            );
+            roster.on_local(&object.name_any(), Local::of(&object.metadata, false));
+        }
+        Change::Deleted(object) => {
+            roster.on_local(&object.name_any(), Local::of(&object.metadata, true))
+        }
+        Change::Listed => {
+            let gone = std::mem::take(&mut before)
+                .into_iter()
+                .filter(|(name, was)| was.version > 0 && !listed.contains(name));
+            for (name, was) in gone {
+                roster.on_local(
+                    &name,
+                    Local {
+                        version: was.version + 1,
+                        pause: None,
+                        deleted: true,
+                    },
+                );
+            }
+        }
+        Change::Broken { gone } => {
+            if gone && missing.is_new("") {
+                tracing::error!("{}", Side::Agent.missing_crds());
+            }
+        }
+    };
+    watch::follow("AppliedWorks", api, watcher::Config::default(), handle).await;
+}

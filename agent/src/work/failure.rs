@@ -1,0 +1,147 @@
+//! Why the work on one object stopped, in words that are safe for status.
+
+use pennant_common::{client, text::clip};
+
+use super::report::State;
+use crate::{bundle::Refusal, key::Key, roster::Denial};
+
+const MESSAGE_BYTES: usize = 700;
+
+#[derive(Debug)]
+pub enum Stop {
+    /// The object changed under us. Read it and try again.
+    Stale,
+    Denied(Denial),
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub reason: &'static str,
+    pub message: String,
+    /// Whether it may pass without a person.
+    pub transient: bool,
+}
+
+impl Failure {
+    pub fn lasting(reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            reason,
+            message: message.into(),
+            transient: false,
+        }
+    }
+
+    pub fn passing(reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            reason,
+            message: message.into(),
+            transient: true,
+        }
+    }
+
+    pub fn of(key: &Key, error: &client::Error) -> Self {
+        let client::Error::Refused(status) = error else {
+            return Self::passing("Retrying", error.to_string());
+        };
+        let causes = || status.details.iter().flat_map(|details| &details.causes);
+        // The server answers 500 to a manifest that does not fit the schema, and only its words tell.
+        let misfit = status
+            .message
+            .starts_with("failed to create typed patch object");
+        let transient = (error.is_transient() && !misfit)
+            || error.is_unserved()
+            || causes().any(|cause| cause.reason == "NamespaceTerminating");
+        let message = if key.is_secret() {
+            // Validation and webhooks quote values.
+            let fields: Vec<&str> = causes()
+                .map(|cause| cause.field.as_str())
+                .filter(|f| !f.is_empty())
+                .collect();
+            let detail = match status.code {
+                _ if !fields.is_empty() => format!("at {}", fields.join(", ")),
+                403 => "by RBAC, a quota or an admission rule".to_owned(),
+                404 => "as its namespace does not exist".to_owned(),
+                _ => "for a cause that is withheld, since it may quote the Secret".to_owned(),
+            };
+            format!("refused with {} {} {detail}", status.code, status.reason)
+        } else {
+            error.to_string()
+        };
+        Self {
+            reason: if transient { "Retrying" } else { "Refused" },
+            message: clip(&message, MESSAGE_BYTES),
+            transient,
+        }
+    }
+
+    pub fn state(&self) -> State {
+        match self.transient {
+            true => State::Waiting(self.reason, self.message.clone()),
+            false => State::Refused(self.reason, self.message.clone()),
+        }
+    }
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<Denial> for Stop {
+    fn from(denial: Denial) -> Self {
+        Self::Denied(denial)
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Failure::lasting("InvalidManifest", refusal.message).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::key::key;
+
+    fn failure(kind: &str, status: serde_json::Value) -> Failure {
+        Failure::of(
+            &key("", kind, "default", "x"),
+            &client::Error::Refused(serde_json::from_value(status).unwrap()),
+        )
+    }
+
+    #[test]
+    fn the_servers_words_about_a_secret_are_withheld() {
+        let cause = json!({"field": "data[k]", "message": "Invalid value: hunter2"});
+        for status in [
+            json!({"code": 422, "reason": "Invalid", "message": "hunter2", "details": {"causes": [cause]}}),
+            json!({"code": 403, "reason": "Forbidden", "message": "webhook: hunter2 is weak"}),
+            json!({"code": 500, "message": "failed to create typed patch object: hunter2"}),
+        ] {
+            assert!(
+                !failure("Secret", status.clone())
+                    .message
+                    .contains("hunter2")
+            );
+            let plain = failure("ConfigMap", status);
+            assert!(plain.message.contains("hunter2") && !plain.transient);
+        }
+    }
+
+    #[test]
+    fn an_outage_does_not_stall() {
+        for code in [429, 500, 503, 404] {
+            assert!(
+                failure("ConfigMap", json!({"code": code, "message": "x"})).transient,
+                "{code}"
+            );
+        }
+        let no_namespace = json!({"code": 404, "details": {"name": "gone", "kind": "namespaces"}});
+        assert!(!failure("ConfigMap", no_namespace).transient);
+    }
+}

@@ -1,0 +1,419 @@
+//! The order of a pass.
+
+use std::collections::HashSet;
+
+use futures::FutureExt;
+use pennant_common::{
+    api::{
+        applied::{Release, Stage},
+        options::Propagation,
+    },
+    client, limits,
+};
+
+use super::{
+    decide::Mode,
+    errand::Errand,
+    failure::Stop,
+    hooks,
+    pass::{self, Pass},
+    place::{self, Placed, Placement},
+    prune,
+    report::{Finding, State, Verdict},
+    sync,
+};
+use crate::{
+    bundle::{Bundle, Refusal, hook::Event},
+    cluster::store,
+    key::{Key, Wave},
+    order::{Intent, Order},
+    roster::Waiting,
+};
+
+/// Stands for a bundle's digest in the release that removes a work's objects.
+const REMOVAL: &str = "removal";
+
+type Outcome = Result<Verdict, client::Error>;
+
+pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle) -> Outcome {
+    let catalog = place::catalog(pass, Some(bundle)).await?;
+    let mut placement = place::place(bundle, &catalog);
+    let installed = begin_release(pass, &bundle.digest).installed;
+    if let Some(refusal) = write_ahead(pass, &placement).await? {
+        return Ok(Verdict::Stalled(refusal));
+    }
+    let (before, after) = match installed {
+        false => (Event::PreInstall, Event::PostInstall),
+        true => (Event::PreUpgrade, Event::PostUpgrade),
+    };
+    if !pass.order.options.depends_on.is_empty() {
+        pass.follow_others();
+    }
+    let verdict = match pass.agent.roster.read(|board| board.dependency(pass.work)) {
+        Some(Waiting::Cycle(works)) => Verdict::Stalled(Refusal::new(
+            "DependencyCycle",
+            format!("dependsOn goes in a circle: {}", works.join(" -> ")),
+        )),
+        Some(Waiting::For(work)) if stage(pass) == Stage::PreHooks => Verdict::Waiting(
+            "DependencyNotReady",
+            format!("waiting for the work {work} to be Ready"),
+        ),
+        _ => Verdict::Enforced,
+    };
+    let free = verdict == Verdict::Enforced;
+    let mode = |allowed: bool| if allowed { Mode::Write } else { Mode::Repair };
+
+    let sound = placement.problems.is_empty();
+    pass.state().findings.append(&mut placement.problems);
+    placement.objects.sort_by_key(|placed| placed.key.wave());
+    let (containers, rest) = placement.objects.split_at(
+        placement
+            .objects
+            .partition_point(|p| p.key.wave() == Wave::Containers),
+    );
+    let mut applied = sync_wave(pass, containers, mode(free)).await;
+    // A hook whose kind is unknown cannot be skipped, and hooks need their namespaces and CRDs.
+    let can_hook = bundle.items.iter().all(|item| item.hook.is_none())
+        || (applied && all_hooks_placed(bundle, pass));
+    if free
+        && can_hook
+        && stage(pass) == Stage::PreHooks
+        && hooks::run(pass, &placement.hooks, before).await?
+    {
+        set_stage(pass, Stage::Objects);
+    }
+    let open = free && stage(pass) > Stage::PreHooks;
+    for wave in rest.chunk_by(|a, b| a.key.wave() == b.key.wave()) {
+        applied &= sync_wave(pass, wave, mode(open)).await;
+    }
+
+    let wanted: HashSet<&Key> = placement.all().map(|placed| &placed.key).collect();
+    let leftovers = inventory(pass, |key| {
+        !wanted.contains(key) && bundle.find(key).is_none()
+    });
+    if !(open && applied && sound) {
+        pass.state().findings.extend(
+            leftovers
+                .iter()
+                .map(|key| prune::leftover(key, State::Queued)),
+        );
+        return Ok(if free && stage(pass) == Stage::PreHooks {
+            Verdict::Unfinished
+        } else {
+            verdict
+        });
+    }
+    prune::prune(pass, leftovers).await?;
+    if stage(pass) < Stage::Done {
+        set_stage(pass, Stage::PostHooks);
+        if hooks::run(pass, &placement.hooks, after).await? {
+            set_stage(pass, Stage::Done);
+            pass.state().memory.release.installed = true;
+        }
+    }
+    Ok(verdict)
+}
+
+fn all_hooks_placed(bundle: &Bundle, pass: &Pass<'_>) -> bool {
+    let state = pass.state();
+    !state.findings.iter().any(|finding| {
+        bundle
+            .find(&finding.key)
+            .is_some_and(|item| item.hook.is_some())
+    })
+}
+
+/// For an empty list and for a deleted work.
+pub async fn remove(pass: &Pass<'_>) -> Outcome {
+    let everything = || inventory(pass, |_| true);
+    let queue = |keys: Vec<Key>| {
+        pass.state()
+            .findings
+            .extend(keys.iter().map(|key| prune::leftover(key, State::Queued)))
+    };
+    let orphaning = (pass.order.options.delete_option.as_ref())
+        .is_some_and(|option| option.propagation_policy == Propagation::Orphan);
+    let installed = begin_release(pass, REMOVAL).installed;
+    if !everything().is_empty() {
+        pass.follow_others();
+        let (settled, dependent) = pass
+            .agent
+            .roster
+            .read(|board| (board.is_settled(), board.dependent(pass.work)));
+        let waiting = match dependent.filter(|_| !orphaning) {
+            Some(work) => Some((
+                "DependentsRemain",
+                format!("waiting for the work {work}, which depends on this one, to be removed"),
+            )),
+            None => (!settled).then(|| ("Pruning", "waiting to hear from the hub".to_owned())),
+        };
+        if let Some((reason, message)) = waiting {
+            queue(everything());
+            return Ok(Verdict::Waiting(reason, message));
+        }
+    }
+
+    let has_hooks = |bundle: &&Bundle| bundle.items.iter().any(|item| item.hook.is_some());
+    if let Some(bundle) = pass
+        .enforced
+        .and_then(Order::bundle)
+        .filter(has_hooks)
+        .filter(|_| installed && !orphaning)
+    {
+        let catalog = place::catalog(pass, Some(bundle)).await?;
+        let hooks = place::place(bundle, &catalog).hooks;
+        pass.save().await?;
+        if stage(pass) == Stage::PreHooks && hooks::run(pass, &hooks, Event::PreDelete).await? {
+            set_stage(pass, Stage::Objects);
+        }
+        // The last hooks still need their namespaces.
+        let objects = inventory(pass, |key| {
+            key.wave() != Wave::Containers && hooks.iter().all(|hook| hook.key != *key)
+        });
+        if stage(pass) == Stage::Objects && prune::prune(pass, objects).await? {
+            set_stage(pass, Stage::PostHooks);
+        }
+        if stage(pass) != Stage::PostHooks || !hooks::run(pass, &hooks, Event::PostDelete).await? {
+            return Ok(Verdict::Unfinished);
+        }
+        pass.state().memory.release.installed = false;
+        pass.save().await?;
+    }
+    pass.state().memory.release.installed = false;
+    set_stage(pass, Stage::Done);
+    Ok(if prune::prune(pass, everything()).await? {
+        Verdict::Removed
+    } else {
+        Verdict::Unfinished
+    })
+}
+
+/// Writes nothing to any object. Drift is measured against the manifest that each was applied from.
+pub async fn look(pass: &Pass<'_>, verdict: Verdict) -> Outcome {
+    let (latest, enforced) = (pass.order.bundle(), pass.enforced.and_then(Order::bundle));
+    let catalog = place::catalog(pass, latest.or(enforced)).await?;
+    let [latest_placed, enforced_placed] = [latest, enforced].map(|bundle| {
+        bundle
+            .map(|b| place::place(b, &catalog))
+            .unwrap_or_default()
+    });
+    // Claims are stored even now, so that a work which drops one of these objects does not delete it.
+    if verdict == Verdict::Paused {
+        write_ahead(pass, &latest_placed).await?;
+    }
+
+    let (mut seen, mut waiting) = (HashSet::new(), HashSet::new());
+    let mut chosen: Vec<&Placed<'_>> = Vec::new();
+    let entry = |key: &Key| pass.state().memory.inventory.get(key).cloned();
+    for placed in &latest_placed.objects {
+        let current = entry(&placed.key)
+            .is_some_and(|entry| entry.digest.as_ref() == Some(&placed.item.digest));
+        if current || placed.is_read_only() {
+            chosen.extend(seen.insert(&placed.key).then_some(placed));
+        } else {
+            waiting.insert(&placed.key);
+        }
+    }
+    let was_applied =
+        |placed: &&Placed<'_>| entry(&placed.key).is_some_and(|entry| entry.uid.is_some());
+    chosen.extend(
+        enforced_placed
+            .objects
+            .iter()
+            .filter(was_applied)
+            .filter(|placed| seen.insert(&placed.key)),
+    );
+    let mut findings = pass::each(&chosen, |placed| {
+        sync::sync(pass, placed, Mode::Look).boxed()
+    })
+    .await;
+
+    let is_hook = |key: &Key| {
+        latest
+            .into_iter()
+            .chain(enforced)
+            .any(|b| b.find(key).is_some_and(|item| item.hook.is_some()))
+    };
+    for key in inventory(pass, |key| !seen.contains(key) && !is_hook(key)) {
+        if let Some(served) = catalog
+            .find(&key, None)
+            .filter(|_| entry(&key).is_some_and(|entry| entry.uid.is_some()))
+        {
+            let mut errand = Errand::begin(pass, &key, served);
+            errand.seen().await;
+            let missing = || State::Progressing("it does not exist".to_owned());
+            let state = errand
+                .summary
+                .take()
+                .map_or_else(missing, |summary| summary.health.into());
+            errand.end();
+            findings.push(Finding::new(key, true, state));
+        } else if waiting.contains(&key) {
+            findings.push(Finding::new(key, false, State::Queued));
+        }
+    }
+
+    let release = pass.state().memory.release.clone();
+    let behind = match &pass.order.intent {
+        Intent::Apply(bundle) => {
+            (release.digest != bundle.digest || release.stage != Stage::Done)
+                || findings.iter().any(|finding| {
+                    waiting.contains(&finding.key) || bundle.find(&finding.key).is_none()
+                })
+        }
+        _ => !findings.is_empty(),
+    };
+    let mut state = pass.state();
+    state
+        .findings
+        .extend(findings.into_iter().chain(latest_placed.problems));
+    Ok(if verdict == Verdict::Paused && behind {
+        Verdict::Waiting("Paused", "changes wait for the resume".to_owned())
+    } else {
+        verdict
+    })
+}
+
+/// Stores, as patches, the edits that the end of a pause is about to undo.
+pub async fn keep_edits(pass: &Pass<'_>, whole: bool) -> Result<(), client::Error> {
+    let bundle = pass.enforced.and_then(Order::bundle);
+    let catalog = place::catalog(pass, bundle).await?;
+    let placement = bundle
+        .map(|bundle| place::place(bundle, &catalog))
+        .unwrap_or_default();
+    let results = pass::each(&placement.objects, |placed| {
+        sync::edits(pass, placed, whole).boxed()
+    })
+    .await;
+    let (mut ended, mut patches) = (Vec::new(), Vec::new());
+    for (placed, result) in placement.objects.iter().zip(results) {
+        match result {
+            None => continue,
+            Some(Ok(patch)) => patches.extend(patch),
+            // If it cannot be read now, it may be readable when its turn comes to be overwritten.
+            Some(Err(Stop::Failed(failure))) if failure.transient => {
+                return Err(client::Error::NoAnswer(failure.message));
+            }
+            Some(Err(_)) => {}
+        }
+        ended.push(&placed.key);
+    }
+    if whole || !ended.is_empty() {
+        store::keep_edits(pass.agent, pass.work, &patches).await?;
+    }
+    let mut state = pass.state();
+    for key in ended {
+        state
+            .memory
+            .inventory
+            .get_mut(key)
+            .into_iter()
+            .for_each(|entry| entry.paused = false);
+    }
+    Ok(())
+}
+
+/// Returns whether every object of the wave is applied.
+async fn sync_wave(pass: &Pass<'_>, wave: &[Placed<'_>], mode: Mode) -> bool {
+    let established: HashSet<String> = {
+        let state = pass.state();
+        let ready = state
+            .findings
+            .iter()
+            .filter(|finding| finding.key.is_crd() && finding.state == State::Healthy);
+        ready.map(|finding| finding.key.name.clone()).collect()
+    };
+    let findings = pass::each(wave, |placed| {
+        match placed.crd.filter(|crd| !established.contains(*crd)) {
+            Some(_) => {
+                std::future::ready(Finding::new(placed.key.clone(), false, State::Queued)).boxed()
+            }
+            None => sync::sync(pass, placed, mode).boxed(),
+        }
+    })
+    .await;
+    // An object that a pause holds back is no error, and keeps no other from being pruned.
+    let done = |finding: &Finding| {
+        (finding.applied || matches!(finding.state, State::Held(..)))
+            && (!finding.key.is_crd() || !matches!(finding.state, State::Progressing(_)))
+    };
+    let all = findings.iter().all(done);
+    pass.state().findings.extend(findings);
+    all
+}
+
+/// Puts every object in the stored inventory before any is written, so that a crash leaks none.
+async fn write_ahead(
+    pass: &Pass<'_>,
+    placement: &Placement<'_>,
+) -> Result<Option<Refusal>, client::Error> {
+    let recorded = pass.recorded().await;
+    let stored = |placed: &Placed<'_>| {
+        recorded
+            .get(&placed.key)
+            .is_some_and(|entry| entry.prune == placed.prune())
+    };
+    let needed = !placement.all().all(stored);
+    {
+        let inventory = &mut pass.state().memory.inventory;
+        let entered: Vec<&Key> = placement
+            .all()
+            .filter(|p| inventory.enter(&p.key, &p.served.resource))
+            .map(|p| &p.key)
+            .collect();
+        let wanted: HashSet<&Key> = placement
+            .all()
+            .filter(|_| needed)
+            .map(|placed| &placed.key)
+            .collect();
+        if needed && inventory.bytes(|key| wanted.contains(key)) > limits::STORED_OBJECT_BYTES {
+            entered.into_iter().for_each(|key| inventory.remove(key));
+            let message = "the names of its old and new objects do not fit in one AppliedWork; split it into several works";
+            return Ok(Some(Refusal::new("TooLarge", message)));
+        }
+        for placed in placement.all() {
+            inventory
+                .get_mut(&placed.key)
+                .into_iter()
+                .for_each(|entry| entry.prune = placed.prune());
+        }
+    }
+    // Hooks are named after the release, so that has to be stored first too.
+    if needed || !placement.hooks.is_empty() {
+        pass.save().await?;
+    }
+    Ok(None)
+}
+
+fn begin_release(pass: &Pass<'_>, digest: &str) -> Release {
+    let release = &mut pass.state().memory.release;
+    if release.digest != digest {
+        *release = Release {
+            number: release.number.saturating_add(1),
+            digest: digest.to_owned(),
+            stage: Stage::PreHooks,
+            installed: release.installed,
+        };
+    }
+    release.clone()
+}
+
+fn stage(pass: &Pass<'_>) -> Stage {
+    pass.state().memory.release.stage
+}
+
+fn set_stage(pass: &Pass<'_>, stage: Stage) {
+    pass.state().memory.release.stage = stage;
+}
+
+fn inventory(pass: &Pass<'_>, picks: impl Fn(&Key) -> bool) -> Vec<Key> {
+    let state = pass.state();
+    state
+        .memory
+        .inventory
+        .iter()
+        .map(|(key, _)| key)
+        .filter(|key| picks(key))
+        .cloned()
+        .collect()
+}

@@ -1,0 +1,384 @@
+//! One task per work. It sleeps until something changes, makes a pass, stores the result and reports.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `pass` | what a pass knows and remembers |
+//! | `place` | matches manifests to served kinds |
+//! | `flow` | the order of a pass: enforcing, removing or only looking |
+//! | `errand`, `decide`, `sync`, `update`, `write` | one object: its state, what to do, doing it, and the requests |
+//! | `hooks`, `prune`, `spare` | Helm hooks, pruning, and what is released instead |
+//! | `observe`, `failure`, `report` | health, errors and status |
+
+mod decide;
+mod errand;
+mod failure;
+mod flow;
+mod hooks;
+mod observe;
+mod pass;
+mod place;
+mod prune;
+mod report;
+mod spare;
+mod sync;
+mod update;
+mod write;
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use pennant_common::{
+    api::{
+        condition,
+        status::{ResourceState, WorkStatus},
+    },
+    client,
+    pause::{self, Pause, Scope},
+    retry::{Complaint, Retry},
+};
+use pennant_proto::v1;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use self::{
+    pass::{Memory, Next, Pass},
+    report::Verdict,
+};
+use crate::{
+    bundle::Refusal,
+    cluster::{
+        ledger::Ledger,
+        store::{Orders, Store},
+    },
+    order::{Intent, Order},
+    roster::Snapshot,
+    run::Agent,
+};
+
+/// How often the agent's own records may fail to be written before the hub is told.
+const QUIET_FAILURES: u32 = 4;
+
+pub struct Worker {
+    agent: Arc<Agent>,
+    name: String,
+    store: Store,
+    ledger: Ledger,
+    memory: Memory,
+    revision: u64,
+    /// The last write of the AppliedWork failed, so what it holds is not known.
+    in_doubt: bool,
+    /// The last reason and message that were logged.
+    logged: Complaint,
+}
+
+impl Worker {
+    pub fn new(agent: Arc<Agent>, name: String, store: Store, ledger: Ledger) -> Self {
+        let resources = ledger.status.resources.iter();
+        let memory = Memory {
+            inventory: (*ledger.inventory).clone(),
+            release: ledger.release.clone(),
+            released: resources
+                .filter(|entry| entry.state == ResourceState::Released)
+                .cloned()
+                .collect(),
+            ..Memory::default()
+        };
+        Self {
+            agent,
+            name,
+            store,
+            ledger,
+            memory,
+            revision: 0,
+            in_doubt: false,
+            logged: Complaint::default(),
+        }
+    }
+
+    pub async fn run(self) {
+        let span = tracing::info_span!("work", work = self.name);
+        self.keep().instrument(span).await;
+    }
+
+    async fn keep(mut self) {
+        let agent = self.agent.clone();
+        let waker = agent.roster.waker(&self.name);
+        let mut changes = agent.roster.changes();
+        let mut retry = Retry::quick();
+        let mut failures = 0;
+        loop {
+            changes.mark_unchanged();
+            let Some(snapshot) = agent.roster.snapshot(&self.name, Timestamp::now()) else {
+                return;
+            };
+            if !snapshot.heard || !agent.tenure.is_held() {
+                tokio::select! {
+                    () = agent.tenure.held(), if snapshot.heard => {}
+                    _ = changes.changed() => {}
+                }
+                continue;
+            }
+            let outcome = match self.in_doubt {
+                true => match self.reload().await {
+                    Ok(()) => continue,
+                    Err(error) => Err(error),
+                },
+                false => self.step(&snapshot).await,
+            };
+            let next = match outcome {
+                Ok(Next { retired: true, .. }) => return,
+                Ok(next) => {
+                    failures = 0;
+                    retry.reset();
+                    next
+                }
+                Err(error) => {
+                    (self.in_doubt, failures) = (true, failures + 1);
+                    if failures >= QUIET_FAILURES {
+                        self.report_failure(&snapshot, &error);
+                    }
+                    let soon = error.is_conflict() && failures < QUIET_FAILURES;
+                    Next::after(if soon {
+                        Duration::ZERO
+                    } else {
+                        retry.next_delay()
+                    })
+                }
+            };
+            tokio::select! {
+                () = waker.notified() => {}
+                _ = changes.changed(), if next.follows_others => {}
+                () = tokio::time::sleep_until(next.at.unwrap_or_else(Instant::now)), if next.at.is_some() => {}
+            }
+        }
+    }
+
+    async fn step(&mut self, snapshot: &Snapshot) -> Result<Next, client::Error> {
+        let (agent, now) = (self.agent.clone(), Timestamp::now());
+        self.ledger.follow(&snapshot.local);
+        let order = snapshot.order.clone().unwrap_or_else(no_order);
+        if std::mem::replace(&mut self.revision, snapshot.revision) != snapshot.revision {
+            self.memory.forgive();
+        }
+        if matches!(order.intent, Intent::Orphan) && !self.ledger.exists() {
+            return self.forget().await;
+        }
+        if snapshot
+            .local
+            .pause
+            .as_ref()
+            .is_some_and(|pause| !pause.in_force(now))
+        {
+            self.ledger.clear_pause(&agent, &self.name).await?;
+            return Ok(Next::after(Duration::ZERO));
+        }
+        let pauses = pauses(&order, snapshot, now);
+        if snapshot.pause_arriving && pauses.is_empty() {
+            return Ok(Next::after(Duration::from_secs(5)));
+        }
+        if ![0, self.ledger.work_generation].contains(&order.wire.generation) {
+            self.memory.released.clear();
+        }
+
+        let hold = self.hold(&order, &pauses);
+        if pauses.is_empty() && !order.is_removal() {
+            self.resume(&order).await?;
+        }
+        let enforced = match (&hold, order.bundle()) {
+            (None, Some(_)) => Some(order.clone()),
+            (None, None) if self.memory.inventory.is_empty() => None,
+            _ => self.store.orders.enforced.clone(),
+        };
+        let orders = Orders {
+            latest: snapshot.order.clone(),
+            enforced: enforced.clone(),
+        };
+        if orders.latest.is_some() {
+            self.store.save(&agent, &self.name, orders).await?;
+        }
+
+        let pass = Pass::begin(
+            &agent,
+            &self.name,
+            &order,
+            enforced.as_deref(),
+            self.revision,
+            &mut self.memory,
+            &mut self.ledger,
+        );
+        let verdict = match (hold, order.bundle()) {
+            (Some(verdict), _) => flow::look(&pass, verdict).await?,
+            (None, Some(bundle)) => flow::enforce(&pass, bundle).await?,
+            (None, None) => flow::remove(&pass).await?,
+        };
+        if verdict == Verdict::Removed && order.is_removal() {
+            drop(pass);
+            return self.forget().await;
+        }
+        pass.save().await?;
+        let Some((findings, mut next)) = pass.end() else {
+            return Ok(Next::after(Duration::from_millis(10)));
+        };
+        if !pauses.is_empty() {
+            agent.roster.writes_ended(&self.name).await;
+        }
+        if let Some(end) = pause::next_expiry(&pauses, now) {
+            next.no_later_than(pass::instant_of(end));
+        }
+        let status = report::status(&verdict, findings, &self.memory.released, pauses);
+        self.ledger
+            .write_status(&agent, &self.name, status.clone())
+            .await?;
+        self.publish(&order, status);
+        Ok(next)
+    }
+
+    /// Why this pass may not write, if it may not.
+    fn hold(&self, order: &Order, pauses: &[Pause]) -> Option<Verdict> {
+        let executor = order.executor().or_else(|| {
+            self.store
+                .orders
+                .enforced
+                .as_ref()
+                .filter(|_| order.is_removal())?
+                .executor()
+        });
+        let has_objects = order.bundle().is_some() || !self.memory.inventory.is_empty();
+        Some(match &order.intent {
+            Intent::Nil => Verdict::Nil,
+            Intent::Orphan => Verdict::Orphan,
+            Intent::Stall(refusal) => Verdict::Stalled(refusal.clone()),
+            _ if !pauses.is_empty() => Verdict::Paused,
+            _ if self.agent.require_executor && executor.is_none() && has_objects => {
+                Verdict::Stalled(Refusal::new(
+                    "ExecutorRequired",
+                    "this agent runs with --require-executor; set spec.executor",
+                ))
+            }
+            Intent::Apply(_) | Intent::Empty | Intent::Remove => return None,
+        })
+    }
+
+    /// Before anything is undone: keeps the edits of pauses that have ended, and takes back the
+    /// word that the work is paused.
+    async fn resume(&mut self, order: &Order) -> Result<(), client::Error> {
+        let agent = self.agent.clone();
+        let whole = self
+            .ledger
+            .status
+            .pauses
+            .iter()
+            .any(|pause| pause.scope != Scope::Object);
+        if whole || self.memory.inventory.iter().any(|(_, entry)| entry.paused) {
+            let enforced = self.store.orders.enforced.as_deref();
+            let pass = Pass::begin(
+                &agent,
+                &self.name,
+                order,
+                enforced,
+                self.revision,
+                &mut self.memory,
+                &mut self.ledger,
+            );
+            flow::keep_edits(&pass, whole).await?;
+        }
+        if whole {
+            tracing::info!("resuming");
+            self.memory.forgive();
+            let mut status = self.ledger.status.clone();
+            status.pauses.retain(|pause| pause.scope == Scope::Object);
+            let resuming = condition::Condition::new(condition::PAUSED, false, pause::RESUMING, "");
+            condition::set(&mut status.conditions, resuming);
+            if self.ledger.exists() {
+                self.ledger.write_status(&agent, &self.name, status).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn reload(&mut self) -> Result<(), client::Error> {
+        self.ledger.reload(&self.agent, &self.name).await?;
+        // It may be a record that this task has never seen, restored or made by hand.
+        self.memory
+            .inventory
+            .absorb(self.ledger.inventory.shelves());
+        if self.ledger.release.number > self.memory.release.number {
+            self.memory.release = self.ledger.release.clone();
+        }
+        self.agent
+            .roster
+            .record(&self.name, self.ledger.inventory.clone());
+        self.in_doubt = false;
+        Ok(())
+    }
+
+    /// Deletes the work's records. The order goes last, so that a crash in between resumes here.
+    async fn forget(&mut self) -> Result<Next, client::Error> {
+        self.ledger.delete(&self.agent, &self.name).await?;
+        self.memory = Memory::default();
+        self.store.clear(&self.agent, &self.name).await?;
+        tracing::info!("forgot the work");
+        Ok(Next {
+            retired: self.agent.roster.retire(&self.name, self.revision),
+            ..Next::after(Duration::ZERO)
+        })
+    }
+
+    fn report_failure(&mut self, snapshot: &Snapshot, error: &client::Error) {
+        let message = format!("the agent cannot use its cluster: {error}");
+        let verdict = match error.is_transient() {
+            true => Verdict::Waiting("ClusterUnavailable", message),
+            false => Verdict::Stalled(Refusal::new("AgentRefused", message)),
+        };
+        let order = snapshot.order.clone().unwrap_or_else(no_order);
+        let mut pauses = pauses(&order, snapshot, Timestamp::now());
+        pauses.retain(|pause| self.ledger.status.pauses.contains(pause));
+        self.revision = snapshot.revision;
+        self.publish(&order, report::status(&verdict, Vec::new(), &[], pauses));
+    }
+
+    fn publish(&mut self, order: &Order, mut status: WorkStatus) {
+        status.observed_generation = order.wire.generation;
+        status.fit(0);
+        let holds = |kind| condition::holds(&status.conditions, kind).is_some();
+        if let Some(ready) = condition::find(&status.conditions, condition::READY) {
+            let (generation, paused) = (order.wire.generation, holds(condition::PAUSED));
+            if self
+                .logged
+                .is_new(&format!("{generation} {paused} {}", ready.reason))
+            {
+                tracing::info!(
+                    generation,
+                    paused,
+                    reason = ready.reason,
+                    detail = ready.message,
+                    "status changed"
+                );
+            }
+        }
+        let json = serde_json::json!(status).to_string();
+        self.agent.roster.publish(
+            &self.name,
+            self.revision,
+            holds(condition::READY),
+            json.into(),
+        );
+    }
+}
+
+/// The pauses that stop this work. A removal goes ahead despite them.
+fn pauses(order: &Order, snapshot: &Snapshot, now: Timestamp) -> Vec<Pause> {
+    let all = order.pauses.iter().chain(&snapshot.local.pause);
+    all.filter(|pause| pause.stops_writes(now) && !order.is_removal())
+        .cloned()
+        .collect()
+}
+
+/// Stands in for an order that was lost. Like any silence, it removes nothing.
+fn no_order() -> Arc<Order> {
+    let nil = v1::Order {
+        intent: Some(v1::order::Intent::Nil(v1::Nil {})),
+        ..v1::Order::default()
+    };
+    Order::read(nil, None, &[])
+}

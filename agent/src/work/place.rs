@@ -1,0 +1,184 @@
+//! Matches a bundle's manifests to the kinds that the cluster serves.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use pennant_common::{
+    api::{applied::Prune, options::StrategyKind},
+    client,
+    retry::Retry,
+};
+use tokio::time::Instant;
+
+use super::{
+    pass::Pass,
+    report::{Finding, State},
+};
+use crate::{
+    bundle::{Bundle, Item, settings::Settings},
+    cluster::catalog::{Catalog, Served},
+    key::Key,
+};
+
+pub struct Placed<'a> {
+    pub key: Key,
+    pub item: &'a Item,
+    pub served: &'a Served,
+    pub settings: Settings<'a>,
+    /// The bundle's own CRD that has to be established first.
+    pub crd: Option<&'a str>,
+}
+
+impl Placed<'_> {
+    pub fn is_read_only(&self) -> bool {
+        self.settings.strategy.kind == StrategyKind::ReadOnly
+    }
+
+    /// Whether an object that exists is left as it is.
+    pub fn is_left_alone(&self) -> bool {
+        self.item.implied || !self.settings.strategy.keeps_up_to_date()
+    }
+
+    pub fn prune(&self) -> Option<Prune> {
+        if self.is_read_only() {
+            Some(Prune::ReadOnly)
+        } else {
+            self.item.prune
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Placement<'a> {
+    pub objects: Vec<Placed<'a>>,
+    pub hooks: Vec<Placed<'a>>,
+    /// Manifests that cannot be applied at all.
+    pub problems: Vec<Finding>,
+}
+
+impl<'a> Placement<'a> {
+    pub fn all(&self) -> impl Iterator<Item = &Placed<'a>> {
+        self.objects.iter().chain(&self.hooks)
+    }
+}
+
+fn serve<'a>(
+    bundle: &'a Bundle,
+    catalog: &'a Catalog,
+    item: &Item,
+) -> Option<(&'a Served, Option<&'a str>)> {
+    let own = (bundle.defines.iter()).find(|(_, served)| {
+        item.key.is(&served.group, &served.kind) && served.version == item.version
+    });
+    let served = catalog
+        .find(&item.key, Some(&item.version))
+        .or(own.map(|(_, served)| served))?;
+    Some((served, own.map(|(crd, _)| crd.as_str())))
+}
+
+/// The catalog, read again if it lacks a kind of the bundle and it is time to.
+pub async fn catalog(
+    pass: &Pass<'_>,
+    bundle: Option<&Bundle>,
+) -> Result<Arc<Catalog>, client::Error> {
+    let (client, discovery) = (&pass.agent.client, &pass.agent.discovery);
+    let lacks = |catalog: &Catalog| {
+        bundle.is_some_and(|bundle| {
+            bundle
+                .items
+                .iter()
+                .any(|item| serve(bundle, catalog, item).is_none())
+        })
+    };
+    let mut catalog = discovery.read(client, None).await?;
+    let due = pass
+        .state()
+        .memory
+        .rediscover
+        .as_ref()
+        .is_none_or(|(at, _)| *at <= Instant::now());
+    if due && lacks(&catalog) {
+        catalog = discovery.read(client, Some(pass.started)).await?;
+    }
+    if lacks(&catalog) {
+        let mut state = pass.state();
+        let fresh = || {
+            (
+                Instant::now(),
+                Retry::new(Duration::from_millis(500), Duration::from_secs(15)),
+            )
+        };
+        let (at, retry) = state.memory.rediscover.get_or_insert_with(fresh);
+        if due {
+            *at = Instant::now() + retry.next_delay();
+        }
+        let at = *at;
+        state.next.no_later_than(at);
+    }
+    Ok(catalog)
+}
+
+/// Pure.
+pub fn place<'a>(bundle: &'a Bundle, catalog: &'a Catalog) -> Placement<'a> {
+    let mut placement = Placement::default();
+    let mut placed: Vec<Option<Placed<'a>>> = Vec::new();
+    let mut positions: HashMap<Key, usize> = HashMap::new();
+    for item in &bundle.items {
+        let Some((served, crd)) = serve(bundle, catalog, item) else {
+            placement.problems.push(Finding::new(
+                item.key.clone(),
+                false,
+                unserved(catalog, item),
+            ));
+            continue;
+        };
+        let mut key = item.key.clone();
+        if !served.namespaced {
+            key.namespace.clear();
+        }
+        if let Some(first) = positions.get(&key).and_then(|n| placed.get_mut(*n)) {
+            if first
+                .take_if(|first| first.item.digest != item.digest)
+                .is_some()
+            {
+                let state = State::refused(
+                    "InvalidManifest",
+                    "is listed twice, with different contents",
+                );
+                placement.problems.push(Finding::new(key, false, state));
+            }
+            continue;
+        }
+        positions.insert(key.clone(), placed.len());
+        let settings = bundle.configs.settings(&key, &served.resource);
+        placed.push(Some(Placed {
+            key,
+            item,
+            served,
+            settings,
+            crd,
+        }));
+    }
+    (placement.hooks, placement.objects) = placed
+        .into_iter()
+        .flatten()
+        .partition(|placed| placed.item.hook.is_some());
+    placement
+}
+
+fn unserved(catalog: &Catalog, item: &Item) -> State {
+    let (group, version) = (&item.key.group, &item.version);
+    if catalog.down.contains(group) {
+        return State::Waiting(
+            "ApiUnavailable",
+            format!("the API {group} is not answering"),
+        );
+    }
+    let message = match catalog.find(&item.key, None) {
+        Some(served) => format!(
+            "this cluster does not serve {version} of this kind, but {}",
+            served.api_version()
+        ),
+        None => "this cluster does not serve this kind; is its CRD installed?".to_owned(),
+    };
+    State::refused("UnknownKind", message)
+}

@@ -1,0 +1,174 @@
+//! What is released instead of deleted, because deleting it would take more with it.
+
+use kube::api::ObjectMeta;
+use pennant_common::client::{self, Call, Meta};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    errand::Errand,
+    failure::{Failure, Stop},
+};
+use crate::{
+    cluster::{
+        catalog::{Catalog, Served},
+        object::Object,
+    },
+    key::Key,
+    marks,
+};
+
+/// How often to look again before an object that cannot be checked is released.
+const DOUBTS: u32 = 4;
+
+/// Why the object has to stay, if it has to.
+pub async fn reason(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<String>, Stop> {
+    let key = errand.key;
+    let checked = if key.is_claim() {
+        Ok(Some("it may hold data".to_owned()))
+    } else if key.is_namespace() {
+        namespace(errand, live).await
+    } else if key.is_crd() {
+        crd(errand, &live.value).await
+    } else {
+        Ok(None)
+    };
+    let attempts = errand
+        .memo
+        .setback
+        .as_ref()
+        .map_or(0, |setback| setback.attempts);
+    match checked {
+        Ok(reason) => Ok(reason),
+        Err(doubt) if attempts >= DOUBTS => {
+            Ok(Some(format!("what it holds cannot be checked: {doubt}")))
+        }
+        Err(doubt) => {
+            Err(Failure::passing("Pruning", format!("checking what it holds: {doubt}")).into())
+        }
+    }
+}
+
+async fn namespace(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<String>, String> {
+    let (agent, name) = (errand.pass.agent, &errand.key.name);
+    if live.annotation(marks::CREATED).is_none() {
+        return Ok(Some("Pennant did not create it".to_owned()));
+    }
+    let catalog = agent
+        .discovery
+        .read(&agent.client, Some(Instant::now()))
+        .await
+        .map_err(|e| e.to_string())?;
+    let inside = |key: &Key| {
+        key.namespace == *name
+            && catalog
+                .find(key, None)
+                .is_none_or(|served| served.namespaced)
+    };
+    if let Some(work) = agent
+        .roster
+        .read(|board| board.user(errand.pass.work, inside))
+    {
+        return Ok(Some(format!("the work {work} still uses it")));
+    }
+    for served in catalog
+        .preferred()
+        .filter(|served| served.namespaced && served.stored && !is_debris(served))
+    {
+        let counts = |object: Meta| {
+            Some(object.metadata).filter(|metadata| is_someones(&catalog, served, metadata))
+        };
+        let list = Call::get(served.collection(name)).metadata_list();
+        match agent.client.scan(list, 100, counts).await {
+            Ok(Some(found)) => {
+                return Ok(Some(format!(
+                    "it holds {} {}",
+                    served.kind,
+                    found.name.unwrap_or_default()
+                )));
+            }
+            Err(error) if !error.is_not_found() => return Err(error.to_string()),
+            _ => {}
+        }
+    }
+    match catalog.down.first() {
+        Some(group) => Err(format!("the API {group} is not answering")),
+        None => Ok(None),
+    }
+}
+
+/// Kinds that only ever describe other objects, or the processes that ran here.
+fn is_debris(served: &Served) -> bool {
+    let kind = (served.group.as_str(), served.kind.as_str());
+    matches!(
+        kind,
+        ("" | "events.k8s.io", "Event") | ("coordination.k8s.io", "Lease")
+    )
+}
+
+/// Whether an object is there in its own right. One that has an owner in the namespace counts
+/// through that owner, if the owner is still there.
+fn is_someones(catalog: &Catalog, served: &Served, metadata: &ObjectMeta) -> bool {
+    let (kind, name) = (
+        served.kind.as_str(),
+        metadata.name.as_deref().unwrap_or_default(),
+    );
+    let core = served.group.is_empty();
+    let managed_by = metadata
+        .labels
+        .as_ref()
+        .and_then(|labels| labels.get("endpoints.kubernetes.io/managed-by"));
+    let automatic = matches!(
+        (kind, name),
+        ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt")
+    ) || (kind == "Endpoints" && managed_by.is_some());
+    let owners = metadata.owner_references.as_deref().unwrap_or_default();
+    let owned_here = !owners.is_empty()
+        && owners.iter().all(|owner| {
+            let group = owner
+                .api_version
+                .split_once('/')
+                .map_or("", |(group, _)| group);
+            let key = Key {
+                group: group.to_owned(),
+                kind: owner.kind.clone(),
+                namespace: String::new(),
+                name: String::new(),
+            };
+            catalog
+                .find(&key, None)
+                .is_none_or(|served| served.namespaced)
+        });
+    let claim = core && kind == "PersistentVolumeClaim";
+    metadata.deletion_timestamp.is_none() && (claim || !((core && automatic) || owned_here))
+}
+
+async fn crd(errand: &Errand<'_, '_>, crd: &Value) -> Result<Option<String>, String> {
+    let agent = errand.pass.agent;
+    let Some(served) = Served::defined_by(crd).next() else {
+        return Ok(Some(
+            "it serves no version, so its objects cannot be checked".to_owned(),
+        ));
+    };
+    if let Some(work) = agent
+        .roster
+        .read(|board| board.user(errand.pass.work, |key| key.is(&served.group, &served.kind)))
+    {
+        return Ok(Some(format!("the work {work} still uses it")));
+    }
+    let staying = |object: Meta| {
+        Some(object.metadata).filter(|metadata| metadata.deletion_timestamp.is_none())
+    };
+    let list = Call::get(served.collection("")).metadata_list();
+    let found: Result<_, client::Error> = agent.client.scan(list, 100, staying).await;
+    let name = |found: ObjectMeta| {
+        format!(
+            "the {} {} would go with it",
+            served.kind,
+            found.name.unwrap_or_default()
+        )
+    };
+    found
+        .map(|found| found.map(name))
+        .map_err(|error| error.to_string())
+}

@@ -1,0 +1,416 @@
+//! Brings one object in line with its manifest, or only finds out how it stands.
+
+use jiff::Timestamp;
+use pennant_common::api::{applied::Outcome, options::Patch};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    decide::{Fight, Mode, Step, Wish, decide},
+    errand::{Errand, Looked},
+    failure::{Failure, Stop},
+    pass::{self, Pass},
+    place::Placed,
+    report::{Finding, State},
+    update::Update,
+};
+use crate::{
+    cluster::{
+        live::Seen,
+        object::{Object, Summary},
+    },
+    drift::{
+        self, Subject, edits,
+        path::{self, Path},
+    },
+    marks,
+    roster::{Denial, Purpose},
+};
+
+/// How often to start over when an object changes between reading and writing it.
+pub const ATTEMPTS: usize = 5;
+
+/// How an object stands after an errand that did not fail.
+pub enum Standing {
+    Applied,
+    NotApplied,
+    Ended(Outcome),
+}
+
+impl Standing {
+    fn of(applied: bool) -> Self {
+        if applied {
+            Self::Applied
+        } else {
+            Self::NotApplied
+        }
+    }
+}
+
+pub fn wish<'a>(placed: &'a Placed<'_>) -> Wish<'a> {
+    Wish {
+        digest: &placed.item.digest,
+        fingerprint: placed.settings.strategy.fingerprint,
+        left_alone: placed.is_left_alone(),
+        ignores_fields: placed.settings.strategy.ignores_fields(),
+        is_job: placed.key.is_job() && !placed.is_read_only(),
+        expires: placed.item.expires,
+    }
+}
+
+pub async fn sync(pass: &Pass<'_>, placed: &Placed<'_>, mode: Mode) -> Finding {
+    let mut errand = Errand::begin(pass, &placed.key, placed.served);
+    errand.memo.unlabelled |= placed.is_read_only();
+    let mode = if placed.is_read_only() {
+        Mode::Look
+    } else {
+        mode
+    };
+    let seen = errand.seen().await;
+    let standing = match decide(&wish(placed), &errand.entry, &seen, mode, Timestamp::now()) {
+        Step::InSync(_) => Ok(Standing::Applied),
+        Step::Ended(outcome) => Ok(Standing::Ended(outcome)),
+        Step::Create if mode != Mode::Write && !placed.is_read_only() => Ok(Standing::NotApplied),
+        step => match errand.recall(&seen, mode) {
+            Some(remembered) => remembered,
+            None => errand
+                .attempt(placed, step, &seen, mode)
+                .await
+                .map_err(|stop| errand.stopped(stop)),
+        },
+    };
+    let finding = errand.finding(placed, standing).await;
+    errand.end();
+    finding
+}
+
+/// The edits that are about to be undone on one object, if a pause on it has ended. The outer
+/// `None` means that none has. `whole` says that the work's own has.
+pub async fn edits(
+    pass: &Pass<'_>,
+    placed: &Placed<'_>,
+    whole: bool,
+) -> Option<Result<Option<Patch>, Stop>> {
+    let mut errand = Errand::begin(pass, &placed.key, placed.served);
+    let result = match whole || errand.entry.paused {
+        true => errand.edits(placed).await.transpose(),
+        false => None,
+    };
+    errand.end();
+    result
+}
+
+impl Errand<'_, '_> {
+    fn recall(&mut self, seen: &Seen, mode: Mode) -> Option<Result<Standing, State>> {
+        let version = self.summary.as_ref().map(|summary| summary.version);
+        let holds = |looked: &&Looked| {
+            (looked.version, looked.mode) == (version, mode)
+                && looked.until.is_none_or(|end| Instant::now() < end)
+        };
+        if let Some(looked) = self
+            .memo
+            .looked
+            .as_deref()
+            .filter(holds)
+            .filter(|_| *seen != Seen::Unknown)
+        {
+            looked.until.inspect(|end| self.pass.wake_at(*end));
+            self.drift.clone_from(&looked.drift);
+            return Some(Ok(Standing::of(looked.applied)));
+        }
+        self.setback().map(Err)
+    }
+
+    /// Notes that the object was read and left as it is.
+    fn leave(&mut self, mode: Mode, applied: bool, until: Option<Instant>) -> Standing {
+        until.inspect(|end| self.pass.wake_at(*end));
+        let version = self.summary.as_ref().map(|summary| summary.version);
+        self.memo.looked = Some(Box::new(Looked {
+            version,
+            mode,
+            until,
+            applied,
+            drift: self.drift.clone(),
+        }));
+        Standing::of(applied)
+    }
+
+    async fn attempt(
+        &mut self,
+        placed: &Placed<'_>,
+        first: Step<'_>,
+        seen: &Seen,
+        mode: Mode,
+    ) -> Result<Standing, Stop> {
+        let _turn = self.pass.agent.turns.acquire().await;
+        if self.pass.state().halted {
+            return Err(Denial::Halted.into());
+        }
+        let mut result = match first {
+            Step::Create if mode == Mode::Write => self.make(placed).await,
+            Step::Update(over) => self.overwrite(placed, over).await,
+            _ => Err(Stop::Stale),
+        };
+        for _ in 0..ATTEMPTS {
+            if !matches!(result, Err(Stop::Stale)) {
+                break;
+            }
+            result = match self.read().await? {
+                Some(live) => self.examine(placed, &live, mode).await,
+                None => self.absent(placed, seen, mode).await,
+            };
+        }
+        if result.is_ok() {
+            self.memo.setback = None;
+        }
+        result
+    }
+
+    async fn make(&mut self, placed: &Placed<'_>) -> Result<Standing, Stop> {
+        let body = self.marked(placed.item.manifest()?, &placed.item.digest, None);
+        let permit = self.permit(Purpose::Write)?;
+        let summary = self.create(&permit, body).await?;
+        let drift = self.drift.take();
+        self.settle(
+            &summary,
+            &placed.item.digest,
+            Some(wish(placed).stamp(&summary)),
+        );
+        if let Some(drift) = drift {
+            self.announce_repair(&permit, &summary, &drift).await;
+        }
+        Ok(Standing::Applied)
+    }
+
+    async fn overwrite(&mut self, placed: &Placed<'_>, over: &Summary) -> Result<Standing, Stop> {
+        let body = self.marked(placed.item.manifest()?, &placed.item.digest, None);
+        let permit = self.permit(Purpose::Write)?;
+        let summary = match self.apply(&permit, &body, over, true).await {
+            // It takes the live object to tell an invalid manifest from an impossible change.
+            Err(error) if error.code() == Some(422) => return Err(Stop::Stale),
+            other => other.map_err(|error| self.stop(&error))?,
+        };
+        self.settle(
+            &summary,
+            &placed.item.digest,
+            Some(wish(placed).stamp(&summary)),
+        );
+        Ok(Standing::Applied)
+    }
+
+    async fn absent(
+        &mut self,
+        placed: &Placed<'_>,
+        seen: &Seen,
+        mode: Mode,
+    ) -> Result<Standing, Stop> {
+        let wish = wish(placed);
+        let current = self.entry.uid.is_some() && self.entry.digest.as_deref() == Some(wish.digest);
+        if placed.is_read_only() {
+            return Ok(self.leave(mode, true, None));
+        }
+        if wish.is_job && current {
+            match (self.entry.outcome, seen) {
+                (Some(outcome), _) if outcome == Outcome::Succeeded || wish.expires => {
+                    return Ok(Standing::Ended(outcome));
+                }
+                // The watch is about to say how it ended.
+                (None, Seen::Present(_)) => return Ok(Standing::Applied),
+                // It went while nobody watched. Running it twice is the worse guess.
+                (None, Seen::Absent(None) | Seen::Unknown) if wish.expires => {
+                    tracing::warn!(object = %self.key, "a Job ended and expired unseen; taking it as succeeded");
+                    self.entry.outcome = Some(Outcome::Succeeded);
+                    return Ok(Standing::Ended(Outcome::Succeeded));
+                }
+                _ => {}
+            }
+        }
+        self.drift = current.then(|| "deleted".to_owned());
+        if !mode.may_write(current) {
+            return Ok(self.leave(mode, current, None));
+        }
+        if current && let Err(until) = self.count_repair(Fight::MANY) {
+            return Ok(self.leave(mode, true, Some(until)));
+        }
+        self.make(placed).await
+    }
+
+    async fn examine(
+        &mut self,
+        placed: &Placed<'_>,
+        live: &Object,
+        mode: Mode,
+    ) -> Result<Standing, Stop> {
+        let (wish, summary) = (wish(placed), Summary::of(self.key, live));
+        let paused = summary.pause_in_force(Timestamp::now()).is_some();
+        if summary.deleting || wish.left_alone {
+            self.keep_watching(live).await;
+            if summary.deleting {
+                return Ok(self.leave(mode, placed.is_read_only(), None));
+            }
+            self.settle(&summary, wish.digest, None);
+            return Ok(Standing::Applied);
+        }
+        // Its edits have to be kept first, which the next pass does.
+        let just_resumed = self.entry.paused && !paused && mode != Mode::Look;
+        if just_resumed {
+            return Err(Denial::Halted.into());
+        }
+        if summary.pause.is_some() && !paused && mode != Mode::Look {
+            self.clear_pause(&summary).await?;
+            return Err(Stop::Stale);
+        }
+
+        let adopting = live.works().next().is_none() && self.entry.stamp.is_none();
+        let marked = live.annotation(&marks::applied(self.pass.work)) == Some(wish.digest);
+        let current = !adopting
+            && (marked
+                || (self.entry.digest.as_deref() == Some(wish.digest)
+                    && self.entry.stamp.is_some()));
+        let manifest = placed.item.manifest()?;
+        let ceded = self.ceded(placed, live, &manifest, !current).await?;
+        let subject = self.subject(live, &ceded);
+        let drift = if adopting {
+            Default::default()
+        } else {
+            subject.inspect(current.then_some(&manifest))
+        };
+        self.drift = drift.describe();
+        let whole = marked && live.is_labelled() && !drift.unowned && drift.takeover.is_none();
+        if current && whole && self.drift.is_none() {
+            self.settle(&summary, wish.digest, Some(wish.stamp(&summary)));
+            return Ok(Standing::Applied);
+        }
+
+        let yields = !placed.settings.strategy.force && whole && drift.lost == drift.contested;
+        let by_hand = (drift.holders.iter().chain(&drift.adders))
+            .any(|name| self.pass.agent.hands.include(name));
+        let until = if paused || !mode.may_write(current) || (current && yields) {
+            summary
+                .pause
+                .as_ref()
+                .and_then(|pause| pause.expiry())
+                .filter(|_| paused)
+                .map(pass::instant_of)
+        } else {
+            let free = if drift.contested.is_empty() {
+                Fight::MANY
+            } else {
+                Fight::FEW
+            };
+            match (current && !by_hand).then(|| self.count_repair(free)) {
+                Some(Err(until)) => Some(until),
+                _ => {
+                    let update = Update {
+                        placed,
+                        live,
+                        manifest,
+                        ceded: &ceded,
+                        drift,
+                        adopting,
+                        current,
+                    };
+                    return self
+                        .update(update, summary)
+                        .await
+                        .map(|()| Standing::Applied);
+                }
+            }
+        };
+        self.keep_watching(live).await;
+        Ok(self.leave(mode, current, until))
+    }
+
+    fn count_repair(&mut self, free: u32) -> Result<(), Instant> {
+        match Fight::repair(self.memo.fight, free, Instant::now()) {
+            Ok(fight) => self.memo.fight = Some(fight),
+            Err(until) => {
+                self.drift = self
+                    .drift
+                    .take()
+                    .map(|drift| format!("{drift}, again and again; backing off"));
+                return Err(until);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn subject<'s>(&self, live: &'s Object, ceded: &'s [Path]) -> Subject<'s>
+    where
+        Self: 's,
+    {
+        Subject {
+            key: self.key,
+            work: self.pass.work,
+            live,
+            hands: &self.pass.agent.hands,
+            ceded,
+        }
+    }
+
+    /// The fields that are left to others.
+    async fn ceded(
+        &self,
+        placed: &Placed<'_>,
+        live: &Object,
+        manifest: &Value,
+        changed: bool,
+    ) -> Result<Vec<Path>, Stop> {
+        let strategy = placed.settings.strategy;
+        let mut ceded = strategy.ignored(manifest, changed);
+        for path in strategy.ignored(&live.value, changed) {
+            if !ceded.contains(&path) {
+                ceded.push(path);
+            }
+        }
+        if drift::has_injector(live, &self.pass.agent.hands) {
+            ceded.extend(path::ca_bundles(self.key, manifest));
+        }
+        let scales = self.served.namespaced && !live.value["spec"]["replicas"].is_null();
+        if scales
+            && self
+                .pass
+                .is_autoscaled(self.key)
+                .await
+                .map_err(|error| Failure::of(self.key, &error))?
+        {
+            ceded.push(path::replicas());
+        }
+        Ok(ceded)
+    }
+
+    async fn edits(&mut self, placed: &Placed<'_>) -> Result<Option<Option<Patch>>, Stop> {
+        let now = Timestamp::now();
+        let is_paused = |errand: &Self| {
+            errand
+                .summary
+                .as_ref()
+                .is_some_and(|s| s.pause_in_force(now).is_some())
+        };
+        let seen = self.seen().await;
+        if is_paused(self) {
+            return Ok(None);
+        }
+        let untouched = matches!(&seen, Seen::Present(summary) if self.entry.stamp == Some(wish(placed).stamp(summary)));
+        let mut patch = None;
+        if !untouched && let Some(live) = self.read().await? {
+            if is_paused(self) {
+                self.keep_watching(&live).await;
+                return Ok(None);
+            }
+            if self.entry.stamp.is_some() && !placed.is_left_alone() {
+                let manifest = placed.item.manifest()?;
+                let ceded = self.ceded(placed, &live, &manifest, false).await?;
+                let current = self.entry.digest.as_ref() == Some(&placed.item.digest);
+                patch = edits::patch(
+                    self.key,
+                    &live.value,
+                    &self
+                        .subject(&live, &ceded)
+                        .inspect(current.then_some(&manifest)),
+                );
+            }
+        }
+        Ok(Some(patch))
+    }
+}

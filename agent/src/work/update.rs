@@ -1,0 +1,221 @@
+//! Writes a manifest over an object that has been read: adoption, hand edits, conflicts with other
+//! managers, and changes that the server will not make in place.
+
+use pennant_common::client;
+use serde_json::{Value, json};
+
+use super::{
+    errand::Errand,
+    failure::{Failure, Stop},
+    place::Placed,
+    sync::wish,
+};
+use crate::{
+    cluster::object::{Object, Summary},
+    drift::{
+        self, Drift,
+        path::{self, Path},
+    },
+    marks,
+    roster::{Permit, Purpose},
+};
+
+pub struct Update<'a> {
+    pub placed: &'a Placed<'a>,
+    pub live: &'a Object,
+    pub manifest: Value,
+    pub ceded: &'a [Path],
+    pub drift: Drift,
+    /// No work has written the object before.
+    pub adopting: bool,
+    /// This manifest has been applied before, so this is a repair.
+    pub current: bool,
+}
+
+impl Errand<'_, '_> {
+    pub async fn update(&mut self, update: Update<'_>, mut over: Summary) -> Result<(), Stop> {
+        let Update { placed, live, .. } = update;
+        let force = placed.settings.strategy.force;
+        let body = self.body(&update);
+        let permit = self.permit(Purpose::Write)?;
+
+        // The server defaults `rollingUpdate`, so nobody owns it, and it forbids `Recreate`.
+        let strategy = |object: &Value, field: &str| object["spec"]["strategy"][field].clone();
+        if self.key.is("apps", "Deployment")
+            && strategy(&body, "type") == "Recreate"
+            && !strategy(&live.value, "rollingUpdate").is_null()
+        {
+            self.merge(
+                &permit,
+                &over,
+                json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}),
+            )
+            .await?;
+            return Err(Stop::Stale);
+        }
+        if let Some(entries) = &update.drift.takeover {
+            over = self.take_over(&permit, live, &over, entries).await?;
+        }
+
+        let alone = live.works().all(|work| work == self.pass.work);
+        let mut result = self.apply(&permit, &body, &over, force && alone).await;
+        if let Some(owners) = result
+            .as_ref()
+            .err()
+            .and_then(|error| conflicts(error, live))
+        {
+            self.check_may_force(&owners, &update.manifest, force)?;
+            result = self.apply(&permit, &body, &over, true).await;
+        }
+        let summary = match result {
+            Ok(summary) => summary,
+            Err(error)
+                if error.code() == Some(422) && self.is_valid_afresh(&permit, &body).await =>
+            {
+                return Err(self.replace(&permit, &update, &over, &error).await);
+            }
+            Err(error) => return Err(self.stop(&error)),
+        };
+
+        let repaired = self.drift.take();
+        self.settle(
+            &summary,
+            &placed.item.digest,
+            Some(wish(placed).stamp(&summary)),
+        );
+        if update.current && !force && !update.drift.contested.is_empty() {
+            // What was left to a controller is still drift, which the next look will report.
+            self.entry.stamp = Some(String::new());
+            self.pass.wake_at(tokio::time::Instant::now());
+        }
+        if let Some(drift) = repaired {
+            self.announce_repair(&permit, &summary, &drift).await;
+        }
+        Ok(())
+    }
+
+    fn body(&self, update: &Update<'_>) -> Value {
+        let live = update.live;
+        let mut manifest = update.manifest.clone();
+        if update.current && !update.placed.settings.strategy.force {
+            update
+                .drift
+                .contested
+                .iter()
+                .for_each(|path| path.remove(&mut manifest));
+        }
+        // Also when the manifest has just stopped setting replicas, which would reset them.
+        if update.ceded.contains(&path::replicas())
+            && let Some(Value::Object(spec)) = manifest.get_mut("spec")
+        {
+            spec.insert("replicas".to_owned(), Value::Null);
+        }
+        self.subject(live, update.ceded).cede(&mut manifest);
+        let mut body = self.marked(manifest, &update.placed.item.digest, Some(live));
+        if update.adopting && !self.key.is_namespace() {
+            body["metadata"]["annotations"][marks::ADOPTED] = drift::adopted_fields(live).into();
+        }
+        body
+    }
+
+    fn check_may_force(
+        &mut self,
+        owners: &[&str],
+        manifest: &Value,
+        force: bool,
+    ) -> Result<(), Failure> {
+        let agent = self.pass.agent;
+        for owner in owners {
+            let Some(work) = marks::work_of_manager(owner) else {
+                if !force && agent.hands.is_controller(owner) {
+                    let message = format!(
+                        "{owner} has set a field to another value; set serverSideApply.force or ignoreFields"
+                    );
+                    return Err(Failure::lasting("Conflict", message));
+                }
+                continue;
+            };
+            // A work with no claim left its name behind when it could not write.
+            let Some(order) = agent
+                .roster
+                .read(|board| board.claimant(work, self.key))
+                .filter(|_| work != self.pass.work)
+            else {
+                continue;
+            };
+            // Two works that move to a new value together each find the other holding the old one.
+            let theirs = order
+                .as_ref()
+                .and_then(|order| order.bundle()?.find(self.key)?.manifest().ok());
+            if !theirs.is_some_and(|theirs| drift::agree(manifest, &theirs)) {
+                self.rival = Some((work.to_owned(), self.digest_wanted_by(work)));
+                return Err(Failure::lasting(
+                    "Conflict",
+                    format!("the work {work} wants another value for one of its fields"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes an object whose change is to an immutable field, if that is allowed.
+    async fn replace(
+        &mut self,
+        permit: &Permit<'_>,
+        update: &Update<'_>,
+        over: &Summary,
+        error: &client::Error,
+    ) -> Stop {
+        let shared = self
+            .pass
+            .agent
+            .roster
+            .read(|board| board.is_shared(self.pass.work, self.key));
+        let advice = if self.key.holds_data() || shared || (self.key.is_job() && update.current) {
+            String::new()
+        } else if !update.placed.item.recreate {
+            format!(
+                "; to have it deleted and made again, annotate the manifest with {}: \"true\"",
+                marks::RECREATE
+            )
+        } else {
+            if let Err(stop) = self.delete(permit, over).await {
+                return stop;
+            }
+            tracing::info!(object = %self.key, "deleted, to be made again");
+            (self.entry.uid, self.entry.stamp, self.entry.outcome) = (None, None, None);
+            return Stop::Stale;
+        };
+        Failure::lasting("Immutable", Failure::of(self.key, error).message + &advice).into()
+    }
+
+    pub async fn announce_repair(&self, permit: &Permit<'_>, about: &Summary, drift: &str) {
+        let work = self.pass.work;
+        let message = format!(
+            "Pennant restored this object for the work {work} ({drift}). To edit it by hand, pause first: \
+             kubectl annotate appliedwork {work} pennant.dev/paused=true"
+        );
+        self.announce(permit, about, "DriftRepaired", &message)
+            .await;
+    }
+}
+
+/// The managers that an apply conflicted with. The server names them only in its message.
+fn conflicts<'a>(error: &client::Error, live: &'a Object) -> Option<Vec<&'a str>> {
+    let client::Error::Refused(status) = error else {
+        return None;
+    };
+    let causes = || {
+        (status.details.iter().flat_map(|details| &details.causes))
+            .filter(|cause| cause.reason == "FieldManagerConflict")
+    };
+    let named =
+        |manager: &&str| causes().any(|cause| cause.message.contains(&format!("\"{manager}\"")));
+    causes().next().map(|_| {
+        live.managers()
+            .iter()
+            .map(drift::manager)
+            .filter(named)
+            .collect()
+    })
+}

@@ -1,0 +1,265 @@
+//! The requests that change an object. Each needs a permit, and names the version it is for, so
+//! that it cannot overwrite a pause or an edit that the agent has not seen.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use pennant_common::{
+    client::{self, Call, escape},
+    pause,
+    text::clip,
+};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{errand::Errand, failure::Stop};
+use crate::{
+    cluster::object::{Object, Summary},
+    drift, marks,
+    roster::{Denial, Permit, Purpose},
+};
+
+/// An apply at a version that no object has creates the object, and gets 409 if there is one.
+const NO_VERSION: &str = "1";
+
+impl<'p> Errand<'_, 'p> {
+    pub fn permit(&self, purpose: Purpose) -> Result<Permit<'p>, Denial> {
+        let pass = self.pass;
+        if !pass.agent.tenure.is_held() {
+            return Err(Denial::Halted);
+        }
+        pass.agent
+            .roster
+            .permit(pass.work, pass.revision, self.key, purpose)
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        _: &Permit<'_>,
+        call: Call,
+    ) -> Result<T, client::Error> {
+        self.pass
+            .agent
+            .write(call.impersonate(self.pass.executor.as_deref()))
+            .await
+    }
+
+    async fn patch(&mut self, permit: &Permit<'_>, call: Call) -> Result<Summary, Stop> {
+        let call = call.query("fieldManager", &marks::manager(self.pass.work));
+        match self.send::<Object>(permit, call).await {
+            Ok(object) => Ok(self.note(&object).await),
+            Err(error) if error.is_not_found() => Err(Stop::Stale),
+            Err(error) => Err(self.stop(&error)),
+        }
+    }
+
+    /// The manifest with the agent's marks. Those that `live` carries for good are carried over.
+    pub fn marked(&self, mut manifest: Value, digest: &str, live: Option<&Object>) -> Value {
+        let metadata = &mut manifest["metadata"];
+        if !self.key.namespace.is_empty() {
+            metadata["namespace"] = self.key.namespace.as_str().into();
+        }
+        metadata["labels"][marks::MANAGED] = "true".into();
+        metadata["annotations"][marks::applied(self.pass.work)] = digest.into();
+        for name in [marks::ADOPTED, marks::CREATED] {
+            if let Some(value) = live.and_then(|live| live.annotation(name)) {
+                metadata["annotations"][name] = value.into();
+            }
+        }
+        manifest
+    }
+
+    pub async fn create(&mut self, permit: &Permit<'_>, mut body: Value) -> Result<Summary, Stop> {
+        if self.key.is_namespace() {
+            body["metadata"]["annotations"][marks::CREATED] = "true".into();
+        }
+        body["metadata"]["resourceVersion"] = NO_VERSION.into();
+        self.send_apply(permit, &body, true)
+            .await
+            .map_err(|error| self.stop(&error))
+    }
+
+    pub async fn apply(
+        &mut self,
+        permit: &Permit<'_>,
+        body: &Value,
+        over: &Summary,
+        force: bool,
+    ) -> Result<Summary, client::Error> {
+        let mut body = body.clone();
+        body["metadata"]["uid"] = over.uid.as_str().into();
+        body["metadata"]["resourceVersion"] = over.version.to_string().into();
+        self.send_apply(permit, &body, force).await
+    }
+
+    async fn send_apply(
+        &mut self,
+        permit: &Permit<'_>,
+        body: &Value,
+        force: bool,
+    ) -> Result<Summary, client::Error> {
+        let call = Call::apply(self.path(), body)
+            .query("fieldManager", &marks::manager(self.pass.work))
+            .query("force", &force.to_string());
+        let object: Object = self.send(permit, call).await?;
+        Ok(self.note(&object).await)
+    }
+
+    /// Whether the manifest would do for a new object. If so, what the server refused was the change.
+    pub async fn is_valid_afresh(&self, permit: &Permit<'_>, body: &Value) -> bool {
+        let call =
+            Call::create(self.served.collection(&self.key.namespace), body).query("dryRun", "All");
+        self.send::<IgnoredAny>(permit, call)
+            .await
+            .is_err_and(|error| error.is_conflict())
+    }
+
+    /// Makes the fields added by hand ours. The digest goes too, so that the apply which drops them
+    /// is not forgotten if the agent dies first.
+    pub async fn take_over(
+        &mut self,
+        permit: &Permit<'_>,
+        live: &Object,
+        over: &Summary,
+        entries: &[ManagedFieldsEntry],
+    ) -> Result<Summary, Stop> {
+        let mut operations =
+            vec![json!({"op": "add", "path": "/metadata/managedFields", "value": entries})];
+        operations.extend(remove_annotation(live, &marks::applied(self.pass.work)));
+        self.patch(
+            permit,
+            Call::guarded_patch(self.path(), &over.version.to_string(), operations),
+        )
+        .await
+    }
+
+    pub async fn merge(
+        &mut self,
+        permit: &Permit<'_>,
+        over: &Summary,
+        mut patch: Value,
+    ) -> Result<Summary, Stop> {
+        patch["metadata"]["resourceVersion"] = over.version.to_string().into();
+        self.patch(permit, Call::merge_patch(self.path(), &patch))
+            .await
+    }
+
+    pub async fn clear_pause(&mut self, over: &Summary) -> Result<Summary, Stop> {
+        let permit = self.permit(Purpose::Write)?;
+        self.merge(
+            &permit,
+            over,
+            json!({"metadata": {"annotations": pause::lifted()}}),
+        )
+        .await
+    }
+
+    /// Gives up our share of an object. The fields that no other work sets go.
+    pub async fn release_share(&mut self, permit: &Permit<'_>, over: &Summary) -> Result<(), Stop> {
+        let bare = json!({"apiVersion": self.served.api_version(), "kind": self.key.kind, "metadata": {"name": self.key.name}});
+        self.apply(permit, &bare, over, false)
+            .await
+            .map(drop)
+            .map_err(|error| self.stop(&error))
+    }
+
+    /// Lets go of an object and leaves its fields as they are. The last work takes every mark along.
+    pub async fn disown(
+        &mut self,
+        permit: &Permit<'_>,
+        live: &Object,
+        over: &Summary,
+        last: bool,
+    ) -> Result<(), Stop> {
+        let goes = |work: Option<&str>| work.is_some_and(|work| last || work == self.pass.work);
+        let kept = live
+            .managers()
+            .iter()
+            .filter(|entry| !goes(marks::work_of_manager(drift::manager(entry))));
+        let mut entries: Vec<Value> = kept.map(|entry| json!(entry)).collect();
+        // An empty list would mean "no change".
+        if entries.is_empty() {
+            entries.push(json!({}));
+        }
+        let mut operations =
+            vec![json!({"op": "add", "path": "/metadata/managedFields", "value": entries})];
+        let names = live
+            .metadata
+            .annotations
+            .iter()
+            .flatten()
+            .map(|(name, _)| name);
+        let marked = names
+            .filter(|name| goes(marks::work_of_applied(name)) || (last && *name == marks::ADOPTED));
+        operations.extend(marked.filter_map(|name| remove_annotation(live, name)));
+        if last && live.is_labelled() {
+            operations.push(json!({"op": "remove", "path": pointer("labels", marks::MANAGED)}));
+        }
+        self.patch(
+            permit,
+            Call::guarded_patch(self.path(), &over.version.to_string(), operations),
+        )
+        .await
+        .map(drop)
+    }
+
+    /// Returns whether the object is gone, and not just marked for deletion.
+    pub async fn delete(&mut self, permit: &Permit<'_>, over: &Summary) -> Result<bool, Stop> {
+        let options = json!({
+            "propagationPolicy": "Background",
+            "preconditions": {"uid": over.uid, "resourceVersion": over.version.to_string()},
+        });
+        match self
+            .send::<Value>(permit, Call::delete(self.path(), &options))
+            .await
+        {
+            Ok(answer) => Ok(answer["metadata"]["deletionTimestamp"].is_null()),
+            Err(error) if error.is_not_found() => Err(Stop::Stale),
+            Err(error) => Err(self.stop(&error)),
+        }
+    }
+
+    /// Leaves an Event on the object, as the agent itself. One that fails is only logged.
+    pub async fn announce(&self, _: &Permit<'_>, about: &Summary, reason: &str, message: &str) {
+        tracing::info!(object = %self.key, reason, detail = message, "event");
+        let namespace = Some(self.key.namespace.as_str())
+            .filter(|name| !name.is_empty())
+            .unwrap_or("default");
+        let now = format!("{:.0}", Timestamp::now());
+        let event = json!({
+            "metadata": {"generateName": "pennant-"},
+            "involvedObject": {
+                "apiVersion": self.served.api_version(),
+                "kind": self.key.kind,
+                "namespace": self.key.namespace,
+                "name": self.key.name,
+                "uid": about.uid,
+            },
+            "type": "Warning",
+            "reason": reason,
+            "message": clip(message, 1_000),
+            "source": {"component": "pennant-agent"},
+            "count": 1,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        });
+        let call = Call::create(
+            format!("/api/v1/namespaces/{}/events", escape(namespace)),
+            &event,
+        );
+        if let Err(error) = self.pass.agent.write::<IgnoredAny>(call).await {
+            tracing::warn!(object = %self.key, %error, "cannot leave an Event");
+        }
+    }
+}
+
+fn pointer(map: &str, name: &str) -> String {
+    format!(
+        "/metadata/{map}/{}",
+        name.replace('~', "~0").replace('/', "~1")
+    )
+}
+
+fn remove_annotation(live: &Object, name: &str) -> Option<Value> {
+    live.annotation(name)
+        .map(|_| json!({"op": "remove", "path": pointer("annotations", name)}))
+}
