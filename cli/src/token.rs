@@ -1,0 +1,80 @@
+//! `pennant token create`.
+
+use anyhow::{Context, bail};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::ObjectMeta;
+use pennant_common::{
+    api::{
+        self,
+        cluster::{ClusterSpec, ManagedCluster, claim_namespace},
+    },
+    client::{self, Call},
+    digest::Digest,
+    names, tls,
+    token::{Record, Token},
+};
+
+use crate::{
+    args::CreateToken,
+    hub::{self, Hub, Progress},
+    output,
+};
+
+/// How long to wait for a hub that was started a moment ago.
+const HUB_START: SignedDuration = SignedDuration::from_secs(10);
+
+pub async fn create(hub: &Hub, args: &CreateToken) -> anyhow::Result<()> {
+    let name = &args.cluster;
+    let existing: Option<ManagedCluster> = hub.find(api::cluster_path(name)).await?;
+    if existing
+        .as_ref()
+        .is_some_and(|cluster| cluster.metadata.deletion_timestamp.is_some())
+    {
+        bail!("the cluster {name} is being deleted");
+    }
+    let token = Token::generate(ca(hub).await?);
+    claim_namespace(&hub.client, name)
+        .await
+        .map_err(|error| hub.explain(error))??;
+    if existing.is_none() {
+        let cluster = ManagedCluster::new(name, ClusterSpec::default());
+        match hub.client.run(Call::create(api::CLUSTERS, &cluster)).await {
+            Err(error) if !error.is_conflict() => return Err(hub.explain(error)),
+            _ => output::note(&format!("Created the ManagedCluster {name}.")),
+        }
+    }
+
+    let expires = Timestamp::now().checked_add(args.ttl)?;
+    let metadata = ObjectMeta {
+        name: Some(token.secret_name()),
+        ..ObjectMeta::default()
+    };
+    let secret = Record::new(&token, name, expires).to_secret(metadata);
+    let stored = hub
+        .client
+        .run(Call::create(client::secrets_path(&hub.namespace), &secret))
+        .await;
+    stored
+        .map_err(|error| hub.explain(error))
+        .context("cannot store the token")?;
+    output::note(&format!(
+        "The token lets one agent join as {name}, until {expires:.0}."
+    ));
+    output::print(&token.reveal())
+}
+
+async fn ca(hub: &Hub) -> anyhow::Result<Digest> {
+    let namespace = &hub.namespace;
+    hub::wait(HUB_START, async || {
+        let found: Option<ConfigMap> = hub.find(format!("/api/v1/namespaces/{namespace}/configmaps/{}", names::CA)).await?;
+        let pem = found.and_then(|map| map.data?.remove(names::CA_CERTIFICATE_KEY));
+        Ok(match pem.and_then(|pem| tls::certificate(pem.as_bytes())) {
+            Some(certificate) => Progress::Done(Digest::of(&certificate)),
+            None => Progress::Waiting(format!(
+                "no hub has published its CA in {namespace}; start pennant-hub, or check --hub-namespace"
+            )),
+        })
+    })
+    .await
+}
