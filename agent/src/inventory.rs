@@ -7,7 +7,7 @@ use pennant_common::api::applied::{Entry, Shelf};
 use crate::key::Key;
 
 /// The JSON of a filled-in entry and of a shelf, names aside.
-const FULL_ENTRY_BYTES: usize = 150;
+const FULL_ENTRY_BYTES: usize = 160;
 const SHELF_BYTES: usize = 70;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -74,6 +74,14 @@ impl Inventory {
 
     pub fn get_mut(&mut self, key: &Key) -> Option<&mut Entry> {
         self.entries.get_mut(key)
+    }
+
+    /// Cuts these entries' stamps down to the part that names their strategy, so that none matches.
+    pub fn doubt(&mut self, picks: impl Fn(&Key) -> bool) {
+        let picked = self.entries.iter_mut().filter(|(key, _)| picks(key));
+        for stamp in picked.filter_map(|(_, entry)| entry.stamp.as_mut()) {
+            stamp.drain(..stamp.find('-').unwrap_or(stamp.len()));
+        }
     }
 
     pub fn remove(&mut self, key: &Key) {

@@ -22,7 +22,7 @@ use pennant_common::{
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::Semaphore;
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     cluster::{
@@ -165,6 +165,15 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let (roster, newcomers) = Roster::new();
     let workers = TaskTracker::new();
     let tenure = lease.tenure();
+    // A task of its own, so that reading a large bundle cannot hold up a renewal.
+    let done = CancellationToken::new();
+    let stop = done.clone();
+    let mut keeping = tokio::spawn(async move {
+        let lost = stop.run_until_cancelled(lease.keep()).await.is_some();
+        if !lost {
+            lease.release().await;
+        }
+    });
     let acting = async {
         let serving = serve(
             flags,
@@ -188,10 +197,11 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     };
     let (outcome, quiet) = tokio::select! {
         end = acting => end,
-        () = lease.keep() => bail!("another agent has taken the Lease, so what this one knows is out of date"),
+        _ = &mut keeping => bail!("another agent has taken the Lease, so what this one knows is out of date"),
     };
     if quiet {
-        lease.release().await;
+        done.cancel();
+        keeping.await?;
     }
     outcome
 }
@@ -238,6 +248,7 @@ async fn serve(
     for (name, record) in records {
         start(name, record);
     }
+    tokio::spawn(follow_applied_works(agent.clone()));
     let starting = async {
         while let Some(name) = newcomers.recv().await {
             start(name, Default::default());
@@ -251,7 +262,7 @@ async fn serve(
     };
     tokio::select! {
         error = link.run() => bail!("{error}"),
-        _ = async { tokio::join!(starting, follow_applied_works(&agent)) } => Ok(()),
+        () = starting => Ok(()),
     }
 }
 
@@ -283,11 +294,12 @@ async fn load(
             ledger.inventory.clone(),
             local,
         );
+        roster.acknowledge(name, ledger.says_paused());
     }
     Ok((key, records))
 }
 
-async fn follow_applied_works(agent: &Agent) {
+async fn follow_applied_works(agent: Arc<Agent>) {
     let api: Api<PartialObjectMeta<AppliedWork>> = Api::all(agent.client.kube());
     let roster = &agent.roster;
     let (mut before, mut listed) = (BTreeMap::new(), BTreeSet::new());
@@ -316,8 +328,8 @@ async fn follow_applied_works(agent: &Agent) {
                     &name,
                     Local {
                         version: was.version + 1,
-                        pause: None,
                         deleted: true,
+                        ..Local::default()
                     },
                 );
             }

@@ -1,11 +1,13 @@
 //! `pennant deploy`.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, bail};
 use futures::{StreamExt, TryStreamExt};
 use pennant_common::{
     api::{
         self,
-        condition::{self, APPLIED, PAUSED, READY, STALLED},
+        condition::{self, APPLIED, Condition, PAUSED, READY, STALLED},
         work::{ManifestWork, WorkSpec, Workload},
     },
     client::{self, Call},
@@ -16,7 +18,7 @@ use serde_json::json;
 
 use crate::{
     args::{Connection, Deploy, Format},
-    hub::{self, Hub, Progress},
+    hub::{self, Hub, Progress, Work},
     input, output,
     pack::Sorted,
 };
@@ -24,6 +26,8 @@ use crate::{
 const UPLOADS_AT_ONCE: usize = 4;
 /// The hub writes status to the same object, so a guarded write can lose a few times.
 const ATTEMPTS: usize = 10;
+/// Longer than the hub waits before it looks for missing content again.
+const CONTENT_RETRY: Duration = Duration::from_secs(40);
 
 pub async fn deploy(connection: &Connection, args: &Deploy) -> anyhow::Result<()> {
     let sorted = Sorted::new(match &args.kustomize {
@@ -101,6 +105,12 @@ pub async fn deploy(connection: &Connection, args: &Deploy) -> anyhow::Result<()
             text::printable(&paused.message)
         ));
     }
+    if hub.is_offline(&args.cluster).await {
+        output::note(&format!(
+            "The agent of {} is offline; it will catch up when it is back.",
+            args.cluster
+        ));
+    }
     if args.wait {
         wait(&hub, args, &work).await?;
     }
@@ -116,7 +126,7 @@ async fn write(
 ) -> anyhow::Result<(ManifestWork, &'static str)> {
     let path = api::work_path(&args.cluster, &args.name);
     for _ in 0..ATTEMPTS {
-        let before: Option<ManifestWork> = hub.find(path.clone()).await?;
+        let before: Option<Work> = hub.find(path.clone()).await?;
         let call = match &before {
             Some(before) if before.metadata.deletion_timestamp.is_some() => {
                 bail!(
@@ -198,14 +208,20 @@ async fn upload(hub: &Hub, content: &Content) -> anyhow::Result<()> {
 }
 
 async fn wait(hub: &Hub, args: &Deploy, written: &ManifestWork) -> anyhow::Result<()> {
+    let started = Instant::now();
     let applied = hub::wait(args.timeout, async || {
         let work = hub.work(&args.cluster, &args.name).await?;
-        if work.metadata.uid != written.metadata.uid || work.spec.workload != written.spec.workload
+        if (&work.metadata.uid, work.metadata.generation)
+            != (&written.metadata.uid, written.metadata.generation)
         {
             bail!("someone else has changed {} meanwhile", args.name);
         }
         let conditions = hub::current(&work).unwrap_or_default();
-        if let Some(stalled) = condition::holds(conditions, STALLED) {
+        // The hub may not have looked again since the content was stored a moment ago.
+        let lasts = |stalled: &&Condition| {
+            stalled.reason != "ContentUnavailable" || started.elapsed() > CONTENT_RETRY
+        };
+        if let Some(stalled) = condition::holds(conditions, STALLED).filter(lasts) {
             bail!(
                 "{} has stalled on {}: {}",
                 args.name,

@@ -4,17 +4,18 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use jiff::SignedDuration;
+use kube::api::ObjectMeta;
 use pennant_common::{
     api::{
         self, Side,
         cluster::ManagedCluster,
         condition::{self, Condition},
-        work::ManifestWork,
+        status::WorkStatus,
     },
     client::{self, Call, Client},
     text::printable,
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
 use crate::{args::Connection, output};
@@ -28,6 +29,14 @@ pub enum Progress<T> {
     Done(T),
     /// With what is being waited for.
     Waiting(String),
+}
+
+/// A ManifestWork without its spec, which can be large, or nest too deeply to decode.
+#[derive(Deserialize)]
+pub struct Work {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    pub status: WorkStatus,
 }
 
 pub struct Hub {
@@ -80,7 +89,7 @@ impl Hub {
         found.ok_or_else(|| anyhow!("there is no cluster {name}; `pennant status` lists them, and `pennant token create {name}` adds it"))
     }
 
-    pub async fn work(&self, cluster: &str, name: &str) -> anyhow::Result<ManifestWork> {
+    pub async fn work(&self, cluster: &str, name: &str) -> anyhow::Result<Work> {
         let found = self.find(api::work_path(cluster, name)).await?;
         found.ok_or_else(|| {
             anyhow!("there is no work {name} on {cluster}; `pennant status` lists them")
@@ -127,16 +136,13 @@ pub async fn wait<T>(
 }
 
 /// The work's conditions, if they describe its current generation.
-pub fn current(work: &ManifestWork) -> Option<&[Condition]> {
-    let status = work
-        .status
-        .as_ref()
-        .filter(|status| Some(status.observed_generation) == work.metadata.generation)?;
-    Some(&status.conditions)
+pub fn current(work: &Work) -> Option<&[Condition]> {
+    (Some(work.status.observed_generation) == work.metadata.generation)
+        .then_some(&work.status.conditions)
 }
 
 /// What holds the work back, for a message.
-pub fn holding_back(work: &ManifestWork) -> String {
+pub fn holding_back(work: &Work) -> String {
     let ready = current(work).and_then(|all| condition::find(all, condition::READY));
     ready.map_or_else(
         || "waiting for the hub; is it running?".to_owned(),

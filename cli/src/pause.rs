@@ -8,7 +8,6 @@ use pennant_common::{
     api::{
         self,
         condition::{self, Condition, PAUSED},
-        work::ManifestWork,
     },
     client::{Call, Meta},
     pause::{self, Pause, Scope},
@@ -18,7 +17,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     args::{self, Subject},
-    hub::{self, Hub, Progress},
+    hub::{self, Hub, Progress, Work},
     output,
 };
 
@@ -49,8 +48,7 @@ impl Subject {
         let (metadata, acknowledged, conditions) = match &self.name {
             Some(name) => {
                 let work = hub.work(&self.cluster, name).await?;
-                let status = work.status.unwrap_or_default();
-                (work.metadata, status.pauses, status.conditions)
+                (work.metadata, work.status.pauses, work.status.conditions)
             }
             None => {
                 let cluster = hub.cluster(&self.cluster).await?;
@@ -181,14 +179,14 @@ pub async fn resume(hub: &Hub, subject: &Subject) -> anyhow::Result<()> {
         let mut pending = is_pending(&standing.acknowledged, &standing.conditions);
         let mut others: Vec<String> = standing.acknowledged.iter().map(Pause::describe).collect();
         if subject.name.is_none() {
-            let works: Vec<ManifestWork> = hub
+            let works: Vec<Work> = hub
                 .client
                 .list(Call::get(api::works_path(&subject.cluster)))
                 .await
                 .map_err(|e| hub.explain(e))?;
             for (name, status) in works
                 .into_iter()
-                .filter_map(|work| work.metadata.name.zip(work.status))
+                .filter_map(|work| Some((work.metadata.name?, work.status)))
             {
                 pending |= is_pending(&status.pauses, &status.conditions);
                 others.extend(

@@ -4,19 +4,34 @@ use anyhow::bail;
 use pennant_common::{
     api::{
         self,
+        cluster::ManagedCluster,
         condition::{self, STALLED},
-        work::ManifestWork,
+        options::{DeleteOption, Propagation},
     },
     client::{Call, Meta},
+    names,
 };
-use serde::de::IgnoredAny;
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
     args::Remove,
-    hub::{self, Hub, Progress},
+    hub::{self, Hub, Progress, Work},
     output,
 };
+
+/// The answer to a delete: the work while a finalizer holds it, and otherwise a Status.
+#[derive(Deserialize)]
+struct Deleted {
+    #[serde(default)]
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    delete_option: Option<DeleteOption>,
+}
 
 pub async fn remove(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
     let (name, cluster) = (&args.name, &args.cluster);
@@ -27,12 +42,16 @@ pub async fn remove(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
         hub.send::<Meta>(Call::merge_patch(&path, &orphan).metadata())
             .await?;
     }
-    hub.send::<IgnoredAny>(Call::delete(&path, &json!({"preconditions": {"uid": uid}})))
+    let record = hub.find::<ManagedCluster>(api::cluster_path(cluster)).await;
+    let detached =
+        record.is_ok_and(|record| record.is_none_or(|record| record.spec.enrolled_keys.is_empty()));
+    let deleted: Deleted = hub
+        .send(Call::delete(&path, &json!({"preconditions": {"uid": uid}})))
         .await?;
 
     hub::wait(args.timeout, async || {
-        let work: Option<ManifestWork> = hub.find(path.clone()).await?;
-        let Some(work) = work.filter(|work| work.metadata.uid == uid) else {
+        let work: Option<Work> = hub.find(path.clone()).await?;
+        let Some(work) = work.filter(|work| work.metadata.uid == uid && work.metadata.finalizers.iter().flatten().any(|name| name == names::FINALIZER)) else {
             return Ok(Progress::Done(()));
         };
         let Some(conditions) = hub::current(&work) else {
@@ -47,8 +66,16 @@ pub async fn remove(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
         Ok(Progress::Waiting(hub::holding_back(&work)))
     })
     .await?;
-    output::print(&format!(
-        "{name} removed from {cluster}{}",
-        if args.keep { "; its objects stay" } else { "" }
-    ))
+    let policy = deleted
+        .spec
+        .delete_option
+        .unwrap_or_default()
+        .propagation_policy;
+    let rest = match policy {
+        _ if detached => "; no agent is enrolled there, so its objects stay",
+        Propagation::Orphan => "; its objects stay",
+        Propagation::SelectivelyOrphan => "; the objects that deleteOption names stay",
+        Propagation::Foreground => "",
+    };
+    output::print(&format!("{name} removed from {cluster}{rest}"))
 }

@@ -6,7 +6,6 @@ use pennant_common::{
         self,
         cluster::ManagedCluster,
         condition::{self, APPLIED, CONNECTED, Condition, DRIFTED, PAUSED, READY, STALLED, Truth},
-        work::ManifestWork,
     },
     client::Call,
     text,
@@ -14,7 +13,7 @@ use pennant_common::{
 
 use crate::{
     args::Status,
-    hub::{self, Hub},
+    hub::{self, Hub, Work},
     output::{self, table},
 };
 
@@ -45,7 +44,7 @@ pub async fn status(hub: &Hub, args: &Status) -> anyhow::Result<()> {
     if let Some(name) = &args.name {
         list = list.query("fieldSelector", &format!("metadata.name={name}"));
     }
-    let works: Vec<ManifestWork> = hub.client.list(list).await.map_err(explain)?;
+    let works: Vec<Work> = hub.client.list(list).await.map_err(explain)?;
 
     let mut sections = Vec::new();
     match (&args.name, clusters.is_empty()) {
@@ -64,7 +63,7 @@ pub async fn status(hub: &Hub, args: &Status) -> anyhow::Result<()> {
     if !works.is_empty() {
         sections.push(table(
             ["CLUSTER", "WORK", "STATE", "HEALTHY", "NOTE"],
-            works.iter().map(work_row),
+            works.iter().map(|work| work_row(work, &clusters)),
         ));
     }
     output::print(&sections.join("\n\n"))
@@ -95,16 +94,21 @@ fn cluster_row(cluster: &ManagedCluster) -> [String; 5] {
     ]
 }
 
-fn work_row(work: &ManifestWork) -> [String; 5] {
-    let (state, note) = headline(work);
-    let healthy = work
-        .status
-        .as_ref()
-        .map(|status| status.healthy.clone())
-        .unwrap_or_default();
+fn work_row(work: &Work, clusters: &[ManagedCluster]) -> [String; 5] {
+    let (state, mut note) = headline(work);
+    let cluster = clusters
+        .iter()
+        .find(|cluster| cluster.metadata.name == work.metadata.namespace);
+    let conditions = cluster
+        .and_then(|cluster| cluster.status.as_ref())
+        .map_or(&[][..], |status| &status.conditions);
+    if note.is_empty() && condition::holds(conditions, CONNECTED).is_none() {
+        note = "as last reported; the agent is offline".to_owned();
+    }
+    let healthy = work.status.healthy.clone();
     [
-        work.namespace().unwrap_or_default(),
-        work.name_any(),
+        work.metadata.namespace.clone().unwrap_or_default(),
+        work.metadata.name.clone().unwrap_or_default(),
         state.to_owned(),
         healthy,
         text::clip(&note, 160),
@@ -112,7 +116,7 @@ fn work_row(work: &ManifestWork) -> [String; 5] {
 }
 
 /// The one thing to know about a work.
-fn headline(work: &ManifestWork) -> (&'static str, String) {
+fn headline(work: &Work) -> (&'static str, String) {
     let Some(all) = hub::current(work) else {
         return ("Pending", "no status for this generation yet".to_owned());
     };
@@ -141,15 +145,15 @@ fn headline(work: &ManifestWork) -> (&'static str, String) {
     first.unwrap_or(("Unknown", String::new()))
 }
 
-fn details(work: &ManifestWork) -> String {
-    let status = work.status.clone().unwrap_or_default();
+fn details(work: &Work) -> String {
+    let status = work.status.clone();
     let (cluster, generation) = (
-        work.namespace().unwrap_or_default(),
+        work.metadata.namespace.clone().unwrap_or_default(),
         work.metadata.generation.unwrap_or_default(),
     );
     let mut sections = vec![format!(
         "{} on {cluster}, generation {generation}: {}",
-        work.name_any(),
+        work.metadata.name.clone().unwrap_or_default(),
         headline(work).0
     )];
     if !status.conditions.is_empty() {

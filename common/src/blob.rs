@@ -9,8 +9,8 @@ use bytes::Bytes;
 
 use crate::{digest::Digest, limits};
 
-const MEAN_PAGE: u8 = 64;
-const LONGEST_PAGE: usize = 128;
+const MEAN_PAGE: u8 = 32;
+const LONGEST_PAGE: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

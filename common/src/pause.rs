@@ -174,6 +174,12 @@ impl From<&v1::Pause> for Pause {
     }
 }
 
+/// When the pause annotations are to be cleared. That holds even if the pause itself was lifted by
+/// hand, or the old time would cancel the next pause.
+pub fn end(annotations: Option<&BTreeMap<String, String>>) -> Option<Timestamp> {
+    annotations?.get(UNTIL)?.trim().parse().ok()
+}
+
 /// `metadata.annotations` of a merge patch that lifts a pause.
 pub fn lifted() -> Map<String, Value> {
     (ANNOTATIONS.iter())

@@ -1,16 +1,19 @@
 //! Reading a work's spec: nil, empty, or objects.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use pennant_common::{
-    api::work::{WorkSpec, Workload},
+    api::{
+        options::Options,
+        work::{WorkSpec, Workload},
+    },
     blob::{Blob, Packed},
     content::Address,
     digest::Digest,
     limits, manifest,
 };
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 /// Why a bundle cannot be built. The work stalls with it.
 #[derive(Clone, Debug, PartialEq)]
@@ -108,18 +111,19 @@ pub struct Spec {
 impl Spec {
     pub fn read(text: &str) -> Self {
         let parsed = serde_json::from_str::<WorkSpec>(text);
-        let readable = parsed.is_ok();
         let (options, source) = match parsed {
-            Ok(spec) => (spec.options, source(spec.workload)),
+            Ok(spec) => (Some(spec.options), source(spec.workload)),
             // The CRD's schema has checked the types, which leaves nesting and unknown values.
             Err(error) => {
                 let message = format!(
                     "the hub cannot read the spec at byte {}: it nests too deeply, or is newer than the hub",
                     error.column()
                 );
-                (Default::default(), Err(Problem::invalid(message)))
+                (removal_options(text), Err(Problem::invalid(message)))
             }
         };
+        let readable = options.is_some();
+        let options = options.unwrap_or_default();
         Self {
             digest: Digest::of(text.as_bytes()),
             bytes: text.len(),
@@ -129,6 +133,13 @@ impl Spec {
             readable,
         }
     }
+}
+
+/// The options of a spec that cannot be read whole, so that its work can still be deleted.
+fn removal_options(text: &str) -> Option<Options> {
+    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
+    fields.retain(|name, _| !matches!(name.as_str(), "workload" | "patches"));
+    serde_json::from_str(&serde_json::to_string(&fields).ok()?).ok()
 }
 
 fn source(workload: Workload) -> Result<Source, Problem> {
@@ -203,6 +214,16 @@ mod tests {
     fn a_bad_manifest_is_named_by_its_place() {
         let message = problem(json!({"manifests": [map(0), {"apiVersion": "v1"}]})).message;
         assert_eq!(message, "spec.workload.manifests[1] has no kind");
+    }
+
+    #[test]
+    fn a_spec_that_nests_too_deeply_stalls_and_keeps_its_delete_option() {
+        let deep = format!("{}{}", "[".repeat(500), "]".repeat(500));
+        let spec = Spec::read(&format!(
+            r#"{{"deleteOption":{{"propagationPolicy":"Orphan"}},"workload":{{"manifests":[{deep}]}}}}"#
+        ));
+        assert!(matches!(spec.source, Source::Invalid(_)) && spec.readable);
+        assert_eq!(spec.features, ["deleteOption"]);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use pennant_common::{
         condition::{CONNECTED, holds},
         status::WorkStatus,
     },
-    names, pause,
+    names,
 };
 
 use crate::{
@@ -128,8 +128,10 @@ fn for_cluster(
     let record = cluster
         .live_record()
         .filter(|record| !record.meta.written)?;
-    if cluster.namespace.is_none() && cluster.namespace_problem.is_none() {
-        return Some(Task::MakeNamespace);
+    match (&cluster.namespace, &cluster.namespace_problem) {
+        (Some(_), _) => {}
+        (None, Some((_, again))) if now < *again => due.wake_at(*again),
+        (None, _) => return Some(Task::MakeNamespace),
     }
     if !record.labelled {
         return Some(Task::LabelCluster);
@@ -187,7 +189,7 @@ fn write_status(
         return None;
     }
     match quiet {
-        // A resume waits for this write, so it is not put off.
+        // A resume or a removal waits for this write, so it is not put off.
         Some(end) if status.pauses == work.status.pauses => {
             due.wake_at(end);
             None
@@ -197,14 +199,11 @@ fn write_status(
 }
 
 fn expiry(meta: &Meta, now: Timestamp, due: &mut Due) -> Option<Task> {
-    if let Some(end) = pause::next_expiry(&meta.pause, now) {
+    let end = meta.pause_ends?;
+    if now < end {
         due.wake_at(end);
     }
-    let expired = meta
-        .pause
-        .as_ref()
-        .is_some_and(|pause| !pause.in_force(now));
-    expired.then_some(Task::ClearExpiredPause)
+    (now >= end).then_some(Task::ClearExpiredPause)
 }
 
 #[cfg(test)]

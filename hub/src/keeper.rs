@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
+use kube::api::ObjectMeta;
 use pennant_common::{
     api::{self, Side, cluster::ManagedCluster},
     client::{self, Call, Client, Meta},
@@ -33,6 +34,8 @@ enum Outcome {
     Superseded,
     /// The object is as it was.
     Unchanged,
+    /// The object or its namespace is gone. In the second case no event will say so.
+    Missing,
     RemovalConfirmed,
     NamespaceRefused(String),
 }
@@ -58,7 +61,6 @@ async fn keep(hub: Arc<Hub>, slot: Arc<Slot>, turns: Arc<Semaphore>, settling: T
             let mut cluster = slot.state.lock();
             if wake.take_if(|wake| *wake <= now).is_some() {
                 cluster.touch_all();
-                cluster.namespace_problem = None;
             }
             chores::due(&slot.name, &mut cluster, now, settling)
         };
@@ -79,7 +81,7 @@ async fn keep(hub: Arc<Hub>, slot: Arc<Slot>, turns: Arc<Semaphore>, settling: T
                     }
                     Timestamp::now().checked_add(retry.next_delay()).ok()
                 }
-                Ok(Outcome::NamespaceRefused(_)) => Some(now + NAMESPACE_RETRY),
+                Ok(Outcome::Missing) => Timestamp::now().checked_add(retry.next_delay()).ok(),
                 Ok(_) => {
                     retry.reset();
                     None
@@ -108,7 +110,7 @@ fn record(slot: &Slot, chore: &Chore, outcome: Option<Outcome>) {
     };
     match outcome {
         Some(Outcome::Superseded) => {}
-        Some(Outcome::Unchanged) | None => reopen(&mut slot.state.lock()),
+        Some(Outcome::Unchanged | Outcome::Missing) | None => reopen(&mut slot.state.lock()),
         Some(Outcome::RemovalConfirmed) => slot.update(|cluster| {
             reopen(cluster);
             let work = chore
@@ -122,7 +124,10 @@ fn record(slot: &Slot, chore: &Chore, outcome: Option<Outcome>) {
         }),
         Some(Outcome::NamespaceRefused(problem)) => slot.update(|cluster| {
             reopen(cluster);
-            cluster.namespace_problem = cluster.namespace.is_none().then_some(problem);
+            cluster.namespace_problem = cluster
+                .namespace
+                .is_none()
+                .then(|| (problem, Timestamp::now() + NAMESPACE_RETRY));
             cluster.touch_all();
         }),
     }
@@ -149,7 +154,7 @@ async fn perform(client: &Client, cluster: &str, chore: &Chore) -> Result<Outcom
         Task::SetFinalizers(all) => metadata("finalizers", json!(all)),
         Task::ClearExpiredPause => metadata("annotations", json!(pause::lifted())),
         Task::CheckRemoval(others) => {
-            if !is_detaching(client, cluster).await? {
+            if !is_detaching(client, cluster, &path).await? {
                 return Ok(Outcome::RemovalConfirmed);
             }
             tracing::info!(work = chore.work, "detaching the work; its objects stay");
@@ -159,29 +164,57 @@ async fn perform(client: &Client, cluster: &str, chore: &Chore) -> Result<Outcom
     match client.send::<Meta>(call.metadata()).await {
         Ok(answer) if version_of(&answer.metadata) == chore.version => Ok(Outcome::Unchanged),
         Ok(_) => Ok(Outcome::Superseded),
-        Err(error) if error.is_conflict() || error.is_not_found() => Ok(Outcome::Superseded),
+        Err(error) if error.is_conflict() => Ok(Outcome::Superseded),
+        Err(error) if error.is_not_found() => Ok(Outcome::Missing),
         Err(error) => Err(error),
     }
 }
 
 /// Deleting a namespace or a CRD marks the works in it as deleted too. A cache may show the works
 /// first, so this asks the API server.
-async fn is_detaching(client: &Client, cluster: &str) -> Result<bool, client::Error> {
+async fn is_detaching(
+    client: &Client,
+    cluster: &str,
+    work_path: &str,
+) -> Result<bool, client::Error> {
     let record: Option<ManagedCluster> = client.find(Call::get(api::cluster_path(cluster))).await?;
     if record
         .is_none_or(|r| r.metadata.deletion_timestamp.is_some() || r.spec.enrolled_keys.is_empty())
     {
         return Ok(true);
     }
-    let crds = (Side::Hub.plurals().iter())
-        .map(|plural| client::crd_path(&format!("{plural}.pennant.dev")));
-    for path in crds.chain([client::namespace_path(cluster)]) {
-        let found: Option<Meta> = client.find(Call::get(path).metadata()).await?;
-        if found.is_none_or(|found| found.metadata.deletion_timestamp.is_some()) {
+    let read = async |path: &str| {
+        Ok::<_, client::Error>(
+            client
+                .find::<Meta>(Call::get(path).metadata())
+                .await?
+                .map(|found| found.metadata),
+        )
+    };
+    let Some(work) = read(work_path).await? else {
+        return Ok(true);
+    };
+    // One that is younger than the work was forced out and made again, which left the work marked.
+    let stands = |found: &ObjectMeta| {
+        found.deletion_timestamp.is_none() && found.creation_timestamp <= work.creation_timestamp
+    };
+    for plural in Side::Hub.plurals() {
+        let crd = read(&client::crd_path(&format!("{plural}.pennant.dev"))).await?;
+        if !crd.is_some_and(|crd| {
+            crd.deletion_timestamp.is_none() && (*plural != "manifestworks" || stands(&crd))
+        }) {
             return Ok(true);
         }
     }
-    Ok(false)
+    let owned = |found: &ObjectMeta| {
+        found
+            .labels
+            .as_ref()
+            .and_then(|all| all.get(names::CLUSTER_LABEL))
+            .is_some_and(|owner| owner == cluster)
+    };
+    let namespace = read(&client::namespace_path(cluster)).await?;
+    Ok(!namespace.is_some_and(|namespace| stands(&namespace) && owned(&namespace)))
 }
 
 async fn make_namespace(client: &Client, cluster: &str) -> Result<Outcome, client::Error> {

@@ -19,7 +19,7 @@ use pennant_common::{
     blob::Packed,
     digest::Digest,
     names,
-    pause::{Pause, Scope},
+    pause::{self, Pause, Scope},
     watch::{Envelope, version_of},
 };
 
@@ -33,8 +33,8 @@ pub struct Cluster {
     pub record: Option<Record>,
     /// Set while the namespace of this name is labelled as the cluster's.
     pub namespace: Option<Namespace>,
-    /// Why the hub could not make that namespace.
-    pub namespace_problem: Option<String>,
+    /// Why the hub could not make that namespace, and when to try again.
+    pub namespace_problem: Option<(String, Timestamp)>,
     pub works: BTreeMap<String, Work>,
     pub link: Option<Link>,
     /// The works whose chores have to be looked at again.
@@ -90,6 +90,7 @@ pub struct Meta {
     pub generation: i64,
     pub deleting: bool,
     pub pause: Option<Pause>,
+    pub pause_ends: Option<Timestamp>,
     /// The listing that last showed the object.
     pub listing: u64,
     /// A write on top of `version` has been sent, so the next must wait for the watch.
@@ -110,6 +111,7 @@ impl Meta {
             generation: metadata.generation.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
             pause: Pause::read(scope, metadata.annotations.as_ref()),
+            pause_ends: pause::end(metadata.annotations.as_ref()),
             listing,
             ..before
         }
@@ -253,7 +255,7 @@ pub enum Answer {
 
 #[cfg(test)]
 pub mod fixtures {
-    use pennant_common::{api::cluster::EnrolledKey, pause};
+    use pennant_common::api::cluster::EnrolledKey;
 
     use super::*;
 

@@ -32,7 +32,10 @@ pub fn plan(cluster: &mut Cluster, now: Timestamp) -> Plan {
             whole = false;
             continue;
         }
-        if work.meta.deleting && (work.removal_checked.is_none() || !work.spec.readable) {
+        let says_paused = !work.status.pauses.is_empty() || !work.meta.acknowledging.is_empty();
+        if work.meta.deleting
+            && (work.removal_checked.is_none() || !work.spec.readable || says_paused)
+        {
             continue;
         }
         let pauses = pauses_to_send(cluster, work, now);
@@ -291,12 +294,15 @@ mod tests {
     }
 
     #[test]
-    fn a_deletion_is_ordered_only_once_it_is_checked() {
+    fn a_deletion_is_ordered_only_once_it_is_checked_and_no_status_says_paused() {
         let mut cluster = cluster();
         next(&mut cluster);
         app(&mut cluster).meta.deleting = true;
         assert!(next(&mut cluster).is_empty());
         app(&mut cluster).removal_checked = Some(NOW);
+        app(&mut cluster).status.pauses = vec![pause(Scope::ManifestWork, "true")];
+        assert!(next(&mut cluster).is_empty());
+        app(&mut cluster).status.pauses.clear();
         assert_eq!(next(&mut cluster), ["Remove 0", "checkpoint"]);
     }
 

@@ -102,6 +102,10 @@ pub async fn open(
     let id = link.id;
     slot.update(|cluster| {
         cluster.link = Some(link);
+        cluster
+            .works
+            .values_mut()
+            .for_each(|work| work.waiting_since = None);
         cluster.touch_all();
     });
     Ok(Session {

@@ -36,7 +36,7 @@ fn obstacle(name: &str, cluster: &Cluster) -> Option<Obstacle> {
             format!("there is no ManagedCluster {name}; run `pennant token create {name}`"),
             true,
         ),
-        (_, Some(problem)) => ("NoNamespace", problem.clone(), true),
+        (_, Some((problem, _))) => ("NoNamespace", problem.clone(), true),
         _ if cluster.link.is_some() => return None,
         (Some(record), _) if record.spec.enrolled_keys.is_empty() => (
             "NotEnrolled",
@@ -90,7 +90,9 @@ pub fn of_work(
     let mut status = report.unwrap_or(&work.status).clone();
     let current = status.observed_generation == work.meta.generation;
     let unfinished = condition::holds(&status.conditions, RECONCILING).is_some()
-        || condition::find(&status.conditions, APPLIED).is_some_and(|c| c.reason == "Pending");
+        || condition::find(&status.conditions, APPLIED).is_some_and(|c| c.reason == "Pending")
+        || condition::holds(&status.conditions, STALLED)
+            .is_some_and(|c| ["NoCluster", "NoNamespace"].contains(&c.reason.as_str()));
     let obstacle = obstacle(cluster_name, cluster).or_else(|| waiting(cluster, name));
     if !current {
         let unknown = |kind| Condition::new(kind, Truth::Unknown, "Pending", "");
@@ -108,13 +110,29 @@ pub fn of_work(
 
     let in_force: Vec<&Pause> = cluster.pauses(work).filter(|p| p.in_force(now)).collect();
     let heard = status.pauses.len();
-    status
-        .pauses
-        .retain(|pause| !pause.scope.is_on_hub() || in_force.contains(&pause));
-    let was_resuming =
-        condition::find(&work.status.conditions, PAUSED).is_some_and(|c| c.reason == RESUMING);
-    let resuming = status.pauses.len() < heard || (report.is_none() && was_resuming);
-    let paused = paused(&status.pauses, &in_force, resuming, work.meta.deleting);
+    status.pauses.retain(|pause| {
+        !work.meta.deleting
+            && if pause.scope.is_on_hub() {
+                in_force.contains(&pause)
+            } else {
+                pause.in_force(now)
+            }
+    });
+    let was_resuming = condition::find(&report.unwrap_or(&work.status).conditions, PAUSED)
+        .is_some_and(|c| c.reason == RESUMING);
+    let resuming = status.pauses.len() < heard || was_resuming;
+    let mut paused = paused(&status.pauses, &in_force, resuming, work.meta.deleting);
+    // A pause on the managed cluster can be lifted there without the hub hearing of it.
+    if paused.status == Truth::True
+        && cluster.link.is_none()
+        && !status.pauses.iter().any(|pause| pause.scope.is_on_hub())
+    {
+        let message = format!(
+            "the agent is offline; when last heard, it was {}",
+            paused.message
+        );
+        paused = Condition::new(PAUSED, Truth::Unknown, "AgentOffline", message);
+    }
     condition::set(&mut status.conditions, paused);
 
     status.observed_generation = work.meta.generation;
@@ -320,6 +338,30 @@ mod tests {
         assert_eq!(write(&mut cluster, PAUSED).0, Truth::Unknown);
         answer(&mut cluster, vec![paused]);
         assert_eq!(write(&mut cluster, PAUSED).0, Truth::True);
+    }
+
+    #[test]
+    fn a_local_pause_is_not_vouched_for_while_the_agent_is_offline() {
+        let mut cluster = cluster();
+        answer(&mut cluster, vec![pause(Scope::AppliedWork, "true")]);
+        assert_eq!(write(&mut cluster, PAUSED).0, Truth::True);
+        cluster.link = None;
+        assert_eq!(write(&mut cluster, PAUSED).0, Truth::Unknown);
+    }
+
+    #[test]
+    fn the_hubs_own_stall_ends_with_its_cause() {
+        let mut cluster = cluster();
+        answer(&mut cluster, vec![]);
+        write(&mut cluster, READY);
+        cluster.link = None;
+        let record = cluster.record.take();
+        assert_eq!(
+            write(&mut cluster, STALLED),
+            (Truth::True, "NoCluster".into())
+        );
+        cluster.record = record;
+        assert_eq!(write(&mut cluster, STALLED).0, Truth::False);
     }
 
     #[test]

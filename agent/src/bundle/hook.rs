@@ -44,6 +44,8 @@ pub struct Hook {
     /// Empty if it is only for tests or rollbacks.
     pub events: Vec<Event>,
     pub weight: i64,
+    /// Whether it may delete someone else's object of its name, as Helm would.
+    pub replaces: bool,
     pub delete_on_success: bool,
     pub delete_on_failure: bool,
     pub timeout: SignedDuration,
@@ -91,6 +93,10 @@ impl Hook {
             weight: text("helm.sh/hook-weight")
                 .and_then(|text| text.parse().ok())
                 .unwrap_or(0),
+            replaces: policies.is_empty()
+                || policies
+                    .iter()
+                    .any(|policy| policy == "before-hook-creation"),
             delete_on_success: policies.iter().any(|policy| policy == "hook-succeeded"),
             delete_on_failure: policies.iter().any(|policy| policy == "hook-failed"),
             timeout,

@@ -56,6 +56,14 @@ impl Ledger {
         self.exists
     }
 
+    /// Whether the status acknowledges a pause of the whole work.
+    pub fn says_paused(&self) -> bool {
+        self.status
+            .pauses
+            .iter()
+            .any(|pause| pause.scope != pause::Scope::Object)
+    }
+
     /// Takes in what the watch has shown, if that is newer than the last write.
     pub fn follow(&mut self, local: &Local) {
         if local.version > self.version {

@@ -12,7 +12,7 @@ use kube::{
 use pennant_common::{
     api::applied::Outcome,
     digest::Digest,
-    pause::{Pause, Scope},
+    pause::{self, Pause, Scope},
     watch::version_of,
 };
 use serde::Deserialize;
@@ -118,6 +118,7 @@ pub struct Summary {
     /// How a Job or a Pod ended.
     pub outcome: Option<Outcome>,
     pub pause: Option<Box<Pause>>,
+    pub pause_ends: Option<Timestamp>,
     pub created: Option<Timestamp>,
     pub deleting: bool,
     /// Whether the manifest alone is enough to update it: nothing to carry over, cede or share.
@@ -157,6 +158,7 @@ impl Summary {
                     ..pause
                 })
             }),
+            pause_ends: pause::end(metadata.annotations.as_ref()),
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             deleting: metadata.deletion_timestamp.is_some(),
             simple: writers().count() == 1
@@ -165,6 +167,11 @@ impl Summary {
                     .iter()
                     .all(|name| object.annotation(name).is_none()),
         }
+    }
+
+    /// Whether it has pause annotations to clear.
+    pub fn pause_has_ended(&self, now: Timestamp) -> bool {
+        self.pause_ends.is_some_and(|end| end <= now)
     }
 
     pub fn pause_in_force(&self, now: Timestamp) -> Option<&Pause> {

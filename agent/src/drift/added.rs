@@ -29,9 +29,12 @@ pub fn find(subject: &Subject<'_>, drift: &mut Drift) {
         Some(Ok(fields)) => fields,
         None => Fields::new(),
     };
-    // A merge patch of our own leaves an Update entry, whose fields an apply could never drop.
+    // A departed work's entry, or the Update entry of a merge patch of ours, would keep its fields
+    // alive after the manifest has dropped them.
     let is_stray = |entry: &ManagedFieldsEntry| {
-        marks::work_of_manager(manager(entry)) == Some(subject.work) && !subject.is_ours(entry)
+        marks::work_of_manager(manager(entry)).is_some_and(|work| {
+            subject.departed.contains(&work) || (work == subject.work && !subject.is_ours(entry))
+        })
     };
     let is_hand = |entry: &ManagedFieldsEntry| {
         !is_status(entry) && (subject.hands.include(manager(entry)) || is_stray(entry))
@@ -60,10 +63,13 @@ pub fn find(subject: &Subject<'_>, drift: &mut Drift) {
             entries.push(entry.clone());
             continue;
         };
+        let listed = sifter.added.len();
         let (moved, stays) = sifter.split(set, &live.value, &wanted, &Path::default());
-        if !moved.is_empty() {
+        union(&mut taken, &moved);
+        if is_stray(entry) {
+            sifter.added.truncate(listed);
+        } else if !moved.is_empty() {
             drift.adders.push(manager(entry).to_owned());
-            union(&mut taken, &moved);
         }
         if !stays.is_empty() && !is_stray(entry) {
             entries.push(ManagedFieldsEntry {

@@ -50,6 +50,8 @@ pub struct Subject<'a> {
     pub hands: &'a Hands,
     /// Fields that are left to others.
     pub ceded: &'a [Path],
+    /// Works that let go of the object at a time when they could not write to it.
+    pub departed: Vec<&'a str>,
 }
 
 #[derive(Debug, Default)]
@@ -108,8 +110,21 @@ impl Subject<'_> {
                 .rev()
                 .for_each(|path| path.remove(&mut kept));
             lost::find(self, &kept, &mut drift);
+            // We own the value that an autoscaler chose, and it outlives the autoscaler.
+            let replicas = path::replicas();
+            let wanted = replicas.get(&kept).filter(|wanted| wanted.is_number());
+            let differs = wanted
+                .zip(replicas.get(&self.live.value))
+                .is_some_and(|(wanted, live)| wanted != live);
+            if differs && !drift.lost.contains(&replicas) {
+                drift.lost.push(replicas);
+            }
         }
         added::find(self, &mut drift);
+        // A field that a hand has set to the manifest's own value is taken back, but is no drift.
+        drift.added.retain(|path| {
+            manifest.and_then(|wanted| path.get(wanted)) != path.get(&self.live.value)
+        });
         drift
     }
 

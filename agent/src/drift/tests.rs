@@ -58,6 +58,7 @@ fn inspect(live: &Object, ceded: &[Path]) -> Drift {
         live,
         hands: &hands,
         ceded,
+        departed: vec![],
     }
     .inspect(Some(&manifest()))
 }

@@ -220,6 +220,10 @@ fn cause(status: &Status) -> String {
 }
 
 fn read_token(path: &Path) -> Result<Token, Error> {
+    if path.to_string_lossy().parse::<Token>().is_ok() {
+        let cause = "--token-file takes the path of a file, and was given a token".to_owned();
+        return Err(Error::TokenFile("(withheld)".into(), cause));
+    }
     let unusable =
         |cause: &dyn std::error::Error| Error::TokenFile(path.to_owned(), cause.to_string());
     let mut text = String::new();

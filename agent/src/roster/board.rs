@@ -9,8 +9,11 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_common::{
-    api::applied::{Entry, Prune},
-    pause::{Pause, Scope},
+    api::{
+        applied::{Entry, Prune},
+        options::StrategyKind,
+    },
+    pause::{self, Pause, Scope},
     watch::version_of,
 };
 use tokio::sync::Notify;
@@ -27,6 +30,7 @@ use crate::{
 pub struct Local {
     pub version: u64,
     pub pause: Option<Pause>,
+    pub pause_ends: Option<Timestamp>,
     pub deleted: bool,
 }
 
@@ -36,6 +40,7 @@ impl Local {
             version: version_of(metadata),
             pause: Pause::read(Scope::AppliedWork, metadata.annotations.as_ref())
                 .filter(|_| !deleted),
+            pause_ends: pause::end(metadata.annotations.as_ref()).filter(|_| !deleted),
             deleted,
         }
     }
@@ -57,6 +62,8 @@ pub struct Standing {
     pub inventory: Arc<Inventory>,
     /// Objects in the inventory that the work has given up.
     pub leaving: HashSet<Key>,
+    /// It has said that it is paused. Its objects stay shielded until it has kept their edits.
+    pub acknowledged: bool,
     pub ready: bool,
     /// The status that answers the order, as JSON.
     pub report: Option<Bytes>,
@@ -85,7 +92,11 @@ impl Standing {
             .filter(|_| order.packed.is_none());
         self.revision += 1;
         self.report = None;
-        self.leaving.clear();
+        self.leaving.retain(|key| {
+            order
+                .bundle()
+                .is_none_or(|bundle| bundle.find(key).is_none())
+        });
         self.wake.notify_one();
     }
 
@@ -115,10 +126,18 @@ impl Standing {
 
     /// Whether its bundle lists an object that it has yet to store a claim on.
     fn is_about_to_claim(&self, key: &Key) -> bool {
-        self.inventory.get(key).is_none()
-            && self
-                .bundle()
-                .is_some_and(|bundle| bundle.find(key).is_some())
+        let Some(bundle) = self.bundle().filter(|bundle| bundle.find(key).is_some()) else {
+            return false;
+        };
+        self.inventory.get(key).is_none_or(|entry| {
+            entry.prune == Some(Prune::ReadOnly)
+                && bundle
+                    .configs
+                    .settings(key, self.inventory.resource(key))
+                    .strategy
+                    .kind
+                    != StrategyKind::ReadOnly
+        })
     }
 
     fn dependencies(&self) -> impl Iterator<Item = &str> {
@@ -192,7 +211,9 @@ impl Board {
         }
         for (name, other) in self.others(work) {
             let has = |entry: &Entry| entry.uid.is_some() && entry.prune != Some(Prune::ReadOnly);
-            if other.inventory.get(key).is_some_and(has) && other.is_paused(now) {
+            if other.inventory.get(key).is_some_and(has)
+                && (other.acknowledged || other.is_paused(now))
+            {
                 return Err(Denial::Shielded(name.clone()));
             }
             if purpose == Purpose::Prune && (other.claims(key) || other.is_about_to_claim(key)) {
@@ -243,7 +264,7 @@ impl Board {
         let standing = self
             .works
             .get(work)
-            .filter(|standing| standing.inventory.get(key).is_some())?;
+            .filter(|standing| standing.claims(key) || standing.is_about_to_claim(key))?;
         Some(standing.order.clone())
     }
 
@@ -277,7 +298,10 @@ impl Board {
             return Some(Waiting::Cycle(cycle));
         }
         let mut all = self.works.get(work)?.dependencies();
-        let waited = all.find(|name| !self.works.get(*name).is_some_and(|other| other.ready))?;
+        // Until the checkpoint, a dependency's new bundle may still be on its way.
+        let waited = all.find(|name| {
+            !self.settled || !self.works.get(*name).is_some_and(|other| other.ready)
+        })?;
         Some(Waiting::For(waited.to_owned()))
     }
 

@@ -255,7 +255,10 @@ impl Roster {
     pub fn on_local(&self, work: &str, local: Local) {
         self.change_work(work, |standing| {
             let newer = local.version > standing.local.version;
-            let matters = newer && (local.deleted || local.pause != standing.local.pause);
+            let matters = newer
+                && (local.deleted
+                    || local.pause != standing.local.pause
+                    || local.pause_ends != standing.local.pause_ends);
             if newer {
                 standing.local = local;
             }
@@ -339,6 +342,12 @@ impl Roster {
             standing.leaving.retain(|key| inventory.get(key).is_some());
             standing.inventory = inventory;
             true
+        });
+    }
+
+    pub fn acknowledge(&self, work: &str, paused: bool) {
+        self.change_work(work, |standing| {
+            std::mem::replace(&mut standing.acknowledged, paused) != paused
         });
     }
 

@@ -40,7 +40,7 @@ fn pause_locally(roster: &Roster, work: &str) {
         Local {
             version: 1,
             pause,
-            deleted: false,
+            ..Local::default()
         },
     );
 }
@@ -84,6 +84,42 @@ fn nothing_is_pruned_while_it_may_be_on_its_way_into_another_work() {
     );
     roster.record("b", holding());
     assert_eq!(roster.leave("a", 1, &shared()), Ok(vec!["b".into()]));
+}
+
+#[test]
+fn a_work_that_has_left_stays_gone_through_its_next_order() {
+    let roster = roster(&[("a", json!({})), ("b", json!({}))]);
+    roster.leave("a", 1, &shared()).unwrap();
+    roster.deliver(2, order("a", &[config_map("other")], json!({})));
+    assert_eq!(roster.leave("b", 1, &shared()), Ok(vec![]));
+}
+
+#[test]
+fn a_reader_that_becomes_an_owner_holds_the_prune() {
+    let roster = roster(&[("a", json!({})), ("b", json!({}))]);
+    let mut reading = (*holding()).clone();
+    reading.get_mut(&shared()).unwrap().prune = Some(pennant_common::api::applied::Prune::ReadOnly);
+    roster.record("b", Arc::new(reading));
+    roster.deliver(2, order("b", &[config_map("shared")], json!({})));
+    assert_eq!(
+        roster.leave("a", 1, &shared()),
+        Err(Denial::Wanted("b".into()))
+    );
+}
+
+#[test]
+fn a_dependency_is_not_ready_while_its_next_bundle_may_be_coming() {
+    let roster = roster(&[
+        ("base", json!({})),
+        ("top", json!({"dependsOn": [{"name": "base"}]})),
+    ]);
+    roster.publish("base", 1, true, "ready".into());
+    assert_eq!(roster.read(|board| board.dependency("top")), None);
+    roster.announce(&order("base", &[config_map("next")], json!({})).wire);
+    assert_eq!(
+        roster.read(|board| board.dependency("top")),
+        Some(Waiting::For("base".into()))
+    );
 }
 
 #[test]

@@ -38,7 +38,22 @@ pub struct Wish<'a> {
 
 impl Wish<'_> {
     pub fn stamp(&self, summary: &Summary) -> String {
-        format!("{:016x}", summary.stamp ^ self.fingerprint)
+        format!("{:016x}{}", summary.stamp, self.doubted_stamp())
+    }
+
+    /// A stamp that matches no object, so that the next pass reads it. It names only the strategy.
+    pub fn doubted_stamp(&self) -> String {
+        match self.fingerprint {
+            0 => String::new(),
+            fingerprint => format!("-{:08x}", fingerprint >> 32),
+        }
+    }
+
+    /// Whether the object was last written under this strategy, and so with these fields ignored.
+    pub fn has_strategy_of(&self, entry: &Entry) -> bool {
+        (entry.stamp.as_deref()).is_none_or(|stamp| {
+            stamp.trim_start_matches(|c: char| c != '-') == self.doubted_stamp()
+        })
     }
 }
 
@@ -79,7 +94,7 @@ pub fn decide<'a>(
         }
         _ => return Step::Examine,
     };
-    let pause_expired = summary.pause.is_some() && summary.pause_in_force(now).is_none();
+    let pause_expired = summary.pause_has_ended(now);
     let untouched = entry.stamp == Some(wish.stamp(summary));
     if current && wish.left_alone {
         Step::InSync(summary)
@@ -158,6 +173,7 @@ mod tests {
             health: Health::Ready,
             outcome: None,
             pause: None,
+            pause_ends: None,
             created: None,
             deleting: false,
             simple: true,

@@ -1,6 +1,6 @@
 //! The order of a pass.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use futures::FutureExt;
 use pennant_common::{
@@ -14,7 +14,6 @@ use pennant_common::{
 use super::{
     decide::Mode,
     errand::Errand,
-    failure::Stop,
     hooks,
     pass::{self, Pass},
     place::{self, Placed, Placement},
@@ -161,8 +160,14 @@ pub async fn remove(pass: &Pass<'_>) -> Outcome {
         .filter(|_| installed && !orphaning)
     {
         let catalog = place::catalog(pass, Some(bundle)).await?;
-        let hooks = place::place(bundle, &catalog).hooks;
-        pass.save().await?;
+        let placement = Placement {
+            hooks: place::place(bundle, &catalog).hooks,
+            ..Placement::default()
+        };
+        if let Some(refusal) = write_ahead(pass, &placement).await? {
+            return Ok(Verdict::Stalled(refusal));
+        }
+        let hooks = placement.hooks;
         if stage(pass) == Stage::PreHooks && hooks::run(pass, &hooks, Event::PreDelete).await? {
             set_stage(pass, Stage::Objects);
         }
@@ -214,13 +219,12 @@ pub async fn look(pass: &Pass<'_>, verdict: Verdict) -> Outcome {
             waiting.insert(&placed.key);
         }
     }
-    let was_applied =
-        |placed: &&Placed<'_>| entry(&placed.key).is_some_and(|entry| entry.uid.is_some());
+    let is_entered = |placed: &&Placed<'_>| entry(&placed.key).is_some();
     chosen.extend(
         enforced_placed
             .objects
             .iter()
-            .filter(was_applied)
+            .filter(is_entered)
             .filter(|placed| seen.insert(&placed.key)),
     );
     let mut findings = pass::each(&chosen, |placed| {
@@ -290,11 +294,10 @@ pub async fn keep_edits(pass: &Pass<'_>, whole: bool) -> Result<(), client::Erro
         match result {
             None => continue,
             Some(Ok(patch)) => patches.extend(patch),
-            // If it cannot be read now, it may be readable when its turn comes to be overwritten.
-            Some(Err(Stop::Failed(failure))) if failure.transient => {
-                return Err(client::Error::NoAnswer(failure.message));
+            // Waiting could take for ever: it may be the resume that makes it readable again.
+            Some(Err(stop)) => {
+                tracing::warn!(object = %placed.key, cause = ?stop, "cannot read it to keep its edits")
             }
-            Some(Err(_)) => {}
         }
         ended.push(&placed.key);
     }
@@ -315,21 +318,28 @@ pub async fn keep_edits(pass: &Pass<'_>, whole: bool) -> Result<(), client::Erro
 
 /// Returns whether every object of the wave is applied.
 async fn sync_wave(pass: &Pass<'_>, wave: &[Placed<'_>], mode: Mode) -> bool {
-    let established: HashSet<String> = {
+    let crds: HashMap<String, State> = {
         let state = pass.state();
-        let ready = state
-            .findings
-            .iter()
-            .filter(|finding| finding.key.is_crd() && finding.state == State::Healthy);
-        ready.map(|finding| finding.key.name.clone()).collect()
+        let crds = state.findings.iter().filter(|finding| finding.key.is_crd());
+        crds.map(|finding| (finding.key.name.clone(), finding.state.clone()))
+            .collect()
     };
-    let findings = pass::each(wave, |placed| {
-        match placed.crd.filter(|crd| !established.contains(*crd)) {
-            Some(_) => {
-                std::future::ready(Finding::new(placed.key.clone(), false, State::Queued)).boxed()
-            }
-            None => sync::sync(pass, placed, mode).boxed(),
-        }
+    let awaits_crd = |placed: &Placed<'_>| match placed.crd.map(|crd| crds.get(crd)) {
+        None | Some(Some(State::Healthy)) => false,
+        Some(Some(State::Progressing(_))) => true,
+        // The CRD is a hook, and hooks that have run leave no finding.
+        Some(None) if mode == Mode::Write => false,
+        // A CRD whose update is held up still serves the objects that it served before.
+        Some(_) => pass
+            .state()
+            .memory
+            .inventory
+            .get(&placed.key)
+            .is_none_or(|entry| entry.uid.is_none()),
+    };
+    let findings = pass::each(wave, |placed| match awaits_crd(placed) {
+        true => std::future::ready(Finding::new(placed.key.clone(), false, State::Queued)).boxed(),
+        false => sync::sync(pass, placed, mode).boxed(),
     })
     .await;
     // An object that a pause holds back is no error, and keeps no other from being pruned.

@@ -143,6 +143,10 @@ impl Errand<'_, '_> {
                 }
                 let permit = self.permit(Purpose::Write)?;
                 if !self.must_stay() {
+                    if !hook.replaces && live.works().next().is_none() {
+                        let message = "someone else's object has its name, and its delete policy lacks before-hook-creation";
+                        return Err(Failure::lasting("HookFailed", message).into());
+                    }
                     self.delete(&permit, &summary).await?;
                     return Err(Stop::Stale);
                 }

@@ -65,6 +65,8 @@ pub struct Worker {
     ledger: Ledger,
     memory: Memory,
     revision: u64,
+    /// The revision that the AppliedWork's status is known to answer.
+    answered: Option<u64>,
     /// The last write of the AppliedWork failed, so what it holds is not known.
     in_doubt: bool,
     /// The last reason and message that were logged.
@@ -90,6 +92,7 @@ impl Worker {
             ledger,
             memory,
             revision: 0,
+            answered: None,
             in_doubt: false,
             logged: Complaint::default(),
         }
@@ -163,12 +166,7 @@ impl Worker {
         if matches!(order.intent, Intent::Orphan) && !self.ledger.exists() {
             return self.forget().await;
         }
-        if snapshot
-            .local
-            .pause
-            .as_ref()
-            .is_some_and(|pause| !pause.in_force(now))
-        {
+        if snapshot.local.pause_ends.is_some_and(|end| end <= now) {
             self.ledger.clear_pause(&agent, &self.name).await?;
             return Ok(Next::after(Duration::ZERO));
         }
@@ -181,7 +179,7 @@ impl Worker {
         }
 
         let hold = self.hold(&order, &pauses);
-        if pauses.is_empty() && !order.is_removal() {
+        if pauses.is_empty() {
             self.resume(&order).await?;
         }
         let enforced = match (&hold, order.bundle()) {
@@ -220,16 +218,20 @@ impl Worker {
             return Ok(Next::after(Duration::from_millis(10)));
         };
         if !pauses.is_empty() {
+            agent.roster.acknowledge(&self.name, true);
             agent.roster.writes_ended(&self.name).await;
         }
-        if let Some(end) = pause::next_expiry(&pauses, now) {
+        for end in pause::next_expiry(&pauses, now)
+            .into_iter()
+            .chain(snapshot.local.pause_ends)
+        {
             next.no_later_than(pass::instant_of(end));
         }
         let status = report::status(&verdict, findings, &self.memory.released, pauses);
         self.ledger
             .write_status(&agent, &self.name, status.clone())
             .await?;
-        self.publish(&order, status);
+        self.publish(&order, self.revision, status);
         Ok(next)
     }
 
@@ -263,13 +265,10 @@ impl Worker {
     /// word that the work is paused.
     async fn resume(&mut self, order: &Order) -> Result<(), client::Error> {
         let agent = self.agent.clone();
-        let whole = self
-            .ledger
-            .status
-            .pauses
-            .iter()
-            .any(|pause| pause.scope != Scope::Object);
-        if whole || self.memory.inventory.iter().any(|(_, entry)| entry.paused) {
+        let whole = self.ledger.says_paused();
+        if !order.is_removal()
+            && (whole || self.memory.inventory.iter().any(|(_, entry)| entry.paused))
+        {
             let enforced = self.store.orders.enforced.as_deref();
             let pass = Pass::begin(
                 &agent,
@@ -281,6 +280,8 @@ impl Worker {
                 &mut self.ledger,
             );
             flow::keep_edits(&pass, whole).await?;
+            // Or a restart would find the edits undone, and keep none.
+            pass.save().await?;
         }
         if whole {
             tracing::info!("resuming");
@@ -290,9 +291,16 @@ impl Worker {
             let resuming = condition::Condition::new(condition::PAUSED, false, pause::RESUMING, "");
             condition::set(&mut status.conditions, resuming);
             if self.ledger.exists() {
-                self.ledger.write_status(&agent, &self.name, status).await?;
+                self.ledger
+                    .write_status(&agent, &self.name, status.clone())
+                    .await?;
+            }
+            // With a new order, the rest of this status would be out of date, and the hub knows.
+            if self.answered == Some(self.revision) {
+                self.publish(order, self.revision, status);
             }
         }
+        agent.roster.acknowledge(&self.name, false);
         Ok(())
     }
 
@@ -333,11 +341,16 @@ impl Worker {
         let order = snapshot.order.clone().unwrap_or_else(no_order);
         let mut pauses = pauses(&order, snapshot, Timestamp::now());
         pauses.retain(|pause| self.ledger.status.pauses.contains(pause));
-        self.revision = snapshot.revision;
-        self.publish(&order, report::status(&verdict, Vec::new(), &[], pauses));
+        self.publish(
+            &order,
+            snapshot.revision,
+            report::status(&verdict, Vec::new(), &[], pauses),
+        );
+        self.answered = None;
     }
 
-    fn publish(&mut self, order: &Order, mut status: WorkStatus) {
+    fn publish(&mut self, order: &Order, revision: u64, mut status: WorkStatus) {
+        self.answered = Some(revision);
         status.observed_generation = order.wire.generation;
         status.fit(0);
         let holds = |kind| condition::holds(&status.conditions, kind).is_some();
@@ -357,12 +370,9 @@ impl Worker {
             }
         }
         let json = serde_json::json!(status).to_string();
-        self.agent.roster.publish(
-            &self.name,
-            self.revision,
-            holds(condition::READY),
-            json.into(),
-        );
+        self.agent
+            .roster
+            .publish(&self.name, revision, holds(condition::READY), json.into());
     }
 }
 

@@ -7,7 +7,6 @@ use pennant_common::{
         condition::{READY, Truth},
     },
     client::{self, Call},
-    pause,
 };
 use serde_json::{Value, json};
 
@@ -38,7 +37,12 @@ impl Errand<'_, '_> {
             .cloned())
         .filter(|_| !placed.is_left_alone());
         self.entry.paused |= pause.is_some();
-        pause::next_expiry(&pause, now).inspect(|end| self.pass.wake_at(pass::instant_of(*end)));
+        (self
+            .summary
+            .as_ref()
+            .and_then(|summary| summary.pause_ends)
+            .filter(|end| *end > now))
+        .inspect(|end| self.pass.wake_at(pass::instant_of(*end)));
         let mut observed = Observed::default();
         let applied = matches!(standing, Ok(Standing::Applied | Standing::Ended(_)));
         let state = match (standing, self.summary.clone()) {

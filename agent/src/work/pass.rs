@@ -20,7 +20,7 @@ use crate::{
         live::{Feed, Topic},
     },
     inventory::Inventory,
-    key::Key,
+    key::{Key, Wave},
     order::Order,
     run::Agent,
 };
@@ -210,6 +210,15 @@ impl<'a> Pass<'a> {
         let feed = self.agent.live.feed(&topic).await;
         self.state().feeds.insert(topic, feed.clone());
         Some(feed)
+    }
+
+    /// Has the next pass read whatever in this namespace an autoscaler could have been scaling.
+    pub fn doubt_workloads(&self, namespace: &str) {
+        let mut state = self.state();
+        state.memory.inventory.doubt(|key| {
+            key.namespace == namespace && matches!(key.wave(), Wave::Workloads | Wave::Custom)
+        });
+        state.next.no_later_than(Instant::now());
     }
 
     /// Autoscalers leave no reliable trace on what they scale, so this reads their targets.

@@ -210,10 +210,11 @@ impl Errand<'_, '_> {
         let orphaned = settings::orphans(&pass.order.options, self.key, &self.served.resource);
         if !keepers.is_empty() {
             // If no keeper has applied it yet, giving up our share would empty it.
-            let shared = live.works().any(|work| work == pass.work)
-                && live.works().any(|work| keepers.iter().any(|k| k == work));
+            let written = live.works().any(|work| work == pass.work);
+            let shared = written && live.works().any(|work| keepers.iter().any(|k| k == work));
+            let stays = orphaned || self.entry.prune == Some(Prune::Never);
             match self.permit(Purpose::Write) {
-                Ok(permit) if shared && orphaned => {
+                Ok(permit) if written && stays => {
                     self.disown(&permit, &live, &summary, false).await?
                 }
                 Ok(permit) if shared => self.release_share(&permit, &summary).await?,
@@ -245,6 +246,9 @@ impl Errand<'_, '_> {
         }
         let gone = self.delete(&permit, &summary).await?;
         tracing::info!(object = %self.key, "deleted");
+        if self.key.is("autoscaling", "HorizontalPodAutoscaler") {
+            pass.doubt_workloads(&self.key.namespace);
+        }
         if gone {
             return Ok(Fate::Gone);
         }

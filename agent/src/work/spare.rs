@@ -65,11 +65,8 @@ async fn namespace(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<Stri
                 .find(key, None)
                 .is_none_or(|served| served.namespaced)
     };
-    if let Some(work) = agent
-        .roster
-        .read(|board| board.user(errand.pass.work, inside))
-    {
-        return Ok(Some(format!("the work {work} still uses it")));
+    if let Some(reason) = in_use(errand, inside) {
+        return Ok(Some(reason));
     }
     for served in catalog
         .preferred()
@@ -93,8 +90,18 @@ async fn namespace(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<Stri
     }
     match catalog.down.first() {
         Some(group) => Err(format!("the API {group} is not answering")),
-        None => Ok(None),
+        // A work may have arrived while all that was being listed.
+        None => Ok(in_use(errand, inside)),
     }
+}
+
+fn in_use(errand: &Errand<'_, '_>, picks: impl Fn(&Key) -> bool) -> Option<String> {
+    let work = errand
+        .pass
+        .agent
+        .roster
+        .read(|board| board.user(errand.pass.work, picks))?;
+    Some(format!("the work {work} still uses it"))
 }
 
 /// Kinds that only ever describe other objects, or the processes that ran here.
@@ -150,12 +157,7 @@ async fn crd(errand: &Errand<'_, '_>, crd: &Value) -> Result<Option<String>, Str
             "it serves no version, so its objects cannot be checked".to_owned(),
         ));
     };
-    if let Some(work) = agent
-        .roster
-        .read(|board| board.user(errand.pass.work, |key| key.is(&served.group, &served.kind)))
-    {
-        return Ok(Some(format!("the work {work} still uses it")));
-    }
+
     let staying = |object: Meta| {
         Some(object.metadata).filter(|metadata| metadata.deletion_timestamp.is_none())
     };
@@ -168,7 +170,10 @@ async fn crd(errand: &Errand<'_, '_>, crd: &Value) -> Result<Option<String>, Str
             found.name.unwrap_or_default()
         )
     };
-    found
-        .map(|found| found.map(name))
-        .map_err(|error| error.to_string())
+    match in_use(errand, |key| key.is(&served.group, &served.kind)) {
+        Some(reason) => Ok(Some(reason)),
+        None => found
+            .map(|found| found.map(name))
+            .map_err(|error| error.to_string()),
+    }
 }

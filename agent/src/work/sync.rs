@@ -256,7 +256,7 @@ impl Errand<'_, '_> {
         if just_resumed {
             return Err(Denial::Halted.into());
         }
-        if summary.pause.is_some() && !paused && mode != Mode::Look {
+        if summary.pause_has_ended(Timestamp::now()) && mode != Mode::Look {
             self.clear_pause(&summary).await?;
             return Err(Stop::Stale);
         }
@@ -267,6 +267,10 @@ impl Errand<'_, '_> {
             && (marked
                 || (self.entry.digest.as_deref() == Some(wish.digest)
                     && self.entry.stamp.is_some()));
+        if marked && self.entry.uid.is_none() {
+            // The agent died between writing it and recording that.
+            self.settle(&summary, wish.digest, Some(wish.doubted_stamp()));
+        }
         let manifest = placed.item.manifest()?;
         let ceded = self.ceded(placed, live, &manifest, !current).await?;
         let subject = self.subject(live, &ceded);
@@ -276,7 +280,11 @@ impl Errand<'_, '_> {
             subject.inspect(current.then_some(&manifest))
         };
         self.drift = drift.describe();
-        let whole = marked && live.is_labelled() && !drift.unowned && drift.takeover.is_none();
+        let whole = marked
+            && wish.has_strategy_of(&self.entry)
+            && live.is_labelled()
+            && !drift.unowned
+            && drift.takeover.is_none();
         if current && whole && self.drift.is_none() {
             self.settle(&summary, wish.digest, Some(wish.stamp(&summary)));
             return Ok(Standing::Applied);
@@ -339,12 +347,21 @@ impl Errand<'_, '_> {
     where
         Self: 's,
     {
+        let (agent, work) = (self.pass.agent, self.pass.work);
+        let has_left = |other: &&str| {
+            *other != work
+                && agent
+                    .roster
+                    .read(|board| board.claimant(other, self.key).is_none())
+        };
+        let departed = live.works().filter(has_left).collect();
         Subject {
             key: self.key,
-            work: self.pass.work,
+            work,
             live,
-            hands: &self.pass.agent.hands,
+            hands: &agent.hands,
             ceded,
+            departed,
         }
     }
 

@@ -85,7 +85,7 @@ impl Errand<'_, '_> {
         );
         if update.current && !force && !update.drift.contested.is_empty() {
             // What was left to a controller is still drift, which the next look will report.
-            self.entry.stamp = Some(String::new());
+            self.entry.stamp = Some(wish(placed).doubted_stamp());
             self.pass.wake_at(tokio::time::Instant::now());
         }
         if let Some(drift) = repaired {

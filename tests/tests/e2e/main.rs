@@ -1,0 +1,25 @@
+//! Pennant's binaries against real API servers.
+//!
+//! Most tests share one fleet, and keep to works and a namespace of their own. A test that stops a
+//! process, or counts requests, starts its own fleet.
+//!
+//! To show that something does not happen, a test waits until the status says that the agent has
+//! seen the cause, and then looks.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod applying;
+mod configs;
+mod content;
+mod controllers;
+mod deploy;
+mod detach;
+mod drift;
+mod hooks;
+mod nil_empty;
+mod outages;
+mod pause;
+mod pruning;
+mod sharing;
+mod startup;
+mod support;
+mod trust;

@@ -1,0 +1,259 @@
+//! When the hub, the agent, the link or an API is down.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use pennant_lab::{AuditEvent, ControlPlane, User, wait};
+use serde_json::{Value, json};
+
+use crate::support::{
+    PAUSED, Work, annotate, assert_has, manifest, own_fleet, wait_cluster, wait_condition, with,
+};
+
+fn wait_local(work: &Work, kind: &str, status: &str) {
+    wait_condition(work.api, &work.applied_path(), kind, &|found| {
+        found["status"] == status
+    })
+    .unwrap();
+}
+
+fn requests_since(api: &ControlPlane, since: Timestamp) -> Vec<AuditEvent> {
+    let mut all = api.audit().unwrap();
+    all.retain(|event| {
+        event.received > since && event.verb != "watch" && event.resource != "leases"
+    });
+    all
+}
+
+#[test]
+fn what_happened_while_the_agent_was_down_is_honoured() {
+    let fleet = own_fleet();
+    let work = Work::on(&fleet, "edge-1", "down");
+    let (reborn, deleted) = (work.sibling("reborn"), work.sibling("deleted"));
+    work.deliver(&[work.map("a", "1")]);
+    reborn.deliver(&[work.map("old", "1"), work.map("both", "1")]);
+    deleted.deliver(&[work.map("gone", "1")]);
+    let uid = work.uid(&work.map_path("both"));
+    work.member.agent.kill().unwrap();
+    assert_has(
+        wait_cluster(&fleet, "edge-1", "Ready", "False"),
+        &["offline"],
+    );
+
+    assert_has(
+        work.pennant("pause", &[]).unwrap_err(),
+        &["the pause is set", "offline"],
+    );
+    work.wait("Paused", "Unknown");
+    work.edit("a", json!({"k": "edited"}));
+    deleted.start_delete();
+    assert_has(deleted.wait("Reconciling", "True"), &["offline"]);
+    reborn.start_delete();
+    reborn.wait("Reconciling", "True");
+    fleet
+        .hub_api
+        .merge_patch(&reborn.path(), &json!({"metadata": {"finalizers": null}}))
+        .unwrap();
+    reborn.apply(&[work.map("new", "1"), work.map("both", "1")]);
+
+    work.member.agent.start().unwrap();
+    work.wait("Paused", "True");
+    assert_eq!(
+        (work.data("a"), work.status_of("Drifted")),
+        (json!({"k": "edited"}), json!("True"))
+    );
+    deleted.wait_gone();
+    reborn.wait("Applied", "True");
+    assert_eq!(
+        ["old", "gone", "new"].map(|name| work.exists(&work.map_path(name))),
+        [false, false, true]
+    );
+    assert_eq!(work.uid(&work.map_path("both")), uid);
+}
+
+#[test]
+fn with_the_hub_down_a_restarted_agent_repairs_and_honours_pauses() {
+    let fleet = own_fleet();
+    let work = Work::on(&fleet, "edge-1", "alone");
+    let [paused, local, timed] = ["paused", "local", "timed"].map(|suffix| work.sibling(suffix));
+    for (work, name) in [
+        (&work, "a"),
+        (&paused, "paused"),
+        (&local, "local"),
+        (&timed, "timed"),
+    ] {
+        work.deliver(&[work.map(name, "1")]);
+    }
+    paused.pause();
+    timed.pennant("pause", &["--for", "20s"]).unwrap();
+    fleet.hub.kill().unwrap();
+    work.member.agent.kill().unwrap();
+    annotate(work.api, &local.applied_path(), json!({PAUSED: "true"}));
+    for name in ["a", "paused", "local", "timed"] {
+        work.edit(name, json!({"k": "edited", "added": "1"}));
+    }
+
+    work.member.agent.start().unwrap();
+    work.wait_data("a", json!({"k": "1"}));
+    for (work, name) in [(&paused, "paused"), (&local, "local")] {
+        wait_local(work, "Drifted", "True");
+        assert_eq!(work.data(name)["k"], "edited");
+    }
+    annotate(work.api, &local.applied_path(), json!({PAUSED: null}));
+    work.wait_data("local", json!({"k": "1"}));
+    work.wait_data("timed", json!({"k": "1"}));
+    assert!(
+        (1..=3).contains(
+            &work
+                .member
+                .agent
+                .log()
+                .matches("cannot reach the hub")
+                .count()
+        )
+    );
+
+    fleet.hub.start().unwrap();
+    paused.wait("Drifted", "True");
+    assert_eq!(
+        (paused.status_of("Paused"), work.data("paused")["k"].clone()),
+        (json!("True"), json!("edited"))
+    );
+}
+
+#[test]
+fn idling_asks_nothing_and_a_restart_rewrites_nothing() {
+    let fleet = own_fleet();
+    let work = Work::on(&fleet, "edge-1", "idle");
+    let secret = work.manifest("v1", "Secret", "s", json!({"stringData": {"k": "1"}}));
+    let job = with(
+        work.job("j", "v1"),
+        json!({"spec": {"ttlSecondsAfterFinished": 0}}),
+    );
+    let bundle = [
+        work.map("a", &"x".repeat(50_000)),
+        secret,
+        job,
+        work.deployment("app", 1, json!({})),
+        work.crd().0,
+        work.widget("w").0,
+    ];
+    work.deploy(&bundle, &["--namespace", "idle"]).unwrap();
+    work.finish_job("j", true);
+    wait::holds("the Job to expire", || {
+        Ok(work.api.get(&work.at("batch/v1/jobs", "j"))?.is_none())
+    })
+    .unwrap();
+    // A pause and a resume are acknowledged by whole passes, so they show that the agent has caught up.
+    let catch_up =
+        |work: &Work| ["pause", "resume"].map(|command| work.pennant(command, &[]).unwrap());
+    catch_up(&work);
+
+    let since = Timestamp::now();
+    let renewed = || {
+        Ok(work.api.audit()?.iter().any(|event| {
+            event.resource == "leases" && event.received > since + SignedDuration::from_secs(4)
+        }))
+    };
+    wait::holds("some renewals of the Lease", renewed).unwrap();
+    let asked = [
+        requests_since(work.api, since),
+        requests_since(&fleet.hub_api, since),
+    ]
+    .concat();
+    assert!(asked.is_empty(), "{asked:#?}");
+
+    let sent = work.member.relay.bytes_to_agent();
+    assert!(fleet.hub.stop().unwrap().success() && work.member.agent.stop().unwrap().success());
+    fleet.hub.start().unwrap();
+    fleet.wait_hub_ready().unwrap();
+    work.member.agent.start().unwrap();
+    work.member.agent.wait_log("status changed").unwrap();
+    let probe = work.sibling("probe");
+    probe.deliver(&[]);
+    let mut writes = [
+        requests_since(work.api, since),
+        requests_since(&fleet.hub_api, since),
+    ]
+    .concat();
+    writes.retain(|event| {
+        event.is_write() && !event.name.contains("probe") && event.name != "pennant-ca"
+    });
+    assert!(writes.is_empty(), "{writes:#?}");
+    assert!(work.member.relay.bytes_to_agent() - sent < 5_000);
+}
+
+#[test]
+fn only_the_agent_with_the_lease_writes() {
+    let fleet = own_fleet();
+    let work = Work::on(&fleet, "edge-1", "lease");
+    work.deliver(&[work.map("a", "1")]);
+    let (kubeconfig, hub) = (
+        work.api.kubeconfig_of(User::Agent),
+        format!("https://{}", fleet.hub_addr),
+    );
+    let args = [
+        "--kubeconfig",
+        kubeconfig.to_str().unwrap(),
+        "--hub",
+        &hub,
+        "--admin-listen",
+        "127.0.0.1:0",
+    ];
+    let second = fleet.spawn("second", "pennant-agent", &args).unwrap();
+    second.wait_log("standing by").unwrap();
+    work.deliver(&[work.map("a", "2")]);
+    assert!(!second.log().contains("holding the Lease"));
+
+    work.member.agent.stop().unwrap();
+    work.deliver(&[work.map("a", "3")]);
+    assert_has(second.log(), &["holding the Lease"]);
+    assert!(second.wait_exit(Duration::ZERO).is_err());
+    assert_eq!(work.writes("a").len(), 3);
+}
+
+#[test]
+fn while_an_api_is_down_others_go_on_and_nothing_is_pruned_on_a_guess() {
+    let fleet = own_fleet();
+    let work = Work::on(&fleet, "edge-1", "partial");
+    let other = work.sibling("other").elsewhere("made");
+    let ((crd, crd_path), (widget, widget_path)) = (work.crd(), work.widget("w"));
+    work.api.apply_as("installer", &crd_path, &crd).unwrap();
+    work.deliver(&[widget.clone(), work.map("a", "1"), work.map("b", "1")]);
+
+    // The widgets' group now points at a Service that does not exist.
+    let service_path = "/apis/apiregistration.k8s.io/v1/apiservices/v1.partial.example.com";
+    let service = json!({"metadata": {"labels": null}, "spec": {"service": {"namespace": "partial", "name": "none"}, "insecureSkipTLSVerify": true}});
+    work.api.merge_patch(service_path, &service).unwrap();
+    wait::holds("the API to be down", || {
+        Ok(work.api.get(&widget_path).is_err())
+    })
+    .unwrap();
+    work.member.agent.stop().unwrap();
+    work.member.agent.start().unwrap();
+
+    work.apply(&[widget, work.map("a", "2")]);
+    work.wait_message("Reconciling", "Widget partial/w");
+    assert_eq!(
+        (work.data("a"), work.data("b")),
+        (json!({"k": "2"}), json!({"k": "1"}))
+    );
+    work.apply(&[work.map("a", "2")]);
+    work.wait_message("Reconciling", "Widget partial/w");
+    assert_has(
+        &work.live(&work.applied_path())["spec"]["inventory"],
+        &["Widget"],
+    );
+
+    other.deliver(&[other.namespace_manifest(), other.map("c", "1")]);
+    other.deliver(&[manifest("v1", "ConfigMap", "elsewhere", json!({}))]);
+    assert_has(
+        other.resource("partial-made"),
+        &["Released", "cannot be checked"],
+    );
+    assert_eq!(other.data("c"), Value::Null);
+
+    work.api.delete(service_path).unwrap();
+    work.wait("Applied", "True");
+    assert!(!work.exists(&widget_path) && work.data("b").is_null());
+}

@@ -1,0 +1,447 @@
+//! Short words for what the tests do all the time. They panic on failure.
+
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
+use pennant_lab::{AuditEvent, ControlPlane, Fleet, Member, condition, wait};
+use serde_json::{Value, json};
+
+pub const PAUSED: &str = "pennant.dev/paused";
+
+/// `edge-2` is for tests that affect a whole cluster.
+pub fn shared() -> &'static Fleet {
+    static FLEET: LazyLock<Fleet> = LazyLock::new(|| Fleet::start(&["edge-1", "edge-2"]).unwrap());
+    &FLEET
+}
+
+pub fn own_fleet() -> Fleet {
+    Fleet::start(&["edge-1"]).unwrap()
+}
+
+/// A work, and a namespace for its objects.
+#[derive(Clone)]
+pub struct Work<'a> {
+    pub fleet: &'a Fleet,
+    pub member: &'a Member,
+    pub api: &'a ControlPlane,
+    pub name: String,
+    pub namespace: String,
+}
+
+impl Work<'static> {
+    pub fn new(name: &str) -> Self {
+        Work::on(shared(), "edge-1", name)
+    }
+}
+
+impl<'a> Work<'a> {
+    /// Makes the namespace, which is named as the work is. The work itself comes with `apply`.
+    pub fn on(fleet: &'a Fleet, cluster: &str, name: &str) -> Self {
+        let member = fleet.cluster(cluster).unwrap();
+        member
+            .api
+            .create("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
+            .unwrap();
+        Self {
+            fleet,
+            member,
+            api: &member.api,
+            name: name.into(),
+            namespace: name.into(),
+        }
+    }
+
+    /// Another work with the same namespace.
+    pub fn sibling(&self, suffix: &str) -> Self {
+        Self {
+            name: format!("{}-{suffix}", self.name),
+            ..self.clone()
+        }
+    }
+
+    /// The same work with a namespace that does not exist yet.
+    pub fn elsewhere(&self, suffix: &str) -> Self {
+        Self {
+            namespace: format!("{}-{suffix}", self.namespace),
+            ..self.clone()
+        }
+    }
+
+    pub fn path(&self) -> String {
+        format!(
+            "/apis/pennant.dev/v1/namespaces/{}/manifestworks/{}",
+            self.member.name, self.name
+        )
+    }
+
+    pub fn applied_path(&self) -> String {
+        format!("/apis/pennant.dev/v1/appliedworks/{}", self.name)
+    }
+
+    pub fn object(&self, spec: Value) -> Value {
+        json!({
+            "apiVersion": "pennant.dev/v1",
+            "kind": "ManifestWork",
+            "metadata": {"name": self.name, "namespace": self.member.name},
+            "spec": spec,
+        })
+    }
+
+    pub fn apply_with(&self, manifests: &[Value], mut spec: Value) {
+        spec["workload"] = json!({"manifests": manifests});
+        self.fleet
+            .hub_api
+            .apply_as("test", &self.path(), &self.object(spec))
+            .unwrap();
+    }
+
+    pub fn apply(&self, manifests: &[Value]) {
+        self.apply_with(manifests, json!({}));
+    }
+
+    /// Applies, and waits for `Applied`.
+    pub fn deliver(&self, manifests: &[Value]) {
+        self.apply(manifests);
+        self.wait("Applied", "True");
+    }
+
+    pub fn get(&self) -> Value {
+        self.fleet.hub_api.require(&self.path()).unwrap()
+    }
+
+    pub fn annotate(&self, annotations: Value) {
+        annotate(&self.fleet.hub_api, &self.path(), annotations);
+    }
+
+    pub fn pause(&self) {
+        self.annotate(json!({PAUSED: "true"}));
+        self.wait("Paused", "True");
+    }
+
+    pub fn resume(&self) {
+        self.annotate(json!({PAUSED: null}));
+    }
+
+    /// Waits for a condition of the current generation, and returns its message.
+    pub fn wait(&self, kind: &str, status: &str) -> String {
+        self.wait_for(kind, &|found| found["status"] == status)
+    }
+
+    pub fn wait_reason(&self, kind: &str, reason: &str) -> String {
+        self.wait_for(kind, &|found| found["reason"] == reason)
+    }
+
+    pub fn wait_message(&self, kind: &str, text: &str) -> String {
+        self.wait_for(kind, &|found| {
+            found["message"].as_str().unwrap().contains(text)
+        })
+    }
+
+    #[track_caller]
+    fn wait_for(&self, kind: &str, accepts: &dyn Fn(&Value) -> bool) -> String {
+        let found = wait_condition(&self.fleet.hub_api, &self.path(), kind, accepts);
+        found
+            .unwrap_or_else(|error| panic!("{error:#}\n{:#}\n{}", self.get()["status"], self.log()))
+    }
+
+    /// The agent's lines about this work.
+    pub fn log(&self) -> String {
+        let (log, mark) = (
+            self.member.agent.log(),
+            format!("\"work\":\"{}\"", self.name),
+        );
+        log.lines()
+            .filter(|line| line.contains(&mark))
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+
+    pub fn status_of(&self, kind: &str) -> Value {
+        condition(&self.get(), kind).unwrap()["status"].clone()
+    }
+
+    /// The entry of `status.resources` for the object with this name.
+    pub fn resource(&self, name: &str) -> Value {
+        let work = self.get();
+        let mut all = work["status"]["resources"].as_array().into_iter().flatten();
+        all.find(|entry| entry["name"] == name)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    pub fn start_delete(&self) {
+        self.fleet.hub_api.delete(&self.path()).unwrap();
+    }
+
+    pub fn wait_gone(&self) {
+        let gone = wait::holds("the work to go", || {
+            Ok(self.fleet.hub_api.get(&self.path())?.is_none())
+        });
+        gone.unwrap_or_else(|error| {
+            panic!("{error:#}\n{:#}\n{}", self.get()["status"], self.log())
+        });
+    }
+
+    pub fn delete(&self) {
+        self.start_delete();
+        self.wait_gone();
+    }
+
+    /// The path of an object in the work's namespace. `api` is as in `apps/v1/deployments`.
+    pub fn at(&self, api: &str, name: &str) -> String {
+        let (version, resource) = api.rsplit_once('/').unwrap();
+        let root = if version == "v1" { "api" } else { "apis" };
+        format!(
+            "/{root}/{version}/namespaces/{}/{resource}/{name}",
+            self.namespace
+        )
+        .trim_end_matches('/')
+        .into()
+    }
+
+    pub fn map_path(&self, name: &str) -> String {
+        self.at("v1/configmaps", name)
+    }
+
+    pub fn live(&self, path: &str) -> Value {
+        self.api.require(path).unwrap()
+    }
+
+    pub fn exists(&self, path: &str) -> bool {
+        self.api
+            .get(path)
+            .unwrap()
+            .is_some_and(|found| found["metadata"]["deletionTimestamp"].is_null())
+    }
+
+    pub fn uid(&self, path: &str) -> Value {
+        self.live(path)["metadata"]["uid"].clone()
+    }
+
+    /// The data of a ConfigMap, or null if there is no such ConfigMap.
+    pub fn data(&self, name: &str) -> Value {
+        self.api
+            .get(&self.map_path(name))
+            .unwrap()
+            .unwrap_or_default()["data"]
+            .clone()
+    }
+
+    #[track_caller]
+    pub fn wait_live(&self, path: &str, pointer: &str, value: Value) {
+        let read = || {
+            Ok(self
+                .api
+                .get(path)?
+                .and_then(|found| found.pointer(pointer).cloned())
+                .unwrap_or_default())
+        };
+        let reached = wait::holds(&format!("{pointer} of {path} to be {value}"), || {
+            Ok(read()? == value)
+        });
+        let now: anyhow::Result<Value> = read();
+        reached.unwrap_or_else(|error| panic!("{error:#}; it is {now:?}\n{}", self.log()));
+    }
+
+    #[track_caller]
+    pub fn wait_data(&self, name: &str, data: Value) {
+        self.wait_live(&self.map_path(name), "/data", data);
+    }
+
+    pub fn edit(&self, name: &str, data: Value) {
+        self.api
+            .merge_patch(&self.map_path(name), &json!({"data": data}))
+            .unwrap();
+    }
+
+    /// Plays the object's controller.
+    pub fn set_status(&self, path: &str, status: Value) {
+        self.api
+            .merge_patch_as(
+                "controller",
+                &format!("{path}/status"),
+                &json!({"status": status}),
+            )
+            .unwrap();
+    }
+
+    pub fn finish_job(&self, name: &str, succeeded: bool) {
+        let path = self.at("batch/v1/jobs", name);
+        wait::holds("the Job", || Ok(self.exists(&path))).unwrap();
+        let now = format!("{:.0}", Timestamp::now());
+        let conditions = |kinds: [&str; 2], reason| {
+            kinds.map(|kind| json!({"type": kind, "status": "True", "reason": reason, "lastTransitionTime": now}))
+        };
+        self.set_status(&path, match succeeded {
+            true => json!({"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions(["SuccessCriteriaMet", "Complete"], "CompletionsReached")}),
+            false => json!({"startTime": now, "failed": 1, "conditions": conditions(["FailureTarget", "Failed"], "BackoffLimitExceeded")}),
+        });
+    }
+
+    /// The agent's writes to objects of this name in the work's namespace.
+    pub fn writes(&self, name: &str) -> Vec<AuditEvent> {
+        let mut all = self.api.audit().unwrap();
+        all.retain(|event| {
+            event.is_write() && event.namespace == self.namespace && event.name == name
+        });
+        all
+    }
+
+    pub fn creations(&self, name: &str) -> usize {
+        self.writes(name)
+            .iter()
+            .filter(|event| event.code == Some(201))
+            .count()
+    }
+
+    pub fn manifest(&self, api_version: &str, kind: &str, name: &str, fields: Value) -> Value {
+        with(
+            manifest(api_version, kind, name, fields),
+            json!({"metadata": {"namespace": self.namespace}}),
+        )
+    }
+
+    pub fn map(&self, name: &str, value: &str) -> Value {
+        self.manifest("v1", "ConfigMap", name, json!({"data": {"k": value}}))
+    }
+
+    pub fn deployment(&self, name: &str, replicas: i64, container: Value) -> Value {
+        let container = with(json!({"name": "app", "image": "app:1"}), container);
+        let template =
+            json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}});
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
+        self.manifest("apps/v1", "Deployment", name, json!({"spec": spec}))
+    }
+
+    pub fn job(&self, name: &str, image: &str) -> Value {
+        let pod =
+            json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": image}]});
+        self.manifest(
+            "batch/v1",
+            "Job",
+            name,
+            json!({"spec": {"template": {"spec": pod}}}),
+        )
+    }
+
+    pub fn namespace_manifest(&self) -> Value {
+        manifest("v1", "Namespace", &self.namespace, json!({}))
+    }
+
+    pub fn namespace_path(&self) -> String {
+        format!("/api/v1/namespaces/{}", self.namespace)
+    }
+
+    /// A CRD for Widgets in a group of the work's own, and its path.
+    pub fn crd(&self) -> (Value, String) {
+        let (group, schema) = (
+            format!("{}.example.com", self.namespace),
+            json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}),
+        );
+        let spec = json!({
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": "Widget", "plural": "widgets"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema}}],
+        });
+        let name = format!("widgets.{group}");
+        let crd = manifest(
+            "apiextensions.k8s.io/v1",
+            "CustomResourceDefinition",
+            &name,
+            json!({"spec": spec}),
+        );
+        (
+            crd,
+            format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}"),
+        )
+    }
+
+    pub fn widget(&self, name: &str) -> (Value, String) {
+        let version = format!("{}.example.com/v1", self.namespace);
+        (
+            self.manifest(&version, "Widget", name, json!({"spec": {"size": 1}})),
+            self.at(&format!("{version}/widgets"), name),
+        )
+    }
+
+    /// Runs `pennant COMMAND <work> --cluster <cluster> ARGS`.
+    pub fn pennant(&self, command: &str, args: &[&str]) -> anyhow::Result<String> {
+        self.fleet
+            .pennant(&[&[command, &self.name, "--cluster", &self.member.name], args].concat())
+    }
+
+    /// Saves a file for `pennant deploy`, and returns its path.
+    pub fn save(&self, file: &str, bytes: impl AsRef<[u8]>) -> String {
+        let path = self.fleet.dir().join(&self.name).join(file);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, bytes).unwrap();
+        path.display().to_string()
+    }
+
+    pub fn deploy(&self, manifests: &[Value], args: &[&str]) -> anyhow::Result<String> {
+        let file = self.save(
+            "bundle.json",
+            json!({"apiVersion": "v1", "kind": "List", "items": manifests}).to_string(),
+        );
+        self.pennant("deploy", &[&["-f", &file], args].concat())
+    }
+}
+
+pub fn manifest(api_version: &str, kind: &str, name: &str, fields: Value) -> Value {
+    with(
+        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}),
+        fields,
+    )
+}
+
+/// `base` after a JSON Merge Patch.
+pub fn with(mut base: Value, patch: Value) -> Value {
+    pennant_common::merge::strategic("example.com", "Any", &mut base, &patch).unwrap();
+    base
+}
+
+pub fn annotated(manifest: Value, annotations: Value) -> Value {
+    with(manifest, json!({"metadata": {"annotations": annotations}}))
+}
+
+pub fn annotate(api: &ControlPlane, path: &str, annotations: Value) {
+    api.merge_patch(path, &json!({"metadata": {"annotations": annotations}}))
+        .unwrap();
+}
+
+/// Waits for a condition of the object's current generation, and returns its message.
+pub fn wait_condition(
+    api: &ControlPlane,
+    path: &str,
+    kind: &str,
+    accepts: &dyn Fn(&Value) -> bool,
+) -> anyhow::Result<String> {
+    wait::until(&format!("{kind} of {path}"), || {
+        let object = api.require(path)?;
+        let current = condition(&object, kind)
+            .filter(|found| found["observedGeneration"] == object["metadata"]["generation"]);
+        Ok(current
+            .filter(|found| accepts(found))
+            .map(|found| found["message"].as_str().unwrap_or_default().to_owned()))
+    })
+}
+
+pub fn cluster_path(name: &str) -> String {
+    format!("/apis/pennant.dev/v1/managedclusters/{name}")
+}
+
+pub fn wait_cluster(fleet: &Fleet, name: &str, kind: &str, status: &str) -> String {
+    wait_condition(&fleet.hub_api, &cluster_path(name), kind, &|found| {
+        found["status"] == status
+    })
+    .unwrap()
+}
+
+#[track_caller]
+pub fn assert_has(text: impl std::fmt::Display, parts: &[&str]) {
+    let text = format!("{text:#}");
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in: {text}");
+    }
+}

@@ -1,0 +1,353 @@
+//! Tokens, certificates, and keeping clusters apart.
+
+use pennant_lab::{Fleet, Options, User, http_get, wait};
+use pennant_proto::{
+    HUB_NAME,
+    v1::{
+        self, agent_message, hub_client::HubClient, hub_message::Message, order::Intent,
+        report::State,
+    },
+};
+use rcgen::{CertificateParams, KeyPair};
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{
+    Code, Status, Streaming,
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
+};
+
+use crate::support::{Work, assert_has, cluster_path, shared, wait_cluster};
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    pennant_lab::block_on(async { Ok(future.await) }).unwrap()
+}
+
+fn dial(fleet: &Fleet, identity: Option<Identity>) -> HubClient<Channel> {
+    let published = fleet
+        .hub_api
+        .require("/api/v1/namespaces/pennant-system/configmaps/pennant-ca")
+        .unwrap();
+    let tls = ClientTlsConfig::new()
+        .domain_name(HUB_NAME)
+        .ca_certificate(Certificate::from_pem(
+            published["data"]["ca.crt"].as_str().unwrap(),
+        ));
+    let tls = identity.into_iter().fold(tls, ClientTlsConfig::identity);
+    let endpoint = Endpoint::from_shared(format!("https://{}", fleet.hub_addr))
+        .unwrap()
+        .tls_config(tls)
+        .unwrap();
+    HubClient::new(block_on(endpoint.connect()).unwrap())
+}
+
+fn token(fleet: &Fleet, cluster: &str, flags: &[&str]) -> String {
+    fleet
+        .pennant(&[&["token", "create", cluster], flags].concat())
+        .unwrap()
+        .trim()
+        .to_owned()
+}
+
+fn enrol(fleet: &Fleet, token: &str, key: &KeyPair) -> Result<Identity, Status> {
+    let signing_request = CertificateParams::default()
+        .serialize_request(key)
+        .unwrap()
+        .der()
+        .to_vec()
+        .into();
+    let answer = block_on(dial(fleet, None).enrol(v1::EnrolRequest {
+        token: token.into(),
+        signing_request,
+    }))?;
+    Ok(Identity::from_pem(
+        answer.into_inner().certificate_pem,
+        key.serialize_pem(),
+    ))
+}
+
+/// An agent played by the test.
+struct Peer {
+    outbound: mpsc::Sender<v1::AgentMessage>,
+    inbound: Streaming<v1::HubMessage>,
+}
+
+impl Peer {
+    fn link(fleet: &Fleet, identity: Option<Identity>, held: &[&str]) -> Result<Self, Status> {
+        let (outbound, requests) = mpsc::channel(16);
+        let hello = v1::Hello {
+            held: held
+                .iter()
+                .map(|name| (name.to_string(), vec![].into()))
+                .collect(),
+            ..Default::default()
+        };
+        outbound
+            .try_send(v1::AgentMessage {
+                message: Some(agent_message::Message::Hello(hello)),
+            })
+            .unwrap();
+        let inbound =
+            block_on(dial(fleet, identity).link(ReceiverStream::new(requests)))?.into_inner();
+        Ok(Self { outbound, inbound })
+    }
+
+    fn send(&self, message: agent_message::Message) {
+        self.outbound
+            .try_send(v1::AgentMessage {
+                message: Some(message),
+            })
+            .unwrap();
+    }
+
+    fn report(&self, order: &v1::Order, reason: &str) {
+        let status = json!({"observedGeneration": 1, "conditions": [{"type": "Ready", "status": "False", "reason": reason}]});
+        let state = Some(State::Status(status.to_string().into()));
+        self.send(agent_message::Message::Report(v1::Report {
+            work: order.work.clone(),
+            serial: order.serial,
+            state,
+        }));
+    }
+
+    /// The next message that is not a checkpoint.
+    fn receive(&mut self) -> Result<Message, Status> {
+        loop {
+            match block_on(async {
+                tokio::time::timeout(wait::DEADLINE, self.inbound.message()).await
+            })
+            .unwrap()?
+            {
+                Some(v1::HubMessage {
+                    message: Some(Message::Checkpoint(_)),
+                }) => {}
+                other => return Ok(other.unwrap().message.unwrap()),
+            }
+        }
+    }
+
+    fn order(&mut self) -> v1::Order {
+        let Ok(Message::Order(order)) = self.receive() else {
+            panic!("expected an order")
+        };
+        order
+    }
+}
+
+fn pages(order: &v1::Order) -> Vec<tonic::codegen::Bytes> {
+    let Some(Intent::Bundle(bundle)) = &order.intent else {
+        panic!("expected a bundle")
+    };
+    bundle.pages.clone()
+}
+
+fn join(cluster: &str) -> Identity {
+    enrol(
+        shared(),
+        &token(shared(), cluster, &[]),
+        &KeyPair::generate().unwrap(),
+    )
+    .unwrap()
+}
+
+fn put_work(cluster: &str, name: &str) -> String {
+    let path = format!("/apis/pennant.dev/v1/namespaces/{cluster}/manifestworks/{name}");
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": cluster}});
+    let work = json!({"apiVersion": "pennant.dev/v1", "kind": "ManifestWork", "metadata": {"name": name}, "spec": {"workload": {"manifests": [map]}}});
+    shared().hub_api.apply_as("test", &path, &work).unwrap();
+    path
+}
+
+#[test]
+fn one_clusters_certificate_cannot_read_or_report_on_anothers_works() {
+    let fleet = shared();
+    let (theirs, ours) = (join("theirs"), join("ours"));
+    let (their_path, our_path) = (put_work("theirs", "private"), put_work("ours", "own"));
+    let mut their_agent = Peer::link(fleet, Some(theirs), &[]).unwrap();
+    let their_order = their_agent.order();
+    their_agent.report(&their_order, "Genuine");
+    let wait_reason = |path, reason: &str| {
+        crate::support::wait_condition(&fleet.hub_api, path, "Ready", &|c| c["reason"] == reason)
+            .unwrap()
+    };
+    wait_reason(&their_path, "Genuine");
+
+    let mut peer = Peer::link(fleet, Some(ours), &["private"]).unwrap();
+    let mut orders = [peer.order(), peer.order()];
+    orders.sort_by(|a, b| a.work.cmp(&b.work));
+    let [own, claimed] = orders;
+    assert_eq!(
+        (own.work.as_str(), &claimed.intent),
+        ("own", &Some(Intent::Orphan(v1::Orphan {})))
+    );
+
+    for order in [&their_order, &claimed] {
+        peer.send(agent_message::Message::Want(v1::Want {
+            work: "private".into(),
+            serial: order.serial,
+            digests: pages(&their_order),
+        }));
+        peer.report(order, "Forged");
+    }
+    let digests = [pages(&their_order), pages(&own)].concat();
+    peer.send(agent_message::Message::Want(v1::Want {
+        work: "own".into(),
+        serial: own.serial,
+        digests,
+    }));
+    let Ok(Message::Chunks(answer)) = peer.receive() else {
+        panic!("expected chunks")
+    };
+    assert_eq!(
+        answer
+            .chunks
+            .iter()
+            .map(|chunk| chunk.digest.clone())
+            .collect::<Vec<_>>(),
+        pages(&own)
+    );
+    peer.report(&own, "Last");
+    wait_reason(&our_path, "Last");
+    assert_has(
+        &fleet.hub_api.require(&their_path).unwrap()["status"],
+        &["Genuine"],
+    );
+
+    assert_eq!(
+        Peer::link(fleet, None, &[]).err().unwrap().code(),
+        Code::Unauthenticated
+    );
+}
+
+#[test]
+fn a_stream_ends_when_it_is_superseded_re_enrolled_or_its_cluster_is_deleted() {
+    let fleet = shared();
+    let first = join("revoked");
+    let mut old = Peer::link(fleet, Some(first.clone()), &[]).unwrap();
+    let mut new = Peer::link(fleet, Some(first.clone()), &[]).unwrap();
+    assert_eq!(old.receive().unwrap_err().code(), Code::Aborted);
+
+    let second = join("revoked");
+    assert_eq!(new.receive().unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(
+        Peer::link(fleet, Some(first), &[]).err().unwrap().code(),
+        Code::PermissionDenied
+    );
+    let mut last = Peer::link(fleet, Some(second), &[]).unwrap();
+    fleet.hub_api.delete(&cluster_path("revoked")).unwrap();
+    assert_eq!(last.receive().unwrap_err().code(), Code::PermissionDenied);
+}
+
+#[test]
+fn a_used_expired_or_made_up_token_is_refused() {
+    let fleet = shared();
+    let (key, other) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
+    let refusal = |token: &str, key| enrol(fleet, token, key).unwrap_err().message().to_owned();
+    let used = token(fleet, "tokens", &[]);
+    // The same key may ask again, in case the first answer was lost.
+    assert!(enrol(fleet, &used, &key).is_ok() && enrol(fleet, &used, &key).is_ok());
+    assert_has(refusal(&used, &other), &["already been used"]);
+    assert_has(
+        refusal(&token(fleet, "tokens", &["--ttl", "1ms"]), &other),
+        &["expired"],
+    );
+
+    let fresh = token(fleet, "tokens", &[]);
+    let (mixed, secret) = (
+        fresh.split('.').collect::<Vec<_>>(),
+        used.split('.').nth(2).unwrap(),
+    );
+    assert_has(
+        refusal(&[mixed[0], mixed[1], secret, mixed[3]].join("."), &other),
+        &["does not know this token"],
+    );
+    let stored = fleet.hub_api.kubectl(&["get", "secrets", "-n", "pennant-system", "-o", "go-template={{range .items}}{{if eq .type \"pennant.dev/join-token\"}}{{range .data}}{{base64decode .}}{{end}}{{end}}{{end}}"]);
+    assert!(!stored.unwrap().contains(secret) && !fleet.hub.log().contains(secret));
+}
+
+#[test]
+fn a_cluster_cannot_take_a_namespace_that_is_not_its_own() {
+    let fleet = shared();
+    assert_has(
+        fleet
+            .pennant(&["token", "create", "kube-system"])
+            .unwrap_err(),
+        &["is not this cluster's"],
+    );
+    let cluster = json!({"apiVersion": "pennant.dev/v1", "kind": "ManagedCluster", "metadata": {"name": "kube-public"}});
+    fleet
+        .hub_api
+        .apply_as("test", &cluster_path("kube-public"), &cluster)
+        .unwrap();
+    assert_has(
+        wait_cluster(fleet, "kube-public", "Stalled", "True"),
+        &["kubectl label namespace kube-public"],
+    );
+}
+
+#[test]
+fn an_agent_refuses_another_hub_and_says_what_is_wrong_with_its_token() {
+    let fleet = Fleet::start_with(
+        &["edge-1"],
+        Options {
+            agents: false,
+            ..Options::default()
+        },
+    )
+    .unwrap();
+    let (member, foreign) = (&fleet.clusters[0], shared());
+    let own = std::fs::read_to_string(&member.token_file).unwrap();
+    let expired = token(&fleet, "edge-1", &["--ttl", "1ms"]);
+    let from_another_hub = token(foreign, "foreign", &[]);
+    let disguised = format!(
+        "{}.{}",
+        from_another_hub.rsplit_once('.').unwrap().0,
+        own.rsplit_once('.').unwrap().1
+    );
+    for (token, cause) in [
+        ("nonsense", "not a join token"),
+        (&expired, "the token expired"),
+        (&from_another_hub, "has another CA"),
+        (&disguised, "does not know this token"),
+    ] {
+        std::fs::write(&member.token_file, token).unwrap();
+        member.agent.start().unwrap();
+        assert_eq!(
+            member.agent.wait_exit(wait::DEADLINE).unwrap().code(),
+            Some(1)
+        );
+        assert_has(
+            member.agent.log().lines().last().unwrap(),
+            &[cause, "pennant token create"],
+        );
+    }
+
+    std::fs::write(&member.token_file, own).unwrap();
+    member.relay.cut().unwrap();
+    member.agent.start().unwrap();
+    member
+        .agent
+        .wait_log("check --hub and the network")
+        .unwrap();
+    assert_eq!(http_get(member.admin, "/readyz").unwrap().0, 503);
+    member.relay.mend().unwrap();
+    let work = Work::on(&fleet, "edge-1", "enrolled");
+    work.deliver(&[work.map("a", "1")]);
+
+    member.agent.stop().unwrap();
+    let (kubeconfig, hub) = (
+        member.api.kubeconfig_of(User::Agent),
+        format!("https://{}", foreign.hub_addr),
+    );
+    let args = [
+        "--kubeconfig",
+        kubeconfig.to_str().unwrap(),
+        "--hub",
+        &hub,
+        "--admin-listen",
+        "127.0.0.1:0",
+    ];
+    let misdirected = fleet.spawn("misdirected", "pennant-agent", &args).unwrap();
+    misdirected.wait_log("has another CA").unwrap();
+    assert!(!misdirected.log().contains("connected to the hub"));
+}
