@@ -13,7 +13,6 @@ mod marks;
 mod order;
 mod roster;
 mod run;
-mod wildcard;
 mod work;
 
 use std::process::ExitCode;

@@ -26,6 +26,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     cluster::{
+        apis,
         catalog::Discovery,
         ledger::Ledger,
         live::Live,
@@ -79,20 +80,6 @@ pub struct Flags {
     /// Stall every work that names no executor
     #[arg(long, env = "PENNANT_REQUIRE_EXECUTOR")]
     require_executor: bool,
-
-    /// How long a new agent waits after one that died without releasing its Lease
-    #[arg(long, env = "PENNANT_LEASE_DURATION", default_value = "15s", value_parser = lease_duration, value_name = "TIME")]
-    lease_duration: Duration,
-}
-
-fn lease_duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text
-        .parse::<jiff::SignedDuration>()
-        .ok()
-        .and_then(|time| Duration::try_from(time).ok());
-    parsed
-        .filter(|time| (2..=600).contains(&time.as_secs()))
-        .ok_or("expected a time from 2s to 10m")
 }
 
 /// What the agent's tasks share.
@@ -148,7 +135,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         client.clone(),
         &flags.common.namespace,
         "pennant-agent",
-        flags.lease_duration,
+        flags.common.lease_duration,
     );
     let mut rival = Complaint::default();
     let acquiring = lease.acquire(|holder| {
@@ -249,6 +236,8 @@ async fn serve(
         start(name, record);
     }
     tokio::spawn(follow_applied_works(agent.clone()));
+    let (sender, apis) = tokio::sync::watch::channel(None);
+    tokio::spawn(apis::follow(agent.clone(), sender));
     let starting = async {
         while let Some(name) = newcomers.recv().await {
             start(name, Default::default());
@@ -258,6 +247,7 @@ async fn serve(
         agent: &agent,
         address: flags.hub,
         token_file: flags.token_file,
+        apis,
         readiness,
     };
     tokio::select! {

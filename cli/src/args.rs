@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use jiff::{SignedDuration, Span, SpanRelativeTo};
-use pennant_common::{api::Side, names};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use pennant_common::{api::Side, names, text::duration};
+
+use crate::selector;
 
 /// Keeps addons running on a fleet of Kubernetes clusters, and pauses them so you can debug.
 #[derive(Parser)]
@@ -34,14 +37,27 @@ pub struct Connection {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Deliver manifests to a cluster
+    /// Deliver manifests to one cluster, or manifests or a chart to many
+    #[command(after_help = "Examples:
+  pennant deploy logging -f manifests/ --cluster edge-1 --namespace logging --wait
+  pennant deploy logging -k overlays/prod --selector env=prod --dry-run
+  pennant deploy cert-manager --all-clusters --namespace cert-manager \\
+    --chart oci://quay.io/jetstack/charts/cert-manager --version v1.19.0 --set crds.enabled=true")]
+    Deploy(Box<Deploy>),
+    /// Delete a work or an Addon, and what it applied
     #[command(
-        after_help = "Example:\n  pennant deploy logging -f manifests/ --cluster edge-1 --namespace logging --wait"
+        after_help = "Examples:\n  pennant remove logging --cluster edge-1\n  pennant remove cert-manager --all-clusters --keep"
     )]
-    Deploy(Deploy),
-    /// Delete a work, and what it applied
-    #[command(after_help = "Example:\n  pennant remove logging --cluster edge-1")]
     Remove(Remove),
+    /// Print what an Addon gives one cluster
+    #[command(after_help = "Example:\n  pennant render cert-manager --cluster edge-1")]
+    Render(Render),
+    /// Follow and steer an Addon's rollout
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  pennant rollout status cert-manager\n  pennant rollout undo cert-manager"
+    )]
+    Rollout(Rollout),
     /// Show clusters and works, or one work in full
     #[command(
         after_help = "Examples:\n  pennant status\n  pennant status logging --cluster edge-1"
@@ -88,13 +104,15 @@ pub enum Format {
 }
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("where").args(["cluster", "selector", "all_clusters"]).required(true)))]
+#[command(group(ArgGroup::new("what").args(["filename", "kustomize", "chart", "empty"]).required(true).multiple(true)))]
 pub struct Deploy {
-    /// The work's name
+    /// The name of the work or the Addon
     #[arg(value_parser = work_name)]
     pub name: String,
 
     /// A file, a directory of .yaml, .yml and .json files, or - for standard input
-    #[arg(short, long, num_args = 1.., value_name = "PATH", required_unless_present_any = ["kustomize", "empty"])]
+    #[arg(short, long, num_args = 1.., value_name = "PATH")]
     pub filename: Vec<PathBuf>,
 
     /// Read the directories of -f with their subdirectories
@@ -105,19 +123,43 @@ pub struct Deploy {
     #[arg(short, long, value_name = "DIR", conflicts_with = "filename")]
     pub kustomize: Option<PathBuf>,
 
+    /// A Helm chart: a folder, an archive, https://REPOSITORY/NAME or oci://REGISTRY/PATH/NAME
+    #[arg(long, value_name = "REF", conflicts_with_all = ["filename", "kustomize", "empty", "cluster"])]
+    pub chart: Option<String>,
+
+    /// The version of a chart from a repository
+    #[arg(long, requires = "chart", value_name = "VERSION")]
+    pub version: Option<String>,
+
+    /// A file of values for the chart; later ones win [default: the Addon's current values]
+    #[arg(long, requires = "chart", value_name = "FILE")]
+    pub values: Vec<PathBuf>,
+
+    /// One value, as in image.tag=v2; it goes on top of the others
+    #[arg(long, requires = "chart", value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+
     /// Allow input with no objects, which removes everything that the work applied
     #[arg(long)]
     pub empty: bool,
 
-    /// The cluster to deliver to
-    #[arg(long, env = "PENNANT_CLUSTER", value_parser = label)]
-    pub cluster: String,
+    /// Make a work for this one cluster
+    #[arg(long, value_parser = label)]
+    pub cluster: Option<String>,
 
-    /// Namespace for objects that name none [default: the work's current one, else default]
+    /// Make an Addon for the clusters with these labels, as in 'env=prod,zone in (a,b)'
+    #[arg(short = 'l', long, value_parser = selector::parse)]
+    pub selector: Option<LabelSelector>,
+
+    /// Make an Addon for every cluster
+    #[arg(long)]
+    pub all_clusters: bool,
+
+    /// Namespace for objects that name none [default: the current one, else default]
     #[arg(short, long, value_parser = label)]
     pub namespace: Option<String>,
 
-    /// Wait until the work is Ready, and fail if it stalls
+    /// Wait until it is Ready, and fail if it stalls
     #[arg(long, conflicts_with = "dry_run")]
     pub wait: bool,
 
@@ -125,26 +167,79 @@ pub struct Deploy {
     #[arg(long, env = "PENNANT_TIMEOUT", default_value = "5m", value_parser = duration, value_name = "TIME")]
     pub timeout: SignedDuration,
 
-    /// Check everything and write nothing
+    /// Check everything and write nothing; for an Addon, list the clusters that would change
     #[arg(long)]
     pub dry_run: bool,
 
-    /// Print the ManifestWork
+    /// Print the ManifestWork or the Addon
     #[arg(short, long, value_name = "FORMAT")]
     pub output: Option<Format>,
 }
 
 #[derive(Args)]
-pub struct Remove {
-    /// The work's name
+pub struct Render {
+    /// The Addon's name
     #[arg(value_parser = work_name)]
     pub name: String,
 
-    /// The cluster to remove it from
+    /// The cluster to render it for
     #[arg(long, env = "PENNANT_CLUSTER", value_parser = label)]
     pub cluster: String,
 
-    /// Delete the work and leave its objects running
+    /// Render this revision, in place of the spec
+    #[arg(long, value_name = "NUMBER")]
+    pub revision: Option<i64>,
+}
+
+#[derive(Subcommand)]
+pub enum Rollout {
+    /// Show progress until the rollout is over; fail on a stall or a timeout
+    Status {
+        #[command(flatten)]
+        addon: Named,
+        /// How long to wait
+        #[arg(long, env = "PENNANT_TIMEOUT", default_value = "1h", value_parser = duration, value_name = "TIME")]
+        timeout: SignedDuration,
+    },
+    /// List the last ten revisions
+    History(Named),
+    /// Put the spec back to the last good revision
+    Undo {
+        #[command(flatten)]
+        addon: Named,
+        /// Go back to this revision instead
+        #[arg(long, value_name = "NUMBER")]
+        to_revision: Option<i64>,
+    },
+    /// Pass the current stage now
+    Promote(Named),
+    /// Lift a halt, and try the same revision again
+    Retry(Named),
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The Addon's name
+    #[arg(value_parser = work_name)]
+    pub name: String,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("where").args(["cluster", "all_clusters"]).required(true)))]
+pub struct Remove {
+    /// The name of the work or the Addon
+    #[arg(value_parser = work_name)]
+    pub name: String,
+
+    /// Delete the work on this cluster
+    #[arg(long, value_parser = label)]
+    pub cluster: Option<String>,
+
+    /// Delete the Addon
+    #[arg(long)]
+    pub all_clusters: bool,
+
+    /// Leave its objects running
     #[arg(long)]
     pub keep: bool,
 
@@ -202,25 +297,4 @@ fn label(text: &str) -> Result<String, &'static str> {
 fn work_name(text: &str) -> Result<String, &'static str> {
     (names::is_work_name(text).then(|| text.to_owned()))
         .ok_or("use at most 63 lower-case letters, digits, hyphens and dots")
-}
-
-fn duration(text: &str) -> Result<SignedDuration, &'static str> {
-    const TEN_YEARS: SignedDuration = SignedDuration::from_hours(24 * 3650);
-    let span = text.parse::<Span>().ok();
-    (span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()))
-        .filter(|time| time.is_positive() && *time <= TEN_YEARS)
-        .ok_or("use a time such as 90s, 30m, 2h or 7d, of at most ten years")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_take_days_and_must_be_positive() {
-        assert_eq!(duration("1d2h"), Ok(SignedDuration::from_hours(26)));
-        for bad in ["0s", "-1h", "2", "soon", "1y", "9999999h"] {
-            assert!(duration(bad).is_err(), "{bad}");
-        }
-    }
 }

@@ -8,11 +8,14 @@ use kube::api::ObjectMeta;
 use pennant_common::{
     api::{
         self, Side,
+        addon::Addon,
         cluster::ManagedCluster,
         condition::{self, Condition},
         status::WorkStatus,
     },
     client::{self, Call, Client},
+    names,
+    render::Renderer,
     text::printable,
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -37,6 +40,17 @@ pub struct Work {
     pub metadata: ObjectMeta,
     #[serde(default)]
     pub status: WorkStatus,
+}
+
+impl Work {
+    pub fn is_generated(&self) -> bool {
+        let label = self
+            .metadata
+            .labels
+            .as_ref()
+            .and_then(|all| all.get(names::ADDON_LABEL));
+        label.is_some() && label == self.metadata.name.as_ref()
+    }
 }
 
 pub struct Hub {
@@ -94,6 +108,29 @@ impl Hub {
         found.ok_or_else(|| {
             anyhow!("there is no work {name} on {cluster}; `pennant status` lists them")
         })
+    }
+
+    pub async fn addon(&self, name: &str) -> anyhow::Result<Addon> {
+        let found = self.find(api::addon_path(name)).await?;
+        found.ok_or_else(|| anyhow!("there is no Addon {name}; `pennant status` lists them"))
+    }
+
+    pub async fn list<T: DeserializeOwned>(&self, call: Call) -> anyhow::Result<Vec<T>> {
+        self.client
+            .list(call)
+            .await
+            .map_err(|error| self.explain(error))
+    }
+
+    /// Renders as the hub does, with the `helm` on this machine.
+    pub fn renderer(&self) -> Renderer {
+        Renderer::new(
+            self.client.clone(),
+            &self.namespace,
+            std::env::var_os("PENNANT_HELM")
+                .unwrap_or("helm".into())
+                .into(),
+        )
     }
 
     /// False also for someone who may not read the ManagedCluster.

@@ -7,8 +7,7 @@ use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use pennant_common::files;
-use serde_json::Value;
+use pennant_common::{files, pack::Manifest};
 
 /// One byte more than the parser takes, so that it refuses a longer input instead of a part of it
 /// passing for the whole.
@@ -20,14 +19,6 @@ const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "K
 /// The programs that can build a kustomization, in order of preference, with their subcommands.
 const BUILDERS: [(&str, &str); 2] = [("kustomize", "build"), ("kubectl", "kustomize")];
 
-/// An object, and where it came from.
-#[derive(Debug)]
-pub struct Manifest {
-    /// `FILE:LINE`, for messages.
-    pub place: String,
-    pub object: Value,
-}
-
 /// Reads what `-f` names: files, directories, or `-` for standard input.
 pub fn read_files(sources: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>> {
     let is_stdin = |source: &&PathBuf| source.as_os_str() == "-";
@@ -38,14 +29,11 @@ pub fn read_files(sources: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>>
     let mut manifests = Vec::new();
     for source in sources {
         if is_stdin(&source) {
-            let bytes = read_limited(io::stdin()).context("cannot read standard input")?;
-            manifests.extend(parse("stdin", &bytes)?);
+            manifests.extend(parse("stdin", &read_bytes(source)?)?);
             continue;
         }
         for path in expand(source, recursive)? {
-            let bytes = File::open(&path).and_then(read_limited);
-            let bytes = bytes.with_context(|| format!("cannot read {}", path.display()))?;
-            manifests.extend(parse(&path.display().to_string(), &bytes)?);
+            manifests.extend(parse(&path.display().to_string(), &read_bytes(&path)?)?);
         }
     }
     Ok(manifests)
@@ -54,6 +42,15 @@ pub fn read_files(sources: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>>
 /// Builds what `-k` names. Lines count in the builder's output, and its own messages go to stderr.
 pub fn read_kustomization(dir: &Path) -> Result<Vec<Manifest>> {
     build(dir, &BUILDERS)
+}
+
+/// Reads one file, or standard input for `-`.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    match path.as_os_str() == "-" {
+        true => read_limited(io::stdin()).context("cannot read standard input"),
+        false => (File::open(path).and_then(read_limited))
+            .with_context(|| format!("cannot read {}", path.display())),
+    }
 }
 
 fn read_limited(source: impl Read) -> io::Result<Vec<u8>> {
@@ -67,6 +64,7 @@ fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Manifest>> {
     let manifests = manifests.map(|document| Manifest {
         place: format!("{name}:{}", document.line),
         object: document.object,
+        secret: false,
     });
     Ok(manifests.collect())
 }

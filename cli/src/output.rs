@@ -18,6 +18,15 @@ pub fn note(text: &str) {
     drop(writeln!(std::io::stderr(), "{text}"));
 }
 
+/// Writes to standard error if standard output is taken.
+pub fn say(aside: bool, text: &str) -> anyhow::Result<()> {
+    if !aside {
+        return print(text);
+    }
+    note(text);
+    Ok(())
+}
+
 pub fn yaml(documents: &[Value]) -> anyhow::Result<()> {
     let each: Result<Vec<String>, _> = documents.iter().map(serde_saphyr::to_string).collect();
     print(&each?.join("---\n"))

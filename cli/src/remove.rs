@@ -1,9 +1,11 @@
 //! `pennant remove`.
 
 use anyhow::bail;
+use kube::ResourceExt;
 use pennant_common::{
     api::{
         self,
+        addon::Addon,
         cluster::ManagedCluster,
         condition::{self, STALLED},
         options::{DeleteOption, Propagation},
@@ -17,7 +19,7 @@ use serde_json::json;
 use crate::{
     args::Remove,
     hub::{self, Hub, Progress, Work},
-    output,
+    output, rollout,
 };
 
 /// The answer to a delete: the work while a finalizer holds it, and otherwise a Status.
@@ -34,9 +36,57 @@ struct Spec {
 }
 
 pub async fn remove(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
-    let (name, cluster) = (&args.name, &args.cluster);
+    match &args.cluster {
+        Some(cluster) => remove_work(hub, args, cluster).await,
+        None => remove_addon(hub, args).await,
+    }
+}
+
+async fn remove_addon(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
+    let (name, path) = (&args.name, api::addon_path(&args.name));
+    let uid = hub.addon(name).await?.metadata.uid;
+    if args.keep {
+        let spec = json!({"work": {"deleteOption": {"propagationPolicy": "Orphan"}}});
+        let patch = json!({"metadata": {"uid": uid}, "spec": spec});
+        hub.send::<Meta>(Call::merge_patch(&path, &patch).metadata())
+            .await?;
+    }
+    hub.send::<Meta>(Call::delete(&path, &json!({"preconditions": {"uid": uid}})).metadata())
+        .await?;
+    hub::wait(args.timeout, async || {
+        let addon: Option<Addon> = hub.find(path.clone()).await?;
+        let Some(addon) = addon.filter(|addon| addon.metadata.uid == uid && addon.finalizers().iter().any(|name| name == names::FINALIZER)) else {
+            return Ok(Progress::Done(()));
+        };
+        let conditions = rollout::current(&addon).map_or(&[][..], |status| &status.conditions);
+        if let Some(stalled) = condition::holds(conditions, STALLED) {
+            bail!("the removal has stalled, and the agent keeps trying: {}; to leave the objects, pass --keep", stalled.message);
+        }
+        Ok(Progress::Waiting(rollout::holding_back(&addon)))
+    })
+    .await?;
+    output::print(&format!(
+        "The Addon {name} is removed{}",
+        if args.keep { "; its objects stay" } else { "" }
+    ))
+}
+
+async fn remove_work(hub: &Hub, args: &Remove, cluster: &str) -> anyhow::Result<()> {
+    let name = &args.name;
     let path = api::work_path(cluster, name);
-    let uid = hub.work(cluster, name).await?.metadata.uid;
+    let work = hub.work(cluster, name).await?;
+    if work.is_generated()
+        && work.metadata.deletion_timestamp.is_none()
+        && hub
+            .find::<Meta>(api::addon_path(name))
+            .await
+            .is_ok_and(|addon| addon.is_some())
+    {
+        bail!(
+            "the Addon {name} would make this work again; take {cluster} out of its clusterSelector, or pass --all-clusters"
+        );
+    }
+    let uid = work.metadata.uid;
     if args.keep {
         let orphan = json!({"metadata": {"uid": uid}, "spec": {"deleteOption": {"propagationPolicy": "Orphan"}}});
         hub.send::<Meta>(Call::merge_patch(&path, &orphan).metadata())

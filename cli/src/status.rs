@@ -4,6 +4,7 @@ use kube::ResourceExt;
 use pennant_common::{
     api::{
         self,
+        addon::Addon,
         cluster::ManagedCluster,
         condition::{self, APPLIED, CONNECTED, Condition, DRIFTED, PAUSED, READY, STALLED, Truth},
     },
@@ -15,6 +16,7 @@ use crate::{
     args::Status,
     hub::{self, Hub, Work},
     output::{self, table},
+    rollout,
 };
 
 pub async fn status(hub: &Hub, args: &Status) -> anyhow::Result<()> {
@@ -44,11 +46,25 @@ pub async fn status(hub: &Hub, args: &Status) -> anyhow::Result<()> {
     if let Some(name) = &args.name {
         list = list.query("fieldSelector", &format!("metadata.name={name}"));
     }
-    let works: Vec<Work> = hub.client.list(list).await.map_err(explain)?;
+    let mut works: Vec<Work> = hub.client.list(list).await.map_err(explain)?;
+
+    let mut addons: Vec<Addon> = match args.cluster {
+        Some(_) => Vec::new(),
+        None => hub.list(Call::get(api::ADDONS)).await?,
+    };
+    addons.retain(|addon| args.name.is_none() || addon.metadata.name == args.name);
+    // On a whole fleet an Addon's row stands for its works.
+    works.retain(|work| {
+        args.name.is_some()
+            || !work.is_generated()
+            || !addons
+                .iter()
+                .any(|addon| addon.metadata.name == work.metadata.name)
+    });
 
     let mut sections = Vec::new();
     match (&args.name, clusters.is_empty()) {
-        (Some(name), _) if works.is_empty() => {
+        (Some(name), _) if works.is_empty() && addons.is_empty() => {
             anyhow::bail!("there is no work {name} on any cluster")
         }
         (Some(_), _) => {}
@@ -60,6 +76,12 @@ pub async fn status(hub: &Hub, args: &Status) -> anyhow::Result<()> {
             clusters.iter().map(cluster_row),
         )),
     }
+    if !addons.is_empty() {
+        sections.push(table(
+            ["ADDON", "REVISION", "STATE", "READY", "NOTE"],
+            addons.iter().map(addon_row),
+        ));
+    }
     if !works.is_empty() {
         sections.push(table(
             ["CLUSTER", "WORK", "STATE", "HEALTHY", "NOTE"],
@@ -67,6 +89,21 @@ pub async fn status(hub: &Hub, args: &Status) -> anyhow::Result<()> {
         ));
     }
     output::print(&sections.join("\n\n"))
+}
+
+fn addon_row(addon: &Addon) -> [String; 5] {
+    let status = rollout::current(addon).cloned().unwrap_or_default();
+    let ready = condition::find(&status.conditions, READY);
+    let paused =
+        condition::find(&status.conditions, PAUSED).filter(|paused| !paused.message.is_empty());
+    let note = paused.or(ready.filter(|ready| ready.reason != "Ready"));
+    [
+        addon.name_any(),
+        status.revision.to_string(),
+        ready.map_or("Pending", |ready| &ready.reason).to_owned(),
+        format!("{}/{}", status.counts.ready, status.counts.desired),
+        text::clip(note.map_or("", |found| &found.message), 160),
+    ]
 }
 
 fn cluster_row(cluster: &ManagedCluster) -> [String; 5] {

@@ -49,6 +49,17 @@ pub fn crd_path(name: &str) -> String {
     )
 }
 
+/// JSON Patch operations that set a field, or for null remove it whether or not it is there.
+pub fn assign(path: &str, value: Value) -> Vec<Value> {
+    let removal = value
+        .is_null()
+        .then(|| json!({"op": "remove", "path": path}));
+    [json!({"op": "add", "path": path, "value": value})]
+        .into_iter()
+        .chain(removal)
+        .collect()
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}", .0.message.trim())]
@@ -169,7 +180,11 @@ impl Call {
         let guard = json!({
             "op": "replace", "path": "/metadata/resourceVersion", "value": resource_version,
         });
-        let patch: Vec<Value> = [guard].into_iter().chain(operations).collect();
+        Self::json_patch(path, [guard].into_iter().chain(operations))
+    }
+
+    pub fn json_patch(path: impl Display, operations: impl IntoIterator<Item = Value>) -> Self {
+        let patch: Vec<Value> = operations.into_iter().collect();
         Self::new(Method::PATCH, path).body("application/json-patch+json", &patch)
     }
 

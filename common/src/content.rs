@@ -7,20 +7,27 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
+use serde_json::Value;
 
 use crate::{
     blob,
     client::{self, Call, Client},
     digest::Digest,
-    limits, names,
+    limits,
+    manifest::Head,
+    names,
 };
 
 const KEY_SECRET: &str = "pennant-digest-key";
 /// The most parts that one piece of content can have.
-pub const MAX_PARTS: usize = limits::BUNDLE_BYTES / limits::SECRET_PART_BYTES + 2;
+const MAX_PARTS: usize = limits::BUNDLE_BYTES / limits::SECRET_PART_BYTES + 2;
 
 const SECRET_TYPE: &str = "pennant.dev/content";
-const CONTENT_LABEL: &str = "pennant.dev/content";
+/// `pinned` on what the CLI uploads, and `rendered` on what the hub stores and collects.
+pub const LABEL: &str = "pennant.dev/content";
+pub const RENDERED: &str = "rendered";
+/// On rendered content: since when nothing has used it.
+pub const UNUSED_SINCE: &str = "pennant.dev/unused-since";
 
 /// The key for keyed digests in this namespace, if one has been made.
 pub async fn find_key(client: &Client, namespace: &str) -> Result<Option<Vec<u8>>, client::Error> {
@@ -55,7 +62,7 @@ pub async fn key(client: &Client, namespace: &str) -> Result<Vec<u8>, client::Er
 pub enum Address {
     /// Holds no Secret, and any cluster may have it.
     Plain(Digest),
-    /// May hold Secrets, and goes only to the cluster that it was stored for.
+    /// May hold Secrets, and goes only to the cluster or the Addon that it was stored for.
     Keyed(Digest),
 }
 
@@ -83,6 +90,20 @@ impl fmt::Display for Address {
 #[error("a content digest is sha256: or hmac-sha256: and 64 hex digits")]
 pub struct BadAddress;
 
+impl serde::Serialize for Address {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Address {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
+    }
+}
+
 impl FromStr for Address {
     type Err = BadAddress;
 
@@ -97,39 +118,79 @@ impl FromStr for Address {
     }
 }
 
-/// Who may have a piece of content.
-#[derive(Clone, Copy)]
-pub enum Audience<'a> {
-    Anyone,
-    Cluster { name: &'a str, key: &'a [u8] },
+/// The only one who may have a piece of keyed content.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Owner {
+    Cluster(String),
+    Addon(String),
 }
 
-/// Content that is ready to be stored.
+impl Owner {
+    fn label(&self) -> (&'static str, &str) {
+        match self {
+            Self::Cluster(name) => (names::CLUSTER_LABEL, name),
+            Self::Addon(name) => (names::ADDON_LABEL, name),
+        }
+    }
+}
+
+/// A piece of content, before it is stored or after it is read.
 pub struct Content {
     pub address: Address,
-    /// Create them in this order: the one that the address names is last, so that content is
-    /// never found half written.
-    pub secrets: Vec<Secret>,
+    pub owner: Option<Owner>,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the content {0} is not in the hub's namespace; run `pennant deploy` again")]
+    Missing(Address),
+    #[error("the content {0} is damaged")]
+    Damaged(Address),
+    #[error("the content {0} was stored for another cluster or Addon")]
+    Foreign(Address),
+    #[error("the content {0} is larger than a bundle may be")]
+    TooLarge(Address),
+    #[error("cannot read or store content: {0}")]
+    Api(#[from] client::Error),
 }
 
 impl Content {
-    /// Packs objects, each given as its canonical JSON.
-    pub fn new(objects: &[&[u8]], audience: Audience<'_>) -> Result<Self, blob::Error> {
-        let text = objects.join(&b'\n');
-        let mut labels = BTreeMap::from([(CONTENT_LABEL.to_owned(), "pinned".to_owned())]);
-        let address = match audience {
-            Audience::Anyone => Address::Plain(Digest::of(&text)),
-            Audience::Cluster { name, key } => {
-                labels.insert(names::CLUSTER_LABEL.to_owned(), name.to_owned());
-                Address::Keyed(Digest::keyed(key, &[name.as_bytes(), &text].join(&b'\n')))
-            }
-        };
-        let compressed = blob::compress(&text)?;
+    pub fn plain(bytes: Vec<u8>) -> Self {
+        Self {
+            address: Address::Plain(Digest::of(&bytes)),
+            owner: None,
+            bytes,
+        }
+    }
+
+    pub fn keyed(bytes: Vec<u8>, owner: Owner, key: &[u8]) -> Self {
+        let (label, name) = owner.label();
+        let digest = Digest::keyed(
+            key,
+            &Digest::of_parts([label.as_bytes(), name.as_bytes(), &bytes]).0,
+        );
+        Self {
+            address: Address::Keyed(digest),
+            owner: Some(owner),
+            bytes,
+        }
+    }
+
+    /// The Secret that the address names is last, so that content is never found half written.
+    fn secrets(&self, class: &str) -> Result<Vec<Secret>, Error> {
+        let labels = [(LABEL, class)]
+            .into_iter()
+            .chain(self.owner.as_ref().map(Owner::label));
+        let labels: BTreeMap<String, String> = labels
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect();
+        let compressed = blob::compress(&self.bytes).map_err(|_| Error::TooLarge(self.address))?;
         let parts = compressed.chunks(limits::SECRET_PART_BYTES);
         let total = parts.len().to_string();
         let secrets = parts.enumerate().rev().map(|(n, part)| Secret {
             metadata: ObjectMeta {
-                name: Some(address.secret_name(n)),
+                name: Some(self.address.secret_name(n)),
                 labels: Some(labels.clone()),
                 ..ObjectMeta::default()
             },
@@ -141,31 +202,159 @@ impl Content {
             ])),
             ..Secret::default()
         });
-        Ok(Self {
-            address,
-            secrets: secrets.collect(),
+        Ok(secrets.collect())
+    }
+
+    /// Stores it for good.
+    pub async fn pin(&self, client: &Client, namespace: &str) -> Result<(), Error> {
+        for secret in self.secrets("pinned")? {
+            match client
+                .run(Call::create(client::secrets_path(namespace), &secret).metadata())
+                .await
+            {
+                Err(error) if error.is_conflict() => {
+                    // The hub may have stored it first. Without the right to pin it, it stays while in use.
+                    let (name, label) = (
+                        secret.metadata.name.unwrap_or_default(),
+                        serde_json::json!({"metadata": {"labels": {LABEL: "pinned"}}}),
+                    );
+                    match client
+                        .run(
+                            Call::merge_patch(client::secret_path(namespace, &name), &label)
+                                .metadata(),
+                        )
+                        .await
+                    {
+                        Err(error) if error.code() != Some(403) => return Err(error.into()),
+                        _ => {}
+                    }
+                }
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores it until nothing has used it for a while.
+    pub async fn store(&self, client: &Client, namespace: &str) -> Result<(), Error> {
+        for secret in self.secrets(RENDERED)? {
+            match client
+                .run(Call::create(client::secrets_path(namespace), &secret).metadata())
+                .await
+            {
+                Err(error) if error.is_conflict() => {
+                    touch(
+                        client,
+                        namespace,
+                        secret.metadata.name.as_deref().unwrap_or_default(),
+                    )
+                    .await?
+                }
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn read(client: &Client, namespace: &str, address: Address) -> Result<Self, Error> {
+        let part = async |n: usize| {
+            let secret: Option<Secret> = client
+                .find(Call::get(client::secret_path(
+                    namespace,
+                    &address.secret_name(n),
+                )))
+                .await?;
+            secret.and_then(Part::read).ok_or(Error::Missing(address))
+        };
+        let mut whole = part(0).await?;
+        for n in 1..whole.total {
+            whole.bytes.extend(part(n).await?.bytes);
+        }
+        whole.open(address)
+    }
+
+    /// Fails if it is keyed and was stored for anyone else.
+    pub fn check_owner(
+        address: Address,
+        stored_for: Option<&Owner>,
+        reader: &Owner,
+    ) -> Result<(), Error> {
+        match address {
+            Address::Keyed(_) if stored_for != Some(reader) => Err(Error::Foreign(address)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Its manifests. Content that anyone may have cannot hold a Secret.
+    pub fn objects(&self) -> impl Iterator<Item = Result<Value, Error>> {
+        self.bytes.split(|byte| *byte == b'\n').map(|line| {
+            let object = (line.len() <= limits::OBJECT_BYTES)
+                .then(|| serde_json::from_slice::<Value>(line).ok())
+                .flatten();
+            let exposed = |object: &Value| {
+                matches!(self.address, Address::Plain(_))
+                    && Head::of(object).is_ok_and(|head| head.is_secret())
+            };
+            object
+                .filter(|object| !exposed(object))
+                .ok_or(Error::Damaged(self.address))
         })
     }
 }
 
+/// For the Secret of any part of a piece of content, that of its first. Any other name stays.
+pub fn head_of(secret: &str) -> &str {
+    const PREFIX: &str = "pennant-content-";
+    secret
+        .get(..PREFIX.len() + 64)
+        .filter(|_| secret.starts_with(PREFIX))
+        .unwrap_or(secret)
+}
+
+/// Marks a Secret of content as in use. Fails with 404 if it has been collected.
+pub async fn touch(client: &Client, namespace: &str, name: &str) -> Result<(), client::Error> {
+    let patch = serde_json::json!({"metadata": {"annotations": {UNUSED_SINCE: null}}});
+    client
+        .run(Call::merge_patch(client::secret_path(namespace, name), &patch).metadata())
+        .await
+}
+
 /// One Secret's share of a piece of content.
-pub struct Part {
-    pub bytes: Vec<u8>,
-    pub total: usize,
-    pub cluster: Option<String>,
+struct Part {
+    bytes: Vec<u8>,
+    total: usize,
+    owner: Option<Owner>,
 }
 
 impl Part {
     /// `None` if the Secret is not stored content.
-    pub fn read(secret: Secret) -> Option<Self> {
+    fn read(secret: Secret) -> Option<Self> {
         let mut data = secret.data?;
         let total: usize = str::from_utf8(&data.get("parts")?.0).ok()?.parse().ok()?;
         let fits = secret.type_? == SECRET_TYPE && (1..=MAX_PARTS).contains(&total);
+        let mut labels = secret.metadata.labels.unwrap_or_default();
+        let cluster = labels.remove(names::CLUSTER_LABEL).map(Owner::Cluster);
         fits.then_some(Self {
             bytes: data.remove("content")?.0,
             total,
-            cluster: (secret.metadata.labels).and_then(|mut all| all.remove(names::CLUSTER_LABEL)),
+            owner: cluster.or(labels.remove(names::ADDON_LABEL).map(Owner::Addon)),
         })
+    }
+
+    fn open(self, address: Address) -> Result<Content, Error> {
+        let bytes = blob::decompress(&self.bytes, limits::BUNDLE_BYTES + limits::BUNDLE_OBJECTS)
+            .map_err(|error| match error {
+                blob::Error::TooLarge(_) => Error::TooLarge(address),
+                _ => Error::Damaged(address),
+            })?;
+        match address {
+            Address::Plain(digest) if digest != Digest::of(&bytes) => Err(Error::Damaged(address)),
+            _ => Ok(Content {
+                address,
+                owner: self.owner,
+                bytes,
+            }),
+        }
     }
 }
 
@@ -173,36 +362,48 @@ impl Part {
 mod tests {
     use super::*;
 
-    #[test]
-    fn large_content_is_split_and_its_head_comes_last() {
-        let noise: Vec<u8> = (0u32..40_000)
-            .flat_map(|n| Digest::of(&n.to_be_bytes()).0)
-            .collect();
-        let content = Content::new(&[&noise], Audience::Anyone).unwrap();
-        let head = content.secrets.last().unwrap().metadata.name.clone();
-        assert_eq!(head, Some(content.address.secret_name(0)));
+    const SECRET: &[u8] = br#"{"apiVersion":"v1","kind":"Secret","metadata":{"name":"s"}}"#;
 
-        let parts = content
-            .secrets
-            .into_iter()
-            .rev()
-            .map(|s| Part::read(s).unwrap());
-        let parts: Vec<Part> = parts.collect();
-        assert_eq!((parts.len(), parts[0].total), (2, 2));
-        let joined: Vec<u8> = parts.into_iter().flat_map(|part| part.bytes).collect();
-        assert!(blob::decompress(&joined, 2 << 20).unwrap() == noise);
+    fn keyed(cluster: &str, key: &[u8]) -> Content {
+        Content::keyed(SECRET.to_vec(), Owner::Cluster(cluster.into()), key)
     }
 
     #[test]
-    fn a_keyed_digest_depends_on_key_and_cluster() {
-        let address = |name, key| {
-            let content = Content::new(&[b"{}"], Audience::Cluster { name, key });
-            content.unwrap().address
+    fn large_content_is_split_with_its_head_last_and_checked_when_read() {
+        let content = Content::plain(
+            (0u32..40_000)
+                .flat_map(|n| Digest::of(&n.to_be_bytes()).0)
+                .collect(),
+        );
+        let secrets = content.secrets(RENDERED).unwrap();
+        assert_eq!(
+            secrets[1].metadata.name,
+            Some(content.address.secret_name(0))
+        );
+        let joined = || {
+            let [second, mut first] = [0, 1].map(|n| Part::read(secrets[n].clone()).unwrap());
+            first.bytes.extend(second.bytes);
+            first
         };
-        assert_eq!(address("a", b"k"), address("a", b"k"));
-        assert_ne!(address("a", b"k"), address("b", b"k"));
-        assert_ne!(address("a", b"k"), address("a", b"l"));
-        let text = address("a", b"k").to_string();
-        assert_eq!(text.parse::<Address>().unwrap(), address("a", b"k"));
+        assert!(joined().open(content.address).unwrap().bytes == content.bytes);
+        assert!(matches!(
+            joined().open(Address::Plain(Digest::of(b""))),
+            Err(Error::Damaged(_))
+        ));
+    }
+
+    #[test]
+    fn a_secret_needs_a_digest_that_depends_on_key_and_owner() {
+        assert!(
+            Content::plain(SECRET.to_vec())
+                .objects()
+                .all(|object| object.is_err())
+        );
+        let address = keyed("a", b"k").address;
+        assert!(keyed("a", b"k").objects().all(|object| object.is_ok()));
+        assert_eq!(address.to_string().parse::<Address>().unwrap(), address);
+        assert!(address != keyed("b", b"k").address && address != keyed("a", b"l").address);
+        let (cluster, addon) = (Owner::Cluster("a".into()), Owner::Addon("a".into()));
+        assert!(Content::check_owner(address, Some(&addon), &cluster).is_err());
     }
 }

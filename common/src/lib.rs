@@ -15,13 +15,17 @@ pub mod limits;
 pub mod manifest;
 pub mod merge;
 pub mod names;
+pub mod pack;
+pub mod patch;
 pub mod pause;
+pub mod render;
 pub mod retry;
 pub mod server;
 pub mod text;
 pub mod tls;
 pub mod token;
 pub mod watch;
+pub mod wildcard;
 
 /// The version of every binary in this build.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

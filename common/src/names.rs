@@ -6,7 +6,13 @@ pub const DEFAULT_NAMESPACE: &str = "pennant-system";
 pub const CLUSTER_LABEL: &str = "pennant.dev/cluster";
 /// On every ManagedCluster: its own name, for selectors.
 pub const NAME_LABEL: &str = "pennant.dev/name";
-/// Holds a ManifestWork until its agent has removed what it applied.
+/// On a work or stored content: the Addon that it belongs to.
+pub const ADDON_LABEL: &str = "pennant.dev/addon";
+/// On an Addon: `<revision>/<stage>`, the stage to pass without waiting.
+pub const PROMOTE: &str = "pennant.dev/promote";
+/// On an Addon: any new value lifts a halt.
+pub const RETRY: &str = "pennant.dev/retry";
+/// Holds an Addon until its works are gone, and a ManifestWork until its agent has removed what it applied.
 pub const FINALIZER: &str = "pennant.dev/cleanup";
 
 /// The Secret that holds the hub's CA, and the ConfigMap that publishes its certificate.

@@ -30,19 +30,24 @@ pub const RESUMING: &str = "Resuming";
 pub enum Scope {
     ManifestWork,
     ManagedCluster,
+    Addon,
     AppliedWork,
     Object,
 }
 
 impl Scope {
     pub fn is_on_hub(self) -> bool {
-        matches!(self, Self::ManifestWork | Self::ManagedCluster)
+        matches!(
+            self,
+            Self::ManifestWork | Self::ManagedCluster | Self::Addon
+        )
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::ManifestWork => "ManifestWork",
             Self::ManagedCluster => "ManagedCluster",
+            Self::Addon => "Addon",
             Self::AppliedWork => "AppliedWork",
             Self::Object => "Object",
         }
@@ -162,6 +167,7 @@ impl From<&v1::Pause> for Pause {
             // A scope from a newer hub still pauses.
             scope: match pause.scope.as_str() {
                 "ManagedCluster" => Scope::ManagedCluster,
+                "Addon" => Scope::Addon,
                 _ => Scope::ManifestWork,
             },
             object: None,

@@ -1,6 +1,6 @@
 //! Growing, jittered delays that never give up.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff};
 
@@ -38,17 +38,37 @@ impl Retry {
     }
 }
 
-/// Lets a repeating failure be logged once, and again only when it changes.
+/// Lets each cause of a lasting failure be logged once, also when causes take turns.
 #[derive(Debug, Default)]
-pub struct Complaint(Option<String>);
+pub struct Complaint(VecDeque<String>);
 
 impl Complaint {
+    const REMEMBERED: usize = 8;
+
     pub fn is_new(&mut self, text: &str) -> bool {
-        self.0.replace(text.to_owned()).as_deref() != Some(text)
+        let is_new = !self.0.iter().any(|known| known == text);
+        if is_new {
+            self.0.truncate(Self::REMEMBERED - 1);
+            self.0.push_front(text.to_owned());
+        }
+        is_new
     }
 
     /// Whether there was a complaint to withdraw.
     pub fn withdraw(&mut self) -> bool {
-        self.0.take().is_some()
+        !std::mem::take(&mut self.0).is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn causes_that_take_turns_are_each_new_once() {
+        let mut complaint = Complaint::default();
+        let news = ["reset", "eof", "reset", "eof"].map(|cause| complaint.is_new(cause));
+        assert_eq!(news, [true, true, false, false]);
+        assert!(complaint.withdraw() && complaint.is_new("reset"));
     }
 }

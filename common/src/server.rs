@@ -49,6 +49,19 @@ pub struct Flags {
     /// Log format [default: text on a terminal, otherwise json]
     #[arg(long, env = "PENNANT_LOG_FORMAT", value_name = "FORMAT")]
     pub log_format: Option<LogFormat>,
+
+    /// How long a successor waits after a process that died without releasing its Lease
+    #[arg(long, env = "PENNANT_LEASE_DURATION", default_value = "15s", value_parser = lease_duration, value_name = "TIME")]
+    pub lease_duration: Duration,
+}
+
+fn lease_duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = crate::text::duration(text)
+        .ok()
+        .map(|time| time.unsigned_abs());
+    parsed
+        .filter(|time| (2..=600).contains(&time.as_secs()))
+        .ok_or("expected a time from 2s to 10m")
 }
 
 impl Flags {

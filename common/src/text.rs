@@ -1,6 +1,8 @@
-//! Shaping text for status and terminals.
+//! Text for people and from them.
 
 use std::error::Error;
+
+use jiff::{SignedDuration, Span, SpanRelativeTo};
 
 /// Shortens `text` to at most `limit` bytes, and marks the cut.
 pub fn clip(text: &str, limit: usize) -> String {
@@ -39,6 +41,15 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// Reads a time such as `90s`, `1h30m` or `7d`.
+pub fn duration(text: &str) -> Result<SignedDuration, &'static str> {
+    const TEN_YEARS: SignedDuration = SignedDuration::from_hours(24 * 3650);
+    let span = text.parse::<Span>().ok();
+    (span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()))
+        .filter(|time| !time.is_negative() && *time <= TEN_YEARS)
+        .ok_or("use a time such as 90s, 30m, 2h or 7d, of at most ten years")
+}
+
 /// The innermost cause of an error. Transport errors wrap it in layers that say nothing.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source())
@@ -55,6 +66,14 @@ mod tests {
     fn clipping_keeps_characters_whole() {
         assert_eq!(clip("short", 5), "short");
         assert_eq!(clip("ééééé", 8), "éé...");
+    }
+
+    #[test]
+    fn times_take_days_and_cannot_be_negative() {
+        assert_eq!(duration("1d2h"), Ok(SignedDuration::from_hours(26)));
+        for bad in ["-1h", "2", "soon", "1y", "9999999h"] {
+            assert!(duration(bad).is_err(), "{bad}");
+        }
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bytes::Bytes;
 use pennant_common::{
     api::{
-        options::Options,
+        options::{DeleteOption, Options},
         work::{WorkSpec, Workload},
     },
     blob::{Blob, Packed},
@@ -106,11 +106,33 @@ pub struct Spec {
     pub source: Source,
     /// Whether the options could be read. A removal has to wait until they can.
     pub readable: bool,
+    /// A digest of all that an Addon decides, to tell a hand edit by.
+    pub generated: String,
+    pub patched: bool,
+    pub delete_option: Option<DeleteOption>,
+}
+
+pub fn generated_digest(spec: &WorkSpec) -> String {
+    let mut json = serde_json::json!(spec);
+    json["patches"] = Value::Null;
+    json.sort_all_objects();
+    Digest::of(json.to_string().as_bytes()).short()
 }
 
 impl Spec {
+    /// Only `generated`.
+    pub fn read_generated(text: &str) -> String {
+        serde_json::from_str(text).map_or_else(
+            |_| Digest::of(text.as_bytes()).short(),
+            |spec| generated_digest(&spec),
+        )
+    }
+
     pub fn read(text: &str) -> Self {
         let parsed = serde_json::from_str::<WorkSpec>(text);
+        let generated = parsed
+            .as_ref()
+            .map_or_else(|_| Self::read_generated(text), generated_digest);
         let (options, source) = match parsed {
             Ok(spec) => (Some(spec.options), source(spec.workload)),
             // The CRD's schema has checked the types, which leaves nesting and unknown values.
@@ -131,6 +153,9 @@ impl Spec {
             features: options.features(),
             source: source.unwrap_or_else(Source::Invalid),
             readable,
+            generated,
+            patched: !options.patches.is_empty(),
+            delete_option: options.delete_option,
         }
     }
 }

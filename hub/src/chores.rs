@@ -14,7 +14,7 @@ use pennant_common::{
 };
 
 use crate::{
-    model::{Answer, Cluster, Meta, Work},
+    model::{Answer, Apis, Cluster, Meta, Work},
     status,
 };
 
@@ -27,6 +27,7 @@ const RECHECK: SignedDuration = SignedDuration::from_secs(15);
 pub enum Task {
     MakeNamespace,
     LabelCluster,
+    StoreApis(Apis),
     WriteClusterStatus(ClusterStatus),
     WriteWorkStatus(WorkStatus),
     SetFinalizers(Vec<String>),
@@ -135,6 +136,12 @@ fn for_cluster(
     }
     if !record.labelled {
         return Some(Task::LabelCluster);
+    }
+    if let Some(apis) = (cluster.link.as_ref())
+        .and_then(|link| link.apis.as_ref())
+        .filter(|apis| apis.unstored.is_some())
+    {
+        return Some(Task::StoreApis(apis.clone()));
     }
     expiry(&record.meta, now, due).or_else(|| {
         let status = status::of_cluster(name, cluster, record, now);

@@ -5,51 +5,44 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 use pennant_common::{
-    blob::{self, Packed},
-    client::{self, Call, Client},
-    content::{Address, Part},
-    digest::Digest,
-    limits,
-    manifest::Head,
+    blob::Packed,
+    client::Client,
+    content::{self, Address, Content, Owner},
 };
-use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::bundle::{Objects, Problem};
 
 /// Each read can hold a whole bundle uncompressed.
 const READS_AT_ONCE: usize = 2;
-const UNAVAILABLE: &str = "ContentUnavailable";
 
-#[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{}", .0.message)]
-    Unusable(Problem),
-    #[error(transparent)]
-    Api(#[from] client::Error),
-}
-
-impl Error {
-    /// The problem to stall with, and whether only a new spec can end it.
-    pub fn into_problem(self) -> (Problem, bool) {
-        let problem = match self {
-            Self::Unusable(problem) => problem,
-            Self::Api(error) => Problem {
-                reason: UNAVAILABLE,
-                message: format!("the hub cannot read stored content: {error}"),
-            },
-        };
-        let lasting = problem.reason != UNAVAILABLE;
-        (problem, lasting)
-    }
+    /// The API server is having a bad moment.
+    Passing,
+    /// The content may yet turn up.
+    Unavailable(Problem),
+    /// Only a new spec can end it.
+    Lasting(Problem),
 }
 
 impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
-        Self::Unusable(problem)
+        Self::Lasting(problem)
+    }
+}
+
+impl From<content::Error> for Error {
+    fn from(error: content::Error) -> Self {
+        match error {
+            content::Error::Api(error) if error.is_transient() => Self::Passing,
+            content::Error::TooLarge(_) => Problem::too_large().into(),
+            _ => Self::Unavailable(Problem {
+                reason: "ContentUnavailable",
+                message: error.to_string(),
+            }),
+        }
     }
 }
 
@@ -57,8 +50,7 @@ impl From<Problem> for Error {
 #[derive(Debug)]
 pub struct Piece {
     objects: Objects,
-    /// The only cluster that may have it.
-    cluster: Option<String>,
+    owner: Option<Owner>,
 }
 
 pub struct Library {
@@ -88,113 +80,41 @@ impl Library {
         let mut objects = inline.clone();
         let mut pieces = Vec::new();
         for address in refs {
-            let piece = self.piece(address).await?;
-            if matches!(address, Address::Keyed(_)) && piece.cluster.as_deref() != Some(cluster) {
-                return Err(unusable(address, "was stored for another cluster").into());
-            }
+            let piece = self.piece(*address).await?;
+            Content::check_owner(
+                *address,
+                piece.owner.as_ref(),
+                &Owner::Cluster(cluster.to_owned()),
+            )?;
             objects.extend(&piece.objects)?;
             pieces.push(piece);
         }
         Ok((objects.pack()?, pieces))
     }
 
-    async fn piece(&self, address: &Address) -> Result<Arc<Piece>, Error> {
+    async fn piece(&self, address: Address) -> Result<Arc<Piece>, Error> {
         let _turn = self.reads.acquire().await;
-        if let Some(piece) = self.held.lock().get(address).and_then(Weak::upgrade) {
+        if let Some(piece) = self.held.lock().get(&address).and_then(Weak::upgrade) {
             return Ok(piece);
         }
-        let mut whole = self.part(address, 0).await?;
-        for n in 1..whole.total {
-            whole.bytes.extend(self.part(address, n).await?.bytes);
-        }
+        let content = Content::read(&self.client, &self.namespace, address).await?;
+        let mut objects = Objects::default();
+        tokio::task::block_in_place(|| {
+            content.objects().enumerate().try_for_each(|(n, object)| {
+                objects
+                    .push(object?, || {
+                        format!("object {} of the content {address}", n + 1)
+                    })
+                    .map_err(Error::from)
+            })
+        })?;
         let piece = Arc::new(Piece {
-            objects: tokio::task::block_in_place(|| unpack(address, &whole.bytes))?,
-            cluster: whole.cluster,
+            objects,
+            owner: content.owner,
         });
         let mut held = self.held.lock();
         held.retain(|_, piece| piece.strong_count() > 0);
-        held.insert(*address, Arc::downgrade(&piece));
+        held.insert(address, Arc::downgrade(&piece));
         Ok(piece)
-    }
-
-    async fn part(&self, address: &Address, n: usize) -> Result<Part, Error> {
-        let path = client::secret_path(&self.namespace, &address.secret_name(n));
-        let secret: Option<Secret> = self.client.find(Call::get(path)).await?;
-        let cause = format!(
-            "is not in the namespace {}; run `pennant deploy` again",
-            self.namespace
-        );
-        Ok(secret
-            .and_then(Part::read)
-            .ok_or_else(|| unusable(address, &cause))?)
-    }
-}
-
-fn unusable(address: &Address, cause: &str) -> Problem {
-    Problem {
-        reason: UNAVAILABLE,
-        message: format!("the content {address} {cause}"),
-    }
-}
-
-fn unpack(address: &Address, compressed: &[u8]) -> Result<Objects, Problem> {
-    let damaged = || unusable(address, "is damaged");
-    let limit = limits::BUNDLE_BYTES + limits::BUNDLE_OBJECTS;
-    let text = blob::decompress(compressed, limit).map_err(|error| match error {
-        blob::Error::TooLarge(_) => Problem::too_large(),
-        _ => damaged(),
-    })?;
-    let plain = match address {
-        Address::Plain(digest) if *digest != Digest::of(&text) => return Err(damaged()),
-        Address::Plain(_) => true,
-        Address::Keyed(_) => false,
-    };
-    let mut objects = Objects::default();
-    for (n, line) in text.split(|byte| *byte == b'\n').enumerate() {
-        if line.len() > limits::OBJECT_BYTES {
-            return Err(damaged());
-        }
-        let object: Value = serde_json::from_slice(line).map_err(|_| damaged())?;
-        if plain && Head::of(&object).is_ok_and(|head| head.is_secret()) {
-            return Err(unusable(
-                address,
-                "holds a Secret, so it has to be stored for one cluster",
-            ));
-        }
-        objects.push(object, || {
-            format!("object {} of the content {address}", n + 1)
-        })?;
-    }
-    Ok(objects)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const SECRET: &[u8] = br#"{"apiVersion":"v1","kind":"Secret","metadata":{"name":"s"}}"#;
-
-    fn unpacked(address: Address, text: &[u8]) -> Result<Objects, Problem> {
-        unpack(&address, &blob::compress(text).unwrap())
-    }
-
-    #[test]
-    fn a_secret_needs_a_keyed_address() {
-        let digest = Digest::of(SECRET);
-        assert!(unpacked(Address::Keyed(digest), SECRET).is_ok());
-        let refused = unpacked(Address::Plain(digest), SECRET).unwrap_err();
-        assert!(refused.message.contains("holds a Secret"));
-    }
-
-    #[test]
-    fn content_that_is_not_what_it_says_is_damaged() {
-        let (digest, of_nothing) = (Digest::of(b"other"), Digest::of(b""));
-        for refused in [
-            unpacked(Address::Plain(digest), SECRET),
-            unpacked(Address::Plain(of_nothing), b""),
-            unpack(&Address::Keyed(digest), b"not zstd"),
-        ] {
-            assert!(refused.unwrap_err().message.ends_with("is damaged"));
-        }
     }
 }

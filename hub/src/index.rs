@@ -1,20 +1,21 @@
-//! The hub's cache: one slot per cluster name, fed by three watches and nothing else.
+//! The hub's cache: one slot per cluster name, and the Addons. It is fed by four watches and nothing else.
 //!
 //! Each watch is ordered and each listing is a consistent read, so the cache only moves forward.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
 use k8s_openapi::api::core::v1::Namespace as NamespaceObject;
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use parking_lot::Mutex;
 use pennant_common::{
-    api::{Side, cluster::ManagedCluster, work::ManifestWork},
+    api::{self, Side, cluster::ManagedCluster, work::ManifestWork},
     client::Client,
     digest::Digest,
     names,
@@ -23,6 +24,7 @@ use pennant_common::{
 use tokio::sync::{Notify, mpsc, watch::Sender};
 
 use crate::{
+    addon::record::{Addon, Pauses},
     bundle::Spec,
     model::{Cluster, Namespace, Record, Work},
 };
@@ -50,16 +52,26 @@ enum Feed {
     Clusters,
     Namespaces,
     Works,
+    Addons,
 }
 
+/// An Addon, and what wakes its task.
+type Watched = (Arc<Addon>, Arc<Notify>);
+
 pub struct Index {
-    slots: Mutex<HashMap<String, Arc<Slot>>>,
+    slots: Mutex<BTreeMap<String, Arc<Slot>>>,
     /// Holds at most one entry per slot.
     new_slots: mpsc::UnboundedSender<Arc<Slot>>,
     /// Which feeds have finished their latest listing.
-    complete: Sender<[bool; 3]>,
-    listings: [AtomicU64; 3],
+    complete: Sender<[bool; 4]>,
+    listings: [AtomicU64; 4],
     told_of_crds: AtomicBool,
+    addons: Mutex<BTreeMap<String, Watched>>,
+    addon_pauses: Mutex<Arc<BTreeMap<String, Pauses>>>,
+    /// Changes when an Addon comes or goes.
+    pub addon_names: Sender<()>,
+    /// The newest resourceVersion that the watch of works has shown.
+    newest_work: Sender<u64>,
 }
 
 impl Index {
@@ -69,15 +81,44 @@ impl Index {
         let index = Self {
             slots: Mutex::default(),
             new_slots,
-            complete: Sender::new([false; 3]),
+            complete: Sender::new([false; 4]),
             listings: Default::default(),
             told_of_crds: AtomicBool::new(false),
+            addons: Mutex::default(),
+            addon_pauses: Mutex::default(),
+            addon_names: Sender::new(()),
+            newest_work: Sender::new(0),
         };
         (index, receiver)
     }
 
     pub fn slot(&self, name: &str) -> Option<Arc<Slot>> {
         self.slots.lock().get(name).cloned()
+    }
+
+    /// In order of name.
+    pub fn slots(&self) -> Vec<Arc<Slot>> {
+        self.slots.lock().values().cloned().collect()
+    }
+
+    pub fn addon(&self, name: &str) -> Option<Arc<Addon>> {
+        self.addons.lock().get(name).map(|(addon, _)| addon.clone())
+    }
+
+    pub fn addons(&self) -> Vec<Watched> {
+        self.addons.lock().values().cloned().collect()
+    }
+
+    /// Waits until the cache shows the write of a work. A new listing may skip it, hence the limit.
+    pub async fn reached(&self, version: u64) {
+        let mut newest = self.newest_work.subscribe();
+        drop(
+            tokio::time::timeout(
+                Duration::from_secs(10),
+                newest.wait_for(|newest| *newest >= version),
+            )
+            .await,
+        );
     }
 
     /// Drops the slot if nothing is left in it.
@@ -88,14 +129,14 @@ impl Index {
 
     /// Whether the cache is one view. In the middle of a listing it mixes old and new.
     pub fn is_whole(&self) -> bool {
-        *self.complete.borrow() == [true; 3]
+        *self.complete.borrow() == [true; 4]
     }
 
     pub async fn listed(&self) {
         drop(
             self.complete
                 .subscribe()
-                .wait_for(|all| *all == [true; 3])
+                .wait_for(|all| *all == [true; 4])
                 .await,
         );
     }
@@ -110,6 +151,8 @@ impl Index {
                 .on_namespace(c)),
             watch::follow("ManifestWorks", Api::all(client.kube()), all(), |c| self
                 .on_work(c)),
+            watch::follow("Addons", Api::all(client.kube()), all(), |c| self
+                .on_addon(c)),
         );
     }
 
@@ -122,6 +165,7 @@ impl Index {
             cluster.record = listing.map(|listing| Record::read(&object, listing, before));
             cluster.touch_all();
         });
+        self.wake_addons();
     }
 
     fn on_namespace(&self, change: Change<PartialObjectMeta<NamespaceObject>>) {
@@ -138,12 +182,22 @@ impl Index {
             cluster.namespace_problem = None;
             cluster.touch_all();
         });
+        self.wake_addons();
     }
 
     fn on_work(&self, change: Change<Envelope<ManifestWork>>) {
         let Some((object, listing)) = self.admit(Feed::Works, change) else {
             return;
         };
+        self.store_work(&object, listing);
+        self.newest_work
+            .send_modify(|newest| *newest = watch::version_of(&object.metadata).max(*newest));
+        if let Some((_, wake)) = self.addons.lock().get(&object.name_any()) {
+            wake.notify_one();
+        }
+    }
+
+    fn store_work(&self, object: &Envelope<ManifestWork>, listing: Option<u64>) {
         let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
         let Some(listing) = listing else {
             self.update(&namespace, |cluster| cluster.works.remove(&name));
@@ -156,10 +210,56 @@ impl Index {
             .filter(|known| known.digest == digest)
             .unwrap_or_else(|| Arc::new(Spec::read(object.spec_text())));
         self.update(&namespace, |cluster| {
-            let work = Work::read(&object, spec, listing, cluster.works.remove(&name));
+            let work = Work::read(object, spec, listing, cluster.works.remove(&name));
             cluster.dirty.insert(name.clone());
             cluster.works.insert(name, work);
         });
+    }
+
+    fn on_addon(&self, change: Change<Envelope<api::addon::Addon>>) {
+        let Some((object, listing)) = self.admit(Feed::Addons, change) else {
+            return;
+        };
+        let name = object.name_any();
+        let before = self.addon(&name);
+        let addon =
+            listing.map(|listing| Arc::new(Addon::read(&object, listing, before.as_deref())));
+        // The clusters come first: whoever sees the Addon at a version relies on them to have its pause.
+        self.spread_pauses(&name, addon.as_deref().and_then(Addon::pauses));
+        let same = before.map(|before| before.meta.uid.clone())
+            == addon.as_ref().map(|addon| addon.meta.uid.clone());
+        let mut addons = self.addons.lock();
+        let wake = addons
+            .remove(&name)
+            .filter(|_| same)
+            .map(|(_, wake)| wake)
+            .unwrap_or_default();
+        wake.notify_one();
+        addons.extend(addon.map(|addon| (name, (addon, wake))));
+        self.addon_names.send_if_modified(|()| !same);
+    }
+
+    fn spread_pauses(&self, addon: &str, pauses: Option<Pauses>) {
+        let slots = self.slots.lock();
+        let mut all = self.addon_pauses.lock();
+        if all.get(addon) == pauses.as_ref() {
+            return;
+        }
+        Arc::make_mut(&mut all).remove(addon);
+        Arc::make_mut(&mut all).extend(pauses.map(|pauses| (addon.to_owned(), pauses)));
+        for slot in slots.values() {
+            slot.update(|cluster| {
+                cluster.addon_pauses = all.clone();
+                cluster.dirty.insert(addon.to_owned());
+            });
+        }
+    }
+
+    fn wake_addons(&self) {
+        self.addons
+            .lock()
+            .values()
+            .for_each(|(_, wake)| wake.notify_one());
     }
 
     /// Deals with the start and end of listings. For an object, gives the listing that it is
@@ -187,19 +287,30 @@ impl Index {
 
     /// Drops what the listing did not mention.
     fn sweep(&self, feed: Feed, listing: u64) {
-        let slots: Vec<Arc<Slot>> = self.slots.lock().values().cloned().collect();
+        let slots = self.slots();
+        for (addon, _) in self
+            .addons()
+            .iter()
+            .filter(|(addon, _)| matches!(feed, Feed::Addons) && addon.meta.listing != listing)
+        {
+            self.spread_pauses(&addon.name, None);
+            self.addons.lock().remove(&addon.name);
+            self.addon_names.send_replace(());
+        }
         for slot in &slots {
             let mut cluster = slot.state.lock();
             match feed {
                 Feed::Clusters => drop(cluster.record.take_if(|r| r.meta.listing != listing)),
                 Feed::Namespaces => drop(cluster.namespace.take_if(|n| n.listing != listing)),
                 Feed::Works => cluster.works.retain(|_, work| work.meta.listing == listing),
+                Feed::Addons => {}
             }
         }
         self.complete.send_modify(|all| all[feed as usize] = true);
         for slot in slots {
             slot.update(Cluster::touch_all);
         }
+        self.wake_addons();
     }
 
     fn update<R>(&self, name: &str, change: impl FnOnce(&mut Cluster) -> R) -> R {
@@ -208,7 +319,10 @@ impl Index {
         let slot = slots.entry(name.to_owned()).or_insert_with(|| {
             let slot = Arc::new(Slot {
                 name: name.to_owned(),
-                state: Mutex::default(),
+                state: Mutex::new(Cluster {
+                    addon_pauses: self.addon_pauses.lock().clone(),
+                    ..Cluster::default()
+                }),
                 changed: Sender::new(()),
                 chores: Notify::new(),
             });

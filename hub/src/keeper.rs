@@ -7,8 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use kube::api::ObjectMeta;
 use pennant_common::{
     api::{self, Side, cluster::ManagedCluster},
+    blob,
     client::{self, Call, Client, Meta},
-    names, pause,
+    content::{self, Address, Content},
+    limits, names, pause,
     retry::{Complaint, Retry},
     watch::version_of,
 };
@@ -37,6 +39,7 @@ enum Outcome {
     /// The object or its namespace is gone. In the second case no event will say so.
     Missing,
     RemovalConfirmed,
+    ApisStored(Address),
     NamespaceRefused(String),
 }
 
@@ -69,7 +72,7 @@ async fn keep(hub: Arc<Hub>, slot: Arc<Slot>, turns: Arc<Semaphore>, settling: T
         let mut doing = futures::stream::iter(due.chores)
             .map(async |chore: Chore| {
                 let _turn = turns.acquire().await;
-                let outcome = perform(&hub.client, &slot.name, &chore).await;
+                let outcome = perform(&hub, &slot.name, &chore).await;
                 (chore, outcome)
             })
             .buffer_unordered(CHORES_PER_CLUSTER);
@@ -84,6 +87,7 @@ async fn keep(hub: Arc<Hub>, slot: Arc<Slot>, turns: Arc<Semaphore>, settling: T
                 Ok(Outcome::Missing) => Timestamp::now().checked_add(retry.next_delay()).ok(),
                 Ok(_) => {
                     retry.reset();
+                    complaint.withdraw();
                     None
                 }
             };
@@ -122,6 +126,13 @@ fn record(slot: &Slot, chore: &Chore, outcome: Option<Outcome>) {
             }
             cluster.dirty.extend(chore.work.clone());
         }),
+        Some(Outcome::ApisStored(address)) => slot.update(|cluster| {
+            reopen(cluster);
+            let apis = cluster.link.as_mut().and_then(|link| link.apis.as_mut());
+            if let Some(apis) = apis.filter(|apis| apis.address == address) {
+                apis.unstored = None;
+            }
+        }),
         Some(Outcome::NamespaceRefused(problem)) => slot.update(|cluster| {
             reopen(cluster);
             cluster.namespace_problem = cluster
@@ -133,7 +144,8 @@ fn record(slot: &Slot, chore: &Chore, outcome: Option<Outcome>) {
     }
 }
 
-async fn perform(client: &Client, cluster: &str, chore: &Chore) -> Result<Outcome, client::Error> {
+async fn perform(hub: &Hub, cluster: &str, chore: &Chore) -> Result<Outcome, client::Error> {
+    let client = &hub.client;
     let path = match &chore.work {
         Some(work) => api::work_path(cluster, work),
         None => api::cluster_path(cluster),
@@ -148,6 +160,20 @@ async fn perform(client: &Client, cluster: &str, chore: &Chore) -> Result<Outcom
     let status_path = format!("{path}/status");
     let call = match &chore.task {
         Task::MakeNamespace => return make_namespace(client, cluster).await,
+        Task::StoreApis(apis) => {
+            let list = blob::decompress(
+                apis.unstored.as_deref().unwrap_or_default(),
+                limits::APIS_BYTES,
+            );
+            return match Content::plain(list.unwrap_or_default())
+                .store(client, &hub.namespace)
+                .await
+            {
+                Ok(()) => Ok(Outcome::ApisStored(apis.address)),
+                Err(content::Error::Api(error)) => Err(error),
+                Err(other) => Err(client::Error::Request(other.to_string())),
+            };
+        }
         Task::LabelCluster => metadata("labels", json!({names::NAME_LABEL: cluster})),
         Task::WriteClusterStatus(status) => Call::set(status_path, &version, "status", status),
         Task::WriteWorkStatus(status) => Call::set(status_path, &version, "status", status),
@@ -183,28 +209,11 @@ async fn is_detaching(
     {
         return Ok(true);
     }
-    let read = async |path: &str| {
-        Ok::<_, client::Error>(
-            client
-                .find::<Meta>(Call::get(path).metadata())
-                .await?
-                .map(|found| found.metadata),
-        )
-    };
-    let Some(work) = read(work_path).await? else {
+    let Some(work) = read(client, work_path).await? else {
         return Ok(true);
     };
-    // One that is younger than the work was forced out and made again, which left the work marked.
-    let stands = |found: &ObjectMeta| {
-        found.deletion_timestamp.is_none() && found.creation_timestamp <= work.creation_timestamp
-    };
-    for plural in Side::Hub.plurals() {
-        let crd = read(&client::crd_path(&format!("{plural}.pennant.dev"))).await?;
-        if !crd.is_some_and(|crd| {
-            crd.deletion_timestamp.is_none() && (*plural != "manifestworks" || stands(&crd))
-        }) {
-            return Ok(true);
-        }
+    if !crds_stand(client, "manifestworks", &work).await? {
+        return Ok(true);
     }
     let owned = |found: &ObjectMeta| {
         found
@@ -213,8 +222,37 @@ async fn is_detaching(
             .and_then(|all| all.get(names::CLUSTER_LABEL))
             .is_some_and(|owner| owner == cluster)
     };
-    let namespace = read(&client::namespace_path(cluster)).await?;
-    Ok(!namespace.is_some_and(|namespace| stands(&namespace) && owned(&namespace)))
+    let namespace = read(client, &client::namespace_path(cluster)).await?;
+    Ok(!namespace.is_some_and(|namespace| stands(&namespace, &work) && owned(&namespace)))
+}
+
+pub async fn read(client: &Client, path: &str) -> Result<Option<ObjectMeta>, client::Error> {
+    Ok(client
+        .find::<Meta>(Call::get(path).metadata())
+        .await?
+        .map(|found| found.metadata))
+}
+
+/// A holder that is younger than the object was forced out and made again, which left it marked.
+fn stands(holder: &ObjectMeta, object: &ObjectMeta) -> bool {
+    holder.deletion_timestamp.is_none() && holder.creation_timestamp <= object.creation_timestamp
+}
+
+/// Whether the deletion of `object`, one of `own_plural`, cannot be due to that of a CRD.
+pub async fn crds_stand(
+    client: &Client,
+    own_plural: &str,
+    object: &ObjectMeta,
+) -> Result<bool, client::Error> {
+    for plural in Side::Hub.plurals() {
+        let crd = read(client, &client::crd_path(&format!("{plural}.pennant.dev"))).await?;
+        if !crd.is_some_and(|crd| {
+            crd.deletion_timestamp.is_none() && (*plural != own_plural || stands(&crd, object))
+        }) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 async fn make_namespace(client: &Client, cluster: &str) -> Result<Outcome, client::Error> {

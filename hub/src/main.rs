@@ -1,5 +1,6 @@
-//! `pennant-hub`: serves ManifestWorks to agents, and writes back what they report.
+//! `pennant-hub`: rolls Addons out, serves ManifestWorks to agents, and writes back what they report.
 
+mod addon;
 mod bundle;
 mod ca;
 mod chores;
@@ -18,10 +19,14 @@ mod status;
 use std::process::ExitCode;
 
 use clap::Parser;
-use pennant_common::server;
+use pennant_common::{render::template, server};
+
+fn main() -> ExitCode {
+    template::serve_if_child().unwrap_or_else(serve)
+}
 
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn serve() -> ExitCode {
     let flags = run::Flags::parse();
     flags.common.start_logging();
     server::exit(run::run(flags).await)

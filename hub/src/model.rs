@@ -17,13 +17,16 @@ use pennant_common::{
         work::ManifestWork,
     },
     blob::Packed,
+    content::Address,
     digest::Digest,
     names,
     pause::{self, Pause, Scope},
+    render::Facts,
     watch::{Envelope, version_of},
 };
 
 use crate::{
+    addon::record::{Pauses, Stamp},
     bundle::{Problem, Source, Spec},
     content::Piece,
 };
@@ -37,6 +40,8 @@ pub struct Cluster {
     pub namespace_problem: Option<(String, Timestamp)>,
     pub works: BTreeMap<String, Work>,
     pub link: Option<Link>,
+    /// The Addons that are paused, by name. Every cluster has the same map.
+    pub addon_pauses: Arc<BTreeMap<String, Pauses>>,
     /// The works whose chores have to be looked at again.
     pub dirty: BTreeSet<String>,
 }
@@ -59,12 +64,24 @@ impl Cluster {
     }
 
     /// The pauses that bear on a work, in force or not.
-    pub fn pauses<'a>(&'a self, work: &'a Work) -> impl Iterator<Item = &'a Pause> {
+    pub fn pauses<'a>(
+        &'a self,
+        name: &str,
+        work: &'a Work,
+    ) -> impl Iterator<Item = &'a Pause> + use<'a> {
         let own = self
             .record
             .as_ref()
             .and_then(|record| record.meta.pause.as_ref());
-        work.meta.pause.iter().chain(own)
+        let addon = self
+            .addon_pauses(name, work)
+            .and_then(|pauses| pauses.own.as_ref());
+        work.meta.pause.iter().chain(own).chain(addon)
+    }
+
+    /// A hand-written work is not the Addon's, whatever its name.
+    pub fn addon_pauses(&self, name: &str, work: &Work) -> Option<&Pauses> {
+        self.addon_pauses.get(name).filter(|_| work.stamp.is_some())
     }
 
     /// The agent's answer to the latest order for this work.
@@ -89,6 +106,7 @@ pub struct Meta {
     pub version: u64,
     pub generation: i64,
     pub deleting: bool,
+    pub deleted_at: Option<Timestamp>,
     pub pause: Option<Pause>,
     pub pause_ends: Option<Timestamp>,
     /// The listing that last showed the object.
@@ -100,7 +118,7 @@ pub struct Meta {
 }
 
 impl Meta {
-    fn read(metadata: &ObjectMeta, scope: Scope, listing: u64, before: Option<Self>) -> Self {
+    pub fn read(metadata: &ObjectMeta, scope: Scope, listing: u64, before: Option<Self>) -> Self {
         let version = version_of(metadata);
         let before = before
             .filter(|before| before.version == version)
@@ -110,6 +128,7 @@ impl Meta {
             version,
             generation: metadata.generation.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
+            deleted_at: metadata.deletion_timestamp.as_ref().map(|time| time.0),
             pause: Pause::read(scope, metadata.annotations.as_ref()),
             pause_ends: pause::end(metadata.annotations.as_ref()),
             listing,
@@ -124,6 +143,8 @@ impl Meta {
 
 #[derive(Debug, Default)]
 pub struct Record {
+    pub facts: Arc<Facts>,
+    pub facts_digest: Digest,
     pub meta: Meta,
     pub labelled: bool,
     pub spec: ClusterSpec,
@@ -137,7 +158,14 @@ impl Record {
             .labels
             .as_ref()
             .and_then(|all| all.get(names::NAME_LABEL));
+        let (spec, status) = (
+            serde_json::from_str(object.spec_text()).unwrap_or_default(),
+            object.status(),
+        );
+        let facts = Facts::of(metadata, &spec, &status);
         Self {
+            facts_digest: Digest::of(serde_json::json!(facts).to_string().as_bytes()),
+            facts: Arc::new(facts),
             meta: Meta::read(
                 metadata,
                 Scope::ManagedCluster,
@@ -145,8 +173,8 @@ impl Record {
                 before.map(|b| b.meta),
             ),
             labelled: label == metadata.name.as_ref(),
-            spec: serde_json::from_str(object.spec_text()).unwrap_or_default(),
-            status: object.status(),
+            spec,
+            status,
         }
     }
 }
@@ -155,6 +183,9 @@ impl Record {
 pub struct Work {
     pub meta: Meta,
     pub finalizers: Vec<String>,
+    /// Set if an Addon generates it.
+    pub stamp: Option<Stamp>,
+    pub annotated: bool,
     pub spec: Arc<Spec>,
     pub status: WorkStatus,
     pub stored: Stored,
@@ -199,6 +230,8 @@ impl Work {
         Self {
             meta: Meta::read(metadata, Scope::ManifestWork, listing, meta),
             finalizers: metadata.finalizers.clone().unwrap_or_default(),
+            stamp: Stamp::read(metadata),
+            annotated: metadata.annotations.is_some(),
             spec,
             status: object.status(),
             stored: stored.unwrap_or_default(),
@@ -223,12 +256,21 @@ impl Work {
 pub struct Link {
     pub id: u64,
     pub agent_version: String,
-    pub kubernetes_version: String,
+    pub apis: Option<Apis>,
     pub serial: u64,
     /// Whether a checkpoint has followed the last order.
     pub checkpointed: bool,
     /// The order that the agent holds for each work, or will once it has read the stream.
     pub sent: BTreeMap<String, Sent>,
+}
+
+/// What the cluster serves, as its agent last said.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Apis {
+    pub kubernetes_version: String,
+    pub address: Address,
+    /// The compressed list, until it is stored.
+    pub unstored: Option<Bytes>,
 }
 
 #[derive(Debug, Default)]
@@ -274,6 +316,8 @@ pub mod fixtures {
                 ..Meta::default()
             },
             finalizers: vec![names::FINALIZER.into()],
+            stamp: None,
+            annotated: false,
             spec: Arc::new(Spec::read(r#"{"workload":{"manifests":[]}}"#)),
             status: WorkStatus::default(),
             stored: Stored::Unread,

@@ -38,7 +38,7 @@ pub fn plan(cluster: &mut Cluster, now: Timestamp) -> Plan {
         {
             continue;
         }
-        let pauses = pauses_to_send(cluster, work, now);
+        let pauses = pauses_to_send(cluster, name, work, now);
         let wish = Wish::of(work);
         let digest = digest(work, &wish, &pauses);
         let full = link.sent.len() >= limits::CLUSTER_WORKS;
@@ -141,9 +141,9 @@ fn send(
 
 /// A lifted pause is still sent for as long as any status acknowledges it. So `Paused=True` on
 /// the hub always means that the agent has not been told to resume.
-fn pauses_to_send(cluster: &Cluster, work: &Work, now: Timestamp) -> Vec<Pause> {
+fn pauses_to_send(cluster: &Cluster, name: &str, work: &Work, now: Timestamp) -> Vec<Pause> {
     let stops = |pause: &&Pause| pause.scope.is_on_hub() && pause.stops_writes(now);
-    let mut pauses: Vec<Pause> = cluster.pauses(work).filter(stops).cloned().collect();
+    let mut pauses: Vec<Pause> = cluster.pauses(name, work).filter(stops).cloned().collect();
     if pauses.is_empty() {
         let on_cluster = (cluster.record.iter()).flat_map(|record| {
             record
@@ -153,7 +153,11 @@ fn pauses_to_send(cluster: &Cluster, work: &Work, now: Timestamp) -> Vec<Pause> 
                 .chain(&record.meta.acknowledging)
         });
         let on_work = work.status.pauses.iter().chain(&work.meta.acknowledging);
-        for pause in on_work.chain(on_cluster).filter(stops) {
+        let on_addon = cluster
+            .addon_pauses(name, work)
+            .into_iter()
+            .flat_map(|pauses| &pauses.acknowledged);
+        for pause in on_work.chain(on_cluster).chain(on_addon).filter(stops) {
             if !pauses.contains(pause) {
                 pauses.push(pause.clone());
             }

@@ -1,13 +1,13 @@
 //! Flags, start-up and shutdown.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use pennant_common::{admin, api::Side, client::Client, server};
+use pennant_common::{admin, api::Side, client::Client, render::Renderer, server};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::{ca::Authority, content::Library, index::Index, keeper, listener};
+use crate::{addon, ca::Authority, content::Library, index::Index, keeper, listener};
 
 /// How long open calls get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -36,6 +36,26 @@ pub struct Flags {
         value_name = "ADDR"
     )]
     admin_listen: SocketAddr,
+
+    /// The helm program, for Addons with charts
+    #[arg(
+        long,
+        env = "PENNANT_HELM",
+        default_value = "helm",
+        value_name = "PROGRAM"
+    )]
+    helm: PathBuf,
+
+    /// How long rendered content is kept after its last use
+    #[arg(long, env = "PENNANT_CONTENT_RETENTION", default_value = "24h", value_parser = retention, value_name = "TIME")]
+    content_retention: Duration,
+}
+
+fn retention(text: &str) -> Result<Duration, &'static str> {
+    let time = pennant_common::text::duration(text)?.unsigned_abs();
+    (time.as_secs() >= 2)
+        .then_some(time)
+        .ok_or("expected at least 2s")
 }
 
 /// What the hub's tasks share.
@@ -45,6 +65,8 @@ pub struct Hub {
     pub authority: Authority,
     pub index: Index,
     pub library: Library,
+    pub renderer: Renderer,
+    pub content_retention: Duration,
     pub shutdown: CancellationToken,
 }
 
@@ -68,6 +90,8 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
     let (index, new_slots) = Index::new();
     let hub = Arc::new(Hub {
         library: Library::new(client.clone(), &namespace),
+        renderer: Renderer::new(client.clone(), &namespace, flags.helm),
+        content_retention: flags.content_retention,
         client,
         namespace,
         authority,
@@ -75,7 +99,7 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         shutdown,
     });
 
-    readiness.waiting_for("the first listing of clusters and works");
+    readiness.waiting_for("the first listing of clusters, works and Addons");
     let follower = hub.clone();
     tokio::spawn(async move { follower.index.follow(&follower.client).await });
     hub.index.listed().await;
@@ -85,5 +109,9 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         .with_context(|| format!("cannot listen on {}; choose another --listen", flags.listen))?;
     tracing::info!(address = %socket.local_addr()?, version = pennant_common::VERSION, "serving agents");
     readiness.ready();
-    listener::serve(hub, socket).await
+    let leading = async {
+        addon::lead(hub.clone(), flags.common.lease_duration).await;
+        Ok(())
+    };
+    tokio::try_join!(listener::serve(hub.clone(), socket), leading).map(drop)
 }

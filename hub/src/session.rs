@@ -12,8 +12,9 @@ use std::{
 use jiff::Timestamp;
 use pennant_common::{
     api::{self, cluster::ManagedCluster, status::WorkStatus},
-    blob::Blob,
+    blob::{self, Blob},
     client::{self, Call, Meta},
+    content::Content,
     digest::Digest,
     limits, names,
     retry::Retry,
@@ -27,10 +28,11 @@ use tonic::{Status, Streaming};
 use tracing::Instrument;
 
 use crate::{
+    addon::record::Stamp,
     bundle::{Source, Spec},
     content,
     index::Slot,
-    model::{Answer, Cluster, Link, Sent, Stored},
+    model::{Answer, Apis, Cluster, Link, Sent, Stored},
     orders,
     run::Hub,
 };
@@ -94,7 +96,7 @@ pub async fn open(
     let link = Link {
         id: NEXT_LINK.fetch_add(1, Ordering::Relaxed),
         agent_version: clip(&hello.agent_version, 64),
-        kubernetes_version: clip(&hello.kubernetes_version, 64),
+
         sent: held.collect(),
         ..Link::default()
     };
@@ -142,6 +144,24 @@ async fn caught_up(hub: &Hub, subject: &Subject) -> Result<Arc<Slot>, Status> {
         .ok_or_else(|| revoked(&subject.cluster))?;
         let list = Call::get(api::works_path(&subject.cluster)).metadata_list();
         let works: Vec<Meta> = hub.client.list(list).await.map_err(unavailable)?;
+        // An Addon's pause is part of its works' orders.
+        let generated = works
+            .iter()
+            .any(|work| Stamp::read(&work.metadata).is_some());
+        let addons: Vec<Meta> = match generated {
+            true => (hub
+                .client
+                .list(Call::get(api::ADDONS).metadata_list())
+                .await)
+                .map_err(unavailable)?,
+            false => Vec::new(),
+        };
+        let shows_addons = || {
+            let cached = |addon: &Meta| hub.index.addon(addon.metadata.name.as_ref()?);
+            addons.iter().all(|addon| {
+                cached(addon).is_some_and(|it| it.meta.version >= version_of(&addon.metadata))
+            })
+        };
         let shows = |cluster: &Cluster| {
             let cached = |work: &Meta| cluster.works.get(work.metadata.name.as_ref()?);
             (cluster.record.as_ref())
@@ -154,7 +174,7 @@ async fn caught_up(hub: &Hub, subject: &Subject) -> Result<Arc<Slot>, Status> {
         // If a work comes or goes meanwhile the two never agree, so look again before long.
         for _ in 0..50 {
             let slot = hub.index.slot(&subject.cluster);
-            if let Some(slot) = slot.filter(|slot| shows(&slot.state.lock())) {
+            if let Some(slot) = slot.filter(|slot| shows_addons() && shows(&slot.state.lock())) {
                 return Ok(slot);
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -278,9 +298,31 @@ impl Session {
         match message.message {
             Some(agent_message::Message::Want(want)) => self.on_want(want),
             Some(agent_message::Message::Report(report)) => return self.on_report(report),
+            Some(agent_message::Message::Apis(apis)) => self.on_apis(apis),
             Some(agent_message::Message::Hello(_)) | None => {}
         }
         false
+    }
+
+    fn on_apis(&self, apis: v1::Apis) {
+        let Ok(list) = blob::decompress(&apis.versions, limits::APIS_BYTES) else {
+            return tracing::warn!("dropped a list of APIs that is unreadable or too long");
+        };
+        let address = Content::plain(list).address;
+        self.slot.update(|cluster| {
+            let known = cluster
+                .record
+                .as_ref()
+                .is_some_and(|record| record.facts.apis == Some(address));
+            if let Some(link) = cluster.link.as_mut().filter(|link| link.id == self.id) {
+                let unstored = (!known).then_some(apis.versions);
+                link.apis = Some(Apis {
+                    kubernetes_version: clip(&apis.kubernetes_version, 64),
+                    address,
+                    unstored,
+                });
+            }
+        });
     }
 
     /// Blobs come only from the bundle of this cluster's own order, whatever is asked for.
@@ -363,11 +405,14 @@ async fn read_content(hub: Arc<Hub>, slot: Arc<Slot>, name: String, spec: Arc<Sp
                     (work.stored, work.pieces) = (Stored::Read(packed), pieces);
                     true
                 }
-                Err(content::Error::Api(error)) if error.is_transient() => false,
-                Err(error) => {
-                    let (problem, lasting) = error.into_problem();
+                Err(content::Error::Passing) => false,
+                Err(content::Error::Unavailable(problem)) => {
                     work.stored = Stored::Failed(problem);
-                    lasting
+                    false
+                }
+                Err(content::Error::Lasting(problem)) => {
+                    work.stored = Stored::Failed(problem);
+                    true
                 }
             }
         });

@@ -108,7 +108,10 @@ pub fn of_work(
         }
     }
 
-    let in_force: Vec<&Pause> = cluster.pauses(work).filter(|p| p.in_force(now)).collect();
+    let in_force: Vec<&Pause> = cluster
+        .pauses(name, work)
+        .filter(|p| p.in_force(now))
+        .collect();
     let heard = status.pauses.len();
     status.pauses.retain(|pause| {
         !work.meta.deleting
@@ -163,7 +166,7 @@ fn waiting(cluster: &Cluster, name: &str) -> Option<Obstacle> {
     })
 }
 
-fn paused(
+pub fn paused(
     acknowledged: &[Pause],
     in_force: &[&Pause],
     resuming: bool,
@@ -219,9 +222,12 @@ pub fn of_cluster(name: &str, cluster: &Cluster, record: &Record, now: Timestamp
     });
     if let Some(link) = &cluster.link {
         status.agent_version.clone_from(&link.agent_version);
-        status
-            .kubernetes_version
-            .clone_from(&link.kubernetes_version);
+        if let Some(apis) = link.apis.as_ref().filter(|apis| apis.unstored.is_none()) {
+            status
+                .kubernetes_version
+                .clone_from(&apis.kubernetes_version);
+            status.apis_digest = apis.address.to_string();
+        }
         let kept =
             (link.sent.iter()).filter(|(_, sent)| !matches!(sent.answer, Some(Answer::Forgotten)));
         let orphans = kept

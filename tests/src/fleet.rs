@@ -99,6 +99,8 @@ impl Fleet {
             ("--admin-listen", hub_admin.to_string()),
         ]);
         args.extend_from_slice(&options.hub_args);
+        // Short, since the hub's successor waits out the Lease after a SIGKILL.
+        args.extend(flags([("--lease-duration", "6s".to_owned())]));
         let mut fleet = Self {
             hub: Process::new(&lab, "hub", hub_binary, args)?,
             clusters: Vec::new(),

@@ -36,4 +36,4 @@ pub use net::http_get;
 pub use process::Process;
 pub use relay::Relay;
 pub use runtime::block_on;
-pub use tools::{Sources, Tools, binary};
+pub use tools::{Sources, Tools, binary, helm};

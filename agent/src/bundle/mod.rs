@@ -3,7 +3,6 @@
 //! Manifests stay compressed. What each pass needs to know of them is worked out once, here.
 
 pub mod hook;
-mod patch;
 mod prepare;
 pub mod rules;
 pub mod settings;
@@ -15,10 +14,11 @@ use pennant_common::{
     blob::{Blob, Packed},
     digest::Digest,
     manifest::{self, Head},
+    patch::{self, Patches},
 };
 use serde_json::{Value, json};
 
-use self::{hook::Hook, patch::Patches, settings::Configs};
+use self::{hook::Hook, settings::Configs};
 use crate::{cluster::catalog::Served, key::Key, marks};
 
 /// Why a work stalls as a whole.
@@ -38,6 +38,12 @@ impl Refusal {
 
     fn invalid(what: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
         Self::new("InvalidManifest", format!("{what}: {cause}"))
+    }
+}
+
+impl From<patch::Error> for Refusal {
+    fn from(error: patch::Error) -> Self {
+        Self::new("InvalidPatch", format!("spec.patches{error}"))
     }
 }
 
@@ -88,11 +94,7 @@ impl Bundle {
         for blob in packed.objects() {
             let mut object = open(blob)?;
             let (key, _) = identify(&object, home)?;
-            let blob = match patches.apply(&key, &mut object)? {
-                true if identify(&object, home)?.0 != key => {
-                    let message = format!("a patch changes the kind, name or namespace of {key}");
-                    return Err(Refusal::new("InvalidPatch", message));
-                }
+            let blob = match patches.apply(&mut object, home)? {
                 true => pack(&key, &mut object)?,
                 false => blob.clone(),
             };

@@ -6,6 +6,7 @@ use pennant_common::{
         UpdateStrategy,
     },
     digest::Digest,
+    wildcard,
 };
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ use super::{
     Refusal,
     rules::{Conditions, Feedback},
 };
-use crate::{drift::path::Path, jsonpath::JsonPath, key::Key, wildcard};
+use crate::{drift::path::Path, jsonpath::JsonPath, key::Key};
 
 #[derive(Debug)]
 enum Locator {

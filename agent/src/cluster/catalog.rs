@@ -90,6 +90,8 @@ pub struct Catalog {
     kinds: HashMap<String, Vec<Served>>,
     /// Groups whose server did not answer, so that what they serve is not known.
     pub down: BTreeSet<String>,
+    /// Every `group/version` and `group/version/Kind`, as Helm spells them.
+    pub versions: BTreeSet<String>,
 }
 
 impl Catalog {
@@ -118,6 +120,9 @@ impl Catalog {
                 if version.freshness.as_deref() == Some("Stale") {
                     self.down.insert(name.clone());
                 }
+                let served = format!("{name}/{}", version.version.as_deref().unwrap_or_default());
+                self.versions
+                    .insert(served.trim_start_matches('/').to_owned());
                 for resource in version.resources {
                     let can = |verb: &str| resource.verbs.iter().any(|known| known == verb);
                     let served = Served {
@@ -131,6 +136,8 @@ impl Catalog {
                         resource: resource.resource.unwrap_or_default(),
                         namespaced: resource.scope.as_deref() == Some("Namespaced"),
                     };
+                    self.versions
+                        .insert(format!("{}/{}", served.api_version(), served.kind));
                     self.kinds
                         .entry(served.kind.clone())
                         .or_default()

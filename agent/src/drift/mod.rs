@@ -10,11 +10,11 @@ mod lost;
 pub mod path;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
-use pennant_common::text;
+use pennant_common::{text, wildcard};
 use serde_json::{Map, Value};
 
 use self::path::Path;
-use crate::{cluster::object::Object, key::Key, marks, wildcard};
+use crate::{cluster::object::Object, key::Key, marks};
 
 /// A set of fields in the FieldsV1 format: a tree whose keys are `f:<field>`, `k:<keys of a list
 /// item>`, `v:<value in a set>`, and `.` for the node itself.

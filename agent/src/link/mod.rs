@@ -13,12 +13,12 @@ use std::{
 
 use pennant_common::{
     admin::Readiness,
-    client::{self, Call},
+    client,
     retry::{Complaint, Retry},
     text,
     token::Token,
 };
-use pennant_proto::v1::EnrolRequest;
+use pennant_proto::v1::{Apis, EnrolRequest};
 use rcgen::{CertificateParams, KeyPair};
 use tokio::{sync::watch, time::Instant};
 use tonic::{Code, Status};
@@ -75,6 +75,7 @@ pub struct Link<'a> {
     pub agent: &'a Agent,
     pub address: Address,
     pub token_file: Option<PathBuf>,
+    pub apis: watch::Receiver<Option<Apis>>,
     pub readiness: Readiness,
 }
 
@@ -149,14 +150,8 @@ impl Link<'_> {
         let hub = dial(&self.address, ca, Some(credentials))
             .await
             .map_err(|e| self.undialled(e))?;
-        let read = Call::get("/version").within(Duration::from_secs(2));
-        let version: serde_json::Value = self.agent.client.send(read).await.unwrap_or_default();
-        let version = version["gitVersion"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned();
-        (Stream::open(hub, &self.agent.roster, &self.agent.key, version).await)
-            .map_err(|s| self.unanswered(&s))
+        let opening = Stream::open(hub, &self.agent.roster, &self.agent.key, self.apis.clone());
+        opening.await.map_err(|status| self.unanswered(&status))
     }
 
     /// The file is read each time, so that a new token needs no restart.

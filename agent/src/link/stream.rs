@@ -7,7 +7,7 @@ use std::{
 
 use pennant_common::{limits, names};
 use pennant_proto::v1::{self, agent_message, hub_client::HubClient, hub_message::Message};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming, transport::Channel};
 
@@ -21,6 +21,7 @@ pub struct Stream<'a> {
     secret_key: &'a [u8],
     outbound: mpsc::Sender<v1::AgentMessage>,
     inbound: Streaming<v1::HubMessage>,
+    apis: watch::Receiver<Option<v1::Apis>>,
     assemblies: HashMap<String, Assembly>,
     /// At most one per work, waiting for room in the stream.
     wants: BTreeMap<String, v1::Want>,
@@ -39,12 +40,11 @@ impl<'a> Stream<'a> {
         mut hub: HubClient<Channel>,
         roster: &'a Roster,
         secret_key: &'a [u8],
-        kubernetes_version: String,
+        apis: watch::Receiver<Option<v1::Apis>>,
     ) -> Result<Self, Status> {
         let (outbound, requests) = mpsc::channel(2);
         let hello = v1::Hello {
             agent_version: pennant_common::VERSION.to_owned(),
-            kubernetes_version,
             held: roster.greet(),
         };
         drop(
@@ -60,6 +60,7 @@ impl<'a> Stream<'a> {
             secret_key,
             outbound,
             inbound: response.into_inner(),
+            apis,
             assemblies: HashMap::new(),
             wants: BTreeMap::new(),
             checkpoint: false,
@@ -69,16 +70,20 @@ impl<'a> Stream<'a> {
     /// Returns why the stream ended.
     pub async fn run(mut self) -> Status {
         let outbound = self.outbound.clone();
-        let mut has_reports = true;
+        let mut apis = self.apis.borrow_and_update().clone();
+        let mut has_more = true;
         loop {
             tokio::select! {
-                () = self.roster.reports.notified() => has_reports = true,
-                permit = outbound.reserve(), if (has_reports || !self.wants.is_empty()) && !outbound.is_closed() => {
-                    let want = self.wants.pop_first().map(|(_, want)| agent_message::Message::Want(want));
-                    match (permit, want.or_else(|| self.roster.next_report().map(agent_message::Message::Report))) {
+                () = self.roster.reports.notified() => has_more = true,
+                Ok(()) = self.apis.changed() => (apis, has_more) = (self.apis.borrow().clone(), true),
+                permit = outbound.reserve(), if (has_more || !self.wants.is_empty()) && !outbound.is_closed() => {
+                    let next = (self.wants.pop_first().map(|(_, want)| agent_message::Message::Want(want)))
+                        .or_else(|| apis.take().map(agent_message::Message::Apis))
+                        .or_else(|| self.roster.next_report().map(agent_message::Message::Report));
+                    match (permit, next) {
                         (Ok(permit), Some(message)) => permit.send(wrap(message)),
                         // If the hub has closed its side, the inbound half will say why.
-                        _ => has_reports = false,
+                        _ => has_more = false,
                     }
                 }
                 received = self.inbound.message() => match received {

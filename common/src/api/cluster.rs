@@ -3,9 +3,9 @@
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
-use super::{condition::Condition, unobserved};
+use super::{any_object, condition::Condition, unobserved};
 use crate::{
     client::{self, Call, Client, Meta},
     digest::Digest,
@@ -13,7 +13,7 @@ use crate::{
     pause::Pause,
 };
 
-/// Who may connect as this cluster.
+/// Who may connect as this cluster, and its own values.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "pennant.dev",
@@ -37,6 +37,10 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub enrolled_keys: Vec<EnrolledKey>,
+    /// Values for this cluster alone, by the name of the Addon. They are the last layer.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "any_object")]
+    pub values: Map<String, Value>,
 }
 
 impl ClusterSpec {
@@ -70,9 +74,12 @@ pub struct ClusterStatus {
     /// The agent's version when it last connected.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub agent_version: String,
-    /// The cluster's version when the agent last connected.
+    /// The cluster's version, as the agent last reported it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub kubernetes_version: String,
+    /// The digest of the stored list of API versions that the cluster serves, for charts.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub apis_digest: String,
     /// Works that the agent has and the hub does not, up to 200. Their objects are left alone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphaned_works: Vec<String>,
@@ -86,6 +93,7 @@ impl Default for ClusterStatus {
             pauses: Vec::new(),
             agent_version: String::new(),
             kubernetes_version: String::new(),
+            apis_digest: String::new(),
             orphaned_works: Vec::new(),
         }
     }

@@ -1,5 +1,6 @@
 //! The `pennant.dev/v1` API. Doc comments on these types become the CRDs' descriptions.
 
+pub mod addon;
 pub mod applied;
 pub mod cluster;
 pub mod condition;
@@ -33,7 +34,7 @@ impl Side {
 
     pub fn plurals(self) -> &'static [&'static str] {
         match self {
-            Self::Hub => &["managedclusters", "manifestworks"],
+            Self::Hub => &["managedclusters", "manifestworks", "addons"],
             Self::Agent => &["appliedworks"],
         }
     }
@@ -58,7 +59,8 @@ impl Side {
         match self {
             Self::Hub => vec![
                 finish(cluster::ManagedCluster::crd(), label_name),
-                finish(work::ManifestWork::crd(), any_name),
+                finish(work::ManifestWork::crd(), any_name.clone()),
+                finish(addon::Addon::crd(), any_name),
             ],
             Self::Agent => vec![finish(applied::AppliedWork::crd(), any_name)],
         }
@@ -78,9 +80,14 @@ fn finish(crd: CustomResourceDefinition, name_rule: Value) -> Value {
     crd
 }
 
+pub const ADDONS: &str = "/apis/pennant.dev/v1/addons";
 pub const CLUSTERS: &str = "/apis/pennant.dev/v1/managedclusters";
 pub const ALL_WORKS: &str = "/apis/pennant.dev/v1/manifestworks";
 pub const APPLIED_WORKS: &str = "/apis/pennant.dev/v1/appliedworks";
+
+pub fn addon_path(name: &str) -> String {
+    format!("{ADDONS}/{}", escape(name))
+}
 
 pub fn cluster_path(name: &str) -> String {
     format!("{CLUSTERS}/{}", escape(name))
@@ -99,6 +106,10 @@ pub fn work_path(cluster: &str, name: &str) -> String {
 
 fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+fn nullable_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "nullable": true, "items": any_object(generator)})
 }
 
 fn any_value(_: &mut SchemaGenerator) -> Schema {

@@ -1,11 +1,11 @@
 //! ManifestWork.
 
 use kube::CustomResource;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{any_object, options::Options, status::WorkStatus};
+use super::{nullable_objects, options::Options, status::WorkStatus};
 
 /// The bundle, and how to apply it.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -53,8 +53,4 @@ pub struct ContentRef {
     /// The content's digest.
     #[schemars(regex(pattern = "^(hmac-)?sha256:[0-9a-f]{64}$"))]
     pub digest: String,
-}
-
-fn nullable_objects(generator: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "array", "nullable": true, "items": any_object(generator)})
 }

@@ -93,6 +93,32 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
     })
 }
 
+/// Reads a file of values: one map, or nothing at all.
+pub fn values(file: &str, bytes: &[u8]) -> Result<Value, Error> {
+    let read = || {
+        let text = if bytes.len() > MAX_BYTES {
+            Err(Cause::TooLarge.at(1))
+        } else {
+            text::decode(bytes)
+        };
+        let mut all = trees(&text?)?
+            .into_iter()
+            .filter(|(value, _)| !value.is_null());
+        match (all.next(), all.next()) {
+            (None, _) => Ok(Value::Object(Default::default())),
+            (Some((map @ Value::Object(_), _)), None) => Ok(map),
+            (Some((_, lines)), None) | (_, Some((_, lines))) => {
+                Err(Cause::Shape("expected one map of values").at(lines.start))
+            }
+        }
+    };
+    read().map_err(|Fault { line, cause }| Error {
+        file: file.to_owned(),
+        line,
+        cause,
+    })
+}
+
 fn read(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
     if bytes.len() > MAX_BYTES {
         return Err(Cause::TooLarge.at(1));

@@ -2,10 +2,10 @@
 //!
 //! With `--keep`, the fleet stays up afterwards until Ctrl-C.
 
-use std::{env, fs};
+use std::{env, fs, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
-use pennant_lab::{ControlPlane, Fleet, Tools, binary, block_on, condition, wait};
+use pennant_lab::{ControlPlane, Fleet, Options, Tools, binary, block_on, condition, helm, wait};
 use serde_json::{Value, json};
 
 const BUNDLE: &str = "\
@@ -20,6 +20,9 @@ metadata: {name: hello-settings, namespace: default}
 data: {logLevel: info}
 ";
 
+const ADDON: &str = include_str!("../../../deploy/examples/banner.yaml");
+
+const BANNER: &str = "/api/v1/namespaces/banner/configmaps/banner";
 const HELLO: &str = "/api/v1/namespaces/default/configmaps/hello";
 const SETTINGS: &str = "/api/v1/namespaces/default/configmaps/hello-settings";
 const WORK: &str = "/apis/pennant.dev/v1/namespaces/edge-1/manifestworks/hello";
@@ -33,13 +36,29 @@ fn main() -> Result<()> {
     };
 
     println!("Starting three Kubernetes control planes, a hub and two agents...");
-    let fleet = Fleet::start(&["edge-1", "edge-2"])?;
+    // The tour needs no helm, but whoever plays on afterwards may.
+    let helm = keep.then(helm).and_then(|found| {
+        found
+            .inspect_err(|error| eprintln!("Charts will not work: {error}"))
+            .ok()
+    });
+    let hub_args = helm
+        .iter()
+        .map(|program| format!("--helm={}", program.display()))
+        .collect();
+    let fleet = Fleet::start_with(
+        &["edge-1", "edge-2"],
+        Options {
+            hub_args,
+            ..Options::default()
+        },
+    )?;
     let demo = Demo::new(&fleet)?;
     demo.tour()
         .inspect_err(|_| eprintln!("\n{}", fleet.log_tails()))?;
     println!("\nEvery step did what it should.");
     if keep {
-        demo.stay_up()?;
+        demo.stay_up(helm)?;
     }
     Ok(())
 }
@@ -83,7 +102,67 @@ impl<'a> Demo<'a> {
         self.nil()?;
 
         step("6. An empty list removes everything");
-        self.empty()
+        self.empty()?;
+
+        step("7. One Addon goes to both clusters, the canary first");
+        self.roll_out()?;
+
+        step("8. A bad revision stops at the canary, and is rolled back");
+        self.roll_back()
+    }
+
+    fn roll_out(&self) -> Result<()> {
+        let hub = &self.fleet.hub_api;
+        let file = self.fleet.dir().join("banner.yaml");
+        fs::write(&file, ADDON)?;
+        kubectl(hub, &["label", "managedcluster", "edge-1", "ring=canary"])?;
+        kubectl(hub, &["apply", "-f", &file.display().to_string()])?;
+        self.pennant(&["rollout", "status", "banner", "--timeout", "90s"])?;
+        let created = |cluster: &ControlPlane| -> Result<jiff::Timestamp> {
+            let banner = cluster.require(BANNER)?;
+            ensure!(
+                banner["data"]["motd"] == format!("Welcome to {}", cluster.name()),
+                "unexpected {banner}"
+            );
+            Ok(banner["metadata"]["creationTimestamp"]
+                .as_str()
+                .unwrap_or_default()
+                .parse()?)
+        };
+        ensure!(
+            created(self.edge_1)? < created(self.edge_2)?,
+            "edge-2 did not wait for the canary"
+        );
+        checked("each cluster has its own banner, and edge-2 got it after the canary had soaked");
+        Ok(())
+    }
+
+    fn roll_back(&self) -> Result<()> {
+        let hub = &self.fleet.hub_api;
+        let work = "/apis/pennant.dev/v1/namespaces/edge-2/manifestworks/banner";
+        let before = hub.require(work)?["metadata"]["generation"].clone();
+        kubectl_patch(
+            hub,
+            &["addon", "banner"],
+            &json!({"spec": {"values": {"key": "not a valid key"}}}),
+        )?;
+        let Err(stall) = self.pennant(&["rollout", "status", "banner", "--timeout", "90s"]) else {
+            bail!("the bad revision was rolled out");
+        };
+        let said = format!("{stall:#}");
+        let said = said
+            .lines()
+            .find(|line| line.contains("rolled back"))
+            .with_context(|| said.clone())?;
+        show_output(said);
+        ensure!(
+            hub.require(work)?["metadata"]["generation"] == before,
+            "edge-2 was given the bad revision"
+        );
+        checked("edge-2 never saw it");
+        self.pennant(&["rollout", "undo", "banner"])?;
+        self.pennant(&["rollout", "status", "banner", "--timeout", "90s"])?;
+        kubectl(hub, &["get", "addons"])
     }
 
     fn deliver(&self, cluster: &ControlPlane) -> Result<()> {
@@ -137,12 +216,15 @@ impl<'a> Demo<'a> {
         Ok(())
     }
 
-    fn stay_up(&self) -> Result<()> {
+    fn stay_up(&self, helm: Option<&Path>) -> Result<()> {
         step("Deliver the bundle to edge-1 again");
         self.deliver(self.edge_1)?;
 
         let mut path = String::new();
-        for program in [&binary("pennant")?, &Tools::get()?.kubectl] {
+        for program in [binary("pennant")?.as_path(), &Tools::get()?.kubectl]
+            .into_iter()
+            .chain(helm)
+        {
             let folder = program.parent().context("a program has no folder")?;
             path += &format!("{}:", folder.display());
         }
@@ -161,7 +243,7 @@ impl<'a> Demo<'a> {
         }
         println!(
             "
-  kubectl get managedclusters
+  kubectl get managedclusters,addons
   kubectl get manifestworks --all-namespaces
   pennant pause hello --cluster edge-1 --reason 'trying it out'
   kubectl --kubeconfig \"$EDGE1\" edit configmap hello
@@ -206,8 +288,12 @@ fn edit(cluster: &ControlPlane, data: &Value) -> Result<()> {
 fn kubectl_patch(cluster: &ControlPlane, object: &[&str], patch: &Value) -> Result<()> {
     let patch = patch.to_string();
     let args = [&["patch"], object, &["--type", "merge", "-p", &patch]].concat();
-    show_command(cluster, "kubectl", &args);
-    show_output(&cluster.kubectl(&args)?);
+    kubectl(cluster, &args)
+}
+
+fn kubectl(cluster: &ControlPlane, args: &[&str]) -> Result<()> {
+    show_command(cluster, "kubectl", args);
+    show_output(&cluster.kubectl(args)?);
     Ok(())
 }
 

@@ -2,14 +2,13 @@
 
 use std::{
     fs::{self, File},
-    path::Path,
+    path::{Path, PathBuf},
     process::Command,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 
-use super::Tools;
 use crate::command;
 
 const DEADLINE: Duration = Duration::from_secs(15 * 60);
@@ -29,12 +28,13 @@ impl Install<'_> {
     }
 }
 
-/// Returns the tools in the cache's folder `name`, after calling `fill` unless they are whole.
-pub(super) fn get_or_install(
+/// Returns what `search` finds in the cache's folder `name`, after calling `fill` unless it is whole.
+pub(super) fn get_or_install<T>(
     cache: &Path,
     name: &str,
+    search: impl Fn(&[PathBuf]) -> Option<T>,
     fill: impl FnOnce(&Install) -> Result<()>,
-) -> Result<Tools> {
+) -> Result<T> {
     fs::create_dir_all(cache).with_context(|| format!("making {}", cache.display()))?;
     let lock = File::create(cache.join(format!("{name}.lock")))?;
     lock.lock().context("locking the cache")?;
@@ -44,7 +44,7 @@ pub(super) fn get_or_install(
     let marker = dir.join(".complete");
     let bin = [dir.join("bin")];
     if marker.exists()
-        && let Some(tools) = Tools::search(&bin)
+        && let Some(tools) = search(&bin)
     {
         return Ok(tools);
     }
@@ -53,7 +53,7 @@ pub(super) fn get_or_install(
     }
     let install = Install { dir: &dir, lock };
     fill(&install)?;
-    let tools = Tools::search(&bin).context("the install lacks etcd, kube-apiserver or kubectl")?;
+    let tools = search(&bin).context("the install lacks one of its programs")?;
     File::create(marker)?;
     Ok(tools)
 }

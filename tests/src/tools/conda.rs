@@ -1,6 +1,6 @@
 //! conda-forge's builds, which include the controller manager.
 
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
 
@@ -9,10 +9,38 @@ use super::{Sources, Tools, cache, which};
 const KUBERNETES: &str = "1.34.3";
 // Too old for streaming lists (`sendInitialEvents`), which the API server then refuses.
 const ETCD: &str = "3.4.16";
+const HELM: &str = "4.2.0";
 
 pub(super) fn install(sources: &Sources) -> Result<Tools> {
-    let name = format!("kubernetes-{KUBERNETES}-etcd-{ETCD}");
-    cache::get_or_install(&sources.cache, &name, |install| {
+    let packages = [
+        format!("kubernetes-server={KUBERNETES}"),
+        format!("kubernetes-client={KUBERNETES}"),
+        format!("etcd={ETCD}"),
+    ];
+    create(
+        sources,
+        &format!("kubernetes-{KUBERNETES}-etcd-{ETCD}"),
+        &packages,
+        Tools::search,
+    )
+}
+
+pub(super) fn install_helm(sources: &Sources) -> Result<PathBuf> {
+    create(
+        sources,
+        &format!("helm-{HELM}"),
+        &[format!("kubernetes-helm={HELM}")],
+        |bin| which("helm", bin),
+    )
+}
+
+fn create<T>(
+    sources: &Sources,
+    name: &str,
+    packages: &[String],
+    search: impl Fn(&[PathBuf]) -> Option<T>,
+) -> Result<T> {
+    cache::get_or_install(&sources.cache, name, search, |install| {
         let client = ["micromamba", "mamba", "conda"]
             .iter()
             .find_map(|client| which(client, &sources.path))
@@ -23,9 +51,7 @@ pub(super) fn install(sources: &Sources) -> Result<Tools> {
             .args(["create", "-y", "-q", "-p"])
             .arg(install.dir)
             .args(["--override-channels", "-c", "conda-forge"])
-            .arg(format!("kubernetes-server={KUBERNETES}"))
-            .arg(format!("kubernetes-client={KUBERNETES}"))
-            .arg(format!("etcd={ETCD}"));
+            .args(packages);
         install.run(create).map(drop)
     })
 }

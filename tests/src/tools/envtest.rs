@@ -28,7 +28,7 @@ struct Archive {
 
 pub(super) fn install(sources: &Sources) -> Result<Tools> {
     let name = format!("envtest-{VERSION}-{}", platform());
-    cache::get_or_install(&sources.cache, &name, |install| {
+    cache::get_or_install(&sources.cache, &name, Tools::search, |install| {
         eprintln!("Installing {name} in {}", sources.cache.display());
         let index = install.run(curl(&sources.envtest_index))?;
         let index: Index = serde_saphyr::from_str(&index).context("reading the index")?;

@@ -88,6 +88,16 @@ impl Tools {
     }
 }
 
+/// The `helm` on PATH, or else conda-forge's. Only the tests of charts need it.
+pub fn helm() -> Result<&'static Path> {
+    static HELM: LazyLock<Result<PathBuf>> = LazyLock::new(|| {
+        let sources = Sources::from_env()?;
+        which("helm", &sources.path).map_or_else(|| conda::install_helm(&sources), Ok)
+    });
+    HELM.as_deref()
+        .map_err(|error| anyhow!("found no helm on PATH, and could not install it: {error:#}"))
+}
+
 /// The path of one of Pennant's own binaries.
 pub fn binary(name: &str) -> Result<PathBuf> {
     let folder = match folder_in("PENNANT_LAB_BIN") {

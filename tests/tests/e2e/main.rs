@@ -7,6 +7,7 @@
 //! seen the cause, and then looks.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod addon;
 mod applying;
 mod configs;
 mod content;

@@ -1,13 +1,20 @@
-//! A work's `patches`.
+//! Applying a list of `patches` to manifests.
 
-use pennant_common::{
-    api::options::{Patch, PatchKind, Target},
-    manifest, merge,
-};
 use serde_json::Value;
 
-use super::Refusal;
-use crate::{key::Key, wildcard};
+use crate::{
+    api::options::{Patch, PatchKind, Target},
+    manifest::{self, Head},
+    merge, wildcard,
+};
+
+/// It reads on from the name of the field that holds the list. It never quotes a patch.
+#[derive(Debug, thiserror::Error)]
+#[error("[{index}] {cause}")]
+pub struct Error {
+    index: usize,
+    cause: String,
+}
 
 enum Change {
     Merge(Value),
@@ -22,12 +29,15 @@ struct Parsed<'a> {
 
 pub struct Patches<'a>(Vec<Parsed<'a>>);
 
-fn refuse(n: usize, cause: impl std::fmt::Display) -> Refusal {
-    Refusal::new("InvalidPatch", format!("spec.patches[{n}] {cause}"))
+fn refuse(index: usize, cause: impl Into<String>) -> Error {
+    Error {
+        index,
+        cause: cause.into(),
+    }
 }
 
 impl<'a> Patches<'a> {
-    pub fn read(patches: &'a [Patch]) -> Result<Self, Refusal> {
+    pub fn read(patches: &'a [Patch]) -> Result<Self, Error> {
         let parse = |(n, patch): (usize, &'a Patch)| {
             // The parsers' own messages quote the patch, which may be for a Secret.
             let body = match &patch.patch {
@@ -63,30 +73,50 @@ impl<'a> Patches<'a> {
             .map(Self)
     }
 
-    /// Returns whether any patch was for this object.
-    pub fn apply(&mut self, key: &Key, object: &mut Value) -> Result<bool, Refusal> {
+    /// Returns whether any patch was for this object. `home` is its namespace if it names none.
+    pub fn apply(&mut self, object: &mut Value, home: &str) -> Result<bool, Error> {
+        let identify = |object: &Value| {
+            let head = Head::of(object).ok()?;
+            Some(
+                [
+                    head.group,
+                    head.kind,
+                    head.namespace.unwrap_or(home),
+                    head.name,
+                ]
+                .map(str::to_owned),
+            )
+        };
+        let Some(identity) = identify(object) else {
+            return Ok(false);
+        };
+        let [group, kind, _, name] = &identity;
         let mut changed = false;
         for (n, patch) in self
             .0
             .iter_mut()
             .enumerate()
-            .filter(|(_, patch)| picks(patch.target, key))
+            .filter(|(_, patch)| picks(patch.target, &identity))
         {
             let outcome = match &patch.change {
                 Change::Merge(body) => {
-                    merge::strategic(&key.group, &key.kind, object, body).map_err(|e| e.to_string())
+                    merge::strategic(group, kind, object, body).map_err(|e| e.to_string())
                 }
                 Change::Operations(operations) => operate(object, operations),
             };
-            outcome.map_err(|cause| {
-                refuse(n, format!("fails on {} {}: {cause}", key.kind, key.name))
-            })?;
+            outcome.map_err(|cause| refuse(n, format!("fails on {kind} {name}: {cause}")))?;
+            if identify(object).as_ref() != Some(&identity) {
+                return Err(refuse(
+                    n,
+                    format!("changes the kind, name or namespace of {kind} {name}"),
+                ));
+            }
             (patch.matched, changed) = (true, true);
         }
         Ok(changed)
     }
 
-    pub fn check_all_matched(&self) -> Result<(), Refusal> {
+    pub fn check_all_matched(&self) -> Result<(), Error> {
         match self.0.iter().enumerate().find(|(_, patch)| !patch.matched) {
             Some((n, patch)) => Err(refuse(
                 n,
@@ -109,12 +139,8 @@ fn operate(object: &mut Value, operations: &json_patch::Patch) -> Result<(), Str
     Ok(())
 }
 
-fn picks(target: &Target, key: &Key) -> bool {
-    let fits = |pattern: &Option<String>, text: &str| {
-        pattern.as_ref().is_none_or(|p| wildcard::matches(p, text))
-    };
-    fits(&target.group, &key.group)
-        && fits(&target.kind, &key.kind)
-        && fits(&target.namespace, &key.namespace)
-        && fits(&target.name, &key.name)
+fn picks(target: &Target, identity: &[String; 4]) -> bool {
+    let patterns = [&target.group, &target.kind, &target.namespace, &target.name];
+    (patterns.into_iter().zip(identity))
+        .all(|(pattern, text)| pattern.as_ref().is_none_or(|p| wildcard::matches(p, text)))
 }

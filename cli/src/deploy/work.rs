@@ -1,9 +1,8 @@
-//! `pennant deploy`.
+//! `pennant deploy --cluster`: one ManifestWork.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
-use futures::{StreamExt, TryStreamExt};
+use anyhow::bail;
 use pennant_common::{
     api::{
         self,
@@ -11,90 +10,53 @@ use pennant_common::{
         work::{ManifestWork, WorkSpec, Workload},
     },
     client::{self, Call},
-    content::{self, Content},
+    content::Owner,
+    pack::Sorted,
+    pause::{Pause, Scope},
     text,
 };
 use serde_json::json;
 
+use super::ATTEMPTS;
 use crate::{
-    args::{Connection, Deploy, Format},
+    args::Deploy,
     hub::{self, Hub, Progress, Work},
-    input, output,
-    pack::Sorted,
+    output,
 };
 
-const UPLOADS_AT_ONCE: usize = 4;
-/// The hub writes status to the same object, so a guarded write can lose a few times.
-const ATTEMPTS: usize = 10;
 /// Longer than the hub waits before it looks for missing content again.
 const CONTENT_RETRY: Duration = Duration::from_secs(40);
 
-pub async fn deploy(connection: &Connection, args: &Deploy) -> anyhow::Result<()> {
-    let sorted = Sorted::new(match &args.kustomize {
-        Some(dir) => input::read_kustomization(dir)?,
-        None => input::read_files(&args.filename, args.recursive)?,
-    })?;
-    let objects = text::count(sorted.count(), "object");
-    if sorted.count() == 0 && !args.empty {
-        bail!(
-            "the input has no objects; to remove everything that {} applied, pass --empty",
-            args.name
-        );
-    }
-
-    let hub = Hub::connect(connection).await?;
+pub async fn deploy(hub: &Hub, args: &Deploy, cluster: &str, sorted: Sorted) -> anyhow::Result<()> {
     // Someone who may deploy to a cluster need not be able to read its ManagedCluster.
-    if let Err(error) = hub.cluster(&args.cluster).await
+    if let Err(error) = hub.cluster(cluster).await
         && error
             .downcast_ref::<client::Error>()
             .is_none_or(|error| error.code() != Some(403))
     {
         return Err(error);
     }
-    let key = match (sorted.has_secrets(), args.dry_run) {
-        (false, _) => Ok(None),
-        (true, false) => content::key(&hub.client, &hub.namespace).await.map(Some),
-        (true, true) => content::find_key(&hub.client, &hub.namespace).await,
-    };
-    let key = key
-        .map_err(|error| hub.explain(error))
-        .context("cannot get the key for the digests of Secrets")?;
-    let (workload, contents) = sorted.pack(
-        &args.cluster,
-        &key.unwrap_or_else(|| rand::random::<[u8; 32]>().to_vec()),
-    )?;
+    let objects = text::count(sorted.count(), "object");
+    let (workload, contents) =
+        super::pack(hub, args, sorted, Owner::Cluster(cluster.to_owned())).await?;
 
     // The dry run finds what the server would refuse before any content is stored.
-    let (mut work, mut verb) = write(&hub, args, &workload, true).await?;
+    let (mut work, mut verb) = write(hub, args, cluster, &workload, true).await?;
     if !args.dry_run {
-        let uploads = futures::stream::iter(&contents).map(|content| upload(&hub, content));
-        uploads
-            .buffer_unordered(UPLOADS_AT_ONCE)
-            .try_collect::<()>()
-            .await?;
-        (work, verb) = write(&hub, args, &workload, false).await?;
+        super::upload(hub, &contents).await?;
+        (work, verb) = write(hub, args, cluster, &workload, false).await?;
     }
-
-    let summary = format!(
-        "{} on {} {verb}, with {objects}{}",
-        args.name,
-        args.cluster,
-        if args.dry_run { " (dry run)" } else { "" }
-    );
     let shown = json!({
         "apiVersion": "pennant.dev/v1",
         "kind": "ManifestWork",
-        "metadata": {"name": args.name, "namespace": args.cluster},
+        "metadata": {"name": args.name, "namespace": cluster},
         "spec": work.spec,
     });
-    match args.output {
-        Some(Format::Yaml) => output::yaml(&[shown])?,
-        Some(Format::Json) => output::print(&format!("{shown:#}"))?,
-        None => output::print(&summary)?,
-    }
-    if args.output.is_some() {
-        output::note(&summary);
-    }
+    super::show(
+        args,
+        &format!("{} on {cluster} {verb}, with {objects}", args.name),
+        shown,
+    )?;
     if let Some(paused) = work
         .status
         .as_ref()
@@ -105,14 +67,14 @@ pub async fn deploy(connection: &Connection, args: &Deploy) -> anyhow::Result<()
             text::printable(&paused.message)
         ));
     }
-    if hub.is_offline(&args.cluster).await {
+    if hub.is_offline(cluster).await {
         output::note(&format!(
             "The agent of {} is offline; it will catch up when it is back.",
-            args.cluster
+            cluster
         ));
     }
     if args.wait {
-        wait(&hub, args, &work).await?;
+        wait(hub, args, cluster, &work).await?;
     }
     Ok(())
 }
@@ -121,10 +83,11 @@ pub async fn deploy(connection: &Connection, args: &Deploy) -> anyhow::Result<()
 async fn write(
     hub: &Hub,
     args: &Deploy,
+    cluster: &str,
     workload: &Workload,
     dry_run: bool,
 ) -> anyhow::Result<(ManifestWork, &'static str)> {
-    let path = api::work_path(&args.cluster, &args.name);
+    let path = api::work_path(cluster, &args.name);
     for _ in 0..ATTEMPTS {
         let before: Option<Work> = hub.find(path.clone()).await?;
         let call = match &before {
@@ -132,7 +95,17 @@ async fn write(
                 bail!(
                     "{} is being removed from {}; deploy it again once it is gone",
                     args.name,
-                    args.cluster
+                    cluster
+                );
+            }
+            Some(before)
+                if before.is_generated()
+                    && Pause::read(Scope::ManifestWork, before.metadata.annotations.as_ref())
+                        .is_none() =>
+            {
+                bail!(
+                    "the Addon {0} generates this work, and would undo the change; first run `kubectl annotate manifestwork {0} -n {cluster} pennant.dev/paused=render`",
+                    args.name
                 );
             }
             Some(before) => {
@@ -159,7 +132,7 @@ async fn write(
                 };
                 spec.options.namespace.clone_from(&args.namespace);
                 Call::create(
-                    api::works_path(&args.cluster),
+                    api::works_path(cluster),
                     &ManifestWork::new(&args.name, spec),
                 )
             }
@@ -189,28 +162,15 @@ async fn write(
     )
 }
 
-async fn upload(hub: &Hub, content: &Content) -> anyhow::Result<()> {
-    for secret in &content.secrets {
-        match hub
-            .client
-            .run(Call::create(client::secrets_path(&hub.namespace), secret).metadata())
-            .await
-        {
-            Err(error) if !error.is_conflict() => {
-                return Err(hub.explain(error)).with_context(|| {
-                    format!("cannot store content in the namespace {}", hub.namespace)
-                });
-            }
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
-async fn wait(hub: &Hub, args: &Deploy, written: &ManifestWork) -> anyhow::Result<()> {
+async fn wait(
+    hub: &Hub,
+    args: &Deploy,
+    cluster: &str,
+    written: &ManifestWork,
+) -> anyhow::Result<()> {
     let started = Instant::now();
     let applied = hub::wait(args.timeout, async || {
-        let work = hub.work(&args.cluster, &args.name).await?;
+        let work = hub.work(cluster, &args.name).await?;
         if (&work.metadata.uid, work.metadata.generation)
             != (&written.metadata.uid, written.metadata.generation)
         {
@@ -225,7 +185,7 @@ async fn wait(hub: &Hub, args: &Deploy, written: &ManifestWork) -> anyhow::Resul
             bail!(
                 "{} has stalled on {}: {}",
                 args.name,
-                args.cluster,
+                cluster,
                 stalled.message
             );
         }

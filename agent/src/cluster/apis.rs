@@ -1,0 +1,87 @@
+//! Tells the hub what the cluster serves, so that charts see its real version and APIs.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
+use kube::{Api, core::PartialObjectMeta, runtime::watcher::Config};
+use pennant_common::{
+    blob,
+    client::{self, Call},
+    retry::Retry,
+    watch::{self, Change},
+};
+use pennant_proto::v1::Apis;
+use tokio::{
+    sync::{Notify, watch::Sender},
+    time::Instant,
+};
+
+use crate::run::Agent;
+
+/// Lets a burst of CRDs pass, and discovery catch up with them.
+const SETTLE: Duration = Duration::from_millis(300);
+
+pub async fn follow(agent: Arc<Agent>, apis: Sender<Option<Apis>>) {
+    let changed = Notify::new();
+    let crds: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(agent.client.kube());
+    let services: Api<PartialObjectMeta<APIService>> = Api::all(agent.client.kube());
+    let reading = async {
+        let mut retry = Retry::quick();
+        let mut known = BTreeSet::new();
+        loop {
+            match read(&agent, &mut known).await {
+                Ok(now) => {
+                    apis.send_if_modified(|before| before.replace(now.clone()) != Some(now));
+                    retry.reset();
+                    changed.notified().await;
+                    tokio::time::sleep(SETTLE).await;
+                }
+                Err(_) => retry.sleep().await,
+            }
+        }
+    };
+    tokio::join!(
+        watch::follow("CRDs", crds, Config::default(), |change| wake(
+            &change, &changed
+        )),
+        watch::follow("APIServices", services, Config::default(), |change| wake(
+            &change, &changed
+        )),
+        reading,
+    );
+}
+
+/// A broken watch counts too: the API server may be coming back as a newer version.
+fn wake<K>(change: &Change<K>, changed: &Notify) {
+    if !matches!(change, Change::Listing) {
+        changed.notify_one();
+    }
+}
+
+async fn read(agent: &Agent, known: &mut BTreeSet<String>) -> Result<Apis, client::Error> {
+    let catalog = agent
+        .discovery
+        .read(&agent.client, Some(Instant::now()))
+        .await?;
+    let version: serde_json::Value = agent.client.send(Call::get("/version")).await?;
+    // An API that is down has not gone away, and a chart must not drop its objects for that.
+    known.retain(|line| {
+        line.split('/')
+            .next()
+            .is_some_and(|group| catalog.down.contains(group))
+    });
+    known.extend(catalog.versions.iter().cloned());
+    let lines: Vec<&str> = known.iter().map(String::as_str).collect();
+    let versions = blob::compress(lines.join("\n").as_bytes())
+        .map_err(|error| client::Error::Request(error.to_string()))?;
+    Ok(Apis {
+        kubernetes_version: version["gitVersion"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned(),
+        versions: versions.into(),
+    })
+}

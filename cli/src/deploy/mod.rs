@@ -1,0 +1,113 @@
+//! `pennant deploy`.
+
+mod addon;
+mod chart;
+mod preview;
+mod work;
+
+use anyhow::{Context, bail};
+use futures::{StreamExt, TryStreamExt};
+use pennant_common::{
+    api::work::Workload,
+    content::{self, Content, Owner},
+    pack::{self, Sorted},
+};
+use serde_json::Value;
+
+use self::chart::Chart;
+use crate::{
+    args::{Connection, Deploy, Format},
+    hub::Hub,
+    input, output,
+};
+
+const UPLOADS_AT_ONCE: usize = 4;
+/// The hub writes status to the same object, so a guarded write can lose a few times.
+const ATTEMPTS: usize = 10;
+
+enum Input {
+    Manifests(Sorted),
+    Chart(Chart),
+}
+
+pub async fn deploy(connection: &Connection, args: &Deploy) -> anyhow::Result<()> {
+    let input = match &args.chart {
+        Some(reference) => Input::Chart(Chart::read(reference, args)?),
+        None => Input::Manifests(manifests(args)?),
+    };
+    let hub = Hub::connect(connection).await?;
+    match (&args.cluster, input) {
+        (Some(cluster), Input::Manifests(sorted)) => {
+            work::deploy(&hub, args, cluster, sorted).await
+        }
+        (_, input) => addon::deploy(&hub, args, input).await,
+    }
+}
+
+fn manifests(args: &Deploy) -> anyhow::Result<Sorted> {
+    let manifests = match &args.kustomize {
+        Some(dir) => input::read_kustomization(dir)?,
+        None => input::read_files(&args.filename, args.recursive)?,
+    };
+    if manifests.is_empty() && !args.empty {
+        bail!(
+            "the input has no objects; to remove everything that {} applied, pass --empty",
+            args.name
+        );
+    }
+    Ok(Sorted::new(manifests, pack::INLINE_BYTES)?)
+}
+
+/// The key for keyed digests. A dry run does not make one.
+async fn key(hub: &Hub, args: &Deploy) -> anyhow::Result<Vec<u8>> {
+    let key = match args.dry_run {
+        false => content::key(&hub.client, &hub.namespace).await.map(Some),
+        true => content::find_key(&hub.client, &hub.namespace).await,
+    };
+    let key = key
+        .map_err(|error| hub.explain(error))
+        .context("cannot get the key for the digests of Secrets")?;
+    Ok(key.unwrap_or_else(|| rand::random::<[u8; 32]>().to_vec()))
+}
+
+async fn pack(
+    hub: &Hub,
+    args: &Deploy,
+    sorted: Sorted,
+    owner: Owner,
+) -> anyhow::Result<(Workload, Vec<Content>)> {
+    let mut contents = pack::plain(&sorted.large);
+    if !sorted.secrets.is_empty() {
+        contents.extend(pack::keyed(&sorted.secrets, &owner, &key(hub, args).await?));
+    }
+    Ok((
+        pack::workload(
+            sorted.inline,
+            contents.iter().map(|content| content.address),
+        ),
+        contents,
+    ))
+}
+
+async fn upload(hub: &Hub, contents: &[Content]) -> anyhow::Result<()> {
+    let uploads =
+        futures::stream::iter(contents).map(|content| content.pin(&hub.client, &hub.namespace));
+    let uploaded = uploads
+        .buffer_unordered(UPLOADS_AT_ONCE)
+        .try_collect::<()>()
+        .await;
+    uploaded.with_context(|| format!("cannot store content in the namespace {}", hub.namespace))
+}
+
+/// With `-o`, standard output is the object's alone.
+fn show(args: &Deploy, summary: &str, object: Value) -> anyhow::Result<()> {
+    match args.output {
+        Some(Format::Yaml) => output::yaml(&[object])?,
+        Some(Format::Json) => output::print(&format!("{object:#}"))?,
+        None => {}
+    }
+    output::say(
+        args.output.is_some(),
+        &format!("{summary}{}", if args.dry_run { " (dry run)" } else { "" }),
+    )
+}

@@ -1,0 +1,83 @@
+//! Which clusters a change to an Addon would reach.
+
+use std::collections::{BTreeMap, HashMap};
+
+use kube::{ResourceExt, core::SelectorExt};
+use pennant_common::{
+    api::{
+        self,
+        addon::{AddonSpec, Recipe},
+        cluster::ManagedCluster,
+    },
+    client::{Call, Meta},
+    names,
+    render::{Facts, recipe},
+    text,
+};
+use serde_json::{Value, json};
+
+use crate::{hub::Hub, output};
+
+pub async fn changes(
+    hub: &Hub,
+    name: &str,
+    before: Option<&AddonSpec>,
+    after: &AddonSpec,
+) -> anyhow::Result<String> {
+    let clusters: Vec<ManagedCluster> = hub.list(Call::get(api::CLUSTERS)).await?;
+    let list = Call::get(api::ALL_WORKS).query("fieldSelector", &format!("metadata.name={name}"));
+    let works: Vec<Meta> = hub.list(list.metadata_list()).await?;
+    let generated = |work: &Meta| {
+        work.metadata
+            .labels
+            .as_ref()
+            .and_then(|all| all.get(names::ADDON_LABEL))
+            .is_some_and(|addon| addon == name)
+    };
+    let works: HashMap<_, _> = works
+        .iter()
+        .map(|work| (work.metadata.namespace.clone(), generated(work)))
+        .collect();
+    let selector = recipe::selector(
+        &after.cluster_selector.clone().unwrap_or_default(),
+        "the selector",
+    )?;
+
+    let (mut rows, mut same) = (Vec::new(), 0);
+    for cluster in &clusters {
+        let labels = Facts::of(&cluster.metadata, &cluster.spec, &Default::default()).labels;
+        let would = match (selector.matches(&labels), works.get(&cluster.metadata.name)) {
+            (true, None) => "gain it",
+            (true, Some(false)) => "keep its hand-written work of that name",
+            (true, Some(true))
+                if before.is_some_and(|before| {
+                    share(&before.recipe, &labels) == share(&after.recipe, &labels)
+                }) =>
+            {
+                same += 1;
+                continue;
+            }
+            (true, Some(true)) => "change",
+            (false, Some(true)) => "lose it",
+            (false, _) => continue,
+        };
+        rows.push([cluster.name_any(), would.to_owned()]);
+    }
+    let rest = format!("{} would keep it unchanged.", text::count(same, "cluster"));
+    Ok(match (rows.is_empty(), same) {
+        (true, 0) => "It would select no cluster.".to_owned(),
+        (true, _) => rest,
+        (false, 0) => output::table(["CLUSTER", "WOULD"], rows),
+        (false, _) => format!("{}\n{rest}", output::table(["CLUSTER", "WOULD"], rows)),
+    })
+}
+
+/// What of a recipe bears on a cluster with these labels.
+fn share(recipe: &Recipe, labels: &BTreeMap<String, String>) -> Option<Value> {
+    let choice = recipe::choose(recipe, labels).ok()??;
+    Some(json!([
+        choice.origin,
+        recipe::values(recipe, &[], &choice, None),
+        recipe.namespace
+    ]))
+}

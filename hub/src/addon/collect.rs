@@ -1,0 +1,190 @@
+//! Deletes what the hub has stored, once nothing has used it for `--content-retention`.
+//!
+//! One round marks what is unused, and a later one deletes what is still marked. Whoever starts to
+//! use something again lifts the mark, which makes a deletion that is under way fail.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
+use pennant_common::{
+    client::{self, Call, Meta},
+    content::{self, Address, UNUSED_SINCE},
+    lease::Tenure,
+};
+use serde_json::json;
+
+use super::{
+    history::History,
+    shelf::{self, HISTORY_KEY, HISTORY_PREFIX},
+};
+use crate::{bundle::Source, run::Hub};
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Mark,
+    Unmark,
+    Delete,
+}
+
+pub async fn run(hub: Arc<Hub>, tenure: Tenure) {
+    let interval =
+        (hub.content_retention / 4).clamp(Duration::from_millis(500), Duration::from_secs(3600));
+    loop {
+        tokio::time::sleep(interval).await;
+        if let Err(error) = round(&hub, &tenure).await {
+            tracing::warn!(%error, "cannot collect unused content; trying again later");
+        }
+    }
+}
+
+async fn round(hub: &Hub, tenure: &Tenure) -> Result<(), client::Error> {
+    let list = Call::get(client::secrets_path(&hub.namespace)).query(
+        "labelSelector",
+        &format!("{}={}", content::LABEL, content::RENDERED),
+    );
+    let mut stored: Vec<Meta> = hub.client.list(list.clone().metadata_list()).await?;
+    let histories: Vec<Secret> = hub
+        .client
+        .list(list.query("fieldSelector", &format!("type=pennant.dev/{HISTORY_KEY}")))
+        .await?;
+    let Some(used) = used(hub, histories) else {
+        return Ok(());
+    };
+    // The first part of a piece of content comes first, and decides for the others.
+    stored.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+    let mut spared = HashSet::new();
+    for Meta { metadata } in &stored {
+        let (name, now) = (
+            metadata.name.as_deref().unwrap_or_default(),
+            Timestamp::now(),
+        );
+        let (path, head) = (
+            client::secret_path(&hub.namespace, name),
+            content::head_of(name),
+        );
+        let step = step(metadata, used.contains(head), hub.content_retention, now)
+            .filter(|step| *step != Step::Delete || !spared.contains(head));
+        let mark = |value: Option<Timestamp>| {
+            Call::merge_patch(
+                &path,
+                &json!({"metadata": {"annotations": {UNUSED_SINCE: value}}}),
+            )
+        };
+        let call = step.as_ref().map(|step| match step {
+            Step::Mark => mark(Some(now)),
+            Step::Unmark => mark(None),
+            Step::Delete => Call::delete(
+                &path,
+                &json!({"preconditions": {"resourceVersion": metadata.resource_version}}),
+            ),
+        });
+        let done = match call.filter(|_| tenure.is_held()) {
+            Some(call) => match hub.client.run(call.metadata()).await {
+                Err(error) if error.is_conflict() || error.is_not_found() => false,
+                other => other.map(|()| true)?,
+            },
+            None => false,
+        };
+        if !done || step != Some(Step::Delete) {
+            spared.insert(head);
+        }
+    }
+    Ok(())
+}
+
+fn step(secret: &ObjectMeta, used: bool, retention: Duration, now: Timestamp) -> Option<Step> {
+    let mark = secret
+        .annotations
+        .as_ref()
+        .and_then(|all| all.get(UNUSED_SINCE));
+    match mark.map(|text| text.parse::<Timestamp>()) {
+        None if used => None,
+        Some(_) if used => Some(Step::Unmark),
+        Some(Ok(since)) => Duration::try_from(now.duration_since(since))
+            .is_ok_and(|age| age >= retention)
+            .then_some(Step::Delete),
+        None | Some(Err(_)) => Some(Step::Mark),
+    }
+}
+
+/// The names of the Secrets in use, or `None` if that cannot be told.
+fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
+    let name_of = |digest: &str| {
+        digest
+            .parse::<Address>()
+            .ok()
+            .map(|address| address.secret_name(0))
+    };
+    let mut used = HashSet::new();
+    for secret in histories {
+        let name = secret.metadata.name?;
+        if name
+            .strip_prefix(HISTORY_PREFIX)
+            .is_some_and(|addon| hub.index.addon(addon).is_some())
+        {
+            used.insert(name);
+        }
+        let history: History = serde_json::from_slice(&secret.data?.get(HISTORY_KEY)?.0).ok()?;
+        used.extend(
+            history
+                .revisions
+                .iter()
+                .filter_map(|revision| name_of(&revision.digest)),
+        );
+    }
+    for slot in hub.index.slots() {
+        let cluster = slot.state.lock();
+        used.extend(
+            cluster
+                .record
+                .as_ref()
+                .and_then(|record| name_of(&record.status.apis_digest)),
+        );
+        for work in cluster.works.values() {
+            if let Source::Stored { refs, .. } = &work.spec.source {
+                used.extend(refs.iter().map(|address| address.secret_name(0)));
+            }
+            used.extend(
+                work.stamp
+                    .as_ref()
+                    .map(|stamp| shelf::render_name(&stamp.inputs)),
+            );
+        }
+    }
+    hub.index.is_whole().then_some(used)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_has_been_unused_for_the_whole_time_is_deleted() {
+        let step = |mark: Option<&str>, used| {
+            let annotations = mark.map(|text| [(UNUSED_SINCE.to_owned(), text.to_owned())].into());
+            step(
+                &ObjectMeta {
+                    annotations,
+                    ..ObjectMeta::default()
+                },
+                used,
+                Duration::from_secs(3600),
+                "2030-01-01T12:00:00Z".parse().unwrap(),
+            )
+        };
+        assert_eq!(
+            (step(None, true), step(None, false)),
+            (None, Some(Step::Mark))
+        );
+        assert_eq!(step(Some("2030-01-01T11:00:01Z"), false), None);
+        assert_eq!(step(Some("2031-01-01T00:00:00Z"), false), None);
+        assert_eq!(
+            step(Some("2030-01-01T11:00:00Z"), false),
+            Some(Step::Delete)
+        );
+        assert_eq!(step(Some("2030-01-01T11:00:00Z"), true), Some(Step::Unmark));
+        assert_eq!(step(Some("never"), false), Some(Step::Mark));
+    }
+}

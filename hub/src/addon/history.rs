@@ -1,0 +1,178 @@
+//! An Addon's revisions, and how far the latest has come. Pure.
+//!
+//! It is stored as JSON, in the key `history` of the Secret `pennant-rollout-<addon>`.
+
+use jiff::Timestamp;
+use pennant_common::api::addon::{Revision, RolloutOutcome};
+use serde::{Deserialize, Serialize};
+
+const KEPT: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct History {
+    /// Oldest first. The last is the one that the spec stands for.
+    pub revisions: Vec<Revision>,
+    /// The digest of the last revision whose rollout ended well. It is always kept.
+    pub good: Option<String>,
+    /// The stages that the latest revision has passed.
+    pub passed: Vec<String>,
+    /// Why its rollout has stopped.
+    pub halt: Option<String>,
+    /// It was good before, so it need not soak.
+    pub proven: bool,
+    /// When its rollout began, or was last retried.
+    pub attempt: Timestamp,
+    /// The last value of `pennant.dev/retry` that was acted on.
+    pub retried: String,
+}
+
+impl History {
+    pub fn target(&self) -> &str {
+        self.revisions
+            .last()
+            .map_or("", |revision| &revision.digest)
+    }
+
+    pub fn number(&self) -> i64 {
+        self.revisions.last().map_or(0, |revision| revision.number)
+    }
+
+    pub fn find(&self, digest: &str) -> Option<&Revision> {
+        self.revisions
+            .iter()
+            .find(|revision| revision.digest == digest)
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.revisions
+            .last()
+            .is_some_and(|revision| revision.outcome == RolloutOutcome::Good)
+    }
+
+    /// The revision to go back to.
+    pub fn fallback(&self) -> Option<&str> {
+        self.good.as_deref().filter(|good| *good != self.target())
+    }
+
+    /// Starts the rollout of a spec that differs from the last.
+    pub fn begin(&mut self, digest: String, source: String, now: Timestamp) {
+        let number = self.number().saturating_add(1);
+        let mut earlier = self.revisions.iter().rev().skip(1);
+        let before = earlier.find(|revision| revision.outcome == RolloutOutcome::Good);
+        self.proven = self.good.as_ref() == Some(&digest)
+            || (self.is_over() && before.is_some_and(|good| good.digest == digest));
+        if let Some(left) = self
+            .revisions
+            .last_mut()
+            .filter(|left| left.outcome == RolloutOutcome::Rolling)
+        {
+            left.outcome = RolloutOutcome::Superseded;
+        }
+        self.revisions.retain(|revision| revision.digest != digest);
+        self.revisions.push(Revision {
+            number,
+            digest,
+            created: format!("{now:.0}"),
+            source,
+            outcome: RolloutOutcome::Rolling,
+        });
+        if self.revisions.len() > KEPT {
+            let oldest = self
+                .revisions
+                .iter()
+                .position(|revision| Some(&revision.digest) != self.good.as_ref());
+            self.revisions.remove(oldest.unwrap_or(0));
+        }
+        self.start_over(now);
+    }
+
+    /// Acts on `pennant.dev/retry`, and returns whether its value was new.
+    pub fn retry(&mut self, request: &str, now: Timestamp) -> bool {
+        let is_new = !request.is_empty() && request != self.retried;
+        if is_new {
+            request.clone_into(&mut self.retried);
+            if self.halt.is_some() {
+                self.start_over(now);
+            }
+        }
+        is_new
+    }
+
+    pub fn fail(&mut self, why: String) {
+        self.halt = Some(why);
+        self.mark(RolloutOutcome::Failed);
+    }
+
+    pub fn finish(&mut self) {
+        (self.good, self.halt) = (Some(self.target().to_owned()), None);
+        self.passed.clear();
+        self.mark(RolloutOutcome::Good);
+    }
+
+    fn start_over(&mut self, now: Timestamp) {
+        (self.halt, self.attempt) = (None, now);
+        self.passed.clear();
+        self.mark(RolloutOutcome::Rolling);
+    }
+
+    fn mark(&mut self, outcome: RolloutOutcome) {
+        if let Some(latest) = self.revisions.last_mut() {
+            latest.outcome = outcome;
+        }
+    }
+}
+
+#[cfg(test)]
+impl History {
+    /// A name that starts with `g` stands for a revision that went well.
+    pub fn of(names: &[&str]) -> Self {
+        let mut history = Self::default();
+        for name in names {
+            history.begin(
+                name.trim_end_matches('?').to_string(),
+                String::new(),
+                Timestamp::UNIX_EPOCH,
+            );
+            if name.starts_with('g') && !name.ends_with('?') {
+                history.finish();
+            }
+        }
+        history
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ten_are_kept_and_the_last_good_one_is_among_them() {
+        let bad: Vec<String> = (0..15).map(|n| format!("bad{n}")).collect();
+        let history = History::of(&Vec::from_iter(
+            ["g1", "g2"]
+                .into_iter()
+                .chain(bad.iter().map(String::as_str)),
+        ));
+        assert_eq!((history.revisions.len(), history.number()), (10, 17));
+        assert_eq!(history.revisions[0].digest, "g2");
+    }
+
+    #[test]
+    fn only_going_back_to_the_last_good_revision_skips_the_soak() {
+        let proven = |names: &[&str]| History::of(names).proven;
+        assert!(proven(&["g1", "bad", "g1?"]) && proven(&["g1", "g2", "g1?"]));
+        assert!(!proven(&["g1", "g2", "bad", "g1?"]) && !proven(&["g1", "bad", "other", "bad"]));
+    }
+
+    #[test]
+    fn the_stored_form_stays_readable() {
+        let stored = r#"{"revisions":[{"number":3,"digest":"d","created":"2030-01-01T00:00:00Z","source":"template","outcome":"Failed"}],
+            "good":"c","passed":["canary"],"halt":"why","proven":false,"attempt":"2030-01-01T00:00:00Z","retried":"1"}"#;
+        let history: History = serde_json::from_str(stored).unwrap();
+        assert_eq!(
+            serde_json::json!(history),
+            stored.parse::<serde_json::Value>().unwrap()
+        );
+    }
+}

@@ -1,0 +1,218 @@
+//! One cluster, as one Addon sees it. Pure.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use pennant_common::{
+    api::condition::{self, APPLIED, CONNECTED, Condition, READY, STALLED},
+    digest::Digest,
+    pause::{Pause, Scope},
+    render::{Error, Facts},
+};
+
+use super::record::Stamp;
+use crate::{
+    bundle::Spec,
+    model::{Cluster, Work},
+};
+
+/// What the plan goes by.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub name: String,
+    /// `None` if the Addon does not select it.
+    pub stage: Option<usize>,
+    pub online: bool,
+    /// When `online` last changed.
+    pub link_since: Timestamp,
+    /// Some pause stops the hub from regenerating its work.
+    pub paused: bool,
+    pub patched: bool,
+    pub holding: Holding,
+    /// Why the latest revision cannot be rendered for it.
+    pub fault: Option<Error>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Holding {
+    Nothing,
+    /// It can be given no work.
+    Barred(Error),
+    Work(Held),
+}
+
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub revision: String,
+    pub phase: Phase,
+    pub health: Health,
+    /// When it last changed, or last had an excuse for not being Ready.
+    pub since: Timestamp,
+    /// An agent may have heard of it.
+    pub attached: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    Live,
+    /// It has been given an empty list, and goes once that is applied.
+    Emptied,
+    Deleting,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Health {
+    Ready,
+    Progressing(String),
+    /// Another work comes first, which is no fault of this one's.
+    Waiting(String),
+    Stalled(String),
+}
+
+impl Member {
+    pub fn held(&self) -> Option<&Held> {
+        match &self.holding {
+            Holding::Work(held) => Some(held),
+            Holding::Nothing | Holding::Barred(_) => None,
+        }
+    }
+
+    /// Its work, if that is of this revision.
+    pub fn on(&self, revision: &str) -> Option<&Held> {
+        self.held()
+            .filter(|held| held.phase == Phase::Live && held.revision == revision)
+    }
+}
+
+/// What renders and writes go by.
+#[derive(Clone)]
+pub struct Site {
+    /// `None` once the ManagedCluster is gone.
+    pub facts: Option<(Arc<Facts>, Digest)>,
+    pub cluster_version: u64,
+    pub work: Option<Generated>,
+}
+
+#[derive(Clone)]
+pub struct Generated {
+    pub version: u64,
+    pub stamp: Stamp,
+    pub annotated: bool,
+    pub spec: Arc<Spec>,
+    pub deleting: bool,
+    pub attached: bool,
+    pub acknowledged: Vec<Pause>,
+}
+
+impl Generated {
+    /// Nobody has edited it by hand.
+    pub fn is_intact(&self) -> bool {
+        self.stamp.spec == self.spec.generated
+    }
+}
+
+/// The member's stage and fault are left for the caller.
+pub fn read(addon: &str, name: &str, cluster: &Cluster, now: Timestamp) -> (Member, Site) {
+    let (record, work) = (cluster.live_record(), cluster.works.get(addon));
+    let connected = record.and_then(|record| condition::find(&record.status.conditions, CONNECTED));
+    let generated = work.and_then(|work| Some((work, work.stamp.as_ref()?)));
+    let holding = match generated {
+        Some((work, stamp)) => Holding::Work(held(work, stamp)),
+        None if work.is_some() => Holding::Barred(Error::new(
+            "NameTaken",
+            format!("it has a hand-written work named {addon}"),
+        )),
+        None if cluster
+            .namespace
+            .as_ref()
+            .is_none_or(|namespace| namespace.terminating) =>
+        {
+            Holding::Barred(Error::new("NoNamespace", "it has no namespace on the hub"))
+        }
+        None => Holding::Nothing,
+    };
+    let on_hub = (record
+        .iter()
+        .map(|record| &record.meta)
+        .chain(work.map(|work| &work.meta)))
+    .filter_map(|meta| meta.pause.as_ref());
+    let local = work
+        .iter()
+        .flat_map(|work| &work.status.pauses)
+        .filter(|pause| pause.scope == Scope::AppliedWork);
+    let member = Member {
+        name: name.to_owned(),
+        stage: None,
+        online: connected.is_some_and(|connected| connected.status == true.into()),
+        link_since: changed_at(connected),
+        paused: on_hub.chain(local).any(|pause| pause.in_force(now)),
+        patched: generated.is_some_and(|(work, _)| work.spec.patched),
+        holding,
+        fault: None,
+    };
+    let site = Site {
+        facts: record.map(|record| (record.facts.clone(), record.facts_digest)),
+        cluster_version: record.map_or(0, |record| record.meta.version),
+        work: generated.map(|(work, stamp)| Generated {
+            version: work.meta.version,
+            stamp: stamp.clone(),
+            annotated: work.annotated,
+            spec: work.spec.clone(),
+            deleting: work.meta.deleting,
+            attached: work.has_finalizer(),
+            acknowledged: work.status.pauses.clone(),
+        }),
+    };
+    (member, site)
+}
+
+fn held(work: &Work, stamp: &Stamp) -> Held {
+    let phase = match stamp.inputs == Stamp::EMPTIED {
+        _ if work.meta.deleting => Phase::Deleting,
+        true => Phase::Emptied,
+        false => Phase::Live,
+    };
+    let all = &work.status.conditions;
+    let ready = condition::find(all, READY);
+    let message = |found: &Condition| found.message.clone();
+    let health = if work.status.observed_generation != work.meta.generation {
+        Health::Progressing("waiting for its agent's report".to_owned())
+    } else if stamp.spec != work.spec.generated && phase != Phase::Deleting {
+        Health::Progressing("its work has been edited by hand".to_owned())
+    } else if let Some(stalled) = condition::holds(all, STALLED) {
+        Health::Stalled(message(stalled))
+    } else if condition::holds(all, READY)
+        .and(condition::holds(all, APPLIED))
+        .is_some()
+    {
+        Health::Ready
+    } else if let Some(ready) = ready.filter(|ready| ready.reason == "DependencyNotReady") {
+        Health::Waiting(message(ready))
+    } else {
+        Health::Progressing(ready.map(message).unwrap_or_default())
+    };
+    let since = stamp
+        .updated
+        .max(changed_at(ready))
+        .max(work.meta.deleted_at.unwrap_or_default());
+    Held {
+        revision: stamp.revision.clone(),
+        phase,
+        health,
+        since,
+        attached: work.has_finalizer(),
+    }
+}
+
+/// A condition's time is cut to the second, and no soak or deadline may be cut short by that.
+fn changed_at(condition: Option<&Condition>) -> Timestamp {
+    let time = condition.and_then(|found| {
+        found
+            .last_transition_time
+            .as_ref()?
+            .parse::<Timestamp>()
+            .ok()
+    });
+    time.and_then(|time| time.checked_add(SignedDuration::from_secs(1)).ok())
+        .unwrap_or_default()
+}

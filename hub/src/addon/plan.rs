@@ -1,0 +1,421 @@
+//! Which cluster gets which revision next, and when a stage passes or a rollout stops. Pure.
+
+use jiff::{SignedDuration, Timestamp};
+use pennant_common::{render::Error, text};
+
+use super::{
+    history::History,
+    member::{Health, Held, Holding, Member, Phase},
+    policy::Policy,
+};
+
+/// What a cluster's work should be. A work that is so already needs no write.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wish {
+    Revision(String),
+    Empty,
+    Delete,
+}
+
+impl Wish {
+    /// Whether it is more than keeping the work as it is.
+    pub fn changes(&self, member: &Member) -> bool {
+        let phase = member.held().map(|held| held.phase);
+        match self {
+            Self::Revision(revision) => member.on(revision).is_none(),
+            Self::Empty => phase != Some(Phase::Emptied),
+            Self::Delete => phase != Some(Phase::Deleting),
+        }
+    }
+}
+
+/// Where a cluster stands with the latest revision, the most pressing first.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    Failed(&'static str, String),
+    Unrenderable(Error),
+    Barred(Error),
+    Updating(String),
+    Removing(String),
+    Paused,
+    Offline,
+    Queued,
+    Ready,
+}
+
+pub struct Setting<'a> {
+    pub policy: &'a Policy,
+    pub now: Timestamp,
+    /// No deadline passes before this, since a new leader has yet to hear from the agents.
+    pub not_before: Timestamp,
+    /// The value of `pennant.dev/promote`.
+    pub promote: &'a str,
+    /// The Addon is being deleted.
+    pub deleting: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// One for each member.
+    pub standings: Vec<Standing>,
+    /// One for each member. `None` leaves its work as it is.
+    pub wishes: Vec<Option<Wish>>,
+    /// `None` once the rollout is over.
+    pub stage: Option<usize>,
+    pub soak_ends: Option<Timestamp>,
+    /// When a deadline or a soak ends.
+    pub wake: Option<Timestamp>,
+}
+
+struct Planner<'a> {
+    setting: &'a Setting<'a>,
+    members: &'a [Member],
+    history: &'a mut History,
+    plan: Plan,
+}
+
+/// Moves `history` on, and says what to write.
+pub fn plan(setting: &Setting<'_>, members: &[Member], history: &mut History) -> Plan {
+    let plan = Plan {
+        wishes: vec![None; members.len()],
+        ..Plan::default()
+    };
+    let mut planner = Planner {
+        setting,
+        members,
+        history,
+        plan,
+    };
+    planner.judge_all();
+    if !setting.deleting && !planner.history.is_over() {
+        planner.advance();
+        planner.judge_all();
+    }
+    planner.remove();
+    planner.update();
+    planner.plan
+}
+
+fn later(time: Timestamp, by: SignedDuration) -> Timestamp {
+    time.checked_add(by).unwrap_or(Timestamp::MAX)
+}
+
+impl<'a> Planner<'a> {
+    fn has_passed(&mut self, time: Timestamp) -> bool {
+        let passed = self.setting.now >= time;
+        if !passed {
+            self.plan.wake = Some(self.plan.wake.map_or(time, |wake| wake.min(time)));
+        }
+        passed
+    }
+
+    fn is_late(&mut self, since: Timestamp) -> bool {
+        let Setting {
+            policy, not_before, ..
+        } = self.setting;
+        policy.is_gradual() && self.has_passed(later(since, policy.deadline).max(*not_before))
+    }
+
+    fn is_rolling(&self) -> bool {
+        self.setting.policy.is_gradual() && !self.history.is_over()
+    }
+
+    fn selected(&self) -> impl Iterator<Item = (usize, &'a Member, &Standing)> {
+        (self.members.iter().zip(&self.plan.standings))
+            .filter_map(|(member, standing)| Some((member.stage?, member, standing)))
+    }
+
+    fn count(&self, is: impl Fn(&Standing) -> bool) -> usize {
+        self.selected()
+            .filter(|(.., standing)| is(standing))
+            .count()
+    }
+
+    fn is_within_budget(&self) -> bool {
+        let bad = self
+            .count(|standing| matches!(standing, Standing::Failed(..) | Standing::Unrenderable(_)));
+        bad <= self.setting.policy.failures(self.selected().count())
+    }
+
+    fn judge_all(&mut self) {
+        let members = self.members;
+        let judge = |member: &Member| {
+            if member.stage.is_some() {
+                self.judge(member)
+            } else {
+                self.judge_leaver(member)
+            }
+        };
+        self.plan.standings = members.iter().map(judge).collect();
+    }
+
+    fn judge(&mut self, member: &Member) -> Standing {
+        match (&member.holding, &member.fault) {
+            (Holding::Barred(why), _) => return Standing::Barred(why.clone()),
+            (
+                Holding::Work(Held {
+                    phase: Phase::Deleting,
+                    ..
+                }),
+                _,
+            ) => {
+                return Standing::Barred(Error::new(
+                    "Deleting",
+                    "its work is being deleted, and will be made again",
+                ));
+            }
+            _ if member.paused => return Standing::Paused,
+            (_, Some(fault)) if fault.reason == Error::NO_APIS && !member.online => {
+                return Standing::Offline;
+            }
+            (_, Some(fault)) if fault.reason == Error::NO_APIS => {
+                return Standing::Barred(fault.clone());
+            }
+            (_, Some(fault)) => return Standing::Unrenderable(fault.clone()),
+            _ => {}
+        }
+        let Some(held) = member.on(self.history.target()) else {
+            return if member.online || !self.setting.policy.is_gradual() {
+                Standing::Queued
+            } else {
+                Standing::Offline
+            };
+        };
+        let (since, waiting) = match &held.health {
+            Health::Stalled(why) => return Standing::Failed("Stalled", why.clone()),
+            Health::Ready if member.online || !self.is_rolling() => return Standing::Ready,
+            Health::Waiting(what) if member.online => return Standing::Updating(what.clone()),
+            // The update may be what has cut its network, so it keeps its slot.
+            _ if !member.online && self.is_rolling() => {
+                let since = if held.health == Health::Ready {
+                    member.link_since.max(held.since)
+                } else {
+                    held.since
+                };
+                (since, "its agent has gone silent")
+            }
+            _ if !member.online => return Standing::Offline,
+            Health::Progressing(what) | Health::Waiting(what) => (held.since, what.as_str()),
+            Health::Ready => return Standing::Ready,
+        };
+        match self.is_late(since.max(self.history.attempt)) {
+            true => Standing::Failed(
+                "DeadlineExceeded",
+                format!(
+                    "not Ready within {:#}: {waiting}",
+                    self.setting.policy.deadline
+                ),
+            ),
+            false => Standing::Updating(waiting.to_owned()),
+        }
+    }
+
+    fn judge_leaver(&mut self, member: &Member) -> Standing {
+        let Some(held) = member.held() else {
+            return Standing::Ready;
+        };
+        let started = held.phase == Phase::Deleting
+            || (held.phase == Phase::Emptied && !self.setting.deleting);
+        match &held.health {
+            _ if member.paused && !self.setting.deleting && held.phase != Phase::Deleting => {
+                Standing::Paused
+            }
+            _ if !started
+                && !member.online
+                && held.attached
+                && self.setting.policy.is_gradual() =>
+            {
+                Standing::Offline
+            }
+            _ if !started => Standing::Queued,
+            Health::Stalled(why) => Standing::Failed("RemovalStalled", why.clone()),
+            _ if !member.online && self.is_late(held.since) => Standing::Offline,
+            Health::Progressing(what) | Health::Waiting(what) => Standing::Removing(what.clone()),
+            Health::Ready => Standing::Removing(String::new()),
+        }
+    }
+
+    /// Halts the rollout, or passes the stages that are done.
+    fn advance(&mut self) {
+        let (policy, desired) = (self.setting.policy, self.selected().count());
+        if desired > 0 && self.count(|standing| *standing == Standing::Ready) == desired {
+            return self.history.finish();
+        }
+        let failed: Vec<String> = (self.selected())
+            .filter_map(|(_, member, standing)| match standing {
+                Standing::Failed(_, why) => Some(format!("{}: {why}", member.name)),
+                _ => None,
+            })
+            .collect();
+        if self.history.halt.is_none()
+            && policy.is_gradual()
+            && failed.len() > policy.failures(desired)
+        {
+            self.history.fail(text::clip(&text::first_of(&failed), 700));
+        }
+        for (n, stage) in policy.stages.iter().enumerate() {
+            let is_last = n + 1 == policy.stages.len();
+            // The last stage answers for the latecomers of all the others.
+            let own: Vec<_> = self
+                .selected()
+                .filter(|(stage, ..)| is_last || *stage == n)
+                .collect();
+            if !is_last && (own.is_empty() || self.history.passed.contains(&stage.name)) {
+                continue;
+            }
+            let busy = own
+                .iter()
+                .any(|(.., standing)| matches!(standing, Standing::Queued | Standing::Updating(_)));
+            let ready = own
+                .iter()
+                .filter(|(.., standing)| **standing == Standing::Ready);
+            let ready_since = ready
+                .filter_map(|(_, member, _)| Some(member.held()?.since.max(member.link_since)))
+                .max();
+            let promoted = !is_last
+                && self.setting.promote == format!("{}/{}", self.history.number(), stage.name);
+            let passes = match ready_since.filter(|_| !busy && self.is_within_budget()) {
+                _ if self.history.halt.is_some() => false,
+                _ if promoted => true,
+                None => false,
+                Some(_) if stage.soak.is_zero() || self.history.proven => true,
+                Some(since) => {
+                    let end = later(since, stage.soak);
+                    self.plan.soak_ends = Some(end).filter(|end| !self.has_passed(*end));
+                    self.plan.soak_ends.is_none()
+                }
+            };
+            match (passes, is_last) {
+                (false, _) => return self.plan.stage = Some(n),
+                (true, false) => self.history.passed.push(stage.name.clone()),
+                (true, true) => self.history.finish(),
+            }
+        }
+    }
+
+    fn slots(&self) -> usize {
+        self.setting
+            .policy
+            .concurrency(self.members.len())
+            .saturating_sub(self.count(|standing| matches!(standing, Standing::Updating(_))))
+    }
+
+    fn remove(&mut self) {
+        let leavers = || {
+            (self.members.iter().zip(&self.plan.standings).enumerate())
+                .filter(|(_, (member, _))| member.stage.is_none())
+        };
+        let busy = leavers().filter(|(_, (_, standing))| {
+            matches!(standing, Standing::Removing(_) | Standing::Failed(..))
+        });
+        let mut slots = self.slots().saturating_sub(busy.count());
+        let mut wishes = Vec::new();
+        for (n, (member, standing)) in leavers() {
+            let Some(held) = member.held() else { continue };
+            let wish = match (standing, held.phase) {
+                (Standing::Paused, _) => continue,
+                (_, Phase::Deleting) => Wish::Delete,
+                _ if !held.attached => Wish::Delete,
+                (_, Phase::Emptied) if held.health == Health::Ready || self.setting.deleting => {
+                    Wish::Delete
+                }
+                (_, Phase::Emptied) => Wish::Empty,
+                (Standing::Queued, Phase::Live) if slots > 0 => {
+                    slots -= 1;
+                    // An empty list waits at the agent for a pause that the hub has not heard of.
+                    if self.setting.deleting {
+                        Wish::Delete
+                    } else {
+                        Wish::Empty
+                    }
+                }
+                _ => continue,
+            };
+            wishes.push((n, wish));
+        }
+        for (n, wish) in wishes {
+            self.plan.wishes[n] = Some(wish);
+        }
+    }
+
+    fn update(&mut self) {
+        let (members, target) = (self.members, self.history.target().to_owned());
+        let halted = self.history.halt.is_some();
+        let open = !halted && (!self.is_rolling() || self.is_within_budget());
+        let renders = self.count(|standing| matches!(standing, Standing::Unrenderable(_))) == 0;
+        let good = self
+            .history
+            .good
+            .clone()
+            .filter(|good| halted || *good != target);
+        let rollback = self
+            .history
+            .fallback()
+            .filter(|_| halted && self.setting.policy.rolls_back())
+            .map(str::to_owned);
+
+        let (mut slots, mut newcomer_slots) =
+            (self.slots(), self.setting.policy.concurrency(members.len()));
+        for (n, member) in members.iter().enumerate() {
+            let Some(held) = member.held() else { continue };
+            // A removal that is stuck must not keep a fix from the others for ever.
+            let removing = matches!(self.plan.standings[n], Standing::Removing(_))
+                && !self.is_late(held.since);
+            if removing
+                || (self.plan.standings[n] == Standing::Queued && self.plan.wishes[n].is_some())
+            {
+                slots = slots.saturating_sub(1);
+            }
+            let settling = self.plan.standings[n] == Standing::Queued
+                && matches!(held.health, Health::Progressing(_));
+            if settling && Some(&held.revision) == good.as_ref() && !self.is_late(held.since) {
+                newcomer_slots = newcomer_slots.saturating_sub(1);
+            }
+        }
+
+        let mut order: Vec<(usize, usize)> = members
+            .iter()
+            .enumerate()
+            .filter_map(|(n, member)| Some((member.stage?, n)))
+            .collect();
+        order.sort_unstable();
+        for (stage, n) in order {
+            let (member, standing) = (&members[n], &self.plan.standings[n]);
+            let its_turn = open && self.plan.stage.is_none_or(|current| stage <= current);
+            // An emptied work that has not let go of its objects yet still counts as its revision.
+            let has = member.held().filter(|held| {
+                held.phase == Phase::Live
+                    || (held.phase == Phase::Emptied && held.health != Health::Ready)
+            });
+            let revision = match (standing, has, &rollback) {
+                // This goes ahead under a pause too, or the resume would remove everything.
+                (_, Some(held), _)
+                    if held.phase == Phase::Emptied
+                        && self.history.find(&held.revision).is_some() =>
+                {
+                    &held.revision
+                }
+                (Standing::Paused | Standing::Barred(_), ..) => continue,
+                (_, Some(_), Some(good)) => good,
+                (Standing::Unrenderable(_), ..) => continue,
+                (Standing::Queued, ..) if its_turn && slots > 0 => {
+                    slots -= 1;
+                    &target
+                }
+                (_, Some(held), _)
+                    if held.revision == target
+                        || (renders && self.history.find(&held.revision).is_some()) =>
+                {
+                    &held.revision
+                }
+                (Standing::Queued, None, _) if !its_turn && newcomer_slots > 0 => {
+                    let Some(good) = &good else { continue };
+                    newcomer_slots -= 1;
+                    good
+                }
+                _ => continue,
+            };
+            self.plan.wishes[n] = Some(Wish::Revision(revision.clone()));
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! What the hub's cache holds of an Addon, and of the marks that it leaves on its works.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use kube::{ResourceExt, api::ObjectMeta};
+use pennant_common::{
+    api::addon::{self, AddonSpec, AddonStatus},
+    names,
+    pause::{Pause, Scope},
+    watch::Envelope,
+};
+
+use crate::model::Meta;
+
+const REVISION: &str = "pennant.dev/revision";
+const RENDER: &str = "pennant.dev/render";
+const UPDATED_AT: &str = "pennant.dev/updated-at";
+
+#[derive(Debug)]
+pub struct Addon {
+    pub name: String,
+    pub meta: Meta,
+    pub finalizers: Vec<String>,
+    /// `None` if it nests too deeply, or is newer than the hub.
+    pub spec: Option<Arc<AddonSpec>>,
+    pub status: AddonStatus,
+    pub promote: String,
+    pub retry: String,
+}
+
+impl Addon {
+    pub fn read(object: &Envelope<addon::Addon>, listing: u64, before: Option<&Self>) -> Self {
+        let meta = Meta::read(&object.metadata, Scope::Addon, listing, None);
+        let annotation = |name: &str| {
+            pennant_common::text::clip(
+                object
+                    .annotations()
+                    .get(name)
+                    .map_or("", |text| text.trim()),
+                128,
+            )
+        };
+        Self {
+            name: object.name_any(),
+            spec: match before.filter(|before| before.meta.identity() == meta.identity()) {
+                Some(before) => before.spec.clone(),
+                None => serde_json::from_str(object.spec_text()).ok(),
+            },
+            meta,
+            finalizers: object.finalizers().to_vec(),
+            status: object.status(),
+            promote: annotation(names::PROMOTE),
+            retry: annotation(names::RETRY),
+        }
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|name| name == names::FINALIZER)
+    }
+
+    pub fn pauses(&self) -> Option<Pauses> {
+        let pauses = Pauses {
+            own: self.meta.pause.clone(),
+            acknowledged: self.status.pauses.clone(),
+        };
+        (pauses.own.is_some() || !pauses.acknowledged.is_empty()).then_some(pauses)
+    }
+}
+
+/// An Addon's pause, and those that its status acknowledges.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pauses {
+    pub own: Option<Pause>,
+    pub acknowledged: Vec<Pause>,
+}
+
+/// How a work was generated. With it, a restarted hub sees without a render that a work is right.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stamp {
+    /// The digest of the revision.
+    pub revision: String,
+    /// A keyed digest of the render's inputs, or [`Stamp::EMPTIED`].
+    pub inputs: String,
+    /// A digest of the cluster's version and APIs, as the render saw them.
+    pub capabilities: String,
+    /// A digest of the spec, without the user's patches.
+    pub spec: String,
+    pub updated: Timestamp,
+}
+
+impl Stamp {
+    /// The cluster has lost the Addon.
+    pub const EMPTIED: &str = "emptied";
+
+    /// `None` for a hand-written work.
+    pub fn read(metadata: &ObjectMeta) -> Option<Self> {
+        (metadata.labels.as_ref()?.get(names::ADDON_LABEL))
+            .filter(|addon| Some(*addon) == metadata.name.as_ref())?;
+        let get = |name: &str| {
+            metadata
+                .annotations
+                .as_ref()
+                .and_then(|all| all.get(name))
+                .map_or("", String::as_str)
+        };
+        let mut parts = get(RENDER).split('.').map(str::to_owned);
+        Some(Self {
+            revision: get(REVISION).to_owned(),
+            inputs: parts.next().unwrap_or_default(),
+            capabilities: parts.next().unwrap_or_default(),
+            spec: parts.next().unwrap_or_default(),
+            updated: get(UPDATED_AT).parse().unwrap_or_default(),
+        })
+    }
+
+    pub fn annotations(&self) -> BTreeMap<&'static str, String> {
+        BTreeMap::from([
+            (REVISION, self.revision.clone()),
+            (
+                RENDER,
+                format!("{}.{}.{}", self.inputs, self.capabilities, self.spec),
+            ),
+            (UPDATED_AT, format!("{:.3}", self.updated)),
+        ])
+    }
+}

@@ -1,0 +1,66 @@
+//! Notices changes to the Secrets that `valuesFrom` names. It watches their metadata alone.
+
+use std::{collections::HashMap, sync::Arc};
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
+use parking_lot::Mutex;
+use pennant_common::{
+    api::addon::Recipe,
+    client::Client,
+    watch::{self, Change},
+};
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+#[derive(Default)]
+struct Changes {
+    /// A listing may hide a deletion, so it counts for every namespace.
+    listings: u64,
+    by_namespace: HashMap<String, u64>,
+}
+
+#[derive(Default)]
+pub struct ValuesSecrets {
+    changes: Arc<Mutex<Changes>>,
+    watches: HashMap<String, AbortOnDropHandle<()>>,
+}
+
+impl ValuesSecrets {
+    /// Grows whenever one of the cluster's Secrets may have changed.
+    pub fn version(&self, cluster: &str) -> u64 {
+        let changes = self.changes.lock();
+        changes.listings + changes.by_namespace.get(cluster).copied().unwrap_or(0)
+    }
+
+    pub fn follow(&mut self, client: &Client, recipe: &Recipe, wake: &Arc<Notify>) {
+        for name in recipe.values_from.iter().map(|from| &from.secret_ref.name) {
+            if self.watches.contains_key(name) {
+                continue;
+            }
+            let (changes, wake) = (self.changes.clone(), wake.clone());
+            let api: Api<PartialObjectMeta<Secret>> = Api::all(client.kube());
+            let config = Config::default().fields(&format!("metadata.name={name}"));
+            let mut listed = false;
+            let following = watch::follow("values Secrets", api, config, move |change| {
+                let mut changes = changes.lock();
+                match change {
+                    Change::Listing => listed = false,
+                    Change::Listed => (listed, changes.listings) = (true, changes.listings + 1),
+                    Change::Present(secret) | Change::Deleted(secret) if listed => {
+                        *changes
+                            .by_namespace
+                            .entry(secret.namespace().unwrap_or_default())
+                            .or_default() += 1;
+                    }
+                    _ => return,
+                }
+                wake.notify_one();
+            });
+            self.watches.insert(
+                name.clone(),
+                AbortOnDropHandle::new(tokio::spawn(following)),
+            );
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Where an Addon's history, revisions and private renders are kept: Secrets in the hub's namespace.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use pennant_common::{
+    api::addon::Recipe,
+    blob,
+    client::{self, Call, Meta},
+    content::{self, Content, Owner},
+    limits, names,
+    render::{Error, recipe},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+
+use super::history::History;
+use crate::run::Hub;
+
+pub const HISTORY_PREFIX: &str = "pennant-rollout-";
+pub const HISTORY_KEY: &str = "history";
+
+pub fn render_name(inputs: &str) -> String {
+    format!("pennant-render-{inputs}")
+}
+
+/// One Secret with one value, as it was last read or written.
+pub struct Drawer {
+    name: String,
+    key: &'static str,
+    version: Option<String>,
+}
+
+impl Drawer {
+    pub async fn open(
+        hub: &Hub,
+        name: String,
+        key: &'static str,
+    ) -> Result<(Self, Option<Vec<u8>>), client::Error> {
+        let found: Option<Secret> = hub
+            .client
+            .find(Call::get(client::secret_path(&hub.namespace, &name)))
+            .await?;
+        let (version, data) = found
+            .map(|secret| (secret.metadata.resource_version, secret.data))
+            .unwrap_or_default();
+        Ok((
+            Self { name, key, version },
+            data.and_then(|mut data| data.remove(key))
+                .map(|bytes| bytes.0),
+        ))
+    }
+
+    /// Gets 409 if someone else has written it meanwhile.
+    pub async fn put(
+        &mut self,
+        hub: &Hub,
+        addon: &str,
+        bytes: Vec<u8>,
+    ) -> Result<(), client::Error> {
+        let secret = json!({
+            "metadata": {
+                "name": self.name,
+                "resourceVersion": self.version,
+                "labels": {content::LABEL: content::RENDERED, names::ADDON_LABEL: addon},
+            },
+            "type": format!("pennant.dev/{}", self.key),
+            "data": {self.key: ByteString(bytes)},
+        });
+        let call = match self.version {
+            Some(_) => Call::replace(client::secret_path(&hub.namespace, &self.name), &secret),
+            None => Call::create(client::secrets_path(&hub.namespace), &secret),
+        };
+        self.version = hub
+            .client
+            .send::<Meta>(call.metadata())
+            .await?
+            .metadata
+            .resource_version;
+        Ok(())
+    }
+}
+
+pub fn pack(value: &impl Serialize) -> Result<Vec<u8>, Error> {
+    blob::compress(json!(value).to_string().as_bytes())
+        .map_err(|error| Error::new("RenderFailed", error))
+}
+
+pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    serde_json::from_slice(&blob::decompress(bytes, limits::OBJECT_BYTES).ok()?).ok()
+}
+
+pub struct Shelf {
+    addon: String,
+    drawer: Drawer,
+    pub history: History,
+    /// The key for keyed digests.
+    pub key: Arc<[u8]>,
+    recipes: HashMap<String, Arc<Recipe>>,
+}
+
+impl Shelf {
+    pub async fn open(hub: &Hub, addon: &str) -> Result<Self, Error> {
+        let name = format!("{HISTORY_PREFIX}{addon}");
+        let (drawer, bytes) = Drawer::open(hub, name.clone(), HISTORY_KEY).await?;
+        // Starting afresh would forget a halt, and let a bad revision go on.
+        let damaged = |_| {
+            Error::new(
+                "HistoryDamaged",
+                format!(
+                    "cannot read the Secret {}/{name}; delete it to start a new history",
+                    hub.namespace
+                ),
+            )
+        };
+        let history = bytes
+            .map(|bytes| serde_json::from_slice(&bytes))
+            .transpose()
+            .map_err(damaged)?;
+        Ok(Self {
+            addon: addon.to_owned(),
+            drawer,
+            history: history.unwrap_or_default(),
+            key: content::key(&hub.client, &hub.namespace).await?.into(),
+            recipes: HashMap::new(),
+        })
+    }
+
+    pub async fn save(&mut self, hub: &Hub, history: History) -> Result<(), client::Error> {
+        self.drawer
+            .put(hub, &self.addon, json!(history).to_string().into_bytes())
+            .await?;
+        self.recipes
+            .retain(|digest, _| history.find(digest).is_some());
+        self.history = history;
+        Ok(())
+    }
+
+    /// Makes `recipe` the latest revision, if it is not.
+    pub async fn note(&mut self, hub: &Hub, recipe: &Recipe, now: Timestamp) -> Result<(), Error> {
+        let mut json = json!(recipe);
+        json.sort_all_objects();
+        let content = Content::keyed(
+            json.to_string().into_bytes(),
+            Owner::Addon(self.addon.clone()),
+            &self.key,
+        );
+        let digest = content.address.to_string();
+        if digest != self.history.target() {
+            content.store(&hub.client, &hub.namespace).await?;
+            let mut history = self.history.clone();
+            history.begin(digest.clone(), recipe::describe(recipe), now);
+            self.save(hub, history).await?;
+            tracing::info!(revision = self.history.number(), "rollout started");
+        }
+        self.recipes.insert(digest, Arc::new(recipe.clone()));
+        Ok(())
+    }
+
+    pub async fn recipe(&mut self, hub: &Hub, digest: &str) -> Result<Arc<Recipe>, Error> {
+        if let Some(recipe) = self.recipes.get(digest) {
+            return Ok(recipe.clone());
+        }
+        let recipe = Arc::new(hub.renderer.revision(&self.addon, digest).await?);
+        self.recipes.insert(digest.to_owned(), Arc::clone(&recipe));
+        Ok(recipe)
+    }
+
+    pub async fn discard(&self, hub: &Hub) -> Result<(), client::Error> {
+        let call = Call::delete(
+            client::secret_path(&hub.namespace, &self.drawer.name),
+            &json!({}),
+        );
+        hub.client
+            .find::<serde::de::IgnoredAny>(call)
+            .await
+            .map(drop)
+    }
+}

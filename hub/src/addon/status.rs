@@ -1,0 +1,267 @@
+//! The status that an Addon should have. Pure.
+
+use jiff::Timestamp;
+use pennant_common::{
+    api::{
+        addon::{AWAITING_CLUSTERS, AddonStatus, Counts, HALTED, Holdout, ROLLED_BACK},
+        condition::{self, Condition, PAUSED, READY, RECONCILING, STALLED, Truth},
+    },
+    pause::Pause,
+    text::{self, clip},
+};
+
+use super::{
+    history::History,
+    member::{Health, Member, Site},
+    plan::{Plan, Setting, Standing},
+    record::Addon,
+};
+
+const HOLDOUTS: usize = 10;
+const HOLDOUT_BYTES: usize = 400;
+
+/// The one thing to know of an Addon.
+#[derive(Debug, PartialEq)]
+pub enum Headline {
+    Ready(&'static str, String),
+    /// Its spec is nil, so it is on its way to nothing.
+    Idle(&'static str, String),
+    Reconciling(&'static str, String),
+    Stalled(&'static str, String),
+}
+
+/// Counts, holdouts and the headline of an Addon that is being acted on.
+pub fn progress(
+    setting: &Setting<'_>,
+    members: &[Member],
+    history: &History,
+    plan: &Plan,
+) -> (AddonStatus, Headline) {
+    let mut counts = Counts::default();
+    let mut holdouts = Vec::new();
+    for (member, standing) in members.iter().zip(&plan.standings) {
+        let updated = member.stage.and(member.on(history.target()));
+        let ready = match standing {
+            Standing::Paused => updated.is_some_and(|held| held.health == Health::Ready),
+            other => *other == Standing::Ready,
+        };
+        counts.desired += i64::from(member.stage.is_some());
+        counts.removing += i64::from(member.stage.is_none());
+        counts.updated += i64::from(updated.is_some());
+        counts.ready += i64::from(ready);
+        counts.failed += i64::from(matches!(
+            standing,
+            Standing::Failed(..) | Standing::Unrenderable(_)
+        ));
+        counts.paused += i64::from(member.paused);
+        counts.patched += i64::from(member.patched);
+        counts.offline += i64::from(!member.online);
+        holdouts.extend(
+            holdout(member, standing)
+                .filter(|_| !ready)
+                .map(|found| (found, member, standing)),
+        );
+    }
+    let all = counts.desired + counts.removing;
+    counts.percent = (counts.ready * 100)
+        .checked_div(all)
+        .unwrap_or(if setting.deleting { 0 } else { 100 });
+    holdouts.sort_by_key(|((rank, ..), member, _)| (*rank, member.stage));
+
+    let stage = plan
+        .stage
+        .and_then(|n| setting.policy.stages.get(n))
+        .filter(|_| counts.desired > 0)
+        .map(|stage| stage.name.clone());
+    let tally = match counts.removing {
+        0 => format!(
+            "{} of {} Ready",
+            counts.ready,
+            text::count(counts.desired as usize, "cluster")
+        ),
+        n if counts.desired == 0 => {
+            format!("{} to be removed from", text::count(n as usize, "cluster"))
+        }
+        n => format!(
+            "{} of {} Ready, and {n} to be removed from",
+            counts.ready,
+            text::count(counts.desired as usize, "cluster")
+        ),
+    };
+    let headline = match (&history.halt, holdouts.first()) {
+        (Some(why), _) if !setting.deleting && counts.desired > 0 => {
+            let back = history
+                .fallback()
+                .filter(|_| setting.policy.rolls_back())
+                .and_then(|good| history.find(good));
+            let (reason, done) = match back {
+                Some(good) => (ROLLED_BACK, format!("is rolled back to {}", good.number)),
+                None => (HALTED, "is halted".to_owned()),
+            };
+            Headline::Stalled(
+                reason,
+                format!(
+                    "revision {} {done}, since it failed on {why}",
+                    history.number()
+                ),
+            )
+        }
+        (_, None) if setting.deleting => Headline::Reconciling("Deleting", String::new()),
+        (_, None) if all == 0 => Headline::Ready("NoClusters", "it selects no cluster".to_owned()),
+        (_, None) => Headline::Ready("Ready", tally),
+        (_, Some(((rank, reason, why), first, standing))) => {
+            let alike = holdouts
+                .iter()
+                .filter(|((other, ..), ..)| other == rank)
+                .count();
+            let more = if alike > 1 {
+                format!(" (and {} more)", alike - 1)
+            } else {
+                String::new()
+            };
+            let worst = format!("{}: {why}{more}", first.name);
+            let stage = stage
+                .as_deref()
+                .filter(|_| setting.policy.stages.len() > 1)
+                .map(|name| format!("stage {name}: "))
+                .unwrap_or_default();
+            let is_moving = plan.soak_ends.is_some()
+                || (plan.standings.iter()).any(|standing| {
+                    matches!(standing, Standing::Updating(_) | Standing::Removing(_))
+                })
+                || (plan.standings.iter().zip(&plan.wishes).zip(members)).any(
+                    |((standing, wish), member)| {
+                        *standing == Standing::Queued
+                            && wish.as_ref().is_some_and(|wish| wish.changes(member))
+                    },
+                );
+            match (standing, plan.soak_ends) {
+                (Standing::Failed(..) | Standing::Unrenderable(_), _) if !is_moving => {
+                    Headline::Stalled(reason, worst)
+                }
+                (Standing::Barred(_), _) if !is_moving && *reason == "NameTaken" => {
+                    Headline::Stalled(reason, worst)
+                }
+                (_, Some(end)) => Headline::Reconciling(
+                    "Soaking",
+                    format!("{stage}soaking until {end:.0}; {tally}"),
+                ),
+                _ if setting.deleting => {
+                    Headline::Reconciling("Deleting", format!("{tally}; {worst}"))
+                }
+                (Standing::Paused | Standing::Offline, _) if !is_moving && history.is_over() => {
+                    Headline::Reconciling(AWAITING_CLUSTERS, format!("{tally}; {worst}"))
+                }
+                _ => Headline::Reconciling("RollingOut", format!("{stage}{tally}; {worst}")),
+            }
+        }
+    };
+    let holdouts = holdouts
+        .into_iter()
+        .take(HOLDOUTS)
+        .map(|((_, reason, message), member, _)| Holdout {
+            cluster: member.name.clone(),
+            reason: reason.to_owned(),
+            message: clip(&message, HOLDOUT_BYTES),
+        });
+    (
+        AddonStatus {
+            counts,
+            stage: stage.unwrap_or_default(),
+            holdouts: holdouts.collect(),
+            ..AddonStatus::default()
+        },
+        headline,
+    )
+}
+
+/// How pressing it is, lowest first, with a reason and a message.
+fn holdout(member: &Member, standing: &Standing) -> Option<(u8, &'static str, String)> {
+    let or =
+        |text: &str, otherwise: &str| (if text.is_empty() { otherwise } else { text }).to_owned();
+    Some(match standing {
+        Standing::Ready => return None,
+        Standing::Failed(reason, why) => (0, reason, why.clone()),
+        Standing::Unrenderable(error) => (1, error.reason, error.message.clone()),
+        Standing::Barred(error) => (2, error.reason, error.message.clone()),
+        Standing::Updating(what) => (3, "Updating", or(what, "being updated")),
+        Standing::Removing(what) => (4, "Removing", or(what, "being removed")),
+        Standing::Paused if member.stage.is_none() => {
+            (5, "Paused", "its removal waits for the resume".to_owned())
+        }
+        Standing::Paused => (5, "Paused", "it is paused".to_owned()),
+        Standing::Offline => (6, "Offline", "its agent is offline".to_owned()),
+        Standing::Queued => (7, "Queued", "waiting its turn".to_owned()),
+    })
+}
+
+/// Adds the conditions, the pause and the history. `sites` are all the clusters that have its work.
+pub fn finish(
+    mut status: AddonStatus,
+    headline: &Headline,
+    addon: &Addon,
+    history: &History,
+    sites: &[Site],
+    now: Timestamp,
+) -> AddonStatus {
+    let (reason, message, ready, other) = match headline {
+        Headline::Ready(reason, message) => (reason, message, Truth::True, None),
+        Headline::Idle(reason, message) => (reason, message, Truth::Unknown, None),
+        Headline::Reconciling(reason, message) => {
+            (reason, message, Truth::False, Some(RECONCILING))
+        }
+        Headline::Stalled(reason, message) => (reason, message, Truth::False, Some(STALLED)),
+    };
+    status.conditions = vec![Condition::new(READY, ready, reason, message)];
+    status.conditions.extend([RECONCILING, STALLED].map(|kind| {
+        let holds = other == Some(kind);
+        Condition::new(kind, holds, reason, if holds { message } else { "" })
+    }));
+
+    let in_force: Vec<&Pause> = addon
+        .meta
+        .pause
+        .iter()
+        .filter(|pause| pause.in_force(now))
+        .collect();
+    let works = || {
+        sites
+            .iter()
+            .filter_map(|site| site.work.as_ref())
+            .filter(|work| !work.deleting && work.attached)
+    };
+    let unheard = |pause: &Pause| {
+        works()
+            .filter(|work| !work.acknowledged.contains(pause))
+            .count()
+    };
+    let stopping = in_force
+        .iter()
+        .filter(|pause| !pause.is_render_only() && !addon.meta.deleting);
+    status.pauses = stopping
+        .filter(|pause| addon.status.pauses.contains(pause) || unheard(pause) == 0)
+        .map(|&pause| pause.clone())
+        .collect();
+    let mut paused = crate::status::paused(&status.pauses, &in_force, false, addon.meta.deleting);
+    if let (Truth::Unknown, Some(pause)) = (paused.status, in_force.first()) {
+        let message = format!(
+            "not yet acknowledged on {}: {}",
+            text::count(unheard(pause), "cluster"),
+            pause.describe()
+        );
+        paused = Condition::new(PAUSED, Truth::Unknown, &paused.reason, message);
+    }
+    status.conditions.push(paused);
+
+    status.observed_generation = addon.meta.generation;
+    status.revision = history.number();
+    status.revisions.clone_from(&history.revisions);
+    status.retried.clone_from(&history.retried);
+    condition::stamp(
+        &mut status.conditions,
+        &addon.status.conditions,
+        addon.meta.generation,
+        now,
+    );
+    status
+}

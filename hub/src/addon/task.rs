@@ -1,0 +1,537 @@
+//! The loop that looks after one Addon: survey, plan, store the history, write works, write status.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use jiff::{SignedDuration, Timestamp};
+use pennant_common::{
+    api::{self, addon::AddonStatus},
+    client::{self, Call, Meta},
+    digest::Digest,
+    lease::Tenure,
+    names, pause,
+    render::Error,
+    retry::{Complaint, Retry},
+    watch::version_of,
+};
+use serde_json::{Value, json};
+use tokio::{sync::Notify, time::Instant};
+
+use super::{
+    generate::Generator,
+    history::History,
+    member::Site,
+    plan::{self, Plan, Setting, Standing, Wish},
+    policy::Policy,
+    record::Addon,
+    secrets::ValuesSecrets,
+    shelf::Shelf,
+    status::{self, Headline},
+    survey::{self, Brief, Excuses, Survey},
+    workshop::{Ticket, Workshop},
+    write::{self, Write},
+};
+use crate::{keeper, run::Hub};
+
+const WRITES_AT_ONCE: usize = 16;
+/// Between two statuses that differ only in their counts and messages.
+const STATUS_INTERVAL: Duration = Duration::from_millis(250);
+/// Lets a burst of events become one pass.
+const PASS_INTERVAL: Duration = Duration::from_millis(10);
+/// Longer than an agent's longest wait between attempts to connect.
+const GRACE: SignedDuration = SignedDuration::from_secs(30);
+/// How often a deletion that has not finished is checked again.
+const RECHECK: Duration = Duration::from_secs(15);
+
+struct Task {
+    hub: Arc<Hub>,
+    name: String,
+    wake: Arc<Notify>,
+    /// When this process began to lead, or got its API server back.
+    leading_since: Timestamp,
+    shelf: Shelf,
+    workshop: Workshop,
+    secrets: ValuesSecrets,
+    excuses: Excuses,
+    /// The UID and generation whose spec is in the history.
+    noted: Option<(String, i64)>,
+    /// The Addon's resourceVersion after the last write to it, and the time of that.
+    written: (u64, Instant),
+    removal_checked: Option<Instant>,
+    alarm: Option<Timestamp>,
+}
+
+/// Runs until it is aborted. After an error it starts afresh from what is stored.
+pub async fn run(
+    hub: Arc<Hub>,
+    name: String,
+    wake: Arc<Notify>,
+    tenure: Tenure,
+    mut leading_since: Timestamp,
+) {
+    let (mut retry, mut complaint) = (Retry::quick(), Complaint::default());
+    let mut task: Option<Task> = None;
+    loop {
+        if !tenure.is_held() {
+            tenure.held().await;
+            leading_since = Timestamp::now();
+        }
+        hub.index.listed().await;
+        let Some(addon) = hub.index.addon(&name) else {
+            wake.notified().await;
+            continue;
+        };
+        let passing = async {
+            let task = match &mut task {
+                Some(task) => task,
+                None => task.insert(Task::new(&hub, &name, &wake).await?),
+            };
+            task.leading_since = leading_since;
+            task.pass(&addon, &tenure).await?;
+            task.rest().await;
+            Ok::<_, Error>(())
+        };
+        match passing.await {
+            Ok(()) => {
+                retry.reset();
+                complaint.withdraw();
+            }
+            Err(error) => {
+                if complaint.is_new(&error.message) {
+                    tracing::warn!(%error, "cannot roll the Addon out; retrying");
+                }
+                if error.reason != Error::HUB_BUSY {
+                    report(&hub, &addon, error).await;
+                }
+                task = None;
+                retry.sleep().await;
+            }
+        }
+    }
+}
+
+/// Says in the status what keeps the hub from acting at all.
+async fn report(hub: &Hub, addon: &Addon, error: Error) {
+    let before = &addon.status;
+    let history = History {
+        revisions: before.revisions.clone(),
+        retried: before.retried.clone(),
+        ..History::default()
+    };
+    let Survey { sites, .. } = survey::survey(
+        &hub.index,
+        addon,
+        None,
+        &mut Excuses::new(),
+        Timestamp::now(),
+    );
+    let headline = Headline::Stalled(error.reason, error.message);
+    let status = status::finish(
+        before.clone(),
+        &headline,
+        addon,
+        &history,
+        &sites,
+        Timestamp::now(),
+    );
+    if status != *before {
+        drop(hub.client.run(status_call(addon, &status)).await);
+    }
+}
+
+fn status_call(addon: &Addon, status: &AddonStatus) -> Call {
+    Call::set(
+        format!("{}/status", api::addon_path(&addon.name)),
+        &addon.meta.version.to_string(),
+        "status",
+        status,
+    )
+    .metadata()
+}
+
+impl Task {
+    async fn new(hub: &Arc<Hub>, name: &str, wake: &Arc<Notify>) -> Result<Self, Error> {
+        let shelf = Shelf::open(hub, name).await?;
+        // The last leader's writes have to be in the cache, or their slots would be given out twice.
+        let list =
+            Call::get(api::ALL_WORKS).query("fieldSelector", &format!("metadata.name={name}"));
+        let works: Vec<Meta> = hub.client.list(list.metadata_list()).await?;
+        hub.index
+            .reached(
+                works
+                    .iter()
+                    .map(|work| version_of(&work.metadata))
+                    .max()
+                    .unwrap_or(0),
+            )
+            .await;
+        Ok(Self {
+            workshop: Workshop::new(Generator::new(hub.clone(), name, shelf.key.clone())),
+            hub: hub.clone(),
+            name: name.to_owned(),
+            wake: wake.clone(),
+            leading_since: Timestamp::now(),
+            shelf,
+            secrets: ValuesSecrets::default(),
+            excuses: Excuses::new(),
+            noted: None,
+            written: (0, Instant::now()),
+            alarm: None,
+            removal_checked: None,
+        })
+    }
+
+    fn wake_at(&mut self, time: impl IntoIterator<Item = Timestamp>) {
+        self.alarm = self.alarm.into_iter().chain(time).min();
+    }
+
+    async fn rest(&mut self) {
+        let until = |time: Timestamp| {
+            time.duration_since(Timestamp::now())
+                .try_into()
+                .unwrap_or_default()
+        };
+        tokio::select! {
+            _ = tokio::time::timeout(self.alarm.take().map_or(Duration::MAX, until), self.wake.notified()) => {}
+            () = self.workshop.changed() => {}
+        }
+        tokio::time::sleep(PASS_INTERVAL).await;
+    }
+
+    async fn pass(&mut self, addon: &Addon, tenure: &Tenure) -> Result<(), Error> {
+        let now = Timestamp::now();
+        self.workshop.collect();
+        if addon.meta.version < self.written.0 || self.tend(addon, now).await? {
+            return Ok(());
+        }
+        let brief = Brief::read(addon.spec.as_deref());
+        if let (Ok(brief), false) = (
+            &brief,
+            addon.meta.deleting || self.noted == Some(addon.meta.identity()),
+        ) {
+            if !self.is_current(addon).await? {
+                return Ok(());
+            }
+            self.shelf.note(&self.hub, brief.recipe, now).await?;
+            self.noted = Some(addon.meta.identity());
+            self.workshop.retry_now();
+        }
+        let mut survey = survey::survey(
+            &self.hub.index,
+            addon,
+            brief.as_ref().ok(),
+            &mut self.excuses,
+            now,
+        );
+        if !self.hub.index.is_whole() {
+            self.wake.notify_one();
+            return Ok(());
+        }
+        let removal;
+        let policy = match &brief {
+            Ok(brief) => &brief.policy,
+            Err(_) if addon.meta.deleting => {
+                removal = addon
+                    .spec
+                    .as_deref()
+                    .and_then(|spec| Policy::read(spec).ok())
+                    .unwrap_or_else(Policy::all_at_once);
+                &removal
+            }
+            Err(headline) => {
+                self.workshop.keep_only(&HashSet::new());
+                let status = status::finish(
+                    AddonStatus::default(),
+                    headline,
+                    addon,
+                    &self.shelf.history,
+                    &survey.sites,
+                    now,
+                );
+                return self.write_status(addon, status).await;
+            }
+        };
+        if addon.meta.deleting && survey.members.is_empty() {
+            self.shelf.discard(&self.hub).await?;
+            return self.release(addon).await;
+        }
+
+        let mut history = self.shelf.history.clone();
+        if history.retry(&addon.retry, now) {
+            self.workshop.retry_now();
+        }
+        for member in &mut survey.members {
+            member.fault = self.workshop.fault(&member.name, history.target());
+        }
+        let not_before = self.leading_since + GRACE.min(policy.deadline);
+        let setting = Setting {
+            policy,
+            now,
+            not_before,
+            promote: &addon.promote,
+            deleting: addon.meta.deleting,
+        };
+        let plan = plan::plan(&setting, &survey.members, &mut history);
+        self.wake_at(plan.wake);
+        let (writes, settled) = self.dispatch(addon, &survey, &plan).await;
+
+        let moved = history != self.shelf.history;
+        if (moved || !writes.is_empty()) && !(self.is_current(addon).await? && tenure.is_held()) {
+            self.wake_at([now + SignedDuration::from_secs(1)]);
+            return Ok(());
+        }
+        if moved {
+            if let (None, Some(cause)) = (&self.shelf.history.halt, &history.halt) {
+                tracing::warn!(revision = history.number(), cause, "rollout halted");
+            }
+            self.shelf.save(&self.hub, history).await?;
+        }
+        let (status, headline) =
+            status::progress(&setting, &survey.members, &self.shelf.history, &plan);
+        // A work that has yet to be checked may turn out to be wrong.
+        if settled || !matches!(headline, Headline::Ready(..)) {
+            let status = status::finish(
+                status,
+                &headline,
+                addon,
+                &self.shelf.history,
+                &survey.sites,
+                now,
+            );
+            self.write_status(addon, status).await?;
+        }
+        self.write_works(&survey, writes).await
+    }
+
+    /// Sees to the Addon's finalizer and its expired pause. Returns whether the pass ends here.
+    async fn tend(&mut self, addon: &Addon, now: Timestamp) -> Result<bool, Error> {
+        match (addon.meta.deleting, addon.has_finalizer()) {
+            (true, false) => {}
+            (true, true) if self.is_detaching(addon).await? => {
+                tracing::info!("detaching the Addon; its works stay");
+                self.release(addon).await?;
+            }
+            (false, false) => {
+                let all = [addon.finalizers.as_slice(), &[names::FINALIZER.to_owned()]].concat();
+                self.set_metadata(addon, "finalizers", json!(all)).await?;
+            }
+            _ if addon.meta.pause_ends.is_some_and(|end| end <= now) => {
+                self.set_metadata(addon, "annotations", json!(pause::lifted()))
+                    .await?;
+            }
+            _ => {
+                self.wake_at(addon.meta.pause_ends);
+                self.wake_at(addon.meta.deleted_at.and(now.checked_add(RECHECK).ok()));
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Deleting a CRD marks its objects as deleted too, and that must remove nothing.
+    async fn is_detaching(&mut self, addon: &Addon) -> Result<bool, client::Error> {
+        if self
+            .removal_checked
+            .is_some_and(|at| at.elapsed() < RECHECK)
+        {
+            return Ok(false);
+        }
+        let live = keeper::read(&self.hub.client, &api::addon_path(&addon.name)).await?;
+        let stands = match live {
+            Some(live) => keeper::crds_stand(&self.hub.client, "addons", &live).await?,
+            None => false,
+        };
+        self.removal_checked = stands.then(Instant::now);
+        Ok(!stands)
+    }
+
+    /// Starts the renders that the plan needs. Returns the writes that are ready, and whether every
+    /// work is known to be as it should.
+    async fn dispatch(
+        &mut self,
+        addon: &Addon,
+        survey: &Survey,
+        plan: &Plan,
+    ) -> (Vec<(usize, Write)>, bool) {
+        let (mut writes, mut settled, mut in_use) = (Vec::new(), true, HashSet::new());
+        let option = || {
+            addon
+                .spec
+                .as_ref()
+                .and_then(|spec| spec.recipe.work.delete_option.clone())
+        };
+        for (n, (member, site)) in survey.members.iter().zip(&survey.sites).enumerate() {
+            let wish = &plan.wishes[n];
+            let revision = match wish {
+                Some(Wish::Revision(revision)) => revision.clone(),
+                Some(removal) => {
+                    let write = if *removal == Wish::Empty {
+                        Write::Empty(option())
+                    } else {
+                        Write::Delete(option())
+                    };
+                    writes.extend(
+                        site.work
+                            .as_ref()
+                            .is_some_and(|work| !write.is_done(work))
+                            .then_some((n, write)),
+                    );
+                    continue;
+                }
+                // It is only tried, to see whether the fault has gone.
+                None if member.fault.is_some()
+                    && member.stage.is_some()
+                    && plan.standings[n] != Standing::Paused =>
+                {
+                    self.shelf.history.target().to_owned()
+                }
+                None => continue,
+            };
+            let Some(ticket) = self.ticket(&member.name, site, revision) else {
+                continue;
+            };
+            in_use.insert(member.name.as_str());
+            settled &= self.workshop.is_right(&member.name, &ticket);
+            if let Some(prepared) = self
+                .workshop
+                .prepared(&member.name, &ticket)
+                .filter(|_| wish.is_some())
+            {
+                writes.push((n, Write::Spec(Box::new(prepared.clone()))));
+            } else if self.workshop.has_room() && self.workshop.lacks(&member.name, &ticket) {
+                let recipe = self.shelf.recipe(&self.hub, &ticket.revision).await;
+                recipe
+                    .iter()
+                    .for_each(|recipe| self.secrets.follow(&self.hub.client, recipe, &self.wake));
+                self.workshop.start(&member.name, ticket, recipe, site);
+            }
+        }
+        self.workshop.keep_only(&in_use);
+        (writes, settled)
+    }
+
+    fn ticket(&self, cluster: &str, site: &Site, revision: String) -> Option<Ticket> {
+        let work = site.work.as_ref().map(|work| {
+            let stamp = &work.stamp;
+            Digest::of_parts([
+                &stamp.revision,
+                &stamp.inputs,
+                &stamp.capabilities,
+                &stamp.spec,
+                &work.spec.generated,
+            ])
+        });
+        Some(Ticket {
+            revision,
+            facts: site.facts.as_ref()?.1,
+            secrets: self.secrets.version(cluster),
+            work,
+        })
+    }
+
+    async fn write_works(
+        &mut self,
+        survey: &Survey,
+        writes: Vec<(usize, Write)>,
+    ) -> Result<(), Error> {
+        let (client, addon) = (&self.hub.client, &self.name);
+        let each = writes.into_iter().map(|(n, write)| async move {
+            let (cluster, renders) = (&survey.members[n].name, matches!(write, Write::Spec(_)));
+            (
+                cluster,
+                renders,
+                write::perform(client, addon, cluster, &survey.sites[n], write).await,
+            )
+        });
+        let outcomes: Vec<_> = futures::stream::iter(each.collect::<Vec<_>>())
+            .buffer_unordered(WRITES_AT_ONCE)
+            .collect()
+            .await;
+        let (mut newest, mut failure) = (0, None);
+        for (cluster, renders, outcome) in outcomes {
+            match outcome {
+                Ok(version) => newest = newest.max(version),
+                // The watch is about to show what has changed.
+                Err(error) if error.is_conflict() || error.is_not_found() => {
+                    self.wake_at([Timestamp::now() + SignedDuration::from_millis(500)])
+                }
+                Err(error) if renders && !error.is_transient() => {
+                    self.workshop.refused(
+                        cluster,
+                        Error::new(
+                            "WorkRefused",
+                            format!("the hub's API server refuses its work: {error}"),
+                        ),
+                    );
+                    self.wake.notify_one();
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
+        self.hub.index.reached(newest).await;
+        failure.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// Whether the cache shows the Addon as it is. A stale spec would be taken for a new revision.
+    async fn is_current(&self, addon: &Addon) -> Result<bool, client::Error> {
+        let live: Option<Meta> = self
+            .hub
+            .client
+            .find(Call::get(api::addon_path(&self.name)).metadata())
+            .await?;
+        Ok(live.is_some_and(|live| version_of(&live.metadata) == addon.meta.version))
+    }
+
+    async fn release(&mut self, addon: &Addon) -> Result<(), Error> {
+        let others: Vec<&String> = addon
+            .finalizers
+            .iter()
+            .filter(|name| *name != names::FINALIZER)
+            .collect();
+        self.set_metadata(addon, "finalizers", json!(others)).await
+    }
+
+    async fn set_metadata(
+        &mut self,
+        addon: &Addon,
+        field: &str,
+        value: Value,
+    ) -> Result<(), Error> {
+        let patch =
+            json!({"metadata": {"resourceVersion": addon.meta.version.to_string(), field: value}});
+        self.write_addon(Call::merge_patch(api::addon_path(&self.name), &patch).metadata())
+            .await
+    }
+
+    async fn write_status(&mut self, addon: &Addon, status: AddonStatus) -> Result<(), Error> {
+        let gist = |status: &AddonStatus| {
+            let conditions: Vec<_> = status
+                .conditions
+                .iter()
+                .map(|it| (it.status, it.reason.clone()))
+                .collect();
+            (
+                status.observed_generation,
+                conditions,
+                status.pauses.clone(),
+            )
+        };
+        if status == addon.status {
+            return Ok(());
+        }
+        if gist(&status) == gist(&addon.status) && self.written.1.elapsed() < STATUS_INTERVAL {
+            self.wake_at(Timestamp::now().checked_add(STATUS_INTERVAL).ok());
+            return Ok(());
+        }
+        self.write_addon(status_call(addon, &status)).await
+    }
+
+    async fn write_addon(&mut self, call: Call) -> Result<(), Error> {
+        match self.hub.client.send::<Meta>(call).await {
+            Ok(answer) => self.written = (version_of(&answer.metadata), Instant::now()),
+            Err(error) if error.is_conflict() || error.is_not_found() => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! An Addon's writes to its works. Each is guarded by the work's resourceVersion.
+
+use jiff::Timestamp;
+use pennant_common::{
+    api::{
+        self,
+        options::DeleteOption,
+        work::{ManifestWork, WorkSpec},
+    },
+    client::{self, Call, Client, Meta},
+    names,
+    watch::{Envelope, version_of},
+};
+use serde_json::{Value, json};
+
+use super::{
+    generate::Prepared,
+    member::{Generated, Site},
+    record::Stamp,
+};
+use crate::bundle::{self, Spec};
+
+/// The fields of a work's spec that its Addon decides. `patches` are the user's.
+const FIELDS: [&str; 6] = [
+    "workload",
+    "namespace",
+    "dependsOn",
+    "deleteOption",
+    "manifestConfigs",
+    "executor",
+];
+
+pub enum Write {
+    Spec(Box<Prepared>),
+    /// Both carry the Addon's `deleteOption` of today, which may be newer than the work's revision.
+    Empty(Option<DeleteOption>),
+    Delete(Option<DeleteOption>),
+}
+
+impl Write {
+    /// Whether a removal has been written already.
+    pub fn is_done(&self, work: &Generated) -> bool {
+        let has =
+            |option: &Option<DeleteOption>| option.is_none() || work.spec.delete_option == *option;
+        match self {
+            Self::Spec(_) => false,
+            Self::Empty(option) => {
+                work.stamp.inputs == Stamp::EMPTIED && work.is_intact() && has(option)
+            }
+            Self::Delete(option) => work.deleting && has(option),
+        }
+    }
+}
+
+/// Returns the resourceVersion that the cache has to reach before the next plan.
+pub async fn perform(
+    client: &Client,
+    addon: &str,
+    cluster: &str,
+    site: &Site,
+    write: Write,
+) -> Result<u64, client::Error> {
+    let path = api::work_path(cluster, addon);
+    if !matches!(write, Write::Spec(_)) {
+        // The cache may lack a label or a pause that was set a moment ago.
+        let record: Option<Meta> = client
+            .find(Call::get(api::cluster_path(cluster)).metadata())
+            .await?;
+        let live = record.filter(|record| record.metadata.deletion_timestamp.is_none());
+        if live.map_or(0, |record| version_of(&record.metadata)) != site.cluster_version {
+            return Ok(0);
+        }
+    }
+    match (write, &site.work) {
+        (Write::Spec(prepared), work) => {
+            let Prepared { spec, mut stamp } = *prepared;
+            stamp.spec = bundle::generated_digest(&spec);
+            let same = work.as_ref().filter(|work| {
+                (&work.stamp.revision, &work.stamp.spec) == (&stamp.revision, &stamp.spec)
+            });
+            stamp.updated = same.map_or_else(Timestamp::now, |work| work.stamp.updated);
+            let call = match work {
+                Some(work) => {
+                    let spec = json!(spec);
+                    update(
+                        &path,
+                        work,
+                        &stamp,
+                        FIELDS.map(|field| (field, spec[field].clone())),
+                    )
+                }
+                None => create(addon, cluster, &spec, &stamp),
+            };
+            send(client, &path, call, stamp).await
+        }
+        (Write::Empty(option), Some(work)) => {
+            let stamp = Stamp {
+                inputs: Stamp::EMPTIED.to_owned(),
+                updated: Timestamp::now(),
+                ..work.stamp.clone()
+            };
+            let fields = option
+                .map(|option| ("deleteOption", json!(option)))
+                .into_iter()
+                .chain([("workload", json!({"manifests": []}))]);
+            send(client, &path, update(&path, work, &stamp, fields), stamp).await
+        }
+        (Write::Delete(Some(option)), Some(work))
+            if work.spec.delete_option.as_ref() != Some(&option) =>
+        {
+            let call = update(&path, work, &work.stamp, [("deleteOption", json!(option))]);
+            send(client, &path, call, work.stamp.clone()).await
+        }
+        (Write::Delete(_), Some(work)) => {
+            let guard = json!({"preconditions": {"resourceVersion": work.version.to_string()}});
+            let answer: Meta = client.send(Call::delete(&path, &guard).metadata()).await?;
+            Ok(version_of(&answer.metadata).max(work.version + 1))
+        }
+        (Write::Empty(_) | Write::Delete(_), None) => Ok(0),
+    }
+}
+
+fn create(addon: &str, cluster: &str, spec: &WorkSpec, stamp: &Stamp) -> Call {
+    let metadata = json!({"name": addon, "labels": {names::ADDON_LABEL: addon}, "annotations": stamp.annotations()});
+    let work = json!({"apiVersion": "pennant.dev/v1", "kind": "ManifestWork", "metadata": metadata, "spec": spec});
+    Call::create(api::works_path(cluster), &work)
+}
+
+fn update(
+    path: &str,
+    work: &Generated,
+    stamp: &Stamp,
+    fields: impl IntoIterator<Item = (&'static str, Value)>,
+) -> Call {
+    let add = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
+    let map = (!work.annotated).then(|| add("/metadata/annotations".to_owned(), json!({})));
+    let annotations = (stamp.annotations().into_iter()).map(|(name, value)| {
+        add(
+            format!("/metadata/annotations/{}", name.replace('/', "~1")),
+            value.into(),
+        )
+    });
+    let fields = fields
+        .into_iter()
+        .flat_map(|(field, value)| client::assign(&format!("/spec/{field}"), value));
+    Call::guarded_patch(
+        path,
+        &work.version.to_string(),
+        map.into_iter().chain(annotations).chain(fields),
+    )
+}
+
+/// If the spec is stored otherwise than the stamp says, this corrects the stamp. The difference
+/// would pass for a hand edit, and be reverted for ever.
+async fn send(
+    client: &Client,
+    path: &str,
+    call: Call,
+    mut stamp: Stamp,
+) -> Result<u64, client::Error> {
+    let stored: Envelope<ManifestWork> = client.send(call).await?;
+    let digest = Spec::read_generated(stored.spec_text());
+    if digest == stamp.spec {
+        return Ok(version_of(&stored.metadata));
+    }
+    stamp.spec = digest;
+    let patch =
+        json!({"metadata": {"uid": stored.metadata.uid, "annotations": stamp.annotations()}});
+    Ok(version_of(
+        &client
+            .send::<Meta>(Call::merge_patch(path, &patch).metadata())
+            .await?
+            .metadata,
+    ))
+}
