@@ -64,7 +64,6 @@ fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Manifest>> {
     let manifests = manifests.map(|document| Manifest {
         place: format!("{name}:{}", document.line),
         object: document.object,
-        secret: false,
     });
     Ok(manifests.collect())
 }

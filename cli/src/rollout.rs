@@ -246,7 +246,12 @@ async fn promote(hub: &Hub, name: &str) -> anyhow::Result<()> {
         hub,
         name,
         names::PROMOTE,
-        &format!("{}/{}", before.revision, before.stage),
+        &format!(
+            "{}/{}/{}",
+            before.revision,
+            before.stage,
+            Timestamp::now().as_millisecond()
+        ),
     )
     .await?;
     hub::wait(PATIENCE, async || {

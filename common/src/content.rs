@@ -13,9 +13,7 @@ use crate::{
     blob,
     client::{self, Call, Client},
     digest::Digest,
-    limits,
-    manifest::Head,
-    names,
+    limits, manifest, names,
 };
 
 const KEY_SECRET: &str = "pennant-digest-key";
@@ -292,8 +290,7 @@ impl Content {
                 .then(|| serde_json::from_slice::<Value>(line).ok())
                 .flatten();
             let exposed = |object: &Value| {
-                matches!(self.address, Address::Plain(_))
-                    && Head::of(object).is_ok_and(|head| head.is_secret())
+                matches!(self.address, Address::Plain(_)) && manifest::holds_secrets(object)
             };
             object
                 .filter(|object| !exposed(object))

@@ -61,6 +61,13 @@ impl<'a> Head<'a> {
     }
 }
 
+/// Whether none of its values may be shown: it is a Secret, or is marked as holding one.
+pub fn holds_secrets(object: &Value) -> bool {
+    let mark = object["metadata"]["annotations"][crate::names::SECRET].as_str();
+    mark.is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+        || Head::of(object).is_ok_and(|head| head.is_secret())
+}
+
 fn required<'a>(value: &'a Value, field: &'static str) -> Result<&'a str, Error> {
     match value {
         Value::Null => Err(Error::Lacks(field)),

@@ -8,7 +8,9 @@ pub const CLUSTER_LABEL: &str = "pennant.dev/cluster";
 pub const NAME_LABEL: &str = "pennant.dev/name";
 /// On a work or stored content: the Addon that it belongs to.
 pub const ADDON_LABEL: &str = "pennant.dev/addon";
-/// On an Addon: `<revision>/<stage>`, the stage to pass without waiting.
+/// On a manifest: treat its values as a Secret's.
+pub const SECRET: &str = "pennant.dev/secret";
+/// On an Addon: `<revision>/<stage>[/<anything>]`, the stage to pass now. Each value counts once.
 pub const PROMOTE: &str = "pennant.dev/promote";
 /// On an Addon: any new value lifts a halt.
 pub const RETRY: &str = "pennant.dev/retry";

@@ -26,8 +26,6 @@ pub struct Manifest {
     /// Where it came from, such as `FILE:LINE`.
     pub place: String,
     pub object: Value,
-    /// It holds a secret, whatever its kind.
-    pub secret: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,12 +61,7 @@ impl Sorted {
         let mut sorted = Self::default();
         let (mut total, mut open) = (0, Vec::new());
         let mut seen: HashMap<String, (String, Digest)> = HashMap::new();
-        for Manifest {
-            place,
-            mut object,
-            secret,
-        } in manifests
-        {
+        for Manifest { place, mut object } in manifests {
             let refuse = |error| Error::Invalid(place.clone(), error);
             let json = String::from_utf8_lossy(&manifest::canonical(&mut object).map_err(refuse)?)
                 .into_owned();
@@ -92,7 +85,7 @@ impl Sorted {
             if total > limits::BUNDLE_BYTES {
                 return Err(Error::TooLarge(place));
             }
-            if secret || head.is_secret() {
+            if manifest::holds_secrets(&object) {
                 sorted.secrets.push(json);
             } else {
                 let runs_pods = head.group == "apps";
@@ -164,7 +157,7 @@ mod tests {
     fn manifest(kind: &str, n: usize, text: &str) -> Manifest {
         Manifest {
             place: format!("in.yaml:{n}"),
-            secret: false,
+
             object: json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": format!("o{n}")}, "data": {"k": text}}),
         }
     }

@@ -18,7 +18,10 @@ use pennant_common::{
 };
 use serde_json::{Value, json};
 
-use self::{hook::Hook, settings::Configs};
+use self::{
+    hook::Hook,
+    settings::{Configs, Settings},
+};
 use crate::{cluster::catalog::Served, key::Key, marks};
 
 /// Why a work stalls as a whole.
@@ -57,6 +60,8 @@ pub struct Item {
     pub hook: Option<Box<Hook>>,
     pub prune: Option<Prune>,
     pub recreate: bool,
+    /// A Secret, or marked as holding one.
+    pub secret: bool,
     /// A Job that Kubernetes deletes when it has finished.
     pub expires: bool,
     /// The work's own namespace, which no manifest lists.
@@ -79,6 +84,8 @@ pub struct Bundle {
     pub items: Vec<Item>,
     /// Changes when any manifest or its place does.
     pub digest: String,
+    /// The same of its hooks alone; empty if it has none.
+    pub hooks: String,
     /// The kinds that the bundle's own CRDs define, each with its CRD's name.
     pub defines: Vec<(String, Served)>,
     pub configs: Configs,
@@ -130,19 +137,27 @@ impl Bundle {
         for (n, item) in items.iter().enumerate() {
             by_name.entry(item.key.name.clone()).or_default().push(n);
         }
-        // Sorted, so that moving a manifest within the list runs no hooks.
-        let mut parts: Vec<[&str; 2]> = items
-            .iter()
-            .map(|i| [&*i.digest, &*i.key.namespace])
-            .collect();
-        parts.sort_unstable();
         Ok(Self {
-            digest: Digest::of_parts(parts.into_iter().flatten()).short(),
+            digest: digest_of(items.iter()),
+            hooks: digest_of(items.iter().filter(|item| item.hook.is_some())),
             configs: Configs::read(&options.manifest_configs, home)?,
             items,
             defines,
             by_name,
         })
+    }
+
+    pub fn settings(&self, item: &Item, key: &Key, resource: &str) -> Settings<'_> {
+        let settings = self.configs.settings(key, resource);
+        match item.secret {
+            // Rules copy values into status, where a secret must never go.
+            true => Settings {
+                feedback: None,
+                conditions: None,
+                ..settings
+            },
+            false => settings,
+        }
     }
 
     /// The item for an object. A key with no namespace is of a cluster-scoped kind.
@@ -156,6 +171,17 @@ impl Bundle {
             item.key.is(&key.group, &key.kind)
                 && (key.namespace.is_empty() || key.namespace == item.key.namespace)
         })
+    }
+}
+
+/// Sorted, so that moving a manifest within the list runs no hooks.
+fn digest_of<'a>(items: impl Iterator<Item = &'a Item>) -> String {
+    let mut parts: Vec<[&str; 2]> = items.map(|i| [&*i.digest, &*i.key.namespace]).collect();
+    parts.sort_unstable();
+    if parts.is_empty() {
+        String::new()
+    } else {
+        Digest::of_parts(parts.into_iter().flatten()).short()
     }
 }
 
@@ -221,7 +247,8 @@ fn item(
         (key.is_job() || word(marks::RECREATE).as_deref() == Some("true")) && !key.holds_data();
     object.sort_all_objects();
     let json = object.to_string();
-    let digest = match key.is_secret() {
+    let secret = manifest::holds_secrets(&object);
+    let digest = match secret {
         true => Digest::keyed(secret_key, json.as_bytes()),
         false => Digest::of(json.as_bytes()),
     };
@@ -234,6 +261,7 @@ fn item(
         version,
         prune,
         recreate,
+        secret,
         blob,
     }))
 }

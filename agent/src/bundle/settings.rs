@@ -144,14 +144,12 @@ impl Configs {
         let matching = || {
             (self.all.iter()).filter(|config| picks(&config.identifier, key, resource, &self.home))
         };
-        // Rules copy values into status, where a Secret's must never go.
-        let with_rules = || matching().filter(|_| !key.is_secret());
         Settings {
             strategy: matching()
                 .find_map(|config| config.strategy.as_ref())
                 .unwrap_or(&UPDATE),
-            feedback: with_rules().find_map(|config| config.feedback.as_ref()),
-            conditions: with_rules().find_map(|config| config.conditions.as_ref()),
+            feedback: matching().find_map(|config| config.feedback.as_ref()),
+            conditions: matching().find_map(|config| config.conditions.as_ref()),
         }
     }
 }

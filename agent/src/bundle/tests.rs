@@ -177,8 +177,14 @@ fn each_setting_comes_from_the_first_config_that_has_it_and_secrets_get_no_rules
         (Truth::True, Truth::Unknown)
     );
 
-    let settings = bundle
-        .configs
-        .settings(&key("", "Secret", "default", "s"), "secrets");
-    assert!(settings.feedback.is_none() && settings.conditions.is_none());
+    let marked = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "m", "annotations": {"pennant.dev/secret": "true"}}});
+    for secret in [
+        marked,
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}),
+    ] {
+        let order = crate::order::fixtures::order("w", &[secret], json!({}));
+        let item = &order.bundle().unwrap().items[0];
+        let settings = bundle.settings(item, &map, "configmaps");
+        assert!(settings.feedback.is_none() && settings.conditions.is_none());
+    }
 }

@@ -1,12 +1,17 @@
 //! Tells the hub what the cluster serves, so that charts see its real version and APIs.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::{Api, core::PartialObjectMeta, runtime::watcher::Config};
+use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
+use parking_lot::Mutex;
 use pennant_common::{
     blob,
     client::{self, Call},
@@ -19,24 +24,43 @@ use tokio::{
     time::Instant,
 };
 
+use super::catalog::Catalog;
 use crate::run::Agent;
 
 /// Lets a burst of CRDs pass, and discovery catch up with them.
 const SETTLE: Duration = Duration::from_millis(300);
+/// How often to look for a CRD in discovery. One that is never established never shows.
+const LOOKS: u32 = 7;
 
 pub async fn follow(agent: Arc<Agent>, apis: Sender<Option<Apis>>) {
     let changed = Notify::new();
+    // CRDs that have come or gone, and that discovery may not reflect yet.
+    let awaited: Mutex<BTreeMap<String, bool>> = Mutex::default();
     let crds: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(agent.client.kube());
     let services: Api<PartialObjectMeta<APIService>> = Api::all(agent.client.kube());
     let reading = async {
         let mut retry = Retry::quick();
-        let mut known = BTreeSet::new();
+        let (mut known, mut looks) = (BTreeSet::new(), 0);
         loop {
             match read(&agent, &mut known).await {
-                Ok(now) => {
+                Ok((now, catalog)) => {
                     apis.send_if_modified(|before| before.replace(now.clone()) != Some(now));
-                    retry.reset();
-                    changed.notified().await;
+                    looks += 1;
+                    awaited
+                        .lock()
+                        .retain(|crd, served| looks < LOOKS && catalog.serves_crd(crd) != *served);
+                    let patience = if awaited.lock().is_empty() {
+                        Duration::MAX
+                    } else {
+                        retry.next_delay()
+                    };
+                    if tokio::time::timeout(patience, changed.notified())
+                        .await
+                        .is_ok()
+                    {
+                        looks = 0;
+                        retry.reset();
+                    }
                     tokio::time::sleep(SETTLE).await;
                 }
                 Err(_) => retry.sleep().await,
@@ -44,9 +68,14 @@ pub async fn follow(agent: Arc<Agent>, apis: Sender<Option<Apis>>) {
         }
     };
     tokio::join!(
-        watch::follow("CRDs", crds, Config::default(), |change| wake(
-            &change, &changed
-        )),
+        watch::follow("CRDs", crds, Config::default(), |change| {
+            match &change {
+                Change::Present(crd) => drop(awaited.lock().insert(crd.name_any(), true)),
+                Change::Deleted(crd) => drop(awaited.lock().insert(crd.name_any(), false)),
+                _ => {}
+            }
+            wake(&change, &changed);
+        }),
         watch::follow("APIServices", services, Config::default(), |change| wake(
             &change, &changed
         )),
@@ -61,7 +90,10 @@ fn wake<K>(change: &Change<K>, changed: &Notify) {
     }
 }
 
-async fn read(agent: &Agent, known: &mut BTreeSet<String>) -> Result<Apis, client::Error> {
+async fn read(
+    agent: &Agent,
+    known: &mut BTreeSet<String>,
+) -> Result<(Apis, Arc<Catalog>), client::Error> {
     let catalog = agent
         .discovery
         .read(&agent.client, Some(Instant::now()))
@@ -77,11 +109,12 @@ async fn read(agent: &Agent, known: &mut BTreeSet<String>) -> Result<Apis, clien
     let lines: Vec<&str> = known.iter().map(String::as_str).collect();
     let versions = blob::compress(lines.join("\n").as_bytes())
         .map_err(|error| client::Error::Request(error.to_string()))?;
-    Ok(Apis {
+    let apis = Apis {
         kubernetes_version: version["gitVersion"]
             .as_str()
             .unwrap_or_default()
             .to_owned(),
         versions: versions.into(),
-    })
+    };
+    Ok((apis, catalog))
 }

@@ -101,6 +101,11 @@ impl Catalog {
         all.find(|served| served.group == key.group && version.is_none_or(|v| v == served.version))
     }
 
+    pub fn serves_crd(&self, name: &str) -> bool {
+        self.preferred()
+            .any(|served| name.split_once('.') == Some((&served.resource, &served.group)))
+    }
+
     /// Every kind, at its preferred version.
     pub fn preferred(&self) -> impl Iterator<Item = &Served> {
         let groups = self

@@ -3,7 +3,7 @@
 use pennant_common::{client, text::clip};
 
 use super::report::State;
-use crate::{bundle::Refusal, key::Key, roster::Denial};
+use crate::{bundle::Refusal, roster::Denial};
 
 const MESSAGE_BYTES: usize = 700;
 
@@ -40,7 +40,7 @@ impl Failure {
         }
     }
 
-    pub fn of(key: &Key, error: &client::Error) -> Self {
+    pub fn of(secret: bool, error: &client::Error) -> Self {
         let client::Error::Refused(status) = error else {
             return Self::passing("Retrying", error.to_string());
         };
@@ -52,17 +52,17 @@ impl Failure {
         let transient = (error.is_transient() && !misfit)
             || error.is_unserved()
             || causes().any(|cause| cause.reason == "NamespaceTerminating");
-        let message = if key.is_secret() {
-            // Validation and webhooks quote values.
+        let message = if secret {
+            // Validation and webhooks quote values, and a key can be one too.
             let fields: Vec<&str> = causes()
-                .map(|cause| cause.field.as_str())
+                .map(|cause| cause.field.split('[').next().unwrap_or_default())
                 .filter(|f| !f.is_empty())
                 .collect();
             let detail = match status.code {
                 _ if !fields.is_empty() => format!("at {}", fields.join(", ")),
                 403 => "by RBAC, a quota or an admission rule".to_owned(),
                 404 => "as its namespace does not exist".to_owned(),
-                _ => "for a cause that is withheld, since it may quote the Secret".to_owned(),
+                _ => "for a cause that is withheld, since it may quote a secret".to_owned(),
             };
             format!("refused with {} {} {detail}", status.code, status.reason)
         } else {
@@ -106,11 +106,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::key::key;
 
     fn failure(kind: &str, status: serde_json::Value) -> Failure {
         Failure::of(
-            &key("", kind, "default", "x"),
+            kind == "Secret",
             &client::Error::Refused(serde_json::from_value(status).unwrap()),
         )
     }

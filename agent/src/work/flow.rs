@@ -37,7 +37,7 @@ type Outcome = Result<Verdict, client::Error>;
 pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle) -> Outcome {
     let catalog = place::catalog(pass, Some(bundle)).await?;
     let mut placement = place::place(bundle, &catalog);
-    let installed = begin_release(pass, &bundle.digest).installed;
+    let installed = begin_release(pass, &bundle.digest, &bundle.hooks).installed;
     if let Some(refusal) = write_ahead(pass, &placement).await? {
         return Ok(Verdict::Stalled(refusal));
     }
@@ -132,7 +132,7 @@ pub async fn remove(pass: &Pass<'_>) -> Outcome {
     };
     let orphaning = (pass.order.options.delete_option.as_ref())
         .is_some_and(|option| option.propagation_policy == Propagation::Orphan);
-    let installed = begin_release(pass, REMOVAL).installed;
+    let installed = begin_release(pass, REMOVAL, "").installed;
     if !everything().is_empty() {
         pass.follow_others();
         let (settled, dependent) = pass
@@ -395,11 +395,14 @@ async fn write_ahead(
     Ok(None)
 }
 
-fn begin_release(pass: &Pass<'_>, digest: &str) -> Release {
+fn begin_release(pass: &Pass<'_>, digest: &str, hooks: &str) -> Release {
     let release = &mut pass.state().memory.release;
     if release.digest != digest {
+        // A bundle that changes in the middle of its install does not run the same hooks again.
+        let goes_on = !release.installed && !hooks.is_empty() && release.hooks == hooks;
         *release = Release {
-            number: release.number.saturating_add(1),
+            number: release.number.saturating_add((!goes_on).into()),
+            hooks: hooks.to_owned(),
             digest: digest.to_owned(),
             stage: Stage::PreHooks,
             installed: release.installed,

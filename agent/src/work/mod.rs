@@ -34,7 +34,7 @@ use pennant_common::{
     },
     client,
     pause::{self, Pause, Scope},
-    retry::{Complaint, Retry},
+    retry::Retry,
 };
 use pennant_proto::v1;
 use tokio::time::Instant;
@@ -70,7 +70,7 @@ pub struct Worker {
     /// The last write of the AppliedWork failed, so what it holds is not known.
     in_doubt: bool,
     /// The last reason and message that were logged.
-    logged: Complaint,
+    logged: String,
 }
 
 impl Worker {
@@ -94,7 +94,7 @@ impl Worker {
             revision: 0,
             answered: None,
             in_doubt: false,
-            logged: Complaint::default(),
+            logged: String::new(),
         }
     }
 
@@ -356,10 +356,8 @@ impl Worker {
         let holds = |kind| condition::holds(&status.conditions, kind).is_some();
         if let Some(ready) = condition::find(&status.conditions, condition::READY) {
             let (generation, paused) = (order.wire.generation, holds(condition::PAUSED));
-            if self
-                .logged
-                .is_new(&format!("{generation} {paused} {}", ready.reason))
-            {
+            let gist = format!("{generation} {paused} {}", ready.reason);
+            if std::mem::replace(&mut self.logged, gist.clone()) != gist {
                 tracing::info!(
                     generation,
                     paused,

@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 
 use super::{
     errand::Errand,
-    failure::Failure,
     pass,
     place::Placed,
     report::{Finding, State},
@@ -115,7 +114,7 @@ impl Errand<'_, '_> {
             .client
             .find(Call::get(self.path()).impersonate(pass.executor.as_deref()))
             .await;
-        let live = read.map_err(|error| self.stopped(Failure::of(self.key, &error).into()))?;
+        let live = read.map_err(|error| self.stopped(self.failure(&error).into()))?;
         let observed = live
             .map(|live| self.evaluate(placed, &live.value))
             .unwrap_or_default();

@@ -149,7 +149,7 @@ pub fn place<'a>(bundle: &'a Bundle, catalog: &'a Catalog) -> Placement<'a> {
             continue;
         }
         positions.insert(key.clone(), placed.len());
-        let settings = bundle.configs.settings(&key, &served.resource);
+        let settings = bundle.settings(item, &key, &served.resource);
         placed.push(Some(Placed {
             key,
             item,

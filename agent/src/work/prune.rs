@@ -270,7 +270,7 @@ impl Errand<'_, '_> {
             .client
             .find(read)
             .await
-            .map_err(|error| Failure::of(self.key, &error))?;
+            .map_err(|error| self.failure(&error))?;
         if crd.is_some() || catalog.down.contains(group) {
             return Err(Failure::passing(
                 "ApiUnavailable",

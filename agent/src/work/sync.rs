@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{
     decide::{Fight, Mode, Step, Wish, decide},
     errand::{Errand, Looked},
-    failure::{Failure, Stop},
+    failure::Stop,
     pass::{self, Pass},
     place::Placed,
     report::{Finding, State},
@@ -389,7 +389,7 @@ impl Errand<'_, '_> {
                 .pass
                 .is_autoscaled(self.key)
                 .await
-                .map_err(|error| Failure::of(self.key, &error))?
+                .map_err(|error| self.failure(&error))?
         {
             ceded.push(path::replicas());
         }

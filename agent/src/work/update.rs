@@ -186,7 +186,7 @@ impl Errand<'_, '_> {
             (self.entry.uid, self.entry.stamp, self.entry.outcome) = (None, None, None);
             return Stop::Stale;
         };
-        Failure::lasting("Immutable", Failure::of(self.key, error).message + &advice).into()
+        Failure::lasting("Immutable", self.failure(error).message + &advice).into()
     }
 
     pub async fn announce_repair(&self, permit: &Permit<'_>, about: &Summary, drift: &str) {

@@ -99,6 +99,9 @@ pub struct Release {
     /// The digest of the latest of them.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub digest: String,
+    /// The digest of its hooks.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub hooks: String,
     /// How far that one has come.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stage: Stage,

@@ -157,13 +157,15 @@ impl Inputs<'_> {
     }
 }
 
+#[derive(Default)]
 pub struct Rendered {
-    pub manifests: Vec<Manifest>,
+    /// Each with whether it has something random in it.
+    pub manifests: Vec<(Manifest, bool)>,
     /// The objects that hold secrets, for people, by their place in `manifests`.
     masked: Vec<(usize, Value)>,
     /// It has something random or secret in it, so no other cluster may have it.
     pub private: bool,
-    /// A digest of the objects that hold secrets, with their random and secret parts left out.
+    /// A digest of the objects that have something random in them, with that left out.
     pub skeleton: Digest,
 }
 
@@ -174,7 +176,7 @@ impl Rendered {
         self.manifests
             .into_iter()
             .enumerate()
-            .map(|(n, manifest)| masked.remove(&n).unwrap_or(manifest.object))
+            .map(|(n, (manifest, _))| masked.remove(&n).unwrap_or(manifest.object))
             .collect()
     }
 }
@@ -256,29 +258,31 @@ impl Renderer {
     pub async fn render(&self, inputs: &Inputs<'_>) -> Result<Rendered, Error> {
         let _turn = self.turns.acquire().await;
         let first = self.objects(inputs, &inputs.secrets).await;
-        // A second render, with other secrets, shows what is random and what is derived from them.
-        let may_differ =
-            !inputs.secrets.is_empty() || matches!(inputs.choice.origin, Origin::Chart(_));
         let decoys: Vec<Value> = inputs.secrets.iter().map(secrecy::decoy).collect();
-        let (first, second) = match first {
-            Ok(first) if may_differ => (
-                first,
-                Some(self.objects(inputs, &decoys).await.unwrap_or_default()),
-            ),
-            Ok(first) => (first, None),
-            // The message may quote a secret. The same failure with decoys cannot.
-            Err(error) if !decoys.is_empty() => {
-                let withheld = Error::new(
+        let both = match first {
+            Ok(first) if matches!(inputs.choice.origin, Origin::Chart(_)) => self
+                .objects(inputs, &inputs.secrets)
+                .await
+                .map(|again| (first, Some(again))),
+            other => other.map(|first| (first, None)),
+        };
+        let decoyed = if decoys.is_empty() {
+            None
+        } else {
+            Some(self.objects(inputs, &decoys).await)
+        };
+        let (first, again, decoyed) = match (both, decoyed) {
+            (_, Some(Err(error))) if error.reason == Error::HUB_BUSY => return Err(error),
+            // If the decoys fail, nothing can be told apart, so everything is secret.
+            (Ok((first, again)), decoyed) => (first, again, decoyed.map(Result::unwrap_or_default)),
+            // The first message may quote a secret. The same failure with decoys cannot.
+            (Err(_), Some(Err(error))) | (Err(error), None) => return Err(error),
+            (Err(error), Some(Ok(_))) => {
+                return Err(Error::new(
                     error.reason,
                     "it fails with the values from Secrets; the cause is withheld, since it may quote them",
-                );
-                return Err(self
-                    .objects(inputs, &decoys)
-                    .await
-                    .err()
-                    .unwrap_or(withheld));
+                ));
             }
-            Err(error) => return Err(error),
         };
         let is_empty_list = matches!(inputs.choice.origin, Origin::Literal(Workload { manifests: Some(list), content_refs: None }) if list.is_empty());
         if first.is_empty() && !is_empty_list && !inputs.recipe.allow_empty {
@@ -287,7 +291,11 @@ impl Renderer {
                 "it renders no objects; to remove them all, set allowEmpty or write `manifests: []`",
             ));
         }
-        Ok(secrecy::sort_out(first, second.as_deref()))
+        Ok(secrecy::sort_out(
+            first,
+            again.as_deref(),
+            decoyed.as_deref(),
+        ))
     }
 
     async fn objects(&self, inputs: &Inputs<'_>, secrets: &[Value]) -> Result<Vec<Value>, Error> {

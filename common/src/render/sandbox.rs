@@ -114,7 +114,7 @@ mod tests {
 
     async fn shell(script: &str) -> Result<String, Error> {
         let output = run(&mut command(Path::new("/bin/sh"), ["-c", script]), b"go\n").await?;
-        Ok(String::from_utf8(output).unwrap())
+        Ok(String::from_utf8_lossy(&output).into_owned())
     }
 
     #[tokio::test]

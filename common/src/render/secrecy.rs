@@ -1,9 +1,16 @@
-//! Tells which rendered objects hold secrets, by comparing two renders. Pure.
+//! Tells which rendered objects hold secrets, by comparing renders. Pure.
 
-use serde_json::Value;
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
 
 use super::Rendered;
-use crate::{digest::Digest, manifest::Head, pack::Manifest};
+use crate::{
+    digest::Digest,
+    manifest::{self, Head},
+    names,
+    pack::Manifest,
+};
 
 const MASK: &str = "(hidden)";
 
@@ -27,40 +34,64 @@ pub fn decoy(value: &Value) -> Value {
     }
 }
 
-/// `second` is the render with decoys, if the source can give another result at all.
-pub fn sort_out(first: Vec<Value>, second: Option<&[Value]>) -> Rendered {
-    let twins: Option<std::collections::HashMap<String, &Value>> = second.map(|all| {
-        all.iter()
-            .map(|object| (identity(object), object))
-            .collect()
+/// `again` is a render with the same inputs, and `decoyed` one with decoys for the secrets. Each is
+/// `None` if it could not differ.
+pub fn sort_out(first: Vec<Value>, again: Option<&[Value]>, decoyed: Option<&[Value]>) -> Rendered {
+    let [again, decoyed] = [again, decoyed].map(|render| {
+        Some(
+            render?
+                .iter()
+                .map(|object| (identity(object), object))
+                .collect::<HashMap<_, _>>(),
+        )
     });
-    let (mut private, mut skeleton) = (false, Vec::new());
-    let mut masked = Vec::new();
-    let manifests = first.into_iter().enumerate().map(|(n, object)| {
-        let twin = twins.as_ref().map_or(Some(&object), |twins| {
-            twins.get(&identity(&object)).copied()
+    let (mut rendered, mut skeleton) = (Rendered::default(), Vec::new());
+    for (n, mut object) in first.into_iter().enumerate() {
+        // With no twin, not even its name can be relied on.
+        let bare = json!({"apiVersion": object["apiVersion"], "kind": object["kind"]});
+        let [again, decoyed] = [&again, &decoyed].map(|twins| {
+            Some(
+                twins
+                    .as_ref()?
+                    .get(&identity(&object))
+                    .copied()
+                    .unwrap_or(&bare),
+            )
+            .filter(|twin| **twin != object)
         });
-        let differs = twin != Some(&object);
-        private |= differs;
-        let secret = differs || Head::of(&object).is_ok_and(|head| head.is_secret());
-        if secret {
-            let mut common = twin.map_or(object.clone(), |twin| in_common(&object, twin));
+        let differs = again.or(decoyed).is_some();
+        if let Some(twin) = again {
+            let mut common = if *twin == bare {
+                bare.clone()
+            } else {
+                in_common(&object, twin)
+            };
             common.sort_all_objects();
             skeleton.push(common.to_string());
-            masked.push((n, mask(&object, twin)));
         }
-        Manifest {
-            place: format!("object {}", n + 1),
-            object,
-            secret,
+        if differs || manifest::holds_secrets(&object) {
+            rendered
+                .masked
+                .push((n, mask(&object, again.into_iter().chain(decoyed), &bare)));
         }
-    });
-    let manifests = manifests.collect();
+        if differs && !manifest::holds_secrets(&object) {
+            json_patch::merge(
+                &mut object,
+                &json!({"metadata": {"annotations": {names::SECRET: "true"}}}),
+            );
+        }
+        rendered.private |= differs;
+        rendered.manifests.push((
+            Manifest {
+                place: format!("object {}", n + 1),
+                object,
+            },
+            again.is_some(),
+        ));
+    }
     Rendered {
-        manifests,
-        masked,
-        private,
         skeleton: Digest::of_parts(skeleton),
+        ..rendered
     }
 }
 
@@ -72,23 +103,23 @@ fn identity(object: &Value) -> String {
     )
 }
 
-fn mask(object: &Value, twin: Option<&Value>) -> Value {
-    let head = serde_json::json!({"apiVersion": object["apiVersion"], "kind": object["kind"]});
-    let mut shown = in_common(object, twin.unwrap_or(&head));
-    if Head::of(object).is_ok_and(|head| head.is_secret()) {
-        for pointer in ["/data", "/stringData", "/metadata/annotations"] {
-            if let Some(field) = shown.pointer_mut(pointer).filter(|field| !field.is_null()) {
-                *field = in_common(field, &serde_json::json!({}));
-            }
-        }
+fn mask<'a>(object: &Value, twins: impl Iterator<Item = &'a Value>, bare: &Value) -> Value {
+    let shown = twins.fold(object.clone(), |shown, twin| in_common(&shown, twin));
+    if !manifest::holds_secrets(object) {
+        return shown;
     }
-    shown
+    let mut open = bare.clone();
+    open["metadata"] = json!({"name": shown["metadata"]["name"], "namespace": shown["metadata"]["namespace"], "labels": shown["metadata"]["labels"]});
+    if Head::of(object).is_ok_and(|head| head.is_secret()) {
+        open["type"] = shown["type"].clone();
+    }
+    in_common(&shown, &open)
 }
 
 /// `a`, masked wherever `b` differs.
 fn in_common(a: &Value, b: &Value) -> Value {
     match (a, b) {
-        (Value::Object(map), Value::Object(_)) => Value::Object(
+        (Value::Object(map), Value::Object(_) | Value::Null) => Value::Object(
             map.iter()
                 .map(|(name, value)| (name.clone(), in_common(value, &b[name])))
                 .collect(),
@@ -105,12 +136,13 @@ fn in_common(a: &Value, b: &Value) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
+    fn map(name: &str, data: Value) -> Value {
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
+    }
+
     fn render(password: &str, label: &str) -> Vec<Value> {
-        let map = |name, data| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data});
         vec![
             map("plain", json!({"k": "1"})),
             map(
@@ -120,30 +152,37 @@ mod tests {
         ]
     }
 
-    #[test]
-    fn what_differs_between_renders_is_secret() {
-        let sorted = |a, b, label| sort_out(render(a, label), Some(&render(b, label)));
-        let random = sorted("one", "two", "v1");
-        assert_eq!(
-            random
-                .manifests
-                .iter()
-                .map(|m| m.secret)
-                .collect::<Vec<_>>(),
-            [false, true]
-        );
-        assert!(random.private && !sorted("one", "one", "v1").private);
-        assert_eq!(random.skeleton, sorted("three", "four", "v1").skeleton);
-        assert_ne!(random.skeleton, sorted("one", "two", "v2").skeleton);
+    /// Whether each object is secret, and whether it is random.
+    fn classes(rendered: &Rendered) -> Vec<(bool, bool)> {
+        rendered
+            .manifests
+            .iter()
+            .map(|(it, random)| (manifest::holds_secrets(&it.object), *random))
+            .collect()
     }
 
     #[test]
-    fn if_the_second_render_fails_everything_is_secret() {
-        assert!(
-            sort_out(render("one", ""), Some(&[]))
-                .manifests
-                .iter()
-                .all(|manifest| manifest.secret)
+    fn what_differs_between_renders_is_secret() {
+        let sorted = |a, b, label| sort_out(render(a, label), Some(&render(b, label)), None);
+        let random = sorted("one", "two", "v1");
+        assert_eq!(classes(&random), [(false, false), (true, true)]);
+        assert!(random.private && !sorted("one", "one", "v1").private);
+        assert_eq!(random.skeleton, sorted("three", "four", "v1").skeleton);
+        assert_ne!(random.skeleton, sorted("one", "two", "v2").skeleton);
+        assert_eq!(
+            random.shown()[1]["data"],
+            json!({"url": MASK, "label": "v1"})
+        );
+    }
+
+    #[test]
+    fn neither_a_random_name_nor_failing_decoys_unsettle_the_skeleton() {
+        let named = |name| [render(name, "v1"), vec![map(name, json!({"k": name}))]].concat();
+        let sorted = |a, b| sort_out(named(a), Some(&named(b)), Some(&[]));
+        assert_eq!(sorted("a", "b").skeleton, sorted("c", "d").skeleton);
+        assert_eq!(
+            classes(&sorted("a", "b")),
+            [(true, false), (true, true), (true, true)]
         );
     }
 

@@ -10,7 +10,7 @@ use pennant_common::{
     api::{addon::Recipe, options::Options, work::WorkSpec},
     content::{self, Address, Content, Owner},
     digest::Digest,
-    pack::{self, Sorted},
+    pack::{self, Manifest, Sorted},
     render::{Error, Facts, Inputs, Rendered, recipe::Origin},
 };
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,7 @@ struct Built {
     inline: Vec<Value>,
     large: Vec<Address>,
     secrets: Vec<String>,
+    random: Vec<String>,
     skeleton: String,
 }
 
@@ -52,6 +53,7 @@ struct Kept {
     inline: Vec<Value>,
     large: Vec<Address>,
     secrets: Vec<Address>,
+    random: Vec<Address>,
 }
 
 /// `None` says that each cluster needs its own.
@@ -123,6 +125,7 @@ impl Generator {
             inline,
             large,
             secrets,
+            random,
             ..
         } = match inputs.choice.origin {
             Origin::Template(_) => {
@@ -136,7 +139,7 @@ impl Generator {
             Origin::Literal(_) | Origin::Chart(_) => self.share(&inputs, digest, &stamp).await?,
         };
         let spec = WorkSpec {
-            workload: pack::workload(inline, large.into_iter().chain(secrets)),
+            workload: pack::workload(inline, large.into_iter().chain(secrets).chain(random)),
             options: options(recipe),
         };
         Ok(Some(Prepared { spec, stamp }))
@@ -192,11 +195,18 @@ impl Generator {
         };
         // A chart's own CRDs change the cluster's APIs, and that must not change its passwords.
         let own = match kept.filter(|kept| kept.skeleton == built.skeleton) {
-            Some(kept) => Kept {
-                capabilities: stamp.capabilities.clone(),
-                inline: built.inline,
-                large: built.large,
-                ..kept
+            Some(Kept { random, .. }) => Kept {
+                random,
+                ..self
+                    .own(
+                        &Built {
+                            random: Vec::new(),
+                            ..built
+                        },
+                        inputs.facts,
+                        stamp,
+                    )
+                    .await?
             },
             None => self.own(&built, inputs.facts, stamp).await?,
         };
@@ -215,7 +225,7 @@ impl Generator {
         let kept: Option<Kept> = bytes.and_then(|bytes| shelf::unpack(&bytes));
         for address in kept
             .as_ref()
-            .map(|kept| [&kept.large[..], &kept.secrets].concat())
+            .map(|kept| [&kept.large[..], &kept.secrets, &kept.random].concat())
             .unwrap_or_default()
         {
             match content::touch(
@@ -233,36 +243,51 @@ impl Generator {
     }
 
     async fn build(&self, rendered: Rendered) -> Result<Built, Error> {
-        let sorted = tokio::task::block_in_place(|| {
-            Sorted::new(rendered.manifests, pack::GENERATED_INLINE_BYTES)
-        });
-        let Sorted {
-            inline,
-            large,
-            secrets,
-        } = sorted.map_err(|error| Error::new("InvalidManifest", error))?;
+        let sort = |manifests: Vec<(Manifest, bool)>| {
+            let manifests = manifests
+                .into_iter()
+                .map(|(manifest, _)| manifest)
+                .collect();
+            let sorted = tokio::task::block_in_place(|| {
+                Sorted::new(manifests, pack::GENERATED_INLINE_BYTES)
+            });
+            sorted.map_err(|error| Error::new("InvalidManifest", error))
+        };
+        let (random, steady) = rendered
+            .manifests
+            .into_iter()
+            .partition(|(_, random)| *random);
+        let (
+            Sorted {
+                inline,
+                large,
+                secrets,
+            },
+            random,
+        ) = (sort(steady)?, sort(random)?.secrets);
         let skeleton = Digest::keyed(&self.key, &rendered.skeleton.0).to_string();
         Ok(Built {
             inline,
             large: self.store(pack::plain(&large)).await?,
             secrets,
+            random,
             skeleton,
         })
     }
 
     /// Stores the secrets for this cluster alone.
     async fn own(&self, built: &Built, facts: &Facts, stamp: &Stamp) -> Result<Kept, Error> {
+        let owner = Owner::Cluster(facts.name.clone());
         Ok(Kept {
             capabilities: stamp.capabilities.clone(),
             skeleton: built.skeleton.clone(),
             inline: built.inline.clone(),
             large: built.large.clone(),
             secrets: self
-                .store(pack::keyed(
-                    &built.secrets,
-                    &Owner::Cluster(facts.name.clone()),
-                    &self.key,
-                ))
+                .store(pack::keyed(&built.secrets, &owner, &self.key))
+                .await?,
+            random: self
+                .store(pack::keyed(&built.random, &owner, &self.key))
                 .await?,
         })
     }

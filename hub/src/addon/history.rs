@@ -25,6 +25,8 @@ pub struct History {
     pub attempt: Timestamp,
     /// The last value of `pennant.dev/retry` that was acted on.
     pub retried: String,
+    /// The same of `pennant.dev/promote`.
+    pub promoted: String,
 }
 
 impl History {
@@ -50,6 +52,27 @@ impl History {
             .is_some_and(|revision| revision.outcome == RolloutOutcome::Good)
     }
 
+    /// When the latest revision became the target, to the second.
+    pub fn began(&self) -> Timestamp {
+        self.revisions
+            .last()
+            .and_then(|revision| revision.created.parse().ok())
+            .unwrap_or_default()
+    }
+
+    /// Acts on `pennant.dev/promote`, and returns whether it passes this stage.
+    pub fn promote(&mut self, request: &str, stage: &str) -> bool {
+        let passes = request != self.promoted
+            && request
+                .split('/')
+                .take(2)
+                .eq([&self.number().to_string(), stage]);
+        if passes {
+            request.clone_into(&mut self.promoted);
+        }
+        passes
+    }
+
     /// The revision to go back to.
     pub fn fallback(&self) -> Option<&str> {
         self.good.as_deref().filter(|good| *good != self.target())
@@ -62,12 +85,15 @@ impl History {
         let before = earlier.find(|revision| revision.outcome == RolloutOutcome::Good);
         self.proven = self.good.as_ref() == Some(&digest)
             || (self.is_over() && before.is_some_and(|good| good.digest == digest));
-        if let Some(left) = self
+        match self
             .revisions
-            .last_mut()
-            .filter(|left| left.outcome == RolloutOutcome::Rolling)
+            .last()
+            .map(|left| (&left.digest, left.outcome))
         {
-            left.outcome = RolloutOutcome::Superseded;
+            // Going back to it did not finish, which does not make it less good.
+            Some((left, _)) if Some(left) == self.good.as_ref() => self.mark(RolloutOutcome::Good),
+            Some((_, RolloutOutcome::Rolling)) => self.mark(RolloutOutcome::Superseded),
+            _ => {}
         }
         self.revisions.retain(|revision| revision.digest != digest);
         self.revisions.push(Revision {
@@ -166,9 +192,15 @@ mod tests {
     }
 
     #[test]
+    fn a_good_revision_stays_good_if_going_back_to_it_is_cut_short() {
+        let history = History::of(&["g0", "g1", "bad", "g1?", "fix"]);
+        assert_eq!(history.find("g1").unwrap().outcome, RolloutOutcome::Good);
+    }
+
+    #[test]
     fn the_stored_form_stays_readable() {
         let stored = r#"{"revisions":[{"number":3,"digest":"d","created":"2030-01-01T00:00:00Z","source":"template","outcome":"Failed"}],
-            "good":"c","passed":["canary"],"halt":"why","proven":false,"attempt":"2030-01-01T00:00:00Z","retried":"1"}"#;
+            "good":"c","passed":["canary"],"halt":"why","proven":false,"attempt":"2030-01-01T00:00:00Z","retried":"1","promoted":"3/canary"}"#;
         let history: History = serde_json::from_str(stored).unwrap();
         assert_eq!(
             serde_json::json!(history),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_common::{
-    api::condition::{self, APPLIED, CONNECTED, Condition, READY, STALLED},
+    api::condition::{self, APPLIED, CONNECTED, Condition, PAUSED, READY, STALLED},
     digest::Digest,
     pause::{Pause, Scope},
     render::{Error, Facts},
@@ -48,6 +48,10 @@ pub struct Held {
     pub health: Health,
     /// When it last changed, or last had an excuse for not being Ready.
     pub since: Timestamp,
+    /// When the hub last changed it.
+    pub updated: Timestamp,
+    /// How often it has stopped being Ready since then.
+    pub relapses: u32,
     /// An agent may have heard of it.
     pub attached: bool,
 }
@@ -191,15 +195,18 @@ fn held(work: &Work, stamp: &Stamp) -> Held {
     } else {
         Health::Progressing(ready.map(message).unwrap_or_default())
     };
-    let since = stamp
-        .updated
-        .max(changed_at(ready))
-        .max(work.meta.deleted_at.unwrap_or_default());
+    let changes = [READY, APPLIED, PAUSED].map(|kind| changed_at(condition::find(all, kind)));
+    let since = changes
+        .into_iter()
+        .chain(work.meta.deleted_at)
+        .fold(stamp.updated, Timestamp::max);
     Held {
         revision: stamp.revision.clone(),
         phase,
         health,
         since,
+        updated: stamp.updated,
+        relapses: 0,
         attached: work.has_finalizer(),
     }
 }

@@ -9,6 +9,12 @@ use super::{
     policy::Policy,
 };
 
+/// Longer than an agent's longest wait between attempts to connect. Until then, what a new leader
+/// finds in a status may be out of date.
+const GRACE: SignedDuration = SignedDuration::from_secs(30);
+/// A crash loop is Ready now and then, which starts the deadline anew each time.
+const RELAPSES: u32 = 3;
+
 /// What a cluster's work should be. A work that is so already needs no write.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wish {
@@ -46,8 +52,8 @@ pub enum Standing {
 pub struct Setting<'a> {
     pub policy: &'a Policy,
     pub now: Timestamp,
-    /// No deadline passes before this, since a new leader has yet to hear from the agents.
-    pub not_before: Timestamp,
+    /// When this process began to lead, or got its API server back.
+    pub leading_since: Timestamp,
     /// The value of `pennant.dev/promote`.
     pub promote: &'a str,
     /// The Addon is being deleted.
@@ -109,11 +115,25 @@ impl<'a> Planner<'a> {
         passed
     }
 
-    fn is_late(&mut self, since: Timestamp) -> bool {
+    /// When a time that began at `since` is up. One that began under another leader ends only
+    /// once the agents have had their chance to speak.
+    fn end_of(&self, since: Timestamp, time: SignedDuration) -> Timestamp {
         let Setting {
-            policy, not_before, ..
-        } = self.setting;
-        policy.is_gradual() && self.has_passed(later(since, policy.deadline).max(*not_before))
+            policy,
+            leading_since,
+            ..
+        } = *self.setting;
+        let settled = if since < leading_since {
+            later(leading_since, GRACE.min(policy.deadline))
+        } else {
+            since
+        };
+        later(since, time).max(settled)
+    }
+
+    fn is_late(&mut self, since: Timestamp) -> bool {
+        let policy = self.setting.policy;
+        policy.is_gradual() && self.has_passed(self.end_of(since, policy.deadline))
     }
 
     fn is_rolling(&self) -> bool {
@@ -181,12 +201,26 @@ impl<'a> Planner<'a> {
                 Standing::Offline
             };
         };
+        // On the way back to an earlier revision, those that never left it say nothing about it.
+        let is_tried = self.is_rolling() && held.updated >= self.history.began();
         let (since, waiting) = match &held.health {
+            Health::Ready if !is_tried => return Standing::Ready,
+            _ if !is_tried && !member.online => return Standing::Offline,
+            Health::Stalled(why) | Health::Progressing(why) | Health::Waiting(why)
+                if !is_tried && self.is_rolling() =>
+            {
+                return Standing::Barred(Error::new("NotReady", why));
+            }
+            Health::Progressing(what) if is_tried && held.relapses >= RELAPSES => {
+                return Standing::Failed(
+                    "Flapping",
+                    format!("it has stopped being Ready {} times: {what}", held.relapses),
+                );
+            }
             Health::Stalled(why) => return Standing::Failed("Stalled", why.clone()),
-            Health::Ready if member.online || !self.is_rolling() => return Standing::Ready,
             Health::Waiting(what) if member.online => return Standing::Updating(what.clone()),
             // The update may be what has cut its network, so it keeps its slot.
-            _ if !member.online && self.is_rolling() => {
+            _ if !member.online => {
                 let since = if held.health == Health::Ready {
                     member.link_since.max(held.since)
                 } else {
@@ -194,7 +228,6 @@ impl<'a> Planner<'a> {
                 };
                 (since, "its agent has gone silent")
             }
-            _ if !member.online => return Standing::Offline,
             Health::Progressing(what) | Health::Waiting(what) => (held.since, what.as_str()),
             Health::Ready => return Standing::Ready,
         };
@@ -247,40 +280,53 @@ impl<'a> Planner<'a> {
                 _ => None,
             })
             .collect();
-        if self.history.halt.is_none()
-            && policy.is_gradual()
-            && failed.len() > policy.failures(desired)
-        {
-            self.history.fail(text::clip(&text::first_of(&failed), 700));
+        let halt = |history: &mut History| {
+            if history.halt.is_none() && policy.is_gradual() {
+                history.fail(text::clip(&text::first_of(&failed), 700));
+            }
+        };
+        if failed.len() > policy.failures(desired) {
+            halt(self.history);
         }
         for (n, stage) in policy.stages.iter().enumerate() {
             let is_last = n + 1 == policy.stages.len();
-            // The last stage answers for the latecomers of all the others.
-            let own: Vec<_> = self
-                .selected()
-                .filter(|(stage, ..)| is_last || *stage == n)
-                .collect();
+            let mut own: Vec<_> = self.selected().filter(|(stage, ..)| *stage == n).collect();
             if !is_last && (own.is_empty() || self.history.passed.contains(&stage.name)) {
                 continue;
             }
-            let busy = own
-                .iter()
+            if own.is_empty() {
+                own = self.selected().collect();
+            }
+            // The last stage also waits for the latecomers of all the others.
+            let mut awaited = self.selected().filter(|(stage, ..)| is_last || *stage == n);
+            let busy = awaited
                 .any(|(.., standing)| matches!(standing, Standing::Queued | Standing::Updating(_)));
+            drop(awaited);
             let ready = own
                 .iter()
                 .filter(|(.., standing)| **standing == Standing::Ready);
             let ready_since = ready
                 .filter_map(|(_, member, _)| Some(member.held()?.since.max(member.link_since)))
                 .max();
+            // Whatever the budget, a stage that has only failures can go nowhere.
+            if !busy
+                && ready_since.is_none()
+                && own
+                    .iter()
+                    .any(|(.., standing)| matches!(standing, Standing::Failed(..)))
+            {
+                halt(self.history);
+            }
             let promoted = !is_last
-                && self.setting.promote == format!("{}/{}", self.history.number(), stage.name);
+                && self.history.halt.is_none()
+                && self.history.promote(self.setting.promote, &stage.name);
             let passes = match ready_since.filter(|_| !busy && self.is_within_budget()) {
                 _ if self.history.halt.is_some() => false,
                 _ if promoted => true,
                 None => false,
                 Some(_) if stage.soak.is_zero() || self.history.proven => true,
                 Some(since) => {
-                    let end = later(since, stage.soak);
+                    let end = self.end_of(since, stage.soak);
                     self.plan.soak_ends = Some(end).filter(|end| !self.has_passed(*end));
                     self.plan.soak_ends.is_none()
                 }
@@ -397,7 +443,7 @@ impl<'a> Planner<'a> {
                 }
                 (Standing::Paused | Standing::Barred(_), ..) => continue,
                 (_, Some(_), Some(good)) => good,
-                (Standing::Unrenderable(_), ..) => continue,
+                _ if member.fault.is_some() => continue,
                 (Standing::Queued, ..) if its_turn && slots > 0 => {
                     slots -= 1;
                     &target

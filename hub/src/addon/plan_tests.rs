@@ -17,6 +17,7 @@ struct World {
     history: History,
     members: Vec<Member>,
     now: Timestamp,
+    leading_since: Timestamp,
     promote: &'static str,
     deleting: bool,
 }
@@ -27,6 +28,8 @@ fn held(revision: &str, health: Health, since: Timestamp) -> Holding {
         phase: Phase::Live,
         health,
         since,
+        updated: since,
+        relapses: 0,
         attached: true,
     })
 }
@@ -57,6 +60,7 @@ impl World {
             members: (0..canaries + others).map(member).collect(),
             now,
             promote: "",
+            leading_since: now,
             deleting: false,
         }
     }
@@ -65,7 +69,7 @@ impl World {
         let setting = Setting {
             policy: &self.policy,
             now: self.now,
-            not_before: Timestamp::MIN,
+            leading_since: self.leading_since,
             promote: self.promote,
             deleting: self.deleting,
         };
@@ -157,6 +161,9 @@ fn a_canary_that_was_ready_and_goes_silent_fails_and_is_rolled_back() {
     world.wait(299);
     assert_eq!(world.step(), "new g1");
     world.wait(1);
+    assert!(
+        matches!(world.plan().1, Headline::Stalled("Halted", why) if why.contains("is being rolled back"))
+    );
     assert_eq!(world.step(), "g1 g1");
     assert!(
         matches!(world.plan().1, Headline::Stalled("RolledBack", why) if why.contains("c0") && why.contains("silent"))
@@ -219,8 +226,11 @@ fn a_promotion_is_for_one_stage_of_one_revision() {
     let mut world = World::new(1, 1, json!({}));
     world.promote = "1/canary";
     assert_eq!(world.step(), "new g1");
-    world.promote = "2/canary";
+    world.promote = "2/canary/once";
     assert_eq!(world.step(), "new new");
+    world.history.fail(String::new());
+    world.history.retry("1", world.now);
+    assert_eq!(world.plan().0.stage, Some(0));
 }
 
 #[test]
@@ -277,6 +287,65 @@ fn selecting_a_cluster_again_calls_off_its_removal_even_under_a_pause() {
     assert_eq!(world.step(), "-");
     (world.members[0].stage, world.members[0].paused) = (Some(1), true);
     assert_eq!(world.step(), "g1");
+}
+
+#[test]
+fn clusters_that_never_left_the_good_revision_do_not_hold_up_the_way_back() {
+    let mut world = World::new(1, 2, json!({"maxConcurrency": 1}));
+    world.report(1, Health::Stalled("for reasons of its own".into()));
+    world.members[2].online = false;
+    world.step();
+    world.wait(3600);
+    world.history.begin("g1".into(), String::new(), world.now);
+    assert_eq!(world.step(), "g1 g1 g1");
+    world.wait(3600);
+    world.report(0, Health::Ready);
+    world.step();
+    assert_eq!(world.history.halt, None);
+}
+
+#[test]
+fn a_new_leader_hears_from_the_canary_before_it_ends_a_soak() {
+    let mut world = World::new(1, 1, json!({}));
+    world.step();
+    world.report(0, Health::Ready);
+    world.wait(3600);
+    world.leading_since = world.now;
+    assert_eq!(world.step(), "new g1");
+    world.wait(30);
+    assert_eq!(world.step(), "new new");
+}
+
+#[test]
+fn a_last_stage_that_is_all_paused_is_still_guarded_when_it_resumes() {
+    let mut world = World::new(1, 2, json!({"maxConcurrency": 1}));
+    (world.members[1].paused, world.members[2].paused) = (true, true);
+    world.step();
+    world.report(0, Health::Ready);
+    world.wait(60);
+    world.step();
+    (world.members[1].paused, world.members[2].paused) = (false, false);
+    world.step();
+    world.report(1, Health::Stalled("bad".into()));
+    assert_eq!(world.step(), "new new g1");
+}
+
+#[test]
+fn a_crash_loop_fails_and_a_stage_of_failures_halts_whatever_the_budget() {
+    let mut world = World::new(1, 3, json!({"maxFailures": 2, "onFailure": "Rollback"}));
+    world.step();
+    if let Holding::Work(held) = &mut world.members[0].holding {
+        held.relapses = 3;
+    }
+    assert_eq!(world.step(), "g1 g1 g1 g1");
+}
+
+#[test]
+fn a_cluster_whose_apis_are_unknown_keeps_its_work_as_it_is() {
+    let mut world = World::new(0, 1, json!({}));
+    (world.members[0].online, world.members[0].fault) =
+        (false, Some(Error::new(Error::NO_APIS, "")));
+    assert_eq!(world.plan().0.wishes, [None]);
 }
 
 proptest! {

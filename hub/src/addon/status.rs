@@ -95,6 +95,13 @@ pub fn progress(
                 .filter(|_| setting.policy.rolls_back())
                 .and_then(|good| history.find(good));
             let (reason, done) = match back {
+                Some(good)
+                    if members
+                        .iter()
+                        .any(|member| member.stage.and(member.on(history.target())).is_some()) =>
+                {
+                    (HALTED, format!("is being rolled back to {}", good.number))
+                }
                 Some(good) => (ROLLED_BACK, format!("is rolled back to {}", good.number)),
                 None => (HALTED, "is halted".to_owned()),
             };

@@ -10,7 +10,7 @@ use pennant_common::{
 };
 
 use super::{
-    member::{self, Health, Holding, Member, Site},
+    member::{self, Health, Held, Holding, Member, Site},
     policy::Policy,
     record::Addon,
     status::Headline,
@@ -64,14 +64,47 @@ pub struct Survey {
     pub sites: Vec<Site>,
 }
 
-/// When each cluster last had an excuse for not being Ready, and whether it still has.
-pub type Excuses = HashMap<String, (Timestamp, bool)>;
+/// What only watching a work over time can tell.
+#[derive(Default)]
+pub struct Watched {
+    updated: Timestamp,
+    /// When it last had an excuse for not being Ready, and whether it still has.
+    excuse: (Timestamp, bool),
+    ready: bool,
+    relapses: u32,
+}
+
+pub type Memory = HashMap<String, Watched>;
+
+impl Watched {
+    fn follow(mut self, held: &mut Held, excused: bool, now: Timestamp) -> Self {
+        if self.updated != held.updated {
+            self = Self {
+                updated: held.updated,
+                ..Self::default()
+            };
+        }
+        let ready = held.health == Health::Ready && !excused;
+        self.relapses += u32::from(self.ready && !ready && !excused);
+        self.ready = ready;
+        self.excuse = (
+            if excused || self.excuse.1 {
+                now
+            } else {
+                self.excuse.0
+            },
+            excused,
+        );
+        (held.since, held.relapses) = (held.since.max(self.excuse.0), self.relapses);
+        self
+    }
+}
 
 pub fn survey(
     index: &Index,
     addon: &Addon,
     brief: Option<&Brief<'_>>,
-    excuses: &mut Excuses,
+    memory: &mut Memory,
     now: Timestamp,
 ) -> Survey {
     let paused = addon
@@ -80,7 +113,7 @@ pub fn survey(
         .as_ref()
         .is_some_and(|pause| pause.in_force(now));
     let (mut survey, mut others) = (Survey::default(), Vec::new());
-    let mut earlier = std::mem::take(excuses);
+    let mut earlier = std::mem::take(memory);
     for slot in index.slots() {
         let (mut member, site) = member::read(&addon.name, &slot.name, &slot.state.lock(), now);
         let labels = site.facts.as_ref().map(|(facts, _)| &facts.labels);
@@ -105,13 +138,8 @@ pub fn survey(
         if let Holding::Work(held) = &mut member.holding {
             let excused =
                 member.paused || (member.online && matches!(held.health, Health::Waiting(_)));
-            let last = earlier
-                .remove(&member.name)
-                .map(|(time, still)| if still { now } else { time });
-            if let Some(time) = excused.then_some(now).or(last) {
-                held.since = held.since.max(time);
-                excuses.insert(member.name.clone(), (time, excused));
-            }
+            let watched = earlier.remove(&member.name).unwrap_or_default();
+            memory.insert(member.name.clone(), watched.follow(held, excused, now));
         }
         survey.members.push(member);
         survey.sites.push(site);

@@ -152,7 +152,7 @@ impl<'a> Demo<'a> {
         let said = format!("{stall:#}");
         let said = said
             .lines()
-            .find(|line| line.contains("rolled back"))
+            .find(|line| line.contains("rolled back to 1"))
             .with_context(|| said.clone())?;
         show_output(said);
         ensure!(

@@ -112,7 +112,13 @@ fn a_chart_installs_upgrades_and_uninstalls_and_each_cluster_keeps_its_own_passw
     assert_eq!(addon.generations()[1], before[1]);
     let on_hub = fleet
         .hub_api
-        .kubectl(&["get", "pennant", "-A", "-o", "json"])
+        .kubectl(&[
+            "get",
+            "manifestworks,addons,managedclusters",
+            "-A",
+            "-o",
+            "json",
+        ])
         .unwrap()
         + &fleet.hub.log();
     for (work, kept) in addon.works().zip(&passwords) {

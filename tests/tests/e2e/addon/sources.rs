@@ -132,7 +132,18 @@ fn values_come_in_layers_and_those_from_secrets_stay_out_of_works_and_status() {
     let work = addon.work("canary").get();
     addon.apply(with(template("{{ values.b | int }}"), layers));
     addon.wait("Stalled", "RenderFailed");
+    let failed = addon.get().to_string();
+    // The API server would quote a key that it refuses.
+    let refused =
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {'{{ values.b }}!': ''}}";
+    addon.patch(json!({"source": {"template": refused}}));
+    addon.wait("Stalled", "Stalled");
+    addon
+        .work("canary")
+        .wait_message("Stalled", "refused with 422");
     for text in [
+        failed,
+        addon.work("canary").get().to_string(),
         shown,
         work.to_string(),
         addon.get().to_string(),

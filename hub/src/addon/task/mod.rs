@@ -1,13 +1,17 @@
 //! The loop that looks after one Addon: survey, plan, store the history, write works, write status.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+mod works;
 
-use futures::StreamExt;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
 use jiff::{SignedDuration, Timestamp};
 use pennant_common::{
     api::{self, addon::AddonStatus},
     client::{self, Call, Meta},
-    digest::Digest,
     lease::Tenure,
     names, pause,
     render::Error,
@@ -20,26 +24,21 @@ use tokio::{sync::Notify, time::Instant};
 use super::{
     generate::Generator,
     history::History,
-    member::Site,
-    plan::{self, Plan, Setting, Standing, Wish},
+    plan::{self, Setting},
     policy::Policy,
     record::Addon,
     secrets::ValuesSecrets,
     shelf::Shelf,
     status::{self, Headline},
-    survey::{self, Brief, Excuses, Survey},
-    workshop::{Ticket, Workshop},
-    write::{self, Write},
+    survey::{self, Brief, Memory, Survey},
+    workshop::Workshop,
 };
 use crate::{keeper, run::Hub};
 
-const WRITES_AT_ONCE: usize = 16;
 /// Between two statuses that differ only in their counts and messages.
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 /// Lets a burst of events become one pass.
 const PASS_INTERVAL: Duration = Duration::from_millis(10);
-/// Longer than an agent's longest wait between attempts to connect.
-const GRACE: SignedDuration = SignedDuration::from_secs(30);
 /// How often a deletion that has not finished is checked again.
 const RECHECK: Duration = Duration::from_secs(15);
 
@@ -52,11 +51,13 @@ struct Task {
     shelf: Shelf,
     workshop: Workshop,
     secrets: ValuesSecrets,
-    excuses: Excuses,
+    memory: Memory,
     /// The UID and generation whose spec is in the history.
     noted: Option<(String, i64)>,
     /// The Addon's resourceVersion after the last write to it, and the time of that.
     written: (u64, Instant),
+    /// Removals that the API server has refused, and when to try them again.
+    refusals: HashMap<String, (Timestamp, Error)>,
     removal_checked: Option<Instant>,
     alarm: Option<Timestamp>,
 }
@@ -122,7 +123,7 @@ async fn report(hub: &Hub, addon: &Addon, error: Error) {
         &hub.index,
         addon,
         None,
-        &mut Excuses::new(),
+        &mut Memory::new(),
         Timestamp::now(),
     );
     let headline = Headline::Stalled(error.reason, error.message);
@@ -173,11 +174,12 @@ impl Task {
             leading_since: Timestamp::now(),
             shelf,
             secrets: ValuesSecrets::default(),
-            excuses: Excuses::new(),
+            memory: Memory::new(),
             noted: None,
             written: (0, Instant::now()),
             alarm: None,
             removal_checked: None,
+            refusals: HashMap::new(),
         })
     }
 
@@ -220,7 +222,7 @@ impl Task {
             &self.hub.index,
             addon,
             brief.as_ref().ok(),
-            &mut self.excuses,
+            &mut self.memory,
             now,
         );
         if !self.hub.index.is_whole() {
@@ -258,20 +260,28 @@ impl Task {
 
         let mut history = self.shelf.history.clone();
         if history.retry(&addon.retry, now) {
+            self.memory.clear();
+            survey = survey::survey(
+                &self.hub.index,
+                addon,
+                brief.as_ref().ok(),
+                &mut self.memory,
+                now,
+            );
             self.workshop.retry_now();
         }
         for member in &mut survey.members {
             member.fault = self.workshop.fault(&member.name, history.target());
         }
-        let not_before = self.leading_since + GRACE.min(policy.deadline);
+
         let setting = Setting {
             policy,
             now,
-            not_before,
+            leading_since: self.leading_since,
             promote: &addon.promote,
             deleting: addon.meta.deleting,
         };
-        let plan = plan::plan(&setting, &survey.members, &mut history);
+        let mut plan = plan::plan(&setting, &survey.members, &mut history);
         self.wake_at(plan.wake);
         let (writes, settled) = self.dispatch(addon, &survey, &plan).await;
 
@@ -286,6 +296,7 @@ impl Task {
             }
             self.shelf.save(&self.hub, history).await?;
         }
+        self.add_obstacles(&survey, &mut plan);
         let (status, headline) =
             status::progress(&setting, &survey.members, &self.shelf.history, &plan);
         // A work that has yet to be checked may turn out to be wrong.
@@ -300,7 +311,8 @@ impl Task {
             );
             self.write_status(addon, status).await?;
         }
-        self.write_works(&survey, writes).await
+        self.write_works(&survey, writes).await;
+        Ok(())
     }
 
     /// Sees to the Addon's finalizer and its expired pause. Returns whether the pass ends here.
@@ -343,133 +355,6 @@ impl Task {
         };
         self.removal_checked = stands.then(Instant::now);
         Ok(!stands)
-    }
-
-    /// Starts the renders that the plan needs. Returns the writes that are ready, and whether every
-    /// work is known to be as it should.
-    async fn dispatch(
-        &mut self,
-        addon: &Addon,
-        survey: &Survey,
-        plan: &Plan,
-    ) -> (Vec<(usize, Write)>, bool) {
-        let (mut writes, mut settled, mut in_use) = (Vec::new(), true, HashSet::new());
-        let option = || {
-            addon
-                .spec
-                .as_ref()
-                .and_then(|spec| spec.recipe.work.delete_option.clone())
-        };
-        for (n, (member, site)) in survey.members.iter().zip(&survey.sites).enumerate() {
-            let wish = &plan.wishes[n];
-            let revision = match wish {
-                Some(Wish::Revision(revision)) => revision.clone(),
-                Some(removal) => {
-                    let write = if *removal == Wish::Empty {
-                        Write::Empty(option())
-                    } else {
-                        Write::Delete(option())
-                    };
-                    writes.extend(
-                        site.work
-                            .as_ref()
-                            .is_some_and(|work| !write.is_done(work))
-                            .then_some((n, write)),
-                    );
-                    continue;
-                }
-                // It is only tried, to see whether the fault has gone.
-                None if member.fault.is_some()
-                    && member.stage.is_some()
-                    && plan.standings[n] != Standing::Paused =>
-                {
-                    self.shelf.history.target().to_owned()
-                }
-                None => continue,
-            };
-            let Some(ticket) = self.ticket(&member.name, site, revision) else {
-                continue;
-            };
-            in_use.insert(member.name.as_str());
-            settled &= self.workshop.is_right(&member.name, &ticket);
-            if let Some(prepared) = self
-                .workshop
-                .prepared(&member.name, &ticket)
-                .filter(|_| wish.is_some())
-            {
-                writes.push((n, Write::Spec(Box::new(prepared.clone()))));
-            } else if self.workshop.has_room() && self.workshop.lacks(&member.name, &ticket) {
-                let recipe = self.shelf.recipe(&self.hub, &ticket.revision).await;
-                recipe
-                    .iter()
-                    .for_each(|recipe| self.secrets.follow(&self.hub.client, recipe, &self.wake));
-                self.workshop.start(&member.name, ticket, recipe, site);
-            }
-        }
-        self.workshop.keep_only(&in_use);
-        (writes, settled)
-    }
-
-    fn ticket(&self, cluster: &str, site: &Site, revision: String) -> Option<Ticket> {
-        let work = site.work.as_ref().map(|work| {
-            let stamp = &work.stamp;
-            Digest::of_parts([
-                &stamp.revision,
-                &stamp.inputs,
-                &stamp.capabilities,
-                &stamp.spec,
-                &work.spec.generated,
-            ])
-        });
-        Some(Ticket {
-            revision,
-            facts: site.facts.as_ref()?.1,
-            secrets: self.secrets.version(cluster),
-            work,
-        })
-    }
-
-    async fn write_works(
-        &mut self,
-        survey: &Survey,
-        writes: Vec<(usize, Write)>,
-    ) -> Result<(), Error> {
-        let (client, addon) = (&self.hub.client, &self.name);
-        let each = writes.into_iter().map(|(n, write)| async move {
-            let (cluster, renders) = (&survey.members[n].name, matches!(write, Write::Spec(_)));
-            (
-                cluster,
-                renders,
-                write::perform(client, addon, cluster, &survey.sites[n], write).await,
-            )
-        });
-        let outcomes: Vec<_> = futures::stream::iter(each.collect::<Vec<_>>())
-            .buffer_unordered(WRITES_AT_ONCE)
-            .collect()
-            .await;
-        let (mut newest, mut failure) = (0, None);
-        for (cluster, renders, outcome) in outcomes {
-            match outcome {
-                Ok(version) => newest = newest.max(version),
-                // The watch is about to show what has changed.
-                Err(error) if error.is_conflict() || error.is_not_found() => {
-                    self.wake_at([Timestamp::now() + SignedDuration::from_millis(500)])
-                }
-                Err(error) if renders && !error.is_transient() => {
-                    self.workshop.refused(
-                        cluster,
-                        Error::new(
-                            "WorkRefused",
-                            format!("the hub's API server refuses its work: {error}"),
-                        ),
-                    );
-                    self.wake.notify_one();
-                }
-                Err(error) => failure = Some(error),
-            }
-        }
-        self.hub.index.reached(newest).await;
-        failure.map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// Whether the cache shows the Addon as it is. A stale spec would be taken for a new revision.
