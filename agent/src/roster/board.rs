@@ -309,7 +309,10 @@ impl Board {
     pub fn dependent(&self, work: &str) -> Option<String> {
         let mut waiting = self.others(work).filter(|(name, other)| {
             other.dependencies().any(|dependency| dependency == work)
-                && other.inventory.iter().any(|(_, entry)| entry.uid.is_some())
+                && other
+                    .inventory
+                    .iter()
+                    .any(|(_, entry)| entry.digest.is_some())
                 && self.route(work, name).is_none()
         });
         waiting.next().map(|(name, _)| name.clone())

@@ -15,7 +15,8 @@ fn shared() -> Key {
 fn holding() -> Arc<Inventory> {
     let mut inventory = Inventory::default();
     inventory.enter(&shared(), "configmaps");
-    inventory.get_mut(&shared()).unwrap().uid = Some("uid".into());
+    let entry = inventory.get_mut(&shared()).unwrap();
+    (entry.uid, entry.digest) = (Some("uid".into()), Some("digest".into()));
     Arc::new(inventory)
 }
 
@@ -148,6 +149,18 @@ fn a_cycle_is_named_and_does_not_block_removal() {
             (None, Some("c".into()))
         );
     });
+}
+
+#[test]
+fn a_work_that_has_only_seen_an_object_does_not_hold_up_its_dependency() {
+    let roster = roster(&[
+        ("base", json!({})),
+        ("top", json!({"dependsOn": [{"name": "base"}]})),
+    ]);
+    let mut seen = (*holding()).clone();
+    seen.get_mut(&shared()).unwrap().digest = None;
+    roster.record("top", Arc::new(seen));
+    assert_eq!(roster.read(|board| board.dependent("base")), None);
 }
 
 proptest! {

@@ -79,6 +79,10 @@ pub async fn sync(pass: &Pass<'_>, placed: &Placed<'_>, mode: Mode) -> Finding {
                 .map_err(|stop| errand.stopped(stop)),
         },
     };
+    // A pause shields the objects whose UID is stored, so also those that it caught unwritten.
+    if mode == Mode::Look && errand.entry.uid.is_none() {
+        errand.entry.uid = errand.summary.as_ref().map(|summary| summary.uid.clone());
+    }
     let finding = errand.finding(placed, standing).await;
     errand.end();
     finding
@@ -267,7 +271,7 @@ impl Errand<'_, '_> {
             && (marked
                 || (self.entry.digest.as_deref() == Some(wish.digest)
                     && self.entry.stamp.is_some()));
-        if marked && self.entry.uid.is_none() {
+        if marked && self.entry.digest.is_none() {
             // The agent died between writing it and recording that.
             self.settle(&summary, wish.digest, Some(wish.doubted_stamp()));
         }

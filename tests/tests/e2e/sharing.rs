@@ -117,6 +117,31 @@ fn a_pause_shields_an_object_from_the_works_that_share_it() {
 }
 
 #[test]
+fn a_pause_also_shields_what_its_work_had_yet_to_write() {
+    let owner = Work::new("shield-unwritten");
+    let paused = owner.sibling("paused");
+    owner.deliver(&[owner.map("x", "1")]);
+    paused.apply_with(
+        &[owner.map("x", "1"), owner.map("absent", "1")],
+        json!({"dependsOn": [{"name": "never"}]}),
+    );
+    paused.wait_reason("Reconciling", "DependencyNotReady");
+    paused.pause();
+    owner.edit("x", json!({"k": "edited"}));
+    assert_has(
+        owner.wait_reason("Reconciling", "Paused"),
+        &["shared with the paused work", &paused.name],
+    );
+
+    // What does not exist has no edits to shield, so another work may still create it.
+    owner.apply(&[owner.map("x", "1"), owner.map("absent", "1")]);
+    owner.wait_data("absent", json!({"k": "1"}));
+    assert_eq!(owner.data("x")["k"], "edited");
+    paused.resume();
+    owner.wait_data("x", json!({"k": "1"}));
+}
+
+#[test]
 fn what_one_work_orphans_is_not_deleted_by_one_that_never_wrote_it() {
     let owner = Work::new("orphan-shared");
     let waiting = owner.sibling("waiting");
