@@ -93,7 +93,7 @@ pub struct CreateToken {
     pub cluster: String,
 
     /// How long the token can be used
-    #[arg(long, env = "PENNANT_TTL", default_value = "24h", value_parser = duration, value_name = "TIME")]
+    #[arg(long, env = "PENNANT_TTL", default_value = "24h", value_parser = lifetime, value_name = "TIME")]
     pub ttl: SignedDuration,
 }
 
@@ -281,7 +281,7 @@ pub struct Pause {
     pub subject: Subject,
 
     /// End the pause after this long, such as 30m, 2h or 1d
-    #[arg(long = "for", value_parser = duration, value_name = "TIME")]
+    #[arg(long = "for", value_parser = lifetime, value_name = "TIME")]
     pub duration: Option<SignedDuration>,
 
     /// Why, for whoever finds the pause
@@ -297,4 +297,27 @@ fn label(text: &str) -> Result<String, &'static str> {
 fn work_name(text: &str) -> Result<String, &'static str> {
     (names::is_work_name(text).then(|| text.to_owned()))
         .ok_or("use at most 63 lower-case letters, digits, hyphens and dots")
+}
+
+fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
+    Some(duration(text)?)
+        .filter(SignedDuration::is_positive)
+        .ok_or("it would end at once; use a time above zero")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_and_a_token_must_last_but_a_wait_need_not() {
+        let parses = |line: &str, time| Cli::try_parse_from(line.split(' ').chain([time])).is_ok();
+        for line in [
+            "pennant pause --cluster a --for",
+            "pennant token create a --ttl",
+        ] {
+            assert!(parses(line, "1s") && !parses(line, "0s"), "{line}");
+        }
+        assert!(parses("pennant rollout status a --timeout", "0s"));
+    }
 }
