@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_lab::{AuditEvent, ControlPlane, User, wait};
+use pennant_lab::{AuditEvent, ControlPlane, wait};
 use serde_json::{Value, json};
 
 use crate::support::{
-    PAUSED, Work, annotate, assert_has, manifest, own_fleet, wait_cluster, wait_condition, with,
+    PAUSED, Work, annotate, assert_has, manifest, own_fleet, second_agent, wait_cluster,
+    wait_condition, with,
 };
 
 fn wait_local(work: &Work, kind: &str, status: &str) {
@@ -188,19 +189,7 @@ fn only_the_agent_with_the_lease_writes() {
     let fleet = own_fleet();
     let work = Work::on(&fleet, "edge-1", "lease");
     work.deliver(&[work.map("a", "1")]);
-    let (kubeconfig, hub) = (
-        work.api.kubeconfig_of(User::Agent),
-        format!("https://{}", fleet.hub_addr),
-    );
-    let args = [
-        "--kubeconfig",
-        kubeconfig.to_str().unwrap(),
-        "--hub",
-        &hub,
-        "--admin-listen",
-        "127.0.0.1:0",
-    ];
-    let second = fleet.spawn("second", "pennant-agent", &args).unwrap();
+    let second = second_agent(&fleet, &fleet);
     second.wait_log("standing by").unwrap();
     work.deliver(&[work.map("a", "2")]);
     assert!(!second.log().contains("holding the Lease"));

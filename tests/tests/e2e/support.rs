@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
-use pennant_lab::{AuditEvent, ControlPlane, Fleet, Member, condition, wait};
+use pennant_lab::{AuditEvent, ControlPlane, Fleet, Member, Process, User, condition, wait};
 use serde_json::{Value, json};
 
 pub const PAUSED: &str = "pennant.dev/paused";
@@ -16,6 +16,21 @@ pub fn shared() -> &'static Fleet {
 
 pub fn own_fleet() -> Fleet {
     Fleet::start(&["edge-1"]).unwrap()
+}
+
+/// Another agent on the first cluster of `fleet`, which dials the hub of `dialled`.
+pub fn second_agent(fleet: &Fleet, dialled: &Fleet) -> Process {
+    let kubeconfig = fleet.clusters[0].api.kubeconfig_of(User::Agent);
+    let hub = format!("https://{}", dialled.hub_addr);
+    let args = [
+        "--kubeconfig",
+        kubeconfig.to_str().unwrap(),
+        "--hub",
+        &hub,
+        "--admin-listen",
+        "127.0.0.1:0",
+    ];
+    fleet.spawn("second", "pennant-agent", &args).unwrap()
 }
 
 /// A work, and a namespace for its objects.

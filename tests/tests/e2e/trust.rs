@@ -1,6 +1,6 @@
 //! Tokens, certificates, and keeping clusters apart.
 
-use pennant_lab::{Fleet, Options, User, http_get, wait};
+use pennant_lab::{Fleet, Options, http_get, wait};
 use pennant_proto::{
     HUB_NAME,
     v1::{
@@ -17,7 +17,7 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
 };
 
-use crate::support::{Work, assert_has, cluster_path, shared, wait_cluster};
+use crate::support::{Work, assert_has, cluster_path, second_agent, shared, wait_cluster};
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     pennant_lab::block_on(async { Ok(future.await) }).unwrap()
@@ -335,19 +335,7 @@ fn an_agent_refuses_another_hub_and_says_what_is_wrong_with_its_token() {
     work.deliver(&[work.map("a", "1")]);
 
     member.agent.stop().unwrap();
-    let (kubeconfig, hub) = (
-        member.api.kubeconfig_of(User::Agent),
-        format!("https://{}", foreign.hub_addr),
-    );
-    let args = [
-        "--kubeconfig",
-        kubeconfig.to_str().unwrap(),
-        "--hub",
-        &hub,
-        "--admin-listen",
-        "127.0.0.1:0",
-    ];
-    let misdirected = fleet.spawn("misdirected", "pennant-agent", &args).unwrap();
+    let misdirected = second_agent(&fleet, foreign);
     misdirected.wait_log("has another CA").unwrap();
     assert!(!misdirected.log().contains("connected to the hub"));
 }
