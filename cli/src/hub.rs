@@ -14,7 +14,6 @@ use pennant_common::{
         status::WorkStatus,
     },
     client::{self, Call, Client},
-    names,
     render::Renderer,
     text::printable,
 };
@@ -44,12 +43,7 @@ pub struct Work {
 
 impl Work {
     pub fn is_generated(&self) -> bool {
-        let label = self
-            .metadata
-            .labels
-            .as_ref()
-            .and_then(|all| all.get(names::ADDON_LABEL));
-        label.is_some() && label == self.metadata.name.as_ref()
+        api::work::is_generated(&self.metadata)
     }
 }
 

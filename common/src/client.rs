@@ -204,6 +204,15 @@ impl Call {
         self
     }
 
+    /// If `dry`, the server checks the write and stores nothing.
+    pub fn dry_run(self, dry: bool) -> Self {
+        if dry {
+            self.query("dryRun", "All")
+        } else {
+            self
+        }
+    }
+
     /// Asks for the answer's metadata alone.
     pub fn metadata(self) -> Self {
         self.accept("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")

@@ -28,7 +28,6 @@ use tonic::{Status, Streaming};
 use tracing::Instrument;
 
 use crate::{
-    addon::record::Stamp,
     bundle::{Source, Spec},
     content,
     index::Slot,
@@ -96,7 +95,6 @@ pub async fn open(
     let link = Link {
         id: NEXT_LINK.fetch_add(1, Ordering::Relaxed),
         agent_version: clip(&hello.agent_version, 64),
-
         sent: held.collect(),
         ..Link::default()
     };
@@ -147,7 +145,7 @@ async fn caught_up(hub: &Hub, subject: &Subject) -> Result<Arc<Slot>, Status> {
         // An Addon's pause is part of its works' orders.
         let generated = works
             .iter()
-            .any(|work| Stamp::read(&work.metadata).is_some());
+            .any(|work| api::work::is_generated(&work.metadata));
         let addons: Vec<Meta> = match generated {
             true => (hub
                 .client

@@ -106,8 +106,7 @@ impl<'p> Errand<'_, 'p> {
 
     /// Whether the manifest would do for a new object. If so, what the server refused was the change.
     pub async fn is_valid_afresh(&self, permit: &Permit<'_>, body: &Value) -> bool {
-        let call =
-            Call::create(self.served.collection(&self.key.namespace), body).query("dryRun", "All");
+        let call = Call::create(self.served.collection(&self.key.namespace), body).dry_run(true);
         self.send::<IgnoredAny>(permit, call)
             .await
             .is_err_and(|error| error.is_conflict())

@@ -105,15 +105,7 @@ async fn write(
             Some(before) => rollout::change_spec(before, &spec),
             None => Call::create(api::ADDONS, &Addon::new(name, spec)),
         };
-        match hub
-            .client
-            .send(if dry_run {
-                call.query("dryRun", "All")
-            } else {
-                call
-            })
-            .await
-        {
+        match hub.client.send(call.dry_run(dry_run)).await {
             Err(error) if error.is_conflict() => {}
             other => return Ok((before, other.map_err(|error| hub.explain(error))?)),
         }

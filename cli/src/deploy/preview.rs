@@ -8,9 +8,9 @@ use pennant_common::{
         self,
         addon::{AddonSpec, Recipe},
         cluster::ManagedCluster,
+        work::is_generated,
     },
     client::{Call, Meta},
-    names,
     render::{Facts, recipe},
     text,
 };
@@ -27,16 +27,10 @@ pub async fn changes(
     let clusters: Vec<ManagedCluster> = hub.list(Call::get(api::CLUSTERS)).await?;
     let list = Call::get(api::ALL_WORKS).query("fieldSelector", &format!("metadata.name={name}"));
     let works: Vec<Meta> = hub.list(list.metadata_list()).await?;
-    let generated = |work: &Meta| {
-        work.metadata
-            .labels
-            .as_ref()
-            .and_then(|all| all.get(names::ADDON_LABEL))
-            .is_some_and(|addon| addon == name)
-    };
+
     let works: HashMap<_, _> = works
         .iter()
-        .map(|work| (work.metadata.namespace.clone(), generated(work)))
+        .map(|Meta { metadata }| (metadata.namespace.clone(), is_generated(metadata)))
         .collect();
     let selector = recipe::selector(
         &after.cluster_selector.clone().unwrap_or_default(),

@@ -137,15 +137,7 @@ async fn write(
                 )
             }
         };
-        let work: ManifestWork = match hub
-            .client
-            .send(if dry_run {
-                call.query("dryRun", "All")
-            } else {
-                call
-            })
-            .await
-        {
+        let work: ManifestWork = match hub.client.send(call.dry_run(dry_run)).await {
             Err(error) if error.is_conflict() => continue,
             other => other.map_err(|error| hub.explain(error))?,
         };

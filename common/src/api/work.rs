@@ -1,11 +1,18 @@
 //! ManifestWork.
 
-use kube::CustomResource;
+use kube::{CustomResource, api::ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{nullable_objects, options::Options, status::WorkStatus};
+use crate::names;
+
+/// Whether an Addon generates this work. A copy under another name keeps the label, and is not.
+pub fn is_generated(work: &ObjectMeta) -> bool {
+    let label = (work.labels.as_ref()).and_then(|all| all.get(names::ADDON_LABEL));
+    label.is_some() && label == work.name.as_ref()
+}
 
 /// The bundle, and how to apply it.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::ObjectMeta};
 use pennant_common::{
-    api::addon::{self, AddonSpec, AddonStatus},
+    api::{
+        addon::{self, AddonSpec, AddonStatus},
+        work::is_generated,
+    },
     names,
     pause::{Pause, Scope},
     watch::Envelope,
@@ -95,8 +98,9 @@ impl Stamp {
 
     /// `None` for a hand-written work.
     pub fn read(metadata: &ObjectMeta) -> Option<Self> {
-        (metadata.labels.as_ref()?.get(names::ADDON_LABEL))
-            .filter(|addon| Some(*addon) == metadata.name.as_ref())?;
+        if !is_generated(metadata) {
+            return None;
+        }
         let get = |name: &str| {
             metadata
                 .annotations
