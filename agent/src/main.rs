@@ -20,10 +20,9 @@ use std::process::ExitCode;
 use clap::Parser;
 use pennant_common::server;
 
-// The agent waits on the API server, so more threads would only cost memory on large nodes.
-#[tokio::main(worker_threads = 2)]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let flags = run::Flags::parse();
     flags.common.start_logging();
-    server::exit(run::run(flags).await)
+    // The agent waits on the API server, so more threads would only cost memory on large nodes.
+    server::run(Some(2), run::run(flags))
 }

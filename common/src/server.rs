@@ -1,6 +1,12 @@
 //! What the hub and the agent do alike as processes: flags, logs, start-up checks and shutdown.
 
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    io::IsTerminal,
+    path::PathBuf,
+    process::ExitCode,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
 use tokio::{
@@ -8,7 +14,7 @@ use tokio::{
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{EnvFilter, fmt::writer::MakeWriterExt};
 
 use crate::{
     api::Side,
@@ -19,6 +25,9 @@ use crate::{
 
 /// How long start-up waits for CRDs that were applied a moment ago, or an API server that is down.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Set while tasks are torn down. Their complaints about each other would mislead.
+static ENDING: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum LogFormat {
@@ -71,7 +80,7 @@ impl Flags {
         let terminal = std::io::stderr().is_terminal();
         let logs = tracing_subscriber::fmt()
             .with_env_filter(filter)
-            .with_writer(std::io::stderr)
+            .with_writer(std::io::stderr.with_filter(|_| !ENDING.load(Ordering::SeqCst)))
             .with_ansi(terminal)
             .with_target(false);
         match (self.log_format, terminal) {
@@ -143,8 +152,21 @@ pub fn shutdown_signal() -> anyhow::Result<CancellationToken> {
     Ok(token)
 }
 
-/// Logs why a server ended, if it failed.
-pub fn exit(outcome: anyhow::Result<()>) -> ExitCode {
+/// Runs a server to its end. If it fails, the cause is the last line of its log: that line is
+/// written only once no task is left.
+pub fn run(threads: Option<usize>, server: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if let Some(threads) = threads {
+        builder.worker_threads(threads);
+    }
+    let runtime = builder.enable_all().build().context("cannot start threads");
+    let outcome = runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(server);
+        ENDING.store(true, Ordering::SeqCst);
+        drop(runtime);
+        ENDING.store(false, Ordering::SeqCst);
+        outcome
+    });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

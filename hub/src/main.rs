@@ -25,9 +25,8 @@ fn main() -> ExitCode {
     template::serve_if_child().unwrap_or_else(serve)
 }
 
-#[tokio::main]
-async fn serve() -> ExitCode {
+fn serve() -> ExitCode {
     let flags = run::Flags::parse();
     flags.common.start_logging();
-    server::exit(run::run(flags).await)
+    server::run(None, run::run(flags))
 }
