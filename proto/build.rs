@@ -5,7 +5,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let files = protox::compile(["pennant/v1/hub.proto"], ["."])?;
     tonic_prost_build::configure()
         .bytes(".")
-        .skip_debug([".pennant.v1.EnrolRequest", ".pennant.v1.Chunk"])
+        .skip_debug([
+            ".pennant.v1.EnrolRequest",
+            ".pennant.v1.Chunk",
+            ".pennant.v1.Answer",
+        ])
         .compile_fds(files)?;
     Ok(())
 }

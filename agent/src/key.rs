@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use pennant_common::diff::Identity;
+
 /// No version, and no namespace on a cluster-scoped kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
@@ -28,6 +30,21 @@ pub enum Wave {
 impl Key {
     pub fn is(&self, group: &str, kind: &str) -> bool {
         self.group == group && self.kind == kind
+    }
+
+    pub fn identity(&self) -> Identity {
+        let Self {
+            group,
+            kind,
+            namespace,
+            name,
+        } = self.clone();
+        Identity {
+            group,
+            kind,
+            namespace,
+            name,
+        }
     }
 
     pub fn is_secret(&self) -> bool {

@@ -5,6 +5,7 @@ mod cluster;
 mod drift;
 mod expression;
 mod health;
+mod inquiry;
 mod inventory;
 mod jsonpath;
 mod key;

@@ -91,6 +91,12 @@ impl Order {
         matches!(self.intent, Intent::Remove)
     }
 
+    /// An order without a bundle acts on what `enforced` applied, and so as its executor.
+    pub fn executor_after(&self, enforced: Option<&Self>) -> Option<String> {
+        self.executor()
+            .or_else(|| enforced?.executor().filter(|_| self.bundle().is_none()))
+    }
+
     /// The user to impersonate.
     pub fn executor(&self) -> Option<String> {
         let account = &self.options.executor.as_ref()?.subject.service_account;

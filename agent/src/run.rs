@@ -16,6 +16,8 @@ use pennant_common::{
     client::{self, Call, Client},
     content,
     lease::{Lease, Tenure},
+    names,
+    request::serve,
     retry::{Complaint, Retry},
     server,
     watch::{self, Change},
@@ -33,6 +35,7 @@ use crate::{
         store::{self, Store},
     },
     drift::Hands,
+    inquiry,
     link::{Link, dial::Address},
     roster::{Local, Roster},
     work::Worker,
@@ -80,6 +83,10 @@ pub struct Flags {
     /// Stall every work that names no executor
     #[arg(long, env = "PENNANT_REQUIRE_EXECUTOR")]
     require_executor: bool,
+
+    /// Let the hub's users read the logs of each work's pods, with `pennant logs`
+    #[arg(long, env = "PENNANT_ALLOW_LOGS")]
+    allow_logs: bool,
 }
 
 /// What the agent's tasks share.
@@ -94,6 +101,7 @@ pub struct Agent {
     pub discovery: Discovery,
     pub hands: Hands,
     pub require_executor: bool,
+    pub allow_logs: bool,
     pub turns: Semaphore,
 }
 
@@ -134,7 +142,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let mut lease = Lease::new(
         client.clone(),
         &flags.common.namespace,
-        "pennant-agent",
+        names::AGENT_LEASE,
         flags.common.lease_duration,
     );
     let mut rival = Complaint::default();
@@ -216,6 +224,7 @@ async fn serve(
         discovery: Discovery::default(),
         hands: Hands(flags.hand_managers),
         require_executor: flags.require_executor,
+        allow_logs: flags.allow_logs,
         turns: Semaphore::new(OBJECTS_AT_ONCE),
         client,
         namespace,
@@ -236,6 +245,16 @@ async fn serve(
         start(name, record);
     }
     tokio::spawn(follow_applied_works(agent.clone()));
+    for kind in Side::Agent.requests() {
+        let (namespace, local) = (agent.namespace.clone(), inquiry::Local(agent.clone()));
+        tokio::spawn(serve::serve(
+            agent.client.clone(),
+            *kind,
+            Some(namespace),
+            Arc::new(local),
+        ));
+    }
+    let asked = agent.clone();
     let (sender, apis) = tokio::sync::watch::channel(None);
     tokio::spawn(apis::follow(agent.clone(), sender));
     let starting = async {
@@ -245,6 +264,7 @@ async fn serve(
     };
     let link = Link {
         agent: &agent,
+        answerer: Arc::new(move |work, question| inquiry::answer(asked.clone(), work, question)),
         address: flags.hub,
         token_file: flags.token_file,
         apis,

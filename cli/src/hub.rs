@@ -1,4 +1,4 @@
-//! The management cluster, as the commands see it.
+//! The cluster of the kubeconfig, as the commands see it: the hub's, or under `--local` an agent's.
 
 use std::time::Duration;
 
@@ -11,16 +11,25 @@ use pennant_common::{
         addon::Addon,
         cluster::ManagedCluster,
         condition::{self, Condition},
+        options::Target,
         status::WorkStatus,
     },
-    client::{self, Call, Client},
+    client::{self, Call, Client, Meta},
     render::Renderer,
     text::printable,
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{args::Connection, output};
+use crate::{
+    args::{Connection, Where},
+    output,
+    place::Place,
+};
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const SLOWEST_POLL: Duration = Duration::from_millis(500);
@@ -33,22 +42,60 @@ pub enum Progress<T> {
     Waiting(String),
 }
 
-/// A ManifestWork without its spec, which can be large, or nest too deeply to decode.
+/// A ManifestWork or an AppliedWork without most of its spec, which can be large, or nest too deeply
+/// to decode.
 #[derive(Deserialize)]
 pub struct Work {
     pub metadata: ObjectMeta,
     #[serde(default)]
+    pub spec: Spec,
+    #[serde(default)]
     pub status: WorkStatus,
 }
 
+#[derive(Default, Deserialize)]
+pub struct Spec {
+    #[serde(default)]
+    pub patches: Vec<PatchLabel>,
+}
+
+/// A patch without its body.
+#[derive(Deserialize)]
+pub struct PatchLabel {
+    #[serde(default)]
+    pub target: Target,
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    pub at: Option<String>,
+}
+
 impl Work {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn cluster(&self) -> &str {
+        self.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    /// The generation of the ManifestWork that an answer has to know of.
+    pub fn generation_on(&self, place: &Place) -> i64 {
+        self.metadata
+            .generation
+            .filter(|_| *place != Place::Local)
+            .unwrap_or_default()
+    }
+
     pub fn is_generated(&self) -> bool {
         api::work::is_generated(&self.metadata)
     }
 }
 
+#[derive(Clone)]
 pub struct Hub {
     pub client: Client,
+    pub side: Side,
+    /// Where that side's server runs.
     pub namespace: String,
 }
 
@@ -61,7 +108,20 @@ impl Hub {
                 flags.context.as_deref(),
             )
             .await?,
+            side: Side::Hub,
             namespace: flags.hub_namespace.clone(),
+        })
+    }
+
+    pub async fn connect_to(flags: &Connection, place: &Where) -> anyhow::Result<Self> {
+        let hub = Self::connect(flags).await?;
+        Ok(match place.local {
+            true => Self {
+                side: Side::Agent,
+                namespace: flags.agent_namespace.clone(),
+                ..hub
+            },
+            false => hub,
         })
     }
 
@@ -73,7 +133,16 @@ impl Hub {
                     self.client.url()
                 )
             }
-            _ if error.is_unserved() => anyhow!("{}", Side::Hub.missing_crds()),
+            _ if error.is_unserved() => match self.side {
+                Side::Hub => anyhow!(
+                    "{}; if it is a managed cluster, pass --local instead",
+                    self.side.missing_crds()
+                ),
+                Side::Agent => anyhow!(
+                    "{}; if it is the hub, leave --local out instead",
+                    self.side.missing_crds()
+                ),
+            },
             _ => error.into(),
         }
     }
@@ -92,21 +161,100 @@ impl Hub {
         }
     }
 
+    /// Something that is gone already is no error.
+    pub async fn delete(&self, path: &str, options: &Value) -> anyhow::Result<()> {
+        let deleted = self
+            .client
+            .find::<IgnoredAny>(Call::delete(path, options))
+            .await;
+        deleted.map(drop).map_err(|error| self.explain(error))
+    }
+
+    /// Asks whether the most similar name in a collection was meant.
+    pub async fn suggest(&self, collection: String, name: &str) -> Option<String> {
+        let all: Vec<Meta> = self
+            .client
+            .list(Call::get(collection).metadata_list())
+            .await
+            .ok()?;
+        let found = nearest(
+            name,
+            all.iter().filter_map(|it| it.metadata.name.as_deref()),
+        )?;
+        Some(format!("did you mean {found}?"))
+    }
+
+    async fn named<T: DeserializeOwned>(
+        &self,
+        collection: String,
+        name: &str,
+        what: String,
+        advice: String,
+    ) -> anyhow::Result<T> {
+        match self
+            .find(format!("{collection}/{}", client::escape(name)))
+            .await?
+        {
+            Some(found) => Ok(found),
+            None => bail!(
+                "there is no {what}; {}",
+                self.suggest(collection, name).await.unwrap_or(advice)
+            ),
+        }
+    }
+
     pub async fn cluster(&self, name: &str) -> anyhow::Result<ManagedCluster> {
-        let found = self.find(api::cluster_path(name)).await?;
-        found.ok_or_else(|| anyhow!("there is no cluster {name}; `pennant status` lists them, and `pennant token create {name}` adds it"))
+        let advice =
+            format!("`pennant cluster list` lists them, and `pennant token create {name}` adds it");
+        self.named(
+            api::CLUSTERS.to_owned(),
+            name,
+            format!("cluster {name}"),
+            advice,
+        )
+        .await
     }
 
     pub async fn work(&self, cluster: &str, name: &str) -> anyhow::Result<Work> {
-        let found = self.find(api::work_path(cluster, name)).await?;
-        found.ok_or_else(|| {
-            anyhow!("there is no work {name} on {cluster}; `pennant status` lists them")
-        })
+        let advice = format!("`pennant status --cluster {cluster}` lists them");
+        let found = self
+            .named(
+                api::works_path(cluster),
+                name,
+                format!("work {name} on {cluster}"),
+                advice,
+            )
+            .await;
+        // It may be the cluster's name that is mistyped.
+        if found.is_err()
+            && matches!(
+                self.find::<Meta>(api::cluster_path(cluster)).await,
+                Ok(None)
+            )
+        {
+            self.cluster(cluster).await?;
+        }
+        found
     }
 
     pub async fn addon(&self, name: &str) -> anyhow::Result<Addon> {
-        let found = self.find(api::addon_path(name)).await?;
-        found.ok_or_else(|| anyhow!("there is no Addon {name}; `pennant status` lists them"))
+        self.named(
+            api::ADDONS.to_owned(),
+            name,
+            format!("Addon {name}"),
+            "`pennant status` lists them".to_owned(),
+        )
+        .await
+    }
+
+    /// Who the API server says we are.
+    pub async fn user(&self) -> Option<String> {
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let call = Call::create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review);
+        let answer: Value = self.send(call).await.ok()?;
+        answer["status"]["userInfo"]["username"]
+            .as_str()
+            .map(str::to_owned)
     }
 
     pub async fn list<T: DeserializeOwned>(&self, call: Call) -> anyhow::Result<Vec<T>> {
@@ -129,17 +277,28 @@ impl Hub {
 
     /// False also for someone who may not read the ManagedCluster.
     pub async fn is_offline(&self, cluster: &str) -> bool {
-        let conditions = self
-            .cluster(cluster)
-            .await
-            .ok()
-            .and_then(|cluster| cluster.status)
-            .map(|s| s.conditions);
-        conditions.is_some_and(|all| {
-            condition::find(&all, condition::CONNECTED).is_some()
-                && condition::holds(&all, condition::CONNECTED).is_none()
-        })
+        let found = self.find(api::cluster_path(cluster)).await;
+        found.is_ok_and(|cluster| cluster.as_ref().is_some_and(is_offline))
     }
+}
+
+pub fn is_offline(cluster: &ManagedCluster) -> bool {
+    let mut all = cluster.status.iter().flat_map(|status| &status.conditions);
+    all.any(|it| it.kind == condition::CONNECTED && it.status != true.into())
+}
+
+/// Lists the works of this name on every cluster.
+pub fn works_named(name: &str) -> Call {
+    Call::get(api::ALL_WORKS).query("fieldSelector", &format!("metadata.name={name}"))
+}
+
+/// The name that `typed` is a slip for, or the start of.
+fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let scored = names.map(|name| (strsim::damerau_levenshtein(typed, name), name));
+    let close = scored.filter(|(slips, name)| {
+        *slips <= typed.len().div_ceil(3) || (typed.len() >= 3 && name.starts_with(typed))
+    });
+    close.min().map(|(_, name)| name)
 }
 
 /// Polls until `probe` is done or fails, and shows what it waits for.
@@ -179,4 +338,21 @@ pub fn holding_back(work: &Work) -> String {
         || "waiting for the hub; is it running?".to_owned(),
         |ready| ready.message.clone(),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_slip_or_a_start_gets_a_suggestion_and_another_word_does_not() {
+        let nearest = |typed| {
+            super::nearest(
+                typed,
+                ["cert-manager", "logging", "edge-1", "edge-12"].into_iter(),
+            )
+        };
+        assert_eq!(
+            ["loggign", "cert", "egde-1", "dns"].map(nearest),
+            [Some("logging"), Some("cert-manager"), Some("edge-1"), None]
+        );
+    }
 }

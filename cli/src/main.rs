@@ -1,21 +1,32 @@
 //! `pennant`: the command line.
 
 mod args;
+mod ask;
+mod cluster;
 mod deploy;
+mod diff;
+mod edit;
+mod fleet;
 mod hub;
 mod input;
+mod logs;
 mod output;
+mod patches;
 mod pause;
+mod pauses;
+mod place;
 mod remove;
 mod render;
 mod rollout;
 mod selector;
 mod status;
 mod token;
+mod ui;
+mod why;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use pennant_common::{render::template, text::printable};
 
 use self::{
@@ -29,26 +40,46 @@ fn main() -> ExitCode {
 
 #[tokio::main(flavor = "current_thread")]
 async fn command() -> ExitCode {
-    match run(Cli::parse()).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::note(&format!("error: {}", printable(&format!("{error:#}"))));
-            ExitCode::FAILURE
-        }
-    }
+    let cli = Cli::parse();
+    // As for `kubectl diff`, 1 says that there are differences.
+    let failure = if matches!(cli.command, Command::Diff(_)) {
+        2
+    } else {
+        1
+    };
+    run(cli).await.unwrap_or_else(|error| {
+        output::note(&format!("error: {}", printable(&format!("{error:#}"))));
+        ExitCode::from(failure)
+    })
 }
 
-async fn run(cli: Cli) -> anyhow::Result<()> {
+async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let hub = || Hub::connect(&cli.connection);
-    match cli.command {
+    let either = |place| Hub::connect_to(&cli.connection, place);
+    match &cli.command {
         Command::Crds { side } => output::yaml(&side.crds()),
-        Command::Token(TokenCommand::Create(args)) => token::create(&hub().await?, &args).await,
-        Command::Deploy(args) => deploy::deploy(&cli.connection, &args).await,
-        Command::Remove(args) => remove::remove(&hub().await?, &args).await,
-        Command::Render(args) => render::render(&hub().await?, &args).await,
-        Command::Rollout(command) => rollout::run(&hub().await?, &command).await,
-        Command::Status(args) => status::status(&hub().await?, &args).await,
-        Command::Pause(args) => pause::pause(&hub().await?, &args).await,
-        Command::Resume(args) => pause::resume(&hub().await?, &args).await,
+        Command::Completion { shell } => completion(*shell),
+        Command::Token(TokenCommand::Create(args)) => token::create(&hub().await?, args).await,
+        Command::Cluster(command) => cluster::run(&hub().await?, command).await,
+        Command::Deploy(args) => deploy::deploy(&cli.connection, args).await,
+        Command::Remove(args) => remove::remove(&hub().await?, args).await,
+        Command::Render(args) => render::render(&hub().await?, args).await,
+        Command::Rollout(command) => rollout::run(&hub().await?, command).await,
+        Command::Status(args) => status::status(&either(&args.place).await?, args).await,
+        Command::Why(args) => why::why(&hub().await?, args).await,
+        Command::Logs(args) => logs::logs(&hub().await?, args).await,
+        Command::Pause(args) => pause::pause(&either(&args.subject.place).await?, args).await,
+        Command::Diff(args) => return diff::diff(&either(&args.place).await?, args).await,
+        Command::Edit(args) => edit::edit(&hub().await?, args).await,
+        Command::Resume(args) => pause::resume(&either(&args.subject.place).await?, args).await,
+        Command::Pauses(args) => pauses::pauses(&hub().await?, args).await,
+        Command::Ui(args) => ui::serve(hub().await?, args).await,
     }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+fn completion(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "pennant", &mut script);
+    output::print(&String::from_utf8_lossy(&script))
 }

@@ -1,6 +1,7 @@
 //! `pennant remove`.
 
 use anyhow::bail;
+use jiff::SignedDuration;
 use kube::ResourceExt;
 use pennant_common::{
     api::{
@@ -37,7 +38,18 @@ struct Spec {
 
 pub async fn remove(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
     match &args.cluster {
-        Some(cluster) => remove_work(hub, args, cluster).await,
+        Some(cluster) => {
+            let record = hub.find::<ManagedCluster>(api::cluster_path(cluster)).await;
+            let status = record
+                .ok()
+                .flatten()
+                .and_then(|record| record.status)
+                .unwrap_or_default();
+            match status.orphaned_works.contains(&args.name) {
+                true => remove_orphan(hub, cluster, &args.name, args.keep, args.timeout).await,
+                false => remove_work(hub, cluster, &args.name, args.keep, args.timeout).await,
+            }
+        }
         None => remove_addon(hub, args).await,
     }
 }
@@ -71,8 +83,30 @@ async fn remove_addon(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
     ))
 }
 
-async fn remove_work(hub: &Hub, args: &Remove, cluster: &str) -> anyhow::Result<()> {
-    let name = &args.name;
+/// A nil work of its name takes the orphan's objects back without a write, and can then be deleted.
+pub async fn remove_orphan(
+    hub: &Hub,
+    cluster: &str,
+    name: &str,
+    keep: bool,
+    timeout: SignedDuration,
+) -> anyhow::Result<()> {
+    if hub.is_offline(cluster).await {
+        bail!("the agent of {cluster} is offline, and only it knows what {name} applied");
+    }
+    let work = json!({"apiVersion": "pennant.dev/v1", "kind": "ManifestWork", "metadata": {"name": name, "finalizers": [names::FINALIZER]}});
+    hub.send::<Meta>(Call::create(api::works_path(cluster), &work).metadata())
+        .await?;
+    remove_work(hub, cluster, name, keep, timeout).await
+}
+
+async fn remove_work(
+    hub: &Hub,
+    cluster: &str,
+    name: &str,
+    keep: bool,
+    timeout: SignedDuration,
+) -> anyhow::Result<()> {
     let path = api::work_path(cluster, name);
     let work = hub.work(cluster, name).await?;
     if work.is_generated()
@@ -87,7 +121,7 @@ async fn remove_work(hub: &Hub, args: &Remove, cluster: &str) -> anyhow::Result<
         );
     }
     let uid = work.metadata.uid;
-    if args.keep {
+    if keep {
         let orphan = json!({"metadata": {"uid": uid}, "spec": {"deleteOption": {"propagationPolicy": "Orphan"}}});
         hub.send::<Meta>(Call::merge_patch(&path, &orphan).metadata())
             .await?;
@@ -99,7 +133,7 @@ async fn remove_work(hub: &Hub, args: &Remove, cluster: &str) -> anyhow::Result<
         .send(Call::delete(&path, &json!({"preconditions": {"uid": uid}})))
         .await?;
 
-    hub::wait(args.timeout, async || {
+    hub::wait(timeout, async || {
         let work: Option<Work> = hub.find(path.clone()).await?;
         let Some(work) = work.filter(|work| work.metadata.uid == uid && work.metadata.finalizers.iter().flatten().any(|name| name == names::FINALIZER)) else {
             return Ok(Progress::Done(()));

@@ -1,207 +1,245 @@
 //! `pennant status`.
 
-use kube::ResourceExt;
-use pennant_common::{
-    api::{
-        self,
-        addon::Addon,
-        cluster::ManagedCluster,
-        condition::{self, APPLIED, CONNECTED, Condition, DRIFTED, PAUSED, READY, STALLED, Truth},
-    },
-    client::Call,
-    text,
-};
+use std::{io::IsTerminal, sync::Arc, time::Duration};
+
+use anyhow::bail;
+use pennant_common::{api, names};
+use serde_json::json;
 
 use crate::{
-    args::Status,
-    hub::{self, Hub, Work},
-    output::{self, table},
-    rollout,
+    args::{Format, Status},
+    cluster,
+    fleet::{
+        self, Fleet, live,
+        rows::{AddonRow, Details, WorkRow},
+    },
+    hub::Hub,
+    output::{self, Table},
+    place::Place,
 };
 
-pub async fn status(hub: &Hub, args: &Status) -> anyhow::Result<()> {
-    if let (Some(name), Some(cluster)) = (&args.name, &args.cluster) {
-        let work = hub.work(cluster, name).await?;
-        if hub.is_offline(cluster).await {
-            output::note(&format!(
-                "The agent of {cluster} is offline; this is what it last reported."
-            ));
-        }
-        return output::print(&details(&work));
-    }
-    let explain = |error| hub.explain(error);
-    let (clusters, mut list) = match &args.cluster {
-        Some(name) => (
-            vec![hub.cluster(name).await?],
-            Call::get(api::works_path(name)),
-        ),
-        None => (
-            hub.client
-                .list(Call::get(api::CLUSTERS))
-                .await
-                .map_err(explain)?,
-            Call::get(api::ALL_WORKS),
-        ),
-    };
-    if let Some(name) = &args.name {
-        list = list.query("fieldSelector", &format!("metadata.name={name}"));
-    }
-    let mut works: Vec<Work> = hub.client.list(list).await.map_err(explain)?;
+const REFRESH: Duration = Duration::from_secs(1);
 
-    let mut addons: Vec<Addon> = match args.cluster {
-        Some(_) => Vec::new(),
-        None => hub.list(Call::get(api::ADDONS)).await?,
+pub async fn status(hub: &Hub, args: &Status) -> anyhow::Result<()> {
+    let place = (args.place.local || args.place.cluster()?.is_some())
+        .then(|| Place::of(&args.place))
+        .transpose()?;
+    if !args.watch {
+        return output::print(&read(hub, args, place.as_ref()).await?);
+    }
+    // A whole fleet is too much to read again and again.
+    let live = match place {
+        None => Some(live::follow(Arc::new(hub.clone())).await?),
+        Some(_) => None,
     };
-    addons.retain(|addon| args.name.is_none() || addon.metadata.name == args.name);
+    let mut shown = None;
+    loop {
+        let text = match live.as_ref().map(|live| live.borrow().clone()) {
+            Some(live) => live.problem.map_or_else(
+                || overview(args, &live.fleet),
+                |problem| Err(anyhow::anyhow!(problem)),
+            ),
+            None => read(hub, args, place.as_ref()).await,
+        };
+        // After a first success, the watch outlasts trouble.
+        let text = if shown.is_none() {
+            Ok(text?)
+        } else {
+            text.map_err(|error| format!("{error:#}"))
+        };
+        if shown.as_ref() != Some(&text) {
+            let start = match args.output.data() {
+                Some(Format::Yaml) => "---\n",
+                None if std::io::stdout().is_terminal() => "\x1b[H\x1b[J",
+                None if shown.is_some() => "\n",
+                _ => "",
+            };
+            match &text {
+                Ok(text) if !output::is_read(&format!("{start}{text}"))? => return Ok(()),
+                Ok(_) => {}
+                Err(error) => output::note(&format!(
+                    "error: {}",
+                    pennant_common::text::printable(error)
+                )),
+            }
+        }
+        shown = Some(text);
+        tokio::time::sleep(REFRESH).await;
+    }
+}
+
+async fn read(hub: &Hub, args: &Status, place: Option<&Place>) -> anyhow::Result<String> {
+    let name = args.name.as_deref();
+    let fleet = match (place, name) {
+        (Some(place), Some(name)) => return one(hub, args, place, name).await,
+        (Some(Place::Local), None) => Fleet {
+            works: fleet::table(&Place::Local.works(hub).await?),
+            ..Fleet::default()
+        },
+        (Some(Place::Cluster(cluster)), None) => Fleet::read(hub, Some(cluster), None).await?,
+        (None, _) => Fleet::read(hub, None, name).await?,
+    };
+    if let Some(name) =
+        name.filter(|name| fleet.works.is_empty() && !fleet.addons.contains_key(*name))
+    {
+        let hint = hub.suggest(api::ALL_WORKS.to_owned(), name).await;
+        bail!(
+            "there is no work {name} on any cluster; {}",
+            hint.unwrap_or("`pennant status` lists them".to_owned())
+        );
+    }
+    let stale = match place {
+        Some(place @ Place::Local) => staleness(hub, args, place).await,
+        _ => String::new(),
+    };
+    Ok(stale + &overview(args, &fleet)?)
+}
+
+/// A line to start with, if the agent is offline.
+async fn staleness(hub: &Hub, args: &Status, place: &Place) -> String {
+    match args.output.data().is_none() && place.is_offline(hub).await {
+        true => format!("As last reported: {}.\n\n", place.offline(hub)),
+        false => String::new(),
+    }
+}
+
+fn overview(args: &Status, fleet: &Fleet) -> anyhow::Result<String> {
+    let is_named = |name: &String| args.name.as_ref().is_none_or(|wanted| wanted == name);
+    let clusters: Vec<_> = fleet
+        .clusters
+        .values()
+        .filter(|_| args.name.is_none())
+        .collect();
+    let addons: Vec<_> = fleet
+        .addons
+        .values()
+        .filter(|addon| is_named(&addon.name))
+        .collect();
+    let mut works: Vec<_> = fleet
+        .works
+        .values()
+        .filter(|work| is_named(&work.name))
+        .collect();
+    if let Some(format) = args.output.data() {
+        return output::encode(
+            format,
+            &json!({"clusters": clusters, "addons": addons, "works": works}),
+        );
+    }
+    let wide = args.output.is_wide();
     // On a whole fleet an Addon's row stands for its works.
     works.retain(|work| {
-        args.name.is_some()
-            || !work.is_generated()
-            || !addons
-                .iter()
-                .any(|addon| addon.metadata.name == work.metadata.name)
+        wide || args.name.is_some()
+            || work.revision_digest.is_none()
+            || !fleet.addons.contains_key(&work.name)
     });
 
     let mut sections = Vec::new();
-    match (&args.name, clusters.is_empty()) {
-        (Some(name), _) if works.is_empty() && addons.is_empty() => {
-            anyhow::bail!("there is no work {name} on any cluster")
-        }
-        (Some(_), _) => {}
-        (None, true) => {
-            sections.push("No clusters yet. Add one with `pennant token create NAME`.".to_owned())
-        }
-        (None, false) => sections.push(table(
-            ["CLUSTER", "CONNECTED", "KUBERNETES", "AGENT", "NOTE"],
-            clusters.iter().map(cluster_row),
-        )),
+    if !clusters.is_empty() {
+        sections.push(cluster::table(&fleet.clusters, wide));
     }
     if !addons.is_empty() {
-        sections.push(table(
-            ["ADDON", "REVISION", "STATE", "READY", "NOTE"],
-            addons.iter().map(addon_row),
-        ));
+        let heading = [
+            "ADDON", "REVISION", "STATE", "READY", "+UPDATED", "+FAILED", "+PAUSED", "+PATCHED",
+            "+OFFLINE", "+SOURCE", "NOTE",
+        ];
+        sections.push(Table { wide }.of(heading, addons.iter().map(|addon| addon_row(addon))));
     }
     if !works.is_empty() {
-        sections.push(table(
-            ["CLUSTER", "WORK", "STATE", "HEALTHY", "NOTE"],
-            works.iter().map(|work| work_row(work, &clusters)),
-        ));
+        let cluster = if args.place.local { "" } else { "CLUSTER" };
+        let heading = [
+            cluster,
+            "WORK",
+            "STATE",
+            "HEALTHY",
+            "+GENERATION",
+            "+PATCHES",
+            "NOTE",
+        ];
+        sections.push(Table { wide }.of(heading, works.iter().map(|work| work_row(work, fleet))));
     }
-    output::print(&sections.join("\n\n"))
+    Ok(match &args.name {
+        _ if !sections.is_empty() => sections.join("\n\n"),
+        Some(name) => format!("There is no work {name} on any cluster."),
+        None if args.place.local => "This cluster has no works.".to_owned(),
+        None => cluster::NONE.to_owned(),
+    })
 }
 
-fn addon_row(addon: &Addon) -> [String; 5] {
-    let status = rollout::current(addon).cloned().unwrap_or_default();
-    let ready = condition::find(&status.conditions, READY);
-    let paused =
-        condition::find(&status.conditions, PAUSED).filter(|paused| !paused.message.is_empty());
-    let note = paused.or(ready.filter(|ready| ready.reason != "Ready"));
+fn addon_row(addon: &AddonRow) -> [String; 11] {
+    let counts = addon.counts;
     [
-        addon.name_any(),
-        status.revision.to_string(),
-        ready.map_or("Pending", |ready| &ready.reason).to_owned(),
-        format!("{}/{}", status.counts.ready, status.counts.desired),
-        text::clip(note.map_or("", |found| &found.message), 160),
+        addon.name.clone(),
+        addon.revision.to_string(),
+        addon.state.clone(),
+        format!("{}/{}", counts.ready, counts.desired),
+        counts.updated.to_string(),
+        counts.failed.to_string(),
+        counts.paused.to_string(),
+        counts.patched.to_string(),
+        counts.offline.to_string(),
+        addon.source.clone(),
+        addon.note.clone(),
     ]
 }
 
-fn cluster_row(cluster: &ManagedCluster) -> [String; 5] {
-    let status = cluster.status.clone().unwrap_or_default();
-    let message =
-        |kind| condition::find(&status.conditions, kind).map(|found| found.message.clone());
-    let orphans = (!status.orphaned_works.is_empty())
-        .then(|| format!("orphaned: {}", status.orphaned_works.join(", ")));
-    let notes = [message(READY), message(PAUSED), orphans]
-        .into_iter()
-        .flatten()
-        .filter(|note| !note.is_empty());
-    let connected = if condition::holds(&status.conditions, CONNECTED).is_some() {
-        "yes"
+fn work_row(work: &WorkRow, fleet: &Fleet) -> [String; 7] {
+    let offline = fleet
+        .clusters
+        .get(&work.cluster)
+        .is_some_and(|cluster| !cluster.connected);
+    let note = if offline && work.note.is_empty() {
+        "as last reported; the agent is offline"
     } else {
-        "no"
+        &work.note
     };
-    let notes = notes.collect::<Vec<_>>().join("; ");
     [
-        cluster.name_any(),
-        connected.to_owned(),
-        status.kubernetes_version,
-        status.agent_version,
-        notes,
+        work.cluster.clone(),
+        work.name.clone(),
+        format!("{:?}", work.state),
+        work.healthy.clone(),
+        work.generation.to_string(),
+        work.patches.to_string(),
+        note.to_owned(),
     ]
 }
 
-fn work_row(work: &Work, clusters: &[ManagedCluster]) -> [String; 5] {
-    let (state, mut note) = headline(work);
-    let cluster = clusters
-        .iter()
-        .find(|cluster| cluster.metadata.name == work.metadata.namespace);
-    let conditions = cluster
-        .and_then(|cluster| cluster.status.as_ref())
-        .map_or(&[][..], |status| &status.conditions);
-    if note.is_empty() && condition::holds(conditions, CONNECTED).is_none() {
-        note = "as last reported; the agent is offline".to_owned();
+async fn one(hub: &Hub, args: &Status, place: &Place, name: &str) -> anyhow::Result<String> {
+    let work = place.work(hub, name).await?;
+    let kept = work
+        .metadata
+        .annotations
+        .as_ref()
+        .is_some_and(|all| all.contains_key(names::KEPT));
+    let details = Details::of(work);
+    if let Some(format) = args.output.data() {
+        return output::encode(format, &details);
     }
-    let healthy = work.status.healthy.clone();
-    [
-        work.metadata.namespace.clone().unwrap_or_default(),
-        work.metadata.name.clone().unwrap_or_default(),
-        state.to_owned(),
-        healthy,
-        text::clip(&note, 160),
-    ]
-}
-
-/// The one thing to know about a work.
-fn headline(work: &Work) -> (&'static str, String) {
-    let Some(all) = hub::current(work) else {
-        return ("Pending", "no status for this generation yet".to_owned());
-    };
-    let is = |kind, status| condition::find(all, kind).filter(|found| found.status == status);
-    let removing = work.metadata.deletion_timestamp.is_some();
-    let states: [(&str, Option<&Condition>); 8] = [
-        ("Paused", is(PAUSED, Truth::True)),
-        ("Pausing", is(PAUSED, Truth::Unknown)),
-        ("Stalled", is(STALLED, Truth::True)),
-        ("Removing", condition::find(all, READY).filter(|_| removing)),
-        (
-            "Nil",
-            is(APPLIED, Truth::Unknown).filter(|applied| applied.reason == "NoManifests"),
+    let Details {
+        row,
+        conditions,
+        resources,
+        omitted_resources,
+    } = details;
+    let stale = staleness(hub, args, place).await;
+    let mut sections = vec![match place {
+        Place::Cluster(cluster) => format!(
+            "{stale}{name} on {cluster}, generation {}: {:?}",
+            row.generation, row.state
         ),
-        ("Reconciling", is(READY, Truth::False)),
-        ("Drifted", is(DRIFTED, Truth::True)),
-        // Its message names any objects that are paused on their own.
-        (
-            "Ready",
-            condition::find(all, PAUSED).filter(|_| is(READY, Truth::True).is_some()),
-        ),
-    ];
-    let first = states
-        .into_iter()
-        .find_map(|(state, found)| Some((state, found?.message.clone())));
-    first.unwrap_or(("Unknown", String::new()))
-}
-
-fn details(work: &Work) -> String {
-    let status = work.status.clone();
-    let (cluster, generation) = (
-        work.metadata.namespace.clone().unwrap_or_default(),
-        work.metadata.generation.unwrap_or_default(),
-    );
-    let mut sections = vec![format!(
-        "{} on {cluster}, generation {generation}: {}",
-        work.metadata.name.clone().unwrap_or_default(),
-        headline(work).0
-    )];
-    if !status.conditions.is_empty() {
-        let rows = status
-            .conditions
+        Place::Local => format!("{stale}{name} on this cluster: {:?}", row.state),
+    }];
+    if !conditions.is_empty() {
+        let rows = conditions
             .into_iter()
             .map(|c| [c.kind, format!("{:?}", c.status), c.reason, c.message]);
-        sections.push(table(["CONDITION", "STATUS", "REASON", "MESSAGE"], rows));
+        sections.push(output::table(
+            ["CONDITION", "STATUS", "REASON", "MESSAGE"],
+            rows,
+        ));
     }
-    if !status.resources.is_empty() {
-        let rows = status.resources.into_iter().map(|entry| {
+    if !resources.is_empty() {
+        let rows = resources.into_iter().map(|entry| {
             let feedback = entry
                 .feedback
                 .iter()
@@ -219,10 +257,20 @@ fn details(work: &Work) -> String {
                 notes.join(" "),
             ]
         });
-        sections.push(table(["KIND", "NAMESPACE", "NAME", "STATE", "NOTE"], rows));
+        sections.push(output::table(
+            ["KIND", "NAMESPACE", "NAME", "STATE", "NOTE"],
+            rows,
+        ));
     }
-    if status.omitted_resources > 0 {
-        sections.push(format!("{} more are not listed.", status.omitted_resources));
-    }
-    sections.join("\n\n")
+    sections.extend(
+        (omitted_resources > 0).then(|| format!("{omitted_resources} more are not listed.")),
+    );
+    sections.extend(
+        (row.patches > 0)
+            .then(|| "It has patches of its own; `pennant pauses` lists them.".to_owned()),
+    );
+    sections.extend(kept.then(|| {
+        "It has patches that were kept here, and that the hub has yet to get.".to_owned()
+    }));
+    Ok(sections.join("\n\n"))
 }

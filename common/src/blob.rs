@@ -74,7 +74,7 @@ impl fmt::Debug for Blob {
 }
 
 /// A whole bundle: its pages, and every blob that they lead to.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Packed {
     pages: Vec<Digest>,
     objects: Vec<Digest>,

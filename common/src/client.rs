@@ -240,6 +240,15 @@ impl Call {
         self.deadline = deadline;
         self
     }
+
+    fn request(self) -> Result<http::Request<Vec<u8>>, Error> {
+        let mut request = http::Request::builder().method(self.method).uri(self.url);
+        for (name, value) in self.headers {
+            request = request.header(name, value);
+        }
+        (request.body(self.body.map_err(Error::Request)?))
+            .map_err(|error| Error::Request(error.to_string()))
+    }
 }
 
 #[derive(Clone)]
@@ -296,19 +305,13 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
-        let mut request = http::Request::builder().method(call.method).uri(call.url);
-        for (name, value) in call.headers {
-            request = request.header(name, value);
-        }
-        let request = (request.body(call.body.map_err(Error::Request)?))
-            .map_err(|error| Error::Request(error.to_string()))?;
-        let answer = tokio::time::timeout(call.deadline, self.inner.request_text(request)).await;
-        match answer {
-            Ok(Ok(text)) => serde_json::from_str(&text).map_err(|e| Error::Decode(e.column())),
-            Ok(Err(kube::Error::Api(status))) => Err(Error::Refused(status)),
-            Ok(Err(error)) => Err(Error::NoAnswer(text::root_cause(&error))),
-            Err(_) => Err(Error::NoAnswer("timed out".to_owned())),
-        }
+        let text = answer(call.deadline, self.inner.request_text(call.request()?)).await?;
+        serde_json::from_str(&text).map_err(|error| Error::Decode(error.column()))
+    }
+
+    /// For an answer that goes on, such as a log. The deadline is for its start.
+    pub async fn stream(&self, call: Call) -> Result<impl futures::AsyncBufRead, Error> {
+        answer(call.deadline, self.inner.request_stream(call.request()?)).await
     }
 
     /// Sends a call whose answer does not matter.
@@ -354,6 +357,18 @@ impl Client {
         };
         self.scan(call, 100, keep).await?;
         Ok(items)
+    }
+}
+
+async fn answer<T>(
+    deadline: Duration,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Error> {
+    match tokio::time::timeout(deadline, call).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => Err(Error::Refused(status)),
+        Ok(Err(error)) => Err(Error::NoAnswer(text::root_cause(&error))),
+        Err(_) => Err(Error::NoAnswer("timed out".to_owned())),
     }
 }
 

@@ -22,3 +22,10 @@ pub const SECRET_PART_BYTES: usize = 768 << 10;
 pub const STATUS_RESOURCE_BYTES: usize = 192 << 10;
 /// One message in a status.
 pub const MESSAGE_BYTES: usize = 1_024;
+
+/// One section of a diff, as JSON.
+pub const DIFF_BYTES: usize = 4 << 20;
+/// One value that a diff shows.
+pub const DIFF_VALUE_BYTES: usize = 256 << 10;
+/// The patches of one work that wait on its cluster for the hub, as JSON.
+pub const KEPT_BYTES: usize = 256 << 10;

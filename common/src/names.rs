@@ -14,8 +14,17 @@ pub const SECRET: &str = "pennant.dev/secret";
 pub const PROMOTE: &str = "pennant.dev/promote";
 /// On an Addon: any new value lifts a halt.
 pub const RETRY: &str = "pennant.dev/retry";
+/// On a generated work: the digest of the revision that it was made from.
+pub const REVISION: &str = "pennant.dev/revision";
+/// On an AppliedWork: the Secrets, comma-separated, with patches that the hub has yet to get.
+pub const KEPT: &str = "pennant.dev/kept";
 /// Holds an Addon until its works are gone, and a ManifestWork until its agent has removed what it applied.
 pub const FINALIZER: &str = "pennant.dev/cleanup";
+
+/// The Lease of the agent that may write.
+pub const AGENT_LEASE: &str = "pennant-agent";
+/// The type of a Secret that [`KEPT`] names. It holds `work`, and `patches` as JSON.
+pub const KEPT_SECRET_TYPE: &str = "pennant.dev/kept";
 
 /// The Secret that holds the hub's CA, and the ConfigMap that publishes its certificate.
 pub const CA: &str = "pennant-ca";

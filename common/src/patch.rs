@@ -16,6 +16,17 @@ pub struct Error {
     cause: String,
 }
 
+/// JSON Patch operations that add `patches` to the end of a work's. `any` says that it has some.
+pub fn append(patches: &[Patch], any: bool) -> impl Iterator<Item = Value> {
+    let add =
+        |path: &str, value: Value| serde_json::json!({"op": "add", "path": path, "value": value});
+    let list = (!any).then(|| add("/spec/patches", Value::Array(Vec::new())));
+    let items = patches
+        .iter()
+        .map(move |patch| add("/spec/patches/-", serde_json::json!(patch)));
+    list.into_iter().chain(items)
+}
+
 enum Change {
     Merge(Value),
     Operations(json_patch::Patch),

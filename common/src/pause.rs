@@ -25,6 +25,9 @@ pub const ANNOTATIONS: [&str; 5] = [PAUSED, UNTIL, BY, REASON, SINCE];
 /// The reason of `Paused=False` from when a pause is lifted until the agent has acted on that.
 pub const RESUMING: &str = "Resuming";
 
+/// The reason of `Paused=False` while only rendering is paused.
+pub const RENDER_ONLY: &str = "RenderOnly";
+
 /// What carries a pause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Scope {

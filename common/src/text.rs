@@ -14,11 +14,16 @@ pub fn clip(text: &str, limit: usize) -> String {
     format!("{}{MARK}", &text[..end])
 }
 
+/// Whether `c` can drive a terminal, or make text read in another order.
+pub fn is_control(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes control characters, so that someone else's text cannot drive a terminal.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() {
+        if is_control(c) {
             out.extend(c.escape_default());
         } else {
             out.push(c);
@@ -78,6 +83,7 @@ mod tests {
 
     #[test]
     fn control_characters_become_text() {
+        assert_eq!(printable("\u{9b}\u{202e}"), "\\u{9b}\\u{202e}");
         assert_eq!(printable("a\u{1b}[2J\nb é"), "a\\u{1b}[2J\\nb é");
     }
 }

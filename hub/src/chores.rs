@@ -10,8 +10,9 @@ use pennant_common::{
         condition::{CONNECTED, holds},
         status::WorkStatus,
     },
-    names,
+    names, patch,
 };
+use serde_json::Value;
 
 use crate::{
     model::{Answer, Apis, Cluster, Meta, Work},
@@ -34,6 +35,8 @@ pub enum Task {
     /// Holds the finalizers to leave, should the deletion turn out to be a detachment.
     CheckRemoval(Vec<String>),
     ClearExpiredPause,
+    /// Adds patches that were made on the cluster. It holds JSON Patch operations.
+    AddPatches(Vec<Value>),
 }
 
 #[derive(Debug)]
@@ -102,13 +105,16 @@ pub fn due(name: &str, cluster: &mut Cluster, now: Timestamp, settling: Timestam
         }
         let task = (cluster.works.get(&work_name)).and_then(|work| {
             let status = || status::of_work(name, cluster, &work_name, work, now);
-            for_work(cluster, &work_name, work, now, &mut due).or_else(|| {
-                let quiet = work.waiting_since.map(|since| match expected {
-                    true => settling,
-                    false => since + ANSWER_TIME,
-                });
-                write_status(work, status(), quiet.filter(|end| now < *end), &mut due)
-            })
+            for_work(cluster, &work_name, work, now, &mut due)
+                .or_else(|| {
+                    let quiet = work.waiting_since.map(|since| match expected {
+                        true => settling,
+                        false => since + ANSWER_TIME,
+                    });
+                    write_status(work, status(), quiet.filter(|end| now < *end), &mut due)
+                })
+                // Last, so that patches which the API server refuses hold no status back.
+                .or_else(|| add_patches(cluster, &work_name, work))
         });
         if let Some((task, work)) = task.zip(cluster.works.get_mut(&work_name))
             && !work.meta.written
@@ -184,6 +190,14 @@ fn for_work(
         return Some(Task::SetFinalizers(all));
     }
     expiry(&work.meta, now, due)
+}
+
+/// The write moves the work's generation, which ends the answer that the patches came with.
+fn add_patches(cluster: &Cluster, name: &str, work: &Work) -> Option<Task> {
+    cluster.answer(name, work).filter(|_| !work.meta.deleting)?;
+    let kept = &cluster.link.as_ref()?.sent.get(name)?.kept;
+    (!kept.is_empty() && work.spec.readable)
+        .then(|| Task::AddPatches(patch::append(kept, work.spec.patched).collect()))
 }
 
 fn write_status(

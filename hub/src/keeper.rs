@@ -179,6 +179,7 @@ async fn perform(hub: &Hub, cluster: &str, chore: &Chore) -> Result<Outcome, cli
         Task::WriteWorkStatus(status) => Call::set(status_path, &version, "status", status),
         Task::SetFinalizers(all) => metadata("finalizers", json!(all)),
         Task::ClearExpiredPause => metadata("annotations", json!(pause::lifted())),
+        Task::AddPatches(operations) => Call::guarded_patch(&path, &version, operations.clone()),
         Task::CheckRemoval(others) => {
             if !is_detaching(client, cluster, &path).await? {
                 return Ok(Outcome::RemovalConfirmed);

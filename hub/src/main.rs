@@ -11,6 +11,7 @@ mod keeper;
 mod listener;
 mod model;
 mod orders;
+mod queries;
 mod run;
 mod service;
 mod session;

@@ -13,6 +13,7 @@ use kube::api::ObjectMeta;
 use pennant_common::{
     api::{
         cluster::{ClusterSpec, ClusterStatus, ManagedCluster},
+        options::Patch,
         status::WorkStatus,
         work::ManifestWork,
     },
@@ -29,6 +30,7 @@ use crate::{
     addon::record::{Pauses, Stamp},
     bundle::{Problem, Source, Spec},
     content::Piece,
+    queries::Line,
 };
 
 #[derive(Debug, Default)]
@@ -262,6 +264,8 @@ pub struct Link {
     pub checkpointed: bool,
     /// The order that the agent holds for each work, or will once it has read the stream.
     pub sent: BTreeMap<String, Sent>,
+    /// For people's questions.
+    pub line: Option<Line>,
 }
 
 /// What the cluster serves, as its agent last said.
@@ -281,6 +285,8 @@ pub struct Sent {
     pub work: Option<(String, i64)>,
     pub bundle: Option<Arc<Packed>>,
     pub answer: Option<Answer>,
+    /// The patches, made on the cluster, that came with the answer.
+    pub kept: Vec<Patch>,
 }
 
 impl Sent {

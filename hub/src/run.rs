@@ -7,7 +7,7 @@ use pennant_common::{admin, api::Side, client::Client, render::Renderer, server}
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::{addon, ca::Authority, content::Library, index::Index, keeper, listener};
+use crate::{addon, ca::Authority, content::Library, index::Index, keeper, listener, queries};
 
 /// How long open calls get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -104,6 +104,7 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
     tokio::spawn(async move { follower.index.follow(&follower.client).await });
     hub.index.listed().await;
     tokio::spawn(keeper::run_all(hub.clone(), new_slots));
+    queries::start(&hub);
 
     let socket = (TcpListener::bind(flags.listen).await)
         .with_context(|| format!("cannot listen on {}; choose another --listen", flags.listen))?;

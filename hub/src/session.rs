@@ -33,6 +33,7 @@ use crate::{
     index::Slot,
     model::{Answer, Apis, Cluster, Link, Sent, Stored},
     orders,
+    queries::{Turn, Waiting},
     run::Hub,
 };
 
@@ -54,6 +55,8 @@ pub struct Session {
     queue: VecDeque<Message>,
     /// For each work, the blobs asked for and how much of the first has been sent.
     wanted: BTreeMap<String, (VecDeque<Blob>, usize)>,
+    turns: mpsc::UnboundedReceiver<Turn>,
+    queries: Waiting,
 }
 
 pub async fn open(
@@ -92,7 +95,9 @@ pub async fn open(
             },
         )
     });
+    let (line, turns) = mpsc::unbounded_channel();
     let link = Link {
+        line: Some(line),
         id: NEXT_LINK.fetch_add(1, Ordering::Relaxed),
         agent_version: clip(&hello.agent_version, 64),
         sent: held.collect(),
@@ -115,6 +120,8 @@ pub async fn open(
         id,
         queue: VecDeque::new(),
         wanted: BTreeMap::new(),
+        turns,
+        queries: Waiting::default(),
     })
 }
 
@@ -207,6 +214,8 @@ impl Session {
             tokio::select! {
                 () = shutdown.cancelled() => return Status::unavailable("the hub is shutting down"),
                 _ = changed.changed() => stale = true,
+                // Only between plans, so that questions can neither pile up nor hold an order back.
+                Some(turn) = self.turns.recv(), if self.queue.is_empty() => self.queue.push_back(self.queries.enter(turn)),
                 permit = outbound.reserve(), if has_more => match permit {
                     Ok(permit) => permit.send(Ok(v1::HubMessage { message: self.next_message() })),
                     Err(_) => return Status::cancelled("the agent closed the stream"),
@@ -297,6 +306,7 @@ impl Session {
             Some(agent_message::Message::Want(want)) => self.on_want(want),
             Some(agent_message::Message::Report(report)) => return self.on_report(report),
             Some(agent_message::Message::Apis(apis)) => self.on_apis(apis),
+            Some(agent_message::Message::Answer(answer)) => self.queries.answer(answer),
             Some(agent_message::Message::Hello(_)) | None => {}
         }
         false
@@ -354,8 +364,11 @@ impl Session {
             None => return false,
         };
         let forgotten = matches!(answer, Answer::Forgotten);
+        let kept = Some(&report.kept_patches).filter(|json| json.len() <= limits::KEPT_BYTES);
+        let kept = kept.and_then(|json| serde_json::from_slice(json).ok());
         let mut cluster = self.slot.state.lock();
         if let Some(sent) = self.latest(&mut cluster, &report.work, report.serial) {
+            sent.kept = kept.unwrap_or_default();
             sent.answer = Some(answer);
             cluster.dirty.insert(report.work);
             self.slot.chores.notify_one();

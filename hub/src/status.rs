@@ -197,7 +197,7 @@ pub fn paused(
             "the agent still writes; only rendering is {}",
             pause::describe_all(render)
         );
-        Condition::new(PAUSED, false, "RenderOnly", message)
+        Condition::new(PAUSED, false, pause::RENDER_ONLY, message)
     } else {
         heard
     }

@@ -9,10 +9,16 @@ pub mod v1 {
 
     tonic::include_proto!("pennant.v1");
 
-    // These two hold a token and manifests, which must not reach a log.
+    // These hold a token, manifests and pod logs, which must not reach a log.
     impl fmt::Debug for EnrolRequest {
         fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
             f.debug_struct("EnrolRequest").finish_non_exhaustive()
+        }
+    }
+
+    impl fmt::Debug for Answer {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.debug_struct("Answer").finish_non_exhaustive()
         }
     }
 

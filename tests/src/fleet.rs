@@ -148,6 +148,11 @@ impl Fleet {
         Ok(process)
     }
 
+    /// The lab that it runs in, for more processes.
+    pub fn lab(&self) -> &Arc<Lab> {
+        &self.lab
+    }
+
     /// Waits until the hub's `/readyz` answers 200.
     pub fn wait_hub_ready(&self) -> Result<()> {
         self.hub.wait_for("the hub to be ready", || {

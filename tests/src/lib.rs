@@ -9,10 +9,12 @@
 //! | `KUBEBUILDER_ASSETS` | a folder to search for etcd and the Kubernetes programs, before `PATH` |
 //! | `PENNANT_LAB_CACHE` | where to install them if they aren't found; default `~/.cache/pennant` |
 //! | `PENNANT_LAB_BIN` | the folder of Pennant's binaries; default: Cargo's target folder |
+//! | `PENNANT_LAB_CHROMEDRIVER` | the `chromedriver` program; default: the one on `PATH` |
 //! | `PENNANT_LAB_LOGS` | a folder in which to keep the logs, with one subfolder per lab |
 
 mod api;
 mod audit;
+mod browser;
 mod command;
 mod control_plane;
 mod credentials;
@@ -28,11 +30,12 @@ mod watchdog;
 
 pub use api::{ApiError, condition};
 pub use audit::AuditEvent;
+pub use browser::Browser;
 pub use control_plane::{ControlPlane, Controllers};
 pub use credentials::User;
 pub use fleet::{Fleet, Member, Options};
 pub use lab::Lab;
-pub use net::http_get;
+pub use net::{http, http_get};
 pub use process::Process;
 pub use relay::Relay;
 pub use runtime::block_on;

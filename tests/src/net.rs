@@ -1,7 +1,7 @@
 //! Loopback ports and plain HTTP.
 
 use std::{
-    io::{self, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket},
     ops::Range,
     time::Duration,
@@ -13,7 +13,7 @@ use tokio::net::TcpSocket;
 // Below the ephemeral range, so no outgoing connection takes a port while its server restarts.
 const PORTS: Range<u16> = 20_000..30_000;
 
-const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
+const HTTP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A claim on a TCP port, which holds whether or not anything listens on it.
 ///
@@ -44,19 +44,40 @@ impl Port {
 
 /// Fetches `path` over plain HTTP, and returns the status code and the body.
 pub fn http_get(addr: SocketAddr, path: &str) -> Result<(u16, String)> {
-    let exchange = || -> io::Result<String> {
+    http(addr, &addr.to_string(), &format!("GET {path}"), "")
+}
+
+/// The same for a request such as `POST /session`, with this Host header.
+pub fn http(addr: SocketAddr, host: &str, request: &str, body: &str) -> Result<(u16, String)> {
+    let exchange = || -> Result<(u16, String)> {
         let mut stream = TcpStream::connect_timeout(&addr, HTTP_TIMEOUT)?;
         stream.set_read_timeout(Some(HTTP_TIMEOUT))?;
-        // HTTP/1.0 rules out chunks: the body is all that comes before the close.
-        stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {addr}\r\n\r\n").as_bytes())?;
-        let mut response = String::new();
-        stream.read_to_string(&mut response)?;
-        Ok(response)
+        let length = body.len();
+        write!(
+            stream,
+            "{request} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
+        )?;
+        let mut reader = BufReader::new(stream);
+        let head: Vec<String> = (&mut reader)
+            .lines()
+            .take_while(|line| !line.as_ref().is_ok_and(String::is_empty))
+            .collect::<Result<_, _>>()?;
+        let code = head
+            .first()
+            .and_then(|line| line.split(' ').nth(1)?.parse().ok());
+        // ChromeDriver keeps the connection open all the same.
+        let length = head.iter().find_map(|line| {
+            line.to_lowercase()
+                .strip_prefix("content-length:")?
+                .trim()
+                .parse()
+                .ok()
+        });
+        let mut body = String::new();
+        reader
+            .take(length.unwrap_or(u64::MAX))
+            .read_to_string(&mut body)?;
+        Ok((code.context("the answer is not HTTP")?, body))
     };
-    let response = exchange().with_context(|| format!("GET http://{addr}{path}"))?;
-    let parsed = response.split_once("\r\n\r\n").and_then(|(head, body)| {
-        let code = head.split_whitespace().nth(1)?.parse().ok()?;
-        Some((code, body.to_owned()))
-    });
-    parsed.with_context(|| format!("GET http://{addr}{path}: not HTTP: {response:?}"))
+    exchange().with_context(|| format!("{request} on http://{addr}"))
 }

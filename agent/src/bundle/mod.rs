@@ -18,6 +18,7 @@ use pennant_common::{
 };
 use serde_json::{Value, json};
 
+pub use self::prepare::is_the_agents;
 use self::{
     hook::Hook,
     settings::{Configs, Settings},
@@ -70,9 +71,14 @@ pub struct Item {
 }
 
 impl Item {
+    /// The manifest as the work's patches leave it.
+    pub fn source(&self) -> Result<Value, Refusal> {
+        open(&self.blob)
+    }
+
     /// The manifest, patched and prepared. It has no namespace.
     pub fn manifest(&self) -> Result<Value, Refusal> {
-        let mut object = open(&self.blob)?;
+        let mut object = self.source()?;
         prepare::prepare(&self.key, &mut object)
             .map_err(|cause| Refusal::invalid(&self.key, cause))?;
         Ok(object)

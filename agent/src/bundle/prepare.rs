@@ -69,7 +69,8 @@ pub fn prepare(key: &Key, object: &mut Value) -> Result<(), Error> {
     Ok(())
 }
 
-fn is_the_agents(name: &str) -> bool {
+/// Whether a label or an annotation is no part of any manifest.
+pub fn is_the_agents(name: &str) -> bool {
     pause::ANNOTATIONS.contains(&name)
         || [marks::MANAGED, marks::CREATED, marks::ADOPTED].contains(&name)
         || marks::work_of_applied(name).is_some()

@@ -88,6 +88,8 @@ impl Served {
 pub struct Catalog {
     /// By kind. Within a group, the preferred version comes first.
     kinds: HashMap<String, Vec<Served>>,
+    /// By group and kind.
+    short_names: HashMap<(String, String), Vec<String>>,
     /// Groups whose server did not answer, so that what they serve is not known.
     pub down: BTreeSet<String>,
     /// Every `group/version` and `group/version/Kind`, as Helm spells them.
@@ -99,6 +101,20 @@ impl Catalog {
     pub fn find(&self, key: &Key, version: Option<&str>) -> Option<&Served> {
         let mut all = self.kinds.get(&key.kind)?.iter();
         all.find(|served| served.group == key.group && version.is_none_or(|v| v == served.version))
+    }
+
+    /// Whether kubectl would take `word`, such as `deploy` or `deployments.apps`, for the key's kind.
+    pub fn goes_by(&self, key: &Key, word: &str) -> bool {
+        let (word, group) = word.split_once('.').unwrap_or((word, &key.group));
+        let short = self
+            .short_names
+            .get(&(key.group.clone(), key.kind.clone()))
+            .into_iter()
+            .flatten();
+        let mut names = short
+            .chain([&key.kind])
+            .chain(self.find(key, None).map(|served| &served.resource));
+        group == key.group && names.any(|name| name.eq_ignore_ascii_case(word))
     }
 
     pub fn serves_crd(&self, name: &str) -> bool {
@@ -143,6 +159,10 @@ impl Catalog {
                     };
                     self.versions
                         .insert(format!("{}/{}", served.api_version(), served.kind));
+                    if !resource.short_names.is_empty() {
+                        self.short_names
+                            .insert((name.clone(), served.kind.clone()), resource.short_names);
+                    }
                     self.kinds
                         .entry(served.kind.clone())
                         .or_default()

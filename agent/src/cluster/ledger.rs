@@ -11,14 +11,14 @@ use pennant_common::{
     api::{
         APPLIED_WORKS,
         applied::{AppliedSpec, AppliedWork, Release},
-        condition,
+        applied_path as path, condition,
         status::WorkStatus,
     },
     client::{self, Call, Meta},
     pause,
     watch::version_of,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{inventory::Inventory, roster::Local, run::Agent};
 
@@ -31,10 +31,6 @@ pub struct Ledger {
     exists: bool,
     version: u64,
     generation: i64,
-}
-
-fn path(work: &str) -> String {
-    format!("{APPLIED_WORKS}/{work}")
 }
 
 impl Ledger {
@@ -149,9 +145,14 @@ impl Ledger {
         Ok(())
     }
 
-    pub async fn clear_pause(&mut self, agent: &Agent, work: &str) -> Result<(), client::Error> {
+    pub async fn annotate(
+        &mut self,
+        agent: &Agent,
+        work: &str,
+        annotations: Value,
+    ) -> Result<(), client::Error> {
         let metadata =
-            json!({"resourceVersion": self.version.to_string(), "annotations": pause::lifted()});
+            json!({"resourceVersion": self.version.to_string(), "annotations": annotations});
         let answer = self
             .send(
                 agent,

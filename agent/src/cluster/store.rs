@@ -15,6 +15,7 @@ use pennant_common::{
     api::options::Patch,
     blob::{self, Blob, Gathered, Packed},
     client::{self, Call, Client},
+    diff::{self, Diff, ObjectDiff},
     digest::Digest,
     limits,
 };
@@ -28,6 +29,8 @@ const WORK_LABEL: &str = "pennant.dev/work";
 const MEAN_PART_BYTES: usize = 256 << 10;
 /// A state of at most this size needs no parts.
 const REST_BYTES: usize = 256 << 10;
+/// What a Secret has room for beside the patches, even if it does not compress.
+const DISCARDED_BYTES: usize = 160 << 10;
 
 #[derive(Clone, PartialEq, Message)]
 struct Saved {
@@ -262,7 +265,7 @@ impl Store {
     /// Deletes all that is stored for the work.
     pub async fn clear(&mut self, agent: &Agent, work: &str) -> Result<(), client::Error> {
         self.orders = Orders::default();
-        keep_edits(agent, work, &[]).await?;
+        delete(agent, &edits_name(work)).await?;
         self.sweep(agent, &HashSet::new()).await?;
         delete(agent, &head_name(work)).await?;
         self.exists = false;
@@ -271,8 +274,13 @@ impl Store {
 }
 
 /// Replaces the edits kept from the last pause. Patches that do not fit in a Secret are left out.
-pub async fn keep_edits(agent: &Agent, work: &str, patches: &[Patch]) -> Result<(), client::Error> {
-    if patches.is_empty() {
+pub async fn keep_edits(
+    agent: &Agent,
+    work: &str,
+    patches: &[Patch],
+    mut edits: Vec<ObjectDiff>,
+) -> Result<(), client::Error> {
+    if edits.is_empty() {
         return delete(agent, &edits_name(work)).await;
     }
     let mut room = limits::SECRET_PART_BYTES;
@@ -288,14 +296,29 @@ pub async fn keep_edits(agent: &Agent, work: &str, patches: &[Patch]) -> Result<
             "a discarded edit is too large to keep"
         );
     }
-    put(
-        agent,
-        work,
-        &edits_name(work),
-        false,
-        [("patches", json!(kept).to_string().into_bytes())],
-    )
-    .await
+    diff::fit(&mut edits, DISCARDED_BYTES);
+    let diff = blob::compress(
+        &Diff {
+            edits,
+            ..Diff::default()
+        }
+        .encode(),
+    );
+    let data = [
+        ("patches", json!(kept).to_string().into_bytes()),
+        ("diff", diff.unwrap_or_default()),
+    ];
+    put(agent, work, &edits_name(work), false, data).await
+}
+
+/// The `Diff` of those edits, as JSON.
+pub async fn discarded(agent: &Agent, work: &str) -> Result<Vec<u8>, client::Error> {
+    let read = Call::get(client::secret_path(&agent.namespace, &edits_name(work)));
+    let secret: Option<Secret> = agent.client.find(read).await?;
+    let diff = secret.and_then(|secret| secret.data?.remove("diff"));
+    Ok(diff
+        .and_then(|diff| blob::decompress(&diff.0, limits::DIFF_BYTES).ok())
+        .unwrap_or_default())
 }
 
 /// Creates or replaces a Secret. `exists` is a guess that saves a request.

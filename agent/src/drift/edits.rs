@@ -1,72 +1,160 @@
-//! Turns drift into a patch that would make the same edits to the manifest.
+//! Carries drift over to a manifest, so that the two compare without the server's defaults.
 
-use pennant_common::api::options::{Patch, PatchKind, Target};
+use pennant_common::diff::{self, Author};
 use serde_json::{Map, Value};
 
 use super::{
-    Drift,
+    Drift, Fields, fields, is_status, manager,
     path::{Path, Step},
 };
-use crate::key::Key;
+use crate::{bundle::is_the_agents, cluster::object::Object, marks};
 
-pub fn patch(key: &Key, live: &Value, drift: &Drift) -> Option<Patch> {
-    let mut paths: Vec<Path> = (drift.paths().into_iter())
-        .map(|path| {
-            // Only built-in kinds merge lists by key. Any other list is given whole.
-            let mergeable = |step: &&Step| match step {
-                Step::Field(_) => true,
-                Step::Item(_) => key.is_built_in(),
-                Step::Index(_) => false,
-            };
-            Path(path.0.iter().take_while(mergeable).cloned().collect())
-        })
-        .filter(|path| !path.ends_with("kubectl.kubernetes.io/last-applied-configuration"))
-        .collect();
-    paths.sort_by_key(|path| path.0.len());
-    let mut body = Value::Null;
-    for path in &paths {
-        insert(&mut body, &path.0, path.get(live));
+/// `manifest` with the live values of the fields that have drifted.
+pub fn edited(manifest: &Value, live: &Value, drift: &Drift) -> Value {
+    let (mut edited, mut live) = (manifest.clone(), live.clone());
+    for field in ["labels", "annotations"] {
+        if let Some(Value::Object(map)) = live.pointer_mut(&format!("/metadata/{field}")) {
+            map.retain(|name, _| !is_the_agents(name));
+        }
     }
-    (!body.is_null()).then(|| Patch {
-        target: Target {
-            group: Some(key.group.clone()),
-            kind: Some(key.kind.clone()),
-            namespace: Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty()),
-            name: Some(key.name.clone()),
-        },
-        kind: PatchKind::StrategicMerge,
-        patch: body,
-    })
+    for path in drift
+        .paths()
+        .into_iter()
+        .filter(|path| !drift.reordered.contains(path))
+    {
+        copy(&mut edited, &live, &path.0, |here, live| {
+            here.clone_from(live)
+        });
+    }
+    for path in &drift.reordered {
+        copy(&mut edited, &live, &path.0, reorder);
+    }
+    edited
 }
 
-fn insert(here: &mut Value, steps: &[Step], value: Option<&Value>) {
+/// Follows `steps` in both. What `live` lacks is removed, and `finish` gets the two ends.
+fn copy(here: &mut Value, live: &Value, steps: &[Step], finish: fn(&mut Value, &Value)) {
     let Some((step, rest)) = steps.split_first() else {
-        *here = value.cloned().unwrap_or_default();
-        return;
+        return finish(here, live);
     };
-    if here.is_null() {
-        *here = match step {
-            Step::Field(_) => Map::new().into(),
-            _ => Value::Array(Vec::new()),
+    let source = step.get(live);
+    if here.is_null() && source.is_some() {
+        *here = if live.is_array() {
+            Value::Array(Vec::new())
+        } else {
+            Map::new().into()
         };
     }
-    match (here, step) {
-        (Value::Object(map), Step::Field(name)) => {
-            insert(map.entry(name).or_insert(Value::Null), rest, value)
+    match (here, step, source) {
+        (Value::Object(map), Step::Field(name), None) => drop(map.remove(name)),
+        (Value::Object(map), Step::Field(name), Some(source)) => {
+            copy(map.entry(name).or_insert(Value::Null), source, rest, finish)
         }
-        (Value::Array(list), Step::Item(keys)) => {
-            let position = step.position(list).unwrap_or_else(|| {
-                list.push(keys.clone().into());
-                list.len() - 1
+        (Value::Array(list), Step::Item(keys), None) => {
+            let found = step.position(list).or_else(|| {
+                list.iter()
+                    .position(|item| fits(keys, item, &keys.clone().into()))
             });
-            match list.get_mut(position) {
-                Some(Value::Object(item)) if rest.is_empty() && value.is_none() => {
-                    item.insert("$patch".to_owned(), "delete".into());
-                }
-                Some(item) => insert(item, rest, value),
-                None => {}
-            }
+            drop(found.map(|n| list.remove(n)));
+        }
+        (Value::Array(list), Step::Item(keys), Some(source)) => {
+            let all = live.as_array().map_or(&[][..], Vec::as_slice);
+            let twin = |item: &Value| all.iter().position(|other| fits(keys, item, other));
+            let place = step.position(all);
+            let n = list
+                .iter()
+                .position(|item| twin(item) == place)
+                .unwrap_or_else(|| {
+                    let n = list
+                        .iter()
+                        .position(|item| twin(item) > place)
+                        .unwrap_or(list.len());
+                    list.insert(n, keys.clone().into());
+                    n
+                });
+            copy(&mut list[n], source, rest, finish);
+        }
+        (Value::Array(set), Step::Index(_), Some(value)) if !set.contains(value) => {
+            set.push(value.clone())
         }
         _ => {}
     }
+}
+
+/// A key that the manifest leaves out has a default, such as a port's protocol.
+fn fits(keys: &Map<String, Value>, item: &Value, live: &Value) -> bool {
+    keys.keys()
+        .all(|key| item[key].is_null() || item[key] == live[key])
+}
+
+fn reorder(here: &mut Value, live: &Value) {
+    if let (Value::Array(list), Value::Array(all)) = (&mut *here, live)
+        && let Some(key) = diff::identity(list, all)
+    {
+        return list
+            .sort_by_cached_key(|item| all.iter().position(|other| other[key] == item[key]));
+    }
+    here.clone_from(live);
+}
+
+/// What `live` has of the fields that `manifest` names.
+pub fn project(live: &Value, manifest: &Value) -> Value {
+    match (live, manifest) {
+        (Value::Object(live), Value::Object(map)) => {
+            let shared = map
+                .iter()
+                .filter_map(|(name, field)| Some((name.clone(), project(live.get(name)?, field))));
+            Value::Object(shared.collect())
+        }
+        (Value::Array(all), Value::Array(list)) => match diff::identity(all, list) {
+            Some(key) => {
+                let twin = |item: &Value| list.iter().find(|wanted| wanted[key] == item[key]);
+                all.iter()
+                    .filter_map(|item| Some(project(item, twin(item)?)))
+                    .collect()
+            }
+            None if all.len() == list.len() => all
+                .iter()
+                .zip(list)
+                .map(|(item, wanted)| project(item, wanted))
+                .collect(),
+            None => live.clone(),
+        },
+        _ => live.clone(),
+    }
+}
+
+/// Of the managers that hold the field, works aside, the one that wrote last. A field that was
+/// removed has none.
+pub fn author(live: &Object, path: &Path) -> Author {
+    let others = (live.managers().iter())
+        .filter(|entry| !is_status(entry) && marks::work_of_manager(manager(entry)).is_none());
+    let holders =
+        others.filter(|entry| fields(entry).is_some_and(|set| holds(set, &live.value, &path.0)));
+    let last = holders.max_by_key(|entry| entry.time.as_ref().map(|time| time.0));
+    Author {
+        by: last.map(|entry| manager(entry).to_owned()),
+        at: last.and_then(|entry| Some(entry.time.as_ref()?.0.to_string())),
+    }
+}
+
+fn holds(set: &Fields, live: &Value, steps: &[Step]) -> bool {
+    // An empty set is a value that is held whole.
+    let Some((step, rest)) = steps.split_first().filter(|_| !set.is_empty()) else {
+        return true;
+    };
+    let Some(value) = step.get(live) else {
+        return false;
+    };
+    let names = |key: &str| match (key.split_once(':'), step) {
+        (Some(("f", field)), Step::Field(name)) => field == name,
+        (Some(("k", keys)), Step::Item(_)) => serde_json::from_str::<Map<String, Value>>(keys)
+            .is_ok_and(|keys| keys.iter().all(|(k, v)| value[k] == *v)),
+        _ => false,
+    };
+    let below = set
+        .iter()
+        .find(|(key, _)| names(key))
+        .and_then(|(_, below)| below.as_object());
+    below.is_some_and(|below| holds(below, value, rest))
 }

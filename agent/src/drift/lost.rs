@@ -174,6 +174,7 @@ fn walk_list(
         walk(item, live, &owners.below(written), &path.join(step), drift);
     }
     if !positions.is_sorted() {
+        drift.reordered.push(path.clone());
         drift.lost.push(path.clone());
     }
 }

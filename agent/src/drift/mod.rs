@@ -58,7 +58,9 @@ pub struct Subject<'a> {
 pub struct Drift {
     /// Fields of the manifest that were changed, removed or reordered.
     pub lost: Vec<Path>,
-    /// The managers that hold them now.
+    /// Those of the lost fields that are lists in another order.
+    pub reordered: Vec<Path>,
+    /// The managers that hold the lost fields now.
     pub holders: Vec<String>,
     /// Those of the lost fields that a controller holds.
     pub contested: Vec<Path>,

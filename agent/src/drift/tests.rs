@@ -1,4 +1,3 @@
-use pennant_common::merge;
 use serde_json::json;
 
 use super::*;
@@ -150,7 +149,7 @@ fn hand_additions_are_taken_over_but_not_the_pause_or_what_was_adopted() {
 }
 
 #[test]
-fn the_discarded_edits_turn_the_manifest_into_the_live_object() {
+fn drift_turns_the_manifest_into_the_live_object_without_its_defaults() {
     let edit = |pod: &mut Value| {
         app(pod)["env"] = json!([{"name": "MODE", "valueFrom": {"fieldRef": {"fieldPath": "x"}}}]);
         app(pod)["args"] = json!(["-v"]);
@@ -160,17 +159,36 @@ fn the_discarded_edits_turn_the_manifest_into_the_live_object() {
         json!({"f:args": {}, "f:env": {MODE: {"f:valueFrom": {".": {}, "f:fieldRef": {}}}}}),
     );
     let live = live(edit, lost, &[("kubectl-edit", hand)]);
-    let patch = edits::patch(
-        &key("", "Pod", "default", "p"),
-        &live.value,
-        &inspect(&live, &[]),
-    );
-
-    let mut patched = manifest();
-    merge::strategic("", "Pod", &mut patched, &patch.unwrap().patch).unwrap();
+    let patched = edits::edited(&manifest(), &live.value, &inspect(&live, &[]));
     assert_eq!(
         patched["spec"]["containers"],
         live.value["spec"]["containers"]
+    );
+    assert_eq!(patched["spec"]["dnsPolicy"], Value::Null);
+    let by = |pointer| edits::author(&live, &Path::from_pointer(pointer, &live.value).unwrap()).by;
+    assert_eq!(
+        by("/spec/containers/0/env/0/valueFrom/fieldRef/fieldPath").unwrap(),
+        "kubectl-edit"
+    );
+    assert_eq!(by("/spec/containers/0/image"), None);
+}
+
+#[test]
+fn an_item_keeps_its_place_and_is_told_from_one_that_differs_only_in_a_default() {
+    let port = |number: u16, protocol: &str| json!({"port": number, "protocol": protocol});
+    let manifest = json!({"ports": [{"port": 53}, {"port": 80}, {"port": 443}]});
+    let live = json!({"ports": [port(53, "TCP"), port(53, "UDP"), port(443, "TCP")]});
+    let at = |item: Value| {
+        Path::fields(&["ports"]).join(path::Step::Item(item.as_object().unwrap().clone()))
+    };
+    let drift = Drift {
+        lost: vec![at(port(80, "TCP"))],
+        added: vec![at(port(53, "UDP"))],
+        ..Drift::default()
+    };
+    assert_eq!(
+        edits::edited(&manifest, &live, &drift),
+        json!({"ports": [{"port": 53}, port(53, "UDP"), {"port": 443}]})
     );
 }
 

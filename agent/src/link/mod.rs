@@ -3,6 +3,7 @@
 pub mod assembly;
 pub mod dial;
 mod identity;
+mod queries;
 mod stream;
 
 use std::{
@@ -26,6 +27,7 @@ use tonic::{Code, Status};
 use self::{
     dial::{Address, dial},
     identity::Identity,
+    queries::{Answerer, Queries},
     stream::Stream,
 };
 use crate::run::Agent;
@@ -73,6 +75,7 @@ impl Error {
 
 pub struct Link<'a> {
     pub agent: &'a Agent,
+    pub answerer: Answerer,
     pub address: Address,
     pub token_file: Option<PathBuf>,
     pub apis: watch::Receiver<Option<Apis>>,
@@ -150,7 +153,14 @@ impl Link<'_> {
         let hub = dial(&self.address, ca, Some(credentials))
             .await
             .map_err(|e| self.undialled(e))?;
-        let opening = Stream::open(hub, &self.agent.roster, &self.agent.key, self.apis.clone());
+        let queries = Queries::new(self.answerer.clone());
+        let opening = Stream::open(
+            hub,
+            &self.agent.roster,
+            &self.agent.key,
+            self.apis.clone(),
+            queries,
+        );
         opening.await.map_err(|status| self.unanswered(&status))
     }
 

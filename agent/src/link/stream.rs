@@ -11,7 +11,10 @@ use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming, transport::Channel};
 
-use super::assembly::{self, Assembly, Progress};
+use super::{
+    assembly::{self, Assembly, Progress},
+    queries::Queries,
+};
 use crate::{order::Order, roster::Roster};
 
 const OPENING_TIME: Duration = Duration::from_secs(30);
@@ -22,6 +25,7 @@ pub struct Stream<'a> {
     outbound: mpsc::Sender<v1::AgentMessage>,
     inbound: Streaming<v1::HubMessage>,
     apis: watch::Receiver<Option<v1::Apis>>,
+    queries: Queries,
     assemblies: HashMap<String, Assembly>,
     /// At most one per work, waiting for room in the stream.
     wants: BTreeMap<String, v1::Want>,
@@ -41,6 +45,7 @@ impl<'a> Stream<'a> {
         roster: &'a Roster,
         secret_key: &'a [u8],
         apis: watch::Receiver<Option<v1::Apis>>,
+        queries: Queries,
     ) -> Result<Self, Status> {
         let (outbound, requests) = mpsc::channel(2);
         let hello = v1::Hello {
@@ -61,6 +66,7 @@ impl<'a> Stream<'a> {
             outbound,
             inbound: response.into_inner(),
             apis,
+            queries,
             assemblies: HashMap::new(),
             wants: BTreeMap::new(),
             checkpoint: false,
@@ -71,15 +77,17 @@ impl<'a> Stream<'a> {
     pub async fn run(mut self) -> Status {
         let outbound = self.outbound.clone();
         let mut apis = self.apis.borrow_and_update().clone();
-        let mut has_more = true;
+        let (mut has_more, mut answer) = (true, None);
         loop {
             tokio::select! {
                 () = self.roster.reports.notified() => has_more = true,
                 Ok(()) = self.apis.changed() => (apis, has_more) = (self.apis.borrow().clone(), true),
+                Some(next) = self.queries.answers.recv(), if answer.is_none() => (answer, has_more) = (Some(next), true),
                 permit = outbound.reserve(), if (has_more || !self.wants.is_empty()) && !outbound.is_closed() => {
                     let next = (self.wants.pop_first().map(|(_, want)| agent_message::Message::Want(want)))
                         .or_else(|| apis.take().map(agent_message::Message::Apis))
-                        .or_else(|| self.roster.next_report().map(agent_message::Message::Report));
+                        .or_else(|| self.roster.next_report().map(agent_message::Message::Report))
+                        .or_else(|| answer.take().map(agent_message::Message::Answer));
                     match (permit, next) {
                         (Ok(permit), Some(message)) => permit.send(wrap(message)),
                         // If the hub has closed its side, the inbound half will say why.
@@ -130,6 +138,9 @@ impl<'a> Stream<'a> {
                 }
             }
             Some(Message::Checkpoint(_)) => self.checkpoint = true,
+            Some(Message::Query(query)) => self.queries.open(query),
+            Some(Message::More(more)) => self.queries.more(more.id),
+            Some(Message::Cancel(cancel)) => self.queries.cancel(cancel.id),
             None => {}
         }
         if self.checkpoint && self.assemblies.is_empty() {

@@ -13,6 +13,7 @@ use pennant_common::{
         applied::{Entry, Prune},
         options::StrategyKind,
     },
+    names,
     pause::{self, Pause, Scope},
     watch::version_of,
 };
@@ -31,12 +32,20 @@ pub struct Local {
     pub version: u64,
     pub pause: Option<Pause>,
     pub pause_ends: Option<Timestamp>,
+    /// The Secrets with patches that were kept here.
+    pub kept: Vec<String>,
     pub deleted: bool,
 }
 
 impl Local {
     pub fn of(metadata: &ObjectMeta, deleted: bool) -> Self {
+        let kept = (metadata.annotations.as_ref()).and_then(|all| all.get(names::KEPT));
+        let kept = kept
+            .filter(|_| !deleted)
+            .into_iter()
+            .flat_map(|list| list.split_terminator(','));
         Self {
+            kept: kept.map(str::to_owned).collect(),
             version: version_of(metadata),
             pause: Pause::read(Scope::AppliedWork, metadata.annotations.as_ref())
                 .filter(|_| !deleted),
@@ -44,6 +53,28 @@ impl Local {
             deleted,
         }
     }
+}
+
+/// What a work's task goes by, for those who ask about it.
+#[derive(Clone)]
+pub struct View {
+    /// With the patches that were kept here.
+    pub latest: Arc<Order>,
+    pub enforced: Option<Arc<Order>>,
+    pub inventory: Arc<Inventory>,
+}
+
+impl View {
+    pub fn executor(&self) -> Option<String> {
+        self.latest.executor_after(self.enforced.as_deref())
+    }
+}
+
+/// What a work tells the hub, as JSON.
+#[derive(Clone, Default, PartialEq)]
+pub struct Report {
+    pub status: Bytes,
+    pub kept_patches: Bytes,
 }
 
 #[derive(Default)]
@@ -65,8 +96,10 @@ pub struct Standing {
     /// It has said that it is paused. Its objects stay shielded until it has kept their edits.
     pub acknowledged: bool,
     pub ready: bool,
-    /// The status that answers the order, as JSON.
-    pub report: Option<Bytes>,
+    /// The latest order and the enforced one, as the work's task last took them up.
+    pub taken_up: Option<(Arc<Order>, Option<Arc<Order>>)>,
+    /// What answers the order.
+    pub report: Option<Report>,
     pub unsent: bool,
     pub wake: Arc<Notify>,
 }

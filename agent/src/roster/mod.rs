@@ -19,7 +19,7 @@ use pennant_proto::v1::{self, order, report::State};
 use tokio::sync::{Notify, mpsc, watch};
 
 use self::board::Standing;
-pub use self::board::{Board, Denial, Local, Purpose, Waiting};
+pub use self::board::{Board, Denial, Local, Purpose, Report, View, Waiting};
 use crate::{inventory::Inventory, key::Key, order::Order};
 
 pub struct Roster {
@@ -77,6 +77,18 @@ impl Roster {
     /// Asks a question of all the standings at once.
     pub fn read<R>(&self, question: impl FnOnce(&Board) -> R) -> R {
         question(&self.board.lock())
+    }
+
+    /// `None` until the work's task has made a start.
+    pub fn view(&self, work: &str) -> Option<View> {
+        let board = self.board.lock();
+        let standing = board.works.get(work)?;
+        let (latest, enforced) = standing.taken_up.clone()?;
+        Some(View {
+            latest,
+            enforced,
+            inventory: standing.inventory.clone(),
+        })
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
@@ -210,6 +222,7 @@ impl Roster {
                 work,
                 serial,
                 state: Some(State::Forgotten(v1::Forgotten {})),
+                ..v1::Report::default()
             });
         }
         let mut due = board
@@ -218,11 +231,15 @@ impl Roster {
             .filter(|(_, standing)| standing.unsent);
         due.find_map(|(work, standing)| {
             standing.unsent = false;
-            let state = Some(State::Status(standing.report.clone()?));
+            let Report {
+                status,
+                kept_patches,
+            } = standing.report.clone()?;
             Some(v1::Report {
                 work: work.clone(),
                 serial: standing.serial,
-                state,
+                state: Some(State::Status(status)),
+                kept_patches,
             })
         })
     }
@@ -258,7 +275,8 @@ impl Roster {
             let matters = newer
                 && (local.deleted
                     || local.pause != standing.local.pause
-                    || local.pause_ends != standing.local.pause_ends);
+                    || local.pause_ends != standing.local.pause_ends
+                    || local.kept != standing.local.kept);
             if newer {
                 standing.local = local;
             }
@@ -345,6 +363,13 @@ impl Roster {
         });
     }
 
+    pub fn take_up(&self, work: &str, latest: Arc<Order>, enforced: Option<Arc<Order>>) {
+        self.change_work(work, |standing| {
+            let before = standing.taken_up.replace((latest.clone(), enforced));
+            before.is_none_or(|(before, _)| !Arc::ptr_eq(&before, &latest))
+        });
+    }
+
     pub fn acknowledge(&self, work: &str, paused: bool) {
         self.change_work(work, |standing| {
             std::mem::replace(&mut standing.acknowledged, paused) != paused
@@ -352,11 +377,11 @@ impl Roster {
     }
 
     /// Queues a status for the hub, unless a newer order has come meanwhile.
-    pub fn publish(&self, work: &str, revision: u64, ready: bool, json: Bytes) {
+    pub fn publish(&self, work: &str, revision: u64, ready: bool, report: Report) {
         self.change_work(work, |standing| {
-            let news = standing.revision == revision && standing.report.as_ref() != Some(&json);
+            let news = standing.revision == revision && standing.report.as_ref() != Some(&report);
             if news {
-                (standing.ready, standing.report, standing.unsent) = (ready, Some(json), true);
+                (standing.ready, standing.report, standing.unsent) = (ready, Some(report), true);
                 self.reports.notify_one();
             }
             news

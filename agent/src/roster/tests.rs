@@ -50,6 +50,13 @@ fn denial(roster: &Roster, work: &str, purpose: Purpose) -> Option<Denial> {
     roster.permit(work, 1, &shared(), purpose).err()
 }
 
+fn report(status: &'static str) -> Report {
+    Report {
+        status: status.into(),
+        ..Report::default()
+    }
+}
+
 #[test]
 fn a_pause_stops_its_work_and_shields_what_it_shares() {
     let roster = roster(&[("a", json!({})), ("b", json!({}))]);
@@ -114,7 +121,7 @@ fn a_dependency_is_not_ready_while_its_next_bundle_may_be_coming() {
         ("base", json!({})),
         ("top", json!({"dependsOn": [{"name": "base"}]})),
     ]);
-    roster.publish("base", 1, true, "ready".into());
+    roster.publish("base", 1, true, report("ready"));
     assert_eq!(roster.read(|board| board.dependency("top")), None);
     roster.announce(&order("base", &[config_map("next")], json!({})).wire);
     assert_eq!(
@@ -128,9 +135,9 @@ fn a_newer_order_halts_the_pass_and_voids_its_report() {
     let roster = roster(&[("a", json!({}))]);
     roster.deliver(2, order("a", &[config_map("shared")], json!({})));
     assert_eq!(denial(&roster, "a", Purpose::Write), Some(Denial::Halted));
-    roster.publish("a", 1, true, "old".into());
+    roster.publish("a", 1, true, report("old"));
     assert_eq!(roster.next_report(), None);
-    roster.publish("a", 2, true, "new".into());
+    roster.publish("a", 2, true, report("new"));
     assert_eq!(roster.next_report().unwrap().serial, 2);
 }
 

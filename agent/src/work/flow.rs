@@ -12,6 +12,7 @@ use pennant_common::{
 };
 
 use super::{
+    compare,
     decide::Mode,
     errand::Errand,
     hooks,
@@ -285,15 +286,20 @@ pub async fn keep_edits(pass: &Pass<'_>, whole: bool) -> Result<(), client::Erro
     let placement = bundle
         .map(|bundle| place::place(bundle, &catalog))
         .unwrap_or_default();
+    let baseline = if whole { compare::baseline(pass) } else { None };
     let results = pass::each(&placement.objects, |placed| {
-        sync::edits(pass, placed, whole).boxed()
+        sync::edits(pass, placed, baseline.as_ref(), whole).boxed()
     })
     .await;
-    let (mut ended, mut patches) = (Vec::new(), Vec::new());
+    let (mut ended, mut patches, mut diffs) = (Vec::new(), Vec::new(), Vec::new());
     for (placed, result) in placement.objects.iter().zip(results) {
         match result {
             None => continue,
-            Some(Ok(patch)) => patches.extend(patch),
+            Some(Ok(None)) => {}
+            Some(Ok(Some(edit))) => {
+                patches.extend(edit.patches);
+                diffs.push(edit.diff);
+            }
             // Waiting could take for ever: it may be the resume that makes it readable again.
             Some(Err(stop)) => {
                 tracing::warn!(object = %placed.key, cause = ?stop, "cannot read it to keep its edits")
@@ -302,7 +308,7 @@ pub async fn keep_edits(pass: &Pass<'_>, whole: bool) -> Result<(), client::Erro
         ended.push(&placed.key);
     }
     if whole || !ended.is_empty() {
-        store::keep_edits(pass.agent, pass.work, &patches).await?;
+        store::keep_edits(pass.agent, pass.work, &patches, diffs).await?;
     }
     let mut state = pass.state();
     for key in ended {

@@ -8,12 +8,15 @@
 //! | `errand`, `decide`, `sync`, `update`, `write` | one object: its state, what to do, doing it, and the requests |
 //! | `hooks`, `prune`, `spare` | Helm hooks, pruning, and what is released instead |
 //! | `observe`, `failure`, `report` | health, errors and status |
+//! | `compare`, `kept` | hand edits: showing them, and keeping them until the hub has them |
 
+pub mod compare;
 mod decide;
 mod errand;
 mod failure;
 mod flow;
 mod hooks;
+mod kept;
 mod observe;
 mod pass;
 mod place;
@@ -26,21 +29,24 @@ mod write;
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use pennant_common::{
     api::{
         condition,
         status::{ResourceState, WorkStatus},
     },
-    client,
+    client, names,
     pause::{self, Pause, Scope},
     retry::Retry,
 };
 use pennant_proto::v1;
+use serde_json::json;
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use self::{
+    kept::Kept,
     pass::{Memory, Next, Pass},
     report::Verdict,
 };
@@ -51,7 +57,7 @@ use crate::{
         store::{Orders, Store},
     },
     order::{Intent, Order},
-    roster::Snapshot,
+    roster::{Report, Snapshot},
     run::Agent,
 };
 
@@ -64,6 +70,9 @@ pub struct Worker {
     store: Store,
     ledger: Ledger,
     memory: Memory,
+    kept: Kept,
+    /// The kept patches that the order of `revision` lacks, as JSON. Empty if it lacks none.
+    pending: Bytes,
     revision: u64,
     /// The revision that the AppliedWork's status is known to answer.
     answered: Option<u64>,
@@ -91,6 +100,8 @@ impl Worker {
             store,
             ledger,
             memory,
+            kept: Kept::default(),
+            pending: Bytes::new(),
             revision: 0,
             answered: None,
             in_doubt: false,
@@ -159,15 +170,17 @@ impl Worker {
     async fn step(&mut self, snapshot: &Snapshot) -> Result<Next, client::Error> {
         let (agent, now) = (self.agent.clone(), Timestamp::now());
         self.ledger.follow(&snapshot.local);
-        let order = snapshot.order.clone().unwrap_or_else(no_order);
         if std::mem::replace(&mut self.revision, snapshot.revision) != snapshot.revision {
             self.memory.forgive();
         }
+        let order = self.overlaid(snapshot).await?;
         if matches!(order.intent, Intent::Orphan) && !self.ledger.exists() {
             return self.forget().await;
         }
         if snapshot.local.pause_ends.is_some_and(|end| end <= now) {
-            self.ledger.clear_pause(&agent, &self.name).await?;
+            self.ledger
+                .annotate(&agent, &self.name, pause::lifted().into())
+                .await?;
             return Ok(Next::after(Duration::ZERO));
         }
         let pauses = pauses(&order, snapshot, now);
@@ -193,6 +206,20 @@ impl Worker {
         };
         if orders.latest.is_some() {
             self.store.save(&agent, &self.name, orders).await?;
+        }
+        agent
+            .roster
+            .take_up(&self.name, order.clone(), enforced.clone());
+        if snapshot
+            .order
+            .as_ref()
+            .is_some_and(|stored| self.kept.is_spent(stored))
+        {
+            self.kept.delete(&agent).await?;
+            self.ledger
+                .annotate(&agent, &self.name, json!({names::KEPT: null}))
+                .await?;
+            return Ok(Next::after(Duration::ZERO));
         }
 
         let pass = Pass::begin(
@@ -233,6 +260,25 @@ impl Worker {
             .await?;
         self.publish(&order, self.revision, status);
         Ok(next)
+    }
+
+    /// The hub's order, with the patches that were kept on this cluster and that it lacks.
+    async fn overlaid(&mut self, snapshot: &Snapshot) -> Result<Arc<Order>, client::Error> {
+        let order = snapshot.order.clone().unwrap_or_else(no_order);
+        self.pending = Bytes::new();
+        if self
+            .kept
+            .follow(&self.agent, &self.name, &snapshot.local.kept)
+            .await?
+        {
+            self.memory.forgive();
+        }
+        let pending = self.kept.pending(&order);
+        // An agent too old for the order cannot tell which patches it has.
+        if !pending.is_empty() && order.bundle().is_some() {
+            self.pending = json!(pending).to_string().into();
+        }
+        Ok(self.kept.overlay(&self.agent, &order))
     }
 
     /// Why this pass may not write, if it may not.
@@ -322,6 +368,7 @@ impl Worker {
 
     /// Deletes the work's records. The order goes last, so that a crash in between resumes here.
     async fn forget(&mut self) -> Result<Next, client::Error> {
+        self.kept.delete(&self.agent).await?;
         self.ledger.delete(&self.agent, &self.name).await?;
         self.memory = Memory::default();
         self.store.clear(&self.agent, &self.name).await?;
@@ -367,10 +414,14 @@ impl Worker {
                 );
             }
         }
-        let json = serde_json::json!(status).to_string();
+        let json = json!(status).to_string();
+        let report = Report {
+            status: json.into(),
+            kept_patches: self.pending.clone(),
+        };
         self.agent
             .roster
-            .publish(&self.name, revision, holds(condition::READY), json.into());
+            .publish(&self.name, revision, holds(condition::READY), report);
     }
 }
 

@@ -120,9 +120,7 @@ impl<'a> Pass<'a> {
             autoscaled: HashMap::new(),
         };
         Self {
-            executor: order
-                .executor()
-                .or_else(|| enforced?.executor().filter(|_| order.bundle().is_none())),
+            executor: order.executor_after(enforced),
             agent,
             work,
             order,

@@ -1,11 +1,12 @@
 //! Brings one object in line with its manifest, or only finds out how it stands.
 
 use jiff::Timestamp;
-use pennant_common::api::{applied::Outcome, options::Patch};
+use pennant_common::api::applied::Outcome;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
+    compare::Edit,
     decide::{Fight, Mode, Step, Wish, decide},
     errand::{Errand, Looked},
     failure::Stop,
@@ -15,12 +16,13 @@ use super::{
     update::Update,
 };
 use crate::{
+    bundle::Bundle,
     cluster::{
         live::Seen,
         object::{Object, Summary},
     },
     drift::{
-        self, Subject, edits,
+        self, Subject,
         path::{self, Path},
     },
     marks,
@@ -93,11 +95,12 @@ pub async fn sync(pass: &Pass<'_>, placed: &Placed<'_>, mode: Mode) -> Finding {
 pub async fn edits(
     pass: &Pass<'_>,
     placed: &Placed<'_>,
+    baseline: Option<&Bundle>,
     whole: bool,
-) -> Option<Result<Option<Patch>, Stop>> {
+) -> Option<Result<Option<Edit>, Stop>> {
     let mut errand = Errand::begin(pass, &placed.key, placed.served);
     let result = match whole || errand.entry.paused {
-        true => errand.edits(placed).await.transpose(),
+        true => errand.edits(placed, baseline).await.transpose(),
         false => None,
     };
     errand.end();
@@ -370,7 +373,7 @@ impl Errand<'_, '_> {
     }
 
     /// The fields that are left to others.
-    async fn ceded(
+    pub async fn ceded(
         &self,
         placed: &Placed<'_>,
         live: &Object,
@@ -400,7 +403,11 @@ impl Errand<'_, '_> {
         Ok(ceded)
     }
 
-    async fn edits(&mut self, placed: &Placed<'_>) -> Result<Option<Option<Patch>>, Stop> {
+    async fn edits(
+        &mut self,
+        placed: &Placed<'_>,
+        baseline: Option<&Bundle>,
+    ) -> Result<Option<Option<Edit>>, Stop> {
         let now = Timestamp::now();
         let is_paused = |errand: &Self| {
             errand
@@ -413,25 +420,14 @@ impl Errand<'_, '_> {
             return Ok(None);
         }
         let untouched = matches!(&seen, Seen::Present(summary) if self.entry.stamp == Some(wish(placed).stamp(summary)));
-        let mut patch = None;
-        if !untouched && let Some(live) = self.read().await? {
-            if is_paused(self) {
-                self.keep_watching(&live).await;
-                return Ok(None);
-            }
-            if self.entry.stamp.is_some() && !placed.is_left_alone() {
-                let manifest = placed.item.manifest()?;
-                let ceded = self.ceded(placed, &live, &manifest, false).await?;
-                let current = self.entry.digest.as_ref() == Some(&placed.item.digest);
-                patch = edits::patch(
-                    self.key,
-                    &live.value,
-                    &self
-                        .subject(&live, &ceded)
-                        .inspect(current.then_some(&manifest)),
-                );
-            }
+        if untouched {
+            return Ok(Some(None));
         }
-        Ok(Some(patch))
+        let live = self.read().await?;
+        if let Some(live) = live.as_ref().filter(|_| is_paused(self)) {
+            self.keep_watching(live).await;
+            return Ok(None);
+        }
+        self.edit(placed, baseline, live.as_ref()).await.map(Some)
     }
 }

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use self::chart::Chart;
 use crate::{
-    args::{Connection, Deploy, Format},
+    args::{Connection, Deploy},
     hub::Hub,
     input, output,
 };
@@ -101,10 +101,8 @@ async fn upload(hub: &Hub, contents: &[Content]) -> anyhow::Result<()> {
 
 /// With `-o`, standard output is the object's alone.
 fn show(args: &Deploy, summary: &str, object: Value) -> anyhow::Result<()> {
-    match args.output {
-        Some(Format::Yaml) => output::yaml(&[object])?,
-        Some(Format::Json) => output::print(&format!("{object:#}"))?,
-        None => {}
+    if let Some(format) = args.output {
+        output::data(format, &object)?;
     }
     output::say(
         args.output.is_some(),

@@ -104,7 +104,7 @@ async fn write(
                         .is_none() =>
             {
                 bail!(
-                    "the Addon {0} generates this work, and would undo the change; first run `kubectl annotate manifestwork {0} -n {cluster} pennant.dev/paused=render`",
+                    "the Addon {0} generates this work, and would undo the change; first run `pennant pause {0} --cluster {cluster} --render-only`",
                     args.name
                 );
             }

@@ -5,6 +5,7 @@ pub mod applied;
 pub mod cluster;
 pub mod condition;
 pub mod options;
+pub mod request;
 pub mod status;
 pub mod work;
 
@@ -32,6 +33,7 @@ impl Side {
         }
     }
 
+    /// The kinds that hold state. A server does not start without them.
     pub fn plurals(self) -> &'static [&'static str] {
         match self {
             Self::Hub => &["managedclusters", "manifestworks", "addons"],
@@ -56,19 +58,31 @@ impl Side {
             "rule": "self.metadata.name.size() <= 63 && !self.metadata.name.contains('.')",
             "message": "the name is also a namespace's: at most 63 characters, and no dots",
         });
-        match self {
+        let mut crds = match self {
             Self::Hub => vec![
-                finish(cluster::ManagedCluster::crd(), label_name),
-                finish(work::ManifestWork::crd(), any_name.clone()),
-                finish(addon::Addon::crd(), any_name),
+                finish(cluster::ManagedCluster::crd(), &label_name),
+                finish(work::ManifestWork::crd(), &any_name),
+                finish(addon::Addon::crd(), &any_name),
             ],
-            Self::Agent => vec![finish(applied::AppliedWork::crd(), any_name)],
+            Self::Agent => vec![finish(applied::AppliedWork::crd(), &any_name)],
+        };
+        let requests = self.requests().iter();
+        crds.extend(requests.map(|kind| finish(kind.crd(), &any_name)));
+        crds
+    }
+
+    /// The requests that this side's server answers.
+    pub fn requests(self) -> &'static [request::Kind] {
+        use request::Kind::{Diff, Log, Resume};
+        match self {
+            Self::Hub => &[Diff, Log, Resume],
+            Self::Agent => &[Diff, Resume],
         }
     }
 }
 
 /// Adds what the derive cannot say.
-fn finish(crd: CustomResourceDefinition, name_rule: Value) -> Value {
+fn finish(crd: CustomResourceDefinition, name_rule: &Value) -> Value {
     let mut crd = json!(crd);
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     root["x-kubernetes-validations"] = json!([name_rule]);
@@ -87,6 +101,10 @@ pub const APPLIED_WORKS: &str = "/apis/pennant.dev/v1/appliedworks";
 
 pub fn addon_path(name: &str) -> String {
     format!("{ADDONS}/{}", escape(name))
+}
+
+pub fn applied_path(name: &str) -> String {
+    format!("{APPLIED_WORKS}/{}", escape(name))
 }
 
 pub fn cluster_path(name: &str) -> String {

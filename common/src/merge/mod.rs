@@ -3,6 +3,7 @@
 //! Maps merge field by field, and a null deletes. A list is replaced, unless [`schema`] says how
 //! to tell its items apart. Keys that start with `$` may be directives, which are never stored.
 
+mod between;
 mod list;
 mod schema;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::fmt;
 
 use serde_json::{Map, Value};
 
+pub use between::between;
 use schema::Strategy;
 
 /// The most levels of maps and lists in a patch.

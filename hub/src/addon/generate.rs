@@ -105,16 +105,7 @@ impl Generator {
             return Ok(None);
         };
         let digest = inputs.digest();
-        let own = Digest::keyed(
-            &self.key,
-            &Digest::of_parts([facts.name.as_bytes(), &digest.0]).0,
-        );
-        let stamp = Stamp {
-            revision: revision.to_owned(),
-            inputs: own.to_string()[..32].to_owned(),
-            capabilities: Digest::of(inputs.capabilities().as_bytes()).short(),
-            ..Stamp::default()
-        };
+        let stamp = Stamp::of(&self.key, revision, &inputs, digest);
         let identity = |stamp: &Stamp| {
             [&stamp.revision, &stamp.inputs, &stamp.capabilities].map(String::clone)
         };

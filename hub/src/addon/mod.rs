@@ -11,6 +11,7 @@ mod plan;
 #[cfg(test)]
 mod plan_tests;
 mod policy;
+mod preview;
 pub mod record;
 mod secrets;
 mod shelf;
@@ -30,6 +31,7 @@ use pennant_common::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+pub use self::preview::preview;
 use crate::run::Hub;
 
 /// Leads whenever this process has the Lease, until shutdown.

@@ -9,14 +9,15 @@ use pennant_common::{
         addon::{self, AddonSpec, AddonStatus},
         work::is_generated,
     },
-    names,
+    digest::Digest,
+    names::{self, REVISION},
     pause::{Pause, Scope},
+    render::Inputs,
     watch::Envelope,
 };
 
 use crate::model::Meta;
 
-const REVISION: &str = "pennant.dev/revision";
 const RENDER: &str = "pennant.dev/render";
 const UPDATED_AT: &str = "pennant.dev/updated-at";
 
@@ -95,6 +96,17 @@ pub struct Stamp {
 impl Stamp {
     /// The cluster has lost the Addon.
     pub const EMPTIED: &str = "emptied";
+
+    /// For a render of `inputs`, whose digest is `digest`.
+    pub fn of(key: &[u8], revision: &str, inputs: &Inputs<'_>, digest: Digest) -> Self {
+        let own = Digest::of_parts([inputs.facts.name.as_bytes(), &digest.0]);
+        Self {
+            revision: revision.to_owned(),
+            inputs: Digest::keyed(key, &own.0).to_string()[..32].to_owned(),
+            capabilities: Digest::of(inputs.capabilities().as_bytes()).short(),
+            ..Self::default()
+        }
+    }
 
     /// `None` for a hand-written work.
     pub fn read(metadata: &ObjectMeta) -> Option<Self> {

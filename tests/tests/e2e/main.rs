@@ -12,6 +12,7 @@ mod applying;
 mod configs;
 mod content;
 mod controllers;
+mod debug;
 mod deploy;
 mod detach;
 mod drift;

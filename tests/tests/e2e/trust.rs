@@ -107,6 +107,7 @@ impl Peer {
             work: order.work.clone(),
             serial: order.serial,
             state,
+            ..Default::default()
         }));
     }
 

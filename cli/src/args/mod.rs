@@ -1,5 +1,7 @@
 //! Commands and flags.
 
+mod debug;
+
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
@@ -7,6 +9,7 @@ use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use pennant_common::{api::Side, names, text::duration};
 
+pub use self::debug::*;
 use crate::selector;
 
 /// Keeps addons running on a fleet of Kubernetes clusters, and pauses them so you can debug.
@@ -20,7 +23,7 @@ pub struct Cli {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Management cluster")]
+#[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// Kubeconfig to use, in place of KUBECONFIG
     #[arg(long, global = true, env = "PENNANT_KUBECONFIG", value_name = "FILE")]
@@ -33,6 +36,10 @@ pub struct Connection {
     /// Namespace that the hub runs in
     #[arg(long, global = true, env = "PENNANT_HUB_NAMESPACE", default_value = names::DEFAULT_NAMESPACE, value_parser = label, value_name = "NAME")]
     pub hub_namespace: String,
+
+    /// Namespace that the agent runs in, for --local
+    #[arg(long, global = true, env = "PENNANT_AGENT_NAMESPACE", default_value = names::DEFAULT_NAMESPACE, value_parser = label, value_name = "NAME")]
+    pub agent_namespace: String,
 }
 
 #[derive(Subcommand)]
@@ -59,24 +66,70 @@ pub enum Command {
     )]
     Rollout(Rollout),
     /// Show clusters and works, or one work in full
-    #[command(
-        after_help = "Examples:\n  pennant status\n  pennant status logging --cluster edge-1"
-    )]
+    #[command(after_help = "Examples:
+  pennant status --watch
+  pennant status logging --cluster edge-1
+  pennant status --local")]
     Status(Status),
+    /// Say what keeps a work from being Ready and current on a cluster
+    #[command(after_help = "Example:\n  pennant why logging --cluster edge-1")]
+    Why(Why),
+    /// Print the logs of a work's pods, through its agent
+    #[command(after_help = "Examples:
+  pennant logs logging --cluster edge-1 -f
+  pennant logs logging --cluster edge-1 --previous -c collector")]
+    Logs(Logs),
     /// Stop the agent from writing, so that you can edit by hand
-    #[command(
-        after_help = "Example:\n  pennant pause logging --cluster edge-1 --for 2h --reason 'chasing a leak'"
-    )]
+    #[command(after_help = "Examples:
+  pennant pause logging --cluster edge-1 --for 2h --reason 'chasing a leak'
+  pennant pause logging --all-clusters
+  pennant pause --cluster edge-1
+  pennant pause logging --local")]
     Pause(Pause),
-    /// Lift a pause; the agent undoes your edits
-    #[command(after_help = "Example:\n  pennant resume logging --cluster edge-1")]
-    Resume(Subject),
+    /// Show hand edits, and the hub's changes that are waiting
+    #[command(
+        after_help = "It exits with 0 if nothing differs, 1 if something does, and 2 on an error.
+
+Examples:
+  pennant diff logging --cluster edge-1
+  pennant diff logging --local --discarded"
+    )]
+    Diff(Diff),
+    /// Change one object in $EDITOR, and store the change as a patch for this cluster
+    #[command(
+        after_help = "Example:\n  pennant edit logging --cluster edge-1 deploy/collector --reason 'more logs'"
+    )]
+    Edit(Edit),
+    /// Lift a pause, and discard or keep the edits made under it
+    #[command(after_help = "Examples:
+  pennant resume logging --cluster edge-1
+  pennant resume logging --cluster edge-1 --keep
+  pennant resume logging --local --keep")]
+    Resume(Resume),
+    /// List every pause and patch: who, why, and until when
+    #[command(after_help = "Example:\n  pennant pauses -o wide")]
+    Pauses(Pauses),
+    /// Serve a read-only dashboard on this machine
+    #[command(after_help = "Example:\n  pennant ui --port 8484")]
+    Ui(Ui),
+    /// List and remove clusters
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  pennant cluster list\n  pennant cluster remove edge-1"
+    )]
+    Cluster(Cluster),
     /// Manage join tokens
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  pennant token create edge-1 > edge-1.token"
+    )]
     Token(TokenCommand),
     /// Print the CRDs for the hub or for a managed cluster
     #[command(after_help = "Example:\n  pennant crds hub | kubectl apply --server-side -f -")]
     Crds { side: Side },
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(pennant completion bash)")]
+    Completion { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -248,47 +301,6 @@ pub struct Remove {
     pub timeout: SignedDuration,
 }
 
-#[derive(Args)]
-pub struct Status {
-    /// Show only works of this name
-    #[arg(value_parser = work_name)]
-    pub name: Option<String>,
-
-    /// Show only this cluster
-    #[arg(long, env = "PENNANT_CLUSTER", value_parser = label)]
-    pub cluster: Option<String>,
-}
-
-/// A work, or a whole cluster.
-#[derive(Args)]
-pub struct Subject {
-    /// The work's name; without it, the whole cluster
-    #[arg(value_parser = work_name)]
-    pub name: Option<String>,
-
-    /// The cluster
-    #[arg(long, env = "PENNANT_CLUSTER", value_parser = label)]
-    pub cluster: String,
-
-    /// How long to wait for the agent
-    #[arg(long, env = "PENNANT_TIMEOUT", default_value = "1m", value_parser = duration, value_name = "TIME")]
-    pub timeout: SignedDuration,
-}
-
-#[derive(Args)]
-pub struct Pause {
-    #[command(flatten)]
-    pub subject: Subject,
-
-    /// End the pause after this long, such as 30m, 2h or 1d
-    #[arg(long = "for", value_parser = lifetime, value_name = "TIME")]
-    pub duration: Option<SignedDuration>,
-
-    /// Why, for whoever finds the pause
-    #[arg(long, value_name = "TEXT")]
-    pub reason: Option<String>,
-}
-
 fn label(text: &str) -> Result<String, &'static str> {
     (names::is_label(text).then(|| text.to_owned()))
         .ok_or("use at most 63 lower-case letters, digits and hyphens")
@@ -319,5 +331,36 @@ mod tests {
             assert!(parses(line, "1s") && !parses(line, "0s"), "{line}");
         }
         assert!(parses("pennant rollout status a --timeout", "0s"));
+    }
+
+    #[test]
+    fn every_command_has_examples_and_they_parse() {
+        for command in <Cli as clap::CommandFactory>::command().get_subcommands() {
+            let help = command
+                .get_after_help()
+                .unwrap()
+                .to_string()
+                .replace("\\\n", "");
+            let examples: Vec<&str> = help
+                .lines()
+                .filter_map(|line| line.split_once("pennant "))
+                .map(|(_, rest)| rest)
+                .collect();
+            assert!(!examples.is_empty(), "{command}");
+            for example in examples {
+                let line = example
+                    .split(['|', '>', ')'])
+                    .next()
+                    .unwrap()
+                    .replace(" '", " ");
+                let end = line.find("--reason").unwrap_or(line.len());
+                let parsed = Cli::try_parse_from(
+                    ["pennant"]
+                        .into_iter()
+                        .chain(line[..end].split_whitespace()),
+                );
+                assert!(parsed.is_ok(), "{example}");
+            }
+        }
     }
 }

@@ -1,0 +1,66 @@
+//! Finds the manifest that `pennant edit` names.
+
+use pennant_common::{request::Source, text};
+
+use crate::{
+    bundle::Item,
+    key::Key,
+    order::{Intent, Order},
+    run::Agent,
+};
+
+pub async fn find(
+    agent: &Agent,
+    order: &Order,
+    kind: &str,
+    name: &str,
+    namespace: Option<&str>,
+) -> Result<Source, String> {
+    let bundle = match &order.intent {
+        Intent::Apply(bundle) => bundle,
+        Intent::Stall(refusal) => return Err(format!("the work has stalled: {}", refusal.message)),
+        _ => return Err("the work has no manifests".to_owned()),
+    };
+    let catalog = agent
+        .discovery
+        .read(&agent.client, None)
+        .await
+        .map_err(super::say)?;
+    let key_of = |item: &Item| match catalog.find(&item.key, None) {
+        Some(served) if !served.namespaced => Key {
+            namespace: String::new(),
+            ..item.key.clone()
+        },
+        _ => item.key.clone(),
+    };
+    let of_kind: Vec<&Item> = (bundle.items.iter())
+        .filter(|item| !item.implied && catalog.goes_by(&item.key, kind))
+        .collect();
+    let is_meant = |item: &&&Item| {
+        item.key.name == name
+            && namespace.is_none_or(|namespace| key_of(item).namespace == namespace)
+    };
+    let list = |items: &[&Item]| {
+        let names: Vec<String> = items.iter().map(|item| key_of(item).to_string()).collect();
+        text::clip(&names.join(", "), 600)
+    };
+    match of_kind.iter().filter(is_meant).copied().collect::<Vec<_>>()[..] {
+        [] if of_kind.is_empty() => Err(format!("the work has no object of the kind {kind}")),
+        [] => Err(format!(
+            "the work has no {kind}/{name}; it has {}",
+            list(&of_kind)
+        )),
+        [item] if item.secret => Err(format!(
+            "{} holds secret values, which never go into a patch; change its source",
+            key_of(item)
+        )),
+        [item] => Ok(Source {
+            object: key_of(item).identity(),
+            manifest: item.source().map_err(|refusal| refusal.message)?,
+        }),
+        ref several => Err(format!(
+            "that could be {}; add --namespace, or the group as in KIND.GROUP",
+            list(several)
+        )),
+    }
+}

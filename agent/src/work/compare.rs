@@ -1,0 +1,263 @@
+//! Compares a work's live objects with its bundle, for `pennant diff` and before a resume.
+
+use std::collections::HashMap;
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use pennant_common::{
+    api::options::{Options, Patch},
+    client::{self, Call},
+    diff::{self, Author, Change, Diff, Growth, ObjectDiff},
+    text,
+};
+use serde_json::Value;
+
+use super::{
+    errand::Errand,
+    failure::Stop,
+    pass::{self, Memory, Pass},
+    place::{self, Placed},
+};
+use crate::{
+    bundle::{Bundle, Item},
+    cluster::{
+        ledger::Ledger,
+        object::{Object, Summary},
+    },
+    drift::edits,
+    key::Key,
+    marks,
+    order::{Intent, Order},
+    roster::View,
+    run::Agent,
+};
+
+const MAX_ERRORS: usize = 20;
+
+/// What was done to one object by others.
+pub struct Edit {
+    pub diff: ObjectDiff,
+    /// Unlike the diff's, these may hold a Secret's values.
+    pub patches: Vec<Patch>,
+}
+
+/// The bundle that was applied, under the latest order's patches if those differ. Edits are
+/// measured against it, so that one which a patch has taken over no longer counts.
+pub fn baseline(pass: &Pass<'_>) -> Option<Bundle> {
+    let has_spec = !matches!(pass.order.intent, Intent::Orphan);
+    let enforced = pass
+        .enforced
+        .filter(|enforced| has_spec && enforced.options.patches != pass.order.options.patches)?;
+    let options = Options {
+        patches: pass.order.options.patches.clone(),
+        ..enforced.options.clone()
+    };
+    let packed = enforced.packed.as_ref()?;
+    tokio::task::block_in_place(|| Bundle::read(packed, &options, &pass.agent.key).ok())
+}
+
+/// Writes nothing, and leaves no trace in the work's own memory.
+pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client::Error> {
+    let mut memory = Memory {
+        inventory: (*view.inventory).clone(),
+        ..Memory::default()
+    };
+    let mut ledger = Ledger::default();
+    let pass = &Pass::begin(
+        agent,
+        work,
+        &view.latest,
+        view.enforced.as_deref(),
+        0,
+        &mut memory,
+        &mut ledger,
+    );
+    let (latest, enforced) = (pass.order.bundle(), pass.enforced.and_then(Order::bundle));
+    let catalog = place::catalog(pass, latest.or(enforced)).await?;
+    let [next, applied] = [latest, enforced].map(|bundle| {
+        bundle
+            .map(|b| place::place(b, &catalog))
+            .unwrap_or_default()
+    });
+    let (baseline, mut diff) = (baseline(pass), Diff::default());
+    // Nil and a stall leave everything as it is.
+    let leaves = matches!(
+        pass.order.intent,
+        Intent::Nil | Intent::Orphan | Intent::Stall(_)
+    );
+    let mut coming: HashMap<&Key, &Item> = next
+        .all()
+        .map(|placed| (&placed.key, placed.item))
+        .collect();
+
+    let all: Vec<&Placed<'_>> = applied.all().collect();
+    let results = pass::each(&all, |placed| {
+        let next = coming.get(&placed.key).copied();
+        compare(pass, placed, baseline.as_ref(), next).boxed()
+    });
+    for (placed, result) in all.iter().zip(results.await) {
+        let stays = coming.remove(&placed.key).is_some() || leaves;
+        diff.waiting
+            .extend((!stays).then(|| ObjectDiff::whole(placed.key.identity(), Change::Removed)));
+        match result {
+            Ok((edit, waiting)) => {
+                diff.edits.extend(edit);
+                diff.waiting.extend(waiting);
+            }
+            Err(Stop::Failed(failure)) => diff
+                .errors
+                .push(format!("{}: {}", placed.key, failure.message)),
+            Err(Stop::Stale | Stop::Denied(_)) => diff
+                .errors
+                .push(format!("{}: it cannot be read just now", placed.key)),
+        }
+    }
+    let unplaced = next.problems.iter().map(|problem| &problem.key);
+    diff.waiting.extend(
+        (coming.into_keys().chain(unplaced))
+            .map(|key| ObjectDiff::whole(key.identity(), Change::Added)),
+    );
+    diff.waiting.sort_by(|a, b| a.object.cmp(&b.object));
+    if diff.errors.len() > MAX_ERRORS {
+        diff.errors = vec![text::first_of(&diff.errors)];
+    }
+    diff.notes.extend(match &pass.order.intent {
+        Intent::Nil => {
+            Some("The work has no manifest list, so its objects are left as they are.".to_owned())
+        }
+        Intent::Orphan => {
+            Some("The hub has no such work, so its objects are left as they are.".to_owned())
+        }
+        Intent::Stall(refusal) => Some(format!(
+            "The latest bundle cannot be applied: {}",
+            refusal.message
+        )),
+        Intent::Apply(_) | Intent::Empty | Intent::Remove => None,
+    });
+    Ok(diff)
+}
+
+/// One object's edit, and the change that waits for it.
+async fn compare(
+    pass: &Pass<'_>,
+    placed: &Placed<'_>,
+    baseline: Option<&Bundle>,
+    next: Option<&Item>,
+) -> Result<(Option<ObjectDiff>, Option<ObjectDiff>), Stop> {
+    let change = |before: &Value, next: &Item| {
+        let secret = placed.item.secret || next.secret;
+        Ok::<_, Stop>(ObjectDiff::between(
+            placed.key.identity(),
+            before,
+            &next.manifest()?,
+            secret,
+            |_| Author::default(),
+        ))
+    };
+    let from_bundle = || match next.filter(|next| next.digest != placed.item.digest) {
+        Some(next) => change(&placed.item.manifest()?, next),
+        None => Ok(None),
+    };
+    if placed.item.hook.is_some() || placed.is_left_alone() {
+        return Ok((None, from_bundle()?));
+    }
+    let _turn = pass.agent.turns.acquire().await;
+    let errand = Errand::begin(pass, &placed.key, placed.served);
+    // As the executor, since values reach the hub.
+    let read = Call::get(errand.path()).impersonate(pass.executor.as_deref());
+    let live: Option<Object> =
+        (pass.agent.client.find(read).await).map_err(|error| errand.failure(&error))?;
+    let edit = errand.edit(placed, baseline, live.as_ref()).await?;
+    let waiting = match (errand.is_applied(placed, live.as_ref()), &live, next) {
+        (true, ..) => from_bundle()?,
+        (false, Some(live), Some(next)) => {
+            let mut found = change(&edits::project(&live.value, &next.manifest()?), next)?;
+            let edited = |path: &str| {
+                edit.iter()
+                    .flat_map(|edit| &edit.diff.fields)
+                    .any(|field| field.path == path)
+            };
+            found
+                .iter_mut()
+                .for_each(|found| found.fields.retain(|field| !edited(&field.path)));
+            found.filter(|found| !found.fields.is_empty())
+        }
+        (false, None, Some(_)) => Some(ObjectDiff::whole(placed.key.identity(), Change::Added)),
+        (false, _, None) => None,
+    };
+    let paused = live.is_some_and(|live| {
+        Summary::of(&placed.key, &live)
+            .pause_in_force(Timestamp::now())
+            .is_some()
+    });
+    Ok((
+        edit.map(|edit| ObjectDiff {
+            paused,
+            ..edit.diff
+        }),
+        waiting,
+    ))
+}
+
+impl Errand<'_, '_> {
+    fn is_applied(&self, placed: &Placed<'_>, live: Option<&Object>) -> bool {
+        let marked = live.and_then(|live| live.annotation(&marks::applied(self.pass.work)));
+        [marked, self.entry.digest.as_deref()].contains(&Some(&placed.item.digest))
+    }
+
+    pub async fn edit(
+        &self,
+        placed: &Placed<'_>,
+        baseline: Option<&Bundle>,
+        live: Option<&Object>,
+    ) -> Result<Option<Edit>, Stop> {
+        if self.entry.stamp.is_none() || placed.is_left_alone() {
+            return Ok(None);
+        }
+        let Some(live) = live else {
+            let expected =
+                placed.key.is_job() && (self.entry.outcome.is_some() || placed.item.expires);
+            let diff = ObjectDiff::whole(self.key.identity(), Change::Removed);
+            return Ok((!expected).then_some(Edit {
+                diff,
+                patches: Vec::new(),
+            }));
+        };
+        let manifest = placed.item.manifest()?;
+        let ceded = self.ceded(placed, live, &manifest, false).await?;
+        let mut drift = self.subject(live, &ceded).inspect(Some(&manifest));
+        if !self.is_applied(placed, Some(live)) {
+            // The manifest is newer than the object, so only what a person holds is an edit.
+            let by_hand = |by: String| self.pass.agent.hands.include(&by);
+            drift
+                .lost
+                .retain(|path| edits::author(live, path).by.is_some_and(by_hand));
+            drift.reordered.clear();
+        }
+        let item = baseline
+            .and_then(|bundle| bundle.find(self.key))
+            .unwrap_or(placed.item);
+        // Only the prepared manifest has a Secret's stringData where the live object has it.
+        let before = if self.key.is_secret() {
+            item.manifest()
+        } else {
+            item.source()
+        }?;
+        let after = edits::edited(&before, &live.value, &drift);
+        let author = |path: &_| edits::author(live, path);
+        let diff = ObjectDiff::between(
+            self.key.identity(),
+            &before,
+            &after,
+            self.is_secret(),
+            author,
+        );
+        Ok(diff.map(|diff| {
+            let patches = diff::patches(&diff.object.target(), &before, &after, Growth::Append);
+            Edit {
+                diff: diff.kept_by(patches.clone()),
+                patches,
+            }
+        }))
+    }
+}

@@ -1,0 +1,125 @@
+//! Patches that `pennant resume --keep --local` left on this cluster, until the hub has them.
+//!
+//! They are in Secrets in the agent's namespace, and the AppliedWork only names those: the right to
+//! pause a work must not be the right to change it.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Secret;
+use pennant_common::{
+    api::options::Patch,
+    client::{self, Call},
+    names,
+};
+use serde_json::json;
+
+use crate::{order::Order, run::Agent};
+
+#[derive(Default)]
+pub struct Kept {
+    /// As the AppliedWork last listed them.
+    listed: Vec<String>,
+    /// Those that turned out to be this work's.
+    secrets: Vec<String>,
+    patches: Vec<Patch>,
+    /// The hub's latest order, and the same with the patches.
+    overlaid: Option<(Arc<Order>, Arc<Order>)>,
+}
+
+impl Kept {
+    /// Reads the Secrets if the list has changed, and returns whether it has.
+    pub async fn follow(
+        &mut self,
+        agent: &Agent,
+        work: &str,
+        listed: &[String],
+    ) -> Result<bool, client::Error> {
+        if self.listed == listed {
+            return Ok(false);
+        }
+        let mut kept = Self {
+            listed: listed.to_vec(),
+            ..Self::default()
+        };
+        for name in listed {
+            let secret = agent
+                .client
+                .find(Call::get(client::secret_path(&agent.namespace, name)))
+                .await?;
+            match secret.and_then(|secret| read(secret, work)) {
+                Some(patches) => {
+                    kept.secrets.push(name.clone());
+                    kept.patches.extend(patches);
+                }
+                None => tracing::warn!(
+                    secret = name,
+                    "the AppliedWork names kept patches that are not there"
+                ),
+            }
+        }
+        *self = kept;
+        Ok(true)
+    }
+
+    /// Those that the order lacks. They are told by their time, since a person may edit the hub's copy.
+    pub fn pending(&self, order: &Order) -> Vec<Patch> {
+        let has = |kept: &Patch| {
+            order
+                .options
+                .patches
+                .iter()
+                .any(|patch| (&patch.at, &patch.by) == (&kept.at, &kept.by))
+        };
+        self.patches
+            .iter()
+            .filter(|kept| !has(kept))
+            .cloned()
+            .collect()
+    }
+
+    /// Whether the hub has them all, so that the list can go.
+    pub fn is_spent(&self, order: &Order) -> bool {
+        !self.listed.is_empty() && self.pending(order).is_empty()
+    }
+
+    /// The order with the pending patches after its own.
+    pub fn overlay(&mut self, agent: &Agent, order: &Arc<Order>) -> Arc<Order> {
+        if let Some((_, overlaid)) = self
+            .overlaid
+            .as_ref()
+            .filter(|(plain, _)| Arc::ptr_eq(plain, order))
+        {
+            return overlaid.clone();
+        }
+        let pending = self.pending(order);
+        self.overlaid = None;
+        if pending.is_empty() || order.bundle().is_none() {
+            return order.clone();
+        }
+        let (mut wire, mut options) = (order.wire.clone(), order.options.clone());
+        options.patches.extend(pending);
+        wire.options = json!(options).to_string().into();
+        let overlaid =
+            tokio::task::block_in_place(|| Order::read(wire, order.packed.clone(), &agent.key));
+        self.overlaid = Some((order.clone(), overlaid.clone()));
+        overlaid
+    }
+
+    pub async fn delete(&self, agent: &Agent) -> Result<(), client::Error> {
+        for name in &self.secrets {
+            agent
+                .delete_own(client::secret_path(&agent.namespace, name))
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+fn read(secret: Secret, work: &str) -> Option<Vec<Patch>> {
+    let data = secret
+        .data
+        .filter(|_| secret.type_.as_deref() == Some(names::KEPT_SECRET_TYPE))?;
+    let patches: Vec<Patch> = serde_json::from_slice(&data.get("patches")?.0).ok()?;
+    (data.get("work")?.0 == work.as_bytes() && patches.iter().all(|patch| patch.at.is_some()))
+        .then_some(patches)
+}

@@ -1,0 +1,257 @@
+//! `pennant edit`.
+
+use std::{path::Path, process::Command};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use jiff::Timestamp;
+use pennant_common::{
+    api::{
+        condition::{self, APPLIED, PAUSED, STALLED},
+        options::Patch,
+        status::ResourceState,
+    },
+    diff::{self, Author, Growth, Identity, ObjectDiff},
+    files,
+    manifest::Head,
+    request::{Question, Source},
+    text::printable,
+};
+use serde_json::Value;
+
+use crate::{
+    args::Edit,
+    ask,
+    diff::show,
+    hub::{self, Hub, Progress, Work},
+    output, patches,
+    place::Place,
+};
+
+enum Outcome {
+    Applied,
+    /// With what it waits for.
+    Waits(String),
+    Refused(String),
+}
+
+pub async fn edit(hub: &Hub, args: &Edit) -> anyhow::Result<()> {
+    let (place, name) = (Place::Cluster(args.work.cluster.clone()), &args.work.name);
+    let work = place.work(hub, name).await?;
+    let (kind, object) = args.object.clone();
+    let question = Question::Manifest {
+        generation: work.generation_on(&place),
+        kind,
+        name: object,
+        namespace: args.namespace.clone(),
+    };
+    let source: Source = (ask::ask(hub, &place, name, &question).await?.pop())
+        .context("the agent sent no manifest")?;
+
+    let file = tempfile::Builder::new()
+        .prefix("pennant-edit-")
+        .suffix(".yaml")
+        .tempfile()?
+        .into_temp_path();
+    let heading = format!(
+        "# What you change here becomes a patch of {name} on {}. To cancel, change nothing.\n",
+        place.name()
+    );
+    std::fs::write(&file, heading + &output::to_yaml(&source.manifest)?)?;
+    match change(hub, args, &place, &source, &file).await {
+        Ok(()) => Ok(()),
+        Err(error) => Err(anyhow!(
+            "{error:#}. Your version is in {}",
+            file.keep()?.display()
+        )),
+    }
+}
+
+async fn change(
+    hub: &Hub,
+    args: &Edit,
+    place: &Place,
+    source: &Source,
+    file: &Path,
+) -> anyhow::Result<()> {
+    run_editor(file)?;
+    let Some(edit) = read(source, &file.display().to_string(), &std::fs::read(file)?)? else {
+        return output::print("Nothing was changed.");
+    };
+    crate::diff::print(&show::section(
+        "Your edit",
+        std::slice::from_ref(&edit),
+        Timestamp::now(),
+    ))?;
+    let (name, mut all): (_, Vec<Patch>) = (&args.work.name, edit.patches);
+    patches::sign(hub, &mut all, args.reason.as_deref()).await;
+    let patched = patches::add(hub, place, name, &all, 0).await?;
+    let outcome = hub::wait(args.timeout, async || {
+        Ok(outcome(&place.work(hub, name).await?, &source.object))
+    })
+    .await;
+    match outcome.context("the patch is stored")? {
+        Outcome::Applied => output::print(&format!(
+            "Patched {} on {}.",
+            printable(&source.object.to_string()),
+            place.name()
+        ))?,
+        Outcome::Waits(what) => output::print(&format!(
+            "The patch is stored, and waits: {}",
+            printable(&what)
+        ))?,
+        Outcome::Refused(why) => {
+            if let Some(signed) = all.first() {
+                patches::withdraw(hub, place, name, signed).await?;
+            }
+            bail!("the patch is taken back, since it stalled the work: {why}");
+        }
+    }
+    patches::print_for_git(place, &patched, &all)
+}
+
+/// The variable holds a command line, as it does for kubectl. The file's name is passed apart from it.
+fn run_editor(file: &Path) -> anyhow::Result<()> {
+    let set = |name| {
+        std::env::var(name)
+            .ok()
+            .filter(|editor| !editor.trim().is_empty())
+    };
+    let editor = ["KUBE_EDITOR", "VISUAL", "EDITOR"]
+        .into_iter()
+        .find_map(set)
+        .unwrap_or("vi".to_owned());
+    let status = Command::new("sh")
+        .arg("-c")
+        .arg(format!("{editor} \"$1\""))
+        .arg("sh")
+        .arg(file)
+        .status()?;
+    ensure!(
+        status.success(),
+        "the editor `{editor}` failed ({status}); set EDITOR"
+    );
+    Ok(())
+}
+
+/// The edit in a saved file, with its patches. `None` if there is none.
+fn read(source: &Source, file: &str, bytes: &[u8]) -> anyhow::Result<Option<ObjectDiff>> {
+    let mut documents = files::parse(file, bytes)?;
+    ensure!(
+        documents.len() <= 1,
+        "{file} holds {} objects; a patch changes one",
+        documents.len()
+    );
+    let Some(edited): Option<Value> = documents.pop().map(|document| document.object) else {
+        return Ok(None);
+    };
+    let before = &source.manifest;
+    ensure!(
+        Head::of(&edited)? == Head::of(before)?,
+        "a patch cannot change the apiVersion, kind, name or namespace"
+    );
+    let Some(edit) = ObjectDiff::between(source.object.clone(), before, &edited, false, |_| {
+        Author::default()
+    }) else {
+        return Ok(None);
+    };
+    let edit = edit.kept_by(diff::patches(
+        &source.object.target(),
+        before,
+        &edited,
+        Growth::Append,
+    ));
+    match edit.obstacle() {
+        Some(obstacle) => bail!("{}: {obstacle}", source.object),
+        None => Ok(Some(edit)),
+    }
+}
+
+fn outcome(work: &Work, object: &Identity) -> Progress<Outcome> {
+    let all = hub::current(work).unwrap_or_default();
+    let Some(applied) = condition::find(all, APPLIED).filter(|applied| applied.reason != "Pending")
+    else {
+        return Progress::Waiting(hub::holding_back(work));
+    };
+    let is_it = |entry: &&pennant_common::api::status::ResourceStatus| {
+        (&entry.kind, &entry.namespace, &entry.name)
+            == (&object.kind, &object.namespace, &object.name)
+    };
+    let state = work
+        .status
+        .resources
+        .iter()
+        .find(is_it)
+        .map(|entry| entry.state);
+    let unhealthy = |stalled: &&condition::Condition| stalled.reason == "Unhealthy";
+    match (
+        condition::holds(all, STALLED).filter(|stalled| !unhealthy(stalled)),
+        condition::holds(all, PAUSED),
+    ) {
+        _ if applied.status == true.into() => Progress::Done(Outcome::Applied),
+        // With no entry, it is the bundle as a whole that is refused.
+        (Some(stalled), _)
+            if state == Some(ResourceState::Failed)
+                || ["InvalidPatch", "InvalidManifest"].contains(&stalled.reason.as_str()) =>
+        {
+            Progress::Done(Outcome::Refused(stalled.message.clone()))
+        }
+        (Some(stalled), _) => Progress::Done(Outcome::Waits(format!(
+            "the work has stalled on {}",
+            stalled.message
+        ))),
+        (_, Some(paused)) => Progress::Done(Outcome::Waits(format!(
+            "the work is {}; a resume applies it",
+            paused.message
+        ))),
+        _ if applied.reason == "Paused" => Progress::Done(Outcome::Waits(applied.message.clone())),
+        _ => Progress::Waiting(applied.message.clone()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_saved_file_gives_a_patch_nothing_or_an_error() {
+        let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": "1", "mode": "0644"}});
+        let text = output::to_yaml(&manifest).unwrap();
+        let source = Source {
+            object: Identity {
+                kind: "ConfigMap".into(),
+                name: "a".into(),
+                ..Identity::default()
+            },
+            manifest,
+        };
+        let saved = |text: &str| {
+            read(&source, "a.yaml", text.as_bytes())
+                .map(|edit| edit.map(|edit| edit.patches[0].patch.clone()))
+        };
+
+        for same in [
+            "",
+            "# nothing\n",
+            &text,
+            &format!("\u{feff}{}", text.replace('\n', "\r\n")),
+        ] {
+            assert_eq!(saved(same).unwrap(), None, "{same}");
+        }
+        assert_eq!(
+            saved(&text.replace("\"1\"", "two")).unwrap(),
+            Some(json!({"data": {"k": "two"}}))
+        );
+        for (bad, cause) in [
+            (text.replace("name: a", "name: b"), "cannot change"),
+            (format!("{text}---\n{text}"), "2 objects"),
+            (format!("{text}x: [\n"), "a.yaml"),
+        ] {
+            assert!(
+                saved(&bad).unwrap_err().to_string().contains(cause),
+                "{bad}"
+            );
+        }
+    }
+}

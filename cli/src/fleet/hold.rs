@@ -1,0 +1,109 @@
+//! Pauses and patches: what people have done by hand, and may have forgotten. Pure.
+
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use pennant_common::pause::{Pause, Scope};
+use serde::Serialize;
+
+use crate::hub::Work;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Kind {
+    Pause,
+    RenderPause,
+    Patch,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Hold {
+    #[serde(rename = "type")]
+    pub kind: Kind,
+    /// `None` means every one.
+    pub cluster: Option<String>,
+    pub work: Option<String>,
+    /// What carries the pause, or what the patch changes.
+    pub on: String,
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    pub since: Option<String>,
+    /// Only a time that will come.
+    pub until: Option<String>,
+}
+
+impl Hold {
+    fn of(pause: &Pause, cluster: Option<&str>, work: Option<&str>) -> Self {
+        Self {
+            kind: if pause.is_render_only() {
+                Kind::RenderPause
+            } else {
+                Kind::Pause
+            },
+            cluster: cluster.map(str::to_owned),
+            work: work.map(str::to_owned),
+            on: pause
+                .object
+                .clone()
+                .unwrap_or(pause.scope.name().to_owned()),
+            by: pause.by.clone(),
+            reason: pause.reason.clone(),
+            since: pause.since.clone(),
+            until: pause.expiry().map(|end| end.to_string()),
+        }
+    }
+}
+
+/// The pause of an object's own annotations. One set with kubectl has no time of its own, so it
+/// gets that of the last write by the manager that holds the annotation.
+pub fn own(scope: Scope, metadata: &ObjectMeta) -> Option<Hold> {
+    let pause = Pause::read(scope, metadata.annotations.as_ref())
+        .filter(|pause| pause.in_force(Timestamp::now()))?;
+    let name = metadata.name.as_deref();
+    let mut hold = match scope {
+        Scope::ManagedCluster => Hold::of(&pause, name, None),
+        _ => Hold::of(&pause, metadata.namespace.as_deref(), name),
+    };
+    let annotation = format!("f:{}", pennant_common::pause::PAUSED);
+    let mut entries = metadata.managed_fields.iter().flatten();
+    let writer = entries.find(|entry| {
+        entry
+            .fields_v1
+            .as_ref()
+            .is_some_and(|set| set.0["f:metadata"]["f:annotations"][&annotation].is_object())
+    });
+    hold.since = hold
+        .since
+        .or_else(|| Some(writer?.time.as_ref()?.0.to_string()));
+    Some(hold)
+}
+
+pub fn of_work(work: &Work) -> Vec<Hold> {
+    let (cluster, name) = (work.metadata.namespace.as_deref(), Some(work.name()));
+    let local = work
+        .status
+        .pauses
+        .iter()
+        .filter(|pause| !pause.scope.is_on_hub() && pause.in_force(Timestamp::now()));
+    let patches = work.spec.patches.iter().map(|patch| {
+        let [kind, object] =
+            [&patch.target.kind, &patch.target.name].map(|part| part.as_deref().unwrap_or("*"));
+        Hold {
+            kind: Kind::Patch,
+            cluster: cluster.map(str::to_owned),
+            work: name.map(str::to_owned),
+            on: format!("{kind} {object}"),
+            by: patch.by.clone(),
+            reason: patch.reason.clone(),
+            since: patch.at.clone(),
+            until: None,
+        }
+    });
+    let own = own(Scope::ManifestWork, &work.metadata).filter(|_| cluster.is_some());
+    let mut all: Vec<Hold> = own
+        .into_iter()
+        .chain(local.map(|pause| Hold::of(pause, cluster, name)))
+        .chain(patches)
+        .collect();
+    // One edit can take two patches.
+    all.dedup_by(|a, b| a == b && a.since.is_some());
+    all
+}

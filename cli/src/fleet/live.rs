@@ -1,0 +1,130 @@
+//! Keeps the fleet's rows current, by three watches.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use kube::{Api, Resource, runtime::watcher::Config};
+use pennant_common::{
+    api::{self, addon::Addon, cluster::ManagedCluster, work::ManifestWork},
+    client::Call,
+    watch::{self, Change, Envelope},
+};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::sync::{
+    Notify,
+    watch::{Receiver, Sender},
+};
+
+use super::{Fleet, Table, rows::Row};
+use crate::hub::Hub;
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Default)]
+pub struct Live {
+    pub fleet: Fleet,
+    /// Why the rows may be out of date.
+    pub problem: Option<String>,
+    listed: usize,
+}
+
+/// Returns once all is listed. The watches last as long as the program.
+pub async fn follow(hub: Arc<Hub>) -> anyhow::Result<Receiver<Live>> {
+    probe(&hub).await?;
+    let (sender, mut live) = tokio::sync::watch::channel(Live::default());
+    tokio::spawn(async move {
+        let broken = Notify::new();
+        // A watch gives no sign when it has recovered, so this finds out.
+        let probing = async {
+            loop {
+                broken.notified().await;
+                while let Err(error) = probe(&hub).await {
+                    sender.send_modify(|live| live.problem = Some(format!("{error:#}")));
+                    tokio::time::sleep(PROBE_INTERVAL).await;
+                }
+                sender.send_if_modified(|live| live.problem.take().is_some());
+            }
+        };
+        tokio::join!(
+            feed::<ManagedCluster, _>(&hub, &sender, &broken, |fleet| &mut fleet.clusters),
+            feed::<Addon, _>(&hub, &sender, &broken, |fleet| &mut fleet.addons),
+            feed::<ManifestWork, _>(&hub, &sender, &broken, |fleet| &mut fleet.works),
+            probing,
+        );
+    });
+    let problem = live
+        .wait_for(|live| live.listed == 3 || live.problem.is_some())
+        .await?
+        .problem
+        .clone();
+    problem.map_or(Ok(live), |problem| Err(anyhow::anyhow!(problem)))
+}
+
+/// Fails as the watches would.
+async fn probe(hub: &Hub) -> anyhow::Result<()> {
+    for path in [api::CLUSTERS, api::ADDONS, api::ALL_WORKS] {
+        hub.send::<IgnoredAny>(Call::get(path).query("limit", "1").metadata_list())
+            .await?;
+        let watch = Call::get(path)
+            .query("watch", "true")
+            .query("fieldSelector", "metadata.name=-");
+        drop(
+            hub.client
+                .stream(watch)
+                .await
+                .map_err(|error| hub.explain(error))?,
+        );
+    }
+    Ok(())
+}
+
+async fn feed<K, R>(
+    hub: &Hub,
+    live: &Sender<Live>,
+    broken: &Notify,
+    table: fn(&mut Fleet) -> &mut Table<R>,
+) where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
+    R: Row,
+{
+    let row = |object: &Envelope<K>| {
+        let status = object.status.as_deref().map_or("{}", |status| status.get());
+        let text = format!(
+            r#"{{"metadata":{},"spec":{},"status":{status}}}"#,
+            serde_json::json!(object.metadata),
+            object.spec_text()
+        );
+        serde_json::from_str(&text)
+            .ok()
+            .map(|object| R::of(&object))
+    };
+    let (mut mentioned, mut first) = (None::<HashSet<String>>, true);
+    let handle = |change: Change<Envelope<K>>| match change {
+        Change::Listing => mentioned = Some(HashSet::new()),
+        Change::Listed => live.send_modify(|live| {
+            let mentioned = mentioned.take().unwrap_or_default();
+            table(&mut live.fleet).retain(|key, _| mentioned.contains(key));
+            live.listed += usize::from(std::mem::take(&mut first));
+        }),
+        Change::Present(object) if let Some(row) = row(&object) => {
+            mentioned.iter_mut().for_each(|all| all.extend([row.key()]));
+            live.send_if_modified(|live| {
+                let table = table(&mut live.fleet);
+                let changed = table.get(&row.key()).is_none_or(|known| **known != row);
+                table.extend(changed.then(|| (row.key(), Arc::new(row))));
+                changed
+            });
+        }
+        Change::Deleted(object) if let Some(row) = row(&object) => {
+            live.send_modify(|live| drop(table(&mut live.fleet).remove(&row.key())))
+        }
+        Change::Present(_) | Change::Deleted(_) => {}
+        Change::Broken { .. } => broken.notify_one(),
+    };
+    watch::follow(
+        "the fleet",
+        Api::all(hub.client.kube()),
+        Config::default(),
+        handle,
+    )
+    .await;
+}

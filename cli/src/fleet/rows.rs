@@ -1,0 +1,311 @@
+//! What is worth knowing of a cluster, an Addon and a work. Pure.
+//!
+//! As JSON, these are the output of `-o json`: fields may be added, and none may go.
+
+use std::collections::BTreeMap;
+
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
+use pennant_common::{
+    api::{
+        addon::{Addon, Counts, LAST_STAGE},
+        cluster::ManagedCluster,
+        condition::{self, APPLIED, CONNECTED, Condition, DRIFTED, PAUSED, READY, STALLED, Truth},
+        status::ResourceStatus,
+    },
+    names,
+    pause::Scope,
+    render::recipe,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::hold::{self, Hold};
+use crate::{
+    hub::{self, Work},
+    rollout,
+};
+
+pub trait Row: PartialEq {
+    type Object: DeserializeOwned;
+
+    fn of(object: &Self::Object) -> Self;
+    fn key(&self) -> String;
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterRow {
+    pub name: String,
+    pub connected: bool,
+    /// When the agent went offline. `None` if it is connected, or never was.
+    pub last_contact: Option<String>,
+    pub kubernetes_version: String,
+    pub agent_version: String,
+    pub labels: BTreeMap<String, String>,
+    pub orphaned_works: Vec<String>,
+    pub note: String,
+    #[serde(skip)]
+    pub holds: Vec<Hold>,
+}
+
+impl Row for ClusterRow {
+    type Object = ManagedCluster;
+
+    fn of(cluster: &ManagedCluster) -> Self {
+        let status = cluster.status.clone().unwrap_or_default();
+        let message =
+            |kind| condition::find(&status.conditions, kind).map(|found| found.message.clone());
+        let orphans = (!status.orphaned_works.is_empty())
+            .then(|| format!("orphaned: {}", status.orphaned_works.join(", ")));
+        let notes = [message(READY), message(PAUSED), orphans]
+            .into_iter()
+            .flatten()
+            .filter(|note| !note.is_empty());
+        let lost = condition::find(&status.conditions, CONNECTED)
+            .filter(|it| it.status != Truth::True && !status.agent_version.is_empty());
+        let mut labels = cluster.labels().clone();
+        labels.insert(names::NAME_LABEL.to_owned(), cluster.name_any());
+        Self {
+            name: cluster.name_any(),
+            connected: condition::holds(&status.conditions, CONNECTED).is_some(),
+            last_contact: lost.and_then(|lost| lost.last_transition_time.clone()),
+            note: notes.collect::<Vec<_>>().join("; "),
+            holds: hold::own(Scope::ManagedCluster, &cluster.metadata)
+                .into_iter()
+                .collect(),
+            kubernetes_version: status.kubernetes_version,
+            agent_version: status.agent_version,
+            orphaned_works: status.orphaned_works,
+            labels,
+        }
+    }
+
+    fn key(&self) -> String {
+        self.name.clone()
+    }
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AddonRow {
+    pub name: String,
+    pub revision: i64,
+    pub revision_digest: String,
+    pub source: String,
+    /// The reason of its Ready condition.
+    pub state: String,
+    pub stalled: bool,
+    /// The stage that the rollout is in.
+    pub stage: String,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub note: String,
+    #[serde(skip)]
+    pub holds: Vec<Hold>,
+    #[serde(skip)]
+    selector: Option<Selector>,
+    #[serde(skip)]
+    stages: Vec<(String, Selector)>,
+}
+
+impl AddonRow {
+    /// In order, the last one included.
+    pub fn stages(&self) -> impl Iterator<Item = &str> {
+        self.stages
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .chain([LAST_STAGE])
+    }
+
+    /// `None` if the Addon does not select a cluster with these labels.
+    pub fn stage_of(&self, labels: &BTreeMap<String, String>) -> Option<&str> {
+        self.selector
+            .as_ref()
+            .filter(|selector| selector.matches(labels))?;
+        let found = self
+            .stages
+            .iter()
+            .find(|(_, selector)| selector.matches(labels));
+        Some(found.map_or(LAST_STAGE, |(name, _)| name))
+    }
+
+    pub fn selector(&self) -> Option<&Selector> {
+        self.selector.as_ref()
+    }
+}
+
+impl Row for AddonRow {
+    type Object = Addon;
+
+    fn of(addon: &Addon) -> Self {
+        let status = rollout::current(addon).cloned().unwrap_or_default();
+        let ready = condition::find(&status.conditions, READY);
+        let paused =
+            condition::find(&status.conditions, PAUSED).filter(|paused| !paused.message.is_empty());
+        let note = paused.or(ready.filter(|ready| ready.reason != "Ready"));
+        let stages = addon
+            .spec
+            .rollout
+            .iter()
+            .flat_map(|rollout| &rollout.stages);
+        Self {
+            name: addon.name_any(),
+            revision: status.revision,
+            revision_digest: status
+                .revisions
+                .last()
+                .map(|latest| latest.digest.clone())
+                .unwrap_or_default(),
+            source: recipe::describe(&addon.spec.recipe),
+            state: ready.map_or("Pending", |ready| &ready.reason).to_owned(),
+            stalled: condition::holds(&status.conditions, STALLED).is_some(),
+            note: note.map(|found| found.message.clone()).unwrap_or_default(),
+            holds: hold::own(Scope::Addon, &addon.metadata)
+                .into_iter()
+                .collect(),
+            selector: addon
+                .spec
+                .cluster_selector
+                .as_ref()
+                .and_then(|given| recipe::selector(given, "").ok()),
+            stages: stages
+                .filter_map(|stage| {
+                    Some((
+                        stage.name.clone(),
+                        recipe::selector(&stage.cluster_selector, "").ok()?,
+                    ))
+                })
+                .collect(),
+            counts: status.counts,
+            stage: status.stage,
+        }
+    }
+
+    fn key(&self) -> String {
+        self.name.clone()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum State {
+    Pending,
+    Paused,
+    Pausing,
+    Stalled,
+    Removing,
+    Nil,
+    Reconciling,
+    Drifted,
+    Ready,
+    Unknown,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkRow {
+    /// Empty under `--local`.
+    pub cluster: String,
+    pub name: String,
+    pub generation: i64,
+    pub state: State,
+    pub reason: String,
+    pub note: String,
+    pub healthy: String,
+    pub patches: usize,
+    /// The revision that its Addon made it from. `None` for a hand-written work.
+    pub revision_digest: Option<String>,
+    #[serde(skip)]
+    pub holds: Vec<Hold>,
+}
+
+impl Row for WorkRow {
+    type Object = Work;
+
+    fn of(work: &Work) -> Self {
+        let (state, found) = headline(work);
+        let revision = work
+            .metadata
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(names::REVISION));
+        Self {
+            cluster: work.cluster().to_owned(),
+            name: work.name().to_owned(),
+            generation: work.metadata.generation.unwrap_or_default(),
+            reason: found.map(|found| found.reason.clone()).unwrap_or_default(),
+            note: match state {
+                State::Pending => "no status for this generation yet".to_owned(),
+                _ => found.map(|found| found.message.clone()).unwrap_or_default(),
+            },
+            healthy: work.status.healthy.clone(),
+            patches: work.spec.patches.len(),
+            revision_digest: work
+                .is_generated()
+                .then(|| revision.cloned().unwrap_or_default()),
+            holds: hold::of_work(work),
+            state,
+        }
+    }
+
+    fn key(&self) -> String {
+        format!("{}/{}", self.cluster, self.name)
+    }
+}
+
+/// The one thing to know about a work, and the condition that says it.
+fn headline(work: &Work) -> (State, Option<&Condition>) {
+    let Some(all) = hub::current(work) else {
+        return (State::Pending, None);
+    };
+    let is = |kind, status| condition::find(all, kind).filter(|found| found.status == status);
+    let removing = work.metadata.deletion_timestamp.is_some();
+    let states = [
+        (State::Paused, is(PAUSED, Truth::True)),
+        (State::Pausing, is(PAUSED, Truth::Unknown)),
+        (State::Stalled, is(STALLED, Truth::True)),
+        (
+            State::Removing,
+            condition::find(all, READY).filter(|_| removing),
+        ),
+        (
+            State::Nil,
+            is(APPLIED, Truth::Unknown)
+                .filter(|applied| ["NoManifests", "Orphaned"].contains(&applied.reason.as_str())),
+        ),
+        (State::Reconciling, is(READY, Truth::False)),
+        (State::Drifted, is(DRIFTED, Truth::True)),
+        // Its message names any objects that are paused on their own.
+        (
+            State::Ready,
+            condition::find(all, PAUSED).filter(|_| is(READY, Truth::True).is_some()),
+        ),
+    ];
+    states
+        .into_iter()
+        .find(|(_, found)| found.is_some())
+        .unwrap_or((State::Unknown, None))
+}
+
+/// One work in full.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Details {
+    #[serde(flatten)]
+    pub row: WorkRow,
+    pub conditions: Vec<Condition>,
+    pub resources: Vec<ResourceStatus>,
+    pub omitted_resources: i64,
+}
+
+impl Details {
+    pub fn of(work: Work) -> Self {
+        Self {
+            row: WorkRow::of(&work),
+            conditions: work.status.conditions,
+            resources: work.status.resources,
+            omitted_resources: work.status.omitted_resources,
+        }
+    }
+}

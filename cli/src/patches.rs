@@ -1,0 +1,149 @@
+//! Stores a person's patches: in the work, or on the managed cluster until the hub can have them.
+
+use anyhow::{bail, ensure};
+use jiff::Timestamp;
+use pennant_common::{
+    api::options::Patch,
+    client::{self, Call, Meta},
+    limits, names, patch,
+    text::clip,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    hub::{Hub, Work},
+    output,
+    place::Place,
+};
+
+const ATTEMPTS: usize = 20;
+
+/// Notes who made them, why and when.
+pub async fn sign(hub: &Hub, patches: &mut [Patch], reason: Option<&str>) {
+    let (by, at) = (hub.user().await, Timestamp::now().to_string());
+    for patch in patches {
+        patch.by = by.as_deref().map(|by| clip(by, 128));
+        patch.reason = reason.map(|reason| clip(reason, 400));
+        patch.at = Some(at.clone());
+    }
+}
+
+/// Changes the work by a JSON Patch that is made from it as it stands.
+async fn change(
+    hub: &Hub,
+    place: &Place,
+    name: &str,
+    operations: impl Fn(&Work) -> Vec<Value>,
+) -> anyhow::Result<Work> {
+    for _ in 0..ATTEMPTS {
+        let work = place.work(hub, name).await?;
+        let version = work
+            .metadata
+            .resource_version
+            .as_deref()
+            .unwrap_or_default();
+        match hub
+            .client
+            .send(Call::guarded_patch(
+                place.path(name),
+                version,
+                operations(&work),
+            ))
+            .await
+        {
+            Err(error) if error.is_conflict() => {}
+            other => return other.map_err(|error| hub.explain(error)),
+        }
+    }
+    bail!("{name} keeps changing; try again")
+}
+
+/// Puts the first `early` of the patches before the work's own, and the rest after them.
+pub async fn add(
+    hub: &Hub,
+    place: &Place,
+    name: &str,
+    patches: &[Patch],
+    early: usize,
+) -> anyhow::Result<Work> {
+    if *place == Place::Local {
+        return add_locally(hub, name, patches).await;
+    }
+    let (early, late) = patches.split_at(early.min(patches.len()));
+    let operations = |work: &Work| {
+        let insert =
+            |(n, patch)| json!({"op": "add", "path": format!("/spec/patches/{n}"), "value": patch});
+        (patch::append(late, !work.spec.patches.is_empty())
+            .chain(early.iter().enumerate().map(insert)))
+        .collect()
+    };
+    change(hub, place, name, operations).await
+}
+
+async fn add_locally(hub: &Hub, name: &str, patches: &[Patch]) -> anyhow::Result<Work> {
+    let text = json!(patches).to_string();
+    ensure!(
+        text.len() <= limits::KEPT_BYTES,
+        "without the hub, at most {} KiB of patches can be kept",
+        limits::KEPT_BYTES >> 10
+    );
+    let secret = json!({"metadata": {"generateName": "pennant-kept-"}, "type": names::KEPT_SECRET_TYPE, "stringData": {"work": name, "patches": text}});
+    let made: Meta = hub
+        .send(Call::create(client::secrets_path(&hub.namespace), &secret).metadata())
+        .await?;
+    let secret = made.metadata.name.unwrap_or_default();
+    let operations = |work: &Work| {
+        let mut annotations = work.metadata.annotations.clone().unwrap_or_default();
+        annotations
+            .entry(names::KEPT.to_owned())
+            .and_modify(|list| *list += &format!(",{secret}"))
+            .or_insert(secret.clone());
+        vec![json!({"op": "add", "path": "/metadata/annotations", "value": annotations})]
+    };
+    change(hub, &Place::Local, name, operations).await
+}
+
+/// Takes out the patches that were signed together with this one.
+pub async fn withdraw(hub: &Hub, place: &Place, name: &str, signed: &Patch) -> anyhow::Result<()> {
+    let operations = |work: &Work| {
+        let ours = work
+            .spec
+            .patches
+            .iter()
+            .enumerate()
+            .filter(|(_, patch)| (&patch.at, &patch.by) == (&signed.at, &signed.by));
+        ours.rev()
+            .map(|(n, _)| json!({"op": "remove", "path": format!("/spec/patches/{n}")}))
+            .collect()
+    };
+    change(hub, place, name, operations).await.map(drop)
+}
+
+/// Prints what to commit, so that Git has the change too.
+pub fn print_for_git(place: &Place, work: &Work, patches: &[Patch]) -> anyhow::Result<()> {
+    let unsigned = |patch: &Patch| Patch {
+        by: None,
+        at: None,
+        ..patch.clone()
+    };
+    let (name, patches): (_, Vec<Patch>) = (work.name(), patches.iter().map(unsigned).collect());
+    let (advice, yaml) = match place {
+        Place::Cluster(cluster) if work.is_generated() => (
+            format!(
+                "To have it in Git, add this to the Addon {name}. Once that has rolled out, take the work's\n\
+                 own patches out with `kubectl edit manifestwork {name} -n {cluster}`."
+            ),
+            json!({"spec": {"overrides": [{"clusterSelector": {"matchLabels": {names::NAME_LABEL: cluster}}, "patches": patches}]}}),
+        ),
+        Place::Cluster(_) => ("If the ManifestWork is in Git, add this to it there.".to_owned(), json!({"spec": {"patches": patches}})),
+        Place::Local => (
+            "The hub adds these to the ManifestWork when the agent reaches it. To have them in Git, put\n\
+             them in the Addon's override for this cluster.".to_owned(),
+            json!({"patches": patches}),
+        ),
+    };
+    output::print(&format!(
+        "\n{advice}\n\n---\n{}...",
+        output::to_yaml(&yaml)?
+    ))
+}

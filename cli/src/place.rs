@@ -1,0 +1,125 @@
+//! Where a work is: on a cluster that the hub manages, or on the cluster of the kubeconfig.
+
+use anyhow::{Context, anyhow};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use pennant_common::{
+    api,
+    client::{Call, escape},
+    names,
+    pause::Scope,
+};
+
+use crate::{
+    args::Where,
+    hub::{Hub, Work},
+};
+
+/// How far this machine's clock may be from the agent's before a live agent looks dead.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
+
+#[derive(Clone, PartialEq)]
+pub enum Place {
+    Cluster(String),
+    Local,
+}
+
+impl Place {
+    pub fn of(args: &Where) -> anyhow::Result<Self> {
+        if args.local {
+            return Ok(Self::Local);
+        }
+        let cluster = args.cluster()?.map(Self::Cluster);
+        cluster
+            .context("say where: --cluster NAME through the hub, or --local on the managed cluster")
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Cluster(name) => name,
+            Self::Local => "this cluster",
+        }
+    }
+
+    /// The same, for a command to suggest.
+    pub fn flag(&self) -> String {
+        match self {
+            Self::Cluster(name) => format!("--cluster {name}"),
+            Self::Local => "--local".to_owned(),
+        }
+    }
+
+    /// What stands for a work here.
+    pub fn scope(&self) -> Scope {
+        match self {
+            Self::Cluster(_) => Scope::ManifestWork,
+            Self::Local => Scope::AppliedWork,
+        }
+    }
+
+    pub fn path(&self, work: &str) -> String {
+        format!("{}/{}", self.collection(), escape(work))
+    }
+
+    fn collection(&self) -> String {
+        match self {
+            Self::Cluster(name) => api::works_path(name),
+            Self::Local => api::APPLIED_WORKS.to_owned(),
+        }
+    }
+
+    pub async fn work(&self, hub: &Hub, name: &str) -> anyhow::Result<Work> {
+        if let Self::Cluster(cluster) = self {
+            return hub.work(cluster, name).await;
+        }
+        match hub.find(self.path(name)).await? {
+            Some(work) => Ok(work),
+            None => {
+                let hint = hub.suggest(self.collection(), name).await;
+                Err(anyhow!(
+                    "there is no work {name} on this cluster; {}",
+                    hint.unwrap_or("`pennant status --local` lists them".to_owned())
+                ))
+            }
+        }
+    }
+
+    pub async fn works(&self, hub: &Hub) -> anyhow::Result<Vec<Work>> {
+        hub.list(Call::get(self.collection())).await
+    }
+
+    /// False also for someone who may not find out.
+    pub async fn is_offline(&self, hub: &Hub) -> bool {
+        if let Self::Cluster(cluster) = self {
+            return hub.is_offline(cluster).await;
+        }
+        let path = format!(
+            "/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}",
+            escape(&hub.namespace),
+            names::AGENT_LEASE
+        );
+        let is_held = |lease: Lease| {
+            let spec = lease.spec.filter(|spec| {
+                spec.holder_identity
+                    .as_ref()
+                    .is_some_and(|holder| !holder.is_empty())
+            })?;
+            let lasts = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
+            Some(Timestamp::now().duration_since(spec.renew_time?.0) < lasts + CLOCK_SKEW)
+        };
+        hub.find(path)
+            .await
+            .is_ok_and(|lease| lease.and_then(is_held) != Some(true))
+    }
+
+    /// Says that the agent is offline.
+    pub fn offline(&self, hub: &Hub) -> String {
+        match self {
+            Self::Cluster(name) => format!("the agent of {name} is offline"),
+            Self::Local => format!(
+                "no agent is running in the namespace {} (--agent-namespace)",
+                hub.namespace
+            ),
+        }
+    }
+}

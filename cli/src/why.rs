@@ -1,0 +1,358 @@
+//! `pennant why`.
+
+use jiff::Timestamp;
+use pennant_common::{
+    api::{
+        self,
+        addon::Addon,
+        cluster::ManagedCluster,
+        condition::{self, APPLIED, DRIFTED, READY, STALLED, Truth},
+        status::ResourceState,
+    },
+    diff::Identity,
+    names,
+    pause::{Pause, Scope},
+    request::{PodTrouble, Question},
+    text::printable,
+};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{
+    args::Why,
+    ask,
+    fleet::rows::{AddonRow, ClusterRow, Row, WorkRow},
+    hub::{self, Hub, Work},
+    output, pause,
+    place::Place,
+    rollout,
+};
+
+const MAX_OBJECTS: usize = 10;
+const MAX_PODS: usize = 3;
+
+#[derive(Debug, Serialize)]
+struct Cause {
+    /// One word, for programs.
+    reason: String,
+    message: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pods: Vec<PodTrouble>,
+}
+
+fn cause(reason: &str, message: impl Into<String>) -> Cause {
+    Cause {
+        reason: reason.to_owned(),
+        message: message.into(),
+        pods: Vec::new(),
+    }
+}
+
+pub async fn why(hub: &Hub, args: &Why) -> anyhow::Result<()> {
+    let (name, place) = (&args.work.name, Place::Cluster(args.work.cluster.clone()));
+    let cluster = hub.cluster(place.name()).await?;
+    let (addon, work): (Option<Addon>, Option<Work>) = (
+        hub.find(api::addon_path(name)).await?,
+        hub.find(place.path(name)).await?,
+    );
+    let is_orphan = cluster
+        .status
+        .iter()
+        .any(|status| status.orphaned_works.contains(name));
+    if addon.is_none() && work.is_none() && !is_orphan {
+        let hint = hub.suggest(api::ADDONS.to_owned(), name).await;
+        return match hint {
+            Some(hint) => Err(anyhow::anyhow!(
+                "there is no Addon {name}, and no such work on {}; {hint}",
+                place.name()
+            )),
+            None => place.work(hub, name).await.map(drop),
+        };
+    }
+    let ailing =
+        work.as_ref().is_some_and(|work| !ailing(work).is_empty()) && !hub::is_offline(&cluster);
+    let pods = match ailing {
+        true => ask::ask::<Vec<PodTrouble>>(hub, &place, name, &Question::Pods)
+            .await
+            .unwrap_or_else(|error| {
+                output::note(&printable(&format!("Cannot ask about the pods: {error:#}")));
+                Vec::new()
+            }),
+        false => Vec::new(),
+    };
+    let causes = causes(
+        name,
+        &cluster,
+        addon.as_ref(),
+        work.as_ref(),
+        &pods.concat(),
+    );
+    match args.output {
+        Some(format) => output::data(format, &json!({"causes": causes})),
+        None => output::print(&causes.iter().map(show).collect::<Vec<_>>().join("\n")),
+    }
+}
+
+fn show(cause: &Cause) -> String {
+    let reason = output::paint(anstyle::Style::new().bold(), &printable(&cause.reason));
+    let pod = |pod: &PodTrouble| {
+        let container = pod
+            .container
+            .as_ref()
+            .map(|name| format!(", container {name}"))
+            .unwrap_or_default();
+        printable(
+            format!(
+                "  pod {}{container}: {}: {}",
+                pod.pod, pod.reason, pod.message
+            )
+            .trim_end_matches([':', ' ']),
+        )
+    };
+    let more = (cause.pods.len() > MAX_PODS)
+        .then(|| format!("  and {} more pods", cause.pods.len() - MAX_PODS));
+    let lines = [format!("{reason}: {}", printable(&cause.message))]
+        .into_iter()
+        .chain(cause.pods.iter().take(MAX_PODS).map(pod));
+    lines.chain(more).collect::<Vec<_>>().join("\n")
+}
+
+/// Everything that keeps the work from being Ready and current, from the outside in. Pure.
+fn causes(
+    name: &str,
+    cluster: &ManagedCluster,
+    addon: Option<&Addon>,
+    work: Option<&Work>,
+    pods: &[PodTrouble],
+) -> Vec<Cause> {
+    let (row, now) = (ClusterRow::of(cluster), Timestamp::now());
+    let place = Place::Cluster(row.name.clone());
+    let mut all = Vec::new();
+    if !row.connected {
+        all.push(match output::since(row.last_contact.as_deref(), now) {
+            Some(age) => cause(
+                "Offline",
+                format!(
+                    "the agent of {} has been offline for {age}; the rest is as it last reported",
+                    row.name
+                ),
+            ),
+            None => cause("Offline", format!("no agent has connected as {}", row.name)),
+        });
+    }
+    let own_addon = addon.filter(|_| work.is_none_or(Work::is_generated));
+    let on_hub = [
+        (Scope::ManifestWork, work.map(|work| &work.metadata)),
+        (Scope::ManagedCluster, Some(&cluster.metadata)),
+        (Scope::Addon, own_addon.map(|addon| &addon.metadata)),
+    ];
+    let on_hub = on_hub
+        .into_iter()
+        .filter_map(|(scope, metadata)| Pause::read(scope, metadata?.annotations.as_ref()));
+    let local = work
+        .iter()
+        .flat_map(|work| &work.status.pauses)
+        .filter(|pause| !pause.scope.is_on_hub());
+    let pauses: Vec<Pause> = on_hub
+        .chain(local.cloned())
+        .filter(|pause| pause.in_force(now))
+        .collect();
+    for pause in &pauses {
+        let reason = if pause.is_render_only() {
+            "RenderOnly"
+        } else {
+            "Paused"
+        };
+        all.push(cause(
+            reason,
+            format!(
+                "{}; {}",
+                pause.describe(),
+                pause::how_to_lift(pause, &place, name)
+            ),
+        ));
+    }
+    let is_held = pauses.iter().any(|pause| pause.scope != Scope::Object);
+    all.extend(addon.and_then(|addon| in_addon(addon, &row, work, is_held)));
+    match work {
+        Some(work) => all.extend(in_work(work, pods)),
+        None if row.orphaned_works.iter().any(|orphan| orphan == name) => {
+            all.push(cause(
+                "Orphaned",
+                format!(
+                    "the agent has it and the hub does not; `pennant remove {name} {}` removes it",
+                    place.flag()
+                ),
+            ));
+        }
+        None => {}
+    }
+    all
+}
+
+/// Why the cluster lacks the Addon's latest revision, if it does.
+fn in_addon(
+    addon: &Addon,
+    cluster: &ClusterRow,
+    work: Option<&Work>,
+    paused: bool,
+) -> Option<Cause> {
+    let (row, held) = (AddonRow::of(addon), work.map(WorkRow::of));
+    let (revision, name) = (row.revision, &cluster.name);
+    let Some(stage) = row.stage_of(&cluster.labels) else {
+        let labels: Vec<String> = (cluster.labels.iter())
+            .filter(|(key, _)| *key != names::NAME_LABEL)
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
+        let labels = if labels.is_empty() {
+            "no labels".to_owned()
+        } else {
+            labels.join(",")
+        };
+        return match row.selector() {
+            _ if held.is_some_and(|held| held.revision_digest.is_none()) => None,
+            Some(selector) => Some(cause(
+                "NotSelected",
+                format!("the Addon selects {selector}, and {name} has {labels}"),
+            )),
+            None => Some(cause(
+                "NotSelected",
+                format!(
+                    "the Addon selects no cluster: {}",
+                    rollout::holding_back(addon)
+                ),
+            )),
+        };
+    };
+    if held.is_some_and(|held| held.revision_digest.as_ref() == Some(&row.revision_digest))
+        && row.counts.failed == 0
+    {
+        return None;
+    }
+    let Some(status) = rollout::current(addon) else {
+        return Some(cause("Pending", rollout::holding_back(addon)));
+    };
+    let has_latest = work.is_some_and(|work| {
+        WorkRow::of(work).revision_digest.as_ref() == Some(&row.revision_digest)
+    });
+    let holdout = status.holdouts.iter().find(|it| {
+        it.cluster == *name
+            && !["Queued", "Paused", "Offline", "Updating"].contains(&it.reason.as_str())
+    });
+    Some(match holdout {
+        Some(holdout) => cause(
+            &holdout.reason,
+            format!("revision {revision}: {}", holdout.message),
+        ),
+        None if has_latest => return None,
+        None if work.is_some_and(|work| !work.is_generated()) => cause(
+            "NameTaken",
+            format!("{name} has a hand-written work of the Addon's name"),
+        ),
+        None if row.stalled || row.state == "NoSource" => {
+            cause(&row.state, rollout::holding_back(addon))
+        }
+        None if paused => cause(
+            "Waiting",
+            format!("revision {revision} waits for the resume"),
+        ),
+        None if !cluster.connected => cause(
+            "Waiting",
+            format!("revision {revision} waits for the agent"),
+        ),
+        None => cause(
+            "WaitingItsTurn",
+            format!(
+                "{name} is in the stage {stage}, and revision {revision} has yet to reach it: {}",
+                rollout::holding_back(addon)
+            ),
+        ),
+    })
+}
+
+/// The objects that are not healthy, the failed ones first.
+fn ailing(work: &Work) -> Vec<(Identity, ResourceState, &str)> {
+    let mut all: Vec<_> = (work.status.resources.iter())
+        .filter(|entry| {
+            !matches!(entry.state, ResourceState::Ready | ResourceState::Released)
+                && !entry.message.is_empty()
+        })
+        .map(|entry| {
+            let [group, kind, namespace, name] =
+                [&entry.group, &entry.kind, &entry.namespace, &entry.name].map(String::clone);
+            (
+                Identity {
+                    group,
+                    kind,
+                    namespace,
+                    name,
+                },
+                entry.state,
+                entry.message.as_str(),
+            )
+        })
+        .collect();
+    all.sort_by_key(|(_, state, _)| {
+        (
+            *state != ResourceState::Failed,
+            *state == ResourceState::Pending,
+        )
+    });
+    all
+}
+
+fn in_work(work: &Work, pods: &[PodTrouble]) -> Vec<Cause> {
+    let conditions = hub::current(work).unwrap_or_default();
+    let Some(ready) = condition::find(conditions, READY) else {
+        return vec![cause("Pending", hub::holding_back(work))];
+    };
+    let ailing = ailing(work);
+    let mut all = Vec::new();
+    if let Some(nil) =
+        condition::find(conditions, APPLIED).filter(|applied| applied.reason == "NoManifests")
+    {
+        all.push(cause(&nil.reason, &nil.message));
+    }
+    // Otherwise its message only repeats that of an object.
+    let about_an_object = ailing
+        .iter()
+        .any(|(object, ..)| ready.message.contains(&format!("{object}: ")));
+    if ready.status != Truth::True && !about_an_object && all.is_empty() {
+        let stalled = condition::holds(conditions, STALLED).is_some();
+        all.push(cause(
+            if stalled || ready.reason != "Paused" {
+                &ready.reason
+            } else {
+                "Waiting"
+            },
+            &ready.message,
+        ));
+    }
+    for (object, state, message) in ailing.iter().take(MAX_OBJECTS) {
+        let pods = pods
+            .iter()
+            .filter(|pod| pod.owner == *object)
+            .cloned()
+            .collect();
+        all.push(Cause {
+            pods,
+            ..cause(&format!("{state:?}"), format!("{object}: {message}"))
+        });
+    }
+    if ailing.len() > MAX_OBJECTS {
+        all.push(cause(
+            "More",
+            format!(
+                "`pennant status` lists {} more objects",
+                ailing.len() - MAX_OBJECTS
+            ),
+        ));
+    }
+    if ready.status == Truth::True && condition::holds(conditions, DRIFTED).is_none() {
+        all.push(cause(
+            "Ready",
+            format!("{} objects are healthy", work.status.healthy),
+        ));
+    }
+    all
+}

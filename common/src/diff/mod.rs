@@ -1,0 +1,292 @@
+//! Field-level diffs, as `pennant diff` shows them. Pure.
+//!
+//! [`ObjectDiff::between`] is the only way to make one with fields, and it hides secret values.
+
+mod fields;
+mod patches;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub use self::{
+    fields::identity,
+    patches::{Growth, patches},
+};
+use crate::{
+    api::options::{Patch, Target},
+    limits,
+    manifest::{self, Head},
+    path::Path,
+};
+
+/// All that differs in one work.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Diff {
+    /// From the bundle to the live objects.
+    pub edits: Vec<ObjectDiff>,
+    /// From what an Addon generated to its work as it is now.
+    pub work_edits: Vec<ObjectDiff>,
+    /// From the bundle that was applied to the one that the agent holds back.
+    pub waiting: Vec<ObjectDiff>,
+    /// From the work to what its Addon would make of it now.
+    pub waiting_in_addon: Vec<ObjectDiff>,
+    pub notes: Vec<String>,
+    /// What could not be compared. There may be edits that the diff lacks.
+    pub errors: Vec<String>,
+}
+
+impl Diff {
+    pub fn absorb(&mut self, other: Self) {
+        self.edits.extend(other.edits);
+        self.work_edits.extend(other.work_edits);
+        self.waiting.extend(other.waiting);
+        self.waiting_in_addon.extend(other.waiting_in_addon);
+        self.notes.extend(other.notes);
+        self.errors.extend(other.errors);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        [
+            &self.edits,
+            &self.work_edits,
+            &self.waiting,
+            &self.waiting_in_addon,
+        ]
+        .iter()
+        .all(|section| section.is_empty())
+    }
+
+    /// As JSON, within the limits.
+    pub fn encode(mut self) -> Vec<u8> {
+        for section in [
+            &mut self.edits,
+            &mut self.work_edits,
+            &mut self.waiting,
+            &mut self.waiting_in_addon,
+        ] {
+            fit(section, limits::DIFF_BYTES);
+        }
+        json!(self).to_string().into_bytes()
+    }
+}
+
+/// Leaves out the fields and patches of the objects that pass `room` bytes in all.
+pub fn fit(objects: &mut [ObjectDiff], mut room: usize) {
+    for object in objects {
+        match room.checked_sub(json!(object).to_string().len()) {
+            Some(left) => room = left,
+            None => {
+                (object.fields, object.patches, object.too_large) = (Vec::new(), Vec::new(), true)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    pub group: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Identity {
+    fn of(object: &Value) -> Option<Self> {
+        let head = Head::of(object).ok()?;
+        Some(Self {
+            group: head.group.to_owned(),
+            kind: head.kind.to_owned(),
+            namespace: head.namespace.unwrap_or_default().to_owned(),
+            name: head.name.to_owned(),
+        })
+    }
+
+    pub fn target(&self) -> Target {
+        Target {
+            group: Some(self.group.clone()),
+            kind: Some(self.kind.clone()),
+            namespace: Some(self.namespace.clone()).filter(|namespace| !namespace.is_empty()),
+            name: Some(self.name.clone()),
+        }
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{} {}", self.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    Added,
+    Removed,
+    Changed,
+}
+
+impl Change {
+    fn of<T>(before: Option<T>, after: Option<T>) -> Self {
+        match (before, after) {
+            (None, _) => Self::Added,
+            (_, None) => Self::Removed,
+            _ => Self::Changed,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectDiff {
+    #[serde(flatten)]
+    pub object: Identity,
+    pub change: Change,
+    /// Empty for an object that is added or removed whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<FieldDiff>,
+    /// What would keep an edit. Empty if nothing can.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patches: Vec<Patch>,
+    /// The object carries a pause of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub too_large: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FieldDiff {
+    pub path: String,
+    pub change: Change,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<Value>,
+    /// Why the values are left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden: Option<Hidden>,
+    #[serde(flatten)]
+    pub author: Author,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Hidden {
+    Secret,
+    TooLarge,
+}
+
+/// The field manager that holds a field, and when it last wrote the object.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Author {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<String>,
+}
+
+impl ObjectDiff {
+    pub fn whole(object: Identity, change: Change) -> Self {
+        Self {
+            object,
+            change,
+            fields: Vec::new(),
+            patches: Vec::new(),
+            paused: false,
+            too_large: false,
+        }
+    }
+
+    /// `None` if they are the same. `secret` hides all values but labels, as does a sign in either
+    /// version that it holds secrets.
+    pub fn between(
+        object: Identity,
+        before: &Value,
+        after: &Value,
+        secret: bool,
+        author: impl Fn(&Path) -> Author,
+    ) -> Option<Self> {
+        let secret = secret || manifest::holds_secrets(before) || manifest::holds_secrets(after);
+        let field = |found: fields::Difference| {
+            let is_large = |value: &Value| value.to_string().len() > limits::DIFF_VALUE_BYTES;
+            let hidden = if secret && !found.path.starts_with(&["metadata", "labels"]) {
+                Some(Hidden::Secret)
+            } else {
+                found
+                    .before
+                    .iter()
+                    .chain(&found.after)
+                    .any(is_large)
+                    .then_some(Hidden::TooLarge)
+            };
+            FieldDiff {
+                path: found.path.to_string(),
+                change: Change::of(found.before.as_ref(), found.after.as_ref()),
+                before: found.before.filter(|_| hidden.is_none()),
+                after: found.after.filter(|_| hidden.is_none()),
+                author: author(&found.path),
+                hidden,
+            }
+        };
+        let fields: Vec<FieldDiff> = fields::differences(before, after)
+            .into_iter()
+            .map(field)
+            .collect();
+        (!fields.is_empty()).then(|| Self {
+            fields,
+            ..Self::whole(object, Change::Changed)
+        })
+    }
+
+    /// Takes the patches that would keep this edit, unless they would hold a hidden value.
+    pub fn kept_by(mut self, patches: Vec<Patch>) -> Self {
+        if self.fields.iter().all(|field| field.hidden.is_none()) {
+            self.patches = patches;
+        }
+        self
+    }
+
+    /// Why patches cannot keep this edit, if they cannot.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        let secret = self
+            .fields
+            .iter()
+            .any(|field| field.hidden == Some(Hidden::Secret));
+        self.patches.is_empty().then_some(match self.change {
+            Change::Added => "a patch cannot add an object",
+            Change::Removed => "a patch cannot remove an object",
+            Change::Changed if secret => "it holds secret values, which never go into a patch",
+            Change::Changed => "the change is too large",
+        })
+    }
+}
+
+/// Compares two lists of manifests. With a `growth`, each change comes with its patches.
+pub fn lists(before: &[Value], after: &[Value], growth: Option<Growth>) -> Vec<ObjectDiff> {
+    let mut pairs: BTreeMap<Identity, [Option<&Value>; 2]> = BTreeMap::new();
+    for (side, list) in [before, after].into_iter().enumerate() {
+        for (identity, object) in list
+            .iter()
+            .filter_map(|object| Some((Identity::of(object)?, object)))
+        {
+            pairs.entry(identity).or_default()[side] = Some(object);
+        }
+    }
+    let compare = |(object, pair): (Identity, [Option<&Value>; 2])| match pair {
+        [Some(before), Some(after)] => {
+            let diff = ObjectDiff::between(object, before, after, false, |_| Author::default())?;
+            let patches =
+                growth.map(|growth| patches(&diff.object.target(), before, after, growth));
+            Some(diff.kept_by(patches.unwrap_or_default()))
+        }
+        [before, after] => Some(ObjectDiff::whole(object, Change::of(before, after))),
+    };
+    pairs.into_iter().filter_map(compare).collect()
+}

@@ -1,0 +1,146 @@
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::*;
+use crate::{api::options::PatchKind, patch::Patches};
+
+fn pod(containers: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": {"containers": containers}})
+}
+
+fn edit(before: &Value, after: &Value) -> ObjectDiff {
+    lists(
+        std::slice::from_ref(before),
+        std::slice::from_ref(after),
+        Some(Growth::Append),
+    )
+    .remove(0)
+}
+
+fn patched(object: &Value, patches: &[Patch]) -> Result<Value, String> {
+    let mut object = object.clone();
+    let outcome = Patches::read(patches)
+        .unwrap()
+        .apply(&mut object, "default");
+    outcome.map(|_| object).map_err(|error| error.to_string())
+}
+
+fn paths(diff: &ObjectDiff) -> Vec<(&str, Change)> {
+    diff.fields
+        .iter()
+        .map(|field| (&*field.path, field.change))
+        .collect()
+}
+
+#[test]
+fn items_are_matched_by_name_and_a_move_shows_as_one_change() {
+    let before = pod(json!([{"name": "a", "image": "1", "tty": true}, {"name": "b"}]));
+    let after =
+        pod(json!([{"name": "b", "stdin": null}, {"name": "a", "image": "2"}, {"name": "c"}]));
+    let diff = edit(&before, &after);
+    assert_eq!(
+        paths(&diff),
+        [
+            ("spec.containers", Change::Changed),
+            ("spec.containers[a].image", Change::Changed),
+            ("spec.containers[a].tty", Change::Removed),
+            ("spec.containers[c]", Change::Added),
+        ]
+    );
+    assert_eq!(diff.fields[0].after, Some(json!(["b", "a"])));
+}
+
+#[test]
+fn an_added_flag_joins_the_flags_of_an_upgrade_and_never_goes_to_another_container() {
+    let with = |args: Value| pod(json!([{"name": "a", "args": args}]));
+    let patches = edit(&with(json!(["--old"])), &with(json!(["--old", "-v"]))).patches;
+    assert_eq!(
+        patched(&with(json!(["--new"])), &patches),
+        Ok(with(json!(["--new", "-v"])))
+    );
+    let moved = pod(json!([{"name": "sidecar", "args": ["x"]}, {"name": "a", "args": ["--old"]}]));
+    assert!(
+        patched(&moved, &patches)
+            .unwrap_err()
+            .contains("operation 0")
+    );
+}
+
+#[test]
+fn a_patch_leaves_what_an_upgrade_changes_beside_it() {
+    let with = |image: &str, env: Value| pod(json!([{"name": "a", "image": image, "env": env}]));
+    let [x, y, z] = ["X", "Y", "Z"].map(|name| json!({"name": name}));
+    let patches = edit(&with("1", json!([x])), &with("1", json!([x, y]))).patches;
+    assert_eq!(patches[0].kind, PatchKind::StrategicMerge);
+    let result = patched(&with("2", json!([z, x])), &patches);
+    assert_eq!(result, Ok(with("2", json!([z, x, y]))));
+}
+
+#[test]
+fn a_secret_shows_its_keys_and_labels_and_gives_no_patch_with_a_value() {
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}});
+    let mut marked = pod(json!([]));
+    marked["metadata"]["annotations"] = json!({crate::names::SECRET: "true"});
+    for before in [secret, marked] {
+        let mut after = before.clone();
+        after["metadata"]["labels"] = json!({"team": "a"});
+        assert_eq!(edit(&before, &after).obstacle(), None);
+
+        after["data"] = json!({"password": "hunter2"});
+        after["metadata"]["annotations"] = json!({"copy": "hunter2"});
+        let diff = edit(&before, &after);
+        assert!(paths(&diff).contains(&("data.password", Change::Added)));
+        assert!(!json!(diff).to_string().contains("hunter2"));
+        assert!(diff.obstacle().unwrap().contains("secret"));
+    }
+}
+
+#[test]
+fn what_does_not_fit_is_still_named_and_cannot_be_kept() {
+    let with = |image: String| pod(json!([{"name": "a", "image": image}]));
+    let large = edit(
+        &with("1".into()),
+        &with("x".repeat(limits::DIFF_VALUE_BYTES)),
+    );
+    assert_eq!(
+        (large.fields[0].hidden, large.obstacle()),
+        (Some(Hidden::TooLarge), Some("the change is too large"))
+    );
+
+    let one = edit(&with("1".into()), &with("2".into()));
+    let mut both = [one.clone(), one.clone()];
+    fit(&mut both, json!(one).to_string().len());
+    assert_eq!(both[0], one);
+    assert!(both[1].too_large && both[1].obstacle().is_some());
+}
+
+fn any_pod() -> impl Strategy<Value = Value> {
+    let some = |item| prop::collection::vec(item, 0..4);
+    let word = || "[ab]".prop_map(Value::from).boxed();
+    let variable = ("[A-D]", word())
+        .prop_map(|(name, value)| json!({"name": name, "value": value}))
+        .boxed();
+    let container = ("[a-d]", some(word()), some(variable), prop::option::of("[a$]patch"))
+        .prop_map(|(name, args, env, odd)| json!({"name": name, "args": args, "env": env, odd.unwrap_or("x".into()): 1}))
+        .boxed();
+    (some(container), some(word())).prop_map(|(containers, finalizers)| {
+        let mut pod = pod(containers.into());
+        pod["metadata"]["finalizers"] = finalizers.into();
+        pod
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_patches_make_the_edit(mut before in any_pod(), mut after in any_pod(), custom: bool, append: bool) {
+        if custom {
+            before["apiVersion"] = json!("example.com/v1");
+            after["apiVersion"] = json!("example.com/v1");
+        }
+        let growth = if append { Growth::Append } else { Growth::Replace };
+        let patches = patches(&Identity::of(&before).unwrap().target(), &before, &after, growth);
+        prop_assert_eq!(fields::differences(&before, &after).is_empty(), before == after);
+        prop_assert_eq!(patched(&before, &patches), Ok(after));
+    }
+}

@@ -1,0 +1,164 @@
+//! The hub's part of a diff: hand edits to a generated work, and what its Addon holds back.
+//!
+//! It renders, and stores nothing.
+
+use std::sync::Arc;
+
+use kube::core::SelectorExt;
+use pennant_common::{
+    blob::Packed,
+    content,
+    diff::{self, Diff, Growth},
+    render::{Error, Facts, Inputs, recipe},
+};
+use serde_json::Value;
+
+use super::record::Stamp;
+use crate::{
+    bundle::{Source, Spec},
+    run::Hub,
+};
+
+struct Subject<'a> {
+    hub: &'a Hub,
+    name: &'a str,
+    facts: Arc<Facts>,
+    stamp: Stamp,
+    spec: Arc<Spec>,
+}
+
+/// Empty for a hand-written work.
+pub async fn preview(hub: &Hub, cluster: &str, name: &str) -> Diff {
+    let subject = hub.index.slot(cluster).and_then(|slot| {
+        let state = slot.state.lock();
+        let work = state.works.get(name).filter(|work| !work.meta.deleting)?;
+        Some(Subject {
+            hub,
+            name,
+            facts: state.live_record()?.facts.clone(),
+            stamp: work.stamp.clone()?,
+            spec: work.spec.clone(),
+        })
+    });
+    let mut diff = Diff::default();
+    let Some(subject) = subject else { return diff };
+    let mut base = None;
+    if subject.stamp.spec != subject.spec.generated {
+        match subject.edits().await {
+            Ok((generated, edited)) => {
+                // The work has these edits already, so its patches must not make them twice.
+                diff.work_edits = diff::lists(&generated, &edited, Some(Growth::Replace));
+                base = Some(generated);
+            }
+            Err(error) => diff.errors.push(format!(
+                "the work was edited by hand, and the edits cannot be told: {error}"
+            )),
+        }
+    }
+    if let Err(error) = subject.waiting(base, &mut diff).await {
+        diff.notes.push(format!(
+            "What the Addon would change cannot be shown: {error}"
+        ));
+    }
+    diff
+}
+
+impl Subject<'_> {
+    /// What the Addon generated, and what the work has.
+    async fn edits(&self) -> Result<(Vec<Value>, Vec<Value>), Error> {
+        let renderer = &self.hub.renderer;
+        let recipe = renderer.revision(self.name, &self.stamp.revision).await?;
+        let inputs = match renderer.inputs(self.name, &recipe, &self.facts).await? {
+            Some(inputs) if self.was_made_from(&inputs).await? => inputs,
+            _ => {
+                return Err(Error::new(
+                    "Changed",
+                    "the cluster's values have changed since it was generated",
+                ));
+            }
+        };
+        let edited = self.objects().await?;
+        let rendered = renderer.render(&inputs).await?.manifests.into_iter();
+        // A second render cannot say what a random object was, so it counts as unedited.
+        let generated = rendered.map(|(manifest, random)| {
+            let is_twin = |other: &&Value| {
+                ["/kind", "/metadata/namespace", "/metadata/name"]
+                    .iter()
+                    .all(|at| other.pointer(at) == manifest.object.pointer(at))
+            };
+            let twin = edited.iter().filter(|_| random).find(is_twin).cloned();
+            twin.unwrap_or(manifest.object)
+        });
+        Ok((generated.collect(), edited))
+    }
+
+    /// `base` is what the Addon generated, if the work no longer has that.
+    async fn waiting(&self, base: Option<Vec<Value>>, diff: &mut Diff) -> Result<(), Error> {
+        let addon = self.hub.index.addon(self.name);
+        let Some((spec, selector)) = addon.as_ref().and_then(|addon| {
+            Some((
+                addon.spec.as_ref()?,
+                addon.spec.as_ref()?.cluster_selector.as_ref()?,
+            ))
+        }) else {
+            return Ok(());
+        };
+        let next =
+            if recipe::selector(selector, "spec.clusterSelector")?.matches(&self.facts.labels) {
+                match self
+                    .hub
+                    .renderer
+                    .inputs(self.name, &spec.recipe, &self.facts)
+                    .await?
+                {
+                    Some(inputs) if !self.was_made_from(&inputs).await? => {
+                        let rendered = self.hub.renderer.render(&inputs).await?.manifests;
+                        rendered
+                            .into_iter()
+                            .map(|(manifest, _)| manifest.object)
+                            .collect()
+                    }
+                    _ => return Ok(()),
+                }
+            } else {
+                diff.notes
+                    .push("The Addon no longer selects this cluster.".to_owned());
+                Vec::new()
+            };
+        let base = match base {
+            Some(base) => base,
+            None => self.objects().await?,
+        };
+        diff.waiting_in_addon = diff::lists(&base, &next, None);
+        Ok(())
+    }
+
+    async fn was_made_from(&self, inputs: &Inputs<'_>) -> Result<bool, Error> {
+        let key = content::key(&self.hub.client, &self.hub.namespace).await?;
+        let fresh = Stamp::of(&key, "", inputs, inputs.digest());
+        Ok((fresh.inputs, fresh.capabilities)
+            == (self.stamp.inputs.clone(), self.stamp.capabilities.clone()))
+    }
+
+    async fn objects(&self) -> Result<Vec<Value>, Error> {
+        let unreadable = || Error::new("ContentUnavailable", "the work's manifests cannot be read");
+        let packed: Arc<Packed> = match &self.spec.source {
+            Source::Empty => return Ok(Vec::new()),
+            Source::Nil | Source::Invalid(_) => return Err(unreadable()),
+            Source::Inline(packed) => packed.clone(),
+            Source::Stored { inline, refs } => {
+                (self
+                    .hub
+                    .library
+                    .bundle(&self.facts.name, inline, refs)
+                    .await)
+                    .map_err(|_| unreadable())?
+                    .0
+            }
+        };
+        let objects = packed
+            .objects()
+            .map(|blob| serde_json::from_slice(&blob.open().ok()?).ok());
+        objects.collect::<Option<_>>().ok_or_else(unreadable)
+    }
+}

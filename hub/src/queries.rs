@@ -1,0 +1,166 @@
+//! Passes people's requests on to the agents whose streams this replica holds.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, future::BoxFuture};
+use pennant_common::{
+    api::Side,
+    request::{
+        self, Answer, Question,
+        serve::{self, Answerer},
+    },
+};
+use pennant_proto::v1::{self, answer::Part, hub_message::Message};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{addon, run::Hub};
+
+/// How often an unclaimed request looks for its cluster's stream.
+const RECHECK: Duration = Duration::from_millis(250);
+
+static NEXT_QUERY: AtomicU64 = AtomicU64::new(1);
+
+/// A message for the agent, and where its answer goes. Without that, the query is over.
+pub struct Turn {
+    id: u64,
+    message: Message,
+    reply: Option<oneshot::Sender<Part>>,
+}
+
+/// The way into a session. It holds at most two turns for each request that is being answered.
+pub type Line = mpsc::UnboundedSender<Turn>;
+
+/// A session's queries that wait for an answer.
+#[derive(Default)]
+pub struct Waiting(HashMap<u64, oneshot::Sender<Part>>);
+
+impl Waiting {
+    /// Gives the message to send.
+    pub fn enter(&mut self, turn: Turn) -> Message {
+        match turn.reply {
+            Some(reply) => self.0.insert(turn.id, reply),
+            None => self.0.remove(&turn.id),
+        };
+        turn.message
+    }
+
+    /// An answer that nobody asked for is dropped.
+    pub fn answer(&mut self, answer: v1::Answer) {
+        if let Some((reply, part)) = self.0.remove(&answer.id).zip(answer.part) {
+            drop(reply.send(part));
+        }
+    }
+}
+
+pub fn start(hub: &Arc<Hub>) {
+    for kind in Side::Hub.requests() {
+        tokio::spawn(serve::serve(
+            hub.client.clone(),
+            *kind,
+            None,
+            Arc::new(Relay(hub.clone())),
+        ));
+    }
+}
+
+struct Relay(Arc<Hub>);
+
+impl Answerer for Relay {
+    fn accept<'a>(
+        &'a self,
+        cluster: &'a str,
+        work: &'a str,
+        question: Question,
+    ) -> BoxFuture<'a, Answer> {
+        let accepting = async move {
+            let line = loop {
+                let line = (self.0.index.slot(cluster))
+                    .and_then(|slot| slot.state.lock().link.as_ref()?.line.clone());
+                match line {
+                    Some(line) => break line,
+                    None => tokio::time::sleep(RECHECK).await,
+                }
+            };
+            let from_agent = Query::new(line, work, &question).answer();
+            if !matches!(question, Question::Diff { .. }) {
+                return from_agent;
+            }
+            let (hub, cluster, work) = (self.0.clone(), cluster.to_owned(), work.to_owned());
+            let from_hub =
+                request::whole(
+                    async move { Ok(addon::preview(&hub, &cluster, &work).await.encode()) },
+                );
+            from_agent.chain(from_hub).boxed()
+        };
+        accepting.boxed()
+    }
+}
+
+struct Query {
+    id: u64,
+    line: Line,
+    /// The message that opens it, until that is sent.
+    opening: Option<Message>,
+}
+
+impl Query {
+    fn new(line: Line, work: &str, question: &Question) -> Self {
+        let id = NEXT_QUERY.fetch_add(1, Ordering::Relaxed);
+        let query = v1::Query {
+            id,
+            work: work.to_owned(),
+            question: serde_json::json!(question).to_string().into(),
+        };
+        Self {
+            id,
+            line,
+            opening: Some(Message::Query(query)),
+        }
+    }
+
+    fn answer(self) -> Answer {
+        let step =
+            |mut query: Self| async move { Ok(query.next().await?.map(|data| (data, query))) };
+        futures::stream::try_unfold(self, step).boxed()
+    }
+
+    async fn next(&mut self) -> Result<Option<Bytes>, String> {
+        let (id, (reply, answer)) = (self.id, oneshot::channel());
+        let message = self
+            .opening
+            .take()
+            .unwrap_or(Message::More(v1::More { id }));
+        drop(self.line.send(Turn {
+            id,
+            message,
+            reply: Some(reply),
+        }));
+        match answer.await {
+            Ok(Part::Data(data)) => Ok(Some(data)),
+            Ok(Part::Done(_)) => Ok(None),
+            Ok(Part::Error(error)) => Err(error),
+            Err(_) => Err("the agent's connection has ended; try again".to_owned()),
+        }
+    }
+}
+
+impl Drop for Query {
+    fn drop(&mut self) {
+        if self.opening.is_none() {
+            let (id, message) = (self.id, Message::Cancel(v1::Cancel { id: self.id }));
+            drop(self.line.send(Turn {
+                id,
+                message,
+                reply: None,
+            }));
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! `pennant pause` returns only when it is safe to edit, whatever else is under way.
+
+use std::{sync::Barrier, thread, time::Duration};
+
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use serde_json::{Value, json};
+
+use super::work;
+
+const OBJECTS: usize = 6;
+
+#[test]
+fn no_edit_is_overwritten_when_a_push_a_pause_and_the_edit_come_at_once() {
+    let work = work("race");
+    let bundle = |value: &str| -> Vec<Value> {
+        (0..OBJECTS)
+            .map(|n| work.map(&format!("m{n}"), value))
+            .collect()
+    };
+    let values = || -> Vec<Value> {
+        (0..OBJECTS)
+            .map(|n| work.data(&format!("m{n}"))["k"].clone())
+            .collect()
+    };
+    work.deliver(&bundle("0"));
+    let (mut random, mut pushes_first) = (StdRng::seed_from_u64(5), 0);
+    for round in 1..=100 {
+        let (pushed, edit) = (round.to_string(), format!("edit {round}"));
+        let (start, delay) = (
+            Barrier::new(2),
+            Duration::from_millis(random.random_range(0..120)),
+        );
+        // The last round's resume, which undoes its edits, is still under way too.
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                start.wait();
+                thread::sleep(delay);
+                work.apply(&bundle(&pushed));
+            });
+            start.wait();
+            match round % 4 {
+                0 => work.run_locally("pause", &[]),
+                _ => work.run("pause", &[]),
+            }
+            .expect(0, &[]);
+            pushes_first += usize::from(work.data("m0")["k"] == pushed);
+            (0..OBJECTS).for_each(|n| work.edit(&format!("m{n}"), json!({"k": edit})));
+        });
+        // Once the agent reports on the push and on every edit, it has had its chance to write.
+        work.wait_message("Drifted", &format!("(and {} more)", OBJECTS - 1));
+        assert_eq!(values(), vec![json!(edit); OBJECTS], "round {round}");
+        work.resume();
+        crate::support::annotate(
+            work.api,
+            &work.applied_path(),
+            json!({crate::support::PAUSED: null}),
+        );
+    }
+    work.wait_data("m0", json!({"k": "100"}));
+    println!("the push was applied before the pause in {pushes_first} rounds of 100");
+}
