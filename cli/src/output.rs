@@ -115,12 +115,12 @@ pub fn yaml(documents: &[Value]) -> anyhow::Result<()> {
     print(&each?.join("---\n"))
 }
 
-/// A time in its largest fitting unit, such as `90s` or `3d`.
+/// A time in short, such as `90s`, `2h05m` or `3d`.
 pub fn age(time: SignedDuration) -> String {
     match time.as_secs().max(0) {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7_200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
+        seconds @ ..172_800 => format!("{}h{:02}m", seconds / 3_600, seconds / 60 % 60),
         seconds => format!("{}d", seconds / 86_400),
     }
 }

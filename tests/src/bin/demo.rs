@@ -247,8 +247,9 @@ impl<'a> Demo<'a> {
   kubectl get manifestworks --all-namespaces
   pennant pause hello --cluster edge-1 --reason 'trying it out'
   kubectl --kubeconfig \"$EDGE1\" edit configmap hello
-  pennant resume hello --cluster edge-1
-  kubectl --kubeconfig \"$EDGE1\" describe configmap hello"
+  pennant diff hello --cluster edge-1
+  pennant resume hello --cluster edge-1 --keep
+  pennant ui"
         );
         block_on(async { Ok(tokio::signal::ctrl_c().await?) })
     }

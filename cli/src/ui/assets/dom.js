@@ -123,7 +123,8 @@ export function when(text, otherwise = "") {
   if (Number.isNaN(seconds)) return otherwise;
   const size = Math.abs(seconds);
   const [unit, name] = size < 120 ? [1, "s"] : size < 7200 ? [60, "m"] : size < 172800 ? [3600, "h"] : [86400, "d"];
-  const span = `${Math.floor(size / unit)}${name}`;
+  const minutes = name === "h" ? `${String(Math.floor(size / 60) % 60).padStart(2, "0")}m` : "";
+  const span = `${Math.floor(size / unit)}${name}${minutes}`;
   return h("time", { datetime: text, title: text }, seconds < 0 ? `in ${span}` : `${span} ago`);
 }
 
