@@ -11,7 +11,7 @@ use crate::{
     cluster,
     fleet::{
         self, Fleet, live,
-        rows::{AddonRow, Details, WorkRow},
+        rows::{AddonRow, Details, State, WorkRow},
     },
     hub::Hub,
     output::{self, Table},
@@ -127,9 +127,10 @@ fn overview(args: &Status, fleet: &Fleet) -> anyhow::Result<String> {
         );
     }
     let wide = args.output.is_wide();
-    // On a whole fleet an Addon's row stands for its works.
+    // On a whole fleet an Addon's row stands for those of its works that need nobody.
     works.retain(|work| {
-        wide || args.name.is_some()
+        wide || matches!(work.state, State::Paused | State::Stalled | State::Drifted)
+            || args.name.is_some()
             || work.revision_digest.is_none()
             || !fleet.addons.contains_key(&work.name)
     });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ObjectMeta};
 use pennant_proto::v1;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -78,7 +79,7 @@ pub struct Pause {
     /// The value of pennant.dev/pause-reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The value of pennant.dev/paused-at.
+    /// The value of pennant.dev/paused-at, or on a managed cluster when the annotation was written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<String>,
 }
@@ -100,6 +101,21 @@ impl Pause {
             reason: short(REASON, 400),
             since: short(SINCE, 64),
         })
+    }
+
+    /// The same with an age for people. A pause set with kubectl has no time of its own, so it gets
+    /// that of the last write by the manager that holds the annotation.
+    pub fn read_dated(scope: Scope, metadata: &ObjectMeta) -> Option<Self> {
+        let mut pause = Self::read(scope, metadata.annotations.as_ref())?;
+        let holds_it = |set: &FieldsV1| {
+            set.0["f:metadata"]["f:annotations"][format!("f:{PAUSED}")].is_object()
+        };
+        let mut entries = metadata.managed_fields.iter().flatten();
+        pause.since = pause.since.or_else(|| {
+            let writer = entries.find(|entry| entry.fields_v1.as_ref().is_some_and(holds_it))?;
+            Some(writer.time.as_ref()?.0.to_string())
+        });
+        Some(pause)
     }
 
     /// When it ends. An unreadable time is no end.

@@ -145,7 +145,7 @@ impl Summary {
                 .iter()
                 .filter(|entry| !drift::is_status(entry))
         };
-        let pause = Pause::read(Scope::Object, metadata.annotations.as_ref());
+        let pause = Pause::read_dated(Scope::Object, metadata);
         Self {
             uid: metadata.uid.clone().unwrap_or_default(),
             version: version_of(metadata),

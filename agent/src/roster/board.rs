@@ -47,8 +47,7 @@ impl Local {
         Self {
             kept: kept.map(str::to_owned).collect(),
             version: version_of(metadata),
-            pause: Pause::read(Scope::AppliedWork, metadata.annotations.as_ref())
-                .filter(|_| !deleted),
+            pause: Pause::read_dated(Scope::AppliedWork, metadata).filter(|_| !deleted),
             pause_ends: pause::end(metadata.annotations.as_ref()).filter(|_| !deleted),
             deleted,
         }

@@ -52,28 +52,15 @@ impl Hold {
     }
 }
 
-/// The pause of an object's own annotations. One set with kubectl has no time of its own, so it
-/// gets that of the last write by the manager that holds the annotation.
+/// The pause of an object's own annotations.
 pub fn own(scope: Scope, metadata: &ObjectMeta) -> Option<Hold> {
-    let pause = Pause::read(scope, metadata.annotations.as_ref())
-        .filter(|pause| pause.in_force(Timestamp::now()))?;
+    let pause =
+        Pause::read_dated(scope, metadata).filter(|pause| pause.in_force(Timestamp::now()))?;
     let name = metadata.name.as_deref();
-    let mut hold = match scope {
+    Some(match scope {
         Scope::ManagedCluster => Hold::of(&pause, name, None),
         _ => Hold::of(&pause, metadata.namespace.as_deref(), name),
-    };
-    let annotation = format!("f:{}", pennant_common::pause::PAUSED);
-    let mut entries = metadata.managed_fields.iter().flatten();
-    let writer = entries.find(|entry| {
-        entry
-            .fields_v1
-            .as_ref()
-            .is_some_and(|set| set.0["f:metadata"]["f:annotations"][&annotation].is_object())
-    });
-    hold.since = hold
-        .since
-        .or_else(|| Some(writer?.time.as_ref()?.0.to_string()));
-    Some(hold)
+    })
 }
 
 pub fn of_work(work: &Work) -> Vec<Hold> {

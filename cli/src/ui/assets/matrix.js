@@ -37,6 +37,7 @@ export function matrix() {
   return [
     h("div", { class: "bar" },
       h("h1", {}, count(rows.length, "cluster")),
+      tally.size > 0 && h("span", { class: "dim" }, "Their addons:"),
       h("nav", { class: "chips", "aria-label": "Filter by state" }, STATES.filter((state) => tally.has(state) || state === wanted).map(chip)),
       (wanted || addon || cause) && h("a", { href: here({ state: null, addon: null, cause: null }) }, "Clear filters")),
     failures(rows.flatMap((row) => row.picked)),

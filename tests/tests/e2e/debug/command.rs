@@ -101,11 +101,12 @@ fn pauses_lists_every_scope_with_who_why_age_and_expiry() {
             ["Pause", "ManagedCluster", "admin", true],
             ["Pause", "ManifestWork", null, true],
             ["Pause", "AppliedWork", "admin", true],
-            ["Pause", "Deployment all/app", null, false],
+            ["Pause", "Deployment all/app", null, true],
             ["Patch", "Deployment app", "admin", true],
         ])
     );
     run(&fleet, &["pauses"]).expect(0, &["in 2h", "moving racks", "never"]);
+    run(&fleet, &["status"]).expect(0, &["edge-1    all    Paused"]);
 }
 
 #[test]
