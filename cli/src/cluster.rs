@@ -1,5 +1,7 @@
 //! `pennant cluster`.
 
+use std::io::IsTerminal;
+
 use anyhow::ensure;
 use jiff::Timestamp;
 use pennant_common::{
@@ -72,6 +74,18 @@ pub fn table(clusters: &fleet::Table<ClusterRow>, wide: bool) -> String {
     Table { wide }.of(heading, clusters.values().map(|cluster| row(cluster)))
 }
 
+fn agree(args: &RemoveCluster, question: &str) -> anyhow::Result<()> {
+    ensure!(
+        args.yes || std::io::stdin().is_terminal(),
+        "there is no terminal to ask at; --yes answers this: {question}"
+    );
+    ensure!(
+        args.yes || output::confirm(question)?,
+        "nothing was changed"
+    );
+    Ok(())
+}
+
 async fn remove_orphans(hub: &Hub, args: &RemoveCluster) -> anyhow::Result<()> {
     let name = &args.cluster;
     let orphans = hub
@@ -86,13 +100,10 @@ async fn remove_orphans(hub: &Hub, args: &RemoveCluster) -> anyhow::Result<()> {
     let fate = if args.keep {
         "leave their objects"
     } else {
-        "delete their objects"
+        "delete their objects as their last deleteOption says, even if they are paused"
     };
     let question = format!("Remove {} from {name}, and {fate}?", orphans.join(", "));
-    ensure!(
-        args.yes || output::confirm(&question)?,
-        "nothing was changed"
-    );
+    agree(args, &question)?;
     for orphan in &orphans {
         remove::remove_orphan(hub, name, orphan, args.keep, args.timeout).await?;
     }
@@ -123,10 +134,7 @@ async fn detach(hub: &Hub, args: &RemoveCluster) -> anyhow::Result<()> {
     let question = format!(
         "Detach {name} and delete its {count} from the hub, patches included? What runs on it stays."
     );
-    ensure!(
-        args.yes || output::confirm(&question)?,
-        "nothing was changed"
-    );
+    agree(args, &question)?;
     hub.delete(&path, &json!({})).await?;
     hub::wait(args.timeout, async || {
         let held = |work: &Work| {

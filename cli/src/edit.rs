@@ -84,6 +84,9 @@ async fn change(
     ))?;
     let (name, mut all): (_, Vec<Patch>) = (&args.work.name, edit.patches);
     patches::sign(hub, &mut all, args.reason.as_deref()).await;
+    // The patch is not to blame for what the cluster refused before.
+    let before = outcome(&place.work(hub, name).await?, &source.object);
+    let was_refused = matches!(before, Progress::Done(Outcome::Refused(_)));
     let patched = patches::add(hub, place, name, &all, 0).await?;
     let outcome = hub::wait(args.timeout, async || {
         Ok(outcome(&place.work(hub, name).await?, &source.object))
@@ -98,6 +101,10 @@ async fn change(
         Outcome::Waits(what) => output::print(&format!(
             "The patch is stored, and waits: {}",
             printable(&what)
+        ))?,
+        Outcome::Refused(why) if was_refused => output::print(&format!(
+            "The patch is stored, and the work is still stalled: {}",
+            printable(&why)
         ))?,
         Outcome::Refused(why) => {
             if let Some(signed) = all.first() {

@@ -119,6 +119,21 @@ pub async fn withdraw(hub: &Hub, place: &Place, name: &str, signed: &Patch) -> a
     change(hub, place, name, operations).await.map(drop)
 }
 
+/// `None` if the work has no patches that can be taken out from here.
+pub fn how_to_remove(place: &Place, work: &Work) -> Option<String> {
+    let name = work.name();
+    match place {
+        Place::Cluster(cluster) => (!work.spec.patches.is_empty()).then(|| format!("`kubectl edit manifestwork {name} -n {cluster}` shows its patches, and takes one out")),
+        Place::Local => {
+            let secrets = work.metadata.annotations.as_ref()?.get(names::KEPT)?;
+            Some(format!(
+                "patches that the hub has yet to get are in the agent's Secrets {secrets}, and `kubectl annotate appliedwork {name} {}-` drops them",
+                names::KEPT
+            ))
+        }
+    }
+}
+
 /// Prints what to commit, so that Git has the change too.
 pub fn print_for_git(place: &Place, work: &Work, patches: &[Patch]) -> anyhow::Result<()> {
     let unsigned = |patch: &Patch| Patch {

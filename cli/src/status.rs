@@ -3,7 +3,7 @@
 use std::{io::IsTerminal, sync::Arc, time::Duration};
 
 use anyhow::bail;
-use pennant_common::{api, names};
+use pennant_common::{api, text};
 use serde_json::json;
 
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
     },
     hub::Hub,
     output::{self, Table},
+    patches,
     place::Place,
 };
 
@@ -57,10 +58,7 @@ pub async fn status(hub: &Hub, args: &Status) -> anyhow::Result<()> {
             match &text {
                 Ok(text) if !output::is_read(&format!("{start}{text}"))? => return Ok(()),
                 Ok(_) => {}
-                Err(error) => output::note(&format!(
-                    "error: {}",
-                    pennant_common::text::printable(error)
-                )),
+                Err(error) => output::note(&format!("error: {}", text::printable(error))),
             }
         }
         shown = Some(text);
@@ -207,11 +205,7 @@ fn work_row(work: &WorkRow, fleet: &Fleet) -> [String; 7] {
 
 async fn one(hub: &Hub, args: &Status, place: &Place, name: &str) -> anyhow::Result<String> {
     let work = place.work(hub, name).await?;
-    let kept = work
-        .metadata
-        .annotations
-        .as_ref()
-        .is_some_and(|all| all.contains_key(names::KEPT));
+    let patched = patches::how_to_remove(place, &work);
     let details = Details::of(work);
     if let Some(format) = args.output.data() {
         return output::encode(format, &details);
@@ -266,12 +260,6 @@ async fn one(hub: &Hub, args: &Status, place: &Place, name: &str) -> anyhow::Res
     sections.extend(
         (omitted_resources > 0).then(|| format!("{omitted_resources} more are not listed.")),
     );
-    sections.extend(
-        (row.patches > 0)
-            .then(|| "It has patches of its own; `pennant pauses` lists them.".to_owned()),
-    );
-    sections.extend(kept.then(|| {
-        "It has patches that were kept here, and that the hub has yet to get.".to_owned()
-    }));
+    sections.extend(patched.map(|how| text::printable(&format!("It is patched: {how}."))));
     Ok(sections.join("\n\n"))
 }

@@ -10,7 +10,10 @@ pub mod settings;
 use std::collections::HashMap;
 
 use pennant_common::{
-    api::{applied::Prune, options::Options},
+    api::{
+        applied::Prune,
+        options::{Options, Patch},
+    },
     blob::{Blob, Packed},
     digest::Digest,
     manifest::{self, Head},
@@ -68,6 +71,8 @@ pub struct Item {
     /// The work's own namespace, which no manifest lists.
     pub implied: bool,
     blob: Blob,
+    /// What it was before the work's patches, if one is for it.
+    unpatched: Option<Box<Blob>>,
 }
 
 impl Item {
@@ -78,7 +83,30 @@ impl Item {
 
     /// The manifest, patched and prepared. It has no namespace.
     pub fn manifest(&self) -> Result<Value, Refusal> {
-        let mut object = self.source()?;
+        self.prepared(self.source()?)
+    }
+
+    /// The manifest under other patches. One that does not fit is for another version, and is skipped.
+    pub fn under(&self, patches: &[Patch]) -> Result<Value, Refusal> {
+        let object = open(self.unpatched.as_deref().unwrap_or(&self.blob))?;
+        let step = |object: Value, patch| {
+            self.patched(&object, std::slice::from_ref(patch))
+                .unwrap_or(object)
+        };
+        Ok(patches.iter().fold(object, step))
+    }
+
+    /// `None` if the patches fail on this version of the manifest.
+    pub fn patched(&self, object: &Value, patches: &[Patch]) -> Option<Value> {
+        let mut object = object.clone();
+        Patches::read(patches)
+            .ok()?
+            .apply(&mut object, &self.key.namespace)
+            .ok()?;
+        Some(object)
+    }
+
+    pub fn prepared(&self, mut object: Value) -> Result<Value, Refusal> {
         prepare::prepare(&self.key, &mut object)
             .map_err(|cause| Refusal::invalid(&self.key, cause))?;
         Ok(object)
@@ -107,15 +135,16 @@ impl Bundle {
         for blob in packed.objects() {
             let mut object = open(blob)?;
             let (key, _) = identify(&object, home)?;
-            let blob = match patches.apply(&mut object, home)? {
-                true => pack(&key, &mut object)?,
-                false => blob.clone(),
+            let (blob, unpatched) = match patches.apply(&mut object, home)? {
+                true => (pack(&key, &mut object)?, Some(Box::new(blob.clone()))),
+                false => (blob.clone(), None),
             };
             if key.is_crd() {
                 defines
                     .extend(Served::defined_by(&object).map(|served| (key.name.clone(), served)));
             }
-            items.extend(item(object, blob, home, secret_key)?);
+            let item = item(object, blob, home, secret_key)?;
+            items.extend(item.map(|item| Item { unpatched, ..item }));
         }
         patches.check_all_matched()?;
         if items.is_empty() {
@@ -263,6 +292,7 @@ fn item(
         digest: digest.short(),
         hook: hook.map(Box::new),
         implied: false,
+        unpatched: None,
         key,
         version,
         prune,

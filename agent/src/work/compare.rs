@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use futures::FutureExt;
 use jiff::Timestamp;
 use pennant_common::{
-    api::options::{Options, Patch},
+    api::options::Patch,
     client::{self, Call},
     diff::{self, Author, Change, Diff, Growth, ObjectDiff},
     text,
@@ -19,7 +19,7 @@ use super::{
     place::{self, Placed},
 };
 use crate::{
-    bundle::{Bundle, Item},
+    bundle::Item,
     cluster::{
         ledger::Ledger,
         object::{Object, Summary},
@@ -39,21 +39,6 @@ pub struct Edit {
     pub diff: ObjectDiff,
     /// Unlike the diff's, these may hold a Secret's values.
     pub patches: Vec<Patch>,
-}
-
-/// The bundle that was applied, under the latest order's patches if those differ. Edits are
-/// measured against it, so that one which a patch has taken over no longer counts.
-pub fn baseline(pass: &Pass<'_>) -> Option<Bundle> {
-    let has_spec = !matches!(pass.order.intent, Intent::Orphan);
-    let enforced = pass
-        .enforced
-        .filter(|enforced| has_spec && enforced.options.patches != pass.order.options.patches)?;
-    let options = Options {
-        patches: pass.order.options.patches.clone(),
-        ..enforced.options.clone()
-    };
-    let packed = enforced.packed.as_ref()?;
-    tokio::task::block_in_place(|| Bundle::read(packed, &options, &pass.agent.key).ok())
 }
 
 /// Writes nothing, and leaves no trace in the work's own memory.
@@ -79,7 +64,7 @@ pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client
             .map(|b| place::place(b, &catalog))
             .unwrap_or_default()
     });
-    let (baseline, mut diff) = (baseline(pass), Diff::default());
+    let mut diff = Diff::default();
     // Nil and a stall leave everything as it is.
     let leaves = matches!(
         pass.order.intent,
@@ -93,7 +78,7 @@ pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client
     let all: Vec<&Placed<'_>> = applied.all().collect();
     let results = pass::each(&all, |placed| {
         let next = coming.get(&placed.key).copied();
-        compare(pass, placed, baseline.as_ref(), next).boxed()
+        compare(pass, placed, next).boxed()
     });
     for (placed, result) in all.iter().zip(results.await) {
         let stays = coming.remove(&placed.key).is_some() || leaves;
@@ -121,19 +106,20 @@ pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client
     if diff.errors.len() > MAX_ERRORS {
         diff.errors = vec![text::first_of(&diff.errors)];
     }
-    diff.notes.extend(match &pass.order.intent {
+    diff.no_bundle = match &pass.order.intent {
+        Intent::Apply(_) => None,
         Intent::Nil => {
-            Some("The work has no manifest list, so its objects are left as they are.".to_owned())
+            Some("the work has no manifest list, so its objects are left as they are".to_owned())
         }
         Intent::Orphan => {
-            Some("The hub has no such work, so its objects are left as they are.".to_owned())
+            Some("the hub has no such work, so its objects are left as they are".to_owned())
         }
+        Intent::Empty | Intent::Remove => Some("the work's objects are to be removed".to_owned()),
         Intent::Stall(refusal) => Some(format!(
-            "The latest bundle cannot be applied: {}",
+            "the latest bundle cannot be applied: {}",
             refusal.message
         )),
-        Intent::Apply(_) | Intent::Empty | Intent::Remove => None,
-    });
+    };
     Ok(diff)
 }
 
@@ -141,7 +127,7 @@ pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client
 async fn compare(
     pass: &Pass<'_>,
     placed: &Placed<'_>,
-    baseline: Option<&Bundle>,
+
     next: Option<&Item>,
 ) -> Result<(Option<ObjectDiff>, Option<ObjectDiff>), Stop> {
     let change = |before: &Value, next: &Item| {
@@ -167,7 +153,7 @@ async fn compare(
     let read = Call::get(errand.path()).impersonate(pass.executor.as_deref());
     let live: Option<Object> =
         (pass.agent.client.find(read).await).map_err(|error| errand.failure(&error))?;
-    let edit = errand.edit(placed, baseline, live.as_ref()).await?;
+    let edit = errand.edit(placed, live.as_ref()).await?;
     let waiting = match (errand.is_applied(placed, live.as_ref()), &live, next) {
         (true, ..) => from_bundle()?,
         (false, Some(live), Some(next)) => {
@@ -190,13 +176,23 @@ async fn compare(
             .pause_in_force(Timestamp::now())
             .is_some()
     });
-    Ok((
-        edit.map(|edit| ObjectDiff {
-            paused,
-            ..edit.diff
-        }),
-        waiting,
-    ))
+    let checked = |Edit { diff, .. }| {
+        let fits = |next: &Item| {
+            next.source()
+                .is_ok_and(|source| next.patched(&source, &diff.patches).is_some())
+        };
+        let diff = match pass.order.bundle().is_none()
+            || diff.patches.is_empty()
+            || next.is_some_and(fits)
+        {
+            true => diff,
+            false => diff.unkeepable(
+                "it does not fit the change that waits; `pennant edit` works on that version",
+            ),
+        };
+        ObjectDiff { paused, ..diff }
+    };
+    Ok((edit.map(checked), waiting))
 }
 
 impl Errand<'_, '_> {
@@ -205,13 +201,22 @@ impl Errand<'_, '_> {
         [marked, self.entry.digest.as_deref()].contains(&Some(&placed.item.digest))
     }
 
+    /// The latest order's patches, if they are not those of the bundle that was applied.
+    fn waiting_patches(&self) -> Option<&[Patch]> {
+        let (latest, enforced) = (self.pass.order, self.pass.enforced?);
+        let differ = !matches!(latest.intent, Intent::Orphan)
+            && latest.options.patches != enforced.options.patches;
+        differ.then_some(&latest.options.patches)
+    }
+
     pub async fn edit(
         &self,
         placed: &Placed<'_>,
-        baseline: Option<&Bundle>,
+
         live: Option<&Object>,
     ) -> Result<Option<Edit>, Stop> {
-        if self.entry.stamp.is_none() || placed.is_left_alone() {
+        let written = self.entry.stamp.is_some();
+        if placed.is_left_alone() || (!written && live.is_none()) {
             return Ok(None);
         }
         let Some(live) = live else {
@@ -233,17 +238,29 @@ impl Errand<'_, '_> {
                 .lost
                 .retain(|path| edits::author(live, path).by.is_some_and(by_hand));
             drift.reordered.clear();
+            // What an object has before its first write stays.
+            drift.added.retain(|_| written);
         }
-        let item = baseline
-            .and_then(|bundle| bundle.find(self.key))
-            .unwrap_or(placed.item);
+        if drift.paths().is_empty() {
+            return Ok(None);
+        }
         // Only the prepared manifest has a Secret's stringData where the live object has it.
-        let before = if self.key.is_secret() {
-            item.manifest()
-        } else {
-            item.source()
-        }?;
-        let after = edits::edited(&before, &live.value, &drift);
+        let comparable = |source| {
+            if self.key.is_secret() {
+                placed.item.prepared(source)
+            } else {
+                Ok(source)
+            }
+        };
+        let mut before = comparable(placed.item.source()?)?;
+        let mut after = edits::edited(&before, &live.value, &drift);
+        if let Some(patches) = self.waiting_patches() {
+            // So that an edit which a patch has taken over no longer counts.
+            let base = comparable(placed.item.under(patches)?)?;
+            let rebased = diff::rebase(&self.key.identity().target(), &before, &after, &base);
+            after = rebased.unwrap_or_else(|| edits::edited(&base, &live.value, &drift));
+            before = base;
+        }
         let author = |path: &_| edits::author(live, path);
         let diff = ObjectDiff::between(
             self.key.identity(),

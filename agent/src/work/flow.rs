@@ -12,7 +12,6 @@ use pennant_common::{
 };
 
 use super::{
-    compare,
     decide::Mode,
     errand::Errand,
     hooks,
@@ -131,7 +130,7 @@ pub async fn remove(pass: &Pass<'_>) -> Outcome {
             .findings
             .extend(keys.iter().map(|key| prune::leftover(key, State::Queued)))
     };
-    let orphaning = (pass.order.options.delete_option.as_ref())
+    let orphaning = (pass.pruning_options().delete_option.as_ref())
         .is_some_and(|option| option.propagation_policy == Propagation::Orphan);
     let installed = begin_release(pass, REMOVAL, "").installed;
     if !everything().is_empty() {
@@ -286,9 +285,8 @@ pub async fn keep_edits(pass: &Pass<'_>, whole: bool) -> Result<(), client::Erro
     let placement = bundle
         .map(|bundle| place::place(bundle, &catalog))
         .unwrap_or_default();
-    let baseline = if whole { compare::baseline(pass) } else { None };
     let results = pass::each(&placement.objects, |placed| {
-        sync::edits(pass, placed, baseline.as_ref(), whole).boxed()
+        sync::edits(pass, placed, whole).boxed()
     })
     .await;
     let (mut ended, mut patches, mut diffs) = (Vec::new(), Vec::new(), Vec::new());

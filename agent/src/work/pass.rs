@@ -6,7 +6,7 @@ use futures::{StreamExt, future::BoxFuture};
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use pennant_common::{
-    api::{applied::Release, status::ResourceStatus},
+    api::{applied::Release, options::Options, status::ResourceStatus},
     client::{self, Call},
     retry::Retry,
 };
@@ -148,6 +148,17 @@ impl<'a> Pass<'a> {
         memos.retain(|key, _| inventory.get(key).is_some());
         *feeds = state.feeds;
         Some((state.findings, state.next))
+    }
+
+    /// Whose `deleteOption` counts. A work that is deleted without having applied anything, and says
+    /// nothing itself, removes an orphan's objects as the orphan would have.
+    pub fn pruning_options(&self) -> &Options {
+        let order = self.order;
+        let inherits = order.is_removal() && order.options.delete_option.is_none();
+        let orphan = self
+            .enforced
+            .filter(|enforced| inherits && enforced.wire.uid != order.wire.uid);
+        &orphan.unwrap_or(order).options
     }
 
     pub fn state(&self) -> MutexGuard<'_, State<'a>> {

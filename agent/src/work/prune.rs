@@ -207,7 +207,7 @@ impl Errand<'_, '_> {
             .agent
             .roster
             .leave(pass.work, pass.revision, self.key)?;
-        let orphaned = settings::orphans(&pass.order.options, self.key, &self.served.resource);
+        let orphaned = settings::orphans(pass.pruning_options(), self.key, &self.served.resource);
         if !keepers.is_empty() {
             // If no keeper has applied it yet, giving up our share would empty it.
             let written = live.works().any(|work| work == pass.work);

@@ -16,7 +16,6 @@ use super::{
     update::Update,
 };
 use crate::{
-    bundle::Bundle,
     cluster::{
         live::Seen,
         object::{Object, Summary},
@@ -95,12 +94,12 @@ pub async fn sync(pass: &Pass<'_>, placed: &Placed<'_>, mode: Mode) -> Finding {
 pub async fn edits(
     pass: &Pass<'_>,
     placed: &Placed<'_>,
-    baseline: Option<&Bundle>,
+
     whole: bool,
 ) -> Option<Result<Option<Edit>, Stop>> {
     let mut errand = Errand::begin(pass, &placed.key, placed.served);
     let result = match whole || errand.entry.paused {
-        true => errand.edits(placed, baseline).await.transpose(),
+        true => errand.edits(placed).await.transpose(),
         false => None,
     };
     errand.end();
@@ -403,11 +402,7 @@ impl Errand<'_, '_> {
         Ok(ceded)
     }
 
-    async fn edits(
-        &mut self,
-        placed: &Placed<'_>,
-        baseline: Option<&Bundle>,
-    ) -> Result<Option<Option<Edit>>, Stop> {
+    async fn edits(&mut self, placed: &Placed<'_>) -> Result<Option<Option<Edit>>, Stop> {
         let now = Timestamp::now();
         let is_paused = |errand: &Self| {
             errand
@@ -428,6 +423,6 @@ impl Errand<'_, '_> {
             self.keep_watching(live).await;
             return Ok(None);
         }
-        self.edit(placed, baseline, live.as_ref()).await.map(Some)
+        self.edit(placed, live.as_ref()).await.map(Some)
     }
 }

@@ -45,9 +45,9 @@ pub fn all(diff: &Diff, now: Timestamp) -> Vec<Line> {
         ("Waiting: changes to the work", &diff.waiting),
         ("Waiting: changes to the Addon", &diff.waiting_in_addon),
     ];
-    let notes = diff
-        .notes
-        .iter()
+    let no_bundle = diff.no_bundle.iter().map(|why| format!("Note: {why}."));
+    let notes = no_bundle
+        .chain(diff.notes.clone())
         .flat_map(|note| [line(Mark::Plain, ""), line(Mark::Plain, note)]);
     sections
         .into_iter()

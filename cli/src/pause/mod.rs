@@ -1,6 +1,7 @@
 //! `pennant pause` and `pennant resume`.
 
 mod resume;
+mod stake;
 mod subject;
 
 use anyhow::{Context, bail, ensure};

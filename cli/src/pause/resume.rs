@@ -2,59 +2,64 @@
 
 use anyhow::{bail, ensure};
 use futures::StreamExt;
-use jiff::Timestamp;
+
 use pennant_common::{
     api::{
-        condition::{self, DRIFTED, PAUSED, STALLED},
+        condition::{self, APPLIED, PAUSED, STALLED},
         options::Patch,
     },
-    diff::{Diff, ObjectDiff},
-    pause::{self, Pause, Scope},
+    pause::{self, Pause},
     request::Question,
     text::{self, printable},
 };
 use serde::de::IgnoredAny;
 
-use super::subject::{self, Subject};
+use super::{
+    stake::{Reach, Stake, Surroundings},
+    subject::{self, Subject},
+};
 use crate::{
     args::Resume,
     ask,
-    diff::{self, show},
     hub::{self, Hub, Progress, Work},
     output, patches,
     place::Place,
 };
 
-const DIFFS_AT_ONCE: usize = 8;
-
-/// One work that the resume bears on.
-struct Stake {
-    place: Place,
-    work: Work,
-    /// Only the edits that the resume would discard.
-    diff: anyhow::Result<Diff>,
-}
+const DIFFS_AT_ONCE: usize = 16;
 
 struct Resumption<'a> {
     hub: &'a Hub,
     args: &'a Resume,
     subject: Subject,
     own: Option<Pause>,
+    around: Surroundings,
 }
 
 pub async fn resume(hub: &Hub, args: &Resume) -> anyhow::Result<()> {
+    let mut outcome = Ok(());
     for subject in Subject::all(hub, &args.subject).await? {
-        let own = subject.read(hub).await?.own;
-        Resumption {
+        let (own, around) = (
+            subject.read(hub).await?.own,
+            Surroundings::read(hub, &subject).await,
+        );
+        let resumed = Resumption {
             hub,
             args,
             subject,
             own,
+            around,
         }
         .run()
-        .await?;
+        .await;
+        // One work's trouble keeps no other paused.
+        if resumed.is_err()
+            && let Err(earlier) = std::mem::replace(&mut outcome, resumed)
+        {
+            output::note(&printable(&format!("error: {earlier:#}")));
+        }
     }
-    Ok(())
+    outcome
 }
 
 impl Resumption<'_> {
@@ -118,40 +123,35 @@ impl Resumption<'_> {
             .collect()
     }
 
-    /// Whether the work can have edits that this resume is about.
-    fn is_at_stake(&self, work: &Work) -> bool {
-        let local = self.local_pauses(work);
-        let stays = |pause: &Pause| {
-            ![Scope::Object, self.subject.scope()].contains(&pause.scope) && !local.contains(pause)
-        };
-        let frees =
-            (self.own.is_some() || !local.is_empty()) && !work.status.pauses.iter().any(stays);
-        // Of many works, only those are asked that may have something to say.
-        let may_differ = matches!(self.subject, Subject::Work(..))
-            || condition::holds(&work.status.conditions, DRIFTED).is_some()
-            || self.own.as_ref().is_some_and(Pause::is_render_only);
-        (frees || self.args.keep) && may_differ
+    /// `None` if the resume is about none of its edits.
+    fn reach(&self, place: &Place, work: &Work) -> Option<Reach> {
+        let (local, mut left) = (self.local_pauses(work), self.around.pauses(place, work));
+        // A pause that stays can expire, so --keep does not count on it.
+        left.retain(|pause| {
+            !self.args.keep && pause.scope != self.subject.scope() && !local.contains(pause)
+        });
+        let reach = Reach::leaving(&left, self.args.also_local);
+        let lifts = self.own.is_some() || !local.is_empty();
+        (self.args.keep || (lifts && (reach.live || (reach.work && work.is_generated()))))
+            .then_some(reach)
     }
 
-    async fn stakes(&self, mut works: Vec<(Place, Work)>) -> Vec<Stake> {
-        works.retain(|(_, work)| self.is_at_stake(work));
-        let weigh = async |(place, work): (Place, Work)| Stake {
-            diff: self.edits(&place, &work).await,
+    /// Every agent is asked, since what a status says of drift may be out of date.
+    async fn stakes(&self, works: Vec<(Place, Work)>) -> Vec<Stake> {
+        let reached = works
+            .into_iter()
+            .filter_map(|(place, work)| Some((self.reach(&place, &work)?, place, work)));
+        let weigh = async |(reach, place, work): (Reach, Place, Work)| Stake {
+            diff: reach.edits(self.hub, &place, &work).await,
             place,
             work,
+            reach,
         };
-        futures::stream::iter(works)
+        futures::stream::iter(reached)
             .map(weigh)
             .buffered(DIFFS_AT_ONCE)
             .collect()
             .await
-    }
-
-    async fn edits(&self, place: &Place, work: &Work) -> anyhow::Result<Diff> {
-        let mut diff = diff::fetch(self.hub, place, work).await?;
-        diff.edits
-            .retain(|edit| !edit.paused || self.args.also_local);
-        Ok(diff)
     }
 
     fn confirm(&self, stakes: &[Stake]) -> anyhow::Result<()> {
@@ -184,10 +184,7 @@ impl Resumption<'_> {
                 stake.label(),
                 text::first_of(&doubts)
             );
-            let refused: Vec<String> = stake
-                .all()
-                .filter_map(|edit| Some(format!("{}: {}", edit.object, edit.obstacle()?)))
-                .collect();
+            let refused = stake.obstacles();
             ensure!(
                 refused.is_empty(),
                 "nothing was changed, since --keep cannot keep {}. Make that change in the source, undo it, or give a live object a pause of its own with {}=true",
@@ -228,7 +225,7 @@ impl Resumption<'_> {
         .await;
         let patched = patches::add(hub, place, work.name(), &all, early).await?;
         hub::wait(self.args.subject.timeout, async || {
-            Ok(match self.edits(place, &patched).await?.edits.first() {
+            Ok(match stake.reach.edits(hub, place, &patched).await?.edits.first() {
                 None => Progress::Done(()),
                 Some(edit) => Progress::Waiting(format!("the patches are stored and the pause still holds, but {} has edits that they lack", edit.object)),
             })
@@ -284,11 +281,20 @@ impl Resumption<'_> {
                     super::how_to_lift(pause, place, work.name())
                 )
             };
-            others.extend(work.status.pauses.iter().map(still));
-            stalls.extend(
-                condition::holds(&work.status.conditions, STALLED)
-                    .map(|stalled| format!("Stalled: {which}{}", stalled.message)),
+            let pauses = self.around.pauses(place, work);
+            others.extend(
+                pauses
+                    .iter()
+                    .filter(|pause| pause.scope != self.subject.scope())
+                    .map(still),
             );
+            let conditions = &work.status.conditions;
+            let stalled = condition::holds(conditions, STALLED)
+                .filter(|_| condition::holds(conditions, APPLIED).is_none());
+            let hint = patches::how_to_remove(place, work)
+                .map(|how| format!("; {how}"))
+                .unwrap_or_default();
+            stalls.extend(stalled.map(|stalled| format!("{which}{}{hint}", stalled.message)));
         }
         output::print(
             &match (self.own.is_some() || lifted_local, others.is_empty()) {
@@ -299,38 +305,12 @@ impl Resumption<'_> {
         )?;
         others
             .iter()
-            .chain(&stalls)
-            .try_for_each(|line| output::print(&printable(line)))
-    }
-}
-
-impl Stake {
-    fn label(&self) -> String {
-        format!("{} on {}", self.work.name(), self.place.name())
-    }
-
-    fn all(&self) -> impl Iterator<Item = &ObjectDiff> {
-        self.diff
-            .iter()
-            .flat_map(|diff| diff.work_edits.iter().chain(&diff.edits))
-    }
-
-    /// Why there may be more edits than are known.
-    fn doubts(&self) -> Vec<String> {
-        self.diff.as_ref().map_or_else(
-            |error| vec![format!("{error:#}")],
-            |diff| diff.errors.clone(),
-        )
-    }
-
-    /// Returns whether there was anything to show.
-    fn show(&self, doing: &str) -> anyhow::Result<bool> {
-        let edits: Vec<ObjectDiff> = self.all().cloned().collect();
-        diff::print(&show::section(
-            &format!("{doing} these edits to {}", self.label()),
-            &edits,
-            Timestamp::now(),
-        ))?;
-        Ok(!edits.is_empty())
+            .try_for_each(|line| output::print(&printable(line)))?;
+        match (&self.subject, stalls.first()) {
+            (Subject::Work(..), Some(stall)) => bail!("the work has stalled: {stall}"),
+            _ => stalls
+                .iter()
+                .try_for_each(|stall| output::print(&printable(&format!("Stalled: {stall}")))),
+        }
     }
 }

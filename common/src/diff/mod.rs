@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     fields::identity,
-    patches::{Growth, patches},
+    patches::{Growth, patches, rebase},
 };
 use crate::{
     api::options::{Patch, Target},
@@ -35,6 +35,9 @@ pub struct Diff {
     pub waiting: Vec<ObjectDiff>,
     /// From the work to what its Addon would make of it now.
     pub waiting_in_addon: Vec<ObjectDiff>,
+    /// Why the agent has no bundle to apply next, if it has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_bundle: Option<String>,
     pub notes: Vec<String>,
     /// What could not be compared. There may be edits that the diff lacks.
     pub errors: Vec<String>,
@@ -46,6 +49,7 @@ impl Diff {
         self.work_edits.extend(other.work_edits);
         self.waiting.extend(other.waiting);
         self.waiting_in_addon.extend(other.waiting_in_addon);
+        self.no_bundle = self.no_bundle.take().or(other.no_bundle);
         self.notes.extend(other.notes);
         self.errors.extend(other.errors);
     }
@@ -155,6 +159,9 @@ pub struct ObjectDiff {
     /// What would keep an edit. Empty if nothing can.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub patches: Vec<Patch>,
+    /// Why it has none, where its fields do not tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cannot_keep: Option<String>,
     /// The object carries a pause of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
@@ -199,6 +206,7 @@ impl ObjectDiff {
             change,
             fields: Vec::new(),
             patches: Vec::new(),
+            cannot_keep: None,
             paused: false,
             too_large: false,
         }
@@ -253,8 +261,16 @@ impl ObjectDiff {
         self
     }
 
+    pub fn unkeepable(self, why: &str) -> Self {
+        Self {
+            patches: Vec::new(),
+            cannot_keep: Some(why.to_owned()),
+            ..self
+        }
+    }
+
     /// Why patches cannot keep this edit, if they cannot.
-    pub fn obstacle(&self) -> Option<&'static str> {
+    pub fn obstacle(&self) -> Option<&str> {
         let secret = self
             .fields
             .iter()
@@ -263,7 +279,10 @@ impl ObjectDiff {
             Change::Added => "a patch cannot add an object",
             Change::Removed => "a patch cannot remove an object",
             Change::Changed if secret => "it holds secret values, which never go into a patch",
-            Change::Changed => "the change is too large",
+            Change::Changed => self
+                .cannot_keep
+                .as_deref()
+                .unwrap_or("the change is too large"),
         })
     }
 }

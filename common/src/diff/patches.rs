@@ -51,6 +51,56 @@ pub fn patches(target: &Target, before: &Value, after: &Value, growth: Growth) -
     all.into_iter().map(patch).collect()
 }
 
+/// `base` with the edit from `before` to `after`, unless it has that edit already. `None` if the
+/// edit cannot be carried over.
+pub fn rebase(target: &Target, before: &Value, after: &Value, base: &Value) -> Option<Value> {
+    let (mut before, after, mut result) = (
+        without_nulls(before),
+        without_nulls(after),
+        without_nulls(base),
+    );
+    for difference in differences(&before, &after) {
+        let (Some((old, added)), Some(Value::Array(list))) =
+            (growth(&difference), difference.path.get(&result))
+        else {
+            continue;
+        };
+        let extra = minus(list, old);
+        let list = [list.clone(), minus(added, &extra)].concat();
+        difference.path.replace(&mut result, list.into());
+        difference
+            .path
+            .replace(&mut before, difference.after.clone()?);
+    }
+    // Merging an item into itself would join its ports that share a number.
+    let others = differences(&after, &result);
+    let overlap = |a: &Path, b: &Path| a.0.starts_with(&b.0) || b.0.starts_with(&a.0);
+    let is_made = |edit: &Difference| !others.iter().any(|other| overlap(&edit.path, &other.path));
+    if differences(&before, &after).iter().all(is_made) {
+        return Some(result);
+    }
+    let rest = strategic(target, &before, &after)?;
+    merge::strategic(
+        target.group.as_deref()?,
+        target.kind.as_deref()?,
+        &mut result,
+        &rest,
+    )
+    .ok()?;
+    Some(result)
+}
+
+/// Each of `others` takes out one item.
+fn minus(list: &[Value], others: &[Value]) -> Vec<Value> {
+    let mut left = list.to_vec();
+    for other in others {
+        if let Some(n) = left.iter().position(|item| item == other) {
+            left.remove(n);
+        }
+    }
+    left
+}
+
 fn strategic(target: &Target, before: &Value, after: &Value) -> Option<Value> {
     let (group, kind) = (target.group.as_deref()?, target.kind.as_deref()?);
     let patch = merge::between(group, kind, before.as_object()?, after.as_object()?).into();
@@ -59,19 +109,19 @@ fn strategic(target: &Target, before: &Value, after: &Value) -> Option<Value> {
     (result == *after).then_some(patch)
 }
 
-/// The operations for a list of scalars that only grew at its end, and the list after them.
-fn appends(object: &Value, difference: &Difference) -> Option<(Vec<Value>, Value)> {
-    let (old, grown) = (
+/// For a list of scalars that only grew at its end: what it had, and what was added.
+fn growth(difference: &Difference) -> Option<(&[Value], &[Value])> {
+    let (old, new) = (
         difference.before.as_ref()?.as_array()?,
-        difference.after.clone()?,
+        difference.after.as_ref()?.as_array()?,
     );
-    let new = grown.as_array()?;
-    let added = new
-        .strip_prefix(old.as_slice())
-        .filter(|_| !old.is_empty())?;
-    if new.iter().any(|item| item.is_object() || item.is_array()) {
-        return None;
-    }
+    let scalars = new.iter().all(|item| !item.is_object() && !item.is_array());
+    Some((old.as_slice(), new.strip_prefix(old.as_slice())?)).filter(|_| scalars && !old.is_empty())
+}
+
+/// The operations for such a list, and the list after them.
+fn appends(object: &Value, difference: &Difference) -> Option<(Vec<Value>, Value)> {
+    let ((_, added), grown) = (growth(difference)?, difference.after.clone()?);
     let (pointer, mut operations) = locate(object, &difference.path)?;
     operations.extend(
         (added.iter())

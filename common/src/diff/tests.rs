@@ -76,6 +76,33 @@ fn a_patch_leaves_what_an_upgrade_changes_beside_it() {
 }
 
 #[test]
+fn an_edit_joins_a_patch_that_waits_and_is_not_made_twice() {
+    let with = |args: &[&str], env: &[&str]| {
+        let env: Vec<Value> = env.iter().map(|name| json!({"name": name})).collect();
+        pod(json!([{"name": "a", "args": args, "env": env}]))
+    };
+    let (before, after) = (
+        with(&["-a"], &["A"]),
+        with(&["-a", "-a", "-live"], &["A", "LIVE"]),
+    );
+    let onto = |base: &Value| {
+        rebase(
+            &Identity::of(&before).unwrap().target(),
+            &before,
+            &after,
+            base,
+        )
+        .unwrap()
+    };
+    let once = onto(&with(&["-a", "-waits"], &["WAITS", "A"]));
+    assert_eq!(
+        once,
+        with(&["-a", "-waits", "-a", "-live"], &["WAITS", "A", "LIVE"])
+    );
+    assert_eq!(onto(&once), once);
+}
+
+#[test]
 fn a_secret_shows_its_keys_and_labels_and_gives_no_patch_with_a_value() {
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}});
     let mut marked = pod(json!([]));
@@ -141,6 +168,10 @@ proptest! {
         let growth = if append { Growth::Append } else { Growth::Replace };
         let patches = patches(&Identity::of(&before).unwrap().target(), &before, &after, growth);
         prop_assert_eq!(fields::differences(&before, &after).is_empty(), before == after);
+        let mut base = after.clone();
+        base["metadata"]["labels"] = json!({"from": "another patch"});
+        let again = rebase(&Identity::of(&before).unwrap().target(), &before, &after, &base);
+        prop_assert_eq!(again, Some(base));
         prop_assert_eq!(patched(&before, &patches), Ok(after));
     }
 }

@@ -303,7 +303,7 @@ impl Generator {
     }
 }
 
-fn options(recipe: &Recipe) -> Options {
+pub fn options(recipe: &Recipe) -> Options {
     Options {
         namespace: recipe.namespace.clone(),
         patches: Vec::new(),

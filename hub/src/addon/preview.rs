@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use kube::core::SelectorExt;
 use pennant_common::{
+    api::options::{Options, Patch},
     blob::Packed,
     content,
-    diff::{self, Diff, Growth},
+    diff::{self, Author, Diff, Growth, Identity, ObjectDiff},
     render::{Error, Facts, Inputs, recipe},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::record::Stamp;
+use super::{generate, record::Stamp};
 use crate::{
     bundle::{Source, Spec},
     run::Hub,
@@ -45,11 +46,7 @@ pub async fn preview(hub: &Hub, cluster: &str, name: &str) -> Diff {
     let mut base = None;
     if subject.stamp.spec != subject.spec.generated {
         match subject.edits().await {
-            Ok((generated, edited)) => {
-                // The work has these edits already, so its patches must not make them twice.
-                diff.work_edits = diff::lists(&generated, &edited, Some(Growth::Replace));
-                base = Some(generated);
-            }
+            Ok((generated, edits)) => (base, diff.work_edits) = (Some(generated), edits),
             Err(error) => diff.errors.push(format!(
                 "the work was edited by hand, and the edits cannot be told: {error}"
             )),
@@ -64,8 +61,8 @@ pub async fn preview(hub: &Hub, cluster: &str, name: &str) -> Diff {
 }
 
 impl Subject<'_> {
-    /// What the Addon generated, and what the work has.
-    async fn edits(&self) -> Result<(Vec<Value>, Vec<Value>), Error> {
+    /// The objects that the Addon generated, and what has been done to the work since.
+    async fn edits(&self) -> Result<(Vec<Value>, Vec<ObjectDiff>), Error> {
         let renderer = &self.hub.renderer;
         let recipe = renderer.revision(self.name, &self.stamp.revision).await?;
         let inputs = match renderer.inputs(self.name, &recipe, &self.facts).await? {
@@ -89,7 +86,28 @@ impl Subject<'_> {
             let twin = edited.iter().filter(|_| random).find(is_twin).cloned();
             twin.unwrap_or(manifest.object)
         });
-        Ok((generated.collect(), edited))
+        let generated: Vec<Value> = generated.collect();
+        // The work has these edits already, so its patches must not make them twice.
+        let mut edits = diff::lists(&generated, &edited, Some(Growth::Replace));
+
+        let mut options: Options = serde_json::from_slice(&self.spec.options).unwrap_or_default();
+        let own = std::mem::take(&mut options.patches);
+        let is_own = |patch: &Patch| {
+            own.iter()
+                .any(|own| (&own.target, &own.patch) == (&patch.target, &patch.patch))
+        };
+        edits.retain(|edit| edit.patches.is_empty() || !edit.patches.iter().all(is_own));
+        let work = Identity {
+            group: "pennant.dev".to_owned(),
+            kind: "ManifestWork".to_owned(),
+            namespace: self.facts.name.clone(),
+            name: self.name.to_owned(),
+        };
+        let [before, after] =
+            [generate::options(&recipe), options].map(|options| json!({"spec": options}));
+        let in_spec = ObjectDiff::between(work, &before, &after, false, |_| Author::default());
+        edits.extend(in_spec.map(|edit| edit.unkeepable("a patch changes only manifests")));
+        Ok((generated, edits))
     }
 
     /// `base` is what the Addon generated, if the work no longer has that.

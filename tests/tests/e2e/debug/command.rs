@@ -186,13 +186,18 @@ fn it_runs_as_a_kubectl_plugin_completes_and_suggests() {
 fn orphans_can_be_removed_and_removing_a_cluster_leaves_what_runs_on_it() {
     let fleet = fleet_with(true);
     let work = Work::on(&fleet, "edge-1", "stays");
-    let [kept, removed] = ["kept", "removed"].map(|suffix| work.sibling(suffix));
+    let [kept, removed, spared] = ["kept", "removed", "spared"].map(|suffix| work.sibling(suffix));
+    spared.apply_with(
+        &[spared.map(&spared.name, "1")],
+        json!({"deleteOption": {"propagationPolicy": "Orphan"}}),
+    );
+    spared.wait("Applied", "True");
     for one in [&work, &kept, &removed] {
         one.deliver(&[one.map(&one.name, "1")]);
     }
-    // The hub loses two works while it is down.
+    // The hub loses three works while it is down.
     fleet.hub.stop().unwrap();
-    for lost in [&kept, &removed] {
+    for lost in [&kept, &removed, &spared] {
         fleet
             .hub_api
             .merge_patch(&lost.path(), &json!({"metadata": {"finalizers": null}}))
@@ -206,19 +211,23 @@ fn orphans_can_be_removed_and_removing_a_cluster_leaves_what_runs_on_it() {
         })
         .unwrap()
     };
-    wait_orphans(json!(["stays-kept", "stays-removed"]));
+    wait_orphans(json!(["stays-kept", "stays-removed", "stays-spared"]));
     run(&fleet, &["cluster", "list"]).expect(0, &["orphaned: stays-kept, stays-removed"]);
     kept.run("why", &[]).expect(0, &["Orphaned: "]);
 
     kept.run("remove", &["--keep"])
         .expect(0, &["its objects stay"]);
-    wait_orphans(json!(["stays-removed"]));
-    run(&fleet, &["cluster", "remove", "edge-1", "--orphans"])
-        .expect(0, &["stays-removed removed from edge-1"]);
+    wait_orphans(json!(["stays-removed", "stays-spared"]));
+    run(&fleet, &["cluster", "remove", "edge-1", "--orphans"]).expect(1, &["--yes"]);
+    run(
+        &fleet,
+        &["cluster", "remove", "edge-1", "--orphans", "--yes"],
+    )
+    .expect(0, &["stays-removed removed from edge-1"]);
     wait_orphans(Value::Null);
     assert_eq!(
-        [&kept, &removed].map(|one| one.exists(&one.map_path(&one.name))),
-        [true, false]
+        [&kept, &removed, &spared].map(|one| one.exists(&one.map_path(&one.name))),
+        [true, false, true]
     );
 
     at_a_terminal(
@@ -229,7 +238,7 @@ fn orphans_can_be_removed_and_removing_a_cluster_leaves_what_runs_on_it() {
     )
     .expect(1, &["delete its 1 work", "nothing was changed"]);
     assert_eq!(work.status_of("Applied"), "True");
-    run(&fleet, &["cluster", "remove", "edge-1"]).expect(0, &["edge-1 is detached"]);
+    run(&fleet, &["cluster", "remove", "edge-1", "-y"]).expect(0, &["edge-1 is detached"]);
     work.member.agent.wait_log("is not enrolled").unwrap();
     assert_eq!(
         [work.path(), cluster_path("edge-1")].map(|path| fleet.hub_api.get(&path).unwrap()),

@@ -3,7 +3,7 @@
 use pennant_lab::wait;
 use serde_json::{Value, json};
 
-use super::{APP, fleet_with, run, work};
+use super::{APP, at_a_terminal, fleet_with, run, work};
 use crate::support::{PAUSED, Work, annotate, wait_cluster, with};
 
 fn add_flag(work: &Work, flag: &str) {
@@ -180,10 +180,14 @@ fn with_the_hub_down_a_fix_outlives_the_resume_a_restart_and_an_upgrade() {
     work.upgrade(3);
     assert_eq!(work.app()["args"], json!(["--v3", "--debug", "--trace"]));
 
+    run(&fleet, &["pause", "--cluster", "edge-1"]).expect(0, &[]);
     work.member.agent.stop().unwrap();
     wait_cluster(&fleet, "edge-1", "Connected", "False");
     work.run("diff", &[])
         .expect(2, &["the agent of edge-1 is offline"]);
+    // Its last word was that nothing has drifted, but that may no longer hold.
+    run(&fleet, &["resume", "--cluster", "edge-1", "--keep"])
+        .expect(1, &["nothing was changed", "offline"]);
     work.run("why", &[])
         .expect(0, &["Offline: the agent of edge-1 has been offline for"]);
     run(&fleet, &["pause", "keep-local", "--all-clusters"]).expect(
@@ -285,7 +289,38 @@ fn hand_edits_to_a_generated_work_are_shown_and_kept() {
         json!([{"path": "spec.template.spec.containers[app].tty", "change": "Added", "after": true}])
     );
     assert!(!diff["waitingInAddon"].to_string().contains("tty"));
+    // With a local pause left, this is the last resume that can see the edit.
+    work.run_locally("pause", &[]).expect(0, &[]);
+    work.wait_message("Paused", "AppliedWork");
+    at_a_terminal(&mut work.command("resume", &[]), "n\n").expect(1, &["Discarding", "tty"]);
+    work.run_locally("resume", &[]).expect(0, &[]);
+
+    let option = |value: Value| {
+        work.fleet
+            .hub_api
+            .merge_patch(&work.path(), &json!({"spec": {"deleteOption": value}}))
+            .unwrap()
+    };
+    option(json!({"propagationPolicy": "Orphan"}));
+    work.run("resume", &["--keep"]).expect(
+        1,
+        &["ManifestWork edge-1/keep-render: a patch changes only manifests"],
+    );
+    option(Value::Null);
+
+    let addon = |command, flag: &[&str]| {
+        run(
+            work.fleet,
+            &[&[command, "keep-render", "--all-clusters"], flag].concat(),
+        )
+    };
+    addon("pause", &["--render-only"]).expect(0, &[]);
+    let left = work
+        .run("resume", &[])
+        .expect(0, &["Still in force: paused on the Addon"]);
+    assert!(!left.all.contains("Discarding"));
     work.run("resume", &["--keep"]).expect(0, &["Keeping"]);
+    addon("resume", &["--keep"]).expect(0, &["There are no edits to keep"]);
     work.wait_live(&work.app_path(), &format!("{APP}/image"), json!("app:2"));
     assert_eq!(work.app()["tty"], true);
 }
@@ -329,4 +364,76 @@ fn edit_adds_a_flag_to_one_container_and_takes_back_what_the_cluster_refuses() {
     }
     work.upgrade(2);
     assert_eq!(work.app()["args"], json!(["--v2", "--debug"]));
+}
+
+#[test]
+fn a_kept_edit_joins_the_patches_that_wait() {
+    let work = work("keep-joins");
+    work.deliver(&[work.version(1)]);
+    work.pause();
+    work.apply(&[work.version(1), work.map("new", "1")]);
+    work.edit_with("cm/new", "s/\"1\"/two/")
+        .expect(0, &["waits"]);
+    work.edit_with("deploy/app", "s/^\\( *\\)- --v1$/&\\n\\1- --waits/")
+        .expect(0, &["waits"]);
+    add_flag(&work, "--live");
+    work.run("resume", &["--keep"]).expect(0, &["Resumed"]);
+    assert_eq!(
+        (&work.app()["args"], work.data("new")),
+        (&json!(["--v1", "--waits", "--live"]), json!({"k": "two"}))
+    );
+}
+
+#[test]
+fn what_cannot_be_kept_is_refused_before_anything_is_stored() {
+    let work = work("keep-misfit");
+    work.deliver(&[work.version(1)]);
+    work.pause();
+    add_flag(&work, "--live");
+    let mut moved = work.version(2);
+    let containers = moved["spec"]["template"]["spec"]["containers"]
+        .as_array_mut()
+        .unwrap();
+    containers.insert(0, json!({"name": "sidecar", "image": "sidecar:1"}));
+    for waiting in [moved, work.map("instead", "1")] {
+        work.apply(&[waiting]);
+        work.run("resume", &["--keep"])
+            .expect(1, &["does not fit the change that waits"]);
+    }
+    assert!(work.get()["spec"]["patches"].is_null());
+
+    work.apply_with(
+        &[work.version(1)],
+        json!({"patches": [{"target": {"name": "typo"}, "patch": {}}]}),
+    );
+    work.wait("Stalled", "True");
+    work.run_locally("resume", &["--keep"])
+        .expect(1, &["nothing was changed", "matches no manifest"]);
+    work.run("resume", &[]).expect(
+        1,
+        &[
+            "the work has stalled",
+            "kubectl edit manifestwork keep-misfit",
+        ],
+    );
+}
+
+#[test]
+fn an_object_that_the_cluster_refuses_can_be_fixed_step_by_step_or_by_hand() {
+    let work = work("keep-refused");
+    let service = |port: u32, selector: &str| {
+        work.manifest("v1", "Service", "s", json!({"spec": {"ports": [{"name": "web", "port": 80, "targetPort": port}], "selector": {"app": selector}}}))
+    };
+    work.apply(&[service(99_999, "not valid")]);
+    work.wait("Stalled", "True");
+    work.edit_with("svc/s", "s/not valid/app/")
+        .expect(0, &["still stalled"]);
+
+    work.pause();
+    work.api
+        .create(&work.at("v1/services", ""), &service(8080, "app"))
+        .unwrap();
+    work.run("resume", &["--keep"])
+        .expect(0, &["targetPort   (by kubectl-create", "Resumed"]);
+    work.wait("Applied", "True");
 }

@@ -148,8 +148,8 @@ fn serve(mut stream: StreamOwned<ServerConnection, TcpStream>, logs: &Logs) -> s
     loop {
         let all = lines();
         stream.write_all(
-            all[sent..]
-                .iter()
+            all.iter()
+                .skip(sent)
                 .map(|line| format!("{line}\n"))
                 .collect::<String>()
                 .as_bytes(),

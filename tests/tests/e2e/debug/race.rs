@@ -1,6 +1,9 @@
 //! `pennant pause` returns only when it is safe to edit, whatever else is under way.
 
-use std::{sync::Barrier, thread, time::Duration};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
@@ -23,26 +26,25 @@ fn no_edit_is_overwritten_when_a_push_a_pause_and_the_edit_come_at_once() {
             .collect()
     };
     work.deliver(&bundle("0"));
-    let (mut random, mut pushes_first) = (StdRng::seed_from_u64(5), 0);
+    let (mut random, mut took, mut pushes_first) = (StdRng::seed_from_u64(5), Duration::ZERO, 0);
     for round in 1..=100 {
         let (pushed, edit) = (round.to_string(), format!("edit {round}"));
-        let (start, delay) = (
-            Barrier::new(2),
-            Duration::from_millis(random.random_range(0..120)),
-        );
-        // The last round's resume, which undoes its edits, is still under way too.
+        // From a little before the pause is asked for until it has returned, whatever the machine.
+        let (lead, delay) = (took / 2, took.mul_f64(random.random_range(0.0..1.5)));
+        // The last round's resume, which undoes its edits, may still be under way too.
         thread::scope(|scope| {
             scope.spawn(|| {
-                start.wait();
                 thread::sleep(delay);
                 work.apply(&bundle(&pushed));
             });
-            start.wait();
-            match round % 4 {
+            thread::sleep(if round % 2 == 0 { lead } else { Duration::ZERO });
+            let asked = Instant::now();
+            match round % 3 {
                 0 => work.run_locally("pause", &[]),
                 _ => work.run("pause", &[]),
             }
             .expect(0, &[]);
+            took = asked.elapsed();
             pushes_first += usize::from(work.data("m0")["k"] == pushed);
             (0..OBJECTS).for_each(|n| work.edit(&format!("m{n}"), json!({"k": edit})));
         });
@@ -58,4 +60,8 @@ fn no_edit_is_overwritten_when_a_push_a_pause_and_the_edit_come_at_once() {
     }
     work.wait_data("m0", json!({"k": "100"}));
     println!("the push was applied before the pause in {pushes_first} rounds of 100");
+    assert!(
+        (1..100).contains(&pushes_first),
+        "one side always won, so there was no race"
+    );
 }
