@@ -64,8 +64,10 @@ async fn probe(hub: &Hub) -> anyhow::Result<()> {
     for path in [api::CLUSTERS, api::ADDONS, api::ALL_WORKS] {
         hub.send::<IgnoredAny>(Call::get(path).query("limit", "1").metadata_list())
             .await?;
+        // With no version, the server first waits seconds for its cache to be the latest.
         let watch = Call::get(path)
             .query("watch", "true")
+            .query("resourceVersion", "0")
             .query("fieldSelector", "metadata.name=-");
         drop(
             hub.client
