@@ -19,7 +19,7 @@ use crate::{hub::Hub, place::Place};
 
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(300);
-/// How long a request may go unclaimed before asking whether the agent is there, and in all.
+/// How long an agent must look offline, so that a reconnect fails no request.
 const DOUBT: Duration = Duration::from_secs(2);
 const UNCLAIMED: Duration = Duration::from_secs(30);
 /// An answer that is not a log.
@@ -105,6 +105,7 @@ impl<'a> Request<'a> {
 
     async fn poll(&self) -> anyhow::Result<RequestStatus> {
         let (since, mut interval) = (Instant::now(), FIRST_POLL);
+        let mut online = since;
         loop {
             tokio::time::sleep(interval).await;
             interval = SLOWEST_POLL.min(interval * 3 / 2);
@@ -118,10 +119,12 @@ impl<'a> Request<'a> {
                     since.elapsed() < 4 * HEARTBEAT,
                     "the answer has broken off; try again"
                 );
-            } else if since.elapsed() >= DOUBT && self.place.is_offline(self.hub).await {
-                bail!("{}", self.place.offline(self.hub));
-            } else if since.elapsed() >= UNCLAIMED {
-                bail!(
+            } else if interval == SLOWEST_POLL && self.place.is_offline(self.hub).await {
+                ensure!(online.elapsed() < DOUBT, "{}", self.place.offline(self.hub));
+            } else {
+                online = Instant::now();
+                ensure!(
+                    since.elapsed() < UNCLAIMED,
                     "nothing has taken the request up; is the {} running?",
                     self.hub.side.name()
                 );

@@ -1,4 +1,4 @@
-//! The network between an agent and the hub, which tests cut and meter.
+//! The network between an agent and the hub, which tests cut, slow down and meter.
 
 use std::{
     io,
@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -36,6 +37,7 @@ struct Link {
     hub: SocketAddr,
     to_hub: AtomicU64,
     to_agent: AtomicU64,
+    lag: Mutex<Duration>,
 }
 
 /// Dropping `alive` ends the task.
@@ -53,6 +55,7 @@ impl Relay {
                 hub,
                 to_hub: AtomicU64::new(0),
                 to_agent: AtomicU64::new(0),
+                lag: Mutex::default(),
             }),
             serving: Mutex::new(None),
             _lab: lab.clone(),
@@ -93,6 +96,11 @@ impl Relay {
         Ok(())
     }
 
+    /// Holds back what the hub sends, for this long at each read.
+    pub fn set_lag(&self, lag: Duration) {
+        *self.link.lag.lock() = lag;
+    }
+
     /// Bytes sent by the agent, over all connections so far.
     pub fn bytes_to_hub(&self) -> u64 {
         self.link.to_hub.load(Ordering::SeqCst)
@@ -128,18 +136,26 @@ async fn forward(mut agent: TcpStream, link: Arc<Link>) -> io::Result<()> {
     let (from_agent, to_agent) = agent.split();
     let (from_hub, to_hub) = hub.split();
     tokio::try_join!(
-        pump(from_agent, to_hub, &link.to_hub),
-        pump(from_hub, to_agent, &link.to_agent),
+        pump(from_agent, to_hub, &link.to_hub, || Duration::ZERO),
+        pump(from_hub, to_agent, &link.to_agent, || *link.lag.lock()),
     )?;
     Ok(())
 }
 
-async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, count: &AtomicU64) -> io::Result<()> {
+async fn pump(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    count: &AtomicU64,
+    lag: impl Fn() -> Duration,
+) -> io::Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
         let length = from.read(&mut buffer).await?;
         if length == 0 {
             return to.shutdown().await;
+        }
+        if !lag().is_zero() {
+            tokio::time::sleep(lag()).await;
         }
         // Counted first, so that whoever sees the bytes' effect also sees them in the count.
         count.fetch_add(length as u64, Ordering::SeqCst);

@@ -82,6 +82,11 @@ fn the_debugging_guide_works_as_written() {
         if line == "pennant pauses" {
             // A person would take this long to type it.
             work.wait_message("Paused", "AppliedWork");
+            work.wait_live(
+                &work.applied_path(),
+                "/metadata/annotations/pennant.dev~1kept",
+                Value::Null,
+            );
             let all = json!({"image": "collector:hotfix", "args": ["--level=debug"], "env": [{"name": "BUFFER", "value": "8m"}]});
             assert_eq!(with(live(), all), live());
         }

@@ -8,13 +8,14 @@ use std::{
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 
-use super::work;
+use crate::support::{PAUSED, Work, annotate, own_fleet};
 
 const OBJECTS: usize = 6;
 
 #[test]
 fn no_edit_is_overwritten_when_a_push_a_pause_and_the_edit_come_at_once() {
-    let work = work("race");
+    let fleet = own_fleet();
+    let work = Work::on(&fleet, "edge-1", "race");
     let bundle = |value: &str| -> Vec<Value> {
         (0..OBJECTS)
             .map(|n| work.map(&format!("m{n}"), value))
@@ -28,10 +29,17 @@ fn no_edit_is_overwritten_when_a_push_a_pause_and_the_edit_come_at_once() {
     work.deliver(&bundle("0"));
     let (mut random, mut took, mut pushes_first) = (StdRng::seed_from_u64(5), Duration::ZERO, 0);
     for round in 1..=100 {
+        // On a quick link, even a pause that nobody waited for would get there before the edit.
+        work.member
+            .relay
+            .set_lag(Duration::from_millis(random.random_range(0..80)));
         let (pushed, edit) = (round.to_string(), format!("edit {round}"));
-        // From a little before the pause is asked for until it has returned, whatever the machine.
-        let (lead, delay) = (took / 2, took.mul_f64(random.random_range(0.0..1.5)));
-        // The last round's resume, which undoes its edits, may still be under way too.
+        // From before the pause is asked for until after it has returned, whatever the machine.
+        let (lead, delay) = (took, took.mul_f64(random.random_range(0.0..1.5)));
+        // In the other rounds the last resume, which undoes its edits, is still under way too.
+        if round % 4 < 2 {
+            work.wait_reason("Drifted", "InSync");
+        }
         thread::scope(|scope| {
             scope.spawn(|| {
                 thread::sleep(delay);
@@ -52,11 +60,7 @@ fn no_edit_is_overwritten_when_a_push_a_pause_and_the_edit_come_at_once() {
         work.wait_message("Drifted", &format!("(and {} more)", OBJECTS - 1));
         assert_eq!(values(), vec![json!(edit); OBJECTS], "round {round}");
         work.resume();
-        crate::support::annotate(
-            work.api,
-            &work.applied_path(),
-            json!({crate::support::PAUSED: null}),
-        );
+        annotate(work.api, &work.applied_path(), json!({PAUSED: null}));
     }
     work.wait_data("m0", json!({"k": "100"}));
     println!("the push was applied before the pause in {pushes_first} rounds of 100");
