@@ -45,7 +45,10 @@ impl Local {
             .into_iter()
             .flat_map(|list| list.split_terminator(','));
         Self {
-            kept: kept.map(str::to_owned).collect(),
+            kept: kept
+                .filter(|name| names::is_work_name(name))
+                .map(str::to_owned)
+                .collect(),
             version: version_of(metadata),
             pause: Pause::read_dated(Scope::AppliedWork, metadata).filter(|_| !deleted),
             pause_ends: pause::end(metadata.annotations.as_ref()).filter(|_| !deleted),

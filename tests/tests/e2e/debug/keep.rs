@@ -213,7 +213,7 @@ fn naming_a_secret_on_the_applied_work_changes_nothing_unless_it_was_kept_for_th
         annotate(
             work.api,
             &work.applied_path(),
-            json!({"pennant.dev/kept": name}),
+            json!({"pennant.dev/kept": format!(",..,{name}")}),
         );
         work.wait_live(
             &work.applied_path(),
