@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use pennant_common::{
     api::request::{RequestSpec, RequestStatus},
     client::{Call, Meta, escape},
