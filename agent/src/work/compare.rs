@@ -127,7 +127,6 @@ pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client
 async fn compare(
     pass: &Pass<'_>,
     placed: &Placed<'_>,
-
     next: Option<&Item>,
 ) -> Result<(Option<ObjectDiff>, Option<ObjectDiff>), Stop> {
     let change = |before: &Value, next: &Item| {
@@ -212,7 +211,6 @@ impl Errand<'_, '_> {
     pub async fn edit(
         &self,
         placed: &Placed<'_>,
-
         live: Option<&Object>,
     ) -> Result<Option<Edit>, Stop> {
         let written = self.entry.stamp.is_some();

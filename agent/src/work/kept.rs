@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
 use pennant_common::{
     api::options::Patch,
@@ -62,7 +63,7 @@ impl Kept {
     }
 
     /// Those that the order lacks. They are told by their time, since a person may edit the hub's copy.
-    pub fn pending(&self, order: &Order) -> Vec<Patch> {
+    fn pending(&self, order: &Order) -> Vec<Patch> {
         let has = |kept: &Patch| {
             order
                 .options
@@ -75,6 +76,21 @@ impl Kept {
             .filter(|kept| !has(kept))
             .cloned()
             .collect()
+    }
+
+    /// What a report on `order` has to carry, as JSON. `order` is the hub's, or its overlay.
+    pub fn for_the_hub(&self, order: &Order) -> Bytes {
+        let overlaid = self
+            .overlaid
+            .as_ref()
+            .filter(|(_, overlaid)| std::ptr::eq(&**overlaid, order));
+        let order = overlaid.map_or(order, |(plain, _)| plain);
+        let pending = self.pending(order);
+        // An agent too old for the order cannot tell which patches it has.
+        match pending.is_empty() || order.bundle().is_none() {
+            true => Bytes::new(),
+            false => json!(pending).to_string().into(),
+        }
     }
 
     /// Whether the hub has them all, so that the list can go.
@@ -122,4 +138,27 @@ fn read(secret: Secret, work: &str) -> Option<Vec<Patch>> {
     let patches: Vec<Patch> = serde_json::from_slice(&data.get("patches")?.0).ok()?;
     (data.get("work")?.0 == work.as_bytes() && patches.iter().all(|patch| patch.at.is_some()))
         .then_some(patches)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::order::fixtures::{config_map, order};
+
+    #[test]
+    fn the_hub_is_never_sent_a_patch_that_its_order_has() {
+        let patches = json!([{"target": {}, "type": "StrategicMerge", "patch": {}, "at": "then"}]);
+        let with = |options| order("w", &[config_map("a")], options);
+        let (plain, overlaid) = (with(json!({})), with(json!({"patches": patches})));
+        let kept = Kept {
+            patches: serde_json::from_value(patches.clone()).unwrap(),
+            overlaid: Some((plain.clone(), overlaid.clone())),
+            ..Kept::default()
+        };
+        for lacking in [plain, overlaid] {
+            assert_eq!(kept.for_the_hub(&lacking), patches.to_string());
+        }
+        // A newer order, which no pass has taken up yet.
+        assert_eq!(kept.for_the_hub(&with(json!({"patches": patches}))), "");
+    }
 }

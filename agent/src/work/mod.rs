@@ -29,7 +29,6 @@ mod write;
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use jiff::Timestamp;
 use pennant_common::{
     api::{
@@ -71,8 +70,6 @@ pub struct Worker {
     ledger: Ledger,
     memory: Memory,
     kept: Kept,
-    /// The kept patches that the order of `revision` lacks, as JSON. Empty if it lacks none.
-    pending: Bytes,
     revision: u64,
     /// The revision that the AppliedWork's status is known to answer.
     answered: Option<u64>,
@@ -101,7 +98,6 @@ impl Worker {
             ledger,
             memory,
             kept: Kept::default(),
-            pending: Bytes::new(),
             revision: 0,
             answered: None,
             in_doubt: false,
@@ -265,18 +261,12 @@ impl Worker {
     /// The hub's order, with the patches that were kept on this cluster and that it lacks.
     async fn overlaid(&mut self, snapshot: &Snapshot) -> Result<Arc<Order>, client::Error> {
         let order = snapshot.order.clone().unwrap_or_else(no_order);
-        self.pending = Bytes::new();
         if self
             .kept
             .follow(&self.agent, &self.name, &snapshot.local.kept)
             .await?
         {
             self.memory.forgive();
-        }
-        let pending = self.kept.pending(&order);
-        // An agent too old for the order cannot tell which patches it has.
-        if !pending.is_empty() && order.bundle().is_some() {
-            self.pending = json!(pending).to_string().into();
         }
         Ok(self.kept.overlay(&self.agent, &order))
     }
@@ -417,7 +407,7 @@ impl Worker {
         let json = json!(status).to_string();
         let report = Report {
             status: json.into(),
-            kept_patches: self.pending.clone(),
+            kept_patches: self.kept.for_the_hub(order),
         };
         self.agent
             .roster

@@ -94,7 +94,6 @@ pub async fn sync(pass: &Pass<'_>, placed: &Placed<'_>, mode: Mode) -> Finding {
 pub async fn edits(
     pass: &Pass<'_>,
     placed: &Placed<'_>,
-
     whole: bool,
 ) -> Option<Result<Option<Edit>, Stop>> {
     let mut errand = Errand::begin(pass, &placed.key, placed.served);
