@@ -42,10 +42,6 @@ pub async fn run(hub: &Hub, command: &Cluster) -> anyhow::Result<()> {
 
 pub fn table(clusters: &fleet::Table<ClusterRow>, wide: bool) -> String {
     let row = |cluster: &ClusterRow| {
-        let labels = cluster
-            .labels
-            .iter()
-            .filter(|(name, _)| *name != names::NAME_LABEL);
         let connected = match output::since(cluster.last_contact.as_deref(), Timestamp::now()) {
             _ if cluster.connected => "yes".to_owned(),
             Some(age) => format!("no, for {age}"),
@@ -56,10 +52,7 @@ pub fn table(clusters: &fleet::Table<ClusterRow>, wide: bool) -> String {
             connected,
             cluster.kubernetes_version.clone(),
             cluster.agent_version.clone(),
-            labels
-                .map(|(name, value)| format!("{name}={value}"))
-                .collect::<Vec<_>>()
-                .join(","),
+            cluster.own_labels(),
             cluster.note.clone(),
         ]
     };

@@ -184,7 +184,8 @@ impl Hub {
         Some(format!("did you mean {found}?"))
     }
 
-    async fn named<T: DeserializeOwned>(
+    /// Reads one object, or fails with a suggestion or else with `advice`.
+    pub async fn named<T: DeserializeOwned>(
         &self,
         collection: String,
         name: &str,

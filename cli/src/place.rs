@@ -1,6 +1,6 @@
 //! Where a work is: on a cluster that the hub manages, or on the cluster of the kubeconfig.
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use pennant_common::{
@@ -72,16 +72,11 @@ impl Place {
         if let Self::Cluster(cluster) = self {
             return hub.work(cluster, name).await;
         }
-        match hub.find(self.path(name)).await? {
-            Some(work) => Ok(work),
-            None => {
-                let hint = hub.suggest(self.collection(), name).await;
-                Err(anyhow!(
-                    "there is no work {name} on this cluster; {}",
-                    hint.unwrap_or("`pennant status --local` lists them".to_owned())
-                ))
-            }
-        }
+        let (what, advice) = (
+            format!("work {name} on this cluster"),
+            "`pennant status --local` lists them".to_owned(),
+        );
+        hub.named(self.collection(), name, what, advice).await
     }
 
     pub async fn works(&self, hub: &Hub) -> anyhow::Result<Vec<Work>> {

@@ -10,7 +10,6 @@ use pennant_common::{
         status::ResourceState,
     },
     diff::Identity,
-    names,
     pause::{Pause, Scope},
     request::{PodTrouble, Question},
     text::printable,
@@ -200,15 +199,8 @@ fn in_addon(
     let (row, held) = (AddonRow::of(addon), work.map(WorkRow::of));
     let (revision, name) = (row.revision, &cluster.name);
     let Some(stage) = row.stage_of(&cluster.labels) else {
-        let labels: Vec<String> = (cluster.labels.iter())
-            .filter(|(key, _)| *key != names::NAME_LABEL)
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect();
-        let labels = if labels.is_empty() {
-            "no labels".to_owned()
-        } else {
-            labels.join(",")
-        };
+        let labels = Some(cluster.own_labels()).filter(|labels| !labels.is_empty());
+        let labels = labels.as_deref().unwrap_or("no labels");
         return match row.selector() {
             _ if held.is_some_and(|held| held.revision_digest.is_none()) => None,
             Some(selector) => Some(cause(
@@ -224,17 +216,14 @@ fn in_addon(
             )),
         };
     };
-    if held.is_some_and(|held| held.revision_digest.as_ref() == Some(&row.revision_digest))
-        && row.counts.failed == 0
-    {
+    let has_latest =
+        held.is_some_and(|held| held.revision_digest.as_ref() == Some(&row.revision_digest));
+    if has_latest && row.counts.failed == 0 {
         return None;
     }
     let Some(status) = rollout::current(addon) else {
         return Some(cause("Pending", rollout::holding_back(addon)));
     };
-    let has_latest = work.is_some_and(|work| {
-        WorkRow::of(work).revision_digest.as_ref() == Some(&row.revision_digest)
-    });
     let holdout = status.holdouts.iter().find(|it| {
         it.cluster == *name
             && !["Queued", "Paused", "Offline", "Updating"].contains(&it.reason.as_str())

@@ -50,6 +50,19 @@ pub struct ClusterRow {
     pub holds: Vec<Hold>,
 }
 
+impl ClusterRow {
+    /// As `a=1,b=2`, without the label that every cluster has.
+    pub fn own_labels(&self) -> String {
+        let own = self
+            .labels
+            .iter()
+            .filter(|(name, _)| *name != names::NAME_LABEL);
+        own.map(|(name, value)| format!("{name}={value}"))
+            .collect::<Vec<_>>()
+            .join(",")
+    }
+}
+
 impl Row for ClusterRow {
     type Object = ManagedCluster;
 

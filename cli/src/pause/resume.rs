@@ -2,7 +2,6 @@
 
 use anyhow::{bail, ensure};
 use futures::StreamExt;
-
 use pennant_common::{
     api::{
         condition::{self, APPLIED, PAUSED, STALLED},
