@@ -5,6 +5,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let files = protox::compile(["pennant/v1/hub.proto"], ["."])?;
     tonic_prost_build::configure()
         .bytes(".")
+        .codec_path("crate::codec::Codec")
         .skip_debug([
             ".pennant.v1.EnrolRequest",
             ".pennant.v1.Chunk",

@@ -3,9 +3,10 @@
 //! A bundle is a list of pages, and a page is a blob that lists objects. Pages end where the
 //! objects' digests say so, not at a fixed count, so one changed object changes one page.
 
-use std::{collections::HashMap, fmt, io::Read};
+use std::{collections::HashMap, fmt, io::Read, ops::Range};
 
 use bytes::Bytes;
+use pennant_proto::v1;
 
 use crate::{digest::Digest, limits};
 
@@ -64,6 +65,16 @@ impl Blob {
             return Err(Error::Mismatch);
         }
         Ok(bytes)
+    }
+
+    /// `range` is within the compressed bytes.
+    pub fn chunk(&self, range: Range<usize>) -> v1::Chunk {
+        v1::Chunk {
+            digest: Bytes::copy_from_slice(&self.digest.0),
+            offset: range.start as u64,
+            last: range.end == self.compressed.len(),
+            data: self.compressed.slice(range),
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The gRPC protocol between Pennant's hub and its agents, generated from `pennant/v1/hub.proto`.
 
+mod codec;
+
 /// Package `pennant.v1`.
 pub mod v1 {
     // Orders are built one at a time, so their size does not matter.

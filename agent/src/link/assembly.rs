@@ -46,6 +46,8 @@ pub enum Progress {
 pub struct Assembly {
     pub order: v1::Order,
     received: HashMap<Digest, Blob>,
+    /// What came with the order, and has not been needed so far.
+    ahead: Vec<v1::Chunk>,
     awaited: HashSet<Digest>,
     partial: Vec<u8>,
     bytes: usize,
@@ -53,11 +55,23 @@ pub struct Assembly {
 
 impl Assembly {
     /// Keeps what a superseded assembly received, so that a stream of changes still makes progress.
-    pub fn new(order: v1::Order, superseded: Option<Self>) -> Self {
+    pub fn new(mut order: v1::Order, superseded: Option<Self>) -> Self {
         let (received, bytes) = (superseded.filter(|old| old.bytes <= BUNDLE_BYTES))
             .map(|old| (old.received, old.bytes))
             .unwrap_or_default();
+        // They are slices of the stream's buffer, all of which they would keep in memory.
+        let pages = match &mut order.intent {
+            Some(Intent::Bundle(bundle)) => bundle.pages.as_mut_slice(),
+            _ => &mut [],
+        };
+        for field in pages
+            .iter_mut()
+            .chain([&mut order.digest, &mut order.options])
+        {
+            *field = Bytes::copy_from_slice(field);
+        }
         Self {
+            ahead: std::mem::take(&mut order.ahead),
             order,
             received,
             awaited: HashSet::new(),
@@ -67,9 +81,7 @@ impl Assembly {
     }
 
     pub fn add(&mut self, chunk: v1::Chunk) -> Result<(), Error> {
-        let Some(digest) =
-            Digest::from_slice(&chunk.digest).filter(|digest| self.awaited.contains(digest))
-        else {
+        let Some(digest) = self.awaits(&chunk) else {
             return Ok(());
         };
         if chunk.offset != self.partial.len() as u64 {
@@ -97,25 +109,33 @@ impl Assembly {
         let Some(pages) = pages_of(&self.order) else {
             return Ok(Progress::Whole(None));
         };
-        if !self.awaited.is_empty() {
-            return Ok(Progress::Waiting);
-        }
-        let find = |digest: &Digest| self.received.get(digest).cloned().or_else(|| held(digest));
-        Ok(match Packed::gather(&pages, find)? {
-            Gathered::Whole(packed) => Progress::Whole(Some(packed)),
-            Gathered::Lacks(lacks) => {
-                let digests = lacks
-                    .iter()
-                    .map(|digest| Bytes::copy_from_slice(&digest.0))
-                    .collect();
-                self.awaited.extend(lacks);
-                Progress::Want(v1::Want {
+        while self.awaited.is_empty() {
+            let find = |digest: &_| self.received.get(digest).cloned().or_else(|| held(digest));
+            let lacks = match Packed::gather(&pages, find)? {
+                Gathered::Whole(packed) => return Ok(Progress::Whole(Some(packed))),
+                Gathered::Lacks(lacks) => lacks,
+            };
+            self.awaited.extend(&lacks);
+            for chunk in std::mem::take(&mut self.ahead) {
+                match self.awaits(&chunk) {
+                    Some(_) => self.add(chunk)?,
+                    None => self.ahead.push(chunk),
+                }
+            }
+            if !self.awaited.is_empty() {
+                let wanted = lacks.iter().filter(|it| self.awaited.contains(it));
+                return Ok(Progress::Want(v1::Want {
                     work: self.order.work.clone(),
                     serial: self.order.serial,
-                    digests,
-                })
+                    digests: wanted.map(|it| Bytes::copy_from_slice(&it.0)).collect(),
+                }));
             }
-        })
+        }
+        Ok(Progress::Waiting)
+    }
+
+    fn awaits(&self, chunk: &v1::Chunk) -> Option<Digest> {
+        Digest::from_slice(&chunk.digest).filter(|digest| self.awaited.contains(digest))
     }
 }
 
@@ -128,14 +148,9 @@ mod tests {
     use crate::order::fixtures::{config_map, packed, wire};
 
     fn chunks(blob: &Blob, size: usize) -> Vec<v1::Chunk> {
-        let pieces = blob.compressed.chunks(size).enumerate();
-        let chunk = |(n, data): (usize, &[u8])| v1::Chunk {
-            digest: blob.digest.0.to_vec().into(),
-            offset: (n * size) as u64,
-            data: data.to_vec().into(),
-            last: (n + 1) * size >= blob.compressed.len(),
-        };
-        pieces.map(chunk).collect()
+        let length = blob.compressed.len();
+        let chunk = |start| blob.chunk(start..length.min(start + size));
+        (0..length).step_by(size).map(chunk).collect()
     }
 
     proptest! {
@@ -146,17 +161,23 @@ mod tests {
             old in prop::collection::vec(0..300u32, 1..200),
             new in prop::collection::vec(0..300u32, 1..200),
             size in 1..100usize,
+            share in any::<u8>(),
         ) {
             let pack = |names: &[u32]| packed(&names.iter().map(|n| config_map(&n.to_string())).collect::<Vec<_>>());
             let (old, new) = (pack(&old), pack(&new));
-            let mut assembly = Assembly::new(wire("w", &new, json!({})), None);
+            let is_ahead = |digest: &Digest| digest.0[0] < share;
+            let mut order = wire("w", &new, json!({}));
+            let sent = new.blobs().filter(|blob| is_ahead(&blob.digest));
+            order.ahead = sent.flat_map(|blob| chunks(blob, 1 << 20)).collect();
+            let mut assembly = Assembly::new(order, None);
+            prop_assert!(assembly.order.ahead.is_empty());
             let whole = loop {
                 match assembly.advance(|digest| old.get(digest).cloned()).unwrap() {
                     Progress::Whole(whole) => break whole.unwrap(),
                     Progress::Waiting => panic!("every wanted blob was sent"),
                     Progress::Want(want) => for digest in want.digests {
                         let digest = Digest::from_slice(&digest).unwrap();
-                        prop_assert!(old.get(&digest).is_none());
+                        prop_assert!(old.get(&digest).is_none() && !is_ahead(&digest));
                         for chunk in chunks(new.get(&digest).unwrap(), size) {
                             assembly.add(chunk).unwrap();
                         }
@@ -177,5 +198,9 @@ mod tests {
             ..Blob::new(b"other").unwrap()
         };
         assert!(assembly.add(chunks(&forged, 100).remove(0)).is_err());
+
+        let mut order = wire("w", &bundle, json!({}));
+        order.ahead = chunks(&forged, 100);
+        assert!(Assembly::new(order, None).advance(|_| None).is_err());
     }
 }
