@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pennant_common::diff::Identity;
+use pennant_common::{diff::Identity, merge};
 
 /// No version, and no namespace on a cluster-scoped kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -72,30 +72,10 @@ impl Key {
         self.is_namespace() || self.is_crd() || self.is_claim()
     }
 
-    pub fn is_built_in(&self) -> bool {
-        const GROUPS: [&str; 13] = [
-            "admissionregistration",
-            "apiextensions",
-            "apiregistration",
-            "certificates",
-            "coordination",
-            "discovery",
-            "events",
-            "flowcontrol.apiserver",
-            "networking",
-            "node",
-            "rbac.authorization",
-            "scheduling",
-            "storage",
-        ];
-        let short = self.group.strip_suffix(".k8s.io");
-        !self.group.contains('.') || short.is_some_and(|short| GROUPS.contains(&short))
-    }
-
     pub fn wave(&self) -> Wave {
         match self.kind.as_str() {
             _ if self.is_namespace() || self.is_crd() => Wave::Containers,
-            _ if !self.is_built_in() => Wave::Custom,
+            _ if !merge::is_built_in(&self.group) => Wave::Custom,
             "APIService"
             | "MutatingAdmissionPolicyBinding"
             | "MutatingWebhookConfiguration"

@@ -7,7 +7,6 @@ pub const CREATED: &str = "pennant.dev/created";
 /// The fields that an object had before Pennant came, as FieldsV1.
 pub const ADOPTED: &str = "pennant.dev/adopted-fields";
 
-pub const PRUNE: &str = "pennant.dev/prune";
 pub const RECREATE: &str = "pennant.dev/recreate";
 pub const HOOK_TIMEOUT: &str = "pennant.dev/hook-timeout";
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pennant_common::{
+    api::condition,
     api::options::{DrainRule, FEATURES, Options},
     blob::Packed,
     pause::Pause,
@@ -91,7 +92,7 @@ impl Order {
                 Bundle::read(packed, options, key).map_or_else(Intent::Stall, Intent::Apply)
             }
             (Some(order::Intent::Bundle(_)), _, None) => Intent::Stall(Refusal::new(
-                "InvalidManifest",
+                condition::INVALID_MANIFEST,
                 "the bundle arrived damaged",
             )),
             (None, ..) => Intent::Stall(too_old("this kind of order")),

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use pennant_common::{
     api::{self, cluster::ManagedCluster},
     client::{self, Call, Meta},
-    names, text,
+    text,
 };
 use serde_json::json;
 
@@ -115,9 +115,10 @@ async fn detach(hub: &Hub, args: &RemoveCluster) -> anyhow::Result<()> {
 /// Works may be left from an earlier deletion of the ManagedCluster, but not in any namespace.
 async fn own_works(hub: &Hub, name: &str) -> anyhow::Result<Vec<Work>> {
     let namespace: Option<Meta> = hub.find(client::namespace_path(name)).await?;
-    let labels = namespace.and_then(|found| found.metadata.labels);
-    match labels.unwrap_or_default().get(names::CLUSTER_LABEL) {
-        Some(owner) if owner == name => Place::Cluster(name.to_owned()).works(hub).await,
+    match namespace {
+        Some(found) if api::cluster::is_a_clusters(&found.metadata) => {
+            Place::Cluster(name.to_owned()).works(hub).await
+        }
         _ => Ok(Vec::new()),
     }
 }

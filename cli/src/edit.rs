@@ -175,13 +175,14 @@ fn read(source: &Source, file: &str, bytes: &[u8]) -> anyhow::Result<Option<Obje
 
 fn outcome(work: &Work, object: &Identity) -> Progress<Outcome> {
     let all = hub::current(work).unwrap_or_default();
-    let Some(applied) = condition::find(all, APPLIED).filter(|applied| applied.reason != "Pending")
+    let Some(applied) =
+        condition::find(all, APPLIED).filter(|applied| applied.reason != condition::PENDING)
     else {
         return Progress::Waiting(hub::holding_back(work));
     };
     let is_it = |entry: &&pennant_common::api::status::ResourceStatus| {
-        (&entry.kind, &entry.namespace, &entry.name)
-            == (&object.kind, &object.namespace, &object.name)
+        (&entry.group, &entry.kind, &entry.namespace, &entry.name)
+            == (&object.group, &object.kind, &object.namespace, &object.name)
     };
     let state = work
         .status
@@ -189,7 +190,7 @@ fn outcome(work: &Work, object: &Identity) -> Progress<Outcome> {
         .iter()
         .find(is_it)
         .map(|entry| entry.state);
-    let unhealthy = |stalled: &&condition::Condition| stalled.reason == "Unhealthy";
+    let unhealthy = |stalled: &&condition::Condition| stalled.reason == condition::UNHEALTHY;
     match (
         condition::holds(all, STALLED).filter(|stalled| !unhealthy(stalled)),
         condition::holds(all, PAUSED),
@@ -198,7 +199,8 @@ fn outcome(work: &Work, object: &Identity) -> Progress<Outcome> {
         // With no entry, it is the bundle as a whole that is refused.
         (Some(stalled), _)
             if state == Some(ResourceState::Failed)
-                || ["InvalidPatch", "InvalidManifest"].contains(&stalled.reason.as_str()) =>
+                || [condition::INVALID_PATCH, condition::INVALID_MANIFEST]
+                    .contains(&stalled.reason.as_str()) =>
         {
             Progress::Done(Outcome::Refused(stalled.message.clone()))
         }

@@ -15,8 +15,8 @@ use pennant_common::{
         status::WorkStatus,
     },
     client::{self, Call, Client, Meta},
+    finalizer,
     instance::Instance,
-    names,
     render::Renderer,
     request::Known,
     text::printable,
@@ -111,27 +111,22 @@ pub struct Hub {
 
 impl Hub {
     pub async fn connect(flags: &Connection) -> anyhow::Result<Self> {
-        Ok(Self {
-            client: Client::connect(
-                "pennant",
-                flags.kubeconfig.as_deref(),
-                flags.context.as_deref(),
-            )
-            .await?,
-            side: Side::Hub,
-            namespace: flags.hub_namespace.clone(),
-        })
+        Self::at(flags, flags.context.as_deref(), Side::Hub).await
     }
 
     pub async fn connect_to(flags: &Connection, place: &Where) -> anyhow::Result<Self> {
-        let hub = Self::connect(flags).await?;
-        Ok(match place.local {
-            true => Self {
-                side: Side::Agent,
-                namespace: flags.agent_namespace.clone(),
-                ..hub
+        let side = if place.local { Side::Agent } else { Side::Hub };
+        Self::at(flags, flags.context.as_deref(), side).await
+    }
+
+    pub async fn at(flags: &Connection, context: Option<&str>, side: Side) -> anyhow::Result<Self> {
+        Ok(Self {
+            client: Client::connect("pennant", flags.kubeconfig.as_deref(), context).await?,
+            namespace: match side {
+                Side::Hub => flags.hub_namespace.clone(),
+                Side::Agent => flags.agent_namespace.clone(),
             },
-            false => hub,
+            side,
         })
     }
 
@@ -182,8 +177,7 @@ impl Hub {
 
     /// Lifts the hub's finalizer, unless the object has changed since `metadata` was read.
     pub async fn let_go(&self, path: &str, metadata: &ObjectMeta) -> anyhow::Result<()> {
-        let all = metadata.finalizers.iter().flatten();
-        let others: Vec<&String> = all.filter(|name| *name != names::FINALIZER).collect();
+        let others = finalizer::lifted(metadata.finalizers.as_deref().unwrap_or_default());
         let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": others}});
         match self
             .client
@@ -275,9 +269,7 @@ impl Hub {
 
     /// Who the API server says we are.
     pub async fn user(&self) -> Option<String> {
-        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let call = Call::create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review);
-        let answer: Value = self.send(call).await.ok()?;
+        let answer: Value = self.send(who_am_i()).await.ok()?;
         answer["status"]["userInfo"]["username"]
             .as_str()
             .map(str::to_owned)
@@ -324,12 +316,17 @@ pub fn is_offline(cluster: &ManagedCluster, instance: Option<&Instance>) -> bool
 
 /// Whether the hub's finalizer is on it.
 pub fn is_held(metadata: &ObjectMeta) -> bool {
-    (metadata.finalizers.iter().flatten()).any(|name| name == names::FINALIZER)
+    metadata.finalizers.as_deref().is_some_and(finalizer::is_in)
+}
+
+pub fn who_am_i() -> Call {
+    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+    Call::create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review)
 }
 
 /// Lists the works of this name on every cluster.
 pub fn works_named(name: &str) -> Call {
-    Call::get(api::ALL_WORKS).query("fieldSelector", &format!("metadata.name={name}"))
+    Call::get(api::ALL_WORKS).named(name)
 }
 
 /// The name that `typed` is a slip for, or the start of.

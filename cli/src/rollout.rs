@@ -1,6 +1,6 @@
 //! `pennant rollout`.
 
-use std::{io::IsTerminal, time::Duration};
+use std::{collections::BTreeSet, io::IsTerminal, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -70,23 +70,42 @@ pub fn revision(addon: &Addon, number: i64) -> anyhow::Result<&Revision> {
         })
 }
 
-/// Writes only the fields that differ, so that those of a newer hub stay. It is guarded by the
-/// generation, which status writes do not move.
-pub fn change_spec(addon: &Addon, spec: &AddonSpec) -> Call {
+/// Writes only the fields that differ, so that those of a newer hub stay. `None` if the spec has
+/// changed since `addon` was read. The guard is the generation, which status writes do not move.
+pub async fn change_spec(
+    hub: &Hub,
+    addon: &Addon,
+    spec: &AddonSpec,
+    dry_run: bool,
+) -> anyhow::Result<Option<Addon>> {
     let (before, after) = (json!(addon.spec), json!(spec));
-    let fields = [&before, &after]
+    let maps = [&before, &after].into_iter().filter_map(Value::as_object);
+    let changes = BTreeSet::from_iter(maps.flat_map(|map| map.keys()))
         .into_iter()
-        .filter_map(Value::as_object)
-        .flat_map(|map| map.keys());
-    let changes = fields
         .filter(|field| before[field] != after[field])
         .flat_map(|field| client::assign(&format!("/spec/{field}"), after[field].clone()));
-    let guard =
-        json!({"op": "test", "path": "/metadata/generation", "value": addon.metadata.generation});
-    Call::json_patch(
+    let (path, generation) = (
         api::addon_path(&addon.name_any()),
-        [guard].into_iter().chain(changes),
-    )
+        addon.metadata.generation,
+    );
+    let guard = json!({"op": "test", "path": "/metadata/generation", "value": generation});
+    let call = Call::json_patch(&path, [guard].into_iter().chain(changes));
+    let error = match hub.client.send(call.dry_run(dry_run)).await {
+        Ok(changed) => return Ok(Some(changed)),
+        Err(error) => error,
+    };
+    // A failed test has the same code as an invalid spec.
+    match hub.find::<Meta>(path).await {
+        Ok(now)
+            if error.code() == Some(422)
+                && now
+                    .as_ref()
+                    .is_none_or(|it| it.metadata.generation != generation) =>
+        {
+            Ok(None)
+        }
+        _ => Err(hub.explain(error)),
+    }
 }
 
 /// Waits until the status describes the spec.
@@ -211,8 +230,11 @@ async fn undo(hub: &Hub, name: &str, number: Option<i64>) -> anyhow::Result<()> 
         "the spec is that of revision {} already",
         to.number
     );
-    hub.send::<Meta>(change_spec(&addon, &spec).metadata())
-        .await?;
+    let changed = change_spec(hub, &addon, &spec, false).await?;
+    ensure!(
+        changed.is_some(),
+        "{name} has changed meanwhile; see `pennant rollout history {name}`"
+    );
     output::print(&format!(
         "{name} is going back to revision {}. If its spec is kept in Git, change it there too.",
         to.number

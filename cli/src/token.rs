@@ -79,11 +79,7 @@ pub struct Authority {
 }
 
 pub async fn published_ca(hub: &Hub) -> anyhow::Result<Option<Authority>> {
-    let path = format!(
-        "/api/v1/namespaces/{}/configmaps/{}",
-        hub.namespace,
-        names::CA
-    );
+    let path = client::config_map_path(&hub.namespace, names::CA);
     let found: Option<ConfigMap> = hub.find(path).await?;
     Ok(found.and_then(|map| {
         let all = tls::certificates(map.data?.get(names::CA_CERTIFICATE_KEY)?.as_bytes());

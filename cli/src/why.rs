@@ -233,7 +233,7 @@ fn in_addon(
         return None;
     }
     let Some(status) = rollout::current(addon) else {
-        return Some(cause("Pending", rollout::holding_back(addon)));
+        return Some(cause(condition::PENDING, rollout::holding_back(addon)));
     };
     let holdout = status.holdouts.iter().find(|it| {
         it.cluster == *name
@@ -304,12 +304,12 @@ fn ailing(work: &Work) -> Vec<(Identity, ResourceState, &str)> {
 fn in_work(work: &Work, pods: &[PodTrouble]) -> Vec<Cause> {
     let conditions = hub::current(work).unwrap_or_default();
     let Some(ready) = condition::find(conditions, READY) else {
-        return vec![cause("Pending", hub::holding_back(work))];
+        return vec![cause(condition::PENDING, hub::holding_back(work))];
     };
     let ailing = ailing(work);
     let mut all = Vec::new();
-    if let Some(nil) =
-        condition::find(conditions, APPLIED).filter(|applied| applied.reason == "NoManifests")
+    if let Some(nil) = condition::find(conditions, APPLIED)
+        .filter(|applied| applied.reason == condition::NO_MANIFESTS)
     {
         all.push(cause(&nil.reason, &nil.message));
     }

@@ -38,6 +38,11 @@ pub fn secret_path(namespace: &str, name: &str) -> String {
     format!("{}/{}", secrets_path(namespace), escape(name))
 }
 
+pub fn config_map_path(namespace: &str, name: &str) -> String {
+    let (namespace, name) = (escape(namespace), escape(name));
+    format!("/api/v1/namespaces/{namespace}/configmaps/{name}")
+}
+
 pub fn namespace_path(name: &str) -> String {
     format!("/api/v1/namespaces/{}", escape(name))
 }
@@ -47,6 +52,12 @@ pub fn crd_path(name: &str) -> String {
         "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
         escape(name)
     )
+}
+
+/// The field selector for the objects of this name.
+pub fn name_selector(name: &str) -> String {
+    let name = (name.replace('\\', "\\\\").replace(',', "\\,")).replace('=', "\\=");
+    format!("metadata.name={name}")
 }
 
 /// JSON Patch operations that set a field, or for null remove it whether or not it is there.
@@ -207,6 +218,11 @@ impl Call {
     pub fn query(mut self, key: &str, value: &str) -> Self {
         self.url += &format!("&{key}={}", escape(value));
         self
+    }
+
+    /// Narrows a list to the objects of this name.
+    pub fn named(self, name: &str) -> Self {
+        self.query("fieldSelector", &name_selector(name))
     }
 
     /// If `dry`, the server checks the write and stores nothing.

@@ -12,6 +12,7 @@ pub mod dial;
 pub mod diff;
 pub mod digest;
 pub mod files;
+pub mod finalizer;
 pub mod instance;
 pub mod lease;
 pub mod limits;

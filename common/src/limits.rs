@@ -29,3 +29,5 @@ pub const DIFF_BYTES: usize = 4 << 20;
 pub const DIFF_VALUE_BYTES: usize = 256 << 10;
 /// The patches of one work that wait on its cluster for the hub, as JSON.
 pub const KEPT_BYTES: usize = 256 << 10;
+/// The most levels in a file or a patch. serde_json reads 128, and a work wraps its objects in a few.
+pub const INPUT_DEPTH: usize = 100;

@@ -29,7 +29,7 @@ pub struct Head<'a> {
 impl<'a> Head<'a> {
     pub fn of(object: &'a Value) -> Result<Self, Error> {
         let api_version = required(&object["apiVersion"], "apiVersion")?;
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let (group, version) = group_and_version(api_version);
         let metadata = &object["metadata"];
         let namespace = match &metadata["namespace"] {
             Value::Null => None,
@@ -59,6 +59,10 @@ impl<'a> Head<'a> {
     pub fn label(&self) -> String {
         text::clip(&format!("{} {}", self.kind, self.name), 320)
     }
+}
+
+pub fn group_and_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
 }
 
 /// Whether none of its values may be shown: it is a Secret, or is marked as holding one.
@@ -99,11 +103,18 @@ fn deeper_than(value: &Value, levels: usize) -> bool {
     }
 }
 
+/// Whether it only holds other objects. A custom kind may end in "List" too, but then it has a name.
+pub fn is_list(value: &Value) -> bool {
+    let kind = value["kind"].as_str().unwrap_or_default();
+    kind == "List"
+        || (kind.ends_with("List")
+            && value["metadata"]["name"].is_null()
+            && value.get("items").is_some())
+}
+
 /// Appends `value` to `out`, or its items if it is a List.
 pub fn flatten(mut value: Value, out: &mut Vec<Value>) {
-    let kind = value["kind"].as_str().unwrap_or_default();
-    // A custom kind may end in "List" too, but then it has a name.
-    let is_list = kind == "List" || (kind.ends_with("List") && value["metadata"]["name"].is_null());
+    let is_list = is_list(&value);
     match value.get_mut("items").filter(|_| is_list) {
         Some(Value::Array(items)) => items.drain(..).for_each(|item| flatten(item, out)),
         Some(Value::Null) => {}

@@ -10,6 +10,8 @@ pub const NAME_LABEL: &str = "pennant.dev/name";
 pub const ADDON_LABEL: &str = "pennant.dev/addon";
 /// On a manifest: treat its values as a Secret's.
 pub const SECRET: &str = "pennant.dev/secret";
+/// On a manifest: `always` or `never`.
+pub const PRUNE: &str = "pennant.dev/prune";
 /// On an Addon: `<revision>/<stage>[/<anything>]`, the stage to pass now. Each value counts once.
 pub const PROMOTE: &str = "pennant.dev/promote";
 /// On an Addon: any new value lifts a halt.
@@ -20,6 +22,10 @@ pub const REVISION: &str = "pennant.dev/revision";
 pub const KEPT: &str = "pennant.dev/kept";
 /// Holds an Addon until its works are gone, and a ManifestWork until its agent has removed what it applied.
 pub const FINALIZER: &str = "pennant.dev/cleanup";
+
+/// On an object of a Helm release: that release's name and namespace.
+pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+pub const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
 /// The Lease of the hub replica that leads.
 pub const HUB_LEASE: &str = "pennant-hub";

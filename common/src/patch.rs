@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::{
     api::options::{Patch, PatchKind, Target},
+    files,
     manifest::{self, Head},
     merge, wildcard,
 };
@@ -50,10 +51,9 @@ fn refuse(index: usize, cause: impl Into<String>) -> Error {
 impl<'a> Patches<'a> {
     pub fn read(patches: &'a [Patch]) -> Result<Self, Error> {
         let parse = |(n, patch): (usize, &'a Patch)| {
-            // The parsers' own messages quote the patch, which may be for a Secret.
             let body = match &patch.patch {
                 Value::String(text) => {
-                    serde_saphyr::from_str(text).map_err(|_| refuse(n, "is not valid YAML"))?
+                    files::patch(text).ok_or_else(|| refuse(n, "is not valid YAML"))?
                 }
                 other => other.clone(),
             };
@@ -65,6 +65,7 @@ impl<'a> Patches<'a> {
                         "is not an object; for a list of operations, set type: JSONPatch",
                     ));
                 }
+                // Its own message quotes the patch, which may be for a Secret.
                 PatchKind::JsonPatch => Change::Operations(
                     serde_json::from_value(body)
                         .map_err(|_| refuse(n, "is not a list of JSON Patch operations"))?,
@@ -155,4 +156,21 @@ pub fn picks(target: &Target, identity: &[String; 4]) -> bool {
     let patterns = [&target.group, &target.kind, &target.namespace, &target.name];
     (patterns.into_iter().zip(identity))
         .all(|(pattern, text)| pattern.as_ref().is_none_or(|p| wildcard::matches(p, text)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_patch_in_text_has_the_types_that_kubectl_would_give_it() {
+        let patch = json!({"target": {}, "type": "StrategicMerge", "patch": "spec: {mode: 0644, size: 2.0}"});
+        let patches = [serde_json::from_value(patch).unwrap()];
+        let mut object = json!({"apiVersion": "a.io/v1", "kind": "A", "metadata": {"name": "a"}});
+        let mut read = Patches::read(&patches).unwrap();
+        assert!(read.apply(&mut object, "default").unwrap());
+        assert_eq!(object["spec"], json!({"mode": 420, "size": 2}));
+    }
 }

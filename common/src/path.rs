@@ -153,3 +153,13 @@ impl fmt::Display for Path {
         Ok(())
     }
 }
+
+/// A field's name as one step of a JSON Pointer.
+pub fn token(name: &str) -> String {
+    name.replace('~', "~0").replace('/', "~1")
+}
+
+/// The JSON Pointer to one of an object's `labels` or `annotations`.
+pub fn in_metadata(map: &str, name: &str) -> String {
+    format!("/metadata/{map}/{}", token(name))
+}

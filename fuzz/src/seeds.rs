@@ -37,12 +37,7 @@ fn order() -> (v1::Order, Vec<v1::Chunk>) {
     let blob = Blob::new(deployment().to_string().as_bytes()).expect("it is small");
     let packed = Packed::new(vec![blob]).expect("it has an object");
     let pages = packed.pages().iter().filter_map(|page| packed.get(page));
-    let chunk = |blob: &Blob| v1::Chunk {
-        digest: blob.digest.0.to_vec().into(),
-        data: blob.compressed.clone(),
-        offset: 0,
-        last: true,
-    };
+    let chunk = |blob: &Blob| blob.chunk(0..blob.compressed.len());
     let order = v1::Order {
         work: "w".into(),
         options: r#"{"namespace":"a"}"#.into(),
@@ -65,6 +60,10 @@ fn order() -> (v1::Order, Vec<v1::Chunk>) {
 
 pub fn streams() -> Vec<Vec<u8>> {
     let (order, chunks) = order();
+    let whole = v1::Order {
+        ahead: chunks.clone(),
+        ..order.clone()
+    };
     let chunks = chunks.into_iter().map(|it| {
         Message::Chunks(v1::Chunks {
             work: "w".into(),
@@ -94,6 +93,7 @@ pub fn streams() -> Vec<Vec<u8>> {
     };
     vec![
         [0].into_iter().chain(down).collect(),
+        [vec![0], framed(Message::Order(whole))].concat(),
         [vec![1], up.encode_to_vec()].concat(),
     ]
 }

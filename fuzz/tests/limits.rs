@@ -57,7 +57,7 @@ fn bomb(megabytes: usize) -> Vec<u8> {
     [first, next.repeat(megabytes - 1)].concat()
 }
 
-/// A target, input of some size, a size that it takes and one that it refuses.
+/// A name, a target, input of some size, a size that it takes and one that it refuses.
 type Case = (
     &'static str,
     &'static str,

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bytes::Bytes;
 use pennant_common::{
     api::{
+        condition,
         options::{DeleteOption, Options},
         work::{WorkSpec, Workload},
     },
@@ -26,7 +27,7 @@ pub struct Problem {
 impl Problem {
     pub fn invalid(message: String) -> Self {
         Self {
-            reason: "InvalidManifest",
+            reason: condition::INVALID_MANIFEST,
             message,
         }
     }

@@ -9,8 +9,9 @@ use pennant_common::{
         cluster::{ClusterStatus, Stream},
         status::WorkStatus,
     },
+    finalizer,
     instance::Instance,
-    names, patch,
+    patch,
     pause::Pause,
 };
 use serde_json::Value;
@@ -198,12 +199,7 @@ fn for_work(
     now: Timestamp,
     due: &mut Due,
 ) -> Option<Task> {
-    let others = || -> Vec<String> {
-        let all = work.finalizers.iter();
-        all.filter(|finalizer| *finalizer != names::FINALIZER)
-            .cloned()
-            .collect()
-    };
+    let others = || finalizer::lifted(&work.finalizers);
     let attached = cluster.live_record().is_some();
     let enrolled = cluster.instances().contains(&work.instance);
     if work.meta.deleting && work.has_finalizer() {
@@ -223,8 +219,7 @@ fn for_work(
         return Some(Task::SetFinalizers(others()));
     } else if !work.has_finalizer() && !work.meta.deleting && enrolled {
         // No order is sent until it is there, so a deletion cannot get ahead of it.
-        let all = [work.finalizers.as_slice(), &[names::FINALIZER.to_owned()]].concat();
-        return Some(Task::SetFinalizers(all));
+        return Some(Task::SetFinalizers(finalizer::added(&work.finalizers)));
     }
     expiry(&work.meta, now, due)
 }

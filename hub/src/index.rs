@@ -176,7 +176,7 @@ impl Index {
             return;
         };
         let name = object.name_any();
-        let owned = object.labels().get(names::CLUSTER_LABEL) == Some(&name);
+        let owned = api::cluster::is_a_clusters(&object.metadata);
         self.enter(&name, |cluster| {
             cluster.namespace = listing.filter(|_| owned).map(|listing| Namespace {
                 terminating: object.metadata.deletion_timestamp.is_some(),
@@ -208,7 +208,8 @@ impl Index {
         };
         let spec = self.spec(object.spec_text());
         self.enter(&namespace, |cluster| {
-            let work = Work::read(object, spec, listing, cluster.works.remove(&name));
+            let before = cluster.works.remove(&name).map(|work| *work);
+            let work = Box::new(Work::read(object, spec, listing, before));
             cluster.dirty.insert(name.clone());
             cluster.works.insert(name, work);
         });

@@ -233,15 +233,10 @@ async fn is_detaching(
     if !crds_stand(client, "manifestworks", &work).await? {
         return Ok(true);
     }
-    let owned = |found: &ObjectMeta| {
-        found
-            .labels
-            .as_ref()
-            .and_then(|all| all.get(names::CLUSTER_LABEL))
-            .is_some_and(|owner| owner == cluster)
-    };
     let namespace = read(client, &client::namespace_path(cluster)).await?;
-    Ok(!namespace.is_some_and(|namespace| stands(&namespace, &work) && owned(&namespace)))
+    Ok(!namespace.is_some_and(|namespace| {
+        stands(&namespace, &work) && api::cluster::is_a_clusters(&namespace)
+    }))
 }
 
 pub async fn read(client: &Client, path: &str) -> Result<Option<ObjectMeta>, client::Error> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 use pennant_common::{
-    api::condition::{CONNECTED, DRIFTED, PAUSED, READY, RECONCILING, STALLED, holds},
+    api::condition::{DRIFTED, PAUSED, READY, RECONCILING, STALLED, holds},
     metrics::{Counter, Labels, Sheet},
     pause::Pause,
 };
@@ -47,7 +47,7 @@ impl Tally {
     fn cluster(&mut self, name: &str, cluster: &Cluster, now: Timestamp) {
         self.streams += cluster.links.len() as i64;
         if let Some(record) = cluster.live_record() {
-            let connected = holds(&record.status.conditions, CONNECTED).is_some();
+            let connected = record.status.is_connected();
             self.connected
                 .push((labels([("managed_cluster", name)]), connected.into()));
             self.own_pause(["cluster", name, ""], &record.meta, now);

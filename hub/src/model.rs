@@ -20,6 +20,7 @@ use pennant_common::{
     blob::Packed,
     content::Address,
     digest::Digest,
+    finalizer,
     instance::Instance,
     names,
     pause::{self, Pause, Scope},
@@ -41,7 +42,8 @@ pub struct Cluster {
     pub namespace: Option<Namespace>,
     /// Why the hub could not make that namespace, and when to try again.
     pub namespace_problem: Option<(String, Timestamp)>,
-    pub works: BTreeMap<String, Work>,
+    /// Boxed, since the map takes room for eleven at a time.
+    pub works: BTreeMap<String, Box<Work>>,
     /// The streams that this replica serves.
     pub links: BTreeMap<Instance, Link>,
     /// One entry for each stream that this replica is opening.
@@ -305,7 +307,7 @@ impl Work {
     }
 
     pub fn has_finalizer(&self) -> bool {
-        self.finalizers.iter().any(|name| name == names::FINALIZER)
+        finalizer::is_in(&self.finalizers)
     }
 
     /// Whether only someone else's finalizer keeps it. For the agent it is gone.
@@ -448,7 +450,7 @@ pub mod fixtures {
                 terminating: false,
                 listing: 0,
             }),
-            works: [("app".into(), work)].into(),
+            works: [("app".into(), Box::new(work))].into(),
             links: [Default::default()].into(),
             ..Cluster::default()
         }

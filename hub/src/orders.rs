@@ -4,13 +4,22 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use pennant_common::{blob::Packed, digest::Digest, instance::Instance, limits, pause::Pause};
+use pennant_common::{
+    blob::{Blob, Packed},
+    digest::Digest,
+    instance::Instance,
+    limits,
+    pause::Pause,
+};
 use pennant_proto::v1::{self, hub_message::Message, order::Intent};
 
 use crate::{
     bundle::{Problem, Source, Spec},
     model::{Answer, Cluster, Link, Sent, Stored, Work},
 };
+
+/// The most of blobs that goes out at a time, so that a pause is not stuck behind them for long.
+pub const BLOBS_BYTES: usize = 128 << 10;
 
 #[derive(Default)]
 pub struct Plan {
@@ -26,9 +35,9 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Plan 
     let Some(mut link) = cluster.links.remove(instance) else {
         return plan;
     };
-    let mut whole = true;
-    let is_its_own = |(_, work): &(&String, &Work)| work.instance == *instance && !work.is_let_go();
-    for (name, work) in cluster.works.iter().filter(is_its_own) {
+    let (mut whole, mut room) = (true, BLOBS_BYTES);
+    let is_its_own = |work: &Work| work.instance == *instance && !work.is_let_go();
+    for (name, work) in cluster.works.iter().filter(|(_, work)| is_its_own(work)) {
         if cluster.namespace.is_none() || !work.has_finalizer() {
             whole = false;
             continue;
@@ -61,7 +70,10 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Plan 
             }
             continue;
         };
+        let ahead =
+            (bundle.as_ref()).and_then(|bundle| ahead(bundle, link.sent.get(name), &mut room));
         let order = v1::Order {
+            ahead: ahead.unwrap_or_default(),
             instance: instance.wire(),
             uid: work.meta.uid.clone(),
             generation: work.meta.generation,
@@ -101,9 +113,25 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Plan 
     plan
 }
 
+/// The blobs that the agent lacks, if that is known and they all fit in `room`.
+fn ahead(bundle: &Arc<Packed>, before: Option<&Sent>, room: &mut usize) -> Option<Vec<v1::Chunk>> {
+    let held = match before {
+        Some(sent) => Some(sent.bundle.as_ref().filter(|it| !Arc::ptr_eq(it, bundle))?),
+        None => None,
+    };
+    let lacks = |blob: &&Blob| held.is_none_or(|held| held.get(&blob.digest).is_none());
+    let (mut chunks, mut left) = (Vec::new(), *room);
+    for blob in bundle.blobs().filter(lacks) {
+        left = left.checked_sub(blob.compressed.len())?;
+        chunks.push(blob.chunk(0..blob.compressed.len()));
+    }
+    *room = left;
+    Some(chunks)
+}
+
 /// Whether the hub has no trace of a work that the agent holds.
 pub fn is_orphan(cluster: &Cluster, name: &str) -> bool {
-    cluster.works.get(name).is_none_or(Work::is_let_go)
+    cluster.works.get(name).is_none_or(|work| work.is_let_go())
 }
 
 /// The orders for what the agent holds and is not to run: orphans, and other instances' works.
@@ -298,6 +326,28 @@ mod tests {
             ..Link::default()
         };
         assert_eq!(next(&mut cluster), ["checkpoint"]);
+    }
+
+    #[test]
+    fn blobs_go_ahead_only_if_the_agent_is_known_to_lack_them_and_they_fit() {
+        let pack = |texts: &[&str]| {
+            let blobs = texts.iter().map(|it| Blob::new(it.as_bytes()).unwrap());
+            Arc::new(Packed::new(blobs.collect()).unwrap())
+        };
+        let (old, new) = (pack(&["a", "b"]), pack(&["a", "c"]));
+        let count = |before: Option<Option<&Arc<Packed>>>, mut room| {
+            let sent = before.map(|bundle| Sent {
+                bundle: bundle.cloned(),
+                ..Sent::default()
+            });
+            ahead(&new, sent.as_ref(), &mut room).map(|chunks| chunks.len())
+        };
+        // Two objects and their page, then one and the page.
+        assert_eq!(count(None, BLOBS_BYTES), Some(3));
+        assert_eq!(count(Some(Some(&old)), BLOBS_BYTES), Some(2));
+        assert_eq!(count(Some(Some(&new)), BLOBS_BYTES), None);
+        assert_eq!(count(Some(None), BLOBS_BYTES), None);
+        assert_eq!(count(None, 50), None);
     }
 
     #[test]

@@ -20,7 +20,7 @@ impl Rate {
     }
 }
 
-const OPENINGS: usize = 16;
+const OPENINGS: usize = 64;
 /// Messages are counted in units of this size, rounded up.
 const UNIT_BYTES: usize = 4 << 10;
 /// What one stream may send: 64 MiB at once, then 4 MiB or 1,000 messages a second.

@@ -13,11 +13,13 @@ use std::collections::HashMap;
 use pennant_common::{
     api::{
         applied::Prune,
+        condition,
         options::{Options, Patch},
     },
     blob::{Blob, Packed},
     digest::Digest,
     manifest::{self, Head},
+    names,
     patch::{self, Patches},
 };
 use serde_json::{Value, json};
@@ -46,13 +48,13 @@ impl Refusal {
     }
 
     fn invalid(what: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
-        Self::new("InvalidManifest", format!("{what}: {cause}"))
+        Self::new(condition::INVALID_MANIFEST, format!("{what}: {cause}"))
     }
 }
 
 impl From<patch::Error> for Refusal {
     fn from(error: patch::Error) -> Self {
-        Self::new("InvalidPatch", format!("spec.patches{error}"))
+        Self::new(condition::INVALID_PATCH, format!("spec.patches{error}"))
     }
 }
 
@@ -267,7 +269,7 @@ fn item(
             .map(|text| text.trim().to_ascii_lowercase())
     };
     let prune = match (
-        word(marks::PRUNE).as_deref(),
+        word(names::PRUNE).as_deref(),
         word("helm.sh/resource-policy").as_deref(),
     ) {
         (Some("always"), _) => Some(Prune::Always),
@@ -276,7 +278,7 @@ fn item(
         (Some(other), _) => {
             return Err(invalid(format!(
                 "{} is {other:?}; use always or never",
-                marks::PRUNE
+                names::PRUNE
             )));
         }
     };

@@ -12,7 +12,7 @@ use std::{
 use kube::{Api, core::PartialObjectMeta, runtime::watcher::Config};
 use parking_lot::Mutex;
 use pennant_common::{
-    client::Client,
+    client::{Client, name_selector},
     watch::{self, Change},
 };
 use tokio::sync::watch::Sender;
@@ -115,14 +115,7 @@ impl Live {
         });
         let config = match only {
             None => Config::default().labels(marks::MANAGED),
-            Some(key) => {
-                let name = key
-                    .name
-                    .replace('\\', "\\\\")
-                    .replace(',', "\\,")
-                    .replace('=', "\\=");
-                Config::default().fields(&format!("metadata.name={name}"))
-            }
+            Some(key) => Config::default().fields(&name_selector(&key.name)),
         };
         let namespace = only
             .as_ref()

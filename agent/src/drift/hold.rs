@@ -1,19 +1,21 @@
 //! Another tool's hold on an object: its fields and its owner references. Pure.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use pennant_common::{api::options::Tool, diff};
+use pennant_common::{
+    api::options::Tool,
+    diff,
+    names::{HELM_NAMESPACE, HELM_RELEASE},
+};
 use serde_json::{Value, json};
 
 use super::{Drift, Fields, Subject, added, below, edits, fields, is_status, manager, union};
 use crate::{cluster::object::Object, marks};
 
-const RELEASE_NAME: &str = "meta.helm.sh/release-name";
-const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 const OCM_OWNER: &str = "work.open-cluster-management.io/";
 
 /// The namespace and the name of the Helm release that an object belongs to.
 pub fn helm_release(live: &Object) -> Option<(String, String)> {
-    let [namespace, name] = [RELEASE_NAMESPACE, RELEASE_NAME].map(|it| live.annotation(it));
+    let [namespace, name] = [HELM_NAMESPACE, HELM_RELEASE].map(|it| live.annotation(it));
     Some((namespace?.to_owned(), name?.to_owned()))
 }
 
@@ -29,7 +31,7 @@ fn is_tools(tool: Tool, live: &Object, entry: &ManagedFieldsEntry) -> bool {
     let holds =
         |map: &str, key: String| below(metadata, map).is_some_and(|set| set.contains_key(&key));
     let is_its = match tool {
-        Tool::Helm => name == "helm" || holds("f:annotations", format!("f:{RELEASE_NAME}")),
+        Tool::Helm => name == "helm" || holds("f:annotations", format!("f:{HELM_RELEASE}")),
         Tool::Ocm => {
             name.starts_with("work-agent")
                 || ocm_owners(live)
@@ -137,7 +139,7 @@ fn comes_by_itself(name: &str, value: &Value) -> bool {
         .as_str()
         .map_or_else(|| value.to_string(), str::to_owned);
     let usual: &[&str] = match name {
-        RELEASE_NAME | RELEASE_NAMESPACE | "ownerReferences" | "kubernetes.io/metadata.name" => {
+        HELM_RELEASE | HELM_NAMESPACE | "ownerReferences" | "kubernetes.io/metadata.name" => {
             return true;
         }
         "serviceAccount" | "imagePullPolicy" => return true,

@@ -9,6 +9,7 @@ use kube::api::ObjectMeta;
 use pennant_common::{
     api::applied::Prune,
     client::{self, Call, Meta, escape},
+    manifest,
 };
 use serde::Deserialize;
 
@@ -107,11 +108,7 @@ async fn owners_of(
     namespace: &str,
 ) -> Result<Vec<OwnerReference>, client::Error> {
     let mut key = Key {
-        group: owner
-            .api_version
-            .split_once('/')
-            .map_or("", |(group, _)| group)
-            .to_owned(),
+        group: manifest::group_and_version(&owner.api_version).0.to_owned(),
         kind: owner.kind.clone(),
         namespace: String::new(),
         name: owner.name.clone(),

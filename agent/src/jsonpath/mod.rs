@@ -12,6 +12,7 @@ use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 use std::ptr;
 
+use pennant_common::path::token;
 use serde_json::Value;
 
 /// The longest path, in bytes.
@@ -121,12 +122,12 @@ fn fill_pointers(node: &Value, here: &mut String, pointers: &mut Pointers) {
         pointer.clone_from(here);
     }
     let fields = node.as_object().into_iter().flatten();
-    let fields = fields.map(|(name, child)| (name.replace('~', "~0").replace('/', "~1"), child));
+    let fields = fields.map(|(name, child)| (token(name), child));
     let items = node.as_array().into_iter().flatten().enumerate();
-    for (token, child) in fields.chain(items.map(|(index, child)| (index.to_string(), child))) {
+    for (step, child) in fields.chain(items.map(|(index, child)| (index.to_string(), child))) {
         let parent = here.len();
         here.push('/');
-        here.push_str(&token);
+        here.push_str(&step);
         fill_pointers(child, here, pointers);
         here.truncate(parent);
     }

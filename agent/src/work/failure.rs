@@ -1,6 +1,6 @@
 //! Why the work on one object stopped, in words that are safe for status.
 
-use pennant_common::{client, text::clip};
+use pennant_common::{api::condition, client, text::clip};
 
 use super::report::State;
 use crate::{bundle::Refusal, roster::Denial};
@@ -97,7 +97,7 @@ impl From<Denial> for Stop {
 
 impl From<Refusal> for Stop {
     fn from(refusal: Refusal) -> Self {
-        Failure::lasting("InvalidManifest", refusal.message).into()
+        Failure::lasting(condition::INVALID_MANIFEST, refusal.message).into()
     }
 }
 

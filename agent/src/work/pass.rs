@@ -12,6 +12,7 @@ use pennant_common::{
         status::ResourceStatus,
     },
     client::{self, Call},
+    manifest,
     retry::Retry,
 };
 use serde_json::Value;
@@ -39,8 +40,9 @@ pub struct Memory {
     pub inventory: Inventory,
     pub release: Release,
     pub ties: Ties,
-    /// What this generation left behind instead of deleting.
+    /// What the generation `released_in` left behind instead of deleting.
     pub released: Vec<ResourceStatus>,
+    pub released_in: i64,
     /// Since when some object has been unhealthy.
     pub failing_since: Option<Instant>,
     pub memos: HashMap<Key, Memo>,
@@ -255,11 +257,9 @@ impl<'a> Pass<'a> {
         let autoscalers: Vec<Value> = self.agent.client.list(Call::get(path)).await?;
         let target = |autoscaler: &Value| {
             let target = &autoscaler["spec"]["scaleTargetRef"];
-            let group = target["apiVersion"]
-                .as_str()
-                .and_then(|text| text.split_once('/'));
+            let api_version = target["apiVersion"].as_str().unwrap_or_default();
             Some(Key {
-                group: group.map_or("", |(group, _)| group).to_owned(),
+                group: manifest::group_and_version(api_version).0.to_owned(),
                 kind: target["kind"].as_str()?.to_owned(),
                 namespace: key.namespace.clone(),
                 name: target["name"].as_str()?.to_owned(),

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use pennant_common::{
-    api::{applied::Prune, options::StrategyKind},
+    api::{applied::Prune, condition, options::StrategyKind},
     client,
     retry::Retry,
 };
@@ -141,7 +141,7 @@ pub fn place<'a>(bundle: &'a Bundle, catalog: &'a Catalog) -> Placement<'a> {
                 .is_some()
             {
                 let state = State::refused(
-                    "InvalidManifest",
+                    condition::INVALID_MANIFEST,
                     "is listed twice, with different contents",
                 );
                 placement.problems.push(Finding::new(key, false, state));

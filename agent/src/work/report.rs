@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use pennant_common::{
     api::{
+        condition,
         condition::{APPLIED, Condition, DRIFTED, READY, RECONCILING, STALLED, Truth},
         status::{ResourceState, ResourceStatus, WorkStatus},
     },
@@ -61,7 +62,7 @@ impl State {
         Some(match self {
             Self::Healthy => return None,
             Self::Refused(reason, message) => (0, reason, message),
-            Self::Unhealthy(message) => (1, "Unhealthy", message),
+            Self::Unhealthy(message) => (1, condition::UNHEALTHY, message),
             Self::Waiting(reason, message) => (2, reason, message),
             Self::Held(reason, message) => (3, reason, message),
             Self::Progressing(message) => (4, "Progressing", message),
@@ -214,7 +215,7 @@ pub fn status(
     };
     let mut conditions = match verdict {
         Verdict::Nil => untouched(
-            "NoManifests",
+            condition::NO_MANIFESTS,
             "the work has no manifest list, so its objects are left alone",
             &findings,
         ),

@@ -1,7 +1,10 @@
 //! What is released instead of deleted, because deleting it would take more with it.
 
 use kube::api::ObjectMeta;
-use pennant_common::client::{self, Call, Meta};
+use pennant_common::{
+    client::{self, Call, Meta},
+    manifest,
+};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -132,10 +135,7 @@ fn is_someones(catalog: &Catalog, served: &Served, metadata: &ObjectMeta) -> boo
     let owners = metadata.owner_references.as_deref().unwrap_or_default();
     let owned_here = !owners.is_empty()
         && owners.iter().all(|owner| {
-            let group = owner
-                .api_version
-                .split_once('/')
-                .map_or("", |(group, _)| group);
+            let (group, _) = manifest::group_and_version(&owner.api_version);
             let key = Key {
                 group: group.to_owned(),
                 kind: owner.kind.clone(),

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use pennant_common::{
     client::{self, Call, escape},
+    path::in_metadata,
     pause,
     text::clip,
 };
@@ -191,7 +192,7 @@ impl<'p> Errand<'_, 'p> {
             .filter(|name| goes(marks::work_of_applied(name)) || (last && *name == marks::ADOPTED));
         operations.extend(marked.filter_map(|name| remove_annotation(live, name)));
         if last && live.is_labelled() {
-            operations.push(json!({"op": "remove", "path": pointer("labels", marks::MANAGED)}));
+            operations.push(json!({"op": "remove", "path": in_metadata("labels", marks::MANAGED)}));
         }
         self.patch(
             permit,
@@ -251,14 +252,7 @@ impl<'p> Errand<'_, 'p> {
     }
 }
 
-fn pointer(map: &str, name: &str) -> String {
-    format!(
-        "/metadata/{map}/{}",
-        name.replace('~', "~0").replace('/', "~1")
-    )
-}
-
 fn remove_annotation(live: &Object, name: &str) -> Option<Value> {
     live.annotation(name)
-        .map(|_| json!({"op": "remove", "path": pointer("annotations", name)}))
+        .map(|_| json!({"op": "remove", "path": in_metadata("annotations", name)}))
 }

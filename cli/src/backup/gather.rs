@@ -9,11 +9,12 @@ use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pennant_common::{
+    api::cluster::is_a_clusters,
     api::{
         self,
         addon::{AddonStatus, Helm, ValuesFrom},
         cluster::ClusterStatus,
-        condition::{self, CONNECTED, DRIFTED, PAUSED, Truth},
+        condition::{self, DRIFTED, PAUSED, Truth},
         status::WorkStatus,
         work::is_generated,
     },
@@ -25,7 +26,7 @@ use pennant_common::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{json, value::to_raw_value};
 
-use super::snapshot::{Header, Kind, Object, Snapshot, is_a_clusters};
+use super::snapshot::{Header, Kind, Object, Snapshot};
 use crate::hub::Hub;
 
 /// Works and Secrets can be a megabyte each.
@@ -83,7 +84,7 @@ pub async fn gather(hub: &Hub) -> anyhow::Result<Found> {
     let (mut clusters, mut offline, mut leaving) = (Vec::new(), BTreeSet::new(), Vec::new());
     for cluster in hub.list::<Object>(Call::get(api::CLUSTERS)).await? {
         let status: ClusterStatus = status_of(&cluster)?;
-        if condition::holds(&status.conditions, CONNECTED).is_none() {
+        if !status.is_connected() {
             offline.insert(cluster.name().to_owned());
         }
         // A render sees these, and without them might drop objects while the agent is away.
@@ -234,8 +235,7 @@ async fn secrets(
     namespaces: &[Object],
     now: Timestamp,
 ) -> anyhow::Result<Vec<Object>> {
-    let by_name =
-        |call: Call, name: &str| call.query("fieldSelector", &format!("metadata.name={name}"));
+    let by_name = |call: Call, name: &str| call.named(name);
     let own = || Call::get(client::secrets_path(&hub.namespace));
     let fixed = [names::CA, content::KEY_SECRET].into_iter();
     let lists = (fixed.chain(named.own.iter().map(String::as_str)))

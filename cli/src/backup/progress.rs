@@ -8,14 +8,15 @@ use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use pennant_common::{
+    api::cluster::is_a_clusters,
     api::{self, cluster::ManagedCluster},
-    client::{self, Call, Meta, escape},
+    client::{self, Call, Meta},
     text::first_of,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::snapshot::{Kind, Object, Snapshot, is_a_clusters};
+use super::snapshot::{Kind, Object, Snapshot};
 use crate::hub::Hub;
 
 const NAME: &str = "pennant-restore";
@@ -41,10 +42,7 @@ struct Stored {
 }
 
 fn path(hub: &Hub) -> String {
-    format!(
-        "/api/v1/namespaces/{}/configmaps/{NAME}",
-        escape(&hub.namespace)
-    )
+    client::config_map_path(&hub.namespace, NAME)
 }
 
 impl Progress {

@@ -11,9 +11,10 @@ use pennant_common::{
         self,
         addon::Addon,
         cluster::ManagedCluster,
-        condition::{self, CONNECTED, STALLED},
+        condition::{self, STALLED},
     },
     client::{self, Call, Meta},
+    path::in_metadata,
     pause::{self, Pause, Scope},
     render::recipe,
     text::{count, first_of},
@@ -142,9 +143,8 @@ async fn restored(hub: &Hub) -> anyhow::Result<Vec<(ManagedCluster, Pause)>> {
 
 /// Until then the agent has the lost hub's orders, and would compare those.
 fn has_answered(cluster: &ManagedCluster, pause: &Pause) -> bool {
-    (cluster.status.as_ref()).is_some_and(|status| {
-        status.pauses.contains(pause) && condition::holds(&status.conditions, CONNECTED).is_some()
-    })
+    (cluster.status.as_ref())
+        .is_some_and(|status| status.pauses.contains(pause) && status.is_connected())
 }
 
 fn selects(addon: &Addon, cluster: &ManagedCluster) -> bool {
@@ -204,7 +204,7 @@ impl Review<'_> {
 
     /// Fails if someone has paused it anew meanwhile.
     async fn lift(&self, cluster: &ManagedCluster) -> anyhow::Result<()> {
-        let at = |name: &str| format!("/metadata/annotations/{}", name.replace('/', "~1"));
+        let at = |name: &str| in_metadata("annotations", name);
         let tests = [pause::BY, pause::REASON, pause::SINCE]
             .map(|name| json!({"op": "test", "path": at(name), "value": cluster.annotations().get(name)}));
         let removals = pause::ANNOTATIONS.map(|name| client::assign(&at(name), Value::Null));

@@ -106,12 +106,6 @@ impl Object {
     }
 }
 
-/// Whether a namespace is labelled as that of the cluster with its name.
-pub fn is_a_clusters(namespace: &ObjectMeta) -> bool {
-    let owner = (namespace.labels.as_ref()).and_then(|all| all.get(names::CLUSTER_LABEL));
-    owner.is_some() && owner == namespace.name.as_ref()
-}
-
 #[derive(Serialize, Deserialize)]
 pub struct Header {
     /// It also tells one backup from another.

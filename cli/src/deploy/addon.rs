@@ -138,16 +138,21 @@ async fn write(
             .map(|before| before.spec.clone())
             .unwrap_or_default();
         change(&mut spec);
-        let call = match &before {
+        let after = match &before {
             Some(before) if before.metadata.deletion_timestamp.is_some() => {
                 bail!("the Addon {name} is being removed; deploy it again once it is gone")
             }
-            Some(before) => rollout::change_spec(before, &spec),
-            None => Call::create(api::ADDONS, &Addon::new(name, spec)),
+            Some(before) => rollout::change_spec(hub, before, &spec, dry_run).await?,
+            None => {
+                let call = Call::create(api::ADDONS, &Addon::new(name, spec));
+                match hub.client.send(call.dry_run(dry_run)).await {
+                    Err(error) if error.is_conflict() => None,
+                    other => Some(other.map_err(|error| hub.explain(error))?),
+                }
+            }
         };
-        match hub.client.send(call.dry_run(dry_run)).await {
-            Err(error) if error.is_conflict() => {}
-            other => return Ok((before, other.map_err(|error| hub.explain(error))?)),
+        if let Some(after) = after {
+            return Ok((before, after));
         }
     }
     bail!("something else keeps changing the Addon {name}; try again")

@@ -68,7 +68,7 @@ async fn probe(hub: &Hub) -> anyhow::Result<()> {
         let watch = Call::get(path)
             .query("watch", "true")
             .query("resourceVersion", "0")
-            .query("fieldSelector", "metadata.name=-");
+            .named("-");
         drop(
             hub.client
                 .stream(watch)

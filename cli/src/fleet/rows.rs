@@ -87,7 +87,7 @@ impl Row for ClusterRow {
         labels.insert(names::NAME_LABEL.to_owned(), cluster.name_any());
         Self {
             name: cluster.name_any(),
-            connected: condition::holds(&status.conditions, CONNECTED).is_some(),
+            connected: status.is_connected(),
             last_contact: lost.and_then(|lost| lost.last_transition_time.clone()),
             note: notes.collect::<Vec<_>>().join("; "),
             holds: hold::own(Scope::ManagedCluster, &cluster.metadata)
@@ -177,7 +177,9 @@ impl Row for AddonRow {
                 .map(|latest| latest.digest.clone())
                 .unwrap_or_default(),
             source: recipe::describe(&addon.spec.recipe),
-            state: ready.map_or("Pending", |ready| &ready.reason).to_owned(),
+            state: ready
+                .map_or(condition::PENDING, |ready| &ready.reason)
+                .to_owned(),
             stalled: condition::holds(&status.conditions, STALLED).is_some(),
             note: note.map(|found| found.message.clone()).unwrap_or_default(),
             holds: hold::own(Scope::Addon, &addon.metadata)
@@ -289,8 +291,9 @@ fn headline(work: &Work) -> (State, Option<&Condition>) {
         ),
         (
             State::Nil,
-            is(APPLIED, Truth::Unknown)
-                .filter(|applied| ["NoManifests", "Orphaned"].contains(&applied.reason.as_str())),
+            is(APPLIED, Truth::Unknown).filter(|applied| {
+                [condition::NO_MANIFESTS, "Orphaned"].contains(&applied.reason.as_str())
+            }),
         ),
         (State::Reconciling, is(READY, Truth::False)),
         (State::Drifted, is(DRIFTED, Truth::True)),

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 
+use pennant_common::names;
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -128,7 +129,7 @@ impl Template {
             return Yaml::Absent;
         }
         let named = |name: &str| {
-            let metadata = json!({"name": name, "annotations": {"pennant.dev/prune": "never"}});
+            let metadata = json!({"name": name, "annotations": {names::PRUNE: "never"}});
             Yaml::from(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
         };
         let first = all
@@ -286,7 +287,7 @@ fn translate_marks(manifest: &mut Value) {
         |section: &str, key: &str| metadata.get(section).and_then(|all| all.get(key)).is_some();
     let mut marks = Map::new();
     if has("annotations", ORPHAN) {
-        marks.insert("pennant.dev/prune".to_owned(), "never".into());
+        marks.insert(names::PRUNE.to_owned(), "never".into());
     }
     if runs && (has("annotations", PRE_DELETE) || has("labels", PRE_DELETE_LABEL)) {
         marks.insert("helm.sh/hook".to_owned(), "pre-delete".into());

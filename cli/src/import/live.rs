@@ -1,18 +1,14 @@
 //! Reads OCM's objects from its hub.
 
 use anyhow::{Context, Result, ensure};
-use pennant_common::{
-    client::{Call, Client},
-    pack::Manifest,
-};
+use pennant_common::{client::Call, pack::Manifest};
 use serde_json::Value;
 
 use super::catalog::KINDS;
-use crate::args::Connection;
+use crate::{args::Connection, hub::Hub};
 
 pub async fn read(flags: &Connection) -> Result<Vec<Manifest>> {
-    let (kubeconfig, context) = (flags.kubeconfig.as_deref(), flags.context.as_deref());
-    let client = Client::connect("pennant", kubeconfig, context).await?;
+    let client = Hub::connect(flags).await?.client;
     let (mut objects, mut served) = (Vec::new(), false);
     for kind in KINDS {
         let (group, plural) = (kind.group(), kind.plural());

@@ -2,11 +2,7 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use pennant_common::{
-    api::{
-        self,
-        cluster::ManagedCluster,
-        condition::{self, CONNECTED},
-    },
+    api::{self, cluster::ManagedCluster},
     client,
     digest::Digest,
     instance::Instance,
@@ -66,7 +62,7 @@ pub async fn record(hub: &Site, cluster: &str) -> anyhow::Result<Option<ManagedC
 }
 
 pub fn is_connected(record: &ManagedCluster) -> bool {
-    (record.status.as_ref()).is_some_and(|it| condition::holds(&it.conditions, CONNECTED).is_some())
+    (record.status.as_ref()).is_some_and(|it| it.is_connected())
 }
 
 pub fn instance_is_connected(record: &ManagedCluster, instance: &Instance) -> bool {

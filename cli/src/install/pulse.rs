@@ -9,7 +9,6 @@ use pennant_common::{
     instance::Instance,
     lease, names,
 };
-use serde_json::json;
 
 use super::site::Site;
 use crate::hub::{self, Progress};
@@ -48,9 +47,7 @@ impl Pulse {
 
 /// The API server's time, to the second. Anyone may ask who they are, and the answer is dated.
 pub async fn server_time(site: &Site) -> anyhow::Result<Timestamp> {
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let call = Call::create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review);
-    let answer: Meta = site.send(call).await?;
+    let answer: Meta = site.send(hub::who_am_i()).await?;
     let time = answer.metadata.creation_timestamp;
     Ok(time.context("the API server does not tell its time")?.0)
 }
@@ -83,6 +80,8 @@ pub async fn wait_until_stopped(site: &Site, timeout: SignedDuration) -> anyhow:
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

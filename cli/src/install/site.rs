@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use pennant_common::{
     VERSION,
     api::Side,
-    client::{self, Call, Client, Meta, escape},
+    client::{self, Call, Meta, escape},
     content,
     instance::Instance,
     lease, names,
@@ -20,8 +20,6 @@ use crate::{
     args::{self, Connection, Managed},
     hub::{self, Hub, Progress},
 };
-
-const RELEASE: &str = "meta.helm.sh/release-name";
 
 /// Whoever installed a server, if this program did not.
 pub struct Owner {
@@ -36,12 +34,8 @@ impl Owner {
         let metadata = &object["metadata"];
         let manager = metadata["labels"][objects::MANAGED_BY].as_str();
         let note = |key: &str| metadata["annotations"][key].as_str();
-        let what = format!(
-            "the {} {}",
-            object["kind"].as_str().unwrap_or_default(),
-            metadata["name"].as_str().unwrap_or_default()
-        );
-        match note(RELEASE).zip(note("meta.helm.sh/release-namespace")) {
+        let what = describe(object);
+        match note(names::HELM_RELEASE).zip(note(names::HELM_NAMESPACE)) {
             Some((name, namespace)) => Some(Self {
                 claim: format!("{what} belongs to the Helm release {name}"),
                 release: Some(format!("{name} --namespace {namespace}")),
@@ -100,17 +94,8 @@ impl Site {
     }
 
     async fn at(flags: &Connection, context: Option<&str>, side: Side) -> anyhow::Result<Self> {
-        let namespace = match side {
-            Side::Hub => flags.hub_namespace.clone(),
-            Side::Agent => flags.agent_namespace.clone(),
-        };
-        let client = Client::connect("pennant", flags.kubeconfig.as_deref(), context).await?;
         Ok(Self {
-            hub: Hub {
-                client,
-                side,
-                namespace,
-            },
+            hub: Hub::at(flags, context, side).await?,
             instance: Instance::default(),
         })
     }
@@ -245,11 +230,13 @@ impl Site {
         let crds = objects::crds(self.side);
         let other = self.binding(self.other_side()).await?;
         let beside_helm =
-            other.is_some_and(|it| it["metadata"]["annotations"][RELEASE].is_string());
+            other.is_some_and(|it| it["metadata"]["annotations"][names::HELM_RELEASE].is_string());
         for crd in &crds {
             if !self.instance.is_default() || (beside_helm && self.is_shared(crd)) {
                 let live: Option<Value> = self.read(objects::path(crd)).await?;
-                if live.is_some_and(|it| it["metadata"]["annotations"][RELEASE].is_string()) {
+                if live.is_some_and(|it| {
+                    it["metadata"]["annotations"][names::HELM_RELEASE].is_string()
+                }) {
                     continue;
                 }
             }
@@ -327,9 +314,11 @@ impl Site {
             }
         }
         if matches!(self.side, Side::Hub) {
-            let maps = self.collection("api/v1", "configmaps");
-            self.delete(&format!("{maps}/{}", names::CA), &json!({}))
-                .await?;
+            self.delete(
+                &client::config_map_path(&self.namespace, names::CA),
+                &json!({}),
+            )
+            .await?;
         }
         let mut crds = self.side.crds();
         crds.retain(|crd| !(shared && self.is_shared(crd)));

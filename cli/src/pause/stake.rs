@@ -33,9 +33,7 @@ impl Surroundings {
             Subject::Addon(_) => None,
         };
         let pauses = async |collection, scope, only: Option<&str>| {
-            let list = (only.iter()).fold(Call::get(collection), |list, name| {
-                list.query("fieldSelector", &format!("metadata.name={name}"))
-            });
+            let list = (only.iter()).fold(Call::get(collection), |list, name| list.named(name));
             let all: Vec<Meta> = hub
                 .client
                 .list(list.metadata_list())

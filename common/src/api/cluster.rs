@@ -2,12 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use kube::CustomResource;
+use kube::{CustomResource, api::ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{any_object, condition::Condition, is_default, unobserved};
+use super::{
+    any_object,
+    condition::{self, Condition},
+    is_default, unobserved,
+};
 use crate::{
     client::{self, Call, Client, Meta},
     digest::Digest,
@@ -105,6 +109,10 @@ pub struct ClusterStatus {
 }
 
 impl ClusterStatus {
+    pub fn is_connected(&self) -> bool {
+        condition::holds(&self.conditions, condition::CONNECTED).is_some()
+    }
+
     pub fn instance(&self, name: &Instance) -> Option<&InstanceStatus> {
         self.instances.iter().find(|entry| entry.name == *name)
     }
@@ -179,6 +187,12 @@ impl Default for ClusterStatus {
 )]
 pub struct NamespaceTaken(String);
 
+/// Whether a namespace is labelled as that of the cluster with its name.
+pub fn is_a_clusters(namespace: &ObjectMeta) -> bool {
+    let owner = (namespace.labels.as_ref()).and_then(|all| all.get(names::CLUSTER_LABEL));
+    owner.is_some() && owner == namespace.name.as_ref()
+}
+
 /// Makes the cluster's namespace on the hub, or checks that the one there is labelled as its own.
 pub async fn claim_namespace(
     client: &Client,
@@ -197,9 +211,8 @@ pub async fn claim_namespace(
         }
         other => other,
     }?;
-    let labels = found.metadata.labels.unwrap_or_default();
-    Ok(match labels.get(names::CLUSTER_LABEL) {
-        Some(owner) if owner == cluster => Ok(()),
-        _ => Err(NamespaceTaken(cluster.to_owned())),
+    Ok(match is_a_clusters(&found.metadata) {
+        true => Ok(()),
+        false => Err(NamespaceTaken(cluster.to_owned())),
     })
 }

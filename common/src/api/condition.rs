@@ -12,10 +12,16 @@ pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
 pub const PAUSED: &str = "Paused";
 pub const DRIFTED: &str = "Drifted";
-/// Reasons of `Reconciling`: objects are being stopped for an update, or have been.
+pub const CONNECTED: &str = "Connected";
+
+// The reasons that one program gives and another acts on.
 pub const DRAINING: &str = "Draining";
 pub const DRAINED: &str = "Drained";
-pub const CONNECTED: &str = "Connected";
+pub const PENDING: &str = "Pending";
+pub const NO_MANIFESTS: &str = "NoManifests";
+pub const UNHEALTHY: &str = "Unhealthy";
+pub const INVALID_MANIFEST: &str = "InvalidManifest";
+pub const INVALID_PATCH: &str = "InvalidPatch";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Truth {

@@ -72,7 +72,7 @@ impl Options {
     }
 }
 
-/// The features that this version knows.
+/// The features that this version knows, which are the fields of [`Options`].
 pub const FEATURES: [&str; 9] = [
     "namespace",
     "patches",

@@ -135,7 +135,7 @@ fn locate(object: &Value, path: &Path) -> Option<(String, Vec<Value>)> {
     let (mut here, mut pointer, mut tests) = (object, String::new(), Vec::new());
     for step in &path.0 {
         pointer += &match step {
-            Step::Field(name) => format!("/{}", name.replace('~', "~0").replace('/', "~1")),
+            Step::Field(name) => format!("/{}", crate::path::token(name)),
             _ => format!("/{}", step.position(here.as_array()?)?),
         };
         if let Step::Item(keys) = step {

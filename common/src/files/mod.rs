@@ -12,12 +12,14 @@ mod yaml;
 
 use serde_json::Value;
 
+use crate::{limits::INPUT_DEPTH as MAX_DEPTH, manifest};
+
 /// The largest input, in bytes.
 const MAX_BYTES: usize = 128 << 20;
-/// The most levels of maps and lists. serde_json reads 128, and a work wraps its objects in a few.
-const MAX_DEPTH: usize = 100;
 /// The most bytes that anchors and aliases may copy in one input.
 const MAX_COPIED: usize = 128 << 20;
+/// The same in a patch, which an agent reads.
+const MAX_COPIED_IN_PATCH: usize = 8 << 20;
 
 /// One object of a file.
 #[derive(Clone, Debug, PartialEq)]
@@ -101,7 +103,7 @@ pub fn values(file: &str, bytes: &[u8]) -> Result<Value, Error> {
         } else {
             text::decode(bytes)
         };
-        let mut all = trees(&text?)?
+        let mut all = trees(&text?, MAX_COPIED)?
             .into_iter()
             .filter(|(value, _)| !value.is_null());
         match (all.next(), all.next()) {
@@ -119,12 +121,19 @@ pub fn values(file: &str, bytes: &[u8]) -> Result<Value, Error> {
     })
 }
 
+/// Reads a patch that is given as text: one value.
+pub(crate) fn patch(text: &str) -> Option<Value> {
+    let all = trees(text, MAX_COPIED_IN_PATCH).ok()?.into_iter();
+    let mut all = all.map(|(value, _)| value).filter(|it| !it.is_null());
+    all.next().filter(|_| all.next().is_none())
+}
+
 fn read(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
     if bytes.len() > MAX_BYTES {
         return Err(Cause::TooLarge.at(1));
     }
     let mut documents = Vec::new();
-    for (value, lines) in trees(&text::decode(bytes)?)? {
+    for (value, lines) in trees(&text::decode(bytes)?, MAX_COPIED)? {
         if !value.is_null() {
             flatten(value, lines, &mut documents)?;
         }
@@ -132,13 +141,13 @@ fn read(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
     Ok(documents)
 }
 
-fn trees(text: &str) -> Result<Vec<(Value, Lines)>, Fault> {
+fn trees(text: &str, may_copy: usize) -> Result<Vec<(Value, Lines)>, Fault> {
     if !text.trim_start().starts_with('{') {
-        return yaml::read(text);
+        return yaml::read(text, may_copy);
     }
     // YAML in flow style starts the same way. The reader that gets further knows the real fault.
     json::read(text).or_else(|json| {
-        yaml::read(text).map_err(|yaml| if yaml.line > json.line { yaml } else { json })
+        yaml::read(text, may_copy).map_err(|yaml| if yaml.line > json.line { yaml } else { json })
     })
 }
 
@@ -171,14 +180,13 @@ fn flatten(mut object: Value, lines: Lines, documents: &mut Vec<Document>) -> Re
 
 /// The items of a list, or `None` for any other object.
 fn take_items(object: &mut Value) -> Result<Option<Vec<Value>>, Cause> {
+    let is_list = manifest::is_list(object);
     let Value::Object(fields) = object else {
         return Err(Cause::Shape(
             "expected an object with apiVersion, kind and metadata",
         ));
     };
-    let kind = fields.get("kind").and_then(Value::as_str).unwrap_or("");
-    // A custom kind such as AllowList is an object like any other.
-    if !(kind == "List" || kind.ends_with("List") && fields.contains_key("items")) {
+    if !is_list {
         return Ok(None);
     }
     match fields.remove("items") {

@@ -76,7 +76,9 @@ fn lists_are_flattened_and_items_keep_their_lines() {
 fn a_typed_list_lends_its_type_to_its_items() {
     let text = "apiVersion: v1\nkind: SecretList\nitems:\n- metadata: {name: a}\n";
     assert_eq!(parse("f", text.as_bytes()).unwrap()[0].object, object("a"));
-    assert_eq!(places(yaml("a").replace("Secret", "AllowList")), ["a:1"]);
+    let custom = yaml("a").replace("Secret", "AllowList");
+    assert_eq!(places(&custom), ["a:1"]);
+    assert_eq!(places(custom + "\nitems: [x]"), ["a:1"]);
 }
 
 #[test]

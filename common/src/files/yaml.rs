@@ -10,19 +10,19 @@ use serde_saphyr::granit_parser::{
     ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput,
 };
 
-use super::{Cause, Fault, Lines, MAX_COPIED, MAX_DEPTH, children, depth, scalar};
+use super::{Cause, Fault, Lines, MAX_DEPTH, children, depth, scalar};
 
 /// What a copied scalar and a copied map are charged, apart from their text.
 const NODE_SIZE: usize = 32;
 const MAP_SIZE: usize = 512;
 
-pub(super) fn read(text: &str) -> Result<Vec<(Value, Lines)>, Fault> {
+pub(super) fn read(text: &str, may_copy: usize) -> Result<Vec<(Value, Lines)>, Fault> {
     let mut options = Options::default();
     options.set_emit_comments(false);
     let mut reader = Reader {
         parser: Parser::new_from_str_with_options(text, options),
         anchors: HashMap::new(),
-        copied: 0,
+        may_copy,
         line: 1,
     };
     let mut trees = Vec::new();
@@ -39,8 +39,8 @@ pub(super) fn read(text: &str) -> Result<Vec<(Value, Lines)>, Fault> {
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Value>,
-    /// Bytes copied to and from `anchors` so far.
-    copied: usize,
+    /// How many more bytes may be copied to and from `anchors`.
+    may_copy: usize,
     /// The line of the latest event.
     line: usize,
 }
@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
             _ => return Err(self.unexpected()),
         };
         if let Some(anchor) = anchor {
-            let copy = copy(&value, &mut self.copied).map_err(|cause| cause.at(start))?;
+            let copy = copy(&value, &mut self.may_copy).map_err(|cause| cause.at(start))?;
             self.anchors.insert(anchor, copy);
         }
         Ok((value, Lines { start, items }))
@@ -89,7 +89,7 @@ impl<'a> Reader<'a> {
         match self.anchors.get(&anchor) {
             None => Err(Cause::Shape("an alias is inside its own anchor")),
             Some(value) if level + depth(value) > MAX_DEPTH => Err(Cause::TooDeep),
-            Some(value) => copy(value, &mut self.copied),
+            Some(value) => copy(value, &mut self.may_copy),
         }
         .map_err(|cause| cause.at(self.line))
     }
@@ -153,11 +153,8 @@ fn merge(fields: &mut Map<String, Value>, source: Value) -> Result<(), Cause> {
     Ok(())
 }
 
-fn copy(value: &Value, copied: &mut usize) -> Result<Value, Cause> {
-    *copied = copied.saturating_add(size(value));
-    if *copied > MAX_COPIED {
-        return Err(Cause::TooManyCopies);
-    }
+fn copy(value: &Value, left: &mut usize) -> Result<Value, Cause> {
+    *left = left.checked_sub(size(value)).ok_or(Cause::TooManyCopies)?;
     Ok(value.clone())
 }
 

@@ -16,9 +16,9 @@ use serde_json::{Map, Value};
 
 pub use between::between;
 use schema::Strategy;
+pub use schema::is_built_in;
 
-/// The most levels of maps and lists in a patch.
-const MAX_DEPTH: usize = 100;
+use crate::limits::INPUT_DEPTH as MAX_DEPTH;
 
 const PATCH: &str = "$patch";
 const RETAIN_KEYS: &str = "$retainKeys";

@@ -19,7 +19,7 @@ pub(super) enum Strategy {
 }
 
 /// A `.k8s.io` suffix is not enough: the Gateway API and volume snapshots are custom resources.
-pub(super) fn is_built_in(group: &str) -> bool {
+pub fn is_built_in(group: &str) -> bool {
     match group.strip_suffix(".k8s.io") {
         None => matches!(
             group,

@@ -3,10 +3,14 @@
 //! One round marks what is unused, and a later one deletes what is still marked. Whoever starts to
 //! use something again lifts the mark, which makes a deletion that is under way fail.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
 use pennant_common::{
     client::{self, Call, Meta},
@@ -124,9 +128,18 @@ fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
             .strip_prefix(HISTORY_PREFIX)
             .is_some_and(|addon| hub.index.addon(addon).is_some())
         {
-            used.insert(name);
+            used.insert(name.clone());
         }
-        let history: History = serde_json::from_slice(&secret.data?.get(HISTORY_KEY)?.0).ok()?;
+        let read = |data: BTreeMap<String, ByteString>| {
+            serde_json::from_slice::<History>(&data.get(HISTORY_KEY)?.0).ok()
+        };
+        let Some(history) = secret.data.and_then(read) else {
+            tracing::warn!(
+                secret = name,
+                "collecting nothing, since this history is unreadable"
+            );
+            return None;
+        };
         used.extend(
             history
                 .revisions

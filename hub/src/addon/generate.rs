@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use pennant_common::{
-    api::{addon::Recipe, options::Options, work::WorkSpec},
+    api::{addon::Recipe, condition, options::Options, work::WorkSpec},
     content::{self, Address, Content, Owner},
     digest::Digest,
     instance::Instance,
@@ -256,7 +256,7 @@ impl Generator {
             let sorted = tokio::task::block_in_place(|| {
                 Sorted::new(manifests, pack::GENERATED_INLINE_BYTES)
             });
-            sorted.map_err(|error| Error::new("InvalidManifest", error))
+            sorted.map_err(|error| Error::new(condition::INVALID_MANIFEST, error))
         };
         let (random, steady) = rendered
             .manifests

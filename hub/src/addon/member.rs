@@ -167,7 +167,7 @@ pub fn read(addon: &str, name: &str, cluster: &Cluster, now: Timestamp) -> (Memb
         .chain(local)
         .filter(|pause| pause.in_force(now))
         .collect();
-    let is_intact = work.is_none_or(Work::is_intact);
+    let is_intact = work.is_none_or(|work| work.is_intact());
     let member = Member {
         name: name.to_owned(),
         stage: None,

@@ -92,24 +92,34 @@ impl Subject<'_> {
         // The work has these edits already, so its patches must not make them twice.
         let mut edits = diff::lists(&generated, &edited, Some(Growth::Replace));
 
-        let mut options: Options = serde_json::from_slice(&self.spec.options).unwrap_or_default();
-        let own = std::mem::take(&mut options.patches);
+        let own = self.options().patches;
         let is_own = |patch: &Patch| {
             own.iter()
                 .any(|own| (&own.target, &own.patch) == (&patch.target, &patch.patch))
         };
         edits.retain(|edit| edit.patches.is_empty() || !edit.patches.iter().all(is_own));
+        let in_spec = self.between(generate::options(&recipe), self.options());
+        edits.extend(in_spec.map(|edit| edit.unkeepable("a patch changes only manifests")));
+        Ok((generated, edits))
+    }
+
+    fn options(&self) -> Options {
+        serde_json::from_slice(&self.spec.options).unwrap_or_default()
+    }
+
+    /// The patches are left out, since they are no Addon's.
+    fn between(&self, before: Options, after: Options) -> Option<ObjectDiff> {
         let work = Identity {
             group: "pennant.dev".to_owned(),
             kind: "ManifestWork".to_owned(),
             namespace: self.facts.name.clone(),
             name: self.name.to_owned(),
         };
-        let [before, after] =
-            [generate::options(&recipe), options].map(|options| json!({"spec": options}));
-        let in_spec = ObjectDiff::between(work, &before, &after, false, |_| Author::default());
-        edits.extend(in_spec.map(|edit| edit.unkeepable("a patch changes only manifests")));
-        Ok((generated, edits))
+        let [before, after] = [before, after].map(|mut options| {
+            options.patches.clear();
+            json!({"spec": options})
+        });
+        ObjectDiff::between(work, &before, &after, false, |_| Author::default())
     }
 
     /// `base` is what the Addon generated, if the work no longer has that.
@@ -125,21 +135,23 @@ impl Subject<'_> {
         };
         let next =
             if recipe::selector(selector, "spec.clusterSelector")?.matches(&self.facts.labels) {
-                match self
-                    .hub
-                    .renderer
+                let renderer = &self.hub.renderer;
+                let Some(inputs) = renderer
                     .inputs(self.name, &spec.recipe, &self.facts)
                     .await?
-                {
-                    Some(inputs) if !self.was_made_from(&inputs).await? => {
-                        let rendered = self.hub.renderer.render(&inputs).await?.manifests;
-                        rendered
-                            .into_iter()
-                            .map(|(manifest, _)| manifest.object)
-                            .collect()
-                    }
-                    _ => return Ok(()),
+                else {
+                    return Ok(());
+                };
+                // Otherwise its options may be a person's, which `work_edits` shows.
+                if self.is_intact {
+                    let change = self.between(self.options(), generate::options(&spec.recipe));
+                    diff.waiting_in_addon.extend(change);
                 }
+                if self.was_made_from(&inputs).await? {
+                    return Ok(());
+                }
+                let rendered = renderer.render(&inputs).await?.manifests.into_iter();
+                rendered.map(|(manifest, _)| manifest.object).collect()
             } else {
                 diff.notes
                     .push("The Addon no longer selects this cluster.".to_owned());
@@ -149,7 +161,8 @@ impl Subject<'_> {
             Some(base) => base,
             None => self.objects().await?,
         };
-        diff.waiting_in_addon = diff::lists(&base, &next, None);
+        diff.waiting_in_addon
+            .extend(diff::lists(&base, &next, None));
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use pennant_common::{
         work::is_generated,
     },
     digest::Digest,
+    finalizer,
     names::{self, REVISION},
     pause::{Pause, Scope},
     render::Inputs,
@@ -60,7 +61,7 @@ impl Addon {
     }
 
     pub fn has_finalizer(&self) -> bool {
-        self.finalizers.iter().any(|name| name == names::FINALIZER)
+        finalizer::is_in(&self.finalizers)
     }
 
     pub fn pauses(&self) -> Option<Pauses> {

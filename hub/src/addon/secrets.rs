@@ -7,7 +7,7 @@ use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use parking_lot::Mutex;
 use pennant_common::{
     api::addon::Recipe,
-    client::Client,
+    client::{Client, name_selector},
     watch::{self, Change},
 };
 use tokio::sync::Notify;
@@ -40,7 +40,7 @@ impl ValuesSecrets {
             }
             let (changes, wake) = (self.changes.clone(), wake.clone());
             let api: Api<PartialObjectMeta<Secret>> = Api::all(client.kube());
-            let config = Config::default().fields(&format!("metadata.name={name}"));
+            let config = Config::default().fields(&name_selector(name));
             let mut listed = false;
             let following = watch::follow("values Secrets", api, config, move |change| {
                 let mut changes = changes.lock();

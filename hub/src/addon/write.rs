@@ -6,12 +6,14 @@ use jiff::Timestamp;
 use pennant_common::{
     api::{
         self,
-        options::DeleteOption,
+        options::{DeleteOption, FEATURES},
         work::{ManifestWork, WorkSpec},
     },
     client::{self, Call, Client, Meta},
     instance::{self, Instance},
-    names, pause,
+    names,
+    path::in_metadata,
+    pause,
     watch::{Envelope, version_of},
 };
 use serde_json::{Value, json};
@@ -22,19 +24,6 @@ use super::{
     record::{Addon, Stamp},
 };
 use crate::bundle::{self, Spec};
-
-/// The fields of a work's spec that its Addon decides. `patches` are the user's.
-const FIELDS: [&str; 9] = [
-    "workload",
-    "namespace",
-    "dependsOn",
-    "deleteOption",
-    "manifestConfigs",
-    "executor",
-    "drain",
-    "drainPolicy",
-    "adopt",
-];
 
 pub enum Write {
     Spec(Box<Prepared>),
@@ -101,7 +90,11 @@ async fn write_work(
             let call = match work {
                 Some(work) => {
                     let spec = json!(spec);
-                    let fields = FIELDS.map(|field| (field, spec[field].clone()));
+                    // The patches are the user's.
+                    let options = FEATURES.into_iter().filter(|field| *field != "patches");
+                    let fields = options
+                        .chain(["workload"])
+                        .map(|field| (field, spec[field].clone()));
                     update(&path, work, &instance, &stamp, fields)
                 }
                 None => create(addon, cluster, site, &spec, &instance, &stamp),
@@ -178,13 +171,9 @@ fn update(
 ) -> Call {
     let add = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
     let map = (!work.annotated).then(|| add("/metadata/annotations".to_owned(), json!({})));
-    let annotations = (stamp.annotations().into_iter()).map(|(name, value)| {
-        add(
-            format!("/metadata/annotations/{}", name.replace('/', "~1")),
-            value.into(),
-        )
-    });
-    let label = format!("/metadata/labels/{}", instance::LABEL.replace('/', "~1"));
+    let annotations = (stamp.annotations().into_iter())
+        .map(|(name, value)| add(in_metadata("annotations", name), value.into()));
+    let label = in_metadata("labels", instance::LABEL);
     let label = client::assign(&label, json!(instance.label()));
     let fields = fields
         .into_iter()

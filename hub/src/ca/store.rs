@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, runtime::watcher::Config};
 use pennant_common::{
     api::{self, cluster::ManagedCluster},
-    client::{self, Call, Client, escape},
+    client::{self, Call, Client},
     names,
     retry::{Complaint, Retry},
     watch::{self, Change},
@@ -62,7 +62,7 @@ impl Store {
             }
         };
         let api = Api::namespaced(self.client.kube(), &self.namespace);
-        let config = Config::default().fields(&format!("metadata.name={}", names::CA));
+        let config = Config::default().fields(&client::name_selector(names::CA));
         let watching = watch::follow("the CA", api, config, |change| self.on_change(change));
         tokio::join!(watching, publishing);
     }
@@ -97,7 +97,7 @@ impl Store {
     /// Lets `pennant token create` read the certificate without access to the key.
     async fn publish(&self) -> anyhow::Result<()> {
         let (namespace, name) = (&self.namespace, names::CA);
-        let path = format!("/api/v1/namespaces/{}/configmaps/{name}", escape(namespace));
+        let path = client::config_map_path(namespace, name);
         let map = json!({
             "apiVersion": "v1",
             "kind": "ConfigMap",

@@ -43,8 +43,6 @@ use crate::{
 
 /// How long the reason for a stream's end waits for room.
 const PARTING_TIME: Duration = Duration::from_secs(15);
-/// Small enough that a pause is not stuck behind a large bundle for long.
-const CHUNKS_BYTES: usize = 128 << 10;
 const APIS_RETRY: Duration = Duration::from_secs(60);
 const REPORT_BYTES: usize = 512 << 10;
 
@@ -206,16 +204,11 @@ impl Session {
             .iter_mut()
             .min_by_key(|(_, (blobs, _))| blobs.len())?;
         let mut chunks = Vec::new();
-        let mut room = CHUNKS_BYTES;
+        let mut room = orders::BLOBS_BYTES;
         while let Some(blob) = blobs.front().filter(|_| room > 0) {
             let end = blob.compressed.len().min(*offset + room);
             let last = end == blob.compressed.len();
-            chunks.push(v1::Chunk {
-                digest: blob.digest.0.to_vec().into(),
-                offset: *offset as u64,
-                data: blob.compressed.slice(*offset..end),
-                last,
-            });
+            chunks.push(blob.chunk(*offset..end));
             room -= end - *offset;
             *offset = if last { 0 } else { end };
             if last {

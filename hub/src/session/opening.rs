@@ -235,24 +235,18 @@ async fn claim(
 /// from another replica, and must not be taken back.
 async fn catch_up(hub: &Hub, slot: &Slot, cluster_version: u64) -> Result<(), Status> {
     loop {
-        let asked = Instant::now();
-        let works = Call::get(api::works_path(&slot.name));
-        let works = hub.client.metadata(works).await.map_err(unavailable)?;
+        let works = hub.client.metadata(Call::get(api::works_path(&slot.name)));
         // An Addon's pause is part of its works' orders.
-        let addons = match works
-            .iter()
-            .any(|work| api::work::is_generated(&work.metadata))
-        {
-            true => hub.addon_versions.since(hub, asked).await?,
-            false => Arc::default(),
-        };
+        let addons = hub.addon_versions.since(hub, Instant::now());
+        let (works, addons) = tokio::try_join!(works, addons).map_err(unavailable)?;
+        let has_addons = (works.iter()).any(|work| api::work::is_generated(&work.metadata));
         let shows_addons = || {
             let is_cached = |(name, version): &(String, u64)| {
                 hub.index
                     .addon(name)
                     .is_some_and(|it| it.meta.version >= *version)
             };
-            addons.iter().all(is_cached)
+            !has_addons || addons.iter().all(is_cached)
         };
         let shows = |cluster: &Cluster| {
             let cached = |work: &Meta| cluster.works.get(work.metadata.name.as_ref()?);
@@ -279,17 +273,13 @@ type Versions = Arc<[(String, u64)]>;
 pub struct AddonVersions(Mutex<Option<(Instant, Versions)>>);
 
 impl AddonVersions {
-    async fn since(&self, hub: &Hub, time: Instant) -> Result<Versions, Status> {
+    async fn since(&self, hub: &Hub, time: Instant) -> Result<Versions, client::Error> {
         let mut last = self.0.lock().await;
         if let Some((_, versions)) = last.as_ref().filter(|(began, _)| *began > time) {
             return Ok(versions.clone());
         }
         let began = Instant::now();
-        let all = hub
-            .client
-            .metadata(Call::get(api::ADDONS))
-            .await
-            .map_err(unavailable)?;
+        let all = hub.client.metadata(Call::get(api::ADDONS)).await?;
         let version = |Meta { metadata }| {
             (
                 metadata.name.clone().unwrap_or_default(),

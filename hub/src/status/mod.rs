@@ -128,13 +128,14 @@ pub fn of_work(
     let mut status = report.cloned().unwrap_or_else(|| work.whole_status());
     let current = work.is_described_by(&status);
     let unfinished = condition::holds(&status.conditions, RECONCILING).is_some()
-        || condition::find(&status.conditions, APPLIED).is_some_and(|c| c.reason == "Pending")
+        || condition::find(&status.conditions, APPLIED)
+            .is_some_and(|c| c.reason == condition::PENDING)
         || condition::holds(&status.conditions, STALLED)
             .is_some_and(|c| OWN_STALLS.contains(&c.reason.as_str()));
     let obstacle = obstacle(cluster_name, cluster)
         .unwrap_or_else(|| on_the_way(cluster_name, cluster, name, work));
     if !current {
-        let unknown = |kind| Condition::new(kind, Truth::Unknown, "Pending", "");
+        let unknown = |kind| Condition::new(kind, Truth::Unknown, condition::PENDING, "");
         status.conditions = vec![unknown(APPLIED), unknown(DRIFTED)];
     }
     // A finished work keeps its status when the agent goes away, so that a flapping link costs

@@ -25,7 +25,9 @@ export function work(redraw) {
   const cause = JSON.stringify([generation, drift, fleet.addons.get(name)?.revision, fleet.clusters.get(cluster)?.connected]);
   if (diff.cause !== cause) load("diff", diff, cause, redraw);
 
-  const holds = fleet.holds.filter((hold) => (hold.cluster ?? cluster) === cluster && (hold.work ?? name) === name);
+  // An Addon's pause names no cluster, and does not hold a hand-written work of its name.
+  const generated = fleet.works.get(key)?.revisionDigest;
+  const holds = fleet.holds.filter((hold) => (hold.cluster ? hold.cluster === cluster : generated || !cluster) && (hold.work ?? name) === name);
   const condition = (one) => [one.type, one.status, one.reason, when(one.lastTransitionTime), h("span", { class: "prose" }, one.message)];
   const objects = resources.filter((one) => found(one.kind, one.namespace, one.name, one.state, one.message));
   objects.sort((a, b) => (a.state === "Ready") - (b.state === "Ready"));

@@ -12,8 +12,9 @@ use jiff::{SignedDuration, Timestamp};
 use pennant_common::{
     api::{self, addon::AddonStatus},
     client::{self, Call, Meta},
+    finalizer,
     lease::Tenure,
-    names, pause,
+    pause,
     render::Error,
     retry::{Complaint, Retry},
     watch::version_of,
@@ -157,8 +158,7 @@ impl Task {
     async fn new(hub: &Arc<Hub>, name: &str, wake: &Arc<Notify>) -> Result<Self, Error> {
         let shelf = Shelf::open(hub, name).await?;
         // The last leader's writes have to be in the cache, or their slots would be given out twice.
-        let list =
-            Call::get(api::ALL_WORKS).query("fieldSelector", &format!("metadata.name={name}"));
+        let list = Call::get(api::ALL_WORKS).named(name);
         let works = hub.client.metadata(list).await?;
         hub.index
             .reached(
@@ -331,7 +331,7 @@ impl Task {
                 self.release(addon).await?;
             }
             (false, false) => {
-                let all = [addon.finalizers.as_slice(), &[names::FINALIZER.to_owned()]].concat();
+                let all = finalizer::added(&addon.finalizers);
                 self.set_metadata(addon, "finalizers", json!(all)).await?;
             }
             _ if addon.meta.pause_ends.is_some_and(|end| end <= now) => {
@@ -375,11 +375,7 @@ impl Task {
     }
 
     async fn release(&mut self, addon: &Addon) -> Result<(), Error> {
-        let others: Vec<&String> = addon
-            .finalizers
-            .iter()
-            .filter(|name| *name != names::FINALIZER)
-            .collect();
+        let others = finalizer::lifted(&addon.finalizers);
         self.set_metadata(addon, "finalizers", json!(others)).await
     }
 
