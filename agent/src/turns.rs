@@ -3,7 +3,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{Instant, timeout_at},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 /// Objects being read or written, across all works. One work alone takes half of them at most.
@@ -11,11 +14,15 @@ const OBJECTS: usize = 16;
 /// An object that takes longer, as behind a slow webhook, gives its turn to another.
 const PATIENCE: Duration = Duration::from_millis(500);
 const RECORDS: usize = 4;
+/// How long what nothing waits for gives way to the rest.
+const DEFERRAL: Duration = Duration::from_secs(10);
 
 pub struct Turns {
     objects: Arc<Semaphore>,
     records: Semaphore,
     afterwards: Semaphore,
+    /// Has a receiver for each turn of the first two kinds that is taken or waited for.
+    busy: watch::Sender<()>,
 }
 
 impl Default for Turns {
@@ -24,33 +31,52 @@ impl Default for Turns {
             objects: Arc::new(Semaphore::new(OBJECTS)),
             records: Semaphore::new(RECORDS),
             afterwards: Semaphore::new(1),
+            busy: watch::Sender::new(()),
         }
     }
 }
 
 impl Turns {
     pub async fn for_object(&self) -> impl Sized + use<> {
-        let permit = self.objects.clone().acquire_owned().await;
+        let turn = (
+            self.busy.subscribe(),
+            self.objects.clone().acquire_owned().await,
+        );
         AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(PATIENCE).await;
-            drop(permit);
+            drop(turn);
         }))
     }
 
     /// For a write of the agent's own records.
-    pub async fn for_record(&self) -> Option<SemaphorePermit<'_>> {
-        self.records.acquire().await.ok()
+    pub async fn for_record(&self) -> impl Sized {
+        (self.busy.subscribe(), self.records.acquire().await)
     }
 
-    /// For storing what the hub has been told already, which nothing waits for.
-    pub async fn for_afterwards(&self) -> Option<SemaphorePermit<'_>> {
-        self.afterwards.acquire().await.ok()
+    /// For storing what the hub was told at `told`, which nothing waits for.
+    pub async fn for_afterwards(&self, told: Instant) -> impl Sized {
+        let turn = self.afterwards.acquire().await;
+        drop(timeout_at(told + DEFERRAL, self.busy.closed()).await);
+        turn
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
+
+    #[tokio::test]
+    async fn what_nothing_waits_for_comes_after_the_rest() {
+        let (turns, now) = (Turns::default(), Instant::now());
+        let record = turns.for_record().await;
+        assert!(turns.for_afterwards(now).now_or_never().is_none());
+        let overdue = turns.for_afterwards(now - DEFERRAL);
+        drop(timeout_at(now + DEFERRAL / 2, overdue).await.unwrap());
+        drop(record);
+        assert!(turns.for_afterwards(now).now_or_never().is_some());
+    }
 
     #[tokio::test]
     async fn objects_that_hang_keep_no_other_waiting_for_good() {

@@ -102,6 +102,8 @@ impl Ledger {
             && (&self.release, &self.ties, self.work_generation)
                 == (release, ties, work_generation);
         if same && self.exists() {
+            // It may have been told of a change that was undone before it was stored.
+            (agent.roster).record(work, self.inventory.clone(), ties.clone());
             return Ok(());
         }
         let spec = AppliedSpec {

@@ -344,8 +344,9 @@ async fn put<const N: usize>(
     exists: bool,
     data: [(&str, Vec<u8>); N],
 ) -> Result<(), client::Error> {
+    // The empty entry stops the API server from tracking who owns which field, a quarter of its work.
     let secret = json!({
-        "metadata": {"name": name, "labels": {WORK_LABEL: work}},
+        "metadata": {"name": name, "labels": {WORK_LABEL: work}, "managedFields": [{}]},
         "type": "pennant.dev/work",
         "data": BTreeMap::from(data.map(|(key, bytes)| (key, ByteString(bytes)))),
     });

@@ -410,12 +410,13 @@ impl Roster {
         self.board.lock().leave(work, revision, key)
     }
 
-    /// What now stands in the AppliedWork.
+    /// The claims and ties must be those in the AppliedWork. The rest may be ahead of it.
     pub fn record(&self, work: &str, inventory: Arc<Inventory>, ties: Ties) {
         self.change_work(work, |standing| {
             standing.leaving.retain(|key| inventory.get(key).is_some());
+            let is_news = !standing.inventory.matches(&inventory) || standing.ties != ties;
             (standing.inventory, standing.ties) = (inventory, ties);
-            true
+            is_news
         });
     }
 

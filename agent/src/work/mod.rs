@@ -46,7 +46,10 @@ use pennant_common::{
 };
 use pennant_proto::v1;
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 use tracing::Instrument;
 
 use self::{
@@ -79,6 +82,10 @@ pub struct Worker {
     revision: u64,
     /// The revision that the AppliedWork's status is known to answer.
     answered: Option<u64>,
+    /// What the last pass told the hub and left to be stored.
+    told: Option<WorkStatus>,
+    /// Since when the AppliedWork has been behind what the hub was told.
+    behind_since: Option<Instant>,
     /// The last write of the AppliedWork failed, so what it holds is not known.
     in_doubt: bool,
     /// Steps in a row that could not use the work's records.
@@ -98,6 +105,7 @@ impl Worker {
                 .filter(|entry| entry.state == ResourceState::Released)
                 .cloned()
                 .collect(),
+            released_in: ledger.work_generation,
             ..Memory::default()
         };
         Self {
@@ -110,6 +118,8 @@ impl Worker {
             clock: draining::Clock::default(),
             revision: 0,
             answered: None,
+            told: None,
+            behind_since: None,
             in_doubt: false,
             failures: 0,
             logged: String::new(),
@@ -146,6 +156,22 @@ impl Worker {
                 // Boxed, so that a work at rest does not carry the room for a pass.
                 false => Box::pin(self.step(&snapshot)).await,
             };
+            let outcome = match (outcome, self.told.take()) {
+                // It can be worked out from the objects again, so it gives way to other works, and
+                // to this one's next pass.
+                (Ok(next), Some(status)) => {
+                    let since = *self.behind_since.get_or_insert_with(Instant::now);
+                    tokio::select! {
+                        biased;
+                        _turn = agent.turns.for_afterwards(since) => {
+                            self.behind_since = None;
+                            Box::pin(self.store_told(status)).await.map(|()| next)
+                        }
+                        () = due(&next, &waker, &mut changes) => Ok(Next::after(Duration::ZERO)),
+                    }
+                }
+                (outcome, _) => outcome,
+            };
             let next = match outcome {
                 Ok(Next { retired: true, .. }) => return,
                 Ok(next) => {
@@ -166,11 +192,7 @@ impl Worker {
                     })
                 }
             };
-            tokio::select! {
-                () = waker.notified() => {}
-                _ = changes.changed(), if next.follows_others => {}
-                () = tokio::time::sleep_until(next.at.unwrap_or_else(Instant::now)), if next.at.is_some() => {}
-            }
+            due(&next, &waker, &mut changes).await;
         }
     }
 
@@ -198,8 +220,9 @@ impl Worker {
         if snapshot.pause_arriving && pauses.is_empty() {
             return Ok(Next::after(Duration::from_secs(5)));
         }
-        if ![0, self.ledger.work_generation].contains(&order.wire.generation) {
+        if ![0, self.memory.released_in].contains(&order.wire.generation) {
             self.memory.released.clear();
+            self.memory.released_in = order.wire.generation;
         }
 
         let mut hold = self.hold(&order, &pauses);
@@ -269,8 +292,9 @@ impl Worker {
             drop(pass);
             return self.forget().await;
         }
-        // All else has to be stored before it is told: a pause, how a Job ended, or that others
-        // have something to wait for.
+        // All else has to be stored before it is told: a pause, a prune, how a Job ended, or that
+        // others have something to wait for.
+        let recorded = pass.recorded().await;
         let is_plain = self.failures == 0
             && pauses.is_empty()
             && !had_pauses
@@ -283,6 +307,7 @@ impl Worker {
             && {
                 let state = pass.state();
                 state.memory.ties == Ties::default()
+                    && state.memory.inventory.iter().count() == recorded.iter().count()
                     && state.findings.iter().all(|it| it.pause.is_none())
             };
         if !is_plain || pass.state().halted {
@@ -312,37 +337,28 @@ impl Worker {
         }
         next.follows_others |= record.state == DrainState::Drained;
         if is_plain {
-            self.tell_then_store(&order, status, &mut next).await?;
+            // A diff needs to know what has been applied, whether or not that is stored yet.
+            let inventory = match recorded.matches(&self.memory.inventory) {
+                true => recorded,
+                false => Arc::new(self.memory.inventory.clone()),
+            };
+            (agent.roster).record(&self.name, inventory, self.ledger.ties.clone());
+            self.told = Some(WorkStatus {
+                observed_generation: order.wire.generation,
+                ..status.clone()
+            });
         } else {
             self.ledger
                 .write_status(&agent, &self.name, status.clone())
                 .await?;
-            self.publish(&order, self.revision, status);
         }
+        self.publish(&order, self.revision, status);
         Ok(next)
     }
 
-    /// What is stored last can be worked out from the objects again, so it gives way to other works,
-    /// and to this one's next pass.
-    async fn tell_then_store(
-        &mut self,
-        order: &Order,
-        status: WorkStatus,
-        next: &mut Next,
-    ) -> Result<(), client::Error> {
-        self.publish(order, self.revision, status.clone());
-        let agent = Arc::clone(&self.agent);
-        let waker = agent.roster.waker(&self.name);
-        let _turn = tokio::select! {
-            biased;
-            turn = agent.turns.for_afterwards() => turn,
-            () = waker.notified() => {
-                next.no_later_than(Instant::now());
-                return Ok(());
-            }
-        };
-        self.store_memory(order.wire.generation).await?;
-        self.ledger.write_status(&agent, &self.name, status).await
+    async fn store_told(&mut self, status: WorkStatus) -> Result<(), client::Error> {
+        self.store_memory(status.observed_generation).await?;
+        (self.ledger.write_status(&self.agent, &self.name, status)).await
     }
 
     async fn store_memory(&mut self, generation: i64) -> Result<(), client::Error> {
@@ -522,6 +538,15 @@ impl Worker {
         self.agent
             .roster
             .publish(&self.name, revision, holds(condition::READY), report);
+    }
+}
+
+/// Waits until the next pass is due.
+async fn due(next: &Next, waker: &Notify, changes: &mut watch::Receiver<()>) {
+    tokio::select! {
+        () = waker.notified() => {}
+        _ = changes.changed(), if next.follows_others => {}
+        () = tokio::time::sleep_until(next.at.unwrap_or_else(Instant::now)), if next.at.is_some() => {}
     }
 }
 

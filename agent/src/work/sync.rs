@@ -74,10 +74,12 @@ pub async fn sync(pass: &Pass<'_>, placed: &Placed<'_>, mode: Mode) -> Finding {
         Step::Create if mode != Mode::Write && !placed.is_read_only() => Ok(Standing::NotApplied),
         step => match errand.recall(&seen, mode) {
             Some(remembered) => remembered,
-            None => errand
-                .attempt(placed, step, &seen, mode)
-                .await
-                .map_err(|stop| errand.stopped(stop)),
+            None => {
+                let _turn = pass.agent.turns.for_object().await;
+                // Boxed, so that the many objects that wait for a turn take little room.
+                let attempt = Box::pin(errand.attempt(placed, step, &seen, mode));
+                attempt.await.map_err(|stop| errand.stopped(stop))
+            }
         },
     };
     // A pause shields the objects whose UID is stored, so also those that it caught unwritten.
@@ -147,7 +149,6 @@ impl Errand<'_, '_> {
         seen: &Seen,
         mode: Mode,
     ) -> Result<Standing, Stop> {
-        let _turn = self.pass.agent.turns.for_object().await;
         if self.pass.state().halted {
             return Err(Denial::Halted.into());
         }

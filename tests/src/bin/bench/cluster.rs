@@ -228,6 +228,16 @@ impl Bench<'_> {
                     .map(drop)
             })
         })?;
+        // The agent stores each result after it has told the hub, and those requests count too.
+        let records = Sight::of(
+            &Direct::to(&self.member.api, User::Admin)?,
+            "pennant.dev",
+            "AppliedWork",
+            "",
+        )?;
+        for n in 0..bundles {
+            records.when(&format!("w{n}"), |it| is(it, "Applied"))?;
+        }
         sleep(Duration::from_secs(1));
         Ok((
             taken,
