@@ -165,11 +165,6 @@ impl Fleet {
         self.lab.dir()
     }
 
-    /// A loopback port that no other fleet gets while this one lives.
-    pub fn free_port(&self) -> Result<u16> {
-        Ok(self.lab.free_addr()?.port())
-    }
-
     /// The last lines that the hub and the agents logged. A panic prints them when it drops the
     /// fleet; this is for a returned error, or a fleet in a `static`.
     pub fn log_tails(&self) -> String {
@@ -193,8 +188,7 @@ impl Fleet {
 
     fn join(&self, api: ControlPlane, program: &Path, options: &Options) -> Result<Member> {
         let name = api.name().to_owned();
-        let hub_kubeconfig = text(self.hub_api.kubeconfig());
-        let token = self.pennant(&["--kubeconfig", &hub_kubeconfig, "token", "create", &name])?;
+        let token = self.pennant(&["token", "create", &name])?;
         let token_file = self.dir().join(format!("{name}.token"));
         fs::write(&token_file, token)?;
 

@@ -3,14 +3,7 @@
 //! A [`Fleet`] is a hub and its managed clusters, each with a [`ControlPlane`] of its own. All of
 //! it runs in one [`Lab`], which leaves nothing behind however the test ends. Every call blocks,
 //! so tests are plain `#[test]` functions.
-//!
-//! | Variable | Effect |
-//! |---|---|
-//! | `KUBEBUILDER_ASSETS` | a folder to search for etcd and the Kubernetes programs, before `PATH` |
-//! | `PENNANT_LAB_CACHE` | where to install them if they aren't found; default `~/.cache/pennant` |
-//! | `PENNANT_LAB_BIN` | the folder of Pennant's binaries; default: Cargo's target folder |
-//! | `PENNANT_LAB_CHROMEDRIVER` | the `chromedriver` program; default: the one on `PATH` |
-//! | `PENNANT_LAB_LOGS` | a folder in which to keep the logs, with one subfolder per lab |
+//! docs/testing.md lists the variables that it reads.
 
 mod api;
 mod audit;

@@ -38,12 +38,7 @@ metadata:
 "#;
 
 fn diff(work: &Work) -> String {
-    let mut command = work.fleet.pennant_command();
-    let output = command
-        .args(["diff", &work.name, "--cluster", "edge-1"])
-        .output()
-        .unwrap();
-    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    crate::support::run(work.fleet, &["diff", &work.name, "--cluster", "edge-1"]).all
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn a_bundle_of_5000_objects_and_32_mib_is_delivered_changed_and_removed() {
         .collect();
     assert!(json!(bundle).to_string().len() > 32 << 20);
     let deploy = |bundle: &[Value]| {
-        work.deploy(bundle, &["--wait", "--timeout", "10m"])
+        work.deploy(bundle, &["--wait", "--timeout", "170s"])
             .unwrap()
     };
     deploy(&bundle);
@@ -57,7 +57,7 @@ fn a_bundle_of_5000_objects_and_32_mib_is_delivered_changed_and_removed() {
     let sent = work.member.relay.bytes_to_agent() - sent;
     assert!(sent < 20_000, "{sent} bytes for one small object");
 
-    work.pennant("remove", &["--timeout", "10m"]).unwrap();
+    work.pennant("remove", &["--timeout", "170s"]).unwrap();
     assert_eq!(
         work.live(&work.map_path("?labelSelector=pennant.dev/managed"))["items"],
         json!([])

@@ -4,7 +4,7 @@ use std::{fs::File, process::Stdio};
 
 use serde_json::{Value, json};
 
-use crate::support::{Work, assert_has};
+use crate::support::{Ran, Work, assert_has};
 
 const TWO_MAPS: &str = "\
 # nothing here
@@ -164,8 +164,7 @@ fn a_kustomization_is_built_and_wait_fails_on_a_stall() {
         "-k",
         file.trim_end_matches("/kustomization.yaml"),
     ]);
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
+    Ran::of(&mut command).expect(0, &[]);
     assert_eq!(work.data("k-b"), json!({"k": "merged"}));
 
     let invalid = work.manifest("v1", "ConfigMap", "Not Valid", json!({}));

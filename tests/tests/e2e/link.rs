@@ -12,20 +12,12 @@ use pennant_lab::{Fleet, Options, Process, User, binary, wait};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 
-use crate::support::{Work, assert_has, manifest, metric, wait_cluster, wait_metric};
-
-const SECRETS: &str = "/api/v1/namespaces/pennant-system/secrets";
+use crate::support::{
+    SECRETS, Work, assert_has, fleet_with_no_agent, manifest, metric, wait_cluster, wait_metric,
+};
 
 fn expiry(certificate: &str) -> String {
     format!("pennant_certificate_expiry_timestamp_seconds{{certificate=\"{certificate}\"}}")
-}
-
-fn fleet_with_no_agent() -> Fleet {
-    let options = Options {
-        agents: false,
-        ..Options::default()
-    };
-    Fleet::start_with(&["edge-1"], options).unwrap()
 }
 
 #[test]

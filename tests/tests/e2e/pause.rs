@@ -326,6 +326,15 @@ fn the_end_of_a_pause_that_was_lifted_by_hand_does_not_cancel_the_next() {
         );
         let cleared = || Ok(api.require(&path)?["metadata"]["annotations"][UNTIL].is_null());
         wait::holds("the old time to be cleared", cleared).unwrap();
+        annotate(api, &path, json!({PAUSED: "true"}));
+        let pauses = || {
+            Ok(work.get()["status"]["pauses"]
+                .as_array()
+                .map_or(0, Vec::len))
+        };
+        wait::holds("the next pause", || pauses().map(|n| n == 1)).unwrap();
+        annotate(api, &path, json!({PAUSED: null}));
+        wait::holds("its end", || pauses().map(|n| n == 0)).unwrap();
     }
 }
 

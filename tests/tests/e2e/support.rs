@@ -1,16 +1,20 @@
 //! Short words for what the tests do all the time. They panic on failure.
 
-use std::{net::SocketAddr, sync::LazyLock};
+use std::{net::SocketAddr, process::Command, sync::LazyLock};
 
 use jiff::Timestamp;
 use pennant_lab::{
-    AuditEvent, ControlPlane, Fleet, Member, Process, User, condition, http_get, wait,
+    AuditEvent, ControlPlane, Fleet, Member, Options, Process, User, condition, http_get, wait,
 };
 use serde_json::{Value, json};
 
+// Spelled out, and not taken from the product, since users spell them out too.
 pub const PAUSED: &str = "pennant.dev/paused";
+pub const ADDONS: &str = "/apis/pennant.dev/v1/addons";
+pub const WORKS: &str = "/apis/pennant.dev/v1/manifestworks";
+pub const SECRETS: &str = "/api/v1/namespaces/pennant-system/secrets";
 
-/// `edge-2` is for tests that affect a whole cluster.
+/// One test pauses `edge-2` as a whole for a while, so the others prefer `edge-1`.
 pub fn shared() -> &'static Fleet {
     static FLEET: LazyLock<Fleet> = LazyLock::new(|| Fleet::start(&["edge-1", "edge-2"]).unwrap());
     &FLEET
@@ -18,6 +22,15 @@ pub fn shared() -> &'static Fleet {
 
 pub fn own_fleet() -> Fleet {
     Fleet::start(&["edge-1"]).unwrap()
+}
+
+/// Its cluster has a token, and the agent has yet to be started.
+pub fn fleet_with_no_agent() -> Fleet {
+    let options = Options {
+        agents: false,
+        ..Options::default()
+    };
+    Fleet::start_with(&["edge-1"], options).unwrap()
 }
 
 /// Another agent on the first cluster of `fleet`, which dials the hub of `dialled`.
@@ -55,10 +68,7 @@ impl<'a> Work<'a> {
     /// Makes the namespace, which is named as the work is. The work itself comes with `apply`.
     pub fn on(fleet: &'a Fleet, cluster: &str, name: &str) -> Self {
         let member = fleet.cluster(cluster).unwrap();
-        member
-            .api
-            .create("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
-            .unwrap();
+        make_namespace(&member.api, name);
         Self {
             fleet,
             member,
@@ -403,6 +413,52 @@ impl<'a> Work<'a> {
         );
         self.pennant("deploy", &[&["-f", &file], args].concat())
     }
+}
+
+/// What a command did.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    /// Standard output, then standard error.
+    pub all: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self {
+            code: output.status.code().unwrap(),
+            all: format!("{out}{err}"),
+            out,
+        }
+    }
+
+    #[track_caller]
+    pub fn expect(self, code: i32, parts: &[&str]) -> Self {
+        assert_eq!(self.code, code, "{}", self.all);
+        assert_has(&self.all, parts);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap()
+    }
+}
+
+pub fn run(fleet: &Fleet, args: &[&str]) -> Ran {
+    Ran::of(fleet.pennant_command().args(args))
+}
+
+pub fn make_namespace(api: &ControlPlane, name: &str) {
+    let namespace = json!({"metadata": {"name": name}});
+    api.create("/api/v1/namespaces", &namespace).unwrap();
+}
+
+pub fn items(api: &ControlPlane, collection: &str) -> Vec<Value> {
+    serde_json::from_value(api.require(collection).unwrap()["items"].take()).unwrap()
 }
 
 pub fn manifest(api_version: &str, kind: &str, name: &str, fields: Value) -> Value {

@@ -1,6 +1,6 @@
 //! Tokens, certificates, and keeping clusters apart.
 
-use pennant_lab::{Fleet, Options, http_get, wait};
+use pennant_lab::{http_get, wait};
 use pennant_proto::v1::{self, agent_message, hub_message::Message, order::Intent};
 use rcgen::KeyPair;
 use serde_json::json;
@@ -8,7 +8,9 @@ use tonic::{Code, transport::Identity};
 
 use crate::{
     peer::{Peer, block_on, dial, enrol, token},
-    support::{Work, assert_has, cluster_path, second_agent, shared, wait_cluster},
+    support::{
+        Work, assert_has, cluster_path, fleet_with_no_agent, second_agent, shared, wait_cluster,
+    },
 };
 
 fn pages(order: &v1::Order) -> Vec<tonic::codegen::Bytes> {
@@ -141,7 +143,9 @@ fn a_used_expired_or_made_up_token_is_refused() {
         &["does not know this token"],
     );
     let stored = fleet.hub_api.kubectl(&["get", "secrets", "-n", "pennant-system", "-o", "go-template={{range .items}}{{if eq .type \"pennant.dev/join-token\"}}{{range .data}}{{base64decode .}}{{end}}{{end}}{{end}}"]);
-    assert!(!stored.unwrap().contains(secret) && !fleet.hub.log().contains(secret));
+    let stored = stored.unwrap();
+    assert_has(&stored, &["tokens"]);
+    assert!(!stored.contains(secret) && !fleet.hub.log().contains(secret));
 }
 
 #[test]
@@ -166,14 +170,7 @@ fn a_cluster_cannot_take_a_namespace_that_is_not_its_own() {
 
 #[test]
 fn an_agent_refuses_another_hub_and_says_what_is_wrong_with_its_token() {
-    let fleet = Fleet::start_with(
-        &["edge-1"],
-        Options {
-            agents: false,
-            ..Options::default()
-        },
-    )
-    .unwrap();
+    let fleet = fleet_with_no_agent();
     let (member, foreign) = (&fleet.clusters[0], shared());
     let own = std::fs::read_to_string(&member.token_file).unwrap();
     let expired = token(&fleet, "edge-1", &["--ttl", "1ms"]);

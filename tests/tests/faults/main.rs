@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | `PENNANT_FAULT_SEEDS` | `1-2` | the seeds to run: `N` or `FIRST-LAST` |
 //! | `PENNANT_FAULT_ROUNDS` | `1` | rounds per seed; each has ten faults, then converges |
-#![allow(clippy::unwrap_used, clippy::panic)]
+#![allow(clippy::unwrap_used)]
 
 mod actions;
 mod audit;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use pennant_lab::{Fleet, Lab, Process, binary};
+use pennant_lab::{Lab, Process, binary};
 
 use crate::failure;
 
@@ -75,9 +75,3 @@ fn a_missing_binary_says_how_to_build_it() -> Result<()> {
     assert!(failure(binary("pennant-absent"))?.contains("make test"));
     Ok(())
 }
-
-// Tests share a fleet through a `static`.
-const _: fn() = || {
-    fn shareable<T: Send + Sync>() {}
-    shareable::<Fleet>();
-};

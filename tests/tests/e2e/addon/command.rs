@@ -3,11 +3,11 @@
 use std::{fs, path::Path};
 
 use pennant_common::render::chart;
-use pennant_lab::helm;
+use pennant_lab::{helm, in_parallel};
 use serde_json::json;
 
 use super::{Addon, fleet_with, repository::Repository};
-use crate::support::{assert_has, manifest};
+use crate::support::{Ran, assert_has, manifest};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/examples");
 
@@ -138,10 +138,23 @@ fn deploy_uploads_a_local_chart_with_its_values() {
         "--revision",
         "1",
     ]);
-    assert_has(
-        String::from_utf8(render.output().unwrap().stdout).unwrap(),
-        &["text: from a file"],
-    );
+    Ran::of(&mut render).expect(0, &["text: from a file"]);
+}
+
+#[test]
+fn deploys_of_one_addon_at_once_all_get_through() {
+    let addon = Addon::new("at-once");
+    let east = addon.work("east");
+    let deploy = |n: usize| {
+        let file = east.save(
+            &format!("{n}.json"),
+            east.map("a", &n.to_string()).to_string(),
+        );
+        addon.pennant("deploy", &["-f", &file, "--selector", "no=one"])
+    };
+    deploy(0).unwrap();
+    in_parallel(1..5, deploy).unwrap();
+    assert_eq!(addon.get()["metadata"]["generation"], 5);
 }
 
 #[test]

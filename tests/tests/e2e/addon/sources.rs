@@ -9,7 +9,7 @@ use crate::support::{assert_has, cluster_path, with};
 fn nil_and_failed_renders_leave_every_cluster_as_it_was_and_only_an_empty_list_empties_them() {
     let addon = Addon::new("nil");
     addon.deliver(map("1"));
-    let closed = format!("http://127.0.0.1:{}", addon.fleet.free_port().unwrap());
+    let closed = format!("http://{}", addon.fleet.lab().free_addr().unwrap());
     let cases = [
         (json!({}), "NoSource", "no source"),
         (json!({"source": {}}), "NoSource", "no source"),

@@ -6,9 +6,7 @@ use pennant_lab::{Fleet, wait};
 use serde_json::{Value, json};
 
 use super::{Addon, fleet_with, map};
-use crate::support::{annotate, manifest};
-
-const SECRETS: &str = "/api/v1/namespaces/pennant-system/secrets";
+use crate::support::{SECRETS, annotate, items, manifest};
 
 /// Text that compresses by a quarter at most.
 fn noise(seed: usize, bytes: usize) -> String {
@@ -20,13 +18,10 @@ fn noise(seed: usize, bytes: usize) -> String {
 }
 
 fn rendered(fleet: &Fleet) -> Vec<Value> {
-    let mut list = fleet
-        .hub_api
-        .require(&format!(
-            "{SECRETS}?labelSelector=pennant.dev/content=rendered"
-        ))
-        .unwrap();
-    serde_json::from_value(list["items"].take()).unwrap()
+    items(
+        &fleet.hub_api,
+        &format!("{SECRETS}?labelSelector=pennant.dev/content=rendered"),
+    )
 }
 
 #[test]

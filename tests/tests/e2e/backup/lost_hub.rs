@@ -5,10 +5,10 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use pennant_lab::{Controllers, Fleet, Options, helm, wait};
 use serde_json::{Value, json};
 
-use super::{ADDONS, Management, SECRETS, expect, make_namespace};
+use super::{ADDONS, Management, SECRETS, make_namespace};
 use crate::{
     addon::repository::{Repository, archive},
-    support::{Work, cluster_path, manifest, wait_condition, with},
+    support::{Ran, Work, cluster_path, manifest, wait_condition, with},
 };
 
 const DATABASE: &str = "
@@ -27,14 +27,9 @@ const WEB: &str = "
 
 #[track_caller]
 fn pennant(fleet: &Fleet, line: &str, code: i32, parts: &[&str]) -> String {
-    expect(
-        fleet
-            .pennant_command()
-            .current_dir(fleet.dir())
-            .args(line.split(' ')),
-        code,
-        parts,
-    )
+    let mut command = fleet.pennant_command();
+    command.current_dir(fleet.dir()).args(line.split(' '));
+    Ran::of(&mut command).expect(code, parts).all
 }
 
 /// Its objects are in the namespace `apps`.

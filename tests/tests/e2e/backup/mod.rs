@@ -3,21 +3,14 @@
 mod lost_hub;
 mod target;
 
-use std::{
-    net::SocketAddr,
-    process::{Command, Output},
-    sync::Arc,
-};
+use std::{net::SocketAddr, sync::Arc};
 
 use pennant_lab::{ControlPlane, Controllers, Lab, Process, User, binary, helm, http_get, wait};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::support::assert_has;
+use crate::support::{ADDONS, Ran, SECRETS, WORKS, items, make_namespace};
 
-const SECRETS: &str = "/api/v1/namespaces/pennant-system/secrets";
-const ADDONS: &str = "/apis/pennant.dev/v1/addons";
 const CLUSTERS: &str = "/apis/pennant.dev/v1/managedclusters";
-const WORKS: &str = "/apis/pennant.dev/v1/manifestworks";
 
 /// A management cluster with the CRDs and nothing else.
 struct Management {
@@ -49,11 +42,8 @@ impl Management {
     #[track_caller]
     fn expect(&self, code: i32, args: &[&str], parts: &[&str]) -> String {
         let mut command = self.lab.command(binary("pennant").unwrap());
-        expect(
-            command.env("KUBECONFIG", self.api.kubeconfig()).args(args),
-            code,
-            parts,
-        )
+        command.env("KUBECONFIG", self.api.kubeconfig()).args(args);
+        Ran::of(&mut command).expect(code, parts).all
     }
 
     fn start_hub(&self) -> (Process, SocketAddr) {
@@ -75,28 +65,6 @@ impl Management {
     }
 
     fn items(&self, path: &str) -> Vec<Value> {
-        self.api.require(path).unwrap()["items"]
-            .as_array()
-            .unwrap()
-            .clone()
+        items(&self.api, path)
     }
-}
-
-/// Gives all that it printed.
-#[track_caller]
-fn expect(command: &mut Command, code: i32, parts: &[&str]) -> String {
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = command.output().unwrap();
-    let all = String::from_utf8([stdout, stderr].concat()).unwrap();
-    assert_eq!(status.code(), Some(code), "{all}");
-    assert_has(&all, parts);
-    all
-}
-
-fn make_namespace(api: &ControlPlane, name: &str) {
-    api.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
-        .unwrap();
 }

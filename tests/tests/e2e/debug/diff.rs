@@ -177,6 +177,16 @@ fn it_shows_what_a_paused_addon_holds_back() {
     assert_eq!((&diff["edits"], &diff["waiting"]), (&json!([]), &json!([])));
 
     work.addon(
+        &[work.version(1)],
+        json!({"dependsOn": [{"name": "other"}]}),
+    );
+    let diff = work.run("diff", &["-o", "json"]).expect(1, &[]).json();
+    assert_eq!(
+        fields(&diff["waitingInAddon"]),
+        ["diff-addon Added spec.dependsOn"]
+    );
+
+    work.addon(
         &[work.version(2)],
         json!({"clusterSelector": {"matchLabels": {"no": "one"}}}),
     );

@@ -1,6 +1,6 @@
 //! Runs the commands of `docs/debugging.md`, as they are written and in their order.
 
-use std::{env, fs};
+use std::env;
 
 use pennant_lab::{Tools, binary};
 use serde_json::{Value, json};
@@ -47,14 +47,8 @@ fn the_debugging_guide_works_as_written() {
     kubelet.pod("collector-1", "collector", true, crashing());
     kubelet.write("collector-1 previous", ["out of memory"]);
 
-    // Both kubeconfigs call their user admin, so one is renamed before they are merged.
-    let managed = work.save(
-        "kubeconfig",
-        fs::read_to_string(work.api.kubeconfig())
-            .unwrap()
-            .replace("\"admin\"", "\"edge-admin\""),
-    );
-    let kubeconfig = format!("{}:{managed}", fleet.hub_api.kubeconfig().display());
+    let [hub, managed] = [&fleet.hub_api, work.api].map(|api| api.kubeconfig().display());
+    let kubeconfig = format!("{hub}:{managed}");
     let folders = [
         binary("pennant").unwrap(),
         Tools::get().unwrap().kubectl.clone(),

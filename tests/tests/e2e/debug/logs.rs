@@ -1,6 +1,6 @@
 //! `pennant logs`.
 
-use pennant_lab::{User, http_get, wait};
+use pennant_lab::{User, wait};
 use serde_json::json;
 
 use super::{
@@ -8,6 +8,7 @@ use super::{
     kubelet::{Kubelet, crashing, running},
     start, work,
 };
+use crate::replicas::Replica;
 use crate::support::{Work, assert_has};
 
 const REQUESTS: &str = "/apis/pennant.dev/v1/namespaces/edge-1/logrequests";
@@ -110,29 +111,11 @@ fn it_needs_the_agents_consent_and_the_callers_right() {
 #[test]
 fn it_follows_new_lines_and_pods_through_the_replica_that_holds_the_stream() {
     let fleet = fleet_with(false);
-    let [listen, admin] = [(); 2].map(|()| format!("127.0.0.1:{}", fleet.free_port().unwrap()));
-    let [hub_config, agent_config] = [
-        fleet.hub_api.kubeconfig_of(User::Hub),
-        fleet.clusters[0].api.kubeconfig_of(User::Agent),
-    ];
-    let replica = fleet
-        .spawn(
-            "replica",
-            "pennant-hub",
-            &[
-                "--kubeconfig",
-                hub_config.to_str().unwrap(),
-                "--listen",
-                &listen,
-                "--admin-listen",
-                &admin,
-            ],
-        )
-        .unwrap();
-    replica.wait_log("another replica leads").unwrap();
-    assert_eq!(http_get(fleet.hub_admin, "/readyz").unwrap().0, 200);
+    let replica = Replica::start(&fleet);
+    replica.process.wait_log("another replica leads").unwrap();
+    let agent_config = fleet.clusters[0].api.kubeconfig_of(User::Agent);
     let (url, token) = (
-        format!("https://{listen}"),
+        format!("https://{}", replica.addr),
         fleet.clusters[0].token_file.to_str().unwrap(),
     );
     let args = [

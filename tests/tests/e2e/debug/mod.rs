@@ -21,7 +21,7 @@ use pennant_lab::{Fleet, Options, Process, wait};
 use rustix::pty;
 use serde_json::{Value, json};
 
-use crate::support::{Work, assert_has, manifest, with};
+use crate::support::{Ran, Work, manifest, run, with};
 
 const APP: &str = "/spec/template/spec/containers/0";
 
@@ -41,43 +41,6 @@ fn shared() -> &'static Fleet {
 
 fn work(name: &str) -> Work<'static> {
     Work::on(shared(), "edge-1", name)
-}
-
-/// What a command did.
-#[derive(Debug)]
-struct Ran {
-    code: i32,
-    out: String,
-    /// Standard output, then standard error.
-    all: String,
-}
-
-impl Ran {
-    fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap();
-        let [out, err] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Self {
-            code: output.status.code().unwrap(),
-            all: format!("{out}{err}"),
-            out,
-        }
-    }
-
-    #[track_caller]
-    fn expect(self, code: i32, parts: &[&str]) -> Self {
-        assert_eq!(self.code, code, "{}", self.all);
-        assert_has(&self.all, parts);
-        self
-    }
-
-    fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap()
-    }
-}
-
-fn run(fleet: &Fleet, args: &[&str]) -> Ran {
-    Ran::of(fleet.pennant_command().args(args))
 }
 
 /// Starts a `pennant` that keeps running. Its log has what it prints.

@@ -6,7 +6,7 @@ use pennant_lab::{Browser, Fleet, Process, http, http_get, wait};
 use serde_json::{Value, json};
 
 use super::{fleet_with, run, start};
-use crate::support::{Work, manifest};
+use crate::support::{Work, make_namespace, manifest};
 
 const MARKUP: &str = r#"<img src=x onerror="document.title='ran'"><b>bold</b>"#;
 
@@ -145,8 +145,7 @@ fn invent(fleet: &Fleet, n: usize) {
         .unwrap();
     };
     let condition = |kind: &str, holds: bool, message: &str| json!({"type": kind, "status": if holds { "True" } else { "False" }, "reason": kind, "message": message});
-    api.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
-        .unwrap();
+    make_namespace(api, &name);
     let mut cluster = manifest("pennant.dev/v1", "ManagedCluster", &name, json!({}));
     cluster["metadata"]["labels"] = json!({"zone": format!("z{}", n % 10)});
     put(

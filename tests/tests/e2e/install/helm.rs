@@ -49,7 +49,7 @@ fn both_charts_work_on_one_cluster_and_leave_their_workloads_behind() {
     let log = hub.log();
     let refused = log
         .lines()
-        .find(|it| it.contains("forbidden") && !it.contains("other"));
+        .find(|it| it.contains("forbidden") && !it.contains(r#"secrets \"other\""#));
     assert_eq!(refused, None);
 
     for (line, advice) in [

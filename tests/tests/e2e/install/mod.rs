@@ -19,14 +19,12 @@ use pennant_lab::{ControlPlane, Controllers, Lab, binary, wait};
 use serde_json::{Value, json};
 
 use self::node::Node;
-use crate::support::{assert_has, manifest};
+use crate::support::{ADDONS, WORKS, assert_has, items, manifest};
 
 const NAMESPACE: &str = "pennant-system";
 const IMAGE: &str = "example.com/pennant:1";
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
-const WORKS: &str = "/apis/pennant.dev/v1/manifestworks";
-const ADDONS: &str = "/apis/pennant.dev/v1/addons";
 
 /// Empty clusters, and a kubeconfig with a context for each. The first is the current one.
 struct World {
@@ -48,8 +46,6 @@ impl World {
         });
         for api in &apis {
             let mut own = read_json(api.kubeconfig());
-            own["users"][0]["name"] = json!(api.name());
-            own["contexts"][0]["context"]["user"] = json!(api.name());
             for list in ["clusters", "users", "contexts"] {
                 all[list].as_array_mut().unwrap().push(own[list][0].take());
             }
@@ -171,13 +167,6 @@ fn deployment_path(side: &str) -> String {
 
 fn secret_path(name: &str) -> String {
     format!("/api/v1/namespaces/{NAMESPACE}/secrets/{name}")
-}
-
-fn items(api: &ControlPlane, collection: &str) -> Vec<Value> {
-    api.require(collection).unwrap()["items"]
-        .as_array()
-        .unwrap()
-        .clone()
 }
 
 fn names(api: &ControlPlane, collection: &str) -> Vec<String> {

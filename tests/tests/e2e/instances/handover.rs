@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{LABEL, Pair, apply_on, move_to, wait_on, writers};
 use crate::{
     replicas::Replica,
-    support::{Work, assert_has, manifest, wait_cluster, wait_condition},
+    support::{Ran, Work, assert_has, manifest, wait_cluster, wait_condition},
 };
 
 #[test]
@@ -65,10 +65,7 @@ fn each_instance_keeps_to_its_own_works_and_a_move_rewrites_nothing() {
     local
         .env("KUBECONFIG", one.api.kubeconfig())
         .args(["diff", "one", "--local"]);
-    assert_has(
-        String::from_utf8(local.output().unwrap().stdout).unwrap(),
-        &["edited"],
-    );
+    Ran::of(&mut local).expect(1, &["edited"]);
     one.resume();
     one.wait_data("a", json!({"k": "1"}));
 

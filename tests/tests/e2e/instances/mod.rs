@@ -5,10 +5,10 @@ mod handover;
 
 use std::net::SocketAddr;
 
-use pennant_lab::{Fleet, Options, Process, User, wait};
+use pennant_lab::{Fleet, Process, User, wait};
 use serde_json::{Value, json};
 
-use crate::support::{Work, cluster_path, with};
+use crate::support::{Work, cluster_path, fleet_with_no_agent, with};
 
 const LABEL: &str = "pennant.dev/instance";
 
@@ -25,11 +25,7 @@ impl Pair {
     }
 
     fn start_with(hub_of_b: impl FnOnce(&Fleet) -> SocketAddr) -> Self {
-        let options = Options {
-            agents: false,
-            ..Options::default()
-        };
-        let fleet = Fleet::start_with(&["edge-1"], options).unwrap();
+        let fleet = fleet_with_no_agent();
         let start = |name: &str, user, hub: SocketAddr| {
             let token = fleet.dir().join(format!("{name}.token"));
             std::fs::write(
