@@ -15,7 +15,7 @@ const OBJECTS: usize = 16;
 const PATIENCE: Duration = Duration::from_millis(500);
 const RECORDS: usize = 4;
 /// How long what nothing waits for gives way to the rest.
-const DEFERRAL: Duration = Duration::from_secs(10);
+const DEFERRAL: Duration = Duration::from_secs(30);
 
 pub struct Turns {
     objects: Arc<Semaphore>,

@@ -23,6 +23,7 @@ use pennant_common::{
 };
 use tokio::sync::Notify;
 
+use super::index::Index;
 use crate::{
     bundle::Bundle,
     cluster::ledger::Ledger,
@@ -118,7 +119,7 @@ pub struct Standing {
     /// The pauses of an order whose blobs are still on their way.
     pub arriving: Vec<Pause>,
     pub local: Local,
-    /// As stored in the AppliedWork.
+    /// Its claims are as stored in the AppliedWork.
     pub inventory: Arc<Inventory>,
     pub ties: Ties,
     /// Objects in the inventory that the work has given up.
@@ -249,6 +250,8 @@ pub struct Board {
     pub(super) works: BTreeMap<String, Standing>,
     /// The AppliedWorks that are not this instance's. Their objects and drains count too.
     pub(super) foreign: BTreeMap<String, Standing>,
+    /// Of both. [`Self::reindex`] follows every change of an inventory or an order.
+    pub(super) index: Index,
     /// The objects with a write in flight.
     pub(super) writing: Vec<Key>,
     /// Works that are gone, with the serial of the order to answer.
@@ -305,6 +308,25 @@ impl Board {
         self.all().filter(move |(name, _)| *name != work)
     }
 
+    /// Those of the others that may have the object, or want it.
+    fn sharers<'a>(
+        &'a self,
+        work: &'a str,
+        key: &Key,
+    ) -> impl Iterator<Item = (&'a str, &'a Standing)> + use<'a> {
+        let names = self.index.find(key).filter(move |name| *name != work);
+        names.filter_map(|name| Some((name, self.standing(name)?)))
+    }
+
+    pub(super) fn reindex(&mut self, work: &str) {
+        let standings = [&self.works, &self.foreign].map(|all| all.get(work));
+        let keys = standings.into_iter().flatten().flat_map(|standing| {
+            let items = standing.bundle().into_iter().flat_map(|it| &it.items);
+            (standing.inventory.iter().map(|(key, _)| key)).chain(items.map(|item| &item.key))
+        });
+        self.index.set(work, keys);
+    }
+
     pub(super) fn may_write(
         &self,
         work: &str,
@@ -323,15 +345,15 @@ impl Board {
         if self.closed || own.is_none_or(|own| own.revision != revision || own.is_paused(now)) {
             return Err(Denial::Halted);
         }
-        for (name, other) in self.others(work) {
+        for (name, other) in self.sharers(work, key) {
             let has = |entry: &Entry| entry.uid.is_some() && entry.prune != Some(Prune::ReadOnly);
             if other.inventory.get(key).is_some_and(has)
                 && (other.acknowledged || other.is_paused(now))
             {
-                return Err(Denial::Shielded(name.clone()));
+                return Err(Denial::Shielded(name.to_owned()));
             }
             if purpose == Purpose::Prune && (other.claims(key) || other.is_about_to_claim(key)) {
-                return Err(Denial::Wanted(name.clone()));
+                return Err(Denial::Wanted(name.to_owned()));
             }
         }
         match purpose == Purpose::Prune && !self.settled {
@@ -359,18 +381,20 @@ impl Board {
             return Err(Denial::Unsettled);
         }
         if let Some((name, _)) = self
-            .others(work)
+            .sharers(work, key)
             .find(|(_, other)| other.is_about_to_claim(key))
         {
-            return Err(Denial::Wanted(name.clone()));
+            return Err(Denial::Wanted(name.to_owned()));
         }
         let own = self
             .works
             .get_mut(work)
             .filter(|own| own.revision == revision);
         own.ok_or(Denial::Halted)?.leaving.insert(key.clone());
-        let keepers = self.others(work).filter(|(_, other)| other.claims(key));
-        Ok(keepers.map(|(name, _)| name.clone()).collect())
+        let keepers = self
+            .sharers(work, key)
+            .filter(|(_, other)| other.claims(key));
+        Ok(keepers.map(|(name, _)| name.to_owned()).collect())
     }
 
     /// The order of a work that has a claim on this object. The outer `None` means no claim.
@@ -383,7 +407,7 @@ impl Board {
 
     /// Whether any other work has stored a claim on the object.
     pub fn is_shared(&self, work: &str, key: &Key) -> bool {
-        self.others(work).any(|(_, other)| other.claims(key))
+        self.sharers(work, key).any(|(_, other)| other.claims(key))
     }
 
     /// A work that has or wants an object that `picks` accepts. What `work` itself has is being

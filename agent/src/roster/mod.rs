@@ -6,6 +6,7 @@
 
 mod board;
 mod graph;
+mod index;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -115,6 +116,15 @@ impl Roster {
         result
     }
 
+    /// For whatever may change the objects that a work has or wants.
+    fn change_objects<R>(&self, work: &str, change: impl FnOnce(&mut Board) -> R) -> R {
+        self.change(|board| {
+            let result = change(board);
+            board.reindex(work);
+            result
+        })
+    }
+
     fn change_work(&self, work: &str, change: impl FnOnce(&mut Standing) -> bool) {
         if self.board.lock().works.get_mut(work).is_some_and(change) {
             self.changes.send_replace(());
@@ -131,7 +141,7 @@ impl Roster {
             local,
             ..Standing::default()
         };
-        self.change(|board| board.works.insert(work.to_owned(), standing));
+        self.change_objects(work, |board| board.works.insert(work.to_owned(), standing));
     }
 
     /// Lets works start without word from the hub.
@@ -194,7 +204,7 @@ impl Roster {
 
     pub fn deliver(&self, serial: u64, order: Arc<Order>) {
         let name = order.wire.work.clone();
-        self.change(|board| {
+        self.change_objects(&name.clone(), |board| {
             let ends = match order.wire.intent {
                 Some(order::Intent::Remove(_)) => !board.is_foreign(&name),
                 Some(order::Intent::Orphan(_) | order::Intent::Release(_)) => true,
@@ -275,9 +285,8 @@ impl Roster {
     /// Wakes the works that have this object. Returns whether there are any.
     pub fn wake_holders(&self, key: &Key) -> bool {
         let board = self.board.lock();
-        let holders = board
-            .works
-            .values()
+        let holders = (board.index.find(key))
+            .filter_map(|work| board.works.get(work))
             .filter(|standing| standing.inventory.get(key).is_some());
         holders.map(|standing| standing.wake.notify_one()).count() > 0
     }
@@ -318,17 +327,17 @@ impl Roster {
     /// Takes in an AppliedWork that is not this instance's.
     pub fn on_foreign(&self, object: AppliedWork) {
         let (work, standing) = (object.name_any(), Standing::foreign(object));
-        self.change(|board| {
+        self.change_objects(&work, |board| {
             let known = board.foreign.get(&work);
             if known.is_none_or(|known| known.local.version < standing.local.version) {
-                board.foreign.insert(work, standing);
+                board.foreign.insert(work.clone(), standing);
             }
         });
     }
 
     /// As of `version`, it was deleted or had become this instance's.
     pub fn drop_foreign(&self, work: &str, version: u64) {
-        self.change(|board| {
+        self.change_objects(work, |board| {
             if (board.foreign.get(work)).is_some_and(|known| known.local.version <= version) {
                 board.foreign.remove(work);
             }
@@ -412,12 +421,17 @@ impl Roster {
 
     /// The claims and ties must be those in the AppliedWork. The rest may be ahead of it.
     pub fn record(&self, work: &str, inventory: Arc<Inventory>, ties: Ties) {
-        self.change_work(work, |standing| {
-            standing.leaving.retain(|key| inventory.get(key).is_some());
-            let is_news = !standing.inventory.matches(&inventory) || standing.ties != ties;
-            (standing.inventory, standing.ties) = (inventory, ties);
-            is_news
-        });
+        let mut board = self.board.lock();
+        let Some(standing) = board.works.get_mut(work) else {
+            return;
+        };
+        standing.leaving.retain(|key| inventory.get(key).is_some());
+        let is_news = !standing.inventory.matches(&inventory) || standing.ties != ties;
+        (standing.inventory, standing.ties) = (inventory, ties);
+        if is_news {
+            board.reindex(work);
+            self.changes.send_replace(());
+        }
     }
 
     pub fn take_up(&self, work: &str, latest: Arc<Order>, enforced: Option<Arc<Order>>) {
@@ -448,7 +462,7 @@ impl Roster {
 
     /// Ends a work's standing, unless a newer order has come meanwhile.
     pub fn retire(&self, work: &str, revision: u64) -> bool {
-        self.change(|board| {
+        self.change_objects(work, |board| {
             let Some(serial) = board
                 .works
                 .get(work)
