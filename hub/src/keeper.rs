@@ -26,8 +26,9 @@ use crate::{
 };
 
 /// More would only queue up in a busy API server, ahead of someone's pause.
-const CHORES_AT_ONCE: usize = 6;
-const CHORES_PER_CLUSTER: usize = 3;
+const CHORES_AT_ONCE: usize = 8;
+/// Fewer, so that a cluster whose writes hang leaves room for the others.
+const CHORES_PER_CLUSTER: usize = 6;
 const NAMESPACE_RETRY: SignedDuration = SignedDuration::from_secs(30);
 
 enum Outcome {
