@@ -55,9 +55,13 @@ impl Turns {
 
     /// For storing what the hub was told at `told`, which nothing waits for.
     pub async fn for_afterwards(&self, told: Instant) -> impl Sized {
-        let turn = self.afterwards.acquire().await;
-        drop(timeout_at(told + DEFERRAL, self.busy.closed()).await);
-        turn
+        loop {
+            let is_overdue = (timeout_at(told + DEFERRAL, self.busy.closed()).await).is_err();
+            let turn = self.afterwards.acquire().await;
+            if is_overdue || self.busy.is_closed() {
+                return turn;
+            }
+        }
     }
 }
 
@@ -71,11 +75,12 @@ mod tests {
     async fn what_nothing_waits_for_comes_after_the_rest() {
         let (turns, now) = (Turns::default(), Instant::now());
         let record = turns.for_record().await;
-        assert!(turns.for_afterwards(now).now_or_never().is_none());
+        let mut patient = std::pin::pin!(turns.for_afterwards(now));
+        assert!(patient.as_mut().now_or_never().is_none());
         let overdue = turns.for_afterwards(now - DEFERRAL);
         drop(timeout_at(now + DEFERRAL / 2, overdue).await.unwrap());
         drop(record);
-        assert!(turns.for_afterwards(now).now_or_never().is_some());
+        assert!(patient.now_or_never().is_some());
     }
 
     #[tokio::test]

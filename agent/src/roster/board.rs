@@ -278,6 +278,11 @@ impl Board {
         self.settled
     }
 
+    /// Whether every AppliedWork is this instance's.
+    pub fn is_alone(&self) -> bool {
+        self.foreign.is_empty()
+    }
+
     /// Whether a work's AppliedWork is another instance's, or nobody's.
     pub fn is_foreign(&self, work: &str) -> bool {
         let holder = |own: &Standing| own.local.holder.as_ref() == Some(&self.instance);

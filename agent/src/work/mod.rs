@@ -139,6 +139,9 @@ impl Worker {
         loop {
             changes.mark_unchanged();
             let Some(snapshot) = agent.roster.snapshot(&self.name, Timestamp::now()) else {
+                if let Err(error) = Box::pin(self.store_told()).await {
+                    tracing::warn!(%error, "cannot store the last status before stopping");
+                }
                 return;
             };
             if !snapshot.heard || !agent.tenure.is_held() {
@@ -148,6 +151,7 @@ impl Worker {
                 }
                 continue;
             }
+            self.told = None;
             let outcome = match self.in_doubt {
                 true => match self.reload().await {
                     Ok(()) => continue,
@@ -156,21 +160,21 @@ impl Worker {
                 // Boxed, so that a work at rest does not carry the room for a pass.
                 false => Box::pin(self.step(&snapshot)).await,
             };
-            let outcome = match (outcome, self.told.take()) {
+            let outcome = match outcome {
                 // It can be worked out from the objects again, so it gives way to other works, and
                 // to this one's next pass.
-                (Ok(next), Some(status)) => {
+                Ok(next) if self.told.is_some() => {
                     let since = *self.behind_since.get_or_insert_with(Instant::now);
                     tokio::select! {
                         biased;
                         _turn = agent.turns.for_afterwards(since) => {
                             self.behind_since = None;
-                            Box::pin(self.store_told(status)).await.map(|()| next)
+                            Box::pin(self.store_told()).await.map(|()| next)
                         }
                         () = due(&next, &waker, &mut changes) => Ok(Next::after(Duration::ZERO)),
                     }
                 }
-                (outcome, _) => outcome,
+                outcome => outcome,
             };
             let next = match outcome {
                 Ok(Next { retired: true, .. }) => return,
@@ -269,7 +273,7 @@ impl Worker {
             return Ok(Next::after(Duration::ZERO));
         }
 
-        let had_pauses = !self.ledger.status.pauses.is_empty();
+        let was_plain = self.ledger.status.pauses.is_empty() && self.ledger.ties == Ties::default();
         let pass = Pass::begin(
             &agent,
             &self.name,
@@ -292,24 +296,9 @@ impl Worker {
             drop(pass);
             return self.forget().await;
         }
-        // All else has to be stored before it is told: a pause, a prune, how a Job ended, or that
-        // others have something to wait for.
         let recorded = pass.recorded().await;
-        let is_plain = self.failures == 0
-            && pauses.is_empty()
-            && !had_pauses
-            && order.bundle().is_some_and(|bundle| {
-                bundle
-                    .items
-                    .iter()
-                    .all(|item| item.hook.is_none() && !item.key.is_job())
-            })
-            && {
-                let state = pass.state();
-                state.memory.ties == Ties::default()
-                    && state.memory.inventory.iter().count() == recorded.iter().count()
-                    && state.findings.iter().all(|it| it.pause.is_none())
-            };
+        let is_plain =
+            self.failures == 0 && pauses.is_empty() && was_plain && pass.is_plain(&recorded);
         if !is_plain || pass.state().halted {
             pass.save().await?;
         }
@@ -356,7 +345,10 @@ impl Worker {
         Ok(next)
     }
 
-    async fn store_told(&mut self, status: WorkStatus) -> Result<(), client::Error> {
+    async fn store_told(&mut self) -> Result<(), client::Error> {
+        let Some(status) = self.told.take() else {
+            return Ok(());
+        };
         self.store_memory(status.observed_generation).await?;
         (self.ledger.write_status(&self.agent, &self.name, status)).await
     }

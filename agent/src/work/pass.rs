@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use pennant_common::{
     api::{
         applied::{Release, Ties},
-        options::Options,
+        options::{DrainPolicy, Options},
         status::ResourceStatus,
     },
     client::{self, Call},
@@ -20,6 +20,7 @@ use tokio::time::Instant;
 
 use super::{errand::Memo, report::Finding};
 use crate::{
+    bundle::Item,
     cluster::{
         ledger::Ledger,
         live::{Feed, Topic},
@@ -27,6 +28,7 @@ use crate::{
     inventory::Inventory,
     key::{Key, Wave},
     order::Order,
+    roster::Board,
     run::Agent,
 };
 
@@ -201,6 +203,20 @@ impl<'a> Pass<'a> {
                 self.agent, self.work, &inventory, &release, &ties, generation,
             )
             .await
+    }
+
+    /// Whether the result may be told before it is stored. A prune, an object's pause and a Job's
+    /// end could not be worked out again. Other works and other instances go by what is stored.
+    pub fn is_plain(&self, recorded: &Inventory) -> bool {
+        let is_alone = self.agent.roster.read(Board::is_alone);
+        let is_lasting = |item: &Item| item.hook.is_none() && !item.key.is_job();
+        let state = self.state();
+        is_alone
+            && (self.order.bundle()).is_some_and(|bundle| bundle.items.iter().all(is_lasting))
+            && self.order.options.drain_policy == DrainPolicy::Direct
+            && state.memory.ties == Ties::default()
+            && state.memory.inventory.iter().count() == recorded.iter().count()
+            && state.findings.iter().all(|it| it.pause.is_none())
     }
 
     /// The inventory as the AppliedWork has it.

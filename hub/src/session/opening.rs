@@ -238,15 +238,19 @@ async fn catch_up(hub: &Hub, slot: &Slot, cluster_version: u64) -> Result<(), St
         let works = hub.client.metadata(Call::get(api::works_path(&slot.name)));
         // An Addon's pause is part of its works' orders.
         let addons = hub.addon_versions.since(hub, Instant::now());
-        let (works, addons) = tokio::try_join!(works, addons).map_err(unavailable)?;
-        let has_addons = (works.iter()).any(|work| api::work::is_generated(&work.metadata));
+        let (works, addons) = tokio::join!(works, addons);
+        let works = works.map_err(unavailable)?;
+        let addons = match (works.iter()).any(|work| api::work::is_generated(&work.metadata)) {
+            true => addons.map_err(unavailable)?,
+            false => Arc::default(),
+        };
         let shows_addons = || {
             let is_cached = |(name, version): &(String, u64)| {
                 hub.index
                     .addon(name)
                     .is_some_and(|it| it.meta.version >= *version)
             };
-            !has_addons || addons.iter().all(is_cached)
+            addons.iter().all(is_cached)
         };
         let shows = |cluster: &Cluster| {
             let cached = |work: &Meta| cluster.works.get(work.metadata.name.as_ref()?);
