@@ -10,7 +10,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 /// Objects being read or written, across all works. One work alone takes half of them at most.
-const OBJECTS: usize = 16;
+const OBJECTS: usize = 24;
 /// An object that takes longer, as behind a slow webhook, gives its turn to another.
 const PATIENCE: Duration = Duration::from_millis(500);
 const RECORDS: usize = 4;

@@ -32,7 +32,8 @@ use crate::{
     run::Agent,
 };
 
-const OBJECTS_AT_ONCE: usize = 8;
+/// Enough for a small bundle to queue just once, so that works finish in turn and not all at the end.
+const OBJECTS_AT_ONCE: usize = 12;
 /// Unlabelled objects take a watch each. Past this many, a work polls.
 const SINGLE_FEEDS: usize = 100;
 

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{errand::Errand, failure::Stop};
 use crate::{
     cluster::object::{Object, Summary},
-    drift, marks,
+    drift, health, marks,
     roster::{Denial, Permit, Purpose},
 };
 
@@ -98,9 +98,15 @@ impl<'p> Errand<'_, 'p> {
         body: &Value,
         force: bool,
     ) -> Result<Summary, client::Error> {
-        let call = Call::apply(self.path(), body)
+        // An apply refuses unknown fields anyway. Otherwise the server would parse the body once
+        // more, to warn of repeated keys, which this body cannot have.
+        let mut call = Call::apply(self.path(), body)
+            .query("fieldValidation", "Ignore")
             .query("fieldManager", &marks::manager(self.pass.work))
             .query("force", &force.to_string());
+        if !health::has_status(&self.key.group, &self.key.kind) {
+            call = call.metadata();
+        }
         let object: Object = self.send(permit, call).await?;
         Ok(self.note(&object).await)
     }

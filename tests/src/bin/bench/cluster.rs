@@ -251,7 +251,7 @@ impl Bench<'_> {
         let [mut ratios, mut directs, mut times, mut requests, mut memory] =
             [(); 5].map(|()| Sample::default());
         let mut agent = self.agent()?;
-        for round in 0..3 {
+        for round in 0..7 {
             if round > 0 {
                 self.remove_all()?;
                 agent.stop()?;
