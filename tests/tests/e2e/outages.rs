@@ -1,11 +1,14 @@
 //! When the hub, the agent, the link or an API is down.
 
+use std::net::TcpListener;
+
 use jiff::{SignedDuration, Timestamp};
 use pennant_lab::{AuditEvent, ControlPlane, wait};
 use serde_json::{Value, json};
 
 use crate::support::{
-    PAUSED, Work, annotate, assert_has, manifest, own_fleet, wait_cluster, wait_condition, with,
+    PAUSED, Work, annotate, annotated, assert_has, manifest, own_fleet, wait_cluster,
+    wait_condition, with,
 };
 
 fn wait_local(work: &Work, kind: &str, status: &str) {
@@ -227,4 +230,40 @@ fn while_an_api_is_down_others_go_on_and_nothing_is_pruned_on_a_guess() {
     work.api.delete(service_path).unwrap();
     work.wait("Applied", "True");
     assert!(!work.exists(&widget_path) && work.data("b").is_null());
+}
+
+#[test]
+fn a_busy_agent_knows_what_it_has_told_and_stores_it_before_it_stops() {
+    let fleet = own_fleet();
+    let work = Work::on(&fleet, "edge-1", "busy");
+    let kept = annotated(work.map("kept", "1"), json!({"pennant.dev/prune": "never"}));
+    work.deliver(&[work.map("a", "1"), kept]);
+
+    // A webhook that never answers holds up another work's record, so the agent is never quiet.
+    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let webhook = json!({"metadata": {"name": "slow"}, "webhooks": [{
+        "name": "slow.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
+        "clientConfig": {"url": format!("https://{}", socket.local_addr().unwrap())},
+        "objectSelector": {"matchLabels": {"pennant.dev/work": "busy-stuck"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["*"]}],
+    }]});
+    let webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    work.api.create(webhooks, &webhook).unwrap();
+    let _held = wait::until("a call to the webhook", || {
+        let now = Timestamp::now().to_string();
+        work.sibling("stuck").apply(&[work.map("stuck", &now)]);
+        Ok(socket.accept().ok())
+    })
+    .unwrap();
+
+    work.deliver(&[work.map("a", "1")]);
+    work.edit("a", json!({"k": "edited"}));
+    work.wait_data("a", json!({"k": "1"}));
+    assert_eq!(work.resource("kept")["state"], "Released");
+
+    work.deliver(&[work.map("a", "2")]);
+    work.pennant("diff", &[]).expect("nothing differs");
+    work.member.agent.stop().unwrap();
+    assert_eq!(work.live(&work.applied_path())["spec"]["workGeneration"], 3);
 }
