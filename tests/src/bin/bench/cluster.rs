@@ -246,8 +246,8 @@ impl Bench<'_> {
         ))
     }
 
-    /// Returns an agent that has 100 bundles, and the time and memory that each of their objects took.
-    fn hundreds(&self, report: &mut Report) -> Result<(Process, [f64; 2])> {
+    /// Returns an agent that has 100 bundles, and for each object its time, memory and direct time.
+    fn hundreds(&self, report: &mut Report) -> Result<(Process, [f64; 3])> {
         let [mut ratios, mut directs, mut times, mut requests, mut memory] =
             [(); 5].map(|()| Sample::default());
         let mut agent = self.agent()?;
@@ -286,7 +286,7 @@ impl Bench<'_> {
         report.check("Agent's resident memory", memory.clone(), " MiB", 30.0);
         Ok((
             agent,
-            [times, memory].map(|it| it.median() / (100 * OBJECTS) as f64),
+            [times, memory, directs].map(|it| it.median() / (100 * OBJECTS) as f64),
         ))
     }
 
@@ -352,9 +352,9 @@ impl Bench<'_> {
         agent.stop().map(drop)
     }
 
-    fn thousand(&self, report: &mut Report, small: [f64; 2]) -> Result<()> {
+    fn thousand(&self, report: &mut Report, small: [f64; 3]) -> Result<()> {
         let agent = self.agent()?;
-        let (taken, ..) = self.deliver("thousand", 1000)?;
+        let (taken, direct, _) = self.deliver("thousand", 1000)?;
         let (objects, before) = ((1000 * OBJECTS) as f64, probe::resident(&agent)?);
         report.note(
             "Agent's resident memory at 10,000 objects",
@@ -366,6 +366,11 @@ impl Bench<'_> {
             Sample::one(taken / objects / small[0]),
             "x",
             1.0,
+        );
+        report.note(
+            "The same for direct applies",
+            &Sample::one(direct / objects / small[2]),
+            "x",
         );
         report.check(
             "Memory per object, likewise",
