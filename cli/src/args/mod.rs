@@ -200,7 +200,7 @@ pub struct Deploy {
     pub filename: Vec<PathBuf>,
 
     /// Read the directories of -f with their subdirectories
-    #[arg(short = 'R', long, requires = "filename")]
+    #[arg(short = 'R', long)]
     pub recursive: bool,
 
     /// A directory with a kustomization
