@@ -5,7 +5,9 @@ use std::{net::SocketAddr, path::Path};
 use pennant_lab::{Fleet, Member, Process, Relay, User, http_get, wait};
 use serde_json::{Value, json};
 
-use crate::support::{Work, cluster_path, metric, own_fleet, run, wait_cluster, wait_metric};
+use crate::support::{
+    Work, assert_has, cluster_path, metric, own_fleet, run, wait_cluster, wait_metric,
+};
 
 /// Another replica of a fleet's hub.
 pub struct Replica {
@@ -63,7 +65,8 @@ fn any_replica_serves_an_agent_and_the_leader_finds_a_dead_ones_clusters_offline
     work.deliver(&[work.map("a", "1")]);
     work.pause();
     work.edit("a", json!({"k": "edited"}));
-    run(&fleet, &["diff", "served", "--cluster", "edge-1"]).expect(1, &["edited"]);
+    let diff = run(&fleet, &["diff", "served", "--cluster", "edge-1"]).expect(1, &[]);
+    assert_has(diff.out, &["edited"]);
     work.resume();
     work.wait_data("a", json!({"k": "1"}));
     let streams =

@@ -138,7 +138,10 @@ fn deploy_uploads_a_local_chart_with_its_values() {
         "--revision",
         "1",
     ]);
-    Ran::of(&mut render).expect(0, &["text: from a file"]);
+    assert_has(
+        Ran::of(&mut render).expect(0, &[]).out,
+        &["text: from a file"],
+    );
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn each_instance_keeps_to_its_own_works_and_a_move_rewrites_nothing() {
     local
         .env("KUBECONFIG", one.api.kubeconfig())
         .args(["diff", "one", "--local"]);
-    Ran::of(&mut local).expect(1, &["edited"]);
+    assert_has(Ran::of(&mut local).expect(1, &[]).out, &["edited"]);
     one.resume();
     one.wait_data("a", json!({"k": "1"}));
 
