@@ -235,19 +235,16 @@ async fn secrets(
     namespaces: &[Object],
     now: Timestamp,
 ) -> anyhow::Result<Vec<Object>> {
-    let by_name = |call: Call, name: &str| call.named(name);
     let own = || Call::get(client::secrets_path(&hub.namespace));
     let fixed = [names::CA, content::KEY_SECRET].into_iter();
     let lists = (fixed.chain(named.own.iter().map(String::as_str)))
-        .map(|name| by_name(own(), name))
+        .map(|name| own().named(name))
         .chain([
             own().query("fieldSelector", &format!("type={}", token::SECRET_TYPE)),
             own().query("labelSelector", content::LABEL),
         ])
         .map(|call| (call, true))
-        .chain(
-            (named.values.iter()).map(|name| (by_name(Call::get("/api/v1/secrets"), name), false)),
-        );
+        .chain((named.values.iter()).map(|name| (Call::get("/api/v1/secrets").named(name), false)));
     let namespaces: BTreeSet<&str> = namespaces.iter().map(Object::name).collect();
     let mut all = BTreeMap::new();
     for (call, is_own) in lists {
