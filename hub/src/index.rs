@@ -40,7 +40,15 @@ pub struct Slot {
 
 impl Slot {
     pub fn update<R>(&self, change: impl FnOnce(&mut Cluster) -> R) -> R {
-        let result = change(&mut self.state.lock());
+        self.update_for(None, change)
+    }
+
+    /// If a work is named, the change must bear on no other work's order.
+    pub fn update_for<R>(&self, work: Option<&str>, change: impl FnOnce(&mut Cluster) -> R) -> R {
+        let mut cluster = self.state.lock();
+        let result = change(&mut cluster);
+        cluster.replan(work);
+        drop(cluster);
         self.changed.send_replace(());
         self.chores.notify_one();
         result
@@ -203,15 +211,17 @@ impl Index {
     fn store_work(&self, object: &Envelope<ManifestWork>, listing: Option<u64>) {
         let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
         let Some(listing) = listing else {
-            self.enter(&namespace, |cluster| drop(cluster.works.remove(&name)));
+            self.enter_for(&namespace, Some(&name), |cluster| {
+                drop(cluster.works.remove(&name))
+            });
             return;
         };
         let spec = self.spec(object.spec_text());
-        self.enter(&namespace, |cluster| {
+        self.enter_for(&namespace, Some(&name), |cluster| {
             let before = cluster.works.remove(&name).map(|work| *work);
             let work = Box::new(Work::read(object, spec, listing, before));
             cluster.dirty.insert(name.clone());
-            cluster.works.insert(name, work);
+            cluster.works.insert(name.clone(), work);
         });
     }
 
@@ -328,6 +338,15 @@ impl Index {
 
     /// Changes the slot of this name, which is made if need be.
     pub fn enter(&self, name: &str, change: impl FnOnce(&mut Cluster)) -> Arc<Slot> {
+        self.enter_for(name, None, change)
+    }
+
+    fn enter_for(
+        &self,
+        name: &str,
+        work: Option<&str>,
+        change: impl FnOnce(&mut Cluster),
+    ) -> Arc<Slot> {
         // The map stays locked, so that a keeper cannot retire the slot in between.
         let mut slots = self.slots.lock();
         let slot = slots.entry(name.to_owned()).or_insert_with(|| {
@@ -343,7 +362,7 @@ impl Index {
             drop(self.new_slots.send(slot.clone()));
             slot
         });
-        slot.update(change);
+        slot.update_for(work, change);
         slot.clone()
     }
 }

@@ -120,7 +120,7 @@ fn record(slot: &Slot, chore: &Chore, outcome: Option<Outcome>) {
     match outcome {
         Some(Outcome::Superseded) => {}
         Some(Outcome::Unchanged | Outcome::Missing) | None => reopen(&mut slot.state.lock()),
-        Some(Outcome::RemovalConfirmed) => slot.update(|cluster| {
+        Some(Outcome::RemovalConfirmed) => slot.update_for(chore.work.as_deref(), |cluster| {
             reopen(cluster);
             let work = chore
                 .work

@@ -22,7 +22,7 @@ use pennant_common::{
     digest::Digest,
     finalizer,
     instance::Instance,
-    names,
+    limits, names,
     pause::{self, Pause, Scope},
     render::Facts,
     watch::{Envelope, version_of},
@@ -87,6 +87,16 @@ impl Cluster {
 
     pub fn touch_all(&mut self) {
         self.dirty.extend(self.works.keys().cloned());
+    }
+
+    /// Has the next plan of each stream look at one work, or at all of them.
+    pub fn replan(&mut self, work: Option<&str>) {
+        for link in self.links.values_mut() {
+            match work {
+                Some(work) => link.unplanned.add(work),
+                None => link.unplanned = Unplanned::All,
+            }
+        }
     }
 
     /// The pauses that bear on a work, in force or not.
@@ -328,10 +338,30 @@ pub struct Link {
     pub checkpointed: bool,
     /// The order that the agent holds for each work, or will once it has read the stream.
     pub sent: BTreeMap<String, Sent>,
+    pub unplanned: Unplanned,
     /// When the agent last reported on any work.
     pub heard: Timestamp,
     /// For people's questions.
     pub line: Option<Line>,
+}
+
+/// The works whose orders may be out of date, so that one change does not cost a look at them all.
+#[derive(Debug, Default)]
+pub enum Unplanned {
+    #[default]
+    All,
+    Only(BTreeSet<String>),
+}
+
+impl Unplanned {
+    pub fn add(&mut self, work: &str) {
+        match self {
+            Self::Only(names) if names.len() < limits::CLUSTER_WORKS => {
+                names.insert(work.to_owned());
+            }
+            _ => *self = Self::All,
+        }
+    }
 }
 
 /// What the cluster serves, as its agent last said.

@@ -1,6 +1,6 @@
 //! Which orders an agent still needs. Pure.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use pennant_proto::v1::{self, hub_message::Message, order::Intent};
 
 use crate::{
     bundle::{Problem, Source, Spec},
-    model::{Answer, Cluster, Link, Sent, Stored, Work},
+    model::{Answer, Cluster, Link, Sent, Stored, Unplanned, Work},
 };
 
 /// The most of blobs that goes out at a time, so that a pause is not stuck behind them for long.
@@ -29,17 +29,25 @@ pub struct Plan {
 }
 
 /// Works out what to send, and records it as sent. Only the latest state is ever planned, so a
-/// slow agent gets no backlog.
+/// slow agent gets no backlog. A work that has to wait is looked at again in every plan.
 pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     let Some(mut link) = cluster.links.remove(instance) else {
         return plan;
     };
     let (mut whole, mut room) = (true, BLOBS_BYTES);
+    let names = match std::mem::replace(&mut link.unplanned, Unplanned::Only(BTreeSet::new())) {
+        Unplanned::All => (cluster.works.keys().chain(link.sent.keys()).cloned()).collect(),
+        Unplanned::Only(names) => names,
+    };
     let is_its_own = |work: &Work| work.instance == *instance && !work.is_let_go();
-    for (name, work) in cluster.works.iter().filter(|(_, work)| is_its_own(work)) {
+    let works = names
+        .iter()
+        .filter_map(|name| cluster.works.get_key_value(name));
+    for (name, work) in works.filter(|(_, work)| is_its_own(work)) {
         if cluster.namespace.is_none() || !work.has_finalizer() {
             whole = false;
+            link.unplanned.add(name);
             continue;
         }
         let says_paused = !work.status.pauses.is_empty() || !work.meta.acknowledging.is_empty();
@@ -60,11 +68,15 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Plan 
                 }
                 continue;
             }
-            None if full => continue,
+            None if full => {
+                link.unplanned.add(name);
+                continue;
+            }
             _ => {}
         }
         let Some((intent, bundle)) = wish.intent() else {
             whole = false;
+            link.unplanned.add(name);
             if matches!(work.stored, Stored::Unread) {
                 plan.reads.push((name.clone(), work.spec.clone()));
             }
@@ -102,7 +114,8 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Plan 
             work.stored = Stored::Reading;
         }
     }
-    plan.messages.extend(strays(cluster, instance, &mut link));
+    plan.messages
+        .extend(strays(cluster, instance, &mut link, &names));
 
     link.checkpointed &= plan.messages.is_empty();
     if whole && !link.checkpointed {
@@ -135,30 +148,31 @@ pub fn is_orphan(cluster: &Cluster, name: &str) -> bool {
 }
 
 /// The orders for what the agent holds and is not to run: orphans, and other instances' works.
-fn strays(cluster: &Cluster, instance: &Instance, link: &mut Link) -> Vec<Message> {
+fn strays(
+    cluster: &Cluster,
+    instance: &Instance,
+    link: &mut Link,
+    names: &BTreeSet<String>,
+) -> Vec<Message> {
     let stray = |name: &str| match cluster.works.get(name).filter(|work| !work.is_let_go()) {
         None => Some((Digest::of(b"orphan"), Intent::Orphan(v1::Orphan {}))),
         Some(work) if work.instance == *instance => None,
         Some(_) => Some((Digest::of(b"release"), Intent::Release(v1::Release {}))),
     };
-    let forgotten = |sent: &Sent| matches!(sent.answer, Some(Answer::Forgotten));
-    link.sent
-        .retain(|name, sent| !(forgotten(sent) && stray(name).is_some()));
-    let untold: Vec<_> = (link.sent.iter())
-        .filter_map(|(name, sent)| {
-            let (digest, intent) = stray(name).filter(|(digest, _)| !sent.is(digest))?;
-            Some((name.clone(), digest, intent))
-        })
-        .collect();
-    let tell = |(name, digest, intent): (String, Digest, Intent)| {
+    let tell = |name: &String| {
+        let (sent, (digest, intent)) = (link.sent.get(name)?, stray(name)?);
+        if matches!(sent.answer, Some(Answer::Forgotten)) {
+            link.sent.remove(name);
+            return None;
+        }
         let order = v1::Order {
             instance: instance.wire(),
             intent: Some(intent),
             ..v1::Order::default()
         };
-        send(link, &name, digest, order, Sent::default())
+        (!sent.is(&digest)).then(|| send(link, name, digest, order, Sent::default()))
     };
-    untold.into_iter().map(tell).collect()
+    names.iter().filter_map(tell).collect()
 }
 
 fn send(
@@ -278,6 +292,7 @@ fn digest(work: &Work, wish: &Wish<'_>, pauses: &[Pause]) -> Digest {
 #[cfg(test)]
 mod tests {
     use pennant_common::pause::Scope;
+    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
     use crate::model::fixtures::{NOW, app, cluster, join, link, pause};
@@ -299,6 +314,7 @@ mod tests {
             }
             _ => "checkpoint".to_owned(),
         };
+        cluster.replan(Some("app"));
         plan(cluster, instance, NOW)
             .messages
             .into_iter()
@@ -425,5 +441,53 @@ mod tests {
                 .reads
                 .is_empty()
         );
+    }
+
+    /// One of the things that can happen to a single work.
+    fn happen(to: &mut Cluster, name: &str, event: u8) {
+        if event == 0 {
+            let work = cluster().works.remove("app").unwrap();
+            to.works.entry(name.to_owned()).or_insert(work);
+        }
+        if let Some(sent) = link(to).sent.get_mut(name).filter(|_| event == 1) {
+            sent.answer = Some(Answer::Forgotten);
+        }
+        let Some(work) = to.works.get_mut(name) else {
+            return;
+        };
+        let paused = pause(Scope::ManifestWork, "true");
+        match event {
+            2 => work.meta.generation += 1,
+            3 => work.meta.pause = work.meta.pause.take().xor(Some(paused)),
+            4 => work.status.pauses = Vec::from_iter(work.meta.pause.clone()),
+            5 => work.meta.deleting = true,
+            6 => work.removal_checked = Some(NOW),
+            7 => work.finalizers.clear(),
+            8 => work.finalizers = vec![pennant_common::names::FINALIZER.into()],
+            9 => work.instance = "b".parse().unwrap(),
+            10 => work.instance = Instance::default(),
+            11 => drop(to.works.remove(name)),
+            _ => {}
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn looking_at_the_changed_works_sends_what_looking_at_all_would(
+            batches in prop::collection::vec(prop::collection::vec(("app|x|y", 0..12u8), 0..4), 0..60),
+        ) {
+            let (mut some, mut all, own) = (cluster(), cluster(), Instance::default());
+            for batch in batches {
+                for (name, event) in batch {
+                    happen(&mut some, &name, event);
+                    some.replan(Some(&name));
+                    happen(&mut all, &name, event);
+                }
+                all.replan(None);
+                prop_assert_eq!(plan(&mut some, &own, NOW).messages, plan(&mut all, &own, NOW).messages);
+            }
+        }
     }
 }

@@ -311,6 +311,9 @@ impl Session {
         {
             sent.kept = kept.unwrap_or_default();
             sent.answer = Some(answer);
+            if forgotten {
+                cluster.replan(Some(&report.work));
+            }
             cluster.dirty.insert(report.work);
             self.link(&mut cluster)
                 .into_iter()
@@ -372,7 +375,7 @@ async fn read_content(hub: Arc<Hub>, slot: Arc<Slot>, name: String, spec: Arc<Sp
     let mut retry = Retry::new(Duration::from_millis(500), Duration::from_secs(20));
     loop {
         let result = hub.library.bundle(&slot.name, inline, refs).await;
-        let finished = slot.update(|cluster| {
+        let finished = slot.update_for(Some(&name), |cluster| {
             let work = cluster.works.get_mut(&name);
             let Some(work) = work.filter(|work| Arc::ptr_eq(&work.spec, &spec)) else {
                 return true;

@@ -235,9 +235,14 @@ mod tests {
         orders,
     };
 
+    fn send(cluster: &mut Cluster) {
+        cluster.replan(None);
+        orders::plan(cluster, &Instance::default(), NOW);
+    }
+
     /// Sends what is due, and has the agent answer Ready with these pauses.
     fn answer(cluster: &mut Cluster, pauses: Vec<Pause>) {
-        orders::plan(cluster, &Instance::default(), NOW);
+        send(cluster);
         let report = WorkStatus {
             observed_generation: app(cluster).meta.generation,
             conditions: vec![Condition::new(READY, true, "Ready", "")],
@@ -296,12 +301,12 @@ mod tests {
 
         app(&mut cluster).meta.pause = None;
         assert_eq!(write(&mut cluster, PAUSED), (Truth::False, RESUMING.into()));
-        orders::plan(&mut cluster, &Instance::default(), NOW);
+        send(&mut cluster);
         assert_eq!(write(&mut cluster, PAUSED), (Truth::False, RESUMING.into()));
 
         app(&mut cluster).meta.pause = Some(paused.clone());
         assert_eq!(write(&mut cluster, PAUSED).0, Truth::Unknown);
-        orders::plan(&mut cluster, &Instance::default(), NOW);
+        send(&mut cluster);
         assert_eq!(write(&mut cluster, PAUSED).0, Truth::Unknown);
         answer(&mut cluster, vec![paused]);
         assert_eq!(write(&mut cluster, PAUSED).0, Truth::True);
