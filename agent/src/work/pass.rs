@@ -210,10 +210,10 @@ impl<'a> Pass<'a> {
     /// end could not be worked out again. Other works and other instances go by what is stored.
     pub fn is_plain(&self, recorded: &Inventory) -> bool {
         let is_alone = self.agent.roster.read(Board::is_alone);
-        let is_lasting = |item: &Item| item.hook.is_none() && !item.key.is_job();
+        let can_repeat = |item: &Item| item.hook.is_none() && !item.key.is_job();
         let state = self.state();
         is_alone
-            && (self.order.bundle()).is_some_and(|bundle| bundle.items.iter().all(is_lasting))
+            && (self.order.bundle()).is_some_and(|bundle| bundle.items.iter().all(can_repeat))
             && self.order.options.drain_policy == DrainPolicy::Direct
             && state.memory.ties == Ties::default()
             && state.memory.inventory.iter().count() == recorded.iter().count()
