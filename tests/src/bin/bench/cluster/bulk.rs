@@ -1,0 +1,168 @@
+//! What hundreds and thousands of bundles cost.
+
+use std::{thread::sleep, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use pennant_common::client::Call;
+use pennant_lab::{Process, User};
+
+use super::Bench;
+use crate::{
+    figures::{Report, Sample, time},
+    load::{self, Direct, by_clients},
+    probe::{self, Sight, is},
+};
+
+/// New bundles, sent to a new agent.
+struct Delivery {
+    agent: Process,
+    started: Timestamp,
+    /// Milliseconds until all are Applied.
+    taken: f64,
+    /// Milliseconds for as many direct applies.
+    direct: f64,
+    /// The agent's, in MiB.
+    memory: f64,
+}
+
+impl Bench<'_> {
+    fn deliver(&self, namespace: &str, bundles: usize) -> Result<Delivery> {
+        let (agent, twin) = (self.agent()?, format!("{namespace}-direct"));
+        [namespace, &twin]
+            .into_iter()
+            .try_for_each(|name| self.edge.namespace(name))?;
+        let make = |namespace: &str| {
+            Vec::from_iter((0..bundles).map(|n| load::bundle(namespace, &format!("w{n}"))))
+        };
+        let (all, twins) = (make(namespace), make(&twin).concat());
+        let direct = time(|| by_clients(twins.len(), |n| self.edge.apply(&twins[n])))?;
+        sleep(Duration::from_secs(1));
+        let started = Timestamp::now();
+        let taken = time(|| {
+            by_clients(bundles, |n| self.create(&format!("w{n}"), &all[n]))?;
+            (0..bundles).try_for_each(|n| {
+                self.works
+                    .when(&format!("w{n}"), |it| is(it, "Applied"))
+                    .map(drop)
+            })
+        })?;
+        // The agent stores each result after it has told the hub, and those requests count too.
+        let records = Sight::of(
+            &Direct::to(&self.member.api, User::Admin)?,
+            "pennant.dev",
+            "AppliedWork",
+            "",
+        )?;
+        for n in 0..bundles {
+            records.when(&format!("w{n}"), |it| is(it, "Applied"))?;
+        }
+        sleep(Duration::from_secs(1));
+        Ok(Delivery {
+            memory: probe::resident(&agent)?,
+            agent,
+            started,
+            taken,
+            direct,
+        })
+    }
+
+    fn undo(&self, delivery: &Delivery) -> Result<()> {
+        self.remove_all()?;
+        delivery.agent.stop().map(drop)
+    }
+
+    /// Leaves 100 works, and no agent.
+    pub fn hundreds(&self, report: &mut Report) -> Result<()> {
+        let [mut ratios, mut directs, mut requests, mut memory] =
+            [(); 4].map(|()| Sample::default());
+        let mut round = |n: usize| -> Result<Delivery> {
+            let it = self.deliver(&format!("hundred-{n}"), 100)?;
+            ratios.add(it.taken / it.direct);
+            directs.add(it.direct);
+            requests.add(probe::requests(&self.member.api, User::Agent, it.started)?.len() as f64);
+            memory.add(it.memory);
+            Ok(it)
+        };
+        (0..6).try_for_each(|n| self.undo(&round(n)?))?;
+        let agent = round(6)?.agent;
+        report.note("1,000 direct applies by 8 clients", &directs, " ms");
+        report.check("100 new bundles until all are Applied", ratios, "x", 2.5);
+        report.check(
+            "Requests to the managed cluster for that",
+            requests,
+            "",
+            1600.0,
+        );
+        let since = Timestamp::now();
+        sleep(Duration::from_secs(60));
+        let idle = probe::requests(&self.member.api, User::Agent, since)?;
+        let count = idle.iter().filter(|it| it.verb != "watch").count();
+        report.check(
+            "Requests in an idle minute, watches and Leases aside",
+            Sample::one(count as f64),
+            "",
+            0.0,
+        );
+        memory.add(probe::resident(&agent)?);
+        report.check("Agent's resident memory", memory, " MiB", 30.0);
+        agent.stop().map(drop)
+    }
+
+    /// A shared machine's speed drifts by more than the difference that is looked for. So each
+    /// large delivery is held against the mean of the small ones just before and after it.
+    pub fn thousands(&self, report: &mut Report) -> Result<()> {
+        let [
+            mut times,
+            mut directs,
+            mut memory,
+            mut resident,
+            mut removals,
+        ] = [(); 5].map(|()| Sample::default());
+        let run = |namespace: String, bundles: usize| -> Result<[f64; 4]> {
+            let it = self.deliver(&namespace, bundles)?;
+            let removal = time(|| self.undo(&it))?;
+            Ok([it.taken, it.direct, it.memory, removal])
+        };
+        let mut before = run("small-0".to_owned(), 100)?;
+        for round in 1..=5 {
+            let large = run(format!("large-{round}"), 1000)?;
+            let after = run(format!("small-{round}"), 100)?;
+            let samples = [&mut times, &mut directs, &mut memory, &mut removals];
+            for (n, sample) in samples.into_iter().enumerate() {
+                sample.add(large[n] / 10.0 / f64::midpoint(before[n], after[n]));
+            }
+            resident.add(large[2]);
+            before = after;
+        }
+        report.check("Time per object at 10,000, against 1,000", times, "x", 1.0);
+        report.note("The same for direct applies", &directs, "x");
+        report.note("The same for their removal", &removals, "x");
+        report.check("Memory per object, likewise", memory, "x", 1.0);
+        report.note(
+            "Agent's resident memory at 10,000 objects",
+            &resident,
+            " MiB",
+        );
+        Ok(())
+    }
+
+    /// They are of a kind that the agent watches.
+    pub fn others(&self, report: &mut Report) -> Result<()> {
+        let Delivery { agent, memory, .. } = self.deliver("beside", 100)?;
+        self.edge.namespace("others")?;
+        by_clients(50_000, |n| {
+            self.edge.send(Call::create(
+                load::maps_path("others"),
+                &load::map("others", &format!("m{n}"), 16),
+            ))
+        })?;
+        report.check(
+            "Memory added by 50,000 objects that are not Pennant's",
+            Sample::one(probe::resident(&agent)? - memory),
+            " MiB",
+            0.5,
+        );
+        Ok(())
+    }
+}
