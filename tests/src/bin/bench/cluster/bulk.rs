@@ -6,6 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use pennant_common::client::Call;
 use pennant_lab::{Process, User};
+use serde_json::json;
 
 use super::Bench;
 use crate::{
@@ -58,8 +59,15 @@ impl Bench<'_> {
             records.when(&format!("w{n}"), |it| is(it, "Applied"))?;
         }
         sleep(Duration::from_secs(1));
+        let memory = probe::resident(&agent)?;
+        // Or the next agent's first listing would pay for them, and a small delivery the most.
+        by_clients(twins.len(), |n| {
+            let name = twins[n]["metadata"]["name"].as_str().unwrap_or_default();
+            let path = format!("{}/{name}", load::maps_path(&twin));
+            self.edge.send(Call::delete(path, &json!({})))
+        })?;
         Ok(Delivery {
-            memory: probe::resident(&agent)?,
+            memory,
             agent,
             started,
             taken,
@@ -119,12 +127,14 @@ impl Bench<'_> {
             mut resident,
             mut removals,
         ] = [(); 5].map(|()| Sample::default());
+        let [mut small_times, mut large_times] = [(); 2].map(|()| Sample::default());
         let run = |namespace: String, bundles: usize| -> Result<[f64; 4]> {
             let it = self.deliver(&namespace, bundles)?;
             let removal = time(|| self.undo(&it))?;
             Ok([it.taken, it.direct, it.memory, removal])
         };
         let mut before = run("small-0".to_owned(), 100)?;
+        small_times.add(before[0] / 1e3);
         for round in 1..=5 {
             let large = run(format!("large-{round}"), 1000)?;
             let after = run(format!("small-{round}"), 100)?;
@@ -132,9 +142,13 @@ impl Bench<'_> {
             for (n, sample) in samples.into_iter().enumerate() {
                 sample.add(large[n] / 10.0 / f64::midpoint(before[n], after[n]));
             }
+            small_times.add(after[0] / 1e3);
+            large_times.add(large[0] / 1e4);
             resident.add(large[2]);
             before = after;
         }
+        report.note("Time per object at 1,000", &small_times, " ms");
+        report.note("Time per object at 10,000", &large_times, " ms");
         report.check("Time per object at 10,000, against 1,000", times, "x", 1.0);
         report.note("The same for direct applies", &directs, "x");
         report.note("The same for their removal", &removals, "x");
