@@ -128,8 +128,10 @@ fn entry(
     entry.stream.take_if(|_| link.is_none());
     if let Some(link) = link {
         entry.agent_version.clone_from(&link.agent_version);
-        let kept =
-            (link.sent.iter()).filter(|(_, sent)| !matches!(sent.answer, Some(Answer::Forgotten)));
+        // This runs at every change, so only those whose order is for no work are looked up.
+        let kept = (link.sent.iter()).filter(|(_, sent)| {
+            sent.work.is_none() && !matches!(sent.answer, Some(Answer::Forgotten))
+        });
         let orphans = kept
             .map(|(name, _)| name)
             .filter(|name| orders::is_orphan(cluster, name));
