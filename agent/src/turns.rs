@@ -1,5 +1,5 @@
-//! How many requests the agent has under way. Each one more takes a connection, with its handshake
-//! and its buffers, and a busy API server gets no more done.
+//! How much the agent has under way. Each request more takes a connection, with its handshake and
+//! its buffers, and a busy API server gets no more done.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,25 +9,33 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
+/// Works that are starting on a new bundle. The others wait whole, so that results reach the hub in
+/// a steady flow, and a pause or a repair does not queue behind the requests of them all.
+const BUNDLES: usize = 8;
 /// Objects being read or written, across all works. One work alone takes half of them at most.
 const OBJECTS: usize = 24;
-/// An object that takes longer, as behind a slow webhook, gives its turn to another.
+/// A bundle or an object that takes longer, as behind a slow webhook, gives its turn to another.
 const PATIENCE: Duration = Duration::from_millis(500);
 const RECORDS: usize = 4;
 /// How long what nothing waits for gives way to the rest.
 const DEFERRAL: Duration = Duration::from_secs(30);
 
+/// Ends when it is dropped, or after [`PATIENCE`].
+pub type Turn = AbortOnDropHandle<()>;
+
 pub struct Turns {
+    bundles: Arc<Semaphore>,
     objects: Arc<Semaphore>,
     records: Semaphore,
     afterwards: Semaphore,
-    /// Has a receiver for each turn of the first two kinds that is taken or waited for.
+    /// Has a receiver for each turn of the first three kinds that is taken or waited for.
     busy: watch::Sender<()>,
 }
 
 impl Default for Turns {
     fn default() -> Self {
         Self {
+            bundles: Arc::new(Semaphore::new(BUNDLES)),
             objects: Arc::new(Semaphore::new(OBJECTS)),
             records: Semaphore::new(RECORDS),
             afterwards: Semaphore::new(1),
@@ -37,11 +45,16 @@ impl Default for Turns {
 }
 
 impl Turns {
-    pub async fn for_object(&self) -> impl Sized + use<> {
-        let turn = (
-            self.busy.subscribe(),
-            self.objects.clone().acquire_owned().await,
-        );
+    pub async fn for_bundle(&self) -> Turn {
+        self.for_a_while(&self.bundles).await
+    }
+
+    pub async fn for_object(&self) -> Turn {
+        self.for_a_while(&self.objects).await
+    }
+
+    async fn for_a_while(&self, turns: &Arc<Semaphore>) -> Turn {
+        let turn = (self.busy.subscribe(), turns.clone().acquire_owned().await);
         AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(PATIENCE).await;
             drop(turn);
@@ -84,16 +97,15 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn objects_that_hang_keep_no_other_waiting_for_good() {
+    async fn what_hangs_keeps_no_other_waiting_for_good() {
         let (turns, mut held) = (Turns::default(), Vec::new());
-        for _ in 0..OBJECTS {
-            held.push(turns.for_object().await);
+        for (kind, count) in [(&turns.objects, OBJECTS), (&turns.bundles, BUNDLES)] {
+            for _ in 0..count {
+                held.push(turns.for_a_while(kind).await);
+            }
+            assert_eq!(kind.available_permits(), 0);
+            let next = tokio::time::timeout(Duration::from_secs(30), turns.for_a_while(kind));
+            assert!(next.await.is_ok());
         }
-        assert_eq!(turns.objects.available_permits(), 0);
-        assert!(
-            tokio::time::timeout(Duration::from_secs(30), turns.for_object())
-                .await
-                .is_ok()
-        );
     }
 }

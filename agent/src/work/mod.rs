@@ -31,8 +31,9 @@ mod sync;
 mod update;
 mod write;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use jiff::Timestamp;
 use pennant_common::{
     api::{
@@ -66,6 +67,7 @@ use crate::{
     order::{Intent, Order},
     roster::{Report, Snapshot},
     run::Agent,
+    turns::Turn,
 };
 
 /// How often the agent's own records may fail to be written before the hub is told.
@@ -137,6 +139,9 @@ impl Worker {
         let mut changes = agent.roster.changes();
         let mut retry = Retry::quick();
         loop {
+            let turn = self.line_up(&waker).await;
+            // The pass sees all that has happened so far, so none of it calls for another.
+            waker.notified().now_or_never();
             changes.mark_unchanged();
             let Some(snapshot) = agent.roster.snapshot(&self.name, Timestamp::now()) else {
                 if let Err(error) = Box::pin(self.store_told()).await {
@@ -160,6 +165,7 @@ impl Worker {
                 // Boxed, so that a work at rest does not carry the room for a pass.
                 false => Box::pin(self.step(&snapshot)).await,
             };
+            drop(turn);
             let outcome = match outcome {
                 // It can be worked out from the objects again, so it gives way to other works, and
                 // to this one's next pass.
@@ -197,6 +203,30 @@ impl Worker {
                 }
             };
             due(&next, &waker, &mut changes).await;
+        }
+    }
+
+    /// Waits for a turn, for as long as the next pass would be the first for a bundle.
+    async fn line_up(&self, waker: &Notify) -> Option<Turn> {
+        let mut turn = pin!(self.agent.turns.for_bundle());
+        loop {
+            let now = Timestamp::now();
+            let snapshot = self.agent.roster.snapshot(&self.name, now)?;
+            let order = snapshot.order.as_ref()?;
+            let is_new = snapshot.revision != self.revision
+                && order.bundle()?.digest != self.memory.release.digest;
+            // A handover only waits, and a result that is not stored yet must not grow old in line.
+            let may_wait = self.told.is_none()
+                && pauses(order, &snapshot, now).is_empty()
+                && !self.agent.roster.read(|board| board.is_foreign(&self.name));
+            if !(is_new && may_wait) {
+                return None;
+            }
+            tokio::select! {
+                biased;
+                turn = &mut turn => return Some(turn),
+                () = waker.notified() => {}
+            }
         }
     }
 
