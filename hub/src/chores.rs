@@ -139,7 +139,7 @@ pub fn due(name: &str, cluster: &mut Cluster, role: Role<'_>, now: Timestamp) ->
                         .unwrap_or_default();
                     let quiet = (work.waiting_since)
                         .map(|since| heard.clamp(since, since + BUSY_TIME) + ANSWER_TIME);
-                    write_status(work, status(), quiet.filter(|end| now < *end), &mut due)
+                    write_status(work, status, quiet.filter(|end| now < *end), &mut due)
                 })
                 // Last, so that patches which the API server refuses hold no status back.
                 .or_else(|| add_patches(cluster, &work_name, work))
@@ -234,10 +234,16 @@ fn add_patches(cluster: &Cluster, name: &str, work: &Work) -> Option<Task> {
 
 fn write_status(
     work: &Work,
-    status: WorkStatus,
+    status: impl FnOnce() -> WorkStatus,
     quiet: Option<Timestamp>,
     due: &mut Due,
 ) -> Option<Task> {
+    // Only an answer can add a pause, so there is no need to work the status out.
+    if let Some(end) = quiet.filter(|_| work.status.pauses.is_empty()) {
+        due.wake_at(end);
+        return None;
+    }
+    let status = status();
     if work.is_let_go() || status == work.whole_status() {
         return None;
     }
