@@ -339,6 +339,8 @@ pub struct Link {
     /// The order that the agent holds for each work, or will once it has read the stream.
     pub sent: BTreeMap<String, Sent>,
     pub unplanned: Unplanned,
+    /// The works that cannot be ordered until they change. No checkpoint is sent meanwhile.
+    pub held_back: BTreeSet<String>,
     /// When the agent last reported on any work.
     pub heard: Timestamp,
     /// For people's questions.

@@ -29,25 +29,32 @@ pub struct Plan {
 }
 
 /// Works out what to send, and records it as sent. Only the latest state is ever planned, so a
-/// slow agent gets no backlog. A work that has to wait is looked at again in every plan.
+/// slow agent gets no backlog.
 pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     let Some(mut link) = cluster.links.remove(instance) else {
         return plan;
     };
-    let (mut whole, mut room) = (true, BLOBS_BYTES);
+    let mut room = BLOBS_BYTES;
     let names = match std::mem::replace(&mut link.unplanned, Unplanned::Only(BTreeSet::new())) {
-        Unplanned::All => (cluster.works.keys().chain(link.sent.keys()).cloned()).collect(),
+        Unplanned::All => {
+            let known = cluster.works.keys().chain(link.sent.keys());
+            known.chain(&link.held_back).cloned().collect()
+        }
         Unplanned::Only(names) => names,
     };
+    for name in &names {
+        link.held_back.remove(name);
+    }
+    // First, since one that is forgotten makes room for a work that is over the limit.
+    plan.messages = strays(cluster, instance, &mut link, &names);
     let is_its_own = |work: &Work| work.instance == *instance && !work.is_let_go();
     let works = names
         .iter()
         .filter_map(|name| cluster.works.get_key_value(name));
     for (name, work) in works.filter(|(_, work)| is_its_own(work)) {
         if cluster.namespace.is_none() || !work.has_finalizer() {
-            whole = false;
-            link.unplanned.add(name);
+            link.held_back.insert(name.clone());
             continue;
         }
         let says_paused = !work.status.pauses.is_empty() || !work.meta.acknowledging.is_empty();
@@ -75,8 +82,7 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Plan 
             _ => {}
         }
         let Some((intent, bundle)) = wish.intent() else {
-            whole = false;
-            link.unplanned.add(name);
+            link.held_back.insert(name.clone());
             if matches!(work.stored, Stored::Unread) {
                 plan.reads.push((name.clone(), work.spec.clone()));
             }
@@ -114,11 +120,9 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Plan 
             work.stored = Stored::Reading;
         }
     }
-    plan.messages
-        .extend(strays(cluster, instance, &mut link, &names));
 
     link.checkpointed &= plan.messages.is_empty();
-    if whole && !link.checkpointed {
+    if link.held_back.is_empty() && !link.checkpointed {
         link.checkpointed = true;
         plan.messages.push(Message::Checkpoint(v1::Checkpoint {}));
     }
@@ -434,13 +438,32 @@ mod tests {
         );
         app(&mut cluster).finalizers = finalizers;
         app(&mut cluster).spec = Arc::new(Spec::read(&refs));
+        cluster.replan(Some("app"));
         let first = plan(&mut cluster, &Instance::default(), NOW);
         assert_eq!((first.messages.len(), first.reads.len()), (0, 1));
+        cluster.replan(Some("app"));
         assert!(
             plan(&mut cluster, &Instance::default(), NOW)
                 .reads
                 .is_empty()
         );
+
+        cluster.works.clear();
+        cluster.replan(None);
+        let last = plan(&mut cluster, &Instance::default(), NOW).messages;
+        assert_eq!(last, [Message::Checkpoint(v1::Checkpoint {})]);
+    }
+
+    #[test]
+    fn a_work_over_the_limit_takes_the_first_place_that_is_freed() {
+        let mut cluster = cluster();
+        let others = (0..limits::CLUSTER_WORKS).map(|n| (format!("w{n}"), Sent::default()));
+        link(&mut cluster).sent.extend(others);
+        assert!(!next(&mut cluster).contains(&"Empty 0".to_owned()));
+
+        link(&mut cluster).sent.get_mut("w0").unwrap().answer = Some(Answer::Forgotten);
+        cluster.replan(Some("w0"));
+        assert_eq!(next(&mut cluster), ["Empty 0", "checkpoint"]);
     }
 
     /// One of the things that can happen to a single work.
