@@ -96,16 +96,20 @@ mod tests {
         assert!(patient.now_or_never().is_some());
     }
 
+    async fn outwait(kind: &Semaphore, count: usize, take: impl AsyncFn() -> Turn) {
+        let mut held = Vec::new();
+        for _ in 0..count {
+            held.push(take().await);
+        }
+        assert_eq!(kind.available_permits(), 0);
+        let next = tokio::time::timeout(Duration::from_secs(30), take());
+        assert!(next.await.is_ok());
+    }
+
     #[tokio::test]
     async fn what_hangs_keeps_no_other_waiting_for_good() {
-        let (turns, mut held) = (Turns::default(), Vec::new());
-        for (kind, count) in [(&turns.objects, OBJECTS), (&turns.bundles, BUNDLES)] {
-            for _ in 0..count {
-                held.push(turns.for_a_while(kind).await);
-            }
-            assert_eq!(kind.available_permits(), 0);
-            let next = tokio::time::timeout(Duration::from_secs(30), turns.for_a_while(kind));
-            assert!(next.await.is_ok());
-        }
+        let turns = Turns::default();
+        outwait(&turns.objects, OBJECTS, || turns.for_object()).await;
+        outwait(&turns.bundles, BUNDLES, || turns.for_bundle()).await;
     }
 }
