@@ -20,6 +20,7 @@ mod runtime;
 mod tools;
 pub mod wait;
 mod watchdog;
+mod webhook;
 
 pub use api::{ApiError, condition};
 pub use audit::AuditEvent;
@@ -38,3 +39,4 @@ pub use tools::{
     debian::{lua, promtool},
     helm,
 };
+pub use webhook::SilentWebhook;

@@ -1,9 +1,7 @@
 //! When the hub, the agent, the link or an API is down.
 
-use std::net::TcpListener;
-
 use jiff::{SignedDuration, Timestamp};
-use pennant_lab::{AuditEvent, ControlPlane, wait};
+use pennant_lab::{AuditEvent, ControlPlane, SilentWebhook, wait};
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -240,20 +238,12 @@ fn a_busy_agent_knows_what_it_has_told_and_stores_it_before_it_stops() {
     work.deliver(&[work.map("a", "1"), kept]);
 
     // A webhook that never answers holds up another work's record, so the agent is never quiet.
-    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
-    socket.set_nonblocking(true).unwrap();
-    let webhook = json!({"metadata": {"name": "slow"}, "webhooks": [{
-        "name": "slow.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
-        "clientConfig": {"url": format!("https://{}", socket.local_addr().unwrap())},
-        "objectSelector": {"matchLabels": {"pennant.dev/work": "busy-stuck"}},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["*"]}],
-    }]});
-    let webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
-    work.api.create(webhooks, &webhook).unwrap();
+    let stuck = json!({"pennant.dev/work": "busy-stuck"});
+    let webhook = SilentWebhook::on(work.api, "secrets", "objectSelector", stuck).unwrap();
     let _held = wait::until("a call to the webhook", || {
         let now = Timestamp::now().to_string();
         work.sibling("stuck").apply(&[work.map("stuck", &now)]);
-        Ok(socket.accept().ok())
+        Ok(webhook.call())
     })
     .unwrap();
 
@@ -266,4 +256,33 @@ fn a_busy_agent_knows_what_it_has_told_and_stores_it_before_it_stops() {
     work.pennant("diff", &[]).expect("nothing differs");
     work.member.agent.stop().unwrap();
     assert_eq!(work.live(&work.applied_path())["spec"]["workGeneration"], 3);
+}
+
+#[test]
+fn bundles_that_hang_keep_no_other_in_line_for_good() {
+    let fleet = own_fleet();
+    let (work, hung) = (
+        Work::on(&fleet, "edge-1", "free"),
+        Work::on(&fleet, "edge-1", "hung"),
+    );
+    let labels = json!({"kubernetes.io/metadata.name": "hung"});
+    let webhook = SilentWebhook::on(work.api, "configmaps", "namespaceSelector", labels).unwrap();
+    let _held = wait::until("a call to the webhook", || {
+        hung.apply(&[hung.map("probe", &Timestamp::now().to_string())]);
+        Ok(webhook.call())
+    })
+    .unwrap();
+
+    // A call gives up after ten seconds, so eight at a time these would outlast the deadline.
+    let all = Vec::from_iter((0..96).map(|n| hung.sibling(&n.to_string())));
+    for it in &all {
+        it.apply(&[it.map(&it.name, "1")]);
+    }
+    work.deliver(&[work.map("a", "1")]);
+    assert!(all.iter().all(|it| it.data(&it.name).is_null()));
+
+    webhook.remove().unwrap();
+    for it in &all {
+        it.wait("Applied", "True");
+    }
 }

@@ -1,13 +1,13 @@
 //! How long one change, one repair and one pause take.
 
 use std::{
-    net::TcpListener,
     thread::sleep,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
 use pennant_common::{api, client::Call, pause::PAUSED};
+use pennant_lab::SilentWebhook;
 use serde_json::{Value, json};
 
 use super::{Bench, EDGE};
@@ -96,17 +96,10 @@ impl Bench<'_> {
         );
         report.note("A pause until it is acknowledged", &paused, " ms");
 
-        // It accepts connections and never answers.
-        let socket = TcpListener::bind("127.0.0.1:0")?;
-        let hooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
-        let webhook = json!({"metadata": {"name": "slow"}, "webhooks": [{
-            "name": "slow.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
-            "clientConfig": {"url": format!("https://{}", socket.local_addr()?)},
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "stuck"}},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
-        }]});
         self.edge.namespace("stuck")?;
-        self.edge.send(Call::create(hooks, &webhook))?;
+        let stuck = json!({"kubernetes.io/metadata.name": "stuck"});
+        let webhook =
+            SilentWebhook::on(&self.member.api, "configmaps", "namespaceSelector", stuck)?;
         sleep(Duration::from_secs(1));
         self.create("stuck", &load::bundle("stuck", "stuck"))?;
         let [mut beside, mut paused_beside] = [(); 2].map(|()| Sample::default());
@@ -130,9 +123,7 @@ impl Bench<'_> {
             "x",
             1.5,
         );
-        self.edge
-            .send(Call::delete(format!("{hooks}/slow"), &json!({})))?;
-        drop(socket);
+        webhook.remove()?;
         self.remove_all()
     }
 }
