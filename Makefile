@@ -59,7 +59,7 @@ test-pods: build $(goal.$(TESTED))
 
 lint:
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(CARGO) clippy --workspace --all-targets --features pennant-fuzz/entry --locked -- -D warnings
 
 # The fault test with many seeds: 20 of them, with 30 faults each. `make soak SEEDS=7` runs one.
 SEEDS ?= 1-20
