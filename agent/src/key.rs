@@ -1,17 +1,7 @@
-//! An object's identity, and what its kind means for the order of writes.
+//! What an object's kind means for the order of writes.
 
-use std::fmt;
-
-use pennant_common::{diff::Identity, merge};
-
-/// No version, and no namespace on a cluster-scoped kind.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key {
-    pub group: String,
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
-}
+pub use pennant_common::key::Key;
+use pennant_common::merge;
 
 /// Objects are applied wave by wave, and pruned in the reverse order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,62 +17,18 @@ pub enum Wave {
     Interceptors,
 }
 
-impl Key {
-    pub fn is(&self, group: &str, kind: &str) -> bool {
-        self.group == group && self.kind == kind
-    }
-
-    pub fn identity(&self) -> Identity {
-        let Self {
-            group,
-            kind,
-            namespace,
-            name,
-        } = self.clone();
-        Identity {
-            group,
-            kind,
-            namespace,
-            name,
-        }
-    }
-
-    pub fn is_secret(&self) -> bool {
-        self.is("", "Secret")
-    }
-
-    pub fn is_namespace(&self) -> bool {
-        self.is("", "Namespace")
-    }
-
-    pub fn is_crd(&self) -> bool {
-        self.is("apiextensions.k8s.io", "CustomResourceDefinition")
-    }
-
-    pub fn is_claim(&self) -> bool {
-        self.is("", "PersistentVolumeClaim")
-    }
-
-    pub fn is_job(&self) -> bool {
-        self.is("batch", "Job")
-    }
-
-    /// Whether deleting it takes data with it, so that it is never deleted to be made again.
-    pub fn holds_data(&self) -> bool {
-        self.is_namespace() || self.is_crd() || self.is_claim()
-    }
-
-    pub fn wave(&self) -> Wave {
-        match self.kind.as_str() {
-            _ if self.is_namespace() || self.is_crd() => Wave::Containers,
-            _ if !merge::is_built_in(&self.group) => Wave::Custom,
+impl Wave {
+    pub fn of(key: &Key) -> Self {
+        match key.kind.as_str() {
+            _ if key.is_namespace() || key.is_crd() => Self::Containers,
+            _ if !merge::is_built_in(&key.group) => Self::Custom,
             "APIService"
             | "MutatingAdmissionPolicyBinding"
             | "MutatingWebhookConfiguration"
             | "ValidatingAdmissionPolicyBinding"
-            | "ValidatingWebhookConfiguration" => Wave::Interceptors,
+            | "ValidatingWebhookConfiguration" => Self::Interceptors,
             "ClusterRoleBinding" | "RoleBinding" | "PersistentVolumeClaim" | "Secret" => {
-                Wave::Bindings
+                Self::Bindings
             }
             "CronJob"
             | "DaemonSet"
@@ -93,17 +39,8 @@ impl Key {
             | "Pod"
             | "ReplicaSet"
             | "ReplicationController"
-            | "StatefulSet" => Wave::Workloads,
-            _ => Wave::Settings,
-        }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.namespace.as_str() {
-            "" => write!(f, "{} {}", self.kind, self.name),
-            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            | "StatefulSet" => Self::Workloads,
+            _ => Self::Settings,
         }
     }
 }
@@ -136,10 +73,10 @@ mod tests {
                 "ValidatingWebhookConfiguration",
             ),
         ]
-        .map(|(group, kind)| key(group, kind, "", "x").wave());
+        .map(|(group, kind)| Wave::of(&key(group, kind, "", "x")));
         assert!(waves.is_sorted_by(|a, b| a < b), "{waves:?}");
         assert_eq!(
-            key("example.com", "Namespace", "", "x").wave(),
+            Wave::of(&key("example.com", "Namespace", "", "x")),
             Wave::Custom
         );
     }

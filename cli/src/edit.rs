@@ -10,8 +10,9 @@ use pennant_common::{
         options::Patch,
         status::ResourceState,
     },
-    diff::{self, Author, Growth, Identity, ObjectDiff},
+    diff::{self, Author, Growth, ObjectDiff},
     files,
+    key::Key,
     manifest::Head,
     request::{Question, Source},
     text::printable,
@@ -173,7 +174,7 @@ fn read(source: &Source, file: &str, bytes: &[u8]) -> anyhow::Result<Option<Obje
     }
 }
 
-fn outcome(work: &Work, object: &Identity) -> Progress<Outcome> {
+fn outcome(work: &Work, object: &Key) -> Progress<Outcome> {
     let all = hub::current(work).unwrap_or_default();
     let Some(applied) =
         condition::find(all, APPLIED).filter(|applied| applied.reason != condition::PENDING)
@@ -228,10 +229,10 @@ mod tests {
         let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": "1", "mode": "0644"}});
         let text = output::to_yaml(&manifest).unwrap();
         let source = Source {
-            object: Identity {
+            object: Key {
                 kind: "ConfigMap".into(),
                 name: "a".into(),
-                ..Identity::default()
+                ..Key::default()
             },
             manifest,
         };

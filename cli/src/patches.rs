@@ -87,7 +87,7 @@ async fn add_locally(hub: &Hub, name: &str, patches: &[Patch]) -> anyhow::Result
         "without the hub, at most {} KiB of patches can be kept",
         limits::KEPT_BYTES >> 10
     );
-    let secret = json!({"metadata": {"generateName": "pennant-kept-"}, "type": names::KEPT_SECRET_TYPE, "stringData": {"work": name, "patches": text}});
+    let secret = json!({"metadata": {"generateName": names::prefix::KEPT}, "type": names::KEPT_SECRET_TYPE, "stringData": {"work": name, "patches": text}});
     let made: Meta = hub
         .send(Call::create(client::secrets_path(&hub.namespace), &secret).metadata())
         .await?;

@@ -9,7 +9,7 @@ use pennant_common::{
         condition::{self, APPLIED, DRIFTED, READY, STALLED, Truth},
         status::ResourceState,
     },
-    diff::Identity,
+    key::Key,
     pause::{Pause, Scope},
     request::{PodTrouble, Question},
     text::printable,
@@ -271,7 +271,7 @@ fn in_addon(
 }
 
 /// The objects that are not healthy, the failed ones first.
-fn ailing(work: &Work) -> Vec<(Identity, ResourceState, &str)> {
+fn ailing(work: &Work) -> Vec<(Key, ResourceState, &str)> {
     let mut all: Vec<_> = (work.status.resources.iter())
         .filter(|entry| {
             !matches!(entry.state, ResourceState::Ready | ResourceState::Released)
@@ -281,7 +281,7 @@ fn ailing(work: &Work) -> Vec<(Identity, ResourceState, &str)> {
             let [group, kind, namespace, name] =
                 [&entry.group, &entry.kind, &entry.namespace, &entry.name].map(String::clone);
             (
-                Identity {
+                Key {
                     group,
                     kind,
                     namespace,

@@ -13,7 +13,8 @@ use crate::{
     blob,
     client::{self, Call, Client},
     digest::Digest,
-    limits, manifest, names,
+    limits, manifest,
+    names::{self, prefix},
 };
 
 pub const KEY_SECRET: &str = "pennant-digest-key";
@@ -69,8 +70,8 @@ impl Address {
     pub fn secret_name(&self, n: usize) -> String {
         let (Self::Plain(digest) | Self::Keyed(digest)) = self;
         match n {
-            0 => format!("pennant-content-{digest}"),
-            _ => format!("pennant-content-{digest}-{n}"),
+            0 => format!("{}{digest}", prefix::CONTENT),
+            _ => format!("{}{digest}-{n}", prefix::CONTENT),
         }
     }
 }
@@ -301,10 +302,9 @@ impl Content {
 
 /// For the Secret of any part of a piece of content, that of its first. Any other name stays.
 pub fn head_of(secret: &str) -> &str {
-    const PREFIX: &str = "pennant-content-";
     secret
-        .get(..PREFIX.len() + 64)
-        .filter(|_| secret.starts_with(PREFIX))
+        .get(..prefix::CONTENT.len() + 64)
+        .filter(|_| secret.starts_with(prefix::CONTENT))
         .unwrap_or(secret)
 }
 

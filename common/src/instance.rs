@@ -49,8 +49,8 @@ impl Instance {
     /// The name of its Lease, its Deployment and its account.
     pub fn agent_name(&self) -> String {
         match &self.0 {
-            Some(name) => format!("pennant-agent-{name}"),
-            None => "pennant-agent".to_owned(),
+            Some(name) => format!("{}-{name}", names::AGENT),
+            None => names::AGENT.to_owned(),
         }
     }
 

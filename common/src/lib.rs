@@ -14,6 +14,7 @@ pub mod digest;
 pub mod files;
 pub mod finalizer;
 pub mod instance;
+pub mod key;
 pub mod lease;
 pub mod limits;
 pub mod manifest;

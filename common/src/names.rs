@@ -34,6 +34,24 @@ pub const REPLICA_LEASE_PREFIX: &str = "pennant-replica-";
 /// The type of a Secret that [`KEPT`] names. It holds `work`, and `patches` as JSON.
 pub const KEPT_SECRET_TYPE: &str = "pennant.dev/kept";
 
+/// An agent's Lease, Deployment and account. Another instance's name follows after a dash.
+pub const AGENT: &str = "pennant-agent";
+
+/// How the names of the servers' own Secrets start. A purge deletes by these lists.
+pub mod prefix {
+    pub const TOKEN: &str = "pennant-token-";
+    pub const CONTENT: &str = "pennant-content-";
+    pub const HISTORY: &str = "pennant-rollout-";
+    pub const RENDER: &str = "pennant-render-";
+    pub const OF_THE_HUB: &[&str] = &[TOKEN, CONTENT, HISTORY, RENDER];
+
+    pub const WORK: &str = "pennant-work-";
+    pub const PART: &str = "pennant-part-";
+    pub const EDITS: &str = "pennant-edits-";
+    pub const KEPT: &str = "pennant-kept-";
+    pub const OF_AN_AGENT: &[&str] = &[WORK, PART, EDITS, KEPT];
+}
+
 /// The Secret that holds the hub's CA, and the ConfigMap that publishes its certificate.
 pub const CA: &str = "pennant-ca";
 pub const CA_CERTIFICATE_KEY: &str = "ca.crt";

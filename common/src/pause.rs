@@ -34,14 +34,20 @@ pub const RESTORER: &str = "pennant restore";
 /// The value of [`BY`] in the pause of a work that an Addon with `createPaused` has made.
 pub const CREATOR: &str = "pennant createPaused";
 
-/// The annotations of a work that starts paused.
-pub fn at_creation(by: &str, now: Timestamp) -> [(&'static str, String); 4] {
-    [
+/// The annotations of a pause that stops writes and has no end.
+pub fn stopping(by: Option<&str>, reason: &str, now: Timestamp) -> Vec<(&'static str, String)> {
+    let mut all = vec![
         (PAUSED, "true".to_owned()),
-        (BY, by.to_owned()),
-        (REASON, "read `pennant diff` before you resume".to_owned()),
+        (REASON, reason.to_owned()),
         (SINCE, format!("{now:.0}")),
-    ]
+    ];
+    all.extend(by.map(|by| (BY, by.to_owned())));
+    all
+}
+
+/// The annotations of a work that starts paused.
+pub fn at_creation(by: &str, now: Timestamp) -> Vec<(&'static str, String)> {
+    stopping(Some(by), "read `pennant diff` before you resume", now)
 }
 
 /// What carries a pause.

@@ -36,7 +36,7 @@ impl Token {
     }
 
     pub fn secret_name(&self) -> String {
-        format!("pennant-token-{}", self.id)
+        format!("{}{}", names::prefix::TOKEN, self.id)
     }
 
     fn hash(&self) -> Digest {

@@ -296,7 +296,7 @@ fn digest(work: &Work, wish: &Wish<'_>, pauses: &[Pause]) -> Digest {
 #[cfg(test)]
 mod tests {
     use pennant_common::pause::Scope;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
     use crate::model::fixtures::{NOW, app, cluster, join, link, pause};
@@ -495,8 +495,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
         #[test]
         fn looking_at_the_changed_works_sends_what_looking_at_all_would(
             batches in prop::collection::vec(prop::collection::vec(("app|x|y", 0..12u8), 0..4), 0..60),

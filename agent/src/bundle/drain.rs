@@ -121,7 +121,7 @@ impl Bundle {
         for item in before.drainable().filter(is_left_out) {
             let own = before.drains.iter().filter(|drain| drain.is_for(item));
             rules.extend(own.map(|drain| DrainRule {
-                target: item.key.identity().target(),
+                target: item.key.target(),
                 ..drain.rule.clone()
             }));
         }

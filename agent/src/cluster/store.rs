@@ -18,6 +18,7 @@ use pennant_common::{
     diff::{self, Diff, ObjectDiff},
     digest::Digest,
     limits,
+    names::prefix,
 };
 use pennant_proto::v1;
 use prost::Message;
@@ -70,11 +71,11 @@ pub struct Store {
 }
 
 fn head_name(work: &str) -> String {
-    format!("pennant-work-{work}")
+    format!("{}{work}", prefix::WORK)
 }
 
 fn edits_name(work: &str) -> String {
-    format!("pennant-edits-{work}")
+    format!("{}{work}", prefix::EDITS)
 }
 
 /// Reads the store of one work, or those of all.
@@ -243,7 +244,7 @@ impl Store {
                     &agent.key,
                     format!("{work} {digest} {length} {start}").as_bytes(),
                 );
-                let name = format!("pennant-part-{id:.32}");
+                let name = format!("{}{id:.32}", prefix::PART);
                 if !*self.parts.entry(name.clone()).or_default() {
                     let bytes = bytes.get_or_insert_with(|| saved.encode_to_vec());
                     let part = bytes[start..length.min(start + limits::SECRET_PART_BYTES)].to_vec();

@@ -1,7 +1,6 @@
 use std::thread;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{Error, Expression};
@@ -149,12 +148,6 @@ fn expressions_cross_threads() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn integers_equal_their_literals(number: i64) {
         prop_assert_eq!(test_on(&format!("object == {number}"), &json!(number)), Ok(true));

@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::Health::Ready;
@@ -246,12 +245,6 @@ fn quoted_messages_are_one_short_line_without_times() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn a_workload_is_ready_exactly_when_all_its_pods_are_new_and_up(
         kind in prop::sample::select(&["Deployment", "StatefulSet"]),

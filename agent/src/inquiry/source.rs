@@ -55,7 +55,7 @@ pub async fn find(
             key_of(item)
         )),
         [item] => Ok(Source {
-            object: key_of(item).identity(),
+            object: key_of(item),
             manifest: item.source().map_err(|refusal| refusal.message)?,
         }),
         ref several => Err(format!(

@@ -12,7 +12,7 @@ pub fn of_all(pods: &[(Key, Pod)]) -> Vec<PodTrouble> {
     let trouble = |(owner, pod): &(Key, Pod)| {
         let (container, reason, message) = of(&pod.status)?;
         Some(PodTrouble {
-            owner: owner.identity(),
+            owner: owner.clone(),
             pod: pod.metadata.name.clone()?,
             container,
             reason: clip(&reason, 128),

@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{Error, JsonPath};
@@ -139,12 +138,6 @@ fn repeated_descent_does_not_multiply_matches() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn pointers_lead_to_the_selected_values(
         path in r"(\.\.?(\*|ports|labels|name)|\[(\*|-?[0-2]|[0-2]?:-?[0-2]|\?\(@\.tls\))\]){1,3}",

@@ -1,5 +1,5 @@
 use pennant_common::pause::{self, Scope};
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
@@ -172,7 +172,7 @@ fn a_work_that_has_only_seen_an_object_does_not_hold_up_its_dependency() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig::with_cases(64))]
 
     #[test]
     fn only_the_last_work_to_leave_may_prune(

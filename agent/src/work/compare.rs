@@ -81,7 +81,7 @@ pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client
     for (placed, result) in all.iter().zip(results.await) {
         let stays = coming.remove(&placed.key).is_some() || leaves;
         diff.waiting
-            .extend((!stays).then(|| ObjectDiff::whole(placed.key.identity(), Change::Removed)));
+            .extend((!stays).then(|| ObjectDiff::whole(placed.key.clone(), Change::Removed)));
         match result {
             Ok((edit, waiting)) => {
                 diff.edits.extend(edit);
@@ -98,7 +98,7 @@ pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client
             Err(stop) => diff.errors.push(unreadable(&placed.key, stop)),
         }
     }
-    let unplaced = next.problems.iter().map(|problem| problem.key.identity());
+    let unplaced = next.problems.iter().map(|problem| problem.key.clone());
     diff.waiting
         .extend(unplaced.map(|object| ObjectDiff::whole(object, Change::Added)));
     diff.waiting.sort_by(|a, b| a.object.cmp(&b.object));
@@ -139,10 +139,7 @@ async fn first_write(pass: &Pass<'_>, placed: &Placed<'_>) -> Result<Option<Obje
         Ok(live) if placed.item.hook.is_none() => live,
         Err(error) if !error.is_not_found() => return Err(errand.failure(&error).into()),
         _ => {
-            return Ok(Some(ObjectDiff::whole(
-                placed.key.identity(),
-                Change::Added,
-            )));
+            return Ok(Some(ObjectDiff::whole(placed.key.clone(), Change::Added)));
         }
     };
     match placed.is_left_alone() {
@@ -160,7 +157,7 @@ async fn compare(
     let change = |before: &Value, next: &Item| {
         let secret = placed.item.secret || next.secret;
         Ok::<_, Stop>(ObjectDiff::between(
-            placed.key.identity(),
+            placed.key.clone(),
             before,
             &next.manifest()?,
             secret,
@@ -198,7 +195,7 @@ async fn compare(
                 .for_each(|found| found.fields.retain(|field| !edited(&field.path)));
             found.filter(|found| !found.fields.is_empty())
         }
-        (false, None, Some(_)) => Some(ObjectDiff::whole(placed.key.identity(), Change::Added)),
+        (false, None, Some(_)) => Some(ObjectDiff::whole(placed.key.clone(), Change::Added)),
         (false, _, None) => None,
     };
     let paused = live.is_some_and(|live| {
@@ -245,7 +242,7 @@ impl Errand<'_, '_> {
         let before = subject.before_adoption(self.pass.order.options.adopt, &manifest);
         let secret = self.is_secret();
         Ok(ObjectDiff::between(
-            self.key.identity(),
+            self.key.clone(),
             &before,
             &manifest,
             secret,
@@ -278,7 +275,7 @@ impl Errand<'_, '_> {
         let Some(live) = live else {
             let expected =
                 placed.key.is_job() && (self.entry.outcome.is_some() || placed.item.expires);
-            let diff = ObjectDiff::whole(self.key.identity(), Change::Removed);
+            let diff = ObjectDiff::whole(self.key.clone(), Change::Removed);
             return Ok((!expected).then_some(Edit {
                 diff,
                 patches: Vec::new(),
@@ -313,18 +310,12 @@ impl Errand<'_, '_> {
         if let Some(patches) = self.waiting_patches() {
             // So that an edit which a patch has taken over no longer counts.
             let base = comparable(placed.item.under(patches)?)?;
-            let rebased = diff::rebase(&self.key.identity().target(), &before, &after, &base);
+            let rebased = diff::rebase(&self.key.target(), &before, &after, &base);
             after = rebased.unwrap_or_else(|| edits::edited(&base, &live.value, &drift));
             before = base;
         }
         let author = |path: &_| edits::author(live, path);
-        let diff = ObjectDiff::between(
-            self.key.identity(),
-            &before,
-            &after,
-            self.is_secret(),
-            author,
-        );
+        let diff = ObjectDiff::between(self.key.clone(), &before, &after, self.is_secret(), author);
         Ok(diff.map(|diff| {
             let patches = diff::patches(&diff.object.target(), &before, &after, Growth::Append);
             Edit {

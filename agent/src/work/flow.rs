@@ -66,11 +66,13 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
 
     let sound = placement.problems.is_empty();
     pass.state().findings.append(&mut placement.problems);
-    placement.objects.sort_by_key(|placed| placed.key.wave());
+    placement
+        .objects
+        .sort_by_key(|placed| Wave::of(&placed.key));
     let (containers, rest) = placement.objects.split_at(
         placement
             .objects
-            .partition_point(|p| p.key.wave() == Wave::Containers),
+            .partition_point(|p| Wave::of(&p.key) == Wave::Containers),
     );
     let mut applied = sync_wave(pass, containers, mode(free)).await;
     // A hook whose kind is unknown cannot be skipped, and hooks need their namespaces and CRDs.
@@ -84,7 +86,7 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
         set_stage(pass, Stage::Objects);
     }
     let open = free && stage(pass) > Stage::PreHooks;
-    for wave in rest.chunk_by(|a, b| a.key.wave() == b.key.wave()) {
+    for wave in rest.chunk_by(|a, b| Wave::of(&a.key) == Wave::of(&b.key)) {
         applied &= sync_wave(pass, wave, mode(open)).await;
     }
 
@@ -201,7 +203,7 @@ pub async fn remove(pass: &Pass<'_>) -> Outcome {
         }
         // The last hooks still need their namespaces.
         let objects = inventory(pass, |key| {
-            key.wave() != Wave::Containers && hooks.iter().all(|hook| hook.key != *key)
+            Wave::of(key) != Wave::Containers && hooks.iter().all(|hook| hook.key != *key)
         });
         if stage(pass) == Stage::Objects && prune::prune(pass, objects).await? {
             set_stage(pass, Stage::PostHooks);

@@ -18,6 +18,7 @@ use crate::{
     bundle::hook::{Event, Hook},
     cluster::{live::Seen, object::Summary},
     health::Health,
+    key::Wave,
     marks,
     roster::Purpose,
 };
@@ -32,7 +33,7 @@ pub async fn run(
         .filter_map(|placed| Some((placed, placed.item.hook.as_deref()?)))
         .filter(|(placed, hook)| hook.events.contains(&event) && !placed.is_read_only())
         .collect();
-    due.sort_by_key(|(placed, hook)| (hook.weight, placed.key.wave(), &placed.key.name));
+    due.sort_by_key(|(placed, hook)| (hook.weight, Wave::of(&placed.key), &placed.key.name));
     let run = format!("{}-{}", event.name(), pass.state().memory.release.number);
 
     for cleaning in [false, true] {

@@ -257,7 +257,7 @@ impl<'a> Pass<'a> {
     pub fn doubt_workloads(&self, namespace: &str) {
         let mut state = self.state();
         state.memory.inventory.doubt(|key| {
-            key.namespace == namespace && matches!(key.wave(), Wave::Workloads | Wave::Custom)
+            key.namespace == namespace && matches!(Wave::of(key), Wave::Workloads | Wave::Custom)
         });
         state.next.no_later_than(Instant::now());
     }

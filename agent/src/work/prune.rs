@@ -75,10 +75,10 @@ pub async fn prune(pass: &Pass<'_>, mut keys: Vec<Key>) -> Result<bool, client::
         staying.filter_map(|(_, entry)| entry.uid.clone()).collect()
     };
 
-    keys.sort_by_key(|key| std::cmp::Reverse(key.wave()));
+    keys.sort_by_key(|key| std::cmp::Reverse(Wave::of(key)));
     let (mut unfinished, mut blocked) = (false, false);
-    for wave in keys.chunk_by(|a, b| a.wave() == b.wave()) {
-        let kind = wave.first().map(Key::wave);
+    for wave in keys.chunk_by(|a, b| Wave::of(a) == Wave::of(b)) {
+        let kind = wave.first().map(Wave::of);
         if blocked || (unfinished && kind == Some(Wave::Containers)) {
             pass.state()
                 .findings

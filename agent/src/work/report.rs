@@ -374,7 +374,7 @@ fn from_rules(findings: &[Finding]) -> Vec<Condition> {
 #[cfg(test)]
 mod tests {
     use pennant_common::api::condition::find;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
     use crate::key::key;
@@ -429,8 +429,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
         #[test]
         fn a_work_is_exactly_one_of_ready_reconciling_and_stalled(
             states in prop::collection::vec(states(), 0..4),

@@ -44,14 +44,8 @@ fn annotations_of(
     reason: String,
     now: Timestamp,
 ) -> impl Iterator<Item = (String, String)> {
-    let all = [
-        (pause::PAUSED, Some("true".to_owned())),
-        (pause::BY, by),
-        (pause::REASON, Some(reason)),
-        (pause::SINCE, Some(format!("{now:.0}"))),
-    ];
-    all.into_iter()
-        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+    let all = pause::stopping(by.as_deref(), &reason, now).into_iter();
+    all.map(|(name, value)| (name.to_owned(), value))
 }
 
 /// True also if it took the place of a person's pause.

@@ -202,7 +202,9 @@ fn mark(metadata: &mut ObjectMeta, args: &Deploy, pauser: Option<&str>) {
         let annotations = metadata.annotations.get_or_insert_default();
         annotations.remove(pause::UNTIL);
         annotations.extend(
-            pause::at_creation(by, Timestamp::now()).map(|(name, value)| (name.to_owned(), value)),
+            pause::at_creation(by, Timestamp::now())
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), value)),
         );
     }
 }

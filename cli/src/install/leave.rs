@@ -3,6 +3,7 @@
 //! The hub's part comes first and the agent's identity goes last, so a run that failed can be repeated.
 
 use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
 use pennant_common::{
     api::{self, Side, cluster::ManagedCluster},
     client::{self, Call, Meta},
@@ -217,9 +218,10 @@ async fn remove_workloads(
 ) -> anyhow::Result<()> {
     // A deletion goes ahead under a pause, but no Addon makes its work again.
     let mut annotations = pause::lifted();
-    annotations.insert(pause::PAUSED.to_owned(), json!("true"));
-    annotations.insert(pause::BY.to_owned(), json!(hub.user().await));
-    annotations.insert(pause::REASON.to_owned(), json!("leaving the fleet"));
+    let by = hub.user().await;
+    for (name, value) in pause::stopping(by.as_deref(), "leaving the fleet", Timestamp::now()) {
+        annotations.insert(name.to_owned(), value.into());
+    }
     let patch = json!({"metadata": {"uid": record.metadata.uid, "annotations": annotations}});
     let paused: ManagedCluster =
         (hub.send(Call::merge_patch(api::cluster_path(&args.cluster), &patch))).await?;

@@ -355,16 +355,13 @@ impl Site {
 
 /// Whether a Secret or a Lease of this name is the server's own.
 fn is_state(side: Side, is_lease: bool, name: &str) -> bool {
-    let (whole, starts): (&[&str], &[&str]) = match side {
-        Side::Hub => (
-            &[names::CA, names::HUB_LEASE],
-            &["token", "content", "rollout", "render", "replica"],
-        ),
-        Side::Agent if is_lease => (&["pennant-agent"], &["agent"]),
-        Side::Agent => (&[], &["work", "part", "edits", "kept"]),
-    };
-    let started = |start: &&str| name.starts_with(&format!("pennant-{start}-"));
-    whole.contains(&name) || starts.iter().any(started)
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    match (side, is_lease) {
+        (Side::Hub, true) => name == names::HUB_LEASE || starts(&[names::REPLICA_LEASE_PREFIX]),
+        (Side::Hub, false) => name == names::CA || starts(names::prefix::OF_THE_HUB),
+        (Side::Agent, true) => name == names::AGENT || starts(&[&format!("{}-", names::AGENT)]),
+        (Side::Agent, false) => starts(names::prefix::OF_AN_AGENT),
+    }
 }
 
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {

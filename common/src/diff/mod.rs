@@ -7,7 +7,7 @@ mod patches;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,12 +16,7 @@ pub use self::{
     fields::identity,
     patches::{Growth, patches, rebase},
 };
-use crate::{
-    api::options::{Patch, Target},
-    limits,
-    manifest::{self, Head},
-    path::Path,
-};
+use crate::{api::options::Patch, key::Key, limits, manifest, path::Path};
 
 /// All that differs in one work.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -91,45 +86,6 @@ pub fn fit(objects: &mut [ObjectDiff], mut room: usize) {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Identity {
-    pub group: String,
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Identity {
-    fn of(object: &Value) -> Option<Self> {
-        let head = Head::of(object).ok()?;
-        Some(Self {
-            group: head.group.to_owned(),
-            kind: head.kind.to_owned(),
-            namespace: head.namespace.unwrap_or_default().to_owned(),
-            name: head.name.to_owned(),
-        })
-    }
-
-    pub fn target(&self) -> Target {
-        Target {
-            group: Some(self.group.clone()),
-            kind: Some(self.kind.clone()),
-            namespace: Some(self.namespace.clone()).filter(|namespace| !namespace.is_empty()),
-            name: Some(self.name.clone()),
-        }
-    }
-}
-
-impl fmt::Display for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.namespace.as_str() {
-            "" => write!(f, "{} {}", self.kind, self.name),
-            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
     Added,
@@ -151,7 +107,7 @@ impl Change {
 #[serde(rename_all = "camelCase")]
 pub struct ObjectDiff {
     #[serde(flatten)]
-    pub object: Identity,
+    pub object: Key,
     pub change: Change,
     /// Empty for an object that is added or removed whole.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -200,7 +156,7 @@ pub struct Author {
 }
 
 impl ObjectDiff {
-    pub fn whole(object: Identity, change: Change) -> Self {
+    pub fn whole(object: Key, change: Change) -> Self {
         Self {
             object,
             change,
@@ -215,7 +171,7 @@ impl ObjectDiff {
     /// `None` if they are the same. `secret` hides all values but labels, as does a sign in either
     /// version that it holds secrets.
     pub fn between(
-        object: Identity,
+        object: Key,
         before: &Value,
         after: &Value,
         secret: bool,
@@ -289,16 +245,16 @@ impl ObjectDiff {
 
 /// Compares two lists of manifests. With a `growth`, each change comes with its patches.
 pub fn lists(before: &[Value], after: &[Value], growth: Option<Growth>) -> Vec<ObjectDiff> {
-    let mut pairs: BTreeMap<Identity, [Option<&Value>; 2]> = BTreeMap::new();
+    let mut pairs: BTreeMap<Key, [Option<&Value>; 2]> = BTreeMap::new();
     for (side, list) in [before, after].into_iter().enumerate() {
         for (identity, object) in list
             .iter()
-            .filter_map(|object| Some((Identity::of(object)?, object)))
+            .filter_map(|object| Some((Key::of(object)?, object)))
         {
             pairs.entry(identity).or_default()[side] = Some(object);
         }
     }
-    let compare = |(object, pair): (Identity, [Option<&Value>; 2])| match pair {
+    let compare = |(object, pair): (Key, [Option<&Value>; 2])| match pair {
         [Some(before), Some(after)] => {
             let diff = ObjectDiff::between(object, before, after, false, |_| Author::default())?;
             let patches =

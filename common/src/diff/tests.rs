@@ -1,4 +1,4 @@
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 use super::*;
 use crate::{api::options::PatchKind, patch::Patches};
@@ -85,15 +85,8 @@ fn an_edit_joins_a_patch_that_waits_and_is_not_made_twice() {
         with(&["-a"], &["A"]),
         with(&["-a", "-a", "-live"], &["A", "LIVE"]),
     );
-    let onto = |base: &Value| {
-        rebase(
-            &Identity::of(&before).unwrap().target(),
-            &before,
-            &after,
-            base,
-        )
-        .unwrap()
-    };
+    let onto =
+        |base: &Value| rebase(&Key::of(&before).unwrap().target(), &before, &after, base).unwrap();
     let once = onto(&with(&["-a", "-waits"], &["WAITS", "A"]));
     assert_eq!(
         once,
@@ -157,8 +150,6 @@ fn any_pod() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
-
     #[test]
     fn the_patches_make_the_edit(mut before in any_pod(), mut after in any_pod(), custom: bool, append: bool) {
         if custom {
@@ -166,11 +157,11 @@ proptest! {
             after["apiVersion"] = json!("example.com/v1");
         }
         let growth = if append { Growth::Append } else { Growth::Replace };
-        let patches = patches(&Identity::of(&before).unwrap().target(), &before, &after, growth);
+        let patches = patches(&Key::of(&before).unwrap().target(), &before, &after, growth);
         prop_assert_eq!(fields::differences(&before, &after).is_empty(), before == after);
         let mut base = after.clone();
         base["metadata"]["labels"] = json!({"from": "another patch"});
-        let again = rebase(&Identity::of(&before).unwrap().target(), &before, &after, &base);
+        let again = rebase(&Key::of(&before).unwrap().target(), &before, &after, &base);
         prop_assert_eq!(again, Some(base));
         prop_assert_eq!(patched(&before, &patches), Ok(after));
     }

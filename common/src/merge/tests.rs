@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::strategic;
@@ -223,12 +222,6 @@ fn containers(entries: &[(char, u8)]) -> Value {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn a_merge_is_the_union_in_the_patchs_order(original in entries(), patch in entries()) {
         let merged = spec(containers(&original), containers(&patch));

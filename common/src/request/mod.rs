@@ -14,7 +14,7 @@ use futures::{StreamExt, stream::BoxStream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{api::request::Kind, diff::Identity, pause::Pause};
+use crate::{api::request::Kind, key::Key, pause::Pause};
 
 /// The most that one chunk of an answer holds.
 pub const CHUNK_BYTES: usize = 128 << 10;
@@ -118,7 +118,7 @@ pub enum LogEntry {
 /// A manifest with the work's patches, as the next patch will find it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Source {
-    pub object: Identity,
+    pub object: Key,
     pub manifest: Value,
 }
 
@@ -126,7 +126,7 @@ pub struct Source {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PodTrouble {
     /// The work's object that the pod belongs to.
-    pub owner: Identity,
+    pub owner: Key,
     pub pod: String,
     pub container: Option<String>,
     pub reason: String,

@@ -16,12 +16,13 @@ use pennant_common::{
     client::{self, Call, Meta},
     content::{self, Address, UNUSED_SINCE},
     lease::Tenure,
+    names,
 };
 use serde_json::json;
 
 use super::{
     history::History,
-    shelf::{self, HISTORY_KEY, HISTORY_PREFIX},
+    shelf::{self, HISTORY_KEY},
 };
 use crate::{bundle::Source, run::Hub};
 
@@ -125,7 +126,7 @@ fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
     for secret in histories {
         let name = secret.metadata.name?;
         if name
-            .strip_prefix(HISTORY_PREFIX)
+            .strip_prefix(names::prefix::HISTORY)
             .is_some_and(|addon| hub.index.addon(addon).is_some())
         {
             used.insert(name.clone());

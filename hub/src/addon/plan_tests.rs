@@ -1,6 +1,6 @@
 use jiff::{SignedDuration, Timestamp};
 use pennant_common::render::Error;
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{
@@ -369,8 +369,6 @@ fn a_cluster_whose_apis_are_unknown_keeps_its_work_as_it_is() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
     #[test]
     fn no_order_of_events_breaks_a_limit(events in prop::collection::vec((0..6usize, 0..8u8), 0..60), limit in 1..4usize) {
         let mut world = World::new(2, 4, json!({"maxConcurrency": limit}));

@@ -9,7 +9,8 @@ use pennant_common::{
     api::options::{Options, Patch},
     blob::Packed,
     content,
-    diff::{self, Author, Diff, Growth, Identity, ObjectDiff},
+    diff::{self, Author, Diff, Growth, ObjectDiff},
+    key::Key,
     render::{Error, Facts, Inputs, recipe},
 };
 use serde_json::{Value, json};
@@ -109,7 +110,7 @@ impl Subject<'_> {
 
     /// The patches are left out, since they are no Addon's.
     fn between(&self, before: Options, after: Options) -> Option<ObjectDiff> {
-        let work = Identity {
+        let work = Key {
             group: "pennant.dev".to_owned(),
             kind: "ManifestWork".to_owned(),
             namespace: self.facts.name.clone(),

@@ -9,7 +9,8 @@ use pennant_common::{
     blob,
     client::{self, Call, Meta},
     content::{self, Content, Owner},
-    limits, names,
+    limits,
+    names::{self, prefix},
     render::{Error, recipe},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -18,11 +19,10 @@ use serde_json::json;
 use super::history::History;
 use crate::run::Hub;
 
-pub const HISTORY_PREFIX: &str = "pennant-rollout-";
 pub const HISTORY_KEY: &str = "history";
 
 pub fn render_name(inputs: &str) -> String {
-    format!("pennant-render-{inputs}")
+    format!("{}{inputs}", prefix::RENDER)
 }
 
 /// One Secret with one value, as it was last read or written.
@@ -102,7 +102,7 @@ pub struct Shelf {
 
 impl Shelf {
     pub async fn open(hub: &Hub, addon: &str) -> Result<Self, Error> {
-        let name = format!("{HISTORY_PREFIX}{addon}");
+        let name = format!("{}{addon}", prefix::HISTORY);
         let (drawer, bytes) = Drawer::open(hub, name.clone(), HISTORY_KEY).await?;
         // Starting afresh would forget a halt, and let a bad revision go on.
         let damaged = |_| {
