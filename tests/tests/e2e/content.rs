@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 
-use crate::support::{Work, assert_has, own_fleet, shared};
+use crate::support::{Work, assert_has, own_fleet, run, shared};
 
 /// Text that does not compress below three quarters.
 fn noise(rng: &mut StdRng, length: usize) -> String {
@@ -27,9 +27,19 @@ fn a_bundle_of_5000_objects_and_32_mib_is_delivered_changed_and_removed() {
         })
         .collect();
     assert!(json!(bundle).to_string().len() > 32 << 20);
+    // Beside other tests on a slow machine, this outlasts the lab's deadline for a command.
+    let patiently = |args: &[&str]| {
+        let rest = ["--cluster", "edge-1", "--timeout", "10m", "large"];
+        run(&fleet, &[args, &rest].concat()).expect(0, &[])
+    };
     let deploy = |bundle: &[Value]| {
-        work.deploy(bundle, &["--wait", "--timeout", "170s"])
-            .unwrap()
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": bundle});
+        patiently(&[
+            "deploy",
+            "--wait",
+            "-f",
+            &work.save("bundle.json", list.to_string()),
+        ])
     };
     deploy(&bundle);
     for n in [0, 29, 4999] {
@@ -57,7 +67,7 @@ fn a_bundle_of_5000_objects_and_32_mib_is_delivered_changed_and_removed() {
     let sent = work.member.relay.bytes_to_agent() - sent;
     assert!(sent < 20_000, "{sent} bytes for one small object");
 
-    work.pennant("remove", &["--timeout", "170s"]).unwrap();
+    patiently(&["remove"]);
     assert_eq!(
         work.live(&work.map_path("?labelSelector=pennant.dev/managed"))["items"],
         json!([])
