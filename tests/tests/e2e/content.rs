@@ -27,7 +27,7 @@ fn a_bundle_of_5000_objects_and_32_mib_is_delivered_changed_and_removed() {
         })
         .collect();
     assert!(json!(bundle).to_string().len() > 32 << 20);
-    // Beside other tests on a slow machine, this outlasts the lab's deadline for a command.
+    // Beside other tests on a slow machine, this comes close to the lab's deadline for a command.
     let patiently = |args: &[&str]| {
         let rest = ["--cluster", "edge-1", "--timeout", "10m", "large"];
         run(&fleet, &[args, &rest].concat()).expect(0, &[])

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     PAUSED, Work, annotate, annotated, assert_has, manifest, own_fleet, wait_cluster,
-    wait_condition, with,
+    wait_condition, wait_metric, with,
 };
 
 fn wait_local(work: &Work, kind: &str, status: &str) {
@@ -273,11 +273,16 @@ fn bundles_that_hang_keep_no_other_in_line_for_good() {
     })
     .unwrap();
 
-    // A call gives up after ten seconds, so eight at a time these would outlast the deadline.
+    // The API server gives a webhook's handshake ten seconds, so eight at a time these would
+    // outlast the deadline. They reach the agent all at once, and before the free one.
     let all = Vec::from_iter((0..96).map(|n| hung.sibling(&n.to_string())));
+    work.member.agent.stop().unwrap();
     for it in &all {
         it.apply(&[it.map(&it.name, "1")]);
     }
+    work.member.agent.start().unwrap();
+    let known = r#"pennant_agent_works{state="all"}"#;
+    wait_metric(work.member.admin, known, |n| n > 96);
     work.deliver(&[work.map("a", "1")]);
     assert!(all.iter().all(|it| it.data(&it.name).is_null()));
 
