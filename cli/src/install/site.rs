@@ -382,3 +382,40 @@ pub fn release_of(version: &str) -> Option<(u64, u64)> {
     let mut numbers = version.trim_start_matches('v').split('.').map(str::parse);
     numbers.next()?.ok().zip(numbers.next()?.ok())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_purge_takes_its_own_sides_state_and_nothing_else() {
+        let owners = [
+            ("pennant-ca", false, Some(Side::Hub)),
+            ("pennant-token-a", false, Some(Side::Hub)),
+            ("pennant-content-a", false, Some(Side::Hub)),
+            ("pennant-rollout-a", false, Some(Side::Hub)),
+            ("pennant-render-a", false, Some(Side::Hub)),
+            ("pennant-hub", true, Some(Side::Hub)),
+            ("pennant-replica-a", true, Some(Side::Hub)),
+            ("pennant-work-a", false, Some(Side::Agent)),
+            ("pennant-part-a", false, Some(Side::Agent)),
+            ("pennant-edits-a", false, Some(Side::Agent)),
+            ("pennant-kept-a", false, Some(Side::Agent)),
+            ("pennant-agent", true, Some(Side::Agent)),
+            ("pennant-agent-blue", true, Some(Side::Agent)),
+            ("pennant-hub", false, None),
+            ("pennant-ca", true, None),
+            ("pennant-cache", false, None),
+            ("pennant-agents", true, None),
+        ];
+        for (name, is_lease, owner) in owners {
+            for side in [Side::Hub, Side::Agent] {
+                assert_eq!(
+                    is_state(side, is_lease, name),
+                    owner == Some(side),
+                    "{name}"
+                );
+            }
+        }
+    }
+}

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::client::escape;
 
 /// Which cluster a CRD belongs on.
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Side {
     /// The management cluster
     Hub,
