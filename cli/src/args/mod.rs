@@ -48,6 +48,11 @@ pub struct Connection {
 #[derive(Subcommand)]
 pub enum Command {
     /// Deliver manifests to one cluster, or manifests or a chart to many
+    // The name comes first, because -f takes every word that follows it.
+    #[command(
+        override_usage = "pennant deploy <NAME> <-f <PATH>...|-k <DIR>|--chart <REF>|--empty> \
+<--cluster <CLUSTER>|-l <SELECTOR>|--all-clusters> [OPTIONS]"
+    )]
     #[command(after_help = "Examples:
   pennant deploy logging -f manifests/ --cluster edge-1 --namespace logging --wait
   pennant deploy logging -k overlays/prod --selector env=prod --dry-run
