@@ -68,7 +68,7 @@ soak: build
 	PENNANT_FAULT_SEEDS=$(SEEDS) PENNANT_FAULT_ROUNDS=$(ROUNDS) \
 		$(CARGO) test --workspace --locked --test faults -- --nocapture
 
-# `make bench PARTS="cluster 200"` runs some of it.
+# `make bench PARTS="cluster 200"` runs some of it. The part `scale` runs only when named.
 PARTS ?= cluster 200 2000
 bench:
 	$(CARGO) build --release --locked --workspace --bin pennant --bin pennant-hub --bin pennant-agent --bin bench

@@ -10,6 +10,12 @@ use anyhow::Result;
 #[derive(Clone, Default)]
 pub struct Sample(Vec<f64>);
 
+impl FromIterator<f64> for Sample {
+    fn from_iter<I: IntoIterator<Item = f64>>(values: I) -> Self {
+        Self(Vec::from_iter(values))
+    }
+}
+
 impl Sample {
     pub fn one(value: f64) -> Self {
         Self(vec![value])
@@ -32,12 +38,10 @@ impl Sample {
 
     /// Each value as a multiple of the baseline's median.
     pub fn against(&self, baseline: &Self) -> Self {
-        Self(
-            self.0
-                .iter()
-                .map(|value| value / baseline.median())
-                .collect(),
-        )
+        self.0
+            .iter()
+            .map(|value| value / baseline.median())
+            .collect()
     }
 
     /// The median, with the 10th and the 90th percentile.

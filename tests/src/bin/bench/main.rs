@@ -25,9 +25,13 @@ fn main() -> Result<ExitCode> {
             cluster::measure(&mut report)?;
             continue;
         }
+        if part == "scale" {
+            cluster::measure_scale(&mut report)?;
+            continue;
+        }
         let size = part
             .parse()
-            .context("usage: bench [cluster] [NUMBER OF CLUSTERS]...")?;
+            .context("usage: bench [cluster] [scale] [NUMBER OF CLUSTERS]...")?;
         let costs = fleet::measure(&mut report, size)?;
         let (first, base) = *smallest.get_or_insert((size, costs));
         for (n, what) in ["Rollout time", "Hub's memory"]

@@ -1,4 +1,4 @@
-//! Ways to see what happens: watches, the audit log and a process's memory.
+//! Ways to see what happens: watches, the audit log and a process's memory and CPU time.
 
 use std::{
     collections::HashMap,
@@ -118,4 +118,13 @@ pub fn resident(process: &Process) -> Result<f64> {
         .context("no VmRSS")?
         .parse()?;
     Ok(kib / 1024.0)
+}
+
+/// The milliseconds of CPU that it has used so far.
+pub fn cpu(process: &Process) -> Result<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.pid()?))?;
+    // User and system time, in hundredths of a second. The name before them may hold spaces.
+    let (_, fields) = stat.rsplit_once(')').context("no name in stat")?;
+    let ticks = fields.split_whitespace().skip(11).take(2);
+    ticks.map(|it| Ok(it.parse::<f64>()? * 10.0)).sum()
 }

@@ -1,4 +1,4 @@
-//! What hundreds and thousands of bundles cost.
+//! What many bundles at once cost.
 
 use std::{thread::sleep, time::Duration};
 
@@ -16,19 +16,21 @@ use crate::{
 };
 
 /// New bundles, sent to a new agent.
-struct Delivery {
+pub struct Delivery {
     agent: Process,
     started: Timestamp,
     /// Milliseconds until all are Applied.
-    taken: f64,
+    pub taken: f64,
+    /// Milliseconds of the hub's and the agent's CPU in that time.
+    pub cpu: f64,
     /// Milliseconds for as many direct applies.
-    direct: f64,
+    pub direct: f64,
     /// The agent's, in MiB.
-    memory: f64,
+    pub memory: f64,
 }
 
 impl Bench<'_> {
-    fn deliver(&self, namespace: &str, bundles: usize) -> Result<Delivery> {
+    pub fn deliver(&self, namespace: &str, bundles: usize) -> Result<Delivery> {
         let (agent, twin) = (self.agent()?, format!("{namespace}-direct"));
         [namespace, &twin]
             .into_iter()
@@ -39,7 +41,8 @@ impl Bench<'_> {
         let (all, twins) = (make(namespace), make(&twin).concat());
         let direct = time(|| by_clients(twins.len(), |n| self.edge.apply(&twins[n])))?;
         sleep(Duration::from_secs(1));
-        let started = Timestamp::now();
+        let used = || anyhow::Ok(probe::cpu(&self.fleet.hub)? + probe::cpu(&agent)?);
+        let (started, used_before) = (Timestamp::now(), used()?);
         let taken = time(|| {
             by_clients(bundles, |n| self.create(&format!("w{n}"), &all[n]))?;
             (0..bundles).try_for_each(|n| {
@@ -48,6 +51,7 @@ impl Bench<'_> {
                     .map(drop)
             })
         })?;
+        let cpu = used()? - used_before;
         // The agent stores each result after it has told the hub, and those requests count too.
         let records = Sight::of(
             &Direct::to(&self.member.api, User::Admin)?,
@@ -71,11 +75,12 @@ impl Bench<'_> {
             agent,
             started,
             taken,
+            cpu,
             direct,
         })
     }
 
-    fn undo(&self, delivery: &Delivery) -> Result<()> {
+    pub fn undo(&self, delivery: &Delivery) -> Result<()> {
         self.remove_all()?;
         delivery.agent.stop().map(drop)
     }
@@ -115,50 +120,6 @@ impl Bench<'_> {
         memory.add(probe::resident(&agent)?);
         report.check("Agent's resident memory", memory, " MiB", 30.0);
         agent.stop().map(drop)
-    }
-
-    /// A shared machine's speed drifts by more than the difference that is looked for. So each
-    /// large delivery is held against the mean of the small ones just before and after it.
-    pub fn thousands(&self, report: &mut Report) -> Result<()> {
-        let [
-            mut times,
-            mut directs,
-            mut memory,
-            mut resident,
-            mut removals,
-        ] = [(); 5].map(|()| Sample::default());
-        let [mut small_times, mut large_times] = [(); 2].map(|()| Sample::default());
-        let run = |namespace: String, bundles: usize| -> Result<[f64; 4]> {
-            let it = self.deliver(&namespace, bundles)?;
-            let removal = time(|| self.undo(&it))?;
-            Ok([it.taken, it.direct, it.memory, removal])
-        };
-        let mut before = run("small-0".to_owned(), 100)?;
-        small_times.add(before[0] / 1e3);
-        for round in 1..=5 {
-            let large = run(format!("large-{round}"), 1000)?;
-            let after = run(format!("small-{round}"), 100)?;
-            let samples = [&mut times, &mut directs, &mut memory, &mut removals];
-            for (n, sample) in samples.into_iter().enumerate() {
-                sample.add(large[n] / 10.0 / f64::midpoint(before[n], after[n]));
-            }
-            small_times.add(after[0] / 1e3);
-            large_times.add(large[0] / 1e4);
-            resident.add(large[2]);
-            before = after;
-        }
-        report.note("Time per object at 1,000", &small_times, " ms");
-        report.note("Time per object at 10,000", &large_times, " ms");
-        report.check("Time per object at 10,000, against 1,000", times, "x", 1.0);
-        report.note("The same for direct applies", &directs, "x");
-        report.note("The same for their removal", &removals, "x");
-        report.check("Memory per object, likewise", memory, "x", 1.0);
-        report.note(
-            "Agent's resident memory at 10,000 objects",
-            &resident,
-            " MiB",
-        );
-        Ok(())
     }
 
     /// They are of a kind that the agent watches.

@@ -2,6 +2,7 @@
 
 mod bulk;
 mod latency;
+mod scale;
 mod traffic;
 
 use std::{thread::sleep, time::Duration};
@@ -30,6 +31,32 @@ struct Bench<'a> {
 
 pub fn measure(report: &mut Report) -> Result<()> {
     report.heading("One cluster");
+    on_new_servers(|bench| {
+        let agent = bench.agent()?;
+        bench.latencies(report)?;
+        agent.stop()?;
+        bench.hundreds(report)?;
+        bench.traffic(report)?;
+        scale::judge(report, &bench.rounds()?);
+        bench.others(report)
+    })
+}
+
+/// Four times the rounds that [`measure`] has time for, because five are too few to tell a tenth.
+pub fn measure_scale(report: &mut Report) -> Result<()> {
+    report.heading("10,000 objects against 1,000");
+    let mut all = Vec::new();
+    for run in 1..=4 {
+        let rounds = on_new_servers(|bench| bench.warm_up().and_then(|()| bench.rounds()))?;
+        let name = format!("Time per object, run {run}");
+        report.note(&name, &scale::times(&rounds), "x");
+        all.extend(rounds);
+    }
+    scale::judge(report, &all);
+    Ok(())
+}
+
+fn on_new_servers<T>(job: impl FnOnce(&Bench) -> Result<T>) -> Result<T> {
     let options = Options {
         agents: false,
         cluster_controllers: Controllers::Off,
@@ -41,21 +68,13 @@ pub fn measure(report: &mut Report) -> Result<()> {
         Direct::to(&fleet.hub_api, User::Agent)?,
     );
     let works = Sight::of(&hub, "pennant.dev", "ManifestWork", EDGE)?;
-    let bench = Bench {
+    job(&Bench {
         fleet,
         member,
         hub,
         edge: Direct::to(&member.api, User::Hub)?,
         works,
-    };
-
-    let agent = bench.agent()?;
-    bench.latencies(report)?;
-    agent.stop()?;
-    bench.hundreds(report)?;
-    bench.traffic(report)?;
-    bench.thousands(report)?;
-    bench.others(report)
+    })
 }
 
 impl Bench<'_> {
