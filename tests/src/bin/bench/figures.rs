@@ -21,6 +21,10 @@ impl Sample {
         Self(vec![value])
     }
 
+    pub fn pool<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
+        all.flat_map(|it| it.0.iter().copied()).collect()
+    }
+
     pub fn add(&mut self, value: f64) {
         self.0.push(value);
     }

@@ -30,7 +30,9 @@ use crate::{
 };
 
 const ADDONS: [&str; 5] = ["a", "b", "c", "d", "e"];
-const ROLLOUTS: usize = 3;
+const FEWEST_ROLLOUTS: usize = 3;
+/// A small fleet's rollout is over in seconds, so it takes more of them to even out the machine.
+const FEWEST_UPDATES: usize = 2000;
 /// A group for a copy of the ManifestWork CRD, whose objects no hub reacts to.
 const TWIN: &str = "twin.example.com";
 
@@ -46,8 +48,43 @@ fn cluster(n: usize) -> String {
     format!("c{n}")
 }
 
-/// Returns a rollout's time and the hub's memory, for each cluster.
-pub fn measure(report: &mut Report, size: usize) -> Result<[f64; 2]> {
+/// What each cluster of a fleet cost.
+pub struct Costs {
+    size: usize,
+    rollouts: Sample,
+    memory: Sample,
+}
+
+/// Holds each fleet against all those of the smallest size. The machine's speed drifts, so one of
+/// those should run before it and one after.
+pub fn compare(report: &mut Report, fleets: &[Costs]) {
+    let least = fleets.iter().map(|it| it.size).min().unwrap_or_default();
+    let (small, large): (Vec<_>, Vec<_>) = fleets.iter().partition(|it| it.size == least);
+    let rollouts = Sample::pool(small.iter().map(|it| &it.rollouts));
+    let memory = Sample::pool(small.iter().map(|it| &it.memory));
+    for it in large {
+        report.heading(&format!("{} clusters against {least}", it.size));
+        report.note(
+            "Rollout time per cluster in the small fleets",
+            &rollouts,
+            " ms",
+        );
+        report.check(
+            "Rollout time per cluster",
+            it.rollouts.against(&rollouts),
+            "x",
+            1.3,
+        );
+        report.check(
+            "Hub's memory per cluster",
+            it.memory.against(&memory),
+            "x",
+            1.3,
+        );
+    }
+}
+
+pub fn measure(report: &mut Report, size: usize) -> Result<Costs> {
     report.heading(&format!("A fleet of {size} clusters"));
     let fleet = &Fleet::start(&[])?;
     let hub = Direct::to(&fleet.hub_api, User::Agent)?;
@@ -69,7 +106,7 @@ pub fn measure(report: &mut Report, size: usize) -> Result<[f64; 2]> {
         &Sample::one(installed / 1e3),
         " s",
     );
-    let rollout = bench.rollouts(report)?;
+    let rollouts = bench.rollouts(report)?;
     let memory = probe::resident(&fleet.hub)?;
     report.check("Hub's resident memory", Sample::one(memory), " MiB", 250.0);
 
@@ -84,7 +121,11 @@ pub fn measure(report: &mut Report, size: usize) -> Result<[f64; 2]> {
     );
     bench.restart(report)?;
     agents.shutdown_background();
-    Ok([rollout, memory].map(|total| total / size as f64))
+    Ok(Costs {
+        size,
+        rollouts,
+        memory: Sample::one(memory / size as f64),
+    })
 }
 
 impl Bench<'_> {
@@ -187,8 +228,8 @@ impl Bench<'_> {
         Ok(work["status"].take())
     }
 
-    /// Returns the median time.
-    fn rollouts(&self, report: &mut Report) -> Result<f64> {
+    /// Returns the milliseconds that each took per cluster.
+    fn rollouts(&self, report: &mut Report) -> Result<Sample> {
         let (mut status, first) = (self.make_twins()?, cluster(0));
         let works = Sight::of(&self.hub, "pennant.dev", "ManifestWork", &first)?;
         let pause = || time_pause(&self.hub, &works, &first, "b");
@@ -197,7 +238,8 @@ impl Bench<'_> {
         for _ in 0..21 {
             idle.add(pause()?);
         }
-        for generation in (2..).take(ROLLOUTS) {
+        let count = FEWEST_ROLLOUTS.max(FEWEST_UPDATES / self.size.max(100));
+        for generation in (2..).take(count) {
             let change = |list: &str| {
                 [
                     json!({"op": "replace", "path": format!("/spec/{list}/manifests/0/data/k"), "value": load::text(1024)}),
@@ -241,7 +283,7 @@ impl Bench<'_> {
                     .and(taken)
             })?;
             directs.add(direct / 1e3);
-            times.add(taken / 1e3);
+            times.add(taken / self.size as f64);
             ratios.add(taken / direct);
         }
         report.note(
@@ -266,7 +308,7 @@ impl Bench<'_> {
             "x",
             10.0,
         );
-        Ok(times.median())
+        Ok(times)
     }
 
     fn writes(&self, since: Timestamp, picks: impl Fn(&str) -> bool) -> Result<Sample> {
