@@ -35,3 +35,4 @@ mod sharing;
 mod startup;
 mod support;
 mod trust;
+mod upgrade;

@@ -368,6 +368,7 @@ spec:
                   type: object
                 type: array
             type: object
+            x-kubernetes-map-type: atomic
         required: []
         title: AppliedWork
         type: object

@@ -917,6 +917,7 @@ spec:
                   type: object
                 type: array
             type: object
+            x-kubernetes-map-type: atomic
         required: []
         title: ManifestWork
         type: object
