@@ -35,18 +35,16 @@ pub const RESTORER: &str = "pennant restore";
 pub const CREATOR: &str = "pennant createPaused";
 
 /// The annotations of a pause that stops writes and has no end.
-pub fn stopping(by: Option<&str>, reason: &str, now: Timestamp) -> Vec<(&'static str, String)> {
-    let mut all = vec![
-        (PAUSED, "true".to_owned()),
-        (REASON, reason.to_owned()),
-        (SINCE, format!("{now:.0}")),
-    ];
-    all.extend(by.map(|by| (BY, by.to_owned())));
-    all
+pub fn stopping(by: Option<&str>, reason: &str, now: Timestamp) -> BTreeMap<String, String> {
+    let since = format!("{now:.0}");
+    let all = [(PAUSED, "true"), (REASON, reason), (SINCE, &since)];
+    (all.into_iter().chain(by.map(|by| (BY, by))))
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
 }
 
 /// The annotations of a work that starts paused.
-pub fn at_creation(by: &str, now: Timestamp) -> Vec<(&'static str, String)> {
+pub fn at_creation(by: &str, now: Timestamp) -> BTreeMap<String, String> {
     stopping(Some(by), "read `pennant diff` before you resume", now)
 }
 

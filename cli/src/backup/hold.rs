@@ -25,7 +25,7 @@ pub fn paused(object: &Object, scope: Scope, backup: Timestamp, now: Timestamp) 
     }
     let by = own.map_or(Some(pause::RESTORER.to_owned()), |own| own.by);
     annotations.retain(|name, _| !pause::ANNOTATIONS.contains(&name.as_str()));
-    annotations.extend(annotations_of(by, reason, now));
+    annotations.extend(pause::stopping(by.as_deref(), &reason, now));
     object
 }
 
@@ -34,18 +34,8 @@ pub fn latecomer(name: &str, now: Timestamp) -> ManagedCluster {
     let mut cluster = ManagedCluster::new(name, ClusterSpec::default());
     let reason =
         format!("{RESTORED} a time before it joined; read `pennant diff` before you resume");
-    cluster.metadata.annotations =
-        Some(annotations_of(Some(pause::RESTORER.to_owned()), reason, now).collect());
+    cluster.metadata.annotations = Some(pause::stopping(Some(pause::RESTORER), &reason, now));
     cluster
-}
-
-fn annotations_of(
-    by: Option<String>,
-    reason: String,
-    now: Timestamp,
-) -> impl Iterator<Item = (String, String)> {
-    let all = pause::stopping(by.as_deref(), &reason, now).into_iter();
-    all.map(|(name, value)| (name.to_owned(), value))
 }
 
 /// True also if it took the place of a person's pause.

@@ -201,11 +201,7 @@ fn mark(metadata: &mut ObjectMeta, args: &Deploy, pauser: Option<&str>) {
     if let Some(by) = pauser {
         let annotations = metadata.annotations.get_or_insert_default();
         annotations.remove(pause::UNTIL);
-        annotations.extend(
-            pause::at_creation(by, Timestamp::now())
-                .into_iter()
-                .map(|(name, value)| (name.to_owned(), value)),
-        );
+        annotations.extend(pause::at_creation(by, Timestamp::now()));
     }
 }
 

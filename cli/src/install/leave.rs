@@ -220,7 +220,7 @@ async fn remove_workloads(
     let mut annotations = pause::lifted();
     let by = hub.user().await;
     for (name, value) in pause::stopping(by.as_deref(), "leaving the fleet", Timestamp::now()) {
-        annotations.insert(name.to_owned(), value.into());
+        annotations.insert(name, value.into());
     }
     let patch = json!({"metadata": {"uid": record.metadata.uid, "annotations": annotations}});
     let paused: ManagedCluster =

@@ -150,10 +150,11 @@ fn create(
 ) -> Call {
     let mut labels = BTreeMap::from([(names::ADDON_LABEL, addon.name.as_str())]);
     labels.extend(instance.label().map(|name| (instance::LABEL, name)));
-    let mut annotations = stamp.annotations();
-    if addon.spec.as_ref().is_some_and(|spec| spec.create_paused) {
-        annotations.extend(pause::at_creation(pause::CREATOR, Timestamp::now()));
-    }
+    let mut annotations = match addon.spec.as_ref().is_some_and(|spec| spec.create_paused) {
+        true => pause::at_creation(pause::CREATOR, Timestamp::now()),
+        false => BTreeMap::new(),
+    };
+    annotations.extend((stamp.annotations().into_iter()).map(|(name, it)| (name.to_owned(), it)));
     // It saves the keeper a write.
     let finalizers =
         Vec::from_iter((site.enrolled && instance.is_default()).then_some(names::FINALIZER));
