@@ -32,15 +32,8 @@ fn a_bundle_of_5000_objects_and_32_mib_is_delivered_changed_and_removed() {
         let rest = ["--cluster", "edge-1", "--timeout", "10m", "large"];
         run(&fleet, &[args, &rest].concat()).expect(0, &[])
     };
-    let deploy = |bundle: &[Value]| {
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": bundle});
-        patiently(&[
-            "deploy",
-            "--wait",
-            "-f",
-            &work.save("bundle.json", list.to_string()),
-        ])
-    };
+    let deploy =
+        |bundle: &[Value]| patiently(&["deploy", "--wait", "-f", &work.save_bundle(bundle)]);
     deploy(&bundle);
     for n in [0, 29, 4999] {
         assert!(work.data(&format!("map-{n}")) == bundle[n]["data"]);

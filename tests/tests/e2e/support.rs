@@ -406,11 +406,13 @@ impl<'a> Work<'a> {
         path.display().to_string()
     }
 
+    pub fn save_bundle(&self, manifests: &[Value]) -> String {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": manifests});
+        self.save("bundle.json", list.to_string())
+    }
+
     pub fn deploy(&self, manifests: &[Value], args: &[&str]) -> anyhow::Result<String> {
-        let file = self.save(
-            "bundle.json",
-            json!({"apiVersion": "v1", "kind": "List", "items": manifests}).to_string(),
-        );
+        let file = self.save_bundle(manifests);
         self.pennant("deploy", &[&["-f", &file], args].concat())
     }
 }
