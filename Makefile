@@ -68,8 +68,8 @@ soak: build
 	PENNANT_FAULT_SEEDS=$(SEEDS) PENNANT_FAULT_ROUNDS=$(ROUNDS) \
 		$(CARGO) test --workspace --locked --test faults -- --nocapture
 
-# `make bench PARTS="cluster 200"` runs some of it. The part `scale` runs only when named.
-PARTS ?= cluster 200 2000 200
+# `make bench PARTS="cluster 200"` runs some of it.
+PARTS ?= cluster scale 200 2000 200
 bench:
 	$(CARGO) build --release --locked --workspace --bin pennant --bin pennant-hub --bin pennant-agent --bin bench
 	"$(TARGET)/release/bench" $(PARTS)

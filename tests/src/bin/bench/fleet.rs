@@ -31,6 +31,7 @@ use crate::{
 
 const ADDONS: [&str; 5] = ["a", "b", "c", "d", "e"];
 const FEWEST_ROLLOUTS: usize = 3;
+const MOST_ROLLOUTS: usize = 20;
 /// A small fleet's rollout is over in seconds, so it takes more of them to even out the machine.
 const FEWEST_UPDATES: usize = 2000;
 /// A group for a copy of the ManifestWork CRD, whose objects no hub reacts to.
@@ -238,7 +239,7 @@ impl Bench<'_> {
         for _ in 0..21 {
             idle.add(pause()?);
         }
-        let count = FEWEST_ROLLOUTS.max(FEWEST_UPDATES / self.size.max(100));
+        let count = (FEWEST_UPDATES / self.size.max(1)).clamp(FEWEST_ROLLOUTS, MOST_ROLLOUTS);
         for generation in (2..).take(count) {
             let change = |list: &str| {
                 [

@@ -8,7 +8,8 @@ use pennant_lab::{ControlPlane, User, block_on, in_parallel};
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::{Value, json};
 
-const OBJECTS: usize = 10;
+/// In a bundle.
+pub const OBJECTS: usize = 10;
 const CLIENTS: usize = 8;
 
 /// Random, so that it does not compress away.

@@ -37,12 +37,11 @@ pub fn measure(report: &mut Report) -> Result<()> {
         agent.stop()?;
         bench.hundreds(report)?;
         bench.traffic(report)?;
-        scale::judge(report, &bench.rounds()?);
         bench.others(report)
     })
 }
 
-/// Four times the rounds that [`measure`] has time for, because five are too few to tell a tenth.
+/// Twenty rounds in all, because five are too few to tell a tenth.
 pub fn measure_scale(report: &mut Report) -> Result<()> {
     report.heading("10,000 objects against 1,000");
     let mut all = Vec::new();

@@ -3,9 +3,12 @@
 use anyhow::Result;
 
 use super::{Bench, bulk::Delivery};
-use crate::figures::{Report, Sample, time};
+use crate::{
+    figures::{Report, Sample, time},
+    load::OBJECTS,
+};
 
-/// In bundles of ten objects.
+/// In bundles.
 const SMALL: usize = 100;
 const LARGE: usize = 1000;
 const ROUNDS: usize = 5;
@@ -41,7 +44,7 @@ impl Round {
 impl Bench<'_> {
     fn cost(&self, namespace: &str, bundles: usize) -> Result<Cost> {
         let it: Delivery = self.deliver(namespace, bundles)?;
-        let (removal, objects) = (time(|| self.undo(&it))?, bundles as f64 * 10.0);
+        let (removal, objects) = (time(|| self.undo(&it))?, (bundles * OBJECTS) as f64);
         Ok(Cost {
             taken: it.taken / objects,
             cpu: it.cpu / objects,
@@ -106,7 +109,7 @@ pub fn judge(report: &mut Report, rounds: &[Round]) {
         "x",
         1.0,
     );
-    let resident = each(&|it| it.large.memory * (LARGE * 10) as f64);
+    let resident = each(&|it| it.large.memory * (LARGE * OBJECTS) as f64);
     report.note(
         "Agent's resident memory at 10,000 objects",
         &resident,
