@@ -39,17 +39,12 @@ fn works_whose_status_was_owned_field_by_field_go_on() {
         (fleet.hub_api.kubectl_stdin(&args, &object.to_string())).unwrap();
     };
     // An API server takes a moment to follow a CRD, so the work changes until both have.
-    let change_until = |by_field: bool| {
-        let changes = std::cell::Cell::new(0);
+    let changes = std::cell::Cell::new(0);
+    let until_owned = |by_field: bool, settle: &dyn Fn(&str)| {
         wait::holds("the schemas to take effect", || {
-            let value = format!("{by_field} {}", changes.replace(changes.get() + 1));
+            let value = changes.replace(changes.get() + 1).to_string();
             apply(&value);
-            work.wait("Applied", "True");
-            assert_eq!(work.data("a"), json!({"k": value}));
-            // These are stored in the AppliedWork before they show on the hub.
-            work.pause();
-            work.resume();
-            work.wait_reason("Paused", "NotPaused");
+            settle(&value);
             let both = [work.get(), work.live(&work.applied_path())];
             Ok(both.iter().all(|it| is_owned_by_field(it) == by_field))
         })
@@ -60,18 +55,21 @@ fn works_whose_status_was_owned_field_by_field_go_on() {
         install(work.api, Side::Agent, is_current);
     };
     install_both(false);
-    change_until(true);
-    let uid = work.uid(&work.map_path("a"));
+    until_owned(true, &|value| work.wait_data("a", json!({"k": value})));
     work.pause();
-    let before = work.get()["status"].clone();
+    let (uid, data) = (work.uid(&work.map_path("a")), work.data("a"));
+    let pauses = work.get()["status"]["pauses"].clone();
 
     install_both(true);
-    apply("held back");
-    work.wait_reason("Reconciling", "Paused");
-    assert_eq!(work.get()["status"]["pauses"], before["pauses"]);
-    assert_ne!(work.data("a"), json!({"k": "held back"}));
+    until_owned(false, &|_| {
+        work.wait_reason("Reconciling", "Paused");
+    });
+    assert_eq!(work.get()["status"]["pauses"], pauses);
+    assert_eq!(work.data("a"), data);
     work.resume();
-    change_until(false);
+    apply("last");
+    work.wait("Ready", "True");
+    assert_eq!(work.data("a"), json!({"k": "last"}));
     assert_eq!(work.get()["status"]["healthy"], "1/1");
     assert_eq!(work.uid(&work.map_path("a")), uid);
     work.delete();
