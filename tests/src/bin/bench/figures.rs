@@ -32,8 +32,10 @@ impl Sample {
     fn quantile(&self, share: f64) -> f64 {
         let mut all = self.0.clone();
         all.sort_by(f64::total_cmp);
-        let place = (all.len().saturating_sub(1) as f64 * share).round() as usize;
-        all.get(place).copied().unwrap_or(f64::NAN)
+        let place = all.len().saturating_sub(1) as f64 * share;
+        let [below, above] = [place.floor(), place.ceil()]
+            .map(|place| all.get(place as usize).copied().unwrap_or(f64::NAN));
+        below + (above - below) * place.fract()
     }
 
     pub fn median(&self) -> f64 {
@@ -104,5 +106,17 @@ impl Report {
             false => println!("\nMissed: {}.", self.missed.join("; ")),
         }
         ExitCode::from(u8::from(!self.missed.is_empty()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_of_an_even_sample_leans_to_neither_half() {
+        assert_eq!(Sample::from_iter([9.0, 1.0, 4.0, 2.0]).median(), 3.0);
+        assert_eq!(Sample::from_iter([9.0, 1.0, 4.0]).median(), 4.0);
+        assert!(Sample::default().median().is_nan());
     }
 }

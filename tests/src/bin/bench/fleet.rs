@@ -34,6 +34,8 @@ const FEWEST_ROLLOUTS: usize = 3;
 const MOST_ROLLOUTS: usize = 20;
 /// A small fleet's rollout is over in seconds, so it takes more of them to even out the machine.
 const FEWEST_UPDATES: usize = 2000;
+/// The same at every size, so that pauses take the same share of each rollout.
+const BETWEEN_PAUSES: Duration = Duration::from_millis(200);
 /// A group for a copy of the ManifestWork CRD, whose objects no hub reacts to.
 const TWIN: &str = "twin.example.com";
 
@@ -269,7 +271,7 @@ impl Bench<'_> {
                             return anyhow::Ok(());
                         }
                         busy.add(taken);
-                        sleep(Duration::from_millis(self.size as u64));
+                        sleep(BETWEEN_PAUSES);
                     }
                 });
                 let taken = time(|| {

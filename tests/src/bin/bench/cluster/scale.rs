@@ -28,6 +28,8 @@ struct Cost {
 pub struct Round {
     before: Cost,
     large: Cost,
+    /// A small one that is not counted, since the large one's removal may still slow the servers.
+    aftermath: Cost,
     after: Cost,
 }
 
@@ -63,10 +65,12 @@ impl Bench<'_> {
         let mut last = self.cost("small-0", SMALL)?;
         let round = |n| {
             let large = self.cost(&format!("large-{n}"), LARGE)?;
+            let aftermath = self.cost(&format!("aftermath-{n}"), SMALL)?;
             let after = self.cost(&format!("small-{n}"), SMALL)?;
             Ok(Round {
                 before: std::mem::replace(&mut last, after),
                 large,
+                aftermath,
                 after,
             })
         };
@@ -99,6 +103,11 @@ pub fn judge(report: &mut Report, rounds: &[Round]) {
     report.note(
         "The same for the hub's and the agent's CPU",
         &ratios(|it| it.cpu),
+        "x",
+    );
+    report.note(
+        "An uncounted 1,000 right after 10,000, against the next",
+        &each(&|it| it.aftermath.taken / it.after.taken),
         "x",
     );
     let cores = each(&|it| it.large.cpu / it.large.taken);
