@@ -350,3 +350,27 @@ fn a_resume_brings_back_a_crd_that_was_deleted_by_hand() {
     work.wait_live(&path, "/spec/size", json!(1));
     work.wait("Ready", "True");
 }
+
+#[test]
+fn another_programs_write_to_the_status_is_undone_and_lifts_no_pause() {
+    let work = Work::new("pause-status");
+    work.deliver(&[work.map("a", "1")]);
+    work.pause();
+    edit_stays(&work);
+    let pauses = work.get()["status"]["pauses"].clone();
+    assert_eq!(pauses.as_array().map(Vec::len), Some(1));
+
+    let (hub, mut foreign) = (&work.fleet.hub_api, work.object(json!({})));
+    foreign["status"] = json!({"healthy": "0/9"});
+    let args = ["apply", "--server-side", "--subresource=status", "-f", "-"];
+    let refusal = hub.kubectl_stdin(&args, &foreign.to_string()).unwrap_err();
+    assert_has(format!("{refusal:#}"), &["conflict", ".status"]);
+
+    let forced = hub.apply_as("other", &format!("{}/status", work.path()), &foreign);
+    assert_eq!(forced.unwrap()["status"]["pauses"], Value::Null);
+    work.wait("Paused", "True");
+    let status = &work.get()["status"];
+    assert_eq!(status["pauses"], pauses);
+    assert_eq!(status["healthy"], "1/1");
+    assert_eq!(work.data("a"), json!({"k": "edited", "added": "1"}));
+}
