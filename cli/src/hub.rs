@@ -17,10 +17,10 @@ use pennant_common::{
     client::{self, Call, Client, Meta},
     finalizer,
     instance::Instance,
-    render::Renderer,
     request::Known,
     text::printable,
 };
+use pennant_render::Renderer;
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},

@@ -7,7 +7,8 @@ use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use pennant_common::{files, pack::Manifest};
+use pennant_common::files;
+use pennant_render::pack::Manifest;
 
 /// One byte more than the parser takes, so that it refuses a longer input instead of a part of it
 /// passing for the whole.

@@ -31,7 +31,8 @@ mod why;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use pennant_common::{render::template, text::printable};
+use pennant_common::text::printable;
+use pennant_render::template;
 
 use self::{
     args::{Cli, Command, Import, Install, TokenCommand, Uninstall},

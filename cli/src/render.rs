@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use kube::core::SelectorExt;
-use pennant_common::render::{Facts, recipe};
+use pennant_render::{Facts, recipe};
 
 use crate::{args::Render, hub::Hub, output, rollout};
 

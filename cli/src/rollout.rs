@@ -215,7 +215,7 @@ async fn undo(hub: &Hub, name: &str, number: Option<i64>) -> anyhow::Result<()> 
         Some(number) => revision(&addon, number)?,
         None => {
             // A nil source makes no revision, so then the spec is not the latest one.
-            let is_revision = !pennant_common::render::recipe::is_nil(&addon.spec.recipe);
+            let is_revision = !pennant_render::recipe::is_nil(&addon.spec.recipe);
             let mut earlier = status.revisions.iter().rev().skip(usize::from(is_revision));
             let good = earlier.find(|revision| revision.outcome == RolloutOutcome::Good);
             good.with_context(|| format!("{name} has no earlier good revision; pick one from `pennant rollout history {name}` with --to-revision"))?

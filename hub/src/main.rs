@@ -24,7 +24,8 @@ mod tokens;
 use std::process::ExitCode;
 
 use clap::Parser;
-use pennant_common::{render::template, server};
+use pennant_common::server;
+use pennant_render::template;
 
 fn main() -> ExitCode {
     template::serve_if_child().unwrap_or_else(serve)

@@ -24,9 +24,9 @@ use pennant_common::{
     instance::Instance,
     limits, names,
     pause::{self, Pause, Scope},
-    render::Facts,
     watch::{Envelope, version_of},
 };
+use pennant_render::Facts;
 
 use crate::{
     addon::record::{Pauses, Stamp},

@@ -3,7 +3,8 @@
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use pennant_common::{admin, api::Side, client::Client, render::Renderer, server};
+use pennant_common::{admin, api::Side, client::Client, server};
+use pennant_render::Renderer;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 

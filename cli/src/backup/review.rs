@@ -16,9 +16,9 @@ use pennant_common::{
     client::{self, Call, Meta},
     path::in_metadata,
     pause::{self, Pause, Scope},
-    render::recipe,
     text::{count, first_of},
 };
+use pennant_render::recipe;
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::Instant};
 

@@ -6,8 +6,8 @@ use anyhow::{Context, bail, ensure};
 use pennant_common::{
     api::addon::{Helm, Recipe, Source},
     files, limits,
-    render::{chart, recipe::overlay},
 };
+use pennant_render::{chart, recipe::overlay};
 use serde_json::{Map, Value};
 
 use crate::{args::Deploy, input};

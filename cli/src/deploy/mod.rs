@@ -10,8 +10,8 @@ use futures::{StreamExt, TryStreamExt};
 use pennant_common::{
     api::work::Workload,
     content::{self, Content, Owner},
-    pack::{self, Sorted},
 };
+use pennant_render::pack::{self, Sorted};
 use serde_json::Value;
 
 use self::chart::Chart;

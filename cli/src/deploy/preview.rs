@@ -11,9 +11,9 @@ use pennant_common::{
         work::is_generated,
     },
     client::{Call, Meta},
-    render::{Facts, recipe},
     text,
 };
+use pennant_render::{Facts, recipe};
 use serde_json::{Value, json};
 
 use crate::{hub::Hub, output};

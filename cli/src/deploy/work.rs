@@ -14,10 +14,10 @@ use pennant_common::{
     client::{self, Call},
     content::Owner,
     instance::{self, Instance},
-    pack::Sorted,
     pause::{self, Pause, Scope},
     text,
 };
+use pennant_render::pack::Sorted;
 use serde_json::json;
 
 use super::ATTEMPTS;

@@ -17,8 +17,8 @@ use pennant_common::{
     },
     names,
     pause::Scope,
-    render::recipe,
 };
+use pennant_render::recipe;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::hold::{self, Hold};

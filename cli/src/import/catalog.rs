@@ -3,7 +3,7 @@
 use std::{cell::Cell, collections::BTreeMap};
 
 use anyhow::{Result, bail};
-use pennant_common::pack::Manifest;
+use pennant_render::pack::Manifest;
 use serde_json::Value;
 
 use super::{

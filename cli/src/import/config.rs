@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use pennant_common::{names, render::recipe::overlay, wildcard};
+use pennant_common::{names, wildcard};
+use pennant_render::recipe::overlay;
 use serde_json::{Map, Value, json};
 
 use super::{

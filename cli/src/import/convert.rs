@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use pennant_common::{limits::STORED_OBJECT_BYTES, names, pack::Manifest, pause, text::count};
+use pennant_common::{limits::STORED_OBJECT_BYTES, names, pause, text::count};
+use pennant_render::pack::Manifest;
 use serde_json::{Map, Value, json};
 
 use super::{

@@ -1,7 +1,8 @@
 //! Reads OCM's objects from its hub.
 
 use anyhow::{Context, Result, ensure};
-use pennant_common::{client::Call, pack::Manifest};
+use pennant_common::client::Call;
+use pennant_render::pack::Manifest;
 use serde_json::Value;
 
 use super::catalog::KINDS;

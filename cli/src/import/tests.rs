@@ -1,4 +1,5 @@
-use pennant_common::{files, pack::Manifest};
+use pennant_common::files;
+use pennant_render::pack::Manifest;
 use serde_json::{Value, json};
 
 use super::{catalog::KINDS, convert, report::Level};

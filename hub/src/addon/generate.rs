@@ -11,11 +11,11 @@ use pennant_common::{
     content::{self, Address, Content, Owner},
     digest::Digest,
     instance::Instance,
+};
+use pennant_render::{
+    Error, Facts, Inputs, Rendered,
     pack::{self, Manifest, Sorted},
-    render::{
-        Error, Facts, Inputs, Rendered,
-        recipe::{self, Origin},
-    },
+    recipe::{self, Origin},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -8,8 +8,8 @@ use pennant_common::{
     digest::Digest,
     instance::Instance,
     pause::{Pause, Scope},
-    render::{Error, Facts},
 };
+use pennant_render::{Error, Facts};
 
 use super::record::Stamp;
 use crate::{

@@ -1,7 +1,8 @@
 //! Which cluster gets which revision next, and when a stage passes or a rollout stops. Pure.
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{render::Error, text};
+use pennant_common::text;
+use pennant_render::Error;
 
 use super::{
     history::History,

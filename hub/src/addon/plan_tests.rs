@@ -1,5 +1,5 @@
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::render::Error;
+use pennant_render::Error;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 

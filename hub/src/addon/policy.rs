@@ -6,9 +6,9 @@ use jiff::SignedDuration;
 use kube::core::{Selector, SelectorExt};
 use pennant_common::{
     api::addon::{AddonSpec, Amount, LAST_STAGE, OnFailure, Rollout},
-    render::{Error, recipe},
     text,
 };
+use pennant_render::{Error, recipe};
 
 const DEADLINE: SignedDuration = SignedDuration::from_mins(10);
 

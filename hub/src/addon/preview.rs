@@ -11,8 +11,8 @@ use pennant_common::{
     content,
     diff::{self, Author, Diff, Growth, ObjectDiff},
     key::Key,
-    render::{Error, Facts, Inputs, recipe},
 };
+use pennant_render::{Error, Facts, Inputs, recipe};
 use serde_json::{Value, json};
 
 use super::{generate, record::Stamp};

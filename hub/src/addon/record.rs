@@ -13,9 +13,9 @@ use pennant_common::{
     finalizer,
     names::{self, REVISION},
     pause::{Pause, Scope},
-    render::Inputs,
     watch::Envelope,
 };
+use pennant_render::Inputs;
 
 use crate::model::Meta;
 

@@ -11,8 +11,8 @@ use pennant_common::{
     content::{self, Content, Owner},
     limits,
     names::{self, prefix},
-    render::{Error, recipe},
 };
+use pennant_render::{Error, recipe};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 

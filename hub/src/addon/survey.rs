@@ -4,10 +4,8 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
-use pennant_common::{
-    api::addon::{AddonSpec, Recipe},
-    render::{Error, recipe},
-};
+use pennant_common::api::addon::{AddonSpec, Recipe};
+use pennant_render::{Error, recipe};
 
 use super::{
     member::{self, Health, Held, Holding, Member, Site},

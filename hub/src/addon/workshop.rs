@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use pennant_common::{api::addon::Recipe, digest::Digest, render::Error, retry::Retry};
+use pennant_common::{api::addon::Recipe, digest::Digest, retry::Retry};
+use pennant_render::Error;
 use tokio::{
     task::{AbortHandle, JoinSet},
     time::Instant,

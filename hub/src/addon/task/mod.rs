@@ -15,10 +15,10 @@ use pennant_common::{
     finalizer,
     lease::Tenure,
     pause,
-    render::Error,
     retry::{Complaint, Retry},
     watch::version_of,
 };
+use pennant_render::Error;
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::Instant};
 

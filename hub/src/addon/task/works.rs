@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{digest::Digest, render::Error};
+use pennant_common::digest::Digest;
+use pennant_render::Error;
 
 use super::Task;
 use crate::addon::{

@@ -2,8 +2,8 @@
 
 use std::{fs, path::Path};
 
-use pennant_common::render::chart;
 use pennant_lab::{helm, in_parallel};
+use pennant_render::chart;
 use serde_json::json;
 
 use super::{Addon, fleet_with, repository::Repository};

@@ -9,8 +9,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use pennant_common::{digest::Digest, render::chart};
+use pennant_common::digest::Digest;
 use pennant_lab::Fleet;
+use pennant_render::chart;
 use serde_json::{Value, json};
 
 /// `reader:letmein`

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use tokio::{process::Command, sync::Mutex, time::Instant};
 
 use super::{Error, Inputs, chart, sandbox};
-use crate::{api::addon, digest::Digest};
+use pennant_common::{api::addon, digest::Digest};
 
 const KEPT_CHARTS: usize = 16;
 /// How long a failed pull answers for the next cluster that needs the chart.

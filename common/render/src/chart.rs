@@ -8,7 +8,7 @@ use std::{
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde_json::Value;
 
-use crate::wildcard;
+use pennant_common::wildcard;
 
 pub const ARCHIVE_BYTES: usize = 16 << 20;
 /// Helm's own limit on an unpacked chart.

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::Error;
-use crate::{
+use pennant_common::{
     api::{
         addon::{Helm, Override, Recipe, Source},
         options::Patch,

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::Rendered;
-use crate::{
+use crate::pack::Manifest;
+use pennant_common::{
     digest::Digest,
     manifest::{self, Head},
     names,
-    pack::Manifest,
 };
 
 const MASK: &str = "(hidden)";

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::{
+use pennant_common::{
     api::work::{ContentRef, Workload},
     blob,
     content::{Address, Content, Owner},

@@ -112,7 +112,7 @@ fn evaluate(text: &str, context: &Value) -> Result<String, String> {
             format!(
                 "line {line}: {}{detail} {}",
                 error.kind(),
-                crate::text::clip(tag, 120)
+                pennant_common::text::clip(tag, 120)
             )
         },
     )

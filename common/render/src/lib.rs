@@ -4,6 +4,7 @@
 
 pub mod chart;
 mod helm;
+pub mod pack;
 pub mod recipe;
 mod sandbox;
 mod secrecy;
@@ -17,7 +18,8 @@ use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
 
 use self::recipe::{Choice, Origin};
-use crate::{
+use crate::pack::Manifest;
+use pennant_common::{
     api::{
         addon::{Recipe, SecretKey},
         cluster::{ClusterSpec, ClusterStatus},
@@ -28,7 +30,6 @@ use crate::{
     content::{self, Address, Content, Owner},
     digest::Digest,
     files, manifest, names,
-    pack::Manifest,
     patch::Patches,
 };
 
@@ -45,7 +46,7 @@ impl Error {
     pub fn new(reason: &'static str, message: impl std::fmt::Display) -> Self {
         Self {
             reason,
-            message: crate::text::clip(message.to_string().trim(), 700),
+            message: pennant_common::text::clip(message.to_string().trim(), 700),
         }
     }
 
@@ -376,7 +377,7 @@ impl Renderer {
                 .map_err(|error| Error::new("ContentUnavailable", error))?;
             let content = self.owned(addon, address).await?;
             bytes += content.bytes.len();
-            if bytes > crate::limits::BUNDLE_BYTES {
+            if bytes > pennant_common::limits::BUNDLE_BYTES {
                 return Err(content::Error::TooLarge(address).into());
             }
             objects.extend(content.objects().collect::<Result<Vec<_>, _>>()?);
@@ -419,7 +420,7 @@ impl Renderer {
 
     async fn credentials(
         &self,
-        chart: &crate::api::addon::Helm,
+        chart: &pennant_common::api::addon::Helm,
     ) -> Result<Option<(String, String)>, Error> {
         let Some(reference) = &chart.secret_ref else {
             return Ok(None);
