@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
 use super::text::{BYTE_ORDER_MARK, count_breaks};
-use super::{Cause, Fault, Lines, MAX_DEPTH, depth, scalar};
+use super::{Cause, Fault, Lines, MAP_SIZE, MAX_DEPTH, NODE_SIZE, depth, scalar};
 
 pub(super) fn read(text: &str) -> Result<Vec<(Value, Lines)>, Fault> {
     let mut counter = LineCounter {
@@ -36,6 +36,22 @@ pub(super) fn read(text: &str) -> Result<Vec<(Value, Lines)>, Fault> {
         trees.push((value, counter.locate(source)));
         rest = after;
     }
+}
+
+/// About how much memory the text takes once it is parsed.
+pub(super) fn size(text: &str) -> usize {
+    let (mut quoted, mut escaped) = (false, false);
+    let charges = text.bytes().map(|byte| match byte {
+        _ if std::mem::take(&mut escaped) => 1,
+        b'"' | b'\\' => {
+            (quoted, escaped) = (quoted != (byte == b'"'), quoted && byte == b'\\');
+            1
+        }
+        b'{' if !quoted => MAP_SIZE,
+        b'[' | b',' | b':' if !quoted => NODE_SIZE,
+        _ => 1,
+    });
+    charges.sum()
 }
 
 fn simplify_numbers(value: &mut Value) {

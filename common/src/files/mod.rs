@@ -4,6 +4,7 @@
 //! into the objects they hold.
 
 mod json;
+mod lenient;
 mod scalar;
 #[cfg(test)]
 mod tests;
@@ -16,10 +17,39 @@ use crate::{limits::INPUT_DEPTH as MAX_DEPTH, manifest};
 
 /// The largest input, in bytes.
 const MAX_BYTES: usize = 128 << 20;
-/// The most bytes that anchors and aliases may copy in one input.
-const MAX_COPIED: usize = 128 << 20;
-/// The same in a patch, which an agent reads.
-const MAX_COPIED_IN_PATCH: usize = 8 << 20;
+
+/// What one input may take once it is parsed, in bytes. A map counts as 512, since a tree of small
+/// maps is many times the size of its text.
+#[derive(Clone, Copy)]
+struct Limits {
+    /// What anchors and aliases copy.
+    copied: usize,
+    document: usize,
+    total: usize,
+}
+
+impl Limits {
+    /// For what a person reads on their own machine.
+    const FILE: Self = Self {
+        copied: 128 << 20,
+        document: usize::MAX,
+        total: usize::MAX,
+    };
+    /// For what a server reads.
+    const SERVER: Self = Self {
+        copied: 128 << 20,
+        document: 48 << 20,
+        total: 512 << 20,
+    };
+    const PATCH: Self = Self {
+        copied: 8 << 20,
+        ..Self::SERVER
+    };
+}
+
+/// What a scalar and a map are charged, apart from their text.
+const NODE_SIZE: usize = 32;
+const MAP_SIZE: usize = 512;
 
 /// One object of a file.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,8 +75,10 @@ enum Cause {
     TooLarge,
     #[error("maps and lists nest more than {MAX_DEPTH} levels")]
     TooDeep,
-    #[error("anchors and aliases expand to more than {} MiB", MAX_COPIED >> 20)]
-    TooManyCopies,
+    #[error("anchors and aliases expand to more than {} MiB", .0 >> 20)]
+    TooManyCopies(usize),
+    #[error("it has too many maps and lists: reading them takes more than {} MiB", .0 >> 20)]
+    TooManyNodes(usize),
     #[error("{0}; save the file as UTF-8 text")]
     Encoding(&'static str),
     #[error("invalid JSON: {0}")]
@@ -87,75 +119,97 @@ impl Lines {
     }
 }
 
+/// Takes each document's tree.
+type Visit<'a> = &'a mut dyn FnMut(Value, Lines) -> Result<(), Fault>;
+
+impl Fault {
+    fn in_file(self, file: &str) -> Error {
+        Error {
+            file: file.to_owned(),
+            line: self.line,
+            cause: self.cause,
+        }
+    }
+}
+
 /// Returns the objects in `bytes`, in order. `file` is used only in errors.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
-    read(bytes).map_err(|Fault { line, cause }| {
-        let file = file.to_owned();
-        Error { file, line, cause }
-    })
+    let mut documents = Vec::new();
+    objects(bytes, Limits::FILE, &mut |it| documents.push(it)).map_err(|it| it.in_file(file))?;
+    Ok(documents)
+}
+
+/// As [`parse`], for a server: one document is in memory at a time, and its size is limited.
+pub fn for_each(file: &str, bytes: &[u8], mut visit: impl FnMut(Document)) -> Result<(), Error> {
+    objects(bytes, Limits::SERVER, &mut visit).map_err(|fault| fault.in_file(file))
 }
 
 /// Reads a file of values: one map, or nothing at all.
 pub fn values(file: &str, bytes: &[u8]) -> Result<Value, Error> {
-    let read = || {
-        let text = if bytes.len() > MAX_BYTES {
-            Err(Cause::TooLarge.at(1))
-        } else {
-            text::decode(bytes)
-        };
-        let mut all = trees(&text?, MAX_COPIED)?
-            .into_iter()
-            .filter(|(value, _)| !value.is_null());
-        match (all.next(), all.next()) {
-            (None, _) => Ok(Value::Object(Default::default())),
-            (Some((map @ Value::Object(_), _)), None) => Ok(map),
-            (Some((_, lines)), None) | (_, Some((_, lines))) => {
-                Err(Cause::Shape("expected one map of values").at(lines.start))
-            }
-        }
+    let mut found = None;
+    let mut visit = |value: Value, lines: Lines| {
+        let is_the_map = value.is_object() && found.replace(value).is_none();
+        (is_the_map.then_some(())).ok_or(Cause::Shape("expected one map of values").at(lines.start))
     };
-    read().map_err(|Fault { line, cause }| Error {
-        file: file.to_owned(),
-        line,
-        cause,
-    })
+    trees(bytes, Limits::SERVER, &mut visit).map_err(|fault| fault.in_file(file))?;
+    Ok(found.unwrap_or_else(|| Value::Object(Default::default())))
 }
 
 /// Reads a patch that is given as text: one value.
 pub(crate) fn patch(text: &str) -> Option<Value> {
-    let all = trees(text, MAX_COPIED_IN_PATCH).ok()?.into_iter();
-    let mut all = all.map(|(value, _)| value).filter(|it| !it.is_null());
-    all.next().filter(|_| all.next().is_none())
+    let mut found = None;
+    let mut visit = |value, _| match found.replace(value) {
+        None => Ok(()),
+        Some(_) => Err(Cause::Shape("expected one value").at(1)),
+    };
+    trees(text.as_bytes(), Limits::PATCH, &mut visit).ok()?;
+    found
 }
 
-fn read(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
-    if bytes.len() > MAX_BYTES {
-        return Err(Cause::TooLarge.at(1));
-    }
-    let mut documents = Vec::new();
-    for (value, lines) in trees(&text::decode(bytes)?, MAX_COPIED)? {
-        if !value.is_null() {
-            flatten(value, lines, &mut documents)?;
-        }
-    }
-    Ok(documents)
+/// Whether a server may parse this JSON whole.
+pub fn json_fits(text: &str) -> bool {
+    json::size(text) <= Limits::SERVER.document
 }
 
-fn trees(text: &str, may_copy: usize) -> Result<Vec<(Value, Lines)>, Fault> {
-    if !text.trim_start().starts_with('{') {
-        return yaml::read(text, may_copy);
-    }
-    // YAML in flow style starts the same way. The reader that gets further knows the real fault.
-    json::read(text).or_else(|json| {
-        yaml::read(text, may_copy).map_err(|yaml| if yaml.line > json.line { yaml } else { json })
+fn objects(bytes: &[u8], limits: Limits, visit: &mut dyn FnMut(Document)) -> Result<(), Fault> {
+    trees(bytes, limits, &mut |value, lines| {
+        flatten(value, lines, visit)
     })
 }
 
-fn flatten(mut object: Value, lines: Lines, documents: &mut Vec<Document>) -> Result<(), Fault> {
+/// Visits every document that is not empty.
+fn trees(bytes: &[u8], limits: Limits, visit: Visit<'_>) -> Result<(), Fault> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Cause::TooLarge.at(1));
+    }
+    let text = text::decode(bytes)?;
+    let mut visit = |value: Value, lines| match value {
+        Value::Null => Ok(()),
+        value => visit(value, lines),
+    };
+    // JSON is YAML too, and only the YAML reader stops at a limit.
+    if !text.trim_start().starts_with('{') || json::size(&text) > limits.document {
+        return yaml::read(text, limits, &mut visit);
+    }
+    // YAML in flow style starts the same way. The reader that gets further knows the real fault.
+    match json::read(&text) {
+        Ok(all) => (all.into_iter()).try_for_each(|(value, lines)| visit(value, lines)),
+        Err(json) => yaml::read(text, limits, &mut visit).map_err(|yaml| {
+            let is_syntax = matches!(yaml.cause, Cause::Yaml(_));
+            if is_syntax && yaml.line <= json.line {
+                json
+            } else {
+                yaml
+            }
+        }),
+    }
+}
+
+fn flatten(mut object: Value, lines: Lines, visit: &mut dyn FnMut(Document)) -> Result<(), Fault> {
     let line = lines.start;
     let Some(items) = take_items(&mut object).map_err(|cause| cause.at(line))? else {
         check_identity(&object).map_err(|cause| cause.at(line))?;
-        documents.push(Document { line, object });
+        visit(Document { line, object });
         return Ok(());
     };
     let item_kind = object["kind"]
@@ -173,7 +227,7 @@ fn flatten(mut object: Value, lines: Lines, documents: &mut Vec<Document>) -> Re
             fields.insert("apiVersion".to_owned(), object["apiVersion"].clone());
         }
         let lines = item_lines.next().unwrap_or(Lines::at(line));
-        flatten(item, lines, documents)?;
+        flatten(item, lines, visit)?;
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{MAX_BYTES, parse};
+use super::{MAX_BYTES, for_each, parse};
 
 /// Three lines of YAML.
 fn yaml(name: &str) -> String {
@@ -100,6 +100,44 @@ fn scalars_have_kubectls_types() {
         ("", json!(null)),
     ] {
         assert_eq!(data(text), expected, "{text}");
+    }
+}
+
+#[test]
+fn what_kubectl_and_helm_take_against_the_standard_is_taken() {
+    for (text, expected) in [
+        ("\"v\"# c", json!("v")),
+        ("[a]#c", json!(["a"])),
+        (r#""a\'b\\'\'""#, json!(r"a'b\''")),
+        (r"'a\''b'", json!(r"a\'b")),
+        ("[-, -x, {a: -}]", json!(["-", "-x", {"a": "-"}])),
+        ("[host:, {a: b:}]", json!(["host:", {"a": "b:"}])),
+        ("{\n\t\"a\": [\n\t\t1\n\t]\n}", json!({"a": [1]})),
+        ("\n|\n  text", json!("text\n")),
+        ("|\n  \"v\"# [-, a:] \\'", json!("\"v\"# [-, a:] \\'\n")),
+    ] {
+        assert_eq!(data(text), expected, "{text}");
+    }
+    let lax = with_data("[-, 'é']# c");
+    assert_eq!(
+        places(format!("{lax}---\n{lax}...\n---\n{lax}")),
+        ["a:1", "a:6", "a:12"]
+    );
+    assert!(
+        refusal(format!("{lax}---\n{}", with_data("\n\ta: 1"))).starts_with("f:10: invalid YAML")
+    );
+}
+
+#[test]
+fn a_server_stops_at_too_many_maps() {
+    let maps = format!("[{}]", "{},".repeat(100_000).trim_end_matches(','));
+    let json = object("a")
+        .to_string()
+        .replacen('{', &format!("{{\"data\":{maps},"), 1);
+    for text in [with_data(&maps), json] {
+        assert!(parse("f", text.as_bytes()).is_ok());
+        let error = for_each("f", text.as_bytes(), drop).unwrap_err();
+        assert!(error.to_string().ends_with("more than 48 MiB"), "{error}");
     }
 }
 

@@ -3,54 +3,157 @@
 //! Serde's view of YAML would lose what is needed here: kubectl's scalar types, the line of each
 //! object, and errors that are sure to quote nothing.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap};
 
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{
-    ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput,
+    ErrorKind, Event, Marker, Options, Parser, ScalarStyle, ScanError, StrInput,
 };
 
-use super::{Cause, Fault, Lines, MAX_DEPTH, children, depth, scalar};
+use super::{
+    Cause, Fault, Limits, Lines, MAP_SIZE, MAX_DEPTH, NODE_SIZE, Visit, children, depth, lenient,
+    scalar,
+};
 
-/// What a copied scalar and a copied map are charged, apart from their text.
-const NODE_SIZE: usize = 32;
-const MAP_SIZE: usize = 512;
+/// Each respelling has its document read again. This bounds the bytes of that.
+const REREAD_BYTES: usize = 256 << 20;
 
-pub(super) fn read(text: &str, may_copy: usize) -> Result<Vec<(Value, Lines)>, Fault> {
-    let mut options = Options::default();
-    options.set_emit_comments(false);
-    let mut reader = Reader {
-        parser: Parser::new_from_str_with_options(text, options),
-        anchors: HashMap::new(),
-        may_copy,
-        line: 1,
+/// Where the first document that has not been visited starts, and what the limits have left there.
+#[derive(Clone, Copy)]
+struct Progress {
+    offset: usize,
+    lines_before: usize,
+    left: Limits,
+}
+
+pub(super) fn read(mut text: Cow<'_, str>, limits: Limits, visit: Visit<'_>) -> Result<(), Fault> {
+    let mut progress = Progress {
+        offset: 0,
+        lines_before: 0,
+        left: limits,
     };
-    let mut trees = Vec::new();
+    let mut reread = 0;
     loop {
-        match reader.next()? {
-            Event::StreamEnd { .. } => return Ok(trees),
-            Event::DocumentEnd { .. } => reader.anchors.clear(),
-            event if event.is_node() => trees.push(reader.node(event, 0)?),
-            _ => {}
-        }
+        let start = progress.offset;
+        let mut reader = Reader::new(text.get(start..).unwrap_or_default(), limits, progress);
+        let Err(fault) = reader.documents(&mut progress, visit) else {
+            return Ok(());
+        };
+        let respelling = reader.respelling.take();
+        drop(reader);
+        let Some((range, spelling)) = respelling.filter(|_| reread <= REREAD_BYTES) else {
+            return Err(fault);
+        };
+        // Moving the rest of the text is about a hundred times as fast as parsing.
+        reread += range.end + text.len() / 100;
+        let document = progress.offset;
+        text.to_mut()
+            .replace_range(document + range.start..document + range.end, &spelling);
     }
 }
 
 struct Reader<'a> {
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Value>,
-    /// How many more bytes may be copied to and from `anchors`.
-    may_copy: usize,
-    /// The line of the latest event.
+    limits: Limits,
+    left: Limits,
+    /// Where its text starts in the whole.
+    start: Progress,
+    /// The line of the latest event, and its offset.
     line: usize,
+    offset: usize,
+    /// Where its latest document starts in its text.
+    document: usize,
+    /// What would get past the latest fault, counted from there.
+    respelling: Option<lenient::Respelling>,
 }
 
 impl<'a> Reader<'a> {
+    fn new(text: &'a str, limits: Limits, start: Progress) -> Self {
+        let mut options = Options::default();
+        options.set_emit_comments(false);
+        Self {
+            parser: Parser::new_from_str_with_options(text, options),
+            anchors: HashMap::new(),
+            limits,
+            left: start.left,
+            start,
+            line: start.lines_before + 1,
+            offset: 0,
+            document: 0,
+            respelling: None,
+            text,
+        }
+    }
+
+    fn documents(&mut self, progress: &mut Progress, visit: Visit<'_>) -> Result<(), Fault> {
+        let mut tree = None;
+        loop {
+            match self.next()? {
+                Event::StreamEnd { .. } => return Ok(()),
+                Event::DocumentEnd { .. } => {
+                    self.anchors.clear();
+                    self.left.document = self.limits.document;
+                    self.document = self.offset;
+                    *progress = Progress {
+                        offset: self.start.offset + self.offset,
+                        lines_before: self.line.saturating_sub(1),
+                        left: self.left,
+                    };
+                    tree.take()
+                        .map_or(Ok(()), |(value, lines)| visit(value, lines))?;
+                }
+                event if event.is_node() => tree = Some(self.node(event, 0)?),
+                _ => {}
+            }
+        }
+    }
+
     fn next(&mut self) -> Result<Event<'a>, Fault> {
         let next = self.parser.next().ok_or_else(|| self.unexpected())?;
-        let (event, span) = next.map_err(|error| fault(&error))?;
-        self.line = span.start.line();
+        let (start, text) = (
+            self.document,
+            self.text.get(self.document..).unwrap_or_default(),
+        );
+        let within = |marker: &Marker| marker.byte_offset()?.checked_sub(start);
+        let (event, span) = next.map_err(|error| {
+            self.respelling =
+                within(error.marker()).and_then(|at| lenient::after_error(error.kind(), text, at));
+            cause(&error).at(self.start.lines_before + error.marker().line())
+        })?;
+        self.line = self.start.lines_before + span.start.line();
+        self.offset = span.start.byte_offset().unwrap_or_default();
+        if let Some((value, ScalarStyle::Plain { .. })) = event.scalar()
+            && let Some((from, to)) = within(&span.start).zip(within(&span.end))
+            && let Some(respelling) = lenient::after_scalar(value, text, from..to)
+        {
+            self.respelling = Some(respelling);
+            return Err(
+                Cause::Yaml("put a value that ends in a colon in quotes".to_owned()).at(self.line),
+            );
+        }
         Ok(event)
+    }
+
+    fn charge(&mut self, bytes: usize) -> Result<(), Fault> {
+        let (
+            Limits {
+                document, total, ..
+            },
+            limits,
+        ) = (&mut self.left, self.limits);
+        for (left, limit) in [(document, limits.document), (total, limits.total)] {
+            *left = (left.checked_sub(bytes)).ok_or(Cause::TooManyNodes(limit).at(self.line))?;
+        }
+        Ok(())
+    }
+
+    /// Charges for a copy to or from `anchors`.
+    fn charge_copy(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.left.copied = (self.left.copied.checked_sub(bytes))
+            .ok_or(Cause::TooManyCopies(self.limits.copied).at(self.line))?;
+        self.charge(bytes)
     }
 
     fn unexpected(&self) -> Fault {
@@ -61,6 +164,11 @@ impl<'a> Reader<'a> {
     fn node(&mut self, event: Event, level: usize) -> Result<(Value, Lines), Fault> {
         let start = self.line;
         let anchor = event.anchor_id();
+        self.charge(match &event {
+            Event::MappingStart { .. } => MAP_SIZE,
+            Event::Scalar { value, .. } => NODE_SIZE + value.len(),
+            _ => NODE_SIZE,
+        })?;
         let (value, items) = match event {
             Event::Scalar {
                 value, style, tag, ..
@@ -79,19 +187,20 @@ impl<'a> Reader<'a> {
             _ => return Err(self.unexpected()),
         };
         if let Some(anchor) = anchor {
-            let copy = copy(&value, &mut self.may_copy).map_err(|cause| cause.at(start))?;
-            self.anchors.insert(anchor, copy);
+            self.charge_copy(size(&value))?;
+            self.anchors.insert(anchor, value.clone());
         }
         Ok((value, Lines { start, items }))
     }
 
     fn alias(&mut self, anchor: usize, level: usize) -> Result<Value, Fault> {
-        match self.anchors.get(&anchor) {
+        let bytes = match self.anchors.get(&anchor) {
             None => Err(Cause::Shape("an alias is inside its own anchor")),
             Some(value) if level + depth(value) > MAX_DEPTH => Err(Cause::TooDeep),
-            Some(value) => copy(value, &mut self.may_copy),
-        }
-        .map_err(|cause| cause.at(self.line))
+            Some(value) => Ok(size(value)),
+        };
+        self.charge_copy(bytes.map_err(|cause| cause.at(self.line))?)?;
+        Ok(self.anchors.get(&anchor).cloned().unwrap_or_default())
     }
 
     fn sequence(&mut self, level: usize) -> Result<(Value, Vec<Lines>), Fault> {
@@ -153,11 +262,6 @@ fn merge(fields: &mut Map<String, Value>, source: Value) -> Result<(), Cause> {
     Ok(())
 }
 
-fn copy(value: &Value, left: &mut usize) -> Result<Value, Cause> {
-    *left = left.checked_sub(size(value)).ok_or(Cause::TooManyCopies)?;
-    Ok(value.clone())
-}
-
 fn size(value: &Value) -> usize {
     let own = match value {
         Value::String(text) => NODE_SIZE + text.len(),
@@ -167,12 +271,11 @@ fn size(value: &Value) -> usize {
     own + children(value).map(size).sum::<usize>()
 }
 
-fn fault(error: &ScanError) -> Fault {
-    let cause = match error.kind() {
+fn cause(error: &ScanError) -> Cause {
+    match error.kind() {
         // The parser's own text would show the character.
         ErrorKind::UnexpectedCharacter { .. } => Cause::Yaml("unexpected character".to_owned()),
         ErrorKind::RecursionLimitExceeded => Cause::TooDeep,
         kind => Cause::Yaml(kind.to_string()),
-    };
-    cause.at(error.marker().line())
+    }
 }

@@ -1,0 +1,79 @@
+//! YAML that the standard forbids, and that the parser of kubectl and Helm takes.
+//!
+//! Each is respelled where the strict parser has met it, so text that only looks the same is untouched.
+
+use std::ops::Range;
+
+use serde_json::json;
+use serde_saphyr::granit_parser::{ErrorKind, Parser};
+
+/// Which bytes to replace, and with what.
+pub(super) type Respelling = (Range<usize>, String);
+
+/// For an error at the offset `at` of a text that starts with its document.
+pub(super) fn after_error(error: &ErrorKind, text: &str, at: usize) -> Option<Respelling> {
+    let (before, rest) = text.split_at_checked(at)?;
+    let (length, spelling) = match error {
+        ErrorKind::CommentNotSeparated if rest.starts_with('#') => (0, " ".to_owned()),
+        ErrorKind::PlainScalarStartsWithDashFlowIndicator if rest.starts_with('-') => {
+            (1, "'-'".to_owned())
+        }
+        ErrorKind::UnknownQuotedScalarEscape => without_escaped_apostrophes(rest)?,
+        // A block scalar that starts in the column of its key.
+        ErrorKind::SimpleKeyExpected if rest.starts_with(['|', '>']) => (0, " ".to_owned()),
+        // In brackets, indentation means nothing.
+        ErrorKind::TabInBlockIndentation if ends_in_brackets(before) => {
+            return without_tabs(text, before.rfind('\n')?);
+        }
+        ErrorKind::TabInPlainScalar if ends_in_brackets(before) => return without_tabs(text, at),
+        _ => return None,
+    };
+    Some((at..at + length, spelling))
+}
+
+/// For an unquoted scalar at `span`. In brackets, a colon with no space after it is part of one.
+pub(super) fn after_scalar(value: &str, text: &str, span: Range<usize>) -> Option<Respelling> {
+    let is_glued = text
+        .get(span.end..)?
+        .strip_prefix(':')?
+        .starts_with([',', ']', '}']);
+    (is_glued && !span.is_empty()).then(|| {
+        (
+            span.start..span.end + 1,
+            json!(format!("{value}:")).to_string(),
+        )
+    })
+}
+
+/// Makes spaces of the next indentation after `from` that has a tab.
+fn without_tabs(text: &str, from: usize) -> Option<Respelling> {
+    text.get(from..)?.match_indices('\n').find_map(|(n, _)| {
+        let start = from + n + 1;
+        let line = text.get(start..)?;
+        let indent = line.split(|c| c != ' ' && c != '\t').next()?;
+        (indent.contains('\t')).then(|| (start..start + indent.len(), " ".repeat(indent.len())))
+    })
+}
+
+fn ends_in_brackets(text: &str) -> bool {
+    let error = Parser::new_from_str(text).find_map(Result::err);
+    error.is_some_and(|it| matches!(it.kind(), ErrorKind::UnclosedFlowCollection { .. }))
+}
+
+/// The length of the double-quoted scalar that starts `text`, and that scalar with `'` for `\'`.
+fn without_escaped_apostrophes(text: &str) -> Option<(usize, String)> {
+    let mut spelling = String::from('"');
+    let mut chars = text.strip_prefix('"')?.chars();
+    loop {
+        match chars.next()? {
+            '"' => break,
+            '\\' => match chars.next()? {
+                '\'' => spelling.push('\''),
+                other => spelling.extend(['\\', other]),
+            },
+            other => spelling.push(other),
+        }
+    }
+    let length = text.len() - chars.as_str().len() - 1;
+    (spelling.len() < length).then_some((length, spelling))
+}
