@@ -6,6 +6,8 @@ pub const MANAGED: &str = "pennant.dev/managed";
 pub const CREATED: &str = "pennant.dev/created";
 /// The fields that an object had before Pennant came, as FieldsV1.
 pub const ADOPTED: &str = "pennant.dev/adopted-fields";
+/// On a chart's CRD: the digests of the manifests that it had before, the latest first.
+pub const SUPERSEDED: &str = "pennant.dev/superseded";
 
 pub const RECREATE: &str = "pennant.dev/recreate";
 pub const HOOK_TIMEOUT: &str = "pennant.dev/hook-timeout";

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pennant_common::{
     api::condition,
-    api::options::{DrainRule, FEATURES, Options},
+    api::options::{DrainRule, Executor, FEATURES, Options},
     blob::Packed,
     pause::Pause,
 };
@@ -126,11 +126,7 @@ impl Order {
 
     /// The user to impersonate.
     pub fn executor(&self) -> Option<String> {
-        let account = &self.options.executor.as_ref()?.subject.service_account;
-        Some(format!(
-            "system:serviceaccount:{}:{}",
-            account.namespace, account.name
-        ))
+        self.options.executor.as_ref().map(Executor::user)
     }
 }
 

@@ -10,11 +10,12 @@ use pennant_common::{
         options::Patch,
         status::ResourceState,
     },
-    diff::{self, Author, Growth, ObjectDiff},
+    diff::{Author, Growth, ObjectDiff, Versions},
     files,
     key::Key,
     manifest::Head,
     request::{Question, Source},
+    secret_fields::SecretFields,
     text::printable,
 };
 use serde_json::Value;
@@ -157,17 +158,15 @@ fn read(source: &Source, file: &str, bytes: &[u8]) -> anyhow::Result<Option<Obje
         Head::of(&edited)? == Head::of(before)?,
         "a patch cannot change the apiVersion, kind, name or namespace"
     );
-    let Some(edit) = ObjectDiff::between(source.object.clone(), before, &edited, false, |_| {
-        Author::default()
-    }) else {
-        return Ok(None);
-    };
-    let edit = edit.kept_by(diff::patches(
-        &source.object.target(),
+    let versions = Versions::new(
+        source.object.clone(),
         before,
         &edited,
-        Growth::Append,
-    ));
+        &SecretFields::default(),
+    );
+    let Some(edit) = versions.edit(Growth::Append, |_| Author::default()) else {
+        return Ok(None);
+    };
     match edit.obstacle() {
         Some(obstacle) => bail!("{}: {obstacle}", source.object),
         None => Ok(Some(edit)),

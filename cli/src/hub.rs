@@ -60,6 +60,14 @@ pub struct Work {
 pub struct Spec {
     #[serde(default)]
     pub patches: Vec<PatchLabel>,
+    #[serde(default)]
+    pub release: Release,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Release {
+    /// Only a chart's ManifestWork has one.
+    pub revision: Option<i64>,
 }
 
 /// A patch without its body.

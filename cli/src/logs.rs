@@ -4,11 +4,11 @@ use std::io::{ErrorKind, Write};
 
 use anyhow::Context;
 use pennant_common::{
-    request::{LogEntry, LogOptions, Question},
+    request::{LogEntry, LogOptions, Question, ask::Request},
     text::printable,
 };
 
-use crate::{args::Logs, ask::Request, hub::Hub, output, place::Place};
+use crate::{args::Logs, ask, hub::Hub, output, place::Place};
 
 pub async fn logs(hub: &Hub, args: &Logs) -> anyhow::Result<()> {
     let (place, name) = (Place::Cluster(args.work.cluster.clone()), &args.work.name);
@@ -19,17 +19,21 @@ pub async fn logs(hub: &Hub, args: &Logs) -> anyhow::Result<()> {
         tail: args.tail.try_into().ok(),
         container: args.container.clone(),
     });
-    let mut request = Request::open(hub, &place, name, &question).await?;
+    let mut request = ask::open(hub, &place, name, &question).await?;
     let outcome = tokio::select! {
-        outcome = copy(&mut request) => outcome,
+        outcome = copy(hub, &place, &mut request) => outcome,
         () = output::interrupted() => Ok(()),
     };
     request.close().await;
     outcome
 }
 
-async fn copy(request: &mut Request<'_>) -> anyhow::Result<()> {
-    while let Some(part) = request.next().await? {
+async fn copy(hub: &Hub, place: &Place, request: &mut Request<'_>) -> anyhow::Result<()> {
+    while let Some(part) = request
+        .next()
+        .await
+        .map_err(|error| ask::explain(hub, place, error))?
+    {
         let mut lines = String::new();
         for entry in serde_json::Deserializer::from_slice(&part).into_iter() {
             match entry.ok().context("cannot read the agent's answer")? {

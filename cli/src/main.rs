@@ -43,7 +43,8 @@ fn main() -> ExitCode {
     template::serve_if_child().unwrap_or_else(command)
 }
 
-#[tokio::main(flavor = "current_thread")]
+// A render blocks in place, which takes a worker beside this thread.
+#[tokio::main(worker_threads = 1)]
 async fn command() -> ExitCode {
     let cli = Cli::parse();
     // As for `kubectl diff`, 1 says that there are differences.

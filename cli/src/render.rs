@@ -2,20 +2,30 @@
 
 use anyhow::Context;
 use kube::core::SelectorExt;
-use pennant_render::{Facts, recipe};
+use pennant_common::{
+    api::{self, addon::Helm},
+    names,
+    text::printable,
+};
+use pennant_render::{
+    Context as ChartContext, Error, Facts, Inputs, Rendered, Renderer,
+    agent::{Agent, Lookups},
+    recipe::{self, Origin},
+};
 
-use crate::{args::Render, hub::Hub, output, rollout};
+use crate::{
+    args::Render,
+    hub::{Hub, Work},
+    output, rollout,
+};
 
 pub async fn render(hub: &Hub, args: &Render) -> anyhow::Result<()> {
     let (addon, cluster) = (
         hub.addon(&args.name).await?,
         hub.cluster(&args.cluster).await?,
     );
-    let facts = Facts::of(
-        &cluster.metadata,
-        &cluster.spec,
-        &cluster.status.unwrap_or_default(),
-    );
+    let status = cluster.status.unwrap_or_default();
+    let facts = Facts::of(&cluster.metadata, &cluster.spec, &status);
     let selector = addon
         .spec
         .cluster_selector
@@ -29,13 +39,15 @@ pub async fn render(hub: &Hub, args: &Render) -> anyhow::Result<()> {
         ));
     }
     let renderer = hub.renderer();
-    let recipe = match args.revision {
+    let (digest, recipe) = match args.revision {
         Some(number) => {
-            renderer
-                .revision(&args.name, &rollout::revision(&addon, number)?.digest)
-                .await?
+            let digest = &rollout::revision(&addon, number)?.digest;
+            (Some(digest), renderer.revision(&args.name, digest).await?)
         }
-        None => addon.spec.recipe,
+        None => {
+            let latest = rollout::current(&addon).and_then(|status| status.revisions.last());
+            (latest.map(|it| &it.digest), addon.spec.recipe.clone())
+        }
     };
     let inputs = renderer.inputs(&args.name, &recipe, &facts).await?;
     let inputs = inputs.with_context(|| {
@@ -44,10 +56,79 @@ pub async fn render(hub: &Hub, args: &Render) -> anyhow::Result<()> {
             args.cluster
         )
     })?;
-    let shown = renderer.render(&inputs).await?.shown();
+    let instance = status.instance(&recipe::instance(&recipe, &facts.labels));
+    let agent = Agent::new(
+        hub.client.clone(),
+        &inputs,
+        instance.is_some_and(|it| it.connected),
+    );
+    let rendered = match inputs.choice.origin {
+        Origin::Literal(workload) => renderer.literal(&inputs, workload).await?,
+        Origin::Template(text) => renderer.template(&inputs, text, &agent).await?,
+        Origin::Chart(spec) => {
+            let work: Option<Work> = hub.find(api::work_path(&args.cluster, &args.name)).await?;
+            let context = ChartContext {
+                release: inputs.release(spec, work.as_ref().map_or(1, |it| revision(it, digest))),
+                capabilities: renderer
+                    .capabilities(&inputs, &agent)
+                    .await?
+                    .ok_or_else(Error::no_apis)?,
+                crds: work.iter().flat_map(crds).collect(),
+            };
+            chart(&renderer, &inputs, spec, &context, &agent).await?
+        }
+    };
+    for warning in &rendered.warnings {
+        output::note(&format!("warning: {}", printable(warning)));
+    }
+    let shown = rendered.shown();
     if shown.is_empty() {
         output::note("It renders no objects, which removes all that it applied.");
         return Ok(());
     }
     output::yaml(&shown)
+}
+
+/// The release's revision that the Addon's revision with this digest has on the work, or would get.
+fn revision(work: &Work, digest: Option<&String>) -> i64 {
+    let has = work
+        .metadata
+        .annotations
+        .as_ref()
+        .and_then(|all| all.get(names::REVISION));
+    let own = work.spec.release.revision.unwrap_or(1);
+    own.saturating_add((has != digest && (work.status.installed || own > 1)).into())
+}
+
+fn crds(work: &Work) -> impl Iterator<Item = String> {
+    let all = work.status.resources.iter();
+    all.filter(|it| it.kind == "CustomResourceDefinition")
+        .map(|it| it.name.clone())
+}
+
+/// Nothing is applied from this render, so it can do without the agent.
+async fn chart(
+    renderer: &Renderer,
+    inputs: &Inputs<'_>,
+    spec: &Helm,
+    context: &ChartContext,
+    agent: &Agent,
+) -> Result<Rendered, Error> {
+    let render = async |lookups| {
+        renderer
+            .chart(inputs, spec, lookups)
+            .await?
+            .render(context)
+            .await
+    };
+    match render(Lookups::Ask(agent)).await {
+        Err(error) if [Error::AWAITING_AGENT, Error::LOOKUP_FAILED].contains(&error.reason) => {
+            output::note(&format!(
+                "Its lookups find nothing here: {}",
+                printable(&error.message)
+            ));
+            render(Lookups::FindNothing).await
+        }
+        other => other,
+    }
 }

@@ -169,6 +169,9 @@ pub async fn follow(
     );
     let ready = condition::find(&status.conditions, READY)
         .map(|ready| (ready.status, ready.reason.as_str()));
+    for warning in &status.warnings {
+        output::note(&format!("warning: {}", printable(warning)));
+    }
     if !status.holdouts.is_empty() {
         let rows = status
             .holdouts

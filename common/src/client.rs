@@ -273,7 +273,7 @@ impl Call {
 }
 
 /// JSON that means the same to a YAML parser, which folds or refuses some characters unless escaped.
-fn as_yaml(object: &Value) -> String {
+pub fn as_yaml(object: &Value) -> String {
     let is_special = |c| {
         matches!(
             c,

@@ -38,10 +38,18 @@ pub async fn find_key(client: &Client, namespace: &str) -> Result<Option<Vec<u8>
 
 /// The key for keyed digests in this namespace. The first caller makes it.
 pub async fn key(client: &Client, namespace: &str) -> Result<Vec<u8>, client::Error> {
+    key_or(client, namespace, rand::random::<[u8; 32]>().to_vec()).await
+}
+
+/// The key for keyed digests in this namespace. If there is none, it becomes `key`.
+pub async fn key_or(
+    client: &Client,
+    namespace: &str,
+    key: Vec<u8>,
+) -> Result<Vec<u8>, client::Error> {
     if let Some(key) = find_key(client, namespace).await? {
         return Ok(key);
     }
-    let key = rand::random::<[u8; 32]>().to_vec();
     let secret = serde_json::json!({
         "metadata": {"name": KEY_SECRET},
         "immutable": true,

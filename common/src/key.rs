@@ -18,7 +18,7 @@ pub struct Key {
 }
 
 impl Key {
-    pub(crate) fn of(object: &Value) -> Option<Self> {
+    pub fn of(object: &Value) -> Option<Self> {
         let head = Head::of(object).ok()?;
         Some(Self {
             group: head.group.to_owned(),

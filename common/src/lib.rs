@@ -26,6 +26,7 @@ pub mod path;
 pub mod pause;
 pub mod request;
 pub mod retry;
+pub mod secret_fields;
 pub mod server;
 pub mod text;
 pub mod tls;

@@ -12,6 +12,8 @@ pub const OBJECT_DEPTH: usize = 100;
 pub const CLUSTER_WORKS: usize = 5_000;
 /// The list of the APIs that one cluster serves.
 pub const APIS_BYTES: usize = 1 << 20;
+/// All that one render looks up, as JSON.
+pub const LOOKUP_BYTES: usize = 32 << 20;
 
 /// What Pennant lets one of its objects grow to; etcd's default limit is 1.5 MiB.
 pub const STORED_OBJECT_BYTES: usize = 1_400_000;

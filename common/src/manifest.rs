@@ -65,11 +65,20 @@ pub fn group_and_version(api_version: &str) -> (&str, &str) {
     api_version.split_once('/').unwrap_or(("", api_version))
 }
 
-/// Whether none of its values may be shown: it is a Secret, or is marked as holding one.
+pub fn is_secret(object: &Value) -> bool {
+    Head::of(object).is_ok_and(|head| head.is_secret())
+}
+
+/// The events of a Helm hook, as its manifest spells them. Empty for any other object.
+pub fn hook_events(object: &Value) -> &str {
+    let events = object["metadata"]["annotations"][crate::names::HELM_HOOK].as_str();
+    events.unwrap_or_default().trim()
+}
+
+/// Whether it is a Secret, or is marked as secret in whole or in part.
 pub fn holds_secrets(object: &Value) -> bool {
     let mark = object["metadata"]["annotations"][crate::names::SECRET].as_str();
-    mark.is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
-        || Head::of(object).is_ok_and(|head| head.is_secret())
+    mark.is_some_and(|value| !value.trim().eq_ignore_ascii_case("false")) || is_secret(object)
 }
 
 fn required<'a>(value: &'a Value, field: &'static str) -> Result<&'a str, Error> {

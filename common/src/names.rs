@@ -8,8 +8,14 @@ pub const CLUSTER_LABEL: &str = "pennant.dev/cluster";
 pub const NAME_LABEL: &str = "pennant.dev/name";
 /// On a work or stored content: the Addon that it belongs to.
 pub const ADDON_LABEL: &str = "pennant.dev/addon";
-/// On a manifest: treat its values as a Secret's.
+/// On a manifest: treat its values as a Secret's, or those that it names.
 pub const SECRET: &str = "pennant.dev/secret";
+/// On a Secret's manifest: a chart made its values up, or looked them up.
+pub const GENERATED: &str = "pennant.dev/generated";
+/// On a CRD from a chart's `crds/`: the Addon's `helm.crds`.
+pub const CRDS: &str = "pennant.dev/crds";
+/// On the same: the chart's name and version, with a space between.
+pub const CHART: &str = "pennant.dev/chart";
 /// On a manifest: `always` or `never`.
 pub const PRUNE: &str = "pennant.dev/prune";
 /// On an Addon: `<revision>/<stage>[/<anything>]`, the stage to pass now. Each value counts once.
@@ -23,6 +29,7 @@ pub const KEPT: &str = "pennant.dev/kept";
 /// Holds an Addon until its works are gone, and a ManifestWork until its agent has removed what it applied.
 pub const FINALIZER: &str = "pennant.dev/cleanup";
 
+pub const HELM_HOOK: &str = "helm.sh/hook";
 /// On an object of a Helm release: that release's name and namespace.
 pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 pub const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";

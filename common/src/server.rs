@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::{EnvFilter, fmt::writer::MakeWriterExt};
 
 use crate::{
-    api::Side,
+    api::{Side, request::Kind},
     client::{self, Call, Client},
     names,
     retry::Retry,
@@ -121,6 +121,17 @@ async fn check(client: &Client, side: Side, namespace: &str) -> anyhow::Result<(
         let call = Call::get(format!("/apis/pennant.dev/v1/{plural}")).query("limit", "1");
         match client.run(call.metadata_list()).await {
             Err(error) if error.is_not_found() => bail!("{}", side.missing_crds()),
+            other => other.map_err(explain)?,
+        }
+    }
+    if side == Side::Hub {
+        // It is the newest kind. Older CRDs would also drop fields that the hub writes.
+        let call = Call::get(Kind::Lookup.path(namespace)).query("limit", "1");
+        match client.run(call.metadata_list()).await {
+            Err(error) if error.is_not_found() => bail!(
+                "Pennant's CRDs on this cluster are older than the hub; run \
+                 `pennant crds hub | kubectl apply --server-side --force-conflicts -f -`"
+            ),
             other => other.map_err(explain)?,
         }
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use pennant_common::{
     api::{
         condition,
-        options::{DeleteOption, Options},
+        options::{DeleteOption, HelmRelease, Options},
         work::{WorkSpec, Workload},
     },
     blob::{Blob, Packed},
@@ -112,6 +112,7 @@ pub struct Spec {
     pub generated: String,
     pub patched: bool,
     pub delete_option: Option<DeleteOption>,
+    pub release: Option<HelmRelease>,
 }
 
 pub fn generated_digest(spec: &WorkSpec) -> String {
@@ -166,8 +167,33 @@ impl Spec {
             generated,
             patched: !options.patches.is_empty(),
             delete_option: options.delete_option,
+            release: options.release,
         }
     }
+
+    pub fn refs(&self) -> &[Address] {
+        match &self.source {
+            Source::Stored { refs, .. } => refs,
+            _ => &[],
+        }
+    }
+
+    /// `None` if it has no manifests that can be read.
+    pub fn inline(&self) -> Option<Vec<Value>> {
+        match &self.source {
+            Source::Nil | Source::Invalid(_) => None,
+            Source::Empty => Some(Vec::new()),
+            Source::Inline(packed) => open(packed.objects()),
+            Source::Stored { inline, .. } => open(inline.blobs.iter()),
+        }
+    }
+}
+
+/// `None` if one of them is no object.
+pub fn open<'b>(blobs: impl Iterator<Item = &'b Blob>) -> Option<Vec<Value>> {
+    blobs
+        .map(|blob| serde_json::from_slice(&blob.open().ok()?).ok())
+        .collect()
 }
 
 /// The options of a spec that cannot be read whole, so that its work can still be deleted.

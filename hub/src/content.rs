@@ -7,6 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 use pennant_common::{
+    api::condition,
     blob::Packed,
     client::Client,
     content::{self, Address, Content, Owner},
@@ -39,7 +40,7 @@ impl From<content::Error> for Error {
             content::Error::Api(error) if error.is_transient() => Self::Passing,
             content::Error::TooLarge(_) => Problem::too_large().into(),
             _ => Self::Unavailable(Problem {
-                reason: "ContentUnavailable",
+                reason: condition::CONTENT_UNAVAILABLE,
                 message: error.to_string(),
             }),
         }

@@ -203,8 +203,11 @@ impl Index {
         self.store_work(&object, listing);
         self.newest_work
             .send_modify(|newest| *newest = watch::version_of(&object.metadata).max(*newest));
-        if let Some((_, wake)) = self.addons.lock().get(&object.name_any()) {
-            wake.notify_one();
+        let name = object.name_any();
+        for (addon, wake) in self.addons.lock().values() {
+            if addon.name == name || addon.dependencies().any(|it| it.name == name) {
+                wake.notify_one();
+            }
         }
     }
 
@@ -278,7 +281,7 @@ impl Index {
         }
     }
 
-    fn wake_addons(&self) {
+    pub fn wake_addons(&self) {
         self.addons
             .lock()
             .values()

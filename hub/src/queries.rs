@@ -1,4 +1,4 @@
-//! Passes people's requests on to the agents whose streams this replica holds.
+//! Passes requests on to the agents whose streams this replica holds.
 
 use std::{
     collections::HashMap,
@@ -72,10 +72,11 @@ pub fn start(hub: &Arc<Hub>) {
 }
 
 /// The line to the instance that has a work, if this replica serves it.
-fn line_for(cluster: &Cluster, work: &str) -> Option<Line> {
-    let link = match cluster.works.get(work) {
-        Some(work) => cluster.link_for(work),
-        None => (cluster
+fn line_for(cluster: &Cluster, work: &str, question: &Question) -> Option<Line> {
+    let link = match (question, cluster.works.get(work)) {
+        (Question::Render { instance, .. }, _) => cluster.links.get(instance),
+        (_, Some(work)) => cluster.link_for(work),
+        (_, None) => (cluster
             .links
             .values()
             .find(|link| link.sent.contains_key(work)))
@@ -96,7 +97,7 @@ impl Answerer for Relay {
         let accepting = async move {
             let line = loop {
                 let line = (self.0.index.slot(cluster))
-                    .and_then(|slot| line_for(&slot.state.lock(), work));
+                    .and_then(|slot| line_for(&slot.state.lock(), work, &question));
                 match line {
                     Some(line) => break line,
                     None => tokio::time::sleep(RECHECK).await,

@@ -9,6 +9,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    addon::ContentStore,
     ca,
     content::Library,
     index::Index,
@@ -49,7 +50,7 @@ pub struct Flags {
     )]
     admin_listen: SocketAddr,
 
-    /// The helm program, for Addons with charts
+    /// The helm program, of version 4, for Addons with charts
     #[arg(
         long,
         env = "PENNANT_HELM",
@@ -95,6 +96,7 @@ pub struct Hub {
     pub addon_versions: AddonVersions,
     pub library: Library,
     pub renderer: Renderer,
+    pub content_store: ContentStore,
     pub content_retention: Duration,
     pub shutdown: CancellationToken,
 }
@@ -115,12 +117,15 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
     let (readiness, registry) = admin::serve(flags.admin_listen).await?;
     let client = flags.common.connect(Side::Hub).await?;
     let namespace = flags.common.namespace;
+    let renderer = Renderer::new(client.clone(), &namespace, flags.helm);
+    renderer.check_helm().await?;
     let ca = ca::Store::open(&client, &namespace, flags.certificate_lifetime).await?;
     let (replica, mut leases) = Replica::new(&client, &namespace, flags.common.lease_duration);
     let (index, new_slots) = Index::new();
     let hub = Arc::new(Hub {
         library: Library::new(client.clone(), &namespace),
-        renderer: Renderer::new(client.clone(), &namespace, flags.helm),
+        content_store: ContentStore::new(client.clone(), &namespace),
+        renderer,
         content_retention: flags.content_retention,
         client,
         namespace,

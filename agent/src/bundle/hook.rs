@@ -1,13 +1,51 @@
 //! Helm's hook annotations.
 
 use jiff::SignedDuration;
+use pennant_common::names;
 use serde_json::Value;
 
-use crate::marks;
+use crate::{key::Key, marks};
 
 const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Helm's order of kinds. Any other comes after these, by its name.
+const KINDS: [&str; 33] = [
+    "PriorityClass",
+    "Namespace",
+    "NetworkPolicy",
+    "ResourceQuota",
+    "LimitRange",
+    "PodSecurityPolicy",
+    "PodDisruptionBudget",
+    "ServiceAccount",
+    "Secret",
+    "ConfigMap",
+    "StorageClass",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "CustomResourceDefinition",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "Role",
+    "RoleBinding",
+    "Service",
+    "DaemonSet",
+    "Pod",
+    "ReplicationController",
+    "ReplicaSet",
+    "Deployment",
+    "HorizontalPodAutoscaler",
+    "StatefulSet",
+    "Job",
+    "CronJob",
+    "IngressClass",
+    "Ingress",
+    "APIService",
+    "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Event {
     PreInstall,
     PostInstall,
@@ -52,7 +90,18 @@ pub struct Hook {
 }
 
 impl Hook {
-    /// `None` if the annotations are not a hook's.
+    /// Hooks run by weight, then by name, then by kind.
+    pub fn rank<'k>(&self, key: &'k Key) -> impl Ord + use<'k> {
+        let kind = KINDS.iter().position(|kind| *kind == key.kind);
+        (
+            self.weight,
+            &key.name,
+            kind.unwrap_or(KINDS.len()),
+            &key.kind,
+        )
+    }
+
+    /// `None` if the annotations are not a hook's. An error quotes no value, which may be secret.
     pub fn read(annotations: &Value) -> Result<Option<Self>, String> {
         let text = |name: &str| annotations[name].as_str().map(str::trim);
         let words = |name: &str| -> Vec<String> {
@@ -61,7 +110,7 @@ impl Hook {
                 .filter(|word| !word.is_empty())
                 .collect()
         };
-        let mut names = words("helm.sh/hook");
+        let mut names = words(names::HELM_HOOK);
         // Helm 2's way to put CRDs first. They go first anyway.
         names.retain(|name| name != "crd-install");
         if names.is_empty() {
@@ -72,18 +121,12 @@ impl Hook {
             match Event::ALL.into_iter().find(|event| event.name() == name) {
                 Some(event) => events.push(event),
                 None if name.starts_with("test") || name.ends_with("-rollback") => {}
-                None => return Err(format!("helm.sh/hook names an unknown event, {name:?}")),
+                None => return Err("helm.sh/hook names an unknown event".to_owned()),
             }
         }
         let timeout = match text(marks::HOOK_TIMEOUT) {
-            Some(text) => {
-                (text.parse().ok().filter(SignedDuration::is_positive)).ok_or_else(|| {
-                    format!(
-                        "{} is {text:?}; use a duration such as 10m",
-                        marks::HOOK_TIMEOUT
-                    )
-                })?
-            }
+            Some(text) => (text.parse().ok().filter(SignedDuration::is_positive))
+                .ok_or_else(|| format!("{} must be a duration such as 10m", marks::HOOK_TIMEOUT))?,
             None => DEFAULT_TIMEOUT,
         };
         let policies = words("helm.sh/hook-delete-policy");

@@ -2,6 +2,7 @@
 //!
 //! Manifests stay compressed. What each pass needs to know of them is worked out once, here.
 
+pub mod chart_crd;
 pub mod drain;
 pub mod hook;
 mod prepare;
@@ -21,11 +22,13 @@ use pennant_common::{
     manifest::{self, Head},
     names,
     patch::{self, Patches},
+    secret_fields::SecretFields,
 };
 use serde_json::{Value, json};
 
 pub use self::prepare::is_the_agents;
 use self::{
+    chart_crd::ChartCrd,
     drain::Drain,
     hook::Hook,
     settings::{Configs, Settings},
@@ -68,8 +71,8 @@ pub struct Item {
     pub hook: Option<Box<Hook>>,
     pub prune: Option<Prune>,
     pub recreate: bool,
-    /// A Secret, or marked as holding one.
-    pub secret: bool,
+    pub chart_crd: Option<Box<ChartCrd>>,
+    pub secrets: SecretFields,
     /// A Job that Kubernetes deletes when it has finished.
     pub expires: bool,
     /// The work's own namespace, which no manifest lists.
@@ -192,7 +195,7 @@ impl Bundle {
 
     pub fn settings(&self, item: &Item, key: &Key, resource: &str) -> Settings<'_> {
         let settings = self.configs.settings(key, resource);
-        match item.secret {
+        match item.secrets.is_whole() {
             // Rules copy values into status, where a secret must never go.
             true => Settings {
                 feedback: None,
@@ -203,14 +206,18 @@ impl Bundle {
         }
     }
 
-    /// The item for an object. A key with no namespace is of a cluster-scoped kind.
+    /// The item for an object. Of a plain one and hooks of its name, it is the plain one.
     pub fn find(&self, key: &Key) -> Option<&Item> {
-        let mut named = self
-            .by_name
-            .get(&key.name)?
-            .iter()
-            .filter_map(|n| self.items.get(*n));
-        named.find(|item| {
+        self.find_all(key).min_by_key(|item| item.hook.is_some())
+    }
+
+    /// A key with no namespace is of a cluster-scoped kind.
+    pub fn find_all<'a, 'k>(
+        &'a self,
+        key: &'k Key,
+    ) -> impl Iterator<Item = &'a Item> + use<'a, 'k> {
+        let named = self.by_name.get(&key.name).into_iter().flatten();
+        named.filter_map(|n| self.items.get(*n)).filter(|item| {
             item.key.is(&key.group, &key.kind)
                 && (key.namespace.is_empty() || key.namespace == item.key.namespace)
         })
@@ -261,7 +268,10 @@ fn item(
 ) -> Result<Option<Item>, Refusal> {
     let (key, version) = identify(&object, home)?;
     let invalid = |cause: String| Refusal::invalid(format!("{} {}", key.kind, key.name), cause);
-    prepare::prepare(&key, &mut object).map_err(|cause| invalid(cause.to_string()))?;
+    let secrets = SecretFields::of(&object);
+    let values = secrets.values([&object]);
+    prepare::prepare(&key, &mut object)
+        .map_err(|cause| invalid(values.cut_from(&cause.to_string())))?;
     let annotations = &object["metadata"]["annotations"];
     let word = |name: &str| {
         annotations[name]
@@ -275,37 +285,33 @@ fn item(
         (Some("always"), _) => Some(Prune::Always),
         (Some("never"), _) | (None, Some("keep")) => Some(Prune::Never),
         (None, _) => None,
-        (Some(other), _) => {
-            return Err(invalid(format!(
-                "{} is {other:?}; use always or never",
-                names::PRUNE
-            )));
-        }
+        (Some(_), _) => return Err(invalid(format!("{} must be always or never", names::PRUNE))),
     };
     let hook = Hook::read(annotations).map_err(invalid)?;
     if hook.as_ref().is_some_and(|hook| hook.events.is_empty()) {
         return Ok(None);
     }
+    let chart_crd = ChartCrd::read(annotations).filter(|_| key.is_crd());
     let recreate =
         (key.is_job() || word(marks::RECREATE).as_deref() == Some("true")) && !key.holds_data();
     object.sort_all_objects();
     let json = object.to_string();
-    let secret = manifest::holds_secrets(&object);
-    let digest = match secret {
-        true => Digest::keyed(secret_key, json.as_bytes()),
-        false => Digest::of(json.as_bytes()),
+    let digest = match secrets.is_empty() {
+        true => Digest::of(json.as_bytes()),
+        false => Digest::keyed(secret_key, json.as_bytes()),
     };
     Ok(Some(Item {
         expires: key.is_job() && !object["spec"]["ttlSecondsAfterFinished"].is_null(),
         digest: digest.short(),
         hook: hook.map(Box::new),
+        chart_crd: chart_crd.map(Box::new),
         implied: false,
         unpatched: None,
         key,
         version,
         prune,
         recreate,
-        secret,
+        secrets,
         blob,
     }))
 }

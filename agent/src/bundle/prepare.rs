@@ -72,7 +72,13 @@ pub fn prepare(key: &Key, object: &mut Value) -> Result<(), Error> {
 /// Whether a label or an annotation is no part of any manifest.
 pub fn is_the_agents(name: &str) -> bool {
     pause::ANNOTATIONS.contains(&name)
-        || [marks::MANAGED, marks::CREATED, marks::ADOPTED].contains(&name)
+        || [
+            marks::MANAGED,
+            marks::CREATED,
+            marks::ADOPTED,
+            marks::SUPERSEDED,
+        ]
+        .contains(&name)
         || marks::work_of_applied(name).is_some()
         || name == "kubectl.kubernetes.io/last-applied-configuration"
 }

@@ -1,8 +1,9 @@
-//! Answers people's questions about a work, from the hub's stream or from this cluster's own API.
+//! Answers questions about a work, from the hub's stream or from this cluster's own API.
 
 mod lift;
 mod logs;
 mod pods;
+mod render;
 mod source;
 mod trouble;
 
@@ -54,6 +55,9 @@ pub fn answer(agent: Arc<Agent>, work: String, question: Question) -> Answer {
                 .map_err(say)?;
             Ok(Vec::new())
         }),
+        Question::Render { need, .. } => {
+            request::whole(async move { render::answer(&agent, &work, need).await })
+        }
     }
 }
 

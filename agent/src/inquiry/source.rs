@@ -44,19 +44,25 @@ pub async fn find(
         let names: Vec<String> = items.iter().map(|item| key_of(item).to_string()).collect();
         text::clip(&names.join(", "), 600)
     };
-    match of_kind.iter().filter(is_meant).copied().collect::<Vec<_>>()[..] {
+    let mut meant: Vec<&Item> = of_kind.iter().filter(is_meant).copied().collect();
+    // A patch reaches every manifest of a name, so the hooks that share one need no choice.
+    meant.sort_by_key(|item| (&item.key, item.hook.is_some()));
+    meant.dedup_by_key(|item| item.key.clone());
+    match meant[..] {
         [] if of_kind.is_empty() => Err(format!("the work has no object of the kind {kind}")),
         [] => Err(format!(
             "the work has no {kind}/{name}; it has {}",
             list(&of_kind)
         )),
-        [item] if item.secret => Err(format!(
+        [item] if item.secrets.is_whole() => Err(format!(
             "{} holds secret values, which never go into a patch; change its source",
             key_of(item)
         )),
         [item] => Ok(Source {
             object: key_of(item),
-            manifest: item.source().map_err(|refusal| refusal.message)?,
+            manifest: item
+                .secrets
+                .masked(&item.source().map_err(|refusal| refusal.message)?),
         }),
         ref several => Err(format!(
             "that could be {}; add --namespace, or the group as in KIND.GROUP",

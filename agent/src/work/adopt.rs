@@ -9,6 +9,7 @@ use pennant_common::{
     api::options::Tool,
     client::{self, Call},
     names,
+    secret_fields::SecretValues,
 };
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -95,7 +96,7 @@ impl Errand<'_, '_> {
             return Ok(());
         }
         let failed = |error: client::Error| {
-            let failure = Failure::of(true, &error);
+            let failure = Failure::of(true, &SecretValues::default(), &error);
             let message = format!(
                 "cannot move the records of its Helm release {namespace}/{name}: {}",
                 failure.message

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use pennant_common::{
     api::options::Patch,
     client::{self, Call},
-    diff::{self, Author, Change, Diff, Growth, ObjectDiff},
+    diff::{self, Author, Change, Diff, Growth, ObjectDiff, Versions},
     text,
 };
 use serde_json::Value;
@@ -19,7 +19,7 @@ use super::{
     place::{self, Placed},
 };
 use crate::{
-    bundle::Item,
+    bundle::{Item, hook::Event},
     cluster::{
         ledger::Ledger,
         object::{Object, Summary},
@@ -70,16 +70,15 @@ pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client
         pass.order.intent,
         Intent::Nil | Intent::Orphan | Intent::Release | Intent::Stall(_)
     );
-    let mut coming: HashMap<&Key, &Placed<'_>> =
-        next.all().map(|placed| (&placed.key, placed)).collect();
+    let mut coming: HashMap<_, &Placed<'_>> = next.all().map(|it| (identity(it), it)).collect();
 
     let all: Vec<&Placed<'_>> = applied.all().collect();
     let results = pass::each(&all, |placed| {
-        let next = coming.get(&placed.key).map(|next| next.item);
+        let next = coming.get(&identity(placed)).map(|next| next.item);
         compare(pass, placed, next).boxed()
     });
     for (placed, result) in all.iter().zip(results.await) {
-        let stays = coming.remove(&placed.key).is_some() || leaves;
+        let stays = coming.remove(&identity(placed)).is_some() || leaves;
         diff.waiting
             .extend((!stays).then(|| ObjectDiff::whole(placed.key.clone(), Change::Removed)));
         match result {
@@ -123,6 +122,14 @@ pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client
     Ok(diff)
 }
 
+/// A hook may share its key with a plain object, and with hooks of other events.
+fn identity<'p>(placed: &'p Placed<'_>) -> (&'p Key, Option<&'p [Event]>) {
+    (
+        &placed.key,
+        placed.item.hook.as_ref().map(|hook| &hook.events[..]),
+    )
+}
+
 fn unreadable(key: &Key, stop: Stop) -> String {
     match stop {
         Stop::Failed(failure) => format!("{key}: {}", failure.message),
@@ -142,7 +149,7 @@ async fn first_write(pass: &Pass<'_>, placed: &Placed<'_>) -> Result<Option<Obje
             return Ok(Some(ObjectDiff::whole(placed.key.clone(), Change::Added)));
         }
     };
-    match placed.is_left_alone() {
+    match placed.is_left_alone() || placed.untouched(pass.work, &live).is_some() {
         true => Ok(None),
         false => errand.on_first_write(placed, &live, placed.item).await,
     }
@@ -155,14 +162,13 @@ async fn compare(
     next: Option<&Item>,
 ) -> Result<(Option<ObjectDiff>, Option<ObjectDiff>), Stop> {
     let change = |before: &Value, next: &Item| {
-        let secret = placed.item.secret || next.secret;
-        Ok::<_, Stop>(ObjectDiff::between(
+        let versions = Versions::new(
             placed.key.clone(),
             before,
             &next.manifest()?,
-            secret,
-            |_| Author::default(),
-        ))
+            &placed.item.secrets,
+        );
+        Ok::<_, Stop>(versions.diff(|_| Author::default()))
     };
     let from_bundle = || match next.filter(|next| next.digest != placed.item.digest) {
         Some(next) => change(&placed.item.manifest()?, next),
@@ -178,7 +184,12 @@ async fn compare(
     let live: Option<Object> =
         (pass.agent.client.find(read).await).map_err(|error| errand.failure(&error))?;
     let edit = errand.edit(placed, live.as_ref()).await?;
+    let is_untouched = |live, next: &Item| {
+        let crd = next.chart_crd.as_ref();
+        crd.is_some_and(|crd| crd.untouched(pass.work, &next.digest, live).is_some())
+    };
     let waiting = match (errand.is_applied(placed, live.as_ref()), &live, next) {
+        (_, Some(live), Some(next)) if is_untouched(live, next) => None,
         (_, Some(live), Some(next)) if errand.is_held_by_tool(live) => {
             errand.on_first_write(placed, live, next).await?
         }
@@ -240,14 +251,8 @@ impl Errand<'_, '_> {
         let subject = self.subject(live, &ceded);
         subject.cede(&mut manifest);
         let before = subject.before_adoption(self.pass.order.options.adopt, &manifest);
-        let secret = self.is_secret();
-        Ok(ObjectDiff::between(
-            self.key.clone(),
-            &before,
-            &manifest,
-            secret,
-            |_| Author::default(),
-        ))
+        let versions = Versions::new(self.key.clone(), &before, &manifest, &self.secret_fields());
+        Ok(versions.diff(|_| Author::default()))
     }
 
     fn is_applied(&self, placed: &Placed<'_>, live: Option<&Object>) -> bool {
@@ -269,7 +274,9 @@ impl Errand<'_, '_> {
         live: Option<&Object>,
     ) -> Result<Option<Edit>, Stop> {
         let written = self.entry.stamp.is_some();
-        if placed.is_left_alone() || (!written && live.is_none()) {
+        let is_untouched =
+            live.is_some_and(|live| placed.untouched(self.pass.work, live).is_some());
+        if placed.is_left_alone() || is_untouched || (!written && live.is_none()) {
             return Ok(None);
         }
         let Some(live) = live else {
@@ -314,14 +321,11 @@ impl Errand<'_, '_> {
             after = rebased.unwrap_or_else(|| edits::edited(&base, &live.value, &drift));
             before = base;
         }
-        let author = |path: &_| edits::author(live, path);
-        let diff = ObjectDiff::between(self.key.clone(), &before, &after, self.is_secret(), author);
-        Ok(diff.map(|diff| {
-            let patches = diff::patches(&diff.object.target(), &before, &after, Growth::Append);
-            Edit {
-                diff: diff.kept_by(patches.clone()),
-                patches,
-            }
+        let versions = Versions::new(self.key.clone(), &before, &after, &self.secret_fields());
+        let diff = versions.edit(Growth::Append, |path| edits::author(live, path));
+        Ok(diff.map(|diff| Edit {
+            patches: diff::patches(&diff.object.target(), &before, &after, Growth::Append),
+            diff,
         }))
     }
 }

@@ -31,7 +31,8 @@ pub struct Wish<'a> {
     /// Of its update strategy.
     pub fingerprint: u64,
     pub left_alone: bool,
-    pub ignores_fields: bool,
+    /// What to write, or whether to, depends on the live object.
+    pub needs_read: bool,
     pub is_job: bool,
     pub expires: bool,
 }
@@ -106,7 +107,7 @@ pub fn decide<'a>(
         && summary.simple
         && summary.pause.is_none()
         && !entry.paused
-        && !wish.ignores_fields
+        && !wish.needs_read
     {
         Step::Update(summary)
     } else {

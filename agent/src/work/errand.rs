@@ -214,18 +214,8 @@ impl<'a, 'p> Errand<'a, 'p> {
         self.memo.looked = None;
     }
 
-    pub fn is_secret(&self) -> bool {
-        let orders = [Some(self.pass.order), self.pass.enforced]
-            .into_iter()
-            .flatten();
-        self.key.is_secret()
-            || orders
-                .filter_map(|order| order.bundle()?.find(self.key))
-                .any(|item| item.secret)
-    }
-
     pub fn failure(&self, error: &client::Error) -> Failure {
-        Failure::of(self.is_secret(), error)
+        Failure::of(self.is_secret(), &self.secret_values(None), error)
     }
 
     pub fn stop(&self, error: &client::Error) -> Stop {

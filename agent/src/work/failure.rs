@@ -1,6 +1,6 @@
 //! Why the work on one object stopped, in words that are safe for status.
 
-use pennant_common::{api::condition, client, text::clip};
+use pennant_common::{api::condition, client, secret_fields::SecretValues, text::clip};
 
 use super::report::State;
 use crate::{bundle::Refusal, roster::Denial};
@@ -40,7 +40,8 @@ impl Failure {
         }
     }
 
-    pub fn of(secret: bool, error: &client::Error) -> Self {
+    /// `secret` says that all of the object is. Otherwise only `values` are.
+    pub fn of(secret: bool, values: &SecretValues, error: &client::Error) -> Self {
         let client::Error::Refused(status) = error else {
             return Self::passing("Retrying", error.to_string());
         };
@@ -68,6 +69,7 @@ impl Failure {
         } else {
             error.to_string()
         };
+        let message = values.cut_from(&message);
         Self {
             reason: if transient { "Retrying" } else { "Refused" },
             message: clip(&message, MESSAGE_BYTES),
@@ -110,6 +112,7 @@ mod tests {
     fn failure(kind: &str, status: serde_json::Value) -> Failure {
         Failure::of(
             kind == "Secret",
+            &SecretValues::default(),
             &client::Error::Refused(serde_json::from_value(status).unwrap()),
         )
     }

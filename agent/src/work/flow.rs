@@ -6,16 +6,18 @@ use futures::FutureExt;
 use pennant_common::{
     api::{
         applied::{Release, Stage},
+        condition,
         options::Propagation,
     },
     client, limits,
 };
+use tokio::time::Instant;
 
 use super::{
     adopt,
     decide::Mode,
     errand::Errand,
-    hooks,
+    generated, helm_release, hooks,
     pass::{self, Pass},
     place::{self, Placed, Placement},
     prune,
@@ -39,6 +41,14 @@ type Outcome = Result<Verdict, client::Error>;
 pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome {
     let catalog = place::catalog(pass, Some(bundle)).await?;
     let mut placement = place::place(bundle, &catalog);
+    if !helm_release::follow(pass, &placement.objects).await? {
+        let message =
+            "the chart was rendered as an upgrade, and this cluster has nothing of its release";
+        return Ok(Verdict::Waiting(
+            condition::NOT_INSTALLED,
+            message.to_owned(),
+        ));
+    }
     begin_release(pass, &bundle.digest, &bundle.hooks);
     if let Some(refusal) = write_ahead(pass, &placement).await? {
         return Ok(Verdict::Stalled(refusal));
@@ -65,7 +75,18 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
     let mode = |allowed: bool| if allowed { Mode::Write } else { Mode::Repair };
 
     let sound = placement.problems.is_empty();
+    let is_hook = |key: &Key| bundle.find_all(key).any(|item| item.hook.is_some());
+    let hooks_placed = !placement.problems.iter().any(|it| is_hook(&it.key));
     pass.state().findings.append(&mut placement.problems);
+    // While an event's hooks run, a plain object that shares a name with one is the hook's.
+    let lent_to = |event| lent(bundle, &placement.hooks, event);
+    let lent_now = match stage(pass) {
+        Stage::PreHooks if free => lent_to(before),
+        Stage::PostHooks => lent_to(after),
+        _ => Vec::new(),
+    };
+    placement.objects.retain(|it| !lent_now.contains(&&it.key));
+    queue_lent(pass, &lent_now);
     placement
         .objects
         .sort_by_key(|placed| Wave::of(&placed.key));
@@ -76,14 +97,17 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
     );
     let mut applied = sync_wave(pass, containers, mode(free)).await;
     // A hook whose kind is unknown cannot be skipped, and hooks need their namespaces and CRDs.
-    let can_hook = bundle.items.iter().all(|item| item.hook.is_none())
-        || (applied && all_hooks_placed(bundle, pass));
+    let can_hook = bundle.items.iter().all(|item| item.hook.is_none()) || (applied && hooks_placed);
     if free
         && can_hook
         && stage(pass) == Stage::PreHooks
         && hooks::run(pass, &placement.hooks, before).await?
     {
         set_stage(pass, Stage::Objects);
+        if !lent_now.is_empty() {
+            pass.wake_at(Instant::now());
+            return Ok(Verdict::Unfinished);
+        }
     }
     let open = free && stage(pass) > Stage::PreHooks;
     for wave in rest.chunk_by(|a, b| Wave::of(&a.key) == Wave::of(&b.key)) {
@@ -106,10 +130,16 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
             verdict
         });
     }
+    generated::keep_with_claims(pass, &leftovers).await?;
     prune::prune(pass, leftovers).await?;
     if stage(pass) < Stage::Done {
         set_stage(pass, Stage::PostHooks);
+        let lent_last = lent_to(after);
+        queue_lent(pass, &lent_last);
         if hooks::run(pass, &placement.hooks, after).await? {
+            if !lent_last.is_empty() {
+                pass.wake_at(Instant::now());
+            }
             set_stage(pass, Stage::Done);
             pass.state().memory.release.installed = true;
         }
@@ -143,13 +173,19 @@ pub async fn hold_back(pass: &Pass<'_>, bundle: &Bundle) -> Outcome {
     Ok(Verdict::Unfinished)
 }
 
-fn all_hooks_placed(bundle: &Bundle, pass: &Pass<'_>) -> bool {
-    let state = pass.state();
-    !state.findings.iter().any(|finding| {
-        bundle
-            .find(&finding.key)
-            .is_some_and(|item| item.hook.is_some())
-    })
+/// The plain objects that share their name with a hook of this event.
+fn lent<'p>(bundle: &Bundle, hooks: &'p [Placed<'_>], event: Event) -> Vec<&'p Key> {
+    let is_plain = |key: &&Key| bundle.find(key).is_some_and(|item| item.hook.is_none());
+    let due = hooks.iter().filter(|it| it.hook_for(event).is_some());
+    due.map(|it| &it.key).filter(is_plain).collect()
+}
+
+fn queue_lent(pass: &Pass<'_>, keys: &[&Key]) {
+    let findings = &mut pass.state().findings;
+    for key in keys {
+        findings.retain(|finding| finding.key != **key);
+        findings.push(Finding::new((*key).clone(), false, State::Queued));
+    }
 }
 
 /// For an empty list and for a deleted work.
@@ -182,6 +218,7 @@ pub async fn remove(pass: &Pass<'_>) -> Outcome {
         }
     }
 
+    generated::keep_with_claims(pass, &everything()).await?;
     let has_hooks = |bundle: &&Bundle| bundle.items.iter().any(|item| item.hook.is_some());
     if let Some(bundle) = pass
         .enforced
@@ -190,8 +227,14 @@ pub async fn remove(pass: &Pass<'_>) -> Outcome {
         .filter(|_| installed && !orphaning)
     {
         let catalog = place::catalog(pass, Some(bundle)).await?;
+        let mut hooks = place::place(bundle, &catalog).hooks;
+        hooks.retain(|it| {
+            it.hook_for(Event::PreDelete)
+                .or(it.hook_for(Event::PostDelete))
+                .is_some()
+        });
         let placement = Placement {
-            hooks: place::place(bundle, &catalog).hooks,
+            hooks,
             ..Placement::default()
         };
         if let Some(refusal) = write_ahead(pass, &placement).await? {
@@ -201,9 +244,9 @@ pub async fn remove(pass: &Pass<'_>) -> Outcome {
         if stage(pass) == Stage::PreHooks && hooks::run(pass, &hooks, Event::PreDelete).await? {
             set_stage(pass, Stage::Objects);
         }
-        // The last hooks still need their namespaces.
+        // The last hooks still need their namespaces, and what earlier hooks have left.
         let objects = inventory(pass, |key| {
-            Wave::of(key) != Wave::Containers && hooks.iter().all(|hook| hook.key != *key)
+            Wave::of(key) != Wave::Containers && bundle.find_all(key).all(|it| it.hook.is_none())
         });
         if stage(pass) == Stage::Objects && prune::prune(pass, objects).await? {
             set_stage(pass, Stage::PostHooks);
@@ -395,7 +438,7 @@ async fn write_ahead(
     let stored = |placed: &Placed<'_>| {
         recorded
             .get(&placed.key)
-            .is_some_and(|entry| entry.prune == placed.prune())
+            .is_some_and(|entry| entry.prune == placed.prune)
     };
     let needed = !placement.all().all(stored);
     {
@@ -419,7 +462,7 @@ async fn write_ahead(
             inventory
                 .get_mut(&placed.key)
                 .into_iter()
-                .for_each(|entry| entry.prune = placed.prune());
+                .for_each(|entry| entry.prune = placed.prune);
         }
     }
     // Hooks are named after the release, so that has to be stored first too.
@@ -439,8 +482,7 @@ fn begin_release(pass: &Pass<'_>, digest: &str, hooks: &str) -> Release {
             hooks: hooks.to_owned(),
             digest: digest.to_owned(),
             stage: Stage::PreHooks,
-            installed: release.installed,
-            adopted: release.adopted,
+            ..std::mem::take(release)
         };
     }
     release.clone()

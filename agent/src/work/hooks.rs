@@ -3,6 +3,8 @@
 //! A hook's object carries its run in place of a digest, so a restarted agent can tell this run's
 //! object from an earlier one.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use pennant_common::{api::applied::Outcome, client};
 
@@ -18,7 +20,6 @@ use crate::{
     bundle::hook::{Event, Hook},
     cluster::{live::Seen, object::Summary},
     health::Health,
-    key::Wave,
     marks,
     roster::Purpose,
 };
@@ -30,17 +31,34 @@ pub async fn run(
     event: Event,
 ) -> Result<bool, client::Error> {
     let mut due: Vec<(&Placed<'_>, &Hook)> = (hooks.iter())
-        .filter_map(|placed| Some((placed, placed.item.hook.as_deref()?)))
-        .filter(|(placed, hook)| hook.events.contains(&event) && !placed.is_read_only())
+        .filter_map(|placed| Some((placed, placed.hook_for(event)?)))
         .collect();
-    due.sort_by_key(|(placed, hook)| (hook.weight, Wave::of(&placed.key), &placed.key.name));
-    let run = format!("{}-{}", event.name(), pass.state().memory.release.number);
+    due.sort_by_key(|(placed, hook)| hook.rank(&placed.key));
+    let release = format!("{}-{}", event.name(), pass.state().memory.release.number);
+    // Hooks that share an object take turns with it, each as a run of its own.
+    let mut turns = HashMap::new();
+    let runs: Vec<String> = (due.iter())
+        .map(|(placed, _)| {
+            match *turns
+                .entry(&placed.key)
+                .and_modify(|n| *n += 1)
+                .or_insert(0)
+            {
+                0 => release.clone(),
+                turn => format!("{release}.{turn}"),
+            }
+        })
+        .collect();
 
     for cleaning in [false, true] {
-        for (placed, hook) in &due {
+        for (n, ((placed, hook), run)) in due.iter().zip(&runs).enumerate() {
             let mut errand = Errand::begin(pass, &placed.key, placed.served);
+            let is_overtaken = (due.iter().zip(&runs).skip(n + 1)).any(|((later, _), its_run)| {
+                later.key == placed.key && errand.entry.digest.as_ref() == Some(its_run)
+            });
             let state = match cleaning {
-                false => errand.run_hook(placed, hook, &run).await,
+                _ if is_overtaken => None,
+                false => errand.run_hook(placed, hook, run).await,
                 true => errand.clean_up(hook).await,
             };
             errand.end();
@@ -177,9 +195,10 @@ impl Errand<'_, '_> {
                 )));
             }
             _ if !runs => return self.succeed(),
-            _ if Timestamp::now() >= deadline => {
-                format!("it did not finish within {:#}", hook.timeout)
-            }
+            _ if Timestamp::now() >= deadline => match self.secret_fields().is_empty() {
+                true => format!("it did not finish within {:#}", hook.timeout),
+                false => "it did not finish within its timeout".to_owned(),
+            },
             _ => {
                 self.pass.wake_at(pass::instant_of(deadline));
                 return Ok(Some(State::Waiting("RunningHook", "running".to_owned())));
@@ -202,6 +221,7 @@ impl Errand<'_, '_> {
 
     fn fail(&mut self, why: &str) -> Stop {
         self.entry.outcome = Some(Outcome::Failed);
+        let why = self.secret_values(None).cut_from(why);
         Failure::lasting("HookFailed", format!("{why}; it will be run again")).into()
     }
 

@@ -6,8 +6,8 @@
 //! | `place` | matches manifests to served kinds |
 //! | `flow` | the order of a pass: enforcing, removing or only looking |
 //! | `errand`, `decide`, `sync`, `update`, `write` | one object: its state, what to do, doing it, and the requests |
-//! | `hooks`, `prune`, `spare` | Helm hooks, pruning, and what is released instead |
-//! | `observe`, `failure`, `report` | health, errors and status |
+//! | `helm_release`, `hooks`, `prune`, `spare`, `generated` | Helm hooks, pruning, and what is released instead |
+//! | `observe`, `failure`, `report`, `secrecy` | health, errors and status, and what they must not say |
 //! | `compare`, `kept` | hand edits: showing them, and keeping them until the hub has them |
 //! | `handover`, `draining`, `adopt` | between instances, before an update, and from another tool |
 
@@ -18,7 +18,9 @@ mod draining;
 mod errand;
 mod failure;
 mod flow;
+mod generated;
 pub mod handover;
+mod helm_release;
 mod hooks;
 mod kept;
 mod observe;
@@ -26,6 +28,7 @@ mod pass;
 mod place;
 mod prune;
 pub mod report;
+mod secrecy;
 mod spare;
 mod sync;
 mod update;
@@ -345,7 +348,10 @@ impl Worker {
         {
             next.no_later_than(pass::instant_of(end));
         }
-        let status = report::status(&verdict, findings, &self.memory.released, pauses);
+        let status = WorkStatus {
+            installed: self.memory.release.installed,
+            ..report::status(&verdict, findings, &self.memory.released, pauses)
+        };
         let record = &self.memory.ties.drain;
         // Once it is Ready its update is over. One that is drained answers requests while paused too.
         if record.update.is_some()
@@ -530,11 +536,11 @@ impl Worker {
         let order = snapshot.order.clone().unwrap_or_else(no_order);
         let mut pauses = pauses(&order, snapshot, Timestamp::now());
         pauses.retain(|pause| self.ledger.status.pauses.contains(pause));
-        self.publish(
-            &order,
-            snapshot.revision,
-            report::status(&verdict, Vec::new(), &[], pauses),
-        );
+        let status = WorkStatus {
+            installed: self.memory.release.installed,
+            ..report::status(&verdict, Vec::new(), &[], pauses)
+        };
+        self.publish(&order, snapshot.revision, status);
         self.answered = None;
     }
 

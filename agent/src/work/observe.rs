@@ -44,7 +44,7 @@ impl Errand<'_, '_> {
         .inspect(|end| self.pass.wake_at(pass::instant_of(*end)));
         let mut observed = Observed::default();
         let applied = matches!(standing, Ok(Standing::Applied | Standing::Ended(_)));
-        let state = match (standing, self.summary.clone()) {
+        let mut state = match (standing, self.summary.clone()) {
             (Err(state), _) => state,
             (Ok(Standing::Ended(outcome)), _) => {
                 let kind = if outcome == Outcome::Succeeded {
@@ -81,6 +81,9 @@ impl Errand<'_, '_> {
                 }
             },
         };
+        if let State::Progressing(message) | State::Unhealthy(message) = &mut state {
+            *message = self.secret_values(None).cut_from(message);
+        }
         Finding {
             drift: self.drift.clone(),
             pause,
@@ -123,7 +126,8 @@ impl Errand<'_, '_> {
     }
 
     fn evaluate(&self, placed: &Placed<'_>, object: &Value) -> Observed {
-        let settings = placed.settings;
+        let (settings, open) = (placed.settings, self.for_rules(object));
+        let object = open.as_ref().unwrap_or(object);
         Observed {
             feedback: settings
                 .feedback

@@ -14,8 +14,16 @@ use super::{
     report::{Finding, State},
 };
 use crate::{
-    bundle::{Bundle, Item, settings::Settings},
-    cluster::catalog::{Catalog, Served},
+    bundle::{
+        Bundle, Item,
+        chart_crd::Untouched,
+        hook::{Event, Hook},
+        settings::Settings,
+    },
+    cluster::{
+        catalog::{Catalog, Served},
+        object::Object,
+    },
     key::Key,
 };
 
@@ -26,6 +34,8 @@ pub struct Placed<'a> {
     pub settings: Settings<'a>,
     /// The bundle's own CRD that has to be established first.
     pub crd: Option<&'a str>,
+    /// The same for a plain object and the hooks of its name, since they share an inventory entry.
+    pub prune: Option<Prune>,
 }
 
 impl Placed<'_> {
@@ -38,12 +48,18 @@ impl Placed<'_> {
         self.item.implied || !self.settings.strategy.keeps_up_to_date()
     }
 
-    pub fn prune(&self) -> Option<Prune> {
-        if self.is_read_only() {
-            Some(Prune::ReadOnly)
-        } else {
-            self.item.prune
-        }
+    /// Why this live object is not written, if it is a chart's CRD that must not be.
+    pub fn untouched(&self, work: &str, live: &Object) -> Option<Untouched> {
+        self.item
+            .chart_crd
+            .as_ref()?
+            .untouched(work, &self.item.digest, live)
+    }
+
+    /// Its hook, if that runs at this event.
+    pub fn hook_for(&self, event: Event) -> Option<&Hook> {
+        let hook = self.item.hook.as_deref();
+        hook.filter(|hook| hook.events.contains(&event) && !self.is_read_only())
     }
 }
 
@@ -121,7 +137,7 @@ pub async fn catalog(
 pub fn place<'a>(bundle: &'a Bundle, catalog: &'a Catalog) -> Placement<'a> {
     let mut placement = Placement::default();
     let mut placed: Vec<Option<Placed<'a>>> = Vec::new();
-    let mut positions: HashMap<Key, usize> = HashMap::new();
+    let mut positions: HashMap<(Key, Option<&str>), usize> = HashMap::new();
     for item in &bundle.items {
         let Some((served, crd)) = serve(bundle, catalog, item) else {
             placement.problems.push(Finding::new(
@@ -135,7 +151,12 @@ pub fn place<'a>(bundle: &'a Bundle, catalog: &'a Catalog) -> Placement<'a> {
         if !served.namespaced {
             key.namespace.clear();
         }
-        if let Some(first) = positions.get(&key).and_then(|n| placed.get_mut(*n)) {
+        // Hooks are apart from the plain objects and from each other, so they may share a name.
+        let identity = (
+            key.clone(),
+            item.hook.as_ref().map(|_| item.digest.as_str()),
+        );
+        if let Some(first) = positions.get(&identity).and_then(|n| placed.get_mut(*n)) {
             if first
                 .take_if(|first| first.item.digest != item.digest)
                 .is_some()
@@ -148,9 +169,14 @@ pub fn place<'a>(bundle: &'a Bundle, catalog: &'a Catalog) -> Placement<'a> {
             }
             continue;
         }
-        positions.insert(key.clone(), placed.len());
+        positions.insert(identity, placed.len());
         let settings = bundle.settings(item, &key, &served.resource);
+        let prune = match settings.strategy.kind {
+            StrategyKind::ReadOnly => Some(Prune::ReadOnly),
+            _ => bundle.find(&key).and_then(|item| item.prune),
+        };
         placed.push(Some(Placed {
+            prune,
             key,
             item,
             served,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use pennant_common::{
     api::applied::Prune,
     client::{self, Call},
+    names,
     pause::Pause,
 };
 
@@ -226,6 +227,12 @@ impl Errand<'_, '_> {
 
         let reason = match self.entry.prune {
             _ if orphaned => Some("deleteOption says to leave it".to_owned()),
+            Some(Prune::Never) if live.annotation(names::CRDS).is_some() => {
+                Some("a chart's CRDs are never deleted".to_owned())
+            }
+            Some(Prune::Never) if live.annotation(names::GENERATED).is_some() => {
+                Some("its generated values may be the key to data that stays".to_owned())
+            }
             Some(Prune::Never | Prune::ReadOnly) => {
                 Some("its manifest says never to prune it".to_owned())
             }

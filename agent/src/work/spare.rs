@@ -31,6 +31,8 @@ pub async fn reason(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<Str
         Ok(Some("it may hold data".to_owned()))
     } else if key.is_namespace() {
         namespace(errand, live).await
+    } else if key.is_crd() && live.annotation(marks::ADOPTED).is_some() {
+        Ok(Some("Pennant did not create it".to_owned()))
     } else if key.is_crd() {
         crd(errand, &live.value).await
     } else {

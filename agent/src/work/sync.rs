@@ -16,6 +16,7 @@ use super::{
     update::Update,
 };
 use crate::{
+    bundle::chart_crd,
     cluster::{
         live::Seen,
         object::{Object, Summary},
@@ -53,7 +54,7 @@ pub fn wish<'a>(placed: &'a Placed<'_>) -> Wish<'a> {
         digest: &placed.item.digest,
         fingerprint: placed.settings.strategy.fingerprint,
         left_alone: placed.is_left_alone(),
-        ignores_fields: placed.settings.strategy.ignores_fields(),
+        needs_read: placed.settings.strategy.ignores_fields() || placed.item.chart_crd.is_some(),
         is_job: placed.key.is_job() && !placed.is_read_only(),
         expires: placed.item.expires,
     }
@@ -248,6 +249,16 @@ impl Errand<'_, '_> {
         mode: Mode,
     ) -> Result<Standing, Stop> {
         let (wish, summary) = (wish(placed), Summary::of(self.key, live));
+        if let Some(why) = placed
+            .untouched(self.pass.work, live)
+            .filter(|_| !summary.deleting)
+        {
+            self.keep_watching(live).await;
+            self.settle(&summary, wish.digest, None);
+            let differs = chart_crd::differ(&placed.item.manifest()?, &live.value);
+            self.drift = differs.then(|| why.difference().to_owned());
+            return Ok(self.leave(mode, true, None));
+        }
         let paused = summary.pause_in_force(Timestamp::now()).is_some();
         let is_applied = self.entry.digest.as_deref() == Some(wish.digest);
         let may_cut =
@@ -299,7 +310,8 @@ impl Errand<'_, '_> {
         } else {
             subject.inspect(current.then_some(&manifest))
         };
-        self.drift = drift.describe();
+        self.drift =
+            (drift.describe()).map(|text| self.secret_values(Some(&live.value)).cut_from(&text));
         let whole = marked
             && wish.has_strategy_of(&self.entry)
             && live.is_labelled()

@@ -11,6 +11,7 @@ use super::{
     sync::wish,
 };
 use crate::{
+    bundle::chart_crd,
     cluster::object::{Object, Summary},
     drift::{
         self, Drift,
@@ -115,6 +116,12 @@ impl Errand<'_, '_> {
         if update.adopting && !self.key.is_namespace() {
             body["metadata"]["annotations"][marks::ADOPTED] = drift::adopted_fields(live).into();
         }
+        let item = update.placed.item;
+        if item.chart_crd.is_some()
+            && let Some(all) = chart_crd::superseded_after(self.pass.work, &item.digest, live)
+        {
+            body["metadata"]["annotations"][marks::SUPERSEDED] = all.into();
+        }
         body
     }
 
@@ -186,7 +193,10 @@ impl Errand<'_, '_> {
             (self.entry.uid, self.entry.stamp, self.entry.outcome) = (None, None, None);
             return Stop::Stale;
         };
-        Failure::lasting("Immutable", self.failure(error).message + &advice).into()
+        // The server may quote the old values too.
+        let values = self.secret_values(Some(&update.live.value));
+        let refusal = Failure::of(self.is_secret(), &values, error);
+        Failure::lasting("Immutable", refusal.message + &advice).into()
     }
 
     pub async fn announce_repair(&self, permit: &Permit<'_>, about: &Summary, drift: &str) {

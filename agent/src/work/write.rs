@@ -61,7 +61,7 @@ impl<'p> Errand<'_, 'p> {
         }
         metadata["labels"][marks::MANAGED] = "true".into();
         metadata["annotations"][marks::applied(self.pass.work)] = digest.into();
-        for name in [marks::ADOPTED, marks::CREATED] {
+        for name in [marks::ADOPTED, marks::CREATED, marks::SUPERSEDED] {
             if let Some(value) = live.and_then(|live| live.annotation(name)) {
                 metadata["annotations"][name] = value.into();
             }

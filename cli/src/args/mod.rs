@@ -228,6 +228,14 @@ pub struct Deploy {
     #[arg(long, requires = "chart", value_name = "KEY=VALUE")]
     pub set: Vec<String>,
 
+    /// As --set, and the value stays text
+    #[arg(long, requires = "chart", value_name = "KEY=VALUE")]
+    pub set_string: Vec<String>,
+
+    /// As --set, with the text of a file for the value
+    #[arg(long, requires = "chart", value_name = "KEY=FILE")]
+    pub set_file: Vec<String>,
+
     /// Allow input with no objects, which removes everything that the work applied
     #[arg(long)]
     pub empty: bool,

@@ -71,10 +71,12 @@ impl Named {
                 .into_iter()
                 .map(|from| from.secret_ref.name),
         );
-        (self.own).extend(
-            spec.source
-                .and_then(|source| Some(source.helm?.secret_ref?.name)),
-        );
+        let helm = spec
+            .source
+            .and_then(|source| source.helm)
+            .unwrap_or_default();
+        let secrets = helm.secret_ref.into_iter().chain(helm.ca_secret_ref);
+        self.own.extend(secrets.map(|secret| secret.name));
         spec.overrides.into_iter().for_each(|other| self.add(other));
     }
 }

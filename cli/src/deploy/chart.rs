@@ -1,15 +1,16 @@
-//! `--chart`, `--version`, `--values` and `--set`.
+//! `--chart`, `--version` and the flags for values.
 
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use pennant_common::{
     api::addon::{Helm, Recipe, Source},
-    files, limits,
+    files,
 };
 use pennant_render::{chart, recipe::overlay};
 use serde_json::{Map, Value};
 
+use super::set::{self, Assignment, Reading};
 use crate::{args::Deploy, input};
 
 pub struct Chart {
@@ -18,7 +19,7 @@ pub struct Chart {
     pub archive: Option<Vec<u8>>,
     /// `None` keeps the Addon's values.
     files: Option<Map<String, Value>>,
-    set: Map<String, Value>,
+    assignments: Vec<Assignment>,
 }
 
 impl Chart {
@@ -35,10 +36,14 @@ impl Chart {
             .map(|(_, rest)| rest.trim_end_matches('/').rsplit_once('/'))
         {
             Some(Some((_, name))) if !name.ends_with(".tgz") => {
+                let (name, digest) = name
+                    .split_once('@')
+                    .map_or((name, None), |(name, it)| (name, Some(it)));
                 ensure!(
-                    args.version.is_some(),
+                    args.version.is_some() || digest.is_some(),
                     "a chart from a repository needs --version, so that every cluster gets the same one"
                 );
+                helm.digest = digest.map(str::to_owned);
                 helm.repo = reference
                     .trim_end_matches('/')
                     .rsplit_once('/')
@@ -64,22 +69,29 @@ impl Chart {
                 .iter()
                 .for_each(|layer| overlay(&mut merged, layer));
         }
-        let mut set = Map::new();
-        for (n, assignment) in args.set.iter().enumerate() {
-            overlay(
-                &mut set,
-                &assigned(assignment).with_context(|| format!("--set number {}", n + 1))?,
-            );
+        // Helm takes the flags in this order, wherever they stand.
+        let mut assignments = Vec::new();
+        for (flag, texts, reading) in [
+            ("--set", &args.set, Reading::Typed),
+            ("--set-string", &args.set_string, Reading::Text),
+            ("--set-file", &args.set_file, Reading::File(read_text)),
+        ] {
+            for (n, text) in texts.iter().enumerate() {
+                assignments.extend(
+                    set::parse(text, reading)
+                        .with_context(|| format!("{flag} number {}", n + 1))?,
+                );
+            }
         }
         Ok(Self {
             helm,
             archive,
             files: (!args.values.is_empty()).then_some(merged),
-            set,
+            assignments,
         })
     }
 
-    /// The release keeps its name, and the same repository its credentials.
+    /// The release keeps its name and its rule for CRDs, and the same repository its credentials.
     pub fn apply(&self, recipe: &mut Recipe) {
         let before = recipe
             .source
@@ -88,10 +100,12 @@ impl Chart {
             .unwrap_or_default();
         let mut helm = Helm {
             release_name: before.release_name,
+            crds: before.crds,
             ..self.helm.clone()
         };
         if helm.repo == before.repo {
             (helm.secret_ref, helm.plain_http) = (before.secret_ref, before.plain_http);
+            helm.ca_secret_ref = before.ca_secret_ref;
         }
         recipe.source = Some(Source {
             helm: Some(helm),
@@ -100,7 +114,9 @@ impl Chart {
         if let Some(files) = &self.files {
             recipe.values.clone_from(files);
         }
-        overlay(&mut recipe.values, &self.set);
+        self.assignments
+            .iter()
+            .for_each(|it| it.apply(&mut recipe.values));
     }
 }
 
@@ -131,101 +147,9 @@ fn local(path: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(archive)
 }
 
-/// Reads `a.b=1,c={x,y}` as Helm does. A backslash makes the next character plain.
-fn assigned(text: &str) -> anyhow::Result<Map<String, Value>> {
-    let mut all = Map::new();
-    for pair in split(text, ',') {
-        let parts = split(pair, '=');
-        let key = parts
-            .first()
-            .filter(|_| parts.len() > 1)
-            .context("expected KEY=VALUE; write \\, for a comma in a value")?;
-        let given = pair.get(key.len() + 1..).unwrap_or_default();
-        let mut value = match given
-            .strip_prefix('{')
-            .and_then(|list| list.strip_suffix('}'))
-        {
-            Some(list) => split(list, ',')
-                .into_iter()
-                .filter(|_| !list.is_empty())
-                .map(scalar)
-                .collect(),
-            None => scalar(given),
-        };
-        let names = split(key, '.');
-        ensure!(
-            names.len() <= limits::OBJECT_DEPTH && !names.contains(&""),
-            "the key has an empty part, or too many"
-        );
-        ensure!(
-            !key.contains('['),
-            "a key cannot index a list; give the whole list as {{a,b}}, or use --values"
-        );
-        for name in names.into_iter().rev() {
-            value = Map::from_iter([(unescape(name), value)]).into();
-        }
-        value
-            .as_object()
-            .iter()
-            .for_each(|layer| overlay(&mut all, layer));
-    }
-    Ok(all)
-}
-
-/// Splits outside braces and escapes.
-fn split(text: &str, separator: char) -> Vec<&str> {
-    let (mut escaped, mut open) = (false, false);
-    let parts = text.split(|c: char| {
-        let plain = std::mem::take(&mut escaped);
-        escaped = !plain && c == '\\';
-        open = if plain || !"{}".contains(c) {
-            open
-        } else {
-            c == '{'
-        };
-        !plain && !open && c == separator
-    });
-    parts.collect()
-}
-
-fn unescape(text: &str) -> String {
-    let mut escaped = false;
-    text.chars()
-        .filter(|c| {
-            escaped = !escaped && *c == '\\';
-            !escaped
-        })
-        .collect()
-}
-
-/// `1.10` and `007` stay text, as in Helm.
-fn scalar(text: &str) -> Value {
-    match text {
-        "true" | "false" => (text == "true").into(),
-        "null" => Value::Null,
-        _ => text
-            .parse::<i64>()
-            .ok()
-            .filter(|number| number.to_string() == text)
-            .map_or_else(|| unescape(text).into(), Value::from),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn set_reads_as_helm_reads_it() {
-        let read =
-            assigned(r"a.b=1,a.c=1.10,d={x,007},e\.f=g\,h=i,on=true,off=null,none={},blank=")
-                .unwrap();
-        let expected = json!({"a": {"b": 1, "c": "1.10"}, "d": ["x", "007"], "e.f": "g,h=i", "on": true, "off": null, "none": [], "blank": ""});
-        assert_eq!(Value::from(read), expected);
-        for bad in ["a", "a=1,b", "a..b=1", "=1", "a[0]=1"] {
-            assert!(assigned(bad).is_err(), "{bad}");
-        }
-    }
+fn read_text(path: &str) -> anyhow::Result<String> {
+    let bytes = input::read_bytes(Path::new(path))?;
+    String::from_utf8(bytes)
+        .ok()
+        .with_context(|| format!("{path} is not UTF-8 text"))
 }

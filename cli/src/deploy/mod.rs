@@ -3,6 +3,7 @@
 mod addon;
 mod chart;
 mod preview;
+mod set;
 mod work;
 
 use anyhow::{Context, bail};

@@ -54,7 +54,12 @@ pub struct Sorted {
 }
 
 impl Sorted {
-    pub fn new(manifests: Vec<Manifest>, inline_bytes: usize) -> Result<Self, Error> {
+    /// It holds one parsed object at a time, and those that go inline.
+    pub fn new(
+        manifests: impl IntoIterator<Item = Manifest, IntoIter: ExactSizeIterator>,
+        inline_bytes: usize,
+    ) -> Result<Self, Error> {
+        let manifests = manifests.into_iter();
         if manifests.len() > limits::BUNDLE_OBJECTS {
             return Err(Error::TooMany(manifests.len()));
         }
@@ -69,7 +74,12 @@ impl Sorted {
                 Head::of(&object).map_err(refuse)?,
                 Digest::of(json.as_bytes()),
             );
-            let identity = format!("{:?}", (head.group, head.kind, head.namespace, head.name));
+            // Hooks are apart from the plain objects and from each other, so they may share a name.
+            let hook = (!manifest::hook_events(&object).is_empty()).then_some(digest.0);
+            let identity = format!(
+                "{:?}",
+                (head.group, head.kind, head.namespace, head.name, hook)
+            );
             match seen.insert(identity, (place.clone(), digest)) {
                 Some((_, before)) if before == digest => continue,
                 Some((first, _)) => {
@@ -89,21 +99,21 @@ impl Sorted {
                 sorted.secrets.push(json);
             } else {
                 let runs_pods = head.group == "apps";
-                open.push((json, object, runs_pods, false));
+                open.push((json, runs_pods, false));
             }
         }
         // What runs pods is what people edit, so it gets the room first.
         let mut room = inline_bytes;
         for turn in [true, false] {
-            for (json, _, runs_pods, inline) in &mut open {
+            for (json, runs_pods, inline) in &mut open {
                 if *runs_pods == turn && json.len() <= INLINE_OBJECT_BYTES.min(room) {
                     (room, *inline) = (room - json.len(), true);
                 }
             }
         }
-        for (json, object, _, inline) in open {
+        for (json, _, inline) in open {
             if inline {
-                sorted.inline.push(object)
+                sorted.inline.extend(serde_json::from_str::<Value>(&json))
             } else {
                 sorted.large.push(json)
             }

@@ -11,7 +11,7 @@ use super::Error;
 use pennant_common::{
     api::{
         addon::{Helm, Override, Recipe, Source},
-        options::Patch,
+        options::{HelmRelease, Patch},
         work::Workload,
     },
     instance::Instance,
@@ -100,6 +100,19 @@ pub fn instance(recipe: &Recipe, labels: &BTreeMap<String, String>) -> Instance 
         .unwrap_or_default()
 }
 
+/// The release of an Addon's chart at this revision.
+pub fn release(addon: &str, recipe: &Recipe, chart: &Helm, revision: i64) -> HelmRelease {
+    HelmRelease {
+        name: chart.release_name.as_deref().unwrap_or(addon).to_owned(),
+        namespace: namespace(recipe).to_owned(),
+        revision,
+    }
+}
+
+pub fn namespace(recipe: &Recipe) -> &str {
+    recipe.namespace.as_deref().unwrap_or("default")
+}
+
 /// Whether no cluster can have a source.
 pub fn is_nil(recipe: &Recipe) -> bool {
     let sources = recipe.source.iter().chain(
@@ -143,6 +156,11 @@ pub fn describe(recipe: &Recipe) -> String {
             version: Some(version),
             ..
         })) => format!("chart {chart} {version}"),
+        Some(Origin::Chart(Helm {
+            chart,
+            digest: Some(digest),
+            ..
+        })) => format!("chart {chart}@{digest}"),
         Some(Origin::Chart(_)) => "stored chart".to_owned(),
         Some(Origin::Template(_)) => "template".to_owned(),
         Some(Origin::Literal(_)) => "manifests".to_owned(),

@@ -3,7 +3,7 @@
 //! Fuel bounds a template's steps but not its memory, so each runs in a child: this same binary,
 //! started with one hidden argument.
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{collections::BTreeSet, io::Write, path::PathBuf, process::ExitCode};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use minijinja::{
@@ -21,7 +21,7 @@ pub(super) async fn render(
     text: &str,
     inputs: &Inputs<'_>,
     values: Value,
-    apis: &[String],
+    apis: &BTreeSet<String>,
 ) -> Result<Vec<u8>, Error> {
     let facts = inputs.facts;
     // A template has no defaults for a null to remove, so the null itself goes.
@@ -34,19 +34,15 @@ pub(super) async fn render(
     });
     if facts.apis.is_some() {
         context["cluster"]["kubernetesVersion"] = facts.kubernetes_version.as_str().into();
-        context["cluster"]["apiVersions"] = apis.into();
+        context["cluster"]["apiVersions"] = json!(apis);
     } else if ["kubernetesVersion", "apiVersions"]
         .iter()
         .any(|name| text.contains(name))
     {
-        return Err(Error::new(
-            Error::NO_APIS,
-            "its agent has yet to say which APIs it serves",
-        ));
+        return Err(Error::no_apis());
     }
-    let failed = |error: &dyn std::fmt::Display| {
-        Error::new("RenderFailed", format!("the template fails: {error}"))
-    };
+    let failed =
+        |error: &dyn std::fmt::Display| Error::failed(format!("the template fails: {error}"));
     // On Linux this is still the running binary after an upgrade has replaced its file.
     let own = Some(PathBuf::from("/proc/self/exe"))
         .filter(|path| path.exists())

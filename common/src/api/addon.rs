@@ -120,8 +120,11 @@ pub struct Source {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "!has(self.repo) || has(self.version)",
+    "rule": "!has(self.repo) || has(self.version) || has(self.digest)",
     "message": "a chart from a repository needs a version",
+}, {
+    "rule": "!has(self.digest) || (has(self.repo) && self.repo.startsWith('oci://'))",
+    "message": "only a chart from an oci:// repository can be named by digest",
 }]))]
 pub struct Helm {
     /// An http://, https:// or oci:// repository. Absent for a chart stored by `pennant deploy`.
@@ -138,6 +141,10 @@ pub struct Helm {
         regex(pattern = "^v?[0-9]+\\.[0-9]+\\.[0-9]+([-+][-+.A-Za-z0-9]+)?$")
     )]
     pub version: Option<String>,
+    /// The digest of an OCI chart's manifest. With a version too, both must match.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^sha256:[0-9a-f]{64}$"))]
+    pub digest: Option<String>,
     /// The release's name. Absent means the Addon's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 53), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
@@ -148,6 +155,21 @@ pub struct Helm {
     /// Reach an OCI registry without TLS.
     #[serde(default, skip_serializing_if = "is_default")]
     pub plain_http: bool,
+    /// A Secret in the hub's namespace whose ca.crt is the repository's CA.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_secret_ref: Option<Credentials>,
+    /// What becomes of the chart's crds/. Create, the default, makes those that are missing and
+    /// upgrades them with the chart. Upgrade also takes over those that are there. Skip leaves all out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crds: CrdPolicy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum CrdPolicy {
+    #[default]
+    Create,
+    Upgrade,
+    Skip,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -310,6 +332,9 @@ pub struct AddonStatus {
     /// Up to ten of the clusters that hold it back, the worst first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holdouts: Vec<Holdout>,
+    /// Up to ten things to know of this revision that do not hold it back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The last ten revisions, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub revisions: Vec<Revision>,
@@ -328,6 +353,7 @@ impl Default for AddonStatus {
             revision: 0,
             stage: String::new(),
             holdouts: Vec::new(),
+            warnings: Vec::new(),
             revisions: Vec::new(),
             retried: String::new(),
         }

@@ -165,6 +165,9 @@ pub struct Release {
     /// Whether any has been applied in full, so that the next is an upgrade.
     #[serde(default, skip_serializing_if = "is_default")]
     pub installed: bool,
+    /// The namespace and name of the Helm release that the latest of them is of.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
     /// The tool whose hold the objects have been searched for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Tool>,

@@ -20,6 +20,8 @@ pub const DRAINED: &str = "Drained";
 pub const PENDING: &str = "Pending";
 pub const NO_MANIFESTS: &str = "NoManifests";
 pub const UNHEALTHY: &str = "Unhealthy";
+pub const NOT_INSTALLED: &str = "NotInstalled";
+pub const CONTENT_UNAVAILABLE: &str = "ContentUnavailable";
 pub const INVALID_MANIFEST: &str = "InvalidManifest";
 pub const INVALID_PATCH: &str = "InvalidPatch";
 

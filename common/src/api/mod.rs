@@ -73,9 +73,9 @@ impl Side {
 
     /// The requests that this side's server answers.
     pub fn requests(self) -> &'static [request::Kind] {
-        use request::Kind::{Diff, Log, Resume};
+        use request::Kind::{Diff, Log, Lookup, Resume};
         match self {
-            Self::Hub => &[Diff, Log, Resume],
+            Self::Hub => &[Diff, Log, Resume, Lookup],
             Self::Agent => &[Diff, Resume],
         }
     }

@@ -50,6 +50,33 @@ pub struct Options {
     /// Takes objects over from this tool, with its fields, and cuts its hold on them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopt: Option<Tool>,
+    /// The Helm release that the manifests were rendered for. An Addon sets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<HelmRelease>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct HelmRelease {
+    /// The release's name.
+    #[schemars(length(max = 63))]
+    pub name: String,
+    /// Its namespace.
+    #[schemars(length(max = 63))]
+    pub namespace: String,
+    /// 1 for an install. Any later one is an upgrade, and runs the hooks of one.
+    #[schemars(range(min = 1))]
+    pub revision: i64,
+}
+
+impl HelmRelease {
+    pub fn is_upgrade(&self) -> bool {
+        self.revision > 1
+    }
+
+    /// Tells it from the cluster's other releases.
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
 }
 
 impl Options {
@@ -72,7 +99,8 @@ impl Options {
     }
 }
 
-/// The features that this version knows, which are the fields of [`Options`].
+/// The features that this version knows. They are the fields of [`Options`] but `release`, which an
+/// agent can do without.
 pub const FEATURES: [&str; 9] = [
     "namespace",
     "patches",
@@ -394,6 +422,14 @@ pub enum ConditionKind {
 pub struct Executor {
     /// Whom to impersonate.
     pub subject: Subject,
+}
+
+impl Executor {
+    /// The user to impersonate.
+    pub fn user(&self) -> String {
+        let ServiceAccount { namespace, name } = &self.subject.service_account;
+        format!("system:serviceaccount:{namespace}:{name}")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

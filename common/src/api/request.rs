@@ -1,5 +1,5 @@
-//! DiffRequest, LogRequest and ResumeRequest: one shape under three names, so that RBAC can tell
-//! them apart. `crate::request` says how they are answered.
+//! DiffRequest, LogRequest, ResumeRequest and LookupRequest: one shape under four names, so that
+//! RBAC can tell them apart. `crate::request` says how they are answered.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResource, CustomResourceExt, api::ApiResource};
@@ -13,6 +13,8 @@ pub enum Kind {
     Diff,
     Log,
     Resume,
+    /// Its answers hold Secrets.
+    Lookup,
 }
 
 impl Kind {
@@ -21,6 +23,7 @@ impl Kind {
             Self::Diff => "DiffRequest",
             Self::Log => "LogRequest",
             Self::Resume => "ResumeRequest",
+            Self::Lookup => "LookupRequest",
         }
     }
 
@@ -54,6 +57,7 @@ impl Kind {
             Self::Diff => "pdr",
             Self::Log => "plr",
             Self::Resume => "prr",
+            Self::Lookup => "pkr",
         };
         names.short_names = Some(vec![short.to_owned()]);
         crd
@@ -68,7 +72,7 @@ impl Kind {
     kind = "Request",
     namespaced,
     status = "RequestStatus",
-    doc = "A question from the pennant command to an agent. It lasts as long as the command.",
+    doc = "A question for an agent. It lasts until its answer has been read.",
     printcolumn = r#"{"name":"Work","type":"string","jsonPath":".spec.work"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]

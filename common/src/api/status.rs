@@ -39,6 +39,9 @@ pub struct WorkStatus {
     /// Healthy objects out of all, such as 3/4.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub healthy: String,
+    /// A bundle has been applied in full, so the next one is an upgrade.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub installed: bool,
     /// One entry per object. When they don't all fit, healthy ones are left out first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<ResourceStatus>,
@@ -55,6 +58,7 @@ impl Default for WorkStatus {
             conditions: Vec::new(),
             pauses: Vec::new(),
             healthy: String::new(),
+            installed: false,
             resources: Vec::new(),
             omitted_resources: 0,
         }

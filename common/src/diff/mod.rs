@@ -1,6 +1,6 @@
 //! Field-level diffs, as `pennant diff` shows them. Pure.
 //!
-//! [`ObjectDiff::between`] is the only way to make one with fields, and it hides secret values.
+//! [`Versions`] is the only way to make one with fields, and it hides secret values.
 
 mod fields;
 mod patches;
@@ -16,7 +16,13 @@ pub use self::{
     fields::identity,
     patches::{Growth, patches, rebase},
 };
-use crate::{api::options::Patch, key::Key, limits, manifest, path::Path};
+use crate::{
+    api::options::Patch,
+    key::Key,
+    limits, manifest,
+    path::Path,
+    secret_fields::{self, SecretFields, SecretValues},
+};
 
 /// All that differs in one work.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -168,55 +174,6 @@ impl ObjectDiff {
         }
     }
 
-    /// `None` if they are the same. `secret` hides all values but labels, as does a sign in either
-    /// version that it holds secrets.
-    pub fn between(
-        object: Key,
-        before: &Value,
-        after: &Value,
-        secret: bool,
-        author: impl Fn(&Path) -> Author,
-    ) -> Option<Self> {
-        let secret = secret || manifest::holds_secrets(before) || manifest::holds_secrets(after);
-        let field = |found: fields::Difference| {
-            let is_large = |value: &Value| value.to_string().len() > limits::DIFF_VALUE_BYTES;
-            let hidden = if secret && !found.path.starts_with(&["metadata", "labels"]) {
-                Some(Hidden::Secret)
-            } else {
-                found
-                    .before
-                    .iter()
-                    .chain(&found.after)
-                    .any(is_large)
-                    .then_some(Hidden::TooLarge)
-            };
-            FieldDiff {
-                path: found.path.to_string(),
-                change: Change::of(found.before.as_ref(), found.after.as_ref()),
-                before: found.before.filter(|_| hidden.is_none()),
-                after: found.after.filter(|_| hidden.is_none()),
-                author: author(&found.path),
-                hidden,
-            }
-        };
-        let fields: Vec<FieldDiff> = fields::differences(before, after)
-            .into_iter()
-            .map(field)
-            .collect();
-        (!fields.is_empty()).then(|| Self {
-            fields,
-            ..Self::whole(object, Change::Changed)
-        })
-    }
-
-    /// Takes the patches that would keep this edit, unless they would hold a hidden value.
-    pub fn kept_by(mut self, patches: Vec<Patch>) -> Self {
-        if self.fields.iter().all(|field| field.hidden.is_none()) {
-            self.patches = patches;
-        }
-        self
-    }
-
     pub fn unkeepable(self, why: &str) -> Self {
         Self {
             patches: Vec::new(),
@@ -243,23 +200,88 @@ impl ObjectDiff {
     }
 }
 
-/// Compares two lists of manifests. With a `growth`, each change comes with its patches.
-pub fn lists(before: &[Value], after: &[Value], growth: Option<Growth>) -> Vec<ObjectDiff> {
-    let mut pairs: BTreeMap<Key, [Option<&Value>; 2]> = BTreeMap::new();
-    for (side, list) in [before, after].into_iter().enumerate() {
-        for (identity, object) in list
-            .iter()
-            .filter_map(|object| Some((Key::of(object)?, object)))
-        {
-            pairs.entry(identity).or_default()[side] = Some(object);
+/// Two versions of an object, with their secret fields covered.
+pub struct Versions {
+    object: Key,
+    before: Value,
+    after: Value,
+    /// Every value but the labels is secret.
+    is_secret: bool,
+    secrets: SecretValues,
+}
+
+impl Versions {
+    /// `known` adds to what either version marks as secret.
+    pub fn new(object: Key, before: &Value, after: &Value, known: &SecretFields) -> Self {
+        let fields = (SecretFields::of(before).and(&SecretFields::of(after))).and(known);
+        Self {
+            object,
+            before: fields.comparable(before),
+            after: fields.comparable(after),
+            is_secret: fields.is_whole(),
+            secrets: fields.values([before, after]),
         }
     }
-    let compare = |(object, pair): (Key, [Option<&Value>; 2])| match pair {
+
+    /// `None` if they are the same.
+    pub fn diff(&self, author: impl Fn(&Path) -> Author) -> Option<ObjectDiff> {
+        let field = |found: fields::Difference| {
+            let values = || found.before.iter().chain(&found.after);
+            let is_secret = (self.is_secret && !found.path.starts_with(&["metadata", "labels"]))
+                || values().any(|it| secret_fields::has_hidden(it) || self.secrets.appear_in(it));
+            let is_large = |value: &Value| value.to_string().len() > limits::DIFF_VALUE_BYTES;
+            let hidden = match is_secret {
+                true => Some(Hidden::Secret),
+                false => values().any(is_large).then_some(Hidden::TooLarge),
+            };
+            FieldDiff {
+                path: found.path.to_string(),
+                change: Change::of(found.before.as_ref(), found.after.as_ref()),
+                before: found.before.filter(|_| hidden.is_none()),
+                after: found.after.filter(|_| hidden.is_none()),
+                author: author(&found.path),
+                hidden,
+            }
+        };
+        let differences = fields::differences(&self.before, &self.after);
+        let fields: Vec<FieldDiff> = differences.into_iter().map(field).collect();
+        (!fields.is_empty()).then(|| ObjectDiff {
+            fields,
+            ..ObjectDiff::whole(self.object.clone(), Change::Changed)
+        })
+    }
+
+    /// The diff with the patches that would keep it, unless they would hold a hidden value.
+    pub fn edit(&self, growth: Growth, author: impl Fn(&Path) -> Author) -> Option<ObjectDiff> {
+        let diff = self.diff(author)?;
+        if diff.fields.iter().any(|field| field.hidden.is_some()) {
+            return Some(diff);
+        }
+        let patches = patches(&self.object.target(), &self.before, &self.after, growth);
+        Some(match secret_fields::has_hidden(&patches) {
+            true => diff.unkeepable("its patch would replace a list that holds a secret value"),
+            false => ObjectDiff { patches, ..diff },
+        })
+    }
+}
+
+/// Compares two lists of manifests. With a `growth`, each change comes with its patches.
+pub fn lists(before: &[Value], after: &[Value], growth: Option<Growth>) -> Vec<ObjectDiff> {
+    let mut pairs: BTreeMap<(Key, &str), [Option<&Value>; 2]> = BTreeMap::new();
+    for (side, list) in [before, after].into_iter().enumerate() {
+        for (key, object) in list.iter().filter_map(|it| Some((Key::of(it)?, it))) {
+            pairs
+                .entry((key, manifest::hook_events(object)))
+                .or_default()[side] = Some(object);
+        }
+    }
+    let compare = |((object, _), pair): ((Key, &str), [Option<&Value>; 2])| match pair {
         [Some(before), Some(after)] => {
-            let diff = ObjectDiff::between(object, before, after, false, |_| Author::default())?;
-            let patches =
-                growth.map(|growth| patches(&diff.object.target(), before, after, growth));
-            Some(diff.kept_by(patches.unwrap_or_default()))
+            let versions = Versions::new(object, before, after, &SecretFields::default());
+            match growth {
+                Some(growth) => versions.edit(growth, |_| Author::default()),
+                None => versions.diff(|_| Author::default()),
+            }
         }
         [before, after] => Some(ObjectDiff::whole(object, Change::of(before, after))),
     };

@@ -115,6 +115,46 @@ fn a_secret_shows_its_keys_and_labels_and_gives_no_patch_with_a_value() {
 }
 
 #[test]
+fn only_a_masked_field_is_hidden_and_the_rest_can_be_kept() {
+    let with = |image: &str, name: &str, value: &str| {
+        let mut object =
+            pod(json!([{"name": "a", "image": image, "env": [{"name": name, "value": value}]}]));
+        let mask =
+            json!({"spec": {"containers": {"name=a": {"env": {"name=PW": {"value": true}}}}}});
+        object["metadata"]["annotations"] = json!({crate::names::SECRET: mask.to_string()});
+        object
+    };
+    let before = with("1", "PW", "hunter2-old");
+    let open = edit(&before, &with("2", "PW", "hunter2-old"));
+    assert_eq!(
+        (open.obstacle(), &open.fields[0].after),
+        (None, &Some(json!("2")))
+    );
+    assert!(!json!(open).to_string().contains("hunter2"));
+
+    for after in [
+        with("2", "PW", "hunter2-new"),
+        with("2", "MOVED", "hunter2-old"),
+    ] {
+        let diff = edit(&before, &after);
+        let image = diff
+            .fields
+            .iter()
+            .find(|field| field.path.ends_with("image"));
+        assert_eq!(image.unwrap().hidden, None);
+        assert!(diff.obstacle().unwrap().contains("secret"));
+        assert!(!json!(diff).to_string().contains("hunter2"));
+    }
+
+    // A custom resource's list is replaced whole.
+    let [before, after] = [before, with("2", "PW", "hunter2-old")].map(|mut object| {
+        object["apiVersion"] = "example.com/v1".into();
+        object
+    });
+    assert!(edit(&before, &after).obstacle().unwrap().contains("secret"));
+}
+
+#[test]
 fn what_does_not_fit_is_still_named_and_cannot_be_kept() {
     let with = |image: String| pod(json!([{"name": "a", "image": image}]));
     let large = edit(

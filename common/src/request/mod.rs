@@ -1,9 +1,10 @@
 //! Questions for an agent, asked through an API server.
 //!
-//! The CLI creates a request object, which RBAC allows or refuses. The process that can answer
+//! The asker creates a request object, which RBAC allows or refuses. The process that can answer
 //! claims it, and writes the answer into its status part by part, each once the last was read.
 //! Parts are encrypted for the asker, so that etcd, backups and audit logs learn nothing.
 
+pub mod ask;
 pub mod seal;
 pub mod serve;
 
@@ -12,9 +13,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
-use crate::{api::request::Kind, key::Key, pause::Pause};
+use crate::{
+    api::{options::Executor, request::Kind},
+    instance::Instance,
+    key::Key,
+    pause::Pause,
+};
 
 /// The most that one chunk of an answer holds.
 pub const CHUNK_BYTES: usize = 128 << 10;
@@ -67,6 +73,8 @@ pub enum Question {
     Logs(LogOptions),
     /// Lifts those of these pauses that are on the managed cluster and are unchanged. No answer.
     Lift { pauses: Vec<Pause> },
+    /// What a render needs of the cluster. The work may not exist yet, so it names the instance.
+    Render { instance: Instance, need: Need },
 }
 
 impl Question {
@@ -76,8 +84,45 @@ impl Question {
             Self::Diff { .. } | Self::Discarded | Self::Manifest { .. } | Self::Pods => Kind::Diff,
             Self::Logs(_) => Kind::Log,
             Self::Lift { .. } => Kind::Resume,
+            Self::Render { .. } => Kind::Lookup,
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Need {
+    /// A [`Found`] for each lookup.
+    Objects {
+        executor: Option<Executor>,
+        lookups: Vec<Lookup>,
+    },
+    /// A [`Found`] with the labels of each of Helm's records of a release.
+    Release {
+        executor: Option<Executor>,
+        namespace: String,
+        name: String,
+    },
+    /// The manifests of the work's bundle, in order, as the hub sent them.
+    Bundle,
+    /// The list of the cluster's APIs, as one string.
+    Apis,
+}
+
+/// The arguments of Helm's `lookup`. With no name it lists, and with no namespace in all of them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lookup {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Found {
+    Objects(Vec<Box<RawValue>>),
+    /// Asking again would give the same.
+    Refused(String),
 }
 
 /// The ManifestWork as the asker saw it. The agent waits a little until it has caught up.

@@ -22,9 +22,10 @@ use serde_json::json;
 
 use super::{
     history::History,
-    shelf::{self, HISTORY_KEY},
+    shelf::HISTORY_KEY,
+    stored_render::{self, RenderSecret},
 };
-use crate::{bundle::Source, run::Hub};
+use crate::run::Hub;
 
 #[derive(Debug, PartialEq)]
 enum Step {
@@ -54,9 +55,18 @@ async fn round(hub: &Hub, tenure: &Tenure) -> Result<(), client::Error> {
         .client
         .list(list.query("fieldSelector", &format!("type=pennant.dev/{HISTORY_KEY}")))
         .await?;
-    let Some(used) = used(hub, histories) else {
+    let Some(mut used) = used(hub, histories) else {
         return Ok(());
     };
+    for inputs in displaced(hub) {
+        let stored = RenderSecret::open(hub, &inputs).await?.stored;
+        used.extend(
+            stored
+                .iter()
+                .flat_map(|it| it.manifests.refs())
+                .map(|it| it.secret_name(0)),
+        );
+    }
     // The first part of a piece of content comes first, and decides for the others.
     stored.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     let mut spared = HashSet::new();
@@ -114,6 +124,17 @@ fn step(secret: &ObjectMeta, used: bool, retention: Duration, now: Timestamp) ->
     }
 }
 
+/// The inputs of the works that were edited by hand. Undoing that takes the content that they had.
+fn displaced(hub: &Hub) -> Vec<String> {
+    let mut all = Vec::new();
+    for slot in hub.index.slots() {
+        let cluster = slot.state.lock();
+        let edited = cluster.works.values().filter(|work| !work.is_intact());
+        all.extend(edited.filter_map(|work| Some(work.stamp.as_ref()?.inputs.clone())));
+    }
+    all
+}
+
 /// The names of the Secrets in use, or `None` if that cannot be told.
 fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
     let name_of = |digest: &str| {
@@ -157,13 +178,16 @@ fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
                 .and_then(|record| name_of(&record.status.apis_digest)),
         );
         for work in cluster.works.values() {
-            if let Source::Stored { refs, .. } = &work.spec.source {
-                used.extend(refs.iter().map(|address| address.secret_name(0)));
-            }
+            used.extend(
+                work.spec
+                    .refs()
+                    .iter()
+                    .map(|address| address.secret_name(0)),
+            );
             used.extend(
                 work.stamp
                     .as_ref()
-                    .map(|stamp| shelf::render_name(&stamp.inputs)),
+                    .map(|stamp| stored_render::secret_name(&stamp.inputs)),
             );
         }
     }

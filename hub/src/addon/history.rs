@@ -3,10 +3,12 @@
 //! It is stored as JSON, in the key `history` of the Secret `pennant-rollout-<addon>`.
 
 use jiff::Timestamp;
+use k8s_openapi::ByteString;
 use pennant_common::api::addon::{Revision, RolloutOutcome};
 use serde::{Deserialize, Serialize};
 
 const KEPT: usize = 10;
+const WARNINGS: usize = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -27,6 +29,13 @@ pub struct History {
     pub retried: String,
     /// The same of `pennant.dev/promote`.
     pub promoted: String,
+    /// What the renders of the latest revision have had to say.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// A copy of the key that its digests were made with. With another key, every cluster would seem
+    /// to have new values, and would get new passwords.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<ByteString>,
 }
 
 impl History {
@@ -110,7 +119,15 @@ impl History {
                 .position(|revision| Some(&revision.digest) != self.good.as_ref());
             self.revisions.remove(oldest.unwrap_or(0));
         }
+        self.warnings.clear();
         self.start_over(now);
+    }
+
+    pub fn warn(&mut self, warning: &str) {
+        let warning = pennant_common::text::clip(warning, 700);
+        if self.warnings.len() < WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
     }
 
     /// Acts on `pennant.dev/retry`, and returns whether its value was new.

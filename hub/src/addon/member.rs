@@ -1,6 +1,9 @@
 //! One cluster, as one Addon sees it. Pure.
 
-use std::sync::Arc;
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_common::{
@@ -11,7 +14,10 @@ use pennant_common::{
 };
 use pennant_render::{Error, Facts};
 
-use super::record::Stamp;
+use super::{
+    record::{Addon, Stamp},
+    release::{self, ReleaseState},
+};
 use crate::{
     bundle::Spec,
     model::{Cluster, Work},
@@ -100,6 +106,8 @@ pub struct Site {
     /// Whether the default instance has joined.
     pub enrolled: bool,
     pub work: Option<Generated>,
+    /// Changes when a render that waits for an agent or a dependency may be able to go on.
+    pub readiness: u64,
 }
 
 #[derive(Clone)]
@@ -114,6 +122,9 @@ pub struct Generated {
     pub deleting: bool,
     pub attached: bool,
     pub acknowledged: Vec<Pause>,
+    pub release: ReleaseState,
+    /// The hub could not read its stored content.
+    pub lacks_content: bool,
 }
 
 impl Generated {
@@ -124,7 +135,8 @@ impl Generated {
 }
 
 /// The member's stage and fault are left for the caller.
-pub fn read(addon: &str, name: &str, cluster: &Cluster, now: Timestamp) -> (Member, Site) {
+pub fn read(addon: &Addon, name: &str, cluster: &Cluster, now: Timestamp) -> (Member, Site) {
+    let (readiness, addon) = (readiness(addon, cluster), addon.name.as_str());
     let (record, work) = (cluster.live_record(), cluster.works.get(addon));
     let connected = record.and_then(|record| condition::find(&record.status.conditions, CONNECTED));
     // A work for an instance that has not joined stalls, which must not pass for being offline.
@@ -198,9 +210,26 @@ pub fn read(addon: &str, name: &str, cluster: &Cluster, now: Timestamp) -> (Memb
             deleting: work.meta.deleting,
             attached: work.has_finalizer(),
             acknowledged: work.status.pauses.clone(),
+            release: ReleaseState::of(work),
+            lacks_content: condition::holds(&work.status.conditions, STALLED)
+                .is_some_and(|stalled| stalled.reason == condition::CONTENT_UNAVAILABLE),
         }),
+        readiness,
     };
     (member, site)
+}
+
+fn readiness(addon: &Addon, cluster: &Cluster) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for entry in cluster
+        .live_record()
+        .iter()
+        .flat_map(|it| &it.status.instances)
+    {
+        (entry.connected, entry.stream.as_ref().map(|it| it.number)).hash(&mut hasher);
+    }
+    release::unready(cluster, addon.dependencies()).hash(&mut hasher);
+    hasher.finish()
 }
 
 fn held(work: &Work, stamp: &Stamp) -> Held {

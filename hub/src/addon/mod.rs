@@ -3,9 +3,11 @@
 //! A task surveys the cache (`survey`, `member`), decides (`plan`, `status`), keeps its progress in
 //! a Secret (`history`, `shelf`), renders (`workshop`, `generate`) and writes works (`write`).
 //! `record` and `policy` read an Addon, `secrets` follows its values, `preview` answers `pennant diff`,
-//! and `collect` deletes content that nothing uses.
+//! and `collect` deletes content that nothing uses. For a chart, `release` tells an install from an
+//! upgrade, and `stored_render` keeps what each cluster was given.
 
 mod collect;
+mod content_store;
 mod generate;
 mod history;
 mod member;
@@ -15,9 +17,11 @@ mod plan_tests;
 mod policy;
 mod preview;
 pub mod record;
+mod release;
 mod secrets;
 mod shelf;
 mod status;
+mod stored_render;
 mod survey;
 mod task;
 mod workshop;
@@ -30,7 +34,7 @@ use pennant_common::lease::Tenure;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-pub use self::preview::preview;
+pub use self::{content_store::ContentStore, preview::preview};
 use crate::run::Hub;
 
 /// Keeps one task running for each Addon.
@@ -38,6 +42,13 @@ pub async fn follow(hub: &Arc<Hub>, tenure: Tenure) {
     let since = Timestamp::now();
     let _collector =
         AbortOnDropHandle::new(tokio::spawn(collect::run(hub.clone(), tenure.clone())));
+    let watching = hub.clone();
+    let _informer = AbortOnDropHandle::new(tokio::spawn(async move {
+        watching
+            .content_store
+            .follow(|| watching.index.wake_addons())
+            .await
+    }));
     let mut tasks = HashMap::new();
     let mut changes = hub.index.addon_names.subscribe();
     loop {

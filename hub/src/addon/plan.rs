@@ -50,6 +50,19 @@ pub enum Standing {
     Ready,
 }
 
+impl Standing {
+    /// For a cluster whose render has no result.
+    pub fn of_fault(fault: &Error, online: bool) -> Self {
+        match fault.reason {
+            _ if !fault.is_waiting() => Self::Unrenderable(fault.clone()),
+            _ if !online => Self::Offline,
+            // It keeps its slot and holds its stage, as a work that waits for a dependency does.
+            Error::AWAITING_DEPENDENCY => Self::Updating(fault.message.clone()),
+            _ => Self::Barred(fault.clone()),
+        }
+    }
+}
+
 pub struct Setting<'a> {
     pub policy: &'a Policy,
     pub now: Timestamp,
@@ -186,13 +199,7 @@ impl<'a> Planner<'a> {
                 ));
             }
             _ if member.paused => return Standing::Paused,
-            (_, Some(fault)) if fault.reason == Error::NO_APIS && !member.online => {
-                return Standing::Offline;
-            }
-            (_, Some(fault)) if fault.reason == Error::NO_APIS => {
-                return Standing::Barred(fault.clone());
-            }
-            (_, Some(fault)) => return Standing::Unrenderable(fault.clone()),
+            (_, Some(fault)) => return Standing::of_fault(fault, member.online),
             _ => {}
         }
         let Some(held) = member.on(self.history.target()) else {

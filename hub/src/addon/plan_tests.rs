@@ -364,7 +364,7 @@ fn a_crash_loop_fails_and_a_stage_of_failures_halts_whatever_the_budget() {
 fn a_cluster_whose_apis_are_unknown_keeps_its_work_as_it_is() {
     let mut world = World::new(0, 1, json!({}));
     (world.members[0].online, world.members[0].fault) =
-        (false, Some(Error::new(Error::NO_APIS, "")));
+        (false, Some(Error::new(Error::AWAITING_AGENT, "")));
     assert_eq!(world.plan().0.wishes, [None]);
 }
 

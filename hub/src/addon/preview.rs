@@ -6,18 +6,29 @@ use std::sync::Arc;
 
 use kube::core::SelectorExt;
 use pennant_common::{
-    api::options::{Options, Patch},
-    blob::Packed,
-    content,
-    diff::{self, Author, Diff, Growth, ObjectDiff},
+    api::{
+        addon::Recipe,
+        options::{Options, Patch},
+    },
+    diff::{self, Author, Diff, Growth, ObjectDiff, Versions},
     key::Key,
+    secret_fields::SecretFields,
 };
-use pennant_render::{Error, Facts, Inputs, recipe};
+use pennant_render::{
+    Context, Error, Facts, Inputs, Object,
+    recipe::{self, Origin},
+};
 use serde_json::{Value, json};
 
-use super::{generate, record::Stamp};
+use super::{
+    generate,
+    record::Stamp,
+    release::{Reach, ReleaseState},
+    shelf::Shelf,
+    stored_render::RenderSecret,
+};
 use crate::{
-    bundle::{Source, Spec},
+    bundle::{self, Source, Spec},
     run::Hub,
 };
 
@@ -28,6 +39,7 @@ struct Subject<'a> {
     stamp: Stamp,
     spec: Arc<Spec>,
     is_intact: bool,
+    release: ReleaseState,
 }
 
 /// Empty for a hand-written work.
@@ -42,6 +54,7 @@ pub async fn preview(hub: &Hub, cluster: &str, name: &str) -> Diff {
             stamp: work.stamp.clone()?,
             spec: work.spec.clone(),
             is_intact: work.is_intact(),
+            release: ReleaseState::of(work),
         })
     });
     let mut diff = Diff::default();
@@ -66,30 +79,12 @@ pub async fn preview(hub: &Hub, cluster: &str, name: &str) -> Diff {
 impl Subject<'_> {
     /// The objects that the Addon generated, and what has been done to the work since.
     async fn edits(&self) -> Result<(Vec<Value>, Vec<ObjectDiff>), Error> {
-        let renderer = &self.hub.renderer;
-        let recipe = renderer.revision(self.name, &self.stamp.revision).await?;
-        let inputs = match renderer.inputs(self.name, &recipe, &self.facts).await? {
-            Some(inputs) if self.was_made_from(&inputs).await? => inputs,
-            _ => {
-                return Err(Error::new(
-                    "Changed",
-                    "the cluster's values have changed since it was generated",
-                ));
-            }
-        };
-        let edited = self.objects().await?;
-        let rendered = renderer.render(&inputs).await?.manifests.into_iter();
-        // A second render cannot say what a random object was, so it counts as unedited.
-        let generated = rendered.map(|(manifest, random)| {
-            let is_twin = |other: &&Value| {
-                ["/kind", "/metadata/namespace", "/metadata/name"]
-                    .iter()
-                    .all(|at| other.pointer(at) == manifest.object.pointer(at))
-            };
-            let twin = edited.iter().filter(|_| random).find(is_twin).cloned();
-            twin.unwrap_or(manifest.object)
-        });
-        let generated: Vec<Value> = generated.collect();
+        let recipe = self
+            .hub
+            .renderer
+            .revision(self.name, &self.stamp.revision)
+            .await?;
+        let (generated, edited) = (self.generated(&recipe).await?, self.objects().await?);
         // The work has these edits already, so its patches must not make them twice.
         let mut edits = diff::lists(&generated, &edited, Some(Growth::Replace));
 
@@ -104,11 +99,71 @@ impl Subject<'_> {
         Ok((generated, edits))
     }
 
+    /// A chart's objects are stored, since a second render would have other generated values.
+    async fn generated(&self, recipe: &Recipe) -> Result<Vec<Value>, Error> {
+        if let Some(stored) = RenderSecret::open(self.hub, &self.stamp.inputs)
+            .await?
+            .stored
+        {
+            return Ok(values(
+                &stored.manifests.objects(self.hub, &self.facts.name).await?,
+            ));
+        }
+        match self
+            .hub
+            .renderer
+            .inputs(self.name, recipe, &self.facts)
+            .await?
+        {
+            Some(inputs) if self.was_made_from(&inputs).await? => self.render(&inputs, false).await,
+            _ => Err(Error::new(
+                "Changed",
+                "the cluster's values have changed since it was generated",
+            )),
+        }
+    }
+
+    /// With `next`, a chart is rendered as the revision that would follow the work's.
+    async fn render(&self, inputs: &Inputs<'_>, next: bool) -> Result<Vec<Value>, Error> {
+        let (renderer, reach) = (&self.hub.renderer, Reach::new(self.hub, inputs));
+        let rendered = match inputs.choice.origin {
+            Origin::Literal(workload) => renderer.literal(inputs, workload).await?,
+            Origin::Template(text) => renderer.template(inputs, text, &reach.agent).await?,
+            Origin::Chart(chart) => {
+                let (last, first) = (self.spec.release.as_ref(), inputs.release(chart, 1));
+                let revision = match next {
+                    true => self.release.next_revision(last, &first),
+                    false => last.map(|it| it.revision),
+                };
+                let stored = RenderSecret::open(self.hub, &self.stamp.inputs)
+                    .await?
+                    .stored;
+                let context = Context {
+                    release: inputs.release(chart, revision.unwrap_or(1)),
+                    capabilities: renderer
+                        .capabilities(inputs, &reach.agent)
+                        .await?
+                        .ok_or_else(Error::no_apis)?,
+                    crds: stored
+                        .and_then(|it| it.basis)
+                        .map(|it| it.crds)
+                        .unwrap_or_default(),
+                };
+                renderer
+                    .chart(inputs, chart, reach.lookups())
+                    .await?
+                    .render(&context)
+                    .await?
+            }
+        };
+        Ok(values(&rendered.objects))
+    }
+
     fn options(&self) -> Options {
         serde_json::from_slice(&self.spec.options).unwrap_or_default()
     }
 
-    /// The patches are left out, since they are no Addon's.
+    /// The patches and the release are left out, since no Addon's spec has them.
     fn between(&self, before: Options, after: Options) -> Option<ObjectDiff> {
         let work = Key {
             group: "pennant.dev".to_owned(),
@@ -117,10 +172,10 @@ impl Subject<'_> {
             name: self.name.to_owned(),
         };
         let [before, after] = [before, after].map(|mut options| {
-            options.patches.clear();
+            (options.patches, options.release) = (Vec::new(), None);
             json!({"spec": options})
         });
-        ObjectDiff::between(work, &before, &after, false, |_| Author::default())
+        Versions::new(work, &before, &after, &SecretFields::default()).diff(|_| Author::default())
     }
 
     /// `base` is what the Addon generated, if the work no longer has that.
@@ -151,8 +206,7 @@ impl Subject<'_> {
                 if self.was_made_from(&inputs).await? {
                     return Ok(());
                 }
-                let rendered = renderer.render(&inputs).await?.manifests.into_iter();
-                rendered.map(|(manifest, _)| manifest.object).collect()
+                self.render(&inputs, true).await?
             } else {
                 diff.notes
                     .push("The Addon no longer selects this cluster.".to_owned());
@@ -167,32 +221,31 @@ impl Subject<'_> {
         Ok(())
     }
 
+    /// A change of APIs alone renders no chart anew.
     async fn was_made_from(&self, inputs: &Inputs<'_>) -> Result<bool, Error> {
-        let key = content::key(&self.hub.client, &self.hub.namespace).await?;
-        let fresh = Stamp::of(&key, "", inputs, inputs.digest());
-        Ok((fresh.inputs, fresh.capabilities)
-            == (self.stamp.inputs.clone(), self.stamp.capabilities.clone()))
+        let shelf = Shelf::open(self.hub, self.name).await?;
+        let fresh = Stamp::of(shelf.key(), "", inputs, inputs.digest());
+        let is_chart = matches!(inputs.choice.origin, Origin::Chart(_));
+        Ok(fresh.inputs == self.stamp.inputs
+            && (is_chart || fresh.capabilities == self.stamp.capabilities))
     }
 
+    /// A work may name any content, so this reads it as the agent's session would.
     async fn objects(&self) -> Result<Vec<Value>, Error> {
         let unreadable = || Error::new("ContentUnavailable", "the work's manifests cannot be read");
-        let packed: Arc<Packed> = match &self.spec.source {
-            Source::Empty => return Ok(Vec::new()),
-            Source::Nil | Source::Invalid(_) => return Err(unreadable()),
-            Source::Inline(packed) => packed.clone(),
-            Source::Stored { inline, refs } => {
-                (self
-                    .hub
-                    .library
-                    .bundle(&self.facts.name, inline, refs)
-                    .await)
-                    .map_err(|_| unreadable())?
-                    .0
-            }
+        let Source::Stored { inline, refs } = &self.spec.source else {
+            return self.spec.inline().ok_or_else(unreadable);
         };
-        let objects = packed
-            .objects()
-            .map(|blob| serde_json::from_slice(&blob.open().ok()?).ok());
-        objects.collect::<Option<_>>().ok_or_else(unreadable)
+        let bundle = self
+            .hub
+            .library
+            .bundle(&self.facts.name, inline, refs)
+            .await;
+        let (packed, _) = bundle.map_err(|_| unreadable())?;
+        bundle::open(packed.objects()).ok_or_else(unreadable)
     }
+}
+
+fn values(objects: &[Object]) -> Vec<Value> {
+    objects.iter().map(Object::value).collect()
 }

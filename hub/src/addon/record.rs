@@ -7,6 +7,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 use pennant_common::{
     api::{
         addon::{self, AddonSpec, AddonStatus},
+        options::Dependency,
         work::is_generated,
     },
     digest::Digest,
@@ -58,6 +59,10 @@ impl Addon {
             promote: annotation(names::PROMOTE),
             retry: annotation(names::RETRY),
         }
+    }
+
+    pub fn dependencies(&self) -> impl Iterator<Item = &Dependency> {
+        self.spec.iter().flat_map(|spec| &spec.recipe.depends_on)
     }
 
     pub fn has_finalizer(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Where an Addon's history, revisions and private renders are kept: Secrets in the hub's namespace.
+//! Where an Addon's history and revisions are kept: Secrets in the hub's namespace.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -6,24 +6,17 @@ use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use pennant_common::{
     api::addon::Recipe,
-    blob,
     client::{self, Call, Meta},
     content::{self, Content, Owner},
-    limits,
     names::{self, prefix},
 };
 use pennant_render::{Error, recipe};
-use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::history::History;
 use crate::run::Hub;
 
 pub const HISTORY_KEY: &str = "history";
-
-pub fn render_name(inputs: &str) -> String {
-    format!("{}{inputs}", prefix::RENDER)
-}
 
 /// One Secret with one value, as it was last read or written.
 pub struct Drawer {
@@ -82,21 +75,10 @@ impl Drawer {
     }
 }
 
-pub fn pack(value: &impl Serialize) -> Result<Vec<u8>, Error> {
-    blob::compress(json!(value).to_string().as_bytes())
-        .map_err(|error| Error::new("RenderFailed", error))
-}
-
-pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    serde_json::from_slice(&blob::decompress(bytes, limits::OBJECT_BYTES).ok()?).ok()
-}
-
 pub struct Shelf {
     addon: String,
     drawer: Drawer,
     pub history: History,
-    /// The key for keyed digests.
-    pub key: Arc<[u8]>,
     recipes: HashMap<String, Arc<Recipe>>,
 }
 
@@ -122,9 +104,28 @@ impl Shelf {
             addon: addon.to_owned(),
             drawer,
             history: history.unwrap_or_default(),
-            key: content::key(&hub.client, &hub.namespace).await?.into(),
             recipes: HashMap::new(),
         })
+    }
+
+    /// Gives the history its copy of the key, or the hub its key back from that copy.
+    pub async fn share_key(&mut self, hub: &Hub) -> Result<(), client::Error> {
+        let (client, namespace) = (&hub.client, &hub.namespace);
+        if let Some(key) = &self.history.key {
+            return content::key_or(client, namespace, key.0.clone())
+                .await
+                .map(drop);
+        }
+        self.history.key = Some(ByteString(content::key(client, namespace).await?));
+        if self.drawer.version.is_some() {
+            self.save(hub, self.history.clone()).await?;
+        }
+        Ok(())
+    }
+
+    /// Empty until [`Self::share_key`] has run for this Addon.
+    pub fn key(&self) -> &[u8] {
+        self.history.key.as_ref().map_or(&[], |key| &key.0)
     }
 
     pub async fn save(&mut self, hub: &Hub, history: History) -> Result<(), client::Error> {
@@ -144,11 +145,11 @@ impl Shelf {
         let content = Content::keyed(
             json.to_string().into_bytes(),
             Owner::Addon(self.addon.clone()),
-            &self.key,
+            self.key(),
         );
         let digest = content.address.to_string();
+        hub.content_store.store(&content, false).await?;
         if digest != self.history.target() {
-            content.store(&hub.client, &hub.namespace).await?;
             let mut history = self.history.clone();
             history.begin(digest.clone(), recipe::describe(recipe), now);
             self.save(hub, history).await?;

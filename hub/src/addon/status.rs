@@ -198,7 +198,13 @@ fn holdout(member: &Member, standing: &Standing) -> Option<(u8, &'static str, St
             (5, "Paused", "its removal waits for the resume".to_owned())
         }
         Standing::Paused => (5, "Paused", "it is paused".to_owned()),
-        Standing::Offline => (6, "Offline", "its agent is offline".to_owned()),
+        Standing::Offline => {
+            let waits = member
+                .fault
+                .as_ref()
+                .map_or("", |_| ", and its render waits for it");
+            (6, "Offline", format!("its agent is offline{waits}"))
+        }
         Standing::Queued => (7, "Queued", "waiting its turn".to_owned()),
     })
 }
@@ -264,6 +270,7 @@ pub fn finish(
     status.observed_generation = addon.meta.generation;
     status.revision = history.number();
     status.revisions.clone_from(&history.revisions);
+    status.warnings.clone_from(&history.warnings);
     status.retried.clone_from(&history.retried);
     condition::stamp(
         &mut status.conditions,

@@ -113,7 +113,7 @@ pub fn survey(
     let (mut survey, mut others) = (Survey::default(), Vec::new());
     let mut earlier = std::mem::take(memory);
     for slot in index.slots() {
-        let (mut member, site) = member::read(&addon.name, &slot.name, &slot.state.lock(), now);
+        let (mut member, site) = member::read(addon, &slot.name, &slot.state.lock(), now);
         let labels = site.facts.as_ref().map(|(facts, _)| &facts.labels);
         let selected = brief
             .zip(labels)

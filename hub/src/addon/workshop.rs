@@ -18,6 +18,7 @@ use tracing::Instrument;
 use super::{
     generate::{Generator, Prepared},
     member::Site,
+    release::ReleaseState,
 };
 
 const JOBS_AT_ONCE: usize = 64;
@@ -30,8 +31,10 @@ pub struct Ticket {
     pub facts: Digest,
     /// Counts the changes to the cluster's values Secrets.
     pub secrets: u64,
-    /// The work's stamp, and a digest of its spec.
-    pub work: Option<Digest>,
+    /// Counts the deletions of stored content.
+    pub losses: u64,
+    /// A digest of the work's stamp and spec, where its release stands, and whether it lacks content.
+    pub work: Option<(Digest, Option<ReleaseState>, bool)>,
 }
 
 enum State {
@@ -48,6 +51,8 @@ struct Bench {
     ticket: Ticket,
     state: State,
     fault: Option<Error>,
+    /// The site's, when the job started.
+    readiness: u64,
 }
 
 type Job = (String, Ticket, Result<Option<Prepared>, Error>);
@@ -81,6 +86,22 @@ impl Workshop {
             .fault
             .clone()
             .filter(|fault| fault.reason != Error::HUB_BUSY)
+    }
+
+    /// What the cluster's running job has been waiting for.
+    pub fn notice(&self, cluster: &str) -> Option<String> {
+        self.generator.notice(cluster)
+    }
+
+    /// Spares a job that had to wait the rest of its delay, once its wait may be over.
+    pub fn retry_if_ready(&mut self, cluster: &str, site: &Site) {
+        if let Some(bench) = self.benches.get_mut(cluster)
+            && matches!(bench.state, State::Failed)
+            && bench.fault.as_ref().is_some_and(Error::is_waiting)
+            && bench.readiness != site.readiness
+        {
+            bench.state = State::Due;
+        }
     }
 
     /// Whether [`Self::start`] has anything to do for this ticket.
@@ -145,6 +166,7 @@ impl Workshop {
                 ticket,
                 state,
                 fault,
+                readiness: site.readiness,
             },
         );
     }

@@ -81,6 +81,7 @@ async fn write_work(
                 spec,
                 instance,
                 mut stamp,
+                ..
             } = *prepared;
             stamp.spec = bundle::placed_digest(&bundle::generated_digest(&spec), &instance);
             let same = work.as_ref().filter(|work| {
@@ -93,7 +94,7 @@ async fn write_work(
                     // The patches are the user's.
                     let options = FEATURES.into_iter().filter(|field| *field != "patches");
                     let fields = options
-                        .chain(["workload"])
+                        .chain(["release", "workload"])
                         .map(|field| (field, spec[field].clone()));
                     update(&path, work, &instance, &stamp, fields)
                 }

@@ -1,11 +1,16 @@
 //! Short words for what the tests do all the time. They panic on failure.
 
-use std::{net::SocketAddr, process::Command, sync::LazyLock};
+use std::{
+    net::SocketAddr,
+    process::Command,
+    sync::{Arc, LazyLock},
+};
 
 use jiff::Timestamp;
 use pennant_lab::{
     AuditEvent, ControlPlane, Fleet, Member, Options, Process, User, condition, http_get, wait,
 };
+use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use serde_json::{Value, json};
 
 // Spelled out, and not taken from the product, since users spell them out too.
@@ -452,6 +457,19 @@ impl Ran {
 
 pub fn run(fleet: &Fleet, args: &[&str]) -> Ran {
     Ran::of(fleet.pennant_command().args(args))
+}
+
+/// What a server needs for TLS on 127.0.0.1, and its certificate in PEM.
+pub fn loopback_tls() -> (Arc<ServerConfig>, String) {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    let config =
+        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![made.cert.der().clone()], key);
+    (Arc::new(config.unwrap()), made.cert.pem())
 }
 
 pub fn make_namespace(api: &ControlPlane, name: &str) {

@@ -187,6 +187,9 @@ spec:
                   installed:
                     description: Whether any has been applied in full, so that the next is an upgrade.
                     type: boolean
+                  name:
+                    description: The namespace and name of the Helm release that the latest of them is of.
+                    type: string
                   number:
                     description: Counts the bundles that the agent has begun to apply.
                     format: int64
@@ -255,6 +258,9 @@ spec:
               healthy:
                 description: Healthy objects out of all, such as 3/4.
                 type: string
+              installed:
+                description: A bundle has been applied in full, so the next one is an upgrade.
+                type: boolean
               instance:
                 description: The agent instance that this status is about; absent for the default one.
                 type: string
@@ -404,9 +410,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: >-
-          A question from the pennant command to an agent. It lasts as long as the
-          command.
+        description: A question for an agent. It lasts until its answer has been read.
         properties:
           spec:
             default: {}
@@ -492,9 +496,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: >-
-          A question from the pennant command to an agent. It lasts as long as the
-          command.
+        description: A question for an agent. It lasts until its answer has been read.
         properties:
           spec:
             default: {}

@@ -722,6 +722,28 @@ spec:
                   type: object
                 maxItems: 500
                 type: array
+              release:
+                description: The Helm release that the manifests were rendered for. An Addon sets it.
+                nullable: true
+                properties:
+                  name:
+                    description: The release's name.
+                    maxLength: 63
+                    type: string
+                  namespace:
+                    description: Its namespace.
+                    maxLength: 63
+                    type: string
+                  revision:
+                    description: 1 for an install. Any later one is an upgrade, and runs the hooks of one.
+                    format: int64
+                    minimum: 1.0
+                    type: integer
+                required:
+                - name
+                - namespace
+                - revision
+                type: object
               workload:
                 default: {}
                 description: >-
@@ -804,6 +826,9 @@ spec:
               healthy:
                 description: Healthy objects out of all, such as 3/4.
                 type: string
+              installed:
+                description: A bundle has been applied in full, so the next one is an upgrade.
+                type: boolean
               instance:
                 description: The agent instance that this status is about; absent for the default one.
                 type: string
@@ -1208,10 +1233,36 @@ spec:
                           description: A Helm chart.
                           nullable: true
                           properties:
+                            caSecretRef:
+                              description: A Secret in the hub's namespace whose ca.crt is the repository's CA.
+                              nullable: true
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
                             chart:
                               description: The chart's name in the repository, or the digest of a stored chart.
                               maxLength: 253
                               pattern: ^[A-Za-z0-9][-A-Za-z0-9_./:]*$
+                              type: string
+                            crds:
+                              description: |-
+                                What becomes of the chart's crds/. Create, the default, makes those that are missing and
+                                upgrades them with the chart. Upgrade also takes over those that are there. Skip leaves all out.
+                              enum:
+                              - Create
+                              - Upgrade
+                              - Skip
+                              type: string
+                            digest:
+                              description: The digest of an OCI chart's manifest. With a version too, both must match.
+                              nullable: true
+                              pattern: ^sha256:[0-9a-f]{64}$
                               type: string
                             plainHttp:
                               description: Reach an OCI registry without TLS.
@@ -1253,7 +1304,9 @@ spec:
                           type: object
                           x-kubernetes-validations:
                           - message: a chart from a repository needs a version
-                            rule: "!has(self.repo) || has(self.version)"
+                            rule: "!has(self.repo) || has(self.version) || has(self.digest)"
+                          - message: only a chart from an oci:// repository can be named by digest
+                            rule: "!has(self.digest) || (has(self.repo) && self.repo.startsWith('oci://'))"
                         manifests:
                           description: |-
                             Objects to apply; a List is flattened. Absent or null leaves the cluster alone. An empty
@@ -1409,10 +1462,36 @@ spec:
                     description: A Helm chart.
                     nullable: true
                     properties:
+                      caSecretRef:
+                        description: A Secret in the hub's namespace whose ca.crt is the repository's CA.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
                       chart:
                         description: The chart's name in the repository, or the digest of a stored chart.
                         maxLength: 253
                         pattern: ^[A-Za-z0-9][-A-Za-z0-9_./:]*$
+                        type: string
+                      crds:
+                        description: |-
+                          What becomes of the chart's crds/. Create, the default, makes those that are missing and
+                          upgrades them with the chart. Upgrade also takes over those that are there. Skip leaves all out.
+                        enum:
+                        - Create
+                        - Upgrade
+                        - Skip
+                        type: string
+                      digest:
+                        description: The digest of an OCI chart's manifest. With a version too, both must match.
+                        nullable: true
+                        pattern: ^sha256:[0-9a-f]{64}$
                         type: string
                       plainHttp:
                         description: Reach an OCI registry without TLS.
@@ -1454,7 +1533,9 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a chart from a repository needs a version
-                      rule: "!has(self.repo) || has(self.version)"
+                      rule: "!has(self.repo) || has(self.version) || has(self.digest)"
+                    - message: only a chart from an oci:// repository can be named by digest
+                      rule: "!has(self.digest) || (has(self.repo) && self.repo.startsWith('oci://'))"
                   manifests:
                     description: |-
                       Objects to apply; a List is flattened. Absent or null leaves the cluster alone. An empty
@@ -2068,6 +2149,11 @@ spec:
                 description: Those that have been given this revision.
                 format: int64
                 type: integer
+              warnings:
+                description: Up to ten things to know of this revision that do not hold it back.
+                items:
+                  type: string
+                type: array
             type: object
         required: []
         title: Addon
@@ -2104,9 +2190,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: >-
-          A question from the pennant command to an agent. It lasts as long as the
-          command.
+        description: A question for an agent. It lasts until its answer has been read.
         properties:
           spec:
             default: {}
@@ -2192,9 +2276,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: >-
-          A question from the pennant command to an agent. It lasts as long as the
-          command.
+        description: A question for an agent. It lasts until its answer has been read.
         properties:
           spec:
             default: {}
@@ -2280,9 +2362,93 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: >-
-          A question from the pennant command to an agent. It lasts as long as the
-          command.
+        description: A question for an agent. It lasts until its answer has been read.
+        properties:
+          spec:
+            default: {}
+            description: What is asked.
+            properties:
+              key:
+                default: ""
+                description: The asker's X25519 public key, in base64. The answer is encrypted for it.
+                maxLength: 64
+                type: string
+              question:
+                default: ""
+                description: The question, as JSON.
+                maxLength: 65536
+                type: string
+              received:
+                default: 0
+                description: The number of the last part that the asker has read.
+                format: int64
+                type: integer
+              work:
+                default: ""
+                description: The name of the work that it is about.
+                maxLength: 63
+                type: string
+            type: object
+          status:
+            default: {}
+            description: The latest part of the answer.
+            nullable: true
+            properties:
+              data:
+                description: "The part: compressed, encrypted and in base64."
+                type: string
+              error:
+                description: Why the answer ends early.
+                type: string
+              key:
+                description: The public key of the process that answers. Absent until one does.
+                type: string
+              last:
+                default: false
+                description: No part follows.
+                type: boolean
+              part:
+                default: 0
+                description: The part's number, from 1.
+                format: int64
+                type: integer
+            type: object
+        required: []
+        title: Request
+        type: object
+        x-kubernetes-validations:
+        - message: the name must be at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: lookuprequests.pennant.dev
+spec:
+  group: pennant.dev
+  names:
+    kind: LookupRequest
+    plural: lookuprequests
+    shortNames:
+    - pkr
+    singular: lookuprequest
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.work
+      name: Work
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A question for an agent. It lasts until its answer has been read.
         properties:
           spec:
             default: {}

@@ -11,6 +11,10 @@ cluster:
   - apiGroups: [pennant.dev]
     resources: [diffrequests, logrequests, resumerequests]
     verbs: [list, watch, delete]
+  # The leader asks for a chart's lookups, and the replica that holds the agent's stream answers.
+  - apiGroups: [pennant.dev]
+    resources: [lookuprequests]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [pennant.dev]
     resources:
       - managedclusters/status
@@ -19,6 +23,7 @@ cluster:
       - diffrequests/status
       - logrequests/status
       - resumerequests/status
+      - lookuprequests/status
     verbs: [patch]
   # Each cluster gets a namespace.
   - apiGroups: [""]
@@ -69,6 +74,10 @@ people:
       verbs: [patch]
   pennant-admin:
     - *ask
+    # For `pennant render`. It reads any object of a managed cluster, as a chart's lookup does.
+    - apiGroups: [pennant.dev]
+      resources: [lookuprequests]
+      verbs: [create, get, patch, delete]
     - apiGroups: [pennant.dev]
       resources: [managedclusters, addons, manifestworks]
       verbs: [get, list, watch, create, update, patch, delete]

@@ -33,6 +33,7 @@ use super::{
     status::{self, Headline},
     survey::{self, Brief, Memory, Survey},
     workshop::Workshop,
+    write::Write,
 };
 use crate::{keeper, run::Hub};
 
@@ -55,8 +56,8 @@ struct Task {
     workshop: Workshop,
     secrets: ValuesSecrets,
     memory: Memory,
-    /// The UID and generation whose spec is in the history.
-    noted: Option<(String, i64)>,
+    /// The UID and generation whose spec is stored and in the history, and the losses of content by then.
+    noted: Option<((String, i64), u64)>,
     /// The Addon's resourceVersion after the last write to it, and the time of that.
     written: (u64, Instant),
     /// Removals that the API server has refused, and when to try them again.
@@ -121,6 +122,7 @@ async fn report(hub: &Hub, addon: &Addon, error: Error) {
     let history = History {
         revisions: before.revisions.clone(),
         retried: before.retried.clone(),
+        warnings: before.warnings.clone(),
         ..History::default()
     };
     let Survey { sites, .. } = survey::survey(
@@ -156,7 +158,9 @@ fn status_call(addon: &Addon, status: &AddonStatus) -> Call {
 
 impl Task {
     async fn new(hub: &Arc<Hub>, name: &str, wake: &Arc<Notify>) -> Result<Self, Error> {
-        let shelf = Shelf::open(hub, name).await?;
+        let mut shelf = Shelf::open(hub, name).await?;
+        shelf.share_key(hub).await?;
+        hub.content_store.synced().await;
         // The last leader's writes have to be in the cache, or their slots would be given out twice.
         let list = Call::get(api::ALL_WORKS).named(name);
         let works = hub.client.metadata(list).await?;
@@ -170,7 +174,7 @@ impl Task {
             )
             .await;
         Ok(Self {
-            workshop: Workshop::new(Generator::new(hub.clone(), name, shelf.key.clone())),
+            workshop: Workshop::new(Generator::new(hub.clone(), name, shelf.key(), wake.clone())),
             hub: hub.clone(),
             name: name.to_owned(),
             wake: wake.clone(),
@@ -211,15 +215,13 @@ impl Task {
             return Ok(());
         }
         let brief = Brief::read(addon.spec.as_deref());
-        if let (Ok(brief), false) = (
-            &brief,
-            addon.meta.deleting || self.noted == Some(addon.meta.identity()),
-        ) {
+        let noted = Some((addon.meta.identity(), self.hub.content_store.losses()));
+        if let (Ok(brief), false) = (&brief, addon.meta.deleting || self.noted == noted) {
             if !self.is_current(addon).await? {
                 return Ok(());
             }
             self.shelf.note(&self.hub, brief.recipe, now).await?;
-            self.noted = Some(addon.meta.identity());
+            self.noted = noted;
             self.workshop.retry_now();
         }
         let mut survey = survey::survey(
@@ -274,7 +276,8 @@ impl Task {
             );
             self.workshop.retry_now();
         }
-        for member in &mut survey.members {
+        for (member, site) in survey.members.iter_mut().zip(&survey.sites) {
+            self.workshop.retry_if_ready(&member.name, site);
             member.fault = self.workshop.fault(&member.name, history.target());
         }
 
@@ -289,6 +292,16 @@ impl Task {
         self.wake_at(plan.wake);
         let (writes, settled) = self.dispatch(addon, &survey, &plan).await;
 
+        for (_, write) in &writes {
+            if let Write::Spec(prepared) = write
+                && prepared.stamp.revision == history.target()
+            {
+                prepared
+                    .warnings
+                    .iter()
+                    .for_each(|warning| history.warn(warning));
+            }
+        }
         if settled && writes.is_empty() {
             self.rests_until = Instant::now() + IDLE_INTERVAL * survey.sites.len() as u32;
         }

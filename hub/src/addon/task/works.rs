@@ -120,10 +120,14 @@ impl Task {
                 }
                 _ => None,
             };
-            if let Some(error) =
-                obstacle.filter(|error| ![Error::NO_APIS, Error::HUB_BUSY].contains(&error.reason))
-            {
-                *standing = Standing::Unrenderable(error);
+            match (obstacle, self.workshop.notice(&member.name)) {
+                (Some(error), _) if !error.is_waiting() => {
+                    *standing = Standing::Unrenderable(error)
+                }
+                (None, Some(notice)) if *standing == Standing::Queued => {
+                    *standing = Standing::Updating(notice)
+                }
+                _ => {}
             }
         }
     }
@@ -131,18 +135,25 @@ impl Task {
     fn ticket(&self, cluster: &str, site: &Site, revision: String) -> Option<Ticket> {
         let work = site.work.as_ref().map(|work| {
             let stamp = &work.stamp;
-            Digest::of_parts([
+            let digest = Digest::of_parts([
                 &stamp.revision,
                 &stamp.inputs,
                 &stamp.capabilities,
                 &stamp.spec,
                 &work.digest,
-            ])
+            ]);
+            // Only a chart is rendered otherwise once it is installed.
+            (
+                digest,
+                work.spec.release.as_ref().map(|_| work.release),
+                work.lacks_content,
+            )
         });
         Some(Ticket {
             revision,
             facts: site.facts.as_ref()?.1,
             secrets: self.secrets.version(cluster),
+            losses: self.hub.content_store.losses(),
             work,
         })
     }

@@ -86,7 +86,7 @@ fn a_chart_installs_upgrades_and_uninstalls_and_each_cluster_keeps_its_own_passw
         .unwrap();
         assert!(work.data("a").is_null());
         work.finish_job("pre-install", true);
-        // Its own CRD changes what the cluster serves, and so the render.
+        // The chart sees its own CRD from the start.
         work.wait_data("a", json!({"k": "1.0.0", "gadgets": "true"}));
         work.wait("Ready", "True");
         assert!(work.exists(&work.at("charts.example.com/v1/gadgets", "g")));
@@ -151,7 +151,7 @@ fn a_chart_installs_upgrades_and_uninstalls_and_each_cluster_keeps_its_own_passw
     }
     addon.wait_gone();
     assert_eq!(addon.values(), "- -");
-    assert!(addon.works().all(|work| !work.exists(CRD_PATH)));
+    assert!(addon.works().all(|work| work.exists(CRD_PATH)));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod charts;
 mod command;
 mod failover;
+mod helm;
 mod pausing;
 pub mod repository;
 mod rollouts;

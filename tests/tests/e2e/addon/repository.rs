@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     fs,
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpListener},
     sync::Arc,
 };
@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use pennant_common::digest::Digest;
 use pennant_lab::Fleet;
 use pennant_render::chart;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 /// `reader:letmein`
@@ -40,6 +41,16 @@ pub fn archive(name: &str, version: &str, files: &[(&str, &str)]) -> Vec<u8> {
 impl Repository {
     /// Also stores its password on the hub, in the Secret `repository`.
     pub fn start(fleet: &Fleet) -> Self {
+        Self::listen(fleet, None)
+    }
+
+    /// Also returns its certificate.
+    pub fn start_with_tls(fleet: &Fleet) -> (Self, String) {
+        let (tls, certificate) = crate::support::loopback_tls();
+        (Self::listen(fleet, Some(tls)), certificate)
+    }
+
+    fn listen(fleet: &Fleet, tls: Option<Arc<ServerConfig>>) -> Self {
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "repository"}, "stringData": {"username": "reader", "password": "letmein"}});
         fleet
             .hub_api
@@ -58,46 +69,21 @@ impl Repository {
         repository.files.lock().insert("/v2/".into(), Vec::new());
         let files = repository.files.clone();
         std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let head: Vec<String> = BufReader::new(&stream)
-                    .lines()
-                    .map_while(Result::ok)
-                    .take_while(|line| !line.is_empty())
-                    .collect();
-                let path = head
-                    .first()
-                    .and_then(|line| line.split(' ').nth(1))
-                    .unwrap_or_default();
-                let (code, body) = match files.lock().get(path) {
-                    _ if !head.iter().any(|line| line.ends_with(AUTHORIZATION)) => {
-                        ("401 Unauthorized", Vec::new())
-                    }
-                    Some(body) => ("200 OK", body.clone()),
-                    None => ("404 Not Found", Vec::new()),
-                };
-                let kind = if path.contains("/manifests/") {
-                    MANIFEST
-                } else {
-                    "application/octet-stream"
-                };
-                let header = format!(
-                    "HTTP/1.1 {code}\r\nWWW-Authenticate: Basic realm=\"charts\"\r\nContent-Type: {kind}\r\n\
-                     Docker-Content-Digest: sha256:{}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
-                    Digest::of(&body),
-                    body.len()
-                );
-                let is_head = head.first().is_some_and(|line| line.starts_with("HEAD"));
-                drop(
-                    stream.write_all(
-                        &[header.as_bytes(), if is_head { &[] } else { &body }].concat(),
+            for stream in listener.incoming().flatten() {
+                match &tls {
+                    Some(tls) => serve(
+                        StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), stream),
+                        &files,
                     ),
-                );
+                    None => serve(stream, &files),
+                }
             }
         });
         repository
     }
 
-    pub fn publish(&self, name: &str, version: &str, archive: Vec<u8>) {
+    /// Returns the digest of the chart's OCI manifest.
+    pub fn publish(&self, name: &str, version: &str, archive: Vec<u8>) -> String {
         let (mut files, mut entries) = (self.files.lock(), self.entries.lock());
         let about = json!({"apiVersion": "v2", "name": name, "version": version, "urls": [format!("{name}-{version}.tgz")]});
         entries[name] = entries[name]
@@ -127,19 +113,50 @@ impl Repository {
         let manifest =
             json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": [layer]})
                 .to_string();
-        for tag in [
-            version.to_owned(),
-            format!("sha256:{}", Digest::of(manifest.as_bytes())),
-        ] {
+        let digest = format!("sha256:{}", Digest::of(manifest.as_bytes()));
+        for tag in [version, &digest] {
             files.insert(
                 format!("/v2/charts/{name}/manifests/{tag}"),
                 manifest.clone().into(),
             );
         }
+        digest
     }
 
     pub fn source(&self, name: &str, version: &str) -> Value {
         let helm = json!({"repo": format!("http://{}", self.addr), "chart": name, "version": version, "secretRef": {"name": "repository"}});
         json!({"source": {"helm": helm}})
     }
+}
+
+fn serve(mut stream: impl Read + Write, files: &Mutex<HashMap<String, Vec<u8>>>) {
+    let head: Vec<String> = BufReader::new(&mut stream)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let path = head
+        .first()
+        .and_then(|line| line.split(' ').nth(1))
+        .unwrap_or_default();
+    let (code, body) = match files.lock().get(path) {
+        _ if !head.iter().any(|line| line.ends_with(AUTHORIZATION)) => {
+            ("401 Unauthorized", Vec::new())
+        }
+        Some(body) => ("200 OK", body.clone()),
+        None => ("404 Not Found", Vec::new()),
+    };
+    let kind = if path.contains("/manifests/") {
+        MANIFEST
+    } else {
+        "application/octet-stream"
+    };
+    let header = format!(
+        "HTTP/1.1 {code}\r\nWWW-Authenticate: Basic realm=\"charts\"\r\nContent-Type: {kind}\r\n\
+                     Docker-Content-Digest: sha256:{}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        Digest::of(&body),
+        body.len()
+    );
+    let is_head = head.first().is_some_and(|line| line.starts_with("HEAD"));
+    drop(stream.write_all(&[header.as_bytes(), if is_head { &[] } else { &body }].concat()));
 }

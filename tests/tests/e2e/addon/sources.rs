@@ -140,7 +140,7 @@ fn values_come_in_layers_and_those_from_secrets_stay_out_of_works_and_status() {
     addon.wait("Stalled", "Stalled");
     addon
         .work("canary")
-        .wait_message("Stalled", "refused with 422");
+        .wait_message("Stalled", "data[(hidden)]: Invalid value");
     for text in [
         failed,
         addon.work("canary").get().to_string(),

@@ -11,10 +11,10 @@ use std::{
 
 use parking_lot::Mutex;
 use pennant_lab::wait;
-use rustls::{ServerConfig, ServerConnection, StreamOwned, pki_types::PrivateKeyDer};
+use rustls::{ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
-use crate::support::Work;
+use crate::support::{Work, loopback_tls};
 
 /// By `pod`, or `pod previous`.
 type Logs = Arc<Mutex<HashMap<String, Vec<String>>>>;
@@ -27,18 +27,7 @@ pub struct Kubelet<'a> {
 impl<'a> Kubelet<'a> {
     /// The node has the name of the work's namespace.
     pub fn start(work: &Work<'a>) -> Self {
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
-        let tls = Arc::new(
-            ServerConfig::builder_with_provider(
-                rustls::crypto::aws_lc_rs::default_provider().into(),
-            )
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![made.cert.der().clone()], key)
-            .unwrap(),
-        );
+        let (tls, _) = loopback_tls();
         let (listener, logs) = (TcpListener::bind("127.0.0.1:0").unwrap(), Logs::default());
         let status = json!({
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],

@@ -1,0 +1,62 @@
+//! A generated password is the key to the data in a work's claims, so it stays when they do.
+
+use pennant_common::{
+    api::applied::Prune,
+    client::{self, Call, Meta, escape},
+    names,
+};
+use serde_json::Value;
+
+use super::pass::Pass;
+use crate::key::Key;
+
+/// Marks the generated Secrets among `leaving` as never to be pruned, if claims will be left behind.
+/// The mark is stored first, since the StatefulSet that tells it is the first to go.
+pub async fn keep_with_claims(pass: &Pass<'_>, leaving: &[Key]) -> Result<(), client::Error> {
+    let prune = |key: &Key| {
+        let state = pass.state();
+        let entry = state.memory.inventory.get(key);
+        entry
+            .filter(|entry| entry.uid.is_some())
+            .map(|entry| entry.prune)
+    };
+    let secrets: Vec<&Key> = (leaving.iter())
+        .filter(|key| key.is_secret() && prune(key) == Some(None))
+        .collect();
+    let is_kept_claim =
+        |key: &Key| key.is_claim() && prune(key).is_some_and(|it| it != Some(Prune::Always));
+    if secrets.is_empty()
+        || !(leaving.iter().any(is_kept_claim) || has_claims(pass, leaving).await?)
+    {
+        return Ok(());
+    }
+    for key in secrets {
+        let read = Call::get(client::secret_path(&key.namespace, &key.name)).metadata();
+        let live: Option<Meta> = pass.agent.client.find(read).await?;
+        let annotations = live.and_then(|live| live.metadata.annotations);
+        if annotations.is_some_and(|all| all.contains_key(names::GENERATED))
+            && let Some(entry) = pass.state().memory.inventory.get_mut(key)
+        {
+            entry.prune = Some(Prune::Never);
+        }
+    }
+    pass.save().await
+}
+
+/// Whether one of these is a StatefulSet whose claims outlive it.
+async fn has_claims(pass: &Pass<'_>, keys: &[Key]) -> Result<bool, client::Error> {
+    for key in keys.iter().filter(|key| key.is("apps", "StatefulSet")) {
+        let (namespace, name) = (escape(&key.namespace), escape(&key.name));
+        let read = Call::get(format!(
+            "/apis/apps/v1/namespaces/{namespace}/statefulsets/{name}"
+        ));
+        let live: Value = pass.agent.client.find(read).await?.unwrap_or_default();
+        let spec = &live["spec"];
+        if !spec["volumeClaimTemplates"][0].is_null()
+            && spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] != "Delete"
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

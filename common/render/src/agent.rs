@@ -1,0 +1,150 @@
+//! What a render asks of a cluster's agent. It goes through a LookupRequest, which reaches the
+//! agent on whichever hub replica it is connected to.
+
+use std::collections::BTreeMap;
+
+use futures::FutureExt;
+use pennant_common::{
+    api::options::{Executor, HelmRelease},
+    client::Client,
+    instance::Instance,
+    request::{
+        Found, Lookup, Need, Question,
+        ask::{self, Request},
+    },
+};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::{Error, Inputs, recipe};
+
+/// A question may take 64 KiB.
+const LOOKUPS_A_QUESTION: usize = 40;
+
+/// The objects that each lookup found.
+pub(crate) type Answers = BTreeMap<Lookup, Vec<Box<RawValue>>>;
+
+pub struct Agent {
+    client: Client,
+    cluster: String,
+    work: String,
+    instance: Instance,
+    executor: Option<Executor>,
+    pub is_online: bool,
+}
+
+/// Where a chart's lookups get their answers.
+pub enum Lookups<'a> {
+    Ask(&'a Agent),
+    /// A chart that looks anything up gets this error.
+    Refuse(Error),
+    /// Only for showing a chart, since it would make up new passwords.
+    FindNothing,
+}
+
+impl Agent {
+    pub fn new(client: Client, inputs: &Inputs<'_>, is_online: bool) -> Self {
+        Self {
+            client,
+            cluster: inputs.facts.name.clone(),
+            work: inputs.addon.to_owned(),
+            instance: recipe::instance(inputs.recipe, &inputs.facts.labels),
+            executor: inputs.recipe.work.executor.clone(),
+            is_online,
+        }
+    }
+
+    /// `why` starts the message of an error.
+    async fn ask<T: DeserializeOwned>(&self, why: &str, need: Need) -> Result<Vec<T>, Error> {
+        let question = Question::Render {
+            instance: self.instance.clone(),
+            need,
+        };
+        let asking = async {
+            if !self.is_online {
+                return Err(ask::Error::Offline);
+            }
+            let never = Box::new(|| std::future::ready(false).boxed());
+            let request = Request::open(&self.client, &self.cluster, &self.work, &question, never);
+            request.await?.values().await
+        };
+        asking.await.map_err(|error| match error {
+            ask::Error::Api(error) if error.is_transient() => error.into(),
+            ask::Error::Api(error) => Error::new(
+                Error::LOOKUP_FAILED,
+                format!("{why}, and cannot make a LookupRequest: {error}; check the hub's CRDs and roles"),
+            ),
+            other => Error::new(Error::AWAITING_AGENT, format!("{why}, and waits: {other}")),
+        })
+    }
+
+    pub(crate) async fn look_up(&self, lookups: &[Lookup]) -> Result<Answers, Error> {
+        let mut answers = Answers::new();
+        for lookups in lookups.chunks(LOOKUPS_A_QUESTION) {
+            let need = Need::Objects {
+                executor: self.executor.clone(),
+                lookups: lookups.to_vec(),
+            };
+            let mut found = self
+                .ask("the chart looks objects up", need)
+                .await?
+                .into_iter();
+            for lookup in lookups {
+                let what = format!("{} {}/{}", lookup.kind, lookup.namespace, lookup.name);
+                answers.insert(lookup.clone(), objects(found.next(), &what)?);
+            }
+        }
+        Ok(answers)
+    }
+
+    /// The number of the release's latest revision under Helm, if Helm has it installed.
+    pub async fn helm_revision(&self, release: &HelmRelease) -> Result<Option<i64>, Error> {
+        let need = Need::Release {
+            executor: self.executor.clone(),
+            namespace: release.namespace.clone(),
+            name: release.name.clone(),
+        };
+        let found = self
+            .ask("it needs the revision of the release to adopt", need)
+            .await?
+            .pop();
+        let records = objects(found, &format!("the Helm release {}", release.id()))?;
+        let read = |labels: &RawValue| {
+            let labels: BTreeMap<String, String> = serde_json::from_str(labels.get()).ok()?;
+            let is_installed = labels
+                .get("status")
+                .is_none_or(|status| status != "uninstalled");
+            Some((labels.get("version")?.parse::<i64>().ok()?, is_installed))
+        };
+        let latest = records.iter().filter_map(|it| read(it)).max();
+        Ok(latest.and_then(|(number, is_installed)| is_installed.then_some(number)))
+    }
+
+    /// The manifests that the agent holds for the work, in order.
+    pub async fn bundle(&self) -> Result<Vec<Box<RawValue>>, Error> {
+        self.ask(
+            "its stored content is lost, so it needs the agent's copy",
+            Need::Bundle,
+        )
+        .await
+    }
+
+    pub(crate) async fn apis(&self) -> Result<String, Error> {
+        let lists = self
+            .ask("the stored list of its APIs is lost", Need::Apis)
+            .await;
+        lists?.pop().ok_or_else(Error::no_apis)
+    }
+}
+
+fn objects(found: Option<Found>, what: &str) -> Result<Vec<Box<RawValue>>, Error> {
+    let why = match found {
+        Some(Found::Objects(objects)) => return Ok(objects),
+        Some(Found::Refused(why)) => why,
+        None => "the agent's answer lacks it".to_owned(),
+    };
+    Err(Error::new(
+        Error::LOOKUP_FAILED,
+        format!("cannot look up {what}: {why}"),
+    ))
+}

@@ -1,0 +1,294 @@
+//! Carries the effect of a change over to a stored render, and keeps its generated values. Pure.
+//!
+//! The chart is rendered with the change, without it, and with it again, in that order. What the
+//! change does shows as a field that is the same in the first and the last, and not in between.
+//! A random value or the clock cannot pass for that.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use pennant_common::{diff, secret_fields::SecretFields};
+use serde_json::{Map, Value};
+
+use crate::{
+    decoy::Vocabulary,
+    object::{self, Object},
+    redact,
+};
+
+/// The change cannot be made without a new generated value, or without losing one.
+#[derive(Debug, PartialEq)]
+pub struct Conflict;
+
+#[derive(Clone, Copy)]
+pub struct Renders<T> {
+    pub stored: T,
+    pub first: T,
+    pub unchanged: T,
+    pub last: T,
+}
+
+impl<T> Renders<T> {
+    fn all(self) -> [T; 4] {
+        [self.stored, self.first, self.unchanged, self.last]
+    }
+
+    fn map<U>(self, change: impl FnMut(T) -> U) -> Renders<U> {
+        let [stored, first, unchanged, last] = self.all().map(change);
+        Renders {
+            stored,
+            first,
+            unchanged,
+            last,
+        }
+    }
+}
+
+/// `marked` is `renders.last` with its secret fields marked.
+pub fn carry(
+    renders: Renders<&[Object]>,
+    marked: &[Object],
+    words: &Vocabulary,
+) -> Result<Vec<Object>, Conflict> {
+    let slots = object::slots(&renders.all());
+    let mut lists = slots.iter();
+    let by_slot = renders.map(|_| {
+        lists
+            .next()
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect::<HashMap<_, _>>()
+    });
+    let marked: HashMap<_, _> = slots
+        .last()
+        .into_iter()
+        .flatten()
+        .map(|(slot, _)| slot)
+        .zip(marked)
+        .collect();
+    let (mut seen, mut result) = (HashSet::new(), Vec::new());
+    for (slot, _) in slots.iter().flatten().filter(|(slot, _)| seen.insert(slot)) {
+        let Renders {
+            stored,
+            first,
+            unchanged,
+            last,
+        } = &by_slot;
+        let versions = Renders {
+            stored,
+            first,
+            unchanged,
+            last,
+        }
+        .map(|all| all.get(slot).copied());
+        result.extend(carry_object(versions, marked.get(slot).copied(), words)?);
+    }
+    Ok(result)
+}
+
+fn carry_object(
+    versions: Renders<Option<&Object>>,
+    marked: Option<&Object>,
+    words: &Vocabulary,
+) -> Result<Option<Object>, Conflict> {
+    if versions.unchanged == versions.first {
+        return Ok(versions.stored.cloned());
+    }
+    let [stored, first, unchanged, last] = versions
+        .all()
+        .map(|it| it.map(Object::value).unwrap_or_default());
+    let mut merged = merge(Renders {
+        stored: &stored,
+        first: &first,
+        unchanged: &unchanged,
+        last: &last,
+    })?;
+    if merged == stored {
+        return Ok(versions.stored.cloned());
+    }
+    if merged.is_null() || stored.is_null() {
+        return Ok(marked.cloned());
+    }
+    let fresh = SecretFields::of(&marked.map(Object::value).unwrap_or_default());
+    let twin = fresh.masked(&merged);
+    redact::mark(&mut merged, vec![twin], words);
+    Object::new(merged).map(Some).map_err(|_| Conflict)
+}
+
+/// A null stands for what is absent.
+fn merge(versions: Renders<&Value>) -> Result<Value, Conflict> {
+    let Renders {
+        stored,
+        first,
+        unchanged,
+        last,
+    } = versions;
+    if unchanged == first || unchanged == last || stored == first {
+        return Ok(stored.clone());
+    }
+    // The stored render did without it before the change too.
+    if stored.is_null() && !unchanged.is_null() {
+        return Ok(Value::Null);
+    }
+    if first == last && (stored == unchanged || stored == last) {
+        return Ok(last.clone());
+    }
+    let all = versions.all();
+    if all.iter().all(|it| it.is_object()) {
+        return merge_fields(versions);
+    }
+    if let [Some(stored), Some(first), Some(unchanged), Some(last)] = all.map(Value::as_array) {
+        return merge_items(Renders {
+            stored,
+            first,
+            unchanged,
+            last,
+        });
+    }
+    let is_generated = first != last && all.iter().all(|it| !it.is_null());
+    is_generated.then(|| stored.clone()).ok_or(Conflict)
+}
+
+fn merge_fields(versions: Renders<&Value>) -> Result<Value, Conflict> {
+    let maps = versions.all().into_iter().filter_map(Value::as_object);
+    let mut merged = Map::new();
+    for name in maps.flat_map(Map::keys).collect::<BTreeSet<_>>() {
+        let fields = versions.map(|it| &it[name]);
+        // The stored object may have annotations only for its marks.
+        let field = match name == "annotations" && fields.stored.is_object() {
+            true => merge_fields(fields)?,
+            false => merge(fields)?,
+        };
+        if !field.is_null() || versions.stored.get(name).is_some_and(Value::is_null) {
+            merged.insert(name.clone(), field);
+        }
+    }
+    Ok(merged.into())
+}
+
+fn merge_items(lists: Renders<&Vec<Value>>) -> Result<Value, Conflict> {
+    let ids = |list: &[Value], field: &str| Vec::from_iter(list.iter().map(|it| it[field].clone()));
+    let field = diff::identity(lists.stored, lists.last).filter(|field| {
+        ids(lists.stored, field) == ids(lists.unchanged, field)
+            && ids(lists.first, field) == ids(lists.last, field)
+    });
+    if let Some(field) = field {
+        let versions_of = |item: &Value| {
+            lists.map(|list| {
+                list.iter()
+                    .find(|it| it[field] == item[field])
+                    .unwrap_or(&Value::Null)
+            })
+        };
+        // An item that goes must not take a generated value with it.
+        for gone in lists
+            .stored
+            .iter()
+            .map(versions_of)
+            .filter(|it| it.last.is_null())
+        {
+            merge(gone)?;
+        }
+        let items = lists.last.iter().map(|item| merge(versions_of(item)));
+        return items.collect();
+    }
+    if lists
+        .all()
+        .iter()
+        .any(|list| list.len() != lists.stored.len())
+    {
+        return Err(Conflict);
+    }
+    (0..lists.stored.len())
+        .map(|n| merge(lists.map(|list| &list[n])))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{object::fixtures::map, redact::Twins};
+
+    /// `chart` is given a value that no other run has, and whether the new API is there.
+    fn carried(chart: impl Fn(&str, bool) -> Vec<Object>) -> Result<Vec<Value>, Conflict> {
+        let words = Vocabulary::default();
+        let marked = |random: &str, has| {
+            let twins = Twins {
+                again: Some(&chart("twin", has)),
+                ..Twins::default()
+            };
+            redact::mark_all(&chart(random, has), &twins, &words).unwrap()
+        };
+        let stored = marked("stored", false);
+        let (first, unchanged, last) = (chart("1", true), chart("2", false), chart("3", true));
+        let renders = Renders {
+            stored: &stored[..],
+            first: &first,
+            unchanged: &unchanged,
+            last: &last,
+        };
+        let result = carry(renders, &marked("3", true), &words)?;
+        for object in &result {
+            assert!(!redact::shown(object).to_string().contains("stored"));
+        }
+        Ok(result
+            .iter()
+            .map(|it| json!([it.key().name, it.value()["data"]]))
+            .collect())
+    }
+
+    #[test]
+    fn the_change_arrives_and_generated_values_stay() {
+        let result = carried(|random, has| {
+            let extra = has.then(|| json!({"name": "monitor"}));
+            let list = Vec::from_iter(
+                extra
+                    .into_iter()
+                    .chain([json!({"name": "pw", "value": random})]),
+            );
+            vec![
+                map("both", json!({"sum": random, "has": has, "list": list})),
+                map(&format!("job-{random}"), json!({"has": has})),
+                map(if has { "new" } else { "old" }, json!({})),
+            ]
+        });
+        let list = json!([{"name": "monitor"}, {"name": "pw", "value": "stored"}]);
+        let both = json!(["both", {"sum": "stored", "has": true, "list": list}]);
+        assert_eq!(
+            result.unwrap(),
+            [
+                both,
+                json!(["job-stored", {"has": true}]),
+                json!(["new", {}])
+            ]
+        );
+    }
+
+    #[test]
+    fn a_change_that_needs_a_new_generated_value_or_drops_one_is_refused() {
+        for when in [true, false] {
+            let object = |random: &str, has| {
+                Vec::from_iter((has == when).then(|| map("a", json!({"pw": random}))))
+            };
+            assert_eq!(carried(object), Err(Conflict));
+            let field =
+                |random: &str, has| vec![map("a", json!({"pw": (has == when).then_some(random)}))];
+            assert_eq!(carried(field), Err(Conflict));
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_clock_changes_nothing_whenever_it_ticks(mut times in prop::array::uniform4(0..3)) {
+            times.sort_unstable();
+            let [stored, first, unchanged, last] = times.map(|time| {
+                [map("a", json!({"at": time, "args": [time]})), map(&format!("job-{time}"), json!({}))]
+            });
+            let renders = Renders { stored: &stored[..], first: &first, unchanged: &unchanged, last: &last };
+            prop_assert_eq!(carry(renders, &last, &Vocabulary::default()), Ok(stored.to_vec()));
+        }
+    }
+}

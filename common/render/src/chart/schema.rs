@@ -1,0 +1,255 @@
+//! Takes the outside references out of a values schema. Helm would follow them, to a file on the
+//! hub or to any address. The rest of the schema is still checked. Pure.
+
+use std::collections::BTreeSet;
+
+use pennant_common::{files, text};
+use serde_json::{Map, Value, json};
+
+const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
+const DIALECTS: [&str; 6] = [
+    "schema",
+    "draft-04/schema",
+    "draft-06/schema",
+    "draft-07/schema",
+    "draft/2019-09/schema",
+    "draft/2020-12/schema",
+];
+/// Their keys are the user's names, not keywords.
+const NAMED: [&str; 6] = [
+    "properties",
+    "patternProperties",
+    "definitions",
+    "$defs",
+    "dependentSchemas",
+    "dependencies",
+];
+/// How many local references in a row are followed to see whether they lead outside.
+const HOPS: usize = 16;
+
+pub struct Closed {
+    pub json: String,
+    /// The references that were taken out.
+    outside: BTreeSet<String>,
+}
+
+impl Closed {
+    pub fn warning(&self, path: &str) -> Option<String> {
+        let outside: Vec<String> = self.outside.iter().map(|it| text::clip(it, 200)).collect();
+        (!outside.is_empty()).then(|| {
+            format!(
+                "{path} refers outside itself, so the values were not checked against {}",
+                text::first_of(&outside)
+            )
+        })
+    }
+}
+
+pub fn close(bytes: &[u8]) -> Result<Closed, &'static str> {
+    let text = str::from_utf8(bytes)
+        .map_err(|_| "is not UTF-8")?
+        .trim_start_matches('\u{feff}');
+    if !files::json_fits(text) {
+        return Err("has too many maps and lists");
+    }
+    let mut schema: Value =
+        serde_json::from_str(text).map_err(|_| "is not JSON, or nests more than 128 deep")?;
+    let mut closer = Closer {
+        id: schema["$id"]
+            .as_str()
+            .unwrap_or_default()
+            .trim_end_matches('#')
+            .to_owned(),
+        outside: BTreeSet::new(),
+        open: BTreeSet::new(),
+        local: BTreeSet::new(),
+    };
+    closer.walk(&mut schema, "#", false);
+    for _ in 0..HOPS {
+        let known = closer.open.len();
+        closer.follow_local();
+        if closer.open.len() == known {
+            break;
+        }
+    }
+    closer.relax(&mut schema, "#", false);
+    Ok(Closed {
+        json: schema.to_string(),
+        outside: closer.outside,
+    })
+}
+
+struct Closer {
+    id: String,
+    outside: BTreeSet<String>,
+    /// Where a schema now accepts more than it did, as JSON Pointers.
+    open: BTreeSet<String>,
+    /// Each local reference: where it is, and where it leads.
+    local: BTreeSet<(String, String)>,
+}
+
+/// The parts of a schema, each with its pointer and whether its keys are the user's names.
+fn children<'a>(
+    value: &'a mut Value,
+    at: &str,
+    is_named: bool,
+) -> Vec<(&'a mut Value, String, bool)> {
+    // Deeper than any reference leads. It keeps long keys from being copied for each part below.
+    let below =
+        |name: &str| text::clip(&format!("{at}/{}", pennant_common::path::token(name)), 300);
+    match value {
+        Value::Object(map) => (map.iter_mut())
+            .filter(|(_, it)| it.is_object() || it.is_array())
+            .map(|(name, it)| (it, below(name), !is_named && NAMED.contains(&name.as_str())))
+            .collect(),
+        Value::Array(items) => (items.iter_mut().enumerate())
+            .filter(|(_, it)| it.is_object() || it.is_array())
+            .map(|(n, it)| (it, below(&n.to_string()), false))
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+impl Closer {
+    /// It treats every map as a schema, since a reference can lead into an example or a default.
+    fn walk(&mut self, value: &mut Value, at: &str, is_named: bool) {
+        if let Value::Object(map) = value {
+            self.cut_references(map, at);
+        }
+        for (child, at, is_named) in children(value, at, is_named) {
+            self.walk(child, &at, is_named);
+        }
+    }
+
+    fn cut_references(&mut self, map: &mut Map<String, Value>, at: &str) {
+        for name in REFERENCES {
+            let Some(target) = map.get(name).and_then(Value::as_str).map(str::to_owned) else {
+                continue;
+            };
+            let (document, fragment) = target.split_once('#').unwrap_or((&target, ""));
+            if document.is_empty() || document == self.id {
+                map.insert(name.to_owned(), format!("#{fragment}").into());
+                self.local.insert((at.to_owned(), format!("#{fragment}")));
+            } else {
+                map.remove(name);
+                self.open.insert(at.to_owned());
+                self.outside.insert(target);
+            }
+        }
+        let is_known = |url: &str| {
+            let path = ["http://json-schema.org/", "https://json-schema.org/"]
+                .iter()
+                .find_map(|site| url.strip_prefix(site));
+            path.is_some_and(|path| DIALECTS.contains(&path.trim_end_matches('#')))
+        };
+        if let Some(dialect) = map
+            .get("$schema")
+            .and_then(Value::as_str)
+            .filter(|url| !is_known(url))
+        {
+            self.outside.insert(dialect.to_owned());
+            map.remove("$schema");
+        }
+    }
+
+    fn is_open(&self, at: &str) -> bool {
+        let below = format!("{at}/");
+        let next = self.open.range(below.clone()..).next();
+        self.open.contains(at) || next.is_some_and(|it| it.starts_with(&below))
+    }
+
+    fn follow_local(&mut self) {
+        let leading_out = self.local.iter().filter(|(_, target)| self.is_open(target));
+        let found: Vec<String> = leading_out.map(|(at, _)| at.clone()).collect();
+        self.open.extend(found);
+    }
+
+    /// Under some keywords, a schema that accepts more makes the whole accept less.
+    fn relax(&self, value: &mut Value, at: &str, is_named: bool) {
+        if !self.is_open(at) {
+            return;
+        }
+        for (child, at, is_named) in children(value, at, is_named) {
+            self.relax(child, &at, is_named);
+        }
+        let Some(map) = value.as_object_mut().filter(|_| !is_named) else {
+            return;
+        };
+        let is_open = |keyword: &str| self.is_open(&format!("{at}/{keyword}"));
+        let applies_open = self.open.contains(at)
+            || ["allOf", "anyOf", "oneOf", "then", "else"]
+                .into_iter()
+                .any(is_open);
+        map.retain(|keyword, _| match keyword.as_str() {
+            "not" => !is_open("not"),
+            "if" | "then" | "else" => !is_open("if"),
+            "maxContains" => !is_open("contains"),
+            "unevaluatedProperties" | "unevaluatedItems" => !applies_open,
+            _ => true,
+        });
+        if is_open("oneOf")
+            && let Some(choices) = map.remove("oneOf")
+            && let Value::Array(all) = map.entry("allOf").or_insert(json!([]))
+        {
+            all.push(json!({"anyOf": choices}));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn closed(schema: &Value) -> (Value, Option<String>) {
+        let closed = close(schema.to_string().as_bytes()).unwrap();
+        (
+            serde_json::from_str(&closed.json).unwrap(),
+            closed.warning("s"),
+        )
+    }
+
+    #[test]
+    fn a_closed_schema_stays_as_it_is() {
+        let schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "not": {"$ref": "#/a"}, "properties": {"$ref": {"type": "string"}}});
+        assert_eq!(closed(&schema), (schema, None));
+        let own = |target| json!({"$id": "https://example.com/s", "$ref": target});
+        assert_eq!(closed(&own("https://example.com/s#/a")), (own("#/a"), None));
+    }
+
+    #[test]
+    fn only_what_depends_on_an_outside_reference_goes() {
+        let (outside, text) = (
+            json!({"$ref": "https://example.com/k8s.json"}),
+            json!({"type": "string"}),
+        );
+        let (schema, warning) = closed(&json!({
+            "$defs": {"far": outside},
+            "required": ["a"],
+            "properties": {
+                "a": text,
+                "not": outside,
+                "b": {"oneOf": [outside, text]},
+                "c": {"not": {"$ref": "#/$defs/far"}, "if": outside, "then": text, "minimum": 1},
+            },
+        }));
+        let properties = json!({"a": text, "not": {}, "b": {"allOf": [{"anyOf": [{}, text]}]}, "c": {"minimum": 1}});
+        assert_eq!(
+            schema,
+            json!({"$defs": {"far": {}}, "required": ["a"], "properties": properties})
+        );
+        assert!(
+            warning
+                .unwrap()
+                .ends_with("not checked against https://example.com/k8s.json")
+        );
+    }
+
+    #[test]
+    fn a_schema_of_tiny_maps_is_refused_unparsed() {
+        let text = format!("[{}0]", "{},".repeat(200_000));
+        assert_eq!(
+            close(text.as_bytes()).err(),
+            Some("has too many maps and lists")
+        );
+    }
+}

@@ -1,0 +1,345 @@
+//! Renders a chart for one cluster, as `helm upgrade --install` would there.
+//!
+//! That takes several runs of Helm: until every lookup has its answer, once more to find what is
+//! generated, and once with decoys to find what is secret.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use pennant_common::{
+    api::{
+        addon::{self, CrdPolicy},
+        options::HelmRelease,
+    },
+    files, limits,
+    request::Lookup,
+};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::{
+    Capabilities, Error, Inputs, Object, Rendered,
+    agent::{Answers, Lookups},
+    carry::{self, Renders},
+    chart::Chart,
+    decoy::Vocabulary,
+    helm::{
+        Helm,
+        template::{MAX_LOOKUPS, Output, Run},
+    },
+    redact::Twins,
+    renderer::withhold,
+};
+
+/// How often an answer may lead to further lookups.
+const ROUNDS: usize = 10;
+
+/// What a chart sees besides its values and its lookups.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Context {
+    pub release: HelmRelease,
+    pub capabilities: Capabilities,
+    /// The names of the CRDs that the release has on the cluster.
+    pub crds: BTreeSet<String>,
+}
+
+impl Context {
+    /// Itself, but for the release's own CRDs, which are as in `other` so that they change nothing.
+    pub fn beside(&self, other: &Self) -> Self {
+        Self {
+            release: self.release.clone(),
+            capabilities: self
+                .capabilities
+                .with_those_of(&other.capabilities, &other.crds),
+            crds: other.crds.clone(),
+        }
+    }
+}
+
+pub enum Carried {
+    Unchanged,
+    Changed(Vec<Object>),
+    /// The change would add or drop a generated value.
+    Conflict,
+}
+
+/// The secrets of one run.
+struct Secrets {
+    values: Value,
+    answers: Arc<Answers>,
+    checks_schema: bool,
+}
+
+pub struct ChartRender<'a> {
+    helm: &'a Helm,
+    limit: &'a Semaphore,
+    /// Held from the first run on, but not while the agent is asked.
+    permit: Option<SemaphorePermit<'a>>,
+    chart: Arc<Chart>,
+    crds: CrdPolicy,
+    inputs: &'a Inputs<'a>,
+    lookups: Lookups<'a>,
+    answers: Arc<Answers>,
+    /// What the latest run looked up and had no answer for.
+    unanswered: BTreeSet<Lookup>,
+    /// What `crds/` adds to the capabilities. Only a run tells which subcharts are switched on.
+    own_apis: BTreeSet<String>,
+    words: Vocabulary,
+}
+
+impl<'a> ChartRender<'a> {
+    pub(crate) fn new(
+        helm: &'a Helm,
+        limit: &'a Semaphore,
+        chart: Arc<Chart>,
+        spec: &addon::Helm,
+        inputs: &'a Inputs<'a>,
+        lookups: Lookups<'a>,
+    ) -> Self {
+        let mut words = chart.words.clone();
+        words.add_values(&inputs.values(&[]));
+        Self {
+            own_apis: match spec.crds {
+                CrdPolicy::Skip => BTreeSet::new(),
+                CrdPolicy::Create | CrdPolicy::Upgrade => chart.own_apis.clone(),
+            },
+            crds: spec.crds,
+            permit: None,
+            answers: Arc::default(),
+            unanswered: BTreeSet::new(),
+            helm,
+            limit,
+            chart,
+            inputs,
+            lookups,
+            words,
+        }
+    }
+
+    pub fn looked_up(&self) -> bool {
+        !self.answers.is_empty()
+    }
+
+    pub async fn render(&mut self, context: &Context) -> Result<Rendered, Error> {
+        let objects = self.settle(context).await?;
+        self.mark(context, &objects).await
+    }
+
+    /// Makes in `stored`, which was rendered in the context `from`, the changes that `to` calls for.
+    pub async fn carry(
+        &mut self,
+        stored: &[Object],
+        from: &Context,
+        to: &Context,
+    ) -> Result<Carried, Error> {
+        let first = self.settle(to).await?;
+        let unchanged = self.settle(&from.beside(to)).await?;
+        if first == unchanged {
+            return Ok(Carried::Unchanged);
+        }
+        let last = self.settle(to).await?;
+        let renders = Renders {
+            stored,
+            first: &first,
+            unchanged: &unchanged,
+            last: &last,
+        };
+        let carry = |marked: &[Object], words: &Vocabulary| {
+            tokio::task::block_in_place(|| carry::carry(renders, marked, words))
+        };
+        // Most changes do not reach the chart, which shows before the runs that marking takes.
+        if carry(&last, &self.words).is_ok_and(|objects| objects == stored) {
+            return Ok(Carried::Unchanged);
+        }
+        let marked = self.mark(to, &last).await?.objects;
+        Ok(carry(&marked, &self.words).map_or(Carried::Conflict, Carried::Changed))
+    }
+
+    fn secrets(&self) -> Secrets {
+        Secrets {
+            values: self.inputs.values(&self.inputs.secrets),
+            answers: self.answers.clone(),
+            checks_schema: true,
+        }
+    }
+
+    fn has_found(&self) -> bool {
+        self.answers.values().any(|found| !found.is_empty())
+    }
+
+    /// `None` if there is no secret.
+    fn decoys(&self, checks_schema: bool) -> Option<Secrets> {
+        let layers: Vec<Value> = self
+            .inputs
+            .secrets
+            .iter()
+            .map(|it| self.words.decoy(it))
+            .collect();
+        let disguise = |object: &RawValue| {
+            to_raw_value(
+                &self
+                    .words
+                    .decoy_object(&serde_json::from_str(object.get()).ok()?),
+            )
+            .ok()
+        };
+        let answers = (self.answers.iter()).map(|(lookup, found)| {
+            (
+                lookup.clone(),
+                found.iter().filter_map(|it| disguise(it)).collect(),
+            )
+        });
+        (!layers.is_empty() || self.has_found()).then(|| Secrets {
+            values: self.inputs.values(&layers),
+            answers: Arc::new(tokio::task::block_in_place(|| answers.collect())),
+            checks_schema,
+        })
+    }
+
+    /// Runs the chart until the run has gone by the real answers and the real capabilities.
+    async fn settle(&mut self, context: &Context) -> Result<Vec<Object>, Error> {
+        for _ in 0..ROUNDS {
+            let outcome = self.run(context, &self.secrets()).await;
+            if self.answer_lookups().await? {
+                continue;
+            }
+            match outcome {
+                Ok(output) if self.is_settled(context, &output) => return Ok(output.objects),
+                Ok(output) => self.own_apis = output.own_apis,
+                Err(error) => return Err(self.explain(context, error).await),
+            }
+        }
+        Err(Error::failed(format!(
+            "the chart's lookups lead to further lookups more than {ROUNDS} times"
+        )))
+    }
+
+    fn is_settled(&self, context: &Context, output: &Output) -> bool {
+        let mut misjudged = self.own_apis.symmetric_difference(&output.own_apis);
+        misjudged.all(|api| context.capabilities.apis.contains(api))
+    }
+
+    /// Returns whether any of them finds something after all.
+    async fn answer_lookups(&mut self) -> Result<bool, Error> {
+        let lookups = Vec::from_iter(std::mem::take(&mut self.unanswered));
+        if lookups.is_empty() {
+            return Ok(false);
+        }
+        if self.answers.len() + lookups.len() > MAX_LOOKUPS {
+            return Err(Error::failed(format!(
+                "the chart makes more than {MAX_LOOKUPS} lookups"
+            )));
+        }
+        self.permit = None;
+        let answers = match &self.lookups {
+            Lookups::Ask(agent) => agent.look_up(&lookups).await?,
+            Lookups::Refuse(error) => return Err(error.clone()),
+            Lookups::FindNothing => lookups.into_iter().map(|it| (it, Vec::new())).collect(),
+        };
+        let has_found = answers.values().any(|found| !found.is_empty());
+        Arc::make_mut(&mut self.answers).extend(answers);
+        let objects = || self.answers.values().flatten().map(|object| object.get());
+        if objects().map(str::len).sum::<usize>() > limits::LOOKUP_BYTES
+            || !objects().all(files::json_fits)
+        {
+            return Err(Error::failed(format!(
+                "the chart looks up more than {} MiB",
+                limits::LOOKUP_BYTES >> 20
+            )));
+        }
+        Ok(has_found)
+    }
+
+    async fn explain(&mut self, context: &Context, error: Error) -> Error {
+        match self.decoys(true) {
+            Some(decoys) => withhold(&error, self.run(context, &decoys).await),
+            None => error,
+        }
+    }
+
+    async fn mark(&mut self, context: &Context, objects: &[Object]) -> Result<Rendered, Error> {
+        let again = match self.run(context, &self.secrets()).await {
+            Ok(output) => output.objects,
+            Err(error) => return Err(self.explain(context, error).await),
+        };
+        let decoyed = match self.decoys(false) {
+            Some(decoys) => Some(self.run_with_decoys(context, decoys).await),
+            None => None,
+        };
+        let twins = Twins {
+            again: Some(&again),
+            decoyed: decoyed.as_deref(),
+            looked_up: self.has_found(),
+        };
+        Ok(Rendered {
+            looked_up: self.looked_up(),
+            warnings: self.chart.warnings.clone(),
+            ..Rendered::new(self.inputs, objects, &twins, &self.words)?
+        })
+    }
+
+    /// Empty if the chart takes no decoys.
+    async fn run_with_decoys(&mut self, context: &Context, mut decoys: Secrets) -> Vec<Object> {
+        let mut outcome = self.run(context, &decoys).await;
+        // A chart that parses what it looks up, such as a certificate, still installs with nothing found.
+        if outcome.is_err() && self.has_found() {
+            let mut install = context.clone();
+            (install.release.revision, decoys.answers) = (1, Arc::default());
+            outcome = self.run(&install, &decoys).await;
+        }
+        outcome.map(|output| output.objects).unwrap_or_default()
+    }
+
+    /// A template that makes a CRD only where it is missing would drop it once it has made it, and
+    /// all its objects with it. Such a CRD is taken from a run that does not see it.
+    async fn run(&mut self, context: &Context, secrets: &Secrets) -> Result<Output, Error> {
+        self.unanswered.clear();
+        let mut output = self
+            .run_once(&context.release, context.capabilities.clone(), secrets)
+            .await?;
+        let mut dropped = context.crds.clone();
+        for object in output.objects.iter().filter(|it| it.key().is_crd()) {
+            dropped.remove(&object.key().name);
+        }
+        if !dropped.is_empty() {
+            let blind = self
+                .run_once(
+                    &context.release,
+                    context.capabilities.without(&dropped),
+                    secrets,
+                )
+                .await;
+            // A chart that fails without the CRD relies on another release for it.
+            let objects = blind.map(|it| it.objects).unwrap_or_default().into_iter();
+            output
+                .objects
+                .extend(objects.filter(|it| it.key().is_crd() && dropped.contains(&it.key().name)));
+        }
+        Ok(output)
+    }
+
+    async fn run_once(
+        &mut self,
+        release: &HelmRelease,
+        mut capabilities: Capabilities,
+        secrets: &Secrets,
+    ) -> Result<Output, Error> {
+        if self.permit.is_none() {
+            self.permit = self.limit.acquire().await.ok();
+        }
+        capabilities.apis.extend(self.own_apis.iter().cloned());
+        let run = Run {
+            chart: &self.chart,
+            crds: self.crds,
+            inputs: self.inputs,
+            release,
+            capabilities: &capabilities,
+            values: &secrets.values,
+            answers: &secrets.answers,
+            checks_schema: secrets.checks_schema,
+        };
+        self.helm.template(&run, &mut self.unanswered).await
+    }
+}

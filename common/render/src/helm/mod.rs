@@ -1,0 +1,100 @@
+//! The `helm` program.
+//!
+//! Values and passwords go in on standard input or in files. Whatever else comes from the spec is
+//! joined to its flag with `=` or follows `--`, so that none of it can become a flag.
+
+mod api_server;
+mod output;
+pub mod template;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use tokio::{process::Command, sync::OnceCell};
+
+use crate::{Error, sandbox};
+
+const SUPPORTED: &str = "v4.";
+
+pub struct Helm {
+    program: PathBuf,
+    checked: OnceCell<()>,
+}
+
+impl Helm {
+    pub const UNSUPPORTED: &str = "HelmUnsupported";
+
+    pub fn new(program: PathBuf) -> Self {
+        Self {
+            program,
+            checked: OnceCell::new(),
+        }
+    }
+
+    /// Fails unless it runs and is of a version that works. Helm 3 would render with made-up APIs.
+    pub async fn check(&self) -> Result<(), Error> {
+        let checking = async || {
+            let home = TempDir::new().map_err(Error::failed)?;
+            let mut command = self.command(
+                home.path(),
+                vec!["version".into(), "--template={{.Version}}".into()],
+            );
+            let output = sandbox::run(&mut command, b"").await;
+            let output = output
+                .map_err(|error| explain("HelmMissing", "cannot tell helm's version", error))?;
+            let version = String::from_utf8_lossy(&output);
+            if version.starts_with(SUPPORTED) {
+                return Ok(());
+            }
+            let message = format!(
+                "{} is version {}, and charts need Helm 4; install that, or name it with --helm or PENNANT_HELM",
+                self.program.display(),
+                version.trim()
+            );
+            Err(Error::new(Self::UNSUPPORTED, message))
+        };
+        self.checked.get_or_try_init(checking).await.copied()
+    }
+
+    pub fn command(&self, home: &Path, args: Vec<String>) -> Command {
+        // The child has no PATH, so the search is done here, and afresh each time.
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let found = std::env::split_paths(&path)
+            .map(|dir| dir.join(&self.program))
+            .find(|file| file.is_file());
+        let program = found
+            .filter(|_| self.program.components().count() == 1)
+            .unwrap_or_else(|| self.program.clone());
+        let mut command = sandbox::command(&std::path::absolute(&program).unwrap_or(program), args);
+        command
+            .current_dir(home)
+            .env("HOME", home)
+            .env("TMPDIR", home)
+            .env("GOMAXPROCS", "2");
+        command
+            .env("HELM_REGISTRY_CONFIG", home.join("registry.json"))
+            .env("KUBECONFIG", home.join("none"));
+        command
+    }
+}
+
+pub fn explain(reason: &'static str, what: &str, error: sandbox::Error) -> Error {
+    match error {
+        sandbox::Error::Start(error) => Error::new(
+            "HelmMissing",
+            format!("cannot run helm: {error}; install it, or set --helm"),
+        ),
+        sandbox::Error::Failed(text) => {
+            let lines = text.lines().map(str::trim).filter(|line| {
+                !line.is_empty() && !line.contains("--debug") && !line.starts_with("level=")
+            });
+            let cause = lines.collect::<Vec<_>>().join(" ");
+            Error::new(
+                reason,
+                format!("{what}: {}", cause.trim_start_matches("Error: ")),
+            )
+        }
+        other => Error::new(reason, format!("{what}: {other}")),
+    }
+}

@@ -1,0 +1,103 @@
+//! What a render is made from. Pure.
+
+use std::collections::BTreeMap;
+
+use kube::api::ObjectMeta;
+use pennant_common::{
+    api::{
+        addon::{Helm, Recipe},
+        cluster::{ClusterSpec, ClusterStatus},
+        options::HelmRelease,
+    },
+    content::Address,
+    digest::Digest,
+    names,
+};
+use serde_json::{Map, Value, json};
+
+use crate::recipe::{self, Choice, Origin};
+
+/// What a render may know of a cluster.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Facts {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub kubernetes_version: String,
+    pub apis: Option<Address>,
+    /// `spec.values` of the ManagedCluster.
+    pub values: Map<String, Value>,
+}
+
+impl Facts {
+    pub fn of(metadata: &ObjectMeta, spec: &ClusterSpec, status: &ClusterStatus) -> Self {
+        let (name, mut labels) = (
+            metadata.name.clone().unwrap_or_default(),
+            metadata.labels.clone().unwrap_or_default(),
+        );
+        // The hub sets this label, but a selector must not be misled until it has.
+        labels.insert(names::NAME_LABEL.to_owned(), name.clone());
+        Self {
+            name,
+            labels,
+            kubernetes_version: status.kubernetes_version.clone(),
+            apis: status.apis_digest.parse().ok(),
+            values: spec.values.clone(),
+        }
+    }
+}
+
+/// All that one render depends on.
+pub struct Inputs<'a> {
+    pub addon: &'a str,
+    pub recipe: &'a Recipe,
+    pub facts: &'a Facts,
+    pub choice: Choice<'a>,
+    /// The layers from `valuesFrom`.
+    pub(crate) secrets: Vec<Value>,
+}
+
+impl Inputs<'_> {
+    pub(crate) fn values(&self, secrets: &[Value]) -> Value {
+        recipe::values(
+            self.recipe,
+            secrets,
+            &self.choice,
+            self.facts.values.get(self.addon),
+        )
+    }
+
+    pub fn namespace(&self) -> &str {
+        recipe::namespace(self.recipe)
+    }
+
+    /// The chart's release at this revision.
+    pub fn release(&self, chart: &Helm, revision: i64) -> HelmRelease {
+        recipe::release(self.addon, self.recipe, chart, revision)
+    }
+
+    /// A digest of all but the cluster's version and APIs. Only a template sees which cluster it is.
+    pub fn digest(&self) -> Digest {
+        let cluster = matches!(self.choice.origin, Origin::Template(_))
+            .then_some((&self.facts.name, &self.facts.labels));
+        let mut all = json!([
+            self.addon,
+            self.namespace(),
+            self.recipe.allow_empty,
+            self.choice.origin,
+            self.choice.patches,
+            self.values(&self.secrets),
+            self.secrets,
+            cluster,
+        ]);
+        all.sort_all_objects();
+        Digest::of(all.to_string().as_bytes())
+    }
+
+    /// The cluster's version and APIs, if the source can see them.
+    pub fn capabilities(&self) -> String {
+        match (&self.choice.origin, self.facts.apis) {
+            (Origin::Literal(_), _) | (_, None) => String::new(),
+            (_, Some(apis)) => format!("{} {apis}", self.facts.kubernetes_version),
+        }
+    }
+}

@@ -1,0 +1,331 @@
+//! Marks the fields that secret and generated values reach, by comparing renders. Pure.
+
+use std::collections::{BTreeMap, HashMap};
+
+use pennant_common::{
+    diff, manifest, names,
+    secret_fields::{Mask, OTHERS, SecretFields},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Error,
+    decoy::Vocabulary,
+    object::{self, Object},
+};
+
+/// All of an object's annotations may take 256 KiB.
+const MASK_BYTES: usize = 32 << 10;
+/// Where a mask that is too large starts to be cut.
+const MASK_DEPTH: usize = 12;
+
+/// Renders to compare with the real one. Each is `None` if it could not differ.
+#[derive(Default)]
+pub struct Twins<'a> {
+    /// With the same inputs.
+    pub again: Option<&'a [Object]>,
+    /// With decoys for the secrets. Empty if that failed, so that nothing can be told apart.
+    pub decoyed: Option<&'a [Object]>,
+    /// Some of those secrets were looked up.
+    pub looked_up: bool,
+}
+
+pub fn mark_all(
+    objects: &[Object],
+    twins: &Twins<'_>,
+    words: &Vocabulary,
+) -> Result<Vec<Object>, Error> {
+    let [again, decoyed] =
+        [twins.again, twins.decoyed].map(|twin| partners(objects, twin.unwrap_or(objects)));
+    let each = objects
+        .iter()
+        .zip(again)
+        .zip(decoyed)
+        .map(|((object, again), decoyed)| {
+            let (is_random, is_derived) = (again != Some(object), decoyed != Some(object));
+            if !is_random && !is_derived {
+                return Ok(object.clone());
+            }
+            let mut value = object.value();
+            let others =
+                [again, decoyed].map(|twin| twin.map_or_else(|| bare(&value), Object::value));
+            mark(&mut value, others.into(), words);
+            if object.key().is_secret() && (is_random || twins.looked_up) {
+                annotate(&mut value, names::GENERATED, "true");
+            }
+            Object::new(value)
+        });
+    each.collect()
+}
+
+/// For each object, the one of `twin` that stands for it.
+fn partners<'a>(objects: &'a [Object], twin: &'a [Object]) -> Vec<Option<&'a Object>> {
+    let mut both = object::slots(&[objects, twin]);
+    let theirs: HashMap<_, _> = both.pop().into_iter().flatten().collect();
+    let ours = both.into_iter().flatten();
+    ours.map(|(slot, _)| theirs.get(&slot).copied()).collect()
+}
+
+/// A twin for an object that has none: it shares only the type, and the names of the top fields.
+fn bare(object: &Value) -> Value {
+    let hollow = |map: &Value| -> Value {
+        let names = map.as_object().into_iter().flat_map(|map| map.keys());
+        names.map(|name| (name.clone(), Value::Null)).collect()
+    };
+    let mut bare = hollow(object);
+    bare["metadata"] = hollow(&object["metadata"]);
+    (bare["apiVersion"], bare["kind"]) = (object["apiVersion"].clone(), object["kind"].clone());
+    bare
+}
+
+/// Marks what differs from any of `twins`, and what the object marks already.
+pub fn mark(object: &mut Value, mut twins: Vec<Value>, words: &Vocabulary) {
+    let own = SecretFields::of(object);
+    twins.push(match manifest::is_secret(object) {
+        true => own.masked(object),
+        false => own.shown(object),
+    });
+    let Some(Mask::Parts(mut parts)) = between(object, &Vec::from_iter(&twins), words) else {
+        return;
+    };
+    // The agent applies a Secret's stringData as data.
+    if let Some(text) = parts
+        .get("stringData")
+        .cloned()
+        .filter(|_| manifest::is_secret(object))
+    {
+        let both = match (parts.remove("data"), text) {
+            (Some(Mask::Parts(data)), Mask::Parts(text)) => {
+                Mask::Parts(data.into_iter().chain(text).collect())
+            }
+            (None, text) => text,
+            _ => Mask::All(true),
+        };
+        parts.insert("data".to_owned(), both);
+    }
+    let mask = Mask::Parts(parts);
+    let depths = [usize::MAX].into_iter().chain((1..=MASK_DEPTH).rev());
+    let mut texts = depths.map(|depth| json!(cut(&mask, depth)).to_string());
+    let text = texts.find(|text| text.len() <= MASK_BYTES);
+    annotate(object, names::SECRET, text.as_deref().unwrap_or("true"));
+}
+
+pub fn annotate(object: &mut Value, name: &str, value: &str) {
+    json_patch::merge(object, &json!({"metadata": {"annotations": {name: value}}}));
+}
+
+/// Hides whole what is below `depth`.
+fn cut(mask: &Mask, depth: usize) -> Mask {
+    match (mask, depth.checked_sub(1)) {
+        (Mask::Parts(parts), Some(below)) => Mask::Parts(
+            parts
+                .iter()
+                .map(|(name, part)| (name.clone(), cut(part, below)))
+                .collect(),
+        ),
+        (Mask::Parts(_), None) => Mask::All(true),
+        (leaf, _) => leaf.clone(),
+    }
+}
+
+/// `None` if every twin has all that `value` has.
+fn between(value: &Value, twins: &[&Value], words: &Vocabulary) -> Option<Mask> {
+    let twins: Vec<&Value> = twins
+        .iter()
+        .copied()
+        .filter(|twin| *twin != value)
+        .collect();
+    match value {
+        _ if twins.is_empty() => None,
+        Value::Object(map) if twins.iter().all(|twin| twin.is_object()) => {
+            // A key that a twin lacks may only be switched off there. If the twin has another in its
+            // place, the key itself comes from a secret.
+            let is_renamed = (twins.iter().filter_map(|twin| twin.as_object()))
+                .any(|twin| twin.keys().any(|name| !map.contains_key(name)));
+            let fields = map.iter().map(|(name, field)| {
+                let is_shared = twins.iter().all(|twin| twin.get(name).is_some());
+                let theirs: Vec<&Value> = twins.iter().map(|twin| &twin[name]).collect();
+                (is_shared || (!is_renamed && words.knows(name)))
+                    .then(|| (name.clone(), between(field, &theirs, words)))
+            });
+            gather(fields, OTHERS.to_owned())
+        }
+        Value::Array(items) if let Some(field) = common_identity(items, &twins) => {
+            let items = items.iter().map(|item| {
+                let theirs = twins
+                    .iter()
+                    .map(|twin| twin.as_array()?.iter().find(|it| it[field] == item[field]));
+                let theirs: Vec<&Value> = theirs.collect::<Option<_>>()?;
+                Some((
+                    Mask::item_key(field, &item[field]),
+                    between(item, &theirs, words),
+                ))
+            });
+            gather(items, format!("{field}={OTHERS}"))
+        }
+        _ => Some(Mask::All(true)),
+    }
+}
+
+fn common_identity(items: &[Value], twins: &[&Value]) -> Option<&'static str> {
+    let mut fields = twins
+        .iter()
+        .map(|twin| diff::identity(items, twin.as_array()?));
+    let first = fields.next()??;
+    fields.all(|field| field == Some(first)).then_some(first)
+}
+
+/// Each part is `None` if its name is secret, and otherwise has its name and its mask.
+fn gather(
+    parts: impl Iterator<Item = Option<(String, Option<Mask>)>>,
+    others: String,
+) -> Option<Mask> {
+    let parts: Vec<_> = parts.collect();
+    let hides_names = parts.iter().any(Option::is_none);
+    let open = hides_names.then_some(Mask::All(false));
+    let named = parts.into_iter().flatten();
+    let mut masks: BTreeMap<String, Mask> = named
+        .filter_map(|(name, mask)| Some((name, mask.or(open.clone())?)))
+        .collect();
+    masks.extend(hides_names.then_some((others, Mask::All(true))));
+    (!masks.is_empty()).then_some(Mask::Parts(masks))
+}
+
+/// The object as people may see it, without the marks that were put on it here.
+pub fn shown(object: &Object) -> Value {
+    let mut value = object.value();
+    let fields = SecretFields::of(&value);
+    if let Some(Value::Object(metadata)) = value.get_mut("metadata").filter(|_| !fields.is_empty())
+    {
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            annotations
+                .retain(|name, _| ![names::SECRET, names::GENERATED].contains(&name.as_str()));
+        }
+        metadata.retain(|_, field| *field != json!({}));
+    }
+    fields.shown(&value)
+}
+
+#[cfg(test)]
+mod tests {
+    use pennant_common::secret_fields::HIDDEN;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::object::fixtures::map;
+
+    fn shown_beside(objects: &[Object], decoyed: &[Object]) -> Vec<Value> {
+        let mut words = Vocabulary::default();
+        words.add_source("optional: 1");
+        let twins = Twins {
+            decoyed: Some(decoyed),
+            ..Twins::default()
+        };
+        let marked = mark_all(objects, &twins, &words).unwrap();
+        for object in &marked {
+            let annotations = object.value()["metadata"]["annotations"].to_string();
+            assert!(!annotations.contains("SECRET"), "{annotations}");
+        }
+        marked.iter().map(shown).collect()
+    }
+
+    fn data(real: Value, decoy: Value) -> Value {
+        shown_beside(&[map("a", real)], &[map("a", decoy)])[0]["data"].take()
+    }
+
+    #[test]
+    fn only_what_a_secret_reaches_is_hidden() {
+        assert_eq!(
+            data(json!({"a": "SECRET", "b": 1}), json!({"a": "x", "b": 1})),
+            json!({"a": HIDDEN, "b": 1})
+        );
+        assert_eq!(
+            data(json!({"SECRET": 1, "b": 1}), json!({"x": 1, "b": 1})),
+            json!({HIDDEN: HIDDEN, "b": 1})
+        );
+        assert_eq!(
+            data(json!({"SECRET": 1, "b": 1}), json!({"b": 1})),
+            json!({HIDDEN: HIDDEN, "b": 1})
+        );
+        assert_eq!(
+            data(json!({"optional": 1, "b": 1}), json!({"b": 1})),
+            json!({"optional": HIDDEN, "b": 1})
+        );
+        let env = |name: &str, value: &str| json!([{"name": "A", "value": "1"}, {"name": name, "value": value}]);
+        assert_eq!(data(env("PW", "SECRET"), env("PW", "x")), env("PW", HIDDEN));
+        assert_eq!(
+            data(env("SECRET", "1"), env("x", "1"))[1],
+            json!({"name": HIDDEN})
+        );
+        assert_eq!(data(json!(["-v", "SECRET"]), json!(["-v", "x"])), HIDDEN);
+    }
+
+    #[test]
+    fn an_object_with_a_random_name_has_a_twin_and_one_with_none_is_all_hidden() {
+        let render = |name| [map("plain", json!({"k": 1})), map(name, json!({"k": 2}))];
+        let shown = shown_beside(&render("one"), &render("two"));
+        assert_eq!(
+            (&shown[1]["metadata"]["name"], &shown[1]["data"]),
+            (&json!(HIDDEN), &json!({"k": 2}))
+        );
+        assert_eq!(shown_beside(&render("one"), &[])[0]["data"], HIDDEN);
+    }
+
+    #[test]
+    fn a_mask_that_is_too_large_hides_more() {
+        let many = |value: &str| {
+            (0..9_000)
+                .map(|n| (format!("key{n}"), value))
+                .collect::<Value>()
+        };
+        assert_eq!(data(many("SECRET"), many("x")), HIDDEN);
+    }
+
+    /// Pairs of trees that differ only where the first has `SECRET`.
+    fn trees() -> impl Strategy<Value = (Value, Value)> {
+        let text = || {
+            any::<bool>().prop_map(|secret| {
+                if secret {
+                    ("SECRET", "x")
+                } else {
+                    ("open", "open")
+                }
+            })
+        };
+        text()
+            .prop_map(|(a, b)| (json!(a), json!(b)))
+            .prop_recursive(4, 24, 4, move |inner| {
+                (0..3, prop::collection::vec((text(), inner), 0..4)).prop_map(|(shape, parts)| {
+                    let side = |pick: fn(
+                        &((&'static str, &'static str), (Value, Value)),
+                    ) -> (&'static str, Value)| {
+                        let all = parts
+                            .iter()
+                            .map(pick)
+                            .enumerate()
+                            .map(|(n, (name, it))| (format!("{name}{n}"), it));
+                        match shape {
+                            0 => all.collect::<Value>(),
+                            1 => all
+                                .map(|(name, it)| json!({"name": name, "value": it}))
+                                .collect(),
+                            _ => all.map(|(_, it)| it).collect(),
+                        }
+                    };
+                    (
+                        side(|(name, it)| (name.0, it.0.clone())),
+                        side(|(name, it)| (name.1, it.1.clone())),
+                    )
+                })
+            })
+    }
+
+    proptest! {
+        #[test]
+        fn no_secret_value_or_key_is_shown((real, decoy) in trees()) {
+            let shown = data(real.clone(), decoy.clone());
+            prop_assert!(!shown.to_string().contains("SECRET"), "{shown}");
+            prop_assert!(real != decoy || shown == real);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Stores rendered content, and notices when someone deletes it. It caches only the Secrets' names.
+
+use std::collections::HashSet;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
+use pennant_common::{
+    client::Client,
+    content::{self, Address, Content, UNUSED_SINCE},
+    names::prefix,
+    watch::{self, Change},
+};
+
+#[derive(Default)]
+struct Cache {
+    /// The Secrets that exist and are not on their way to being collected.
+    names: HashSet<String>,
+    is_synced: bool,
+    losses: u64,
+}
+
+pub struct ContentStore {
+    client: Client,
+    namespace: String,
+    cache: tokio::sync::watch::Sender<Cache>,
+}
+
+impl ContentStore {
+    pub fn new(client: Client, namespace: &str) -> Self {
+        Self {
+            client,
+            namespace: namespace.to_owned(),
+            cache: Default::default(),
+        }
+    }
+
+    /// Keeps the cache up to date, and calls `on_loss` when something in use may be gone.
+    pub async fn follow(&self, on_loss: impl Fn()) {
+        let api: Api<PartialObjectMeta<Secret>> =
+            Api::namespaced(self.client.kube(), &self.namespace);
+        let mut listing: Option<HashSet<String>> = None;
+        let handle = |change: Change<PartialObjectMeta<Secret>>| {
+            let before = self.losses();
+            self.cache.send_modify(|cache| match change {
+                Change::Listing => listing = Some(HashSet::new()),
+                Change::Listed => {
+                    let names = listing.take().unwrap_or_default();
+                    cache.losses += u64::from(!cache.names.is_subset(&names));
+                    (cache.names, cache.is_synced) = (names, true);
+                }
+                Change::Present(secret) => {
+                    let (names, name) = (
+                        listing.as_mut().unwrap_or(&mut cache.names),
+                        secret.name_any(),
+                    );
+                    if secret.annotations().contains_key(UNUSED_SINCE)
+                        || name.starts_with(prefix::HISTORY)
+                    {
+                        names.remove(&name);
+                    } else {
+                        names.insert(name);
+                    }
+                }
+                Change::Deleted(secret) => {
+                    let name = secret.name_any();
+                    // Content that lacks any part has to be stored again.
+                    let had = [&name, content::head_of(&name)].map(|it| cache.names.remove(it));
+                    cache.losses += u64::from(had.contains(&true));
+                }
+                Change::Broken { .. } => {}
+            });
+            if self.losses() != before {
+                on_loss();
+            }
+        };
+        watch::follow(
+            "stored content",
+            api,
+            Config::default().labels(content::LABEL),
+            handle,
+        )
+        .await;
+    }
+
+    pub async fn synced(&self) {
+        drop(
+            self.cache
+                .subscribe()
+                .wait_for(|cache| cache.is_synced)
+                .await,
+        );
+    }
+
+    /// Grows whenever something in use may have been deleted.
+    pub fn losses(&self) -> u64 {
+        self.cache.borrow().losses
+    }
+
+    /// False also for a Secret that was made a moment ago.
+    pub fn has(&self, secret: &str) -> bool {
+        self.cache.borrow().names.contains(secret)
+    }
+
+    pub fn has_content(&self, address: &Address) -> bool {
+        self.has(&address.secret_name(0))
+    }
+
+    /// With `distrust`, it does not take the cache's word that the content is there.
+    pub async fn store(
+        &self,
+        content: &Content,
+        distrust: bool,
+    ) -> Result<Address, content::Error> {
+        if distrust || !self.has_content(&content.address) {
+            content.store(&self.client, &self.namespace).await?;
+        }
+        Ok(content.address)
+    }
+
+    /// `None` if it is lost.
+    pub async fn read(&self, address: Address) -> Result<Option<Content>, content::Error> {
+        match Content::read(&self.client, &self.namespace, address).await {
+            Err(content::Error::Missing(_)) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Whether all of it is there. That keeps it from being collected.
+    pub async fn keep(
+        &self,
+        addresses: &[Address],
+        distrust: bool,
+    ) -> Result<bool, content::Error> {
+        for address in addresses
+            .iter()
+            .filter(|it| distrust || !self.has_content(it))
+        {
+            match self.read(*address).await? {
+                Some(content) => self.store(&content, true).await?,
+                None => return Ok(false),
+            };
+        }
+        Ok(true)
+    }
+}

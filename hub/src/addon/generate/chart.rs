@@ -1,0 +1,377 @@
+//! A chart is rendered anew only when Helm would do so: for a new chart or new values. In between,
+//! a cluster keeps its stored render, and only what a change of its APIs calls for is changed in it.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use pennant_common::api::{
+    addon::Helm,
+    options::{HelmRelease, Tool},
+};
+use pennant_render::{
+    Capabilities, Carried, ChartRender, Context, Error, Rendered, agent::Lookups,
+};
+
+use super::{BuiltChart, Generator, Job};
+use crate::addon::{
+    member::Generated,
+    record::Stamp,
+    release::{self, ReleaseState},
+    stored_render::{Basis, Manifests, RenderSecret, StoredRender},
+};
+
+/// How long a fetch may take before the status names it.
+const QUIET_FETCH: Duration = Duration::from_secs(1);
+/// The reason with which a render that is to be shared ends at its first lookup.
+const LOOKS_UP: &str = "LooksUp";
+
+/// Says what a cluster's job waits for, until it is dropped.
+struct Notice<'a>(&'a Generator, &'a str);
+
+impl<'a> Notice<'a> {
+    fn new(generator: &'a Generator, cluster: &'a str, text: String) -> Self {
+        generator.notices.lock().insert(cluster.to_owned(), text);
+        generator.wake.notify_one();
+        Self(generator, cluster)
+    }
+}
+
+impl Drop for Notice<'_> {
+    fn drop(&mut self) {
+        self.0.notices.lock().remove(self.1);
+    }
+}
+
+/// What a work was given, by itself if nobody has edited it and otherwise by its stored render.
+fn given(work: &Generated, stored: Option<StoredRender>) -> Option<StoredRender> {
+    let is_pristine = work.is_intact() && work.stamp.inputs != Stamp::EMPTIED;
+    match (Manifests::of(&work.spec).filter(|_| is_pristine), stored) {
+        // It has a change of APIs that the work has yet to get.
+        (_, Some(stored))
+            if stored.basis.is_some() && stored.capabilities != work.stamp.capabilities =>
+        {
+            Some(stored)
+        }
+        (Some(manifests), stored) => Some(StoredRender {
+            manifests,
+            capabilities: work.stamp.capabilities.clone(),
+            release: work.spec.release.clone(),
+            ..stored.unwrap_or_default()
+        }),
+        (None, stored) => stored,
+    }
+}
+
+impl<'a> Job<'a> {
+    pub(super) async fn chart(&'a self, chart: &'a Helm) -> Result<StoredRender, Error> {
+        let _permit = self.generator.limit.acquire().await;
+        let capabilities = self
+            .hub
+            .renderer
+            .capabilities(self.inputs, &self.reach.agent)
+            .await?;
+        let capabilities = capabilities.ok_or_else(Error::no_apis)?;
+        let secret = RenderSecret::open(self.hub, &self.stamp.inputs).await?;
+        let (has_inputs, last) = match self.work {
+            Some(work) if self.has_inputs(work) => (true, given(work, secret.stored.clone())),
+            Some(work) => (
+                false,
+                given(
+                    work,
+                    RenderSecret::open(self.hub, &work.stamp.inputs)
+                        .await?
+                        .stored,
+                ),
+            ),
+            None => (false, None),
+        };
+        let mut render = match last {
+            Some(last) if has_inputs => {
+                let context = self.context_of(chart, &last, &capabilities);
+                match self.recover(chart, &last.manifests, &context).await? {
+                    true => self.follow_apis(chart, last, capabilities).await?,
+                    // The agent never got it, so nothing depends on its generated values.
+                    false => {
+                        self.render(
+                            chart,
+                            &Context {
+                                capabilities,
+                                ..context
+                            },
+                            None,
+                        )
+                        .await?
+                    }
+                }
+            }
+            last => {
+                let context = self
+                    .next_context(chart, last.as_ref(), capabilities)
+                    .await?;
+                self.render(chart, &context, secret.stored.as_ref()).await?
+            }
+        };
+        render.capabilities.clone_from(&self.stamp.capabilities);
+        secret
+            .save(self.hub, &self.generator.addon, &render)
+            .await?;
+        Ok(render)
+    }
+
+    /// Whether the cluster runs the chart with these inputs.
+    fn has_inputs(&self, work: &Generated) -> bool {
+        match work.release {
+            ReleaseState::Missing => false,
+            ReleaseState::Installed if work.stamp.inputs == Stamp::EMPTIED => {
+                work.stamp.revision == self.stamp.revision
+            }
+            ReleaseState::Installed | ReleaseState::Pending => {
+                work.stamp.inputs == self.stamp.inputs
+            }
+        }
+    }
+
+    /// What a render was made for. Where that is not known, it is taken to be the cluster as it is.
+    fn context_of(&self, chart: &Helm, render: &StoredRender, now: &Capabilities) -> Context {
+        let basis = render
+            .basis
+            .clone()
+            .unwrap_or_else(|| Basis::new(now.clone(), &[]));
+        Context {
+            release: render
+                .release
+                .clone()
+                .unwrap_or_else(|| self.inputs.release(chart, 1)),
+            capabilities: basis.capabilities,
+            crds: basis.crds,
+        }
+    }
+
+    async fn next_context(
+        &self,
+        chart: &Helm,
+        last: Option<&StoredRender>,
+        capabilities: Capabilities,
+    ) -> Result<Context, Error> {
+        let mut release = self.inputs.release(chart, 1);
+        release.revision = self.next_revision(last, &release).await?;
+        let crds = match last.filter(|_| release.is_upgrade()) {
+            Some(StoredRender {
+                basis: Some(basis), ..
+            }) => basis.crds.clone(),
+            Some(last) => match last
+                .manifests
+                .objects(self.hub, &self.inputs.facts.name)
+                .await
+            {
+                Err(error) if error.is_waiting() => return Err(error),
+                objects => Basis::new(Capabilities::default(), &objects.unwrap_or_default()).crds,
+            },
+            None => Default::default(),
+        };
+        Ok(Context {
+            release,
+            capabilities,
+            crds,
+        })
+    }
+
+    async fn next_revision(
+        &self,
+        last: Option<&StoredRender>,
+        wanted: &HelmRelease,
+    ) -> Result<i64, Error> {
+        let own = self.work.and_then(|work| {
+            let last = last
+                .and_then(|it| it.release.as_ref())
+                .or(work.spec.release.as_ref());
+            work.release.next_revision(last, wanted)
+        });
+        if let Some(revision) =
+            own.or_else(|| release::inherited_revision(self.hub, self.inputs, wanted))
+        {
+            return Ok(revision);
+        }
+        let under_helm = match self.inputs.recipe.work.adopt {
+            Some(Tool::Helm) => self.reach.agent.helm_revision(wanted).await?,
+            Some(Tool::Ocm) | None => None,
+        };
+        Ok(under_helm.map_or(1, |revision| revision.max(0).saturating_add(1)))
+    }
+
+    pub(super) async fn open(
+        &'a self,
+        chart: &'a Helm,
+        lookups: Lookups<'a>,
+    ) -> Result<ChartRender<'a>, Error> {
+        let mut fetching = pin!(self.hub.renderer.chart(self.inputs, chart, lookups));
+        if let Ok(fetched) = tokio::time::timeout(QUIET_FETCH, &mut fetching).await {
+            return fetched;
+        }
+        let from = chart.repo.as_deref().unwrap_or("stored content");
+        let text = format!("waiting for the chart {} from {from}", chart.chart);
+        let _notice = Notice::new(self.generator, &self.inputs.facts.name, text);
+        fetching.await
+    }
+
+    /// `earlier` is what the cluster had when it last had these inputs.
+    async fn render(
+        &'a self,
+        chart: &'a Helm,
+        context: &Context,
+        earlier: Option<&StoredRender>,
+    ) -> Result<StoredRender, Error> {
+        let mut private = None;
+        let for_all = async {
+            let mut render = self
+                .open(chart, Lookups::Refuse(Error::new(LOOKS_UP, "")))
+                .await?;
+            match render.render(context).await {
+                Ok(rendered) if !rendered.is_private() => {
+                    drop(render);
+                    return Ok(Some(Arc::new(self.build_chart(rendered, context).await?)));
+                }
+                Ok(rendered) => private = Some(rendered),
+                Err(error) if error.reason == LOOKS_UP => {}
+                Err(error) => return Err(error),
+            }
+            Ok(None)
+        };
+        let built = match self
+            .generator
+            .charts
+            .get_or(self.shared_key(context.clone()), for_all)
+            .await?
+        {
+            Some(shared) => shared,
+            None => {
+                let mut rendered = match private {
+                    Some(rendered) => rendered,
+                    None => {
+                        self.open(chart, self.reach.lookups())
+                            .await?
+                            .render(context)
+                            .await?
+                    }
+                };
+                // As after `helm rollback`. A chart that looks its values up needs no such help.
+                if let Some(earlier) = earlier.filter(|_| rendered.is_random && !rendered.looked_up)
+                {
+                    self.bring_back(chart, earlier, context, &mut rendered)
+                        .await?;
+                }
+                Arc::new(self.build_chart(rendered, context).await?)
+            }
+        };
+        Ok(StoredRender {
+            manifests: self.own(&built.built).await?,
+            release: Some(context.release.clone()),
+            basis: Some(built.basis.clone()),
+            warnings: built.warnings.clone(),
+            ..StoredRender::default()
+        })
+    }
+
+    async fn build_chart(
+        &self,
+        rendered: Rendered,
+        context: &Context,
+    ) -> Result<BuiltChart, Error> {
+        Ok(BuiltChart {
+            built: self.build(&rendered.objects).await?,
+            basis: Basis::new(context.capabilities.clone(), &rendered.objects),
+            warnings: rendered.warnings,
+        })
+    }
+
+    /// Gives `rendered` the generated values of `earlier`, if they are still there and still fit.
+    async fn bring_back(
+        &'a self,
+        chart: &'a Helm,
+        earlier: &StoredRender,
+        to: &Context,
+        rendered: &mut Rendered,
+    ) -> Result<(), Error> {
+        if !self
+            .hub
+            .content_store
+            .keep(&earlier.manifests.refs(), false)
+            .await?
+        {
+            return Ok(());
+        }
+        let (objects, from) = (
+            earlier
+                .manifests
+                .objects(self.hub, &self.inputs.facts.name)
+                .await?,
+            self.context_of(chart, earlier, &to.capabilities),
+        );
+        match self
+            .open(chart, self.reach.lookups())
+            .await?
+            .carry(&objects, &from, to)
+            .await?
+        {
+            Carried::Unchanged => rendered.objects = objects,
+            Carried::Changed(objects) => rendered.objects = objects,
+            Carried::Conflict => {}
+        }
+        Ok(())
+    }
+
+    async fn follow_apis(
+        &'a self,
+        chart: &'a Helm,
+        mut render: StoredRender,
+        now: Capabilities,
+    ) -> Result<StoredRender, Error> {
+        if render.basis.is_none() {
+            render.basis = Some(Basis::new(
+                now,
+                &render
+                    .manifests
+                    .objects(self.hub, &self.inputs.facts.name)
+                    .await?,
+            ));
+            return Ok(render);
+        }
+        let from = self.context_of(chart, &render, &now);
+        let to = Context {
+            capabilities: now,
+            ..from.clone()
+        };
+        render.basis = Some(Basis {
+            capabilities: to.capabilities.clone(),
+            crds: to.crds.clone(),
+        });
+        let change = (self.digest, [from.beside(&to), to]);
+        let (_, [from, to]) = &change;
+        if from == to || self.generator.idle_changes.has(&change) {
+            return Ok(render);
+        }
+        let objects = render
+            .manifests
+            .objects(self.hub, &self.inputs.facts.name)
+            .await?;
+        let mut chart = self.open(chart, self.reach.lookups()).await?;
+        let (carried, looked_up) = (chart.carry(&objects, from, to).await?, chart.looked_up());
+        drop(chart);
+        match carried {
+            Carried::Unchanged if looked_up => {}
+            Carried::Unchanged => self.generator.idle_changes.insert(change, ()),
+            Carried::Changed(objects) => {
+                render.manifests = self.own(&self.build(&objects).await?).await?;
+                render.basis = Some(Basis::new(to.capabilities.clone(), &objects));
+            }
+            Carried::Conflict => {
+                let warning = format!(
+                    "{}: what its new APIs change waits for the next revision, since it would add or drop a generated value",
+                    self.inputs.facts.name
+                );
+                render.warnings.retain(|it| *it != warning);
+                render.warnings.push(warning);
+            }
+        }
+        Ok(render)
+    }
+}

@@ -1,0 +1,286 @@
+//! From a revision and a cluster to a work's spec: rendering, and storing what does not go inline.
+//!
+//! Clusters with the same inputs share a render, unless it has something generated, secret or looked
+//! up in it.
+
+mod chart;
+mod recover;
+mod shared;
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use pennant_common::{
+    api::{addon::Recipe, condition, options::Options, work::WorkSpec},
+    content::{Address, Content, Owner},
+    digest::Digest,
+    instance::Instance,
+};
+use pennant_render::{
+    Error, Facts, Inputs, Object,
+    pack::{self, Manifest, Sorted},
+    recipe::{self, Origin},
+};
+use serde_json::Value;
+use tokio::sync::{Notify, Semaphore};
+
+use self::shared::Shared;
+use super::{
+    member::Generated,
+    record::Stamp,
+    release::{Reach, ReleaseState},
+    stored_render::{self, Basis, Manifests, StoredRender},
+};
+use crate::run::Hub;
+
+/// Of one Addon. Each holds several copies of a render.
+const CHARTS_AT_ONCE: usize = 8;
+
+/// A spec that is ready to be written.
+#[derive(Clone)]
+pub struct Prepared {
+    pub spec: WorkSpec,
+    pub instance: Instance,
+    pub stamp: Stamp,
+    pub warnings: Vec<String>,
+}
+
+/// A render whose large objects are stored.
+struct Built {
+    inline: Vec<Value>,
+    large: Vec<Address>,
+    /// Each cluster gets a copy of its own.
+    secrets: Vec<String>,
+}
+
+/// A chart's render with what its stored form needs besides.
+struct BuiltChart {
+    built: Built,
+    basis: Basis,
+    warnings: Vec<String>,
+}
+
+/// A digest of the inputs, the losses of content so far, and what else the render goes by.
+type SharedKey<T> = (Digest, u64, T);
+
+pub struct Generator {
+    hub: Arc<Hub>,
+    addon: String,
+    key: Vec<u8>,
+    wake: Arc<Notify>,
+    literals: Shared<SharedKey<()>, Arc<Built>>,
+    /// `None` says that each cluster needs its own.
+    charts: Shared<SharedKey<pennant_render::Context>, Option<Arc<BuiltChart>>>,
+    /// The changes of context that are known to do nothing.
+    idle_changes: Shared<(Digest, [pennant_render::Context; 2]), ()>,
+    limit: Semaphore,
+    /// By cluster.
+    notices: Mutex<HashMap<String, String>>,
+}
+
+/// The work on one cluster's spec.
+struct Job<'a> {
+    generator: &'a Generator,
+    hub: &'a Hub,
+    inputs: &'a Inputs<'a>,
+    digest: Digest,
+    stamp: &'a Stamp,
+    work: Option<&'a Generated>,
+    reach: Reach,
+    /// Content has failed to be read, whatever the cache says of it.
+    distrust: bool,
+}
+
+impl Generator {
+    pub fn new(hub: Arc<Hub>, addon: &str, key: &[u8], wake: Arc<Notify>) -> Self {
+        Self {
+            hub,
+            addon: addon.to_owned(),
+            key: key.to_vec(),
+            wake,
+            literals: Shared::default(),
+            charts: Shared::default(),
+            idle_changes: Shared::default(),
+            limit: Semaphore::new(CHARTS_AT_ONCE),
+            notices: Mutex::default(),
+        }
+    }
+
+    /// Drops what is too old to rely on, and returns whether anything is left.
+    pub fn tidy(&self) -> bool {
+        // A shared render names content that must not have been collected.
+        let lasts = self.hub.content_retention / 4;
+        self.literals.tidy(lasts) | self.charts.tidy(lasts) | self.idle_changes.tidy(lasts)
+    }
+
+    /// What the cluster's job has been waiting for.
+    pub fn notice(&self, cluster: &str) -> Option<String> {
+        self.notices.lock().get(cluster).cloned()
+    }
+
+    /// `None` if `work` is right already, or the revision has no source for this cluster.
+    pub async fn prepare(
+        &self,
+        revision: &str,
+        recipe: &Recipe,
+        facts: &Facts,
+        work: Option<&Generated>,
+    ) -> Result<Option<Prepared>, Error> {
+        let Some(inputs) = self.hub.renderer.inputs(&self.addon, recipe, facts).await? else {
+            return Ok(None);
+        };
+        let digest = inputs.digest();
+        let stamp = Stamp::of(&self.key, revision, &inputs, digest);
+        let instance = recipe::instance(recipe, &facts.labels);
+        let identity = |stamp: &Stamp| {
+            [&stamp.revision, &stamp.inputs, &stamp.capabilities].map(String::clone)
+        };
+        let current = work.filter(|work| {
+            work.is_intact()
+                && work.instance == instance
+                && work.release != ReleaseState::Missing
+                && identity(&work.stamp) == identity(&stamp)
+        });
+        if current.is_some_and(|work| self.is_stored(work, &inputs)) {
+            return Ok(None);
+        }
+        let job = Job {
+            generator: self,
+            hub: &self.hub,
+            inputs: &inputs,
+            digest,
+            stamp: &stamp,
+            work,
+            reach: Reach::new(&self.hub, &inputs),
+            distrust: work.is_some_and(|work| work.lacks_content),
+        };
+        let StoredRender {
+            manifests,
+            release,
+            warnings,
+            ..
+        } = job.run().await?;
+        let refs = manifests.refs();
+        if current.is_some_and(|work| work.spec.refs() == refs) {
+            return Ok(None);
+        }
+        let spec = WorkSpec {
+            workload: pack::workload(manifests.inline, refs),
+            options: Options {
+                release,
+                ..options(recipe)
+            },
+        };
+        Ok(Some(Prepared {
+            spec,
+            instance,
+            stamp,
+            warnings,
+        }))
+    }
+
+    /// Whether all that belongs to the work is known to be stored.
+    fn is_stored(&self, work: &Generated, inputs: &Inputs<'_>) -> bool {
+        let store = &self.hub.content_store;
+        // A chart's work that names no release may have a stored render that lacks its basis.
+        let has_render = !matches!(inputs.choice.origin, Origin::Chart(_))
+            || (work.spec.release.is_some()
+                && store.has(&stored_render::secret_name(&work.stamp.inputs)));
+        has_render && !work.lacks_content && work.spec.refs().iter().all(|it| store.has_content(it))
+    }
+}
+
+impl Job<'_> {
+    async fn run(&self) -> Result<StoredRender, Error> {
+        let renderer = &self.hub.renderer;
+        let built = match self.inputs.choice.origin {
+            Origin::Chart(chart) => return self.chart(chart).await,
+            Origin::Template(text) => {
+                let rendered = renderer
+                    .template(self.inputs, text, &self.reach.agent)
+                    .await?;
+                Arc::new(self.build(&rendered.objects).await?)
+            }
+            Origin::Literal(workload) => {
+                let building = async {
+                    let rendered = renderer.literal(self.inputs, workload).await?;
+                    self.build(&rendered.objects).await.map(Arc::new)
+                };
+                match self.distrust {
+                    true => building.await?,
+                    false => {
+                        self.generator
+                            .literals
+                            .get_or(self.shared_key(()), building)
+                            .await?
+                    }
+                }
+            }
+        };
+        Ok(StoredRender {
+            manifests: self.own(&built).await?,
+            ..StoredRender::default()
+        })
+    }
+
+    fn shared_key<T>(&self, more: T) -> SharedKey<T> {
+        (self.digest, self.hub.content_store.losses(), more)
+    }
+
+    async fn build(&self, objects: &[Object]) -> Result<Built, Error> {
+        let manifests = objects.iter().enumerate().map(|(n, object)| Manifest {
+            place: format!("object {}", n + 1),
+            object: object.value(),
+        });
+        let sorted =
+            tokio::task::block_in_place(|| Sorted::new(manifests, pack::GENERATED_INLINE_BYTES));
+        let Sorted {
+            inline,
+            large,
+            secrets,
+        } = sorted.map_err(|error| Error::new(condition::INVALID_MANIFEST, error))?;
+        Ok(Built {
+            inline,
+            large: self.store(pack::plain(&large)).await?,
+            secrets,
+        })
+    }
+
+    /// Stores the secrets for this cluster alone.
+    async fn own(&self, built: &Built) -> Result<Manifests, Error> {
+        let secrets = pack::keyed(&built.secrets, &self.owner(), &self.generator.key);
+        Ok(Manifests {
+            inline: built.inline.clone(),
+            large: built.large.clone(),
+            secrets: self.store(secrets).await?,
+            ..Manifests::default()
+        })
+    }
+
+    fn owner(&self) -> Owner {
+        Owner::Cluster(self.inputs.facts.name.clone())
+    }
+
+    async fn store(&self, contents: Vec<Content>) -> Result<Vec<Address>, Error> {
+        let mut addresses = Vec::new();
+        for content in &contents {
+            addresses.push(self.hub.content_store.store(content, self.distrust).await?);
+        }
+        Ok(addresses)
+    }
+}
+
+pub fn options(recipe: &Recipe) -> Options {
+    Options {
+        namespace: recipe.namespace.clone(),
+        patches: Vec::new(),
+        depends_on: recipe.depends_on.clone(),
+        delete_option: recipe.work.delete_option.clone(),
+        manifest_configs: recipe.work.manifest_configs.clone(),
+        executor: recipe.work.executor.clone(),
+        drain: recipe.work.drain.clone(),
+        drain_policy: recipe.work.drain_policy,
+        adopt: recipe.work.adopt,
+        release: None,
+    }
+}

@@ -1,0 +1,3 @@
+replicas: 1
+memory: 512Mi
+claims: false

@@ -1,0 +1,7 @@
+{{- define "job" }}
+spec:
+  template:
+    spec:
+      restartPolicy: Never
+      containers: [{name: job, image: {{ . }} }]
+{{- end }}

@@ -1,0 +1,151 @@
+//! A generated value changes only when Helm would change it.
+
+use pennant_lab::wait;
+use serde_json::{Value, json};
+
+use super::{CLUSTER, fleet_with, install_crd, password, save_chart, start};
+use crate::support::{SECRETS, Work, items};
+
+const SECRET: &str = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '{{ randAlphaNum 24 }}'}}";
+const WORKLOAD: &str = r#"
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: db
+  labels: {monitored: "{{ .Capabilities.APIVersions.Has "monitors.example.com/v1" }}"}
+spec:
+  replicas: {{ .Values.replicas | default 1 }}
+  selector: {matchLabels: {app: db}}
+  template:
+    metadata:
+      labels: {app: db}
+      annotations:
+        checksum/secret: {{ include (print $.Template.BasePath "/secret.yaml") . | sha256sum | quote }}
+        at: "{{ now | unixEpoch }}"
+    spec: {containers: [{name: db, image: "db:1"}]}
+{{- if .Capabilities.APIVersions.Has "tokens.example.com/v1" }}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: token}, stringData: {password: '{{ randAlphaNum 24 }}'}}
+{{- end }}
+"#;
+
+/// The password, and what would restart the pods.
+fn running(work: &Work, secret: &str) -> (String, Value) {
+    let deployment = work.live(&work.at("apps/v1/deployments", "db"));
+    (
+        password(work, secret),
+        deployment["spec"]["template"].clone(),
+    )
+}
+
+#[test]
+fn no_api_clock_restart_or_lost_secret_changes_a_generated_value() {
+    let fleet = fleet_with(&[CLUSTER], &[]);
+    let (addon, work) = start(&fleet, "steady");
+    let chart = save_chart(
+        &work,
+        "1.0.0",
+        &[
+            ("templates/secret.yaml", SECRET),
+            ("templates/db.yaml", WORKLOAD),
+        ],
+    );
+    addon.deploy_chart(&chart, &[]);
+    addon.wait_applied();
+    let (first, generation) = (running(&work, "db"), addon.generations());
+    addon.wait_apis(&install_crd(&work, "unrelated"));
+    assert_eq!(addon.generations(), generation);
+
+    addon.wait_apis(&install_crd(&work, "monitors"));
+    let path = work.at("apps/v1/deployments", "db");
+    work.wait_live(&path, "/metadata/labels/monitored", json!("true"));
+    addon.wait_apis(&install_crd(&work, "tokens"));
+    let warns = || {
+        Ok(addon.get()["status"]["warnings"]
+            .to_string()
+            .contains("waits for the next revision"))
+    };
+    wait::holds("the warning", warns).unwrap();
+    assert_eq!(running(&work, "db"), first);
+
+    let (generation, revisions) = (
+        addon.generations(),
+        addon.get()["status"]["revisions"].take(),
+    );
+    let rendered =
+        format!("{SECRETS}?labelSelector=pennant.dev/content=rendered,pennant.dev/cluster");
+    let stored = || {
+        Vec::from_iter(
+            items(&fleet.hub_api, &rendered)
+                .iter()
+                .map(|it| it["data"].clone()),
+        )
+    };
+    let (content, hub) = (stored(), &fleet.hub_api);
+    let delete = |what: &[&str]| {
+        hub.kubectl(&[&["delete", "secret", "-n", "pennant-system"], what].concat())
+            .unwrap()
+    };
+    fleet.hub.kill().unwrap();
+    delete(&["pennant-digest-key"]);
+    delete(&[
+        "--field-selector=type!=pennant.dev/history",
+        "-l",
+        "pennant.dev/content=rendered",
+    ]);
+    fleet.hub.start().unwrap();
+    for _ in ["at the start", "while the hub runs"] {
+        wait::holds("the content", || {
+            Ok(stored().iter().any(|it| content.contains(it)))
+        })
+        .unwrap();
+        delete(&["-l", "pennant.dev/content=rendered,pennant.dev/cluster"]);
+    }
+    addon.wait_apis(&install_crd(&work, "later"));
+    addon.deploy_chart(&chart, &[]);
+    addon.wait_applied();
+    assert_eq!(
+        (running(&work, "db"), addon.generations()),
+        (first.clone(), generation)
+    );
+    assert_eq!(addon.get()["status"]["revisions"], revisions);
+
+    // An upgrade makes a new password, as under Helm, and a rollback brings the old one back.
+    addon.deploy_chart(&chart, &["--set=replicas=2"]);
+    addon.wait_applied();
+    assert!(password(&work, "db") != first.0 && work.exists(&work.at("v1/secrets", "token")));
+    addon.pennant("rollout undo", &["--to-revision=1"]).unwrap();
+    work.wait_live(&path, "/spec/replicas", json!(1));
+    assert_eq!(running(&work, "db"), first);
+}
+
+/// What the hub of 0.1.0 stored for the chart `database` with `cookie=true`, on the cluster `edge-1`.
+const VERSION_1: &str = include_str!("../../../../fixtures/version-1-chart.json");
+
+#[test]
+fn a_chart_that_version_1_rendered_keeps_its_objects_and_its_password() {
+    let fleet = fleet_with(&[CLUSTER], &[]);
+    let stored: Value = serde_json::from_str(VERSION_1).unwrap();
+    let spec = (stored["items"].as_array().unwrap().iter())
+        .find(|it| it["kind"] == "ManifestWork")
+        .map(|it| &it["spec"]);
+    fleet.hub.kill().unwrap();
+    fleet
+        .hub_api
+        .kubectl_stdin(&["create", "-f", "-"], VERSION_1)
+        .unwrap();
+    // Undoing this takes the render as that version stored it.
+    let (addon, work) = start(&fleet, "released");
+    let edit = json!({"spec": {"workload": {"manifests": null, "contentRefs": null}}});
+    fleet.hub_api.merge_patch(&work.path(), &edit).unwrap();
+    fleet.hub.start().unwrap();
+    wait::holds("the work", || Ok(Some(&work.get()["spec"]) == spec)).unwrap();
+    addon.wait_applied();
+    let (first, cookie) = (running(&work, "kept"), password(&work, "cookie"));
+
+    addon.wait_apis(&install_crd(&work, "unrelated"));
+    assert_eq!(Some(&work.get()["spec"]), spec);
+    addon.patch(json!({"values": {"replicas": 2}}));
+    addon.wait_applied();
+    assert!(running(&work, "kept") == first && password(&work, "cookie") != cookie);
+}
