@@ -171,18 +171,17 @@ impl SecretFields {
 
     /// What the masked fields of these versions of the object hold.
     pub fn values<'a>(&self, versions: impl IntoIterator<Item = &'a Value>) -> SecretValues {
-        let mut values = BTreeSet::new();
+        let mut secrets = Vec::new();
         for object in versions {
             // One mask must not hide from the next what it covers.
             for mask in &self.masks {
                 mask.hide(&mut object.clone(), &mut |secret| {
-                    collect(secret, &mut values);
+                    secrets.push(secret);
                     String::new()
                 });
             }
         }
-        values.remove("");
-        SecretValues(values)
+        SecretValues::from_iter(secrets)
     }
 }
 
@@ -216,6 +215,14 @@ pub fn has_hidden(value: &impl Serialize) -> bool {
 /// The texts in an object's masked fields, keys included.
 #[derive(Default)]
 pub struct SecretValues(BTreeSet<String>);
+
+impl FromIterator<Value> for SecretValues {
+    fn from_iter<I: IntoIterator<Item = Value>>(secrets: I) -> Self {
+        let mut texts = BTreeSet::new();
+        secrets.into_iter().for_each(|it| collect(it, &mut texts));
+        Self(texts)
+    }
+}
 
 impl SecretValues {
     /// Whether one has been copied into `value`.

@@ -410,6 +410,20 @@ impl Board {
         Some(standing.order.clone())
     }
 
+    /// Whether a work other than `besides` is to apply the Helm release with this id.
+    pub fn has_release(&self, id: &str, besides: &str) -> bool {
+        let others = self.works.iter().filter(|(name, _)| *name != besides);
+        let mut orders = others.filter_map(|(_, standing)| standing.order.as_ref());
+        orders.any(|order| {
+            order.bundle().is_some()
+                && order
+                    .options
+                    .release
+                    .as_ref()
+                    .is_some_and(|it| it.id() == id)
+        })
+    }
+
     /// Whether any other work has stored a claim on the object.
     pub fn is_shared(&self, work: &str, key: &Key) -> bool {
         self.sharers(work, key).any(|(_, other)| other.claims(key))

@@ -17,12 +17,12 @@ use super::{
     adopt,
     decide::Mode,
     errand::Errand,
-    generated, helm_release, hooks,
+    helm_release, hooks,
     pass::{self, Pass},
     place::{self, Placed, Placement},
     prune,
     report::{Finding, State, Verdict},
-    sync,
+    retention, sync,
 };
 use crate::{
     bundle::{Bundle, Refusal, hook::Event},
@@ -41,7 +41,7 @@ type Outcome = Result<Verdict, client::Error>;
 pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome {
     let catalog = place::catalog(pass, Some(bundle)).await?;
     let mut placement = place::place(bundle, &catalog);
-    if !helm_release::follow(pass, &placement.objects).await? {
+    if !helm_release::follow(pass, &bundle.digest, &placement.objects).await? {
         let message =
             "the chart was rendered as an upgrade, and this cluster has nothing of its release";
         return Ok(Verdict::Waiting(
@@ -130,7 +130,10 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
             verdict
         });
     }
-    generated::keep_with_claims(pass, &leftovers).await?;
+    if pass.order.options.release.is_some() {
+        retention::keep_hook_objects(pass, &leftovers);
+    }
+    retention::keep_with_claims(pass, &leftovers).await?;
     prune::prune(pass, leftovers).await?;
     if stage(pass) < Stage::Done {
         set_stage(pass, Stage::PostHooks);
@@ -218,13 +221,17 @@ pub async fn remove(pass: &Pass<'_>) -> Outcome {
         }
     }
 
-    generated::keep_with_claims(pass, &everything()).await?;
+    retention::keep_with_claims(pass, &everything()).await?;
+    let lives_on = helm_release::lives_on(pass);
+    if lives_on {
+        retention::keep_hook_objects(pass, &everything());
+    }
     let has_hooks = |bundle: &&Bundle| bundle.items.iter().any(|item| item.hook.is_some());
     if let Some(bundle) = pass
         .enforced
         .and_then(Order::bundle)
         .filter(has_hooks)
-        .filter(|_| installed && !orphaning)
+        .filter(|_| installed && !orphaning && !lives_on)
     {
         let catalog = place::catalog(pass, Some(bundle)).await?;
         let mut hooks = place::place(bundle, &catalog).hooks;

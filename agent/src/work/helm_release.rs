@@ -1,18 +1,29 @@
 //! Makes the hooks that run those of the install or the upgrade that a chart was rendered as.
 
-use pennant_common::client::{self, Call, Meta};
+use pennant_common::{
+    api::applied::Prune,
+    client::{self, Call, Meta},
+};
 
 use super::{pass::Pass, place::Placed};
 
 /// Returns false for an upgrade of a release that is not here, as on a cluster that was built anew.
 /// The hub then renders it as an install.
-pub async fn follow(pass: &Pass<'_>, objects: &[Placed<'_>]) -> Result<bool, client::Error> {
+pub async fn follow(
+    pass: &Pass<'_>,
+    digest: &str,
+    objects: &[Placed<'_>],
+) -> Result<bool, client::Error> {
     let Some(helm) = &pass.order.options.release else {
         return Ok(true);
     };
     let recorded = pass.state().memory.release.clone();
-    let mut installed =
-        recorded.installed && (recorded.name.is_empty() || recorded.name == helm.id());
+    // An older agent recorded no name, and nor does a work that is not of a chart.
+    let is_same = match recorded.name.is_empty() {
+        true => helm.is_upgrade() || recorded.digest == digest,
+        false => recorded.name == helm.id(),
+    };
+    let mut installed = recorded.installed && is_same;
     if helm.is_upgrade() && !installed {
         // Helm, or an Addon of another name, may have installed it.
         installed = any_exists(pass, objects).await?;
@@ -25,12 +36,23 @@ pub async fn follow(pass: &Pass<'_>, objects: &[Placed<'_>]) -> Result<bool, cli
     Ok(true)
 }
 
-/// What holds data outlives a release, so it proves nothing.
+/// Whether another work has taken this one's release over, as after a rename. Removing this one is
+/// then no uninstall.
+pub fn lives_on(pass: &Pass<'_>) -> bool {
+    let id = pass.state().memory.release.name.clone();
+    !id.is_empty()
+        && pass
+            .agent
+            .roster
+            .read(|board| board.has_release(&id, pass.work))
+}
+
+/// What may outlive a release proves nothing.
 async fn any_exists(pass: &Pass<'_>, objects: &[Placed<'_>]) -> Result<bool, client::Error> {
-    for placed in objects
-        .iter()
-        .filter(|it| !it.key.holds_data() && !it.is_read_only())
-    {
+    let may_stay = |it: &Placed<'_>| {
+        it.key.holds_data() || it.key.is_secret() || it.prune.is_some_and(|it| it != Prune::Always)
+    };
+    for placed in objects.iter().filter(|it| !may_stay(it)) {
         let read = Call::get(placed.served.path(&placed.key)).metadata();
         if pass.agent.client.find::<Meta>(read).await?.is_some() {
             return Ok(true);

@@ -24,6 +24,11 @@ use crate::{
     roster::Purpose,
 };
 
+/// Whether an inventory entry has a hook's run in place of a digest, which is all hex digits.
+pub fn is_run(digest: &str) -> bool {
+    digest.contains('-')
+}
+
 /// Returns whether every hook of the event has succeeded.
 pub async fn run(
     pass: &Pass<'_>,

@@ -6,7 +6,7 @@
 //! | `place` | matches manifests to served kinds |
 //! | `flow` | the order of a pass: enforcing, removing or only looking |
 //! | `errand`, `decide`, `sync`, `update`, `write` | one object: its state, what to do, doing it, and the requests |
-//! | `helm_release`, `hooks`, `prune`, `spare`, `generated` | Helm hooks, pruning, and what is released instead |
+//! | `helm_release`, `hooks`, `prune`, `spare`, `retention` | Helm hooks, pruning, and what is released instead |
 //! | `observe`, `failure`, `report`, `secrecy` | health, errors and status, and what they must not say |
 //! | `compare`, `kept` | hand edits: showing them, and keeping them until the hub has them |
 //! | `handover`, `draining`, `adopt` | between instances, before an update, and from another tool |
@@ -18,7 +18,6 @@ mod draining;
 mod errand;
 mod failure;
 mod flow;
-mod generated;
 pub mod handover;
 mod helm_release;
 mod hooks;
@@ -28,6 +27,7 @@ mod pass;
 mod place;
 mod prune;
 pub mod report;
+mod retention;
 mod secrecy;
 mod spare;
 mod sync;

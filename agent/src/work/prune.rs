@@ -230,6 +230,9 @@ impl Errand<'_, '_> {
             Some(Prune::Never) if live.annotation(names::CRDS).is_some() => {
                 Some("a chart's CRDs are never deleted".to_owned())
             }
+            Some(Prune::Never) if live.annotation(names::HELM_HOOK).is_some() => {
+                Some("a hook made it, and the release may still need it".to_owned())
+            }
             Some(Prune::Never) if live.annotation(names::GENERATED).is_some() => {
                 Some("its generated values may be the key to data that stays".to_owned())
             }

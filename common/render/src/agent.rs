@@ -12,9 +12,10 @@ use pennant_common::{
         Found, Lookup, Need, Question,
         ask::{self, Request},
     },
+    secret_fields::SecretValues,
 };
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use crate::{Error, Inputs, recipe};
 
@@ -78,7 +79,11 @@ impl Agent {
         })
     }
 
-    pub(crate) async fn look_up(&self, lookups: &[Lookup]) -> Result<Answers, Error> {
+    pub(crate) async fn look_up(
+        &self,
+        lookups: &[Lookup],
+        hides_names: bool,
+    ) -> Result<Answers, Error> {
         let mut answers = Answers::new();
         for lookups in lookups.chunks(LOOKUPS_A_QUESTION) {
             let need = Need::Objects {
@@ -91,7 +96,14 @@ impl Agent {
                 .into_iter();
             for lookup in lookups {
                 let what = format!("{} {}/{}", lookup.kind, lookup.namespace, lookup.name);
-                answers.insert(lookup.clone(), objects(found.next(), &what)?);
+                let hide = |error: Error| {
+                    let names =
+                        [&lookup.name, &lookup.namespace].map(|it| Value::from(it.as_str()));
+                    let secrets =
+                        SecretValues::from_iter(names.into_iter().filter(|_| hides_names));
+                    Error::new(error.reason, secrets.cut_from(&error.message))
+                };
+                answers.insert(lookup.clone(), objects(found.next(), &what).map_err(hide)?);
             }
         }
         Ok(answers)

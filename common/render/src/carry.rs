@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use pennant_common::{diff, secret_fields::SecretFields};
+use pennant_common::{diff, names, secret_fields::SecretFields};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -32,7 +32,7 @@ impl<T> Renders<T> {
         [self.stored, self.first, self.unchanged, self.last]
     }
 
-    fn map<U>(self, change: impl FnMut(T) -> U) -> Renders<U> {
+    pub fn map<U>(self, change: impl FnMut(T) -> U) -> Renders<U> {
         let [stored, first, unchanged, last] = self.all().map(change);
         Renders {
             stored,
@@ -43,45 +43,38 @@ impl<T> Renders<T> {
     }
 }
 
-/// `marked` is `renders.last` with its secret fields marked.
+/// `marked` is `renders.last` with its secret fields marked. If the chart cannot be rendered without
+/// the change, `renders.unchanged` is `None`, and all that is not generated is taken from the last.
 pub fn carry(
-    renders: Renders<&[Object]>,
+    renders: Renders<Option<&[Object]>>,
     marked: &[Object],
     words: &Vocabulary,
 ) -> Result<Vec<Object>, Conflict> {
-    let slots = object::slots(&renders.all());
-    let mut lists = slots.iter();
-    let by_slot = renders.map(|_| {
-        lists
-            .next()
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect::<HashMap<_, _>>()
-    });
-    let marked: HashMap<_, _> = slots
-        .last()
-        .into_iter()
-        .flatten()
-        .map(|(slot, _)| slot)
-        .zip(marked)
-        .collect();
+    let slots = object::slots(&renders.all().map(Option::unwrap_or_default));
+    let mut lists = slots
+        .iter()
+        .map(|list| HashMap::<_, _>::from_iter(list.iter().cloned()));
+    let [stored, first, unchanged, last] = [(); 4].map(|()| lists.next().unwrap_or_default());
+    let by_slot = Renders {
+        stored: &stored,
+        first: &first,
+        unchanged: renders.unchanged.map_or(&stored, |_| &unchanged),
+        last: &last,
+    };
+    let last_slots = slots.last().into_iter().flatten().map(|(slot, _)| slot);
+    let marked: HashMap<_, _> = last_slots.zip(marked).collect();
     let (mut seen, mut result) = (HashSet::new(), Vec::new());
-    for (slot, _) in slots.iter().flatten().filter(|(slot, _)| seen.insert(slot)) {
-        let Renders {
-            stored,
-            first,
-            unchanged,
-            last,
-        } = &by_slot;
-        let versions = Renders {
-            stored,
-            first,
-            unchanged,
-            last,
-        }
-        .map(|all| all.get(slot).copied());
-        result.extend(carry_object(versions, marked.get(slot).copied(), words)?);
+    for (slot, object) in slots.iter().flatten().filter(|(slot, _)| seen.insert(slot)) {
+        let (versions, fresh) = (
+            by_slot.map(|all| all.get(slot).copied()),
+            marked.get(slot).copied(),
+        );
+        let comes_or_goes = versions.stored.is_none() || fresh.is_none();
+        result.extend(match carry_object(versions, fresh, words) {
+            // What runs once holds no value that must last.
+            Err(Conflict) if comes_or_goes && object.runs_once() => fresh.cloned(),
+            other => other?,
+        });
     }
     Ok(result)
 }
@@ -109,8 +102,11 @@ fn carry_object(
     if merged.is_null() || stored.is_null() {
         return Ok(marked.cloned());
     }
-    let fresh = SecretFields::of(&marked.map(Object::value).unwrap_or_default());
-    let twin = fresh.masked(&merged);
+    let fresh = marked.map(Object::value).unwrap_or_default();
+    let twin = SecretFields::of(&fresh).masked(&merged);
+    if let Some(mark) = fresh["metadata"]["annotations"][names::GENERATED].as_str() {
+        redact::annotate(&mut merged, names::GENERATED, mark);
+    }
     redact::mark(&mut merged, vec![twin], words);
     Object::new(merged).map(Some).map_err(|_| Conflict)
 }
@@ -230,7 +226,7 @@ mod tests {
             unchanged: &unchanged,
             last: &last,
         };
-        let result = carry(renders, &marked("3", true), &words)?;
+        let result = carry(renders.map(Some), &marked("3", true), &words)?;
         for object in &result {
             assert!(!redact::shown(object).to_string().contains("stored"));
         }
@@ -280,6 +276,36 @@ mod tests {
         }
     }
 
+    #[test]
+    fn without_the_old_render_only_generated_values_come_from_the_stored_one() {
+        let render = |random: &str, patched: &str| {
+            let job =
+                json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": random}});
+            let job = (patched == "new").then(|| Object::new(job).unwrap());
+            Vec::from_iter(
+                [map(random, json!({"pw": random, "k": patched}))]
+                    .into_iter()
+                    .chain(job),
+            )
+        };
+        let (stored, first, last) = (
+            render("stored", "old"),
+            render("1", "new"),
+            render("2", "new"),
+        );
+        let renders = Renders {
+            stored: Some(&stored[..]),
+            first: Some(&first),
+            unchanged: None,
+            last: Some(&last),
+        };
+        let expected = vec![
+            map("stored", json!({"pw": "stored", "k": "new"})),
+            last[1].clone(),
+        ];
+        assert_eq!(carry(renders, &last, &Vocabulary::default()), Ok(expected));
+    }
+
     proptest! {
         #[test]
         fn a_clock_changes_nothing_whenever_it_ticks(mut times in prop::array::uniform4(0..3)) {
@@ -288,7 +314,7 @@ mod tests {
                 [map("a", json!({"at": time, "args": [time]})), map(&format!("job-{time}"), json!({}))]
             });
             let renders = Renders { stored: &stored[..], first: &first, unchanged: &unchanged, last: &last };
-            prop_assert_eq!(carry(renders, &last, &Vocabulary::default()), Ok(stored.to_vec()));
+            prop_assert_eq!(carry(renders.map(Some), &last, &Vocabulary::default()), Ok(stored.to_vec()));
         }
     }
 }

@@ -128,23 +128,27 @@ impl<'a> ChartRender<'a> {
     }
 
     /// Makes in `stored`, which was rendered in the context `from`, the changes that `to` calls for.
+    /// With no `from` it was rendered with other patches, and gives only its generated values.
     pub async fn carry(
         &mut self,
         stored: &[Object],
-        from: &Context,
+        from: Option<&Context>,
         to: &Context,
     ) -> Result<Carried, Error> {
         let first = self.settle(to).await?;
-        let unchanged = self.settle(&from.beside(to)).await?;
-        if first == unchanged {
+        let unchanged = match from {
+            Some(from) => Some(self.settle(&from.beside(to)).await?),
+            None => None,
+        };
+        if unchanged.as_ref() == Some(&first) {
             return Ok(Carried::Unchanged);
         }
         let last = self.settle(to).await?;
         let renders = Renders {
-            stored,
-            first: &first,
-            unchanged: &unchanged,
-            last: &last,
+            stored: Some(stored),
+            first: Some(&first),
+            unchanged: unchanged.as_deref(),
+            last: Some(&last),
         };
         let carry = |marked: &[Object], words: &Vocabulary| {
             tokio::task::block_in_place(|| carry::carry(renders, marked, words))
@@ -234,7 +238,11 @@ impl<'a> ChartRender<'a> {
         }
         self.permit = None;
         let answers = match &self.lookups {
-            Lookups::Ask(agent) => agent.look_up(&lookups).await?,
+            Lookups::Ask(agent) => {
+                // A name may come from a secret value, or from an earlier answer.
+                let hides_names = !self.inputs.secrets.is_empty() || self.has_found();
+                agent.look_up(&lookups, hides_names).await?
+            }
             Lookups::Refuse(error) => return Err(error.clone()),
             Lookups::FindNothing => lookups.into_iter().map(|it| (it, Vec::new())).collect(),
         };
@@ -265,7 +273,7 @@ impl<'a> ChartRender<'a> {
             Err(error) => return Err(self.explain(context, error).await),
         };
         let decoyed = match self.decoys(false) {
-            Some(decoys) => Some(self.run_with_decoys(context, decoys).await),
+            Some(decoys) => Some(self.run_with_decoys(context, decoys).await?),
             None => None,
         };
         let twins = Twins {
@@ -281,15 +289,19 @@ impl<'a> ChartRender<'a> {
     }
 
     /// Empty if the chart takes no decoys.
-    async fn run_with_decoys(&mut self, context: &Context, mut decoys: Secrets) -> Vec<Object> {
-        let mut outcome = self.run(context, &decoys).await;
+    async fn run_with_decoys(
+        &mut self,
+        context: &Context,
+        mut decoys: Secrets,
+    ) -> Result<Vec<Object>, Error> {
+        let mut objects = unless_refused(self.run(context, &decoys).await)?;
         // A chart that parses what it looks up, such as a certificate, still installs with nothing found.
-        if outcome.is_err() && self.has_found() {
+        if objects.is_empty() && self.has_found() {
             let mut install = context.clone();
             (install.release.revision, decoys.answers) = (1, Arc::default());
-            outcome = self.run(&install, &decoys).await;
+            objects = unless_refused(self.run(&install, &decoys).await)?;
         }
-        outcome.map(|output| output.objects).unwrap_or_default()
+        Ok(objects)
     }
 
     /// A template that makes a CRD only where it is missing would drop it once it has made it, and
@@ -312,7 +324,7 @@ impl<'a> ChartRender<'a> {
                 )
                 .await;
             // A chart that fails without the CRD relies on another release for it.
-            let objects = blind.map(|it| it.objects).unwrap_or_default().into_iter();
+            let objects = unless_refused(blind)?.into_iter();
             output
                 .objects
                 .extend(objects.filter(|it| it.key().is_crd() && dropped.contains(&it.key().name)));
@@ -341,5 +353,13 @@ impl<'a> ChartRender<'a> {
             checks_schema: secrets.checks_schema,
         };
         self.helm.template(&run, &mut self.unanswered).await
+    }
+}
+
+/// No objects if the chart itself fails. A run that was cut short says nothing of the chart.
+fn unless_refused(outcome: Result<Output, Error>) -> Result<Vec<Object>, Error> {
+    match outcome {
+        Err(error) if error.reason == Error::ABORTED => Err(error),
+        other => Ok(other.map(|output| output.objects).unwrap_or_default()),
     }
 }

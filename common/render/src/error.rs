@@ -23,6 +23,8 @@ impl Error {
     pub const AWAITING_AGENT: &str = "AwaitingAgent";
     /// For a chart that may look up what a dependency has yet to make.
     pub const AWAITING_DEPENDENCY: &str = "DependencyNotReady";
+    /// For a run of helm that passed a limit, or could not be made.
+    pub(crate) const ABORTED: &str = "RenderAborted";
     pub const LOOKUP_FAILED: &str = "LookupFailed";
 
     pub fn no_apis() -> Self {
@@ -34,6 +36,10 @@ impl Error {
 
     pub(crate) fn failed(message: impl std::fmt::Display) -> Self {
         Self::new("RenderFailed", message)
+    }
+
+    pub(crate) fn aborted(message: impl std::fmt::Display) -> Self {
+        Self::new(Self::ABORTED, message)
     }
 
     /// Whether it only waits, and is no fault of the Addon's.

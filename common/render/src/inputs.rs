@@ -93,6 +93,20 @@ impl Inputs<'_> {
         Digest::of(all.to_string().as_bytes())
     }
 
+    /// A digest of what a chart's generated values may change with: its release, itself and its values.
+    pub fn values_digest(&self, chart: &Helm) -> Digest {
+        let release = self.release(chart, 1).id();
+        let mut all = json!([
+            release,
+            chart.chart,
+            chart.version,
+            chart.digest,
+            self.values(&self.secrets)
+        ]);
+        all.sort_all_objects();
+        Digest::of(all.to_string().as_bytes())
+    }
+
     /// The cluster's version and APIs, if the source can see them.
     pub fn capabilities(&self) -> String {
         match (&self.choice.origin, self.facts.apis) {

@@ -41,6 +41,10 @@ impl Object {
         &self.key
     }
 
+    pub(crate) fn runs_once(&self) -> bool {
+        self.key.is_job() || !self.hook_events.is_empty()
+    }
+
     pub fn value(&self) -> Value {
         serde_json::from_str(&self.json).unwrap_or_default()
     }

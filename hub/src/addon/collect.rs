@@ -22,6 +22,7 @@ use serde_json::json;
 
 use super::{
     history::History,
+    record::Stamp,
     shelf::HISTORY_KEY,
     stored_render::{self, RenderSecret},
 };
@@ -124,13 +125,18 @@ fn step(secret: &ObjectMeta, used: bool, retention: Duration, now: Timestamp) ->
     }
 }
 
-/// The inputs of the works that were edited by hand. Undoing that takes the content that they had.
+/// The inputs of the works that were emptied, or edited by hand. Undoing that takes the content
+/// that they had.
 fn displaced(hub: &Hub) -> Vec<String> {
     let mut all = Vec::new();
     for slot in hub.index.slots() {
-        let cluster = slot.state.lock();
-        let edited = cluster.works.values().filter(|work| !work.is_intact());
-        all.extend(edited.filter_map(|work| Some(work.stamp.as_ref()?.inputs.clone())));
+        for work in slot.state.lock().works.values() {
+            let stamp = work
+                .stamp
+                .as_ref()
+                .filter(|it| !work.is_intact() || it.inputs == Stamp::EMPTIED);
+            all.extend(stamp.map(|it| it.last_inputs().to_owned()));
+        }
     }
     all
 }
@@ -187,7 +193,7 @@ fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
             used.extend(
                 work.stamp
                     .as_ref()
-                    .map(|stamp| stored_render::secret_name(&stamp.inputs)),
+                    .map(|stamp| stored_render::secret_name(stamp.last_inputs())),
             );
         }
     }

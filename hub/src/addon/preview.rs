@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use super::{
     generate,
     record::Stamp,
-    release::{Reach, ReleaseState},
+    release::{self, Reach, ReleaseState},
     shelf::Shelf,
     stored_render::RenderSecret,
 };
@@ -130,9 +130,13 @@ impl Subject<'_> {
             Origin::Literal(workload) => renderer.literal(inputs, workload).await?,
             Origin::Template(text) => renderer.template(inputs, text, &reach.agent).await?,
             Origin::Chart(chart) => {
-                let (last, first) = (self.spec.release.as_ref(), inputs.release(chart, 1));
+                let first = inputs.release(chart, 1);
+                let last = match self.spec.release.clone() {
+                    Some(last) => Some(last),
+                    None => release::unnamed(self.hub, inputs, &self.stamp, &first).await?,
+                };
                 let revision = match next {
-                    true => self.release.next_revision(last, &first),
+                    true => self.release.next_revision(last.as_ref(), &first),
                     false => last.map(|it| it.revision),
                 };
                 let stored = RenderSecret::open(self.hub, &self.stamp.inputs)

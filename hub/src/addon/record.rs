@@ -96,6 +96,8 @@ pub struct Stamp {
     pub capabilities: String,
     /// A digest of the spec, without the user's patches.
     pub spec: String,
+    /// Of an emptied work, the inputs that it had. Its cluster may run that render for long yet.
+    pub emptied_from: String,
     pub updated: Timestamp,
 }
 
@@ -132,17 +134,28 @@ impl Stamp {
             inputs: parts.next().unwrap_or_default(),
             capabilities: parts.next().unwrap_or_default(),
             spec: parts.next().unwrap_or_default(),
+            emptied_from: parts.next().unwrap_or_default(),
             updated: get(UPDATED_AT).parse().unwrap_or_default(),
         })
     }
 
+    /// The inputs of the last render that the work had.
+    pub fn last_inputs(&self) -> &str {
+        if self.inputs == Self::EMPTIED {
+            &self.emptied_from
+        } else {
+            &self.inputs
+        }
+    }
+
     pub fn annotations(&self) -> BTreeMap<&'static str, String> {
+        let render = format!(
+            "{}.{}.{}.{}",
+            self.inputs, self.capabilities, self.spec, self.emptied_from
+        );
         BTreeMap::from([
             (REVISION, self.revision.clone()),
-            (
-                RENDER,
-                format!("{}.{}.{}", self.inputs, self.capabilities, self.spec),
-            ),
+            (RENDER, render.trim_end_matches('.').to_owned()),
             (UPDATED_AT, format!("{:.3}", self.updated)),
         ])
     }

@@ -11,6 +11,7 @@ use pennant_render::{
     recipe::{self, Origin},
 };
 
+use super::record::Stamp;
 use crate::{
     bundle::Source,
     model::{Cluster, Work},
@@ -53,7 +54,6 @@ impl ReleaseState {
     pub fn next_revision(self, last: Option<&HelmRelease>, wanted: &HelmRelease) -> Option<i64> {
         match (self, last) {
             (Self::Missing, _) => Some(1),
-            (Self::Installed, None) => Some(2),
             (Self::Installed, Some(last)) if last.id() == wanted.id() => {
                 Some(last.revision.saturating_add(1))
             }
@@ -75,7 +75,7 @@ pub fn inherited_revision(hub: &Hub, inputs: &Inputs<'_>, wanted: &HelmRelease) 
             .iter()
             .any(|it| it == inputs.addon)
         {
-            return ReleaseState::Installed.next_revision(None, wanted);
+            return ReleaseState::Installed.next_revision(Some(wanted), wanted);
         }
         let stays = |work: &Work| !work.meta.deleting && !matches!(work.spec.source, Source::Empty);
         let installed = (cluster.works.iter())
@@ -97,6 +97,22 @@ pub fn inherited_revision(hub: &Hub, inputs: &Inputs<'_>, wanted: &HelmRelease) 
     releases
         .filter_map(|it| ReleaseState::Installed.next_revision(Some(&it), wanted))
         .max()
+}
+
+/// The release of a generated work that names none: one from a version that did not count revisions,
+/// or one that is not of a chart.
+pub async fn unnamed(
+    hub: &Hub,
+    inputs: &Inputs<'_>,
+    stamp: &Stamp,
+    wanted: &HelmRelease,
+) -> Result<Option<HelmRelease>, Error> {
+    match hub.renderer.revision(inputs.addon, &stamp.revision).await {
+        Ok(recipe) => Ok(declared(inputs.addon, &recipe, inputs.facts)),
+        Err(error) if error.is_waiting() => Err(error),
+        // If that is wrong, the agent finds nothing to upgrade, and says so.
+        Err(_) => Ok(Some(wanted.clone())),
+    }
 }
 
 /// The release that an Addon's spec names for a cluster.
@@ -183,7 +199,7 @@ mod tests {
             next(ReleaseState::Installed, Some(release("a", 6))),
             Some(7)
         );
-        assert_eq!(next(ReleaseState::Installed, None), Some(2));
+        assert_eq!(next(ReleaseState::Installed, None), None);
         assert_eq!(next(ReleaseState::Installed, Some(release("b", 6))), None);
         assert_eq!(next(ReleaseState::Pending, Some(release("a", 1))), None);
         assert_eq!(next(ReleaseState::Missing, Some(release("a", 6))), Some(1));

@@ -82,6 +82,9 @@ pub struct StoredRender {
     pub manifests: Manifests,
     /// As in the stamp of the work that has these manifests.
     pub capabilities: String,
+    /// A keyed digest of the chart and its values.
+    #[serde(default)]
+    pub values: String,
     /// As in that work's spec.
     #[serde(default)]
     pub release: Option<HelmRelease>,

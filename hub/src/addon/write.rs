@@ -105,6 +105,7 @@ async fn write_work(
         (Write::Empty(option), Some(work)) => {
             let stamp = Stamp {
                 inputs: Stamp::EMPTIED.to_owned(),
+                emptied_from: work.stamp.last_inputs().to_owned(),
                 updated: Timestamp::now(),
                 ..work.stamp.clone()
             };

@@ -159,7 +159,7 @@ impl Reader {
     fn add(&mut self, path: &str, mut bytes: Vec<u8>) -> io::Result<()> {
         let (chart, own) = (&mut self.chart, in_own_chart(path));
         if path == "Chart.yaml" {
-            let about = files::values(path, &bytes).map_err(io::Error::other)?;
+            let about = files::values(path, &bytes).unwrap_or_default();
             let [name, version] =
                 ["name", "version"].map(|it| about[it].as_str().unwrap_or_default());
             chart.title = format!("{name} {version}");

@@ -50,7 +50,7 @@ pub fn read(
             )));
         }
         let path = home.join(FOLDER).join(file);
-        room = (room.checked_sub(fs::metadata(&path).map_err(Error::failed)?.len())).ok_or_else(
+        room = (room.checked_sub(fs::metadata(&path).map_err(Error::aborted)?.len())).ok_or_else(
             || {
                 Error::failed(format!(
                     "the chart prints more than {} MiB",
@@ -75,7 +75,7 @@ pub fn read(
         };
         collector.read(
             &format!("the output of {file}"),
-            &fs::read(path).map_err(Error::failed)?,
+            &fs::read(path).map_err(Error::aborted)?,
             prepare,
         )?;
     }

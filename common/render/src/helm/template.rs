@@ -40,11 +40,11 @@ impl Helm {
         run: &Run<'_>,
         unanswered: &mut BTreeSet<Lookup>,
     ) -> Result<Output, Error> {
-        let home = TempDir::new().map_err(Error::failed)?;
+        let home = TempDir::new().map_err(Error::aborted)?;
         let server = ApiServer::start(run.capabilities, run.answers.clone())
             .await
-            .map_err(Error::failed)?;
-        prepare(home.path(), run, &server.url).map_err(Error::failed)?;
+            .map_err(Error::aborted)?;
+        prepare(home.path(), run, &server.url).map_err(Error::aborted)?;
         let mut command = self.command(home.path(), arguments(run));
         command.env("KUBECONFIG", home.path().join("kubeconfig"));
         let log = sandbox::run(&mut command, client::as_yaml(run.values).as_bytes()).await;
@@ -53,7 +53,8 @@ impl Helm {
             sandbox::Error::Start(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
                 Error::failed("the values have more integers than fit on helm's command line")
             }
-            other => explain("RenderFailed", "the chart fails", other),
+            sandbox::Error::Failed(_) => explain("RenderFailed", "the chart fails", error),
+            other => explain(Error::ABORTED, "the chart fails", other),
         })?;
         let log = String::from_utf8_lossy(&log);
         tokio::task::block_in_place(|| {

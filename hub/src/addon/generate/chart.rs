@@ -3,9 +3,12 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use pennant_common::api::{
-    addon::Helm,
-    options::{HelmRelease, Tool},
+use pennant_common::{
+    api::{
+        addon::Helm,
+        options::{HelmRelease, Tool},
+    },
+    digest::Digest,
 };
 use pennant_render::{
     Capabilities, Carried, ChartRender, Context, Error, Rendered, agent::Lookups,
@@ -23,6 +26,15 @@ use crate::addon::{
 const QUIET_FETCH: Duration = Duration::from_secs(1);
 /// The reason with which a render that is to be shared ends at its first lookup.
 const LOOKS_UP: &str = "LooksUp";
+
+/// A render whose generated values the next one takes over.
+#[derive(Clone, Copy)]
+enum Earlier<'r> {
+    /// What the cluster has now, of the same chart and values.
+    OtherPatches(&'r StoredRender),
+    /// What it had when it last had these inputs, as for `helm rollback`.
+    SameInputs(&'r StoredRender),
+}
 
 /// Says what a cluster's job waits for, until it is dropped.
 struct Notice<'a>(&'a Generator, &'a str);
@@ -71,46 +83,37 @@ impl<'a> Job<'a> {
             .await?;
         let capabilities = capabilities.ok_or_else(Error::no_apis)?;
         let secret = RenderSecret::open(self.hub, &self.stamp.inputs).await?;
-        let (has_inputs, last) = match self.work {
-            Some(work) if self.has_inputs(work) => (true, given(work, secret.stored.clone())),
-            Some(work) => (
-                false,
-                given(
-                    work,
-                    RenderSecret::open(self.hub, &work.stamp.inputs)
-                        .await?
-                        .stored,
-                ),
+        let last = match self.work {
+            Some(work) if work.stamp.last_inputs() == self.stamp.inputs => {
+                given(work, secret.stored.clone())
+            }
+            Some(work) => given(
+                work,
+                RenderSecret::open(self.hub, work.stamp.last_inputs())
+                    .await?
+                    .stored,
             ),
-            None => (false, None),
+            None => None,
         };
+        let values =
+            Digest::keyed(&self.generator.key, &self.inputs.values_digest(chart).0).to_string();
         let mut render = match last {
-            Some(last) if has_inputs => {
-                let context = self.context_of(chart, &last, &capabilities);
-                match self.recover(chart, &last.manifests, &context).await? {
-                    true => self.follow_apis(chart, last, capabilities).await?,
-                    // The agent never got it, so nothing depends on its generated values.
-                    false => {
-                        self.render(
-                            chart,
-                            &Context {
-                                capabilities,
-                                ..context
-                            },
-                            None,
-                        )
-                        .await?
-                    }
-                }
+            Some(last) if self.work.is_some_and(|work| self.has_inputs(work)) => {
+                self.keep(chart, last, capabilities).await?
             }
             last => {
                 let context = self
                     .next_context(chart, last.as_ref(), capabilities)
                     .await?;
-                self.render(chart, &context, secret.stored.as_ref()).await?
+                let same_values = last
+                    .as_ref()
+                    .filter(|it| it.values == values)
+                    .map(Earlier::OtherPatches);
+                let earlier = same_values.or(secret.stored.as_ref().map(Earlier::SameInputs));
+                self.render(chart, &context, earlier).await?
             }
         };
-        render.capabilities.clone_from(&self.stamp.capabilities);
+        (render.capabilities, render.values) = (self.stamp.capabilities.clone(), values);
         secret
             .save(self.hub, &self.generator.addon, &render)
             .await?;
@@ -121,13 +124,31 @@ impl<'a> Job<'a> {
     fn has_inputs(&self, work: &Generated) -> bool {
         match work.release {
             ReleaseState::Missing => false,
-            ReleaseState::Installed if work.stamp.inputs == Stamp::EMPTIED => {
-                work.stamp.revision == self.stamp.revision
-            }
-            ReleaseState::Installed | ReleaseState::Pending => {
-                work.stamp.inputs == self.stamp.inputs
-            }
+            ReleaseState::Pending => work.stamp.inputs == self.stamp.inputs,
+            ReleaseState::Installed => work.stamp.last_inputs() == self.stamp.inputs,
         }
+    }
+
+    async fn keep(
+        &'a self,
+        chart: &'a Helm,
+        last: StoredRender,
+        capabilities: Capabilities,
+    ) -> Result<StoredRender, Error> {
+        let context = self.context_of(chart, &last, &capabilities);
+        if self.recover(chart, &last.manifests, &context).await? {
+            return self.follow_apis(chart, last, capabilities).await;
+        }
+        // The agent never got it, so nothing depends on its generated values.
+        self.render(
+            chart,
+            &Context {
+                capabilities,
+                ..context
+            },
+            None,
+        )
+        .await
     }
 
     /// What a render was made for. Where that is not known, it is taken to be the cluster as it is.
@@ -180,12 +201,17 @@ impl<'a> Job<'a> {
         last: Option<&StoredRender>,
         wanted: &HelmRelease,
     ) -> Result<i64, Error> {
-        let own = self.work.and_then(|work| {
-            let last = last
-                .and_then(|it| it.release.as_ref())
-                .or(work.spec.release.as_ref());
-            work.release.next_revision(last, wanted)
-        });
+        let mut own = None;
+        if let Some(work) = self.work {
+            let last = match last
+                .and_then(|it| it.release.clone())
+                .or(work.spec.release.clone())
+            {
+                Some(last) => Some(last),
+                None => release::unnamed(self.hub, self.inputs, &work.stamp, wanted).await?,
+            };
+            own = work.release.next_revision(last.as_ref(), wanted);
+        }
         if let Some(revision) =
             own.or_else(|| release::inherited_revision(self.hub, self.inputs, wanted))
         {
@@ -213,12 +239,11 @@ impl<'a> Job<'a> {
         fetching.await
     }
 
-    /// `earlier` is what the cluster had when it last had these inputs.
     async fn render(
         &'a self,
         chart: &'a Helm,
         context: &Context,
-        earlier: Option<&StoredRender>,
+        earlier: Option<Earlier<'_>>,
     ) -> Result<StoredRender, Error> {
         let mut private = None;
         let for_all = async {
@@ -253,9 +278,7 @@ impl<'a> Job<'a> {
                             .await?
                     }
                 };
-                // As after `helm rollback`. A chart that looks its values up needs no such help.
-                if let Some(earlier) = earlier.filter(|_| rendered.is_random && !rendered.looked_up)
-                {
+                if let Some(earlier) = earlier.filter(|_| rendered.is_random) {
                     self.bring_back(chart, earlier, context, &mut rendered)
                         .await?;
                 }
@@ -287,34 +310,36 @@ impl<'a> Job<'a> {
     async fn bring_back(
         &'a self,
         chart: &'a Helm,
-        earlier: &StoredRender,
+        earlier: Earlier<'_>,
         to: &Context,
         rendered: &mut Rendered,
     ) -> Result<(), Error> {
+        let (manifests, from) = match earlier {
+            Earlier::OtherPatches(last) => (&last.manifests, None),
+            // What the chart looked up then may have changed since.
+            Earlier::SameInputs(_) if rendered.looked_up => return Ok(()),
+            Earlier::SameInputs(old) => (
+                &old.manifests,
+                Some(self.context_of(chart, old, &to.capabilities)),
+            ),
+        };
         if !self
             .hub
             .content_store
-            .keep(&earlier.manifests.refs(), false)
+            .keep(&manifests.refs(), false)
             .await?
         {
             return Ok(());
         }
-        let (objects, from) = (
-            earlier
-                .manifests
-                .objects(self.hub, &self.inputs.facts.name)
-                .await?,
-            self.context_of(chart, earlier, &to.capabilities),
-        );
-        match self
-            .open(chart, self.reach.lookups())
-            .await?
-            .carry(&objects, &from, to)
-            .await?
-        {
+        let objects = manifests.objects(self.hub, &self.inputs.facts.name).await?;
+        let mut chart = self.open(chart, self.reach.lookups()).await?;
+        match chart.carry(&objects, from.as_ref(), to).await? {
             Carried::Unchanged => rendered.objects = objects,
             Carried::Changed(objects) => rendered.objects = objects,
-            Carried::Conflict => {}
+            Carried::Conflict => rendered.warnings.push(format!(
+                "{}: its generated values are made anew, since the earlier ones no longer fit its objects",
+                self.inputs.facts.name
+            )),
         }
         Ok(())
     }
@@ -354,7 +379,10 @@ impl<'a> Job<'a> {
             .objects(self.hub, &self.inputs.facts.name)
             .await?;
         let mut chart = self.open(chart, self.reach.lookups()).await?;
-        let (carried, looked_up) = (chart.carry(&objects, from, to).await?, chart.looked_up());
+        let (carried, looked_up) = (
+            chart.carry(&objects, Some(from), to).await?,
+            chart.looked_up(),
+        );
         drop(chart);
         match carried {
             Carried::Unchanged if looked_up => {}

@@ -11,3 +11,13 @@ metadata: {name: cookie}
 stringData:
   password: {{ randAlphaNum 24 | quote }}
 {{- end }}
+{{- if .Values.hooks }}
+{{- range .Release.IsInstall | ternary (list "pre-install" "pre-delete") (list "pre-delete") }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ . }}
+  annotations: {helm.sh/hook: {{ . }} }
+{{- end }}
+{{- end }}

@@ -14,6 +14,23 @@ fn revision(work: &Work) -> i64 {
     work.get()["spec"]["release"]["revision"].as_i64().unwrap()
 }
 
+/// Makes another Addon for the release of `old`.
+fn rename(old: &Addon, name: &str, chart: &str, flag: &str) -> Addon<'static> {
+    let new = Addon::on(fleet(), name);
+    let args = [
+        "--chart",
+        chart,
+        "--selector=pennant.dev/name=none",
+        "-n",
+        &old.name,
+        flag,
+    ];
+    new.pennant("deploy", &args).unwrap();
+    new.patch(json!({"source": {"helm": {"releaseName": old.name}}, "clusterSelector": {"matchLabels": null}}));
+    new.wait_applied();
+    new
+}
+
 #[test]
 fn a_password_outlasts_an_adoption_and_a_rename() {
     let ((addon, work), chart) = (start(fleet(), "adopted"), chart("database"));
@@ -37,20 +54,26 @@ fn a_password_outlasts_an_adoption_and_a_rename() {
     addon.wait_applied();
     assert_eq!((running(), revision(&work)), (before.clone(), 3));
 
-    let renamed = Addon::on(fleet(), "renamed");
-    let args = [
-        "--chart",
-        &chart,
-        "--selector=pennant.dev/name=none",
-        "-n",
-        "adopted",
-        "--set=replicas=2",
-    ];
-    renamed.pennant("deploy", &args).unwrap();
-    renamed.patch(json!({"source": {"helm": {"releaseName": "adopted"}}, "clusterSelector": {"matchLabels": null}}));
-    renamed.wait_applied();
+    let renamed = rename(&addon, "renamed", &chart, "--set=replicas=2");
     addon.delete();
     assert_eq!((running(), revision(&renamed.work(CLUSTER))), (before, 4));
+}
+
+#[test]
+fn a_rename_is_no_uninstall_and_a_first_chart_is_no_upgrade() {
+    let ((addon, work), chart) = (start(fleet(), "before"), chart("database"));
+    addon.deliver(map("1"));
+    addon.deploy_chart(&chart, &["--set=hooks=true"]);
+    addon.wait_applied();
+    let hooks =
+        || ["pre-install", "pre-delete"].map(|name| work.exists(&work.at("v1/secrets", name)));
+    assert_eq!((revision(&work), hooks()), (1, [true, false]));
+
+    let renamed = rename(&addon, "after", &chart, "--set=hooks=true");
+    addon.delete();
+    assert_eq!((hooks(), work.creations("pre-delete")), ([true, false], 0));
+    renamed.delete();
+    assert_eq!(work.creations("pre-delete"), 1);
 }
 
 #[test]
@@ -172,5 +195,5 @@ fn a_render_waits_for_the_agent_and_reaches_it_on_another_replica() {
     work.member.agent.start().unwrap();
     wait::holds("an install", || Ok(revision(&work) == 1)).unwrap();
     work.wait("Applied", "True");
-    assert_ne!(password(&work, "kept"), first);
+    assert_eq!(password(&work, "kept"), first);
 }

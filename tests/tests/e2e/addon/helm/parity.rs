@@ -31,13 +31,15 @@ fn the_release_the_capabilities_and_the_hooks_are_helms() {
     assert_eq!(
         install.runs,
         [
-            &before[..],
+            &["Secret once"][..],
+            &before,
             &["Job b-migrate pre-install", "Job seed seed"],
             &twice
         ]
         .concat()
     );
-    assert!(install.generated.is_empty(), "{install:?}");
+    let once = "v1/secrets/once/data/password";
+    assert_eq!(json!(install.generated), json!({once: false}));
     for revision in [2, 3] {
         let upgrade = twin.step(&chart, &[&format!("--set=step={revision}")]);
         let schema = format!("Job schema-{revision} schema");
@@ -45,7 +47,7 @@ fn the_release_the_capabilities_and_the_hooks_are_helms() {
             upgrade.runs,
             [&before[..], &["Job b-migrate pre-upgrade", &schema], &twice].concat()
         );
-        assert!(upgrade.generated.is_empty(), "{upgrade:?}");
+        assert_eq!(json!(upgrade.generated), json!({once: true}));
     }
     let data = twin.ours.data("settings");
     let read = ["role", "policy_v1beta1", "own", "services"].map(|key| &data[key]);

@@ -3,7 +3,7 @@
 use pennant_lab::wait;
 use serde_json::{Value, json};
 
-use super::{CLUSTER, fleet_with, install_crd, password, save_chart, start};
+use super::{Addon, CLUSTER, fleet_with, install_crd, password, save_chart, start};
 use crate::support::{SECRETS, Work, items};
 
 const SECRET: &str = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '{{ randAlphaNum 24 }}'}}";
@@ -117,6 +117,48 @@ fn no_api_clock_restart_or_lost_secret_changes_a_generated_value() {
     addon.pennant("rollout undo", &["--to-revision=1"]).unwrap();
     work.wait_live(&path, "/spec/replicas", json!(1));
     assert_eq!(running(&work, "db"), first);
+}
+
+#[test]
+fn no_patch_and_no_removal_that_is_taken_back_changes_a_generated_value() {
+    let fleet = fleet_with(&[CLUSTER], &["--content-retention=2s"]);
+    let (addon, work) = start(&fleet, "patched");
+    let chart = save_chart(&work, "1.0.0", &[("templates/secret.yaml", SECRET)]);
+    let patch =
+        json!({"target": {"kind": "Secret"}, "patch": {"metadata": {"labels": {"tier": "gold"}}}});
+    addon.apply(json!({"overrides": [{"clusterSelector": {"matchLabels": {"gold": "yes"}}, "patches": [patch]}]}));
+    addon.deploy_chart(&chart, &[]);
+    addon.patch(json!({"clusterSelector": {"matchLabels": {"patched": "yes"}}}));
+    addon.wait_applied();
+    let first = password(&work, "db");
+    Addon::on(&fleet, "gold");
+    let path = work.at("v1/secrets", "db");
+    work.wait_live(&path, "/metadata/labels/tier", json!("gold"));
+    assert_eq!(password(&work, "db"), first);
+    assert_eq!(
+        work.live(&path)["metadata"]["annotations"]["pennant.dev/generated"],
+        "true"
+    );
+
+    work.member.relay.cut().unwrap();
+    addon.label(CLUSTER, false);
+    wait::holds("the empty list", || {
+        Ok(work.get()["spec"]["workload"] == json!({"manifests": []}))
+    })
+    .unwrap();
+    // Once this is collected, so is all that has been unused for as long.
+    let unused =
+        json!({"metadata": {"name": "unused", "labels": {"pennant.dev/content": "rendered"}}});
+    fleet.hub_api.create(SECRETS, &unused).unwrap();
+    wait::holds("a collection", || {
+        Ok(fleet.hub_api.get(&format!("{SECRETS}/unused"))?.is_none())
+    })
+    .unwrap();
+    addon.label(CLUSTER, true);
+    addon.wait_status(json!({"updated": 1}));
+    work.member.relay.mend().unwrap();
+    addon.wait_applied();
+    assert_eq!(password(&work, "db"), first);
 }
 
 /// What the hub of 0.1.0 stored for the chart `database` with `cookie=true`, on the cluster `edge-1`.

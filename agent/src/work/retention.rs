@@ -1,4 +1,5 @@
-//! A generated password is the key to the data in a work's claims, so it stays when they do.
+//! What a chart's work leaves on the cluster although it no longer lists it, since a password may
+//! be in it.
 
 use pennant_common::{
     api::applied::Prune,
@@ -7,9 +8,27 @@ use pennant_common::{
 };
 use serde_json::Value;
 
-use super::pass::Pass;
+use super::{hooks, pass::Pass};
 use crate::key::Key;
 
+/// Marks what hooks have made as never to be pruned. Helm never prunes it, and a chart that makes its
+/// Secret in an install hook relies on that. Jobs and Pods have done their work.
+pub fn keep_hook_objects(pass: &Pass<'_>, leaving: &[Key]) {
+    let inventory = &mut pass.state().memory.inventory;
+    for key in leaving
+        .iter()
+        .filter(|key| !key.is_job() && !key.is("", "Pod"))
+    {
+        if let Some(entry) = inventory.get_mut(key)
+            && entry.digest.as_deref().is_some_and(hooks::is_run)
+        {
+            entry.prune.get_or_insert(Prune::Never);
+        }
+    }
+}
+
+/// A generated password is the key to the data in a work's claims, so it stays when they do.
+///
 /// Marks the generated Secrets among `leaving` as never to be pruned, if claims will be left behind.
 /// The mark is stored first, since the StatefulSet that tells it is the first to go.
 pub async fn keep_with_claims(pass: &Pass<'_>, leaving: &[Key]) -> Result<(), client::Error> {
