@@ -281,48 +281,31 @@ mod tests {
         assert_eq!(data(many("SECRET"), many("x")), HIDDEN);
     }
 
-    /// Pairs of trees that differ only where the first has `SECRET`.
-    fn trees() -> impl Strategy<Value = (Value, Value)> {
-        let text = || {
-            any::<bool>().prop_map(|secret| {
-                if secret {
-                    ("SECRET", "x")
-                } else {
-                    ("open", "open")
-                }
-            })
-        };
+    /// Trees in which some keys, names and values are `SECRET`.
+    fn trees() -> impl Strategy<Value = Value> {
+        let text = || prop::sample::select(&["SECRET", "open"][..]);
         text()
-            .prop_map(|(a, b)| (json!(a), json!(b)))
+            .prop_map(Value::from)
             .prop_recursive(4, 24, 4, move |inner| {
                 (0..3, prop::collection::vec((text(), inner), 0..4)).prop_map(|(shape, parts)| {
-                    let side = |pick: fn(
-                        &((&'static str, &'static str), (Value, Value)),
-                    ) -> (&'static str, Value)| {
-                        let all = parts
-                            .iter()
-                            .map(pick)
-                            .enumerate()
-                            .map(|(n, (name, it))| (format!("{name}{n}"), it));
-                        match shape {
-                            0 => all.collect::<Value>(),
-                            1 => all
-                                .map(|(name, it)| json!({"name": name, "value": it}))
-                                .collect(),
-                            _ => all.map(|(_, it)| it).collect(),
-                        }
-                    };
-                    (
-                        side(|(name, it)| (name.0, it.0.clone())),
-                        side(|(name, it)| (name.1, it.1.clone())),
-                    )
+                    let all = (0..)
+                        .zip(parts)
+                        .map(|(n, (name, it))| (format!("{name}{n}"), it));
+                    match shape {
+                        0 => all.collect::<Value>(),
+                        1 => all
+                            .map(|(name, it)| json!({"name": name, "value": it}))
+                            .collect(),
+                        _ => all.map(|(_, it)| it).collect(),
+                    }
                 })
             })
     }
 
     proptest! {
         #[test]
-        fn no_secret_value_or_key_is_shown((real, decoy) in trees()) {
+        fn no_secret_value_or_key_is_shown(real in trees()) {
+            let decoy: Value = serde_json::from_str(&real.to_string().replace("SECRET", "x")).unwrap();
             let shown = data(real.clone(), decoy.clone());
             prop_assert!(!shown.to_string().contains("SECRET"), "{shown}");
             prop_assert!(real != decoy || shown == real);
