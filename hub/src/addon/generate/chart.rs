@@ -3,13 +3,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use pennant_common::{
-    api::{
-        addon::Helm,
-        options::{HelmRelease, Tool},
-    },
-    digest::Digest,
-};
+use pennant_common::{api::addon::Helm, digest::Digest};
 use pennant_render::{
     Capabilities, Carried, ChartRender, Context, Error, Rendered, agent::Lookups,
 };
@@ -18,7 +12,7 @@ use super::{BuiltChart, Generator, Job};
 use crate::addon::{
     member::Generated,
     record::Stamp,
-    release::{self, ReleaseState},
+    release::ReleaseState,
     stored_render::{Basis, Manifests, RenderSecret, StoredRender},
 };
 
@@ -151,79 +145,6 @@ impl<'a> Job<'a> {
         .await
     }
 
-    /// What a render was made for. Where that is not known, it is taken to be the cluster as it is.
-    fn context_of(&self, chart: &Helm, render: &StoredRender, now: &Capabilities) -> Context {
-        let basis = render
-            .basis
-            .clone()
-            .unwrap_or_else(|| Basis::new(now.clone(), &[]));
-        Context {
-            release: render
-                .release
-                .clone()
-                .unwrap_or_else(|| self.inputs.release(chart, 1)),
-            capabilities: basis.capabilities,
-            crds: basis.crds,
-        }
-    }
-
-    async fn next_context(
-        &self,
-        chart: &Helm,
-        last: Option<&StoredRender>,
-        capabilities: Capabilities,
-    ) -> Result<Context, Error> {
-        let mut release = self.inputs.release(chart, 1);
-        release.revision = self.next_revision(last, &release).await?;
-        let crds = match last.filter(|_| release.is_upgrade()) {
-            Some(StoredRender {
-                basis: Some(basis), ..
-            }) => basis.crds.clone(),
-            Some(last) => match last
-                .manifests
-                .objects(self.hub, &self.inputs.facts.name)
-                .await
-            {
-                Err(error) if error.is_waiting() => return Err(error),
-                objects => Basis::new(Capabilities::default(), &objects.unwrap_or_default()).crds,
-            },
-            None => Default::default(),
-        };
-        Ok(Context {
-            release,
-            capabilities,
-            crds,
-        })
-    }
-
-    async fn next_revision(
-        &self,
-        last: Option<&StoredRender>,
-        wanted: &HelmRelease,
-    ) -> Result<i64, Error> {
-        let mut own = None;
-        if let Some(work) = self.work {
-            let last = match last
-                .and_then(|it| it.release.clone())
-                .or(work.spec.release.clone())
-            {
-                Some(last) => Some(last),
-                None => release::unnamed(self.hub, self.inputs, &work.stamp, wanted).await?,
-            };
-            own = work.release.next_revision(last.as_ref(), wanted);
-        }
-        if let Some(revision) =
-            own.or_else(|| release::inherited_revision(self.hub, self.inputs, wanted))
-        {
-            return Ok(revision);
-        }
-        let under_helm = match self.inputs.recipe.work.adopt {
-            Some(Tool::Helm) => self.reach.agent.helm_revision(wanted).await?,
-            Some(Tool::Ocm) | None => None,
-        };
-        Ok(under_helm.map_or(1, |revision| revision.max(0).saturating_add(1)))
-    }
-
     pub(super) async fn open(
         &'a self,
         chart: &'a Helm,
@@ -331,7 +252,7 @@ impl<'a> Job<'a> {
         {
             return Ok(());
         }
-        let objects = manifests.objects(self.hub, &self.inputs.facts.name).await?;
+        let objects = self.objects(manifests).await?;
         let mut chart = self.open(chart, self.reach.lookups()).await?;
         match chart.carry(&objects, from.as_ref(), to).await? {
             Carried::Unchanged => rendered.objects = objects,
@@ -342,64 +263,5 @@ impl<'a> Job<'a> {
             )),
         }
         Ok(())
-    }
-
-    async fn follow_apis(
-        &'a self,
-        chart: &'a Helm,
-        mut render: StoredRender,
-        now: Capabilities,
-    ) -> Result<StoredRender, Error> {
-        if render.basis.is_none() {
-            render.basis = Some(Basis::new(
-                now,
-                &render
-                    .manifests
-                    .objects(self.hub, &self.inputs.facts.name)
-                    .await?,
-            ));
-            return Ok(render);
-        }
-        let from = self.context_of(chart, &render, &now);
-        let to = Context {
-            capabilities: now,
-            ..from.clone()
-        };
-        render.basis = Some(Basis {
-            capabilities: to.capabilities.clone(),
-            crds: to.crds.clone(),
-        });
-        let change = (self.digest, [from.beside(&to), to]);
-        let (_, [from, to]) = &change;
-        if from == to || self.generator.idle_changes.has(&change) {
-            return Ok(render);
-        }
-        let objects = render
-            .manifests
-            .objects(self.hub, &self.inputs.facts.name)
-            .await?;
-        let mut chart = self.open(chart, self.reach.lookups()).await?;
-        let (carried, looked_up) = (
-            chart.carry(&objects, Some(from), to).await?,
-            chart.looked_up(),
-        );
-        drop(chart);
-        match carried {
-            Carried::Unchanged if looked_up => {}
-            Carried::Unchanged => self.generator.idle_changes.insert(change, ()),
-            Carried::Changed(objects) => {
-                render.manifests = self.own(&self.build(&objects).await?).await?;
-                render.basis = Some(Basis::new(to.capabilities.clone(), &objects));
-            }
-            Carried::Conflict => {
-                let warning = format!(
-                    "{}: what its new APIs change waits for the next revision, since it would add or drop a generated value",
-                    self.inputs.facts.name
-                );
-                render.warnings.retain(|it| *it != warning);
-                render.warnings.push(warning);
-            }
-        }
-        Ok(render)
     }
 }

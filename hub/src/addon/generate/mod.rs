@@ -3,7 +3,9 @@
 //! Clusters with the same inputs share a render, unless it has something generated, secret or looked
 //! up in it.
 
+mod apis;
 mod chart;
+mod context;
 mod recover;
 mod shared;
 
@@ -255,6 +257,10 @@ impl Job<'_> {
             secrets: self.store(secrets).await?,
             ..Manifests::default()
         })
+    }
+
+    async fn objects(&self, manifests: &Manifests) -> Result<Vec<Object>, Error> {
+        manifests.objects(self.hub, &self.inputs.facts.name).await
     }
 
     fn owner(&self) -> Owner {

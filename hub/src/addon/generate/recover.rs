@@ -1,13 +1,16 @@
 //! Stores a chart's deleted content again, byte for byte, so that no generated value changes.
 
-use pennant_common::{
-    api::addon::Helm,
-    content::{Address, Content},
+use pennant_common::api::addon::Helm;
+use pennant_render::{
+    Context, Error,
+    pack::{self, Manifest, Sorted},
 };
-use pennant_render::{Context, Error};
 
 use super::Job;
 use crate::addon::stored_render::Manifests;
+
+/// Version 0.1.0 packed the generated secrets apart, after the others. This many are looked for.
+const GENERATED_SECRETS: usize = 64;
 
 impl<'a> Job<'a> {
     /// Returns whether all the content is there in the end.
@@ -39,30 +42,37 @@ impl<'a> Job<'a> {
             }
         }
         let bundle = self.reach.agent.bundle().await?;
-        let mut rest: Vec<&str> = bundle
+        let stored = bundle
             .iter()
             .skip(manifests.inline.len())
-            .map(|it| it.get())
-            .collect();
-        for address in refs {
-            let content = |lines: &[&str]| match (address, lines.join("\n").into_bytes()) {
-                (Address::Plain(_), bytes) => Content::plain(bytes),
-                (Address::Keyed(_), bytes) => {
-                    Content::keyed(bytes, self.owner(), &self.generator.key)
+            .map(|json| Manifest {
+                place: String::new(),
+                object: serde_json::from_str(json.get()).unwrap_or_default(),
+            });
+        // The same objects are packed into the same pieces.
+        let Ok(sorted) = tokio::task::block_in_place(|| Sorted::new(stored, 0)) else {
+            return Ok(false);
+        };
+        let keyed = |secrets| pack::keyed(secrets, &self.owner(), &self.generator.key);
+        let splits = (0..=sorted.secrets.len())
+            .rev()
+            .take(GENERATED_SECRETS)
+            .map(|at| {
+                let (given, generated) = sorted.secrets.split_at(at);
+                keyed(given).into_iter().chain(keyed(generated)).collect()
+            });
+        let mut lacking = refs;
+        for contents in [pack::plain(&sorted.large)].into_iter().chain(splits) {
+            for content in contents {
+                if let Some(at) = lacking.iter().position(|it| *it == content.address) {
+                    store.store(&content, true).await?;
+                    lacking.swap_remove(at);
                 }
-            };
-            let is_it = |lines: &[&str]| content(lines).address == address;
-            let Some(length) = tokio::task::block_in_place(|| run_length(&rest, is_it)) else {
-                return Ok(false);
-            };
-            store.store(&content(&rest[..length]), true).await?;
-            rest.drain(..length);
+            }
+            if lacking.is_empty() {
+                return Ok(true);
+            }
         }
-        Ok(true)
+        Ok(false)
     }
-}
-
-/// How many of the first `lines` make up a piece of content.
-fn run_length(lines: &[&str], is_it: impl Fn(&[&str]) -> bool) -> Option<usize> {
-    (1..=lines.len()).find(|length| is_it(&lines[..*length]))
 }

@@ -1,3 +1,4 @@
+{{- if not (lookup "v1" "Namespace" "" "default") }}{{ fail "lookup finds nothing" }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

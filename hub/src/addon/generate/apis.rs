@@ -1,0 +1,59 @@
+//! Carries a change of a cluster's APIs over to its stored render, and changes nothing else in it.
+
+use pennant_common::api::addon::Helm;
+use pennant_render::{Capabilities, Carried, Context, Error};
+
+use super::Job;
+use crate::addon::stored_render::{Basis, StoredRender};
+
+impl<'a> Job<'a> {
+    pub(super) async fn follow_apis(
+        &'a self,
+        chart: &'a Helm,
+        mut render: StoredRender,
+        now: Capabilities,
+    ) -> Result<StoredRender, Error> {
+        if render.basis.is_none() {
+            render.basis = Some(Basis::new(now, &self.objects(&render.manifests).await?));
+            return Ok(render);
+        }
+        let from = self.context_of(chart, &render, &now);
+        let to = Context {
+            capabilities: now,
+            ..from.clone()
+        };
+        render.basis = Some(Basis {
+            capabilities: to.capabilities.clone(),
+            crds: to.crds.clone(),
+        });
+        let change = (self.digest, [from.beside(&to), to]);
+        let (_, [from, to]) = &change;
+        if from == to || self.generator.idle_changes.has(&change) {
+            return Ok(render);
+        }
+        let objects = self.objects(&render.manifests).await?;
+        let mut chart = self.open(chart, self.reach.lookups()).await?;
+        let (carried, looked_up) = (
+            chart.carry(&objects, Some(from), to).await?,
+            chart.looked_up(),
+        );
+        drop(chart);
+        match carried {
+            Carried::Unchanged if looked_up => {}
+            Carried::Unchanged => self.generator.idle_changes.insert(change, ()),
+            Carried::Changed(objects) => {
+                render.manifests = self.own(&self.build(&objects).await?).await?;
+                render.basis = Some(Basis::new(to.capabilities.clone(), &objects));
+            }
+            Carried::Conflict => {
+                let warning = format!(
+                    "{}: what its new APIs change waits for the next revision, since it would add or drop a generated value",
+                    self.inputs.facts.name
+                );
+                render.warnings.retain(|it| *it != warning);
+                render.warnings.push(warning);
+            }
+        }
+        Ok(render)
+    }
+}
