@@ -264,6 +264,7 @@ async fn serve(
             other => break other.context("cannot read the agent's own records")?,
         }
     };
+    let cluster_id = cluster_id(&client).await;
     let agent = Arc::new(Agent {
         live: Live::new(client.clone(), roster.clone()),
         instance: flags.instance,
@@ -316,6 +317,8 @@ async fn serve(
         vault: &*agent,
         roster: &agent.roster,
         instance: &agent.instance,
+        cluster_id,
+        tenure: Some(&agent.tenure),
         key: &agent.key,
         counts: &agent.counts,
         answerer: Arc::new(move |work, question| inquiry::answer(asked.clone(), work, question)),
@@ -327,5 +330,21 @@ async fn serve(
     tokio::select! {
         error = link.run() => bail!("{error}"),
         () = starting => Ok(()),
+    }
+}
+
+/// Empty if the agent may not read it, in which case the hub goes by the key alone.
+async fn cluster_id(client: &Client) -> String {
+    let mut retry = Retry::quick();
+    loop {
+        let read = Call::get(client::namespace_path("kube-system")).metadata();
+        match client.send::<client::Meta>(read).await {
+            Ok(found) => return found.metadata.uid.unwrap_or_default(),
+            Err(error) if error.is_transient() => retry.sleep().await,
+            Err(error) => {
+                tracing::warn!(%error, "cannot read kube-system, by which the hub tells clusters apart");
+                return String::new();
+            }
+        }
     }
 }

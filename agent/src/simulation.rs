@@ -50,6 +50,8 @@ pub async fn run(
         vault: &Nowhere,
         roster: &roster,
         instance: &instance,
+        cluster_id: String::new(),
+        tenure: None,
         key: b"simulated",
         counts: &Counts::default(),
         answerer: Arc::new(|_, _| request::refusal("this cluster is simulated")),

@@ -127,7 +127,7 @@ async fn own_works(hub: &Hub, name: &str) -> anyhow::Result<Vec<Work>> {
 /// once it has no finalizer, so that no agent can take that for an order to remove its objects.
 pub async fn forget(hub: &Hub, name: &str, timeout: SignedDuration) -> anyhow::Result<()> {
     let path = api::cluster_path(name);
-    hub.delete(&path, &json!({})).await?;
+    hub.delete_on_purpose(&path, None).await?;
     hub::wait(timeout, async || {
         if hub.find::<Meta>(path.clone()).await?.is_some() {
             return Ok(Progress::Waiting(format!(

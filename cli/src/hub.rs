@@ -183,6 +183,22 @@ impl Hub {
         deleted.map(drop).map_err(|error| self.explain(error))
     }
 
+    /// Deletes an Addon or a ManagedCluster that the admission policies would protect, if it is there.
+    pub async fn delete_on_purpose(&self, path: &str, uid: Option<&str>) -> anyhow::Result<()> {
+        let mut patch =
+            json!({"metadata": {"annotations": {pennant_common::names::ALLOW_DELETE: "true"}}});
+        if let Some(uid) = uid {
+            patch["metadata"]["uid"] = json!(uid);
+        }
+        let annotated = self
+            .client
+            .find::<Meta>(Call::merge_patch(path, &patch).metadata())
+            .await;
+        annotated.map_err(|error| self.explain(error))?;
+        self.delete(path, &json!({"preconditions": {"uid": uid}}))
+            .await
+    }
+
     /// Lifts the hub's finalizer, unless the object has changed since `metadata` was read.
     pub async fn let_go(&self, path: &str, metadata: &ObjectMeta) -> anyhow::Result<()> {
         let others = finalizer::lifted(metadata.finalizers.as_deref().unwrap_or_default());

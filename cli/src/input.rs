@@ -54,6 +54,13 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
+pub fn read_text(path: &Path) -> Result<String> {
+    Ok(files::text(
+        &path.display().to_string(),
+        &read_bytes(path)?,
+    )?)
+}
+
 fn read_limited(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(READ_LIMIT).read_to_end(&mut bytes)?;

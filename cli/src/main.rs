@@ -63,7 +63,9 @@ async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let hub = || Hub::connect(&cli.connection);
     let either = |place| Hub::connect_to(&cli.connection, place);
     match &cli.command {
-        Command::Crds { side } => output::yaml(&side.crds()),
+        Command::Crds { side } => {
+            output::yaml(&[side.crds(), install::objects::policies(*side)?].concat())
+        }
         Command::Completion { shell } => completion(*shell),
         Command::Token(TokenCommand::Create(args)) => token::create(&hub().await?, args).await,
         Command::Install(Install::Hub(args)) => install::install(&cli.connection, args).await,

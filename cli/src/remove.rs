@@ -1,6 +1,6 @@
 //! `pennant remove`.
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use jiff::SignedDuration;
 use kube::ResourceExt;
 use pennant_common::{
@@ -13,7 +13,7 @@ use pennant_common::{
     },
     client::{Call, Meta},
     instance::{self, Instance},
-    names,
+    names, text,
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -57,15 +57,24 @@ pub async fn remove(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
 
 async fn remove_addon(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
     let (name, path) = (&args.name, api::addon_path(&args.name));
-    let uid = hub.addon(name).await?.metadata.uid;
+    let addon = hub.addon(name).await?;
+    let clusters = text::count(addon.status.map_or(0, |it| it.works) as usize, "cluster");
+    let question = match args.keep {
+        true => format!("Delete the Addon {name}, and leave its objects on {clusters}?"),
+        false => format!("Delete the Addon {name}, and its objects from {clusters}?"),
+    };
+    ensure!(
+        args.yes || output::confirm(&question)?,
+        "nothing was changed"
+    );
+    let uid = addon.metadata.uid;
     if args.keep {
         let spec = json!({"work": {"deleteOption": {"propagationPolicy": "Orphan"}}});
         let patch = json!({"metadata": {"uid": uid}, "spec": spec});
         hub.send::<Meta>(Call::merge_patch(&path, &patch).metadata())
             .await?;
     }
-    hub.send::<Meta>(Call::delete(&path, &json!({"preconditions": {"uid": uid}})).metadata())
-        .await?;
+    hub.delete_on_purpose(&path, uid.as_deref()).await?;
     hub::wait(args.timeout, async || {
         let addon: Option<Addon> = hub.find(path.clone()).await?;
         let Some(addon) = addon.filter(|addon| addon.metadata.uid == uid && hub::is_held(&addon.metadata)) else {

@@ -1,17 +1,23 @@
 //! `pennant render`.
 
 use anyhow::Context;
-use kube::core::SelectorExt;
+use kube::{ResourceExt, core::SelectorExt};
 use pennant_common::{
-    api::{self, addon::Helm},
+    api::{
+        self,
+        addon::{Addon, Helm, Recipe, RolloutOutcome},
+        options::Patch,
+    },
     names,
     text::printable,
 };
 use pennant_render::{
     Context as ChartContext, Error, Facts, Inputs, Rendered, Renderer,
     agent::{Agent, Lookups},
+    masking::Canary,
     recipe::{self, Origin},
 };
+use serde_json::Value;
 
 use crate::{
     args::Render,
@@ -81,12 +87,51 @@ pub async fn render(hub: &Hub, args: &Render) -> anyhow::Result<()> {
     for warning in &rendered.warnings {
         output::note(&format!("warning: {}", printable(warning)));
     }
+    let is_online = instance.is_some_and(|it| it.connected);
+    warn_of_patches(hub, &addon, &recipe, digest, &facts, is_online).await;
     let shown = rendered.shown();
     if shown.is_empty() {
         output::note("It renders no objects, which removes all that it applied.");
         return Ok(());
     }
     output::yaml(&shown)
+}
+
+/// The output lacks the work's own patches, so it says if one of them hides what is new in it.
+async fn warn_of_patches(
+    hub: &Hub,
+    addon: &Addon,
+    recipe: &Recipe,
+    digest: Option<&String>,
+    facts: &Facts,
+    is_online: bool,
+) {
+    let name = addon.name_any();
+    let work: Option<Value> = hub
+        .find(api::work_path(&facts.name, &name))
+        .await
+        .unwrap_or_default();
+    let patches: Vec<Patch> = work
+        .and_then(|mut it| serde_json::from_value(it["spec"]["patches"].take()).ok())
+        .unwrap_or_default();
+    let mut revisions = addon.status.iter().flat_map(|it| &it.revisions);
+    let good =
+        revisions.rfind(|it| it.outcome == RolloutOutcome::Good && Some(&it.digest) != digest);
+    let canary = Canary {
+        addon: &name,
+        facts,
+        is_online,
+        patches: &patches,
+    };
+    let why = match canary
+        .masking_patch(&hub.renderer(), good.map(|it| it.digest.as_str()), recipe)
+        .await
+    {
+        Ok(None) => return,
+        Ok(Some(why)) => why,
+        Err(error) => format!("its patches cannot be compared with this revision: {error}"),
+    };
+    output::note(&printable(&format!("warning: on {}, {why}", facts.name)));
 }
 
 /// The release's revision that the Addon's revision with this digest has on the work, or would get.

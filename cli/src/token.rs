@@ -26,15 +26,25 @@ const HUB_START: SignedDuration = SignedDuration::from_secs(10);
 
 pub async fn create(hub: &Hub, args: &CreateToken) -> anyhow::Result<()> {
     let (name, expires) = (&args.cluster, Timestamp::now().checked_add(args.ttl)?);
-    let token = issue(hub, name, expires).await?;
+    let token = issue(hub, name, expires, args.replace).await?;
     output::note(&format!(
         "The token lets one agent join as {name}, until {expires:.0}."
     ));
+    if !args.replace && !hub.cluster(name).await?.spec.enrolled_keys.is_empty() {
+        output::note(&format!(
+            "{name} has joined already, so only that same cluster can use it. For another, pass --replace."
+        ));
+    }
     output::print(&token.reveal())
 }
 
 /// Stores a new token, and creates its ManagedCluster if need be.
-pub async fn issue(hub: &Hub, name: &str, expires: Timestamp) -> anyhow::Result<Token> {
+pub async fn issue(
+    hub: &Hub,
+    name: &str,
+    expires: Timestamp,
+    replaces: bool,
+) -> anyhow::Result<Token> {
     let existing: Option<ManagedCluster> = hub.find(api::cluster_path(name)).await?;
     if existing
         .as_ref()
@@ -59,7 +69,9 @@ pub async fn issue(hub: &Hub, name: &str, expires: Timestamp) -> anyhow::Result<
         name: Some(token.secret_name()),
         ..ObjectMeta::default()
     };
-    let secret = Record::new(&token, name, expires).to_secret(metadata);
+    let mut record = Record::new(&token, name, expires);
+    record.replaces = replaces;
+    let secret = record.to_secret(metadata);
     let stored = hub
         .client
         .run(Call::create(client::secrets_path(&hub.namespace), &secret))

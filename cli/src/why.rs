@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use pennant_common::{
     api::{
         self,
-        addon::Addon,
+        addon::{Addon, MASKED_BY_PATCH, REMOVAL_HELD},
         cluster::ManagedCluster,
         condition::{self, APPLIED, DRIFTED, READY, STALLED, Truth},
         status::ResourceState,
@@ -14,6 +14,7 @@ use pennant_common::{
     request::{PodTrouble, Question},
     text::printable,
 };
+use pennant_render::masking;
 use serde::Serialize;
 use serde_json::json;
 
@@ -212,7 +213,16 @@ fn in_addon(
     let Some(stage) = row.stage_of(&cluster.labels) else {
         let labels = Some(cluster.own_labels()).filter(|labels| !labels.is_empty());
         let labels = labels.as_deref().unwrap_or("no labels");
+        let is_held = work.is_some_and(Work::is_generated)
+            && rollout::current(addon).is_some_and(|it| it.held_removals.is_some());
         return match row.selector() {
+            Some(selector) if is_held => Some(cause(
+                REMOVAL_HELD,
+                format!(
+                    "the Addon selects {selector}, and {name} has {labels}; {}",
+                    rollout::holding_back(addon)
+                ),
+            )),
             _ if held.is_some_and(|held| held.revision_digest.is_none()) => None,
             Some(selector) => Some(cause(
                 "NotSelected",
@@ -229,6 +239,12 @@ fn in_addon(
     };
     let has_latest =
         held.is_some_and(|held| held.revision_digest.as_ref() == Some(&row.revision_digest));
+    if let Some(masked) = masking_patch(addon, name).filter(|_| has_latest) {
+        return Some(cause(
+            MASKED_BY_PATCH,
+            format!("revision {revision}: {masked}"),
+        ));
+    }
     if has_latest && row.counts.failed == 0 {
         return None;
     }
@@ -268,6 +284,20 @@ fn in_addon(
             ),
         ),
     })
+}
+
+/// What the status says of a patch of this cluster's that hides the latest revision.
+fn masking_patch<'a>(addon: &'a Addon, cluster: &str) -> Option<&'a String> {
+    let status = rollout::current(addon)?;
+    let holdout = status
+        .holdouts
+        .iter()
+        .find(|it| it.cluster == cluster && it.reason == MASKED_BY_PATCH);
+    let start = masking::warning(cluster, "", "");
+    let start = start.trim_end_matches([':', ' ']);
+    holdout
+        .map(|it| &it.message)
+        .or_else(|| status.warnings.iter().find(|it| it.starts_with(start)))
 }
 
 /// The objects that are not healthy, the failed ones first.

@@ -22,6 +22,10 @@ pub const PRUNE: &str = "pennant.dev/prune";
 pub const PROMOTE: &str = "pennant.dev/promote";
 /// On an Addon: any new value lifts a halt.
 pub const RETRY: &str = "pennant.dev/retry";
+/// On an Addon: `<status.heldRemovals.id>[/<anything>]`, the removals to let go. Each value counts once.
+pub const APPROVE: &str = "pennant.dev/approve";
+/// On an Addon or a ManagedCluster: `true` lets a deletion past the admission policies.
+pub const ALLOW_DELETE: &str = "pennant.dev/allow-delete";
 /// On a generated work: the digest of the revision that it was made from.
 pub const REVISION: &str = "pennant.dev/revision";
 /// On an AppliedWork: the Secrets, comma-separated, with patches that the hub has yet to get.

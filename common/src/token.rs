@@ -91,6 +91,8 @@ pub struct Record {
     pub cluster: String,
     pub expires: Timestamp,
     pub used: Use,
+    /// It lets a cluster take the name from another, or give up the name that it has had.
+    pub replaces: bool,
     hash: Digest,
 }
 
@@ -100,6 +102,7 @@ impl Record {
             cluster: cluster.to_owned(),
             expires,
             used: Use::Fresh,
+            replaces: false,
             hash: token.hash(),
         }
     }
@@ -123,6 +126,7 @@ impl Record {
                 .to_owned(),
             expires: field("expires")?.parse().ok()?,
             used,
+            replaces: field("replace") == Some("true"),
             hash: Digest::from_hex(field("sha256")?)?,
         };
         (secret.type_.as_deref() == Some(SECRET_TYPE)).then_some(record)
@@ -139,9 +143,12 @@ impl Record {
             ("expires", self.expires.to_string()),
             ("sha256", self.hash.to_string()),
         ];
-        let data: BTreeMap<_, _> = (fields.into_iter().chain(used))
-            .map(|(key, value)| (key.to_owned(), ByteString(value.into_bytes())))
-            .collect();
+        let data: BTreeMap<_, _> = (fields
+            .into_iter()
+            .chain(used)
+            .chain(self.replaces.then(|| ("replace", "true".to_owned()))))
+        .map(|(key, value)| (key.to_owned(), ByteString(value.into_bytes())))
+        .collect();
         Secret {
             metadata,
             type_: Some(SECRET_TYPE.to_owned()),
@@ -176,7 +183,7 @@ mod tests {
     fn the_record_holds_only_a_hash() {
         let token = Token::generate(Digest::of(b"ca"));
         let mut record = Record::new(&token, "edge-1", Timestamp::UNIX_EPOCH);
-        record.used = Use::Spent(Digest::of(b"key"));
+        (record.used, record.replaces) = (Use::Spent(Digest::of(b"key")), true);
         let secret = record.to_secret(ObjectMeta::default());
         for value in secret.data.as_ref().unwrap().values() {
             assert!(!String::from_utf8_lossy(&value.0).contains(&token.secret));

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use pennant_common::{
     api::{
         condition,
-        options::{DeleteOption, HelmRelease, Options},
+        options::{DeleteOption, Dependency, HelmRelease, Options},
         work::{WorkSpec, Workload},
     },
     blob::{Blob, Packed},
@@ -113,6 +113,7 @@ pub struct Spec {
     pub patched: bool,
     pub delete_option: Option<DeleteOption>,
     pub release: Option<HelmRelease>,
+    pub depends_on: Vec<Dependency>,
 }
 
 pub fn generated_digest(spec: &WorkSpec) -> String {
@@ -168,6 +169,7 @@ impl Spec {
             patched: !options.patches.is_empty(),
             delete_option: options.delete_option,
             release: options.release,
+            depends_on: options.depends_on,
         }
     }
 

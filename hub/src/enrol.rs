@@ -20,7 +20,7 @@ use pennant_proto::v1::{EnrolRequest, EnrolResponse};
 use serde_json::json;
 use tonic::Status;
 
-use crate::{ca::Applicant, run::Hub};
+use crate::{ca::Applicant, identity, run::Hub};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -32,13 +32,21 @@ pub enum Refusal {
     Used,
     #[error("the token is for the cluster {0}, which no longer exists")]
     NoCluster(String),
+    #[error(
+        "the token is for {0}, and this cluster has had another name; to rename it, make the token with --replace"
+    )]
+    OtherName(String),
+    #[error(
+        "the token is for {0}, and another cluster is enrolled under that name; to cut that one off, make the token with --replace"
+    )]
+    NameTaken(String),
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("the signing request or the instance's name is not valid")]
+    #[error("the signing request, the instance's name or the cluster's ID is not valid")]
     BadRequest,
     #[error("cannot sign the certificate: {0}")]
     Sign(#[from] rcgen::Error),
@@ -67,8 +75,8 @@ pub async fn enrol(hub: &Hub, request: &EnrolRequest) -> Result<EnrolResponse, E
 
     let token_path = client::secret_path(&hub.namespace, &token.secret_name());
     let found = hub.client.find(Call::get(&token_path)).await?;
-    let mut secret: Secret = found.ok_or(Refusal::Unknown)?;
-    let mut record = (Record::read(&secret))
+    let secret: Secret = found.ok_or(Refusal::Unknown)?;
+    let record = (Record::read(&secret))
         .filter(|record| record.matches(&token) && authority.is_known_as(token.ca))
         .ok_or(Refusal::Unknown)?;
 
@@ -81,42 +89,82 @@ pub async fn enrol(hub: &Hub, request: &EnrolRequest) -> Result<EnrolResponse, E
         .ok_or_else(|| Refusal::NoCluster(record.cluster.clone()))?;
     let enrolled = cluster.spec.instance_with(&key) == Some(&instance);
     admit(&record, key, enrolled, Timestamp::now())?;
+    if request.cluster_id.len() > identity::ID_BYTES {
+        return Err(Error::BadRequest);
+    }
+    let new = EnrolledKey {
+        sha256: key.to_string(),
+        instance: instance.clone(),
+        cluster_id: request.cluster_id.clone(),
+    };
+    let keys = |cluster: &ManagedCluster| {
+        keys_after(
+            &cluster.spec.enrolled_keys,
+            &new,
+            &request.previous_cluster,
+            &record,
+        )
+    };
+    // Before the claim, so that a token in the wrong hands is still good for the right ones.
+    keys(&cluster)?;
 
     if record.used != Use::Spent(key) {
         // The Secret's resourceVersion lets only one of two racing keys through.
-        record.used = Use::Claimed(key);
-        let claim = Call::replace(&token_path, &record.to_secret(secret.metadata));
-        secret = hub.client.send(claim).await?;
-        list_key(hub, cluster, key, &instance).await?;
-        record.used = Use::Spent(key);
-        let spend = Call::replace(&token_path, &record.to_secret(secret.metadata));
-        hub.client.run(spend).await?;
+        let used = |used, metadata| {
+            let mut record = record.clone();
+            record.used = used;
+            Call::replace(&token_path, &record.to_secret(metadata))
+        };
+        let claimed: Secret = hub
+            .client
+            .send(used(Use::Claimed(key), secret.metadata))
+            .await?;
+        list_key(hub, cluster, keys).await?;
+        hub.client
+            .run(used(Use::Spent(key), claimed.metadata))
+            .await?;
     }
     Ok(EnrolResponse {
-        certificate_pem: match request.renews {
-            true => authority.sign(&applicant, &record.cluster)?,
-            false => authority.sign_for_good(&applicant, &record.cluster)?,
-        },
+        certificate_pem: authority.sign(&applicant, &record.cluster)?,
         cluster: record.cluster,
         instance: instance.wire(),
+        replaces: record.replaces,
     })
 }
 
-/// Puts the key in the place of the instance's, and leaves those of the others.
+/// The keys with `new` in the place of its instance's. `previous` is the name that its agent has had.
+fn keys_after(
+    keys: &[EnrolledKey],
+    new: &EnrolledKey,
+    previous: &str,
+    token: &Record,
+) -> Result<Vec<EnrolledKey>, Refusal> {
+    let others = || keys.iter().filter(|known| known.sha256 != new.sha256);
+    let is_elsewhere = |known: &EnrolledKey| identity::is_elsewhere(known, &new.cluster_id);
+    // Without both IDs, only the name that it has had shows that an agent takes its own place.
+    let is_unproven = |known: &EnrolledKey| {
+        known.instance == new.instance
+            && previous.is_empty()
+            && (known.cluster_id.is_empty() || new.cluster_id.is_empty())
+    };
+    if !token.replaces && !previous.is_empty() && previous != token.cluster {
+        return Err(Refusal::OtherName(token.cluster.clone()));
+    }
+    if !token.replaces && others().any(|known| is_elsewhere(known) || is_unproven(known)) {
+        return Err(Refusal::NameTaken(token.cluster.clone()));
+    }
+    let staying = others().filter(|known| known.instance != new.instance && !is_elsewhere(known));
+    Ok(staying.chain([new]).cloned().collect())
+}
+
 async fn list_key(
     hub: &Hub,
     mut cluster: ManagedCluster,
-    key: Digest,
-    instance: &Instance,
-) -> Result<(), client::Error> {
-    let (path, sha256) = (api::cluster_path(&cluster.name_any()), key.to_string());
+    keys: impl Fn(&ManagedCluster) -> Result<Vec<EnrolledKey>, Refusal>,
+) -> Result<(), Error> {
+    let path = api::cluster_path(&cluster.name_any());
     loop {
-        let mut keys = cluster.spec.enrolled_keys;
-        keys.retain(|known| known.instance != *instance && known.sha256 != sha256);
-        keys.push(EnrolledKey {
-            sha256: sha256.clone(),
-            instance: instance.clone(),
-        });
+        let keys = keys(&cluster)?;
         let version = cluster.metadata.resource_version;
         let patch =
             json!({"metadata": {"resourceVersion": version}, "spec": {"enrolledKeys": keys}});
@@ -126,7 +174,7 @@ async fn list_key(
             Err(error) if error.is_conflict() => {
                 cluster = hub.client.send(Call::get(&path)).await?
             }
-            other => return other,
+            other => return Ok(other?),
         }
     }
 }
@@ -145,6 +193,46 @@ fn admit(record: &Record, key: Digest, enrolled: bool, now: Timestamp) -> Result
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_replacing_token_moves_a_name_between_clusters() {
+        // A key is `<instance>@<cluster ID>`.
+        let key = |n: usize, text: &str| {
+            let (instance, cluster_id) = text.split_once('@').unwrap();
+            EnrolledKey {
+                sha256: n.to_string(),
+                instance: instance.parse().unwrap(),
+                cluster_id: cluster_id.into(),
+            }
+        };
+        let count = |enrolled: &[&str], new, previous, replaces| {
+            let mut token = Record::new(
+                &Token::generate(Digest::of(b"ca")),
+                "edge-1",
+                Timestamp::MAX,
+            );
+            token.replaces = replaces;
+            let keys: Vec<_> = enrolled
+                .iter()
+                .enumerate()
+                .map(|(n, it)| key(n, it))
+                .collect();
+            keys_after(&keys, &key(9, new), previous, &token).map(|keys| keys.len())
+        };
+        let taken = || Err(Refusal::NameTaken("edge-1".into()));
+        assert_eq!(count(&["a@x", "b@x"], "a@x", "", false), Ok(2));
+        assert_eq!(count(&["a@x"], "a@y", "edge-1", false), taken());
+        assert_eq!(count(&["a@x"], "b@y", "", false), taken());
+        assert_eq!(count(&["a@x", "b@x"], "a@y", "edge-2", true), Ok(1));
+        assert_eq!(
+            count(&[], "a@y", "edge-2", false),
+            Err(Refusal::OtherName("edge-1".into()))
+        );
+        assert_eq!(count(&["a@"], "a@x", "", false), taken());
+        assert_eq!(count(&["a@x"], "a@", "", false), taken());
+        assert_eq!(count(&["a@"], "a@x", "edge-1", false), Ok(1));
+        assert_eq!(count(&["a@"], "b@", "", false), Ok(2));
+    }
 
     #[test]
     fn a_token_enrols_one_key_once() {

@@ -20,6 +20,7 @@ use tracing::Instrument;
 
 use crate::{
     chores::{self, Chore, Task},
+    dependency,
     index::Slot,
     model::Cluster,
     run::Hub,
@@ -67,6 +68,8 @@ async fn keep(hub: Arc<Hub>, slot: Arc<Slot>, turns: Arc<[Semaphore; 2]>) {
                 cluster.touch_all();
             }
             last_duties = duties;
+            let recheck = dependency::follow(&mut cluster, |name| hub.index.addon(name), now);
+            wake = wake.into_iter().chain(recheck).min();
             chores::due(&slot.name, &mut cluster, role, now)
         };
         wake = wake.into_iter().chain(due.wake).min();

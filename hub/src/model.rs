@@ -8,11 +8,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::api::ObjectMeta;
 use pennant_common::{
     api::{
-        cluster::{ClusterSpec, ClusterStatus, ManagedCluster, Stream},
+        cluster::{ClusterSpec, ClusterStatus, Conflict, ManagedCluster, Stream},
         options::Patch,
         status::WorkStatus,
         work::ManifestWork,
@@ -73,6 +73,11 @@ impl Cluster {
     /// The stream that has claimed an instance, on whichever replica.
     pub fn stream(&self, instance: &Instance) -> Option<&Stream> {
         self.live_record()?.status.stream(instance)
+    }
+
+    pub fn conflict(&self, instance: &Instance) -> Option<&Conflict> {
+        let record = self.live_record()?;
+        record.spec.conflict(&record.status, instance)
     }
 
     /// The instances that have a key.
@@ -240,6 +245,42 @@ pub struct Work {
     pub removal_checked: Option<Timestamp>,
     /// When the hub began to wait for the agent's answer.
     pub waiting_since: Option<Timestamp>,
+    pub missing: Option<Missing>,
+}
+
+/// A dependency that nothing is going to give a cluster.
+#[derive(Clone, Debug)]
+pub struct Missing {
+    name: String,
+    since: Timestamp,
+}
+
+impl Missing {
+    /// Files are applied in any order, and labels are set one by one.
+    const GRACE: SignedDuration = SignedDuration::from_secs(30);
+
+    /// What follows `before`, now that `name` is found missing.
+    pub fn next(before: Option<Self>, name: Option<&str>, now: Timestamp) -> Option<Self> {
+        let name = name?;
+        let same = before.filter(|it| it.name == name);
+        same.or_else(|| {
+            Some(Self {
+                name: name.to_owned(),
+                since: now,
+            })
+        })
+    }
+
+    pub fn stalls_at(&self) -> Timestamp {
+        self.since + Self::GRACE
+    }
+
+    pub fn message(&self) -> String {
+        format!(
+            "it depends on {}, which is no work of this cluster's and no Addon that selects it; mend dependsOn, or deploy that",
+            self.name
+        )
+    }
 }
 
 /// The bundle of a work that refers to stored content. It is read only once an agent needs it.
@@ -263,6 +304,7 @@ impl Work {
     ) -> Self {
         let metadata = &object.metadata;
         let before = before.filter(|before| metadata.uid.as_ref() == Some(&before.meta.uid));
+        let missing = before.as_ref().and_then(|before| before.missing.clone());
         let (meta, stored, pieces, removal_checked) = match before {
             Some(before) => (
                 Some(before.meta),
@@ -288,6 +330,7 @@ impl Work {
             pieces: pieces.unwrap_or_default(),
             removal_checked,
             waiting_since: None,
+            missing,
         }
     }
 
@@ -438,7 +481,7 @@ pub mod fixtures {
             number,
         };
         let status = &mut cluster.record.as_mut().unwrap().status;
-        status.claim(&instance.parse().unwrap(), &stream);
+        status.entry(&instance.parse().unwrap()).stream = Some(stream.clone());
         stream
     }
 
@@ -465,17 +508,18 @@ pub mod fixtures {
             pieces: Vec::new(),
             removal_checked: None,
             waiting_since: None,
+            missing: None,
         };
         let mut record = Record::default();
         record.spec.enrolled_keys.push(EnrolledKey {
             sha256: "key".into(),
-            instance: Instance::default(),
+            ..EnrolledKey::default()
         });
         let stream = Stream {
             replica: LEADER.replica.into(),
             number: 0,
         };
-        record.status.claim(&Instance::default(), &stream);
+        record.status.entry(&Instance::default()).stream = Some(stream);
         Cluster {
             record: Some(record),
             namespace: Some(Namespace {
@@ -495,6 +539,7 @@ pub mod fixtures {
         keys.push(EnrolledKey {
             sha256: name.into(),
             instance: instance.clone(),
+            ..EnrolledKey::default()
         });
         cluster.links.insert(instance.clone(), Link::default());
         claim(cluster, name, LEADER.replica, 0);

@@ -8,7 +8,7 @@ use pennant_common::{
     client::{self, Call},
     dial::Credentials,
     digest::Digest,
-    tls::{self, Term},
+    tls::{self, Subject, Term},
     token::Token,
 };
 use rcgen::KeyPair;
@@ -73,6 +73,11 @@ impl Identity {
         let certificate = tls::certificate(self.text(CERTIFICATE)?.as_bytes())?;
         let key = PrivateKeyDer::from_pem_slice(self.text(KEY)?.as_bytes()).ok()?;
         Some((Digest::from_hex(self.text(CA)?)?, (certificate, key)))
+    }
+
+    /// The name that it has enrolled under.
+    pub fn cluster(&self) -> Option<String> {
+        Some(Subject::of(&tls::certificate(self.text(CERTIFICATE)?.as_bytes())?)?.cluster)
     }
 
     pub fn term(&self) -> Option<Term> {

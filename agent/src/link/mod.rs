@@ -18,6 +18,7 @@ use pennant_common::{
     client,
     dial::{self, Address},
     instance::Instance,
+    lease::Tenure,
     retry::{Complaint, Retry},
     text,
     token::Token,
@@ -81,6 +82,10 @@ pub struct Link<'a> {
     pub vault: &'a dyn Vault,
     pub roster: &'a Roster,
     pub instance: &'a Instance,
+    /// The UID of `kube-system`.
+    pub cluster_id: String,
+    /// The agent's Lease, if it has one.
+    pub tenure: Option<&'a Tenure>,
     /// Keys the digests of Secrets.
     pub key: &'a [u8],
     pub counts: &'a Counts,
@@ -197,7 +202,10 @@ impl Link<'_> {
                 key
             }
         };
+        let previous = identity.cluster();
         let mut request = tonic::Request::new(EnrolRequest {
+            cluster_id: self.cluster_id.clone(),
+            previous_cluster: previous.clone().unwrap_or_default(),
             token: token.reveal(),
             renews: true,
             instance: self.instance.wire(),
@@ -217,6 +225,13 @@ impl Link<'_> {
             return Err(Error::Refused(
                 "it is too old for --instance, and has enrolled this agent in place of the default one. Upgrade it, and for both".to_owned(),
             ));
+        }
+        // A hub of version 0.1.0 does not check this.
+        if let Some(previous) = previous.filter(|it| *it != answer.cluster && !answer.replaces) {
+            return Err(Error::Refused(format!(
+                "the token is for {}, and this cluster is {previous}",
+                answer.cluster
+            )));
         }
         identity
             .set_enrolled(self, &key, answer.certificate_pem, token)

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use pennant_common::{blob::Packed, limits, names};
+use pennant_common::{blob::Packed, lease::PROCESS, limits, names};
 use pennant_proto::v1::{self, agent_message, hub_client::HubClient, hub_message::Message};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
@@ -54,6 +54,10 @@ impl<'a> Stream<'a> {
         let hello = v1::Hello {
             agent_version: pennant_common::VERSION.to_owned(),
             held: roster.greet(),
+            cluster_id: link.cluster_id.clone(),
+            process: (link.tenure.filter(|it| it.is_held()))
+                .map(|_| PROCESS.clone())
+                .unwrap_or_default(),
         };
         drop(
             outbound

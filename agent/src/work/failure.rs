@@ -6,6 +6,15 @@ use super::report::State;
 use crate::{bundle::Refusal, roster::Denial};
 
 const MESSAGE_BYTES: usize = 700;
+/// The server answers 500 to a manifest that it can never take, and only its first words tell that
+/// from an outage.
+const MISFITS: [&str; 5] = [
+    "failed to create typed patch object",
+    "failed to convert new object",
+    "strconv.Parse",
+    "etcdserver: request is too large",
+    "rpc error: code = ResourceExhausted desc = trying to send message larger than max",
+];
 
 #[derive(Debug)]
 pub enum Stop {
@@ -46,10 +55,9 @@ impl Failure {
             return Self::passing("Retrying", error.to_string());
         };
         let causes = || status.details.iter().flat_map(|details| &details.causes);
-        // The server answers 500 to a manifest that does not fit the schema, and only its words tell.
-        let misfit = status
-            .message
-            .starts_with("failed to create typed patch object");
+        let misfit = MISFITS
+            .iter()
+            .any(|words| status.message.starts_with(words));
         let transient = (error.is_transient() && !misfit)
             || error.is_unserved()
             || causes().any(|cause| cause.reason == "NamespaceTerminating");
@@ -132,6 +140,25 @@ mod tests {
             );
             let plain = failure("ConfigMap", status);
             assert!(plain.message.contains("hunter2") && !plain.transient);
+        }
+    }
+
+    #[test]
+    fn a_manifest_that_the_server_can_never_take_stalls_though_it_gets_500() {
+        let is_transient =
+            |message| failure("Deployment", json!({"code": 500, "message": message})).transient;
+        for message in [
+            "failed to convert new object (default/x; apps/v1, Kind=Deployment) to proper version: quantities must match",
+            "etcdserver: request is too large",
+            "rpc error: code = ResourceExhausted desc = trying to send message larger than max (2500360 vs. 2097152)",
+        ] {
+            assert!(!is_transient(message), "{message}");
+        }
+        for message in [
+            "etcdserver: request timed out",
+            "Internal error occurred: failed calling webhook",
+        ] {
+            assert!(is_transient(message), "{message}");
         }
     }
 

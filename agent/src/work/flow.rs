@@ -152,7 +152,7 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
 
 pub fn awaiting(work: &str) -> Verdict {
     Verdict::Waiting(
-        "DependencyNotReady",
+        condition::DEPENDENCY_NOT_READY,
         format!("waiting for the work {work} to be Ready"),
     )
 }

@@ -148,11 +148,13 @@ Examples:
         after_help = "Example:\n  pennant token create edge-1 > edge-1.token"
     )]
     Token(TokenCommand),
-    /// Save all of the hub's state to a file, its CA and Secrets included
-    #[command(after_help = "Example:\n  pennant backup hub.backup")]
+    /// Save all of the hub's state to an encrypted file, its CA and Secrets included
+    #[command(
+        after_help = "Examples:\n  pennant backup hub.backup --recipient age1...\n  pennant backup hub.backup --passphrase"
+    )]
     Backup(Backup),
     /// Fill a new hub from a backup; every cluster comes back paused
-    #[command(after_help = "Example:\n  pennant restore hub.backup")]
+    #[command(after_help = "Example:\n  pennant restore hub.backup --identity key.txt")]
     Restore(Restore),
     /// Print another tool's objects as Pennant's; it changes nothing
     #[command(
@@ -160,7 +162,7 @@ Examples:
         after_help = "Example:\n  pennant import ocm -f addon/ > pennant.yaml"
     )]
     Import(Import),
-    /// Print the CRDs for the hub or for a managed cluster
+    /// Print the CRDs for a managed cluster, or the CRDs and admission policies for the hub
     #[command(after_help = "Example:\n  pennant crds hub | kubectl apply --server-side -f -")]
     Crds { side: Side },
     /// Print a completion script for a shell
@@ -184,6 +186,10 @@ pub struct CreateToken {
     /// How long the token can be used
     #[arg(long, env = "PENNANT_TTL", default_value = "24h", value_parser = lifetime, value_name = "TIME")]
     pub ttl: SignedDuration,
+
+    /// Let it take the name from a cluster that has it, and rename a cluster that has had another
+    #[arg(long)]
+    pub replace: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -312,7 +318,7 @@ pub enum Rollout {
     },
     /// List the last ten revisions
     History(Named),
-    /// Put the spec back to the last good revision
+    /// Take back the last change to the spec: go back to the last good revision, or the earlier selector
     Undo {
         #[command(flatten)]
         addon: Named,
@@ -324,6 +330,14 @@ pub enum Rollout {
     Promote(Named),
     /// Lift a halt, and try the same revision again
     Retry(Named),
+    /// Let the removals that are held go ahead, asking first at a terminal
+    Approve {
+        #[command(flatten)]
+        addon: Named,
+        /// Don't ask
+        #[arg(short, long)]
+        yes: bool,
+    },
 }
 
 #[derive(Args)]
@@ -344,13 +358,17 @@ pub struct Remove {
     #[arg(long, value_parser = label)]
     pub cluster: Option<String>,
 
-    /// Delete the Addon
+    /// Delete the Addon, asking first at a terminal
     #[arg(long)]
     pub all_clusters: bool,
 
     /// Leave its objects running
     #[arg(long)]
     pub keep: bool,
+
+    /// Don't ask
+    #[arg(short, long)]
+    pub yes: bool,
 
     /// How long to wait for the agent
     #[arg(long, env = "PENNANT_TIMEOUT", default_value = "5m", value_parser = duration, value_name = "TIME")]

@@ -1,5 +1,8 @@
-//! The backup file: the line `pennant-backup 1`, then one zstd frame with a checksum. That holds
-//! JSON, one value a line: a header, and then the objects.
+//! The backup file.
+//!
+//! In the clear it is the line `pennant-backup 1`, then one zstd frame with a checksum. That holds
+//! JSON, one value a line: a header, and then the objects. Encrypted, it is the line
+//! `pennant-backup 2`, a line with the CA's fingerprint, and then an age file that holds the former.
 
 use std::{
     fs::{self, File},
@@ -7,13 +10,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use age::Encryptor;
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::snapshot::{Header, Snapshot};
+use super::{
+    keys::Keys,
+    snapshot::{Header, Snapshot},
+};
 
 const MAGIC: &str = "pennant-backup ";
-const VERSION: u32 = 1;
+const CLEAR: u32 = 1;
+const ENCRYPTED: u32 = 2;
 /// Before compression.
 const TOTAL_BYTES: u64 = 4 << 30;
 /// Room for the largest object that etcd takes, even if JSON escapes all of it.
@@ -51,21 +59,8 @@ struct Lines<R: BufRead> {
 }
 
 impl<R: BufRead> Lines<R> {
-    fn open(mut source: R) -> anyhow::Result<(Header, Self)> {
-        let mut first = Vec::new();
-        source.by_ref().take(32).read_until(b'\n', &mut first)?;
-        let version = (str::from_utf8(&first).ok())
-            .and_then(|line| line.strip_prefix(MAGIC)?.strip_suffix('\n')?.parse().ok());
-        match version {
-            Some(VERSION) => {}
-            Some(newer) if newer > VERSION => {
-                bail!(
-                    "its format is version {newer}, and this pennant reads {VERSION}; use a newer one"
-                )
-            }
-            _ if first.is_empty() => bail!("it is empty"),
-            _ => bail!("it is not a Pennant backup"),
-        }
+    /// `source` is past the first line.
+    fn open(source: R) -> anyhow::Result<(Header, Self)> {
         let mut lines = Self {
             source: BufReader::new(zstd::Decoder::with_buffer(source)?),
             meter: Meter::default(),
@@ -90,7 +85,54 @@ impl<R: BufRead> Lines<R> {
     }
 }
 
-fn decode(source: impl BufRead) -> anyhow::Result<Snapshot> {
+/// What a file starts with.
+enum Preamble {
+    Clear,
+    /// The CA is not secret, and a later backup has to know it without the key.
+    Encrypted {
+        ca: String,
+    },
+}
+
+impl Preamble {
+    fn read(source: &mut impl BufRead) -> anyhow::Result<Self> {
+        let mut next_line = || {
+            let mut line = Vec::new();
+            source.by_ref().take(128).read_until(b'\n', &mut line)?;
+            io::Result::Ok(String::from_utf8_lossy(&line).into_owned())
+        };
+        let first = next_line()?;
+        match first
+            .strip_prefix(MAGIC)
+            .and_then(|rest| rest.strip_suffix('\n')?.parse().ok())
+        {
+            Some(CLEAR) => Ok(Self::Clear),
+            Some(ENCRYPTED) => Ok(Self::Encrypted {
+                ca: next_line()?.trim().to_owned(),
+            }),
+            Some(newer) if newer > ENCRYPTED => {
+                bail!(
+                    "its format is version {newer}, and this pennant reads up to {ENCRYPTED}; use a newer one"
+                )
+            }
+            _ if first.is_empty() => bail!("it is empty"),
+            _ => bail!("it is not a Pennant backup"),
+        }
+    }
+}
+
+fn decode(mut source: impl BufRead, keys: Keys<'_>) -> anyhow::Result<Snapshot> {
+    if let Preamble::Clear = Preamble::read(&mut source)? {
+        return decode_frame(source);
+    }
+    let mut inner = BufReader::new(keys.decrypt(source)?);
+    match Preamble::read(&mut inner) {
+        Ok(Preamble::Clear) => decode_frame(inner),
+        _ => bail!("it is damaged or cut short"),
+    }
+}
+
+fn decode_frame(source: impl BufRead) -> anyhow::Result<Snapshot> {
     let (header, mut lines) = Lines::open(source)?;
     let objects = std::iter::from_fn(|| lines.next().transpose()).collect::<Result<_, _>>()?;
     Snapshot::new(header, objects).context("it is damaged")
@@ -105,7 +147,7 @@ fn line(value: &impl Serialize) -> io::Result<Vec<u8>> {
 }
 
 fn encode(snapshot: &Snapshot, mut sink: impl Write) -> anyhow::Result<()> {
-    writeln!(sink, "{MAGIC}{VERSION}")?;
+    writeln!(sink, "{MAGIC}{CLEAR}")?;
     let (mut encoder, mut meter) = (zstd::Encoder::new(sink, 3)?, Meter::default());
     encoder.include_checksum(true)?;
     for line in [line(&snapshot.header)]
@@ -120,9 +162,25 @@ fn encode(snapshot: &Snapshot, mut sink: impl Write) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn encrypt(snapshot: &Snapshot, encryptor: Encryptor, mut sink: impl Write) -> anyhow::Result<()> {
+    writeln!(sink, "{MAGIC}{ENCRYPTED}\n{}", snapshot.header.ca)?;
+    let mut writer = encryptor.wrap_output(sink)?;
+    encode(snapshot, &mut writer)?;
+    writer.finish()?;
+    Ok(())
+}
+
+/// The CA of the hub that a backup is of.
+fn read_ca(mut source: impl BufRead) -> anyhow::Result<String> {
+    match Preamble::read(&mut source)? {
+        Preamble::Clear => Ok(Lines::open(source)?.0.ca),
+        Preamble::Encrypted { ca } => Ok(ca),
+    }
+}
+
 /// Reads and checks the whole file, which may be a pipe.
-pub fn read(path: &Path) -> anyhow::Result<Snapshot> {
-    decode(BufReader::new(File::open(path)?))
+pub fn read(path: &Path, keys: Keys<'_>) -> anyhow::Result<Snapshot> {
+    decode(BufReader::new(File::open(path)?), keys)
 }
 
 /// A path that a backup may take.
@@ -141,8 +199,8 @@ impl Destination {
             Err(error) => return Err(error.into()),
             Ok(found) if !found.is_file() => bail!("it is not a regular file"),
             Ok(found) if found.len() == 0 => None,
-            Ok(_) => match Lines::open(BufReader::new(File::open(&path)?)) {
-                Ok((header, _)) => Some(header.ca),
+            Ok(_) => match read_ca(BufReader::new(File::open(&path)?)) {
+                Ok(ca) => Some(ca),
                 Err(error) => bail!("it exists, and {error}; choose another name, or delete it"),
             },
         };
@@ -150,7 +208,7 @@ impl Destination {
     }
 
     /// The path has the older backup or the whole new one, whatever happens.
-    pub fn write(self, snapshot: &Snapshot) -> anyhow::Result<()> {
+    pub fn write(self, snapshot: &Snapshot, encryptor: Option<Encryptor>) -> anyhow::Result<()> {
         // A scheduled backup of a hub that was just installed again must not take the good one's place.
         ensure!(
             self.ca.is_none_or(|ca| ca == snapshot.header.ca),
@@ -161,7 +219,10 @@ impl Destination {
         let mut file = tempfile::Builder::new()
             .prefix(".pennant-backup-")
             .tempfile_in(folder)?;
-        encode(snapshot, &mut file)?;
+        match encryptor {
+            Some(encryptor) => encrypt(snapshot, encryptor, &mut file)?,
+            None => encode(snapshot, &mut file)?,
+        }
         file.as_file().sync_all()?;
         file.persist(&self.path).map_err(|refusal| refusal.error)?;
         // Not every file system can sync a folder, and the backup is whole by now.
@@ -177,10 +238,14 @@ mod tests {
     use serde_json::value::RawValue;
 
     use super::*;
-    use crate::backup::snapshot::Kind;
+    use crate::backup::{keys, snapshot::Kind};
 
     /// Every release must open it. Its CA has no key.
     const VERSION_1: &[u8] = include_bytes!("../../../tests/fixtures/version-1.backup");
+
+    fn decode(bytes: &[u8]) -> anyhow::Result<Snapshot> {
+        super::decode(bytes, Keys::default())
+    }
 
     fn encoded(snapshot: &Snapshot) -> Vec<u8> {
         let mut bytes = Vec::new();
@@ -235,10 +300,47 @@ mod tests {
     }
 
     #[test]
+    fn an_encrypted_backup_opens_only_whole_and_with_one_of_its_keys() {
+        let folder = tempfile::tempdir().unwrap();
+        let pairs = [(); 3].map(|()| age::pq::Identity::generate());
+        let public = pairs.each_ref().map(|it| it.to_public().to_string());
+        let (snapshot, mut bytes) = (decode(VERSION_1).unwrap(), Vec::new());
+        encrypt(
+            &snapshot,
+            keys::to_recipients(&public[..2]).unwrap(),
+            &mut bytes,
+        )
+        .unwrap();
+        assert_eq!(read_ca(&bytes[..]).unwrap(), snapshot.header.ca);
+        assert!(problem(&bytes).contains("--identity"));
+
+        let open = |bytes: &[u8], n: usize| {
+            let (file, key) = (folder.path().join("key"), pairs[n].to_string());
+            let key = age::secrecy::ExposeSecret::expose_secret(&key);
+            fs::write(&file, format!("\u{feff}# saved on Windows\r\n{key}\r\n")).unwrap();
+            let keys = Keys {
+                identity: Some(&file),
+                ..Keys::default()
+            };
+            super::decode(bytes, keys).map(|it| encoded(&it))
+        };
+        assert_eq!(open(&bytes, 1).unwrap(), encoded(&snapshot));
+        assert!(
+            open(&bytes, 2)
+                .unwrap_err()
+                .to_string()
+                .contains("none of the keys")
+        );
+        for end in (MAGIC.len() + 2..bytes.len()).step_by(211) {
+            assert!(open(&bytes[..end], 0).is_err(), "{end}");
+        }
+    }
+
+    #[test]
     fn other_files_are_named_for_what_they_are() {
         assert_eq!(problem(b""), "it is empty");
         assert_eq!(problem(b"apiVersion: v1\n"), "it is not a Pennant backup");
-        assert!(problem(b"pennant-backup 2\nanything").contains("version 2"));
+        assert!(problem(b"pennant-backup 3\nanything").contains("version 3"));
         let holding = |text: &[u8]| {
             let frame = zstd::bulk::compress(text, 1).unwrap();
             problem(&[b"pennant-backup 1\n", &frame[..]].concat())
@@ -257,7 +359,7 @@ mod tests {
     fn a_backup_replaces_only_an_older_one_of_its_hub_and_only_when_it_is_whole() {
         let folder = tempfile::tempdir().unwrap();
         let (path, link) = (folder.path().join("hub"), folder.path().join("latest"));
-        let write = |path, snapshot| Destination::open(path)?.write(&snapshot);
+        let write = |path, snapshot| Destination::open(path)?.write(&snapshot, None);
         fs::write(&path, "notes").unwrap();
         assert!(write(&path, with_spec("{}".into())).is_err());
 

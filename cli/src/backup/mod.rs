@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `snapshot`, `file` | what a backup holds, and its file |
+//! | `snapshot`, `file`, `keys` | what a backup holds, its file, and what encrypts that |
 //! | `gather` | reads it from a hub |
 //! | `progress`, `fill`, `hold` | a restore: whether it may go on, its writes, and its pause |
 //! | `review` | lifts that pause where it holds nothing back |
@@ -11,6 +11,7 @@ mod file;
 mod fill;
 mod gather;
 mod hold;
+mod keys;
 mod progress;
 mod review;
 mod snapshot;
@@ -19,7 +20,7 @@ use anyhow::{Context, ensure};
 use pennant_common::text::printable;
 
 pub use self::hold::latecomer;
-use self::{file::Destination, progress::Progress};
+use self::{file::Destination, keys::Keys, progress::Progress};
 use crate::{args, hub::Hub, output};
 
 const CALLS_AT_ONCE: usize = 16;
@@ -36,6 +37,7 @@ Restored. Every cluster is paused, so nothing on it changes until you resume it.
 pub async fn backup(hub: &Hub, args: &args::Backup) -> anyhow::Result<()> {
     let failed = || format!("cannot write {}", args.file.display());
     let destination = Destination::open(&args.file).with_context(failed)?;
+    let encryptor = keys::encryptor(args)?;
     ensure!(
         Progress::read(hub).await?.is_none(),
         "a restore into this hub has not finished; run `pennant restore` again first"
@@ -54,9 +56,15 @@ pub async fn backup(hub: &Hub, args: &args::Backup) -> anyhow::Result<()> {
         &found.unheard,
     );
     list("These are being deleted, and are left out:", &found.leaving);
-    destination.write(&found.snapshot).with_context(failed)?;
+    let protection = match encryptor {
+        Some(_) => ", encrypted. It cannot be restored without the key or the passphrase.",
+        None => ". It holds the CA's key and every Secret, unencrypted.",
+    };
+    destination
+        .write(&found.snapshot, encryptor)
+        .with_context(failed)?;
     output::print(&printable(&format!(
-        "Saved {} to {}. It holds the CA's key and every Secret, unencrypted.",
+        "Saved {} to {}{protection}",
         found.snapshot.summary(),
         args.file.display()
     )))
@@ -66,8 +74,12 @@ pub async fn restore(hub: &Hub, args: &args::Restore) -> anyhow::Result<()> {
     let Some(path) = &args.file else {
         return review::resume_unchanged(hub, args.timeout).await;
     };
+    let keys = Keys {
+        identity: args.identity.as_deref(),
+        passphrase_file: args.passphrase_file.as_deref(),
+    };
     let snapshot =
-        file::read(path).with_context(|| format!("cannot restore {}", path.display()))?;
+        file::read(path, keys).with_context(|| format!("cannot restore {}", path.display()))?;
     let stage = progress::begin(hub, &snapshot).await?;
     output::note(&format!(
         "Writing {} from the backup of {:.0}.",

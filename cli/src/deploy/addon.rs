@@ -142,7 +142,9 @@ async fn write(
             Some(before) if before.metadata.deletion_timestamp.is_some() => {
                 bail!("the Addon {name} is being removed; deploy it again once it is gone")
             }
-            Some(before) => rollout::change_spec(hub, before, &spec, dry_run).await?,
+            Some(before) => {
+                rollout::change_spec(hub, before, &spec, |call| call.dry_run(dry_run)).await?
+            }
             None => {
                 let call = Call::create(api::ADDONS, &Addon::new(name, spec));
                 match hub.client.send(call.dry_run(dry_run)).await {

@@ -56,7 +56,20 @@ fn manifests(args: &Deploy) -> anyhow::Result<Sorted> {
             args.name
         );
     }
+    if let Some(own) = manifests.iter().find(|it| is_for_the_hub(&it.object)) {
+        bail!(
+            "{} is one of the hub's own objects ({}), and `deploy` takes what is to run on a cluster; apply it with `kubectl apply --server-side -f FILE`",
+            own.place,
+            own.object["kind"].as_str().unwrap_or_default()
+        );
+    }
     Ok(Sorted::new(manifests, pack::INLINE_BYTES)?)
+}
+
+fn is_for_the_hub(object: &Value) -> bool {
+    object["apiVersion"]
+        .as_str()
+        .is_some_and(|it| it.starts_with("pennant.dev/"))
 }
 
 /// The key for keyed digests. A dry run does not make one.

@@ -1,19 +1,23 @@
-//! The hub's own checks: its CA, its address and its clusters.
+//! The hub's own checks: its admission policies, its CA, its address and its clusters.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use pennant_common::{
     VERSION,
-    api::{self, cluster::ManagedCluster},
+    api::{self, Side, cluster::ManagedCluster, condition},
     client::{self, Call},
     dial::{self, Address},
     digest::Digest,
     text::{count, first_of},
     token::{self, Record, Use},
 };
+use serde_json::Value;
 
-use super::report::{Finding, Report, fault};
+use super::{
+    report::{Finding, Report, fault},
+    server,
+};
 use crate::{
     install::{
         address::{Reach, Service},
@@ -28,6 +32,7 @@ const CA_WARNING: SignedDuration = SignedDuration::from_hours(90 * 24);
 pub const JOIN: &str = "run `pennant cluster join NAME --context CONTEXT`";
 
 pub async fn examine(hub: &Site, url: Option<&Address>, report: &mut Report) -> anyhow::Result<()> {
+    report.add("policies", policies(hub).await)?;
     let ca = published_ca(hub).await;
     let fingerprint = ca
         .as_ref()
@@ -51,8 +56,47 @@ pub async fn examine(hub: &Site, url: Option<&Address>, report: &mut Report) -> 
         report.add(topic, finding)?;
     }
     report.add("clusters", Ok(connections(&clusters)))?;
+    report.add("identity", Ok(identities(&clusters)))?;
     report.add("token", tokens(hub, &clusters).await)?;
     report.add("version", versions(hub, &clusters).await)
+}
+
+async fn policies(hub: &Site) -> anyhow::Result<Finding> {
+    let mut lacking = Vec::new();
+    for wanted in objects::policies(Side::Hub)? {
+        let live: Option<Value> = hub.read(objects::path(&wanted)).await?;
+        let denies =
+            |it: &Value| it["spec"]["validationActions"] == wanted["spec"]["validationActions"];
+        let state = match live {
+            Some(live) if denies(&live) => continue,
+            Some(_) => "refuses nothing",
+            None => "is missing",
+        };
+        let [kind, name] = [&wanted["kind"], &wanted["metadata"]["name"]]
+            .map(|it| it.as_str().unwrap_or_default());
+        lacking.push(format!("the {kind} {name} {state}"));
+    }
+    Ok(match lacking.is_empty() {
+        true => {
+            Finding::Fine("stray deletions are refused, and responders can only pause".to_owned())
+        }
+        false => fault(first_of(&lacking), server::reapply_crds(Side::Hub)),
+    })
+}
+
+fn identities(clusters: &[ManagedCluster]) -> Finding {
+    let conflicts: Vec<String> = (clusters.iter())
+        .filter_map(|it| condition::holds(&it.status.as_ref()?.conditions, condition::STALLED))
+        .filter(|stalled| stalled.reason == condition::IDENTITY_CONFLICT)
+        .map(|stalled| stalled.message.clone())
+        .collect();
+    match conflicts.is_empty() {
+        true => Finding::Fine("no key is in use on two clusters".to_owned()),
+        false => fault(
+            first_of(&conflicts),
+            "`pennant cluster list` has all such clusters",
+        ),
+    }
 }
 
 fn authority(ca: Option<&Authority>, now: Timestamp) -> Finding {

@@ -33,6 +33,14 @@ fn reinstall(side: Side) -> &'static str {
     }
 }
 
+pub fn reapply_crds(side: Side) -> String {
+    format!(
+        "{}; or `pennant crds {} | kubectl apply --server-side --force-conflicts -f -`",
+        reinstall(side),
+        side.name()
+    )
+}
+
 async fn crds(site: &Site) -> anyhow::Result<Finding> {
     let mut lacking = Vec::new();
     for crd in site.side.crds() {
@@ -48,14 +56,7 @@ async fn crds(site: &Site) -> anyhow::Result<Finding> {
     }
     Ok(match lacking.is_empty() {
         true => Finding::Fine(format!("they have every field of {VERSION}")),
-        false => fault(
-            text::first_of(&lacking),
-            format!(
-                "{}; or `pennant crds {} | kubectl apply --server-side --force-conflicts -f -`",
-                reinstall(site.side),
-                site.side.name()
-            ),
-        ),
+        false => fault(text::first_of(&lacking), reapply_crds(site.side)),
     })
 }
 

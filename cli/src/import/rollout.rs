@@ -169,7 +169,9 @@ fn stages(order: &[usize], groups: &Groups, soak: Option<&str>) -> Vec<Value> {
         let (name, term) = groups.named.get(*n).filter(|_| seen.insert(*n))?;
         let name = (std::iter::once(name.clone()).chain((*n..).map(|n| format!("group-{n}"))))
             .find(|name| names::is_label(name) && taken.insert(name.clone()));
-        let mut stage = json!({"name": name, "clusterSelector": term.as_ref()?.selector()});
+        // A decision group may be empty.
+        let mut stage =
+            json!({"name": name, "clusterSelector": term.as_ref()?.selector(), "optional": true});
         if let Some(soak) = soak {
             stage["soak"] = soak.into();
         }

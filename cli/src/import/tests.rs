@@ -285,7 +285,7 @@ fn decision_groups_become_stages_with_the_mandatory_ones_first() {
         );
         outcome.spec()["rollout"].clone()
     };
-    let stage = |name, ring| json!({"name": name, "soak": "1h30m", "clusterSelector": {"matchLabels": {"ring": ring}}});
+    let stage = |name, ring| json!({"name": name, "soak": "1h30m", "optional": true, "clusterSelector": {"matchLabels": {"ring": ring}}});
     assert_eq!(
         rollout(
             "type: ProgressivePerGroup, progressivePerGroup: {minSuccessTime: 90m0s, mandatoryDecisionGroups: [{groupName: canary}]}"

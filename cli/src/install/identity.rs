@@ -44,6 +44,14 @@ impl Identity {
         record.spec.accepts(&self.key)
     }
 
+    fn is_contested_in(&self, record: &ManagedCluster) -> bool {
+        let found = record
+            .status
+            .as_ref()
+            .zip(record.spec.instance_with(&self.key));
+        found.is_some_and(|(status, instance)| record.spec.conflict(status, instance).is_some())
+    }
+
     /// Why a hub would not take it. Its age is no reason, since an enrolled key can always renew.
     pub fn flaw(&self, ca: &Authority, record: Option<&ManagedCluster>) -> Option<&'static str> {
         match record {
@@ -51,6 +59,9 @@ impl Identity {
                 Some("the agent trusts another CA than this hub's")
             }
             None => Some("the hub has no ManagedCluster of the agent's name"),
+            Some(record) if self.is_contested_in(record) => {
+                Some("its key is in use on more than one cluster")
+            }
             Some(record) if self.is_listed_in(record) => None,
             Some(_) => Some("the agent's key was revoked or replaced"),
         }

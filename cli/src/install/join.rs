@@ -75,7 +75,8 @@ pub async fn join(connection: &Connection, args: &Join) -> anyhow::Result<()> {
         ));
     }
     if !matches!(enrolment, Enrolment::Valid) {
-        let token = token::issue(&hub, name, Timestamp::now() + TOKEN_LIFETIME).await?;
+        let replaces = matches!(enrolment, Enrolment::Replacing);
+        let token = token::issue(&hub, name, Timestamp::now() + TOKEN_LIFETIME, replaces).await?;
         chosen.token_id = Some(token.id.clone());
         objects.push(objects::token(&site.namespace, &site.instance, &token));
     }
@@ -125,6 +126,8 @@ pub async fn join(connection: &Connection, args: &Join) -> anyhow::Result<()> {
 enum Enrolment {
     Valid,
     Needed,
+    /// In the place of another agent, which the user has agreed to cut off.
+    Replacing,
     /// The agent enrolled with this hub, which has no trace of it. So the hub was restored from an
     /// older backup, and its Addons may be older than what the cluster runs.
     Forgotten,
@@ -162,21 +165,21 @@ async fn enrolment(
             return Ok(Enrolment::Forgotten);
         }
     }
-    let rival = record.filter(|record| !identity.is_some_and(|own| own.is_listed_in(record)));
-    if let Some(rival) = rival.filter(|rival| rival.spec.instances().contains(&site.instance)) {
-        let state = match instance_is_connected(rival, &site.instance) {
-            true => "connected",
-            false => "enrolled",
-        };
-        let question = format!(
-            "Another agent is {state} as {name}. Cut it off, and apply its works to {url}?"
-        );
-        output::agree(args.yes, &question)?;
+    let Some(record) = record else {
+        return Ok(Enrolment::Needed);
+    };
+    check_siblings(site, record).await?;
+    if !record.spec.instances().contains(&site.instance) {
+        return Ok(Enrolment::Needed);
     }
-    if let Some(record) = record {
-        check_siblings(site, record).await?;
-    }
-    Ok(Enrolment::Needed)
+    let state = match instance_is_connected(record, &site.instance) {
+        true => "connected",
+        false => "enrolled",
+    };
+    let question =
+        format!("Another agent is {state} as {name}. Cut it off, and apply its works to {url}?");
+    output::agree(args.yes, &question)?;
+    Ok(Enrolment::Replacing)
 }
 
 /// Works move between the instances of a name, so all of them have to be on one cluster.

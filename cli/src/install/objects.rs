@@ -47,22 +47,34 @@ pub fn rules(side: Side) -> Result<Value, files::Error> {
 pub fn path(object: &Value) -> String {
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
     let version = text("/apiVersion").unwrap_or_default();
+    let kind = text("/kind").unwrap_or_default().to_lowercase();
     let root = if version == "v1" { "api" } else { "apis" };
     let scope = text("/metadata/namespace").map(|name| format!("/namespaces/{}", escape(name)));
     format!(
         "/{root}/{version}{}/{}s/{}",
         scope.unwrap_or_default(),
-        text("/kind").unwrap_or_default().to_lowercase(),
+        kind.strip_suffix('y')
+            .map_or(kind.clone(), |stem| format!("{stem}ie")),
         escape(text("/metadata/name").unwrap_or_default()),
     )
 }
 
-pub fn crds(side: Side) -> Vec<Value> {
-    let mut crds = side.crds();
-    for crd in &mut crds {
-        crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+/// The admission policies. They come and go with the CRDs, since they guard what those store.
+pub fn policies(side: Side) -> Result<Vec<Value>, files::Error> {
+    Ok(match side {
+        Side::Hub => (files::parse("policies.yaml", include_bytes!("policies.yaml"))?.into_iter())
+            .map(|document| document.object)
+            .collect(),
+        Side::Agent => Vec::new(),
+    })
+}
+
+/// As the charts have them, so that they outlive an uninstall.
+pub fn kept(mut objects: Vec<Value>) -> Vec<Value> {
+    for object in &mut objects {
+        object["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
     }
-    crds
+    objects
 }
 
 /// In the order to apply them, with the Deployment last.

@@ -227,7 +227,7 @@ impl Site {
             self.send::<Meta>(Call::create("/api/v1/namespaces", &namespace))
                 .await?;
         }
-        let crds = objects::crds(self.side);
+        let crds = objects::kept(self.side.crds());
         let other = self.binding(self.other_side()).await?;
         let beside_helm =
             other.is_some_and(|it| it["metadata"]["annotations"][names::HELM_RELEASE].is_string());
@@ -259,7 +259,10 @@ impl Site {
             })
             .await?;
         }
-        for object in objects {
+        for object in objects::kept(objects::policies(self.side)?)
+            .iter()
+            .chain(objects)
+        {
             self.apply(object).await?;
         }
         Ok(())
@@ -322,8 +325,8 @@ impl Site {
         }
         let mut crds = self.side.crds();
         crds.retain(|crd| !(shared && self.is_shared(crd)));
-        for crd in &crds {
-            self.delete(&objects::path(crd), &json!({})).await?;
+        for object in crds.iter().chain(&objects::policies(self.side)?) {
+            self.delete(&objects::path(object), &json!({})).await?;
         }
         for crd in &crds {
             hub::wait(timeout, async || {

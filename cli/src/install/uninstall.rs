@@ -8,7 +8,6 @@ use pennant_common::{
     client::{Call, Meta},
     text,
 };
-use serde_json::json;
 
 use super::{identity::is_connected, pulse, purge, site::Site};
 use crate::{
@@ -105,7 +104,8 @@ async fn remove_workloads(site: &Site, removal: &Removal) -> anyhow::Result<Stri
         }
         for addon in all::<Meta>(site, Call::get(api::ADDONS).metadata_list()).await? {
             let name = addon.metadata.name.unwrap_or_default();
-            site.delete(&api::addon_path(&name), &json!({})).await?;
+            site.delete_on_purpose(&api::addon_path(&name), None)
+                .await?;
         }
         purge::works(site, &online, removal.timeout).await?;
     }

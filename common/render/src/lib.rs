@@ -4,9 +4,10 @@
 //! |---|---|
 //! | `renderer`, `chart_render` | one render: the runs that it takes, and its limits |
 //! | `source`, `chart` | fetching a chart, and reading its archive or its folder |
-//! | `helm`, `template`, `sandbox` | the child processes, which have no environment |
+//! | `helm`, `template`, `jinja`, `sandbox` | the child processes, which have no environment |
 //! | `agent` | what a render asks of the cluster |
 //! | `redact`, `decoy`, `carry` | pure: which fields are secret, and keeping generated values |
+//! | `masking` | whether a cluster's own patches hide what a revision changes |
 //! | `inputs`, `recipe`, `capabilities`, `object`, `pack` | pure: what goes in and what comes out |
 //!
 //! This crate is internal to the workspace: its items change with the binaries that use them.
@@ -21,6 +22,8 @@ mod decoy;
 mod error;
 mod helm;
 mod inputs;
+mod jinja;
+pub mod masking;
 mod object;
 pub mod pack;
 pub mod recipe;

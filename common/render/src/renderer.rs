@@ -95,6 +95,10 @@ pub struct Renderer {
 }
 
 impl Renderer {
+    pub(crate) fn client(&self) -> Client {
+        self.sources.client.clone()
+    }
+
     /// `namespace` is the hub's.
     pub fn new(client: Client, namespace: &str, helm: PathBuf) -> Self {
         Self {

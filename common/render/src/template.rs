@@ -5,17 +5,11 @@
 
 use std::{collections::BTreeSet, io::Write, path::PathBuf, process::ExitCode};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use minijinja::{
-    AutoEscape, Environment, ErrorKind, UndefinedBehavior,
-    value::{Serde, ValueKind},
-};
 use serde_json::{Value, json};
 
-use super::{Error, Inputs, sandbox};
+use super::{Error, Inputs, jinja::evaluate, sandbox};
 
 const CHILD_ARGUMENT: &str = "--internal-render-template";
-const FUEL: u64 = 5_000_000;
 
 pub(super) async fn render(
     text: &str,
@@ -76,66 +70,4 @@ pub fn serve_if_child() -> Option<ExitCode> {
             }
         },
     )
-}
-
-fn evaluate(text: &str, context: &Value) -> Result<String, String> {
-    let mut environment = Environment::new();
-    environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.set_fuel(Some(FUEL));
-    environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.add_filter("b64encode", |text: &str| STANDARD.encode(text));
-    // MiniJinja would print Python's True and None.
-    environment.set_formatter(|out, state, value| match value.kind() {
-        ValueKind::Bool | ValueKind::None | ValueKind::Seq | ValueKind::Map => {
-            let json = serde_json::to_string(value).map_err(|_| ErrorKind::BadSerialization)?;
-            Ok(out.write_str(&json)?)
-        }
-        _ => minijinja::escape_formatter(out, state, value),
-    });
-    // The last line break is part of a block scalar that ends the template.
-    (environment.render_named_str("template", &format!("{text}\n"), Serde(context))).map_err(
-        |error| {
-            let line = error.line().unwrap_or(1);
-            let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-            let tag = source
-                .find('{')
-                .and_then(|start| source.get(start..=source.rfind('}')?))
-                .unwrap_or_default();
-            let detail = error
-                .detail()
-                .map(|detail| format!(": {detail}"))
-                .unwrap_or_default();
-            format!(
-                "line {line}: {}{detail} {}",
-                error.kind(),
-                pennant_common::text::clip(tag, 120)
-            )
-        },
-    )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn values_print_as_yaml_reads_them() {
-        let context = json!({"v": {"on": true, "list": [1, "a"], "text": "a\nb: c"}});
-        let text = evaluate(
-            "{{ v.on }} {{ none }} {{ v.list }} {{ v.text | tojson }} {{ 'a' | b64encode }}\n",
-            &context,
-        );
-        assert_eq!(text.unwrap(), "true null [1,\"a\"] \"a\\nb: c\" YQ==\n");
-    }
-
-    #[test]
-    fn a_typo_an_endless_loop_and_an_include_all_fail() {
-        let failure = |text| evaluate(text, &json!({"values": {}})).unwrap_err();
-        assert!(failure("a: 1\nb: {{ values.typo }}").starts_with("line 2: undefined value"));
-        assert!(
-            failure("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}")
-                .contains("fuel")
-        );
-        assert!(failure("{% include '/etc/hostname' %}").contains("syntax error"));
-    }
 }

@@ -24,6 +24,12 @@ pub const LAST_STAGE: &str = "rest";
 /// Reasons of `Stalled` that only `pennant.dev/retry` or a new revision ends.
 pub const HALTED: &str = "Halted";
 pub const ROLLED_BACK: &str = "RolledBack";
+/// The reason of `Stalled` while removals wait for `pennant.dev/approve`.
+pub const REMOVAL_HELD: &str = "RemovalHeld";
+/// The reason of `Stalled` at a stage that has no cluster.
+pub const EMPTY_STAGE: &str = "EmptyStage";
+/// The reason of `Stalled` while a stage is Ready only on clusters whose patches hide the change.
+pub const MASKED_BY_PATCH: &str = "MaskedByPatch";
 /// The reason of `Reconciling` once only paused and offline clusters are left.
 pub const AWAITING_CLUSTERS: &str = "AwaitingClusters";
 
@@ -59,11 +65,46 @@ pub struct AddonSpec {
     /// How a new revision reaches the clusters. Absent means all at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
+    /// How many clusters may lose the Addon within an hour unasked, or what percentage. Absent means
+    /// 10%. 100% also lets its last cluster go, and lets the Addon be deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "amount")]
+    pub removal_limit: Option<Amount>,
     /// Each work that it creates starts paused, so that `pennant diff` shows what would change.
     #[serde(default, skip_serializing_if = "is_default")]
     pub create_paused: bool,
     #[serde(flatten)]
     pub recipe: Recipe,
+}
+
+impl AddonSpec {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            cluster_selector: self.cluster_selector.clone(),
+            rollout: self.rollout.clone(),
+            removal_limit: self.removal_limit.clone(),
+        }
+    }
+
+    pub fn set_settings(&mut self, settings: Settings) {
+        Settings {
+            cluster_selector: self.cluster_selector,
+            rollout: self.rollout,
+            removal_limit: self.removal_limit,
+        } = settings;
+    }
+}
+
+/// The part of the spec that says where a revision goes, and how.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Settings {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_selector: Option<LabelSelector>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removal_limit: Option<Amount>,
 }
 
 /// The part of the spec that makes a revision.
@@ -287,6 +328,9 @@ pub struct Stage {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = "^([0-9]{1,6}[dhms]){1,4}$"))]
     pub soak: Option<String>,
+    /// Skip the stage when it has no cluster. Otherwise the rollout stalls there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -294,6 +338,24 @@ pub struct Stage {
 pub enum Amount {
     Count(u32),
     Percent(String),
+}
+
+impl Amount {
+    /// A percentage is rounded down.
+    pub fn of(&self, clusters: usize) -> usize {
+        match self {
+            Self::Count(count) => *count as usize,
+            Self::Percent(text) => {
+                clusters
+                    * text
+                        .trim_end_matches('%')
+                        .parse::<usize>()
+                        .unwrap_or(0)
+                        .min(100)
+                    / 100
+            }
+        }
+    }
 }
 
 fn amount(_: &mut SchemaGenerator) -> Schema {
@@ -341,6 +403,34 @@ pub struct AddonStatus {
     /// The last value of pennant.dev/retry that the hub acted on.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub retried: String,
+    /// How many clusters have its work, selected or not. A deletion takes it from all of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub works: i64,
+    /// The removals that wait for `pennant rollout approve`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_removals: Option<HeldRemovals>,
+    /// What `pennant rollout undo` puts back, if the last change was not only a revision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Undo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HeldRemovals {
+    /// Stands for exactly these clusters, in the annotation pennant.dev/approve.
+    pub id: String,
+    /// How many they are.
+    pub count: i64,
+    /// The first hundred, by name.
+    pub clusters: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Undo {
+    /// The clusterSelector, rollout and removalLimit to go back to.
+    #[schemars(schema_with = "any_object")]
+    pub settings: Settings,
+    /// Whether the same change touched the rest of the spec too.
+    pub revision: bool,
 }
 
 impl Default for AddonStatus {
@@ -356,6 +446,9 @@ impl Default for AddonStatus {
             warnings: Vec::new(),
             revisions: Vec::new(),
             retried: String::new(),
+            works: 0,
+            held_removals: None,
+            undo: None,
         }
     }
 }

@@ -55,10 +55,23 @@ impl ClusterSpec {
         self.instance_with(key).is_some()
     }
 
-    pub fn instance_with(&self, key: &Digest) -> Option<&Instance> {
+    pub fn key(&self, key: &Digest) -> Option<&EnrolledKey> {
         let key = key.to_string();
-        let found = self.enrolled_keys.iter().find(|known| known.sha256 == key);
-        found.map(|known| &known.instance)
+        self.enrolled_keys.iter().find(|known| known.sha256 == key)
+    }
+
+    pub fn instance_with(&self, key: &Digest) -> Option<&Instance> {
+        self.key(key).map(|known| &known.instance)
+    }
+
+    /// The conflict over an instance's key. It ends when that key is revoked or replaced.
+    pub fn conflict<'s>(
+        &self,
+        status: &'s ClusterStatus,
+        instance: &Instance,
+    ) -> Option<&'s Conflict> {
+        let conflict = status.instance(instance)?.conflict.as_ref();
+        conflict.filter(|it| self.enrolled_keys.iter().any(|key| key.sha256 == it.key))
     }
 
     /// Those that have a key.
@@ -67,7 +80,8 @@ impl ClusterSpec {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct EnrolledKey {
     /// The SHA-256 of the public key (SubjectPublicKeyInfo), in hex.
     #[schemars(regex(pattern = "^[0-9a-f]{64}$"))]
@@ -75,6 +89,10 @@ pub struct EnrolledKey {
     /// The agent instance that has it; absent for the default one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub instance: Instance,
+    /// The UID of kube-system on the cluster that has it; absent until its agent has said.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 64))]
+    pub cluster_id: String,
 }
 
 /// What the hub knows of the cluster.
@@ -106,6 +124,9 @@ pub struct ClusterStatus {
     /// The agents that have joined.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instances: Vec<InstanceStatus>,
+    /// When the hub first refused an agent of this name, while no key is enrolled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused_at: Option<String>,
 }
 
 impl ClusterStatus {
@@ -122,15 +143,24 @@ impl ClusterStatus {
         self.instance(name)?.stream.as_ref()
     }
 
-    pub fn claim(&mut self, name: &Instance, stream: &Stream) {
-        let entry = InstanceStatus {
-            name: name.clone(),
-            stream: Some(stream.clone()),
-            ..self.instance(name).cloned().unwrap_or_default()
-        };
-        self.instances.retain(|entry| entry.name != *name);
-        self.instances.push(entry);
-        self.instances.sort_by(|a, b| a.name.cmp(&b.name));
+    /// Makes the instance's entry if there is none.
+    pub fn entry(&mut self, name: &Instance) -> &mut InstanceStatus {
+        let at = self
+            .instances
+            .iter()
+            .position(|entry| entry.name == *name)
+            .unwrap_or_else(|| {
+                let at = self.instances.partition_point(|entry| entry.name < *name);
+                self.instances.insert(
+                    at,
+                    InstanceStatus {
+                        name: name.clone(),
+                        ..InstanceStatus::default()
+                    },
+                );
+                at
+            });
+        &mut self.instances[at]
     }
 }
 
@@ -154,6 +184,30 @@ pub struct InstanceStatus {
     /// Its latest stream, until that has ended. Only that replica writes this entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stream: Option<Stream>,
+    /// The last few processes that have connected with its key, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<String>,
+    /// Set while more than one cluster has its key. The hub refuses them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conflict: Option<Conflict>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Conflict {
+    /// As in spec.enrolledKeys.
+    pub key: String,
+    /// The agents that have lately tried to connect with it.
+    pub callers: Vec<Caller>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Caller {
+    /// Tells it from the others.
+    pub process: String,
+    /// When it last tried, to within ten seconds.
+    pub seen: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -175,6 +229,7 @@ impl Default for ClusterStatus {
             apis_digest: String::new(),
             orphaned_works: Vec::new(),
             instances: Vec::new(),
+            refused_at: None,
         }
     }
 }

@@ -24,6 +24,9 @@ pub const NOT_INSTALLED: &str = "NotInstalled";
 pub const CONTENT_UNAVAILABLE: &str = "ContentUnavailable";
 pub const INVALID_MANIFEST: &str = "InvalidManifest";
 pub const INVALID_PATCH: &str = "InvalidPatch";
+pub const DEPENDENCY_NOT_READY: &str = "DependencyNotReady";
+pub const DEPENDENCY_MISSING: &str = "DependencyMissing";
+pub const IDENTITY_CONFLICT: &str = "IdentityConflict";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Truth {

@@ -144,6 +144,12 @@ pub fn for_each(file: &str, bytes: &[u8], mut visit: impl FnMut(Document)) -> Re
     objects(bytes, Limits::SERVER, &mut visit).map_err(|fault| fault.in_file(file))
 }
 
+/// A file as text, however its editor has encoded it.
+pub fn text(file: &str, bytes: &[u8]) -> Result<String, Error> {
+    let text = text::decode(bytes).map_err(|fault| fault.in_file(file))?;
+    Ok(text.into_owned())
+}
+
 /// Reads a file of values: one map, or nothing at all.
 pub fn values(file: &str, bytes: &[u8]) -> Result<Value, Error> {
     let mut found = None;

@@ -7,8 +7,11 @@ use k8s_openapi::ByteString;
 use pennant_common::api::addon::{Revision, RolloutOutcome};
 use serde::{Deserialize, Serialize};
 
+use super::{changes::Changes, removal::Removals};
+
 const KEPT: usize = 10;
 const WARNINGS: usize = 10;
+const HALTS: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -32,6 +35,13 @@ pub struct History {
     /// What the renders of the latest revision have had to say.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The digests of earlier revisions that halted, each with its cause, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub halted: Vec<(String, String)>,
+    #[serde(skip_serializing_if = "Removals::is_unused")]
+    pub removals: Removals,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
     /// A copy of the key that its digests were made with. With another key, every cluster would seem
     /// to have new values, and would get new passwords.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,8 +112,12 @@ impl History {
             // Going back to it did not finish, which does not make it less good.
             Some((left, _)) if Some(left) == self.good.as_ref() => self.mark(RolloutOutcome::Good),
             Some((_, RolloutOutcome::Rolling)) => self.mark(RolloutOutcome::Superseded),
-            _ => {}
+            Some((left, _)) => self
+                .halted
+                .extend(self.halt.clone().map(|why| (left.clone(), why))),
+            None => {}
         }
+        let halt = self.take_halt(&digest);
         self.revisions.retain(|revision| revision.digest != digest);
         self.revisions.push(Revision {
             number,
@@ -121,6 +135,21 @@ impl History {
         }
         self.warnings.clear();
         self.start_over(now);
+        if let Some(why) = halt {
+            self.fail(why);
+        }
+    }
+
+    /// Why the revision halted when it was last tried, if it did.
+    fn take_halt(&mut self, digest: &str) -> Option<String> {
+        let known = self.halted.iter().position(|(halted, _)| halted == digest);
+        let why = known.map(|at| self.halted.remove(at).1);
+        self.halted.drain(..self.halted.len().saturating_sub(HALTS));
+        // Version 0.1.0 kept only the outcome.
+        let has_failed = self
+            .find(digest)
+            .is_some_and(|it| it.outcome == RolloutOutcome::Failed);
+        why.or_else(|| has_failed.then(|| "an earlier attempt".to_owned()))
     }
 
     pub fn warn(&mut self, warning: &str) {
@@ -212,6 +241,32 @@ mod tests {
     fn a_good_revision_stays_good_if_going_back_to_it_is_cut_short() {
         let history = History::of(&["g0", "g1", "bad", "g1?", "fix"]);
         assert_eq!(history.find("g1").unwrap().outcome, RolloutOutcome::Good);
+    }
+
+    #[test]
+    fn a_halt_comes_back_with_its_revision_until_it_is_retried() {
+        let begin = |history: &mut History, name: &str| {
+            history.begin(name.into(), String::new(), Timestamp::UNIX_EPOCH);
+            history.halt.clone()
+        };
+        let mut history = History::of(&["g1", "bad"]);
+        history.fail("why".into());
+        for n in 0..2 * KEPT {
+            assert_eq!(begin(&mut history, &format!("fix{n}")), None);
+        }
+        assert_eq!(begin(&mut history, "bad").as_deref(), Some("why"));
+        history.retry("1", Timestamp::UNIX_EPOCH);
+        assert_eq!(
+            (begin(&mut history, "g1"), begin(&mut history, "bad")),
+            (None, None)
+        );
+
+        let mut history = History::of(&["g1", "bad", "g1?"]);
+        history.fail("an outage".into());
+        assert_eq!(
+            (begin(&mut history, "fix"), begin(&mut history, "g1")),
+            (None, None)
+        );
     }
 
     #[test]

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     bundle::Spec,
-    model::{Cluster, Work},
+    model::{Cluster, Missing, Work},
 };
 
 /// What the plan goes by.
@@ -40,6 +40,23 @@ pub struct Member {
     pub holding: Holding,
     /// Why the latest revision cannot be rendered for it.
     pub fault: Option<Error>,
+    /// Its ManagedCluster has been deleted and made again since the Addon last selected it.
+    pub is_remade: bool,
+    /// When this leader first saw that the Addon does not select it.
+    pub deselected_at: Option<Timestamp>,
+    /// A dependency that nothing is going to give it, and since when.
+    pub missing: Option<Missing>,
+    pub proof: Proof,
+}
+
+/// Whether being Ready on a cluster says anything of the latest revision.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Proof {
+    Counts,
+    /// It has patches, which have yet to be compared with the revision.
+    Unchecked,
+    /// One of them overrides a field that the revision changes.
+    Masked(String),
 }
 
 #[derive(Clone, Debug)]
@@ -61,6 +78,8 @@ pub struct Held {
     pub updated: Timestamp,
     /// How often it has stopped being Ready since then.
     pub relapses: u32,
+    /// Its live objects have been edited by hand.
+    pub is_drifted: bool,
     /// An agent may have heard of it.
     pub attached: bool,
 }
@@ -103,6 +122,9 @@ pub struct Site {
     /// `None` once the ManagedCluster is gone.
     pub facts: Option<(Arc<Facts>, Digest)>,
     pub cluster_version: u64,
+    pub cluster_uid: String,
+    /// Two agents have the identity of its work's instance.
+    pub is_contested: bool,
     /// Whether the default instance has joined.
     pub enrolled: bool,
     pub work: Option<Generated>,
@@ -134,7 +156,7 @@ impl Generated {
     }
 }
 
-/// The member's stage and fault are left for the caller.
+/// What depends on the Addon's spec, on renders or on time is left for the caller.
 pub fn read(addon: &Addon, name: &str, cluster: &Cluster, now: Timestamp) -> (Member, Site) {
     let (readiness, addon) = (readiness(addon, cluster), addon.name.as_str());
     let (record, work) = (cluster.live_record(), cluster.works.get(addon));
@@ -190,10 +212,20 @@ pub fn read(addon: &Addon, name: &str, cluster: &Cluster, now: Timestamp) -> (Me
         patched: generated.is_some_and(|(work, _)| work.spec.patched),
         holding,
         fault: None,
+        is_remade: record.zip(generated).is_some_and(|(record, (_, stamp))| {
+            !stamp.cluster_uid.is_empty() && stamp.cluster_uid != record.meta.uid
+        }),
+        deselected_at: None,
+        missing: None,
+        proof: Proof::Counts,
     };
     let site = Site {
         facts: record.map(|record| (record.facts.clone(), record.facts_digest)),
         cluster_version: record.map_or(0, |record| record.meta.version),
+        cluster_uid: record
+            .map(|record| record.meta.uid.clone())
+            .unwrap_or_default(),
+        is_contested: work.is_some_and(|work| cluster.conflict(&work.instance).is_some()),
         enrolled: record.is_some_and(|it| {
             it.spec
                 .enrolled_keys
@@ -252,16 +284,18 @@ fn held(work: &Work, stamp: &Stamp) -> Held {
         .is_some()
     {
         Health::Ready
-    } else if let Some(ready) = ready
-        .filter(|ready| ["DependencyNotReady", condition::DRAINED].contains(&ready.reason.as_str()))
-    {
+    } else if let Some(ready) = ready.filter(|ready| {
+        [condition::DEPENDENCY_NOT_READY, condition::DRAINED].contains(&ready.reason.as_str())
+    }) {
         Health::Waiting(message(ready))
     } else {
         Health::Progressing(ready.map(message).unwrap_or_default())
     };
-    let changes = [READY, APPLIED, PAUSED].map(|kind| changed_at(condition::find(all, kind)));
-    let since = changes
+    // A deadline runs on while a work gets as far as being applied.
+    let since = [READY, PAUSED]
         .into_iter()
+        .chain((health == Health::Ready).then_some(APPLIED))
+        .map(|kind| changed_at(condition::find(all, kind)))
         .chain(work.meta.deleted_at)
         .fold(stamp.updated, Timestamp::max);
     Held {
@@ -271,6 +305,7 @@ fn held(work: &Work, stamp: &Stamp) -> Held {
         since,
         updated: stamp.updated,
         relapses: 0,
+        is_drifted: condition::holds(all, condition::DRIFTED).is_some(),
         attached: work.has_finalizer(),
     }
 }

@@ -1,16 +1,20 @@
 //! Addons. The replica that holds the Lease `pennant-hub` runs one task for each.
 //!
-//! A task surveys the cache (`survey`, `member`), decides (`plan`, `status`), keeps its progress in
-//! a Secret (`history`, `shelf`), renders (`workshop`, `generate`) and writes works (`write`).
+//! A task surveys the cache (`survey`, `member`, `observed`), decides (`plan`, `removal`, `status`),
+//! keeps its progress in a Secret (`history`, `changes`, `shelf`), renders (`workshop`, `generate`,
+//! `patch_check`) and writes works (`write`).
 //! `record` and `policy` read an Addon, `secrets` follows its values, `preview` answers `pennant diff`,
 //! and `collect` deletes content that nothing uses. For a chart, `release` tells an install from an
 //! upgrade, and `stored_render` keeps what each cluster was given.
 
+mod changes;
 mod collect;
 mod content_store;
 mod generate;
 mod history;
 mod member;
+mod observed;
+mod patch_check;
 mod plan;
 #[cfg(test)]
 mod plan_tests;
@@ -18,6 +22,7 @@ mod policy;
 mod preview;
 pub mod record;
 mod release;
+mod removal;
 mod secrets;
 mod shelf;
 mod status;

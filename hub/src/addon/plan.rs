@@ -1,19 +1,19 @@
 //! Which cluster gets which revision next, and when a stage passes or a rollout stops. Pure.
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::text;
-use pennant_render::Error;
+use pennant_common::{api::condition::DEPENDENCY_MISSING, text};
+use pennant_render::{Error, masking};
 
 use super::{
     history::History,
-    member::{Health, Held, Holding, Member, Phase},
+    member::{Health, Held, Holding, Member, Phase, Proof},
     policy::Policy,
 };
 
 /// Longer than an agent's longest wait between attempts to connect. Until then, what a new leader
 /// finds in a status may be out of date.
 const GRACE: SignedDuration = SignedDuration::from_secs(30);
-/// A crash loop is Ready now and then, which starts the deadline anew each time.
+/// A crash loop is Ready now and then, which can start the deadline anew each time.
 const RELAPSES: u32 = 3;
 
 /// What a cluster's work should be. A work that is so already needs no write.
@@ -39,6 +39,8 @@ impl Wish {
 /// Where a cluster stands with the latest revision, the most pressing first.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {
+    /// It is no longer selected, and its removal waits for approval.
+    RemovalHeld,
     Failed(&'static str, String),
     Unrenderable(Error),
     Barred(Error),
@@ -70,6 +72,8 @@ pub struct Setting<'a> {
     pub leading_since: Timestamp,
     /// The value of `pennant.dev/promote`.
     pub promote: &'a str,
+    /// The value of `pennant.dev/approve`.
+    pub approve: &'a str,
     /// The Addon is being deleted.
     pub deleting: bool,
 }
@@ -83,8 +87,17 @@ pub struct Plan {
     /// `None` once the rollout is over.
     pub stage: Option<usize>,
     pub soak_ends: Option<Timestamp>,
+    /// Why the stage cannot pass until someone acts.
+    pub impasse: Option<Impasse>,
     /// When a deadline or a soak ends.
     pub wake: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Impasse {
+    EmptyStage,
+    /// Each cluster of it that is Ready has a patch that hides the change.
+    Masked,
 }
 
 struct Planner<'a> {
@@ -106,6 +119,10 @@ pub fn plan(setting: &Setting<'_>, members: &[Member], history: &mut History) ->
         history,
         plan,
     };
+    if !setting.deleting {
+        let (removals, limit) = (&mut planner.history.removals, &setting.policy.removal_limit);
+        planner.plan.wake = removals.review(members, limit, setting.approve, setting.now);
+    }
     planner.judge_all();
     if !setting.deleting && !planner.history.is_over() {
         planner.advance();
@@ -154,6 +171,12 @@ impl<'a> Planner<'a> {
         self.setting.policy.is_gradual() && !self.history.is_over()
     }
 
+    /// Whether a work of the latest revision is a test of it. On the way back to a good revision,
+    /// those that never left it are not.
+    fn is_tried(&self, held: &Held) -> bool {
+        self.is_rolling() && (held.updated >= self.history.began() || !self.history.proven)
+    }
+
     fn selected(&self) -> impl Iterator<Item = (usize, &'a Member, &Standing)> {
         (self.members.iter().zip(&self.plan.standings))
             .filter_map(|(member, standing)| Some((member.stage?, member, standing)))
@@ -199,7 +222,16 @@ impl<'a> Planner<'a> {
                 ));
             }
             _ if member.paused => return Standing::Paused,
-            (_, Some(fault)) => return Standing::of_fault(fault, member.online),
+            (_, Some(fault)) => {
+                let missing = member
+                    .missing
+                    .as_ref()
+                    .filter(|_| fault.reason == Error::AWAITING_DEPENDENCY);
+                return match missing.filter(|it| self.has_passed(it.stalls_at())) {
+                    Some(missing) => Standing::Failed(DEPENDENCY_MISSING, missing.message()),
+                    None => Standing::of_fault(fault, member.online),
+                };
+            }
             _ => {}
         }
         let Some(held) = member.on(self.history.target()) else {
@@ -209,8 +241,7 @@ impl<'a> Planner<'a> {
                 Standing::Offline
             };
         };
-        // On the way back to an earlier revision, those that never left it say nothing about it.
-        let is_tried = self.is_rolling() && held.updated >= self.history.began();
+        let is_tried = self.is_tried(held);
         let (since, waiting) = match &held.health {
             Health::Ready if !is_tried => return Standing::Ready,
             _ if !is_tried && !member.online => return Standing::Offline,
@@ -258,6 +289,9 @@ impl<'a> Planner<'a> {
         let started = held.phase == Phase::Deleting
             || (held.phase == Phase::Emptied && !self.setting.deleting);
         match &held.health {
+            _ if !self.setting.deleting && self.history.removals.holds(&member.name) => {
+                Standing::RemovalHeld
+            }
             _ if member.paused && !self.setting.deleting && held.phase != Phase::Deleting => {
                 Standing::Paused
             }
@@ -299,20 +333,31 @@ impl<'a> Planner<'a> {
         for (n, stage) in policy.stages.iter().enumerate() {
             let is_last = n + 1 == policy.stages.len();
             let mut own: Vec<_> = self.selected().filter(|(stage, ..)| *stage == n).collect();
-            if !is_last && (own.is_empty() || self.history.passed.contains(&stage.name)) {
+            // A way back needs no canary.
+            let is_spare = own.is_empty() && (stage.optional || self.history.proven);
+            if !is_last && (is_spare || self.history.passed.contains(&stage.name)) {
                 continue;
             }
-            if own.is_empty() {
+            if is_last && own.is_empty() {
                 own = self.selected().collect();
             }
             // The last stage also waits for the latecomers of all the others.
             let mut awaited = self.selected().filter(|(stage, ..)| is_last || *stage == n);
-            let busy = awaited
-                .any(|(.., standing)| matches!(standing, Standing::Queued | Standing::Updating(_)));
+            let busy = awaited.any(|(_, member, standing)| {
+                matches!(standing, Standing::Queued | Standing::Updating(_))
+                    || member.proof == Proof::Unchecked
+            });
             drop(awaited);
-            let ready = own
-                .iter()
-                .filter(|(.., standing)| **standing == Standing::Ready);
+            let ready = own.iter().filter(|(_, member, standing)| {
+                **standing == Standing::Ready && member.proof == Proof::Counts
+            });
+            let masked: Vec<String> = (own.iter())
+                .filter_map(|(_, member, _)| match &member.proof {
+                    Proof::Masked(why) => Some(masking::warning(&member.name, &stage.name, why)),
+                    Proof::Counts | Proof::Unchecked => None,
+                })
+                .collect();
+            let is_empty = own.is_empty();
             let ready_since = ready
                 .filter_map(|(_, member, _)| Some(member.held()?.since.max(member.link_since)))
                 .max();
@@ -340,18 +385,42 @@ impl<'a> Planner<'a> {
                 }
             };
             match (passes, is_last) {
-                (false, _) => return self.plan.stage = Some(n),
-                (true, false) => self.history.passed.push(stage.name.clone()),
+                (false, _) => {
+                    let is_masked = !busy && ready_since.is_none() && !masked.is_empty();
+                    self.plan.impasse = (is_empty && desired > 0)
+                        .then_some(Impasse::EmptyStage)
+                        .or(is_masked.then_some(Impasse::Masked));
+                    return self.plan.stage = Some(n);
+                }
+                (true, false) => {
+                    masked.iter().for_each(|warning| self.history.warn(warning));
+                    self.history.passed.push(stage.name.clone());
+                }
                 (true, true) => self.history.finish(),
             }
         }
     }
 
     fn slots(&self) -> usize {
-        self.setting
-            .policy
-            .concurrency(self.members.len())
-            .saturating_sub(self.count(|standing| matches!(standing, Standing::Updating(_))))
+        let taken = self
+            .selected()
+            .filter(|(_, member, standing)| match standing {
+                Standing::Updating(_) => true,
+                Standing::Paused | Standing::Offline | Standing::Barred(_) => {
+                    self.is_undecided(member)
+                }
+                _ => false,
+            });
+        (self.setting.policy.concurrency(self.members.len())).saturating_sub(taken.count())
+    }
+
+    /// Whether it has got the latest revision and has yet to show that it works. Pausing a cluster
+    /// to debug that revision must not send it on to the next.
+    fn is_undecided(&self, member: &Member) -> bool {
+        let held = member
+            .on(self.history.target())
+            .filter(|held| self.is_tried(held) && !member.in_review);
+        held.is_some_and(|held| held.health != Health::Ready || (member.paused && held.is_drifted))
     }
 
     fn remove(&mut self) {
@@ -374,7 +443,11 @@ impl<'a> Planner<'a> {
                     Wish::Delete
                 }
                 (_, Phase::Emptied) => Wish::Empty,
-                (Standing::Queued, Phase::Live) if slots > 0 => {
+                (Standing::Queued, Phase::Live)
+                    if slots > 0
+                        && (self.setting.deleting
+                            || self.history.removals.allows(&member.name)) =>
+                {
                     slots -= 1;
                     // An empty list waits at the agent for a pause that the hub has not heard of.
                     if self.setting.deleting {

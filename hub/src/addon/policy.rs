@@ -5,16 +5,19 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 use kube::core::{Selector, SelectorExt};
 use pennant_common::{
-    api::addon::{AddonSpec, Amount, LAST_STAGE, OnFailure, Rollout},
+    api::addon::{AddonSpec, LAST_STAGE, OnFailure, Rollout},
     text,
 };
 use pennant_render::{Error, recipe};
+
+use super::removal::RemovalLimit;
 
 const DEADLINE: SignedDuration = SignedDuration::from_mins(10);
 
 pub struct Stage {
     pub name: String,
     pub soak: SignedDuration,
+    pub optional: bool,
     selector: Selector,
 }
 
@@ -24,6 +27,7 @@ pub struct Policy {
     /// `None` means all at once, with no deadline and no halt.
     rollout: Option<Rollout>,
     pub deadline: SignedDuration,
+    pub removal_limit: RemovalLimit,
 }
 
 impl Policy {
@@ -32,7 +36,10 @@ impl Policy {
             let parsed = text.as_deref().map(text::duration).transpose();
             parsed.map_err(|cause| Error::new("InvalidRollout", format!("{place}: {cause}")))
         };
-        let mut policy = Self::all_at_once();
+        let mut policy = Self {
+            removal_limit: RemovalLimit(spec.removal_limit.clone()),
+            ..Self::all_at_once()
+        };
         let Some(rollout) = &spec.rollout else {
             return Ok(policy);
         };
@@ -46,6 +53,7 @@ impl Policy {
                 Stage {
                     name: stage.name.clone(),
                     soak,
+                    optional: stage.optional,
                     selector,
                 },
             );
@@ -60,12 +68,14 @@ impl Policy {
         let last = Stage {
             name: LAST_STAGE.to_owned(),
             soak: SignedDuration::ZERO,
+            optional: true,
             selector: Selector::default(),
         };
         Self {
             stages: vec![last],
             rollout: None,
             deadline: DEADLINE,
+            removal_limit: RemovalLimit::default(),
         }
     }
 
@@ -92,7 +102,7 @@ impl Policy {
             .rollout
             .as_ref()
             .and_then(|rollout| rollout.max_concurrency.as_ref());
-        amount.map_or(usize::MAX, |amount| share(amount, clusters).max(1))
+        amount.map_or(usize::MAX, |amount| amount.of(clusters).max(1))
     }
 
     /// Rounded down.
@@ -101,21 +111,6 @@ impl Policy {
             .rollout
             .as_ref()
             .and_then(|rollout| rollout.max_failures.as_ref());
-        amount.map_or(0, |amount| share(amount, clusters))
-    }
-}
-
-fn share(amount: &Amount, clusters: usize) -> usize {
-    match amount {
-        Amount::Count(count) => *count as usize,
-        Amount::Percent(text) => {
-            clusters
-                * text
-                    .trim_end_matches('%')
-                    .parse::<usize>()
-                    .unwrap_or(0)
-                    .min(100)
-                / 100
-        }
+        amount.map_or(0, |amount| amount.of(clusters))
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use kube::{ResourceExt, api::ObjectMeta};
+use kube::{ResourceExt, api::ObjectMeta, core::SelectorExt};
 use pennant_common::{
     api::{
         addon::{self, AddonSpec, AddonStatus},
@@ -16,11 +16,12 @@ use pennant_common::{
     pause::{Pause, Scope},
     watch::Envelope,
 };
-use pennant_render::Inputs;
+use pennant_render::{Inputs, recipe};
 
 use crate::model::Meta;
 
 const RENDER: &str = "pennant.dev/render";
+const CLUSTER_UID: &str = "pennant.dev/cluster-uid";
 const UPDATED_AT: &str = "pennant.dev/updated-at";
 
 #[derive(Debug)]
@@ -33,6 +34,7 @@ pub struct Addon {
     pub status: AddonStatus,
     pub promote: String,
     pub retry: String,
+    pub approve: String,
 }
 
 impl Addon {
@@ -58,11 +60,21 @@ impl Addon {
             status: object.status(),
             promote: annotation(names::PROMOTE),
             retry: annotation(names::RETRY),
+            approve: annotation(names::APPROVE),
         }
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = &Dependency> {
         self.spec.iter().flat_map(|spec| &spec.recipe.depends_on)
+    }
+
+    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        let selector = self
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.cluster_selector.as_ref());
+        let selector = selector.and_then(|it| recipe::selector(it, "").ok());
+        !self.meta.deleting && selector.is_some_and(|it| it.matches(labels))
     }
 
     pub fn has_finalizer(&self) -> bool {
@@ -99,6 +111,8 @@ pub struct Stamp {
     /// Of an emptied work, the inputs that it had. Its cluster may run that render for long yet.
     pub emptied_from: String,
     pub updated: Timestamp,
+    /// The UID of the ManagedCluster when the Addon last selected it. Version 0.1.0 left it empty.
+    pub cluster_uid: String,
 }
 
 impl Stamp {
@@ -136,6 +150,7 @@ impl Stamp {
             spec: parts.next().unwrap_or_default(),
             emptied_from: parts.next().unwrap_or_default(),
             updated: get(UPDATED_AT).parse().unwrap_or_default(),
+            cluster_uid: get(CLUSTER_UID).to_owned(),
         })
     }
 
@@ -157,6 +172,7 @@ impl Stamp {
             (REVISION, self.revision.clone()),
             (RENDER, render.trim_end_matches('.').to_owned()),
             (UPDATED_AT, format!("{:.3}", self.updated)),
+            (CLUSTER_UID, self.cluster_uid.clone()),
         ])
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use pennant_common::{
-    api::addon::Recipe,
+    api::addon::{AddonSpec, Recipe},
     client::{self, Call, Meta},
     content::{self, Content, Owner},
     names::{self, prefix},
@@ -13,7 +13,7 @@ use pennant_common::{
 use pennant_render::{Error, recipe};
 use serde_json::json;
 
-use super::history::History;
+use super::{changes::Changes, history::History};
 use crate::run::Hub;
 
 pub const HISTORY_KEY: &str = "history";
@@ -138,8 +138,15 @@ impl Shelf {
         Ok(())
     }
 
-    /// Makes `recipe` the latest revision, if it is not.
-    pub async fn note(&mut self, hub: &Hub, recipe: &Recipe, now: Timestamp) -> Result<(), Error> {
+    /// Records a change to the spec. If that is `usable`, its recipe becomes the latest revision.
+    pub async fn note(
+        &mut self,
+        hub: &Hub,
+        spec: &AddonSpec,
+        usable: bool,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let recipe = &spec.recipe;
         let mut json = json!(recipe);
         json.sort_all_objects();
         let content = Content::keyed(
@@ -148,14 +155,26 @@ impl Shelf {
             self.key(),
         );
         let digest = content.address.to_string();
-        hub.content_store.store(&content, false).await?;
-        if digest != self.history.target() {
-            let mut history = self.history.clone();
+        let mut history = self.history.clone();
+        let is_held = history.removals.status().is_some();
+        match &mut history.changes {
+            Some(changes) => changes.note(spec.settings(), digest.clone(), is_held),
+            None => history.changes = Some(Changes::new(spec.settings(), digest.clone())),
+        }
+        let begins = usable && digest != history.target();
+        if begins {
             history.begin(digest.clone(), recipe::describe(recipe), now);
+        }
+        if usable {
+            hub.content_store.store(&content, false).await?;
+            self.recipes.insert(digest, Arc::new(recipe.clone()));
+        }
+        if history != self.history {
             self.save(hub, history).await?;
+        }
+        if begins {
             tracing::info!(revision = self.history.number(), "rollout started");
         }
-        self.recipes.insert(digest, Arc::new(recipe.clone()));
         Ok(())
     }
 

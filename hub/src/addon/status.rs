@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use pennant_common::{
     api::{
-        addon::{AWAITING_CLUSTERS, AddonStatus, Counts, HALTED, Holdout, ROLLED_BACK},
+        addon::{
+            AWAITING_CLUSTERS, AddonStatus, Counts, EMPTY_STAGE, HALTED, HeldRemovals, Holdout,
+            MASKED_BY_PATCH, REMOVAL_HELD, ROLLED_BACK,
+        },
         condition::{self, Condition, PAUSED, READY, RECONCILING, STALLED, Truth},
     },
     pause::Pause,
@@ -12,8 +15,8 @@ use pennant_common::{
 
 use super::{
     history::History,
-    member::{Health, Member, Site},
-    plan::{Plan, Setting, Standing},
+    member::{Health, Member, Proof, Site},
+    plan::{Impasse, Plan, Setting, Standing},
     record::Addon,
 };
 
@@ -32,6 +35,7 @@ pub enum Headline {
 
 /// Counts, holdouts and the headline of an Addon that is being acted on.
 pub fn progress(
+    name: &str,
     setting: &Setting<'_>,
     members: &[Member],
     history: &History,
@@ -58,8 +62,8 @@ pub fn progress(
         counts.patched += i64::from(member.patched);
         counts.offline += i64::from(!member.online);
         holdouts.extend(
-            holdout(member, standing)
-                .filter(|_| !ready)
+            holdout(member, standing, updated.is_some() && !history.is_over())
+                .filter(|_| !ready || member.proof != Proof::Counts)
                 .map(|found| (found, member, standing)),
         );
     }
@@ -89,7 +93,15 @@ pub fn progress(
             text::count(counts.desired as usize, "cluster")
         ),
     };
+    let held_removals = history.removals.status().filter(|_| !setting.deleting);
+    let masked = holdouts
+        .iter()
+        .find(|((_, reason, _), ..)| *reason == MASKED_BY_PATCH);
+    let stage_name = stage.as_deref().unwrap_or_default();
     let headline = match (&history.halt, holdouts.first()) {
+        _ if let Some(held) = &held_removals => {
+            Headline::Stalled(REMOVAL_HELD, held_message(name, held, members, history))
+        }
         (Some(why), _) if !setting.deleting && counts.desired > 0 => {
             let back = history
                 .fallback()
@@ -111,6 +123,22 @@ pub fn progress(
                 format!(
                     "revision {} {done}, since it failed on {why}",
                     history.number()
+                ),
+            )
+        }
+        _ if plan.impasse == Some(Impasse::EmptyStage) => Headline::Stalled(
+            EMPTY_STAGE,
+            format!(
+                "the stage {stage_name} has none of the Addon's clusters; mend its clusterSelector, give it `optional: true`, \
+                 or pass it with `pennant rollout promote {name}`"
+            ),
+        ),
+        _ if let (Some(Impasse::Masked), Some(((.., why), member, _))) = (plan.impasse, masked) => {
+            Headline::Stalled(
+                MASKED_BY_PATCH,
+                format!(
+                    "{} proves nothing for the stage {stage_name}: {why}; take the patch out, or pass the stage with `pennant rollout promote {name}`",
+                    member.name
                 ),
             )
         }
@@ -177,18 +205,66 @@ pub fn progress(
             counts,
             stage: stage.unwrap_or_default(),
             holdouts: holdouts.collect(),
+            held_removals,
             ..AddonStatus::default()
         },
         headline,
     )
 }
 
-/// How pressing it is, lowest first, with a reason and a message.
-fn holdout(member: &Member, standing: &Standing) -> Option<(u8, &'static str, String)> {
+fn held_message(name: &str, held: &HeldRemovals, members: &[Member], history: &History) -> String {
+    let is_remade = |member: &Member| member.is_remade && history.removals.holds(&member.name);
+    let undo = history.changes.as_ref().and_then(|it| it.undo.as_ref());
+    let (cause, mend) = match members.iter().any(is_remade) {
+        true => (
+            "a ManagedCluster was made again and is no longer selected",
+            "put its labels back".to_owned(),
+        ),
+        false => (
+            "that passes removalLimit or takes the Addon's last cluster",
+            match undo {
+                Some(_) => format!(
+                    "put the selector or the labels back (`pennant rollout undo {name}` takes back the last change to the spec)"
+                ),
+                None => "put the selector or the labels back".to_owned(),
+            },
+        ),
+    };
+    let named = held.clusters.iter().take(HOLDOUTS / 2).map(String::as_str);
+    let more = (held.count as usize)
+        .checked_sub(HOLDOUTS / 2)
+        .filter(|n| *n > 0);
+    format!(
+        "its removal from {}{} is held, since {cause}; {mend}, or let it go ahead with `pennant rollout approve {name}`",
+        Vec::from_iter(named).join(", "),
+        more.map(|n| format!(" and {n} more")).unwrap_or_default()
+    )
+}
+
+/// How pressing it is, lowest first, with a reason and a message. `on_trial` says that it has a
+/// revision that is still rolling out.
+fn holdout(
+    member: &Member,
+    standing: &Standing,
+    on_trial: bool,
+) -> Option<(i8, &'static str, String)> {
     let or =
         |text: &str, otherwise: &str| (if text.is_empty() { otherwise } else { text }).to_owned();
     Some(match standing {
-        Standing::Ready => return None,
+        Standing::Ready => match &member.proof {
+            Proof::Counts => return None,
+            Proof::Unchecked => (
+                3,
+                "Updating",
+                "its patches are being compared with this revision".to_owned(),
+            ),
+            Proof::Masked(why) => (4, MASKED_BY_PATCH, why.clone()),
+        },
+        Standing::RemovalHeld => (
+            -1,
+            REMOVAL_HELD,
+            "it is no longer selected, and its removal waits for approval".to_owned(),
+        ),
         Standing::Failed(reason, why) => (0, reason, why.clone()),
         Standing::Unrenderable(error) => (1, error.reason, error.message.clone()),
         Standing::Barred(error) => (2, error.reason, error.message.clone()),
@@ -197,6 +273,11 @@ fn holdout(member: &Member, standing: &Standing) -> Option<(u8, &'static str, St
         Standing::Paused if member.stage.is_none() => {
             (5, "Paused", "its removal waits for the resume".to_owned())
         }
+        Standing::Paused if on_trial && !member.in_review => (
+            5,
+            "Paused",
+            "it is paused before it has proved this revision, and keeps its slot".to_owned(),
+        ),
         Standing::Paused => (5, "Paused", "it is paused".to_owned()),
         Standing::Offline => {
             let waits = member
@@ -239,19 +320,24 @@ pub fn finish(
         .filter(|pause| pause.in_force(now))
         .collect();
     let works = || {
-        sites
-            .iter()
-            .filter_map(|site| site.work.as_ref())
-            .filter(|work| !work.deleting && work.attached)
+        sites.iter().filter_map(|site| {
+            Some((
+                site,
+                site.work
+                    .as_ref()
+                    .filter(|work| !work.deleting && work.attached)?,
+            ))
+        })
     };
     let unheard = |pause: &Pause| {
         works()
-            .filter(|work| !work.acknowledged.contains(pause))
+            .filter(|(_, work)| !work.acknowledged.contains(pause))
             .count()
     };
+    let is_contested = works().any(|(site, _)| site.is_contested);
     let stopping = in_force
         .iter()
-        .filter(|pause| !pause.is_render_only() && !addon.meta.deleting);
+        .filter(|pause| !pause.is_render_only() && !addon.meta.deleting && !is_contested);
     status.pauses = stopping
         .filter(|pause| addon.status.pauses.contains(pause) || unheard(pause) == 0)
         .map(|&pause| pause.clone())
@@ -269,6 +355,8 @@ pub fn finish(
 
     status.observed_generation = addon.meta.generation;
     status.revision = history.number();
+    status.works = works().count() as i64;
+    status.undo = history.changes.as_ref().and_then(|it| it.undo.clone());
     status.revisions.clone_from(&history.revisions);
     status.warnings.clone_from(&history.warnings);
     status.retried.clone_from(&history.retried);

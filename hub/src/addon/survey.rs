@@ -1,19 +1,18 @@
 //! Gathers the clusters that concern an Addon from the cache.
 
-use std::collections::HashMap;
-
 use jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
 use pennant_common::api::addon::{AddonSpec, Recipe};
 use pennant_render::{Error, recipe};
 
 use super::{
-    member::{self, Health, Held, Holding, Member, Site},
+    member::{self, Member, Site},
+    observed::Memory,
     policy::Policy,
     record::Addon,
     status::Headline,
 };
-use crate::index::Index;
+use crate::{dependency, index::Index};
 
 /// A spec that can be acted on.
 pub struct Brief<'a> {
@@ -62,42 +61,6 @@ pub struct Survey {
     pub sites: Vec<Site>,
 }
 
-/// What only watching a work over time can tell.
-#[derive(Default)]
-pub struct Watched {
-    updated: Timestamp,
-    /// When it last had an excuse for not being Ready, and whether it still has.
-    excuse: (Timestamp, bool),
-    ready: bool,
-    relapses: u32,
-}
-
-pub type Memory = HashMap<String, Watched>;
-
-impl Watched {
-    fn follow(mut self, held: &mut Held, excused: bool, now: Timestamp) -> Self {
-        if self.updated != held.updated {
-            self = Self {
-                updated: held.updated,
-                ..Self::default()
-            };
-        }
-        let ready = held.health == Health::Ready && !excused;
-        self.relapses += u32::from(self.ready && !ready && !excused);
-        self.ready = ready;
-        self.excuse = (
-            if excused || self.excuse.1 {
-                now
-            } else {
-                self.excuse.0
-            },
-            excused,
-        );
-        (held.since, held.relapses) = (held.since.max(self.excuse.0), self.relapses);
-        self
-    }
-}
-
 pub fn survey(
     index: &Index,
     addon: &Addon,
@@ -113,7 +76,10 @@ pub fn survey(
     let (mut survey, mut others) = (Survey::default(), Vec::new());
     let mut earlier = std::mem::take(memory);
     for slot in index.slots() {
-        let (mut member, site) = member::read(addon, &slot.name, &slot.state.lock(), now);
+        let cluster = slot.state.lock();
+        let (mut member, site) = member::read(addon, &slot.name, &cluster, now);
+        let missing = dependency::missing(&cluster, addon.dependencies(), |name| index.addon(name));
+        drop(cluster);
         let labels = site.facts.as_ref().map(|(facts, _)| &facts.labels);
         let selected = brief
             .zip(labels)
@@ -134,12 +100,9 @@ pub fn survey(
         member.stage = selected.map(|(brief, labels)| brief.policy.stage_of(labels));
         member.paused |= paused;
         member.in_review &= !paused;
-        if let Holding::Work(held) = &mut member.holding {
-            let excused =
-                member.paused || (member.online && matches!(held.health, Health::Waiting(_)));
-            let watched = earlier.remove(&member.name).unwrap_or_default();
-            memory.insert(member.name.clone(), watched.follow(held, excused, now));
-        }
+        let mut observed = earlier.remove(&member.name).unwrap_or_default();
+        observed.follow(&mut member, missing, now);
+        memory.insert(member.name.clone(), observed);
         survey.members.push(member);
         survey.sites.push(site);
     }

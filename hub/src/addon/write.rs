@@ -30,6 +30,8 @@ pub enum Write {
     /// Both carry the Addon's `deleteOption` of today, which may be newer than the work's revision.
     Empty(Option<DeleteOption>),
     Delete(Option<DeleteOption>),
+    /// Records which ManagedCluster the Addon has selected, and changes nothing else.
+    ClusterUid,
 }
 
 impl Write {
@@ -38,7 +40,7 @@ impl Write {
         let has =
             |option: &Option<DeleteOption>| option.is_none() || work.spec.delete_option == *option;
         match self {
-            Self::Spec(_) => false,
+            Self::Spec(_) | Self::ClusterUid => false,
             Self::Empty(option) => {
                 work.stamp.inputs == Stamp::EMPTIED && work.is_intact() && has(option)
             }
@@ -87,6 +89,7 @@ async fn write_work(
             let same = work.as_ref().filter(|work| {
                 (&work.stamp.revision, &work.stamp.spec) == (&stamp.revision, &stamp.spec)
             });
+            stamp.cluster_uid.clone_from(&site.cluster_uid);
             stamp.updated = same.map_or_else(Timestamp::now, |work| work.stamp.updated);
             let call = match work {
                 Some(work) => {
@@ -138,7 +141,16 @@ async fn write_work(
             let answer: Meta = client.send(Call::delete(&path, &guard).metadata()).await?;
             Ok(version_of(&answer.metadata).max(work.version + 1))
         }
-        (Write::Empty(_) | Write::Delete(_), None) => Ok(0),
+        (Write::ClusterUid, Some(work)) => {
+            let stamp = Stamp {
+                cluster_uid: site.cluster_uid.clone(),
+                ..work.stamp.clone()
+            };
+            let metadata = json!({"resourceVersion": work.version.to_string(), "annotations": stamp.annotations()});
+            let call = Call::merge_patch(&path, &json!({"metadata": metadata})).metadata();
+            Ok(version_of(&client.send::<Meta>(call).await?.metadata))
+        }
+        (Write::Empty(_) | Write::Delete(_) | Write::ClusterUid, None) => Ok(0),
     }
 }
 

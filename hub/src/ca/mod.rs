@@ -131,17 +131,6 @@ impl Authority {
         (self.certificates.iter()).any(|certificate| Digest::of(certificate) == fingerprint)
     }
 
-    /// For an agent that is too old to renew its certificate.
-    pub fn sign_for_good(
-        &self,
-        applicant: &Applicant,
-        cluster: &str,
-    ) -> Result<String, rcgen::Error> {
-        let mut leaf = self.leaf(ExtendedKeyUsagePurpose::ClientAuth, cluster)?;
-        leaf.not_after = OffsetDateTime::now_utc() + LIFETIME;
-        Ok(leaf.signed_by(&applicant.0, &self.issuer)?.pem())
-    }
-
     /// A certificate for client use only, as PEM.
     pub fn sign(&self, applicant: &Applicant, cluster: &str) -> Result<String, rcgen::Error> {
         let leaf = self.leaf(ExtendedKeyUsagePurpose::ClientAuth, cluster)?;
@@ -263,13 +252,6 @@ mod tests {
         assert!(limited_to(pennant_proto::HUB_NAME).is_ok());
         let error = format!("{:#}", limited_to("corp.example").err().unwrap());
         assert!(error.contains(pennant_proto::HUB_NAME), "{error}");
-    }
-
-    #[test]
-    fn an_agent_that_cannot_renew_gets_ten_years() {
-        let pem = authority().sign_for_good(&applicant(), "edge-1").unwrap();
-        let term = Term::of(&tls::certificate(pem.as_bytes()).unwrap()).unwrap();
-        assert!(term.ends > Timestamp::now() + LIFETIME - HOUR);
     }
 
     #[test]

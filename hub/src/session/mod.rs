@@ -1,5 +1,6 @@
 //! One agent's stream.
 
+mod claim;
 mod opening;
 
 use std::{
@@ -29,7 +30,10 @@ use tokio::{
 use tonic::{Status, Streaming};
 use tracing::Instrument;
 
-pub use self::opening::{AddonVersions, enrolled, open};
+pub use self::{
+    claim::enrolled,
+    opening::{AddonVersions, open},
+};
 use crate::{
     bundle::{Source, Spec},
     content,

@@ -14,10 +14,7 @@ use std::{
 
 use futures::FutureExt;
 use pennant_common::{
-    api::{
-        self,
-        cluster::{ManagedCluster, Stream},
-    },
+    api::{self, cluster::Stream},
     client::{self, Call, Meta},
     digest::Digest,
     instance::Instance,
@@ -28,15 +25,19 @@ use pennant_common::{
     watch::version_of,
 };
 use pennant_proto::v1::{self, agent_message};
-use serde_json::json;
 use tokio::{
     sync::{Mutex, mpsc},
     time::{Instant, timeout},
 };
 use tonic::{Status, Streaming};
 
-use super::{Session, cut_off, revoked, superseded};
+use super::{
+    Session,
+    claim::{claim, enrolled, unavailable},
+    cut_off, superseded,
+};
 use crate::{
+    identity::{self, Claim},
     index::Slot,
     model::{Cluster, Link, Sent},
     queries::Waiting,
@@ -101,7 +102,11 @@ pub async fn open(
             .cloned()
             .unwrap_or_default();
         let opening = Opening::new(&hub, &subject.cluster, instance);
-        let version = claim(&hub, &subject, record, &opening.1, &stream).await?;
+        let said = Claim {
+            cluster_id: &hello.cluster_id,
+            process: &hello.process,
+        };
+        let version = claim(&hub, &subject, record, said, &stream).await?;
         catch_up(&hub, &opening.0, version).await?;
         Ok(opening)
     };
@@ -168,6 +173,7 @@ async fn hello(inbound: &mut Streaming<v1::AgentMessage>) -> Result<v1::Hello, S
         return Err(Status::invalid_argument("a stream starts with Hello"));
     };
     if hello.held.len() > limits::CLUSTER_WORKS
+        || hello.cluster_id.len() > identity::ID_BYTES
         || !hello.held.keys().all(|n| names::is_work_name(n))
     {
         return Err(Status::invalid_argument(
@@ -175,60 +181,6 @@ async fn hello(inbound: &mut Streaming<v1::AgentMessage>) -> Result<v1::Hello, S
         ));
     }
     Ok(hello)
-}
-
-fn unavailable(error: client::Error) -> Status {
-    tracing::warn!(%error, "cannot use the cluster's objects");
-    Status::unavailable("the hub cannot use its API server")
-}
-
-/// The subject's ManagedCluster by an uncached read, if that lists its key.
-pub async fn enrolled(hub: &Hub, subject: &Subject) -> Result<ManagedCluster, Status> {
-    let read = Call::get(api::cluster_path(&subject.cluster));
-    let found: Option<ManagedCluster> = hub.client.find(read).await.map_err(unavailable)?;
-    found
-        .filter(|it| it.metadata.deletion_timestamp.is_none() && it.spec.accepts(&subject.key))
-        .ok_or_else(|| {
-            hub.counts.bad_keys.inc();
-            revoked(&subject.cluster)
-        })
-}
-
-/// Returns the ManagedCluster's version with the claim in it.
-async fn claim(
-    hub: &Hub,
-    subject: &Subject,
-    mut record: ManagedCluster,
-    instance: &Instance,
-    stream: &Stream,
-) -> Result<u64, Status> {
-    let path = format!("{}/status", api::cluster_path(&subject.cluster));
-    loop {
-        let mut status = record.status.take().unwrap_or_default();
-        status.claim(instance, stream);
-        let patch = json!({
-            "metadata": {"resourceVersion": record.metadata.resource_version},
-            "status": {"instances": status.instances},
-        });
-        match hub
-            .client
-            .send::<ManagedCluster>(Call::merge_patch(&path, &patch))
-            .await
-        {
-            Ok(ManagedCluster {
-                metadata, status, ..
-            }) => {
-                return match status.as_ref().and_then(|status| status.stream(instance)) {
-                    Some(_) => Ok(version_of(&metadata)),
-                    None => Err(Status::unavailable(
-                        "the hub's CRDs are older than it is; apply `pennant crds hub` there",
-                    )),
-                };
-            }
-            Err(error) if error.is_conflict() => record = enrolled(hub, subject).await?,
-            Err(error) => return Err(unavailable(error)),
-        }
-    }
 }
 
 /// Waits until the cache shows what the API server does. An agent may have heard of that state

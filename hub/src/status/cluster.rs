@@ -15,7 +15,7 @@ use pennant_common::{
     pause::Pause,
 };
 
-use super::{held_back, obstacle, offline, paused};
+use super::{contested, held_back, obstacle, offline, paused, unsafe_pause};
 use crate::{
     model::{Answer, Cluster, Record},
     orders,
@@ -57,7 +57,15 @@ pub fn of_cluster(
     }
 
     let absent = status.instances.iter().find(|entry| !entry.connected);
-    let obstacle = obstacle(name, cluster).or_else(|| Some(offline(name, &absent?.name)));
+    let conflict =
+        || (status.instances.iter()).find_map(|entry| contested(name, cluster, &entry.name));
+    let obstacle = obstacle(name, cluster)
+        .or_else(conflict)
+        .or_else(|| Some(offline(name, &absent?.name)));
+    let conflict = conflict();
+    status
+        .refused_at
+        .take_if(|_| !record.spec.enrolled_keys.is_empty());
     let reason = obstacle.as_ref().map_or("Connected", |it| it.reason);
     let why = if connected { "Connected" } else { reason };
     status.conditions = vec![Condition::new(CONNECTED, connected, why, "")];
@@ -82,14 +90,18 @@ pub fn of_cluster(
         record.status.pauses.contains(pause)
             || (connected && works.all(|work| work.status.pauses.contains(pause)))
     };
-    let stopping = in_force.iter().filter(|pause| !pause.is_render_only());
+    let stopping = in_force
+        .iter()
+        .filter(|pause| !pause.is_render_only() && conflict.is_none());
     status.pauses = stopping
         .filter(acknowledged)
         .map(|&pause| pause.clone())
         .collect();
+    let paused = paused(&status.pauses, &in_force, false, false);
+    let conflict = conflict.filter(|_| paused.status != false.into());
     status
         .conditions
-        .push(paused(&status.pauses, &in_force, false, false));
+        .push(conflict.map_or(paused, |it| unsafe_pause(&it)));
 
     status.observed_generation = record.meta.generation;
     condition::stamp(

@@ -16,10 +16,19 @@ use pennant_common::{
 };
 
 pub use self::cluster::of_cluster;
-use crate::model::{Answer, Cluster, Work};
+use crate::{
+    identity,
+    model::{Answer, Cluster, Work},
+};
 
 /// The stalls that the hub finds by itself, and has to end by itself.
-const OWN_STALLS: [&str; 3] = ["NoCluster", "NoNamespace", "NoSuchInstance"];
+const OWN_STALLS: [&str; 5] = [
+    "NoCluster",
+    "NoNamespace",
+    "NoSuchInstance",
+    condition::DEPENDENCY_MISSING,
+    condition::IDENTITY_CONFLICT,
+];
 
 /// What stands between the hub and a cluster's agent.
 struct Obstacle {
@@ -40,9 +49,14 @@ fn obstacle(name: &str, cluster: &Cluster) -> Option<Obstacle> {
         (_, Some((problem, _))) => ("NoNamespace", problem.clone(), true),
         (Some(record), _) if record.spec.enrolled_keys.is_empty() => (
             "NotEnrolled",
-            format!(
-                "no agent has joined; start one with a token from `pennant token create {name}`"
-            ),
+            match &record.status.refused_at {
+                Some(since) => format!(
+                    "the hub has refused its agent since {since}, as its key is not enrolled; run `pennant cluster join {name}`, or give it a token from `pennant token create {name}`"
+                ),
+                None => format!(
+                    "no agent has joined; start one with a token from `pennant token create {name}`"
+                ),
+            },
             false,
         ),
         _ => return None,
@@ -52,6 +66,24 @@ fn obstacle(name: &str, cluster: &Cluster) -> Option<Obstacle> {
         message,
         stalls,
     })
+}
+
+fn contested(name: &str, cluster: &Cluster, instance: &Instance) -> Option<Obstacle> {
+    cluster.conflict(instance).map(|_| Obstacle {
+        reason: condition::IDENTITY_CONFLICT,
+        message: identity::conflict_message(name),
+        stalls: true,
+    })
+}
+
+/// `Paused` for what is paused, while the agent that acknowledged that may not be the only one.
+fn unsafe_pause(conflict: &Obstacle) -> Condition {
+    Condition::new(
+        PAUSED,
+        Truth::Unknown,
+        conflict.reason,
+        "two agents may have its identity, so it is not safe to edit",
+    )
 }
 
 fn offline(name: &str, instance: &Instance) -> Obstacle {
@@ -132,7 +164,9 @@ pub fn of_work(
             .is_some_and(|c| c.reason == condition::PENDING)
         || condition::holds(&status.conditions, STALLED)
             .is_some_and(|c| OWN_STALLS.contains(&c.reason.as_str()));
+    let conflict = || contested(cluster_name, cluster, &work.instance);
     let obstacle = obstacle(cluster_name, cluster)
+        .or_else(conflict)
         .unwrap_or_else(|| on_the_way(cluster_name, cluster, name, work));
     if !current {
         let unknown = |kind| Condition::new(kind, Truth::Unknown, condition::PENDING, "");
@@ -146,6 +180,23 @@ pub fn of_work(
         }
     }
 
+    let awaits_dependency = condition::find(&status.conditions, READY)
+        .is_some_and(|ready| ready.reason == condition::DEPENDENCY_NOT_READY);
+    if let Some(missing) = work
+        .missing
+        .as_ref()
+        .filter(|it| awaits_dependency && it.stalls_at() <= now)
+    {
+        let obstacle = Obstacle {
+            reason: condition::DEPENDENCY_MISSING,
+            message: missing.message(),
+            stalls: true,
+        };
+        for held in held_back(&obstacle) {
+            condition::set(&mut status.conditions, held);
+        }
+    }
+
     let in_force: Vec<&Pause> = cluster
         .pauses(name, work)
         .filter(|p| p.in_force(now))
@@ -154,7 +205,7 @@ pub fn of_work(
     status.pauses.retain(|pause| {
         !work.meta.deleting
             && if pause.scope.is_on_hub() {
-                in_force.contains(&pause)
+                in_force.contains(&pause) && conflict().is_none()
             } else {
                 pause.in_force(now)
             }
@@ -173,6 +224,9 @@ pub fn of_work(
             paused.message
         );
         paused = Condition::new(PAUSED, Truth::Unknown, "AgentOffline", message);
+    }
+    if let Some(conflict) = conflict().filter(|_| paused.status != Truth::False) {
+        paused = unsafe_pause(&conflict);
     }
     condition::set(&mut status.conditions, paused);
 

@@ -108,7 +108,45 @@ impl<'a> Demo<'a> {
         self.roll_out()?;
 
         step("8. A bad revision stops at the canary, and is rolled back");
-        self.roll_back()
+        self.roll_back()?;
+
+        step("9. A typo in the selector removes nothing, and is undone");
+        self.hold_typo()
+    }
+
+    fn hold_typo(&self) -> Result<()> {
+        let versions = || -> Result<Vec<Value>> {
+            let version = |cluster: &ControlPlane| {
+                Ok(cluster.require(BANNER)?["metadata"]["resourceVersion"].clone())
+            };
+            [self.edge_1, self.edge_2]
+                .into_iter()
+                .map(version)
+                .collect()
+        };
+        let before = versions()?;
+        let typo = json!({"spec": {"clusterSelector": {"matchLabels": {"env": "prdo"}}}});
+        kubectl_patch(&self.fleet.hub_api, &["addon", "banner"], &typo)?;
+        self.expect_stall("is held")?;
+        self.pennant(&["rollout", "undo", "banner"])?;
+        self.pennant(&["rollout", "status", "banner", "--timeout", "90s"])?;
+        ensure!(versions()? == before, "a banner was written");
+        checked("both banners are untouched");
+        Ok(())
+    }
+
+    /// Shows the line of `rollout status` that has these words.
+    fn expect_stall(&self, words: &str) -> Result<()> {
+        let Err(stall) = self.pennant(&["rollout", "status", "banner", "--timeout", "90s"]) else {
+            bail!("the change was rolled out");
+        };
+        let said = format!("{stall:#}");
+        show_output(
+            said.lines()
+                .find(|line| line.contains(words))
+                .with_context(|| said.clone())?,
+        );
+        Ok(())
     }
 
     fn roll_out(&self) -> Result<()> {
@@ -146,15 +184,7 @@ impl<'a> Demo<'a> {
             &["addon", "banner"],
             &json!({"spec": {"values": {"key": "not a valid key"}}}),
         )?;
-        let Err(stall) = self.pennant(&["rollout", "status", "banner", "--timeout", "90s"]) else {
-            bail!("the bad revision was rolled out");
-        };
-        let said = format!("{stall:#}");
-        let said = said
-            .lines()
-            .find(|line| line.contains("rolled back to 1"))
-            .with_context(|| said.clone())?;
-        show_output(said);
+        self.expect_stall("rolled back to 1")?;
         ensure!(
             hub.require(work)?["metadata"]["generation"] == before,
             "edge-2 was given the bad revision"

@@ -3,7 +3,9 @@
 use pennant_lab::{Controllers, Fleet, Options, wait};
 use serde_json::json;
 
-use crate::support::{Work, assert_has, cluster_path, wait_cluster, wait_condition};
+use crate::support::{
+    Work, assert_has, cluster_path, delete_on_purpose, wait_cluster, wait_condition,
+};
 
 #[test]
 fn the_namespace_the_cluster_and_the_crds_can_each_go() {
@@ -45,7 +47,7 @@ fn the_namespace_the_cluster_and_the_crds_can_each_go() {
         work.deliver(&bundle);
     }
 
-    hub.delete(&cluster_path("edge-1")).unwrap();
+    delete_on_purpose(hub, &cluster_path("edge-1"));
     work.member
         .agent
         .wait_log("key is not enrolled for the cluster edge-1")

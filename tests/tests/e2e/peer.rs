@@ -53,9 +53,8 @@ pub fn enrol(fleet: &Fleet, token: &str, key: &KeyPair) -> Result<Identity, Stat
         .into();
     let answer = block_on(dial(fleet, None).enrol(v1::EnrolRequest {
         token: token.into(),
-        renews: true,
-        instance: String::new(),
         signing_request,
+        ..Default::default()
     }))?;
     Ok(Identity::from_pem(
         answer.into_inner().certificate_pem,

@@ -28,10 +28,10 @@ fn floods_are_refused_and_others_are_served_meanwhile() {
     let mut attempt = |token: &str, bytes: usize| {
         let signing_request = vec![0; bytes].into();
         block_on(stranger.enrol(v1::EnrolRequest {
-            renews: true,
             instance: String::new(),
             token: token.into(),
             signing_request,
+            ..Default::default()
         }))
     };
     // A guess at a real token's secret must not use up that token's attempts.

@@ -503,6 +503,12 @@ pub fn annotate(api: &ControlPlane, path: &str, annotations: Value) {
         .unwrap();
 }
 
+/// Deletes an Addon or a ManagedCluster past the admission policies.
+pub fn delete_on_purpose(api: &ControlPlane, path: &str) {
+    annotate(api, path, json!({"pennant.dev/allow-delete": "true"}));
+    api.delete(path).unwrap();
+}
+
 /// Waits for a condition of the object's current generation, and returns its message.
 pub fn wait_condition(
     api: &ControlPlane,

@@ -115,7 +115,7 @@ fn a_stream_ends_when_it_is_superseded_re_enrolled_or_its_cluster_is_deleted() {
         Code::PermissionDenied
     );
     let mut last = Peer::link(fleet, Some(second), &[]).unwrap();
-    fleet.hub_api.delete(&cluster_path("revoked")).unwrap();
+    crate::support::delete_on_purpose(&fleet.hub_api, &cluster_path("revoked"));
     assert_eq!(last.receive().unwrap_err().code(), Code::PermissionDenied);
 }
 

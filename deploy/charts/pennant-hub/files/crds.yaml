@@ -51,6 +51,12 @@ spec:
                   entry revokes it.
                 items:
                   properties:
+                    clusterId:
+                      description: >-
+                        The UID of kube-system on the cluster that has it; absent until its agent has
+                        said.
+                      maxLength: 64
+                      type: string
                     instance:
                       description: The agent instance that has it; absent for the default one.
                       type: string
@@ -132,6 +138,32 @@ spec:
                     agentVersion:
                       description: Its version when it last connected.
                       type: string
+                    conflict:
+                      description: Set while more than one cluster has its key. The hub refuses them all.
+                      nullable: true
+                      properties:
+                        callers:
+                          description: The agents that have lately tried to connect with it.
+                          items:
+                            properties:
+                              process:
+                                description: Tells it from the others.
+                                type: string
+                              seen:
+                                description: When it last tried, to within ten seconds.
+                                type: string
+                            required:
+                            - process
+                            - seen
+                            type: object
+                          type: array
+                        key:
+                          description: As in spec.enrolledKeys.
+                          type: string
+                      required:
+                      - callers
+                      - key
+                      type: object
                     connected:
                       default: false
                       description: Whether it is connected.
@@ -141,6 +173,11 @@ spec:
                       type: string
                     orphanedWorks:
                       description: Those of the cluster's orphaned works that it has.
+                      items:
+                        type: string
+                      type: array
+                    processes:
+                      description: The last few processes that have connected with its key, oldest first.
                       items:
                         type: string
                       type: array
@@ -230,6 +267,10 @@ spec:
                   - value
                   type: object
                 type: array
+              refusedAt:
+                description: When the hub first refused an agent of this name, while no key is enrolled.
+                nullable: true
+                type: string
             type: object
         required: []
         title: ManagedCluster
@@ -1333,6 +1374,15 @@ spec:
                   type: object
                 maxItems: 500
                 type: array
+              removalLimit:
+                description: |-
+                  How many clusters may lose the Addon within an hour unasked, or what percentage. Absent means
+                  10%. 100% also lets its last cluster go, and lets the Addon be deleted.
+                maximum: 1000000.0
+                minimum: 0.0
+                nullable: true
+                pattern: ^(100|[0-9]{1,2})%$
+                x-kubernetes-int-or-string: true
               rollout:
                 description: How a new revision reaches the clusters. Absent means all at once.
                 nullable: true
@@ -1421,6 +1471,9 @@ spec:
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
+                        optional:
+                          description: Skip the stage when it has no cluster. Otherwise the rollout stalls there.
+                          type: boolean
                         soak:
                           description: How long its clusters must stay Ready before the next stage starts.
                           nullable: true
@@ -1992,6 +2045,27 @@ spec:
                 description: Those that have failed with it, or for which it cannot be rendered.
                 format: int64
                 type: integer
+              heldRemovals:
+                description: The removals that wait for `pennant rollout approve`.
+                nullable: true
+                properties:
+                  clusters:
+                    description: The first hundred, by name.
+                    items:
+                      type: string
+                    type: array
+                  count:
+                    description: How many they are.
+                    format: int64
+                    type: integer
+                  id:
+                    description: Stands for exactly these clusters, in the annotation pennant.dev/approve.
+                    type: string
+                required:
+                - clusters
+                - count
+                - id
+                type: object
               holdouts:
                 description: Up to ten of the clusters that hold it back, the worst first.
                 items:
@@ -2137,6 +2211,23 @@ spec:
               stage:
                 description: The stage that the rollout is in; absent once it is over.
                 type: string
+              undo:
+                description: >-
+                  What `pennant rollout undo` puts back, if the last change was not only a
+                  revision.
+                nullable: true
+                properties:
+                  revision:
+                    description: Whether the same change touched the rest of the spec too.
+                    type: boolean
+                  settings:
+                    description: The clusterSelector, rollout and removalLimit to go back to.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - revision
+                - settings
+                type: object
               unready:
                 default: 0
                 description: >-
@@ -2154,6 +2245,12 @@ spec:
                 items:
                   type: string
                 type: array
+              works:
+                description: >-
+                  How many clusters have its work, selected or not. A deletion takes it from all
+                  of them.
+                format: int64
+                type: integer
             type: object
         required: []
         title: Addon
@@ -2509,3 +2606,139 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pennant-addon-deletion
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: >-
+      oldObject.metadata.?annotations[?'pennant.dev/allow-delete'].orValue('') !=
+      'true' && !has(oldObject.metadata.deletionTimestamp) && 'pennant.dev/cleanup' in
+      oldObject.metadata.?finalizers.orValue([])
+    name: unasked
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - pennant.dev
+      apiVersions:
+      - v1
+      operations:
+      - DELETE
+      resources:
+      - addons
+  validations:
+  - expression: variables.clusters <= variables.limit
+    messageExpression: "'deleting it would remove ' + string(oldObject.metadata.name) + ' from ' + string(variables.clusters) + ' of your clusters, and its removalLimit allows ' + string(variables.limit) + '; to go ahead, run `pennant remove ' + string(oldObject.metadata.name) + ' --all-clusters`, or first annotate it with pennant.dev/allow-delete=true'"
+    reason: Forbidden
+  variables:
+  - expression: >-
+      int(oldObject.status.?works.orValue( oldObject.status.?desired.orValue(0) +
+      oldObject.status.?removing.orValue(0)))
+    name: clusters
+  - expression: string(oldObject.spec.?removalLimit.orValue(dyn('10%')))
+    name: given
+  - expression: int(variables.given.replace('%', ''))
+    name: number
+  - expression: "!variables.given.endsWith('%') || variables.number == 0 ? variables.number : [1, variables.clusters * variables.number / 100].max()"
+    name: limit
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pennant-addon-deletion
+spec:
+  policyName: pennant-addon-deletion
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pennant-cluster-deletion
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: >-
+      oldObject.metadata.?annotations[?'pennant.dev/allow-delete'].orValue('') !=
+      'true' && !has(oldObject.metadata.deletionTimestamp)
+    name: unasked
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - pennant.dev
+      apiVersions:
+      - v1
+      operations:
+      - DELETE
+      resources:
+      - managedclusters
+  validations:
+  - expression: "!oldObject.status.?conditions.orValue([]).exists(it, it.type == 'Connected' && it.status == 'True')"
+    messageExpression: "'deleting it would lock out the connected agent of ' + string(oldObject.metadata.name) + '; to go ahead, run `pennant cluster remove ' + string(oldObject.metadata.name) + '`, or first annotate it with pennant.dev/allow-delete=true'"
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pennant-cluster-deletion
+spec:
+  policyName: pennant-cluster-deletion
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pennant-responder
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: >-
+      authorizer.requestResource.check('pause').allowed() &&
+      !authorizer.requestResource.check('update').allowed()
+    name: responder
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - pennant.dev
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - managedclusters
+      - addons
+      - manifestworks
+  validations:
+  - expression: >-
+      object.metadata.generation == oldObject.metadata.generation &&
+      object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({}) &&
+      object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]) &&
+      object.metadata.?ownerReferences.orValue([]) ==
+      oldObject.metadata.?ownerReferences.orValue([]) && variables.new.all(key, key in variables.pause || (key in variables.old
+      && variables.old[key] == variables.new[key])) && variables.old.all(key, key in
+      variables.pause || key in variables.new)
+    message: the role pennant-responder can pause and resume, and change nothing else
+    reason: Forbidden
+  - expression: "!variables.new[?'pennant.dev/paused-by'].orValue('').trim().startsWith('pennant ') || variables.new[?'pennant.dev/paused-by'] == variables.old[?'pennant.dev/paused-by']"
+    message: the role pennant-responder cannot pause in the name of a Pennant command
+    reason: Forbidden
+  variables:
+  - expression: object.metadata.?annotations.orValue({})
+    name: new
+  - expression: oldObject.metadata.?annotations.orValue({})
+    name: old
+  - expression: "['pennant.dev/paused', 'pennant.dev/paused-until', 'pennant.dev/paused-by', 'pennant.dev/paused-at', 'pennant.dev/pause-reason']"
+    name: pause
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pennant-responder
+spec:
+  policyName: pennant-responder
+  validationActions:
+  - Deny

@@ -67,11 +67,18 @@ people:
       apiGroups: [pennant.dev]
       resources: [diffrequests, logrequests, resumerequests]
       verbs: [create, get, patch, delete]
-    # Pausing needs this, and RBAC cannot hold it to annotations: whoever has it can apply anything
-    # on that cluster. So bind this role in one cluster's namespace, beside pennant-viewer.
+    # Keeping edits needs this, and whoever has it can apply anything on that cluster. So bind this
+    # role in one cluster's namespace, beside pennant-viewer.
     - apiGroups: [pennant.dev]
       resources: [manifestworks]
-      verbs: [patch]
+      verbs: [patch, update]
+  pennant-responder:
+    - *view
+    - *ask
+    # The admission policy pennant-responder holds whoever has `pause` and not `update` to pauses.
+    - apiGroups: [pennant.dev]
+      resources: [managedclusters, addons, manifestworks]
+      verbs: [patch, pause]
   pennant-admin:
     - *ask
     # For `pennant render`. It reads any object of a managed cluster, as a chart's lookup does.
@@ -87,6 +94,9 @@ people:
     # For `pennant doctor`.
     - apiGroups: [apiextensions.k8s.io]
       resources: [customresourcedefinitions]
+      verbs: [get]
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
       verbs: [get]
     - apiGroups: [authorization.k8s.io]
       resources: [subjectaccessreviews]

@@ -1,5 +1,6 @@
 {{- /*
-In templates, so that an upgrade changes them. files/crds.yaml is the output of `pennant crds hub`.
+In templates, so that an upgrade changes them. files/crds.yaml is the output of `pennant crds hub`,
+with the admission policies, which stay for as long as the objects that they guard.
 The hub and the agent both serve two of the kinds. On a cluster that has both, those belong to
 whichever came first.
 */}}

@@ -25,13 +25,15 @@ use tokio::{sync::Notify, time::Instant};
 use super::{
     generate::Generator,
     history::History,
+    observed::Memory,
+    patch_check::PatchChecks,
     plan::{self, Setting},
     policy::Policy,
     record::Addon,
     secrets::ValuesSecrets,
     shelf::Shelf,
     status::{self, Headline},
-    survey::{self, Brief, Memory, Survey},
+    survey::{self, Brief, Survey},
     workshop::Workshop,
     write::Write,
 };
@@ -62,6 +64,8 @@ struct Task {
     written: (u64, Instant),
     /// Removals that the API server has refused, and when to try them again.
     refusals: HashMap<String, (Timestamp, Error)>,
+    uids_retry_at: Timestamp,
+    patch_checks: PatchChecks,
     removal_checked: Option<Instant>,
     alarm: Option<Timestamp>,
     rests_until: Instant,
@@ -133,14 +137,17 @@ async fn report(hub: &Hub, addon: &Addon, error: Error) {
         Timestamp::now(),
     );
     let headline = Headline::Stalled(error.reason, error.message);
-    let status = status::finish(
-        before.clone(),
-        &headline,
-        addon,
-        &history,
-        &sites,
-        Timestamp::now(),
-    );
+    let status = AddonStatus {
+        undo: before.undo.clone(),
+        ..status::finish(
+            before.clone(),
+            &headline,
+            addon,
+            &history,
+            &sites,
+            Timestamp::now(),
+        )
+    };
     if status != *before {
         drop(hub.client.run(status_call(addon, &status)).await);
     }
@@ -188,6 +195,8 @@ impl Task {
             rests_until: Instant::now(),
             removal_checked: None,
             refusals: HashMap::new(),
+            uids_retry_at: Timestamp::MIN,
+            patch_checks: PatchChecks::new(hub.clone(), name, wake.clone()),
         })
     }
 
@@ -216,11 +225,11 @@ impl Task {
         }
         let brief = Brief::read(addon.spec.as_deref());
         let noted = Some((addon.meta.identity(), self.hub.content_store.losses()));
-        if let (Ok(brief), false) = (&brief, addon.meta.deleting || self.noted == noted) {
+        if let (Some(spec), false) = (&addon.spec, addon.meta.deleting || self.noted == noted) {
             if !self.is_current(addon).await? {
                 return Ok(());
             }
-            self.shelf.note(&self.hub, brief.recipe, now).await?;
+            self.shelf.note(&self.hub, spec, brief.is_ok(), now).await?;
             self.noted = noted;
             self.workshop.retry_now();
         }
@@ -281,11 +290,17 @@ impl Task {
             member.fault = self.workshop.fault(&member.name, history.target());
         }
 
+        if let Ok(brief) = &brief {
+            let retry_at = self.patch_checks.update(brief, &history, &mut survey, now);
+            self.wake_at(retry_at);
+        }
+
         let setting = Setting {
             policy,
             now,
             leading_since: self.leading_since,
             promote: &addon.promote,
+            approve: &addon.approve,
             deleting: addon.meta.deleting,
         };
         let mut plan = plan::plan(&setting, &survey.members, &mut history);
@@ -317,8 +332,13 @@ impl Task {
             self.shelf.save(&self.hub, history).await?;
         }
         self.add_obstacles(&survey, &mut plan);
-        let (status, headline) =
-            status::progress(&setting, &survey.members, &self.shelf.history, &plan);
+        let (status, headline) = status::progress(
+            &self.name,
+            &setting,
+            &survey.members,
+            &self.shelf.history,
+            &plan,
+        );
         // A work that has yet to be checked may turn out to be wrong.
         if settled || !matches!(headline, Headline::Ready(..)) {
             let status = status::finish(
@@ -415,6 +435,7 @@ impl Task {
                 status.observed_generation,
                 conditions,
                 status.pauses.clone(),
+                status.held_removals.clone(),
             )
         };
         if status == addon.status {

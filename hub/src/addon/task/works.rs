@@ -9,7 +9,7 @@ use pennant_render::Error;
 
 use super::Task;
 use crate::addon::{
-    member::Site,
+    member::{Member, Site},
     plan::{Plan, Standing, Wish},
     record::Addon,
     survey::Survey,
@@ -18,6 +18,8 @@ use crate::addon::{
 };
 
 const WRITES_AT_ONCE: usize = 4;
+/// After a restore every work needs one, and a pause must not wait for them all.
+const UIDS_AT_ONCE: usize = 100;
 const REMOVAL_RETRY: SignedDuration = SignedDuration::from_secs(5);
 
 impl Task {
@@ -92,7 +94,36 @@ impl Task {
             }
         }
         self.workshop.keep_only(&in_use);
+        if writes.is_empty() {
+            writes.extend(self.unrecorded_clusters(survey));
+        }
         (writes, settled)
+    }
+
+    /// The selected clusters whose works were made for another ManagedCluster of their name.
+    fn unrecorded_clusters(&mut self, survey: &Survey) -> Vec<(usize, Write)> {
+        let is_due = |(_, (member, site)): &(usize, (&Member, &Site))| {
+            let work = site
+                .work
+                .as_ref()
+                .filter(|work| member.stage.is_some() && !work.deleting);
+            work.is_some_and(|work| work.stamp.cluster_uid != site.cluster_uid)
+        };
+        let all = survey
+            .members
+            .iter()
+            .zip(&survey.sites)
+            .enumerate()
+            .filter(is_due);
+        let writes: Vec<_> = all
+            .take(UIDS_AT_ONCE)
+            .map(|(n, _)| (n, Write::ClusterUid))
+            .collect();
+        if !writes.is_empty() && Timestamp::now() < self.uids_retry_at {
+            self.wake_at([self.uids_retry_at]);
+            return Vec::new();
+        }
+        writes
     }
 
     /// Shows why a wish does not come true, where the plan does not know.
@@ -165,6 +196,9 @@ impl Task {
         writes: Vec<(usize, Write)>,
     ) {
         let client = &self.hub.client;
+        let only_uids = writes
+            .iter()
+            .all(|(_, write)| matches!(write, Write::ClusterUid));
         let each = writes.into_iter().map(|(n, write)| async move {
             let (cluster, renders) = (&survey.members[n].name, matches!(write, Write::Spec(_)));
             (
@@ -202,6 +236,7 @@ impl Task {
             };
             match renders {
                 true => self.workshop.refused(cluster, error),
+                false if only_uids => self.uids_retry_at = Timestamp::now() + REMOVAL_RETRY,
                 false => drop(
                     self.refusals
                         .insert(cluster.clone(), (Timestamp::now() + REMOVAL_RETRY, error)),

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use pennant_lab::wait;
+use serde_json::json;
 
 use crate::{
     charts::{AGENT, HUB},
@@ -11,6 +12,8 @@ use crate::{
     step, workload,
     world::{EDGE, NAMESPACE, TIMEOUT, World},
 };
+
+const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
 
 pub fn install_and_purge(world: &World) -> Result<()> {
     step("Installing the hub with `pennant install`");
@@ -32,6 +35,12 @@ pub fn install_and_purge(world: &World) -> Result<()> {
     workload::deliver_note(world, "joined")?;
     before.check_untouched(world)?;
 
+    step("Backing it up, and trying to delete too much");
+    world.write("passphrase", "correct horse\n")?;
+    let backup = ["hub.backup", "--passphrase-file=passphrase"];
+    world.pennant(&[&["backup"], &backup[..]].concat())?;
+    check_deletions_are_refused(world)?;
+
     step("Purging");
     agreed(&["uninstall", "hub", "--purge", TIMEOUT])?;
     ensure!(
@@ -44,6 +53,40 @@ pub fn install_and_purge(world: &World) -> Result<()> {
             Ok(cluster.pods(NAMESPACE)?.is_empty() && cluster.items(CRDS)?.is_empty())
         })?;
         cluster.check_never_forbidden(NAMESPACE, account, started)?;
+    }
+    ensure!(world.hub.items(POLICIES)?.is_empty(), "a policy stayed");
+
+    step("Restoring it, and deleting its CRDs");
+    world.pennant(&["install", "hub", &image, "--service-type=NodePort", TIMEOUT])?;
+    world.pennant(&[&["restore"], &backup[..]].concat())?;
+    agreed(&on_edge("join"))?;
+    world.pennant(&["resume", "--cluster", EDGE, "--yes", TIMEOUT])?;
+    world.pennant(&["rollout", "status", "greeter", TIMEOUT])?;
+    let before = workload::Snapshot::take(world)?;
+    check_deletions_are_refused(world)?;
+    let crds = world.pennant(&["crds", "hub"])?;
+    world
+        .hub
+        .api
+        .kubectl_stdin(&["delete", TIMEOUT, "-f", "-"], &crds)?;
+    ensure!(world.hub.items(CRDS)?.is_empty(), "a CRD stayed");
+    before.check_untouched(world)
+}
+
+fn check_deletions_are_refused(world: &World) -> Result<()> {
+    let hub = &world.hub.api;
+    hub.merge_patch(workload::ADDON, &json!({"spec": {"removalLimit": 0}}))?;
+    for object in ["addon/greeter", &format!("managedcluster/{EDGE}")] {
+        let refusal = hub
+            .kubectl(&["delete", object])
+            .err()
+            .map(|it| format!("{it:#}"));
+        ensure!(
+            refusal
+                .as_ref()
+                .is_some_and(|it| it.contains("pennant.dev/allow-delete")),
+            "deleting {object} got {refusal:?}"
+        );
     }
     Ok(())
 }

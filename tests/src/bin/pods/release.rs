@@ -50,8 +50,10 @@ impl Release {
 
     pub fn crds(&self, chart: &str) -> Result<Vec<Value>> {
         let text = fs::read_to_string(self.chart(chart) + "/files/crds.yaml")?;
-        let crds = text.split("\n---\n").map(serde_saphyr::from_str);
-        Ok(crds.collect::<Result<_, _>>()?)
+        let mut all: Vec<Value> =
+            (text.split("\n---\n").map(serde_saphyr::from_str)).collect::<Result<_, _>>()?;
+        all.retain(|it| it["kind"] == "CustomResourceDefinition");
+        Ok(all)
     }
 
     /// Makes a chart to upgrade from. It names another image, and each of its CRDs differs.

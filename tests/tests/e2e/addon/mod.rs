@@ -3,6 +3,7 @@
 mod charts;
 mod command;
 mod failover;
+mod guards;
 mod helm;
 mod pausing;
 pub mod repository;
@@ -85,10 +86,11 @@ impl<'a> Addon<'a> {
         self.fleet.hub_api.require(&self.path()).unwrap()
     }
 
-    /// `spec` is a merge patch of one that selects the clusters and names the namespace.
+    /// `spec` is a merge patch of one that selects the clusters, names the namespace and lets any
+    /// removal through.
     fn apply(&self, spec: Value) {
         let spec = with(
-            json!({"clusterSelector": {"matchLabels": {&self.name: "yes"}}, "namespace": self.name}),
+            json!({"clusterSelector": {"matchLabels": {&self.name: "yes"}}, "namespace": self.name, "removalLimit": "100%"}),
             spec,
         );
         self.fleet

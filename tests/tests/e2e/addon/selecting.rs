@@ -4,7 +4,7 @@ use pennant_lab::wait;
 use serde_json::json;
 
 use super::{Addon, fleet_with, map};
-use crate::support::{Work, assert_has, cluster_path, manifest, with};
+use crate::support::{Work, assert_has, cluster_path, delete_on_purpose, manifest, with};
 
 #[test]
 fn a_label_brings_and_takes_the_addon_and_dependencies_come_first_and_go_last() {
@@ -89,8 +89,8 @@ fn a_hand_written_work_is_never_taken_over_and_a_deleted_one_is_made_again() {
 fn deleting_a_managed_cluster_or_the_addon_crd_removes_nothing() {
     let fleet = fleet_with(&["east", "west"], &[]);
     let addon = Addon::on(&fleet, "stays");
-    addon.deliver(map("1"));
-    fleet.hub_api.delete(&cluster_path("west")).unwrap();
+    addon.deliver(with(map("1"), json!({"removalLimit": 0})));
+    delete_on_purpose(&fleet.hub_api, &cluster_path("west"));
     addon.work("west").wait_gone();
     addon.wait_status(json!({"desired": 1, "removing": 0}));
 

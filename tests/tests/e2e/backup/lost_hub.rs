@@ -189,7 +189,20 @@ fn a_lost_hub_comes_back_with_no_new_token_and_no_object_rewritten() {
     let file = fleet.dir().join("hub.backup");
     pennant(
         &fleet,
-        "backup hub.backup",
+        "backup hub.backup --allow-paused",
+        1,
+        &["--recipient", "--plaintext"],
+    );
+    for (name, passphrase) in [
+        ("secret", "correct horse\n"),
+        ("retyped", "correct horse\r\n"),
+        ("wrong", "horse"),
+    ] {
+        fs::write(fleet.dir().join(name), passphrase).unwrap();
+    }
+    pennant(
+        &fleet,
+        "backup hub.backup --passphrase-file secret",
         1,
         &["notes on edge-2: ConfigMap apps/old", "--allow-paused"],
     );
@@ -200,11 +213,28 @@ fn a_lost_hub_comes_back_with_no_new_token_and_no_object_rewritten() {
         "ManifestWork edge-2/doomed",
         "2 clusters, 2 Addons, 6 works",
     ];
-    pennant(&fleet, "backup hub.backup --allow-paused", 0, &saved);
+    pennant(
+        &fleet,
+        "backup hub.backup --allow-paused --passphrase-file secret",
+        0,
+        &saved,
+    );
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     pennant(
         &fleet,
         "restore hub.backup",
+        1,
+        &["encrypted with a passphrase", "--passphrase-file"],
+    );
+    pennant(
+        &fleet,
+        "restore hub.backup --passphrase-file wrong",
+        1,
+        &["the passphrase is wrong"],
+    );
+    pennant(
+        &fleet,
+        "restore hub.backup --passphrase-file retyped",
         1,
         &["nothing was written", "enrolled clusters: edge-1"],
     );
@@ -220,7 +250,11 @@ fn a_lost_hub_comes_back_with_no_new_token_and_no_object_rewritten() {
     let (hub, address) = new.start_hub();
     let key = json!({"metadata": {"name": "pennant-digest-key"}, "immutable": true, "stringData": {"key": "another"}});
     new.api.create(SECRETS, &key).unwrap();
-    new.expect(1, &["backup", file.to_str().unwrap()], &["another CA"]);
+    new.expect(
+        1,
+        &["backup", "--plaintext", file.to_str().unwrap()],
+        &["another CA"],
+    );
 
     let before = writes(&fleet);
     for member in &fleet.clusters {
@@ -233,7 +267,12 @@ fn a_lost_hub_comes_back_with_no_new_token_and_no_object_rewritten() {
         "2 clusters, 2 Addons, 6 works",
         "pennant restore --resume-unchanged",
     ];
-    pennant(&fleet, "restore hub.backup", 0, &steps);
+    pennant(
+        &fleet,
+        "restore hub.backup --passphrase-file retyped",
+        0,
+        &steps,
+    );
 
     let differences = [
         "Resumed 1 cluster",

@@ -35,7 +35,11 @@ fn refuses_a_hub_in_use(new: &Management) {
     make_namespace(&new.api, "pennant-system");
     new.expect(
         1,
-        &["backup", new.lab.dir().join("none").to_str().unwrap()],
+        &[
+            "backup",
+            "--plaintext",
+            new.lab.dir().join("none").to_str().unwrap(),
+        ],
         &["there is no CA"],
     );
 
@@ -110,7 +114,11 @@ fn goes_on_after_each_interruption(new: &Management) {
     assert!(is_shut() && new.items(ADDONS).is_empty());
     new.expect(
         1,
-        &["backup", new.lab.dir().join("half").to_str().unwrap()],
+        &[
+            "backup",
+            "--plaintext",
+            new.lab.dir().join("half").to_str().unwrap(),
+        ],
         &["has not finished"],
     );
 
@@ -193,7 +201,11 @@ fn restores_a_large_fleet_before_the_hub_starts(new: &Management) {
         .merge_patch(&cluster_path("site-008"), &revoke)
         .unwrap();
     let file = new.lab.dir().join("large.backup");
-    new.expect(0, &["backup", file.to_str().unwrap()], &["202 clusters"]);
+    new.expect(
+        0,
+        &["backup", "--plaintext", file.to_str().unwrap()],
+        &["202 clusters"],
+    );
     for cluster in ["edge-1", "edge-2", "default"] {
         new.api
             .delete(&format!(

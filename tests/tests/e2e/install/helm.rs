@@ -155,6 +155,12 @@ fn people_have_their_rights(world: &World, api: &ControlPlane) {
         "ClusterRole",
         "namespaces/own/rolebindings",
     );
+    bind(
+        "responder",
+        "responder",
+        "ClusterRole",
+        "clusterrolebindings",
+    );
     bind("admin", "admin", "ClusterRole", "clusterrolebindings");
     bind(
         "admin",
@@ -162,19 +168,23 @@ fn people_have_their_rights(world: &World, api: &ControlPlane) {
         "Role",
         "namespaces/pennant-system/rolebindings",
     );
-    let [viewer, debugger, admin] = ["viewer", "debugger", "admin"].map(|person| {
-        let accounts = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts");
-        api.create(&accounts, &json!({"metadata": {"name": person}}))
-            .unwrap();
-        let kubeconfig = kubeconfig_of_account(api, person).unwrap();
-        format!("pennant --kubeconfig {}", kubeconfig.display())
-    });
+    let [viewer, debugger, responder, admin] =
+        ["viewer", "debugger", "responder", "admin"].map(|person| {
+            let accounts = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts");
+            api.create(&accounts, &json!({"metadata": {"name": person}}))
+                .unwrap();
+            let kubeconfig = kubeconfig_of_account(api, person).unwrap();
+            format!("pennant --kubeconfig {}", kubeconfig.display())
+        });
 
     let deploy = format!(
         "deploy by-admin -f {} --all-clusters --wait",
         world.map_file("by-admin")
     );
-    let backup = format!("backup {}", world.lab.dir().join("backup").display());
+    let backup = format!(
+        "backup --plaintext {}",
+        world.lab.dir().join("backup").display()
+    );
     for line in [
         &deploy,
         "token create other",
@@ -190,7 +200,15 @@ fn people_have_their_rights(world: &World, api: &ControlPlane) {
     }
     for verb in ["pause", "diff", "why", "resume"] {
         world.ok(&format!("{debugger} {verb} {work}"));
+        world.ok(&format!("{responder} {verb} {work}"));
     }
+    for subject in ["by-admin --all-clusters", "--cluster own"] {
+        world.ok(&format!(
+            "{responder} pause {subject} --for 1h --reason looking"
+        ));
+        world.ok(&format!("{responder} resume {subject}"));
+    }
+    responders_change_nothing_else(api);
     for (person, line) in [
         (&viewer, format!("pause {work}")),
         (&viewer, format!("diff {work}")),
@@ -198,6 +216,7 @@ fn people_have_their_rights(world: &World, api: &ControlPlane) {
         (&debugger, "pause by-admin --all-clusters".to_owned()),
         (&debugger, "remove by-admin --all-clusters".to_owned()),
         (&debugger, "token create other".to_owned()),
+        (&responder, "remove by-admin --all-clusters".to_owned()),
         (&admin, "install hub --image a:1".to_owned()),
     ] {
         world.fails(&format!("{person} {line}"), &["forbidden"]);
@@ -206,6 +225,53 @@ fn people_have_their_rights(world: &World, api: &ControlPlane) {
         world.ok(&format!("{viewer} doctor")),
         &["skip", "0 faults found, and"],
     );
+}
+
+fn responders_change_nothing_else(api: &ControlPlane) {
+    let patch = |person: &str, object: &str, patch: &Value| {
+        let (user, patch) = (
+            format!("--as=system:serviceaccount:{NAMESPACE}:{person}"),
+            patch.to_string(),
+        );
+        api.kubectl(&[
+            "patch",
+            object,
+            "-n",
+            "own",
+            "--type=merge",
+            "-p",
+            &patch,
+            "--dry-run=server",
+            &user,
+        ])
+    };
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": "gone", "uid": "gone"});
+    for (object, spec) in [
+        (
+            "manifestwork/by-admin",
+            json!({"workload": {"manifests": []}}),
+        ),
+        ("addon/by-admin", json!({"removalLimit": "100%"})),
+        ("managedcluster/own", json!({"enrolledKeys": null})),
+    ] {
+        for change in [
+            json!({"spec": spec}),
+            json!({"metadata": {"labels": {"env": "prdo"}}}),
+            json!({"metadata": {"finalizers": ["example.com/other"]}}),
+            json!({"metadata": {"ownerReferences": [owner]}}),
+            json!({"metadata": {"annotations": {"pennant.dev/allow-delete": "true"}}}),
+            json!({"metadata": {"annotations": {"pennant.dev/paused-by": "pennant restore"}}}),
+        ] {
+            assert_has(
+                patch("responder", object, &change).unwrap_err(),
+                &["the role pennant-responder"],
+            );
+            patch("admin", object, &change).unwrap();
+        }
+    }
+    let unstamp = json!({"metadata": {"annotations": {"pennant.dev/render": null}}});
+    patch("responder", "manifestwork/by-admin", &unstamp).unwrap_err();
+    patch("debugger", "manifestwork/by-admin", &unstamp).unwrap();
 }
 
 fn hub_reads_only_the_secrets_it_was_given(world: &World, api: &ControlPlane) {

@@ -1,5 +1,7 @@
 //! `pennant rollout`.
 
+mod undo;
+
 use std::{collections::BTreeSet, io::IsTerminal, time::Duration};
 
 use anyhow::{Context, bail, ensure};
@@ -10,14 +12,14 @@ use pennant_common::{
     api::{
         self,
         addon::{
-            AWAITING_CLUSTERS, Addon, AddonSpec, AddonStatus, HALTED, LAST_STAGE, ROLLED_BACK,
-            Revision, RolloutOutcome,
+            AWAITING_CLUSTERS, Addon, AddonSpec, AddonStatus, EMPTY_STAGE, HALTED, LAST_STAGE,
+            MASKED_BY_PATCH, REMOVAL_HELD, ROLLED_BACK, Revision, RolloutOutcome,
         },
         condition::{self, READY, STALLED, Truth},
     },
     client::{self, Call, Meta},
     names,
-    text::printable,
+    text::{self, printable},
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -36,9 +38,10 @@ pub async fn run(hub: &Hub, command: &Rollout) -> anyhow::Result<()> {
     match command {
         Rollout::Status { addon, timeout } => follow(hub, &addon.name, *timeout, false).await,
         Rollout::History(addon) => history(&settled(hub, &addon.name).await?.1),
-        Rollout::Undo { addon, to_revision } => undo(hub, &addon.name, *to_revision).await,
+        Rollout::Undo { addon, to_revision } => undo::undo(hub, &addon.name, *to_revision).await,
         Rollout::Promote(addon) => promote(hub, &addon.name).await,
         Rollout::Retry(addon) => retry(hub, &addon.name).await,
+        Rollout::Approve { addon, yes } => approve(hub, &addon.name, *yes).await,
     }
 }
 
@@ -76,7 +79,7 @@ pub async fn change_spec(
     hub: &Hub,
     addon: &Addon,
     spec: &AddonSpec,
-    dry_run: bool,
+    options: impl Fn(Call) -> Call,
 ) -> anyhow::Result<Option<Addon>> {
     let (before, after) = (json!(addon.spec), json!(spec));
     let maps = [&before, &after].into_iter().filter_map(Value::as_object);
@@ -90,7 +93,7 @@ pub async fn change_spec(
     );
     let guard = json!({"op": "test", "path": "/metadata/generation", "value": generation});
     let call = Call::json_patch(&path, [guard].into_iter().chain(changes));
-    let error = match hub.client.send(call.dry_run(dry_run)).await {
+    let error = match hub.client.send(options(call)).await {
         Ok(changed) => return Ok(Some(changed)),
         Err(error) => error,
     };
@@ -180,6 +183,15 @@ pub async fn follow(
         say(&output::table(["CLUSTER", "REASON", "MESSAGE"], rows))?;
     }
     match ready {
+        Some((Truth::True, _) | (_, AWAITING_CLUSTERS)) if status.counts.ready == 0 => {
+            bail!(
+                "no cluster has revision {} of {name}: {message}",
+                status.revision
+            )
+        }
+        Some((_, REMOVAL_HELD | EMPTY_STAGE | MASKED_BY_PATCH)) => {
+            bail!("{name} has stalled: {message}")
+        }
         Some((Truth::True, _) | (_, AWAITING_CLUSTERS)) => say(&format!(
             "Revision {} of {name} is rolled out: {}",
             status.revision,
@@ -211,39 +223,6 @@ fn history(status: &AddonStatus) -> anyhow::Result<()> {
     ))
 }
 
-async fn undo(hub: &Hub, name: &str, number: Option<i64>) -> anyhow::Result<()> {
-    let (addon, status) = settled(hub, name).await?;
-    let renderer = hub.renderer();
-    let to = match number {
-        Some(number) => revision(&addon, number)?,
-        None => {
-            // A nil source makes no revision, so then the spec is not the latest one.
-            let is_revision = !pennant_render::recipe::is_nil(&addon.spec.recipe);
-            let mut earlier = status.revisions.iter().rev().skip(usize::from(is_revision));
-            let good = earlier.find(|revision| revision.outcome == RolloutOutcome::Good);
-            good.with_context(|| format!("{name} has no earlier good revision; pick one from `pennant rollout history {name}` with --to-revision"))?
-        }
-    };
-    let spec = AddonSpec {
-        recipe: renderer.revision(name, &to.digest).await?,
-        ..addon.spec.clone()
-    };
-    ensure!(
-        spec != addon.spec,
-        "the spec is that of revision {} already",
-        to.number
-    );
-    let changed = change_spec(hub, &addon, &spec, false).await?;
-    ensure!(
-        changed.is_some(),
-        "{name} has changed meanwhile; see `pennant rollout history {name}`"
-    );
-    output::print(&format!(
-        "{name} is going back to revision {}. If its spec is kept in Git, change it there too.",
-        to.number
-    ))
-}
-
 async fn annotate(hub: &Hub, name: &str, annotation: &str, value: &str) -> anyhow::Result<()> {
     let patch = json!({"metadata": {"annotations": {annotation: value}}});
     hub.send::<Meta>(Call::merge_patch(api::addon_path(name), &patch).metadata())
@@ -252,8 +231,7 @@ async fn annotate(hub: &Hub, name: &str, annotation: &str, value: &str) -> anyho
 }
 
 fn is_halted(status: &AddonStatus) -> bool {
-    condition::holds(&status.conditions, STALLED)
-        .is_some_and(|stalled| [HALTED, ROLLED_BACK].contains(&stalled.reason.as_str()))
+    (status.revisions.last()).is_some_and(|it| it.outcome == RolloutOutcome::Failed)
 }
 
 async fn promote(hub: &Hub, name: &str) -> anyhow::Result<()> {
@@ -320,4 +298,33 @@ async fn retry(hub: &Hub, name: &str) -> anyhow::Result<()> {
         "Trying revision {} of {name} again.",
         before.revision
     ))
+}
+
+async fn approve(hub: &Hub, name: &str, yes: bool) -> anyhow::Result<()> {
+    let (_, status) = settled(hub, name).await?;
+    let held =
+        (status.held_removals).with_context(|| format!("{name} has no removal that is held"))?;
+    let mut clusters = held.clusters.join(", ");
+    if let unnamed @ 1.. = held.count - held.clusters.len() as i64 {
+        clusters += &format!(" and {}", text::count(unnamed as usize, "other cluster"));
+    }
+    ensure!(
+        yes || output::confirm(&format!("Remove {name} from {clusters}?"))?,
+        "nothing was changed"
+    );
+    let request = format!("{}/{}", held.id, Timestamp::now().as_millisecond());
+    annotate(hub, name, names::APPROVE, &request).await?;
+    hub::wait(PATIENCE, async || {
+        Ok(match settled(hub, name).await?.1.held_removals {
+            None => Progress::Done(()),
+            Some(now) if now.id == held.id => Progress::Waiting("waiting for the hub".to_owned()),
+            Some(_) => bail!(
+                "the held removals have changed meanwhile; see `pennant rollout status {name}`"
+            ),
+        })
+    })
+    .await?;
+    output::print(&printable(&format!(
+        "{name} is being removed from {clusters}."
+    )))
 }

@@ -1,130 +1,7 @@
-use jiff::{SignedDuration, Timestamp};
 use pennant_render::Error;
-use proptest::prelude::*;
-use serde_json::{Value, json};
 
-use super::{
-    history::History,
-    member::{Health, Held, Holding, Member, Phase},
-    plan::{self, Plan, Setting, Standing, Wish},
-    policy::Policy,
-    status::{self, Headline},
-};
-
-/// A fleet whose works change as the plan wishes. All start Ready on `g1`, and `new` is next.
-struct World {
-    policy: Policy,
-    history: History,
-    members: Vec<Member>,
-    now: Timestamp,
-    leading_since: Timestamp,
-    promote: &'static str,
-    deleting: bool,
-}
-
-fn held(revision: &str, health: Health, since: Timestamp) -> Holding {
-    Holding::Work(Held {
-        revision: revision.into(),
-        phase: Phase::Live,
-        health,
-        since,
-        updated: since,
-        relapses: 0,
-        attached: true,
-    })
-}
-
-fn starting() -> Health {
-    Health::Progressing("starting".into())
-}
-
-impl World {
-    /// The first `canaries` clusters are a stage with a soak of one minute.
-    fn new(canaries: usize, others: usize, mut rollout: Value) -> Self {
-        rollout["stages"] = json!([{"name": "canary", "clusterSelector": {}, "soak": "1m"}]);
-        let now = Timestamp::UNIX_EPOCH;
-        let member = |n| Member {
-            name: format!("c{n}"),
-            stage: Some(usize::from(n >= canaries)),
-            online: true,
-            link_since: now,
-            paused: false,
-            in_review: false,
-            patched: false,
-            holding: held("g1", Health::Ready, now),
-            fault: None,
-        };
-        Self {
-            policy: Policy::read(&serde_json::from_value(json!({"rollout": rollout})).unwrap())
-                .unwrap(),
-            history: History::of(&["g1", "new"]),
-            members: (0..canaries + others).map(member).collect(),
-            now,
-            promote: "",
-            leading_since: now,
-            deleting: false,
-        }
-    }
-
-    fn plan(&mut self) -> (Plan, Headline) {
-        let setting = Setting {
-            policy: &self.policy,
-            now: self.now,
-            leading_since: self.leading_since,
-            promote: self.promote,
-            deleting: self.deleting,
-        };
-        let plan = plan::plan(&setting, &self.members, &mut self.history);
-        let (_, headline) = status::progress(&setting, &self.members, &self.history, &plan);
-        (plan, headline)
-    }
-
-    /// Plans and writes. Gives each cluster's revision, or `-` for a work that is going or gone.
-    fn step(&mut self) -> String {
-        let (plan, _) = self.plan();
-        for (member, wish) in self.members.iter_mut().zip(plan.wishes) {
-            match (
-                wish.filter(|wish| wish.changes(member)),
-                &mut member.holding,
-            ) {
-                (Some(Wish::Revision(revision)), holding) => {
-                    *holding = held(&revision, starting(), self.now)
-                }
-                (Some(removal), Holding::Work(held)) => {
-                    let phase = if removal == Wish::Empty {
-                        Phase::Emptied
-                    } else {
-                        Phase::Deleting
-                    };
-                    *held = Held {
-                        phase,
-                        health: starting(),
-                        since: self.now,
-                        ..held.clone()
-                    };
-                }
-                _ => {}
-            }
-        }
-        let live = |member: &Member| {
-            member
-                .held()
-                .filter(|held| held.phase == Phase::Live)
-                .map_or("-".into(), |held| held.revision.clone())
-        };
-        self.members.iter().map(live).collect::<Vec<_>>().join(" ")
-    }
-
-    fn report(&mut self, n: usize, health: Health) {
-        if let Holding::Work(held) = &mut self.members[n].holding {
-            (held.health, held.since) = (health, self.now);
-        }
-    }
-
-    fn wait(&mut self, seconds: i64) {
-        self.now += SignedDuration::from_secs(seconds);
-    }
-}
+use super::*;
+use crate::addon::plan::Standing;
 
 #[test]
 fn stages_soak_and_then_go_a_few_at_a_time() {
@@ -284,10 +161,8 @@ fn waiting_for_a_dependency_is_no_failure() {
 #[test]
 fn removals_take_turns_and_only_a_deletion_passes_a_pause() {
     let mut world = World::new(0, 3, json!({"maxConcurrency": 1}));
-    world
-        .members
-        .iter_mut()
-        .for_each(|member| member.stage = None);
+    world.limit_removals(json!("100%"));
+    (0..3).for_each(|n| world.select(n, None));
     world.members[0].paused = true;
     assert_eq!(
         (world.step(), world.step()),
@@ -303,7 +178,8 @@ fn removals_take_turns_and_only_a_deletion_passes_a_pause() {
 #[test]
 fn selecting_a_cluster_again_calls_off_its_removal_even_under_a_pause() {
     let mut world = World::new(0, 1, json!({}));
-    world.members[0].stage = None;
+    world.limit_removals(json!("100%"));
+    world.select(0, None);
     assert_eq!(world.step(), "-");
     (world.members[0].stage, world.members[0].paused) = (Some(1), true);
     assert_eq!(world.step(), "g1");
@@ -366,31 +242,4 @@ fn a_cluster_whose_apis_are_unknown_keeps_its_work_as_it_is() {
     (world.members[0].online, world.members[0].fault) =
         (false, Some(Error::new(Error::AWAITING_AGENT, "")));
     assert_eq!(world.plan().0.wishes, [None]);
-}
-
-proptest! {
-    #[test]
-    fn no_order_of_events_breaks_a_limit(events in prop::collection::vec((0..6usize, 0..8u8), 0..60), limit in 1..4usize) {
-        let mut world = World::new(2, 4, json!({"maxConcurrency": limit}));
-        let mut canary_was_ready = false;
-        for (n, event) in events {
-            match event {
-                0..3 => world.report(n, Health::Ready),
-                3 => world.members[n].online ^= true,
-                4 => world.members[n].paused ^= true,
-                5 if n == 0 => world.report(n, Health::Stalled("bad".into())),
-                _ => world.wait(40),
-            }
-            canary_was_ready |= world.members[..2].iter().any(|m| m.on("new").is_some_and(|held| held.health == Health::Ready));
-            let (plan, headline) = world.plan();
-            let starts = |(member, wish): &(&Member, &Option<Wish>)| wish.as_ref().is_some_and(|wish| wish.changes(member));
-            let started: Vec<_> = world.members.iter().zip(&plan.wishes).filter(starts).map(|(member, _)| member).collect();
-            let busy = plan.standings.iter().filter(|standing| matches!(standing, Standing::Updating(_))).count();
-            prop_assert!(started.is_empty() || (busy + started.len() <= limit && world.history.halt.is_none()));
-            prop_assert!(started.iter().all(|m| m.online && !m.paused && (m.stage == Some(0) || canary_was_ready)));
-            let all_ready = world.members.iter().all(|m| m.on("new").is_some_and(|held| held.health == Health::Ready));
-            prop_assert!(all_ready || !matches!(headline, Headline::Ready(..)));
-            world.step();
-        }
-    }
 }

@@ -1,0 +1,113 @@
+# Without its finalizer, deleting an Addon removes nothing from any cluster.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: pennant-addon-deletion}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [pennant.dev], apiVersions: [v1], operations: [DELETE], resources: [addons]}
+  matchConditions:
+    - name: unasked
+      expression: >-
+        oldObject.metadata.?annotations[?'pennant.dev/allow-delete'].orValue('') != 'true' &&
+        !has(oldObject.metadata.deletionTimestamp) &&
+        'pennant.dev/cleanup' in oldObject.metadata.?finalizers.orValue([])
+  variables:
+    # A hub of version 0.1.0 does not count works.
+    - name: clusters
+      expression: >-
+        int(oldObject.status.?works.orValue(
+        oldObject.status.?desired.orValue(0) + oldObject.status.?removing.orValue(0)))
+    - name: given
+      expression: string(oldObject.spec.?removalLimit.orValue(dyn('10%')))
+    - name: number
+      expression: int(variables.given.replace('%', ''))
+    - name: limit
+      expression: >-
+        !variables.given.endsWith('%') || variables.number == 0 ? variables.number :
+        [1, variables.clusters * variables.number / 100].max()
+  validations:
+    - expression: variables.clusters <= variables.limit
+      reason: Forbidden
+      messageExpression: >-
+        'deleting it would remove ' + string(oldObject.metadata.name) + ' from ' + string(variables.clusters) +
+        ' of your clusters, and its removalLimit allows ' + string(variables.limit) + '; to go ahead, run `pennant remove ' +
+        string(oldObject.metadata.name) + ' --all-clusters`, or first annotate it with pennant.dev/allow-delete=true'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: pennant-addon-deletion}
+spec: {policyName: pennant-addon-deletion, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: pennant-cluster-deletion}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [pennant.dev], apiVersions: [v1], operations: [DELETE], resources: [managedclusters]}
+  matchConditions:
+    - name: unasked
+      expression: >-
+        oldObject.metadata.?annotations[?'pennant.dev/allow-delete'].orValue('') != 'true' &&
+        !has(oldObject.metadata.deletionTimestamp)
+  validations:
+    - expression: >-
+        !oldObject.status.?conditions.orValue([]).exists(it, it.type == 'Connected' && it.status == 'True')
+      reason: Forbidden
+      messageExpression: >-
+        'deleting it would lock out the connected agent of ' + string(oldObject.metadata.name) +
+        '; to go ahead, run `pennant cluster remove ' + string(oldObject.metadata.name) +
+        '`, or first annotate it with pennant.dev/allow-delete=true'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: pennant-cluster-deletion}
+spec: {policyName: pennant-cluster-deletion, validationActions: [Deny]}
+---
+# RBAC cannot hold `patch` to annotations. The verb `pause`, without `update`, marks whom this does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: pennant-responder}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [pennant.dev], apiVersions: [v1], operations: [UPDATE], resources: [managedclusters, addons, manifestworks]}
+  matchConditions:
+    - name: responder
+      expression: >-
+        authorizer.requestResource.check('pause').allowed() &&
+        !authorizer.requestResource.check('update').allowed()
+  variables:
+    - name: new
+      expression: object.metadata.?annotations.orValue({})
+    - name: old
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: pause
+      expression: >-
+        ['pennant.dev/paused', 'pennant.dev/paused-until', 'pennant.dev/paused-by',
+        'pennant.dev/paused-at', 'pennant.dev/pause-reason']
+  validations:
+    - expression: >-
+        object.metadata.generation == oldObject.metadata.generation &&
+        object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({}) &&
+        object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]) &&
+        object.metadata.?ownerReferences.orValue([]) == oldObject.metadata.?ownerReferences.orValue([]) &&
+        variables.new.all(key, key in variables.pause || (key in variables.old && variables.old[key] == variables.new[key])) &&
+        variables.old.all(key, key in variables.pause || key in variables.new)
+      reason: Forbidden
+      message: the role pennant-responder can pause and resume, and change nothing else
+    # Under the pause of a restore or of createPaused, a work gets the latest revision out of turn.
+    - expression: >-
+        !variables.new[?'pennant.dev/paused-by'].orValue('').trim().startsWith('pennant ') ||
+        variables.new[?'pennant.dev/paused-by'] == variables.old[?'pennant.dev/paused-by']
+      reason: Forbidden
+      message: the role pennant-responder cannot pause in the name of a Pennant command
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: pennant-responder}
+spec: {policyName: pennant-responder, validationActions: [Deny]}

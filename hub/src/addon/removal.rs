@@ -1,0 +1,174 @@
+//! Which deselected clusters may lose an Addon, and which are held for approval. Pure.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+use pennant_common::{
+    api::addon::{Amount, HeldRemovals},
+    digest::Digest,
+};
+use serde::{Deserialize, Serialize};
+
+use super::member::{Member, Phase};
+
+const WINDOW: SignedDuration = SignedDuration::from_hours(1);
+/// Labels change one cluster at a time. Waiting for the next makes one command count as one change.
+const QUIET: SignedDuration = SignedDuration::from_secs(2);
+const NAMED: usize = 100;
+
+/// `spec.removalLimit`. The admission policy for Addons reads it in the same way.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RemovalLimit(pub Option<Amount>);
+
+impl RemovalLimit {
+    fn is_off(&self) -> bool {
+        matches!(&self.0, Some(Amount::Percent(text)) if text == "100%")
+    }
+
+    /// A percentage other than zero allows at least one.
+    fn of(&self, clusters: usize) -> usize {
+        match &self.0 {
+            None => (clusters / 10).max(1),
+            Some(share @ Amount::Percent(_)) => share.of(clusters).max(share.of(100).min(1)),
+            Some(count) => count.of(clusters),
+        }
+    }
+}
+
+/// It is part of the stored history, so that a hold outlives its leader.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Removals {
+    /// A cluster stays here until it is approved or selected again. Otherwise the last few of a
+    /// slip would go while it is being mended.
+    held: BTreeSet<String>,
+    /// These may go, and have yet to start.
+    allowed: BTreeSet<String>,
+    /// Those that were allowed unasked within the last hour, and when.
+    recent: BTreeMap<String, Timestamp>,
+    /// The limit that `held` was judged by.
+    limit: RemovalLimit,
+    /// The last value of `pennant.dev/approve` that was acted on.
+    approved: String,
+}
+
+impl Removals {
+    pub fn is_unused(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn holds(&self, cluster: &str) -> bool {
+        self.held.contains(cluster)
+    }
+
+    pub fn allows(&self, cluster: &str) -> bool {
+        self.allowed.contains(cluster)
+    }
+
+    pub fn status(&self) -> Option<HeldRemovals> {
+        (!self.held.is_empty()).then(|| HeldRemovals {
+            id: Digest::of_parts(&self.held).short(),
+            count: self.held.len() as i64,
+            clusters: self.held.iter().take(NAMED).cloned().collect(),
+        })
+    }
+
+    /// `approval` is the value of `pennant.dev/approve`. Returns when to call it again.
+    pub fn review(
+        &mut self,
+        members: &[Member],
+        limit: &RemovalLimit,
+        approval: &str,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let leavers: Vec<&Member> = members.iter().filter(|it| would_lose_objects(it)).collect();
+        self.forget_all_but(&leavers, members, now);
+        self.approve(approval);
+        if self.limit != *limit {
+            self.limit = limit.clone();
+            self.held.clear();
+        }
+        let (remade, new): (Vec<&Member>, Vec<&Member>) = (leavers.into_iter())
+            .filter(|it| !self.holds(&it.name) && !self.allows(&it.name))
+            .partition(|it| it.is_remade);
+        self.held.extend(remade.iter().map(|it| it.name.clone()));
+        let quiet_at = new.iter().filter_map(|it| it.deselected_at).max()? + QUIET;
+        let names = new.iter().map(|it| it.name.clone());
+        if limit.is_off() {
+            self.allowed.extend(names);
+        } else if self.is_too_many(new.len(), members) {
+            self.held.extend(names);
+        } else if now < quiet_at {
+            return Some(quiet_at);
+        } else {
+            self.recent.extend(names.clone().map(|name| (name, now)));
+            self.allowed.extend(names);
+        }
+        None
+    }
+
+    fn forget_all_but(&mut self, leavers: &[&Member], members: &[Member], now: Timestamp) {
+        let leavers: HashSet<&String> = leavers.iter().map(|it| &it.name).collect();
+        self.held.retain(|name| leavers.contains(name));
+        self.allowed.retain(|name| leavers.contains(name));
+        self.recent.retain(|_, at| now.duration_since(*at) < WINDOW);
+        for member in members.iter().filter(|it| it.stage.is_some()) {
+            self.recent.remove(&member.name);
+        }
+    }
+
+    /// An approval of other clusters is used up too, so that it cannot come to fit a later slip.
+    fn approve(&mut self, request: &str) {
+        if request.is_empty() || request == self.approved {
+            return;
+        }
+        request.clone_into(&mut self.approved);
+        if self
+            .status()
+            .is_some_and(|held| request.split('/').next() == Some(&held.id))
+        {
+            self.allowed.append(&mut self.held);
+        }
+    }
+
+    fn is_too_many(&self, new: usize, members: &[Member]) -> bool {
+        let holders = || members.iter().filter(|it| it.held().is_some());
+        let before = holders()
+            .filter(|it| !self.recent.contains_key(&it.name))
+            .count()
+            + self.recent.len();
+        let takes_the_last = holders().all(|it| it.stage.is_none());
+        takes_the_last || self.recent.len() + self.held.len() + new > self.limit.of(before)
+    }
+}
+
+/// Deleting a work that no agent has heard of removes nothing.
+fn would_lose_objects(member: &Member) -> bool {
+    member.stage.is_none()
+        && member
+            .held()
+            .is_some_and(|held| held.phase == Phase::Live && held.attached)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_share_is_rounded_down_and_only_zero_allows_none() {
+        for (limit, clusters, allowed) in [
+            (json!(null), 3, 1),
+            (json!(null), 299, 29),
+            (json!("25%"), 3, 1),
+            (json!("25%"), 11, 2),
+            (json!("0%"), 300, 0),
+            (json!(0), 300, 0),
+            (json!(5), 3, 5),
+        ] {
+            let read: RemovalLimit = serde_json::from_value(limit.clone()).unwrap();
+            assert_eq!(read.of(clusters), allowed, "{limit} of {clusters}");
+        }
+    }
+}

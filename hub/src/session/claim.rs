@@ -1,0 +1,127 @@
+//! Checks an agent's key against its ManagedCluster, and claims its instance there.
+
+use jiff::Timestamp;
+use pennant_common::{
+    api::{
+        self,
+        cluster::{ManagedCluster, Stream},
+    },
+    client::{self, Call},
+    tls::Subject,
+    watch::version_of,
+};
+use serde_json::json;
+use tonic::Status;
+
+use super::revoked;
+use crate::{
+    identity::{self, Claim, Verdict},
+    run::Hub,
+};
+
+pub fn unavailable(error: client::Error) -> Status {
+    tracing::warn!(%error, "cannot use the cluster's objects");
+    Status::unavailable("the hub cannot use its API server")
+}
+
+/// The subject's ManagedCluster by an uncached read, if that lists its key.
+pub async fn enrolled(hub: &Hub, subject: &Subject) -> Result<ManagedCluster, Status> {
+    let read = Call::get(api::cluster_path(&subject.cluster));
+    let found: Option<ManagedCluster> = hub.client.find(read).await.map_err(unavailable)?;
+    let record = match found.filter(|it| it.metadata.deletion_timestamp.is_none()) {
+        Some(record) if record.spec.accepts(&subject.key) => return Ok(record),
+        other => other,
+    };
+    hub.counts.bad_keys.inc();
+    let is_news = |it: &ManagedCluster| {
+        it.spec.enrolled_keys.is_empty()
+            && it.status.as_ref().is_none_or(|it| it.refused_at.is_none())
+    };
+    if record.is_some_and(|it| is_news(&it)) {
+        let patch = json!({"status": {"refusedAt": format!("{:.0}", Timestamp::now())}});
+        let path = format!("{}/status", api::cluster_path(&subject.cluster));
+        // The agent's next attempt tries again.
+        drop(hub.client.run(Call::merge_patch(path, &patch)).await);
+    }
+    Err(revoked(&subject.cluster))
+}
+
+/// Ties a key that version 0.1.0 enrolled to the first cluster that shows it.
+async fn bind_key(
+    hub: &Hub,
+    subject: &Subject,
+    record: &mut ManagedCluster,
+    cluster_id: &str,
+) -> Result<(), client::Error> {
+    let sha256 = subject.key.to_string();
+    let unbound = (record.spec.enrolled_keys.iter())
+        .position(|it| it.sha256 == sha256 && it.cluster_id.is_empty());
+    if let Some(n) = unbound.filter(|_| !cluster_id.is_empty()) {
+        let operations = client::assign(
+            &format!("/spec/enrolledKeys/{n}/clusterId"),
+            json!(cluster_id),
+        );
+        let version = version_of(&record.metadata).to_string();
+        *record = hub
+            .client
+            .send(Call::guarded_patch(
+                api::cluster_path(&subject.cluster),
+                &version,
+                operations,
+            ))
+            .await?;
+    }
+    Ok(())
+}
+
+/// Returns the ManagedCluster's version with the claim in it.
+pub async fn claim(
+    hub: &Hub,
+    subject: &Subject,
+    mut record: ManagedCluster,
+    said: Claim<'_>,
+    stream: &Stream,
+) -> Result<u64, Status> {
+    loop {
+        match try_claim(hub, subject, record, said, stream).await {
+            Err(error) if error.is_conflict() => record = enrolled(hub, subject).await?,
+            other => return other.map_err(unavailable)?,
+        }
+    }
+}
+
+async fn try_claim(
+    hub: &Hub,
+    subject: &Subject,
+    mut record: ManagedCluster,
+    said: Claim<'_>,
+    stream: &Stream,
+) -> Result<Result<u64, Status>, client::Error> {
+    bind_key(hub, subject, &mut record, said.cluster_id).await?;
+    let Some(key) = record.spec.key(&subject.key) else {
+        return Ok(Err(revoked(&subject.cluster)));
+    };
+    let before = record.status.take().unwrap_or_default();
+    let mut status = before.clone();
+    let entry = status.entry(&key.instance);
+    let verdict = identity::judge(entry, key, said, Timestamp::now());
+    entry.stream = (verdict == Verdict::Admit).then(|| stream.clone());
+    let refusal = Status::permission_denied(identity::conflict_message(&subject.cluster));
+    if verdict == Verdict::Refuse && status == before {
+        return Ok(Err(refusal));
+    }
+    let path = format!("{}/status", api::cluster_path(&subject.cluster));
+    let patch = json!({
+        "metadata": {"resourceVersion": record.metadata.resource_version},
+        "status": {"instances": status.instances},
+    });
+    let stored: ManagedCluster = hub.client.send(Call::merge_patch(&path, &patch)).await?;
+    let is_claimed = (stored.status.as_ref()).is_some_and(|it| it.stream(&key.instance).is_some());
+    Ok(match verdict {
+        Verdict::Refuse => Err(refusal),
+        Verdict::Admit if is_claimed => Ok(version_of(&stored.metadata)),
+        Verdict::Admit => Err(Status::unavailable(
+            "the hub's CRDs are older than it is; apply `pennant crds hub` there",
+        )),
+    })
+}
