@@ -24,7 +24,7 @@ pub fn missing<'d>(
 ) -> Option<&'d str> {
     let labels = &cluster.live_record()?.facts.labels;
     let exists = |name: &str| {
-        cluster.works.contains_key(name) || addon(name).is_some_and(|it| it.selects(labels))
+        cluster.works.contains_key(name) || addon(name).is_some_and(|it| it.is_for(labels))
     };
     all.map(|it| it.name.as_str()).find(|name| !exists(name))
 }

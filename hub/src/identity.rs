@@ -60,12 +60,15 @@ pub fn judge(
     let mut callers = conflict.map(|it| it.callers).unwrap_or_default();
     callers.retain(|it| age(it) < GONE_AFTER);
     if let Some((successor, earlier)) = entry.processes.split_last()
+        && !claim.process.is_empty()
         && earlier.contains(&process)
     {
         callers.push(seen(successor));
     }
     if !is_elsewhere(key, claim.cluster_id) && callers.iter().all(|it| it.process == process) {
-        if !claim.process.is_empty() && entry.processes.last() != Some(&process) {
+        // One that has lost its Lease takes nobody's place. One of version 0.1.0 may have done so.
+        if !claim.process.is_empty() || claim.cluster_id.is_empty() {
+            entry.processes.retain(|it| *it != process);
             entry.processes.push(process);
             keep_last(&mut entry.processes);
         }
@@ -98,7 +101,8 @@ fn keep_last<T>(list: &mut Vec<T>) {
 mod tests {
     use super::*;
 
-    /// Each attempt is `<key><cluster><process>@<second>`. The key belongs to the cluster `x`.
+    /// Each attempt is `<key><cluster><process>@<second>`. The key belongs to the cluster `x`, and `-` is an
+    /// agent of version 0.1.0.
     fn admitted(attempts: &str) -> String {
         let mut entry = InstanceStatus::default();
         let verdict = |attempt: &str| {
@@ -109,7 +113,7 @@ mod tests {
                 ..EnrolledKey::default()
             };
             let claim = Claim {
-                cluster_id: &who[1..2],
+                cluster_id: who[1..2].trim_matches('-'),
                 process: &who[2..],
             };
             match judge(
@@ -130,6 +134,7 @@ mod tests {
         assert_eq!(admitted("1xa@0 1xa@1 1xb@2 1xc@3 1xc@4"), "yyyyy");
         assert_eq!(admitted("1xa@0 1x@1 1xa@2 1x@3"), "yyyy");
         assert_eq!(admitted("1xa@0 2xb@1 3xa@2"), "yyy");
+        assert_eq!(admitted("1-@0 1xa@1 1-@2 1xb@3"), "yyyy");
     }
 
     #[test]
@@ -138,6 +143,7 @@ mod tests {
             admitted("1xa@0 1xb@1 1xa@2 1xb@3 1xb@30 1xa@60 1xa@74 1xa@75"),
             "yynnnnny"
         );
+        assert_eq!(admitted("1xa@0 1-@1 1xa@2 1-@3"), "yynn");
         assert_eq!(admitted("1xa@0 1xb@1 1xc@2 1xa@3 2xa@4"), "yyyny");
     }
 

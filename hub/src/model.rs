@@ -146,6 +146,7 @@ pub struct Meta {
     pub uid: String,
     pub version: u64,
     pub generation: i64,
+    pub created: Timestamp,
     pub deleting: bool,
     pub deleted_at: Option<Timestamp>,
     pub pause: Option<Pause>,
@@ -169,6 +170,11 @@ impl Meta {
             uid: metadata.uid.clone().unwrap_or_default(),
             version,
             generation: metadata.generation.unwrap_or_default(),
+            created: metadata
+                .creation_timestamp
+                .as_ref()
+                .map(|time| time.0)
+                .unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
             deleted_at: metadata.deletion_timestamp.as_ref().map(|time| time.0),
             pause: Pause::read(scope, metadata.annotations.as_ref()),

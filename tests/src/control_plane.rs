@@ -174,7 +174,7 @@ impl ControlPlane {
             client: api::client(addr, credentials)?,
             tools,
             controller_manager: None,
-            api_server: Process::new(lab, &label, &tools.api_server, args)?.quiet(),
+            api_server: kubernetes_process(lab, &label, &tools.api_server, args)?,
             _etcd: etcd.clone(),
             lab: lab.clone(),
         })
@@ -209,7 +209,7 @@ impl ControlPlane {
             format!("--flex-volume-plugin-dir={files}/volume-plugins"),
         ];
         let label = format!("{}-controllers", self.name);
-        let process = Process::new(&self.lab, &label, program, args)?.quiet();
+        let process = kubernetes_process(&self.lab, &label, program, args)?;
         process.start()?;
         process.wait_for(&format!("the controllers of {}", self.name), || {
             let account = self.get("/api/v1/namespaces/default/serviceaccounts/default")?;
@@ -217,6 +217,20 @@ impl ControlPlane {
         })?;
         Ok(Some(process))
     }
+}
+
+fn kubernetes_process(
+    lab: &Arc<Lab>,
+    label: &str,
+    program: &Path,
+    args: impl IntoIterator<Item = String>,
+) -> Result<Process> {
+    let process = Process::new(lab, label, program, args)?.quiet();
+    // The tests run dozens at once, and more threads each only cost time. The benchmark is a release build.
+    if cfg!(debug_assertions) {
+        process.set_env("GOMAXPROCS", "1");
+    }
+    Ok(process)
 }
 
 struct Etcd {
@@ -236,7 +250,7 @@ impl Etcd {
             format!("--initial-cluster=default=http://{peer}"),
             "--unsafe-no-fsync".into(),
         ];
-        let process = Process::new(lab, "etcd", &tools.etcd, args)?.quiet();
+        let process = kubernetes_process(lab, "etcd", &tools.etcd, args)?;
         process.start()?;
         process.wait_for("etcd", || Ok(http_get(addr, "/health")?.0 == 200))?;
         Ok(Self {

@@ -103,7 +103,7 @@ spec:
     # Under the pause of a restore or of createPaused, a work gets the latest revision out of turn.
     - expression: >-
         !variables.new[?'pennant.dev/paused-by'].orValue('').trim().startsWith('pennant ') ||
-        variables.new[?'pennant.dev/paused-by'] == variables.old[?'pennant.dev/paused-by']
+        !('pennant.dev/paused' in variables.new) || variables.new == variables.old
       reason: Forbidden
       message: the role pennant-responder cannot pause in the name of a Pennant command
 ---

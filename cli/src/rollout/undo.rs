@@ -47,6 +47,10 @@ pub async fn undo(hub: &Hub, name: &str, number: Option<i64>) -> anyhow::Result<
         !done.is_empty(),
         "{name} has no earlier good revision; pick one from `pennant rollout history {name}` with --to-revision"
     );
+    ensure!(
+        status.held_removals.is_none() || spec.removal_limit == addon.spec.removal_limit,
+        "the last change was to removalLimit, and taking it back could let the held removals go; put the selector or the labels back first"
+    );
     let done = done.join(" and ");
     ensure!(spec != addon.spec, "the spec is that of {done} already");
     let changed = change_spec(hub, &addon, &spec, |call| {

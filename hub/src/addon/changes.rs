@@ -21,6 +21,11 @@ impl Changes {
         }
     }
 
+    pub fn undo_restores_selector(&self) -> bool {
+        (self.undo.as_ref())
+            .is_some_and(|it| it.settings.cluster_selector != self.settings.cluster_selector)
+    }
+
     /// `is_held` says that the spec so far has had removals held.
     pub fn note(&mut self, settings: Settings, recipe: String, is_held: bool) {
         let revision = recipe != self.recipe;

@@ -212,9 +212,12 @@ pub fn read(addon: &Addon, name: &str, cluster: &Cluster, now: Timestamp) -> (Me
         patched: generated.is_some_and(|(work, _)| work.spec.patched),
         holding,
         fault: None,
-        is_remade: record.zip(generated).is_some_and(|(record, (_, stamp))| {
-            !stamp.cluster_uid.is_empty() && stamp.cluster_uid != record.meta.uid
-        }),
+        is_remade: record
+            .zip(generated)
+            .is_some_and(|(record, (work, stamp))| match stamp.cluster_uid.as_str() {
+                "" => record.meta.created > work.meta.created,
+                uid => uid != record.meta.uid,
+            }),
         deselected_at: None,
         missing: None,
         proof: Proof::Counts,

@@ -313,7 +313,10 @@ impl<'a> Planner<'a> {
     /// Halts the rollout, or passes the stages that are done.
     fn advance(&mut self) {
         let (policy, desired) = (self.setting.policy, self.selected().count());
-        if desired > 0 && self.count(|standing| *standing == Standing::Ready) == desired {
+        // The clusters that are held may come back, and must then find the rollout as it was.
+        let is_whole = !self.history.removals.holds_any();
+        if is_whole && desired > 0 && self.count(|standing| *standing == Standing::Ready) == desired
+        {
             return self.history.finish();
         }
         let failed: Vec<String> = (self.selected())
@@ -334,7 +337,7 @@ impl<'a> Planner<'a> {
             let is_last = n + 1 == policy.stages.len();
             let mut own: Vec<_> = self.selected().filter(|(stage, ..)| *stage == n).collect();
             // A way back needs no canary.
-            let is_spare = own.is_empty() && (stage.optional || self.history.proven);
+            let is_spare = own.is_empty() && ((stage.optional && is_whole) || self.history.proven);
             if !is_last && (is_spare || self.history.passed.contains(&stage.name)) {
                 continue;
             }
@@ -374,7 +377,7 @@ impl<'a> Planner<'a> {
                 && self.history.halt.is_none()
                 && self.history.promote(self.setting.promote, &stage.name);
             let passes = match ready_since.filter(|_| !busy && self.is_within_budget()) {
-                _ if self.history.halt.is_some() => false,
+                _ if self.history.halt.is_some() || (is_last && !is_whole) => false,
                 _ if promoted => true,
                 None => false,
                 Some(_) if stage.soak.is_zero() || self.history.proven => true,
@@ -402,15 +405,17 @@ impl<'a> Planner<'a> {
     }
 
     fn slots(&self) -> usize {
-        let taken = self
-            .selected()
-            .filter(|(_, member, standing)| match standing {
-                Standing::Updating(_) => true,
-                Standing::Paused | Standing::Offline | Standing::Barred(_) => {
-                    self.is_undecided(member)
-                }
-                _ => false,
-            });
+        let taken =
+            self.members.iter().zip(&self.plan.standings).filter(
+                |(member, standing)| match standing {
+                    Standing::RemovalHeld => self.is_undecided(member),
+                    Standing::Updating(_) => true,
+                    Standing::Paused | Standing::Offline | Standing::Barred(_) => {
+                        member.stage.is_some() && self.is_undecided(member)
+                    }
+                    _ => false,
+                },
+            );
         (self.setting.policy.concurrency(self.members.len())).saturating_sub(taken.count())
     }
 

@@ -68,13 +68,19 @@ impl Addon {
         self.spec.iter().flat_map(|spec| &spec.recipe.depends_on)
     }
 
-    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
-        let selector = self
-            .spec
+    /// Whether it is going to give a cluster with these labels a work.
+    pub fn is_for(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.spec
             .as_ref()
-            .and_then(|spec| spec.cluster_selector.as_ref());
-        let selector = selector.and_then(|it| recipe::selector(it, "").ok());
-        !self.meta.deleting && selector.is_some_and(|it| it.matches(labels))
+            .filter(|_| !self.meta.deleting)
+            .is_some_and(|spec| {
+                let selector = spec
+                    .cluster_selector
+                    .as_ref()
+                    .and_then(|it| recipe::selector(it, "").ok());
+                selector.is_some_and(|it| it.matches(labels))
+                    && matches!(recipe::choose(&spec.recipe, labels), Ok(Some(_)))
+            })
     }
 
     pub fn has_finalizer(&self) -> bool {

@@ -61,12 +61,16 @@ impl Removals {
         self.held.contains(cluster)
     }
 
+    pub fn holds_any(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     pub fn allows(&self, cluster: &str) -> bool {
         self.allowed.contains(cluster)
     }
 
     pub fn status(&self) -> Option<HeldRemovals> {
-        (!self.held.is_empty()).then(|| HeldRemovals {
+        self.holds_any().then(|| HeldRemovals {
             id: Digest::of_parts(&self.held).short(),
             count: self.held.len() as i64,
             clusters: self.held.iter().take(NAMED).cloned().collect(),
@@ -132,11 +136,12 @@ impl Removals {
     }
 
     fn is_too_many(&self, new: usize, members: &[Member]) -> bool {
-        let holders = || members.iter().filter(|it| it.held().is_some());
-        let before = holders()
-            .filter(|it| !self.recent.contains_key(&it.name))
-            .count()
-            + self.recent.len();
+        let holders = || {
+            members.iter().filter(|it| {
+                it.held().is_some_and(|held| held.phase == Phase::Live) && !self.allows(&it.name)
+            })
+        };
+        let before = holders().count() + self.recent.len();
         let takes_the_last = holders().all(|it| it.stage.is_none());
         takes_the_last || self.recent.len() + self.held.len() + new > self.limit.of(before)
     }

@@ -156,7 +156,7 @@ impl Shelf {
         );
         let digest = content.address.to_string();
         let mut history = self.history.clone();
-        let is_held = history.removals.status().is_some();
+        let is_held = history.removals.holds_any();
         match &mut history.changes {
             Some(changes) => changes.note(spec.settings(), digest.clone(), is_held),
             None => history.changes = Some(Changes::new(spec.settings(), digest.clone())),

@@ -14,6 +14,7 @@ use pennant_common::{
 };
 
 use super::{
+    changes::Changes,
     history::History,
     member::{Health, Member, Proof, Site},
     plan::{Impasse, Plan, Setting, Standing},
@@ -214,7 +215,10 @@ pub fn progress(
 
 fn held_message(name: &str, held: &HeldRemovals, members: &[Member], history: &History) -> String {
     let is_remade = |member: &Member| member.is_remade && history.removals.holds(&member.name);
-    let undo = history.changes.as_ref().and_then(|it| it.undo.as_ref());
+    let can_undo = history
+        .changes
+        .as_ref()
+        .is_some_and(Changes::undo_restores_selector);
     let (cause, mend) = match members.iter().any(is_remade) {
         true => (
             "a ManagedCluster was made again and is no longer selected",
@@ -222,11 +226,11 @@ fn held_message(name: &str, held: &HeldRemovals, members: &[Member], history: &H
         ),
         false => (
             "that passes removalLimit or takes the Addon's last cluster",
-            match undo {
-                Some(_) => format!(
-                    "put the selector or the labels back (`pennant rollout undo {name}` takes back the last change to the spec)"
+            match can_undo {
+                true => format!(
+                    "put the selector back with `pennant rollout undo {name}`, or the labels by hand"
                 ),
-                None => "put the selector or the labels back".to_owned(),
+                false => "put the selector or the labels back".to_owned(),
             },
         ),
     };

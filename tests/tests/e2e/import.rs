@@ -167,10 +167,7 @@ fn a_template_addon_gives_each_cluster_what_ocm_would() {
     ]);
     assert_eq!(main["env"], expected);
     // Other tests of this fleet expect their clusters' works to be Ready.
-    fleet
-        .hub_api
-        .delete("/apis/pennant.dev/v1/addons/imported")
-        .unwrap();
+    crate::support::delete_on_purpose(&fleet.hub_api, "/apis/pennant.dev/v1/addons/imported");
 }
 
 #[test]

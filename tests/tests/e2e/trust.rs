@@ -106,7 +106,8 @@ fn a_stream_ends_when_it_is_superseded_re_enrolled_or_its_cluster_is_deleted() {
     let mut new = Peer::link(fleet, Some(first.clone()), &[]).unwrap();
     assert_eq!(old.receive().unwrap_err().code(), Code::Aborted);
 
-    let second = join("revoked");
+    let replacing = token(fleet, "revoked", &["--replace"]);
+    let second = enrol(fleet, &replacing, &KeyPair::generate().unwrap()).unwrap();
     assert_eq!(new.receive().unwrap_err().code(), Code::PermissionDenied);
     let renewal = block_on(dial(fleet, Some(first.clone())).renew(v1::RenewRequest {}));
     assert_eq!(renewal.unwrap_err().code(), Code::PermissionDenied);

@@ -2723,7 +2723,7 @@ spec:
       variables.pause || key in variables.new)
     message: the role pennant-responder can pause and resume, and change nothing else
     reason: Forbidden
-  - expression: "!variables.new[?'pennant.dev/paused-by'].orValue('').trim().startsWith('pennant ') || variables.new[?'pennant.dev/paused-by'] == variables.old[?'pennant.dev/paused-by']"
+  - expression: "!variables.new[?'pennant.dev/paused-by'].orValue('').trim().startsWith('pennant ') || !('pennant.dev/paused' in variables.new) || variables.new == variables.old"
     message: the role pennant-responder cannot pause in the name of a Pennant command
     reason: Forbidden
   variables:

@@ -96,6 +96,42 @@ fn a_cluster_that_was_made_again_loses_nothing_unasked_whatever_the_limit() {
 }
 
 #[test]
+fn clusters_that_have_been_approved_to_go_do_not_raise_the_limit() {
+    let mut world = World::new(0, 40, json!({"maxConcurrency": 1}));
+    world.history = History::of(&["g1"]);
+    (0..30).for_each(|n| world.select(n, None));
+    world.step();
+    approve(&mut world, 1);
+    world.step();
+    (30..33).for_each(|n| world.select(n, None));
+    world.step();
+    assert_eq!(world.history.removals.status().unwrap().count, 3);
+}
+
+#[test]
+fn a_slip_that_leaves_only_the_canary_neither_ends_a_halt_nor_a_soak() {
+    for halts in [true, false] {
+        let mut world = World::new(1, 3, json!({"maxConcurrency": 1}));
+        world.step();
+        world.report(0, Health::Ready);
+        if halts {
+            world.wait(60);
+            world.step();
+            world.report(1, Health::Stalled("bad".into()));
+        }
+        let before = world.step();
+        for stage in [None, Some(1)] {
+            (1..4).for_each(|n| world.select(n, stage));
+            assert_eq!(world.step(), before);
+        }
+        assert_eq!(
+            (world.history.halt.is_some(), world.history.good.as_deref()),
+            (halts, Some("g1"))
+        );
+    }
+}
+
+#[test]
 fn an_empty_stage_stalls_until_it_is_promoted_but_not_on_the_way_back() {
     let mut world = World::new(1, 1, json!({}));
     world.select(0, Some(1));

@@ -52,12 +52,13 @@ proptest! {
 
     #[test]
     fn a_failing_revision_reaches_no_more_clusters_than_the_budget_allows(
-        events in prop::collection::vec((0..6usize, 0..12u8), 0..80),
+        events in prop::collection::vec((0..6usize, 0..13u8), 0..80),
         (canaries, concurrency, failures) in (0..3usize, 1..3usize, 0..2usize),
         on_failure in prop::sample::select(&["Halt", "Rollback"][..]),
     ) {
         let rollout = json!({"maxConcurrency": concurrency, "maxFailures": failures, "onFailure": on_failure});
         let mut world = World::new(canaries, 6 - canaries, rollout);
+        world.limit_removals(json!(0));
         let mut halted = Vec::new();
         for (n, event) in events {
             world.wait(1);
@@ -72,6 +73,7 @@ proptest! {
                         world.members[n].holding = held(&world.members[n].held().unwrap().revision, starting(), world.now);
                     }
                 }
+                11 => world.select(n, world.members[n].stage.xor(Some(usize::from(n >= canaries)))),
                 10 => world.leading_since = world.now,
                 _ => world.wait(400),
             }

@@ -217,6 +217,10 @@ fn mistaken_clusters_are_refused(world: &World) {
     edge.merge_patch(&identity, &json!({"data": own})).unwrap();
 }
 
+const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
+const POLICY_BINDINGS: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
+
 /// Compares each object with what the API server would make of the chart's.
 fn same_as_the_charts(world: &World, tag: u8, hub_flags: &str, agent_flags: &str) {
     let token = world.apis[1]
@@ -247,7 +251,13 @@ fn same_as_the_charts(world: &World, tag: u8, hub_flags: &str, agent_flags: &str
             .into_iter::<Value>()
             .map(|it| essence(it.unwrap()))
             .collect();
-        let live: Vec<Value> = (installed(api).into_iter().chain(items(api, CRDS)))
+        let live: Vec<Value> = installed(api)
+            .into_iter()
+            .chain(
+                [CRDS, POLICIES, POLICY_BINDINGS]
+                    .into_iter()
+                    .flat_map(|it| items(api, it)),
+            )
             .map(essence)
             .collect();
         let labels = |all: &[Value]| -> BTreeSet<String> {

@@ -87,7 +87,7 @@ fn both_charts_work_on_one_cluster_and_leave_their_workloads_behind() {
     uninstall_hub(&world, api);
     world.ok(&format!("helm uninstall agent -n {NAMESPACE}"));
     assert_eq!(held(api), 0);
-    assert_eq!(names(api, CRDS).len(), 7);
+    assert_eq!(names(api, CRDS).len(), 8);
     assert_eq!(workloads(api), ["by-admin", "later", "valued"]);
     assert_eq!(
         names(
@@ -260,7 +260,7 @@ fn responders_change_nothing_else(api: &ControlPlane) {
             json!({"metadata": {"finalizers": ["example.com/other"]}}),
             json!({"metadata": {"ownerReferences": [owner]}}),
             json!({"metadata": {"annotations": {"pennant.dev/allow-delete": "true"}}}),
-            json!({"metadata": {"annotations": {"pennant.dev/paused-by": "pennant restore"}}}),
+            json!({"metadata": {"annotations": {"pennant.dev/paused": "true", "pennant.dev/paused-by": "pennant restore"}}}),
         ] {
             assert_has(
                 patch("responder", object, &change).unwrap_err(),

@@ -29,13 +29,18 @@ fn hand_token(fleet: &Fleet, to: &Member, args: &[&str]) {
 }
 
 #[test]
-fn a_token_for_another_cluster_is_refused_unless_it_was_made_to_replace() {
+fn a_key_belongs_to_one_physical_cluster() {
     let fleet = fleet_with(&CLUSTERS, &[]);
-    let (addon, [_, east, west]) = (Addon::on(&fleet, "named"), &fleet.clusters[..]) else {
+    two_agents_with_one_identity_get_no_orders_and_no_pause_is_safe(&fleet);
+    a_token_for_another_cluster_is_refused_unless_it_was_made_to_replace(&fleet);
+}
+
+fn a_token_for_another_cluster_is_refused_unless_it_was_made_to_replace(fleet: &Fleet) {
+    let (addon, [_, _, west]) = (Addon::on(fleet, "named"), &fleet.clusters[..]) else {
         panic!()
     };
     addon.deliver(crate::addon::template("{{ cluster.name }}"));
-    let before = (keys(&fleet, "east"), addon.writes());
+    let before = (keys(fleet, "east"), addon.writes());
 
     fleet
         .hub_api
@@ -44,7 +49,7 @@ fn a_token_for_another_cluster_is_refused_unless_it_was_made_to_replace() {
             &json!({"spec": {"enrolledKeys": null}}),
         )
         .unwrap();
-    hand_token(&fleet, west, &["east"]);
+    hand_token(fleet, west, &["east"]);
     west.agent
         .wait_log("the token is for east, and this cluster has had another name")
         .unwrap();
@@ -58,11 +63,11 @@ fn a_token_for_another_cluster_is_refused_unless_it_was_made_to_replace() {
         &["another cluster is enrolled under that name", "--replace"],
     );
 
-    hand_token(&fleet, west, &["west"]);
+    hand_token(fleet, west, &["west"]);
     west.agent.start().unwrap();
-    wait_cluster(&fleet, "west", "Connected", "True");
+    wait_cluster(fleet, "west", "Connected", "True");
     addon.wait("Ready", "Ready");
-    assert_eq!((keys(&fleet, "east"), addon.writes()), before);
+    assert_eq!((keys(fleet, "east"), addon.writes()), before);
 
     fleet
         .hub_api
@@ -71,11 +76,12 @@ fn a_token_for_another_cluster_is_refused_unless_it_was_made_to_replace() {
             &json!({"spec": {"enrolledKeys": null}}),
         )
         .unwrap();
-    hand_token(&fleet, west, &["east", "--replace"]);
-    east.agent
-        .wait_log("key is not enrolled for the cluster east")
-        .unwrap();
+    hand_token(fleet, west, &["east", "--replace"]);
     addon.wait_values("canary east east");
+    assert_ne!(
+        keys(fleet, "east")[0]["clusterId"],
+        before.0[0]["clusterId"]
+    );
 }
 
 /// An agent with the identity of `of`, in a namespace of its own on the cluster of `on`. On the same
@@ -105,10 +111,8 @@ fn copy_agent(fleet: &Fleet, of: &Member, on: &Member) -> Process {
         .unwrap()
 }
 
-#[test]
-fn two_agents_with_one_identity_get_no_orders_and_no_pause_is_safe() {
-    let fleet = fleet_with(&CLUSTERS, &[]);
-    let (addon, [_, east, west]) = (Addon::on(&fleet, "cloned"), &fleet.clusters[..]) else {
+fn two_agents_with_one_identity_get_no_orders_and_no_pause_is_safe(fleet: &Fleet) {
+    let (addon, [_, east, west]) = (Addon::on(fleet, "cloned"), &fleet.clusters[..]) else {
         panic!()
     };
     addon.label("west", false);
@@ -126,13 +130,13 @@ fn two_agents_with_one_identity_get_no_orders_and_no_pause_is_safe() {
     };
     work.pause();
 
-    let copy = copy_agent(&fleet, east, west);
+    let copy = copy_agent(fleet, east, west);
     let advice = ["identity of east is in use on another cluster", "--replace"];
     assert_has(wait_conflict(), &advice);
     work.wait_reason("Paused", "IdentityConflict");
     assert_eq!(work.status_of("Paused"), "Unknown");
-    run(&fleet, &["cluster", "list", "-o", "wide"]).expect(0, &advice);
-    run(&fleet, &["doctor"]).expect(1, &advice);
+    run(fleet, &["cluster", "list", "-o", "wide"]).expect(0, &advice);
+    run(fleet, &["doctor"]).expect(1, &advice);
     addon.run("why", &["--cluster=east"]).expect(0, &advice);
     addon
         .run("pause", &["--cluster=east"])
@@ -144,16 +148,16 @@ fn two_agents_with_one_identity_get_no_orders_and_no_pause_is_safe() {
     assert_eq!(addon.values(), "2 1 -");
 
     // A new key for the right one locks the copy out.
-    hand_token(&fleet, east, &["east", "--replace"]);
+    hand_token(fleet, east, &["east", "--replace"]);
     addon.wait("Ready", "Ready");
     copy.wait_log("key is not enrolled").unwrap();
     assert_eq!(addon.values(), "2 2 -");
 
-    let (clone, before) = (copy_agent(&fleet, east, east), work.writes("a").len());
+    let (clone, before) = (copy_agent(fleet, east, east), work.writes("a").len());
     wait_conflict();
     clone.wait_log("identity of east is in use").unwrap();
     clone.stop().unwrap();
-    wait_cluster(&fleet, "east", "Ready", "True");
+    wait_cluster(fleet, "east", "Ready", "True");
     work.wait("Ready", "True");
     work.pause();
     assert_eq!(work.writes("a").len(), before);
