@@ -19,7 +19,7 @@ use tracing_subscriber::{EnvFilter, fmt::writer::MakeWriterExt};
 use crate::{
     api::{Side, request::Kind},
     client::{self, Call, Client},
-    names,
+    names, panic,
     retry::Retry,
 };
 
@@ -172,7 +172,14 @@ pub fn run(threads: Option<usize>, server: impl Future<Output = anyhow::Result<(
     }
     let runtime = builder.enable_all().build().context("cannot start threads");
     let outcome = runtime.and_then(|runtime| {
-        let outcome = runtime.block_on(server);
+        let panicked = panic::first_uncaught();
+        let outcome = runtime.block_on(async {
+            tokio::select! {
+                biased;
+                panic = panicked => Err(panic.into()),
+                outcome = server => outcome,
+            }
+        });
         ENDING.store(true, Ordering::SeqCst);
         drop(runtime);
         ENDING.store(false, Ordering::SeqCst);

@@ -8,12 +8,12 @@ mod meter;
 mod tests;
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 use std::thread;
 
 use cel::objects::Key;
 use cel::{Context, Env, ExecutionError, IdedExpr, Value as Cel};
+use pennant_common::panic;
 use serde_json::Value;
 
 use meter::Meter;
@@ -72,9 +72,10 @@ impl Expression {
         let tree = thread::scope(|scope| {
             let parser = thread::Builder::new().stack_size(PARSER_STACK);
             parser
-                .spawn_scoped(scope, || parse(source))
+                .spawn_scoped(scope, || panic::catch(|| parse(source)))
                 .ok()?
                 .join()
+                .ok()?
                 .ok()
         })
         .ok_or(Error::Library)??;
@@ -108,7 +109,7 @@ impl Expression {
             .add_function("hasConditions", has_conditions)
             .map_err(|_| Error::Library)?;
         let meter = Meter::install(&mut context)?;
-        let outcome = catch_unwind(AssertUnwindSafe(|| context.resolve(&self.tree)));
+        let outcome = panic::catch(|| context.resolve(&self.tree));
         // `||` and `exists` swallow errors, the meter's among them.
         if meter.is_spent() {
             return Err(Error::TooCostly);

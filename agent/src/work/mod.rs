@@ -45,6 +45,7 @@ use pennant_common::{
         status::{ResourceState, WorkStatus},
     },
     client, names,
+    panic::{self, Panic},
     pause::{self, Pause, Scope},
     retry::Retry,
 };
@@ -75,6 +76,7 @@ use crate::{
 
 /// How often the agent's own records may fail to be written before the hub is told.
 const QUIET_FAILURES: u32 = 4;
+const RETRY_AFTER_PANIC: Duration = Duration::from_secs(30);
 
 pub struct Worker {
     agent: Arc<Agent>,
@@ -166,7 +168,10 @@ impl Worker {
                     Err(error) => Err(error),
                 },
                 // Boxed, so that a work at rest does not carry the room for a pass.
-                false => Box::pin(self.step(&snapshot)).await,
+                false => match panic::recover(Box::pin(self.step(&snapshot))).await {
+                    Ok(outcome) => outcome,
+                    Err(panic) => Ok(self.report_panic(&snapshot, &panic)),
+                },
             };
             drop(turn);
             let outcome = match outcome {
@@ -533,12 +538,25 @@ impl Worker {
             true => Verdict::Waiting("ClusterUnavailable", message),
             false => Verdict::Stalled(Refusal::new("AgentRefused", message)),
         };
+        self.report(snapshot, &verdict);
+    }
+
+    fn report_panic(&mut self, snapshot: &Snapshot, panic: &Panic) -> Next {
+        tracing::error!(%panic, "cannot reconcile the work");
+        (self.in_doubt, self.told) = (true, None);
+        let refusal = Refusal::new(Panic::REASON, panic.to_string());
+        self.report(snapshot, &Verdict::Stalled(refusal));
+        Next::after(RETRY_AFTER_PANIC)
+    }
+
+    /// Tells the hub of a step that did not get as far as a status of its own.
+    fn report(&mut self, snapshot: &Snapshot, verdict: &Verdict) {
         let order = snapshot.order.clone().unwrap_or_else(no_order);
         let mut pauses = pauses(&order, snapshot, Timestamp::now());
         pauses.retain(|pause| self.ledger.status.pauses.contains(pause));
         let status = WorkStatus {
             installed: self.memory.release.installed,
-            ..report::status(&verdict, Vec::new(), &[], pauses)
+            ..report::status(verdict, Vec::new(), &[], pauses)
         };
         self.publish(&order, snapshot.revision, status);
         self.answered = None;

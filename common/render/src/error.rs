@@ -1,6 +1,6 @@
 //! Why a render has no result.
 
-use pennant_common::{client, content, text};
+use pennant_common::{client, content, panic::Panic, text};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
@@ -63,6 +63,12 @@ impl From<client::Error> for Error {
             },
             error,
         )
+    }
+}
+
+impl From<Panic> for Error {
+    fn from(panic: Panic) -> Self {
+        Self::new(Panic::REASON, panic)
     }
 }
 

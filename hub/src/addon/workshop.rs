@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use pennant_common::{api::addon::Recipe, digest::Digest, retry::Retry};
+use pennant_common::{api::addon::Recipe, digest::Digest, panic, retry::Retry};
 use pennant_render::Error;
 use tokio::{
     task::{AbortHandle, JoinSet},
@@ -152,7 +152,7 @@ impl Workshop {
                     .prepare(&own.revision, &*recipe?, &facts, work.as_ref())
                     .await
             };
-            let result = preparing.await;
+            let result = async { panic::recover(preparing).await? }.await;
             (facts.name.clone(), own, result)
         };
         let state = State::Running(self.jobs.spawn(job.in_current_span()));

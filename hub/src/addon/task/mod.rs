@@ -14,7 +14,7 @@ use pennant_common::{
     client::{self, Call, Meta},
     finalizer,
     lease::Tenure,
-    pause,
+    panic, pause,
     retry::{Complaint, Retry},
     watch::version_of,
 };
@@ -101,7 +101,7 @@ pub async fn run(
             task.rest().await;
             Ok::<_, Error>(())
         };
-        match passing.await {
+        match async { panic::recover(passing).await? }.await {
             Ok(()) => {
                 retry.reset();
                 complaint.withdraw();

@@ -1,0 +1,33 @@
+//! The panic hook is the process's, so this test has a process of its own.
+
+use std::{future, process::ExitCode, sync::mpsc};
+
+use pennant_common::{panic, server};
+
+async fn fail() -> u8 {
+    tokio::task::yield_now().await;
+    "hunter2".parse().unwrap_or_else(|_| panic!("hunter2"))
+}
+
+#[test]
+fn a_panic_in_any_task_ends_the_server_unless_it_recovers() {
+    let (sender, reports) = mpsc::channel();
+    let recovered = server::run(Some(1), async move {
+        let panic = tokio::spawn(panic::recover(fail())).await?.err();
+        Ok(sender.send(panic.map(|panic| panic.to_string()))?)
+    });
+    let uncaught = server::run(Some(1), async {
+        tokio::spawn(fail());
+        future::pending().await
+    });
+    drop(std::panic::take_hook());
+    assert_eq!(
+        [recovered, uncaught],
+        [ExitCode::SUCCESS, ExitCode::FAILURE]
+    );
+    let report = reports.recv().unwrap().unwrap();
+    assert!(
+        report.contains("tests/panic.rs:") && !report.contains("hunter2"),
+        "{report}"
+    );
+}
