@@ -95,7 +95,7 @@ async fn follow_metadata(agent: &Agent) {
                 );
             }
         }
-        Change::Broken { gone } => {
+        Change::Broken { gone, .. } => {
             if gone && missing.is_new("") {
                 tracing::error!("{}", Side::Agent.missing_crds());
             }

@@ -48,13 +48,17 @@ impl Key {
         self.is("", "PersistentVolumeClaim")
     }
 
+    pub fn is_volume(&self) -> bool {
+        self.is("", "PersistentVolume")
+    }
+
     pub fn is_job(&self) -> bool {
         self.is("batch", "Job")
     }
 
     /// Whether deleting it takes data with it, so that it is never deleted to be made again.
     pub fn holds_data(&self) -> bool {
-        self.is_namespace() || self.is_crd() || self.is_claim()
+        self.is_namespace() || self.is_crd() || self.is_claim() || self.is_volume()
     }
 
     pub fn target(&self) -> Target {

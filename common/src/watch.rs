@@ -22,9 +22,12 @@ pub enum Change<K> {
     Listed,
     Present(K),
     Deleted(K),
-    /// The watch is retrying. `gone` means that the server no longer serves this resource.
+    /// The watch is retrying.
     Broken {
+        /// The server no longer serves this resource.
         gone: bool,
+        /// It refuses to list it, so what is known will grow stale.
+        unlisted: bool,
     },
 }
 
@@ -41,7 +44,8 @@ pub async fn follow<K>(
     let mut retry = Retry::quick();
     let mut complaint = Complaint::default();
     let mut failed_at = tokio::time::Instant::now();
-    let mut events = pin!(watcher::watcher(api, config.page_size(100)));
+    let start = || watcher::watcher(api.clone(), config.clone().page_size(100));
+    let mut events = pin!(start());
     while let Some(event) = events.next().await {
         match event {
             Ok(Event::Init) => handle(Change::Listing),
@@ -58,9 +62,16 @@ pub async fn follow<K>(
                 if code != Some(410) && complaint.is_new(&cause) {
                     tracing::warn!(what, cause, "cannot watch; retrying");
                 }
+                let is_refused = matches!(code, Some(403 | 405));
+                let unlisted = is_refused && matches!(error, watcher::Error::InitialListFailed(_));
                 handle(Change::Broken {
                     gone: code == Some(404),
+                    unlisted,
                 });
+                // kube would only try to watch again. A listing at each attempt still shows the changes.
+                if is_refused {
+                    events.set(start());
+                }
                 retry.sleep().await;
                 failed_at = tokio::time::Instant::now();
             }

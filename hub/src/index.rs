@@ -302,7 +302,7 @@ impl Index {
                 self.complete.send_modify(|all| all[feed as usize] = false);
             }
             Change::Listed => self.sweep(feed, listing.load(Ordering::Relaxed)),
-            Change::Broken { gone } => {
+            Change::Broken { gone, .. } => {
                 if gone && !self.told_of_crds.swap(true, Ordering::Relaxed) {
                     tracing::error!("{}", Side::Hub.missing_crds());
                 }

@@ -20,7 +20,7 @@ use pennant_common::{
     blob::{Blob, Packed},
     digest::Digest,
     manifest::{self, Head},
-    names,
+    merge, names,
     patch::{self, Patches},
     secret_fields::SecretFields,
 };
@@ -116,6 +116,10 @@ impl Item {
     pub fn prepared(&self, mut object: Value) -> Result<Value, Refusal> {
         prepare::prepare(&self.key, &mut object)
             .map_err(|cause| Refusal::invalid(&self.key, cause))?;
+        // Not in `prepare`, since that would change the digests of what is applied already.
+        if merge::is_built_in(&self.key.group) {
+            prepare::name_protocols(&mut object);
+        }
         Ok(object)
     }
 }

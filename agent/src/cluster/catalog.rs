@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use kube::{
@@ -14,6 +15,9 @@ use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::key::Key;
+
+/// Each API server takes up a changed CRD in its own time, and nothing says when all have.
+const SCHEMA_DELAY: Duration = Duration::from_secs(10);
 
 /// One version of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -178,6 +182,8 @@ impl Catalog {
 pub struct Discovery {
     latest: parking_lot::Mutex<Option<(Instant, Arc<Catalog>)>>,
     reading: Mutex<()>,
+    /// By API group, when the agent last wrote one of its CRDs.
+    redefined: parking_lot::Mutex<HashMap<String, Instant>>,
 }
 
 impl Discovery {
@@ -212,6 +218,18 @@ impl Discovery {
         let catalog = Arc::new(catalog);
         *self.latest.lock() = Some((started, catalog.clone()));
         Ok(catalog)
+    }
+
+    pub fn note_crd_write(&self, crd: &str) {
+        let (_, group) = crd.split_once('.').unwrap_or_default();
+        let mut all = self.redefined.lock();
+        all.retain(|_, at| at.elapsed() < SCHEMA_DELAY);
+        all.insert(group.to_owned(), Instant::now());
+    }
+
+    /// Whether the server may still judge this group's objects by an earlier schema.
+    pub fn is_redefining(&self, group: &str) -> bool {
+        (self.redefined.lock().get(group)).is_some_and(|at| at.elapsed() < SCHEMA_DELAY)
     }
 
     /// For when the server turned out not to serve what the catalog says.

@@ -206,13 +206,14 @@ impl Table {
                 slots.retain(|_, slot| slot.listing == *listing || slot.deleted);
                 return self.enter(State::Listed);
             }
-            Change::Broken { gone } => {
+            Change::Broken { gone, unlisted } => {
                 let state = *self.state.borrow();
                 match (state, gone) {
                     (State::Listed, true) => self.enter(State::Ended),
                     // Waking the works would only have them start this feed again at once.
                     (_, true) => drop(self.state.send_replace(State::Ended)),
                     (State::Starting, false) => drop(self.state.send_replace(State::Failing)),
+                    (State::Listed, false) if unlisted => self.enter(State::Failing),
                     (_, false) => {}
                 }
                 return;

@@ -215,7 +215,16 @@ impl<'a, 'p> Errand<'a, 'p> {
     }
 
     pub fn failure(&self, error: &client::Error) -> Failure {
-        Failure::of(self.is_secret(), &self.secret_values(None), error)
+        let failure = Failure::of(self.is_secret(), &self.secret_values(None), error);
+        match self.awaits_schema() && matches!(error.code(), Some(422 | 500)) {
+            true => Failure::passing("Retrying", failure.message),
+            false => failure,
+        }
+    }
+
+    /// Whether a refusal may be due to the schema from before its CRD's update.
+    pub fn awaits_schema(&self) -> bool {
+        self.pass.agent.discovery.is_redefining(&self.key.group)
     }
 
     pub fn stop(&self, error: &client::Error) -> Stop {

@@ -129,7 +129,7 @@ impl Errand<'_, '_> {
             }
             Seen::Absent(last) if running => {
                 return match last.as_ref().filter(|last| is_this_run(last)) {
-                    None if placed.item.expires => self.succeed(),
+                    None if placed.item.expires => Err(self.fail("it ended and expired while the agent was away, so its outcome is not known")),
                     Some(Summary {
                         health: Health::Failed(why),
                         ..

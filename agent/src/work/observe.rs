@@ -43,7 +43,10 @@ impl Errand<'_, '_> {
             .filter(|end| *end > now))
         .inspect(|end| self.pass.wake_at(pass::instant_of(*end)));
         let mut observed = Observed::default();
-        let applied = matches!(standing, Ok(Standing::Applied | Standing::Ended(_)));
+        let applied = matches!(
+            standing,
+            Ok(Standing::Applied | Standing::Ended(_) | Standing::Expired)
+        );
         let mut state = match (standing, self.summary.clone()) {
             (Err(state), _) => state,
             (Ok(Standing::Ended(outcome)), _) => {
@@ -61,6 +64,9 @@ impl Errand<'_, '_> {
                     Outcome::Failed => State::Unhealthy("the Job failed".to_owned()),
                 }
             }
+            (Ok(Standing::Expired), _) => State::Unhealthy(
+                "it ended and expired while the agent was away, so its outcome is not known; to run it again, change its manifest".to_owned(),
+            ),
             (Ok(_), Some(summary)) if summary.deleting => {
                 State::Waiting("Terminating", "it is being deleted".to_owned())
             }

@@ -262,7 +262,8 @@ impl<'a> Pass<'a> {
         state.next.no_later_than(Instant::now());
     }
 
-    /// Autoscalers leave no reliable trace on what they scale, so this reads their targets.
+    /// Autoscalers leave no reliable trace on what they scale, so this reads their targets. Those
+    /// of the bundle count before they exist, or dropping `replicas` for one would leave a single pod.
     pub async fn is_autoscaled(&self, key: &Key) -> Result<bool, client::Error> {
         if let Some(targets) = self.state().autoscaled.get(&key.namespace) {
             return Ok(targets.contains(key));
@@ -272,23 +273,39 @@ impl<'a> Pass<'a> {
             client::escape(&key.namespace)
         );
         let autoscalers: Vec<Value> = self.agent.client.list(Call::get(path)).await?;
-        let target = |autoscaler: &Value| {
-            let target = &autoscaler["spec"]["scaleTargetRef"];
-            let api_version = target["apiVersion"].as_str().unwrap_or_default();
-            Some(Key {
-                group: manifest::group_and_version(api_version).0.to_owned(),
-                kind: target["kind"].as_str()?.to_owned(),
-                namespace: key.namespace.clone(),
-                name: target["name"].as_str()?.to_owned(),
-            })
-        };
-        let targets: Vec<Key> = autoscalers.iter().filter_map(target).collect();
+        let listed = self
+            .order
+            .bundle()
+            .into_iter()
+            .flat_map(|bundle| &bundle.items)
+            .filter(|item| item.key.namespace == key.namespace && is_autoscaler(&item.key))
+            .filter_map(|item| item.source().ok());
+        let targets: Vec<Key> = (autoscalers.into_iter().chain(listed))
+            .filter_map(|autoscaler| scale_target(&autoscaler, &key.namespace))
+            .collect();
         let found = targets.contains(key);
         self.state()
             .autoscaled
             .insert(key.namespace.clone(), targets);
         Ok(found)
     }
+}
+
+/// KEDA makes a HorizontalPodAutoscaler for each ScaledObject.
+fn is_autoscaler(key: &Key) -> bool {
+    key.is("autoscaling", "HorizontalPodAutoscaler") || key.is("keda.sh", "ScaledObject")
+}
+
+/// The defaults are a ScaledObject's.
+fn scale_target(autoscaler: &Value, namespace: &str) -> Option<Key> {
+    let target = &autoscaler["spec"]["scaleTargetRef"];
+    let api_version = target["apiVersion"].as_str().unwrap_or("apps/v1");
+    Some(Key {
+        group: manifest::group_and_version(api_version).0.to_owned(),
+        kind: target["kind"].as_str().unwrap_or("Deployment").to_owned(),
+        namespace: namespace.to_owned(),
+        name: target["name"].as_str()?.to_owned(),
+    })
 }
 
 /// Runs one future per item, a few at a time, and keeps their order.

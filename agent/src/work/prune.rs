@@ -89,11 +89,13 @@ pub async fn prune(pass: &Pass<'_>, mut keys: Vec<Key>) -> Result<bool, client::
         let left = pass::each(wave, |key| one(pass, &catalog, key, &kept).boxed()).await;
         let left: Vec<Finding> = left.into_iter().flatten().collect();
         unfinished |= !left.is_empty();
-        // A custom resource's finalizer needs its operator, and a webhook needs its pods.
-        blocked = kind >= Some(Wave::Custom)
-            && left
-                .iter()
-                .any(|finding| !matches!(finding.state, State::Held(..)));
+        // What is left may need all that comes after it: a custom resource its operator, and a pod
+        // its account and its settings. A setting that is only held needs nothing.
+        let is_needy = |finding: &Finding| match finding.state {
+            State::Held(..) => kind >= Some(Wave::Workloads),
+            _ => true,
+        };
+        blocked = left.iter().any(is_needy);
         pass.state().findings.extend(left);
     }
     Ok(!unfinished)
@@ -239,7 +241,7 @@ impl Errand<'_, '_> {
             Some(Prune::Never | Prune::ReadOnly) => {
                 Some("its manifest says never to prune it".to_owned())
             }
-            Some(Prune::Always) => None,
+            Some(Prune::Always) => spare::claim_of_volume(self, &live).await?,
             None => spare::reason(self, &live).await?,
         };
         let permit = self.permit(Purpose::Prune)?;

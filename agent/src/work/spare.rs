@@ -27,7 +27,7 @@ const DOUBTS: u32 = 4;
 /// Why the object has to stay, if it has to.
 pub async fn reason(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<String>, Stop> {
     let key = errand.key;
-    let checked = if key.is_claim() {
+    let checked = if key.is_claim() || key.is_volume() {
         Ok(Some("it may hold data".to_owned()))
     } else if key.is_namespace() {
         namespace(errand, live).await
@@ -52,6 +52,32 @@ pub async fn reason(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<Str
             Err(Failure::passing("Pruning", format!("checking what it holds: {doubt}")).into())
         }
     }
+}
+
+/// Kubernetes does not let a volume go while its claim is there, whatever the manifest says.
+pub async fn claim_of_volume(
+    errand: &Errand<'_, '_>,
+    live: &Object,
+) -> Result<Option<String>, Stop> {
+    let claim = &live.value["spec"]["claimRef"];
+    let place = claim["namespace"].as_str().zip(claim["name"].as_str());
+    let Some((namespace, name)) = place.filter(|_| errand.key.is_volume()) else {
+        return Ok(None);
+    };
+    let path = format!(
+        "/api/v1/namespaces/{}/persistentvolumeclaims/{}",
+        client::escape(namespace),
+        client::escape(name)
+    );
+    let found = errand
+        .pass
+        .agent
+        .client
+        .find::<Meta>(Call::get(path).metadata())
+        .await;
+    let stays = (found.map_err(|error| errand.failure(&error))?)
+        .is_some_and(|found| found.metadata.deletion_timestamp.is_none());
+    Ok(stays.then(|| format!("the claim {namespace}/{name} still uses it")))
 }
 
 async fn namespace(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<String>, String> {

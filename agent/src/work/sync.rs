@@ -37,6 +37,8 @@ pub enum Standing {
     Applied,
     NotApplied,
     Ended(Outcome),
+    /// A Job that Kubernetes has deleted while nobody watched. It may not be safe to run twice.
+    Expired,
 }
 
 impl Standing {
@@ -223,11 +225,8 @@ impl Errand<'_, '_> {
                 }
                 // The watch is about to say how it ended.
                 (None, Seen::Present(_)) => return Ok(Standing::Applied),
-                // It went while nobody watched. Running it twice is the worse guess.
                 (None, Seen::Absent(None) | Seen::Unknown) if wish.expires => {
-                    tracing::warn!(object = %self.key, "a Job ended and expired unseen; taking it as succeeded");
-                    self.entry.outcome = Some(Outcome::Succeeded);
-                    return Ok(Standing::Ended(Outcome::Succeeded));
+                    return Ok(Standing::Expired);
                 }
                 _ => {}
             }

@@ -71,7 +71,9 @@ impl Errand<'_, '_> {
         let summary = match result {
             Ok(summary) => summary,
             Err(error)
-                if error.code() == Some(422) && self.is_valid_afresh(&permit, &body).await =>
+                if error.code() == Some(422)
+                    && !self.awaits_schema()
+                    && self.is_valid_afresh(&permit, &body).await =>
             {
                 return Err(self.replace(&permit, &update, &over, &error).await);
             }

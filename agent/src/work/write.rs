@@ -108,6 +108,9 @@ impl<'p> Errand<'_, 'p> {
             call = call.metadata();
         }
         let object: Object = self.send(permit, call).await?;
+        if self.key.is_crd() {
+            self.pass.agent.discovery.note_crd_write(&self.key.name);
+        }
         Ok(self.note(&object).await)
     }
 

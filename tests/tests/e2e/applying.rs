@@ -336,3 +336,30 @@ fn characters_that_yaml_treats_specially_arrive_as_they_are() {
     work.deploy(&[work.map("a", text)], &["--wait"]).unwrap();
     assert_eq!(work.data("a"), json!({"k": text}));
 }
+
+#[test]
+fn an_object_that_its_crd_refuses_stalls_only_once_the_new_schema_has_had_time() {
+    let work = Work::new("new-schema");
+    let deliver = |declared: &[&str], used: &str| {
+        let (mut crd, mut widget) = (work.crd().0, work.widget("w").0);
+        let fields: serde_json::Map<_, _> = declared
+            .iter()
+            .map(|name| (name.to_string(), json!({"type": "integer"})))
+            .collect();
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
+        widget["spec"] = json!({used: 1});
+        work.apply(&[crd, widget]);
+    };
+    let fields = ["a", "b", "c", "d", "e"];
+    for n in 0..fields.len() {
+        deliver(&fields[..=n], fields[n]);
+        work.wait("Ready", "True");
+    }
+    assert!(!work.log().contains("Refused"), "{}", work.log());
+
+    // The agent cannot tell this from a server that is behind.
+    deliver(&["e", "f"], "typo");
+    assert_has(work.wait_reason("Reconciling", "Retrying"), &["typo"]);
+    assert_has(work.wait("Stalled", "True"), &["typo"]);
+    work.delete();
+}

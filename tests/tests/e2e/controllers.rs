@@ -64,6 +64,45 @@ fn an_autoscalers_target_keeps_its_replicas() {
 }
 
 #[test]
+fn replicas_that_give_way_to_an_autoscaler_in_one_upgrade_stay() {
+    let work = Work::new("to-autoscaled");
+    let names = ["a", "b"];
+    work.deliver(&names.map(|name| work.deployment(name, 6, json!({}))));
+    let [a, b] = names.map(|name| {
+        with(
+            work.deployment(name, 6, json!({})),
+            json!({"spec": {"replicas": null}}),
+        )
+    });
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "a"});
+    let spec = json!({"spec": {"scaleTargetRef": target, "maxReplicas": 9}});
+    let autoscaler = work.manifest("autoscaling/v2", "HorizontalPodAutoscaler", "a", spec);
+    // With no CRD for it, this one never comes to exist.
+    let scaled = work.manifest(
+        "keda.sh/v1alpha1",
+        "ScaledObject",
+        "b",
+        json!({"spec": {"scaleTargetRef": {"name": "b"}}}),
+    );
+    work.apply(&[a, b, autoscaler, scaled]);
+    work.wait_reason("Stalled", "UnknownKind");
+    for name in names {
+        assert_eq!(
+            work.writes(name)
+                .iter()
+                .filter(|it| it.resource == "deployments")
+                .count(),
+            2
+        );
+        assert_eq!(
+            work.live(&work.at("apps/v1/deployments", name))["spec"]["replicas"],
+            6
+        );
+    }
+    work.delete();
+}
+
+#[test]
 fn aggregated_rules_and_injected_ca_bundles_are_left() {
     let work = Work::new("injected");
     let role = |name, fields| manifest("rbac.authorization.k8s.io/v1", "ClusterRole", name, fields);

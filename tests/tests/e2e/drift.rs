@@ -87,6 +87,57 @@ fn every_kind_of_hand_edit_is_undone_and_leaves_an_event() {
 }
 
 #[test]
+fn a_port_with_the_default_protocol_is_told_from_another_of_its_number() {
+    let work = Work::new("two-ports");
+    let ports = |field: &str| json!([{"name": "tcp", field: 53}, {"name": "udp", field: 53, "protocol": "UDP"}]);
+    let service = work.manifest(
+        "v1",
+        "Service",
+        "dns",
+        json!({"spec": {"ports": ports("port")}}),
+    );
+    work.deliver(&[
+        service,
+        work.deployment("dns", 0, json!({"ports": ports("containerPort")})),
+    ]);
+    let places = [
+        (work.at("v1/services", "dns"), "/spec/ports"),
+        (
+            work.at("apps/v1/deployments", "dns"),
+            "/spec/template/spec/containers/0/ports",
+        ),
+    ];
+    for n in [0, 1] {
+        work.pause();
+        let before = places
+            .each_ref()
+            .map(|(path, list)| work.live(path).pointer(list).unwrap().clone());
+        for (path, list) in &places {
+            work.api
+                .json_patch(
+                    path,
+                    &json!([{"op": "remove", "path": format!("{list}/{n}")}]),
+                )
+                .unwrap();
+        }
+        work.wait("Drifted", "True");
+        let gone = ["tcp", "udp"][n];
+        let diff = crate::support::run(work.fleet, &["diff", "two-ports", "--cluster=edge-1"]);
+        assert_eq!(
+            diff.expect(1, &["Service", "Deployment"])
+                .out
+                .matches(&format!("[{gone}]"))
+                .count(),
+            2
+        );
+        work.resume();
+        for ((path, list), before) in places.iter().zip(before) {
+            work.wait_live(path, list, before);
+        }
+    }
+}
+
+#[test]
 fn a_restart_namespace_labels_and_what_was_there_before_all_stay() {
     let work = Work::new("spared");
     work.api

@@ -4,9 +4,10 @@ use jiff::{SignedDuration, Timestamp};
 use pennant_lab::{AuditEvent, ControlPlane, SilentWebhook, wait};
 use serde_json::{Value, json};
 
+use crate::install::kubeconfig_of_account;
 use crate::support::{
-    PAUSED, Work, annotate, annotated, assert_has, manifest, own_fleet, wait_cluster,
-    wait_condition, wait_metric, with,
+    PAUSED, Work, annotate, annotated, assert_has, fleet_with_no_agent, manifest, own_fleet,
+    wait_cluster, wait_condition, wait_metric, with,
 };
 
 fn wait_local(work: &Work, kind: &str, status: &str) {
@@ -290,4 +291,78 @@ fn bundles_that_hang_keep_no_other_in_line_for_good() {
     for it in &all {
         it.wait("Applied", "True");
     }
+}
+
+#[test]
+fn an_agent_that_cannot_watch_still_repairs_and_one_that_was_away_guesses_no_outcome() {
+    let fleet = fleet_with_no_agent();
+    let work = Work::on(&fleet, "edge-1", "unwatched");
+    let verbs = ["get", "list", "create", "update", "patch", "delete"];
+    let watched = [
+        "pennant.dev",
+        "apiextensions.k8s.io",
+        "apiregistration.k8s.io",
+        "batch",
+    ];
+    let rules = json!([
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": verbs},
+        {"apiGroups": watched, "resources": ["*"], "verbs": ["watch"]},
+    ]);
+    let role = json!({"metadata": {"name": "lister"}, "rules": rules});
+    work.api
+        .create("/apis/rbac.authorization.k8s.io/v1/clusterroles", &role)
+        .unwrap();
+    for line in [
+        "create serviceaccount lister -n pennant-system",
+        "create clusterrolebinding lister --clusterrole=lister --serviceaccount=pennant-system:lister",
+    ] {
+        work.api.kubectl(&Vec::from_iter(line.split(' '))).unwrap();
+    }
+    let args = [
+        format!(
+            "--kubeconfig={}",
+            kubeconfig_of_account(work.api, "lister").unwrap().display()
+        ),
+        format!("--hub=https://{}", fleet.hub_addr),
+        format!("--token-file={}", work.member.token_file.display()),
+    ];
+    let args = [&args[0], &args[1], &args[2], "--admin-listen=127.0.0.1:0"];
+    let agent = fleet.spawn("lister", "pennant-agent", &args).unwrap();
+
+    let job = with(
+        work.job("j", "v1"),
+        json!({"spec": {"ttlSecondsAfterFinished": 0}}),
+    );
+    let (hooked, job_path) = (work.sibling("hooked"), |name| {
+        work.at("batch/v1/jobs", name)
+    });
+    let hook = with(
+        job.clone(),
+        json!({"metadata": {"name": "hook", "annotations": {"helm.sh/hook": "pre-install"}}}),
+    );
+    work.deliver(&[work.map("a", "1"), job]);
+    hooked.apply(&[hook, work.map("after-hook", "1")]);
+    hooked.wait_reason("Applied", "RunningHook");
+    agent.wait_log("cannot watch").unwrap();
+    work.api.delete(&work.map_path("a")).unwrap();
+    work.wait_data("a", json!({"k": "1"}));
+
+    agent.stop().unwrap();
+    for name in ["j", "hook"] {
+        work.finish_job(name, false);
+        wait::holds("the Job to expire", || {
+            Ok(work.api.get(&job_path(name))?.is_none())
+        })
+        .unwrap();
+    }
+    agent.start().unwrap();
+    assert_has(
+        work.wait("Stalled", "True"),
+        &["Job unwatched/j", "outcome is not known"],
+    );
+    wait::holds("the hook to run again", || {
+        Ok(work.exists(&job_path("hook")))
+    })
+    .unwrap();
+    assert!(!work.exists(&job_path("j")) && !work.exists(&work.map_path("after-hook")));
 }

@@ -34,6 +34,46 @@ fn a_claim_is_released_unless_its_manifest_says_always() {
 }
 
 #[test]
+fn a_volume_is_released_with_its_claim_and_a_pod_that_lingers_keeps_what_it_needs() {
+    let work = Work::new("volumes");
+    let size = json!({"storage": "1Gi"});
+    let volume =
+        json!({"accessModes": ["ReadWriteOnce"], "capacity": size, "hostPath": {"path": "/data"}});
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": size}, "volumeName": "volumes-data"});
+    let lingering = json!({"metadata": {"finalizers": ["example.com/slow"]}});
+    work.deliver(&[
+        manifest(
+            "v1",
+            "PersistentVolume",
+            "volumes-data",
+            json!({"spec": volume}),
+        ),
+        work.manifest(
+            "v1",
+            "PersistentVolumeClaim",
+            "claim",
+            json!({"spec": claim}),
+        ),
+        crate::support::with(work.deployment("app", 0, json!({})), lingering),
+        work.map("settings", "1"),
+    ]);
+    work.apply(&[]);
+    work.wait_message("Applied", "app: it is being deleted");
+    assert!(work.exists(&work.map_path("settings")));
+    let path = work.at("apps/v1/deployments", "app");
+    work.api
+        .merge_patch(&path, &json!({"metadata": {"finalizers": null}}))
+        .unwrap();
+    work.wait("Applied", "True");
+    assert_released(&work, "volumes-data", "may hold data");
+    assert_released(&work, "claim", "may hold data");
+    assert!(
+        work.exists("/api/v1/persistentvolumes/volumes-data")
+            && !work.exists(&work.map_path("settings"))
+    );
+}
+
+#[test]
 fn a_namespace_goes_only_if_pennant_made_it_and_nothing_else_is_in_it() {
     let theirs = Work::new("namespaces");
     let [used, occupied, empty] =

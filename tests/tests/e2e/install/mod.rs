@@ -5,6 +5,7 @@ mod commands;
 mod doctor;
 mod helm;
 mod node;
+mod versions;
 
 use std::{
     fs,
@@ -149,7 +150,7 @@ fn read_json(path: &Path) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
-fn kubeconfig_of_account(api: &ControlPlane, account: &str) -> Result<PathBuf> {
+pub fn kubeconfig_of_account(api: &ControlPlane, account: &str) -> Result<PathBuf> {
     let path = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token");
     let granted = api.create(&path, &json!({"spec": {}}))?;
     let mut config = read_json(api.kubeconfig());
