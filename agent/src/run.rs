@@ -108,12 +108,15 @@ pub struct Agent {
 impl Agent {
     /// Every write goes through here, so that none starts without the Lease.
     pub async fn write<T: DeserializeOwned>(&self, call: Call) -> Result<T, client::Error> {
-        if !self.tenure.is_held() {
-            return Err(client::Error::NoAnswer(
+        let fence = || match self.tenure.is_held() {
+            true => Ok(()),
+            false => Err(client::Error::NoAnswer(
                 "the agent's Lease has not been renewed".to_owned(),
-            ));
-        }
-        let outcome = self.client.send(call).await;
+            )),
+        };
+        // Asked here too, so that a write that was never tried is not counted as failed.
+        fence()?;
+        let outcome = self.client.send_fenced(call, fence).await;
         match outcome {
             Ok(_) => self.counts.writes.inc(),
             Err(_) => self.counts.failed_writes.inc(),

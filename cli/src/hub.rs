@@ -1,6 +1,6 @@
 //! The cluster of the kubeconfig, as the commands see it: the hub's, or under `--local` an agent's.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{anyhow, bail};
 use jiff::SignedDuration;
@@ -15,6 +15,7 @@ use pennant_common::{
         status::WorkStatus,
     },
     client::{self, Call, Client, Meta},
+    connect::{Caller, Profile},
     finalizer,
     instance::Instance,
     request::Known,
@@ -26,7 +27,7 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     args::{Connection, Where},
@@ -129,7 +130,7 @@ impl Hub {
 
     pub async fn at(flags: &Connection, context: Option<&str>, side: Side) -> anyhow::Result<Self> {
         Ok(Self {
-            client: Client::connect("pennant", flags.kubeconfig.as_deref(), context).await?,
+            client: client(flags, context).await?,
             namespace: match side {
                 Side::Hub => flags.hub_namespace.clone(),
                 Side::Agent => flags.agent_namespace.clone(),
@@ -146,6 +147,10 @@ impl Hub {
                     self.client.url()
                 )
             }
+            _ if error.code() == Some(429) => anyhow::Error::from(error).context(format!(
+                "the cluster at {} is too busy; try again later",
+                self.client.url()
+            )),
             _ if error.is_unserved() => match self.side {
                 Side::Hub => anyhow!(
                     "{}; if it is a managed cluster, pass --local instead",
@@ -322,6 +327,25 @@ impl Hub {
         let found = self.find(api::cluster_path(cluster)).await;
         found.is_ok_and(|cluster| cluster.is_some_and(|cluster| is_offline(&cluster, instance)))
     }
+}
+
+/// One for each context, so that its exec plugin runs once in a command.
+async fn client(flags: &Connection, context: Option<&str>) -> anyhow::Result<Client> {
+    static OPEN: Mutex<BTreeMap<Option<String>, Client>> = Mutex::const_new(BTreeMap::new());
+    let mut open = OPEN.lock().await;
+    let asked = context.map(str::to_owned);
+    if let Some(client) = open.get(&asked) {
+        return Ok(client.clone());
+    }
+    let profile = Profile::load(flags.kubeconfig.as_deref(), context)?;
+    let found = profile.context.clone();
+    let note = |text: &str| output::note(&printable(text));
+    let client = match open.get(&found) {
+        Some(client) => client.clone(),
+        None => Client::open("pennant", profile, Caller::Command { note }).await?,
+    };
+    open.extend([asked, found].map(|name| (name, client.clone())));
+    Ok(client)
 }
 
 /// With no instance named, whether all are.

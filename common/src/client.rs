@@ -1,27 +1,30 @@
 //! Calls to a Kubernetes API server, each with a deadline.
 
-use std::{fmt::Display, path::Path, time::Duration};
+use std::{fmt::Display, path::Path, sync::Arc, time::Duration};
 
-use anyhow::Context;
 use http::{Method, header};
-use kube::{
-    Config,
-    api::ObjectMeta,
-    config::{KubeConfigOptions, Kubeconfig},
-    core::Status,
-};
+use kube::{api::ObjectMeta, core::Status};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::text;
+use crate::{
+    connect::{
+        Caller, Profile, Session,
+        throttle::{self, Slot, Waits},
+    },
+    text,
+};
 
 /// The server is told to give up first, so a call that timed out here is not still running there.
 const SERVER_TIMEOUT: &str = "30s";
 const DEADLINE: Duration = Duration::from_secs(35);
+/// How long a server's call waits for new credentials before it goes with the old ones.
+const RENEWAL_WAIT: Duration = Duration::from_secs(4);
 
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -262,8 +265,11 @@ impl Call {
         self
     }
 
-    fn request(self) -> Result<http::Request<Vec<u8>>, Error> {
-        let mut request = http::Request::builder().method(self.method).uri(self.url);
+    fn request(self, slot: Slot) -> Result<http::Request<Vec<u8>>, Error> {
+        let mut request = http::Request::builder()
+            .method(self.method)
+            .uri(self.url)
+            .extension(slot);
         for (name, value) in self.headers {
             request = request.header(name, value);
         }
@@ -294,53 +300,36 @@ pub fn as_yaml(object: &Value) -> String {
 #[derive(Clone)]
 pub struct Client {
     inner: kube::Client,
+    session: Arc<Session>,
+    caller: Caller,
     url: String,
 }
 
 impl Client {
-    /// Loads `kubeconfig`, or else follows the usual `KUBECONFIG` and in-cluster rules. `program`
-    /// is the user agent, from which the server takes the default field manager.
+    /// For a server. It loads `kubeconfig`, or else follows the usual `KUBECONFIG` and in-cluster rules.
     pub async fn connect(
         program: &str,
         kubeconfig: Option<&Path>,
         context: Option<&str>,
     ) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions {
-            context: context.map(str::to_owned),
-            ..KubeConfigOptions::default()
-        };
-        let mut config = match kubeconfig {
-            Some(path) => load(path, &options).await.with_context(|| {
-                format!(
-                    "cannot use the kubeconfig {}; check --kubeconfig",
-                    path.display()
-                )
-            })?,
-            None if context.is_some() => (Config::from_kubeconfig(&options).await)
-                .map_err(first_line)
-                .context("cannot use the kubeconfig; check KUBECONFIG and --context")?,
-            None => (Config::infer().await.map_err(first_line))
-                .context("found no cluster; pass --kubeconfig or set KUBECONFIG")?,
-        };
-        // kube would retry some calls for minutes, past any deadline and any pause.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(10));
+        Self::open(program, Profile::load(kubeconfig, context)?, Caller::Server).await
+    }
+
+    /// `program` is the user agent, from which the server takes the default field manager.
+    pub async fn open(program: &str, profile: Profile, caller: Caller) -> anyhow::Result<Self> {
         let agent = format!("{program}/{}", crate::VERSION);
-        config.headers.push((header::USER_AGENT, agent.parse()?));
-        let url = config.cluster_url.to_string();
-        let inner = kube::Client::try_from(config).map_err(|error| match error {
-            // Their messages have the proxy's password.
-            kube::Error::ProxyProtocolUnsupported { .. } | kube::Error::ProxyProtocolDisabled { .. } => {
-                anyhow::anyhow!("cannot use this kind of proxy for the API server; check HTTPS_PROXY, NO_PROXY and the kubeconfig's proxy-url")
-            }
-            other => first_line(other).context("cannot use the kubeconfig's certificates or credentials"),
-        })?;
-        Ok(Self { inner, url })
+        let (session, inner) = Session::open(profile, &agent, caller).await?;
+        Ok(Self {
+            inner,
+            url: session.url(),
+            session,
+            caller,
+        })
     }
 
     /// The API server's address, for messages.
     pub fn url(&self) -> &str {
-        self.url.trim_end_matches('/')
+        &self.url
     }
 
     /// For watches.
@@ -349,13 +338,58 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
-        let text = answer(call.deadline, self.inner.request_text(call.request()?)).await?;
+        self.send_fenced(call, || Ok(())).await
+    }
+
+    /// Sends nothing if `fence` fails. It is asked last, after any wait for credentials.
+    pub async fn send_fenced<T: DeserializeOwned>(
+        &self,
+        call: Call,
+        fence: impl Fn() -> Result<(), Error>,
+    ) -> Result<T, Error> {
+        let text = (self.exchange(call, fence, |request| self.inner.request_text(request))).await?;
         serde_json::from_str(&text).map_err(|error| Error::Decode(error.column()))
     }
 
     /// For an answer that goes on, such as a log. The deadline is for its start.
     pub async fn stream(&self, call: Call) -> Result<impl futures::AsyncBufRead, Error> {
-        answer(call.deadline, self.inner.request_stream(call.request()?)).await
+        (self.exchange(
+            call,
+            || Ok(()),
+            |request| self.inner.request_stream(request),
+        ))
+        .await
+    }
+
+    /// A server tries once. A command tries again when it is told to come back later.
+    async fn exchange<T, F: Future<Output = kube::Result<T>>>(
+        &self,
+        call: Call,
+        fence: impl Fn() -> Result<(), Error>,
+        send: impl Fn(http::Request<Vec<u8>>) -> F,
+    ) -> Result<T, Error> {
+        let Caller::Command { note } = self.caller else {
+            let deadline = Instant::now() + call.deadline;
+            drop(timeout(RENEWAL_WAIT.min(call.deadline / 2), self.session.renew()).await);
+            fence()?;
+            return answer(deadline, send(call.request(Slot::default())?)).await;
+        };
+        // A call with a short deadline is not worth a long wait.
+        let mut waits = Waits::within(throttle::PATIENCE.min(call.deadline * 2));
+        loop {
+            self.session.renew().await;
+            fence()?;
+            let slot = Slot::default();
+            let request = call.clone().request(slot.clone())?;
+            let outcome = answer(Instant::now() + call.deadline, send(request)).await;
+            let Some(wait) = slot.later().and_then(|later| waits.next(later)) else {
+                return outcome;
+            };
+            if waits.become_noticeable(wait) {
+                note(&format!("{} is busy; waiting for it", self.url));
+            }
+            sleep(wait).await;
+        }
     }
 
     /// Sends a call whose answer does not matter.
@@ -411,23 +445,13 @@ impl Client {
 }
 
 async fn answer<T>(
-    deadline: Duration,
+    deadline: Instant,
     call: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, Error> {
-    match tokio::time::timeout(deadline, call).await {
+    match timeout_at(deadline, call).await {
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(kube::Error::Api(status))) => Err(Error::Refused(status)),
         Ok(Err(error)) => Err(Error::NoAnswer(text::root_cause(&error))),
         Err(_) => Err(Error::NoAnswer("timed out".to_owned())),
     }
-}
-
-async fn load(path: &Path, options: &KubeConfigOptions) -> anyhow::Result<Config> {
-    let file = Kubeconfig::read_from(path).map_err(first_line)?;
-    (Config::from_custom_kubeconfig(file, options).await).map_err(first_line)
-}
-
-/// A YAML error goes on to show the lines around it, which in a kubeconfig hold credentials.
-fn first_line(error: impl Display) -> anyhow::Error {
-    anyhow::anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
 }

@@ -1,0 +1,159 @@
+//! The `oidc` auth-provider. A service account's token stands in for an ID token: it is a JWT with
+//! an expiry, and the API server takes it.
+
+use std::{os::unix::fs::symlink, sync::Arc};
+
+use axum::{
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use parking_lot::Mutex;
+use pennant_lab::in_parallel;
+
+use super::*;
+use crate::front::Front;
+
+/// Its claims are `{"exp":1}`.
+const EXPIRED: &str = "hush.eyJleHAiOjF9.hush";
+
+/// An issuer that takes each refresh token once, and wants the client named in the form.
+struct Issuer {
+    front: Front,
+    refreshes: Arc<Mutex<usize>>,
+}
+
+impl Issuer {
+    fn start(desk: &Desk, account: &str) -> Self {
+        let api = &desk.fleet.hub_api;
+        for line in [
+            format!("create serviceaccount {account}"),
+            format!(
+                "create clusterrolebinding {account} --clusterrole cluster-admin --serviceaccount default:{account}"
+            ),
+        ] {
+            api.kubectl(&line.split(' ').collect::<Vec<_>>()).unwrap();
+        }
+        let id_token = api.kubectl(&["create", "token", account]).unwrap();
+        let refreshes = Arc::new(Mutex::new(0));
+        let count = refreshes.clone();
+        let front = Front::start(api, move |head, body| {
+            if head.uri.path() == "/.well-known/openid-configuration" {
+                let url = format!("https://{}/token", head.headers["host"].to_str().unwrap());
+                return reply(StatusCode::OK, json!({"token_endpoint": url}));
+            }
+            let form = String::from_utf8_lossy(body);
+            let (has, mut count) = (
+                |pair: &str| form.split('&').any(|it| it == pair),
+                count.lock(),
+            );
+            if !has("client_id=cli") {
+                return reply(StatusCode::UNAUTHORIZED, json!({"error": "invalid_client"}));
+            }
+            if !has("grant_type=refresh_token") || !has(&format!("refresh_token=hush%2B{count}")) {
+                let refusal = json!({"error": "invalid_grant", "error_description": form});
+                return reply(StatusCode::BAD_REQUEST, refusal);
+            }
+            *count += 1;
+            reply(
+                StatusCode::OK,
+                json!({
+                    "access_token": "hush", "id_token": id_token.trim(), "refresh_token": format!("hush+{count}"),
+                }),
+            )
+        });
+        let issuer = Self { front, refreshes };
+        desk.set_user(issuer.user());
+        issuer
+    }
+
+    fn user(&self) -> Value {
+        json!({"auth-provider": {"name": "oidc", "config": {
+            "idp-issuer-url": self.front.url, "idp-certificate-authority-data": self.front.ca_data,
+            "client-id": "cli", "id-token": EXPIRED, "refresh-token": "hush+0",
+        }}})
+    }
+
+    fn refreshes(&self) -> usize {
+        *self.refreshes.lock()
+    }
+}
+
+fn reply(status: StatusCode, body: Value) -> Option<Response> {
+    Some(
+        (
+            status,
+            [("content-type", "application/json")],
+            body.to_string(),
+        )
+            .into_response(),
+    )
+}
+
+fn expire(desk: &Desk) {
+    let mut command = desk.fleet.hub_api.kubectl_command();
+    command.env("KUBECONFIG", &desk.kubeconfig);
+    let argument = format!("--auth-provider-arg=id-token={EXPIRED}");
+    Ran::of(command.args(["config", "set-credentials", "me", &argument])).expect(0, &[]);
+}
+
+#[test]
+fn kubectl_and_pennant_take_turns_with_a_refresh_token_that_rotates() {
+    let desk = Desk::new("oidc");
+    let issuer = Issuer::start(&desk, "oidc-turns");
+    let real = desk.dir.join("real");
+    fs::rename(&desk.kubeconfig, &real).unwrap();
+    symlink(&real, &desk.kubeconfig).unwrap();
+    fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
+
+    desk.pennant_works();
+    desk.both_work();
+    assert_eq!(issuer.refreshes(), 1);
+    assert!(desk.kubeconfig.is_symlink());
+    assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+
+    expire(&desk);
+    desk.both_work();
+    assert_eq!(issuer.refreshes(), 2);
+
+    expire(&desk);
+    in_parallel(0..4, |_| Ok(desk.pennant_works())).unwrap();
+    desk.kubectl_works();
+    assert_eq!(issuer.refreshes(), 3);
+}
+
+#[test]
+fn a_refresh_that_fails_or_cannot_be_saved_says_so_and_shows_no_token() {
+    let desk = Desk::new("oidc-fails");
+    let issuer = Issuer::start(&desk, "oidc-fails");
+    let other_ca = &desk.cluster["certificate-authority-data"];
+    for (change, words) in [
+        (json!({"refresh-token": "hush-spent"}), "sign in again"),
+        (json!({"refresh-token": null}), "has no refresh-token"),
+        (
+            json!({"client-id": "other", "client-secret": "hush"}),
+            "refuses the client-id",
+        ),
+        (
+            json!({"idp-certificate-authority-data": other_ca}),
+            "UnknownIssuer",
+        ),
+    ] {
+        desk.set_user(with(
+            issuer.user(),
+            json!({"auth-provider": {"config": change}}),
+        ));
+        desk.both_fail(&["OIDC", words]);
+    }
+
+    desk.set_user(issuer.user());
+    let (lock, before) = (
+        desk.dir.join("config.lock"),
+        fs::read(&desk.kubeconfig).unwrap(),
+    );
+    fs::write(&lock, "").unwrap();
+    let said = desk
+        .pennant_works()
+        .expect(0, &["warning: cannot save the refreshed OIDC tokens"]);
+    assert!(!said.all.contains("hush"));
+    assert!(lock.exists() && fs::read(&desk.kubeconfig).unwrap() == before);
+}
