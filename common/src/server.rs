@@ -19,7 +19,7 @@ use tracing_subscriber::{EnvFilter, fmt::writer::MakeWriterExt};
 use crate::{
     api::{Side, request::Kind},
     client::{self, Call, Client},
-    names, panic,
+    kubernetes, names, panic,
     retry::Retry,
 };
 
@@ -89,7 +89,7 @@ impl Flags {
         }
     }
 
-    /// Connects, and checks that the cluster has the CRDs and the namespace.
+    /// Connects, and checks that the cluster is new enough and has the CRDs and the namespace.
     pub async fn connect(&self, side: Side) -> anyhow::Result<Client> {
         let program = format!("pennant-{}", side.name());
         let client = Client::connect(&program, self.kubeconfig.as_deref(), None).await?;
@@ -117,6 +117,9 @@ async fn check(client: &Client, side: Side, namespace: &str) -> anyhow::Result<(
         };
         anyhow::anyhow!("cannot use the cluster at {url}: {error}; {advice}")
     };
+    if let Some(refusal) = kubernetes::refusal(client, side).await.map_err(explain)? {
+        bail!("{refusal}");
+    }
     for plural in side.plurals() {
         let call = Call::get(format!("/apis/pennant.dev/v1/{plural}")).query("limit", "1");
         match client.run(call.metadata_list()).await {

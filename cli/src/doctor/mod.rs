@@ -8,7 +8,7 @@ mod server;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use pennant_common::api::Side;
+use pennant_common::{api::Side, kubernetes};
 
 use self::report::Report;
 use crate::{
@@ -23,6 +23,10 @@ pub async fn doctor(connection: &Connection, args: &Doctor) -> anyhow::Result<Ex
         .with_instance(&args.hub);
     let (has_hub, has_agent) = (is_there(&here).await?, is_there(&agent).await?);
     if !has_hub && !has_agent {
+        // The advice below would lead nowhere.
+        if let Ok(Some(refusal)) = kubernetes::refusal(&here.client, Side::Agent).await {
+            bail!("{refusal}");
+        }
         bail!(
             "there is neither a hub nor an agent at {}; check --context, or run `pennant install hub` \
              or `pennant cluster join`",
@@ -32,8 +36,9 @@ pub async fn doctor(connection: &Connection, args: &Doctor) -> anyhow::Result<Ex
     let mut report = Report::default();
     if has_hub {
         report.begin(&here)?;
-        server::examine(&here, &mut report).await?;
-        hub::examine(&here, args.hub_url.as_ref(), &mut report).await?;
+        if server::examine(&here, &mut report).await? {
+            hub::examine(&here, args.hub_url.as_ref(), &mut report).await?;
+        }
     }
     if has_agent {
         let hub = match has_hub && args.hub.hub_context.is_none() {
@@ -41,8 +46,9 @@ pub async fn doctor(connection: &Connection, args: &Doctor) -> anyhow::Result<Ex
             false => find_hub(connection, args).await,
         };
         report.begin(&agent)?;
-        server::examine(&agent, &mut report).await?;
-        agent::examine(&agent, hub, args.hub_url.as_ref(), &mut report).await?;
+        if server::examine(&agent, &mut report).await? {
+            agent::examine(&agent, hub, args.hub_url.as_ref(), &mut report).await?;
+        }
     }
     report.end()
 }

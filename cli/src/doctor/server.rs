@@ -1,8 +1,8 @@
-//! The checks that both servers get: CRDs, process, rights and clocks.
+//! The checks that both servers get: Kubernetes, CRDs, process, rights and clocks.
 
 use futures::{StreamExt, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{VERSION, api::Side, client::Call, text};
+use pennant_common::{VERSION, api::Side, client::Call, kubernetes::Minor, text};
 use serde_json::{Value, json};
 
 use super::report::{Finding, Report, fault};
@@ -18,11 +18,31 @@ use crate::{
 const MOST_SKEW: SignedDuration = SignedDuration::from_secs(30);
 const REVIEWS_AT_ONCE: usize = 8;
 
-pub async fn examine(site: &Site, report: &mut Report) -> anyhow::Result<()> {
-    report.add("crds", crds(site).await)?;
-    report.add("running", running(site).await)?;
-    report.add("rbac", rights(site).await)?;
-    report.add("clock", clocks(site).await)
+/// Returns false if the cluster is too old for any further check to mean much.
+pub async fn examine(site: &Site, report: &mut Report) -> anyhow::Result<bool> {
+    let version = kubernetes(site).await;
+    let is_too_old = matches!(version, Ok(Finding::Fault { .. }));
+    report.add("cluster", version)?;
+    if !is_too_old {
+        report.add("crds", crds(site).await)?;
+        report.add("running", running(site).await)?;
+        report.add("rbac", rights(site).await)?;
+        report.add("clock", clocks(site).await)?;
+    }
+    Ok(!is_too_old)
+}
+
+async fn kubernetes(site: &Site) -> anyhow::Result<Finding> {
+    let found = Minor::of(&site.client).await;
+    let Some(minor) = found.map_err(|error| site.explain(error))? else {
+        return Ok(Finding::Unchecked(
+            "it does not tell its version".to_owned(),
+        ));
+    };
+    Ok(match minor.shortfall(site.side) {
+        Some(what) => fault(what, "upgrade the cluster"),
+        None => Finding::Fine(format!("it runs Kubernetes {minor}")),
+    })
 }
 
 /// How to put a side's objects back as they should be.

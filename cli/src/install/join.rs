@@ -33,6 +33,7 @@ pub async fn join(connection: &Connection, args: &Join) -> anyhow::Result<()> {
         &args.cluster,
         Site::managed(connection).await?.with_instance(&args.hub),
     );
+    site.check_version().await?;
     let hub = Site::hub_beside(connection, &args.hub).await?;
     ensure!(
         hub.serves(Side::Hub).await?,

@@ -31,6 +31,7 @@ const NO_IMAGE: &str = "no image of Pennant is published yet, so pass --image RE
 
 pub async fn install(connection: &Connection, args: &InstallHub) -> anyhow::Result<()> {
     let site = Site::connect(connection, Side::Hub).await?;
+    site.check_version().await?;
     let chosen = site
         .settings::<settings::Hub>(&args.pod)
         .await?

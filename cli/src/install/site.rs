@@ -10,7 +10,7 @@ use pennant_common::{
     client::{self, Call, Meta, escape},
     content,
     instance::Instance,
-    lease, names,
+    kubernetes, lease, names,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -128,6 +128,15 @@ impl Site {
     pub async fn deployment(&self) -> anyhow::Result<Option<Value>> {
         let all = self.collection("apis/apps/v1", "deployments");
         self.read(format!("{all}/{}", self.name())).await
+    }
+
+    /// Fails if the cluster's Kubernetes is too old for the server.
+    pub async fn check_version(&self) -> anyhow::Result<()> {
+        let refusal = kubernetes::refusal(&self.client, self.side).await;
+        match refusal.map_err(|error| self.explain(error))? {
+            Some(refusal) => bail!("nothing was changed, since {refusal}"),
+            None => Ok(()),
+        }
     }
 
     /// Whether the cluster has the CRDs of `side`.

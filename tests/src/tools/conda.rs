@@ -13,14 +13,18 @@ const ETCD: &str = "3.4.16";
 const HELM: &str = include_str!("../../../deploy/image/helm-version").trim_ascii();
 
 pub(super) fn install(sources: &Sources) -> Result<Tools> {
+    install_version(sources, KUBERNETES)
+}
+
+pub(super) fn install_version(sources: &Sources, version: &str) -> Result<Tools> {
     let packages = [
-        format!("kubernetes-server={KUBERNETES}"),
-        format!("kubernetes-client={KUBERNETES}"),
+        format!("kubernetes-server={version}"),
+        format!("kubernetes-client={version}"),
         format!("etcd={ETCD}"),
     ];
     create(
         sources,
-        &format!("kubernetes-{KUBERNETES}-etcd-{ETCD}"),
+        &format!("kubernetes-{version}-etcd-{ETCD}"),
         &packages,
         Tools::search,
     )

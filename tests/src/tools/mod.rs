@@ -56,8 +56,17 @@ impl Tools {
     /// The tools that the environment leads to, found or installed once per process.
     pub fn get() -> Result<&'static Self> {
         static TOOLS: LazyLock<Result<Tools>> =
-            LazyLock::new(|| Tools::obtain(&Sources::from_env()?));
+            LazyLock::new(|| match env::var("PENNANT_LAB_KUBERNETES") {
+                Ok(version) if !version.is_empty() => Tools::of_version(&version),
+                _ => Tools::obtain(&Sources::from_env()?),
+            });
         TOOLS.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+
+    /// Those of one version of Kubernetes, such as `1.30.3`, from conda-forge.
+    pub fn of_version(version: &str) -> Result<Self> {
+        conda::install_version(&Sources::from_env()?, version)
+            .with_context(|| format!("installing Kubernetes {version}"))
     }
 
     /// Finds the tools, or else installs them from conda-forge, or else from envtest.
