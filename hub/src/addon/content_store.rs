@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use pennant_common::{
-    client::Client,
+    client::{Client, name_selector},
     content::{self, Address, Content, UNUSED_SINCE},
     names::prefix,
     watch::{self, Change},
@@ -17,6 +17,7 @@ struct Cache {
     names: HashSet<String>,
     is_synced: bool,
     losses: u64,
+    lost_records: u64,
 }
 
 pub struct ContentStore {
@@ -38,8 +39,29 @@ impl ContentStore {
     pub async fn follow(&self, on_loss: impl Fn()) {
         let api: Api<PartialObjectMeta<Secret>> =
             Api::namespaced(self.client.kube(), &self.namespace);
+        let note_lost_record = || {
+            self.cache.send_modify(|cache| cache.lost_records += 1);
+            on_loss();
+        };
+        // A listing may hide a deletion.
+        let is_record_lost = |change: &Change<PartialObjectMeta<Secret>>| match change {
+            Change::Deleted(secret) => {
+                let name = secret.name_any();
+                name == content::KEY_SECRET || name.starts_with(prefix::HISTORY)
+            }
+            other => matches!(other, Change::Listed),
+        };
+        let only_key = Config::default().fields(&name_selector(content::KEY_SECRET));
+        let key = watch::follow("the digest key", api.clone(), only_key, |change| {
+            if is_record_lost(&change) {
+                note_lost_record();
+            }
+        });
         let mut listing: Option<HashSet<String>> = None;
         let handle = |change: Change<PartialObjectMeta<Secret>>| {
+            if is_record_lost(&change) {
+                note_lost_record();
+            }
             let before = self.losses();
             self.cache.send_modify(|cache| match change {
                 Change::Listing => listing = Some(HashSet::new()),
@@ -73,13 +95,8 @@ impl ContentStore {
                 on_loss();
             }
         };
-        watch::follow(
-            "stored content",
-            api,
-            Config::default().labels(content::LABEL),
-            handle,
-        )
-        .await;
+        let labelled = Config::default().labels(content::LABEL);
+        tokio::join!(key, watch::follow("stored content", api, labelled, handle));
     }
 
     pub async fn synced(&self) {
@@ -94,6 +111,11 @@ impl ContentStore {
     /// Grows whenever something in use may have been deleted.
     pub fn losses(&self) -> u64 {
         self.cache.borrow().losses
+    }
+
+    /// Grows whenever the digest key or an Addon's history may have been deleted.
+    pub fn lost_records(&self) -> u64 {
+        self.cache.borrow().lost_records
     }
 
     /// False also for a Secret that was made a moment ago.

@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
-use pennant_common::api::addon::{Revision, RolloutOutcome};
+use pennant_common::api::addon::{AddonStatus, Revision, RolloutOutcome};
 use serde::{Deserialize, Serialize};
 
 use super::{changes::Changes, removal::Removals};
@@ -12,6 +12,7 @@ use super::{changes::Changes, removal::Removals};
 const KEPT: usize = 10;
 const WARNINGS: usize = 10;
 const HALTS: usize = 100;
+const UNKNOWN_CAUSE: &str = "an earlier attempt";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -49,6 +50,23 @@ pub struct History {
 }
 
 impl History {
+    /// What a status still shows of a history that is lost. Stages are passed again.
+    pub fn recalled(status: &AddonStatus, now: Timestamp) -> Self {
+        let mut revisions = status.revisions.iter();
+        let has_failed =
+            (status.revisions.last()).is_some_and(|it| it.outcome == RolloutOutcome::Failed);
+        Self {
+            revisions: status.revisions.clone(),
+            good: (revisions.rfind(|it| it.outcome == RolloutOutcome::Good))
+                .map(|it| it.digest.clone()),
+            halt: has_failed.then(|| UNKNOWN_CAUSE.to_owned()),
+            attempt: now,
+            retried: status.retried.clone(),
+            warnings: status.warnings.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn target(&self) -> &str {
         self.revisions
             .last()
@@ -149,7 +167,7 @@ impl History {
         let has_failed = self
             .find(digest)
             .is_some_and(|it| it.outcome == RolloutOutcome::Failed);
-        why.or_else(|| has_failed.then(|| "an earlier attempt".to_owned()))
+        why.or_else(|| has_failed.then(|| UNKNOWN_CAUSE.to_owned()))
     }
 
     pub fn warn(&mut self, warning: &str) {

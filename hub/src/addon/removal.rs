@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_common::{
-    api::addon::{Amount, HeldRemovals},
+    api::addon::{AddonStatus, Amount, HeldRemovals},
     digest::Digest,
 };
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,17 @@ pub struct Removals {
 }
 
 impl Removals {
+    /// The holds that a status names. `approval` may be of an earlier slip, so it counts as used.
+    pub fn recalled(status: &AddonStatus, limit: Option<Amount>, approval: &str) -> Self {
+        let held = status.held_removals.iter().flat_map(|it| &it.clusters);
+        Self {
+            held: held.cloned().collect(),
+            limit: RemovalLimit(limit),
+            approved: approval.to_owned(),
+            ..Self::default()
+        }
+    }
+
     pub fn is_unused(&self) -> bool {
         *self == Self::default()
     }

@@ -13,7 +13,7 @@ use pennant_common::{
 use pennant_render::{Error, recipe};
 use serde_json::json;
 
-use super::{changes::Changes, history::History};
+use super::{changes::Changes, history::History, record::Addon, removal::Removals};
 use crate::run::Hub;
 
 pub const HISTORY_KEY: &str = "history";
@@ -45,14 +45,14 @@ impl Drawer {
         ))
     }
 
-    /// Gets 409 if someone else has written it meanwhile.
+    /// Gets 409 if someone else has written it meanwhile. One that has been deleted is made again.
     pub async fn put(
         &mut self,
         hub: &Hub,
         addon: &str,
         bytes: Vec<u8>,
     ) -> Result<(), client::Error> {
-        let secret = json!({
+        let mut secret = json!({
             "metadata": {
                 "name": self.name,
                 "resourceVersion": self.version,
@@ -61,18 +61,38 @@ impl Drawer {
             "type": format!("pennant.dev/{}", self.key),
             "data": {self.key: ByteString(bytes)},
         });
-        let call = match self.version {
-            Some(_) => Call::replace(client::secret_path(&hub.namespace, &self.name), &secret),
-            None => Call::create(client::secrets_path(&hub.namespace), &secret),
+        let mut written: Option<Meta> = None;
+        if self.version.is_some() {
+            let call = Call::replace(client::secret_path(&hub.namespace, &self.name), &secret);
+            written = hub.client.find(call.metadata()).await?;
+        }
+        let written = match written {
+            Some(written) => written,
+            None => {
+                secret["metadata"]["resourceVersion"].take();
+                let call = Call::create(client::secrets_path(&hub.namespace), &secret);
+                hub.client.send(call.metadata()).await?
+            }
         };
-        self.version = hub
-            .client
-            .send::<Meta>(call.metadata())
-            .await?
-            .metadata
-            .resource_version;
+        self.version = written.metadata.resource_version;
         Ok(())
     }
+
+    async fn is_deleted(&self, hub: &Hub) -> Result<bool, client::Error> {
+        let read = Call::get(client::secret_path(&hub.namespace, &self.name)).metadata();
+        Ok(self.version.is_some() && hub.client.find::<Meta>(read).await?.is_none())
+    }
+}
+
+/// The digest key as any Addon's history has it.
+async fn copy_of_key(hub: &Hub) -> Result<Option<Vec<u8>>, client::Error> {
+    let list = Call::get(client::secrets_path(&hub.namespace))
+        .query("fieldSelector", &format!("type=pennant.dev/{HISTORY_KEY}"));
+    let copy = |secret: Secret| {
+        let history: History = serde_json::from_slice(&secret.data?.get(HISTORY_KEY)?.0).ok()?;
+        Some(history.key?.0)
+    };
+    Ok(hub.client.list(list).await?.into_iter().find_map(copy))
 }
 
 pub struct Shelf {
@@ -108,6 +128,56 @@ impl Shelf {
         })
     }
 
+    /// A history that was lost while no hub led comes back as far as the Addon's status shows it.
+    pub fn recall(&mut self, addon: &Addon, now: Timestamp) {
+        if self.drawer.version.is_some() || addon.status.revisions.is_empty() {
+            return;
+        }
+        tracing::warn!("its history is gone; rebuilding it from the status");
+        let limit = addon.spec.as_ref().and_then(|it| it.removal_limit.clone());
+        self.history = History {
+            removals: Removals::recalled(&addon.status, limit, &addon.approve),
+            ..History::recalled(&addon.status, now)
+        };
+    }
+
+    /// Stores the key and the history again if they have been deleted. Each has the other's copy of
+    /// the key, so neither may stay lost until the other goes too.
+    pub async fn restore_records(&mut self, hub: &Hub) -> Result<(), client::Error> {
+        if self.drawer.is_deleted(hub).await? {
+            tracing::warn!("its history has been deleted; storing it again");
+            self.save(hub, self.history.clone()).await?;
+        }
+        self.share_key(hub).await
+    }
+
+    /// Stores the deleted revisions again that are in memory. That is true of the last good one,
+    /// which a rollback needs and which no spec has any more.
+    pub async fn restore_revisions(&mut self, hub: &Hub) -> Result<(), Error> {
+        if let Some(good) = self.history.good.clone() {
+            // If it is lost already, whatever needs it says so.
+            drop(self.recipe(hub, &good).await);
+        }
+        for (digest, recipe) in &self.recipes {
+            if !digest
+                .parse()
+                .is_ok_and(|it| hub.content_store.has_content(&it))
+            {
+                hub.content_store
+                    .store(&self.content_of(recipe), false)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn content_of(&self, recipe: &Recipe) -> Content {
+        let mut json = json!(recipe);
+        json.sort_all_objects();
+        let owner = Owner::Addon(self.addon.clone());
+        Content::keyed(json.to_string().into_bytes(), owner, self.key())
+    }
+
     /// Gives the history its copy of the key, or the hub its key back from that copy.
     pub async fn share_key(&mut self, hub: &Hub) -> Result<(), client::Error> {
         let (client, namespace) = (&hub.client, &hub.namespace);
@@ -116,7 +186,14 @@ impl Shelf {
                 .await
                 .map(drop);
         }
-        self.history.key = Some(ByteString(content::key(client, namespace).await?));
+        let key = match content::find_key(client, namespace).await? {
+            Some(key) => key,
+            None => match copy_of_key(hub).await? {
+                Some(copy) => content::key_or(client, namespace, copy).await?,
+                None => content::key(client, namespace).await?,
+            },
+        };
+        self.history.key = Some(ByteString(key));
         if self.drawer.version.is_some() {
             self.save(hub, self.history.clone()).await?;
         }
@@ -147,13 +224,7 @@ impl Shelf {
         now: Timestamp,
     ) -> Result<(), Error> {
         let recipe = &spec.recipe;
-        let mut json = json!(recipe);
-        json.sort_all_objects();
-        let content = Content::keyed(
-            json.to_string().into_bytes(),
-            Owner::Addon(self.addon.clone()),
-            self.key(),
-        );
+        let content = self.content_of(recipe);
         let digest = content.address.to_string();
         let mut history = self.history.clone();
         let is_held = history.removals.holds_any();

@@ -60,6 +60,8 @@ struct Task {
     memory: Memory,
     /// The UID and generation whose spec is stored and in the history, and the losses of content by then.
     noted: Option<((String, i64), u64)>,
+    /// The losses of the key or of a history that have been seen to.
+    restored: u64,
     /// The Addon's resourceVersion after the last write to it, and the time of that.
     written: (u64, Instant),
     /// Removals that the API server has refused, and when to try them again.
@@ -94,7 +96,7 @@ pub async fn run(
         let passing = async {
             let task = match &mut task {
                 Some(task) => task,
-                None => task.insert(Task::new(&hub, &name, &wake).await?),
+                None => task.insert(Task::new(&hub, &addon, &wake).await?),
             };
             task.leading_since = leading_since;
             task.pass(&addon, &tenure).await?;
@@ -164,8 +166,10 @@ fn status_call(addon: &Addon, status: &AddonStatus) -> Call {
 }
 
 impl Task {
-    async fn new(hub: &Arc<Hub>, name: &str, wake: &Arc<Notify>) -> Result<Self, Error> {
+    async fn new(hub: &Arc<Hub>, addon: &Addon, wake: &Arc<Notify>) -> Result<Self, Error> {
+        let (name, restored) = (addon.name.as_str(), hub.content_store.lost_records());
         let mut shelf = Shelf::open(hub, name).await?;
+        shelf.recall(addon, Timestamp::now());
         shelf.share_key(hub).await?;
         hub.content_store.synced().await;
         // The last leader's writes have to be in the cache, or their slots would be given out twice.
@@ -190,6 +194,7 @@ impl Task {
             secrets: ValuesSecrets::default(),
             memory: Memory::new(),
             noted: None,
+            restored,
             written: (0, Instant::now()),
             alarm: None,
             rests_until: Instant::now(),
@@ -223,6 +228,11 @@ impl Task {
         if addon.meta.version < self.written.0 || self.tend(addon, now).await? {
             return Ok(());
         }
+        let lost = self.hub.content_store.lost_records();
+        if lost != self.restored && !addon.meta.deleting {
+            self.shelf.restore_records(&self.hub).await?;
+            self.restored = lost;
+        }
         let brief = Brief::read(addon.spec.as_deref());
         let noted = Some((addon.meta.identity(), self.hub.content_store.losses()));
         if let (Some(spec), false) = (&addon.spec, addon.meta.deleting || self.noted == noted) {
@@ -230,6 +240,7 @@ impl Task {
                 return Ok(());
             }
             self.shelf.note(&self.hub, spec, brief.is_ok(), now).await?;
+            self.shelf.restore_revisions(&self.hub).await?;
             self.noted = noted;
             self.workshop.retry_now();
         }

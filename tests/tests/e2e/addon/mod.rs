@@ -5,6 +5,7 @@ mod command;
 mod failover;
 mod guards;
 mod helm;
+mod losses;
 mod pausing;
 pub mod repository;
 mod rollouts;
