@@ -33,3 +33,5 @@ pub const DIFF_VALUE_BYTES: usize = 256 << 10;
 pub const KEPT_BYTES: usize = 256 << 10;
 /// The most levels in a file or a patch. serde_json reads 128, and a work wraps its objects in a few.
 pub const INPUT_DEPTH: usize = 100;
+/// Of a diff of discarded edits. A Secret has room for it beside one part, even if it does not compress.
+pub const DISCARDED_BYTES: usize = 160 << 10;

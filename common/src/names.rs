@@ -54,7 +54,8 @@ pub mod prefix {
     pub const CONTENT: &str = "pennant-content-";
     pub const HISTORY: &str = "pennant-rollout-";
     pub const RENDER: &str = "pennant-render-";
-    pub const OF_THE_HUB: &[&str] = &[TOKEN, CONTENT, HISTORY, RENDER];
+    pub const DISCARDED: &str = "pennant-discarded-";
+    pub const OF_THE_HUB: &[&str] = &[TOKEN, CONTENT, HISTORY, RENDER, DISCARDED];
 
     pub const WORK: &str = "pennant-work-";
     pub const PART: &str = "pennant-part-";

@@ -1,5 +1,8 @@
 //! Applying a list of `patches` to manifests.
 
+use std::collections::HashMap;
+
+use json_patch::PatchOperation;
 use serde_json::Value;
 
 use crate::{
@@ -36,6 +39,8 @@ enum Change {
 struct Parsed<'a> {
     target: &'a Target,
     change: Change,
+    /// It records a hand edit, and so is signed.
+    is_kept: bool,
     matched: bool,
 }
 
@@ -74,6 +79,7 @@ impl<'a> Patches<'a> {
             Ok(Parsed {
                 target: &patch.target,
                 change,
+                is_kept: patch.at.is_some(),
                 matched: false,
             })
         };
@@ -114,7 +120,7 @@ impl<'a> Patches<'a> {
                 Change::Merge(body) => {
                     merge::strategic(group, kind, object, body).map_err(|e| e.to_string())
                 }
-                Change::Operations(operations) => operate(object, operations),
+                Change::Operations(operations) => operate(object, operations, patch.is_kept),
             };
             outcome.map_err(|cause| refuse(n, format!("fails on {kind} {name}: {cause}")))?;
             if identify(object).as_ref() != Some(&identity) {
@@ -139,8 +145,24 @@ impl<'a> Patches<'a> {
     }
 }
 
-fn operate(object: &mut Value, operations: &json_patch::Patch) -> Result<(), String> {
+/// What a kept patch appends is left out if the list has it, as it does once the edit is in Git too.
+fn operate(
+    object: &mut Value,
+    operations: &json_patch::Patch,
+    is_kept: bool,
+) -> Result<(), String> {
+    let mut additions: HashMap<&str, Vec<Value>> = HashMap::new();
+    for (list, value) in operations.iter().filter(|_| is_kept).filter_map(addition) {
+        additions.entry(list).or_default().push(value.clone());
+    }
+    additions.retain(|list, values| {
+        let items = object.pointer(list).and_then(Value::as_array);
+        items.is_some_and(|items| has_run(items, values))
+    });
     for (n, operation) in operations.iter().enumerate() {
+        if addition(operation).is_some_and(|(list, _)| additions.contains_key(list)) {
+            continue;
+        }
         (json_patch::patch(object, std::slice::from_ref(operation)))
             .map_err(|error| format!("operation {n} at {}: {}", error.path, error.kind))?;
         // A copy can double the object, and a move can deepen it.
@@ -149,6 +171,19 @@ fn operate(object: &mut Value, operations: &json_patch::Patch) -> Result<(), Str
         }
     }
     Ok(())
+}
+
+/// The list that an operation appends to, and the value.
+fn addition(operation: &PatchOperation) -> Option<(&str, &Value)> {
+    match operation {
+        PatchOperation::Add(add) => Some((add.path.as_str().strip_suffix("/-")?, &add.value)),
+        _ => None,
+    }
+}
+
+/// Whether `list` has all of `run`, in a row.
+pub(crate) fn has_run(list: &[Value], run: &[Value]) -> bool {
+    (0..list.len()).any(|start| list[start..].starts_with(run))
 }
 
 /// `identity` is a group, a kind, a namespace and a name.

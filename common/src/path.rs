@@ -14,7 +14,7 @@ pub enum Step {
 
 impl Step {
     /// The step to `list[index]`: by name if it has one of its own.
-    fn to(list: &[Value], index: usize) -> Self {
+    pub fn to(list: &[Value], index: usize) -> Self {
         let name = list
             .get(index)
             .map(|item| &item["name"])

@@ -104,14 +104,17 @@ impl Answerer for Relay {
                 }
             };
             let from_agent = Query::new(line, work, &question).answer();
-            if !matches!(question, Question::Diff { .. }) {
-                return from_agent;
-            }
             let (hub, cluster, work) = (self.0.clone(), cluster.to_owned(), work.to_owned());
-            let from_hub =
-                request::whole(
-                    async move { Ok(addon::preview(&hub, &cluster, &work).await.encode()) },
-                );
+            let from_hub = match question {
+                Question::Diff { .. } => request::whole(async move {
+                    Ok(addon::preview(&hub, &cluster, &work).await.encode())
+                }),
+                Question::Discarded => request::whole(async move {
+                    let copy = addon::discarded::read(&hub, &cluster, &work).await;
+                    copy.map_err(|error| error.to_string())
+                }),
+                _ => return from_agent,
+            };
             from_agent.chain(from_hub).boxed()
         };
         accepting.boxed()

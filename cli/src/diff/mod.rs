@@ -25,11 +25,19 @@ pub async fn diff(hub: &Hub, args: &args::Diff) -> anyhow::Result<ExitCode> {
     };
     match args.output {
         Some(format) => output::data(format, &diff)?,
-        None if args.discarded => print(&show::section(
-            "Discarded by the last resume",
-            &diff.edits,
-            Timestamp::now(),
-        ))?,
+        None if args.discarded => {
+            let sections = [
+                ("Discarded by the last resume", &diff.edits),
+                (
+                    "Hand edits to the ManifestWork that its Addon last discarded",
+                    &diff.work_edits,
+                ),
+            ];
+            let lines = sections
+                .into_iter()
+                .flat_map(|(title, edits)| show::section(title, edits, Timestamp::now()));
+            print(&Vec::from_iter(lines))?
+        }
         None => print(&show::all(&diff, Timestamp::now()))?,
     }
     if !diff.errors.is_empty() {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::{
-    fields::identity,
+    fields::{Difference, differences, identity},
     patches::{Growth, patches, rebase},
 };
 use crate::{

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::fields::{Difference, differences};
 use crate::{
     api::options::{Patch, PatchKind, Target},
-    merge,
+    merge, patch,
     path::{Path, Step},
 };
 
@@ -18,29 +18,32 @@ pub enum Growth {
     Replace,
 }
 
+/// Applied to the edited object, they change nothing.
 pub fn patches(target: &Target, before: &Value, after: &Value, growth: Growth) -> Vec<Patch> {
-    let (mut before, after) = (without_nulls(before), without_nulls(after));
+    let (before, mut after) = (without_nulls(before), without_nulls(after));
     let mut operations = Vec::new();
     for difference in differences(&before, &after) {
-        if let Some((appends, grown)) =
-            appends(&before, &difference).filter(|_| growth == Growth::Append)
+        if let Some((appends, old)) =
+            appends(&after, &difference).filter(|_| growth == Growth::Append)
         {
             operations.extend(appends);
-            difference.path.replace(&mut before, grown);
+            difference.path.replace(&mut after, old);
         }
     }
     let mut all = Vec::new();
-    if !operations.is_empty() {
-        all.push((PatchKind::JsonPatch, operations.into()));
-    }
     if before != after {
-        all.push(match strategic(target, &before, &after) {
+        let repeats = |patch: &Value| merged(target, &after, patch).as_ref() == Some(&after);
+        all.push(match strategic(target, &before, &after).filter(repeats) {
             Some(patch) => (PatchKind::StrategicMerge, patch),
             None => (
                 PatchKind::JsonPatch,
-                json!(json_patch::diff(&before, &after)),
+                assignments(&before, &after, "").into(),
             ),
         });
+    }
+    // These go last, since they name items by their places in the edited object.
+    if !operations.is_empty() {
+        all.push((PatchKind::JsonPatch, operations.into()));
     }
     let patch = |(kind, patch)| Patch {
         target: target.clone(),
@@ -79,15 +82,30 @@ pub fn rebase(target: &Target, before: &Value, after: &Value, base: &Value) -> O
     if differences(&before, &after).iter().all(is_made) {
         return Some(result);
     }
-    let rest = strategic(target, &before, &after)?;
-    merge::strategic(
-        target.group.as_deref()?,
-        target.kind.as_deref()?,
-        &mut result,
-        &rest,
-    )
-    .ok()?;
-    Some(result)
+    merged(target, &result, &strategic(target, &before, &after)?)
+}
+
+/// Operations that name no place in a list, so that they do the same when applied twice.
+fn assignments(before: &Value, after: &Value, pointer: &str) -> Vec<Value> {
+    let add = |value: &Value| json!({"op": "add", "path": pointer, "value": value});
+    match (before, after) {
+        _ if before == after => Vec::new(),
+        (Value::Object(old), Value::Object(new)) => {
+            let names = old
+                .keys()
+                .chain(new.keys().filter(|name| !old.contains_key(*name)));
+            let below = |name: &String| {
+                assignments(
+                    &before[name],
+                    &after[name],
+                    &format!("{pointer}/{}", crate::path::token(name)),
+                )
+            };
+            names.flat_map(below).collect()
+        }
+        (_, Value::Null) => vec![add(after), json!({"op": "remove", "path": pointer})],
+        _ => vec![add(after)],
+    }
 }
 
 /// Each of `others` takes out one item.
@@ -104,9 +122,14 @@ fn minus(list: &[Value], others: &[Value]) -> Vec<Value> {
 fn strategic(target: &Target, before: &Value, after: &Value) -> Option<Value> {
     let (group, kind) = (target.group.as_deref()?, target.kind.as_deref()?);
     let patch = merge::between(group, kind, before.as_object()?, after.as_object()?).into();
-    let mut result = before.clone();
-    merge::strategic(group, kind, &mut result, &patch).ok()?;
-    (result == *after).then_some(patch)
+    (merged(target, before, &patch)? == *after).then_some(patch)
+}
+
+fn merged(target: &Target, object: &Value, patch: &Value) -> Option<Value> {
+    let (group, kind) = (target.group.as_deref()?, target.kind.as_deref()?);
+    let mut result = object.clone();
+    merge::strategic(group, kind, &mut result, patch).ok()?;
+    Some(result)
 }
 
 /// For a list of scalars that only grew at its end: what it had, and what was added.
@@ -119,15 +142,19 @@ fn growth(difference: &Difference) -> Option<(&[Value], &[Value])> {
     Some((old.as_slice(), new.strip_prefix(old.as_slice())?)).filter(|_| scalars && !old.is_empty())
 }
 
-/// The operations for such a list, and the list after them.
+/// The operations for such a list, and the list before them.
 fn appends(object: &Value, difference: &Difference) -> Option<(Vec<Value>, Value)> {
-    let ((_, added), grown) = (growth(difference)?, difference.after.clone()?);
+    let (old, added) = growth(difference)?;
+    // A kept patch would not append what is there, as with a second `-v`.
+    if patch::has_run(old, added) {
+        return None;
+    }
     let (pointer, mut operations) = locate(object, &difference.path)?;
     operations.extend(
         (added.iter())
             .map(|value| json!({"op": "add", "path": format!("{pointer}/-"), "value": value})),
     );
-    Some((operations, grown))
+    Some((operations, old.into()))
 }
 
 /// A JSON Pointer, and tests that stall the work if an item on the way has moved.

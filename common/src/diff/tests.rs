@@ -203,6 +203,11 @@ proptest! {
         base["metadata"]["labels"] = json!({"from": "another patch"});
         let again = rebase(&Key::of(&before).unwrap().target(), &before, &after, &base);
         prop_assert_eq!(again, Some(base));
-        prop_assert_eq!(patched(&before, &patches), Ok(after));
+        prop_assert_eq!(patched(&before, &patches), Ok(after.clone()));
+        // The work keeps its own copy, which is signed, once the edit is in Git too.
+        let signed = patches.into_iter().map(|patch| Patch { at: Some("then".into()), ..patch });
+        let signed = Vec::from_iter(signed);
+        prop_assert_eq!(patched(&before, &signed), Ok(after.clone()));
+        prop_assert_eq!(patched(&after, &signed), Ok(after));
     }
 }

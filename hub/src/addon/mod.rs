@@ -4,12 +4,13 @@
 //! keeps its progress in a Secret (`history`, `changes`, `shelf`), renders (`workshop`, `generate`,
 //! `patch_check`) and writes works (`write`).
 //! `record` and `policy` read an Addon, `secrets` follows its values, `preview` answers `pennant diff`,
-//! and `collect` deletes content that nothing uses. For a chart, `release` tells an install from an
-//! upgrade, and `stored_render` keeps what each cluster was given.
+//! `discarded` keeps a copy of hand edits, and `collect` deletes content that nothing uses.
+//! For a chart, `release` tells an install from an upgrade, and `stored_render` keeps what each cluster was given.
 
 mod changes;
 mod collect;
 mod content_store;
+pub mod discarded;
 mod generate;
 mod history;
 mod member;

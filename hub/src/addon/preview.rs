@@ -42,23 +42,20 @@ struct Subject<'a> {
     release: ReleaseState,
 }
 
+/// What has been done by hand to a generated work.
+pub async fn hand_edits(hub: &Hub, cluster: &str, name: &str) -> Result<Vec<ObjectDiff>, Error> {
+    match Subject::find(hub, cluster, name) {
+        Some(subject) => Ok(subject.edits().await?.1),
+        None => Ok(Vec::new()),
+    }
+}
+
 /// Empty for a hand-written work.
 pub async fn preview(hub: &Hub, cluster: &str, name: &str) -> Diff {
-    let subject = hub.index.slot(cluster).and_then(|slot| {
-        let state = slot.state.lock();
-        let work = state.works.get(name).filter(|work| !work.meta.deleting)?;
-        Some(Subject {
-            hub,
-            name,
-            facts: state.live_record()?.facts.clone(),
-            stamp: work.stamp.clone()?,
-            spec: work.spec.clone(),
-            is_intact: work.is_intact(),
-            release: ReleaseState::of(work),
-        })
-    });
     let mut diff = Diff::default();
-    let Some(subject) = subject else { return diff };
+    let Some(subject) = Subject::find(hub, cluster, name) else {
+        return diff;
+    };
     let mut base = None;
     if !subject.is_intact {
         match subject.edits().await {
@@ -76,7 +73,22 @@ pub async fn preview(hub: &Hub, cluster: &str, name: &str) -> Diff {
     diff
 }
 
-impl Subject<'_> {
+impl<'a> Subject<'a> {
+    fn find(hub: &'a Hub, cluster: &str, name: &'a str) -> Option<Self> {
+        let slot = hub.index.slot(cluster)?;
+        let state = slot.state.lock();
+        let work = state.works.get(name).filter(|work| !work.meta.deleting)?;
+        Some(Self {
+            hub,
+            name,
+            facts: state.live_record()?.facts.clone(),
+            stamp: work.stamp.clone()?,
+            spec: work.spec.clone(),
+            is_intact: work.is_intact(),
+            release: ReleaseState::of(work),
+        })
+    }
+
     /// The objects that the Addon generated, and what has been done to the work since.
     async fn edits(&self) -> Result<(Vec<Value>, Vec<ObjectDiff>), Error> {
         let recipe = self

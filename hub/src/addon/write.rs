@@ -19,11 +19,15 @@ use pennant_common::{
 use serde_json::{Value, json};
 
 use super::{
+    discarded,
     generate::Prepared,
     member::{Generated, Site},
     record::{Addon, Stamp},
 };
-use crate::bundle::{self, Spec};
+use crate::{
+    bundle::{self, Spec},
+    run::Hub,
+};
 
 pub enum Write {
     Spec(Box<Prepared>),
@@ -52,17 +56,22 @@ impl Write {
 /// Returns the resourceVersion that the cache has to reach before the next plan, or `None` if the
 /// plan came from a cache that lacks the cluster's latest labels, values or pause.
 pub async fn perform(
-    client: &Client,
+    hub: &Hub,
     addon: &Addon,
     cluster: &str,
     site: &Site,
     write: Write,
 ) -> Result<Option<u64>, client::Error> {
+    let client = &hub.client;
     let read = Call::get(api::cluster_path(cluster)).metadata();
     let live = (client.find::<Meta>(read).await?)
         .filter(|record| record.metadata.deletion_timestamp.is_none());
     if live.map_or(0, |record| version_of(&record.metadata)) != site.cluster_version {
         return Ok(None);
+    }
+    let overwrites = matches!(write, Write::Spec(_) | Write::Empty(_));
+    if overwrites && site.work.as_ref().is_some_and(|work| !work.is_intact()) {
+        discarded::keep(hub, cluster, addon).await?;
     }
     write_work(client, addon, cluster, site, write)
         .await

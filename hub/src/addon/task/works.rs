@@ -195,7 +195,7 @@ impl Task {
         survey: &Survey,
         writes: Vec<(usize, Write)>,
     ) {
-        let client = &self.hub.client;
+        let hub = &*self.hub;
         let only_uids = writes
             .iter()
             .all(|(_, write)| matches!(write, Write::ClusterUid));
@@ -204,7 +204,7 @@ impl Task {
             (
                 cluster,
                 renders,
-                write::perform(client, addon, cluster, &survey.sites[n], write).await,
+                write::perform(hub, addon, cluster, &survey.sites[n], write).await,
             )
         });
         let outcomes: Vec<_> = futures::stream::iter(each.collect::<Vec<_>>())

@@ -1,0 +1,83 @@
+//! Keeps a copy of the hand edits to a generated work before its Addon overwrites them.
+//!
+//! The copy is a Secret in the hub's namespace, which the Addon owns. The next one replaces it.
+
+use std::time::Duration;
+
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use pennant_common::{
+    api::{self, work::ManifestWork},
+    blob,
+    client::{self, Call},
+    diff::{self, Diff},
+    limits,
+    names::prefix,
+    watch::Envelope,
+};
+use serde_json::json;
+
+use super::{preview, record::Addon};
+use crate::run::Hub;
+
+/// The diff may need a render, and the Addon's other writes wait meanwhile.
+const DIFF_TIME: Duration = Duration::from_secs(5);
+
+fn secret_name(cluster: &str, work: &str) -> String {
+    format!("{}{cluster}.{work}", prefix::DISCARDED)
+}
+
+fn path(hub: &Hub, cluster: &str, work: &str) -> String {
+    client::secret_path(&hub.namespace, &secret_name(cluster, work))
+}
+
+pub async fn keep(hub: &Hub, cluster: &str, addon: &Addon) -> Result<(), client::Error> {
+    let name = &addon.name;
+    let work: Envelope<ManifestWork> = hub
+        .client
+        .send(Call::get(api::work_path(cluster, name)))
+        .await?;
+    let edits = tokio::time::timeout(DIFF_TIME, preview::hand_edits(hub, cluster, name)).await;
+    let mut diff = match edits {
+        Ok(Ok(work_edits)) => Diff {
+            work_edits,
+            ..Diff::default()
+        },
+        _ => Diff {
+            errors: vec![format!(
+                "hand edits to the ManifestWork were discarded and cannot be shown; the hub's Secret {} has its spec",
+                secret_name(cluster, name)
+            )],
+            ..Diff::default()
+        },
+    };
+    diff::fit(&mut diff.work_edits, limits::DISCARDED_BYTES);
+    let spec = work.spec_text().as_bytes();
+    let (key, spec) = match spec.len() <= limits::SECRET_PART_BYTES {
+        true => ("spec", spec.to_vec()),
+        false => ("spec.zst", blob::compress(spec).unwrap_or_default()),
+    };
+    let owner = json!({"apiVersion": "pennant.dev/v1", "kind": "Addon", "name": name, "uid": addon.meta.uid});
+    let mut secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": secret_name(cluster, name), "ownerReferences": [owner]},
+        "type": "pennant.dev/edits",
+        "data": {"diff": ByteString(blob::compress(&diff.encode()).unwrap_or_default())},
+    });
+    if spec.len() <= limits::SECRET_PART_BYTES {
+        secret["data"][key] = json!(ByteString(spec));
+    }
+    let store = Call::apply(path(hub, cluster, name), &secret)
+        .query("fieldManager", "pennant-hub")
+        .query("force", "true");
+    hub.client.run(store.metadata()).await
+}
+
+/// The `Diff` of those edits, as JSON. Empty if there are none.
+pub async fn read(hub: &Hub, cluster: &str, work: &str) -> Result<Vec<u8>, client::Error> {
+    let secret: Option<Secret> = hub.client.find(Call::get(path(hub, cluster, work))).await?;
+    let diff = secret.and_then(|secret| secret.data?.remove("diff"));
+    Ok(diff
+        .and_then(|diff| blob::decompress(&diff.0, limits::DIFF_BYTES).ok())
+        .unwrap_or_default())
+}
