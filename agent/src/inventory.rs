@@ -8,6 +8,7 @@ use crate::key::Key;
 
 /// The JSON of a filled-in entry and of a shelf, names aside.
 const FULL_ENTRY_BYTES: usize = 160;
+const MUTATION_BYTES: usize = 24;
 const SHELF_BYTES: usize = 70;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -111,6 +112,7 @@ impl Inventory {
             let shelf = SHELF_BYTES + key.group.len() + 2 * key.kind.len() + key.namespace.len();
             let full = entry.uid.is_some() || fills(key);
             key.name.len()
+                + entry.mutated.len() * MUTATION_BYTES
                 + if full { FULL_ENTRY_BYTES } else { 12 }
                 + if same_shelf { 0 } else { shelf }
         });

@@ -5,6 +5,7 @@
 pub mod chart_crd;
 pub mod drain;
 pub mod hook;
+mod lists;
 mod prepare;
 pub mod rules;
 pub mod settings;
@@ -33,7 +34,12 @@ use self::{
     hook::Hook,
     settings::{Configs, Settings},
 };
-use crate::{cluster::catalog::Served, key::Key, marks};
+use crate::{
+    cluster::catalog::Served,
+    drift::{derived, ownership},
+    key::Key,
+    marks,
+};
 
 /// Why a work stalls as a whole.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,6 +81,8 @@ pub struct Item {
     pub secrets: SecretFields,
     /// A Job that Kubernetes deletes when it has finished.
     pub expires: bool,
+    /// It cannot be updated unread, since the server would keep or spoil some of the old fields.
+    pub needs_read: bool,
     /// The work's own namespace, which no manifest lists.
     pub implied: bool,
     blob: Blob,
@@ -118,7 +126,7 @@ impl Item {
             .map_err(|cause| Refusal::invalid(&self.key, cause))?;
         // Not in `prepare`, since that would change the digests of what is applied already.
         if merge::is_built_in(&self.key.group) {
-            prepare::name_protocols(&mut object);
+            lists::normalise(&mut object);
         }
         Ok(object)
     }
@@ -306,6 +314,8 @@ fn item(
     };
     Ok(Some(Item {
         expires: key.is_job() && !object["spec"]["ttlSecondsAfterFinished"].is_null(),
+        needs_read: derived::applies_to(&key)
+            || (!merge::is_built_in(&key.group) && has_hollow_content(&object)),
         digest: digest.short(),
         hook: hook.map(Box::new),
         chart_crd: chart_crd.map(Box::new),
@@ -318,6 +328,18 @@ fn item(
         secrets,
         blob,
     }))
+}
+
+fn has_hollow_content(object: &Value) -> bool {
+    fn has(value: &Value) -> bool {
+        let (map, list) = (value.as_object(), value.as_array());
+        let mut below = map
+            .into_iter()
+            .flat_map(|map| map.values())
+            .chain(list.into_iter().flatten());
+        ownership::is_hollow(value) || below.any(has)
+    }
+    (object.as_object().into_iter().flatten()).any(|(name, value)| name != "metadata" && has(value))
 }
 
 #[cfg(test)]

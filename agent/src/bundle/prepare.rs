@@ -69,25 +69,6 @@ pub fn prepare(key: &Key, object: &mut Value) -> Result<(), Error> {
     Ok(())
 }
 
-/// A port is known by its number and its protocol. Where two share a number, one that leaves the
-/// protocol to the default would be taken for the other.
-pub fn name_protocols(value: &mut Value) {
-    let number = |port: &Value| port.get("port").or(port.get("containerPort")).cloned();
-    if let Some(Value::Array(ports)) = value.get_mut("ports") {
-        let numbers: Vec<_> = ports.iter().filter_map(number).collect();
-        for port in ports.iter_mut().filter(|port| port["protocol"].is_null()) {
-            if number(port).is_some_and(|own| numbers.iter().filter(|it| **it == own).count() > 1) {
-                port["protocol"] = "TCP".into();
-            }
-        }
-    }
-    match value {
-        Value::Object(map) => map.values_mut().for_each(name_protocols),
-        Value::Array(items) => items.iter_mut().for_each(name_protocols),
-        _ => {}
-    }
-}
-
 /// Whether a label or an annotation is no part of any manifest.
 pub fn is_the_agents(name: &str) -> bool {
     pause::ANNOTATIONS.contains(&name)

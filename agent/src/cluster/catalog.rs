@@ -14,10 +14,13 @@ use pennant_common::client::{self, Call, Client, escape};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::key::Key;
+use crate::{health::Reported, key::Key};
+
+/// Nothing watches the CRDs that others install.
+const COLUMN_LIFETIME: Duration = Duration::from_mins(10);
 
 /// Each API server takes up a changed CRD in its own time, and nothing says when all have.
-const SCHEMA_DELAY: Duration = Duration::from_secs(10);
+pub const SCHEMA_DELAY: Duration = Duration::from_secs(10);
 
 /// One version of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -184,6 +187,8 @@ pub struct Discovery {
     reading: Mutex<()>,
     /// By API group, when the agent last wrote one of its CRDs.
     redefined: parking_lot::Mutex<HashMap<String, Instant>>,
+    /// With when each was read.
+    ready_columns: Mutex<HashMap<Served, (Instant, Reported)>>,
 }
 
 impl Discovery {
@@ -220,10 +225,39 @@ impl Discovery {
         Ok(catalog)
     }
 
+    /// What a custom kind's objects have to report before they are ready. A kind whose CRD the agent
+    /// may not read, or that has none, promises nothing.
+    pub async fn ready_column(
+        &self,
+        client: &Client,
+        served: &Served,
+    ) -> Result<Reported, client::Error> {
+        let mut known = self.ready_columns.lock().await;
+        let written = self.redefined.lock().get(&served.group).copied();
+        known.retain(|_, (at, _)| at.elapsed() < COLUMN_LIFETIME);
+        if let Some((_, promised)) = known
+            .get(served)
+            .filter(|(at, _)| written.is_none_or(|it| it < *at))
+        {
+            return Ok(*promised);
+        }
+        let (at, name) = (
+            Instant::now(),
+            format!("{}.{}", served.resource, served.group),
+        );
+        let promised = match client.send(Call::get(client::crd_path(&name))).await {
+            Ok(crd) => Reported::promised_by(&crd, &served.version),
+            Err(error) if error.is_transient() => return Err(error),
+            Err(_) => Reported::Nothing,
+        };
+        known.insert(served.clone(), (at, promised));
+        Ok(promised)
+    }
+
     pub fn note_crd_write(&self, crd: &str) {
         let (_, group) = crd.split_once('.').unwrap_or_default();
         let mut all = self.redefined.lock();
-        all.retain(|_, at| at.elapsed() < SCHEMA_DELAY);
+        all.retain(|_, at| at.elapsed() < COLUMN_LIFETIME);
         all.insert(group.to_owned(), Instant::now());
     }
 

@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use crate::{
     drift,
-    health::{self, Health},
+    health::{self, Check, Health},
     key::Key,
     marks,
 };
@@ -115,6 +115,8 @@ pub struct Summary {
     /// Changes whenever a field changes hands, which every edit of a field of ours makes it do.
     pub stamp: u64,
     pub health: Health,
+    /// What may overrule `health`.
+    pub check: Option<Box<Check>>,
     /// How a Job or a Pod ended.
     pub outcome: Option<Outcome>,
     pub pause: Option<Box<Pause>>,
@@ -150,6 +152,7 @@ impl Summary {
             uid: metadata.uid.clone().unwrap_or_default(),
             version: version_of(metadata),
             stamp: stamp(object),
+            check: Check::of(&key.group, &key.kind, &object.value, &health).map(Box::new),
             health,
             outcome,
             pause: pause.map(|pause| {

@@ -30,8 +30,6 @@ const WORK_LABEL: &str = "pennant.dev/work";
 const MEAN_PART_BYTES: usize = 256 << 10;
 /// A state of at most this size needs no parts.
 const REST_BYTES: usize = 256 << 10;
-/// What a Secret has room for beside the patches, even if it does not compress.
-const DISCARDED_BYTES: usize = 160 << 10;
 
 #[derive(Clone, PartialEq, Message)]
 struct Saved {
@@ -313,7 +311,7 @@ pub async fn keep_edits(
             "a discarded edit is too large to keep"
         );
     }
-    diff::fit(&mut edits, DISCARDED_BYTES);
+    diff::fit(&mut edits, limits::DISCARDED_BYTES);
     let diff = blob::compress(
         &Diff {
             edits,

@@ -185,7 +185,7 @@ impl Sifter<'_> {
     }
 }
 
-fn step(key: &str, live: &Value) -> Option<Step> {
+pub fn step(key: &str, live: &Value) -> Option<Step> {
     match key.split_once(':')? {
         ("f", name) => Some(Step::Field(name.to_owned())),
         ("k", keys) => serde_json::from_str(keys).ok().map(Step::Item),

@@ -56,14 +56,17 @@ fn copy(here: &mut Value, live: &Value, steps: &[Step], finish: fn(&mut Value, &
                     .position(|item| fits(keys, item, &keys.clone().into()))
             });
             drop(found.map(|n| list.remove(n)));
+            // A manifest may repeat a variable.
+            list.retain(|item| step.position(std::slice::from_ref(item)).is_none());
         }
         (Value::Array(list), Step::Item(keys), Some(source)) => {
             let all = live.as_array().map_or(&[][..], Vec::as_slice);
             let twin = |item: &Value| all.iter().position(|other| fits(keys, item, other));
             let place = step.position(all);
+            // Of a repeated variable, the last counts.
             let n = list
                 .iter()
-                .position(|item| twin(item) == place)
+                .rposition(|item| twin(item) == place)
                 .unwrap_or_else(|| {
                     let n = list
                         .iter()
@@ -138,23 +141,34 @@ pub fn author(live: &Object, path: &Path) -> Author {
     }
 }
 
+/// An empty set on the way is a value that is held whole.
 fn holds(set: &Fields, live: &Value, steps: &[Step]) -> bool {
-    // An empty set is a value that is held whole.
-    let Some((step, rest)) = steps.split_first().filter(|_| !set.is_empty()) else {
+    reaches(set, live, steps, true)
+}
+
+/// Whether the set has this very field, or something below it.
+pub fn names(set: &Fields, live: &Value, steps: &[Step]) -> bool {
+    reaches(set, live, steps, false)
+}
+
+fn reaches(set: &Fields, live: &Value, steps: &[Step], whole: bool) -> bool {
+    let Some((step, rest)) = steps.split_first().filter(|_| !(whole && set.is_empty())) else {
         return true;
     };
     let Some(value) = step.get(live) else {
         return false;
     };
-    let names = |key: &str| match (key.split_once(':'), step) {
+    let is_its = |key: &str| match (key.split_once(':'), step) {
         (Some(("f", field)), Step::Field(name)) => field == name,
-        (Some(("k", keys)), Step::Item(_)) => serde_json::from_str::<Map<String, Value>>(keys)
-            .is_ok_and(|keys| keys.iter().all(|(k, v)| value[k] == *v)),
+        (Some(("k", keys)), Step::Item(_) | Step::Index(_)) => {
+            serde_json::from_str::<Map<String, Value>>(keys)
+                .is_ok_and(|keys| keys.iter().all(|(k, v)| value[k] == *v))
+        }
         _ => false,
     };
     let below = set
         .iter()
-        .find(|(key, _)| names(key))
+        .find(|(key, _)| is_its(key))
         .and_then(|(_, below)| below.as_object());
-    below.is_some_and(|below| holds(below, value, rest))
+    below.is_some_and(|below| reaches(below, value, rest, whole))
 }

@@ -206,7 +206,7 @@ fn compare(
 }
 
 /// Whether `live` has all that `wanted` says.
-fn covers(live: Option<&Value>, wanted: &Value) -> bool {
+pub fn covers(live: Option<&Value>, wanted: &Value) -> bool {
     match (live, wanted) {
         (_, Value::Null) => true,
         (Some(Value::Object(live)), Value::Object(map)) => {

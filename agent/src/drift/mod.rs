@@ -5,15 +5,18 @@
 //! or removed. A field that only a person's tool owns has been added by hand.
 
 mod added;
+pub mod derived;
 pub mod edits;
 pub mod hold;
 mod lost;
+pub mod ownership;
 pub mod path;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use pennant_common::{text, wildcard};
 use serde_json::{Map, Value};
 
+pub use self::lost::covers;
 use self::path::Path;
 use crate::{cluster::object::Object, key::Key, marks};
 
@@ -81,6 +84,13 @@ impl Drift {
         self.lost.iter().chain(added).collect()
     }
 
+    /// Takes out the lost fields that `picks` accepts.
+    pub fn excuse(&mut self, picks: impl Fn(&Path) -> bool) {
+        for paths in [&mut self.lost, &mut self.reordered, &mut self.contested] {
+            paths.retain(|path| !picks(path));
+        }
+    }
+
     /// Names fields and managers, never values. `None` if the object matches its manifest.
     pub fn describe(&self) -> Option<String> {
         let paths: Vec<String> = self.paths().iter().map(ToString::to_string).collect();
@@ -129,6 +139,25 @@ impl Subject<'_> {
             manifest.and_then(|wanted| path.get(wanted)) != path.get(&self.live.value)
         });
         drift
+    }
+
+    /// The fields that the manifest leaves as empty strings, and that a controller has filled in.
+    pub fn filled_in(&self, manifest: &Value) -> Vec<Path> {
+        let is_filled = |path: &Path| {
+            let controllers = self
+                .live
+                .managers()
+                .iter()
+                .filter(|entry| !is_status(entry) && self.hands.is_controller(manager(entry)));
+            path.get(&self.live.value).is_some_and(|value| value != "")
+                && controllers
+                    .filter_map(fields)
+                    .any(|set| edits::names(set, &self.live.value, &path.0))
+        };
+        path::blanks(manifest)
+            .into_iter()
+            .filter(is_filled)
+            .collect()
     }
 
     /// Gives ceded fields their live values. Leaving one out would reset it if we were its last owner.

@@ -1,5 +1,6 @@
-//! The fields that controllers fill in.
+//! Finds the fields that are left to others.
 
+use pennant_common::diff;
 pub use pennant_common::path::{Path, Step};
 use serde_json::Value;
 
@@ -23,4 +24,38 @@ pub fn ca_bundles(key: &Key, object: &Value) -> Vec<Path> {
 
 pub fn replicas() -> Path {
     Path::fields(&["spec", "replicas"])
+}
+
+/// The fields whose value is an empty string.
+pub fn blanks(object: &Value) -> Vec<Path> {
+    fn walk(value: &Value, steps: &mut Vec<Step>, found: &mut Vec<Path>) {
+        let mut below = |step, value| {
+            steps.push(step);
+            walk(value, steps, found);
+            steps.pop();
+        };
+        match value {
+            Value::Object(map) => map
+                .iter()
+                .for_each(|(name, value)| below(Step::Field(name.clone()), value)),
+            Value::Array(items) => {
+                (items.iter().enumerate()).for_each(|(n, item)| below(Step::to(items, n), item))
+            }
+            _ if value == "" => found.push(Path(steps.clone())),
+            _ => {}
+        }
+    }
+    let mut found = Vec::new();
+    walk(object, &mut Vec::new(), &mut found);
+    found
+}
+
+/// The fields that change from `last` to `next`, and that `live` has as `next` does.
+pub fn reached(last: &Value, next: &Value, live: &Value) -> Vec<Path> {
+    let is_reached = |path: &Path| match path.get(next).filter(|value| !value.is_null()) {
+        Some(wanted) => super::covers(path.get(live), wanted),
+        None => path.get(live).is_none(),
+    };
+    let changes = diff::differences(last, next).into_iter().map(|it| it.path);
+    changes.filter(is_reached).collect()
 }

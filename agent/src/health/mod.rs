@@ -3,6 +3,7 @@
 //! Every kind must first be current: not terminating, and seen by its controller at this
 //! generation. Built-in kinds then have a rule each, and all others are read by their conditions.
 
+mod check;
 mod condition;
 mod pod;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod workload;
 
 use serde_json::Value;
 
+pub use check::{Check, Reported};
 use condition::Condition;
 
 const UNOBSERVED: &str = "waiting for its controller to see this generation";

@@ -256,3 +256,34 @@ proptest! {
         prop_assert_eq!(health == Ready, [total, updated, available] == [wanted; 3]);
     }
 }
+
+#[test]
+fn a_deployment_that_cannot_progress_is_not_ready_though_its_counts_are_full() {
+    let status = both(
+        replicas(1, 1, 1),
+        condition("Progressing", "False", "ReplicaSetCreateError"),
+    );
+    assert_eq!(
+        judge("apps", "Deployment", &json!({}), status),
+        waiting("not progressing: ReplicaSetCreateError")
+    );
+}
+
+#[test]
+fn a_ready_column_says_how_much_an_operator_has_to_report() {
+    use super::Reported;
+    for (name, path, promised) in [
+        (
+            "Status",
+            r#".status.conditions[?(@.type=="Ready")].reason"#,
+            Reported::ReadyCondition,
+        ),
+        ("READY", ".status.readyReplicas", Reported::Status),
+        ("Ready", ".spec.ready", Reported::Nothing),
+        ("Age", ".status.since", Reported::Nothing),
+    ] {
+        let crd = json!({"spec": {"versions": [{"name": "v1", "additionalPrinterColumns": [{"name": name, "jsonPath": path}]}]}});
+        assert_eq!(Reported::promised_by(&crd, "v1"), promised, "{path}");
+        assert_eq!(Reported::promised_by(&crd, "v2"), Reported::Nothing);
+    }
+}

@@ -25,6 +25,9 @@ pub(super) fn deployment(object: &Value) -> Health {
         (Some("NewReplicaSetCreated" | "FoundNewReplicaSet" | "ReplicaSetUpdated"), None) => {
             waiting("rollout not finished")
         }
+        _ if let Some(stuck) = progress.as_ref().filter(|it| it.is_false()) => {
+            Health::Progressing(stuck.explain("not progressing"))
+        }
         _ => match Condition::find(object, "Available").filter(Condition::is_false) {
             Some(available) => Health::Progressing(available.explain("not available")),
             None => Health::Ready,

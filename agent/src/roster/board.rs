@@ -429,6 +429,23 @@ impl Board {
         self.sharers(work, key).any(|(_, other)| other.claims(key))
     }
 
+    /// Another work that keeps the object up to date. Another instance's is taken to.
+    pub fn co_writer(&self, work: &str, key: &Key) -> Option<String> {
+        let writes = |other: &Standing| {
+            let listed = other
+                .bundle()
+                .and_then(|bundle| Some((bundle, bundle.find(key)?)));
+            listed.is_none_or(|(bundle, item)| {
+                let settings = bundle.settings(item, key, other.inventory.resource(key));
+                !item.implied && settings.strategy.keeps_up_to_date()
+            })
+        };
+        let found = self
+            .sharers(work, key)
+            .find(|(_, other)| other.claims(key) && writes(other));
+        found.map(|(name, _)| name.to_owned())
+    }
+
     /// A work that has or wants an object that `picks` accepts. What `work` itself has is being
     /// pruned, unless it wants it.
     pub fn user(&self, work: &str, picks: impl Fn(&Key) -> bool) -> Option<String> {

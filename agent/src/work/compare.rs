@@ -17,6 +17,8 @@ use super::{
     failure::Stop,
     pass::{self, Memory, Pass},
     place::{self, Placed},
+    sync::wish,
+    unlisted,
 };
 use crate::{
     bundle::{Item, hook::Event},
@@ -87,6 +89,14 @@ pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client
                 diff.waiting.extend(waiting);
             }
             Err(stop) => diff.errors.push(unreadable(&placed.key, stop)),
+        }
+    }
+    for (key, result) in unlisted::edits(pass, &catalog).await {
+        match result {
+            Ok(edit) => diff
+                .edits
+                .extend(edit.map(|edit| edit.diff.unkeepable("the work no longer lists it"))),
+            Err(stop) => diff.errors.push(unreadable(&key, stop)),
         }
     }
     let coming: Vec<&Placed<'_>> = coming.into_values().collect();
@@ -219,12 +229,14 @@ async fn compare(
             next.source()
                 .is_ok_and(|source| next.patched(&source, &diff.patches).is_some())
         };
-        let diff = match pass.order.bundle().is_none()
-            || diff.patches.is_empty()
-            || next.is_some_and(fits)
-        {
-            true => diff,
-            false => diff.unkeepable(
+        let sharer = (pass.agent.roster).read(|board| board.co_writer(pass.work, &placed.key));
+        let diff = match sharer {
+            _ if diff.patches.is_empty() => diff,
+            Some(other) => diff.unkeepable(&format!(
+                "the work {other} has this object too, and would undo the edit"
+            )),
+            None if pass.order.bundle().is_none() || next.is_some_and(fits) => diff,
+            None => diff.unkeepable(
                 "it does not fit the change that waits; `pennant edit` works on that version",
             ),
         };
@@ -288,9 +300,12 @@ impl Errand<'_, '_> {
                 patches: Vec::new(),
             }));
         };
+        if self.entry.stamp == Some(wish(placed).stamp(&Summary::of(self.key, live))) {
+            return Ok(None);
+        }
         let manifest = placed.item.manifest()?;
         let ceded = self.ceded(placed, live, &manifest, false).await?;
-        let mut drift = self.subject(live, &ceded).inspect(Some(&manifest));
+        let mut drift = self.inspect(&self.subject(live, &ceded), Some(&manifest));
         if !self.is_applied(placed, Some(live)) {
             // The manifest is newer than the object, so only what a person holds is an edit.
             let by_hand = |by: String| self.pass.agent.hands.include(&by);

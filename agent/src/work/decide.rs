@@ -172,6 +172,7 @@ mod tests {
             version: 1,
             stamp: 7,
             health: Health::Ready,
+            check: None,
             outcome: None,
             pause: None,
             pause_ends: None,

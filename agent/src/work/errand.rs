@@ -38,6 +38,8 @@ pub struct Memo {
     pub setback: Option<Box<Setback>>,
     pub looked: Option<Box<Looked>>,
     pub fight: Option<Fight>,
+    /// When the agent last deleted it.
+    pub deleted_at: Option<Instant>,
     /// What the rules made of this version.
     pub observed: Option<Box<(u64, Observed)>>,
 }
@@ -46,6 +48,7 @@ impl Memo {
     pub fn forgive(&mut self) {
         *self = Self {
             unlabelled: self.unlabelled,
+            deleted_at: self.deleted_at,
             ..Self::default()
         };
     }
@@ -55,6 +58,7 @@ impl Memo {
             && self.setback.is_none()
             && self.looked.is_none()
             && self.fight.is_none()
+            && self.deleted_at.is_none()
             && self.observed.is_none()
     }
 }
@@ -91,6 +95,8 @@ pub struct Errand<'a, 'p> {
     /// How it differs from its manifest, until that is repaired.
     pub drift: Option<String>,
     pub rival: Option<(String, Option<String>)>,
+    /// Some of its fields are left as a waiting change wants them.
+    pub is_ahead: bool,
     feed: Option<Arc<Feed>>,
 }
 
@@ -106,6 +112,7 @@ impl<'a, 'p> Errand<'a, 'p> {
             summary: None,
             drift: None,
             rival: None,
+            is_ahead: false,
             feed: None,
         }
     }

@@ -22,7 +22,7 @@ use super::{
     place::{self, Placed, Placement},
     prune,
     report::{Finding, State, Verdict},
-    retention, sync,
+    retention, sync, unlisted,
 };
 use crate::{
     bundle::{Bundle, Refusal, hook::Event},
@@ -39,8 +39,11 @@ type Outcome = Result<Verdict, client::Error>;
 
 /// `cleared` says that it is not to wait for its dependencies.
 pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome {
+    let waiting = pass.agent.roster.read(|board| board.dependency(pass.work));
+    place::note_dependencies(pass, waiting.is_some());
     let catalog = place::catalog(pass, Some(bundle)).await?;
     let mut placement = place::place(bundle, &catalog);
+    place::excuse_new_kinds(pass, &mut placement);
     if !helm_release::follow(pass, &bundle.digest, &placement.objects).await? {
         let message =
             "the chart was rendered as an upgrade, and this cluster has nothing of its release";
@@ -56,7 +59,7 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
     if !pass.order.options.depends_on.is_empty() {
         pass.follow_others();
     }
-    let verdict = match pass.agent.roster.read(|board| board.dependency(pass.work)) {
+    let verdict = match waiting {
         Some(Waiting::Cycle(works)) => Verdict::Stalled(Refusal::new(
             "DependencyCycle",
             format!("dependsOn goes in a circle: {}", works.join(" -> ")),
@@ -326,10 +329,10 @@ pub async fn look(pass: &Pass<'_>, verdict: Verdict) -> Outcome {
             let mut errand = Errand::begin(pass, &key, served);
             errand.seen().await;
             let missing = || State::Progressing("it does not exist".to_owned());
-            let state = errand
-                .summary
-                .take()
-                .map_or_else(missing, |summary| summary.health.into());
+            let state = match errand.summary.take() {
+                Some(summary) => errand.health(&summary, None).await,
+                None => missing(),
+            };
             errand.end();
             findings.push(Finding::new(key, true, state));
         } else if waiting.contains(&key) {
@@ -369,21 +372,26 @@ pub async fn keep_edits(pass: &Pass<'_>, whole: bool) -> Result<(), client::Erro
         sync::edits(pass, placed, whole).boxed()
     })
     .await;
+    let listed = placement.objects.iter().zip(results);
+    let listed = listed.filter_map(|(placed, result)| Some((placed.key.clone(), result?)));
+    let unlisted = match whole {
+        true => unlisted::edits(pass, &catalog).await,
+        false => Vec::new(),
+    };
     let (mut ended, mut patches, mut diffs) = (Vec::new(), Vec::new(), Vec::new());
-    for (placed, result) in placement.objects.iter().zip(results) {
+    for (key, result) in listed.chain(unlisted) {
         match result {
-            None => continue,
-            Some(Ok(None)) => {}
-            Some(Ok(Some(edit))) => {
+            Ok(None) => {}
+            Ok(Some(edit)) => {
                 patches.extend(edit.patches);
                 diffs.push(edit.diff);
             }
             // Waiting could take for ever: it may be the resume that makes it readable again.
-            Some(Err(stop)) => {
-                tracing::warn!(object = %placed.key, cause = ?stop, "cannot read it to keep its edits")
+            Err(stop) => {
+                tracing::warn!(object = %key, cause = ?stop, "cannot read it to keep its edits")
             }
         }
-        ended.push(&placed.key);
+        ended.push(key);
     }
     if whole || !ended.is_empty() {
         store::keep_edits(pass.agent, pass.work, &patches, diffs).await?;
@@ -393,7 +401,7 @@ pub async fn keep_edits(pass: &Pass<'_>, whole: bool) -> Result<(), client::Erro
         state
             .memory
             .inventory
-            .get_mut(key)
+            .get_mut(&key)
             .into_iter()
             .for_each(|entry| entry.paused = false);
     }

@@ -14,7 +14,7 @@ use pennant_common::{
 };
 use serde_json::json;
 
-use crate::{order::Order, run::Agent};
+use crate::{bundle::Refusal, order::Order, run::Agent};
 
 #[derive(Default)]
 pub struct Kept {
@@ -22,6 +22,8 @@ pub struct Kept {
     listed: Vec<String>,
     /// Those that turned out to be this work's.
     secrets: Vec<String>,
+    /// Those that do not exist.
+    lost: Vec<String>,
     patches: Vec<Patch>,
     /// The hub's latest order, and the same with the patches.
     overlaid: Option<(Arc<Order>, Arc<Order>)>,
@@ -43,10 +45,13 @@ impl Kept {
             ..Self::default()
         };
         for name in listed {
-            let secret = agent
+            let secret: Option<Secret> = agent
                 .client
                 .find(Call::get(client::secret_path(&agent.namespace, name)))
                 .await?;
+            if secret.is_none() {
+                kept.lost.push(name.clone());
+            }
             match secret.and_then(|secret| read(secret, work)) {
                 Some(patches) => {
                     kept.secrets.push(name.clone());
@@ -95,7 +100,18 @@ impl Kept {
 
     /// Whether the hub has them all, so that the list can go.
     pub fn is_spent(&self, order: &Order) -> bool {
-        !self.listed.is_empty() && self.pending(order).is_empty()
+        !self.listed.is_empty() && self.lost.is_empty() && self.pending(order).is_empty()
+    }
+
+    /// To go on without patches that have been lost would undo the edits that they kept.
+    pub fn loss(&self, work: &str) -> Option<Refusal> {
+        let secret = self.lost.first()?;
+        let message = format!(
+            "the Secret {secret}, which held edits kept on this cluster, is gone. Put those edits in the work, \
+             then run `kubectl annotate appliedwork {work} {}-` on the cluster",
+            names::KEPT
+        );
+        Some(Refusal::new("KeptEditsLost", message))
     }
 
     /// The order with the pending patches after its own.

@@ -6,9 +6,10 @@
 //! | `place` | matches manifests to served kinds |
 //! | `flow` | the order of a pass: enforcing, removing or only looking |
 //! | `errand`, `decide`, `sync`, `update`, `write` | one object: its state, what to do, doing it, and the requests |
+//! | `recreate`, `scarce`, `nulls`, `mutations` | what the server refuses or changes in a write |
 //! | `helm_release`, `hooks`, `prune`, `spare`, `retention` | Helm hooks, pruning, and what is released instead |
 //! | `observe`, `failure`, `report`, `secrecy` | health, errors and status, and what they must not say |
-//! | `compare`, `kept` | hand edits: showing them, and keeping them until the hub has them |
+//! | `compare`, `unlisted`, `kept` | hand edits: showing them, and keeping them until the hub has them |
 //! | `handover`, `draining`, `adopt` | between instances, before an update, and from another tool |
 
 mod adopt;
@@ -22,15 +23,20 @@ pub mod handover;
 mod helm_release;
 mod hooks;
 mod kept;
+mod mutations;
+mod nulls;
 mod observe;
 mod pass;
 mod place;
 mod prune;
+mod recreate;
 pub mod report;
 mod retention;
+mod scarce;
 mod secrecy;
 mod spare;
 mod sync;
+mod unlisted;
 mod update;
 mod write;
 
@@ -287,7 +293,7 @@ impl Worker {
         let enforced = match (&hold, &course) {
             (_, Some(course)) => Some(course.enforced.clone()),
             (None, None) if self.memory.inventory.is_empty() => None,
-            _ => self.store.orders.enforced.clone(),
+            _ => self.last_enforced(&order),
         };
         let orders = Orders {
             latest: snapshot.order.clone(),
@@ -304,10 +310,11 @@ impl Worker {
             .as_ref()
             .is_some_and(|stored| self.kept.is_spent(stored))
         {
-            self.kept.delete(&agent).await?;
+            // The list goes first, since a Secret that it names must not be missing.
             self.ledger
                 .annotate(&agent, &self.name, json!({names::KEPT: null}))
                 .await?;
+            self.kept.delete(&agent).await?;
             return Ok(Next::after(Duration::ZERO));
         }
 
@@ -429,6 +436,15 @@ impl Worker {
         Ok(self.kept.overlay(&self.agent, order))
     }
 
+    /// If the stored bundle has been lost, the latest one is the best measure of hand edits.
+    fn last_enforced(&self, latest: &Arc<Order>) -> Option<Arc<Order>> {
+        let stands_in = || {
+            let mut entries = self.memory.inventory.iter();
+            latest.bundle().is_some() && entries.any(|(_, entry)| entry.stamp.is_some())
+        };
+        (self.store.orders.enforced.clone()).or_else(|| stands_in().then(|| latest.clone()))
+    }
+
     /// Why this pass may not write, if it may not.
     fn hold(&self, order: &Order, pauses: &[Pause]) -> Option<Verdict> {
         let executor = order.executor().or_else(|| {
@@ -445,6 +461,9 @@ impl Worker {
             Intent::Orphan | Intent::Release => Verdict::Orphan,
             Intent::Stall(refusal) => Verdict::Stalled(refusal.clone()),
             _ if !pauses.is_empty() => Verdict::Paused,
+            Intent::Apply(_) if let Some(refusal) = self.kept.loss(&self.name) => {
+                Verdict::Stalled(refusal)
+            }
             _ if self.agent.require_executor && executor.is_none() && has_objects => {
                 Verdict::Stalled(Refusal::new(
                     "ExecutorRequired",
@@ -457,18 +476,18 @@ impl Worker {
 
     /// Before anything is undone: keeps the edits of pauses that have ended, and takes back the
     /// word that the work is paused.
-    async fn resume(&mut self, order: &Order) -> Result<(), client::Error> {
+    async fn resume(&mut self, order: &Arc<Order>) -> Result<(), client::Error> {
         let agent = self.agent.clone();
         let whole = self.ledger.says_paused();
         if !order.is_removal()
             && (whole || self.memory.inventory.iter().any(|(_, entry)| entry.paused))
         {
-            let enforced = self.store.orders.enforced.as_deref();
+            let enforced = self.last_enforced(order);
             let pass = Pass::begin(
                 &agent,
                 &self.name,
                 order,
-                enforced,
+                enforced.as_deref(),
                 self.revision,
                 &mut self.memory,
                 &mut self.ledger,

@@ -1,5 +1,7 @@
 //! Turns the end of an errand into a finding: health, and what the work's rules say.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use pennant_common::{
     api::{
@@ -9,6 +11,7 @@ use pennant_common::{
     client::{self, Call},
 };
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     errand::Errand,
@@ -18,9 +21,12 @@ use super::{
     sync::Standing,
 };
 use crate::{
-    bundle::rules::Observed,
+    bundle::{Item, rules::Observed},
     cluster::object::{Object, Summary},
+    health::Check,
 };
+
+const RECHECK: Duration = Duration::from_secs(15);
 
 impl Errand<'_, '_> {
     pub async fn finding(
@@ -82,7 +88,7 @@ impl Errand<'_, '_> {
                     match observed.conditions.get(READY) {
                         Some((Truth::True, _)) => State::Healthy,
                         Some((_, message)) => State::Progressing(message.clone()),
-                        None => summary.health.into(),
+                        None => self.health(&summary, Some(placed.item)).await,
                     }
                 }
             },
@@ -96,6 +102,49 @@ impl Errand<'_, '_> {
             observed,
             ..Finding::new(self.key.clone(), applied, state)
         }
+    }
+
+    /// The object's health, with what only its manifest, its class or its CRD can tell.
+    pub async fn health(&mut self, summary: &Summary, item: Option<&Item>) -> State {
+        let agent = self.pass.agent;
+        let is_suspended =
+            |item: &Item| item.source().is_ok_and(|it| it["spec"]["suspend"] == true);
+        let settled = match summary.check.as_deref() {
+            None => Ok(None),
+            // A queue may have suspended it, and then it has yet to run.
+            Some(Check::SuspendedOnPurpose) => {
+                Ok(item.is_some_and(is_suspended).then_some(State::Healthy))
+            }
+            Some(Check::BindingMode(class)) => {
+                let read = Call::get(format!(
+                    "/apis/storage.k8s.io/v1/storageclasses/{}",
+                    client::escape(class)
+                ));
+                match agent.client.find::<Value>(read).await {
+                    Ok(Some(class)) => Ok((class["volumeBindingMode"] == "WaitForFirstConsumer")
+                        .then_some(State::Healthy)),
+                    Ok(None) => Err(format!("its StorageClass {class} does not exist")),
+                    Err(error) => Err(format!("its StorageClass cannot be read: {error}")),
+                }
+            }
+            Some(Check::ReadyColumn(reported)) => match agent
+                .discovery
+                .ready_column(&agent.client, self.served)
+                .await
+            {
+                Ok(needed) => Ok((*reported < needed).then(|| {
+                    State::Progressing("its operator has yet to say that it is ready".to_owned())
+                })),
+                Err(error) => Err(format!("its CRD cannot be read: {error}")),
+            },
+        };
+        settled
+            .unwrap_or_else(|why| {
+                // No watch shows when that changes.
+                self.pass.wake_at(Instant::now() + RECHECK);
+                Some(State::Progressing(why))
+            })
+            .unwrap_or_else(|| summary.health.clone().into())
     }
 
     /// Runs the work's rules on the object. It is read as the executor, since values reach the hub.

@@ -52,6 +52,15 @@ pub struct Memory {
     pub feeds: HashMap<Topic, Arc<Feed>>,
     /// When to read discovery again for a kind that was not served.
     pub rediscover: Option<(Instant, Retry)>,
+    pub dependencies: DependencyWait,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum DependencyWait {
+    #[default]
+    None,
+    Waiting,
+    Ended(Instant),
 }
 
 impl Memory {

@@ -10,7 +10,7 @@ use pennant_common::{
 use tokio::time::Instant;
 
 use super::{
-    pass::Pass,
+    pass::{DependencyWait, Pass},
     report::{Finding, State},
 };
 use crate::{
@@ -21,11 +21,13 @@ use crate::{
         settings::Settings,
     },
     cluster::{
-        catalog::{Catalog, Served},
+        catalog::{Catalog, SCHEMA_DELAY, Served},
         object::Object,
     },
     key::Key,
 };
+
+const UNKNOWN_KIND: &str = "UnknownKind";
 
 pub struct Placed<'a> {
     pub key: Key,
@@ -133,6 +135,31 @@ pub async fn catalog(
     Ok(catalog)
 }
 
+/// A dependency that has become Ready may have brought the kinds that were missing.
+pub fn note_dependencies(pass: &Pass<'_>, waits: bool) {
+    let memory = &mut pass.state().memory;
+    match (memory.dependencies, waits) {
+        (_, true) => memory.dependencies = DependencyWait::Waiting,
+        (DependencyWait::Waiting, false) => {
+            (memory.dependencies, memory.rediscover) = (DependencyWait::Ended(Instant::now()), None)
+        }
+        (_, false) => {}
+    }
+}
+
+/// Discovery lags behind a new CRD, and an operator may be Ready before it has made its own. A
+/// stall in that time would halt a sound rollout.
+pub fn excuse_new_kinds(pass: &Pass<'_>, placement: &mut Placement<'_>) {
+    let follows_dependency = matches!(pass.state().memory.dependencies, DependencyWait::Ended(at) if at.elapsed() < SCHEMA_DELAY);
+    for problem in &mut placement.problems {
+        if let State::Refused(UNKNOWN_KIND, message) = &problem.state
+            && (follows_dependency || pass.agent.discovery.is_redefining(&problem.key.group))
+        {
+            problem.state = State::Waiting("Retrying", message.clone());
+        }
+    }
+}
+
 /// Pure.
 pub fn place<'a>(bundle: &'a Bundle, catalog: &'a Catalog) -> Placement<'a> {
     let mut placement = Placement::default();
@@ -206,5 +233,5 @@ fn unserved(catalog: &Catalog, item: &Item) -> State {
         ),
         None => "this cluster does not serve this kind; is its CRD installed?".to_owned(),
     };
-    State::refused("UnknownKind", message)
+    State::refused(UNKNOWN_KIND, message)
 }

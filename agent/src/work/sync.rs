@@ -56,7 +56,9 @@ pub fn wish<'a>(placed: &'a Placed<'_>) -> Wish<'a> {
         digest: &placed.item.digest,
         fingerprint: placed.settings.strategy.fingerprint,
         left_alone: placed.is_left_alone(),
-        needs_read: placed.settings.strategy.ignores_fields() || placed.item.chart_crd.is_some(),
+        needs_read: placed.settings.strategy.ignores_fields()
+            || placed.item.chart_crd.is_some()
+            || placed.item.needs_read,
         is_job: placed.key.is_job() && !placed.is_read_only(),
         expires: placed.item.expires,
     }
@@ -85,6 +87,10 @@ pub async fn sync(pass: &Pass<'_>, placed: &Placed<'_>, mode: Mode) -> Finding {
             }
         },
     };
+    // If the waiting change is taken back, those fields are drift again.
+    if errand.is_ahead && errand.entry.stamp.is_some() {
+        errand.entry.stamp = Some(wish(placed).doubted_stamp());
+    }
     // A pause shields the objects whose UID is stored, so also those that it caught unwritten.
     if mode == Mode::Look && errand.entry.uid.is_none() {
         errand.entry.uid = errand.summary.as_ref().map(|summary| summary.uid.clone());
@@ -302,12 +308,15 @@ impl Errand<'_, '_> {
             self.settle(&summary, wish.digest, Some(wish.doubted_stamp()));
         }
         let manifest = placed.item.manifest()?;
-        let ceded = self.ceded(placed, live, &manifest, !current).await?;
+        let mut ceded = self.ceded(placed, live, &manifest, !current).await?;
+        let ahead = self.ahead(placed, live, &manifest)?;
+        self.is_ahead = !ahead.is_empty();
+        ceded.extend(ahead);
         let subject = self.subject(live, &ceded);
         let drift = if adopting {
             Default::default()
         } else {
-            subject.inspect(current.then_some(&manifest))
+            self.inspect(&subject, current.then_some(&manifest))
         };
         self.drift =
             (drift.describe()).map(|text| self.secret_values(Some(&live.value)).cut_from(&text));
@@ -414,6 +423,10 @@ impl Errand<'_, '_> {
         if drift::has_injector(live, &self.pass.agent.hands) {
             ceded.extend(path::ca_bundles(self.key, manifest));
         }
+        // In an object that is being adopted, the other tool is no controller that fills in blanks.
+        if live.works().next().is_some() || self.key.is_secret() {
+            ceded.extend(self.subject(live, &[]).filled_in(manifest));
+        }
         let scales = self.served.namespaced && !live.value["spec"]["replicas"].is_null();
         if scales
             && self
@@ -425,6 +438,30 @@ impl Errand<'_, '_> {
             ceded.push(path::replicas());
         }
         Ok(ceded)
+    }
+
+    /// While the last bundle is enforced and a newer one waits: the fields that already have their
+    /// next value, as those of a kept edit do. A drain's own patches still count.
+    fn ahead(
+        &self,
+        placed: &Placed<'_>,
+        live: &Object,
+        manifest: &Value,
+    ) -> Result<Vec<Path>, Stop> {
+        let (latest, item) = (self.pass.order, placed.item);
+        let Some(enforced) = self.pass.enforced.filter(|it| it.wire != latest.wire) else {
+            return Ok(Vec::new());
+        };
+        let last = item.prepared(item.under(&enforced.options.patches)?)?;
+        let patched = item.prepared(item.under(&latest.options.patches)?)?;
+        let next = latest
+            .bundle()
+            .and_then(|bundle| bundle.find(self.key)?.manifest().ok());
+        let candidates = [patched].into_iter().chain(next);
+        Ok(candidates
+            .flat_map(|next| path::reached(&last, &next, &live.value))
+            .filter(|path| path.get(manifest) == path.get(&last))
+            .collect())
     }
 
     async fn edits(&mut self, placed: &Placed<'_>) -> Result<Option<Option<Edit>>, Stop> {

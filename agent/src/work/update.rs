@@ -1,8 +1,8 @@
-//! Writes a manifest over an object that has been read: adoption, hand edits, conflicts with other
-//! managers, and changes that the server will not make in place.
+//! Writes a manifest over an object that has been read: adoption, hand edits, and conflicts with
+//! other managers.
 
-use pennant_common::client;
-use serde_json::{Value, json};
+use pennant_common::{client, merge};
+use serde_json::Value;
 
 use super::{
     errand::Errand,
@@ -15,6 +15,7 @@ use crate::{
     cluster::object::{Object, Summary},
     drift::{
         self, Drift,
+        ownership::Ownership,
         path::{self, Path},
     },
     marks,
@@ -34,28 +35,28 @@ pub struct Update<'a> {
 }
 
 impl Errand<'_, '_> {
-    pub async fn update(&mut self, update: Update<'_>, mut over: Summary) -> Result<(), Stop> {
+    pub async fn update(&mut self, mut update: Update<'_>, mut over: Summary) -> Result<(), Stop> {
         let Update { placed, live, .. } = update;
         let force = placed.settings.strategy.force;
         let body = self.body(&update);
         let permit = self.permit(Purpose::Write)?;
 
-        // The server defaults `rollingUpdate`, so nobody owns it, and it forbids `Recreate`.
-        let strategy = |object: &Value, field: &str| object["spec"]["strategy"][field].clone();
-        if self.key.is("apps", "Deployment")
-            && strategy(&body, "type") == "Recreate"
-            && !strategy(&live.value, "rollingUpdate").is_null()
-        {
-            self.merge(
-                &permit,
-                &over,
-                json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}),
-            )
-            .await?;
-            return Err(Stop::Stale);
+        let subject = self.subject(live, update.ceded);
+        if subject.stays_headless(&body, &update.drift) {
+            let why = "spec.clusterIP: a headless Service cannot be given an address".to_owned();
+            return Err(self
+                .recreate_if_valid(&permit, &update, &body, &over, why)
+                .await);
         }
+        subject.take_stale(&body, &mut update.drift);
         if let Some(entries) = &update.drift.takeover {
             over = self.take_over(&permit, live, &over, entries).await?;
+        }
+        if !merge::is_built_in(&self.key.group) {
+            let emptied = Ownership::after(&subject, &update.drift).emptied(&body);
+            if !emptied.is_empty() {
+                over = self.clear(&permit, live, &over, &emptied).await?;
+            }
         }
 
         let alone = live.works().all(|work| work == self.pass.work);
@@ -70,12 +71,13 @@ impl Errand<'_, '_> {
         }
         let summary = match result {
             Ok(summary) => summary,
-            Err(error)
-                if error.code() == Some(422)
-                    && !self.awaits_schema()
-                    && self.is_valid_afresh(&permit, &body).await =>
-            {
-                return Err(self.replace(&permit, &update, &over, &error).await);
+            Err(error) if error.code() == Some(422) && !self.awaits_schema() => {
+                // The server may quote the old values too.
+                let values = self.secret_values(Some(&live.value));
+                let why = Failure::of(self.is_secret(), &values, &error).message;
+                return Err(self
+                    .recreate_if_valid(&permit, &update, &body, &over, why)
+                    .await);
             }
             Err(error) => return Err(self.stop(&error)),
         };
@@ -165,40 +167,6 @@ impl Errand<'_, '_> {
             }
         }
         Ok(())
-    }
-
-    /// Deletes an object whose change is to an immutable field, if that is allowed.
-    async fn replace(
-        &mut self,
-        permit: &Permit<'_>,
-        update: &Update<'_>,
-        over: &Summary,
-        error: &client::Error,
-    ) -> Stop {
-        let shared = self
-            .pass
-            .agent
-            .roster
-            .read(|board| board.is_shared(self.pass.work, self.key));
-        let advice = if self.key.holds_data() || shared || (self.key.is_job() && update.current) {
-            String::new()
-        } else if !update.placed.item.recreate {
-            format!(
-                "; to have it deleted and made again, annotate the manifest with {}: \"true\"",
-                marks::RECREATE
-            )
-        } else {
-            if let Err(stop) = self.delete(permit, over).await {
-                return stop;
-            }
-            tracing::info!(object = %self.key, "deleted, to be made again");
-            (self.entry.uid, self.entry.stamp, self.entry.outcome) = (None, None, None);
-            return Stop::Stale;
-        };
-        // The server may quote the old values too.
-        let values = self.secret_values(Some(&update.live.value));
-        let refusal = Failure::of(self.is_secret(), &values, error);
-        Failure::lasting("Immutable", refusal.message + &advice).into()
     }
 
     pub async fn announce_repair(&self, permit: &Permit<'_>, about: &Summary, drift: &str) {

@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use pennant_common::{
     client::{self, Call, escape},
-    path::in_metadata,
+    path::{Path, in_metadata},
     pause,
     text::clip,
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{errand::Errand, failure::Stop};
+use super::{errand::Errand, failure::Stop, nulls};
 use crate::{
     cluster::object::{Object, Summary},
     drift, health, marks,
@@ -74,9 +74,10 @@ impl<'p> Errand<'_, 'p> {
             body["metadata"]["annotations"][marks::CREATED] = "true".into();
         }
         body["metadata"]["resourceVersion"] = NO_VERSION.into();
-        self.send_apply(permit, &body, true)
-            .await
-            .map_err(|error| self.stop(&error))
+        match self.send_apply(permit, &body, true).await {
+            Ok(summary) => Ok(summary),
+            Err(error) => Err(self.creation_refused(&body, &error).await),
+        }
     }
 
     pub async fn apply(
@@ -98,28 +99,57 @@ impl<'p> Errand<'_, 'p> {
         body: &Value,
         force: bool,
     ) -> Result<Summary, client::Error> {
-        // An apply refuses unknown fields anyway. Otherwise the server would parse the body once
-        // more, to warn of repeated keys, which this body cannot have.
-        let mut call = Call::apply(self.path(), body)
-            .query("fieldValidation", "Ignore")
-            .query("fieldManager", &marks::manager(self.pass.work))
-            .query("force", &force.to_string());
-        if !health::has_status(&self.key.group, &self.key.kind) {
-            call = call.metadata();
+        let mut result = self
+            .send::<Object>(permit, self.apply_call(body, force))
+            .await;
+        if let Some(body) = result
+            .as_ref()
+            .err()
+            .and_then(|error| nulls::without_refused(body, error))
+        {
+            result = self.send(permit, self.apply_call(&body, force)).await;
         }
-        let object: Object = self.send(permit, call).await?;
+        let object = result?;
         if self.key.is_crd() {
             self.pass.agent.discovery.note_crd_write(&self.key.name);
         }
+        self.note_mutations(body, &object);
         Ok(self.note(&object).await)
     }
 
-    /// Whether the manifest would do for a new object. If so, what the server refused was the change.
-    pub async fn is_valid_afresh(&self, permit: &Permit<'_>, body: &Value) -> bool {
-        let call = Call::create(self.served.collection(&self.key.namespace), body).dry_run(true);
-        self.send::<IgnoredAny>(permit, call)
-            .await
-            .is_err_and(|error| error.is_conflict())
+    fn apply_call(&self, body: &Value, force: bool) -> Call {
+        // An apply refuses unknown fields anyway. Otherwise the server would parse the body once
+        // more, to warn of repeated keys, which this body cannot have.
+        let call = Call::apply(self.path(), body)
+            .query("fieldValidation", "Ignore")
+            .query("fieldManager", &marks::manager(self.pass.work))
+            .query("force", &force.to_string());
+        match self.key.group.is_empty() && !health::has_status("", &self.key.kind) {
+            true => call.metadata(),
+            false => call,
+        }
+    }
+
+    /// Empties these maps and lists of `live`.
+    pub async fn clear(
+        &mut self,
+        permit: &Permit<'_>,
+        live: &Object,
+        over: &Summary,
+        paths: &[Path],
+    ) -> Result<Summary, Stop> {
+        let mut cleared = live.value.clone();
+        for path in paths {
+            let is_list = path.get(&cleared).is_some_and(Value::is_array);
+            path.replace(&mut cleared, if is_list { json!([]) } else { json!({}) });
+        }
+        let operations = json_patch::diff(&live.value, &cleared).0;
+        let operations = operations.iter().map(|operation| json!(operation));
+        self.patch(
+            permit,
+            Call::guarded_patch(self.path(), &over.version.to_string(), operations),
+        )
+        .await
     }
 
     /// Makes the fields added by hand ours. The digest goes too, so that the apply which drops them
@@ -221,7 +251,10 @@ impl<'p> Errand<'_, 'p> {
             .send::<Value>(permit, Call::delete(self.path(), &options))
             .await
         {
-            Ok(answer) => Ok(answer["metadata"]["deletionTimestamp"].is_null()),
+            Ok(answer) => {
+                self.memo.deleted_at = Some(tokio::time::Instant::now());
+                Ok(answer["metadata"]["deletionTimestamp"].is_null())
+            }
             Err(error) if error.is_not_found() => Err(Stop::Stale),
             Err(error) => Err(self.stop(&error)),
         }

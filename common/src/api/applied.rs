@@ -124,6 +124,9 @@ pub struct Entry {
     /// A digest of the object's managedFields when it last matched that manifest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<String>,
+    /// A digest of each field that admission changed in that write, where it would pass for drift.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mutated: Vec<String>,
     /// What its manifest said of pruning.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prune: Option<Prune>,

@@ -8,6 +8,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod addon;
+mod admission;
 mod adopting;
 mod applying;
 mod backup;
@@ -19,6 +20,7 @@ mod deploy;
 mod detach;
 mod drift;
 mod front;
+mod health;
 mod hooks;
 mod import;
 mod install;
@@ -33,6 +35,7 @@ mod peer;
 mod pruning;
 mod rations;
 mod replicas;
+mod server_quirks;
 mod sharing;
 mod startup;
 mod support;

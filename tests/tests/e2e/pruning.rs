@@ -1,5 +1,6 @@
 //! What is deleted, what is released, and what is never forgotten.
 
+use pennant_lab::wait;
 use serde_json::{Value, json};
 
 use crate::support::{Work, annotated, assert_has, manifest};
@@ -71,6 +72,38 @@ fn a_volume_is_released_with_its_claim_and_a_pod_that_lingers_keeps_what_it_need
         work.exists("/api/v1/persistentvolumes/volumes-data")
             && !work.exists(&work.map_path("settings"))
     );
+}
+
+#[test]
+fn a_volume_that_is_to_be_pruned_stays_with_a_claim_that_stays() {
+    let work = Work::new("bound-volume");
+    let (size, modes) = (json!({"storage": "1Gi"}), ["ReadWriteOnce"]);
+    let volume = |claim: &str| {
+        let spec = json!({"accessModes": modes, "capacity": size, "hostPath": {"path": "/data"}, "claimRef": {"namespace": work.namespace, "name": claim}});
+        annotated(
+            manifest(
+                "v1",
+                "PersistentVolume",
+                &format!("volume-of-{claim}"),
+                json!({"spec": spec}),
+            ),
+            json!({"pennant.dev/prune": "always"}),
+        )
+    };
+    let claim = json!({"spec": {"accessModes": modes, "resources": {"requests": size}}});
+    work.deliver(&[
+        volume("data"),
+        volume("nobody"),
+        work.manifest("v1", "PersistentVolumeClaim", "data", claim),
+    ]);
+    work.apply(&[]);
+    let gone = || Ok(!work.exists("/api/v1/persistentvolumes/volume-of-nobody"));
+    wait::holds("the unused volume to be deleted", gone).unwrap();
+    wait::holds("the other to be released", || {
+        Ok(work.resource("volume-of-data")["state"] == "Released")
+    })
+    .unwrap();
+    assert_released(&work, "volume-of-data", "bound-volume/data still uses it");
 }
 
 #[test]

@@ -84,7 +84,13 @@ fn with_the_hub_alone_a_fix_outlives_the_resume_and_an_upgrade() {
     let fixed = |version: &str| json!({"args": [version, "--debug"], "env": [{"name": "LEVEL", "value": "9"}]});
     assert_eq!(with(work.app(), fixed("--v2")), work.app());
 
-    // The printed override does the same once the work's own patches are gone.
+    // With the printed override in the Addon too, nothing is added twice.
+    work.addon(&[work.version(4)], for_git(&kept.out)["spec"].clone());
+    work.wait_live(&work.app_path(), &format!("{APP}/image"), json!("app:4"));
+    assert_eq!(with(work.app(), fixed("--v4")), work.app());
+    work.upgrade(2);
+
+    // It does the same once the work's own patches are gone.
     work.fleet
         .hub_api
         .merge_patch(&work.path(), &json!({"spec": {"patches": null}}))

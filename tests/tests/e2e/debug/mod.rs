@@ -6,6 +6,7 @@ mod guide;
 mod keep;
 mod kubelet;
 mod logs;
+mod losses;
 mod race;
 mod ui;
 mod why;

@@ -1,0 +1,133 @@
+//! Who holds which field of a live object when the apply arrives. Pure.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
+use serde_json::Value;
+
+use super::{
+    Drift, Fields, Subject, added, edits, fields, is_status,
+    path::{Path, Step},
+    union,
+};
+
+pub struct Ownership<'a> {
+    subject: &'a Subject<'a>,
+    entries: Vec<ManagedFieldsEntry>,
+    taken: Fields,
+}
+
+impl<'a> Ownership<'a> {
+    /// As the drift's takeover leaves it.
+    pub fn after(subject: &'a Subject<'a>, drift: &Drift) -> Self {
+        let entries = drift.takeover.as_deref().unwrap_or(subject.live.managers());
+        Self {
+            subject,
+            entries: entries.to_vec(),
+            taken: Fields::new(),
+        }
+    }
+
+    pub fn live(&self) -> &'a Value {
+        &self.subject.live.value
+    }
+
+    /// Those that hold the field, or something below it.
+    fn holders<'s>(&'s self, path: &'s Path) -> impl Iterator<Item = &'s ManagedFieldsEntry> {
+        self.entries.iter().filter(|entry| {
+            let set = fields(entry).filter(|set| !set.is_empty() && !is_status(entry));
+            set.is_some_and(|set| edits::names(set, self.live(), &path.0))
+        })
+    }
+
+    pub fn is_ours(&self, path: &Path) -> bool {
+        self.holders(path).any(|entry| self.subject.is_ours(entry))
+    }
+
+    pub fn is_nobodys(&self, path: &Path) -> bool {
+        self.holders(path).next().is_none()
+    }
+
+    /// Makes a field ours alone.
+    pub fn take(&mut self, path: &Path) {
+        let keys: Vec<String> = path.0.iter().map(key_of).collect();
+        for entry in &mut self.entries {
+            if let Some(FieldsV1(Value::Object(set))) = &mut entry.fields_v1 {
+                remove(set, &keys);
+            }
+        }
+        let nest = |below: Fields, key: &String| Fields::from_iter([(key.clone(), below.into())]);
+        union(
+            &mut self.taken,
+            &keys.iter().rev().fold(Fields::new(), nest),
+        );
+    }
+
+    pub fn into_entries(self) -> Vec<ManagedFieldsEntry> {
+        self.subject.taking(self.entries, self.taken)
+    }
+
+    /// The maps and lists that `manifest` empties of all that is in them. The server's apply turns
+    /// such a one into null.
+    pub fn emptied(&self, manifest: &Value) -> Vec<Path> {
+        let mut found = Vec::new();
+        let ours = self
+            .entries
+            .iter()
+            .find(|entry| self.subject.is_ours(entry));
+        if let Some(set) = ours.and_then(fields) {
+            hollows(set, manifest, self.live(), &Path::default(), &mut found);
+        }
+        found.retain(|path| {
+            !path.starts_with(&["metadata"])
+                && self.holders(path).all(|entry| self.subject.is_ours(entry))
+        });
+        found
+    }
+}
+
+/// An empty list, or a map with nothing but nulls.
+pub fn is_hollow(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.is_empty(),
+        Value::Object(map) => map.values().all(Value::is_null),
+        _ => false,
+    }
+}
+
+fn hollows(set: &Fields, wanted: &Value, live: &Value, path: &Path, found: &mut Vec<Path>) {
+    for (key, below) in set {
+        let below = below
+            .as_object()
+            .filter(|set| set.keys().any(|key| key != "."));
+        if let Some((step, below)) = added::step(key, live).zip(below)
+            && let Some((wanted, live)) = step.get(wanted).zip(step.get(live))
+        {
+            match is_hollow(wanted) {
+                true => found.push(path.join(step)),
+                false => hollows(below, wanted, live, &path.join(step), found),
+            }
+        }
+    }
+}
+
+fn key_of(step: &Step) -> String {
+    match step {
+        Step::Field(name) => format!("f:{name}"),
+        Step::Item(keys) => format!("k:{}", Value::Object(keys.clone())),
+        Step::Index(index) => format!("i:{index}"),
+    }
+}
+
+/// A parent that is left with no children goes too, or it would read as held whole.
+fn remove(set: &mut Fields, keys: &[String]) {
+    let Some((key, rest)) = keys.split_first() else {
+        return;
+    };
+    let Some(Value::Object(below)) = set.get_mut(key) else {
+        return;
+    };
+    let was_empty = below.is_empty();
+    remove(below, rest);
+    if rest.is_empty() || (below.is_empty() && !was_empty) {
+        set.remove(key);
+    }
+}

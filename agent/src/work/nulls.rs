@@ -1,0 +1,39 @@
+//! The server drops a custom resource's nulls when kubectl sends them, and refuses them in an apply.
+//! Only the refused ones go, since a null can mean something where the schema allows it. Pure.
+
+use std::collections::HashSet;
+
+use pennant_common::client;
+use serde_json::Value;
+
+/// `None` if the refusal names no null of `body`.
+pub fn without_refused(body: &Value, error: &client::Error) -> Option<Value> {
+    let client::Error::Refused(status) = error else {
+        return None;
+    };
+    let causes = status.details.iter().flat_map(|details| &details.causes);
+    let refused: HashSet<String> = causes.map(|cause| without_indices(&cause.field)).collect();
+    let mut rest = Some(body).filter(|_| status.code == 422)?.clone();
+    strip(&mut rest, "", &refused);
+    (rest != *body).then_some(rest)
+}
+
+/// The server counts the items of the merged list, which may have other managers' too.
+fn without_indices(field: &str) -> String {
+    let parts = field
+        .split(['[', ']'])
+        .filter(|part| part.parse::<usize>().is_err());
+    format!(".{}", parts.collect::<String>())
+}
+
+fn strip(value: &mut Value, path: &str, refused: &HashSet<String>) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| strip(item, path, refused)),
+        Value::Object(map) => map.retain(|name, field| {
+            let path = format!("{path}.{name}");
+            strip(field, &path, refused);
+            !(field.is_null() && refused.contains(&path))
+        }),
+        _ => {}
+    }
+}

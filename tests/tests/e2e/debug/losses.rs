@@ -1,0 +1,172 @@
+//! No edit is lost to a drain, to another work or to the loss of Pennant's own Secrets.
+
+use pennant_lab::wait;
+use serde_json::{Value, json};
+
+use super::{APP, fleet_with, work};
+use crate::support::{SECRETS, Work, assert_has, items, manifest};
+
+fn set_image(work: &Work, image: &str) {
+    work.kubectl(&["set", "image", "deploy/app", &format!("app={image}")]);
+}
+
+#[test]
+fn a_kept_edit_stays_while_the_update_waits_for_a_dependency_or_a_drain() {
+    let work = work("keep-drain");
+    let base = work.sibling("base");
+    base.deliver(&[base.map("base", "1")]);
+    let spec = json!({
+        "dependsOn": [{"name": base.name}],
+        "drainPolicy": "PauseAndDrain",
+        "drain": [{"target": {"name": "app"}, "patch": {"spec": {"paused": true}}, "until": "has(object.status.replicas)"}],
+    });
+    work.apply_with(&[work.version(1)], spec);
+    work.wait("Applied", "True");
+    // Nothing makes a Deployment ready here.
+    base.deliver(&[base.deployment("base", 1, json!({}))]);
+
+    work.pause();
+    set_image(&work, "app:fix");
+    work.kubectl(&["set", "env", "deploy/app", "LEVEL=9"]);
+    let template = || work.live(&work.app_path())["spec"]["template"].clone();
+    let fixed = template();
+    work.run("resume", &["--keep"]).expect(0, &["Resumed"]);
+    work.wait_reason("Reconciling", "DependencyNotReady");
+    assert_eq!(template(), fixed);
+    // Other drift is still repaired.
+    work.kubectl(&["scale", "deploy/app", "--replicas=2"]);
+    work.wait_live(&work.app_path(), "/spec/replicas", json!(0));
+    assert_eq!(template(), fixed);
+
+    base.deliver(&[base.map("base", "2")]);
+    work.wait_live(&work.app_path(), "/spec/paused", json!(true));
+    assert_eq!(template(), fixed);
+    work.set_status(&work.app_path(), json!({"replicas": 1}));
+    work.wait("Applied", "True");
+    assert_eq!(template(), fixed);
+}
+
+#[test]
+fn an_edit_to_a_shared_object_is_refused_before_anything_changes() {
+    let work = work("keep-shared");
+    let other = work.sibling("other");
+    for it in [&work, &other] {
+        it.deliver(&[work.map("a", "1")]);
+    }
+    work.pause();
+    work.edit("a", json!({"k": "2"}));
+    work.run("resume", &["--keep"]).expect(
+        1,
+        &[
+            "nothing was changed",
+            "the work keep-shared-other has this object too",
+        ],
+    );
+    assert_eq!(work.get()["spec"]["patches"], Value::Null);
+    assert_eq!(
+        (work.status_of("Paused"), work.data("a")),
+        (json!("True"), json!({"k": "2"}))
+    );
+}
+
+#[test]
+fn edits_outlive_the_agents_stored_bundles() {
+    let fleet = fleet_with(true);
+    let [kept, discarded, local] =
+        ["kept", "discarded", "local"].map(|name| Work::on(&fleet, "edge-1", name));
+    for work in [&kept, &discarded, &local] {
+        work.deliver(&[work.version(1), work.map("a", "1")]);
+        work.run_locally("pause", &[]).expect(0, &[]);
+        set_image(work, "app:fix");
+    }
+    kept.api
+        .json_patch(
+            &kept.app_path(),
+            &json!([{"op": "remove", "path": format!("{APP}/args")}]),
+        )
+        .unwrap();
+    // The only manifest that the agent will have of this work lacks the edited ConfigMap.
+    discarded.edit("a", json!({"k": "precious"}));
+    discarded.apply(&[discarded.version(2)]);
+    fleet.hub.stop().unwrap();
+    local.run_locally("resume", &["--keep"]).expect(0, &[]);
+
+    kept.member.agent.stop().unwrap();
+    for secret in items(kept.api, SECRETS) {
+        let name = secret["metadata"]["name"].as_str().unwrap();
+        if name.starts_with("pennant-work-") || name.starts_with("pennant-kept-") {
+            kept.api.delete(&format!("{SECRETS}/{name}")).unwrap();
+        }
+    }
+    fleet.hub.start().unwrap();
+    kept.member.agent.start().unwrap();
+
+    assert_has(
+        local.wait_reason("Stalled", "KeptEditsLost"),
+        &["pennant-kept-", "pennant.dev/kept-"],
+    );
+    assert_eq!(local.app()["image"], "app:fix");
+
+    kept.run("resume", &["--keep", "--also-local"])
+        .expect(0, &["Keeping these edits", "app:fix"]);
+    kept.wait("Applied", "True");
+    assert_eq!(
+        (&kept.app()["image"], &kept.app()["args"]),
+        (&json!("app:fix"), &Value::Null)
+    );
+
+    discarded
+        .run("resume", &["--keep", "--also-local"])
+        .expect(1, &["nothing was changed", "no longer lists it"]);
+    discarded
+        .run("resume", &["--also-local"])
+        .expect(0, &["app:fix", "precious"]);
+    discarded.wait_data("a", Value::Null);
+    discarded
+        .run("diff", &["--discarded"])
+        .expect(1, &["app:fix", "precious"]);
+}
+
+#[test]
+fn a_hand_edit_to_a_generated_work_is_copied_before_its_addon_overwrites_it() {
+    let work = work("discard-work");
+    let secret = manifest(
+        "v1",
+        "Secret",
+        "s",
+        json!({"metadata": {"namespace": work.namespace}, "stringData": {"k": "hunter2"}}),
+    );
+    work.upgrade(1);
+    work.run("diff", &["--discarded"]).expect(0, &[]);
+    work.pause();
+    let manifests = "/spec/workload/manifests";
+    let edits = json!([
+        {"op": "replace", "path": format!("{manifests}/0{APP}/image"), "value": "app:fix"},
+        {"op": "add", "path": format!("{manifests}/-"), "value": secret},
+    ]);
+    let edited = work.fleet.hub_api.json_patch(&work.path(), &edits).unwrap();
+    work.resume();
+    wait::holds("the Addon to overwrite it", || {
+        Ok(work.get()["spec"] != edited["spec"])
+    })
+    .unwrap();
+
+    let shown = work
+        .run("diff", &["--discarded"])
+        .expect(1, &["Hand edits to the ManifestWork", "app:fix", "Secret"]);
+    assert!(!shown.all.contains("hunter2"));
+    let read = [
+        "get",
+        "secret",
+        "pennant-discarded-edge-1.discard-work",
+        "-n",
+        "pennant-system",
+        "-o",
+        "go-template={{.data.spec | base64decode}}",
+    ];
+    let copy = work.fleet.hub_api.kubectl(&read).unwrap();
+    assert_eq!(
+        serde_json::from_str::<Value>(&copy).unwrap(),
+        edited["spec"]
+    );
+}
