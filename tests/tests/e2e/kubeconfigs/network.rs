@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use pennant_lab::block_on;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
@@ -16,7 +17,10 @@ use tokio::{
 };
 
 use super::*;
-use crate::front::{Front, self_signed};
+use crate::{
+    front::{Front, self_signed},
+    support::loopback_tls,
+};
 
 /// A SOCKS5 and HTTP proxy that leads to `target`, whatever it is asked for. It counts its tunnels.
 fn proxy(target: &str, login: Option<&'static str>) -> (SocketAddr, Arc<AtomicUsize>) {
@@ -41,8 +45,26 @@ fn proxy(target: &str, login: Option<&'static str>) -> (SocketAddr, Arc<AtomicUs
             });
         }
     };
-    block_on(async { Ok(drop(tokio::spawn(serving))) }).unwrap();
+    block_on(async { Ok(Some(tokio::spawn(serving))) }).unwrap();
     (address, tunnels)
+}
+
+/// Puts TLS in front of a proxy. Returns its address, and its certificate in PEM.
+fn behind_tls(proxy: SocketAddr) -> (SocketAddr, String) {
+    let (config, pem) = loopback_tls();
+    let listener = block_on(async { Ok(TcpListener::bind("127.0.0.1:0").await?) }).unwrap();
+    let address = listener.local_addr().unwrap();
+    let serving = async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let accepting = tokio_rustls::TlsAcceptor::from(config.clone()).accept(client);
+            tokio::spawn(async move {
+                copy_bidirectional(&mut accepting.await?, &mut TcpStream::connect(proxy).await?)
+                    .await
+            });
+        }
+    };
+    block_on(async { Ok(Some(tokio::spawn(serving))) }).unwrap();
+    (address, pem)
 }
 
 async fn greet_http(client: &mut BufReader<TcpStream>) -> Result<()> {
@@ -76,7 +98,7 @@ async fn greet_socks(client: &mut BufReader<TcpStream>, login: Option<&str>) -> 
 }
 
 #[test]
-fn proxy_url_may_be_socks5_or_http_and_no_proxy_does_not_cancel_it() {
+fn proxy_url_may_be_socks5_http_or_https_and_no_proxy_does_not_cancel_it() {
     let desk = Desk::new("proxy");
     let server = desk.cluster["server"].as_str().unwrap();
     let nowhere = desk.fleet.lab().free_addr().unwrap();
@@ -97,6 +119,16 @@ fn proxy_url_may_be_socks5_or_http_and_no_proxy_does_not_cancel_it() {
     desk.both_fail(&[&format!("through the proxy {guarded}")]);
     through(format!("gopher://me:hush@{open}"));
     desk.both_fail(&["proxy-url must be"]);
+
+    let (secure, pem) = behind_tls(open);
+    through(format!("https://{secure}"));
+    desk.both_fail(&["UnknownIssuer", &format!("through the proxy {secure}")]);
+    let ca = STANDARD.decode(desk.cluster["certificate-authority-data"].as_str().unwrap());
+    desk.set_cluster(json!({
+        "server": format!("https://{nowhere}"), "proxy-url": format!("https://{secure}"),
+        "certificate-authority-data": STANDARD.encode([ca.unwrap(), pem.into_bytes()].concat()),
+    }));
+    desk.both_work();
 
     // The environment's proxy is never for loopback.
     let before = tunnels.load(SeqCst);
