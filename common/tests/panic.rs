@@ -6,7 +6,9 @@ use pennant_common::{panic, server};
 
 async fn fail() -> u8 {
     tokio::task::yield_now().await;
-    "hunter2".parse().unwrap_or_else(|_| panic!("hunter2"))
+    let none: Vec<u8> = Vec::new();
+    assert!(!none.is_empty(), "hunter2");
+    none[0]
 }
 
 #[test]

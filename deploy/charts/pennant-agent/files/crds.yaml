@@ -123,6 +123,13 @@ spec:
                             description: The digest of the manifest that was last applied. A Secret's is keyed.
                             nullable: true
                             type: string
+                          mutated:
+                            description: >-
+                              A digest of each field that admission changed in that write, where it would
+                              pass for drift.
+                            items:
+                              type: string
+                            type: array
                           name:
                             description: The object's name.
                             type: string
