@@ -281,7 +281,11 @@ fn held(work: &Work, stamp: &Stamp) -> Held {
     } else if !work.is_intact() && phase != Phase::Deleting {
         Health::Progressing("its work has been edited by hand".to_owned())
     } else if let Some(stalled) = condition::holds(all, STALLED) {
-        Health::Stalled(message(stalled))
+        match stalled.reason == condition::CONTENT_UNAVAILABLE {
+            // The hub stores it again, or the render says why it cannot. It is no fault of the revision.
+            true => Health::Progressing("its stored content is lost, and is being rebuilt".into()),
+            false => Health::Stalled(message(stalled)),
+        }
     } else if condition::holds(all, READY)
         .and(condition::holds(all, APPLIED))
         .is_some()

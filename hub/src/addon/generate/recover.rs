@@ -7,13 +7,14 @@ use pennant_render::{
 };
 
 use super::Job;
-use crate::addon::stored_render::Manifests;
+use crate::addon::{release::ReleaseState, stored_render::Manifests};
 
 /// Version 0.1.0 packed the generated secrets apart, after the others. This many are looked for.
 const GENERATED_SECRETS: usize = 64;
 
 impl<'a> Job<'a> {
-    /// Returns whether all the content is there in the end.
+    /// Returns whether all the content is there in the end. It fails if that is not so, and the
+    /// cluster may run with generated values that another render would replace.
     pub(super) async fn recover(
         &'a self,
         chart: &'a Helm,
@@ -35,13 +36,22 @@ impl<'a> Job<'a> {
                 .render(context)
                 .await
         };
-        if let Some(rendered) = rendering.await.ok().filter(|it| !it.is_random) {
+        let rendered = rendering.await;
+        if let Some(rendered) = rendered.as_ref().ok().filter(|it| !it.is_random) {
             self.own(&self.build(&rendered.objects).await?).await?;
             if store.keep(&refs, true).await? {
                 return Ok(true);
             }
         }
         let bundle = self.reach.agent.bundle().await?;
+        let is_installed = (self.work).is_some_and(|it| it.release == ReleaseState::Installed);
+        if bundle.is_empty() && is_installed && rendered?.is_random {
+            return Err(Error::new(
+                "GeneratedValuesLost",
+                "the chart's generated values are lost on the hub and at the agent, so its objects \
+                 stay as they are; a change to the chart or to its values makes new ones",
+            ));
+        }
         let stored = bundle
             .iter()
             .skip(manifests.inline.len())

@@ -4,7 +4,10 @@ use pennant_lab::wait;
 use serde_json::{Value, json};
 
 use super::{Addon, CLUSTER, fleet_with, install_crd, password, save_chart, start};
-use crate::support::{SECRETS, Work, items};
+use crate::{
+    addon::named,
+    support::{SECRETS, Work, items, manifest},
+};
 
 const SECRET: &str = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '{{ randAlphaNum 24 }}'}}";
 const WORKLOAD: &str = r#"
@@ -159,6 +162,44 @@ fn no_patch_and_no_removal_that_is_taken_back_changes_a_generated_value() {
     work.member.relay.mend().unwrap();
     addon.wait_applied();
     assert_eq!(password(&work, "db"), first);
+}
+
+#[test]
+fn lost_content_halts_no_rollout_and_with_the_agents_copy_gone_too_makes_no_new_password() {
+    let fleet = fleet_with(&[CLUSTER], &[]);
+    let (addon, work) = start(&fleet, "lost");
+    let chart = save_chart(&work, "1.0.0", &[("templates/secret.yaml", SECRET)]);
+    addon.deploy_chart(&chart, &[]);
+    addon.wait("Ready", "Ready");
+    // A second cluster, which has no agent, keeps the rollout from ending.
+    let absent = manifest("pennant.dev/v1", "ManagedCluster", "absent", json!({}));
+    (fleet
+        .hub_api
+        .create("/apis/pennant.dev/v1/managedclusters", &absent))
+    .unwrap();
+    addon.wait_status(json!({"desired": 2}));
+    let stages = json!([{"name": "canary", "clusterSelector": named(CLUSTER), "soak": "1h"}]);
+    addon.patch(json!({"values": {"step": 2}, "rollout": {"stages": stages}}));
+    addon.wait("Reconciling", "Soaking");
+    let first = password(&work, "db");
+
+    let (hub, agent) = (&fleet.hub, &work.member.agent);
+    let own = "--selector=pennant.dev/content=rendered,pennant.dev/cluster";
+    let delete = ["delete", "secret", "--namespace=pennant-system", own];
+    hub.stop().unwrap();
+    agent.stop().unwrap();
+    fleet.hub_api.kubectl(&delete).unwrap();
+    (work.api.delete(&format!("{SECRETS}/pennant-work-lost"))).unwrap();
+    hub.start().unwrap();
+    agent.start().unwrap();
+    addon.wait("Stalled", "GeneratedValuesLost");
+    work.wait_reason("Stalled", "ContentUnavailable");
+    assert_eq!(password(&work, "db"), first);
+    assert!(!hub.log().contains("rollout halted"));
+
+    addon.patch(json!({"values": {"step": 3}}));
+    addon.wait("Reconciling", "Soaking");
+    assert_ne!(password(&work, "db"), first);
 }
 
 /// What the hub of 0.1.0 stored for the chart `database` with `cookie=true`, on the cluster `edge-1`.
