@@ -1,6 +1,11 @@
 //! The API server's own record of what the hub and the agents asked of it.
 
-use std::{collections::HashMap, fs, path::Path};
+use std::{
+    collections::HashMap,
+    fs,
+    io::{Read, Seek, SeekFrom},
+    path::Path,
+};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -9,7 +14,7 @@ use serde_json::{Value, json};
 use crate::User;
 
 /// One request. Text that does not apply to it is empty.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct AuditEvent {
     pub user: String,
     pub impersonated_user: Option<String>,
@@ -26,6 +31,9 @@ pub struct AuditEvent {
     pub received: Timestamp,
     /// Absent while the request is in flight, and for good if the server died meanwhile.
     pub completed: Option<Timestamp>,
+    /// The two bodies. They are null unless one of [`crate::Options::audit_rules`] asks for them.
+    pub request: Value,
+    pub response: Value,
 }
 
 impl AuditEvent {
@@ -37,17 +45,21 @@ impl AuditEvent {
 }
 
 /// Every stage is kept, so that a request shows before it takes effect.
-pub(crate) fn policy() -> Value {
+pub(crate) fn policy(first_rules: &[Value]) -> Value {
+    let usual = json!({"level": "Metadata", "users": [User::Hub.name(), User::Agent.name()]});
     json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
-        "rules": [{"level": "Metadata", "users": [User::Hub.name(), User::Agent.name()]}],
+        "rules": ([first_rules, &[usual]].concat()),
     })
 }
 
-/// Returns the latest stage of each request, in order of arrival.
-pub(crate) fn read(path: &Path) -> Result<Vec<AuditEvent>> {
-    let log = fs::read(path).with_context(|| format!("reading {}", path.display()))?;
+/// Returns the latest stage of each request after `offset`, in order of arrival, and moves `offset` on.
+pub(crate) fn read(path: &Path, offset: &mut u64) -> Result<Vec<AuditEvent>> {
+    let mut file = fs::File::open(path).with_context(|| format!("reading {}", path.display()))?;
+    let mut log = Vec::new();
+    file.seek(SeekFrom::Start(*offset))?;
+    file.read_to_end(&mut log)?;
     let mut requests = HashMap::new();
     // A last line with no newline is still being written.
     let lines = log.split_inclusive(|byte| *byte == b'\n');
@@ -55,6 +67,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<AuditEvent>> {
         let (id, event) =
             parse(line).with_context(|| format!("audit line {}", String::from_utf8_lossy(line)))?;
         requests.insert(id, event);
+        *offset += line.len() as u64;
     }
     let mut events: Vec<_> = requests.into_values().collect();
     events.sort_by_key(|event| event.received);
@@ -70,7 +83,8 @@ pub(crate) fn trim(path: &Path) -> Result<()> {
 }
 
 fn parse(line: &[u8]) -> Result<(String, AuditEvent)> {
-    let entry: Value = serde_json::from_slice(line)?;
+    let mut entry: Value = serde_json::from_slice(line)?;
+    let [request, response] = ["requestObject", "responseObject"].map(|key| entry[key].take());
     let optional = |pointer| entry.pointer(pointer)?.as_str().map(str::to_owned);
     let text = |pointer| optional(pointer).unwrap_or_default();
     let finished = matches!(entry["stage"].as_str(), Some("ResponseComplete" | "Panic"));
@@ -90,6 +104,8 @@ fn parse(line: &[u8]) -> Result<(String, AuditEvent)> {
         completed: finished
             .then(|| text("/stageTimestamp").parse())
             .transpose()?,
+        request,
+        response,
     };
     Ok((text("/auditID"), event))
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     AuditEvent, Lab, Process, Tools, User, api, audit, credentials, http_get, runtime::in_parallel,
@@ -60,21 +60,27 @@ impl ControlPlane {
 
     /// Starts control planes in parallel, on one etcd, and waits until they are ready.
     pub fn start_all(lab: &Arc<Lab>, planes: &[(&str, Controllers)]) -> Result<Vec<Self>> {
-        Self::start_on(lab, Ipv4Addr::LOCALHOST, planes)
+        Self::start_on(lab, Ipv4Addr::LOCALHOST, planes, &[])
     }
 
     /// Starts control planes for real nodes to join: on `ip`, which must be in a network namespace
     /// of the caller's, and with every controller. Their audit logs cover service accounts too.
     pub fn start_for_nodes(lab: &Arc<Lab>, ip: Ipv4Addr, names: &[&str]) -> Result<Vec<Self>> {
         let planes: Vec<_> = names.iter().map(|name| (*name, Controllers::All)).collect();
-        Self::start_on(lab, ip, &planes)
+        let accounts = json!({"level": "Metadata", "userGroups": ["system:serviceaccounts"]});
+        Self::start_on(lab, ip, &planes, &[accounts])
     }
 
-    fn start_on(lab: &Arc<Lab>, ip: Ipv4Addr, planes: &[(&str, Controllers)]) -> Result<Vec<Self>> {
+    pub(crate) fn start_on(
+        lab: &Arc<Lab>,
+        ip: Ipv4Addr,
+        planes: &[(&str, Controllers)],
+        audit_rules: &[Value],
+    ) -> Result<Vec<Self>> {
         let tools = Tools::get()?;
         let etcd = Arc::new(Etcd::start(lab, tools)?);
         in_parallel(planes, |&(name, controllers)| {
-            let mut plane = Self::prepare(lab, tools, &etcd, name, ip)?;
+            let mut plane = Self::prepare(lab, tools, &etcd, name, ip, audit_rules)?;
             plane.start_api_server()?;
             plane.controller_manager = plane.start_controllers(controllers)?;
             Ok(plane)
@@ -103,7 +109,13 @@ impl ControlPlane {
 
     /// Every request of [`User::Hub`] and [`User::Agent`] so far, in order of arrival.
     pub fn audit(&self) -> Result<Vec<AuditEvent>> {
-        audit::read(&self.audit_log)
+        self.audit_after(&mut 0)
+    }
+
+    /// Like [`Self::audit`], from where the last call left `offset`. A request that was in flight
+    /// then comes again.
+    pub fn audit_after(&self, offset: &mut u64) -> Result<Vec<AuditEvent>> {
+        audit::read(&self.audit_log, offset)
     }
 
     /// Kills the API server, starts it on the same port and waits until it is ready.
@@ -119,17 +131,15 @@ impl ControlPlane {
         etcd: &Arc<Etcd>,
         name: &str,
         ip: Ipv4Addr,
+        audit_rules: &[Value],
     ) -> Result<Self> {
         let dir = lab.dir().join("clusters").join(name);
         fs::create_dir_all(lab.dir().join("clusters"))?;
         fs::create_dir(&dir).with_context(|| format!("making a control plane named {name:?}"))?;
         let addr = SocketAddr::from((ip, lab.free_addr()?.port()));
         let credentials = credentials::write(&dir, name, addr)?;
-        let mut policy = audit::policy();
+        let policy = audit::policy(audit_rules);
         let for_nodes = !ip.is_loopback();
-        if for_nodes && let Some(rules) = policy["rules"].as_array_mut() {
-            rules.push(json!({"level": "Metadata", "userGroups": ["system:serviceaccounts"]}));
-        }
         fs::write(dir.join("audit-policy.json"), policy.to_string())?;
         let audit_log = lab.logs().join(format!("{name}-audit.jsonl"));
         fs::write(&audit_log, "")?;

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -19,7 +19,7 @@ use crate::{
 /// How a fleet differs from the usual one.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Added to the hub's arguments.
+    /// Added to the hub's arguments. A `--lease-duration` here replaces the lab's.
     pub hub_args: Vec<String>,
     /// Added to every agent's arguments. A `--lease-duration` here replaces the lab's.
     pub agent_args: Vec<String>,
@@ -29,6 +29,8 @@ pub struct Options {
     pub cluster_controllers: Controllers,
     /// If false, each cluster gets its token, but its agent waits for [`Process::start`].
     pub agents: bool,
+    /// Rules that go before the lab's own in every control plane's audit policy.
+    pub audit_rules: Vec<Value>,
 }
 
 impl Default for Options {
@@ -39,6 +41,7 @@ impl Default for Options {
             hub_controllers: Controllers::Off,
             cluster_controllers: Controllers::Housekeeping,
             agents: true,
+            audit_rules: Vec::new(),
         }
     }
 }
@@ -89,7 +92,8 @@ impl Fleet {
             .map(|name| (*name, options.cluster_controllers))
             .collect();
         planes.push(("management", options.hub_controllers));
-        let mut apis = ControlPlane::start_all(&lab, &planes)?;
+        let mut apis =
+            ControlPlane::start_on(&lab, Ipv4Addr::LOCALHOST, &planes, &options.audit_rules)?;
         let hub_api = apis.pop().context("the hub has no control plane")?;
 
         let (hub_addr, hub_admin) = (lab.free_addr()?, lab.free_addr()?);
@@ -99,8 +103,7 @@ impl Fleet {
             ("--admin-listen", hub_admin.to_string()),
         ]);
         args.extend_from_slice(&options.hub_args);
-        // Short, since the hub's successor waits out the Lease after a SIGKILL.
-        args.extend(flags([("--lease-duration", "6s".to_owned())]));
+        shorten_lease(&mut args);
         let mut fleet = Self {
             hub: Process::new(&lab, "hub", hub_binary, args)?,
             clusters: Vec::new(),
@@ -201,10 +204,7 @@ impl Fleet {
             ("--admin-listen", admin.to_string()),
         ]);
         args.extend_from_slice(&options.agent_args);
-        if !args.iter().any(|arg| arg.starts_with("--lease-duration")) {
-            // Short, since an agent's successor waits out the Lease after a SIGKILL.
-            args.extend(flags([("--lease-duration", "6s".to_owned())]));
-        }
+        shorten_lease(&mut args);
         let agent = Process::new(&self.lab, &format!("{name}-agent"), program, args)?;
 
         if options.agents {
@@ -224,6 +224,13 @@ impl Fleet {
             token_file,
             relay,
         })
+    }
+}
+
+/// A successor waits out the Lease after a SIGKILL, and the default is long for a test.
+fn shorten_lease(args: &mut Vec<String>) {
+    if !args.iter().any(|arg| arg.starts_with("--lease-duration")) {
+        args.push("--lease-duration=6s".to_owned());
     }
 }
 

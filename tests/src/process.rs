@@ -132,6 +132,11 @@ impl Process {
         self.with_run(|run| Ok(run.child.id()))
     }
 
+    /// Whether it has been started and has not ended. A frozen process runs.
+    pub fn is_running(&self) -> bool {
+        matches!(self.exit_status(), Ok(None))
+    }
+
     /// Waits for the process to end by itself.
     pub fn wait_exit(&self, deadline: Duration) -> Result<ExitStatus> {
         let what = format!("{} to exit", self.label);

@@ -1,54 +1,77 @@
-//! Random changes, pauses, nils and deletions, while processes die and the link is cut.
+//! Users change works and Addons at random, while processes die or freeze, links are cut and
+//! Pennant's own Secrets are lost. docs/testing.md lists what is drawn and what is checked.
 //!
-//! A seed fixes the choices. What they meet depends on timing, so a failure prints every step.
+//! A seed fixes the random numbers. What they meet depends on timing, so a failure prints the steps.
 //!
 //! | Variable | Default | Is |
 //! |---|---|---|
-//! | `PENNANT_FAULT_SEEDS` | `1-2` | the seeds to run: `N` or `FIRST-LAST` |
-//! | `PENNANT_FAULT_ROUNDS` | `1` | rounds per seed; each has ten faults, then converges |
+//! | `PENNANT_FAULT_SEEDS` | `1` | the seeds to run, each on a new fleet: `N` or `FIRST-LAST` |
+//! | `PENNANT_FAULT_ROUNDS` | `1` | rounds per seed; each has 100 faults, then converges |
 #![allow(clippy::unwrap_used)]
 
-mod actions;
-mod audit;
-mod chaos;
-mod model;
+mod addons;
+mod controller;
+mod faults;
+mod history;
+mod pause;
+mod rules;
+mod run;
+mod secrets;
+mod works;
 mod world;
 
-use pennant_lab::{Controllers, Fleet, Options};
+use std::time::Instant;
 
-use self::{audit::Tally, world::World};
+use pennant_lab::{Controllers, Fleet, Options, helm};
 
-const FAULTS_PER_ROUND: usize = 10;
+use self::{run::Tally, world::World};
+
+/// Each is a stage of every rollout, in this order.
+const CLUSTERS: [&str; 3] = ["canary", "east", "west"];
+const FAULTS_PER_ROUND: u32 = 100;
+const LEASE: &str = "--lease-duration=3s";
 
 fn setting(name: &str, default: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| default.to_owned())
 }
 
+fn hub_args() -> Vec<String> {
+    vec![
+        format!("--helm={}", helm().unwrap().display()),
+        LEASE.into(),
+    ]
+}
+
 #[test]
-fn nothing_is_lost_leaked_or_written_under_a_pause() {
-    let seeds = setting("PENNANT_FAULT_SEEDS", "1-2");
+fn the_four_rules_hold_and_edits_and_passwords_last() {
+    let seeds = setting("PENNANT_FAULT_SEEDS", "1");
     let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
     let rounds: usize = setting("PENNANT_FAULT_ROUNDS", "1").parse().unwrap();
-    let mut tally = Tally::default();
+    let (started, mut tally) = (Instant::now(), Tally::default());
     for seed in first.parse().unwrap()..=last.parse().unwrap() {
         let options = Options {
-            agent_args: vec!["--lease-duration=3s".into()],
+            hub_args: hub_args(),
+            agent_args: vec![LEASE.into()],
             cluster_controllers: Controllers::Off,
+            audit_rules: history::audit_rules(),
             ..Options::default()
         };
-        let fleet = Fleet::start_with(&["edge-1"], options).unwrap();
-        let mut world = World::new(&fleet, seed, &mut tally);
-        world.converge();
-        for _ in 0..rounds {
-            (0..FAULTS_PER_ROUND).for_each(|_| world.suffer());
+        let fleet = Fleet::start_with(&CLUSTERS, options).unwrap();
+        controller::beside(&fleet, || {
+            let mut world = World::new(&fleet, seed, &mut tally);
             world.converge();
-        }
-        world.delete_everything();
-        drop(world);
-        println!("after seed {seed}: {tally:?}");
+            for round in 1..=rounds {
+                world.suffer(FAULTS_PER_ROUND);
+                let mended = started.elapsed();
+                world.converge();
+                let converged = started.elapsed();
+                println!(
+                    "seed {seed}, round {round}: mended at {mended:.0?}, converged at {converged:.0?}"
+                );
+            }
+            world.remove_everything();
+        });
     }
-    assert!(
-        tally.deletes > 0 && tally.pauses > 0,
-        "the run had nothing to check: {tally:?}"
-    );
+    println!("after {:.0?}:\n{tally}", started.elapsed());
+    tally.assert_nothing_went_unchecked();
 }

@@ -1,193 +1,198 @@
-//! One seed's run: its fleet, what it has ordered, and the check that the two agree.
+//! One seed's fleet, with its users and its faults.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use anyhow::ensure;
-use base64::{Engine, engine::general_purpose::STANDARD};
-use jiff::Timestamp;
-use pennant_lab::{Fleet, Member, condition, wait};
-use rand::{SeedableRng, rngs::StdRng};
-use serde_json::{Value, json};
-
-use crate::{
-    actions::Pause,
-    audit::{self, Tally, Window},
-    model::{Model, NAMESPACE, Spec, WORKS},
+use std::{
+    collections::BTreeSet,
+    thread,
+    time::{Duration, Instant},
 };
 
-pub struct World<'a> {
-    pub fleet: &'a Fleet,
-    pub edge: &'a Member,
-    pub rng: StdRng,
-    pub model: Model,
-    pub tally: &'a mut Tally,
-    pub pauses: Vec<Pause>,
-    pub windows: Vec<Window>,
-    /// Works deleted since the last convergence, whose removal the agent may still be acting on.
-    pub removed: BTreeSet<&'static str>,
-    pub link_is_cut: bool,
-    seed: u64,
-    checked_until: Timestamp,
-    steps: Vec<String>,
-}
+use anyhow::{Result, ensure};
+use pennant_lab::{ControlPlane, Fleet, condition, wait};
+use rand::{RngExt, seq::IndexedMutRandom};
+use serde_json::Value;
 
-pub fn work_path(work: &str) -> String {
-    format!("/apis/pennant.dev/v1/namespaces/edge-1/manifestworks/{work}")
+use crate::{
+    addons::{self, Addon},
+    faults::Faults,
+    history::History,
+    rules::Checks,
+    run::{Run, Tally},
+    works::Works,
+};
+
+/// The mean time between faults. With less, few rollouts would get past the canary.
+const PACE: Duration = Duration::from_millis(600);
+
+pub struct World<'a> {
+    fleet: &'a Fleet,
+    run: Run<'a>,
+    faults: Faults<'a>,
+    /// One for each cluster.
+    works: Vec<Works<'a>>,
+    addons: Vec<Addon<'a>>,
+    hub_history: History,
+    cluster_histories: [History; 3],
 }
 
 impl<'a> World<'a> {
     pub fn new(fleet: &'a Fleet, seed: u64, tally: &'a mut Tally) -> Self {
+        let mut run = Run::new(seed, tally);
         Self {
             fleet,
-            edge: &fleet.clusters[0],
-            rng: StdRng::seed_from_u64(seed),
-            model: Model::default(),
-            tally,
-            pauses: Vec::new(),
-            windows: Vec::new(),
-            removed: BTreeSet::new(),
-            link_is_cut: false,
-            seed,
-            checked_until: Timestamp::now(),
-            steps: Vec::new(),
+            faults: Faults::new(fleet),
+            works: Vec::from_iter(fleet.clusters.iter().map(|it| Works::new(fleet, it))),
+            addons: Addon::deploy_all(fleet, &mut run),
+            run,
+            hub_history: History::default(),
+            cluster_histories: Default::default(),
         }
     }
 
-    pub fn note(&mut self, step: String) {
-        self.steps.push(format!("{} {step}", Timestamp::now()));
+    /// Users act, and this many faults come while their changes are on the way.
+    pub fn suffer(&mut self, faults: u32) {
+        let (started, mut injected) = (Instant::now(), 0);
+        while injected < faults {
+            let run = &mut self.run;
+            self.works.choose_mut(&mut run.rng).unwrap().act(run);
+            self.addons.choose_mut(&mut run.rng).unwrap().act(run);
+            // Not a wait for anything: it moves the fault to another point of the work in hand.
+            thread::sleep(Duration::from_millis(run.rng.random_range(0..250)));
+            if started.elapsed() >= PACE * injected && self.faults.inject(run) {
+                injected += 1;
+            }
+            self.faults.mend(run);
+            self.works.iter_mut().for_each(|it| it.follow_pauses(run));
+            self.addons
+                .iter_mut()
+                .for_each(|it| drop(it.follow_edit(run)));
+        }
     }
 
-    /// Mends everything and gives every work a list, and then the cluster must match exactly.
+    /// Mends every fault and slip and ends every pause. Then the clusters must match exactly.
     pub fn converge(&mut self) {
-        self.note("converge".into());
-        self.mend();
-        while !self.pauses.is_empty() {
-            self.resume(0);
-        }
-        for work in WORKS {
-            if self.model.spec(work) == Spec::Deleted {
-                self.wait_gone(work);
+        self.run.note("converge");
+        self.faults.mend_all(&mut self.run);
+        (self.works.iter_mut()).for_each(|it| it.resume_all(&mut self.run));
+        self.wait("the edits to end", |world| {
+            let open = world
+                .addons
+                .iter_mut()
+                .map(|it| it.follow_edit(&mut world.run));
+            Vec::from_iter(open).into_iter().collect()
+        });
+        self.wait("each slip to be reported", |world| {
+            let open = world
+                .addons
+                .iter_mut()
+                .map(|it| it.mend_reported_slip(&mut world.run));
+            Vec::from_iter(open).into_iter().collect()
+        });
+        self.wait("the deleted works to go", Self::deleted_works_are_gone);
+        (self.works.iter_mut()).for_each(|it| it.give_each_a_list(&mut self.run));
+        self.wait("convergence", |world| {
+            for addon in &mut world.addons {
+                addon.unblock(&mut world.run);
             }
-            if !matches!(self.model.spec(work), Spec::List(_)) {
-                self.change(work);
-            }
+            (world.addons.iter()).try_for_each(Addon::compare_status)?;
+            addons::compare_objects(world.fleet, &world.addons, &world.run.expected)?;
+            (world.works.iter()).try_for_each(|it| it.compare(&addons::NAMES))
+        });
+        self.check_histories();
+    }
+
+    /// Afterwards nothing may be left but the chart's CRD.
+    pub fn remove_everything(&mut self) {
+        (self.works.iter_mut()).for_each(|it| it.delete_all(&mut self.run));
+        self.wait("the deleted works to go", Self::deleted_works_are_gone);
+        self.check_histories();
+        self.addons.drain(..).for_each(Addon::remove);
+        self.wait("the clusters to be empty", |world| {
+            addons::compare_objects(world.fleet, &[], &Default::default())?;
+            world.works.iter().try_for_each(|it| it.compare(&[]))
+        });
+    }
+
+    fn deleted_works_are_gone(&mut self) -> Result<()> {
+        self.works.iter().try_for_each(Works::deleted_are_gone)
+    }
+
+    fn wait(&mut self, what: &str, mut probe: impl FnMut(&mut Self) -> Result<()>) {
+        let reached = wait::holds(what, || {
+            self.faults.mend(&mut self.run);
+            // The probes are heavy, and would slow down what they wait for.
+            probe(self).inspect_err(|_| thread::sleep(Duration::from_millis(200)))?;
+            Ok(true)
+        });
+        if let Err(error) = reached {
+            // A broken rule may be the cause, and would say more.
+            eprintln!("{error:#}\n{}", self.statuses());
+            self.check_histories();
+            panic!("{error:#}");
         }
-        self.check();
+        self.run.note(format_args!("waited for {what}"));
     }
 
-    pub fn delete_everything(&mut self) {
-        WORKS.into_iter().for_each(|work| self.delete(work));
-        WORKS.into_iter().for_each(|work| self.wait_gone(work));
-        self.check();
+    fn statuses(&self) -> String {
+        let tables = ["status", "pauses"].map(|command| self.fleet.pennant(&[command]));
+        let works = self
+            .fleet
+            .hub_api
+            .kubectl(&["get", "manifestworks", "-A", "-o", "wide"]);
+        let texts = tables.into_iter().chain([works]);
+        texts
+            .map(|it| it.unwrap_or_else(|error| error.to_string()))
+            .collect()
     }
 
-    fn wait_gone(&self, work: &str) {
-        wait::holds("a deleted work to go", || {
-            Ok(self.fleet.hub_api.get(&work_path(work))?.is_none())
-        })
-        .unwrap();
-    }
-
-    fn check(&mut self) {
-        wait::holds("convergence", || self.compare().map(|()| true)).unwrap();
-        let mut writes = self.edge.api.audit().unwrap();
-        writes.retain(|event| audit::is_object_write(event) && event.received > self.checked_until);
-        let wrong = [
-            audit::paused_writes(&writes, &self.windows),
-            audit::unordered_deletes(&writes, &self.model.dropped),
-        ]
-        .concat();
-        assert!(wrong.is_empty(), "{wrong:#?}");
-
-        self.tally.pauses += std::mem::take(&mut self.windows).len();
-        self.tally.writes += writes.len();
-        self.tally.deletes += writes
-            .iter()
-            .filter(|write| audit::is_delete(write))
-            .count();
-        self.checked_until = writes
-            .last()
-            .map_or(self.checked_until, |write| write.received);
-        self.model.converged();
-        self.removed.clear();
-    }
-
-    fn compare(&self) -> anyhow::Result<()> {
-        let (mut objects, mut works) = (BTreeMap::new(), BTreeSet::new());
-        for (work, spec) in &self.model.specs {
-            let Spec::List(list) = spec else { continue };
-            let live = self.fleet.hub_api.require(&work_path(work))?;
-            for (kind, status) in [("Ready", "True"), ("Paused", "False"), ("Drifted", "False")] {
-                let holds = condition(&live, kind).is_some_and(|c| {
-                    c["status"] == status
-                        && c["observedGeneration"] == live["metadata"]["generation"]
-                });
-                ensure!(holds, "{work} is not {kind}={status}: {}", live["status"]);
-            }
-            works.insert(work.to_string());
-            objects.extend(
-                list.iter()
-                    .map(|(name, value)| (name.clone(), data(name, value))),
-            );
+    fn check_histories(&mut self) {
+        self.faults.assert_no_panic();
+        // The hub's comes first, so that every write that a status speaks of is read after it.
+        self.hub_history.read_on(&self.fleet.hub_api);
+        for (history, member) in self.cluster_histories.iter_mut().zip(&self.fleet.clusters) {
+            history.read_on(&member.api);
         }
-        let list = |path: &str| {
-            anyhow::Ok(
-                self.edge.api.require(path)?["items"]
-                    .as_array()
-                    .cloned()
-                    .unwrap_or_default(),
-            )
+        (self.works.iter_mut()).for_each(|it| it.start_afresh(&mut self.run.expected));
+        let checks = Checks {
+            expected: &self.run.expected,
+            hub: &self.hub_history,
+            clusters: &self.cluster_histories,
+            tally: self.run.tally,
+            wrong: Vec::new(),
         };
-        let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
-        let stored = [
-            list(&format!("/api/v1/namespaces/{NAMESPACE}/configmaps"))?,
-            list(&format!("/api/v1/namespaces/{NAMESPACE}/secrets"))?,
-        ];
-        let live: BTreeMap<String, Value> = stored
-            .iter()
-            .flatten()
-            .map(|object| (name(object), object["data"].clone()))
-            .collect();
-        ensure!(
-            live == objects,
-            "the cluster has {live:?}, and should have {objects:?}"
-        );
-
-        let applied: BTreeSet<String> = list("/apis/pennant.dev/v1/appliedworks")?
-            .iter()
-            .map(name)
-            .collect();
-        let secrets =
-            list("/api/v1/namespaces/pennant-system/secrets?labelSelector=pennant.dev/work")?;
-        let owners: BTreeSet<String> = secrets
-            .iter()
-            .map(|secret| {
-                secret["metadata"]["labels"]["pennant.dev/work"]
-                    .as_str()
-                    .unwrap()
-                    .to_owned()
-            })
-            .collect();
-        ensure!(
-            applied == works && owners == works,
-            "the agent has records of {applied:?} and {owners:?}, and should have {works:?}"
-        );
-        Ok(())
+        checks.assert_all();
+        self.run.expected.windows.clear();
+        self.run.expected.dropped.clear();
     }
 }
 
-pub fn data(object: &str, value: &str) -> Value {
-    json!({"k": if object.ends_with("secret") { STANDARD.encode(value) } else { value.to_owned() }})
+pub fn work_path(cluster: &str, work: &str) -> String {
+    format!("/apis/pennant.dev/v1/namespaces/{cluster}/manifestworks/{work}")
 }
 
-impl Drop for World<'_> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!(
-                "seed {} took these steps:\n{}",
-                self.seed,
-                self.steps.join("\n")
-            );
-        }
+pub fn applied_path(work: &str) -> String {
+    format!("/apis/pennant.dev/v1/appliedworks/{work}")
+}
+
+pub fn items(api: &ControlPlane, path: &str) -> Result<Vec<Value>> {
+    Ok(serde_json::from_value(api.require(path)?["items"].take())?)
+}
+
+pub fn names(objects: &[Value]) -> BTreeSet<String> {
+    let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
+    objects.iter().map(name).collect()
+}
+
+/// The condition, if it is of the object's current generation.
+pub fn current<'v>(object: &'v Value, kind: &str) -> Option<&'v Value> {
+    condition(object, kind)
+        .filter(|it| it["observedGeneration"] == object["metadata"]["generation"])
+}
+
+pub fn ensure_settled(hub: &ControlPlane, path: &str) -> Result<()> {
+    let work = hub.require(path)?;
+    for (kind, status) in [("Ready", "True"), ("Paused", "False"), ("Drifted", "False")] {
+        let holds = current(&work, kind).is_some_and(|it| it["status"] == status);
+        ensure!(holds, "{path} is not {kind}={status}: {}", work["status"]);
     }
+    Ok(())
 }

@@ -1,0 +1,230 @@
+//! Someone pauses an Addon, edits an object on one cluster, and then keeps or discards the edit.
+//! It goes one step at a time, so that faults fall between the steps and into `pennant resume`.
+
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Result, bail, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jiff::Timestamp;
+use pennant_lab::{ControlPlane, Fleet};
+use rand::{RngExt, seq::IndexedRandom};
+use serde_json::json;
+
+use super::{Addon, NAMESPACE, SHARED, settings};
+use crate::{
+    CLUSTERS,
+    pause::{self, Window},
+    rules::{Field, KeptEdit},
+    run::Run,
+    secrets::SECRETS,
+    world::{applied_path, work_path},
+};
+
+#[derive(Clone, Copy, Debug)]
+enum Scope {
+    Addon,
+    Work,
+    Local,
+}
+
+enum Step {
+    Pausing,
+    Edited(Vec<Window>),
+    /// `pennant resume --keep` runs. It is run again until it succeeds.
+    Keeping(JoinHandle<Result<String>>, String),
+    Discarding,
+}
+
+pub struct Edit {
+    addon: &'static str,
+    scope: Scope,
+    keeps: bool,
+    /// Its value is also the reason of the pause.
+    field: Field,
+    step: Step,
+}
+
+impl Edit {
+    pub fn begin(addon: &Addon, run: &mut Run) -> Self {
+        let scopes = [
+            Scope::Addon,
+            Scope::Work,
+            Scope::Work,
+            Scope::Local,
+            Scope::Local,
+        ];
+        let keeps = run.rng.random_bool(0.65);
+        let (object, pointer) = match keeps {
+            true if addon.name == "pipeline" && run.rng.random_bool(0.4) => {
+                (SHARED.into(), "/data/note")
+            }
+            true => (settings(addon.name), "/data/level"),
+            false => (settings(addon.name), "/data/note"),
+        };
+        let cluster = CLUSTERS.choose(&mut run.rng).unwrap().to_string();
+        let edit = Self {
+            addon: addon.name,
+            scope: *scopes.choose(&mut run.rng).unwrap(),
+            keeps,
+            field: Field {
+                cluster,
+                object,
+                pointer,
+                value: run.unique().into(),
+            },
+            step: Step::Pausing,
+        };
+        run.action("pause", format_args!("{:?} for {edit}", edit.scope));
+        let (api, path) = edit.place(addon.fleet);
+        assert!(pause::set(api, &path, edit.value()), "{path} is gone");
+        edit
+    }
+
+    fn value(&self) -> &str {
+        self.field.value.as_str().unwrap()
+    }
+
+    fn cluster<'f>(&self, fleet: &'f Fleet) -> &'f ControlPlane {
+        &fleet.cluster(&self.field.cluster).unwrap().api
+    }
+
+    fn object_path(&self) -> String {
+        format!(
+            "/api/v1/namespaces/{NAMESPACE}/configmaps/{}",
+            self.field.object
+        )
+    }
+
+    /// What carries the pause.
+    fn place<'f>(&self, fleet: &'f Fleet) -> (&'f ControlPlane, String) {
+        match self.scope {
+            Scope::Addon => (
+                &fleet.hub_api,
+                format!("/apis/pennant.dev/v1/addons/{}", self.addon),
+            ),
+            Scope::Work => (&fleet.hub_api, work_path(&self.field.cluster, self.addon)),
+            Scope::Local => (self.cluster(fleet), applied_path(self.addon)),
+        }
+    }
+
+    /// Fails for as long as there are steps to come.
+    pub fn advance(&mut self, fleet: &Fleet, run: &mut Run) -> Result<()> {
+        let (api, path) = self.place(fleet);
+        match &mut self.step {
+            Step::Pausing => {
+                let status = pause::acknowledgement(api, &path, self.value());
+                ensure!(status.is_some(), "the pause for {self} is not acknowledged");
+                self.make(fleet, run);
+            }
+            Step::Edited(_) if run.rng.random_bool(0.7) => {}
+            Step::Edited(windows) => {
+                run.expected
+                    .windows
+                    .extend(windows.drain(..).map(Window::close));
+                run.note(format_args!("resume {self}, keep: {}", self.keeps));
+                self.step = match self.keeps {
+                    true => Step::Keeping(self.start_keeping(fleet), String::new()),
+                    false => {
+                        pause::lift(api, &path);
+                        Step::Discarding
+                    }
+                };
+            }
+            Step::Keeping(..) => return self.follow_keeping(fleet, run),
+            Step::Discarding => return self.follow_discarding(fleet, run),
+        }
+        bail!("{self} is paused")
+    }
+
+    fn make(&mut self, fleet: &Fleet, run: &mut Run) {
+        run.action("pause acknowledged", self.value());
+        let mut prefixes = vec![self.addon.to_owned()];
+        prefixes.extend((self.addon == "pipeline").then(|| SHARED.to_owned()));
+        let clusters = (CLUSTERS.into_iter())
+            .filter(|it| matches!(self.scope, Scope::Addon) || *it == self.field.cluster);
+        let windows = clusters.map(|it| Window::open(it, self.value(), prefixes.clone()));
+        self.step = Step::Edited(windows.collect());
+
+        run.action("hand edit under a pause", &self);
+        let edit = json!([{"op": "add", "path": self.field.pointer, "value": self.field.value}]);
+        self.cluster(fleet)
+            .json_patch(&self.object_path(), &edit)
+            .unwrap();
+        if self.keeps {
+            let (at, work, field) = (Timestamp::now(), self.addon, self.field.clone());
+            run.expected.kept.push(KeptEdit { at, work, field });
+        }
+    }
+
+    fn start_keeping(&self, fleet: &Fleet) -> JoinHandle<Result<String>> {
+        let mut command = fleet.pennant_command();
+        command.args(["resume", self.addon, "--keep", "--timeout=10s"]);
+        match self.scope {
+            Scope::Addon => command.arg("--all-clusters"),
+            Scope::Work => command.args(["--cluster", &self.field.cluster]),
+            Scope::Local => command
+                .arg("--local")
+                .env("KUBECONFIG", self.cluster(fleet).kubeconfig()),
+        };
+        thread::spawn(|| pennant_lab::run(command, None))
+    }
+
+    fn is_live(&self, fleet: &Fleet) -> bool {
+        let object = self.cluster(fleet).require(&self.object_path()).unwrap();
+        object.pointer(self.field.pointer) == Some(&self.field.value)
+    }
+
+    fn follow_keeping(&mut self, fleet: &Fleet, run: &mut Run) -> Result<()> {
+        assert!(self.is_live(fleet), "{self} was undone");
+        let Step::Keeping(command, failure) = std::mem::replace(&mut self.step, Step::Pausing)
+        else {
+            unreachable!()
+        };
+        let (command, failure) = match command.is_finished() {
+            false => (command, failure),
+            true => match command.join().unwrap() {
+                Ok(_) => return Ok(run.action("edit kept", &self)),
+                Err(error) => {
+                    run.note(format_args!("{error:#}"));
+                    (self.start_keeping(fleet), format!("{error:#}"))
+                }
+            },
+        };
+        let error = anyhow::anyhow!("{self} is not kept yet. {failure}");
+        self.step = Step::Keeping(command, failure);
+        Err(error)
+    }
+
+    /// Rule 2: by the time that the edit is undone, there is a copy of it.
+    fn follow_discarding(&self, fleet: &Fleet, run: &mut Run) -> Result<()> {
+        ensure!(!self.is_live(fleet), "{self} is still there");
+        let copy = self
+            .cluster(fleet)
+            .get(&format!("{SECRETS}/pennant-edits-{}", self.addon));
+        let copy = copy.unwrap().unwrap_or_default();
+        let patches = STANDARD.decode(copy["data"]["patches"].as_str().unwrap_or_default());
+        let patches = String::from_utf8(patches.unwrap()).unwrap();
+        assert!(
+            patches.contains(self.value()),
+            "{self} is lost, and the copy has {patches:?}"
+        );
+        run.action("edit discarded, and its copy found", self);
+        Ok(())
+    }
+}
+
+impl std::fmt::Display for Edit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Field {
+            cluster,
+            object,
+            pointer,
+            value,
+        } = &self.field;
+        write!(
+            f,
+            "the edit {value} of {object}{pointer} through {} on {cluster}",
+            self.addon
+        )
+    }
+}

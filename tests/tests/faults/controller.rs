@@ -1,0 +1,69 @@
+//! Plays the controllers that the lab lacks: it ends hook Jobs, and drains Pipelines.
+
+use std::{
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use pennant_lab::{ControlPlane, Fleet};
+use serde_json::{Value, json};
+
+use crate::addons::NAMESPACE;
+
+const INTERVAL: Duration = Duration::from_millis(200);
+
+/// Runs the controllers for as long as `test` runs.
+pub fn beside(fleet: &Fleet, test: impl FnOnce()) {
+    thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                for member in &fleet.clusters {
+                    // An API server may be down, and the next turn tries again.
+                    drop((finish_job(&member.api), drain(&member.api)));
+                }
+            }
+        });
+        test();
+    });
+}
+
+fn finish_job(api: &ControlPlane) -> Result<()> {
+    let path = format!("/apis/batch/v1/namespaces/{NAMESPACE}/jobs/db-migrate");
+    let job = api.require(&path)?;
+    if job["status"]["succeeded"] == 1 {
+        return Ok(());
+    }
+    let now = format!("{:.0}", Timestamp::now());
+    let conditions = ["SuccessCriteriaMet", "Complete"].map(
+        |kind| json!({"type": kind, "status": "True", "reason": "CompletionsReached", "lastTransitionTime": now}),
+    );
+    let status =
+        json!({"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions});
+    set_status(api, &path, &job, status)
+}
+
+fn drain(api: &ControlPlane) -> Result<()> {
+    let path =
+        format!("/apis/faults.example.com/v1/namespaces/{NAMESPACE}/pipelines/pipeline-main");
+    let pipeline = api.require(&path)?;
+    let is_paused = pipeline["spec"]["paused"] == true;
+    let status = json!({
+        "phase": if is_paused { "Drained" } else { "Running" },
+        "observedGeneration": pipeline["metadata"]["generation"],
+    });
+    if pipeline["status"] == status {
+        return Ok(());
+    }
+    set_status(api, &path, &pipeline, status)
+}
+
+fn set_status(api: &ControlPlane, path: &str, seen: &Value, status: Value) -> Result<()> {
+    let version = &seen["metadata"]["resourceVersion"];
+    let patch = json!({"metadata": {"resourceVersion": version}, "status": status});
+    api.merge_patch_as("controller", &format!("{path}/status"), &patch)
+        .map(drop)
+}

@@ -1,0 +1,173 @@
+//! What goes wrong, and its mending. A fault is counted only if it has hit something that worked.
+
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use pennant_lab::{Fleet, Process, User, binary, http_get};
+use rand::{RngExt, seq::IndexedRandom};
+
+use crate::{run::Run, secrets};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Part {
+    Hub(usize),
+    Agent(usize),
+    Link(usize),
+}
+
+pub struct Faults<'a> {
+    fleet: &'a Fleet,
+    /// The second replica of the hub, and where it serves agents and metrics.
+    replica: (Process, SocketAddr, SocketAddr),
+    /// What is dead, frozen or cut, and until when.
+    outages: Vec<(Part, Instant)>,
+}
+
+impl<'a> Faults<'a> {
+    pub fn new(fleet: &'a Fleet) -> Self {
+        let [addr, admin] = [(); 2].map(|()| fleet.lab().free_addr().unwrap());
+        let kubeconfig = fleet.hub_api.kubeconfig_of(User::Hub);
+        let args = crate::hub_args().into_iter().chain([
+            format!("--kubeconfig={}", kubeconfig.display()),
+            format!("--listen={addr}"),
+            format!("--admin-listen={admin}"),
+        ]);
+        let process = Process::new(fleet.lab(), "replica", binary("pennant-hub").unwrap(), args);
+        Self {
+            fleet,
+            replica: (process.unwrap(), addr, admin),
+            outages: Vec::new(),
+        }
+    }
+
+    /// Draws a fault, and returns whether there was anything for it to hit.
+    pub fn inject(&mut self, run: &mut Run) -> bool {
+        let (hub, cluster) = (run.rng.random_range(0..2), run.rng.random_range(0..3));
+        let member = &self.fleet.clusters[cluster];
+        let (kind, part, freezes) = match run.rng.random_range(0..200) {
+            0..32 => ("agent killed", Part::Agent(cluster), false),
+            32..62 => ("agent frozen", Part::Agent(cluster), true),
+            62..78 => ("hub replica killed", Part::Hub(hub), false),
+            78..94 => ("hub replica frozen", Part::Hub(hub), true),
+            94..146 => ("link cut", Part::Link(cluster), false),
+            146..174 => return secrets::lose_on_hub(self.fleet, run),
+            174..197 => return secrets::lose_on_cluster(member, run),
+            // These are rare, since each costs seconds of the whole machine.
+            197..199 => {
+                run.fault("cluster's API server killed", &member.name);
+                member.api.restart_api_server().unwrap();
+                return true;
+            }
+            _ => {
+                run.fault("hub's API server killed", "");
+                self.fleet.hub_api.restart_api_server().unwrap();
+                return true;
+            }
+        };
+        // Most faults wait for the recovery from the last, or little would get done between them.
+        let is_early = run.rng.random_bool(0.1) && !matches!(part, Part::Link(_));
+        if !self.is_up(part) || !(is_early || self.has_recovered(part)) {
+            return false;
+        }
+        run.fault(kind, self.name(part));
+        match self.process(part) {
+            Some(process) if freezes => process.freeze().unwrap(),
+            Some(process) => process.kill().unwrap(),
+            None => member.relay.cut().unwrap(),
+        }
+        // The long ones outlast a Lease.
+        let longest = if run.rng.random_bool(0.25) { 6000 } else { 600 };
+        let lasts = Duration::from_millis(run.rng.random_range(0..longest));
+        self.outages.push((part, Instant::now() + lasts));
+        true
+    }
+
+    pub fn mend_all(&mut self, run: &mut Run) {
+        (self.outages.iter_mut()).for_each(|(_, until)| *until = Instant::now());
+        self.mend(run);
+    }
+
+    /// Ends the outages that are due, and does the work of a kubelet and of a load balancer.
+    pub fn mend(&mut self, run: &mut Run) {
+        let now = Instant::now();
+        for (part, _) in Vec::from_iter(self.outages.extract_if(.., |(_, until)| *until <= now)) {
+            run.note(format_args!("mend {}", self.name(part)));
+            match part {
+                Part::Link(n) => self.fleet.clusters[n].relay.mend().unwrap(),
+                _ => self.process(part).unwrap().thaw().unwrap(),
+            }
+        }
+        for part in Self::servers().filter(|part| !self.is_out(*part)) {
+            let process = self.process(part).unwrap();
+            if !process.is_running() {
+                process.start().unwrap();
+            }
+        }
+        let addrs = [self.fleet.hub_addr, self.replica.1];
+        let serving = Vec::from_iter((0..2).filter(|n| self.is_up(Part::Hub(*n))));
+        for member in &self.fleet.clusters {
+            let hub = serving.choose(&mut run.rng).unwrap_or(&0);
+            member.relay.retarget(addrs[*hub]);
+        }
+    }
+
+    /// A restart would hide a panic from every other check.
+    pub fn assert_no_panic(&self) {
+        for part in Self::servers() {
+            let log = self.process(part).unwrap().log();
+            let panic = log.lines().find(|line| line.contains("panicked"));
+            assert_eq!(panic, None, "{}", self.name(part));
+        }
+    }
+
+    fn servers() -> impl Iterator<Item = Part> {
+        (0..2).map(Part::Hub).chain((0..3).map(Part::Agent))
+    }
+
+    fn name(&self, part: Part) -> String {
+        match part {
+            Part::Hub(0) => "hub".into(),
+            Part::Hub(_) => "replica".into(),
+            Part::Agent(n) => format!("{}-agent", crate::CLUSTERS[n]),
+            Part::Link(n) => format!("{}-link", crate::CLUSTERS[n]),
+        }
+    }
+
+    fn process(&self, part: Part) -> Option<&Process> {
+        match part {
+            Part::Hub(0) => Some(&self.fleet.hub),
+            Part::Hub(_) => Some(&self.replica.0),
+            Part::Agent(n) => Some(&self.fleet.clusters[n].agent),
+            Part::Link(_) => None,
+        }
+    }
+
+    fn is_out(&self, part: Part) -> bool {
+        self.outages.iter().any(|(out, _)| *out == part)
+    }
+
+    fn is_up(&self, part: Part) -> bool {
+        !self.is_out(part) && self.process(part).is_none_or(Process::is_running)
+    }
+
+    fn has_recovered(&self, part: Part) -> bool {
+        let shows = |admin, line: &str| {
+            http_get(admin, "/metrics").is_ok_and(|(_, page)| page.lines().any(|it| it == line))
+        };
+        match part {
+            Part::Hub(n) => {
+                let admins = [self.fleet.hub_admin, self.replica.2];
+                let leads =
+                    |n| self.is_up(Part::Hub(n)) && shows(admins[n], "pennant_hub_leader 1");
+                http_get(admins[n], "/readyz").is_ok_and(|(code, _)| code == 200)
+                    && (0..2).any(leads)
+            }
+            Part::Agent(n) | Part::Link(n) => {
+                self.is_up(Part::Agent(n))
+                    && shows(self.fleet.clusters[n].admin, "pennant_agent_connected 1")
+            }
+        }
+    }
+}
