@@ -61,9 +61,10 @@ lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --features pennant-fuzz/entry --locked -- -D warnings
 
-# The fault test with many seeds: 20 of them, with 30 faults each. `make soak SEEDS=7` runs one.
-SEEDS ?= 1-20
-ROUNDS ?= 3
+# The fault test with 2,000 faults. Each seed starts a fleet, and each round has 100 faults.
+# `make soak SEEDS=7 ROUNDS=1` runs one round.
+SEEDS ?= 1-4
+ROUNDS ?= 5
 soak: build
 	PENNANT_FAULT_SEEDS=$(SEEDS) PENNANT_FAULT_ROUNDS=$(ROUNDS) \
 		$(CARGO) test --workspace --locked --test faults -- --nocapture

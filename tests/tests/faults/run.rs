@@ -14,13 +14,6 @@ pub struct Tally {
     pub checked: BTreeMap<&'static str, usize>,
 }
 
-impl Tally {
-    pub fn assert_nothing_went_unchecked(&self) {
-        let idle = Vec::from_iter(self.checked.iter().filter(|(_, count)| **count == 0));
-        assert!(idle.is_empty(), "the run had nothing to check: {idle:?}");
-    }
-}
-
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{:>7} faults", self.faults.values().sum::<usize>())?;

@@ -57,7 +57,9 @@ impl<'a> World<'a> {
             self.addons.choose_mut(&mut run.rng).unwrap().act(run);
             // Not a wait for anything: it moves the fault to another point of the work in hand.
             thread::sleep(Duration::from_millis(run.rng.random_range(0..250)));
-            if started.elapsed() >= PACE * injected && self.faults.inject(run) {
+            // A chart's render takes seconds, and starts over at most faults of the hub.
+            let spares_hub = (injected / 12).is_multiple_of(2);
+            if started.elapsed() >= PACE * injected && self.faults.inject(spares_hub, run) {
                 injected += 1;
             }
             self.faults.mend(run);
