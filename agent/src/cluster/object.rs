@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{
     Resource,
@@ -24,6 +24,10 @@ use crate::{
     key::Key,
     marks,
 };
+
+pub const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
+/// How long a pod may take to go beyond its grace period. One on a dead node never does.
+const STOPPING_MARGIN: SignedDuration = SignedDuration::from_secs(30);
 
 /// `value` has no `managedFields` or `deletionTimestamp`; `metadata` has both.
 #[derive(Clone, Deserialize)]
@@ -123,6 +127,8 @@ pub struct Summary {
     pub pause_ends: Option<Timestamp>,
     pub created: Option<Timestamp>,
     pub deleting: bool,
+    /// If its deletion waits for its pods: when they should be gone.
+    pub pods_due: Option<Timestamp>,
     /// Whether the manifest alone is enough to update it: nothing to carry over, cede or share.
     pub simple: bool,
 }
@@ -164,6 +170,7 @@ impl Summary {
             pause_ends: pause::end(metadata.annotations.as_ref()),
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             deleting: metadata.deletion_timestamp.is_some(),
+            pods_due: pods_due(key, object),
             simple: writers().count() == 1
                 && object.value["spec"]["replicas"].is_null()
                 && [marks::ADOPTED, marks::CREATED]
@@ -180,6 +187,20 @@ impl Summary {
     pub fn pause_in_force(&self, now: Timestamp) -> Option<&Pause> {
         self.pause.as_deref().filter(|pause| pause.in_force(now))
     }
+}
+
+fn pods_due(key: &Key, object: &Object) -> Option<Timestamp> {
+    let (since, finalizers) = (
+        object.metadata.deletion_timestamp.as_ref()?,
+        object.metadata.finalizers.as_ref()?,
+    );
+    let pod = drift::derived::pod_spec(key)?.get(&object.value)?;
+    let grace = pod["terminationGracePeriodSeconds"]
+        .as_i64()
+        .unwrap_or_default();
+    let wait = SignedDuration::from_secs(grace.clamp(0, 3_600)) + STOPPING_MARGIN;
+    (since.0.checked_add(wait).ok())
+        .filter(|_| finalizers.iter().any(|name| name == FOREGROUND_FINALIZER))
 }
 
 fn stamp(object: &Object) -> u64 {

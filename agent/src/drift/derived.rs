@@ -75,11 +75,11 @@ fn stale(key: &Key, manifest: &Value, owners: &Ownership<'_>) -> Vec<Path> {
             found.extend(item_defaults(&pod, manifest, live));
         }
     }
-    found.retain(|path| path.get(live).is_some());
+    found.retain(|path| path.get(live).is_some() && !owners.is_another_works(path));
     found
 }
 
-fn pod_spec(key: &Key) -> Option<Path> {
+pub fn pod_spec(key: &Key) -> Option<Path> {
     Some(Path::fields(
         match (key.group.as_str(), key.kind.as_str()) {
             ("", "Pod") => &["spec"],

@@ -142,7 +142,7 @@ pub fn author(live: &Object, path: &Path) -> Author {
 }
 
 /// An empty set on the way is a value that is held whole.
-fn holds(set: &Fields, live: &Value, steps: &[Step]) -> bool {
+pub fn holds(set: &Fields, live: &Value, steps: &[Step]) -> bool {
     reaches(set, live, steps, true)
 }
 

@@ -41,6 +41,20 @@ fn is_tools(tool: Tool, live: &Object, entry: &ManagedFieldsEntry) -> bool {
     is_its && !is_status(entry) && marks::work_of_manager(name).is_none()
 }
 
+/// Whether the manager has applied a manifest of its own, and is no operator that fills things in.
+pub fn is_installer(live: &Object, entry: &ManagedFieldsEntry) -> bool {
+    [
+        "argocd-controller",
+        "before-first-apply",
+        "helm-controller",
+        "kustomize-controller",
+    ]
+    .contains(&manager(entry))
+        || [Tool::Helm, Tool::Ocm]
+            .into_iter()
+            .any(|tool| is_tools(tool, live, entry))
+}
+
 impl Subject<'_> {
     /// A merge patch that ends the hold, if there is one. With `fields` it makes the tool's fields
     /// ours, so that the next apply drops those that the manifest lacks.

@@ -17,7 +17,7 @@ use pennant_common::{text, wildcard};
 use serde_json::{Map, Value};
 
 pub use self::lost::covers;
-use self::path::Path;
+use self::{ownership::Ownership, path::Path};
 use crate::{cluster::object::Object, key::Key, marks};
 
 /// A set of fields in the FieldsV1 format: a tree whose keys are `f:<field>`, `k:<keys of a list
@@ -142,22 +142,18 @@ impl Subject<'_> {
     }
 
     /// The fields that the manifest leaves as empty strings, and that a controller has filled in.
+    /// One that we hold too has a value of an earlier manifest.
     pub fn filled_in(&self, manifest: &Value) -> Vec<Path> {
-        let is_filled = |path: &Path| {
-            let controllers = self
-                .live
-                .managers()
-                .iter()
-                .filter(|entry| !is_status(entry) && self.hands.is_controller(manager(entry)));
-            path.get(&self.live.value).is_some_and(|value| value != "")
-                && controllers
-                    .filter_map(fields)
-                    .any(|set| edits::names(set, &self.live.value, &path.0))
+        let mut blanks = path::blanks(manifest);
+        blanks.retain(|path| path.get(&self.live.value).is_some_and(|value| value != ""));
+        let is_operator = |entry: &ManagedFieldsEntry| {
+            self.hands.is_controller(manager(entry)) && !hold::is_installer(self.live, entry)
         };
-        path::blanks(manifest)
-            .into_iter()
-            .filter(is_filled)
-            .collect()
+        blanks.retain(|path| {
+            let owners = Ownership::after(self, &Drift::default());
+            !owners.is_ours(path) && owners.holders(path).any(is_operator)
+        });
+        blanks
     }
 
     /// Gives ceded fields their live values. Leaving one out would reset it if we were its last owner.

@@ -1,13 +1,16 @@
 //! Who holds which field of a live object when the apply arrives. Pure.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use serde_json::Value;
 
 use super::{
-    Drift, Fields, Subject, added, edits, fields, is_status,
+    Drift, Fields, Subject, added, edits, fields, is_status, manager,
     path::{Path, Step},
     union,
 };
+use crate::marks;
 
 pub struct Ownership<'a> {
     subject: &'a Subject<'a>,
@@ -31,7 +34,7 @@ impl<'a> Ownership<'a> {
     }
 
     /// Those that hold the field, or something below it.
-    fn holders<'s>(&'s self, path: &'s Path) -> impl Iterator<Item = &'s ManagedFieldsEntry> {
+    pub fn holders<'s>(&'s self, path: &'s Path) -> impl Iterator<Item = &'s ManagedFieldsEntry> {
         self.entries.iter().filter(|entry| {
             let set = fields(entry).filter(|set| !set.is_empty() && !is_status(entry));
             set.is_some_and(|set| edits::names(set, self.live(), &path.0))
@@ -44,6 +47,20 @@ impl<'a> Ownership<'a> {
 
     pub fn is_nobodys(&self, path: &Path) -> bool {
         self.holders(path).next().is_none()
+    }
+
+    /// Whether another work's manifest has the field.
+    pub fn is_another_works(&self, path: &Path) -> bool {
+        self.holders(path).any(|entry| {
+            marks::work_of_manager(manager(entry)).is_some_and(|work| work != self.subject.work)
+        })
+    }
+
+    fn is_shared(&self, path: &Path) -> bool {
+        let is_theirs =
+            |entry: &&ManagedFieldsEntry| !self.subject.is_ours(entry) && !is_status(entry);
+        let mut sets = self.entries.iter().filter(is_theirs).filter_map(fields);
+        sets.any(|set| !set.is_empty() && edits::holds(set, self.live(), &path.0))
     }
 
     /// Makes a field ours alone.
@@ -65,22 +82,43 @@ impl<'a> Ownership<'a> {
         self.subject.taking(self.entries, self.taken)
     }
 
-    /// The maps and lists that `manifest` empties of all that is in them. The server's apply turns
-    /// such a one into null.
-    pub fn emptied(&self, manifest: &Value) -> Vec<Path> {
+    /// The object as the apply would leave it, if `manifest` empties a map or a list of all that is
+    /// in it. The server's own apply turns such a one into null. What others hold stays as it is.
+    pub fn emptied(&self, manifest: &Value) -> Option<Value> {
+        let set = fields(
+            self.entries
+                .iter()
+                .find(|entry| self.subject.is_ours(entry))?,
+        )?;
         let mut found = Vec::new();
-        let ours = self
-            .entries
-            .iter()
-            .find(|entry| self.subject.is_ours(entry));
-        if let Some(set) = ours.and_then(fields) {
-            hollows(set, manifest, self.live(), &Path::default(), &mut found);
+        hollows(set, manifest, self.live(), &Path::default(), &mut found);
+        found.retain(|path| !path.starts_with(&["metadata"]) && !self.is_shared(path));
+        found.first()?;
+        let mut object = self.live().clone();
+        self.overlay(set, &mut object, manifest, &Path::default());
+        Some(object)
+    }
+
+    fn overlay(&self, ours: &Fields, here: &mut Value, wanted: &Value, path: &Path) {
+        let (Value::Object(here), Value::Object(map)) = (here, wanted) else {
+            return;
+        };
+        let names: BTreeSet<String> = here.keys().chain(map.keys()).cloned().collect();
+        for name in names {
+            let (below, value) = (path.join(Step::Field(name.clone())), &wanted[&name]);
+            if below.starts_with(&["metadata"]) || below.starts_with(&["status"]) {
+                continue;
+            }
+            match here.get_mut(&name) {
+                Some(field) if field.is_object() && value.is_object() => {
+                    self.overlay(ours, field, value, &below)
+                }
+                _ if self.is_shared(&below) => {}
+                _ if !value.is_null() => drop(here.insert(name, value.clone())),
+                _ if edits::holds(ours, self.live(), &below.0) => drop(here.remove(&name)),
+                _ => {}
+            }
         }
-        found.retain(|path| {
-            !path.starts_with(&["metadata"])
-                && self.holders(path).all(|entry| self.subject.is_ours(entry))
-        });
-        found
     }
 }
 

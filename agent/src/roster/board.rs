@@ -70,6 +70,8 @@ pub struct View {
     /// With the patches that were kept here.
     pub latest: Arc<Order>,
     pub enforced: Option<Arc<Order>>,
+    /// `enforced` may not be what was applied, since the record of that was lost.
+    pub is_stand_in: bool,
     pub inventory: Arc<Inventory>,
 }
 
@@ -129,6 +131,7 @@ pub struct Standing {
     pub ready: bool,
     /// The latest order and the enforced one, as the work's task last took them up.
     pub taken_up: Option<(Arc<Order>, Option<Arc<Order>>)>,
+    pub is_stand_in: bool,
     /// What answers the order.
     pub report: Option<Report>,
     pub owed: Owed,

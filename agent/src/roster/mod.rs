@@ -102,6 +102,7 @@ impl Roster {
         Some(View {
             latest,
             enforced,
+            is_stand_in: standing.is_stand_in,
             inventory: standing.inventory.clone(),
         })
     }
@@ -434,8 +435,15 @@ impl Roster {
         }
     }
 
-    pub fn take_up(&self, work: &str, latest: Arc<Order>, enforced: Option<Arc<Order>>) {
+    pub fn take_up(
+        &self,
+        work: &str,
+        latest: Arc<Order>,
+        enforced: Option<Arc<Order>>,
+        is_stand_in: bool,
+    ) {
         self.change_work(work, |standing| {
+            standing.is_stand_in = is_stand_in;
             let before = standing.taken_up.replace((latest.clone(), enforced));
             before.is_none_or(|(before, _)| !Arc::ptr_eq(&before, &latest))
         });

@@ -8,6 +8,7 @@ use pennant_common::{
     api::options::Patch,
     client::{self, Call},
     diff::{self, Author, Change, Diff, Growth, ObjectDiff, Versions},
+    path::Path,
     text,
 };
 use serde_json::Value;
@@ -47,6 +48,7 @@ pub struct Edit {
 pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client::Error> {
     let mut memory = Memory {
         inventory: (*view.inventory).clone(),
+        is_stand_in: view.is_stand_in,
         ..Memory::default()
     };
     let mut ledger = Ledger::default();
@@ -306,12 +308,16 @@ impl Errand<'_, '_> {
         let manifest = placed.item.manifest()?;
         let ceded = self.ceded(placed, live, &manifest, false).await?;
         let mut drift = self.inspect(&self.subject(live, &ceded), Some(&manifest));
+        let mut is_uncertain = false;
         if !self.is_applied(placed, Some(live)) {
             // The manifest is newer than the object, so only what a person holds is an edit.
             let by_hand = |by: String| self.pass.agent.hands.include(&by);
-            drift
-                .lost
-                .retain(|path| edits::author(live, path).by.is_some_and(by_hand));
+            let is_stand_in = written && self.pass.state().memory.is_stand_in;
+            let may_be_removed = |path: &Path| is_stand_in && path.get(&live.value).is_none();
+            is_uncertain = drift.lost.iter().any(may_be_removed);
+            (drift.lost).retain(|path| {
+                may_be_removed(path) || edits::author(live, path).by.is_some_and(by_hand)
+            });
             drift.reordered.clear();
             // What an object has before its first write stays.
             drift.added.retain(|_| written);
@@ -340,7 +346,10 @@ impl Errand<'_, '_> {
         let diff = versions.edit(Growth::Append, |path| edits::author(live, path));
         Ok(diff.map(|diff| Edit {
             patches: diff::patches(&diff.object.target(), &before, &after, Growth::Append),
-            diff,
+            diff: match is_uncertain {
+                true => diff.unkeepable("the agent has lost its record of what it applied, so it cannot tell a field that was removed by hand from one that is new"),
+                false => diff,
+            },
         }))
     }
 }

@@ -178,6 +178,7 @@ mod tests {
             pause_ends: None,
             created: None,
             deleting: false,
+            pods_due: None,
             simple: true,
         }
     }

@@ -164,6 +164,7 @@ pub fn awaiting(work: &str) -> Verdict {
 /// makes nor prunes anything.
 pub async fn hold_back(pass: &Pass<'_>, bundle: &Bundle) -> Outcome {
     let catalog = place::catalog(pass, Some(bundle)).await?;
+    hooks::watch_running(pass, &catalog).await;
     let mut objects = place::place(bundle, &catalog).objects;
     let release = pass.state().memory.release.clone();
     objects.retain(|placed| {
@@ -280,6 +281,7 @@ pub async fn remove(pass: &Pass<'_>) -> Outcome {
 pub async fn look(pass: &Pass<'_>, verdict: Verdict) -> Outcome {
     let (latest, enforced) = (pass.order.bundle(), pass.enforced.and_then(Order::bundle));
     let catalog = place::catalog(pass, latest.or(enforced)).await?;
+    hooks::watch_running(pass, &catalog).await;
     let [latest_placed, enforced_placed] = [latest, enforced].map(|bundle| {
         bundle
             .map(|b| place::place(b, &catalog))

@@ -18,8 +18,9 @@ use super::{
 };
 use crate::{
     bundle::hook::{Event, Hook},
-    cluster::{live::Seen, object::Summary},
+    cluster::{catalog::Catalog, live::Seen, object::Summary},
     health::Health,
+    key::Key,
     marks,
     roster::Purpose,
 };
@@ -82,6 +83,27 @@ pub async fn run(
         }
     }
     Ok(true)
+}
+
+/// For a pass that runs no hooks: one that is running may succeed and expire meanwhile.
+pub async fn watch_running(pass: &Pass<'_>, catalog: &Catalog) {
+    let running: Vec<Key> = (pass.state().memory.inventory.iter())
+        .filter(|(_, entry)| entry.digest.as_deref().is_some_and(is_run) && entry.outcome.is_none())
+        .map(|(key, _)| key.clone())
+        .collect();
+    for key in &running {
+        let Some(served) = catalog.find(key, None) else {
+            continue;
+        };
+        let mut errand = Errand::begin(pass, key, served);
+        errand.seen().await;
+        // A failure is left for the pass that reports it.
+        errand
+            .entry
+            .outcome
+            .take_if(|outcome| *outcome == Outcome::Failed);
+        errand.end();
+    }
 }
 
 impl Errand<'_, '_> {

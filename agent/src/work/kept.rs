@@ -3,7 +3,7 @@
 //! They are in Secrets in the agent's namespace, and the AppliedWork only names those: the right to
 //! pause a work must not be the right to change it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
@@ -15,6 +15,9 @@ use pennant_common::{
 use serde_json::json;
 
 use crate::{bundle::Refusal, order::Order, run::Agent};
+
+/// How often a lost Secret is looked for, in case it is restored.
+pub const RECHECK: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct Kept {
@@ -37,7 +40,7 @@ impl Kept {
         work: &str,
         listed: &[String],
     ) -> Result<bool, client::Error> {
-        if self.listed == listed {
+        if self.listed == listed && self.lost.is_empty() {
             return Ok(false);
         }
         let mut kept = Self {
@@ -49,10 +52,11 @@ impl Kept {
                 .client
                 .find(Call::get(client::secret_path(&agent.namespace, name)))
                 .await?;
-            if secret.is_none() {
+            let Some(secret) = secret else {
                 kept.lost.push(name.clone());
-            }
-            match secret.and_then(|secret| read(secret, work)) {
+                continue;
+            };
+            match read(secret, work) {
                 Some(patches) => {
                     kept.secrets.push(name.clone());
                     kept.patches.extend(patches);
@@ -63,8 +67,11 @@ impl Kept {
                 ),
             }
         }
-        *self = kept;
-        Ok(true)
+        let has_changed = (&self.listed, &self.lost) != (&kept.listed, &kept.lost);
+        if has_changed {
+            *self = kept;
+        }
+        Ok(has_changed)
     }
 
     /// Those that the order lacks. They are told by their time, since a person may edit the hub's copy.
@@ -107,7 +114,7 @@ impl Kept {
     pub fn loss(&self, work: &str) -> Option<Refusal> {
         let secret = self.lost.first()?;
         let message = format!(
-            "the Secret {secret}, which held edits kept on this cluster, is gone. Put those edits in the work, \
+            "the Secret {secret}, which held edits kept on this cluster, is gone. Restore it, or put those edits in the work, \
              then run `kubectl annotate appliedwork {work} {}-` on the cluster",
             names::KEPT
         );

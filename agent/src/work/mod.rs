@@ -9,10 +9,11 @@
 //! | `recreate`, `scarce`, `nulls`, `mutations` | what the server refuses or changes in a write |
 //! | `helm_release`, `hooks`, `prune`, `spare`, `retention` | Helm hooks, pruning, and what is released instead |
 //! | `observe`, `failure`, `report`, `secrecy` | health, errors and status, and what they must not say |
-//! | `compare`, `unlisted`, `kept` | hand edits: showing them, and keeping them until the hub has them |
+//! | `compare`, `unlisted`, `kept`, `ahead` | hand edits: showing them, and keeping them until the hub has them |
 //! | `handover`, `draining`, `adopt` | between instances, before an update, and from another tool |
 
 mod adopt;
+mod ahead;
 pub mod compare;
 mod decide;
 mod draining;
@@ -273,6 +274,10 @@ impl Worker {
             self.memory.released_in = order.wire.generation;
         }
 
+        let last = self.last_enforced(&order);
+        let last = last.as_deref().and_then(Order::bundle);
+        self.memory.is_stand_in =
+            last.is_some_and(|bundle| bundle.digest != self.memory.release.digest);
         let mut hold = self.hold(&order, &pauses);
         if pauses.is_empty() {
             self.resume(&order).await?;
@@ -302,9 +307,12 @@ impl Worker {
         if orders.latest.is_some() {
             self.store.save(&agent, &self.name, orders).await?;
         }
-        agent
-            .roster
-            .take_up(&self.name, order.clone(), enforced.clone());
+        agent.roster.take_up(
+            &self.name,
+            order.clone(),
+            enforced.clone(),
+            self.memory.is_stand_in && course.is_none(),
+        );
         if snapshot
             .order
             .as_ref()
@@ -359,6 +367,9 @@ impl Worker {
             .chain(snapshot.local.pause_ends)
         {
             next.no_later_than(pass::instant_of(end));
+        }
+        if self.kept.loss(&self.name).is_some() {
+            next.no_later_than(Instant::now() + kept::RECHECK);
         }
         let status = WorkStatus {
             installed: self.memory.release.installed,

@@ -53,6 +53,8 @@ pub struct Memory {
     /// When to read discovery again for a kind that was not served.
     pub rediscover: Option<(Instant, Retry)>,
     pub dependencies: DependencyWait,
+    /// The enforced bundle only stands in for one that was lost, or whose digests' key was.
+    pub is_stand_in: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -283,8 +285,8 @@ impl<'a> Pass<'a> {
         );
         let autoscalers: Vec<Value> = self.agent.client.list(Call::get(path)).await?;
         let listed = self
-            .order
-            .bundle()
+            .enforced
+            .and_then(Order::bundle)
             .into_iter()
             .flat_map(|bundle| &bundle.items)
             .filter(|item| item.key.namespace == key.namespace && is_autoscaler(&item.key))

@@ -10,6 +10,7 @@ use pennant_common::{
     names,
     pause::Pause,
 };
+use serde_json::json;
 
 use super::{
     errand::Errand,
@@ -18,13 +19,16 @@ use super::{
     report::{Finding, Role, State},
     spare,
     sync::ATTEMPTS,
+    write::Cascade,
 };
 use crate::{
     bundle::settings,
     cluster::{
         catalog::{Catalog, Served},
         live::Seen,
+        object::{FOREGROUND_FINALIZER, Summary},
     },
+    drift::derived,
     key::{Key, Wave},
     roster::{Denial, Purpose},
 };
@@ -86,7 +90,20 @@ pub async fn prune(pass: &Pass<'_>, mut keys: Vec<Key>) -> Result<bool, client::
                 .extend(wave.iter().map(|key| leftover(key, State::Queued)));
             continue;
         }
-        let left = pass::each(wave, |key| one(pass, &catalog, key, &kept).boxed()).await;
+        // A pod that is stopping still needs its account and its settings.
+        let is_followed = keys.last().map(Wave::of) < kind;
+        let left = pass::each(wave, |key| {
+            let has_pods = derived::pod_spec(key).is_some()
+                && !key.is("", "Pod")
+                && kind == Some(Wave::Workloads);
+            let cascade = if has_pods && is_followed {
+                Cascade::Foreground
+            } else {
+                Cascade::Background
+            };
+            one(pass, &catalog, key, &kept, cascade).boxed()
+        })
+        .await;
         let left: Vec<Finding> = left.into_iter().flatten().collect();
         unfinished |= !left.is_empty();
         // What is left may need all that comes after it: a custom resource its operator, and a pod
@@ -107,6 +124,7 @@ async fn one(
     catalog: &Catalog,
     key: &Key,
     kept: &HashSet<String>,
+    cascade: Cascade,
 ) -> Option<Finding> {
     let served = catalog.find(key, None);
     let unserved = Served {
@@ -125,14 +143,16 @@ async fn one(
     };
     let result = match (&seen, errand.setback()) {
         _ if errand.entry.prune == Some(Prune::ReadOnly) => Ok(Fate::Gone),
-        (Seen::Present(summary), _) if summary.deleting => Ok(Fate::Terminating),
+        (Seen::Present(summary), _) if summary.deleting && !is_overdue(summary) => {
+            Ok(Fate::Terminating)
+        }
         (_, Some(state)) => Err(state),
         _ => {
             let _turn = pass.agent.turns.for_object().await;
             let mut result = Err(Stop::Stale);
             for _ in 0..ATTEMPTS {
                 result = match served {
-                    Some(_) => errand.let_go(kept).await,
+                    Some(_) => errand.let_go(kept, cascade).await,
                     None => errand.confirm_kind_is_gone(catalog).await,
                 };
                 if !matches!(result, Err(Stop::Stale)) {
@@ -151,10 +171,17 @@ async fn one(
                 .push(super::report::released(key, &why));
             None
         }
-        Ok(Fate::Terminating) => Some(leftover(
-            key,
-            State::Waiting("Pruning", "it is being deleted".to_owned()),
-        )),
+        Ok(Fate::Terminating) => {
+            let due = errand.summary.as_ref().and_then(|summary| summary.pods_due);
+            due.filter(|due| *due > Timestamp::now())
+                .inspect(|due| pass.wake_at(pass::instant_of(*due)));
+            let why = if due.is_some() {
+                "its pods are stopping"
+            } else {
+                "it is being deleted"
+            };
+            Some(leftover(key, State::Waiting("Pruning", why.to_owned())))
+        }
         Ok(Fate::Paused(pause)) => {
             pause
                 .expiry()
@@ -176,8 +203,14 @@ async fn one(
     finding
 }
 
+/// Whether its deletion has waited long enough for its pods.
+fn is_overdue(summary: &Summary) -> bool {
+    let now = Timestamp::now();
+    summary.pods_due.is_some_and(|due| due <= now) && summary.pause_in_force(now).is_none()
+}
+
 impl Errand<'_, '_> {
-    async fn let_go(&mut self, kept: &HashSet<String>) -> Result<Fate, Stop> {
+    async fn let_go(&mut self, kept: &HashSet<String>, cascade: Cascade) -> Result<Fate, Stop> {
         let pass = self.pass;
         if !pass.agent.roster.read(|board| board.is_settled()) {
             return Err(Denial::Unsettled.into());
@@ -194,6 +227,13 @@ impl Errand<'_, '_> {
             return Ok(Fate::Gone);
         }
         if summary.deleting {
+            if is_overdue(&summary) {
+                let permit = self.permit(Purpose::Prune)?;
+                let rest = (live.metadata.finalizers.iter().flatten())
+                    .filter(|name| *name != FOREGROUND_FINALIZER);
+                let patch = json!({"metadata": {"finalizers": Vec::from_iter(rest)}});
+                self.merge(&permit, &summary, patch).await?;
+            }
             self.keep_watching(&live).await;
             return Ok(Fate::Terminating);
         }
@@ -256,7 +296,7 @@ impl Errand<'_, '_> {
             }
             return Ok(Fate::Released(why));
         }
-        let gone = self.delete(&permit, &summary).await?;
+        let gone = self.delete_in(&permit, &summary, cascade).await?;
         tracing::info!(object = %self.key, "deleted");
         if self.key.is("autoscaling", "HorizontalPodAutoscaler") {
             pass.doubt_workloads(&self.key.namespace);

@@ -32,20 +32,40 @@ pub fn without_addresses_of(key: &Key, manifest: &Value, live: &Value) -> Value 
     if !key.is("", "Service") {
         return trial;
     }
-    let held = addresses(live);
-    for pointer in address_fields(manifest) {
-        if manifest
-            .pointer(&pointer)
-            .is_some_and(|value| held.contains(&value))
-        {
-            let fields = match pointer.starts_with("/spec/clusterIP") {
-                true => vec!["/spec/clusterIP", "/spec/clusterIPs"],
-                false => vec![pointer.as_str()],
-            };
-            for field in fields {
-                trial.pointer_mut(field).map(Value::take);
-            }
+    let (held, spec) = (addresses(live), &manifest["spec"]);
+    let is_held = |value: &Value| held.contains(&value);
+    // An address that the new spec must not have stays, so that the trial fails.
+    let ports = spec["ports"].as_array().map_or(&[][..], Vec::as_slice);
+    let socket = |port: &Value| {
+        (
+            port["nodePort"].as_u64(),
+            port["protocol"].as_str().unwrap_or("TCP").to_owned(),
+        )
+    };
+    let has_node_ports = spec["type"] == "NodePort" || spec["type"] == "LoadBalancer";
+    let mut freed = Vec::new();
+    for (n, port) in ports.iter().enumerate() {
+        let is_single = ports.iter().filter(|it| socket(it) == socket(port)).count() == 1;
+        if has_node_ports && is_single && is_held(&port["nodePort"]) {
+            freed.push(format!("/spec/ports/{n}/nodePort"));
         }
+    }
+    if spec["type"] == "LoadBalancer"
+        && spec["externalTrafficPolicy"] == "Local"
+        && is_held(&spec["healthCheckNodePort"])
+    {
+        freed.push("/spec/healthCheckNodePort".to_owned());
+    }
+    let stays = |field: &str| drift::covers(live["spec"].get(field), &spec[field]);
+    if spec["type"] != "ExternalName"
+        && is_held(&spec["clusterIP"])
+        && stays("clusterIPs")
+        && stays("ipFamilies")
+    {
+        freed.extend(["/spec/clusterIP", "/spec/clusterIPs"].map(str::to_owned));
+    }
+    for pointer in freed {
+        trial.pointer_mut(&pointer).map(Value::take);
     }
     trial
 }

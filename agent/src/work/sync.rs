@@ -22,10 +22,12 @@ use crate::{
         object::{Object, Summary},
     },
     drift::{
-        self, Subject,
+        self, Drift, Subject,
+        ownership::Ownership,
         path::{self, Path},
     },
     marks,
+    order::Order,
     roster::{Denial, Purpose},
 };
 
@@ -298,7 +300,10 @@ impl Errand<'_, '_> {
         }
 
         let adopting = live.works().next().is_none() && self.entry.stamp.is_none();
-        let marked = live.annotation(&marks::applied(self.pass.work)) == Some(wish.digest);
+        let mut manifest = placed.item.manifest()?;
+        self.is_ahead = self.catch_up(placed, live, &mut manifest)?;
+        let marked =
+            live.annotation(&marks::applied(self.pass.work)) == Some(&self.mark_for(placed));
         let current = !adopting
             && (marked
                 || (self.entry.digest.as_deref() == Some(wish.digest)
@@ -307,11 +312,7 @@ impl Errand<'_, '_> {
             // The agent died between writing it and recording that.
             self.settle(&summary, wish.digest, Some(wish.doubted_stamp()));
         }
-        let manifest = placed.item.manifest()?;
-        let mut ceded = self.ceded(placed, live, &manifest, !current).await?;
-        let ahead = self.ahead(placed, live, &manifest)?;
-        self.is_ahead = !ahead.is_empty();
-        ceded.extend(ahead);
+        let ceded = self.ceded(placed, live, &manifest, !current).await?;
         let subject = self.subject(live, &ceded);
         let drift = if adopting {
             Default::default()
@@ -427,7 +428,9 @@ impl Errand<'_, '_> {
         if live.works().next().is_some() || self.key.is_secret() {
             ceded.extend(self.subject(live, &[]).filled_in(manifest));
         }
-        let scales = self.served.namespaced && !live.value["spec"]["replicas"].is_null();
+        let scales = self.served.namespaced
+            && !live.value["spec"]["replicas"].is_null()
+            && !self.is_drained_to_zero(placed, live);
         if scales
             && self
                 .pass
@@ -440,28 +443,18 @@ impl Errand<'_, '_> {
         Ok(ceded)
     }
 
-    /// While the last bundle is enforced and a newer one waits: the fields that already have their
-    /// next value, as those of a kept edit do. A drain's own patches still count.
-    fn ahead(
-        &self,
-        placed: &Placed<'_>,
-        live: &Object,
-        manifest: &Value,
-    ) -> Result<Vec<Path>, Stop> {
-        let (latest, item) = (self.pass.order, placed.item);
-        let Some(enforced) = self.pass.enforced.filter(|it| it.wire != latest.wire) else {
-            return Ok(Vec::new());
-        };
-        let last = item.prepared(item.under(&enforced.options.patches)?)?;
-        let patched = item.prepared(item.under(&latest.options.patches)?)?;
-        let next = latest
-            .bundle()
-            .and_then(|bundle| bundle.find(self.key)?.manifest().ok());
-        let candidates = [patched].into_iter().chain(next);
-        Ok(candidates
-            .flat_map(|next| path::reached(&last, &next, &live.value))
-            .filter(|path| path.get(manifest) == path.get(&last))
-            .collect())
+    /// An autoscaler does not scale up from a zero that a drain has written.
+    fn is_drained_to_zero(&self, placed: &Placed<'_>, live: &Object) -> bool {
+        let mut drains = self
+            .pass
+            .enforced
+            .and_then(Order::bundle)
+            .into_iter()
+            .flat_map(|it| &it.drains);
+        live.value["spec"]["replicas"] == 0
+            && drains.any(|drain| drain.is_for(placed.item))
+            && Ownership::after(&self.subject(live, &[]), &Drift::default())
+                .is_ours(&path::replicas())
     }
 
     async fn edits(&mut self, placed: &Placed<'_>) -> Result<Option<Option<Edit>>, Stop> {

@@ -52,15 +52,19 @@ impl Errand<'_, '_> {
         if let Some(entries) = &update.drift.takeover {
             over = self.take_over(&permit, live, &over, entries).await?;
         }
-        if !merge::is_built_in(&self.key.group) {
-            let emptied = Ownership::after(&subject, &update.drift).emptied(&body);
-            if !emptied.is_empty() {
-                over = self.clear(&permit, live, &over, &emptied).await?;
-            }
-        }
+        let is_custom = !merge::is_built_in(&self.key.group);
+        let emptied = is_custom.then(|| Ownership::after(&subject, &update.drift).emptied(&body));
+        let prepared = match emptied.flatten() {
+            Some(next) => (self.rewrite(&permit, live, &over, &body, &next).await)
+                .map(|summary| over = summary),
+            None => Ok(()),
+        };
 
         let alone = live.works().all(|work| work == self.pass.work);
-        let mut result = self.apply(&permit, &body, &over, force && alone).await;
+        let mut result = match prepared {
+            Ok(()) => self.apply(&permit, &body, &over, force && alone).await,
+            Err(error) => Err(error),
+        };
         if let Some(owners) = result
             .as_ref()
             .err()
@@ -115,8 +119,16 @@ impl Errand<'_, '_> {
         {
             spec.insert("replicas".to_owned(), Value::Null);
         }
-        self.subject(live, update.ceded).cede(&mut manifest);
-        let mut body = self.marked(manifest, &update.placed.item.digest, Some(live));
+        let subject = self.subject(live, update.ceded);
+        let filled = subject.filled_in(&manifest);
+        subject.cede(&mut manifest);
+        // These stay their operator's alone.
+        (filled
+            .iter()
+            .rev()
+            .filter(|path| update.ceded.contains(path)))
+        .for_each(|path| path.remove(&mut manifest));
+        let mut body = self.marked(manifest, &self.mark_for(update.placed), Some(live));
         if update.adopting && !self.key.is_namespace() {
             body["metadata"]["annotations"][marks::ADOPTED] = drift::adopted_fields(live).into();
         }

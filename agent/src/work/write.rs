@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use pennant_common::{
     client::{self, Call, escape},
-    path::{Path, in_metadata},
+    path::in_metadata,
     pause,
     text::clip,
 };
@@ -21,6 +21,13 @@ use crate::{
 
 /// An apply at a version that no object has creates the object, and gets 409 if there is one.
 const NO_VERSION: &str = "1";
+
+#[derive(Clone, Copy, serde::Serialize)]
+pub enum Cascade {
+    Background,
+    /// The object stays until its pods are gone.
+    Foreground,
+}
 
 impl<'p> Errand<'_, 'p> {
     pub fn permit(&self, purpose: Purpose) -> Result<Permit<'p>, Denial> {
@@ -130,26 +137,30 @@ impl<'p> Errand<'_, 'p> {
         }
     }
 
-    /// Empties these maps and lists of `live`.
-    pub async fn clear(
+    /// Turns `live` into `next` by a patch, for a `body` that an apply cannot write.
+    pub async fn rewrite(
         &mut self,
         permit: &Permit<'_>,
         live: &Object,
         over: &Summary,
-        paths: &[Path],
-    ) -> Result<Summary, Stop> {
-        let mut cleared = live.value.clone();
-        for path in paths {
-            let is_list = path.get(&cleared).is_some_and(Value::is_array);
-            path.replace(&mut cleared, if is_list { json!([]) } else { json!({}) });
+        body: &Value,
+        next: &Value,
+    ) -> Result<Summary, client::Error> {
+        // A patch would drop an unknown field, or quote the whole object in refusing it.
+        let trial = self
+            .send::<IgnoredAny>(permit, self.apply_call(body, true).dry_run(true))
+            .await;
+        if let Err(error) = trial
+            && error.code() != Some(422)
+        {
+            return Err(error);
         }
-        let operations = json_patch::diff(&live.value, &cleared).0;
+        let operations = json_patch::diff(&live.value, next).0;
         let operations = operations.iter().map(|operation| json!(operation));
-        self.patch(
-            permit,
-            Call::guarded_patch(self.path(), &over.version.to_string(), operations),
-        )
-        .await
+        let call = Call::guarded_patch(self.path(), &over.version.to_string(), operations)
+            .query("fieldManager", &marks::manager(self.pass.work));
+        let object = self.send(permit, call).await?;
+        Ok(self.note(&object).await)
     }
 
     /// Makes the fields added by hand ours. The digest goes too, so that the apply which drops them
@@ -243,8 +254,17 @@ impl<'p> Errand<'_, 'p> {
 
     /// Returns whether the object is gone, and not just marked for deletion.
     pub async fn delete(&mut self, permit: &Permit<'_>, over: &Summary) -> Result<bool, Stop> {
+        self.delete_in(permit, over, Cascade::Background).await
+    }
+
+    pub async fn delete_in(
+        &mut self,
+        permit: &Permit<'_>,
+        over: &Summary,
+        cascade: Cascade,
+    ) -> Result<bool, Stop> {
         let options = json!({
-            "propagationPolicy": "Background",
+            "propagationPolicy": cascade,
             "preconditions": {"uid": over.uid, "resourceVersion": over.version.to_string()},
         });
         match self

@@ -12,7 +12,7 @@ use pennant_common::{
     diff::{self, Diff},
     limits,
     names::prefix,
-    watch::Envelope,
+    watch::{Envelope, version_of},
 };
 use serde_json::json;
 
@@ -30,12 +30,22 @@ fn path(hub: &Hub, cluster: &str, work: &str) -> String {
     client::secret_path(&hub.namespace, &secret_name(cluster, work))
 }
 
-pub async fn keep(hub: &Hub, cluster: &str, addon: &Addon) -> Result<(), client::Error> {
+/// `version` is that of the edited work.
+pub async fn keep(
+    hub: &Hub,
+    cluster: &str,
+    addon: &Addon,
+    version: u64,
+) -> Result<(), client::Error> {
     let name = &addon.name;
     let work: Envelope<ManifestWork> = hub
         .client
         .send(Call::get(api::work_path(cluster, name)))
         .await?;
+    // It may be overwritten already. The write that follows is refused too.
+    if version_of(&work.metadata) != version {
+        return Ok(());
+    }
     let edits = tokio::time::timeout(DIFF_TIME, preview::hand_edits(hub, cluster, name)).await;
     let mut diff = match edits {
         Ok(Ok(work_edits)) => Diff {

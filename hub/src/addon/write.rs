@@ -70,8 +70,12 @@ pub async fn perform(
         return Ok(None);
     }
     let overwrites = matches!(write, Write::Spec(_) | Write::Empty(_));
-    if overwrites && site.work.as_ref().is_some_and(|work| !work.is_intact()) {
-        discarded::keep(hub, cluster, addon).await?;
+    if let Some(edited) = site
+        .work
+        .as_ref()
+        .filter(|work| overwrites && !work.is_intact())
+    {
+        discarded::keep(hub, cluster, addon, edited.version).await?;
     }
     write_work(client, addon, cluster, site, write)
         .await

@@ -140,3 +140,20 @@ fn what_admission_changes_is_no_edit_and_a_real_edit_beside_it_is() {
     );
     work.api.delete(&format!("{webhooks}/mutated")).unwrap();
 }
+
+#[test]
+fn a_value_that_the_manifest_blanks_is_blanked_whoever_set_it_first() {
+    let work = Work::new("blanked");
+    for manager in ["helm", "installer"] {
+        work.api
+            .apply_as(manager, &work.map_path(manager), &work.map(manager, "old"))
+            .unwrap();
+    }
+    for value in ["old", ""] {
+        work.deliver(&["helm", "installer"].map(|name| work.map(name, value)));
+    }
+    assert_eq!(
+        [work.data("helm"), work.data("installer")],
+        [json!({"k": ""}), json!({"k": ""})]
+    );
+}

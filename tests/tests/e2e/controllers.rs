@@ -201,3 +201,28 @@ fn a_tug_of_war_backs_off_and_names_the_other_side() {
     work.deliver(&[work.map("a", "2")]);
     assert_eq!(work.data("a")["k"], "2");
 }
+
+#[test]
+fn an_upgrade_that_adds_an_autoscaler_drains_first_and_does_not_stay_at_zero() {
+    let work = Work::new("drain-autoscaled");
+    let spec = json!({"drainPolicy": "PauseAndDrain", "drain": [{"target": {"kind": "Deployment"}, "patch": {"spec": {"replicas": 0}}, "until": "object.spec.replicas == 0"}]});
+    let app = work.deployment("app", 6, json!({}));
+    work.apply_with(std::slice::from_ref(&app), spec.clone());
+    work.wait("Applied", "True");
+    let target = json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "app"}, "maxReplicas": 9});
+    let autoscaler = work.manifest(
+        "autoscaling/v2",
+        "HorizontalPodAutoscaler",
+        "app",
+        json!({"spec": target}),
+    );
+    work.apply_with(
+        &[with(app, json!({"spec": {"replicas": null}})), autoscaler],
+        spec,
+    );
+    work.wait("Applied", "True");
+    assert_eq!(
+        work.live(&work.at("apps/v1/deployments", "app"))["spec"]["replicas"],
+        1
+    );
+}

@@ -147,3 +147,24 @@ fn a_crd_can_be_a_hook_and_a_hook_takes_no_name_that_it_may_not() {
     work.deliver(&bundle("before-hook-creation"));
     assert!(work.exists(&work.widget("w").1));
 }
+
+#[test]
+fn a_hook_that_succeeds_and_expires_under_a_pause_is_not_run_again() {
+    let work = Work::new("hook-paused");
+    let hook = json!({"metadata": {"annotations": {"helm.sh/hook": "pre-install"}}, "spec": {"ttlSecondsAfterFinished": 0}});
+    work.apply(&[
+        crate::support::with(work.job("j", "v1"), hook),
+        work.map("a", "1"),
+    ]);
+    work.wait_reason("Applied", "RunningHook");
+    work.pause();
+    work.finish_job("j", true);
+    work.wait_live(
+        &work.at("batch/v1/jobs", "j"),
+        "/kind",
+        serde_json::Value::Null,
+    );
+    work.resume();
+    work.wait("Applied", "True");
+    assert_eq!(work.creations("j"), 1);
+}

@@ -35,7 +35,7 @@ fn a_claim_is_released_unless_its_manifest_says_always() {
 }
 
 #[test]
-fn a_volume_is_released_with_its_claim_and_a_pod_that_lingers_keeps_what_it_needs() {
+fn a_volume_is_released_with_its_claim_and_an_object_that_lingers_keeps_what_it_needs() {
     let work = Work::new("volumes");
     let size = json!({"storage": "1Gi"});
     let volume =
@@ -251,4 +251,31 @@ fn an_object_that_someone_else_has_replaced_is_not_deleted() {
         .unwrap();
     work.delete();
     assert_eq!(work.data("a"), json!({"k": "theirs"}));
+}
+
+#[test]
+fn a_pod_keeps_its_settings_while_it_stops_but_not_for_ever() {
+    let work = Work::new("stopping");
+    let grace = json!({"spec": {"template": {"spec": {"terminationGracePeriodSeconds": 0}}}});
+    work.deliver(&[
+        crate::support::with(work.deployment("app", 0, json!({})), grace),
+        work.map("settings", "1"),
+    ]);
+    let app = work.live(&work.at("apps/v1/deployments", "app"));
+    let owner = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "app", "uid": app["metadata"]["uid"], "blockOwnerDeletion": true});
+    // The finalizer stands for a node that never answers.
+    let pod = json!({"metadata": {"name": "p", "ownerReferences": [owner], "finalizers": ["example.com/node"]}, "spec": app["spec"]["template"]["spec"]});
+    wait::holds("the pod", || {
+        Ok(work.api.create(&work.at("v1/pods", ""), &pod).is_ok())
+    })
+    .unwrap();
+    work.apply(&[]);
+    wait::holds("the pod to be stopped", || {
+        Ok(!work.exists(&work.at("v1/pods", "p")))
+    })
+    .unwrap();
+    work.wait_message("Applied", "its pods are stopping");
+    assert!(work.exists(&work.map_path("settings")));
+    work.wait("Applied", "True");
+    assert!(!work.exists(&work.map_path("settings")));
 }

@@ -267,6 +267,13 @@ fn a_service_is_made_again_with_its_node_port_and_a_renamed_one_names_the_holder
     assert_has(work.wait_reason("Stalled", "Refused"), &["Typo"]);
     assert_eq!(spec("old")["loadBalancerClass"], "example.com/b");
 
+    work.apply(&[service(
+        "old",
+        json!({"type": "ClusterIP", "clusterIP": "None"}),
+    )]);
+    work.wait_reason("Stalled", "Refused");
+    assert_eq!(spec("old")["loadBalancerClass"], "example.com/b");
+
     work.apply(&[service("new", class("b"))]);
     assert_has(
         work.wait("Stalled", "True"),
@@ -299,5 +306,74 @@ fn a_kind_that_a_dependency_brings_never_stalls_its_dependent() {
         !dependent.log().contains("UnknownKind"),
         "{}",
         dependent.log()
+    );
+}
+
+#[test]
+fn a_map_is_emptied_together_with_the_rest_of_its_update_or_not_at_all() {
+    let work = Work::new("empty-at-once");
+    let (mut crd, (widget, path)) = (work.crd().0, work.widget("w"));
+    let spec = json!({
+        "type": "object",
+        "properties": {"action": {"type": "string", "enum": ["only", "log"]}, "selector": {"type": "object", "additionalProperties": {"type": "string"}}},
+        "x-kubernetes-validations": [{"rule": "self.action != 'only' || size(self.selector) > 0"}],
+    });
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
+        json!({"type": "object", "properties": {"spec": spec}});
+    let apply = |spec: &Value| {
+        let mut widget = widget.clone();
+        widget["spec"] = spec.clone();
+        work.apply(&[crd.clone(), widget]);
+    };
+    let [first, last] = [
+        json!({"action": "log", "selector": {"app": "x"}}),
+        json!({"action": "log", "selector": {}}),
+    ];
+    apply(&first);
+    work.wait("Applied", "True");
+    for (typo, named) in [
+        (json!({"action": "lgo"}), "lgo"),
+        (json!({"acton": "log"}), "acton"),
+    ] {
+        apply(&with(last.clone(), typo));
+        work.wait_message("Applied", named);
+        assert_eq!(work.live(&path)["spec"], first);
+    }
+    for spec in [with(first, json!({"action": "only"})), last] {
+        apply(&spec);
+        work.wait("Applied", "True");
+        assert_eq!(work.live(&path)["spec"], spec);
+    }
+}
+
+#[test]
+fn an_account_that_another_work_still_names_stays() {
+    let work = Work::new("shared-account");
+    let other = work.sibling("other");
+    let app = |spec| {
+        work.manifest(
+            "apps/v1",
+            "Deployment",
+            "app",
+            json!({"spec": workload(spec)}),
+        )
+    };
+    for it in [&work, &other] {
+        it.deliver(&[app(json!({"serviceAccountName": "a"}))]);
+    }
+    // Under this the other work could not put it back.
+    other
+        .fleet
+        .hub_api
+        .merge_patch(
+            &other.path(),
+            &json!({"spec": {"workload": {"manifests": null}}}),
+        )
+        .unwrap();
+    other.wait_reason("Applied", "NoManifests");
+    work.deliver(&[app(json!({}))]);
+    assert_eq!(
+        work.live(&work.at("apps/v1/deployments", "app"))["spec"]["template"]["spec"]["serviceAccountName"],
+        "a"
     );
 }

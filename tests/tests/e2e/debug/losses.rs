@@ -4,7 +4,7 @@ use pennant_lab::wait;
 use serde_json::{Value, json};
 
 use super::{APP, fleet_with, work};
-use crate::support::{SECRETS, Work, assert_has, items, manifest};
+use crate::support::{SECRETS, Work, annotated, assert_has, items, manifest, with};
 
 fn set_image(work: &Work, image: &str) {
     work.kubectl(&["set", "image", "deploy/app", &format!("app={image}")]);
@@ -20,7 +20,14 @@ fn a_kept_edit_stays_while_the_update_waits_for_a_dependency_or_a_drain() {
         "drainPolicy": "PauseAndDrain",
         "drain": [{"target": {"name": "app"}, "patch": {"spec": {"paused": true}}, "until": "has(object.status.replicas)"}],
     });
-    work.apply_with(&[work.version(1)], spec);
+    let placed = json!({"spec": {"template": {"spec": {"nodeSelector": {"pool": "a"}, "tolerations": [{"key": "a", "operator": "Exists"}]}}}});
+    let service = work.manifest(
+        "v1",
+        "Service",
+        "dns",
+        json!({"spec": {"ports": [{"port": 53}]}}),
+    );
+    work.apply_with(&[with(work.version(1), placed), service], spec);
     work.wait("Applied", "True");
     // Nothing makes a Deployment ready here.
     base.deliver(&[base.deployment("base", 1, json!({}))]);
@@ -28,7 +35,30 @@ fn a_kept_edit_stays_while_the_update_waits_for_a_dependency_or_a_drain() {
     work.pause();
     set_image(&work, "app:fix");
     work.kubectl(&["set", "env", "deploy/app", "LEVEL=9"]);
-    let template = || work.live(&work.app_path())["spec"]["template"].clone();
+    let add = |path: &str, value: Value| json!([{"op": "add", "path": path, "value": value}]);
+    let service = work.at("v1/services", "dns");
+    for (object, change) in [
+        (
+            work.app_path(),
+            add("/spec/template/spec/nodeSelector/zone", json!("b")),
+        ),
+        (
+            work.app_path(),
+            add(
+                "/spec/template/spec/tolerations/-",
+                json!({"key": "b", "operator": "Exists"}),
+            ),
+        ),
+        (service.clone(), add("/spec/ports/0/protocol", json!("UDP"))),
+    ] {
+        work.api.json_patch(&object, &change).unwrap();
+    }
+    let template = || {
+        [
+            work.live(&work.app_path())["spec"]["template"].take(),
+            work.live(&service)["spec"].take(),
+        ]
+    };
     let fixed = template();
     work.run("resume", &["--keep"]).expect(0, &["Resumed"]);
     work.wait_reason("Reconciling", "DependencyNotReady");
@@ -37,6 +67,18 @@ fn a_kept_edit_stays_while_the_update_waits_for_a_dependency_or_a_drain() {
     work.kubectl(&["scale", "deploy/app", "--replicas=2"]);
     work.wait_live(&work.app_path(), "/spec/replicas", json!(0));
     assert_eq!(template(), fixed);
+
+    // Taking the patches back undoes the edit.
+    work.fleet
+        .hub_api
+        .merge_patch(&work.path(), &json!({"spec": {"patches": null}}))
+        .unwrap();
+    work.wait_live(&work.app_path(), &format!("{APP}/image"), json!("app:1"));
+    work.pause();
+    set_image(&work, "app:fix");
+    work.run("resume", &["--keep"]).expect(0, &["Resumed"]);
+    let fixed = template();
+    assert_eq!(work.app()["image"], "app:fix");
 
     base.deliver(&[base.map("base", "2")]);
     work.wait_live(&work.app_path(), "/spec/paused", json!(true));
@@ -88,13 +130,30 @@ fn edits_outlive_the_agents_stored_bundles() {
     // The only manifest that the agent will have of this work lacks the edited ConfigMap.
     discarded.edit("a", json!({"k": "precious"}));
     discarded.apply(&[discarded.version(2)]);
+    // The digest of this one is keyed, so without the key it looks like another manifest.
+    let keyed = Work::on(&fleet, "edge-1", "keyed");
+    keyed.deliver(&[annotated(
+        keyed.version(1),
+        json!({"pennant.dev/secret": "true"}),
+    )]);
+    keyed.pause();
+    keyed
+        .api
+        .json_patch(
+            &keyed.app_path(),
+            &json!([{"op": "remove", "path": format!("{APP}/args")}]),
+        )
+        .unwrap();
     fleet.hub.stop().unwrap();
     local.run_locally("resume", &["--keep"]).expect(0, &[]);
 
     kept.member.agent.stop().unwrap();
     for secret in items(kept.api, SECRETS) {
         let name = secret["metadata"]["name"].as_str().unwrap();
-        if name.starts_with("pennant-work-") || name.starts_with("pennant-kept-") {
+        if ["pennant-work-", "pennant-kept-", "pennant-digest-key"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+        {
             kept.api.delete(&format!("{SECRETS}/{name}")).unwrap();
         }
     }
@@ -106,6 +165,9 @@ fn edits_outlive_the_agents_stored_bundles() {
         &["pennant-kept-", "pennant.dev/kept-"],
     );
     assert_eq!(local.app()["image"], "app:fix");
+    keyed
+        .run("resume", &["--keep"])
+        .expect(1, &["nothing was changed", "Deployment keyed/app"]);
 
     kept.run("resume", &["--keep", "--also-local"])
         .expect(0, &["Keeping these edits", "app:fix"]);
