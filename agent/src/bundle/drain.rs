@@ -84,6 +84,16 @@ impl Bundle {
         parsed.check_all_matched().map_err(invalid)
     }
 
+    /// A live object with the patches of its manifest's rules.
+    pub fn with_drain_patches(&self, item: &Item, live: &Value) -> Result<Value, Refusal> {
+        let (mut patches, mut object) = (Vec::new(), live.clone());
+        let mut parsed = parse(&self.drains, &mut patches)?;
+        parsed
+            .apply(&mut object, &item.key.namespace)
+            .map_err(invalid)?;
+        Ok(object)
+    }
+
     fn drainable(&self) -> impl Iterator<Item = &Item> {
         (self.items.iter()).filter(|item| self.drains.iter().any(|drain| drain.is_for(item)))
     }

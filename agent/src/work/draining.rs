@@ -14,22 +14,28 @@ use pennant_common::{
     client::{self, Call},
     text,
 };
-use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    Worker, flow,
+    Worker,
+    errand::Errand,
+    failure::Stop,
+    flow,
     pass::{self, Pass},
     place::{self, Placed},
     report::{State, Verdict},
 };
 use crate::{
     bundle::{self, Bundle, Refusal},
+    cluster::object::{Object, Summary},
     drain::{self, Neighbours, Own},
+    marks,
     order::{Intent, Order},
-    roster::Waiting,
+    roster::{Purpose, Waiting},
 };
 
+const UNWRITTEN: &str = "its patch has not been written";
+const PATCH_RETRY: Duration = Duration::from_secs(5);
 /// How long dependents stay drained for an update that is not yet Ready, and a failure is excused.
 const SETTLING: Duration = Duration::from_mins(10);
 
@@ -352,18 +358,58 @@ async fn look_at(
         return Ok(None);
     };
     let read = Call::get(placed.served.path(&placed.key));
-    let Some(live) = pass.agent.client.find::<Value>(read).await? else {
+    let Some(live) = pass.agent.client.find::<Object>(read).await? else {
         return Ok(None);
+    };
+    let unwritten = match applied == placed.item.digest {
+        _ if placed.is_left_alone() => Some(UNWRITTEN.to_owned()),
+        true => None,
+        false if flow::has_begun(pass, bundle) => Some(UNWRITTEN.to_owned()),
+        false => patch_alone(pass, bundle, placed, &live).await,
     };
     let mut drains = bundle
         .drains
         .iter()
         .filter(|drain| drain.is_for(placed.item));
     Ok(drains.find_map(|drain| {
-        let why = match applied == placed.item.digest && !placed.is_left_alone() {
-            true => drain.obstacle(&live)?,
-            false => "its patch has not been written".to_owned(),
-        };
+        let why = unwritten.clone().or_else(|| drain.obstacle(&live.value))?;
         Some((format!("{}: {why}", placed.key), drain.timeout))
     }))
+}
+
+/// Drains an object whose own manifest the agent lacks, as when its stored bundle was lost. Returns
+/// why that is not done yet.
+async fn patch_alone(
+    pass: &Pass<'_>,
+    bundle: &Bundle,
+    placed: &Placed<'_>,
+    live: &Object,
+) -> Option<String> {
+    // No manifest has this digest, so the next one is applied in full.
+    let (name, mark) = (
+        marks::applied(pass.work),
+        format!("{}~", placed.item.digest),
+    );
+    if live.annotation(&name) == Some(&mark) {
+        return None;
+    }
+    let mut errand = Errand::begin(pass, &placed.key, placed.served);
+    let writing = async {
+        let over = Summary::of(&placed.key, live);
+        if over.pause_in_force(Timestamp::now()).is_some() {
+            return Ok(());
+        }
+        let mut next = (bundle.with_drain_patches(placed.item, &live.value))?;
+        next["metadata"]["annotations"][&name] = mark.into();
+        let permit = errand.permit(Purpose::Write)?;
+        let patching = errand.patch_to(&permit, live, &over, &next).await;
+        patching.map(drop).map_err(|error| errand.stop(&error))
+    };
+    let why = match writing.await {
+        Err(Stop::Failed(failure)) => format!("{UNWRITTEN}: {}", failure.message),
+        _ => UNWRITTEN.to_owned(),
+    };
+    errand.end();
+    pass.wake_at(Instant::now() + PATCH_RETRY);
+    Some(why)
 }

@@ -166,18 +166,23 @@ pub async fn hold_back(pass: &Pass<'_>, bundle: &Bundle) -> Outcome {
     let catalog = place::catalog(pass, Some(bundle)).await?;
     hooks::watch_running(pass, &catalog).await;
     let mut objects = place::place(bundle, &catalog).objects;
-    let release = pass.state().memory.release.clone();
     objects.retain(|placed| {
         let state = pass.state();
         (state.memory.inventory.get(&placed.key)).is_some_and(|entry| entry.digest.is_some())
     });
-    let mode = match release.digest == bundle.digest && release.stage > Stage::PreHooks {
+    let mode = match has_begun(pass, bundle) {
         true => Mode::Write,
         false => Mode::Repair,
     };
     let findings = pass::each(&objects, |placed| sync::sync(pass, placed, mode).boxed()).await;
     pass.state().findings.extend(findings);
     Ok(Verdict::Unfinished)
+}
+
+/// Whether the bundle's objects are being applied, or have been.
+pub fn has_begun(pass: &Pass<'_>, bundle: &Bundle) -> bool {
+    let release = &pass.state().memory.release;
+    release.digest == bundle.digest && release.stage > Stage::PreHooks
 }
 
 /// The plain objects that share their name with a hook of this event.

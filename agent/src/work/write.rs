@@ -155,6 +155,17 @@ impl<'p> Errand<'_, 'p> {
         {
             return Err(error);
         }
+        self.patch_to(permit, live, over, next).await
+    }
+
+    /// Changes only the fields in which `next` differs from `live`.
+    pub async fn patch_to(
+        &mut self,
+        permit: &Permit<'_>,
+        live: &Object,
+        over: &Summary,
+        next: &Value,
+    ) -> Result<Summary, client::Error> {
         let operations = json_patch::diff(&live.value, next).0;
         let operations = operations.iter().map(|operation| json!(operation));
         let call = Call::guarded_patch(self.path(), &over.version.to_string(), operations)

@@ -232,3 +232,29 @@ fn a_hand_edit_to_a_generated_work_is_copied_before_its_addon_overwrites_it() {
         edited["spec"]
     );
 }
+
+#[test]
+fn a_drain_goes_on_when_the_bundle_that_it_was_to_patch_is_lost() {
+    let fleet = fleet_with(true);
+    let work = Work::on(&fleet, "edge-1", "lost-drain");
+    let spec = json!({
+        "drainPolicy": "PauseAndDrain",
+        "drain": [{"target": {"name": "app"}, "patch": {"spec": {"paused": true}}, "until": "has(object.status.replicas)"}],
+    });
+    work.apply_with(&[work.version(1)], spec.clone());
+    work.wait("Applied", "True");
+    work.member.agent.stop().unwrap();
+    work.api
+        .delete(&format!("{SECRETS}/pennant-work-lost-drain"))
+        .unwrap();
+    work.apply_with(&[work.version(2)], spec);
+    work.member.agent.start().unwrap();
+
+    work.wait_live(&work.app_path(), "/spec/paused", json!(true));
+    work.wait_message("Reconciling", "is false");
+    assert_eq!(work.app()["image"], "app:1");
+    work.set_status(&work.app_path(), json!({"replicas": 1}));
+    work.wait("Applied", "True");
+    assert_eq!(work.app()["image"], "app:2");
+    work.wait_live(&work.app_path(), "/spec/paused", Value::Null);
+}
