@@ -10,6 +10,7 @@
 mod changes;
 mod collect;
 mod content_store;
+mod digest_key;
 pub mod discarded;
 mod generate;
 mod history;

@@ -13,7 +13,7 @@ use pennant_common::{
 use pennant_render::{Error, recipe};
 use serde_json::json;
 
-use super::{changes::Changes, history::History, record::Addon, removal::Removals};
+use super::{changes::Changes, digest_key, history::History, record::Addon, removal::Removals};
 use crate::run::Hub;
 
 pub const HISTORY_KEY: &str = "history";
@@ -84,17 +84,6 @@ impl Drawer {
     }
 }
 
-/// The digest key as any Addon's history has it.
-async fn copy_of_key(hub: &Hub) -> Result<Option<Vec<u8>>, client::Error> {
-    let list = Call::get(client::secrets_path(&hub.namespace))
-        .query("fieldSelector", &format!("type=pennant.dev/{HISTORY_KEY}"));
-    let copy = |secret: Secret| {
-        let history: History = serde_json::from_slice(&secret.data?.get(HISTORY_KEY)?.0).ok()?;
-        Some(history.key?.0)
-    };
-    Ok(hub.client.list(list).await?.into_iter().find_map(copy))
-}
-
 pub struct Shelf {
     addon: String,
     drawer: Drawer,
@@ -143,7 +132,7 @@ impl Shelf {
 
     /// Stores the key and the history again if they have been deleted. Each has the other's copy of
     /// the key, so neither may stay lost until the other goes too.
-    pub async fn restore_records(&mut self, hub: &Hub) -> Result<(), client::Error> {
+    pub async fn restore_records(&mut self, hub: &Hub) -> Result<(), Error> {
         if self.drawer.is_deleted(hub).await? {
             tracing::warn!("its history has been deleted; storing it again");
             self.save(hub, self.history.clone()).await?;
@@ -179,21 +168,12 @@ impl Shelf {
     }
 
     /// Gives the history its copy of the key, or the hub its key back from that copy.
-    pub async fn share_key(&mut self, hub: &Hub) -> Result<(), client::Error> {
-        let (client, namespace) = (&hub.client, &hub.namespace);
+    pub async fn share_key(&mut self, hub: &Hub) -> Result<(), Error> {
         if let Some(key) = &self.history.key {
-            return content::key_or(client, namespace, key.0.clone())
-                .await
-                .map(drop);
+            content::key_or(&hub.client, &hub.namespace, key.0.clone()).await?;
+            return Ok(());
         }
-        let key = match content::find_key(client, namespace).await? {
-            Some(key) => key,
-            None => match copy_of_key(hub).await? {
-                Some(copy) => content::key_or(client, namespace, copy).await?,
-                None => content::key(client, namespace).await?,
-            },
-        };
-        self.history.key = Some(ByteString(key));
+        self.history.key = Some(ByteString(digest_key::obtain(hub).await?));
         if self.drawer.version.is_some() {
             self.save(hub, self.history.clone()).await?;
         }

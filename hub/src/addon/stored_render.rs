@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::ByteString;
 use pennant_common::{
     api::options::HelmRelease,
     blob, client,
@@ -18,6 +19,8 @@ use serde_json::{Value, json};
 
 use super::shelf::Drawer;
 use crate::{bundle::Spec, run::Hub};
+
+pub const RENDER_KEY: &str = "render";
 
 /// A render's objects, of which the large and the secret ones are in stored content.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -93,6 +96,9 @@ pub struct StoredRender {
     pub basis: Option<Basis>,
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// A copy of the digest key, without which nothing would lead to this render.
+    #[serde(default)]
+    pub key: Option<ByteString>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -125,7 +131,7 @@ pub struct RenderSecret {
 
 impl RenderSecret {
     pub async fn open(hub: &Hub, inputs: &str) -> Result<Self, client::Error> {
-        let (drawer, bytes) = Drawer::open(hub, secret_name(inputs), "render").await?;
+        let (drawer, bytes) = Drawer::open(hub, secret_name(inputs), RENDER_KEY).await?;
         Ok(Self {
             drawer,
             stored: bytes.as_deref().and_then(decode),

@@ -3,6 +3,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use k8s_openapi::ByteString;
 use pennant_common::{api::addon::Helm, digest::Digest};
 use pennant_render::{
     Capabilities, Carried, ChartRender, Context, Error, Rendered, agent::Lookups,
@@ -108,6 +109,7 @@ impl<'a> Job<'a> {
             }
         };
         (render.capabilities, render.values) = (self.stamp.capabilities.clone(), values);
+        render.key = Some(ByteString(self.generator.key.clone()));
         secret
             .save(self.hub, &self.generator.addon, &render)
             .await?;

@@ -202,6 +202,36 @@ fn lost_content_halts_no_rollout_and_with_the_agents_copy_gone_too_makes_no_new_
     assert_ne!(password(&work, "db"), first);
 }
 
+#[test]
+fn a_key_that_is_lost_with_every_history_is_found_in_a_render_or_missed_and_never_replaced() {
+    let fleet = fleet_with(&[CLUSTER], &[]);
+    let (addon, work) = start(&fleet, "keyless");
+    let chart = save_chart(&work, "1.0.0", &[("templates/secret.yaml", SECRET)]);
+    addon.deploy_chart(&chart, &[]);
+    addon.wait("Ready", "Ready");
+    let (hub, path) = (&fleet.hub_api, format!("{SECRETS}/pennant-digest-key"));
+    let (first, key) = (password(&work, "db"), hub.require(&path).unwrap());
+    let lose_key_and = |selector: &str, failures: u32| {
+        fleet.hub.stop().unwrap();
+        hub.delete(&path).unwrap();
+        let delete = ["delete", "secret", "--namespace=pennant-system", selector];
+        hub.kubectl(&delete).unwrap();
+        // A new generation shows that the status is the next leader's.
+        addon.patch(json!({"rollout": {"maxFailures": failures}}));
+        fleet.hub.start().unwrap();
+    };
+    lose_key_and("--field-selector=type=pennant.dev/history", 1);
+    addon.wait("Ready", "Ready");
+    assert_eq!(password(&work, "db"), first);
+
+    lose_key_and("--selector=pennant.dev/content=rendered", 2);
+    addon.wait("Stalled", "DigestKeyLost");
+    let restored = json!({"metadata": {"name": "pennant-digest-key"}, "data": key["data"]});
+    hub.create(SECRETS, &restored).unwrap();
+    addon.wait("Ready", "Ready");
+    assert_eq!(password(&work, "db"), first);
+}
+
 /// What the hub of 0.1.0 stored for the chart `database` with `cookie=true`, on the cluster `edge-1`.
 const VERSION_1: &str = include_str!("../../../../fixtures/version-1-chart.json");
 
