@@ -1,4 +1,4 @@
-//! Plays the controllers that the lab lacks: it ends hook Jobs, and drains Pipelines.
+//! Plays the controllers that the lab lacks: it ends and collects hook Jobs, and drains Pipelines.
 
 use std::{
     sync::mpsc::{self, RecvTimeoutError},
@@ -34,6 +34,11 @@ pub fn beside(fleet: &Fleet, test: impl FnOnce()) {
 fn finish_job(api: &ControlPlane) -> Result<()> {
     let path = format!("/apis/batch/v1/namespaces/{NAMESPACE}/jobs/db-migrate");
     let job = api.require(&path)?;
+    if job["metadata"]["deletionTimestamp"].is_string() {
+        let metadata = json!({"uid": job["metadata"]["uid"], "finalizers": null});
+        let released = api.merge_patch_as("controller", &path, &json!({"metadata": metadata}));
+        return released.map(drop);
+    }
     if job["status"]["succeeded"] == 1 {
         return Ok(());
     }

@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | `PENNANT_FAULT_SEEDS` | `1` | the seeds to run, each on a new fleet: `N` or `FIRST-LAST` |
 //! | `PENNANT_FAULT_ROUNDS` | `1` | rounds per seed; each has 100 faults, then converges |
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::panic)]
 
 mod addons;
 mod controller;

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The mean time between faults. With less, few rollouts would get past the canary.
-const PACE: Duration = Duration::from_millis(600);
+const PACE: Duration = Duration::from_millis(550);
 
 pub struct World<'a> {
     fleet: &'a Fleet,

@@ -30,8 +30,7 @@ enum Scope {
 enum Step {
     Pausing,
     Edited(Vec<Window>),
-    /// `pennant resume --keep` runs. It is run again until it succeeds.
-    Keeping(JoinHandle<Result<String>>, String),
+    Keeping,
     Discarding,
 }
 
@@ -42,6 +41,8 @@ pub struct Edit {
     /// Its value is also the reason of the pause.
     field: Field,
     step: Step,
+    /// `pennant resume --keep`, which is run again until it succeeds.
+    command: Option<JoinHandle<Result<String>>>,
 }
 
 impl Edit {
@@ -73,6 +74,7 @@ impl Edit {
                 value: run.unique().into(),
             },
             step: Step::Pausing,
+            command: None,
         };
         run.action("pause", format_args!("{:?} for {edit}", edit.scope));
         let (api, path) = edit.place(addon.fleet);
@@ -123,14 +125,14 @@ impl Edit {
                     .extend(windows.drain(..).map(Window::close));
                 run.note(format_args!("resume {self}, keep: {}", self.keeps));
                 self.step = match self.keeps {
-                    true => Step::Keeping(self.start_keeping(fleet), String::new()),
+                    true => Step::Keeping,
                     false => {
                         pause::lift(api, &path);
                         Step::Discarding
                     }
                 };
             }
-            Step::Keeping(..) => return self.follow_keeping(fleet, run),
+            Step::Keeping => return self.follow_keeping(fleet, run),
             Step::Discarding => return self.follow_discarding(fleet, run),
         }
         bail!("{self} is paused")
@@ -176,23 +178,22 @@ impl Edit {
 
     fn follow_keeping(&mut self, fleet: &Fleet, run: &mut Run) -> Result<()> {
         assert!(self.is_live(fleet), "{self} was undone");
-        let Step::Keeping(command, failure) = std::mem::replace(&mut self.step, Step::Pausing)
-        else {
-            unreachable!()
-        };
-        let (command, failure) = match command.is_finished() {
-            false => (command, failure),
-            true => match command.join().unwrap() {
-                Ok(_) => return Ok(run.action("edit kept", &self)),
-                Err(error) => {
-                    run.note(format_args!("{error:#}"));
-                    (self.start_keeping(fleet), format!("{error:#}"))
-                }
-            },
-        };
-        let error = anyhow::anyhow!("{self} is not kept yet. {failure}");
-        self.step = Step::Keeping(command, failure);
-        Err(error)
+        match self
+            .command
+            .take_if(|it| it.is_finished())
+            .map(|it| it.join().unwrap())
+        {
+            Some(Ok(_)) => {
+                run.action("edit kept", &self);
+                return Ok(());
+            }
+            Some(Err(error)) => run.note(format_args!("{error:#}")),
+            None => {}
+        }
+        if self.command.is_none() {
+            self.command = Some(self.start_keeping(fleet));
+        }
+        bail!("{self} is not kept yet")
     }
 
     /// Rule 2: by the time that the edit is undone, there is a copy of it.

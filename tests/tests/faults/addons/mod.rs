@@ -263,7 +263,8 @@ pub fn compare_objects(fleet: &Fleet, addons: &[Addon], expected: &Expected) -> 
     for member in &fleet.clusters {
         let (api, cluster) = (&member.api, &member.name);
         let list = |resource| items(api, &format!("/api/v1/namespaces/{NAMESPACE}/{resource}"));
-        let objects = [list("configmaps")?, list("secrets")?].concat();
+        let jobs = items(api, &format!("/apis/batch/v1/namespaces/{NAMESPACE}/jobs"))?;
+        let objects = [list("configmaps")?, list("secrets")?, jobs].concat();
         let live = names(&objects);
         ensure!(
             live == wanted,

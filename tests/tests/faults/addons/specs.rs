@@ -27,11 +27,11 @@ pub fn revision_of_object(name: &str) -> Option<(&str, u32)> {
     Some((addon, revision.parse().ok()?))
 }
 
-/// The other ConfigMaps and Secrets of an Addon.
+/// The other ConfigMaps, Secrets and Jobs of an Addon.
 pub fn lasting_objects(addon: &str) -> &'static [&'static str] {
     match addon {
         "web" => &["web-token"],
-        "db" => &["db-install", "db-password", "db-cookie"],
+        "db" => &["db-install", "db-migrate", "db-password", "db-cookie"],
         _ => &[SHARED],
     }
 }
