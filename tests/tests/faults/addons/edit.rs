@@ -187,6 +187,20 @@ impl Edit {
                 run.action("edit kept", &self);
                 return Ok(());
             }
+            // That is the answer while `web` lists the object too. The edit is still there, to be discarded.
+            Some(Err(error))
+                if self.field.object == SHARED
+                    && format!("{error:#}").contains("has this object too") =>
+            {
+                run.action("edit to a shared object refused by --keep", &self);
+                run.expected
+                    .kept
+                    .retain(|it| it.field.value != self.field.value);
+                let (api, path) = self.place(fleet);
+                pause::lift(api, &path);
+                self.step = Step::Discarding;
+                bail!("{self} is being discarded");
+            }
             Some(Err(error)) => run.note(format_args!("{error:#}")),
             None => {}
         }
