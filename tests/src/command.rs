@@ -18,11 +18,8 @@ pub fn run(command: Command, input: Option<&str>) -> Result<String> {
     run_within(DEADLINE, command, input)
 }
 
-pub(crate) fn run_within(
-    deadline: Duration,
-    command: Command,
-    input: Option<&str>,
-) -> Result<String> {
+/// Like [`run`], and kills the command at the deadline.
+pub fn run_within(deadline: Duration, command: Command, input: Option<&str>) -> Result<String> {
     let line = describe(&command);
     let mut command = tokio::process::Command::from(command);
     command

@@ -25,7 +25,7 @@ mod webhook;
 pub use api::{ApiError, condition};
 pub use audit::AuditEvent;
 pub use browser::Browser;
-pub use command::run;
+pub use command::{run, run_within};
 pub use control_plane::{ControlPlane, Controllers};
 pub use credentials::User;
 pub use fleet::{Fleet, Member, Options};

@@ -1,7 +1,10 @@
 //! Someone pauses an Addon, edits an object on one cluster, and then keeps or discards the edit.
 //! It goes one step at a time, so that faults fall between the steps and into `pennant resume`.
 
-use std::thread::{self, JoinHandle};
+use std::{
+    thread::{self, JoinHandle},
+    time::Duration,
+};
 
 use anyhow::{Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -168,7 +171,8 @@ impl Edit {
                 .arg("--local")
                 .env("KUBECONFIG", self.cluster(fleet).kubeconfig()),
         };
-        thread::spawn(|| pennant_lab::run(command, None))
+        // A request that a dead replica has claimed takes a minute to fail, and a user would not wait.
+        thread::spawn(|| pennant_lab::run_within(Duration::from_secs(12), command, None))
     }
 
     fn is_live(&self, fleet: &Fleet) -> bool {
