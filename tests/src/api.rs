@@ -84,6 +84,16 @@ impl ControlPlane {
         self.request(Method::PATCH, &path, MERGE_PATCH, Some(patch))
     }
 
+    /// A server-side apply that another manager's fields can stop.
+    pub fn apply_unforced(&self, manager: &str, path: &str, object: &Value) -> Result<Value> {
+        self.request(
+            Method::PATCH,
+            &managed_by(manager, path),
+            APPLY,
+            Some(object),
+        )
+    }
+
     /// A forced server-side apply under the given field manager.
     pub fn apply_as(&self, manager: &str, path: &str, object: &Value) -> Result<Value> {
         let path = managed_by(manager, path) + "&force=true";

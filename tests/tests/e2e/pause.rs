@@ -362,11 +362,11 @@ fn another_programs_write_to_the_status_is_undone_and_lifts_no_pause() {
 
     let (hub, mut foreign) = (&work.fleet.hub_api, work.object(json!({})));
     foreign["status"] = json!({"healthy": "0/9"});
-    let args = ["apply", "--server-side", "--subresource=status", "-f", "-"];
-    let refusal = hub.kubectl_stdin(&args, &foreign.to_string()).unwrap_err();
+    let status = format!("{}/status", work.path());
+    let refusal = hub.apply_unforced("other", &status, &foreign).unwrap_err();
     assert_has(format!("{refusal:#}"), &["conflict", ".status"]);
 
-    let forced = hub.apply_as("other", &format!("{}/status", work.path()), &foreign);
+    let forced = hub.apply_as("other", &status, &foreign);
     assert_eq!(forced.unwrap()["status"]["pauses"], Value::Null);
     work.wait("Paused", "True");
     let status = &work.get()["status"];

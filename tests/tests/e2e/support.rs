@@ -300,14 +300,7 @@ impl<'a> Work<'a> {
     pub fn finish_job(&self, name: &str, succeeded: bool) {
         let path = self.at("batch/v1/jobs", name);
         wait::holds("the Job", || Ok(self.exists(&path))).unwrap();
-        let now = format!("{:.0}", Timestamp::now());
-        let conditions = |kinds: [&str; 2], reason| {
-            kinds.map(|kind| json!({"type": kind, "status": "True", "reason": reason, "lastTransitionTime": now}))
-        };
-        self.set_status(&path, match succeeded {
-            true => json!({"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions(["SuccessCriteriaMet", "Complete"], "CompletionsReached")}),
-            false => json!({"startTime": now, "failed": 1, "conditions": conditions(["FailureTarget", "Failed"], "BackoffLimitExceeded")}),
-        });
+        finish_job(self.api, &path, succeeded);
     }
 
     /// The agent's writes to objects of this name in the work's namespace.
@@ -472,13 +465,41 @@ pub fn loopback_tls() -> (Arc<ServerConfig>, String) {
     (Arc::new(config.unwrap()), made.cert.pem())
 }
 
+/// Plays the Job's controller.
+pub fn finish_job(api: &ControlPlane, path: &str, succeeded: bool) {
+    let now = format!("{:.0}", Timestamp::now());
+    let conditions = |kinds: &[&str], reason| -> Value {
+        (kinds.iter()).map(|kind| json!({"type": kind, "status": "True", "reason": reason, "lastTransitionTime": now})).collect()
+    };
+    // Kubernetes 1.30 refuses the first of these, and later versions need it.
+    let ends = &["SuccessCriteriaMet", "Complete"]
+        [usize::from(api.require("/version").unwrap()["minor"] == "30")..];
+    let status = match succeeded {
+        true => {
+            json!({"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions(ends, "CompletionsReached")})
+        }
+        false => {
+            json!({"startTime": now, "failed": 1, "conditions": conditions(&["FailureTarget", "Failed"], "BackoffLimitExceeded")})
+        }
+    };
+    api.merge_patch_as(
+        "controller",
+        &format!("{path}/status"),
+        &json!({"status": status}),
+    )
+    .unwrap();
+}
+
 pub fn make_namespace(api: &ControlPlane, name: &str) {
     let namespace = json!({"metadata": {"name": name}});
     api.create("/api/v1/namespaces", &namespace).unwrap();
 }
 
 pub fn items(api: &ControlPlane, collection: &str) -> Vec<Value> {
-    serde_json::from_value(api.require(collection).unwrap()["items"].take()).unwrap()
+    // Kubernetes 1.30 leaves the items out of an empty list of some kinds.
+    let list = api.require(collection).unwrap();
+    assert!(list["kind"].as_str().unwrap().ends_with("List"));
+    list["items"].as_array().cloned().unwrap_or_default()
 }
 
 pub fn manifest(api_version: &str, kind: &str, name: &str, fields: Value) -> Value {

@@ -318,12 +318,7 @@ fn uninstall_hub(world: &World, api: &ControlPlane) {
             account.unwrap().display()
         ));
 
-        let now = format!("{:.0}", jiff::Timestamp::now());
-        let conditions =
-            ["SuccessCriteriaMet", "Complete"].map(|it| json!({"type": it, "status": "True"}));
-        let status = json!({"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions});
-        api.merge_patch(&format!("{path}/status"), &json!({"status": status}))
-            .unwrap();
+        crate::support::finish_job(api, &path, true);
         helm.join().unwrap();
     });
 }
