@@ -12,6 +12,7 @@ pub mod content;
 pub mod dial;
 pub mod diff;
 pub mod digest;
+pub mod discarded;
 pub mod files;
 pub mod finalizer;
 pub mod instance;
@@ -34,6 +35,7 @@ pub mod server;
 pub mod text;
 pub mod tls;
 pub mod token;
+mod verifier;
 pub mod watch;
 pub mod wildcard;
 

@@ -15,9 +15,9 @@ use pennant_common::{
     api::options::Patch,
     blob::{self, Blob, Gathered, Packed},
     client::{self, Call, Client},
-    diff::{self, Diff, ObjectDiff},
+    diff::{Diff, ObjectDiff},
     digest::Digest,
-    limits,
+    discarded, limits,
     names::prefix,
 };
 use pennant_proto::v1;
@@ -293,7 +293,7 @@ pub async fn keep_edits(
     agent: &Agent,
     work: &str,
     patches: &[Patch],
-    mut edits: Vec<ObjectDiff>,
+    edits: Vec<ObjectDiff>,
 ) -> Result<(), client::Error> {
     if edits.is_empty() {
         return delete(agent, &edits_name(work)).await;
@@ -311,29 +311,26 @@ pub async fn keep_edits(
             "a discarded edit is too large to keep"
         );
     }
-    diff::fit(&mut edits, limits::DISCARDED_BYTES);
-    let diff = blob::compress(
-        &Diff {
-            edits,
-            ..Diff::default()
-        }
-        .encode(),
-    );
     let data = [
         ("patches", json!(kept).to_string().into_bytes()),
-        ("diff", diff.unwrap_or_default()),
+        (
+            discarded::KEY,
+            discarded::pack(Diff {
+                edits,
+                ..Diff::default()
+            }),
+        ),
     ];
     put(agent, work, &edits_name(work), false, data).await
 }
 
 /// The `Diff` of those edits, as JSON.
 pub async fn discarded(agent: &Agent, work: &str) -> Result<Vec<u8>, client::Error> {
-    let read = Call::get(client::secret_path(&agent.namespace, &edits_name(work)));
-    let secret: Option<Secret> = agent.client.find(read).await?;
-    let diff = secret.and_then(|secret| secret.data?.remove("diff"));
-    Ok(diff
-        .and_then(|diff| blob::decompress(&diff.0, limits::DIFF_BYTES).ok())
-        .unwrap_or_default())
+    discarded::read(
+        &agent.client,
+        client::secret_path(&agent.namespace, &edits_name(work)),
+    )
+    .await
 }
 
 async fn put<const N: usize>(

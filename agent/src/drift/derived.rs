@@ -41,32 +41,32 @@ impl Subject<'_> {
 fn stale(key: &Key, manifest: &Value, owners: &Ownership<'_>) -> Vec<Path> {
     let live = owners.live();
     let (wanted, spec) = (&manifest["spec"], &live["spec"]);
-    let field: &[&str] = match (key.group.as_str(), key.kind.as_str()) {
+    let field: Option<&[&str]> = match (key.group.as_str(), key.kind.as_str()) {
         ("apps", "Deployment") if wanted["strategy"]["type"] == "Recreate" => {
-            &["spec", "strategy", "rollingUpdate"]
+            Some(&["spec", "strategy", "rollingUpdate"])
         }
         ("apps", "StatefulSet" | "DaemonSet") if wanted["updateStrategy"]["type"] == "OnDelete" => {
-            &["spec", "updateStrategy", "rollingUpdate"]
+            Some(&["spec", "updateStrategy", "rollingUpdate"])
         }
         ("", "ReplicationController")
             if spec["selector"] == *pod_labels(spec) && pod_labels(wanted) != pod_labels(spec) =>
         {
-            &["spec", "selector"]
+            Some(&["spec", "selector"])
         }
         ("networking.k8s.io", "NetworkPolicy")
             if spec["policyTypes"] != policy_types(wanted)
                 && (spec["policyTypes"] == policy_types(spec)
                     || owners.is_nobodys(&Path::fields(&["spec", "policyTypes"]))) =>
         {
-            &["spec", "policyTypes"]
+            Some(&["spec", "policyTypes"])
         }
         // An injected caBundle would keep the webhook in place.
         _ if key.is_crd() && owners.is_ours(&Path::fields(&["spec", "conversion", "webhook"])) => {
-            &["spec", "conversion", "webhook"]
+            Some(&["spec", "conversion", "webhook"])
         }
-        _ => &[],
+        _ => None,
     };
-    let mut found = vec![Path::fields(field)];
+    let mut found = Vec::from_iter(field.map(Path::fields));
     found.retain(|path| path.get(manifest).is_none_or(Value::is_null));
     if let Some(pod) = pod_spec(key) {
         found.extend(account(key, &pod, manifest, owners));

@@ -149,10 +149,8 @@ impl Subject<'_> {
         let is_operator = |entry: &ManagedFieldsEntry| {
             self.hands.is_controller(manager(entry)) && !hold::is_installer(self.live, entry)
         };
-        blanks.retain(|path| {
-            let owners = Ownership::after(self, &Drift::default());
-            !owners.is_ours(path) && owners.holders(path).any(is_operator)
-        });
+        let owners = Ownership::now(self);
+        blanks.retain(|path| !owners.is_ours(path) && owners.holders(path).any(is_operator));
         blanks
     }
 

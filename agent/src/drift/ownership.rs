@@ -1,6 +1,6 @@
 //! Who holds which field of a live object when the apply arrives. Pure.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use serde_json::Value;
@@ -14,18 +14,25 @@ use crate::marks;
 
 pub struct Ownership<'a> {
     subject: &'a Subject<'a>,
-    entries: Vec<ManagedFieldsEntry>,
+    entries: Cow<'a, [ManagedFieldsEntry]>,
     taken: Fields,
 }
 
 impl<'a> Ownership<'a> {
-    /// As the drift's takeover leaves it.
-    pub fn after(subject: &'a Subject<'a>, drift: &Drift) -> Self {
-        let entries = drift.takeover.as_deref().unwrap_or(subject.live.managers());
+    pub fn now(subject: &'a Subject<'a>) -> Self {
         Self {
             subject,
-            entries: entries.to_vec(),
+            entries: subject.live.managers().into(),
             taken: Fields::new(),
+        }
+    }
+
+    /// As the drift's takeover leaves it.
+    pub fn after(subject: &'a Subject<'a>, drift: &'a Drift) -> Self {
+        let entries = drift.takeover.as_deref().unwrap_or(subject.live.managers());
+        Self {
+            entries: entries.into(),
+            ..Self::now(subject)
         }
     }
 
@@ -66,7 +73,7 @@ impl<'a> Ownership<'a> {
     /// Makes a field ours alone.
     pub fn take(&mut self, path: &Path) {
         let keys: Vec<String> = path.0.iter().map(key_of).collect();
-        for entry in &mut self.entries {
+        for entry in self.entries.to_mut() {
             if let Some(FieldsV1(Value::Object(set))) = &mut entry.fields_v1 {
                 remove(set, &keys);
             }
@@ -79,7 +86,7 @@ impl<'a> Ownership<'a> {
     }
 
     pub fn into_entries(self) -> Vec<ManagedFieldsEntry> {
-        self.subject.taking(self.entries, self.taken)
+        self.subject.taking(self.entries.into_owned(), self.taken)
     }
 
     /// The object as the apply would leave it, if `manifest` empties a map or a list of all that is

@@ -8,8 +8,8 @@
 //! | `errand`, `decide`, `sync`, `update`, `write` | one object: its state, what to do, doing it, and the requests |
 //! | `recreate`, `scarce`, `nulls`, `mutations` | what the server refuses or changes in a write |
 //! | `helm_release`, `hooks`, `prune`, `spare`, `retention` | Helm hooks, pruning, and what is released instead |
-//! | `observe`, `failure`, `report`, `secrecy` | health, errors and status, and what they must not say |
-//! | `compare`, `unlisted`, `kept`, `ahead` | hand edits: showing them, and keeping them until the hub has them |
+//! | `observe`, `failure`, `report`, `publish`, `secrecy` | health, errors and status, and what they must not say |
+//! | `compare`, `unlisted`, `resume`, `kept`, `ahead` | hand edits: showing them, and keeping them until the hub has them |
 //! | `handover`, `draining`, `adopt` | between instances, before an update, and from another tool |
 
 mod adopt;
@@ -30,8 +30,10 @@ mod observe;
 mod pass;
 mod place;
 mod prune;
+mod publish;
 mod recreate;
 pub mod report;
+mod resume;
 mod retention;
 mod scarce;
 mod secrecy;
@@ -51,9 +53,8 @@ use pennant_common::{
         condition,
         status::{ResourceState, WorkStatus},
     },
-    client, names,
-    panic::{self, Panic},
-    pause::{self, Pause, Scope},
+    client, names, panic,
+    pause::{self, Pause},
     retry::Retry,
 };
 use pennant_proto::v1;
@@ -76,14 +77,13 @@ use crate::{
         store::{Orders, Store},
     },
     order::{Intent, Order},
-    roster::{Report, Snapshot},
+    roster::Snapshot,
     run::Agent,
     turns::Turn,
 };
 
 /// How often the agent's own records may fail to be written before the hub is told.
 const QUIET_FAILURES: u32 = 4;
-const RETRY_AFTER_PANIC: Duration = Duration::from_secs(30);
 
 pub struct Worker {
     agent: Arc<Agent>,
@@ -447,15 +447,6 @@ impl Worker {
         Ok(self.kept.overlay(&self.agent, order))
     }
 
-    /// If the stored bundle has been lost, the latest one is the best measure of hand edits.
-    fn last_enforced(&self, latest: &Arc<Order>) -> Option<Arc<Order>> {
-        let stands_in = || {
-            let mut entries = self.memory.inventory.iter();
-            latest.bundle().is_some() && entries.any(|(_, entry)| entry.stamp.is_some())
-        };
-        (self.store.orders.enforced.clone()).or_else(|| stands_in().then(|| latest.clone()))
-    }
-
     /// Why this pass may not write, if it may not.
     fn hold(&self, order: &Order, pauses: &[Pause]) -> Option<Verdict> {
         let executor = order.executor().or_else(|| {
@@ -483,49 +474,6 @@ impl Worker {
             }
             Intent::Apply(_) | Intent::Empty | Intent::Remove => return None,
         })
-    }
-
-    /// Before anything is undone: keeps the edits of pauses that have ended, and takes back the
-    /// word that the work is paused.
-    async fn resume(&mut self, order: &Arc<Order>) -> Result<(), client::Error> {
-        let agent = self.agent.clone();
-        let whole = self.ledger.says_paused();
-        if !order.is_removal()
-            && (whole || self.memory.inventory.iter().any(|(_, entry)| entry.paused))
-        {
-            let enforced = self.last_enforced(order);
-            let pass = Pass::begin(
-                &agent,
-                &self.name,
-                order,
-                enforced.as_deref(),
-                self.revision,
-                &mut self.memory,
-                &mut self.ledger,
-            );
-            flow::keep_edits(&pass, whole).await?;
-            // Or a restart would find the edits undone, and keep none.
-            pass.save().await?;
-        }
-        if whole {
-            tracing::info!("resuming");
-            self.memory.forgive();
-            let mut status = self.ledger.status.clone();
-            status.pauses.retain(|pause| pause.scope == Scope::Object);
-            let resuming = condition::Condition::new(condition::PAUSED, false, pause::RESUMING, "");
-            condition::set(&mut status.conditions, resuming);
-            if self.ledger.exists() {
-                self.ledger
-                    .write_status(&agent, &self.name, status.clone())
-                    .await?;
-            }
-            // With a new order, the rest of this status would be out of date, and the hub knows.
-            if self.answered == Some(self.revision) {
-                self.publish(order, self.revision, status);
-            }
-        }
-        agent.roster.acknowledge(&self.name, false);
-        Ok(())
     }
 
     async fn reload(&mut self) -> Result<(), client::Error> {
@@ -560,60 +508,6 @@ impl Worker {
             retired: self.agent.roster.retire(&self.name, self.revision),
             ..Next::after(Duration::ZERO)
         })
-    }
-
-    fn report_failure(&mut self, snapshot: &Snapshot, error: &client::Error) {
-        let message = format!("the agent cannot use its cluster: {error}");
-        let verdict = match error.is_transient() {
-            true => Verdict::Waiting("ClusterUnavailable", message),
-            false => Verdict::Stalled(Refusal::new("AgentRefused", message)),
-        };
-        self.report(snapshot, &verdict);
-    }
-
-    fn report_panic(&mut self, snapshot: &Snapshot, panic: &Panic) -> Next {
-        tracing::error!(%panic, "cannot reconcile the work");
-        (self.in_doubt, self.told) = (true, None);
-        let refusal = Refusal::new(Panic::REASON, panic.to_string());
-        self.report(snapshot, &Verdict::Stalled(refusal));
-        Next::after(RETRY_AFTER_PANIC)
-    }
-
-    /// Tells the hub of a step that did not get as far as a status of its own.
-    fn report(&mut self, snapshot: &Snapshot, verdict: &Verdict) {
-        let order = snapshot.order.clone().unwrap_or_else(no_order);
-        let mut pauses = pauses(&order, snapshot, Timestamp::now());
-        pauses.retain(|pause| self.ledger.status.pauses.contains(pause));
-        let status = WorkStatus {
-            installed: self.memory.release.installed,
-            ..report::status(verdict, Vec::new(), &[], pauses)
-        };
-        self.publish(&order, snapshot.revision, status);
-        self.answered = None;
-    }
-
-    fn publish(&mut self, order: &Order, revision: u64, mut status: WorkStatus) {
-        self.answered = Some(revision);
-        status.observed_generation = order.wire.generation;
-        status.fit(0);
-        let holds = |kind| condition::holds(&status.conditions, kind).is_some();
-        if let Some(ready) = condition::find(&status.conditions, condition::READY) {
-            let (generation, paused) = (order.wire.generation, holds(condition::PAUSED));
-            let gist = format!("{generation} {paused} {}", ready.reason);
-            if std::mem::replace(&mut self.logged, gist.clone()) != gist {
-                tracing::info!(
-                    generation,
-                    paused,
-                    reason = ready.reason,
-                    detail = ready.message,
-                    "status changed"
-                );
-            }
-        }
-        let report = Report::new(&status, self.kept.for_the_hub(order));
-        self.agent
-            .roster
-            .publish(&self.name, revision, holds(condition::READY), report);
     }
 }
 

@@ -98,10 +98,10 @@ impl Errand<'_, '_> {
 
     /// The end of a message that names the other Service with one of this one's addresses, if any.
     async fn address_holder(&self, body: &Value) -> String {
-        if !self.key.is("", "Service") || scarce::addresses(body).is_empty() {
+        let wanted = scarce::addresses(body);
+        if !self.key.is("", "Service") || wanted.is_empty() {
             return String::new();
         }
-        let wanted = scarce::addresses(body);
         let holds = |service: Value| {
             let name = |field: &str| service["metadata"][field].as_str().map(str::to_owned);
             let key = Key {

@@ -7,20 +7,13 @@ use serde_json::Value;
 
 use crate::{drift, key::Key};
 
-/// The JSON Pointers of a Service's cluster IPs and node ports.
-fn address_fields(service: &Value) -> Vec<String> {
-    let count = |list: &str| service["spec"][list].as_array().map_or(0, Vec::len);
-    let ports = (0..count("ports")).map(|n| format!("/spec/ports/{n}/nodePort"));
-    let ips = (0..count("clusterIPs")).map(|n| format!("/spec/clusterIPs/{n}"));
-    let single = ["/spec/clusterIP", "/spec/healthCheckNodePort"].map(str::to_owned);
-    ports.chain(ips).chain(single).collect()
-}
-
+/// A Service's cluster IPs and node ports.
 pub fn addresses(service: &Value) -> Vec<&Value> {
-    let values = address_fields(service)
-        .into_iter()
-        .filter_map(|at| service.pointer(&at));
-    values
+    let spec = &service["spec"];
+    let list = |name: &str| spec[name].as_array().into_iter().flatten();
+    (list("ports").map(|port| &port["nodePort"]))
+        .chain(list("clusterIPs"))
+        .chain([&spec["clusterIP"], &spec["healthCheckNodePort"]])
         .filter(|it| !it.is_null() && *it != 0 && *it != "" && *it != "None")
         .collect()
 }

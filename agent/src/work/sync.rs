@@ -22,7 +22,7 @@ use crate::{
         object::{Object, Summary},
     },
     drift::{
-        self, Drift, Subject,
+        self, Subject,
         ownership::Ownership,
         path::{self, Path},
     },
@@ -453,8 +453,7 @@ impl Errand<'_, '_> {
             .flat_map(|it| &it.drains);
         live.value["spec"]["replicas"] == 0
             && drains.any(|drain| drain.is_for(placed.item))
-            && Ownership::after(&self.subject(live, &[]), &Drift::default())
-                .is_ours(&path::replicas())
+            && Ownership::now(&self.subject(live, &[])).is_ours(&path::replicas())
     }
 
     async fn edits(&mut self, placed: &Placed<'_>) -> Result<Option<Option<Edit>>, Stop> {

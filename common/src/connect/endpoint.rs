@@ -140,7 +140,7 @@ impl Endpoint {
             (config.rustls_client_config())
                 .map_err(|error| anyhow!("cannot use the system's certificates: {error}"))?
         } else {
-            let trust = Trust::new(self.roots.clone(), self.roots_file.clone());
+            let trust = Trust::verifier(self.roots.clone(), self.roots_file.clone());
             ClientConfig::builder_with_provider(tls::provider())
                 .with_safe_default_protocol_versions()?
                 .dangerous()

@@ -12,7 +12,7 @@ mod exec;
 mod file;
 mod kubeconfig;
 mod oidc;
-mod proxy;
+pub(crate) mod proxy;
 mod session;
 pub(crate) mod throttle;
 mod trust;

@@ -29,14 +29,7 @@ pub struct Proxy(Intercept);
 impl Proxy {
     /// The kubeconfig's `proxy-url` whatever `NO_PROXY` says, or else the environment's.
     pub fn find(server: &Uri, proxy_url: Option<&str>) -> anyhow::Result<Option<Self>> {
-        let read = |name: &str| {
-            let values = [name.to_owned(), name.to_lowercase()].map(env::var);
-            values
-                .into_iter()
-                .flatten()
-                .find(|it| !it.trim().is_empty())
-        };
-        Self::choose(server, proxy_url, read)
+        Self::choose(server, proxy_url, variable)
     }
 
     fn choose(
@@ -137,6 +130,15 @@ impl fmt::Display for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0.uri().authority().map_or("", |it| it.as_str()))
     }
+}
+
+/// A proxy variable, in upper or in lower case. A blank one is not set.
+pub fn variable(name: &str) -> Option<String> {
+    let values = [name.to_owned(), name.to_lowercase()].map(env::var);
+    values
+        .into_iter()
+        .flatten()
+        .find(|it| !it.trim().is_empty())
 }
 
 pub async fn direct(url: &Uri) -> Result<Stream, BoxError> {

@@ -3,18 +3,17 @@
 use std::{fs, path::PathBuf};
 
 use rustls::{
-    CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
-    },
-    crypto::{self, WebPkiSupportedAlgorithms},
+    CertificateError, RootCertStore,
+    client::{verify_server_cert_signed_by_trust_anchor, verify_server_name},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
 use x509_parser::{parse_x509_certificate, x509::X509Version};
 
-use crate::tls;
+use crate::{
+    tls,
+    verifier::{Algorithms, ChainCheck, Verifier},
+};
 
 /// Takes a chain to one of the roots or, as kubectl does, one of those very certificates.
 #[derive(Debug)]
@@ -22,16 +21,11 @@ pub struct Trust {
     roots: Vec<CertificateDer<'static>>,
     /// Read at each handshake, since a cluster's CA can be rotated under a running server.
     file: Option<PathBuf>,
-    algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Trust {
-    pub fn new(roots: Vec<CertificateDer<'static>>, file: Option<PathBuf>) -> Self {
-        Self {
-            roots,
-            file,
-            algorithms: tls::provider().signature_verification_algorithms,
-        }
+    pub fn verifier(roots: Vec<CertificateDer<'static>>, file: Option<PathBuf>) -> Verifier<Self> {
+        Verifier::new(Self { roots, file })
     }
 
     fn roots(&self) -> Vec<CertificateDer<'static>> {
@@ -65,22 +59,21 @@ fn may_sign(root: &CertificateDer<'_>) -> bool {
     parse_x509_certificate(root).is_ok_and(|(_, it)| it.is_ca() || it.version() == X509Version::V1)
 }
 
-impl ServerCertVerifier for Trust {
-    fn verify_server_cert(
+impl ChainCheck for Trust {
+    fn check(
         &self,
         leaf: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        _ocsp: &[u8],
         now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
+        algorithms: Algorithms<'_>,
+    ) -> Result<(), rustls::Error> {
         let (roots, parsed) = (self.roots(), ParsedCertificate::try_from(leaf)?);
         if roots.iter().any(|root| root == leaf) {
             check_alone(leaf, now)?;
         } else {
             let mut store = RootCertStore::empty();
             store.add_parsable_certificates(roots.into_iter().filter(may_sign));
-            let algorithms = self.algorithms.all;
             verify_server_cert_signed_by_trust_anchor(&parsed, &store, chain, now, algorithms)
                 .map_err(|error| match error {
                     // It says "CaUsedAsEndEntity" of a self-signed certificate that is not trusted.
@@ -90,30 +83,7 @@ impl ServerCertVerifier for Trust {
                     other => other,
                 })?;
         }
-        verify_server_name(&parsed, name)?;
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        verify_server_name(&parsed, name)
     }
 }
 
@@ -123,6 +93,8 @@ mod tests {
         BasicConstraints, CertificateParams, CertifiedIssuer, ExtendedKeyUsagePurpose, IsCa,
         KeyPair, date_time_ymd,
     };
+
+    use rustls::client::danger::ServerCertVerifier;
 
     use super::*;
 
@@ -135,7 +107,7 @@ mod tests {
 
     fn verdict(root: &CertificateDer<'static>, leaf: &CertificateDer<'_>, name: &str) -> String {
         let (trust, name) = (
-            Trust::new(vec![root.clone()], None),
+            Trust::verifier(vec![root.clone()], None),
             name.try_into().unwrap(),
         );
         let outcome = trust.verify_server_cert(leaf, &[], &name, &[], UnixTime::now());

@@ -3,29 +3,24 @@
 use std::sync::Arc;
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
-    },
-    crypto::{self, WebPkiSupportedAlgorithms},
+    CertificateError, ClientConfig, RootCertStore,
+    client::{verify_server_cert_signed_by_trust_anchor, verify_server_name},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
 
 use super::Credentials;
-use crate::{digest::Digest, tls};
+use crate::{
+    digest::Digest,
+    tls,
+    verifier::{Algorithms, ChainCheck, Verifier},
+};
 
 pub fn config(ca: Digest, credentials: Option<Credentials>) -> Result<ClientConfig, rustls::Error> {
-    let provider = tls::provider();
-    let verifier = Pinned {
-        ca,
-        algorithms: provider.signature_verification_algorithms,
-    };
-    let builder = ClientConfig::builder_with_provider(provider)
+    let builder = ClientConfig::builder_with_provider(tls::provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
+        .with_custom_certificate_verifier(Arc::new(Verifier::new(Pinned { ca })));
     let mut config = match credentials {
         Some((certificate, key)) => builder.with_client_auth_cert(vec![certificate], key)?,
         None => builder.with_no_client_auth(),
@@ -38,49 +33,25 @@ pub fn config(ca: Digest, credentials: Option<Credentials>) -> Result<ClientConf
 #[derive(Debug)]
 struct Pinned {
     ca: Digest,
-    algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for Pinned {
-    fn verify_server_cert(
+impl ChainCheck for Pinned {
+    fn check(
         &self,
         leaf: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        _ocsp: &[u8],
         now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
+        algorithms: Algorithms<'_>,
+    ) -> Result<(), rustls::Error> {
         let ca = chain
             .iter()
             .find(|certificate| Digest::of(certificate) == self.ca);
         let mut roots = RootCertStore::empty();
         roots.add(ca.ok_or(CertificateError::UnknownIssuer)?.clone())?;
         let leaf = ParsedCertificate::try_from(leaf)?;
-        verify_server_cert_signed_by_trust_anchor(&leaf, &roots, chain, now, self.algorithms.all)?;
-        verify_server_name(&leaf, name)?;
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        verify_server_cert_signed_by_trust_anchor(&leaf, &roots, chain, now, algorithms)?;
+        verify_server_name(&leaf, name)
     }
 }
 
@@ -91,6 +62,8 @@ mod tests {
         BasicConstraints, CertificateParams, CertifiedIssuer, ExtendedKeyUsagePurpose, IsCa,
         KeyPair,
     };
+
+    use rustls::client::danger::ServerCertVerifier;
 
     use super::*;
 
@@ -109,10 +82,9 @@ mod tests {
             let leaf = params
                 .signed_by(&KeyPair::generate().unwrap(), issuer)
                 .unwrap();
-            let pinned = Pinned {
+            let pinned = Verifier::new(Pinned {
                 ca: Digest::of(ours.der()),
-                algorithms: tls::provider().signature_verification_algorithms,
-            };
+            });
             let chain = [issuer.der().clone(), ours.der().clone()];
             let hub = ServerName::try_from(HUB_NAME).unwrap();
             pinned

@@ -11,18 +11,14 @@ use tokio::net::TcpStream;
 use tower::ServiceExt;
 
 use super::{Address, Error};
+use crate::connect::proxy::variable;
 
 pub struct Proxy(Intercept);
 
 impl Proxy {
     pub fn from_env(hub: &Address) -> Result<Option<Self>, Error> {
-        let read = |name: &str| {
-            let values = [name.to_owned(), name.to_lowercase()].map(std::env::var);
-            let mut set = values.into_iter().flatten();
-            set.find(|value| !value.trim().is_empty())
-        };
-        match read("HTTPS_PROXY") {
-            Some(proxy) => Self::choose(hub, &proxy, &read("NO_PROXY").unwrap_or_default()),
+        match variable("HTTPS_PROXY") {
+            Some(proxy) => Self::choose(hub, &proxy, &variable("NO_PROXY").unwrap_or_default()),
             None => Ok(None),
         }
     }

@@ -4,13 +4,13 @@
 
 use std::time::Duration;
 
-use k8s_openapi::{ByteString, api::core::v1::Secret};
+use k8s_openapi::ByteString;
 use pennant_common::{
     api::{self, work::ManifestWork},
     blob,
     client::{self, Call},
-    diff::{self, Diff},
-    limits,
+    diff::Diff,
+    discarded, limits,
     names::prefix,
     watch::{Envelope, version_of},
 };
@@ -47,7 +47,7 @@ pub async fn keep(
         return Ok(());
     }
     let edits = tokio::time::timeout(DIFF_TIME, preview::hand_edits(hub, cluster, name)).await;
-    let mut diff = match edits {
+    let diff = match edits {
         Ok(Ok(work_edits)) => Diff {
             work_edits,
             ..Diff::default()
@@ -60,7 +60,6 @@ pub async fn keep(
             ..Diff::default()
         },
     };
-    diff::fit(&mut diff.work_edits, limits::DISCARDED_BYTES);
     let spec = work.spec_text().as_bytes();
     let (key, spec) = match spec.len() <= limits::SECRET_PART_BYTES {
         true => ("spec", spec.to_vec()),
@@ -72,7 +71,7 @@ pub async fn keep(
         "kind": "Secret",
         "metadata": {"name": secret_name(cluster, name), "ownerReferences": [owner]},
         "type": "pennant.dev/edits",
-        "data": {"diff": ByteString(blob::compress(&diff.encode()).unwrap_or_default())},
+        "data": {discarded::KEY: ByteString(discarded::pack(diff))},
     });
     if spec.len() <= limits::SECRET_PART_BYTES {
         secret["data"][key] = json!(ByteString(spec));
@@ -85,9 +84,5 @@ pub async fn keep(
 
 /// The `Diff` of those edits, as JSON. Empty if there are none.
 pub async fn read(hub: &Hub, cluster: &str, work: &str) -> Result<Vec<u8>, client::Error> {
-    let secret: Option<Secret> = hub.client.find(Call::get(path(hub, cluster, work))).await?;
-    let diff = secret.and_then(|secret| secret.data?.remove("diff"));
-    Ok(diff
-        .and_then(|diff| blob::decompress(&diff.0, limits::DIFF_BYTES).ok())
-        .unwrap_or_default())
+    discarded::read(&hub.client, path(hub, cluster, work)).await
 }
