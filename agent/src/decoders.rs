@@ -1,10 +1,10 @@
 //! The agent's ways of reading outside input, for the fuzz targets. Each says whether it took its input.
 
-use pennant_common::{
-    api::options::{Options, Tool},
+use pennant_api::options::{Options, Tool};
+use pennant_proto::{
     blob::{Blob, Gathered, Packed},
+    v1::{HubMessage, hub_message::Message},
 };
-use pennant_proto::v1::{HubMessage, hub_message::Message};
 use prost::Message as _;
 use serde_json::Value;
 
@@ -14,8 +14,10 @@ use crate::{
         object::{Object, Summary},
         store,
     },
-    drift::{self, Hands, Subject},
-    key::Key,
+    drift::{
+        Hands, Subject, {self},
+    },
+    key::ObjectRef,
     link::assembly::{Assembly, Progress},
     order::Order,
 };
@@ -96,7 +98,7 @@ pub fn live(live: Value, manifest: &Value) -> bool {
     };
     let [group, kind, namespace, name] = ["apps", "Deployment", "a", "app"].map(str::to_owned);
     let (key, hands) = (
-        Key {
+        ObjectRef {
             group,
             kind,
             namespace,

@@ -4,7 +4,7 @@
 //! that is to be updated records an update with an id. Each work that depends on it drains, and
 //! records that id. The update goes ahead, and the others run again once they see that it is over.
 
-use pennant_common::api::applied::{DrainRecord, DrainState, DrainedUpdate, UpdatePhase};
+use pennant_api::applied::{DrainRecord, DrainState, DrainedUpdate, UpdatePhase};
 
 /// An update of a work that this one depends on.
 #[derive(Clone, Debug)]

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use pennant_common::api::applied::{Entry, Shelf};
+use pennant_api::applied::{Entry, InventoryGroup};
 
-use crate::key::Key;
+use crate::key::ObjectRef;
 
 /// The JSON of a filled-in entry and of a shelf, names aside.
 const FULL_ENTRY_BYTES: usize = 160;
@@ -13,17 +13,17 @@ const SHELF_BYTES: usize = 70;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
-    entries: BTreeMap<Key, Entry>,
+    entries: BTreeMap<ObjectRef, Entry>,
     /// By group and kind. It outlives discovery, so that a kind's CRD can still be looked for.
     resources: BTreeMap<(String, String), String>,
 }
 
 impl Inventory {
     /// Adds what is on these shelves and not yet here.
-    pub fn absorb(&mut self, shelves: Vec<Shelf>) {
+    pub fn absorb(&mut self, shelves: Vec<InventoryGroup>) {
         for shelf in shelves {
             for entry in shelf.objects {
-                let key = Key {
+                let key = ObjectRef {
                     group: shelf.group.clone(),
                     kind: shelf.kind.clone(),
                     namespace: shelf.namespace.clone(),
@@ -36,14 +36,14 @@ impl Inventory {
         }
     }
 
-    pub fn shelves(&self) -> Vec<Shelf> {
-        let entries: Vec<(&Key, &Entry)> = self.entries.iter().collect();
-        let together = |(a, _): &(&Key, &Entry), (b, _): &(&Key, &Entry)| {
+    pub fn shelves(&self) -> Vec<InventoryGroup> {
+        let entries: Vec<(&ObjectRef, &Entry)> = self.entries.iter().collect();
+        let together = |(a, _): &(&ObjectRef, &Entry), (b, _): &(&ObjectRef, &Entry)| {
             a.is(&b.group, &b.kind) && a.namespace == b.namespace
         };
-        let shelf = |run: &[(&Key, &Entry)]| {
+        let shelf = |run: &[(&ObjectRef, &Entry)]| {
             let (key, _) = run.first()?;
-            Some(Shelf {
+            Some(InventoryGroup {
                 group: key.group.clone(),
                 kind: key.kind.clone(),
                 resource: self.resource(key).to_owned(),
@@ -55,7 +55,7 @@ impl Inventory {
     }
 
     /// Makes room for an object. Returns whether it is new.
-    pub fn enter(&mut self, key: &Key, resource: &str) -> bool {
+    pub fn enter(&mut self, key: &ObjectRef, resource: &str) -> bool {
         if self.entries.contains_key(key) {
             return false;
         }
@@ -69,27 +69,27 @@ impl Inventory {
         true
     }
 
-    pub fn get(&self, key: &Key) -> Option<&Entry> {
+    pub fn get(&self, key: &ObjectRef) -> Option<&Entry> {
         self.entries.get(key)
     }
 
-    pub fn get_mut(&mut self, key: &Key) -> Option<&mut Entry> {
+    pub fn get_mut(&mut self, key: &ObjectRef) -> Option<&mut Entry> {
         self.entries.get_mut(key)
     }
 
     /// Cuts these entries' stamps down to the part that names their strategy, so that none matches.
-    pub fn doubt(&mut self, picks: impl Fn(&Key) -> bool) {
+    pub fn doubt(&mut self, picks: impl Fn(&ObjectRef) -> bool) {
         let picked = self.entries.iter_mut().filter(|(key, _)| picks(key));
         for stamp in picked.filter_map(|(_, entry)| entry.stamp.as_mut()) {
             stamp.drain(..stamp.find('-').unwrap_or(stamp.len()));
         }
     }
 
-    pub fn remove(&mut self, key: &Key) {
+    pub fn remove(&mut self, key: &ObjectRef) {
         self.entries.remove(key);
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Key, &Entry)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&ObjectRef, &Entry)> {
         self.entries.iter()
     }
 
@@ -97,14 +97,14 @@ impl Inventory {
         self.entries.is_empty()
     }
 
-    pub fn resource(&self, key: &Key) -> &str {
+    pub fn resource(&self, key: &ObjectRef) -> &str {
         let kind = (key.group.clone(), key.kind.clone());
         self.resources.get(&kind).map_or("", String::as_str)
     }
 
     /// About how large this is as JSON. Entries that `fills` picks count as filled in.
-    pub fn bytes(&self, fills: impl Fn(&Key) -> bool) -> usize {
-        let mut last: Option<&Key> = None;
+    pub fn bytes(&self, fills: impl Fn(&ObjectRef) -> bool) -> usize {
+        let mut last: Option<&ObjectRef> = None;
         let sizes = self.entries.iter().map(|(key, entry)| {
             let same_shelf = (last.replace(key)).is_some_and(|last| {
                 last.is(&key.group, &key.kind) && last.namespace == key.namespace
@@ -121,7 +121,7 @@ impl Inventory {
 
     /// Equal but for stamps, which save a read after a restart and are not worth a write.
     pub fn matches(&self, other: &Self) -> bool {
-        let same = |((a_key, a), (b_key, b)): ((&Key, &Entry), (&Key, &Entry))| {
+        let same = |((a_key, a), (b_key, b)): ((&ObjectRef, &Entry), (&ObjectRef, &Entry))| {
             a_key == b_key
                 && (&a.uid, &a.digest, a.stamp.is_some()) == (&b.uid, &b.digest, b.stamp.is_some())
                 && (a.prune, a.outcome, a.paused) == (b.prune, b.outcome, b.paused)
@@ -132,7 +132,7 @@ impl Inventory {
 
 #[cfg(test)]
 mod tests {
-    use pennant_common::api::applied::Outcome;
+    use pennant_api::applied::Outcome;
 
     use super::*;
     use crate::key::key;

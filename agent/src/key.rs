@@ -1,7 +1,7 @@
 //! What an object's kind means for the order of writes.
 
-pub use pennant_common::key::Key;
-use pennant_common::merge;
+use pennant_manifest::merge;
+pub use pennant_manifest::object_ref::ObjectRef;
 
 /// Objects are applied wave by wave, and pruned in the reverse order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +18,7 @@ pub enum Wave {
 }
 
 impl Wave {
-    pub fn of(key: &Key) -> Self {
+    pub fn of(key: &ObjectRef) -> Self {
         match key.kind.as_str() {
             _ if key.is_namespace() || key.is_crd() => Self::Containers,
             _ if !merge::is_built_in(&key.group) => Self::Custom,
@@ -46,8 +46,8 @@ impl Wave {
 }
 
 #[cfg(test)]
-pub fn key(group: &str, kind: &str, namespace: &str, name: &str) -> Key {
-    Key {
+pub fn key(group: &str, kind: &str, namespace: &str, name: &str) -> ObjectRef {
+    ObjectRef {
         group: group.into(),
         kind: kind.into(),
         namespace: namespace.into(),

@@ -27,11 +27,11 @@ mod work;
 use std::process::ExitCode;
 
 use clap::Parser;
-use pennant_common::server;
+use pennant_runtime::process;
 
 pub fn main() -> ExitCode {
     let flags = run::Flags::parse();
     flags.common.start_logging();
     // The agent waits on the API server, so more threads would only cost memory on large nodes.
-    server::run(Some(2), run::run(flags))
+    process::run(Some(2), run::run(flags))
 }

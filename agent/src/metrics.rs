@@ -4,9 +4,9 @@ use std::fmt;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use pennant_common::{
-    lease::Tenure,
-    metrics::{Counter, Sheet},
+use pennant_runtime::{
+    lease::LeaseGuard,
+    metrics::{Counter, MetricsEncoder},
 };
 
 use crate::roster::{Board, Roster};
@@ -24,32 +24,32 @@ pub struct Counts {
 
 pub fn write(
     counts: &Counts,
-    tenure: &Tenure,
+    lease_guard: &LeaseGuard,
     roster: &Roster,
-    sheet: &mut Sheet<'_>,
+    metrics: &mut MetricsEncoder<'_>,
 ) -> fmt::Result {
     let connected = counts.connections.get() > counts.disconnections.get();
-    sheet.expiries(counts.certificate_ends.lock().map(|end| ("agent", end)))?;
-    sheet.gauge(
+    metrics.expiries(counts.certificate_ends.lock().map(|end| ("agent", end)))?;
+    metrics.gauge(
         "agent_active",
         "Whether this agent holds the Lease",
-        tenure.is_held().into(),
+        lease_guard.is_held().into(),
     )?;
-    sheet.gauge(
+    metrics.gauge(
         "agent_connected",
         "Whether it has a stream to the hub",
         connected.into(),
     )?;
-    sheet.counter("agent_connections", "Streams opened", &counts.connections)?;
-    sheet.counter("agent_renewals", "Certificates renewed", &counts.renewals)?;
-    sheet.counter(
+    metrics.counter("agent_connections", "Streams opened", &counts.connections)?;
+    metrics.counter("agent_renewals", "Certificates renewed", &counts.renewals)?;
+    metrics.counter(
         "agent_repairs",
         "Objects restored after drift",
         &counts.repairs,
     )?;
     let writes = [("ok", &counts.writes), ("error", &counts.failed_writes)];
-    sheet.counters("agent_writes", "Writes to this cluster", "outcome", &writes)?;
+    metrics.counters("agent_writes", "Writes to this cluster", "outcome", &writes)?;
     let works = roster.read(Board::census);
     let row = |(state, count): (&str, usize)| (vec![("state", state.to_owned())], count as i64);
-    sheet.gauges("agent_works", "Works in each state", works.map(row))
+    metrics.gauges("agent_works", "Works in each state", works.map(row))
 }

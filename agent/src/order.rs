@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use pennant_common::{
-    api::condition,
-    api::options::{DrainRule, Executor, FEATURES, Options},
-    blob::Packed,
+use pennant_api::{
+    condition,
+    options::{DrainRule, Executor, FEATURES, Options},
     pause::Pause,
 };
-use pennant_proto::v1::{self, order};
+use pennant_proto::{
+    blob::Packed,
+    v1::{
+        order, {self},
+    },
+};
 
 use crate::bundle::{Bundle, Refusal};
 
@@ -61,7 +65,7 @@ impl Order {
     fn plain(mut wire: v1::Order, packed: Option<Packed>, key: &[u8]) -> Self {
         wire.serial = 0;
         let too_old = |what: &str| {
-            let version = pennant_common::VERSION;
+            let version = pennant_api::VERSION;
             Refusal::new(
                 "AgentTooOld",
                 format!("agent {version} does not know {what}; upgrade it"),
@@ -132,7 +136,7 @@ impl Order {
 
 #[cfg(test)]
 pub mod fixtures {
-    use pennant_common::blob::Blob;
+    use pennant_proto::blob::Blob;
     use serde_json::{Value, json};
 
     use super::*;

@@ -3,19 +3,31 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
-use pennant_common::{
-    api::{APPLIED_WORKS, Side, applied::AppliedWork},
-    client::{self, Call, Client},
+use pennant_api::{
+    Side,
+    applied::AppliedWork,
+    instance::{
+        Instance, {self},
+    },
+};
+use pennant_runtime::{
+    client::{
+        Client, Request, {self},
+    },
     content,
-    instance::{self, Instance},
-    retry::Complaint,
-    watch::{self, Change},
+    log_once::LogOnce,
+    paths::APPLIED_WORKS,
+    watch::{
+        Change, {self},
+    },
 };
 
 use crate::{
     cluster::{
         ledger::Ledger,
-        store::{self, Store},
+        store::{
+            Store, {self},
+        },
     },
     roster::{Local, Roster},
     run::Agent,
@@ -33,7 +45,10 @@ pub async fn load(
     let key = content::key(client, namespace).await?;
     let mut stores = store::load(client, namespace, &key, None).await?;
     let mut found = Vec::new();
-    for object in client.list::<AppliedWork>(Call::get(APPLIED_WORKS)).await? {
+    for object in client
+        .list::<AppliedWork>(Request::get(APPLIED_WORKS))
+        .await?
+    {
         let name = object.name_any();
         let store = stores.remove(&name).unwrap_or_default();
         match Instance::of(&object.metadata) == *instance {
@@ -71,9 +86,9 @@ pub async fn follow(agent: Arc<Agent>) {
 async fn follow_metadata(agent: &Agent) {
     let api: Api<PartialObjectMeta<AppliedWork>> = Api::all(agent.client.kube());
     let roster = &agent.roster;
-    let (mut unlisted, mut missing) = (BTreeMap::new(), Complaint::default());
+    let (mut unlisted, mut missing) = (BTreeMap::new(), LogOnce::default());
     let handle = |change: Change<PartialObjectMeta<AppliedWork>>| match change {
-        Change::Listing => unlisted = roster.locals(),
+        Change::Init => unlisted = roster.locals(),
         Change::Present(object) => {
             unlisted.remove(&object.name_any());
             roster.on_local(&object.name_any(), Local::of(&object.metadata, false));
@@ -81,7 +96,7 @@ async fn follow_metadata(agent: &Agent) {
         Change::Deleted(object) => {
             roster.on_local(&object.name_any(), Local::of(&object.metadata, true))
         }
-        Change::Listed => {
+        Change::InitDone => {
             for (name, was) in std::mem::take(&mut unlisted)
                 .into_iter()
                 .filter(|(_, was)| was.version > 0)
@@ -96,12 +111,12 @@ async fn follow_metadata(agent: &Agent) {
             }
         }
         Change::Broken { gone, .. } => {
-            if gone && missing.is_new("") {
+            if gone && missing.should_log("") {
                 tracing::error!("{}", Side::Agent.missing_crds());
             }
         }
     };
-    watch::follow("AppliedWorks", api, Config::default(), handle).await;
+    watch::run("AppliedWorks", api, Config::default(), handle).await;
 }
 
 /// Those of the other instances are needed whole. For an agent that is alone there are none.
@@ -112,7 +127,7 @@ async fn follow_foreign(agent: &Agent) {
     };
     let (roster, mut unlisted) = (&agent.roster, BTreeMap::new());
     let handle = |change: Change<AppliedWork>| match change {
-        Change::Listing => unlisted = roster.foreign_versions(),
+        Change::Init => unlisted = roster.foreign_versions(),
         Change::Present(object) => {
             unlisted.remove(&object.name_any());
             roster.on_foreign(object);
@@ -120,7 +135,7 @@ async fn follow_foreign(agent: &Agent) {
         Change::Deleted(object) => {
             roster.drop_foreign(&object.name_any(), watch::version_of(&object.metadata))
         }
-        Change::Listed => {
+        Change::InitDone => {
             for (name, version) in std::mem::take(&mut unlisted) {
                 roster.drop_foreign(&name, version);
             }
@@ -131,5 +146,5 @@ async fn follow_foreign(agent: &Agent) {
         Api::all(agent.client.kube()),
         Config::default().labels(&selector),
     );
-    watch::follow("other instances' AppliedWorks", api, config, handle).await;
+    watch::run("other instances' AppliedWorks", api, config, handle).await;
 }

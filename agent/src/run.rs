@@ -3,16 +3,20 @@
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
-use pennant_common::{
-    admin::{self, Readiness},
-    api::Side,
-    client::{self, Call, Client},
-    dial::Address,
-    instance::Instance,
-    lease::{Lease, Tenure},
+use pennant_api::{Side, instance::Instance};
+use pennant_proto::dial::HubUrl;
+use pennant_runtime::{
+    admin::{
+        Readiness, {self},
+    },
+    backoff::Backoff,
+    client::{
+        Client, Request, {self},
+    },
+    lease::{Lease, LeaseGuard},
+    log_once::LogOnce,
+    paths, process,
     request::serve,
-    retry::{Complaint, Retry},
-    server,
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -23,7 +27,9 @@ use crate::{
     drift::Hands,
     inquiry,
     link::Link,
-    metrics::{self, Counts},
+    metrics::{
+        Counts, {self},
+    },
     records,
     roster::Roster,
     turns::Turns,
@@ -38,11 +44,11 @@ const DRAIN: Duration = Duration::from_secs(10);
 #[command(version)]
 pub struct Flags {
     #[command(flatten)]
-    pub common: server::Flags,
+    pub common: process::Flags,
 
     /// The hub's address, as https://HOST:PORT
     #[arg(long, env = "PENNANT_HUB", value_name = "URL")]
-    hub: Address,
+    hub: HubUrl,
 
     /// File with a join token from `pennant token create`; needed only to enrol
     #[arg(long, env = "PENNANT_TOKEN_FILE", value_name = "FILE")]
@@ -94,7 +100,7 @@ pub struct Agent {
     pub handovers: handover::Turns,
     /// Keys the digests of Secrets.
     pub key: Vec<u8>,
-    pub tenure: Tenure,
+    pub lease_guard: LeaseGuard,
     pub roster: Arc<Roster>,
     pub live: Live,
     pub discovery: Discovery,
@@ -107,10 +113,10 @@ pub struct Agent {
 
 impl Agent {
     /// Every write goes through here, so that none starts without the Lease.
-    pub async fn write<T: DeserializeOwned>(&self, call: Call) -> Result<T, client::Error> {
-        let fence = || match self.tenure.is_held() {
+    pub async fn write<T: DeserializeOwned>(&self, call: Request) -> Result<T, client::Error> {
+        let fence = || match self.lease_guard.is_held() {
             true => Ok(()),
-            false => Err(client::Error::NoAnswer(
+            false => Err(client::Error::Transport(
                 "the agent's Lease has not been renewed".to_owned(),
             )),
         };
@@ -125,7 +131,7 @@ impl Agent {
     }
 
     /// Writes one of the agent's own records, in its turn.
-    pub async fn write_own<T: DeserializeOwned>(&self, call: Call) -> Result<T, client::Error> {
+    pub async fn write_own<T: DeserializeOwned>(&self, call: Request) -> Result<T, client::Error> {
         let _turn = self.turns.for_record().await;
         self.write(call).await
     }
@@ -138,8 +144,8 @@ impl Agent {
         exists: bool,
     ) -> Result<(), client::Error> {
         let call = |replace: bool| match replace {
-            true => Call::replace(client::secret_path(&self.namespace, name), secret).metadata(),
-            false => Call::create(client::secrets_path(&self.namespace), secret).metadata(),
+            true => Request::replace(paths::secret_path(&self.namespace, name), secret).metadata(),
+            false => Request::create(paths::secrets_path(&self.namespace), secret).metadata(),
         };
         match self.write_own::<IgnoredAny>(call(exists)).await {
             Err(error) if error.is_conflict() || error.is_not_found() => {
@@ -153,7 +159,7 @@ impl Agent {
     /// Deletes one of the agent's own records, if it is there.
     pub async fn delete_own(&self, path: String) -> Result<(), client::Error> {
         match self
-            .write_own::<IgnoredAny>(Call::delete(path, &serde_json::json!({})))
+            .write_own::<IgnoredAny>(Request::delete(path, &serde_json::json!({})))
             .await
         {
             Err(error) if error.is_not_found() => Ok(()),
@@ -163,7 +169,7 @@ impl Agent {
 }
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let shutdown = server::shutdown_signal()?;
+    let shutdown = process::shutdown_signal()?;
     let (readiness, registry) = admin::serve(flags.admin_listen).await?;
     let Some(client) = shutdown
         .run_until_cancelled(flags.common.connect(Side::Agent))
@@ -182,20 +188,25 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let (roster, newcomers) = Roster::new(flags.instance.clone());
     let parts = Parts {
         client,
-        tenure: lease.tenure(),
+        lease_guard: lease.guard(),
         roster: roster.clone(),
         counts: Arc::default(),
     };
     let measured = parts.clone();
-    registry.add(move |sheet| {
-        metrics::write(&measured.counts, &measured.tenure, &measured.roster, sheet)
+    registry.add(move |metrics| {
+        metrics::write(
+            &measured.counts,
+            &measured.lease_guard,
+            &measured.roster,
+            metrics,
+        )
     });
 
-    let mut rival = Complaint::default();
+    let mut rival = LogOnce::default();
     let acquiring = lease.acquire(|holder| {
         // A rolling update stops the old pod only once the new one is ready.
         readiness.ready();
-        if rival.is_new(holder) {
+        if rival.should_log(holder) {
             tracing::info!(holder, "another agent holds the Lease; standing by");
         }
     });
@@ -241,7 +252,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 #[derive(Clone)]
 struct Parts {
     client: Client,
-    tenure: Tenure,
+    lease_guard: LeaseGuard,
     roster: Arc<Roster>,
     counts: Arc<Counts>,
 }
@@ -250,7 +261,7 @@ async fn serve(
     flags: Flags,
     Parts {
         client,
-        tenure,
+        lease_guard,
         roster,
         counts,
     }: Parts,
@@ -260,7 +271,7 @@ async fn serve(
 ) -> anyhow::Result<()> {
     readiness.waiting_for("the hub");
     let namespace = flags.common.namespace;
-    let mut retry = Retry::quick();
+    let mut retry = Backoff::quick();
     let (key, records) = loop {
         match records::load(&client, &namespace, &flags.instance, &roster).await {
             Err(error) if error.is_transient() => retry.sleep().await,
@@ -281,14 +292,14 @@ async fn serve(
         client,
         namespace,
         key,
-        tenure,
+        lease_guard,
         roster,
         counts,
     });
     tracing::info!(
         works = records.len(),
         instance = agent.instance.label(),
-        version = pennant_common::VERSION,
+        version = pennant_api::VERSION,
         "holding the Lease"
     );
 
@@ -321,7 +332,7 @@ async fn serve(
         roster: &agent.roster,
         instance: &agent.instance,
         cluster_id,
-        tenure: Some(&agent.tenure),
+        lease_guard: Some(&agent.lease_guard),
         key: &agent.key,
         counts: &agent.counts,
         answerer: Arc::new(move |work, question| inquiry::answer(asked.clone(), work, question)),
@@ -338,9 +349,9 @@ async fn serve(
 
 /// Empty if the agent may not read it, in which case the hub goes by the key alone.
 async fn cluster_id(client: &Client) -> String {
-    let mut retry = Retry::quick();
+    let mut retry = Backoff::quick();
     loop {
-        let read = Call::get(client::namespace_path("kube-system")).metadata();
+        let read = Request::get(paths::namespace_path("kube-system")).metadata();
         match client.send::<client::Meta>(read).await {
             Ok(found) => return found.metadata.uid.unwrap_or_default(),
             Err(error) if error.is_transient() => retry.sleep().await,

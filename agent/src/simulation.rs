@@ -5,8 +5,9 @@ use std::{path::PathBuf, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
-use pennant_common::{blob, client, dial::Address, instance::Instance, request};
-use pennant_proto::v1::Apis;
+use pennant_api::instance::Instance;
+use pennant_proto::{blob, dial::HubUrl, v1::Apis};
+use pennant_runtime::{client, request};
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
@@ -16,7 +17,9 @@ use crate::{
     },
     metrics::Counts,
     roster::{Report, Roster},
-    work::report::{self, Finding, State, Verdict},
+    work::report::{
+        Finding, State, Verdict, {self},
+    },
 };
 
 /// The link holds its identity for as long as it runs.
@@ -34,7 +37,7 @@ impl Vault for Nowhere {
 
 /// Calls `on_order` for each order that it gets. It returns only if it cannot enrol.
 pub async fn run(
-    address: Address,
+    address: HubUrl,
     token_file: PathBuf,
     on_order: Arc<dyn Fn() + Send + Sync>,
 ) -> String {
@@ -51,7 +54,7 @@ pub async fn run(
         roster: &roster,
         instance: &instance,
         cluster_id: String::new(),
-        tenure: None,
+        lease_guard: None,
         key: b"simulated",
         counts: &Counts::default(),
         answerer: Arc::new(|_, _| request::refusal("this cluster is simulated")),

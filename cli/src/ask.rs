@@ -2,9 +2,9 @@
 
 use anyhow::anyhow;
 use futures::FutureExt;
-use pennant_common::request::{
-    Question,
-    ask::{Error, Request},
+use pennant_runtime::request::{
+    Query,
+    ask::{Error, OpenRequest},
 };
 use serde::de::DeserializeOwned;
 
@@ -14,14 +14,14 @@ pub async fn open<'a>(
     hub: &'a Hub,
     place: &'a Place,
     work: &'a str,
-    question: &Question,
-) -> anyhow::Result<Request<'a>> {
+    question: &Query,
+) -> anyhow::Result<OpenRequest<'a>> {
     let namespace = match place {
         Place::Cluster(name) => name,
         Place::Local => &hub.namespace,
     };
     let is_offline = Box::new(move || place.is_offline(hub, Some(work)).boxed());
-    let request = Request::open(&hub.client, namespace, work, question, is_offline).await;
+    let request = OpenRequest::open(&hub.client, namespace, work, question, is_offline).await;
     request.map_err(|error| explain(hub, place, error))
 }
 
@@ -39,7 +39,7 @@ pub async fn ask<T: DeserializeOwned>(
     hub: &Hub,
     place: &Place,
     work: &str,
-    question: &Question,
+    question: &Query,
 ) -> anyhow::Result<Vec<T>> {
     let values = open(hub, place, work, question).await?.values().await;
     values.map_err(|error| explain(hub, place, error))

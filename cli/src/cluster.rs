@@ -1,19 +1,26 @@
 //! `pennant cluster`.
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{
-    api::{self, cluster::ManagedCluster},
-    client::{self, Call, Meta},
-    text,
+use pennant_api::{cluster::ManagedCluster, text};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
 };
 use serde_json::json;
 
 use crate::{
     args::{Cluster, Connection, RemoveCluster},
-    fleet::{self, rows::ClusterRow},
-    hub::{self, Hub, Progress, Work},
+    fleet::{
+        rows::ClusterRow,
+        {self},
+    },
+    hub::{
+        Hub, Progress, Work, {self},
+    },
     install,
-    output::{self, Table},
+    output::{
+        Table, {self},
+    },
     place::Place,
     remove,
 };
@@ -30,7 +37,8 @@ pub async fn run(connection: &Connection, command: &Cluster) -> anyhow::Result<(
         Cluster::Remove(args) => detach(&hub().await?, args).await,
         Cluster::List(output) => {
             let hub = hub().await?;
-            let clusters = fleet::table::<ClusterRow>(&hub.list(Call::get(api::CLUSTERS)).await?);
+            let clusters =
+                fleet::table::<ClusterRow>(&hub.list(Request::get(paths::CLUSTERS)).await?);
             match output.data() {
                 Some(format) => output::data(
                     format,
@@ -96,7 +104,7 @@ async fn remove_orphans(hub: &Hub, args: &RemoveCluster) -> anyhow::Result<()> {
 
 async fn detach(hub: &Hub, args: &RemoveCluster) -> anyhow::Result<()> {
     let name = &args.cluster;
-    let cluster: Option<ManagedCluster> = hub.find(api::cluster_path(name)).await?;
+    let cluster: Option<ManagedCluster> = hub.find(paths::cluster_path(name)).await?;
     let works = own_works(hub, name).await?;
     if cluster.is_none() && works.is_empty() {
         return hub.cluster(name).await.map(drop);
@@ -114,9 +122,9 @@ async fn detach(hub: &Hub, args: &RemoveCluster) -> anyhow::Result<()> {
 
 /// Works may be left from an earlier deletion of the ManagedCluster, but not in any namespace.
 async fn own_works(hub: &Hub, name: &str) -> anyhow::Result<Vec<Work>> {
-    let namespace: Option<Meta> = hub.find(client::namespace_path(name)).await?;
+    let namespace: Option<Meta> = hub.find(paths::namespace_path(name)).await?;
     match namespace {
-        Some(found) if api::cluster::is_a_clusters(&found.metadata) => {
+        Some(found) if pennant_api::cluster::is_cluster_namespace(&found.metadata) => {
             Place::Cluster(name.to_owned()).works(hub).await
         }
         _ => Ok(Vec::new()),
@@ -126,7 +134,7 @@ async fn own_works(hub: &Hub, name: &str) -> anyhow::Result<Vec<Work>> {
 /// Deletes a ManagedCluster and its works, with or without a running hub. A work is deleted only
 /// once it has no finalizer, so that no agent can take that for an order to remove its objects.
 pub async fn forget(hub: &Hub, name: &str, timeout: SignedDuration) -> anyhow::Result<()> {
-    let path = api::cluster_path(name);
+    let path = paths::cluster_path(name);
     hub.delete_on_purpose(&path, None).await?;
     hub::wait(timeout, async || {
         if hub.find::<Meta>(path.clone()).await?.is_some() {
@@ -139,7 +147,7 @@ pub async fn forget(hub: &Hub, name: &str, timeout: SignedDuration) -> anyhow::R
             hub::is_held(&work.metadata) || work.metadata.deletion_timestamp.is_none()
         });
         for work in &left {
-            let path = api::work_path(name, work.name());
+            let path = paths::work_path(name, work.name());
             match hub::is_held(&work.metadata) {
                 true => hub.let_go(&path, &work.metadata).await?,
                 false => {

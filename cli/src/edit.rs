@@ -4,27 +4,31 @@ use std::{path::Path, process::Command};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
-use pennant_common::{
-    api::{
-        condition::{self, APPLIED, PAUSED, STALLED},
-        options::Patch,
-        status::ResourceState,
+use pennant_api::{
+    condition::{
+        APPLIED, PAUSED, STALLED, {self},
     },
-    diff::{Author, Growth, ObjectDiff, Versions},
-    files,
-    key::Key,
-    manifest::Head,
-    request::{Question, Source},
-    secret_fields::SecretFields,
+    options::Patch,
+    status::ResourceState,
     text::printable,
 };
+use pennant_manifest::{
+    diff::{Author, Growth, ObjectDiff, Versions},
+    files,
+    manifest::Head,
+    object_ref::ObjectRef,
+    secret_fields::SecretFields,
+};
+use pennant_runtime::request::{Query, Source};
 use serde_json::Value;
 
 use crate::{
     args::Edit,
     ask,
     diff::show,
-    hub::{self, Hub, Progress, Work},
+    hub::{
+        Hub, Progress, Work, {self},
+    },
     output, patches,
     place::Place,
 };
@@ -40,7 +44,7 @@ pub async fn edit(hub: &Hub, args: &Edit) -> anyhow::Result<()> {
     let (place, name) = (Place::Cluster(args.work.cluster.clone()), &args.work.name);
     let work = place.work(hub, name).await?;
     let (kind, object) = args.object.clone();
-    let question = Question::Manifest {
+    let question = Query::Manifest {
         known: work.known_on(&place),
         kind,
         name: object,
@@ -173,14 +177,14 @@ fn read(source: &Source, file: &str, bytes: &[u8]) -> anyhow::Result<Option<Obje
     }
 }
 
-fn outcome(work: &Work, object: &Key) -> Progress<Outcome> {
+fn outcome(work: &Work, object: &ObjectRef) -> Progress<Outcome> {
     let all = hub::current(work).unwrap_or_default();
     let Some(applied) =
         condition::find(all, APPLIED).filter(|applied| applied.reason != condition::PENDING)
     else {
         return Progress::Waiting(hub::holding_back(work));
     };
-    let is_it = |entry: &&pennant_common::api::status::ResourceStatus| {
+    let is_it = |entry: &&pennant_api::status::ResourceStatus| {
         (&entry.group, &entry.kind, &entry.namespace, &entry.name)
             == (&object.group, &object.kind, &object.namespace, &object.name)
     };
@@ -228,10 +232,10 @@ mod tests {
         let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": "1", "mode": "0644"}});
         let text = output::to_yaml(&manifest).unwrap();
         let source = Source {
-            object: Key {
+            object: ObjectRef {
                 kind: "ConfigMap".into(),
                 name: "a".into(),
-                ..Key::default()
+                ..ObjectRef::default()
             },
             manifest,
         };

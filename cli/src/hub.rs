@@ -5,23 +5,28 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{anyhow, bail};
 use jiff::SignedDuration;
 use kube::api::ObjectMeta;
-use pennant_common::{
-    api::{
-        self, Side,
-        addon::Addon,
-        cluster::ManagedCluster,
-        condition::{self, Condition},
-        options::Target,
-        status::WorkStatus,
+use pennant_api::{
+    Side,
+    addon::Addon,
+    cluster::ManagedCluster,
+    condition::{
+        Condition, {self},
     },
-    client::{self, Call, Client, Meta},
-    connect::{Caller, Profile},
     finalizer,
     instance::Instance,
-    request::Known,
+    options::Target,
+    status::WorkStatus,
     text::printable,
 };
 use pennant_render::Renderer;
+use pennant_runtime::{
+    client::{
+        Client, Meta, Request, {self},
+    },
+    connect::{Caller, Profile},
+    paths,
+    request::MinGeneration,
+};
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -91,10 +96,10 @@ impl Work {
     }
 
     /// The ManifestWork that an answer has to know of.
-    pub fn known_on(&self, place: &Place) -> Known {
+    pub fn known_on(&self, place: &Place) -> MinGeneration {
         match place {
-            Place::Local => Known::default(),
-            Place::Cluster(_) => Known {
+            Place::Local => MinGeneration::default(),
+            Place::Cluster(_) => MinGeneration {
                 generation: self.metadata.generation.unwrap_or_default(),
                 uid: self.metadata.uid.clone(),
             },
@@ -106,7 +111,7 @@ impl Work {
     }
 
     pub fn is_generated(&self) -> bool {
-        api::work::is_generated(&self.metadata)
+        pennant_api::work::is_generated(&self.metadata)
     }
 }
 
@@ -141,7 +146,7 @@ impl Hub {
 
     pub fn explain(&self, error: client::Error) -> anyhow::Error {
         match &error {
-            client::Error::NoAnswer(cause) => {
+            client::Error::Transport(cause) => {
                 anyhow!(
                     "cannot reach the cluster at {}: {cause}; check --kubeconfig and --context",
                     self.client.url()
@@ -165,7 +170,7 @@ impl Hub {
         }
     }
 
-    pub async fn send<T: DeserializeOwned>(&self, call: Call) -> anyhow::Result<T> {
+    pub async fn send<T: DeserializeOwned>(&self, call: Request) -> anyhow::Result<T> {
         self.client
             .send(call)
             .await
@@ -173,7 +178,7 @@ impl Hub {
     }
 
     pub async fn find<T: DeserializeOwned>(&self, path: String) -> anyhow::Result<Option<T>> {
-        match self.client.send(Call::get(path)).await {
+        match self.client.send(Request::get(path)).await {
             Err(error) if error.is_not_found() && !error.is_unserved() => Ok(None),
             other => other.map(Some).map_err(|error| self.explain(error)),
         }
@@ -183,7 +188,7 @@ impl Hub {
     pub async fn delete(&self, path: &str, options: &Value) -> anyhow::Result<()> {
         let deleted = self
             .client
-            .find::<IgnoredAny>(Call::delete(path, options))
+            .find::<IgnoredAny>(Request::delete(path, options))
             .await;
         deleted.map(drop).map_err(|error| self.explain(error))
     }
@@ -191,13 +196,13 @@ impl Hub {
     /// Deletes an Addon or a ManagedCluster that the admission policies would protect, if it is there.
     pub async fn delete_on_purpose(&self, path: &str, uid: Option<&str>) -> anyhow::Result<()> {
         let mut patch =
-            json!({"metadata": {"annotations": {pennant_common::names::ALLOW_DELETE: "true"}}});
+            json!({"metadata": {"annotations": {pennant_api::names::ALLOW_DELETE: "true"}}});
         if let Some(uid) = uid {
             patch["metadata"]["uid"] = json!(uid);
         }
         let annotated = self
             .client
-            .find::<Meta>(Call::merge_patch(path, &patch).metadata())
+            .find::<Meta>(Request::merge_patch(path, &patch).metadata())
             .await;
         annotated.map_err(|error| self.explain(error))?;
         self.delete(path, &json!({"preconditions": {"uid": uid}}))
@@ -206,11 +211,11 @@ impl Hub {
 
     /// Lifts the hub's finalizer, unless the object has changed since `metadata` was read.
     pub async fn let_go(&self, path: &str, metadata: &ObjectMeta) -> anyhow::Result<()> {
-        let others = finalizer::lifted(metadata.finalizers.as_deref().unwrap_or_default());
+        let others = finalizer::without(metadata.finalizers.as_deref().unwrap_or_default());
         let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": others}});
         match self
             .client
-            .run(Call::merge_patch(path, &patch).metadata())
+            .run(Request::merge_patch(path, &patch).metadata())
             .await
         {
             Err(error) if !error.is_conflict() && !error.is_not_found() => Err(self.explain(error)),
@@ -222,7 +227,7 @@ impl Hub {
     pub async fn suggest(&self, collection: String, name: &str) -> Option<String> {
         let all: Vec<Meta> = self
             .client
-            .list(Call::get(collection).metadata_list())
+            .list(Request::get(collection).metadata_list())
             .await
             .ok()?;
         let found = nearest(
@@ -241,7 +246,7 @@ impl Hub {
         advice: String,
     ) -> anyhow::Result<T> {
         match self
-            .find(format!("{collection}/{}", client::escape(name)))
+            .find(format!("{collection}/{}", paths::escape(name)))
             .await?
         {
             Some(found) => Ok(found),
@@ -256,7 +261,7 @@ impl Hub {
         let advice =
             format!("`pennant cluster list` lists them, and `pennant token create {name}` adds it");
         self.named(
-            api::CLUSTERS.to_owned(),
+            paths::CLUSTERS.to_owned(),
             name,
             format!("cluster {name}"),
             advice,
@@ -268,7 +273,7 @@ impl Hub {
         let advice = format!("`pennant status --cluster {cluster}` lists them");
         let found = self
             .named(
-                api::works_path(cluster),
+                paths::works_path(cluster),
                 name,
                 format!("work {name} on {cluster}"),
                 advice,
@@ -277,7 +282,7 @@ impl Hub {
         // It may be the cluster's name that is mistyped.
         if found.is_err()
             && matches!(
-                self.find::<Meta>(api::cluster_path(cluster)).await,
+                self.find::<Meta>(paths::cluster_path(cluster)).await,
                 Ok(None)
             )
         {
@@ -288,7 +293,7 @@ impl Hub {
 
     pub async fn addon(&self, name: &str) -> anyhow::Result<Addon> {
         self.named(
-            api::ADDONS.to_owned(),
+            paths::ADDONS.to_owned(),
             name,
             format!("Addon {name}"),
             "`pennant status` lists them".to_owned(),
@@ -304,7 +309,7 @@ impl Hub {
             .map(str::to_owned)
     }
 
-    pub async fn list<T: DeserializeOwned>(&self, call: Call) -> anyhow::Result<Vec<T>> {
+    pub async fn list<T: DeserializeOwned>(&self, call: Request) -> anyhow::Result<Vec<T>> {
         self.client
             .list(call)
             .await
@@ -324,7 +329,7 @@ impl Hub {
 
     /// False also for someone who may not read the ManagedCluster.
     pub async fn is_offline(&self, cluster: &str, instance: Option<&Instance>) -> bool {
-        let found = self.find(api::cluster_path(cluster)).await;
+        let found = self.find(paths::cluster_path(cluster)).await;
         found.is_ok_and(|cluster| cluster.is_some_and(|cluster| is_offline(&cluster, instance)))
     }
 }
@@ -367,14 +372,14 @@ pub fn is_held(metadata: &ObjectMeta) -> bool {
     metadata.finalizers.as_deref().is_some_and(finalizer::is_in)
 }
 
-pub fn who_am_i() -> Call {
+pub fn who_am_i() -> Request {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    Call::create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review)
+    Request::create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review)
 }
 
 /// Lists the works of this name on every cluster.
-pub fn works_named(name: &str) -> Call {
-    Call::get(api::ALL_WORKS).named(name)
+pub fn works_named(name: &str) -> Request {
+    Request::get(paths::ALL_WORKS).named(name)
 }
 
 /// The name that `typed` is a slip for, or the start of.

@@ -1,13 +1,21 @@
 //! Gathers manifests from files, directories, standard input and kustomize.
 
-use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
-use std::path::{self, Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::{
+    ffi::OsStr,
+    fs::{
+        File, {self},
+    },
+    io::{
+        ErrorKind, Read, {self},
+    },
+    path::{
+        Path, PathBuf, {self},
+    },
+    process::{Command, Stdio},
+};
 
 use anyhow::{Context, Result, bail, ensure};
-use pennant_common::files;
+use pennant_manifest::files;
 use pennant_render::pack::Manifest;
 
 /// One byte more than the parser takes, so that it refuses a longer input instead of a part of it

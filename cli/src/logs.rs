@@ -3,17 +3,15 @@
 use std::io::{ErrorKind, Write};
 
 use anyhow::Context;
-use pennant_common::{
-    request::{LogEntry, LogOptions, Question, ask::Request},
-    text::printable,
-};
+use pennant_api::text::printable;
+use pennant_runtime::request::{LogEntry, LogOptions, Query, ask::OpenRequest};
 
 use crate::{args::Logs, ask, hub::Hub, output, place::Place};
 
 pub async fn logs(hub: &Hub, args: &Logs) -> anyhow::Result<()> {
     let (place, name) = (Place::Cluster(args.work.cluster.clone()), &args.work.name);
     place.work(hub, name).await?;
-    let question = Question::Logs(LogOptions {
+    let question = Query::Logs(LogOptions {
         follow: args.follow,
         previous: args.previous,
         tail: args.tail.try_into().ok(),
@@ -28,7 +26,7 @@ pub async fn logs(hub: &Hub, args: &Logs) -> anyhow::Result<()> {
     outcome
 }
 
-async fn copy(hub: &Hub, place: &Place, request: &mut Request<'_>) -> anyhow::Result<()> {
+async fn copy(hub: &Hub, place: &Place, request: &mut OpenRequest<'_>) -> anyhow::Result<()> {
     while let Some(part) = request
         .next()
         .await

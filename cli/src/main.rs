@@ -31,7 +31,7 @@ mod why;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use pennant_common::text::printable;
+use pennant_api::text::printable;
 use pennant_render::template;
 
 use self::{

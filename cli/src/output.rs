@@ -6,7 +6,9 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::text::{self, printable};
+use pennant_api::text::{
+    printable, {self},
+};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
@@ -217,7 +219,7 @@ mod tests {
                     let out = encode(format, &value).unwrap();
                     assert!(!out.contains(c), "{out:?}");
                     assert_eq!(
-                        pennant_common::files::values("out", out.as_bytes()).unwrap(),
+                        pennant_manifest::files::values("out", out.as_bytes()).unwrap(),
                         value
                     );
                 }
@@ -251,7 +253,7 @@ mod tests {
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": data});
         let text = serde_saphyr::to_string(&object).unwrap();
         assert_eq!(
-            pennant_common::files::parse("out", text.as_bytes()).unwrap()[0].object,
+            pennant_manifest::files::parse("out", text.as_bytes()).unwrap()[0].object,
             object
         );
     }

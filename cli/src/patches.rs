@@ -2,11 +2,11 @@
 
 use anyhow::{bail, ensure};
 use jiff::Timestamp;
-use pennant_common::{
-    api::options::Patch,
-    client::{self, Call, Meta},
-    limits, names, patch,
-    text::clip,
+use pennant_api::{limits, names, options::Patch, text::clip};
+use pennant_manifest::patch;
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
 };
 use serde_json::{Value, json};
 
@@ -44,7 +44,7 @@ async fn change(
             .unwrap_or_default();
         match hub
             .client
-            .send(Call::guarded_patch(
+            .send(Request::guarded_patch(
                 place.path(name),
                 version,
                 operations(&work),
@@ -89,7 +89,7 @@ async fn add_locally(hub: &Hub, name: &str, patches: &[Patch]) -> anyhow::Result
     );
     let secret = json!({"metadata": {"generateName": names::prefix::KEPT}, "type": names::KEPT_SECRET_TYPE, "stringData": {"work": name, "patches": text}});
     let made: Meta = hub
-        .send(Call::create(client::secrets_path(&hub.namespace), &secret).metadata())
+        .send(Request::create(paths::secrets_path(&hub.namespace), &secret).metadata())
         .await?;
     let secret = made.metadata.name.unwrap_or_default();
     let operations = |work: &Work| {

@@ -1,20 +1,26 @@
 //! `pennant pauses`.
 
 use jiff::Timestamp;
-use pennant_common::{api, client::Call};
+use pennant_runtime::{client::Request, paths};
 use serde_json::json;
 
 use crate::{
     args::Pauses,
-    fleet::{self, Fleet, hold::Hold},
+    fleet::{
+        Fleet,
+        hold::Hold,
+        {self},
+    },
     hub::Hub,
-    output::{self, Table},
+    output::{
+        Table, {self},
+    },
 };
 
 pub async fn pauses(hub: &Hub, args: &Pauses) -> anyhow::Result<()> {
     let mut fleet = Fleet::read(hub, args.cluster.as_deref(), None).await?;
     if let Some(cluster) = &args.cluster {
-        fleet.addons = fleet::table(&hub.list(Call::get(api::ADDONS)).await?);
+        fleet.addons = fleet::table(&hub.list(Request::get(paths::ADDONS)).await?);
         fleet.addons.retain(|name, _| {
             fleet
                 .works

@@ -4,12 +4,11 @@ use anyhow::Context;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use pennant_common::{
-    api,
-    client::{Call, Meta, escape},
-    instance::Instance,
-    lease,
-    pause::Scope,
+use pennant_api::{instance::Instance, pause::Scope};
+use pennant_runtime::{
+    client::{Meta, Request},
+    lease, paths,
+    paths::escape,
 };
 
 use crate::{
@@ -65,8 +64,8 @@ impl Place {
 
     fn collection(&self) -> String {
         match self {
-            Self::Cluster(name) => api::works_path(name),
-            Self::Local => api::APPLIED_WORKS.to_owned(),
+            Self::Cluster(name) => paths::works_path(name),
+            Self::Local => paths::APPLIED_WORKS.to_owned(),
         }
     }
 
@@ -82,7 +81,7 @@ impl Place {
     }
 
     pub async fn works(&self, hub: &Hub) -> anyhow::Result<Vec<Work>> {
-        hub.list(Call::get(self.collection())).await
+        hub.list(Request::get(self.collection())).await
     }
 
     /// Of the instance that has this work, or with `None` of all. False also for someone who may not
@@ -92,7 +91,7 @@ impl Place {
         if let Some(work) = work {
             let found = hub
                 .client
-                .find::<Meta>(Call::get(self.path(work)).metadata())
+                .find::<Meta>(Request::get(self.path(work)).metadata())
                 .await;
             instance = found.ok().flatten().map(|it| Instance::of(&it.metadata));
         }
@@ -115,7 +114,7 @@ impl Place {
                 .find(format!("{all}/{}", escape(&name)))
                 .await
                 .map(Vec::from_iter),
-            None => hub.list::<Lease>(Call::get(all)).await,
+            None => hub.list::<Lease>(Request::get(all)).await,
         };
         let is_an_agents = |lease: &Lease| lease.name_any().starts_with(&name);
         leases.is_ok_and(|all| {

@@ -3,24 +3,31 @@
 use anyhow::{bail, ensure};
 use jiff::SignedDuration;
 use kube::ResourceExt;
-use pennant_common::{
-    api::{
-        self,
-        addon::Addon,
-        cluster::ManagedCluster,
-        condition::{self, STALLED},
-        options::{DeleteOption, Propagation},
+use pennant_api::{
+    addon::Addon,
+    cluster::ManagedCluster,
+    condition::{
+        STALLED, {self},
     },
-    client::{Call, Meta},
-    instance::{self, Instance},
-    names, text,
+    instance::{
+        Instance, {self},
+    },
+    names,
+    options::{DeleteOption, Propagation},
+    text,
+};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
 };
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
     args::Remove,
-    hub::{self, Hub, Progress, Work},
+    hub::{
+        Hub, Progress, Work, {self},
+    },
     output, rollout,
 };
 
@@ -40,7 +47,9 @@ struct Spec {
 pub async fn remove(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
     match &args.cluster {
         Some(cluster) => {
-            let record = hub.find::<ManagedCluster>(api::cluster_path(cluster)).await;
+            let record = hub
+                .find::<ManagedCluster>(paths::cluster_path(cluster))
+                .await;
             let status = record
                 .ok()
                 .flatten()
@@ -56,7 +65,7 @@ pub async fn remove(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
 }
 
 async fn remove_addon(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
-    let (name, path) = (&args.name, api::addon_path(&args.name));
+    let (name, path) = (&args.name, paths::addon_path(&args.name));
     let addon = hub.addon(name).await?;
     let clusters = text::count(addon.status.map_or(0, |it| it.works) as usize, "cluster");
     let question = match args.keep {
@@ -71,7 +80,7 @@ async fn remove_addon(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
     if args.keep {
         let spec = json!({"work": {"deleteOption": {"propagationPolicy": "Orphan"}}});
         let patch = json!({"metadata": {"uid": uid}, "spec": spec});
-        hub.send::<Meta>(Call::merge_patch(&path, &patch).metadata())
+        hub.send::<Meta>(Request::merge_patch(&path, &patch).metadata())
             .await?;
     }
     hub.delete_on_purpose(&path, uid.as_deref()).await?;
@@ -94,14 +103,14 @@ async fn remove_addon(hub: &Hub, args: &Remove) -> anyhow::Result<()> {
 }
 
 /// A nil work of its name takes the orphan's objects back without a write, and can then be deleted.
-pub fn adoption(cluster: &ManagedCluster, name: &str) -> Call {
+pub fn adoption(cluster: &ManagedCluster, name: &str) -> Request {
     let mut metadata = json!({"name": name, "finalizers": [names::FINALIZER]});
     if let Some(instance) = holder(cluster, name).and_then(Instance::label) {
         metadata["labels"] = json!({instance::LABEL: instance});
     }
     let work =
         json!({"apiVersion": "pennant.dev/v1", "kind": "ManifestWork", "metadata": metadata});
-    Call::create(api::works_path(&cluster.name_any()), &work).metadata()
+    Request::create(paths::works_path(&cluster.name_any()), &work).metadata()
 }
 
 /// The instance that has an orphan.
@@ -133,12 +142,12 @@ async fn remove_work(
     keep: bool,
     timeout: SignedDuration,
 ) -> anyhow::Result<()> {
-    let path = api::work_path(cluster, name);
+    let path = paths::work_path(cluster, name);
     let work = hub.work(cluster, name).await?;
     if work.is_generated()
         && work.metadata.deletion_timestamp.is_none()
         && hub
-            .find::<Meta>(api::addon_path(name))
+            .find::<Meta>(paths::addon_path(name))
             .await
             .is_ok_and(|addon| addon.is_some())
     {
@@ -149,14 +158,19 @@ async fn remove_work(
     let uid = work.metadata.uid;
     if keep {
         let orphan = json!({"metadata": {"uid": uid}, "spec": {"deleteOption": {"propagationPolicy": "Orphan"}}});
-        hub.send::<Meta>(Call::merge_patch(&path, &orphan).metadata())
+        hub.send::<Meta>(Request::merge_patch(&path, &orphan).metadata())
             .await?;
     }
-    let record = hub.find::<ManagedCluster>(api::cluster_path(cluster)).await;
+    let record = hub
+        .find::<ManagedCluster>(paths::cluster_path(cluster))
+        .await;
     let detached =
         record.is_ok_and(|record| record.is_none_or(|record| record.spec.enrolled_keys.is_empty()));
     let deleted: Deleted = hub
-        .send(Call::delete(&path, &json!({"preconditions": {"uid": uid}})))
+        .send(Request::delete(
+            &path,
+            &json!({"preconditions": {"uid": uid}}),
+        ))
         .await?;
 
     hub::wait(timeout, async || {

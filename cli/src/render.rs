@@ -2,21 +2,21 @@
 
 use anyhow::Context;
 use kube::{ResourceExt, core::SelectorExt};
-use pennant_common::{
-    api::{
-        self,
-        addon::{Addon, Helm, Recipe, RolloutOutcome},
-        options::Patch,
-    },
+use pennant_api::{
+    addon::{Addon, AddonTemplate, Helm, RolloutOutcome},
     names,
+    options::Patch,
     text::printable,
 };
 use pennant_render::{
     Context as ChartContext, Error, Facts, Inputs, Rendered, Renderer,
     agent::{Agent, Lookups},
+    layers::{
+        Origin, {self},
+    },
     masking::Canary,
-    recipe::{self, Origin},
 };
+use pennant_runtime::paths;
 use serde_json::Value;
 
 use crate::{
@@ -36,7 +36,7 @@ pub async fn render(hub: &Hub, args: &Render) -> anyhow::Result<()> {
         .spec
         .cluster_selector
         .as_ref()
-        .map(|given| recipe::selector(given, "spec.clusterSelector"))
+        .map(|given| layers::selector(given, "spec.clusterSelector"))
         .transpose()?;
     if !selector.is_some_and(|selector| selector.matches(&facts.labels)) {
         output::note(&format!(
@@ -62,7 +62,7 @@ pub async fn render(hub: &Hub, args: &Render) -> anyhow::Result<()> {
             args.cluster
         )
     })?;
-    let instance = status.instance(&recipe::instance(&recipe, &facts.labels));
+    let instance = status.instance(&layers::instance(&recipe, &facts.labels));
     let agent = Agent::new(
         hub.client.clone(),
         &inputs,
@@ -72,7 +72,9 @@ pub async fn render(hub: &Hub, args: &Render) -> anyhow::Result<()> {
         Origin::Literal(workload) => renderer.literal(&inputs, workload).await?,
         Origin::Template(text) => renderer.template(&inputs, text, &agent).await?,
         Origin::Chart(spec) => {
-            let work: Option<Work> = hub.find(api::work_path(&args.cluster, &args.name)).await?;
+            let work: Option<Work> = hub
+                .find(paths::work_path(&args.cluster, &args.name))
+                .await?;
             let context = ChartContext {
                 release: inputs.release(spec, work.as_ref().map_or(1, |it| revision(it, digest))),
                 capabilities: renderer
@@ -101,14 +103,14 @@ pub async fn render(hub: &Hub, args: &Render) -> anyhow::Result<()> {
 async fn warn_of_patches(
     hub: &Hub,
     addon: &Addon,
-    recipe: &Recipe,
+    recipe: &AddonTemplate,
     digest: Option<&String>,
     facts: &Facts,
     is_online: bool,
 ) {
     let name = addon.name_any();
     let work: Option<Value> = hub
-        .find(api::work_path(&facts.name, &name))
+        .find(paths::work_path(&facts.name, &name))
         .await
         .unwrap_or_default();
     let patches: Vec<Patch> = work

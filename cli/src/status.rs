@@ -3,18 +3,22 @@
 use std::{io::IsTerminal, sync::Arc, time::Duration};
 
 use anyhow::bail;
-use pennant_common::{api, text};
+use pennant_api::text;
+use pennant_runtime::paths;
 use serde_json::json;
 
 use crate::{
     args::{Format, Status},
     cluster,
     fleet::{
-        self, Fleet, live,
+        Fleet, live,
         rows::{AddonRow, Details, State, WorkRow},
+        {self},
     },
     hub::Hub,
-    output::{self, Table},
+    output::{
+        Table, {self},
+    },
     patches,
     place::Place,
 };
@@ -80,7 +84,7 @@ async fn read(hub: &Hub, args: &Status, place: Option<&Place>) -> anyhow::Result
     if let Some(name) =
         name.filter(|name| fleet.works.is_empty() && !fleet.addons.contains_key(*name))
     {
-        let hint = hub.suggest(api::ALL_WORKS.to_owned(), name).await;
+        let hint = hub.suggest(paths::ALL_WORKS.to_owned(), name).await;
         bail!(
             "there is no work {name} on any cluster; {}",
             hint.unwrap_or("`pennant status` lists them".to_owned())

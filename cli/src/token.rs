@@ -4,20 +4,20 @@ use anyhow::{Context, bail};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ObjectMeta;
-use pennant_common::{
-    api::{
-        self,
-        cluster::{ClusterSpec, ManagedCluster, claim_namespace},
-    },
-    client::{self, Call},
+use pennant_api::{
+    cluster::{ClusterSpec, ManagedCluster},
     digest::Digest,
-    names, tls,
+    names,
     token::{Record, Token},
 };
+use pennant_proto::tls;
+use pennant_runtime::{client::Request, cluster_namespace::claim_namespace, paths};
 
 use crate::{
     args::CreateToken,
-    hub::{self, Hub, Progress},
+    hub::{
+        Hub, Progress, {self},
+    },
     output,
 };
 
@@ -45,7 +45,7 @@ pub async fn issue(
     expires: Timestamp,
     replaces: bool,
 ) -> anyhow::Result<Token> {
-    let existing: Option<ManagedCluster> = hub.find(api::cluster_path(name)).await?;
+    let existing: Option<ManagedCluster> = hub.find(paths::cluster_path(name)).await?;
     if existing
         .as_ref()
         .is_some_and(|cluster| cluster.metadata.deletion_timestamp.is_some())
@@ -58,7 +58,11 @@ pub async fn issue(
         .map_err(|error| hub.explain(error))??;
     if existing.is_none() {
         let cluster = ManagedCluster::new(name, ClusterSpec::default());
-        match hub.client.run(Call::create(api::CLUSTERS, &cluster)).await {
+        match hub
+            .client
+            .run(Request::create(paths::CLUSTERS, &cluster))
+            .await
+        {
             Err(error) if !error.is_conflict() => return Err(hub.explain(error)),
             Err(_) => {}
             Ok(()) => output::note(&format!("Created the ManagedCluster {name}.")),
@@ -74,7 +78,10 @@ pub async fn issue(
     let secret = record.to_secret(metadata);
     let stored = hub
         .client
-        .run(Call::create(client::secrets_path(&hub.namespace), &secret))
+        .run(Request::create(
+            paths::secrets_path(&hub.namespace),
+            &secret,
+        ))
         .await;
     stored
         .map_err(|error| hub.explain(error))
@@ -91,13 +98,13 @@ pub struct Authority {
 }
 
 pub async fn published_ca(hub: &Hub) -> anyhow::Result<Option<Authority>> {
-    let path = client::config_map_path(&hub.namespace, names::CA);
+    let path = paths::config_map_path(&hub.namespace, names::CA);
     let found: Option<ConfigMap> = hub.find(path).await?;
     Ok(found.and_then(|map| {
         let all = tls::certificates(map.data?.get(names::CA_CERTIFICATE_KEY)?.as_bytes());
         Some(Authority {
             fingerprint: Digest::of(all.first()?),
-            ends: tls::Term::of(all.first()?)?.ends,
+            ends: tls::Validity::of(all.first()?)?.ends,
             known_as: all.iter().map(|it| Digest::of(it)).collect(),
         })
     }))

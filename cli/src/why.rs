@@ -1,20 +1,22 @@
 //! `pennant why`.
 
 use jiff::Timestamp;
-use pennant_common::{
-    api::{
-        self,
-        addon::{Addon, MASKED_BY_PATCH, REMOVAL_HELD},
-        cluster::ManagedCluster,
-        condition::{self, APPLIED, DRIFTED, READY, STALLED, Truth},
-        status::ResourceState,
+use pennant_api::{
+    addon::{Addon, MASKED_BY_PATCH, REMOVAL_HELD},
+    cluster::ManagedCluster,
+    condition::{
+        APPLIED, ConditionStatus, DRIFTED, READY, STALLED, {self},
     },
-    key::Key,
     pause::{Pause, Scope},
-    request::{PodTrouble, Question},
+    status::ResourceState,
     text::printable,
 };
+use pennant_manifest::object_ref::ObjectRef;
 use pennant_render::masking;
+use pennant_runtime::{
+    paths,
+    request::{PodProblem, Query},
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -22,7 +24,9 @@ use crate::{
     args::Why,
     ask,
     fleet::rows::{AddonRow, ClusterRow, Row, WorkRow},
-    hub::{self, Hub, Work},
+    hub::{
+        Hub, Work, {self},
+    },
     output, pause,
     place::Place,
     rollout,
@@ -37,7 +41,7 @@ struct Cause {
     reason: String,
     message: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pods: Vec<PodTrouble>,
+    pods: Vec<PodProblem>,
 }
 
 fn cause(reason: &str, message: impl Into<String>) -> Cause {
@@ -52,7 +56,7 @@ pub async fn why(hub: &Hub, args: &Why) -> anyhow::Result<()> {
     let (name, place) = (&args.work.name, Place::Cluster(args.work.cluster.clone()));
     let cluster = hub.cluster(place.name()).await?;
     let (addon, work): (Option<Addon>, Option<Work>) = (
-        hub.find(api::addon_path(name)).await?,
+        hub.find(paths::addon_path(name)).await?,
         hub.find(place.path(name)).await?,
     );
     let is_orphan = cluster
@@ -60,7 +64,7 @@ pub async fn why(hub: &Hub, args: &Why) -> anyhow::Result<()> {
         .iter()
         .any(|status| status.orphaned_works.contains(name));
     if addon.is_none() && work.is_none() && !is_orphan {
-        let hint = hub.suggest(api::ADDONS.to_owned(), name).await;
+        let hint = hub.suggest(paths::ADDONS.to_owned(), name).await;
         return match hint {
             Some(hint) => Err(anyhow::anyhow!(
                 "there is no Addon {name}, and no such work on {}; {hint}",
@@ -73,7 +77,7 @@ pub async fn why(hub: &Hub, args: &Why) -> anyhow::Result<()> {
         !ailing(work).is_empty() && !hub::is_offline(&cluster, Some(&work.instance()))
     });
     let pods = match ailing {
-        true => ask::ask::<Vec<PodTrouble>>(hub, &place, name, &Question::Pods)
+        true => ask::ask::<Vec<PodProblem>>(hub, &place, name, &Query::Pods)
             .await
             .unwrap_or_else(|error| {
                 output::note(&printable(&format!("Cannot ask about the pods: {error:#}")));
@@ -96,7 +100,7 @@ pub async fn why(hub: &Hub, args: &Why) -> anyhow::Result<()> {
 
 fn show(cause: &Cause) -> String {
     let reason = output::paint(anstyle::Style::new().bold(), &printable(&cause.reason));
-    let pod = |pod: &PodTrouble| {
+    let pod = |pod: &PodProblem| {
         let container = pod
             .container
             .as_ref()
@@ -124,7 +128,7 @@ fn causes(
     cluster: &ManagedCluster,
     addon: Option<&Addon>,
     work: Option<&Work>,
-    pods: &[PodTrouble],
+    pods: &[PodProblem],
 ) -> Vec<Cause> {
     let (row, now) = (ClusterRow::of(cluster), Timestamp::now());
     let place = Place::Cluster(row.name.clone());
@@ -301,7 +305,7 @@ fn masking_patch<'a>(addon: &'a Addon, cluster: &str) -> Option<&'a String> {
 }
 
 /// The objects that are not healthy, the failed ones first.
-fn ailing(work: &Work) -> Vec<(Key, ResourceState, &str)> {
+fn ailing(work: &Work) -> Vec<(ObjectRef, ResourceState, &str)> {
     let mut all: Vec<_> = (work.status.resources.iter())
         .filter(|entry| {
             !matches!(entry.state, ResourceState::Ready | ResourceState::Released)
@@ -311,7 +315,7 @@ fn ailing(work: &Work) -> Vec<(Key, ResourceState, &str)> {
             let [group, kind, namespace, name] =
                 [&entry.group, &entry.kind, &entry.namespace, &entry.name].map(String::clone);
             (
-                Key {
+                ObjectRef {
                     group,
                     kind,
                     namespace,
@@ -331,7 +335,7 @@ fn ailing(work: &Work) -> Vec<(Key, ResourceState, &str)> {
     all
 }
 
-fn in_work(work: &Work, pods: &[PodTrouble]) -> Vec<Cause> {
+fn in_work(work: &Work, pods: &[PodProblem]) -> Vec<Cause> {
     let conditions = hub::current(work).unwrap_or_default();
     let Some(ready) = condition::find(conditions, READY) else {
         return vec![cause(condition::PENDING, hub::holding_back(work))];
@@ -347,7 +351,7 @@ fn in_work(work: &Work, pods: &[PodTrouble]) -> Vec<Cause> {
     let about_an_object = ailing
         .iter()
         .any(|(object, ..)| ready.message.contains(&format!("{object}: ")));
-    if ready.status != Truth::True && !about_an_object && all.is_empty() {
+    if ready.status != ConditionStatus::True && !about_an_object && all.is_empty() {
         let stalled = condition::holds(conditions, STALLED).is_some();
         all.push(cause(
             if stalled || ready.reason != "Paused" {
@@ -378,7 +382,7 @@ fn in_work(work: &Work, pods: &[PodTrouble]) -> Vec<Cause> {
             ),
         ));
     }
-    if ready.status == Truth::True && condition::holds(conditions, DRIFTED).is_none() {
+    if ready.status == ConditionStatus::True && condition::holds(conditions, DRIFTED).is_none() {
         all.push(cause(
             "Ready",
             format!("{} objects are healthy", work.status.healthy),

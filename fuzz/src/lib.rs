@@ -8,19 +8,32 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use pennant_agent::decoders;
-use pennant_common::{
-    api::{options::Patch, status::WorkStatus, work::WorkSpec},
-    blob,
-    content::{Address, Content},
-    diff::{self, Growth},
-    files, limits, manifest,
-    patch::Patches,
-    pause::{self, Pause, Scope},
-    request::Question,
+use pennant_api::{
+    limits,
+    options::Patch,
+    pause::{
+        Pause, Scope, {self},
+    },
+    status::WorkStatus,
     text,
     token::{Record, Token},
+    work::WorkSpec,
 };
-use pennant_proto::v1::{AgentMessage, agent_message::Message, report::State};
+use pennant_manifest::{
+    diff::{
+        Growth, {self},
+    },
+    files, manifest,
+    patch::Patches,
+};
+use pennant_proto::{
+    blob,
+    v1::{AgentMessage, agent_message::Message, report::State},
+};
+use pennant_runtime::{
+    content::{Content, ContentDigest},
+    request::Query,
+};
 use prost::Message as _;
 use serde_json::Value;
 
@@ -99,7 +112,7 @@ fn streams(data: &[u8]) -> bool {
                 true
             })
         }
-        _ => serde_json::from_slice::<Question>(rest).is_ok(),
+        _ => serde_json::from_slice::<Query>(rest).is_ok(),
     }
 }
 
@@ -121,7 +134,9 @@ fn content(data: &[u8]) -> bool {
     Content::plain(unpacked)
         .objects()
         .all(|object| object.is_ok())
-        | String::from_utf8_lossy(data).parse::<Address>().is_ok()
+        | String::from_utf8_lossy(data)
+            .parse::<ContentDigest>()
+            .is_ok()
         | decoders::stored(data)
 }
 

@@ -1,11 +1,18 @@
 //! Good input to start from.
 
-use pennant_common::{
-    blob::{self, Blob, Packed},
-    digest::Digest,
-    token::Token,
+use pennant_api::{digest::Digest, token::Token};
+use pennant_proto::{
+    blob::{
+        Blob, Packed, {self},
+    },
+    v1::{
+        agent_message,
+        hub_message::Message,
+        order::Intent,
+        report::State,
+        {self},
+    },
 };
-use pennant_proto::v1::{self, agent_message, hub_message::Message, order::Intent, report::State};
 use prost::Message as _;
 use serde_json::{Value, json};
 

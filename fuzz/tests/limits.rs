@@ -5,8 +5,9 @@
 
 use std::time::Instant;
 
-use pennant_common::{blob, limits};
+use pennant_api::limits;
 use pennant_fuzz::TARGETS;
+use pennant_proto::blob;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::{Value, json};
 

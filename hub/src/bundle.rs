@@ -3,18 +3,17 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use pennant_common::{
-    api::{
-        condition,
-        options::{DeleteOption, Dependency, HelmRelease, Options},
-        work::{WorkSpec, Workload},
-    },
-    blob::{Blob, Packed},
-    content::Address,
+use pennant_api::{
+    condition,
     digest::Digest,
     instance::Instance,
-    limits, manifest,
+    limits,
+    options::{DeleteOption, Dependency, HelmRelease, Options},
+    work::{WorkSpec, Workload},
 };
+use pennant_manifest::manifest;
+use pennant_proto::blob::{Blob, Packed};
+use pennant_runtime::content::ContentDigest;
 use serde_json::{Value, value::RawValue};
 
 /// Why a bundle cannot be built. The work stalls with it.
@@ -94,7 +93,10 @@ pub enum Source {
     Nil,
     Empty,
     Inline(Arc<Packed>),
-    Stored { inline: Objects, refs: Vec<Address> },
+    Stored {
+        inline: Objects,
+        refs: Vec<ContentDigest>,
+    },
     Invalid(Problem),
 }
 
@@ -173,7 +175,7 @@ impl Spec {
         }
     }
 
-    pub fn refs(&self) -> &[Address] {
+    pub fn refs(&self) -> &[ContentDigest] {
         match &self.source {
             Source::Stored { refs, .. } => refs,
             _ => &[],

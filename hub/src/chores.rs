@@ -4,16 +4,14 @@
 //! result, and the next chore follows from that.
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{
-    api::{
-        cluster::{ClusterStatus, Stream},
-        status::WorkStatus,
-    },
+use pennant_api::{
+    cluster::{ClusterStatus, Stream},
     finalizer,
     instance::Instance,
-    patch,
     pause::Pause,
+    status::WorkStatus,
 };
+use pennant_manifest::patch;
 use serde_json::Value;
 
 use crate::{
@@ -199,7 +197,7 @@ fn for_work(
     now: Timestamp,
     due: &mut Due,
 ) -> Option<Task> {
-    let others = || finalizer::lifted(&work.finalizers);
+    let others = || finalizer::without(&work.finalizers);
     let attached = cluster.live_record().is_some();
     let enrolled = cluster.instances().contains(&work.instance);
     if work.meta.deleting && work.has_finalizer() {

@@ -6,11 +6,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use pennant_common::{
-    api::condition,
-    blob::Packed,
+use pennant_api::condition;
+use pennant_proto::blob::Packed;
+use pennant_runtime::{
     client::Client,
-    content::{self, Address, Content, Owner},
+    content::{
+        Content, ContentDigest, Owner, {self},
+    },
 };
 use tokio::sync::Semaphore;
 
@@ -57,7 +59,7 @@ pub struct Piece {
 pub struct Library {
     client: Client,
     namespace: String,
-    held: Mutex<HashMap<Address, Weak<Piece>>>,
+    held: Mutex<HashMap<ContentDigest, Weak<Piece>>>,
     reads: Semaphore,
 }
 
@@ -76,7 +78,7 @@ impl Library {
         &self,
         cluster: &str,
         inline: &Objects,
-        refs: &[Address],
+        refs: &[ContentDigest],
     ) -> Result<(Arc<Packed>, Vec<Arc<Piece>>), Error> {
         let mut objects = inline.clone();
         let mut pieces = Vec::new();
@@ -93,7 +95,7 @@ impl Library {
         Ok((objects.pack()?, pieces))
     }
 
-    async fn piece(&self, address: Address) -> Result<Arc<Piece>, Error> {
+    async fn piece(&self, address: ContentDigest) -> Result<Arc<Piece>, Error> {
         let _turn = self.reads.acquire().await;
         if let Some(piece) = self.held.lock().get(&address).and_then(Weak::upgrade) {
             return Ok(piece);

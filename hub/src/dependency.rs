@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::api::{
-    condition::{self, DEPENDENCY_MISSING, STALLED},
+use pennant_api::{
+    condition::{
+        DEPENDENCY_MISSING, STALLED, {self},
+    },
     options::Dependency,
 };
 

@@ -6,17 +6,19 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use pennant_common::{
-    api::{
-        self,
-        cluster::{EnrolledKey, ManagedCluster},
-    },
-    client::{self, Call},
+use pennant_api::{
+    cluster::{EnrolledKey, ManagedCluster},
     digest::Digest,
     instance::Instance,
     token::{Record, Token, Use},
 };
 use pennant_proto::v1::{EnrolRequest, EnrolResponse};
+use pennant_runtime::{
+    client::{
+        Request, {self},
+    },
+    paths,
+};
 use serde_json::json;
 use tonic::Status;
 
@@ -73,17 +75,17 @@ pub async fn enrol(hub: &Hub, request: &EnrolRequest) -> Result<EnrolResponse, E
     let instance: Instance = request.instance.parse().map_err(|_| Error::BadRequest)?;
     let (key, authority) = (applicant.fingerprint(), hub.ca.get());
 
-    let token_path = client::secret_path(&hub.namespace, &token.secret_name());
-    let found = hub.client.find(Call::get(&token_path)).await?;
+    let token_path = paths::secret_path(&hub.namespace, &token.secret_name());
+    let found = hub.client.find(Request::get(&token_path)).await?;
     let secret: Secret = found.ok_or(Refusal::Unknown)?;
     let record = (Record::read(&secret))
         .filter(|record| record.matches(&token) && authority.is_known_as(token.ca))
         .ok_or(Refusal::Unknown)?;
 
-    let cluster_path = api::cluster_path(&record.cluster);
+    let cluster_path = paths::cluster_path(&record.cluster);
     let cluster = (hub
         .client
-        .find::<ManagedCluster>(Call::get(&cluster_path))
+        .find::<ManagedCluster>(Request::get(&cluster_path))
         .await?)
         .filter(|cluster| cluster.metadata.deletion_timestamp.is_none())
         .ok_or_else(|| Refusal::NoCluster(record.cluster.clone()))?;
@@ -113,7 +115,7 @@ pub async fn enrol(hub: &Hub, request: &EnrolRequest) -> Result<EnrolResponse, E
         let used = |used, metadata| {
             let mut record = record.clone();
             record.used = used;
-            Call::replace(&token_path, &record.to_secret(metadata))
+            Request::replace(&token_path, &record.to_secret(metadata))
         };
         let claimed: Secret = hub
             .client
@@ -162,17 +164,17 @@ async fn list_key(
     mut cluster: ManagedCluster,
     keys: impl Fn(&ManagedCluster) -> Result<Vec<EnrolledKey>, Refusal>,
 ) -> Result<(), Error> {
-    let path = api::cluster_path(&cluster.name_any());
+    let path = paths::cluster_path(&cluster.name_any());
     loop {
         let keys = keys(&cluster)?;
         let version = cluster.metadata.resource_version;
         let patch =
             json!({"metadata": {"resourceVersion": version}, "spec": {"enrolledKeys": keys}});
         // An older CRD would drop the instance in silence, and so make this the default's key.
-        let call = Call::merge_patch(&path, &patch).query("fieldValidation", "Strict");
+        let call = Request::merge_patch(&path, &patch).query("fieldValidation", "Strict");
         match hub.client.run(call).await {
             Err(error) if error.is_conflict() => {
-                cluster = hub.client.send(Call::get(&path)).await?
+                cluster = hub.client.send(Request::get(&path)).await?
             }
             other => return Ok(other?),
         }

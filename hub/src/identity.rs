@@ -4,8 +4,8 @@
 //! when a process connects again after another has taken its place, which one cluster's Lease rules out.
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{
-    api::cluster::{Caller, Conflict, EnrolledKey, InstanceStatus},
+use pennant_api::{
+    cluster::{Caller, Conflict, EnrolledKey, InstanceStatus},
     digest::Digest,
 };
 

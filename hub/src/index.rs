@@ -14,12 +14,12 @@ use std::{
 use k8s_openapi::api::core::v1::Namespace as NamespaceObject;
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use parking_lot::Mutex;
-use pennant_common::{
-    api::{self, Side, cluster::ManagedCluster, work::ManifestWork},
+use pennant_api::{Side, cluster::ManagedCluster, digest::Digest, names, work::ManifestWork};
+use pennant_runtime::{
     client::Client,
-    digest::Digest,
-    names,
-    watch::{self, Change, Envelope},
+    watch::{
+        Change, RawObject, {self},
+    },
 };
 use tokio::sync::{Notify, mpsc, watch::Sender};
 
@@ -156,18 +156,18 @@ impl Index {
         let owned = Config::default().labels(names::CLUSTER_LABEL);
         let all = Config::default;
         tokio::join!(
-            watch::follow("ManagedClusters", Api::all(client.kube()), all(), |c| self
+            watch::run("ManagedClusters", Api::all(client.kube()), all(), |c| self
                 .on_cluster(c)),
-            watch::follow("Namespaces", Api::all(client.kube()), owned, |c| self
+            watch::run("Namespaces", Api::all(client.kube()), owned, |c| self
                 .on_namespace(c)),
-            watch::follow("ManifestWorks", Api::all(client.kube()), all(), |c| self
+            watch::run("ManifestWorks", Api::all(client.kube()), all(), |c| self
                 .on_work(c)),
-            watch::follow("Addons", Api::all(client.kube()), all(), |c| self
+            watch::run("Addons", Api::all(client.kube()), all(), |c| self
                 .on_addon(c)),
         );
     }
 
-    fn on_cluster(&self, change: Change<Envelope<ManagedCluster>>) {
+    fn on_cluster(&self, change: Change<RawObject<ManagedCluster>>) {
         let Some((object, listing)) = self.admit(Feed::Clusters, change) else {
             return;
         };
@@ -184,7 +184,7 @@ impl Index {
             return;
         };
         let name = object.name_any();
-        let owned = api::cluster::is_a_clusters(&object.metadata);
+        let owned = pennant_api::cluster::is_cluster_namespace(&object.metadata);
         self.enter(&name, |cluster| {
             cluster.namespace = listing.filter(|_| owned).map(|listing| Namespace {
                 terminating: object.metadata.deletion_timestamp.is_some(),
@@ -196,7 +196,7 @@ impl Index {
         self.wake_addons();
     }
 
-    fn on_work(&self, change: Change<Envelope<ManifestWork>>) {
+    fn on_work(&self, change: Change<RawObject<ManifestWork>>) {
         let Some((object, listing)) = self.admit(Feed::Works, change) else {
             return;
         };
@@ -211,7 +211,7 @@ impl Index {
         }
     }
 
-    fn store_work(&self, object: &Envelope<ManifestWork>, listing: Option<u64>) {
+    fn store_work(&self, object: &RawObject<ManifestWork>, listing: Option<u64>) {
         let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
         let Some(listing) = listing else {
             self.enter_for(&namespace, Some(&name), |cluster| {
@@ -242,7 +242,7 @@ impl Index {
         spec
     }
 
-    fn on_addon(&self, change: Change<Envelope<api::addon::Addon>>) {
+    fn on_addon(&self, change: Change<RawObject<pennant_api::addon::Addon>>) {
         let Some((object, listing)) = self.admit(Feed::Addons, change) else {
             return;
         };
@@ -297,11 +297,11 @@ impl Index {
                 return Some((object, Some(listing.load(Ordering::Relaxed))));
             }
             Change::Deleted(object) => return Some((object, None)),
-            Change::Listing => {
+            Change::Init => {
                 listing.fetch_add(1, Ordering::Relaxed);
                 self.complete.send_modify(|all| all[feed as usize] = false);
             }
-            Change::Listed => self.sweep(feed, listing.load(Ordering::Relaxed)),
+            Change::InitDone => self.sweep(feed, listing.load(Ordering::Relaxed)),
             Change::Broken { gone, .. } => {
                 if gone && !self.told_of_crds.swap(true, Ordering::Relaxed) {
                     tracing::error!("{}", Side::Hub.missing_crds());

@@ -5,13 +5,19 @@ use std::{sync::Arc, time::Duration};
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use kube::api::ObjectMeta;
-use pennant_common::{
-    api::{self, Side, cluster::ManagedCluster},
-    blob,
-    client::{self, Call, Client, Meta},
-    content::{self, Address, Content},
-    instance, limits, names, pause,
-    retry::{Complaint, Retry},
+use pennant_api::{Side, cluster::ManagedCluster, instance, limits, names, pause};
+use pennant_proto::blob;
+use pennant_runtime::{
+    backoff::Backoff,
+    client::{
+        Client, Meta, Request, {self},
+    },
+    cluster_namespace::claim_namespace,
+    content::{
+        Content, ContentDigest, {self},
+    },
+    log_once::LogOnce,
+    paths,
     watch::version_of,
 };
 use serde_json::json;
@@ -19,7 +25,9 @@ use tokio::sync::{Semaphore, mpsc};
 use tracing::Instrument;
 
 use crate::{
-    chores::{self, Chore, Task},
+    chores::{
+        Chore, Task, {self},
+    },
     dependency,
     index::Slot,
     model::Cluster,
@@ -40,7 +48,7 @@ enum Outcome {
     /// The object, its namespace or the claim on the cluster is gone. No event may say so.
     Missing,
     RemovalConfirmed,
-    ApisStored(Address),
+    ApisStored(ContentDigest),
     NamespaceRefused(String),
 }
 
@@ -56,8 +64,8 @@ pub async fn run_all(hub: Arc<Hub>, mut slots: mpsc::UnboundedReceiver<Arc<Slot>
 }
 
 async fn keep(hub: Arc<Hub>, slot: Arc<Slot>, turns: Arc<[Semaphore; 2]>) {
-    let mut retry = Retry::quick();
-    let mut complaint = Complaint::default();
+    let mut retry = Backoff::quick();
+    let mut log_once = LogOnce::default();
     let (mut wake, mut last_duties): (Option<Timestamp>, _) = (None, (false, Vec::new()));
     while !hub.index.retire(&slot) && !hub.shutdown.is_cancelled() {
         let (now, role) = (Timestamp::now(), hub.replica.role());
@@ -84,7 +92,7 @@ async fn keep(hub: Arc<Hub>, slot: Arc<Slot>, turns: Arc<[Semaphore; 2]>) {
         while let Some((chore, outcome)) = doing.next().await {
             let again = match &outcome {
                 Err(error) => {
-                    if complaint.is_new(&error.to_string()) {
+                    if log_once.should_log(&error.to_string()) {
                         tracing::warn!(work = chore.work, %error, "cannot write; retrying");
                     }
                     Timestamp::now().checked_add(retry.next_delay()).ok()
@@ -92,7 +100,7 @@ async fn keep(hub: Arc<Hub>, slot: Arc<Slot>, turns: Arc<[Semaphore; 2]>) {
                 Ok(Outcome::Missing) => Timestamp::now().checked_add(retry.next_delay()).ok(),
                 Ok(_) => {
                     retry.reset();
-                    complaint.withdraw();
+                    log_once.reset();
                     None
                 }
             };
@@ -158,8 +166,9 @@ fn record(slot: &Slot, chore: &Chore, outcome: Option<Outcome>) {
 async fn perform(hub: &Hub, cluster: &str, chore: &Chore) -> Result<Outcome, client::Error> {
     let client = &hub.client;
     if let Some((instance, claim)) = &chore.rests_on {
-        let record: Option<ManagedCluster> =
-            client.find(Call::get(api::cluster_path(cluster))).await?;
+        let record: Option<ManagedCluster> = client
+            .find(Request::get(paths::cluster_path(cluster)))
+            .await?;
         let status = (record.filter(|record| record.metadata.deletion_timestamp.is_none()))
             .and_then(|record| record.status);
         if status.as_ref().and_then(|status| status.stream(instance)) != claim.as_ref() {
@@ -167,12 +176,12 @@ async fn perform(hub: &Hub, cluster: &str, chore: &Chore) -> Result<Outcome, cli
         }
     }
     let path = match &chore.work {
-        Some(work) => api::work_path(cluster, work),
-        None => api::cluster_path(cluster),
+        Some(work) => paths::work_path(cluster, work),
+        None => paths::cluster_path(cluster),
     };
     let version = chore.version.to_string();
     let metadata = |field: &str, value| {
-        Call::merge_patch(
+        Request::merge_patch(
             &path,
             &json!({"metadata": {"resourceVersion": version, field: value}}),
         )
@@ -195,12 +204,12 @@ async fn perform(hub: &Hub, cluster: &str, chore: &Chore) -> Result<Outcome, cli
             };
         }
         Task::LabelCluster => metadata("labels", json!({names::NAME_LABEL: cluster})),
-        Task::WriteClusterStatus(status) => Call::set(status_path, &version, "status", status),
-        Task::WriteWorkStatus(status) => Call::set(status_path, &version, "status", status),
+        Task::WriteClusterStatus(status) => Request::set(status_path, &version, "status", status),
+        Task::WriteWorkStatus(status) => Request::set(status_path, &version, "status", status),
         Task::SetFinalizers(all) => metadata("finalizers", json!(all)),
         Task::SetInstance(name) => metadata("labels", json!({instance::LABEL: name.label()})),
         Task::ClearExpiredPause => metadata("annotations", json!(pause::lifted())),
-        Task::AddPatches(operations) => Call::guarded_patch(&path, &version, operations.clone()),
+        Task::AddPatches(operations) => Request::guarded_patch(&path, &version, operations.clone()),
         Task::CheckRemoval(others) => {
             if !is_detaching(client, cluster, &path).await? {
                 return Ok(Outcome::RemovalConfirmed);
@@ -225,7 +234,9 @@ async fn is_detaching(
     cluster: &str,
     work_path: &str,
 ) -> Result<bool, client::Error> {
-    let record: Option<ManagedCluster> = client.find(Call::get(api::cluster_path(cluster))).await?;
+    let record: Option<ManagedCluster> = client
+        .find(Request::get(paths::cluster_path(cluster)))
+        .await?;
     if record
         .is_none_or(|r| r.metadata.deletion_timestamp.is_some() || r.spec.enrolled_keys.is_empty())
     {
@@ -237,15 +248,15 @@ async fn is_detaching(
     if !crds_stand(client, "manifestworks", &work).await? {
         return Ok(true);
     }
-    let namespace = read(client, &client::namespace_path(cluster)).await?;
+    let namespace = read(client, &paths::namespace_path(cluster)).await?;
     Ok(!namespace.is_some_and(|namespace| {
-        stands(&namespace, &work) && api::cluster::is_a_clusters(&namespace)
+        stands(&namespace, &work) && pennant_api::cluster::is_cluster_namespace(&namespace)
     }))
 }
 
 pub async fn read(client: &Client, path: &str) -> Result<Option<ObjectMeta>, client::Error> {
     Ok(client
-        .find::<Meta>(Call::get(path).metadata())
+        .find::<Meta>(Request::get(path).metadata())
         .await?
         .map(|found| found.metadata))
 }
@@ -262,7 +273,7 @@ pub async fn crds_stand(
     object: &ObjectMeta,
 ) -> Result<bool, client::Error> {
     for plural in Side::Hub.plurals() {
-        let crd = read(client, &client::crd_path(&format!("{plural}.pennant.dev"))).await?;
+        let crd = read(client, &paths::crd_path(&format!("{plural}.pennant.dev"))).await?;
         if !crd.is_some_and(|crd| {
             crd.deletion_timestamp.is_none() && (*plural != own_plural || stands(&crd, object))
         }) {
@@ -273,10 +284,8 @@ pub async fn crds_stand(
 }
 
 async fn make_namespace(client: &Client, cluster: &str) -> Result<Outcome, client::Error> {
-    Ok(
-        match api::cluster::claim_namespace(client, cluster).await? {
-            Ok(()) => Outcome::Unchanged,
-            Err(taken) => Outcome::NamespaceRefused(taken.to_string()),
-        },
-    )
+    Ok(match claim_namespace(client, cluster).await? {
+        Ok(()) => Outcome::Unchanged,
+        Err(taken) => Outcome::NamespaceRefused(taken.to_string()),
+    })
 }

@@ -26,8 +26,8 @@ mod tokens;
 use std::process::ExitCode;
 
 use clap::Parser;
-use pennant_common::server;
 use pennant_render::template;
+use pennant_runtime::process;
 
 fn main() -> ExitCode {
     template::serve_if_child().unwrap_or_else(serve)
@@ -36,5 +36,5 @@ fn main() -> ExitCode {
 fn serve() -> ExitCode {
     let flags = run::Flags::parse();
     flags.common.start_logging();
-    server::run(None, run::run(flags))
+    process::run(None, run::run(flags))
 }

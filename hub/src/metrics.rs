@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
-use pennant_common::{
-    api::condition::{DRIFTED, PAUSED, READY, RECONCILING, STALLED, holds},
-    metrics::{Counter, Labels, Sheet},
+use pennant_api::{
+    condition::{DRIFTED, PAUSED, READY, RECONCILING, STALLED, holds},
     pause::Pause,
 };
+use pennant_runtime::metrics::{Counter, Labels, MetricsEncoder};
 
 use crate::{
     model::{Cluster, Meta},
@@ -98,7 +98,7 @@ impl Tally {
     }
 }
 
-pub fn write(hub: &Hub, sheet: &mut Sheet<'_>) -> fmt::Result {
+pub fn write(hub: &Hub, metrics: &mut MetricsEncoder<'_>) -> fmt::Result {
     let (now, mut tally) = (Timestamp::now(), Tally::default());
     for slot in hub.index.slots() {
         tally.cluster(&slot.name, &slot.state.lock(), now);
@@ -127,58 +127,58 @@ pub fn write(hub: &Hub, sheet: &mut Sheet<'_>) -> fmt::Result {
 
     let (ca, counts) = (hub.ca.get(), &hub.counts);
     let serving = ca.serving(now).ok().map(|it| ("serving", it.term.ends));
-    sheet.expiries([("ca", ca.ends)].into_iter().chain(serving))?;
-    sheet.gauge(
+    metrics.expiries([("ca", ca.ends)].into_iter().chain(serving))?;
+    metrics.gauge(
         "hub_leader",
         "Whether this replica leads",
         hub.replica.leading.is_held().into(),
     )?;
-    sheet.gauge(
+    metrics.gauge(
         "hub_streams",
         "Agents that this replica serves",
         tally.streams,
     )?;
-    sheet.counter("hub_enrolments", "Agents enrolled", &counts.enrolments)?;
-    sheet.counter("hub_renewals", "Certificates renewed", &counts.renewals)?;
+    metrics.counter("hub_enrolments", "Agents enrolled", &counts.enrolments)?;
+    metrics.counter("hub_renewals", "Certificates renewed", &counts.renewals)?;
     let refusals = [
         ("token", &counts.bad_tokens),
         ("key", &counts.bad_keys),
         ("limit", &counts.over_limit),
     ];
-    sheet.counters(
+    metrics.counters(
         "hub_refusals",
         "Calls and connections refused",
         "reason",
         &refusals,
     )?;
-    sheet.gauges(
+    metrics.gauges(
         "cluster_connected",
         "Whether the cluster's agent is connected",
         tally.connected,
     )?;
-    sheet.gauge("works_known", "ManifestWorks", tally.works)?;
+    metrics.gauge("works_known", "ManifestWorks", tally.works)?;
     let conditions = CONDITIONS.map(|kind| labels([("condition", kind)]));
-    sheet.gauges(
+    metrics.gauges(
         "works",
         "ManifestWorks for which the condition holds",
         conditions.into_iter().zip(tally.conditions),
     )?;
-    sheet.gauges(
+    metrics.gauges(
         "work_stalled",
         "1 for each stalled ManifestWork",
         tally.stalled,
     )?;
-    sheet.gauges(
+    metrics.gauges(
         "pause_start_timestamp_seconds",
         "When a pause in force began",
         tally.pauses,
     )?;
-    sheet.gauges(
+    metrics.gauges(
         "addon_clusters",
         "An Addon's clusters in each state",
         addon_clusters,
     )?;
-    sheet.gauges(
+    metrics.gauges(
         "addon_stalled",
         "Whether the Addon is stalled",
         addons_stalled,
@@ -187,7 +187,7 @@ pub fn write(hub: &Hub, sheet: &mut Sheet<'_>) -> fmt::Result {
 
 #[cfg(test)]
 mod tests {
-    use pennant_common::pause::Scope;
+    use pennant_api::pause::Scope;
 
     use super::*;
     use crate::model::fixtures::{NOW, app, cluster, pause};

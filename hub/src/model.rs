@@ -10,27 +10,31 @@ use std::{
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use kube::api::ObjectMeta;
-use pennant_common::{
-    api::{
-        cluster::{ClusterSpec, ClusterStatus, Conflict, ManagedCluster, Stream},
-        options::Patch,
-        status::WorkStatus,
-        work::ManifestWork,
-    },
-    blob::Packed,
-    content::Address,
+use pennant_api::{
+    cluster::{ClusterSpec, ClusterStatus, Conflict, ManagedCluster, Stream},
     digest::Digest,
     finalizer,
     instance::Instance,
     limits, names,
-    pause::{self, Pause, Scope},
-    watch::{Envelope, version_of},
+    options::Patch,
+    pause::{
+        Pause, Scope, {self},
+    },
+    status::WorkStatus,
+    work::ManifestWork,
 };
+use pennant_proto::blob::Packed;
 use pennant_render::Facts;
+use pennant_runtime::{
+    content::ContentDigest,
+    watch::{RawObject, version_of},
+};
 
 use crate::{
     addon::record::{Pauses, Stamp},
-    bundle::{self, Problem, Source, Spec},
+    bundle::{
+        Problem, Source, Spec, {self},
+    },
     content::Piece,
     queries::Line,
 };
@@ -204,7 +208,7 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn read(object: &Envelope<ManagedCluster>, listing: u64, before: Option<Self>) -> Self {
+    pub fn read(object: &RawObject<ManagedCluster>, listing: u64, before: Option<Self>) -> Self {
         let metadata = &object.metadata;
         let label = metadata
             .labels
@@ -303,7 +307,7 @@ pub enum Stored {
 impl Work {
     /// `spec` is the object's, already read.
     pub fn read(
-        object: &Envelope<ManifestWork>,
+        object: &RawObject<ManifestWork>,
         spec: Arc<Spec>,
         listing: u64,
         before: Option<Self>,
@@ -419,7 +423,7 @@ impl Unplanned {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Apis {
     pub kubernetes_version: String,
-    pub address: Address,
+    pub address: ContentDigest,
     /// The compressed list, until it is stored.
     pub unstored: Option<Bytes>,
 }
@@ -469,7 +473,7 @@ impl Answer {
 
 #[cfg(test)]
 pub mod fixtures {
-    use pennant_common::api::cluster::EnrolledKey;
+    use pennant_api::cluster::EnrolledKey;
 
     use super::*;
     use crate::replica::Role;

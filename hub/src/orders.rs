@@ -4,14 +4,15 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use pennant_common::{
+use pennant_api::{digest::Digest, instance::Instance, limits, pause::Pause};
+use pennant_proto::{
     blob::{Blob, Packed},
-    digest::Digest,
-    instance::Instance,
-    limits,
-    pause::Pause,
+    v1::{
+        hub_message::Message,
+        order::Intent,
+        {self},
+    },
 };
-use pennant_proto::v1::{self, hub_message::Message, order::Intent};
 
 use crate::{
     bundle::{Problem, Source, Spec},
@@ -295,7 +296,7 @@ fn digest(work: &Work, wish: &Wish<'_>, pauses: &[Pause]) -> Digest {
 
 #[cfg(test)]
 mod tests {
-    use pennant_common::pause::Scope;
+    use pennant_api::pause::Scope;
     use proptest::prelude::*;
 
     use super::*;
@@ -486,7 +487,7 @@ mod tests {
             5 => work.meta.deleting = true,
             6 => work.removal_checked = Some(NOW),
             7 => work.finalizers.clear(),
-            8 => work.finalizers = vec![pennant_common::names::FINALIZER.into()],
+            8 => work.finalizers = vec![pennant_api::names::FINALIZER.into()],
             9 => work.instance = "b".parse().unwrap(),
             10 => work.instance = Instance::default(),
             11 => drop(to.works.remove(name)),

@@ -11,14 +11,19 @@ use std::{
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, future::BoxFuture};
-use pennant_common::{
-    api::Side,
-    request::{
-        self, Answer, Question,
-        serve::{self, Answerer},
-    },
+use pennant_api::Side;
+use pennant_proto::v1::{
+    answer::Part,
+    hub_message::Message,
+    {self},
 };
-use pennant_proto::v1::{self, answer::Part, hub_message::Message};
+use pennant_runtime::request::{
+    Answer, Query,
+    serve::{
+        Answerer, {self},
+    },
+    {self},
+};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{addon, model::Cluster, run::Hub};
@@ -72,9 +77,9 @@ pub fn start(hub: &Arc<Hub>) {
 }
 
 /// The line to the instance that has a work, if this replica serves it.
-fn line_for(cluster: &Cluster, work: &str, question: &Question) -> Option<Line> {
+fn line_for(cluster: &Cluster, work: &str, question: &Query) -> Option<Line> {
     let link = match (question, cluster.works.get(work)) {
-        (Question::Render { instance, .. }, _) => cluster.links.get(instance),
+        (Query::Render { instance, .. }, _) => cluster.links.get(instance),
         (_, Some(work)) => cluster.link_for(work),
         (_, None) => (cluster
             .links
@@ -92,7 +97,7 @@ impl Answerer for Relay {
         &'a self,
         cluster: &'a str,
         work: &'a str,
-        question: Question,
+        question: Query,
     ) -> BoxFuture<'a, Answer> {
         let accepting = async move {
             let line = loop {
@@ -103,13 +108,13 @@ impl Answerer for Relay {
                     None => tokio::time::sleep(RECHECK).await,
                 }
             };
-            let from_agent = Query::new(line, work, &question).answer();
+            let from_agent = OpenQuery::new(line, work, &question).answer();
             let (hub, cluster, work) = (self.0.clone(), cluster.to_owned(), work.to_owned());
             let from_hub = match question {
-                Question::Diff { .. } => request::whole(async move {
+                Query::Diff { .. } => request::whole(async move {
                     Ok(addon::preview(&hub, &cluster, &work).await.encode())
                 }),
-                Question::Discarded => request::whole(async move {
+                Query::Discarded => request::whole(async move {
                     let copy = addon::discarded::read(&hub, &cluster, &work).await;
                     copy.map_err(|error| error.to_string())
                 }),
@@ -121,15 +126,15 @@ impl Answerer for Relay {
     }
 }
 
-struct Query {
+struct OpenQuery {
     id: u64,
     line: Line,
     /// The message that opens it, until that is sent.
     opening: Option<Message>,
 }
 
-impl Query {
-    fn new(line: Line, work: &str, question: &Question) -> Self {
+impl OpenQuery {
+    fn new(line: Line, work: &str, question: &Query) -> Self {
         let id = NEXT_QUERY.fetch_add(1, Ordering::Relaxed);
         let query = v1::Query {
             id,
@@ -169,7 +174,7 @@ impl Query {
     }
 }
 
-impl Drop for Query {
+impl Drop for OpenQuery {
     fn drop(&mut self) {
         if self.opening.is_none() {
             let (id, message) = (self.id, Message::Cancel(v1::Cancel { id: self.id }));

@@ -4,7 +4,7 @@
 use std::{collections::HashMap, hash::Hash, net::IpAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use pennant_common::digest::Digest;
+use pennant_api::digest::Digest;
 use tokio::{sync::Semaphore, time::Instant};
 
 /// Lets `burst` units through at once, and gives one back each `period`.

@@ -3,8 +3,9 @@
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use pennant_common::{admin, api::Side, client::Client, server};
+use pennant_api::Side;
 use pennant_render::Renderer;
+use pennant_runtime::{admin, client::Client, process};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +15,9 @@ use crate::{
     content::Library,
     index::Index,
     keeper, listener,
-    metrics::{self, Counts},
+    metrics::{
+        Counts, {self},
+    },
     queries,
     ration::Rations,
     replica::Replica,
@@ -30,7 +33,7 @@ const DRAIN: Duration = Duration::from_secs(3);
 #[command(version)]
 pub struct Flags {
     #[command(flatten)]
-    pub common: server::Flags,
+    pub common: process::Flags,
 
     /// Address that agents connect to
     #[arg(
@@ -69,7 +72,7 @@ pub struct Flags {
 }
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
-    let time = pennant_common::text::duration(text)?.unsigned_abs();
+    let time = pennant_api::text::duration(text)?.unsigned_abs();
     (Duration::from_secs(5)..=ca::LIFETIME)
         .contains(&time)
         .then_some(time)
@@ -77,7 +80,7 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
 }
 
 fn retention(text: &str) -> Result<Duration, &'static str> {
-    let time = pennant_common::text::duration(text)?.unsigned_abs();
+    let time = pennant_api::text::duration(text)?.unsigned_abs();
     (time.as_secs() >= 2)
         .then_some(time)
         .ok_or("expected at least 2s")
@@ -102,7 +105,7 @@ pub struct Hub {
 }
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let shutdown = server::shutdown_signal()?;
+    let shutdown = process::shutdown_signal()?;
     let deadline = async {
         shutdown.cancelled().await;
         tokio::time::sleep(DRAIN).await;
@@ -155,13 +158,13 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
     readiness.waiting_for("its Lease");
     leases.join().await;
     let measured = hub.clone();
-    registry.add(move |sheet| metrics::write(&measured, sheet));
+    registry.add(move |metrics| metrics::write(&measured, metrics));
     tokio::spawn(keeper::run_all(hub.clone(), new_slots));
     queries::start(&hub);
 
     let socket = (TcpListener::bind(flags.listen).await)
         .with_context(|| format!("cannot listen on {}; choose another --listen", flags.listen))?;
-    tracing::info!(address = %socket.local_addr()?, version = pennant_common::VERSION, "serving agents");
+    tracing::info!(address = %socket.local_addr()?, version = pennant_api::VERSION, "serving agents");
     let keeping = async {
         leases.keep(hub.clone(), readiness).await;
         Ok(())

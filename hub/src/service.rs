@@ -4,8 +4,12 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
-use pennant_common::tls::{Subject, Term};
-use pennant_proto::v1::{self, hub_server};
+use pennant_proto::{
+    tls::{Subject, Validity},
+    v1::{
+        hub_server, {self},
+    },
+};
 use rustls::pki_types::CertificateDer;
 use tokio::{sync::mpsc, time::Instant};
 use tokio_stream::wrappers::ReceiverStream;
@@ -86,7 +90,7 @@ impl hub_server::Hub for Service {
         request: Request<Streaming<v1::AgentMessage>>,
     ) -> Result<Response<Self::LinkStream>, Status> {
         let (subject, certificate) = self.admit(&request)?;
-        if Term::of(&certificate).is_none_or(|term| term.ends < Timestamp::now()) {
+        if Validity::of(&certificate).is_none_or(|term| term.ends < Timestamp::now()) {
             return Err(Status::unauthenticated(
                 "the certificate has expired; renew it",
             ));

@@ -6,10 +6,14 @@ use std::collections::HashMap;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt, runtime::watcher::Config};
 use parking_lot::Mutex;
-use pennant_common::{
+use pennant_api::token::{
+    Record, Token, {self},
+};
+use pennant_runtime::{
     client::Client,
-    token::{self, Record, Token},
-    watch::{self, Change},
+    watch::{
+        Change, {self},
+    },
 };
 
 /// By the name of the Secret.
@@ -30,7 +34,7 @@ impl Tokens {
         let handle = |change: Change<Secret>| {
             let mut all = self.0.lock();
             match change {
-                Change::Listing => all.clear(),
+                Change::Init => all.clear(),
                 Change::Present(secret) => match Record::read(&secret) {
                     Some(record) => drop(all.insert(secret.name_any(), record)),
                     None => {
@@ -42,9 +46,9 @@ impl Tokens {
                     }
                 },
                 Change::Deleted(secret) => drop(all.remove(&secret.name_any())),
-                Change::Listed | Change::Broken { .. } => {}
+                Change::InitDone | Change::Broken { .. } => {}
             }
         };
-        watch::follow("join tokens", api, config, handle).await;
+        watch::run("join tokens", api, config, handle).await;
     }
 }

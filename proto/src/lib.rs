@@ -1,6 +1,12 @@
-//! The gRPC protocol between Pennant's hub and its agents, generated from `pennant/v1/hub.proto`.
+//! The gRPC protocol between Pennant's hub and its agents, generated from `pennant/v1/hub.proto`,
+//! with the encoding of bundles and the TLS connection that it runs on.
 
+pub mod blob;
 mod codec;
+pub mod dial;
+mod pause;
+pub mod tls;
+pub mod verifier;
 
 /// Package `pennant.v1`.
 pub mod v1 {

@@ -3,10 +3,14 @@
 use std::{
     env,
     ffi::OsStr,
-    fs::{self, Permissions},
+    fs::{
+        Permissions, {self},
+    },
     net::{Ipv4Addr, SocketAddr},
     os::unix::{fs::PermissionsExt, process::CommandExt},
-    path::{self, Path, PathBuf},
+    path::{
+        Path, PathBuf, {self},
+    },
     process::{Command, Stdio},
     sync::Arc,
     thread,

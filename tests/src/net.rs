@@ -1,7 +1,9 @@
 //! Loopback ports and plain HTTP.
 
 use std::{
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{
+        BufRead, BufReader, Read, Write, {self},
+    },
     net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket},
     ops::Range,
     time::Duration,

@@ -1,6 +1,6 @@
 //! The rules for a CRD from a chart's `crds/`, which other releases may rely on. Pure.
 
-use pennant_common::{api::addon::CrdPolicy, names};
+use pennant_api::{addon::CrdPolicy, names};
 use semver::Version;
 use serde::Deserialize;
 use serde_json::Value;

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use pennant_common::{
-    api::options::{DrainRule, Patch},
-    patch::{self, Patches},
+use pennant_api::{
+    options::{DrainRule, Patch},
     text,
+};
+use pennant_manifest::patch::{
+    Patches, {self},
 };
 use serde_json::Value;
 
 use super::{Bundle, Item, Refusal};
-use crate::{expression::Expression, key::Key};
+use crate::{expression::Expression, key::ObjectRef};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
 
@@ -41,7 +43,7 @@ impl Drain {
     }
 
     pub fn is_for(&self, item: &Item) -> bool {
-        let Key {
+        let ObjectRef {
             group,
             kind,
             namespace,
@@ -165,12 +167,11 @@ fn parse<'a>(drains: &[Drain], patches: &'a mut Vec<Patch>) -> Result<Patches<'a
 mod tests {
     use serde_json::json;
 
+    use super::*;
     use crate::order::{
         Intent,
         fixtures::{config_map, order},
     };
-
-    use super::*;
 
     fn rule(name: &str) -> Value {
         json!({"target": {"name": name}, "patch": {"data": {"stop": "yes"}}, "until": "object.status.idle"})

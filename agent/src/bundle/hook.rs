@@ -1,10 +1,10 @@
 //! Helm's hook annotations.
 
 use jiff::SignedDuration;
-use pennant_common::names;
+use pennant_api::names;
 use serde_json::Value;
 
-use crate::{key::Key, marks};
+use crate::{key::ObjectRef, marks};
 
 const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
@@ -91,7 +91,7 @@ pub struct Hook {
 
 impl Hook {
     /// Hooks run by weight, then by name, then by kind.
-    pub fn rank<'k>(&self, key: &'k Key) -> impl Ord + use<'k> {
+    pub fn rank<'k>(&self, key: &'k ObjectRef) -> impl Ord + use<'k> {
         let kind = KINDS.iter().position(|kind| *kind == key.kind);
         (
             self.weight,

@@ -12,19 +12,24 @@ pub mod settings;
 
 use std::collections::HashMap;
 
-use pennant_common::{
-    api::{
-        applied::Prune,
-        condition,
-        options::{Options, Patch},
-    },
-    blob::{Blob, Packed},
+use pennant_api::{
+    applied::Prune,
+    condition,
     digest::Digest,
-    manifest::{self, Head},
-    merge, names,
-    patch::{self, Patches},
+    names,
+    options::{Options, Patch},
+};
+use pennant_manifest::{
+    manifest::{
+        Head, {self},
+    },
+    merge,
+    patch::{
+        Patches, {self},
+    },
     secret_fields::SecretFields,
 };
+use pennant_proto::blob::{Blob, Packed};
 use serde_json::{Value, json};
 
 pub use self::prepare::is_the_agents;
@@ -37,7 +42,7 @@ use self::{
 use crate::{
     cluster::catalog::Served,
     drift::{derived, ownership},
-    key::Key,
+    key::ObjectRef,
     marks,
 };
 
@@ -70,7 +75,7 @@ impl From<patch::Error> for Refusal {
 #[derive(Debug)]
 pub struct Item {
     /// With the namespace that it would have if its kind were namespaced. Only discovery can tell.
-    pub key: Key,
+    pub key: ObjectRef,
     pub version: String,
     /// Of the manifest as it is applied.
     pub digest: String,
@@ -205,7 +210,7 @@ impl Bundle {
         Ok(bundle)
     }
 
-    pub fn settings(&self, item: &Item, key: &Key, resource: &str) -> Settings<'_> {
+    pub fn settings(&self, item: &Item, key: &ObjectRef, resource: &str) -> Settings<'_> {
         let settings = self.configs.settings(key, resource);
         match item.secrets.is_whole() {
             // Rules copy values into status, where a secret must never go.
@@ -219,14 +224,14 @@ impl Bundle {
     }
 
     /// The item for an object. Of a plain one and hooks of its name, it is the plain one.
-    pub fn find(&self, key: &Key) -> Option<&Item> {
+    pub fn find(&self, key: &ObjectRef) -> Option<&Item> {
         self.find_all(key).min_by_key(|item| item.hook.is_some())
     }
 
     /// A key with no namespace is of a cluster-scoped kind.
     pub fn find_all<'a, 'k>(
         &'a self,
-        key: &'k Key,
+        key: &'k ObjectRef,
     ) -> impl Iterator<Item = &'a Item> + use<'a, 'k> {
         let named = self.by_name.get(&key.name).into_iter().flatten();
         named.filter_map(|n| self.items.get(*n)).filter(|item| {
@@ -255,14 +260,14 @@ fn open(blob: &Blob) -> Result<Value, Refusal> {
     serde_json::from_slice(&bytes).map_err(|_| Refusal::invalid(&what, "is not JSON"))
 }
 
-fn pack(key: &Key, object: &mut Value) -> Result<Blob, Refusal> {
+fn pack(key: &ObjectRef, object: &mut Value) -> Result<Blob, Refusal> {
     let json = manifest::canonical(object).map_err(|error| Refusal::invalid(key, error))?;
     Blob::new(&json).map_err(|error| Refusal::invalid(key, error))
 }
 
-fn identify(object: &Value, home: &str) -> Result<(Key, String), Refusal> {
+fn identify(object: &Value, home: &str) -> Result<(ObjectRef, String), Refusal> {
     let head = Head::of(object).map_err(|error| Refusal::invalid("a manifest", error))?;
-    let key = Key {
+    let key = ObjectRef {
         group: head.group.to_owned(),
         kind: head.kind.to_owned(),
         namespace: head.namespace.unwrap_or(home).to_owned(),

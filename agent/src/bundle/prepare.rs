@@ -1,10 +1,10 @@
 //! Makes a manifest fit for server-side apply.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use pennant_common::pause;
+use pennant_api::pause;
 use serde_json::{Map, Value};
 
-use crate::{drift::path, key::Key, marks};
+use crate::{drift::path, key::ObjectRef, marks};
 
 /// What a manifest exported from a live cluster carries, and the namespace, which is in the key.
 const NOT_APPLIED: [&str; 9] = [
@@ -27,7 +27,7 @@ pub enum Error {
     NotAString(&'static str, String),
 }
 
-pub fn prepare(key: &Key, object: &mut Value) -> Result<(), Error> {
+pub fn prepare(key: &ObjectRef, object: &mut Value) -> Result<(), Error> {
     let root = object
         .as_object_mut()
         .ok_or(Error::NotAMap("the manifest"))?;

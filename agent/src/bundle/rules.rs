@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use pennant_common::{
-    api::{
-        condition::{APPLIED, DRIFTED, PAUSED, RECONCILING, STALLED, Truth},
-        options::{ConditionKind, ConditionRule, FeedbackKind, FeedbackRule},
-    },
+use pennant_api::{
+    condition::{APPLIED, ConditionStatus, DRIFTED, PAUSED, RECONCILING, STALLED},
+    options::{ConditionKind, ConditionRule, FeedbackKind, FeedbackRule},
     text::clip,
 };
 use serde_json::Value;
 
-use crate::{expression::Expression, jsonpath::JsonPath, key::Key};
+use crate::{expression::Expression, jsonpath::JsonPath, key::ObjectRef};
 
 /// One feedback value, as JSON.
 const VALUE_BYTES: usize = 1_024;
@@ -21,7 +19,7 @@ const COMPLETE: &str = "Complete";
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
     pub feedback: BTreeMap<String, Value>,
-    pub conditions: BTreeMap<String, (Truth, String)>,
+    pub conditions: BTreeMap<String, (ConditionStatus, String)>,
 }
 
 #[derive(Debug)]
@@ -54,7 +52,12 @@ impl Feedback {
         Ok((!rules.is_empty()).then_some(feedback))
     }
 
-    pub fn values(&self, key: &Key, version: &str, object: &Value) -> BTreeMap<String, Value> {
+    pub fn values(
+        &self,
+        key: &ObjectRef,
+        version: &str,
+        object: &Value,
+    ) -> BTreeMap<String, Value> {
         let mut values: BTreeMap<String, Value> = (well_known(key, object).into_iter())
             .filter(|(_, value)| self.well_known && !value.is_null())
             .map(|(name, value)| (name.to_owned(), value.clone()))
@@ -79,7 +82,7 @@ impl Feedback {
 }
 
 /// Under the names that Open Cluster Management gives them.
-fn well_known<'a>(key: &Key, object: &'a Value) -> Vec<(&'static str, &'a Value)> {
+fn well_known<'a>(key: &ObjectRef, object: &'a Value) -> Vec<(&'static str, &'a Value)> {
     let status = &object["status"];
     match (key.group.as_str(), key.kind.as_str()) {
         ("apps", "Deployment" | "StatefulSet" | "ReplicaSet") => vec![
@@ -181,7 +184,11 @@ impl Conditions {
         Ok((!all.is_empty()).then_some(Self(all)))
     }
 
-    pub fn results(&self, key: &Key, object: &Value) -> BTreeMap<String, (Truth, String)> {
+    pub fn results(
+        &self,
+        key: &ObjectRef,
+        object: &Value,
+    ) -> BTreeMap<String, (ConditionStatus, String)> {
         let result = |rule: &Rule| {
             let outcome = match &rule.test {
                 Test::Complete if key.is_job() => Ok([COMPLETE, "Failed"]
@@ -199,7 +206,7 @@ impl Conditions {
             let (truth, message) = match outcome {
                 Ok(holds) => (holds.into(), rule.describe(object, holds)),
                 Err(error) => (
-                    Truth::Unknown,
+                    ConditionStatus::Unknown,
                     format!("the rule for {} fails: {error}", rule.name),
                 ),
             };

@@ -1,20 +1,20 @@
 //! A work's `manifestConfigs` and `deleteOption`, as they bear on one object.
 
-use pennant_common::{
-    api::options::{
+use pennant_api::{
+    digest::Digest,
+    options::{
         IgnoreCondition, ManifestConfig, Options, Propagation, ResourceIdentifier, StrategyKind,
         UpdateStrategy,
     },
-    digest::Digest,
-    wildcard,
 };
+use pennant_manifest::wildcard;
 use serde_json::{Value, json};
 
 use super::{
     Refusal,
     rules::{Conditions, Feedback},
 };
-use crate::{drift::path::Path, jsonpath::JsonPath, key::Key};
+use crate::{drift::path::Path, jsonpath::JsonPath, key::ObjectRef};
 
 #[derive(Debug)]
 enum Locator {
@@ -140,7 +140,7 @@ impl Configs {
         })
     }
 
-    pub fn settings(&self, key: &Key, resource: &str) -> Settings<'_> {
+    pub fn settings(&self, key: &ObjectRef, resource: &str) -> Settings<'_> {
         let matching = || {
             (self.all.iter()).filter(|config| picks(&config.identifier, key, resource, &self.home))
         };
@@ -155,7 +155,7 @@ impl Configs {
 }
 
 /// Whether `deleteOption` says to leave this object behind.
-pub fn orphans(options: &Options, key: &Key, resource: &str) -> bool {
+pub fn orphans(options: &Options, key: &ObjectRef, resource: &str) -> bool {
     let home = options.namespace.as_deref().unwrap_or("default");
     options
         .delete_option
@@ -169,7 +169,7 @@ pub fn orphans(options: &Options, key: &Key, resource: &str) -> bool {
         })
 }
 
-fn picks(identifier: &ResourceIdentifier, key: &Key, resource: &str, home: &str) -> bool {
+fn picks(identifier: &ResourceIdentifier, key: &ObjectRef, resource: &str, home: &str) -> bool {
     wildcard::matches(&identifier.group, &key.group)
         && wildcard::matches(&identifier.resource, resource)
         && wildcard::matches(&identifier.name, &key.name)

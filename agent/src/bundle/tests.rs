@@ -1,4 +1,4 @@
-use pennant_common::api::{condition::Truth, options::StrategyKind};
+use pennant_api::{condition::ConditionStatus, options::StrategyKind};
 
 use super::*;
 use crate::{
@@ -174,7 +174,7 @@ fn each_setting_comes_from_the_first_config_that_has_it_and_secrets_get_no_rules
     let ready = |live: &Value| settings.conditions.unwrap().results(&map, live)["Ready"].0;
     assert_eq!(
         (ready(&live), ready(&json!({}))),
-        (Truth::True, Truth::Unknown)
+        (ConditionStatus::True, ConditionStatus::Unknown)
     );
 
     let marked = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "m", "annotations": {"pennant.dev/secret": "true"}}});

@@ -12,13 +12,16 @@ use k8s_openapi::{
 };
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use parking_lot::Mutex;
-use pennant_common::{
-    blob,
-    client::{self, Call},
-    retry::Retry,
-    watch::{self, Change},
+use pennant_proto::{blob, v1::Apis};
+use pennant_runtime::{
+    backoff::Backoff,
+    client::{
+        Request, {self},
+    },
+    watch::{
+        Change, {self},
+    },
 };
-use pennant_proto::v1::Apis;
 use tokio::{
     sync::{Notify, watch::Sender},
     time::Instant,
@@ -39,7 +42,7 @@ pub async fn follow(agent: Arc<Agent>, apis: Sender<Option<Apis>>) {
     let crds: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(agent.client.kube());
     let services: Api<PartialObjectMeta<APIService>> = Api::all(agent.client.kube());
     let reading = async {
-        let mut retry = Retry::quick();
+        let mut retry = Backoff::quick();
         let (mut known, mut looks) = (BTreeSet::new(), 0);
         loop {
             match read(&agent, &mut known).await {
@@ -68,7 +71,7 @@ pub async fn follow(agent: Arc<Agent>, apis: Sender<Option<Apis>>) {
         }
     };
     tokio::join!(
-        watch::follow("CRDs", crds, Config::default(), |change| {
+        watch::run("CRDs", crds, Config::default(), |change| {
             match &change {
                 Change::Present(crd) => drop(awaited.lock().insert(crd.name_any(), true)),
                 Change::Deleted(crd) => drop(awaited.lock().insert(crd.name_any(), false)),
@@ -76,7 +79,7 @@ pub async fn follow(agent: Arc<Agent>, apis: Sender<Option<Apis>>) {
             }
             wake(&change, &changed);
         }),
-        watch::follow("APIServices", services, Config::default(), |change| wake(
+        watch::run("APIServices", services, Config::default(), |change| wake(
             &change, &changed
         )),
         reading,
@@ -85,7 +88,7 @@ pub async fn follow(agent: Arc<Agent>, apis: Sender<Option<Apis>>) {
 
 /// A broken watch counts too: the API server may be coming back as a newer version.
 fn wake<K>(change: &Change<K>, changed: &Notify) {
-    if !matches!(change, Change::Listing) {
+    if !matches!(change, Change::Init) {
         changed.notify_one();
     }
 }
@@ -98,7 +101,7 @@ async fn read(
         .discovery
         .read(&agent.client, Some(Instant::now()))
         .await?;
-    let version: serde_json::Value = agent.client.send(Call::get("/version")).await?;
+    let version: serde_json::Value = agent.client.send(Request::get("/version")).await?;
     // An API that is down has not gone away, and a chart must not drop its objects for that.
     known.retain(|line| {
         line.split('/')

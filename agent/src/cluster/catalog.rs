@@ -10,11 +10,17 @@ use kube::{
     api::ApiResource,
     core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList},
 };
-use pennant_common::client::{self, Call, Client, escape};
+use pennant_runtime::{
+    client::{
+        Client, Request, {self},
+    },
+    paths,
+    paths::escape,
+};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{health::Reported, key::Key};
+use crate::{health::Reported, key::ObjectRef};
 
 /// Nothing watches the CRDs that others install.
 const COLUMN_LIFETIME: Duration = Duration::from_mins(10);
@@ -76,7 +82,7 @@ impl Served {
         }
     }
 
-    pub fn path(&self, key: &Key) -> String {
+    pub fn path(&self, key: &ObjectRef) -> String {
         format!("{}/{}", self.collection(&key.namespace), escape(&key.name))
     }
 
@@ -105,13 +111,13 @@ pub struct Catalog {
 
 impl Catalog {
     /// The kind at `version`, or at the preferred one.
-    pub fn find(&self, key: &Key, version: Option<&str>) -> Option<&Served> {
+    pub fn find(&self, key: &ObjectRef, version: Option<&str>) -> Option<&Served> {
         let mut all = self.kinds.get(&key.kind)?.iter();
         all.find(|served| served.group == key.group && version.is_none_or(|v| v == served.version))
     }
 
     /// Whether kubectl would take `word`, such as `deploy` or `deployments.apps`, for the key's kind.
-    pub fn goes_by(&self, key: &Key, word: &str) -> bool {
+    pub fn goes_by(&self, key: &ObjectRef, word: &str) -> bool {
         let (word, group) = word.split_once('.').unwrap_or((word, &key.group));
         let short = self
             .short_names
@@ -216,7 +222,7 @@ impl Discovery {
         for root in ["/api", "/apis"] {
             catalog.add(
                 client
-                    .send(Call::get(root).accept(ACCEPT_AGGREGATED_DISCOVERY_V2))
+                    .send(Request::get(root).accept(ACCEPT_AGGREGATED_DISCOVERY_V2))
                     .await?,
             );
         }
@@ -245,7 +251,7 @@ impl Discovery {
             Instant::now(),
             format!("{}.{}", served.resource, served.group),
         );
-        let promised = match client.send(Call::get(client::crd_path(&name))).await {
+        let promised = match client.send(Request::get(paths::crd_path(&name))).await {
             Ok(crd) => Reported::promised_by(&crd, &served.version),
             Err(error) if error.is_transient() => return Err(error),
             Err(_) => Reported::Nothing,

@@ -7,16 +7,20 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
-use pennant_common::{
-    api::{
-        APPLIED_WORKS,
-        applied::{AppliedSpec, AppliedWork, Release, Ties},
-        applied_path as path, condition,
-        status::WorkStatus,
+use pennant_api::{
+    applied::{AppliedSpec, AppliedWork, Dependencies, Release},
+    condition,
+    instance::{
+        Instance, {self},
     },
-    client::{self, Call, Meta},
-    instance::{self, Instance},
     pause,
+    status::WorkStatus,
+};
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    paths::{APPLIED_WORKS, applied_path as path},
     watch::version_of,
 };
 use serde_json::{Value, json};
@@ -27,7 +31,7 @@ use crate::{inventory::Inventory, roster::Local, run::Agent};
 pub struct Ledger {
     pub inventory: Arc<Inventory>,
     pub release: Release,
-    pub ties: Ties,
+    pub ties: Dependencies,
     /// The instance that runs the work. `None` if there is no AppliedWork.
     pub holder: Option<Instance>,
     pub work_generation: i64,
@@ -75,7 +79,7 @@ impl Ledger {
     pub async fn reload(&mut self, agent: &Agent, work: &str) -> Result<(), client::Error> {
         match agent
             .client
-            .find::<AppliedWork>(Call::get(path(work)))
+            .find::<AppliedWork>(Request::get(path(work)))
             .await?
         {
             Some(object) => {
@@ -95,7 +99,7 @@ impl Ledger {
         work: &str,
         inventory: &Inventory,
         release: &Release,
-        ties: &Ties,
+        ties: &Dependencies,
         work_generation: i64,
     ) -> Result<(), client::Error> {
         let same = self.inventory.matches(inventory)
@@ -113,7 +117,7 @@ impl Ledger {
             ties: ties.clone(),
         };
         let call = match self.exists() {
-            true => Call::set(path(work), &self.version.to_string(), "spec", &spec),
+            true => Request::set(path(work), &self.version.to_string(), "spec", &spec),
             false => {
                 self.status = WorkStatus::default();
                 let mut object = AppliedWork::new(work, spec);
@@ -122,7 +126,7 @@ impl Ledger {
                     .label()
                     .map(|name| (instance::LABEL.into(), name.into()));
                 object.metadata.labels = label.map(|label| [label].into());
-                Call::create(APPLIED_WORKS, &object)
+                Request::create(APPLIED_WORKS, &object)
             }
         };
         self.send(agent, call).await?;
@@ -150,7 +154,7 @@ impl Ledger {
             Timestamp::now(),
         );
         if status != self.status {
-            let call = Call::set(
+            let call = Request::set(
                 format!("{}/status", path(work)),
                 &self.version.to_string(),
                 "status",
@@ -173,7 +177,7 @@ impl Ledger {
         let answer = self
             .send(
                 agent,
-                Call::merge_patch(path(work), &json!({"metadata": metadata})),
+                Request::merge_patch(path(work), &json!({"metadata": metadata})),
             )
             .await?;
         agent.roster.on_local(work, Local::of(&answer, false));
@@ -195,7 +199,9 @@ impl Ledger {
         if is_own {
             patch["spec"] = json!({"drain": {"handedOver": true}});
         }
-        let object: AppliedWork = agent.write(Call::merge_patch(path(work), &patch)).await?;
+        let object: AppliedWork = agent
+            .write(Request::merge_patch(path(work), &patch))
+            .await?;
         // The other works must not lose sight of it until the watch has caught up.
         if !is_own {
             agent.roster.on_foreign(object.clone());
@@ -213,11 +219,13 @@ impl Ledger {
             version: self.version,
             ..Self::default()
         };
-        agent.roster.record(work, Arc::default(), Ties::default());
+        agent
+            .roster
+            .record(work, Arc::default(), Dependencies::default());
         Ok(())
     }
 
-    async fn send(&mut self, agent: &Agent, call: Call) -> Result<ObjectMeta, client::Error> {
+    async fn send(&mut self, agent: &Agent, call: Request) -> Result<ObjectMeta, client::Error> {
         let answer: Meta = agent.write_own(call.metadata()).await?;
         self.saw(&answer.metadata);
         Ok(answer.metadata)

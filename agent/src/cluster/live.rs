@@ -11,9 +11,11 @@ use std::{
 
 use kube::{Api, core::PartialObjectMeta, runtime::watcher::Config};
 use parking_lot::Mutex;
-use pennant_common::{
+use pennant_runtime::{
     client::{Client, name_selector},
-    watch::{self, Change},
+    watch::{
+        Change, {self},
+    },
 };
 use tokio::sync::watch::Sender;
 use tokio_util::task::AbortOnDropHandle;
@@ -22,7 +24,7 @@ use super::{
     catalog::Served,
     object::{Object, Summary},
 };
-use crate::{health, key::Key, marks, roster::Roster};
+use crate::{health, key::ObjectRef, marks, roster::Roster};
 
 /// How long a pass waits for a new feed before it reads objects one by one.
 const FIRST_LISTING: Duration = Duration::from_secs(10);
@@ -70,7 +72,7 @@ pub struct Feed {
 }
 
 /// A kind, and the one object of it to watch in place of all that are labelled.
-pub type Topic = (Served, Option<Key>);
+pub type Topic = (Served, Option<ObjectRef>);
 
 pub struct Live {
     client: Client,
@@ -130,7 +132,7 @@ impl Live {
 }
 
 impl Feed {
-    pub fn get(&self, key: &Key) -> Seen {
+    pub fn get(&self, key: &ObjectRef) -> Seen {
         if *self.table.state.borrow() != State::Listed {
             return Seen::Unknown;
         }
@@ -142,12 +144,12 @@ impl Feed {
     }
 
     /// Records an answer from the API server, which the watch may not have caught up with.
-    pub fn note(&self, key: &Key, summary: &Summary) {
+    pub fn note(&self, key: &ObjectRef, summary: &Summary) {
         self.table.put(key, summary.clone(), false);
     }
 
     /// Frees what is kept of a deleted object.
-    pub fn forget(&self, key: &Key) {
+    pub fn forget(&self, key: &ObjectRef) {
         let (_, slots) = &mut *self.table.slots.lock();
         if slots.get(&place(key)).is_some_and(|slot| slot.deleted) {
             slots.remove(&place(key));
@@ -155,7 +157,7 @@ impl Feed {
     }
 }
 
-fn place(key: &Key) -> Place {
+fn place(key: &ObjectRef) -> Place {
     (key.namespace.clone(), key.name.clone())
 }
 
@@ -173,7 +175,7 @@ impl Table {
                     Some(namespace) => Api::namespaced_with(client, namespace, &resource),
                     None => Api::all_with(client, &resource),
                 };
-                watch::follow(what, api, config, |change| {
+                watch::run(what, api, config, |change| {
                     self.handle(change, |object| object)
                 })
                 .await;
@@ -186,7 +188,7 @@ impl Table {
                     metadata: partial.metadata,
                     value: serde_json::Value::Null,
                 };
-                watch::follow(what, api, config, |change| self.handle(change, bare)).await;
+                watch::run(what, api, config, |change| self.handle(change, bare)).await;
             }
         };
         let mut state = self.state.subscribe();
@@ -200,8 +202,8 @@ impl Table {
         let (object, deleted) = match change {
             Change::Present(object) => (convert(object), false),
             Change::Deleted(object) => (convert(object), true),
-            Change::Listing => return self.slots.lock().0 += 1,
-            Change::Listed => {
+            Change::Init => return self.slots.lock().0 += 1,
+            Change::InitDone => {
                 let (listing, slots) = &mut *self.slots.lock();
                 slots.retain(|_, slot| slot.listing == *listing || slot.deleted);
                 return self.enter(State::Listed);
@@ -219,7 +221,7 @@ impl Table {
                 return;
             }
         };
-        let key = Key {
+        let key = ObjectRef {
             group: self.served.group.clone(),
             kind: self.served.kind.clone(),
             namespace: object.metadata.namespace.clone().unwrap_or_default(),
@@ -239,7 +241,7 @@ impl Table {
     }
 
     /// Returns whether this was news.
-    fn put(&self, key: &Key, summary: Summary, deleted: bool) -> bool {
+    fn put(&self, key: &ObjectRef, summary: Summary, deleted: bool) -> bool {
         let (listing, slots) = &mut *self.slots.lock();
         let known = slots
             .get(&place(key))

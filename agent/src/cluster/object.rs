@@ -9,19 +9,23 @@ use kube::{
     api::{ApiResource, ObjectMeta},
     core::DynamicResourceScope,
 };
-use pennant_common::{
-    api::applied::Outcome,
+use pennant_api::{
+    applied::Outcome,
     digest::Digest,
-    pause::{self, Pause, Scope},
-    watch::version_of,
+    pause::{
+        Pause, Scope, {self},
+    },
 };
+use pennant_runtime::watch::version_of;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     drift,
-    health::{self, Check, Health},
-    key::Key,
+    health::{
+        Check, Health, {self},
+    },
+    key::ObjectRef,
     marks,
 };
 
@@ -134,7 +138,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn of(key: &Key, object: &Object) -> Self {
+    pub fn of(key: &ObjectRef, object: &Object) -> Self {
         let metadata = &object.metadata;
         let health = health::assess(&key.group, &key.kind, &object.value);
         let outcome = match &health {
@@ -189,7 +193,7 @@ impl Summary {
     }
 }
 
-fn pods_due(key: &Key, object: &Object) -> Option<Timestamp> {
+fn pods_due(key: &ObjectRef, object: &Object) -> Option<Timestamp> {
     let (since, finalizers) = (
         object.metadata.deletion_timestamp.as_ref()?,
         object.metadata.finalizers.as_ref()?,

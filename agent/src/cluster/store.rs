@@ -11,16 +11,20 @@ use std::{
 
 use bytes::Bytes;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use pennant_common::{
-    api::options::Patch,
-    blob::{self, Blob, Gathered, Packed},
-    client::{self, Call, Client},
-    diff::{Diff, ObjectDiff},
-    digest::Digest,
-    discarded, limits,
-    names::prefix,
+use pennant_api::{digest::Digest, limits, names::prefix, options::Patch};
+use pennant_manifest::diff::{Diff, ObjectDiff};
+use pennant_proto::{
+    blob::{
+        Blob, Gathered, Packed, {self},
+    },
+    v1,
 };
-use pennant_proto::v1;
+use pennant_runtime::{
+    client::{
+        Client, Request, {self},
+    },
+    discarded, paths,
+};
 use prost::Message;
 use serde_json::json;
 
@@ -94,7 +98,7 @@ pub async fn load(
         None
     };
     let selector = only.map_or(WORK_LABEL.to_owned(), |work| format!("{WORK_LABEL}={work}"));
-    let list = Call::get(client::secrets_path(namespace)).query("labelSelector", &selector);
+    let list = Request::get(paths::secrets_path(namespace)).query("labelSelector", &selector);
     client.scan(list, 20, keep).await?;
 
     let read = |(work, mut secrets): (String, HashMap<String, Data>)| {
@@ -328,7 +332,7 @@ pub async fn keep_edits(
 pub async fn discarded(agent: &Agent, work: &str) -> Result<Vec<u8>, client::Error> {
     discarded::read(
         &agent.client,
-        client::secret_path(&agent.namespace, &edits_name(work)),
+        paths::secret_path(&agent.namespace, &edits_name(work)),
     )
     .await
 }
@@ -351,7 +355,7 @@ async fn put<const N: usize>(
 
 async fn delete(agent: &Agent, name: &str) -> Result<(), client::Error> {
     agent
-        .delete_own(client::secret_path(&agent.namespace, name))
+        .delete_own(paths::secret_path(&agent.namespace, name))
         .await
 }
 

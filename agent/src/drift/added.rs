@@ -1,12 +1,14 @@
 //! Finds the fields that were added by hand, and works out how to take them over.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
-use pennant_common::pause;
+use pennant_api::pause;
 use serde_json::Value;
 
 use super::{
     Drift, Fields, Subject, below, fields, is_status, manager,
-    path::{self, Path, Step},
+    path::{
+        Path, Step, {self},
+    },
     union,
 };
 use crate::marks;

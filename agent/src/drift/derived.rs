@@ -9,10 +9,10 @@ use super::{
     ownership::Ownership,
     path::{Path, Step},
 };
-use crate::key::Key;
+use crate::key::ObjectRef;
 
 /// Whether an update of this kind depends on the live object's derived fields.
-pub fn applies_to(key: &Key) -> bool {
+pub fn applies_to(key: &ObjectRef) -> bool {
     pod_spec(key).is_some() || key.is("", "Service") || key.is("networking.k8s.io", "NetworkPolicy")
 }
 
@@ -38,7 +38,7 @@ impl Subject<'_> {
     }
 }
 
-fn stale(key: &Key, manifest: &Value, owners: &Ownership<'_>) -> Vec<Path> {
+fn stale(key: &ObjectRef, manifest: &Value, owners: &Ownership<'_>) -> Vec<Path> {
     let live = owners.live();
     let (wanted, spec) = (&manifest["spec"], &live["spec"]);
     let field: Option<&[&str]> = match (key.group.as_str(), key.kind.as_str()) {
@@ -79,7 +79,7 @@ fn stale(key: &Key, manifest: &Value, owners: &Ownership<'_>) -> Vec<Path> {
     found
 }
 
-pub fn pod_spec(key: &Key) -> Option<Path> {
+pub fn pod_spec(key: &ObjectRef) -> Option<Path> {
     Some(Path::fields(
         match (key.group.as_str(), key.kind.as_str()) {
             ("", "Pod") => &["spec"],
@@ -105,7 +105,7 @@ fn policy_types(spec: &Value) -> Value {
 }
 
 /// `serviceAccountName` and its old name `serviceAccount` each fill in the other.
-fn account(key: &Key, pod: &Path, manifest: &Value, owners: &Ownership<'_>) -> Vec<Path> {
+fn account(key: &ObjectRef, pod: &Path, manifest: &Value, owners: &Ownership<'_>) -> Vec<Path> {
     let both = ["serviceAccountName", "serviceAccount"].map(|name| pod.join(field(name)));
     let [name, alias] = both.each_ref().map(|path| path.get(manifest));
     let is_stale = match (name.and_then(text), alias.and_then(text)) {

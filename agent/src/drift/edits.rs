@@ -1,6 +1,8 @@
 //! Carries drift over to a manifest, so that the two compare without the server's defaults.
 
-use pennant_common::diff::{self, Author};
+use pennant_manifest::diff::{
+    Author, {self},
+};
 use serde_json::{Map, Value};
 
 use super::{

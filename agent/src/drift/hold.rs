@@ -1,11 +1,11 @@
 //! Another tool's hold on an object: its fields and its owner references. Pure.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use pennant_common::{
-    api::options::Tool,
-    diff,
+use pennant_api::{
     names::{HELM_NAMESPACE, HELM_RELEASE},
+    options::Tool,
 };
+use pennant_manifest::diff;
 use serde_json::{Value, json};
 
 use super::{Drift, Fields, Subject, added, below, edits, fields, is_status, manager, union};

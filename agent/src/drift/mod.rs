@@ -13,12 +13,13 @@ pub mod ownership;
 pub mod path;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
-use pennant_common::{text, wildcard};
+use pennant_api::text;
+use pennant_manifest::wildcard;
 use serde_json::{Map, Value};
 
 pub use self::lost::covers;
 use self::{ownership::Ownership, path::Path};
-use crate::{cluster::object::Object, key::Key, marks};
+use crate::{cluster::object::Object, key::ObjectRef, marks};
 
 /// A set of fields in the FieldsV1 format: a tree whose keys are `f:<field>`, `k:<keys of a list
 /// item>`, `v:<value in a set>`, and `.` for the node itself.
@@ -48,7 +49,7 @@ impl Hands {
 
 /// One object to compare.
 pub struct Subject<'a> {
-    pub key: &'a Key,
+    pub key: &'a ObjectRef,
     pub work: &'a str,
     pub live: &'a Object,
     pub hands: &'a Hands,

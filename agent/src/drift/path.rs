@@ -1,13 +1,13 @@
 //! Finds the fields that are left to others.
 
-use pennant_common::diff;
-pub use pennant_common::path::{Path, Step};
+use pennant_manifest::diff;
+pub use pennant_manifest::path::{Path, Step};
 use serde_json::Value;
 
-use crate::key::Key;
+use crate::key::ObjectRef;
 
 /// The `caBundle` fields that `object` has, of those that injectors fill in.
-pub fn ca_bundles(key: &Key, object: &Value) -> Vec<Path> {
+pub fn ca_bundles(key: &ObjectRef, object: &Value) -> Vec<Path> {
     let pointers = match key.group.as_str() {
         "admissionregistration.k8s.io" => (0..object["webhooks"].as_array().map_or(0, Vec::len))
             .map(|n| format!("/webhooks/{n}/clientConfig/caBundle"))

@@ -4,15 +4,23 @@
 //! passes it on. Operators do work in proportion to their operands, so that bounds time and
 //! memory alike, whether loops are nested or a string is doubled again and again.
 
-use std::mem;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::{
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
-use cel::common::ast::{CallExpr, EntryExpr, Expr};
-use cel::common::types::{CelBytes, CelList, CelMap, CelOptional, CelString};
-use cel::common::value::{CowVal, Val};
-use cel::{Context, ExecutionError, FunctionContext, IdedExpr};
+use cel::{
+    Context, ExecutionError, FunctionContext, IdedExpr,
+    common::{
+        ast::{CallExpr, EntryExpr, Expr},
+        types::{CelBytes, CelList, CelMap, CelOptional, CelString},
+        value::{CowVal, Val},
+    },
+};
 
 use super::{Error, MAX_DEPTH, MAX_LOOPS};
 

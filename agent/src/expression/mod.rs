@@ -7,16 +7,16 @@ mod meter;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
-use std::thread;
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+    thread,
+};
 
-use cel::objects::Key;
-use cel::{Context, Env, ExecutionError, IdedExpr, Value as Cel};
-use pennant_common::panic;
-use serde_json::Value;
-
+use cel::{Context, Env, ExecutionError, IdedExpr, Value as Cel, objects::Key};
 use meter::Meter;
+use pennant_runtime::panic;
+use serde_json::Value;
 
 /// The longest expression, in bytes.
 const MAX_LENGTH: usize = 4096;

@@ -1,6 +1,6 @@
 //! What an object cannot tell of its own health.
 
-use pennant_common::merge;
+use pennant_manifest::merge;
 use serde_json::{Map, Value};
 
 use super::{Health, condition::Condition};

@@ -10,10 +10,9 @@ mod pod;
 mod tests;
 mod workload;
 
-use serde_json::Value;
-
 pub use check::{Check, Reported};
 use condition::Condition;
+use serde_json::Value;
 
 const UNOBSERVED: &str = "waiting for its controller to see this generation";
 

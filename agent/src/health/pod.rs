@@ -2,8 +2,11 @@
 
 use serde_json::Value;
 
-use super::condition::{Condition, explain, quote};
-use super::{Health, waiting};
+use super::{
+    Health,
+    condition::{Condition, explain, quote},
+    waiting,
+};
 
 pub(super) fn assess(pod: &Value) -> Health {
     let status = &pod["status"];

@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use super::condition::Condition;
-use super::{Health, waiting};
+use super::{Health, condition::Condition, waiting};
 
 pub(super) fn deployment(object: &Value) -> Health {
     let wanted = wanted(object);

@@ -1,9 +1,13 @@
 //! Lifts pauses that were set on this cluster, for someone who can reach only the hub.
 
-use pennant_common::{
-    api,
-    client::{self, Call, Meta},
-    pause::{self, Pause, Scope},
+use pennant_api::pause::{
+    Pause, Scope, {self},
+};
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    paths,
 };
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -22,7 +26,7 @@ pub async fn lift(
     let executor = view.executor();
     for pause in pauses {
         let place = match pause.scope {
-            Scope::AppliedWork => Some((api::applied_path(work), None)),
+            Scope::AppliedWork => Some((paths::applied_path(work), None)),
             Scope::Object => {
                 let mut keys = view.inventory.iter().map(|(key, _)| key);
                 let key = keys.find(|key| Some(key.to_string()) == pause.object);
@@ -46,7 +50,7 @@ async fn clear(
 ) -> Result<(), client::Error> {
     let mut attempts = 0;
     loop {
-        let found: Option<Meta> = agent.client.find(Call::get(path).metadata()).await?;
+        let found: Option<Meta> = agent.client.find(Request::get(path).metadata()).await?;
         let is_it = |found: &Meta| {
             Pause::read(pause.scope, found.metadata.annotations.as_ref())
                 .is_some_and(|live| live.id == pause.id)
@@ -55,7 +59,7 @@ async fn clear(
             return Ok(());
         };
         let metadata = json!({"resourceVersion": found.metadata.resource_version, "annotations": pause::lifted()});
-        let call = Call::merge_patch(path, &json!({"metadata": metadata})).impersonate(user);
+        let call = Request::merge_patch(path, &json!({"metadata": metadata})).impersonate(user);
         attempts += 1;
         match agent.write::<IgnoredAny>(call.metadata()).await {
             Err(error) if error.is_conflict() && attempts < ATTEMPTS => {}

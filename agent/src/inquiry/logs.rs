@@ -5,8 +5,9 @@ use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt};
 use k8s_openapi::api::core::v1::ContainerStatus;
-use pennant_common::{
-    client::{Call, escape},
+use pennant_runtime::{
+    client::Request,
+    paths::escape,
     request::{Answer, CHUNK_BYTES, LogEntry, LogOptions},
 };
 use tokio::{sync::mpsc, task::JoinSet};
@@ -68,7 +69,7 @@ async fn send(lines: &Lines, entry: LogEntry) {
 struct Run {
     /// `pod/container`.
     source: String,
-    call: Call,
+    call: Request,
 }
 
 async fn read_all(
@@ -167,7 +168,7 @@ fn containers<'a>(pod: &'a Pod, options: &LogOptions) -> Vec<(&'a Pod, &'a Conta
 fn run(pod: &Pod, container: &ContainerStatus, options: &LogOptions) -> Run {
     let [namespace, name] = [&pod.metadata.namespace, &pod.metadata.name]
         .map(|text| text.as_deref().unwrap_or_default());
-    let call = Call::get(format!(
+    let call = Request::get(format!(
         "/api/v1/namespaces/{}/pods/{}/log",
         escape(namespace),
         escape(name)
@@ -219,7 +220,7 @@ async fn read(agent: Arc<Agent>, Run { source, call }: Run, lines: Lines) -> Res
         &lines,
         LogEntry::Note(format!(
             "{source}: {}",
-            pennant_common::text::clip(&cause, 700)
+            pennant_api::text::clip(&cause, 700)
         )),
     )
     .await;

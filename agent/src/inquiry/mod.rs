@@ -10,7 +10,11 @@ mod trouble;
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use pennant_common::request::{self, Answer, Known, Question, serve::Answerer};
+use pennant_runtime::request::{
+    Answer, MinGeneration, Query,
+    serve::Answerer,
+    {self},
+};
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -19,19 +23,19 @@ use crate::{cluster::store, roster::View, run::Agent, work::compare};
 /// How long a question waits for the work's task to take up the order that the asker knows of.
 const CATCHING_UP: Duration = Duration::from_secs(20);
 
-pub fn answer(agent: Arc<Agent>, work: String, question: Question) -> Answer {
+pub fn answer(agent: Arc<Agent>, work: String, question: Query) -> Answer {
     match question {
-        Question::Diff { known } => request::whole(async move {
+        Query::Diff { known } => request::whole(async move {
             let view = view(&agent, &work, &known).await?;
             Ok(compare::diff(&agent, &work, &view)
                 .await
                 .map_err(say)?
                 .encode())
         }),
-        Question::Discarded => {
+        Query::Discarded => {
             request::whole(async move { store::discarded(&agent, &work).await.map_err(say) })
         }
-        Question::Manifest {
+        Query::Manifest {
             known,
             kind,
             name,
@@ -40,22 +44,22 @@ pub fn answer(agent: Arc<Agent>, work: String, question: Question) -> Answer {
             let view = view(&agent, &work, &known).await?;
             json(&source::find(&agent, &view.latest, &kind, &name, namespace.as_deref()).await?)
         }),
-        Question::Pods => request::whole(async move {
+        Query::Pods => request::whole(async move {
             let found = pods::Finder::default().find(&agent, &work).await?;
             json(&trouble::of_all(&found))
         }),
-        Question::Logs(_) if !agent.allow_logs => {
+        Query::Logs(_) if !agent.allow_logs => {
             request::refusal("this agent does not hand out logs; start it with --allow-logs")
         }
-        Question::Logs(options) => logs::stream(agent, work, options),
-        Question::Lift { pauses } => request::whole(async move {
-            let view = view(&agent, &work, &Known::default()).await?;
+        Query::Logs(options) => logs::stream(agent, work, options),
+        Query::Resume { pauses } => request::whole(async move {
+            let view = view(&agent, &work, &MinGeneration::default()).await?;
             lift::lift(&agent, &work, &view, &pauses)
                 .await
                 .map_err(say)?;
             Ok(Vec::new())
         }),
-        Question::Render { need, .. } => {
+        Query::Render { need, .. } => {
             request::whole(async move { render::answer(&agent, &work, need).await })
         }
     }
@@ -69,7 +73,7 @@ fn json(value: &impl Serialize) -> Result<Vec<u8>, String> {
     serde_json::to_vec(value).map_err(say)
 }
 
-async fn view(agent: &Agent, work: &str, known: &Known) -> Result<View, String> {
+async fn view(agent: &Agent, work: &str, known: &MinGeneration) -> Result<View, String> {
     let (mut changes, give_up) = (agent.roster.changes(), Instant::now() + CATCHING_UP);
     loop {
         let view = agent.roster.view(work);
@@ -93,12 +97,7 @@ async fn view(agent: &Agent, work: &str, known: &Known) -> Result<View, String> 
 pub struct Local(pub Arc<Agent>);
 
 impl Answerer for Local {
-    fn accept<'a>(
-        &'a self,
-        _: &'a str,
-        work: &'a str,
-        question: Question,
-    ) -> BoxFuture<'a, Answer> {
+    fn accept<'a>(&'a self, _: &'a str, work: &'a str, question: Query) -> BoxFuture<'a, Answer> {
         async move {
             // Every instance sees the request, and the one that runs the work answers it.
             let mut changes = self.0.roster.changes();

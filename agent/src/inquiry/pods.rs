@@ -6,14 +6,17 @@ use std::collections::{BTreeSet, HashMap};
 
 use k8s_openapi::{api::core::v1::PodStatus, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::api::ObjectMeta;
-use pennant_common::{
-    api::applied::Prune,
-    client::{self, Call, Meta, escape},
-    manifest,
+use pennant_api::applied::Prune;
+use pennant_manifest::manifest;
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    paths::escape,
 };
 use serde::Deserialize;
 
-use crate::{key::Key, run::Agent};
+use crate::{key::ObjectRef, run::Agent};
 
 /// Enough for an operator's resource, a CronJob, a Job and its pod, with room to spare.
 const MAX_OWNERS: usize = 6;
@@ -35,13 +38,17 @@ pub struct Finder {
 
 impl Finder {
     /// Each pod comes with the work's object that it belongs to.
-    pub async fn find(&mut self, agent: &Agent, work: &str) -> Result<Vec<(Key, Pod)>, String> {
+    pub async fn find(
+        &mut self,
+        agent: &Agent,
+        work: &str,
+    ) -> Result<Vec<(ObjectRef, Pod)>, String> {
         let view = super::view(agent, work, &Default::default()).await?;
         let applied = || {
             (view.inventory.iter())
                 .filter(|(_, entry)| entry.digest.is_some() && entry.prune != Some(Prune::ReadOnly))
         };
-        let roots: HashMap<&str, &Key> = applied()
+        let roots: HashMap<&str, &ObjectRef> = applied()
             .filter_map(|(key, entry)| Some((entry.uid.as_deref()?, key)))
             .collect();
         let namespaces = applied().map(|(key, _)| {
@@ -56,7 +63,7 @@ impl Finder {
             .filter(|name| !name.is_empty())
             .collect::<BTreeSet<_>>()
         {
-            let list = Call::get(format!("/api/v1/namespaces/{}/pods", escape(namespace)));
+            let list = Request::get(format!("/api/v1/namespaces/{}/pods", escape(namespace)));
             for pod in agent.client.list::<Pod>(list).await.map_err(super::say)? {
                 let root = self
                     .root(agent, &roots, &pod.metadata)
@@ -71,9 +78,9 @@ impl Finder {
     async fn root<'k>(
         &mut self,
         agent: &Agent,
-        roots: &HashMap<&str, &'k Key>,
+        roots: &HashMap<&str, &'k ObjectRef>,
         pod: &ObjectMeta,
-    ) -> Result<Option<&'k Key>, client::Error> {
+    ) -> Result<Option<&'k ObjectRef>, client::Error> {
         if let Some(root) = pod.uid.as_deref().and_then(|uid| roots.get(uid)) {
             return Ok(Some(root));
         }
@@ -107,7 +114,7 @@ async fn owners_of(
     owner: &OwnerReference,
     namespace: &str,
 ) -> Result<Vec<OwnerReference>, client::Error> {
-    let mut key = Key {
+    let mut key = ObjectRef {
         group: manifest::group_and_version(&owner.api_version).0.to_owned(),
         kind: owner.kind.clone(),
         namespace: String::new(),
@@ -121,7 +128,7 @@ async fn owners_of(
         .push_str(if served.namespaced { namespace } else { "" });
     match agent
         .client
-        .send::<Meta>(Call::get(served.path(&key)).metadata())
+        .send::<Meta>(Request::get(served.path(&key)).metadata())
         .await
     {
         Ok(found) if found.metadata.uid.as_ref() == Some(&owner.uid) => {

@@ -1,16 +1,19 @@
 //! Answers what the hub needs of this cluster to render a chart.
 
-use pennant_common::{
-    api::options::Executor,
-    client::{self, Call, Meta},
-    limits, manifest,
+use pennant_api::{limits, options::Executor};
+use pennant_manifest::manifest;
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    paths,
     request::{Found, Lookup, Need},
 };
 use serde_json::{Value, json, value::to_raw_value};
 use tokio::time::Instant;
 
 use super::{json, say};
-use crate::{cluster::catalog::Catalog, key::Key, run::Agent};
+use crate::{cluster::catalog::Catalog, key::ObjectRef, run::Agent};
 
 const PAGE: usize = 100;
 
@@ -85,7 +88,7 @@ async fn look_up(
 ) -> Result<Found, Error> {
     let user = user(agent, executor)?;
     let (group, version) = manifest::group_and_version(&lookup.api_version);
-    let mut key = Key {
+    let mut key = ObjectRef {
         group: group.to_owned(),
         kind: lookup.kind.clone(),
         namespace: lookup.namespace.clone(),
@@ -124,11 +127,11 @@ async fn look_up(
     };
     let overflow = match key.name.is_empty() {
         true => {
-            let list = Call::get(served.collection(&key.namespace)).impersonate(user.as_deref());
+            let list = Request::get(served.collection(&key.namespace)).impersonate(user.as_deref());
             agent.client.scan(list, PAGE, keep).await?
         }
         false => {
-            let read = Call::get(served.path(&key)).impersonate(user.as_deref());
+            let read = Request::get(served.path(&key)).impersonate(user.as_deref());
             agent.client.find(read).await?.and_then(&mut keep)
         }
     };
@@ -147,7 +150,7 @@ async fn release(
     namespace: &str,
     name: &str,
 ) -> Result<Found, Error> {
-    let list = Call::get(client::secrets_path(namespace))
+    let list = Request::get(paths::secrets_path(namespace))
         .query("labelSelector", &format!("owner=helm,name={name}"))
         .impersonate(user(agent, executor)?.as_deref());
     let records: Vec<Meta> = agent.client.metadata(list).await?;

@@ -1,10 +1,11 @@
 //! Finds the manifest that `pennant edit` names.
 
-use pennant_common::{request::Source, text};
+use pennant_api::text;
+use pennant_runtime::request::Source;
 
 use crate::{
     bundle::Item,
-    key::Key,
+    key::ObjectRef,
     order::{Intent, Order},
     run::Agent,
 };
@@ -27,7 +28,7 @@ pub async fn find(
         .await
         .map_err(super::say)?;
     let key_of = |item: &Item| match catalog.find(&item.key, None) {
-        Some(served) if !served.namespaced => Key {
+        Some(served) if !served.namespaced => ObjectRef {
             namespace: String::new(),
             ..item.key.clone()
         },

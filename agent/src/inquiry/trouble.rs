@@ -1,17 +1,18 @@
 //! Why a pod is not running. Pure.
 
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
-use pennant_common::{request::PodTrouble, text::clip};
+use pennant_api::text::clip;
+use pennant_runtime::request::PodProblem;
 
 use super::pods::Pod;
-use crate::key::Key;
+use crate::key::ObjectRef;
 
 const MAX_PODS: usize = 100;
 
-pub fn of_all(pods: &[(Key, Pod)]) -> Vec<PodTrouble> {
-    let trouble = |(owner, pod): &(Key, Pod)| {
+pub fn of_all(pods: &[(ObjectRef, Pod)]) -> Vec<PodProblem> {
+    let trouble = |(owner, pod): &(ObjectRef, Pod)| {
         let (container, reason, message) = of(&pod.status)?;
-        Some(PodTrouble {
+        Some(PodProblem {
             owner: owner.clone(),
             pod: pod.metadata.name.clone()?,
             container,

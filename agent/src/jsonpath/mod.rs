@@ -8,11 +8,13 @@ mod parse;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Ordering;
-use std::collections::{HashMap, HashSet};
-use std::ptr;
+use std::{
+    cmp::Ordering,
+    collections::{HashMap, HashSet},
+    ptr,
+};
 
-use pennant_common::path::token;
+use pennant_manifest::path::token;
 use serde_json::Value;
 
 /// The longest path, in bytes.

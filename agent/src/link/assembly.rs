@@ -3,12 +3,16 @@
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
-use pennant_common::{
-    blob::{self, Blob, Gathered, Packed},
-    digest::Digest,
-    limits,
+use pennant_api::{digest::Digest, limits};
+use pennant_proto::{
+    blob::{
+        Blob, Gathered, Packed, {self},
+    },
+    v1::{
+        order::Intent,
+        {self},
+    },
 };
-use pennant_proto::v1::{self, order::Intent};
 
 /// Compression can add a little to what does not compress.
 const BLOB_BYTES: usize = limits::OBJECT_BYTES + (64 << 10);

@@ -4,18 +4,21 @@ use std::{io, time::Duration};
 
 use http::Uri;
 use hyper_util::rt::TokioIo;
-use pennant_common::{
-    dial::{self, Address, Credentials, Error},
-    digest::Digest,
+use pennant_api::digest::Digest;
+use pennant_proto::{
+    HUB_NAME, MAX_MESSAGE_BYTES,
+    dial::{
+        Credentials, Error, HubUrl, {self},
+    },
+    v1::hub_client::HubClient,
 };
-use pennant_proto::{HUB_NAME, MAX_MESSAGE_BYTES, v1::hub_client::HubClient};
 use tonic::transport::{Channel, Endpoint};
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// It does not reconnect; the caller does, with a delay.
 pub async fn open(
-    address: &Address,
+    address: &HubUrl,
     ca: Digest,
     credentials: Option<Credentials>,
 ) -> Result<HubClient<Channel>, Error> {

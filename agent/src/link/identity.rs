@@ -4,12 +4,18 @@ use std::collections::BTreeMap;
 
 use futures::future::BoxFuture;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use pennant_common::{
-    client::{self, Call},
+use pennant_api::{digest::Digest, token::Token};
+use pennant_proto::{
     dial::Credentials,
-    digest::Digest,
-    tls::{self, Subject, Term},
-    token::Token,
+    tls::{
+        Subject, Validity, {self},
+    },
+};
+use pennant_runtime::{
+    client::{
+        Request, {self},
+    },
+    paths,
 };
 use rcgen::KeyPair;
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
@@ -38,8 +44,8 @@ pub trait Vault: Sync {
 impl Vault for Agent {
     fn load(&self) -> BoxFuture<'_, Result<Fields, client::Error>> {
         Box::pin(async {
-            let path = client::secret_path(&self.namespace, &self.instance.identity_secret());
-            let secret: Option<Secret> = self.client.find(Call::get(path)).await?;
+            let path = paths::secret_path(&self.namespace, &self.instance.identity_secret());
+            let secret: Option<Secret> = self.client.find(Request::get(path)).await?;
             Ok(secret.and_then(|secret| secret.data).unwrap_or_default())
         })
     }
@@ -80,8 +86,8 @@ impl Identity {
         Some(Subject::of(&tls::certificate(self.text(CERTIFICATE)?.as_bytes())?)?.cluster)
     }
 
-    pub fn term(&self) -> Option<Term> {
-        Term::of(&tls::certificate(self.text(CERTIFICATE)?.as_bytes())?)
+    pub fn term(&self) -> Option<Validity> {
+        Validity::of(&tls::certificate(self.text(CERTIFICATE)?.as_bytes())?)
     }
 
     fn show_expiry(&self, link: &Link<'_>) {

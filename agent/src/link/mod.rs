@@ -13,17 +13,16 @@ use std::{
     time::Duration,
 };
 
-use pennant_common::{
-    admin::Readiness,
-    client,
-    dial::{self, Address},
-    instance::Instance,
-    lease::Tenure,
-    retry::{Complaint, Retry},
-    text,
-    token::Token,
+use pennant_api::{instance::Instance, text, token::Token};
+use pennant_proto::{
+    dial::{
+        HubUrl, {self},
+    },
+    v1::{Apis, EnrolRequest},
 };
-use pennant_proto::v1::{Apis, EnrolRequest};
+use pennant_runtime::{
+    admin::Readiness, backoff::Backoff, client, lease::LeaseGuard, log_once::LogOnce,
+};
 use rcgen::{CertificateParams, KeyPair};
 use tokio::{sync::watch, time::Instant};
 use tonic::{Code, Status};
@@ -50,11 +49,11 @@ const NEW_TOKEN: &str =
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot reach the hub at {0}: {1}; check --hub and the network")]
-    Unreachable(Address, String),
+    Unreachable(HubUrl, String),
     #[error(
         "the hub at {0} has another CA than this agent expects; check --hub, or on that hub {NEW_TOKEN}"
     )]
-    OtherCa(Address),
+    OtherCa(HubUrl),
     #[error("the hub refuses this agent: {0}; {NEW_TOKEN}")]
     Refused(String),
     #[error("the hub does not take this agent's certificate: {0}")]
@@ -66,7 +65,7 @@ pub enum Error {
     #[error("cannot read or store this agent's identity: {0}")]
     Identity(#[from] client::Error),
     #[error("cannot make a key: {0}")]
-    Key(#[from] rcgen::Error),
+    ObjectRef(#[from] rcgen::Error),
 }
 
 impl Error {
@@ -85,12 +84,12 @@ pub struct Link<'a> {
     /// The UID of `kube-system`.
     pub cluster_id: String,
     /// The agent's Lease, if it has one.
-    pub tenure: Option<&'a Tenure>,
+    pub lease_guard: Option<&'a LeaseGuard>,
     /// Keys the digests of Secrets.
     pub key: &'a [u8],
     pub counts: &'a Counts,
     pub answerer: Answerer,
-    pub address: Address,
+    pub address: HubUrl,
     pub token_file: Option<PathBuf>,
     pub apis: watch::Receiver<Option<Apis>>,
     pub readiness: Readiness,
@@ -118,8 +117,8 @@ impl Link<'_> {
     }
 
     async fn keep_connected(&self, connected: &watch::Sender<bool>) -> Error {
-        let mut retry = Retry::quick();
-        let mut complaint = Complaint::default();
+        let mut retry = Backoff::quick();
+        let mut log_once = LogOnce::default();
         let mut identity = loop {
             match Identity::load(self).await {
                 Ok(identity) => break identity,
@@ -149,7 +148,7 @@ impl Link<'_> {
             match outcome {
                 Ok(stream) => {
                     tracing::info!(hub = %self.address, "connected to the hub");
-                    complaint.withdraw();
+                    log_once.reset();
                     connected.send_replace(true);
                     self.readiness.ready();
                     let since = Instant::now();
@@ -167,7 +166,7 @@ impl Link<'_> {
                 Err(error) if error.needs_a_token() && identity.credentials().is_none() => {
                     return error;
                 }
-                Err(error) if complaint.is_new(&error.to_string()) => tracing::warn!("{error}"),
+                Err(error) if log_once.should_log(&error.to_string()) => tracing::warn!("{error}"),
                 Err(_) => {}
             }
             retry.sleep().await;

@@ -3,15 +3,20 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::StreamExt;
-use pennant_common::request::{self, Answer, Question};
-use pennant_proto::v1::{self, answer::Part};
+use pennant_proto::v1::{
+    answer::Part,
+    {self},
+};
+use pennant_runtime::request::{
+    Answer, Query, {self},
+};
 use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 const MAX_OPEN: usize = 32;
 
 /// From a work's name and a question to the answer.
-pub type Answerer = Arc<dyn Fn(String, Question) -> Answer + Send + Sync>;
+pub type Answerer = Arc<dyn Fn(String, Query) -> Answer + Send + Sync>;
 
 pub struct Queries {
     answerer: Answerer,
@@ -44,7 +49,7 @@ impl Queries {
             Ok(question) => (self.answerer)(work, question),
             Err(_) => request::refusal(format!(
                 "agent {} does not know this question; upgrade it",
-                pennant_common::VERSION
+                pennant_api::VERSION
             )),
         };
         let (sender, more) = (self.sender.clone(), Arc::new(Notify::new()));

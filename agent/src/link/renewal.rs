@@ -3,11 +3,8 @@
 use std::{convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
-use pennant_common::{
-    retry::{Complaint, Retry},
-    tls::Term,
-};
-use pennant_proto::v1::RenewRequest;
+use pennant_proto::{tls::Validity, v1::RenewRequest};
+use pennant_runtime::{backoff::Backoff, log_once::LogOnce};
 
 use super::{CALL_TIME, Error, Link, channel, identity::Identity};
 
@@ -16,9 +13,9 @@ const LONGEST_WAIT: Duration = Duration::from_hours(1);
 
 /// How long until the certificate is due. For one that has just come it is never too soon, or an
 /// agent whose clock is ahead would renew without a break.
-fn wait(term: Term, now: Timestamp, is_new: bool) -> Duration {
+fn wait(term: Validity, now: Timestamp, should_log: bool) -> Duration {
     let service = term.service();
-    let least = if is_new {
+    let least = if should_log {
         service / 2
     } else {
         Default::default()
@@ -30,22 +27,22 @@ fn wait(term: Term, now: Timestamp, is_new: bool) -> Duration {
 
 impl Link<'_> {
     pub(super) async fn keep_renewed(&self, identity: &mut Identity) -> Infallible {
-        let mut retry = Retry::new(Duration::from_millis(500), Duration::from_mins(5));
-        let (mut complaint, mut is_new) = (Complaint::default(), false);
+        let mut retry = Backoff::new(Duration::from_millis(500), Duration::from_mins(5));
+        let (mut log_once, mut should_log) = (LogOnce::default(), false);
         while let Some(term) = identity.term() {
-            let wait = wait(term, Timestamp::now(), std::mem::take(&mut is_new));
+            let wait = wait(term, Timestamp::now(), std::mem::take(&mut should_log));
             tokio::time::sleep(wait.min(LONGEST_WAIT)).await;
             if wait > LONGEST_WAIT {
                 continue;
             }
             match self.renew(identity).await {
                 Ok(()) => {
-                    is_new = true;
+                    should_log = true;
                     retry.reset();
-                    complaint.withdraw();
+                    log_once.reset();
                 }
                 Err(error) => {
-                    if complaint.is_new(&error.to_string()) {
+                    if log_once.should_log(&error.to_string()) {
                         tracing::warn!(%error, "cannot renew the certificate; retrying");
                     }
                     retry.sleep().await;
@@ -81,11 +78,11 @@ mod tests {
     #[test]
     fn it_is_due_after_two_thirds_and_a_fast_clock_does_not_spin() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let term = Term {
+        let term = Validity {
             made: at(100),
             ends: at(130),
         };
-        let seconds = |now, is_new| wait(term, at(now), is_new).as_secs();
+        let seconds = |now, should_log| wait(term, at(now), should_log).as_secs();
         assert_eq!(
             [100, 115, 120, 999].map(|now| seconds(now, false)),
             [20, 5, 0, 0]

@@ -5,15 +5,26 @@ use std::{
     time::Duration,
 };
 
-use pennant_common::{blob::Packed, lease::PROCESS, limits, names};
-use pennant_proto::v1::{self, agent_message, hub_client::HubClient, hub_message::Message};
+use pennant_api::{limits, names};
+use pennant_proto::{
+    blob::Packed,
+    v1::{
+        agent_message,
+        hub_client::HubClient,
+        hub_message::Message,
+        {self},
+    },
+};
+use pennant_runtime::lease::PROCESS;
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming, transport::Channel};
 
 use super::{
     Link,
-    assembly::{self, Assembly, Progress},
+    assembly::{
+        Assembly, Progress, {self},
+    },
     queries::Queries,
 };
 use crate::order::Order;
@@ -52,10 +63,10 @@ impl<'a> Stream<'a> {
         let roster = link.roster;
         let (outbound, requests) = mpsc::channel(2);
         let hello = v1::Hello {
-            agent_version: pennant_common::VERSION.to_owned(),
+            agent_version: pennant_api::VERSION.to_owned(),
             held: roster.greet(),
             cluster_id: link.cluster_id.clone(),
-            process: (link.tenure.filter(|it| it.is_held()))
+            process: (link.lease_guard.filter(|it| it.is_held()))
                 .map(|_| PROCESS.clone())
                 .unwrap_or_default(),
         };

@@ -8,19 +8,21 @@ use std::{
 use bytes::Bytes;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
-use pennant_common::{
-    api::{
-        applied::{AppliedWork, Entry, Prune, Ties},
-        condition::{self, READY},
-        options::StrategyKind,
-        status::WorkStatus,
+use pennant_api::{
+    applied::{AppliedWork, Dependencies, Entry, Prune},
+    condition::{
+        READY, {self},
     },
     digest::Digest,
     instance::Instance,
     names,
-    pause::{self, Pause, Scope},
-    watch::version_of,
+    options::StrategyKind,
+    pause::{
+        Pause, Scope, {self},
+    },
+    status::WorkStatus,
 };
+use pennant_runtime::watch::version_of;
 use tokio::sync::Notify;
 
 use super::index::Index;
@@ -28,7 +30,7 @@ use crate::{
     bundle::Bundle,
     cluster::ledger::Ledger,
     inventory::Inventory,
-    key::Key,
+    key::ObjectRef,
     order::{Intent, Order},
 };
 
@@ -123,9 +125,9 @@ pub struct Standing {
     pub local: Local,
     /// Its claims are as stored in the AppliedWork.
     pub inventory: Arc<Inventory>,
-    pub ties: Ties,
+    pub ties: Dependencies,
     /// Objects in the inventory that the work has given up.
-    pub leaving: HashSet<Key>,
+    pub leaving: HashSet<ObjectRef>,
     /// It has said that it is paused. Its objects stay shielded until it has kept their edits.
     pub acknowledged: bool,
     pub ready: bool,
@@ -203,7 +205,7 @@ impl Standing {
     }
 
     /// Whether it has stored a claim on the object.
-    fn claims(&self, key: &Key) -> bool {
+    fn claims(&self, key: &ObjectRef) -> bool {
         self.inventory
             .get(key)
             .is_some_and(|entry| entry.prune != Some(Prune::ReadOnly))
@@ -211,7 +213,7 @@ impl Standing {
     }
 
     /// Whether its bundle lists an object that it has yet to store a claim on.
-    fn is_about_to_claim(&self, key: &Key) -> bool {
+    fn is_about_to_claim(&self, key: &ObjectRef) -> bool {
         let Some(bundle) = self.bundle().filter(|bundle| bundle.find(key).is_some()) else {
             return false;
         };
@@ -256,7 +258,7 @@ pub struct Board {
     /// Of both. [`Self::reindex`] follows every change of an inventory or an order.
     pub(super) index: Index,
     /// The objects with a write in flight.
-    pub(super) writing: Vec<Key>,
+    pub(super) writing: Vec<ObjectRef>,
     /// Works that are gone, with the serial of the order to answer.
     pub(super) forgotten: BTreeMap<String, u64>,
     pub(super) heard: bool,
@@ -320,7 +322,7 @@ impl Board {
     fn sharers<'a>(
         &'a self,
         work: &'a str,
-        key: &Key,
+        key: &ObjectRef,
     ) -> impl Iterator<Item = (&'a str, &'a Standing)> + use<'a> {
         let names = self.index.find(key).filter(move |name| *name != work);
         names.filter_map(|name| Some((name, self.standing(name)?)))
@@ -339,7 +341,7 @@ impl Board {
         &self,
         work: &str,
         revision: u64,
-        key: &Key,
+        key: &ObjectRef,
         purpose: Purpose,
         now: Timestamp,
     ) -> Result<(), Denial> {
@@ -383,7 +385,7 @@ impl Board {
         &mut self,
         work: &str,
         revision: u64,
-        key: &Key,
+        key: &ObjectRef,
     ) -> Result<Vec<String>, Denial> {
         if !self.settled {
             return Err(Denial::Unsettled);
@@ -406,7 +408,7 @@ impl Board {
     }
 
     /// The order of a work that has a claim on this object. The outer `None` means no claim.
-    pub fn claimant(&self, work: &str, key: &Key) -> Option<Option<Arc<Order>>> {
+    pub fn claimant(&self, work: &str, key: &ObjectRef) -> Option<Option<Arc<Order>>> {
         let standing = self
             .standing(work)
             .filter(|standing| standing.claims(key) || standing.is_about_to_claim(key))?;
@@ -428,12 +430,12 @@ impl Board {
     }
 
     /// Whether any other work has stored a claim on the object.
-    pub fn is_shared(&self, work: &str, key: &Key) -> bool {
+    pub fn is_shared(&self, work: &str, key: &ObjectRef) -> bool {
         self.sharers(work, key).any(|(_, other)| other.claims(key))
     }
 
     /// Another work that keeps the object up to date. Another instance's is taken to.
-    pub fn co_writer(&self, work: &str, key: &Key) -> Option<String> {
+    pub fn co_writer(&self, work: &str, key: &ObjectRef) -> Option<String> {
         let writes = |other: &Standing| {
             let listed = other
                 .bundle()
@@ -451,7 +453,7 @@ impl Board {
 
     /// A work that has or wants an object that `picks` accepts. What `work` itself has is being
     /// pruned, unless it wants it.
-    pub fn user(&self, work: &str, picks: impl Fn(&Key) -> bool) -> Option<String> {
+    pub fn user(&self, work: &str, picks: impl Fn(&ObjectRef) -> bool) -> Option<String> {
         let uses = |name: &str, standing: &Standing| {
             (name != work
                 && standing

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::key::Key;
+use crate::key::ObjectRef;
 
 #[derive(Default)]
 pub struct Index {
@@ -18,12 +18,12 @@ pub struct Index {
 
 impl Index {
     /// Without the namespace, which a manifest may give to a kind that has none.
-    fn hash(&self, key: &Key) -> u64 {
+    fn hash(&self, key: &ObjectRef) -> u64 {
         self.hasher.hash_one((&key.kind, &key.name))
     }
 
     /// Replaces what is listed for a work.
-    pub fn set<'k>(&mut self, work: &str, keys: impl Iterator<Item = &'k Key>) {
+    pub fn set<'k>(&mut self, work: &str, keys: impl Iterator<Item = &'k ObjectRef>) {
         let new: BTreeSet<u64> = keys.map(|key| self.hash(key)).collect();
         let (work, old) =
             (self.hashes.remove_entry(work)).unwrap_or_else(|| (work.into(), Box::default()));
@@ -39,7 +39,7 @@ impl Index {
     }
 
     /// Every work that lists the object, and any that lists a namesake.
-    pub fn find(&self, key: &Key) -> impl Iterator<Item = &str> + use<'_> {
+    pub fn find(&self, key: &ObjectRef) -> impl Iterator<Item = &str> + use<'_> {
         let hash = self.hash(key);
         (self.works.range((hash, Arc::default())..))
             .take_while(move |(other, _)| *other == hash)

@@ -17,14 +17,20 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
-use pennant_common::{
-    api::applied::{AppliedWork, Ties},
-    blob::Blob,
+use pennant_api::{
+    applied::{AppliedWork, Dependencies},
     digest::Digest,
     instance::Instance,
     pause::Pause,
 };
-use pennant_proto::v1::{self, order, report::State};
+use pennant_proto::{
+    blob::Blob,
+    v1::{
+        order,
+        report::State,
+        {self},
+    },
+};
 use tokio::sync::{Notify, mpsc, watch};
 
 use self::board::{Owed, Standing};
@@ -32,7 +38,7 @@ pub use self::{
     board::{Board, Denial, Local, Purpose, Report, View},
     graph::Waiting,
 };
-use crate::{cluster::ledger::Ledger, inventory::Inventory, key::Key, order::Order};
+use crate::{cluster::ledger::Ledger, inventory::Inventory, key::ObjectRef, order::Order};
 
 pub struct Roster {
     board: Mutex<Board>,
@@ -60,7 +66,7 @@ pub struct Snapshot {
 /// Leave to write one object. A pause is acknowledged only once every such permit is dropped.
 pub struct Permit<'a> {
     roster: &'a Roster,
-    key: Key,
+    key: ObjectRef,
 }
 
 impl Drop for Permit<'_> {
@@ -284,7 +290,7 @@ impl Roster {
 /// For watches.
 impl Roster {
     /// Wakes the works that have this object. Returns whether there are any.
-    pub fn wake_holders(&self, key: &Key) -> bool {
+    pub fn wake_holders(&self, key: &ObjectRef) -> bool {
         let board = self.board.lock();
         let holders = (board.index.find(key))
             .filter_map(|work| board.works.get(work))
@@ -396,7 +402,7 @@ impl Roster {
         &self,
         work: &str,
         revision: u64,
-        key: &Key,
+        key: &ObjectRef,
         purpose: Purpose,
     ) -> Result<Permit<'_>, Denial> {
         let mut board = self.board.lock();
@@ -416,12 +422,12 @@ impl Roster {
 
     /// Gives up this work's claim on an object, and names the works that keep one. Of two works
     /// that leave at once, the second finds itself the last.
-    pub fn leave(&self, work: &str, revision: u64, key: &Key) -> Result<Vec<String>, Denial> {
+    pub fn leave(&self, work: &str, revision: u64, key: &ObjectRef) -> Result<Vec<String>, Denial> {
         self.board.lock().leave(work, revision, key)
     }
 
     /// The claims and ties must be those in the AppliedWork. The rest may be ahead of it.
-    pub fn record(&self, work: &str, inventory: Arc<Inventory>, ties: Ties) {
+    pub fn record(&self, work: &str, inventory: Arc<Inventory>, ties: Dependencies) {
         let mut board = self.board.lock();
         let Some(standing) = board.works.get_mut(work) else {
             return;

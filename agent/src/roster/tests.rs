@@ -1,4 +1,6 @@
-use pennant_common::pause::{self, Scope};
+use pennant_api::pause::{
+    Scope, {self},
+};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -8,7 +10,7 @@ use crate::{
     order::fixtures::{config_map, order},
 };
 
-fn shared() -> Key {
+fn shared() -> ObjectRef {
     key("", "ConfigMap", "default", "shared")
 }
 
@@ -25,7 +27,7 @@ fn roster(works: &[(&str, Value)]) -> Arc<Roster> {
     let (roster, _) = Roster::new(Instance::default());
     for (name, options) in works {
         roster.deliver(1, order(name, &[config_map(name)], options.clone()));
-        roster.record(name, holding(), Ties::default());
+        roster.record(name, holding(), Dependencies::default());
     }
     roster.checkpoint();
     roster
@@ -91,7 +93,7 @@ fn nothing_is_pruned_while_it_may_be_on_its_way_into_another_work() {
         roster.leave("a", 1, &shared()),
         Err(Denial::Wanted("b".into()))
     );
-    roster.record("b", holding(), Ties::default());
+    roster.record("b", holding(), Dependencies::default());
     assert_eq!(roster.leave("a", 1, &shared()), Ok(vec!["b".into()]));
 }
 
@@ -107,8 +109,8 @@ fn a_work_that_has_left_stays_gone_through_its_next_order() {
 fn a_reader_that_becomes_an_owner_holds_the_prune() {
     let roster = roster(&[("a", json!({})), ("b", json!({}))]);
     let mut reading = (*holding()).clone();
-    reading.get_mut(&shared()).unwrap().prune = Some(pennant_common::api::applied::Prune::ReadOnly);
-    roster.record("b", Arc::new(reading), Ties::default());
+    reading.get_mut(&shared()).unwrap().prune = Some(pennant_api::applied::Prune::ReadOnly);
+    roster.record("b", Arc::new(reading), Dependencies::default());
     roster.deliver(2, order("b", &[config_map("shared")], json!({})));
     assert_eq!(
         roster.leave("a", 1, &shared()),
@@ -167,7 +169,7 @@ fn a_work_that_has_only_seen_an_object_does_not_hold_up_its_dependency() {
     ]);
     let mut seen = (*holding()).clone();
     seen.get_mut(&shared()).unwrap().digest = None;
-    roster.record("top", Arc::new(seen), Ties::default());
+    roster.record("top", Arc::new(seen), Dependencies::default());
     assert_eq!(roster.read(|board| board.dependent("base")), None);
 }
 
@@ -185,7 +187,7 @@ proptest! {
             prop_assert_eq!(keepers.len(), 3 - n);
             prop_assert_eq!(denial(&roster, work, Purpose::Prune).is_none(), n == 3);
             if recorded[n] {
-                roster.record(work, Arc::default(), Ties::default());
+                roster.record(work, Arc::default(), Dependencies::default());
             }
         }
     }

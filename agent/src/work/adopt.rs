@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ObjectMeta};
-use pennant_common::{
-    api::options::Tool,
-    client::{self, Call},
-    names,
-    secret_fields::SecretValues,
+use pennant_api::{names, options::Tool};
+use pennant_manifest::secret_fields::SecretValues;
+use pennant_runtime::{
+    client::{
+        Request, {self},
+    },
+    paths,
 };
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -17,7 +19,9 @@ use serde_json::{Value, json};
 use super::{
     errand::Errand,
     failure::{Failure, Stop},
-    pass::{self, Pass},
+    pass::{
+        Pass, {self},
+    },
     place::Placed,
     report::Finding,
 };
@@ -46,7 +50,7 @@ pub async fn prepare(pass: &Pass<'_>, objects: &[Placed<'_>]) -> Result<bool, cl
 
 async fn retire_release(pass: &Pass<'_>, objects: &[&Placed<'_>]) -> Result<bool, client::Error> {
     let found = pass::each(objects, |placed| {
-        let read = Call::get(placed.served.path(&placed.key));
+        let read = Request::get(placed.served.path(&placed.key));
         async move {
             match pass.agent.client.send::<Object>(read).await {
                 Err(error) if error.is_not_found() => Ok(None),
@@ -103,9 +107,9 @@ impl Errand<'_, '_> {
             );
             Stop::from(Failure { message, ..failure })
         };
-        let collection = client::secrets_path(namespace);
+        let collection = paths::secrets_path(namespace);
         let list =
-            Call::get(&collection).query("labelSelector", &format!("owner=helm,name={name}"));
+            Request::get(&collection).query("labelSelector", &format!("owner=helm,name={name}"));
         let list = list.impersonate(self.pass.executor.as_deref());
         for record in self
             .pass
@@ -123,15 +127,15 @@ impl Errand<'_, '_> {
                 labels: Some(labels),
                 ..ObjectMeta::default()
             };
-            let path = client::secret_path(namespace, &format!("{COPY_PREFIX}{original}"));
+            let path = paths::secret_path(namespace, &format!("{COPY_PREFIX}{original}"));
             let copy: Value = json!(Secret { metadata, ..record });
             let permit = self.permit(Purpose::Write)?;
-            let store = Call::apply(path, &copy)
+            let store = Request::apply(path, &copy)
                 .query("fieldManager", "pennant-adopt")
                 .query("force", "true");
             for call in [
                 store,
-                Call::delete(client::secret_path(namespace, &original), &guard),
+                Request::delete(paths::secret_path(namespace, &original), &guard),
             ] {
                 self.send::<IgnoredAny>(&permit, call)
                     .await

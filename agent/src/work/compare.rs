@@ -4,20 +4,27 @@ use std::collections::HashMap;
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use pennant_common::{
-    api::options::Patch,
-    client::{self, Call},
-    diff::{self, Author, Change, Diff, Growth, ObjectDiff, Versions},
+use pennant_api::{options::Patch, text};
+use pennant_manifest::{
+    diff::{
+        Author, Change, Diff, Growth, ObjectDiff, Versions, {self},
+    },
     path::Path,
-    text,
+};
+use pennant_runtime::client::{
+    Request, {self},
 };
 use serde_json::Value;
 
 use super::{
     errand::Errand,
     failure::Stop,
-    pass::{self, Memory, Pass},
-    place::{self, Placed},
+    pass::{
+        Memory, Pass, {self},
+    },
+    place::{
+        Placed, {self},
+    },
     sync::wish,
     unlisted,
 };
@@ -28,7 +35,7 @@ use crate::{
         object::{Object, Summary},
     },
     drift::edits,
-    key::Key,
+    key::ObjectRef,
     marks,
     order::{Intent, Order},
     roster::View,
@@ -135,14 +142,14 @@ pub async fn diff(agent: &Agent, work: &str, view: &View) -> Result<Diff, client
 }
 
 /// A hook may share its key with a plain object, and with hooks of other events.
-fn identity<'p>(placed: &'p Placed<'_>) -> (&'p Key, Option<&'p [Event]>) {
+fn identity<'p>(placed: &'p Placed<'_>) -> (&'p ObjectRef, Option<&'p [Event]>) {
     (
         &placed.key,
         placed.item.hook.as_ref().map(|hook| &hook.events[..]),
     )
 }
 
-fn unreadable(key: &Key, stop: Stop) -> String {
+fn unreadable(key: &ObjectRef, stop: Stop) -> String {
     match stop {
         Stop::Failed(failure) => format!("{key}: {}", failure.message),
         Stop::Stale | Stop::Denied(_) => format!("{key}: it cannot be read just now"),
@@ -153,7 +160,7 @@ fn unreadable(key: &Key, stop: Stop) -> String {
 async fn first_write(pass: &Pass<'_>, placed: &Placed<'_>) -> Result<Option<ObjectDiff>, Stop> {
     let _turn = pass.agent.turns.for_object().await;
     let errand = Errand::begin(pass, &placed.key, placed.served);
-    let read = Call::get(errand.path()).impersonate(pass.executor.as_deref());
+    let read = Request::get(errand.path()).impersonate(pass.executor.as_deref());
     let live: Object = match pass.agent.client.send(read).await {
         Ok(live) if placed.item.hook.is_none() => live,
         Err(error) if !error.is_not_found() => return Err(errand.failure(&error).into()),
@@ -192,7 +199,7 @@ async fn compare(
     let _turn = pass.agent.turns.for_object().await;
     let errand = Errand::begin(pass, &placed.key, placed.served);
     // As the executor, since values reach the hub.
-    let read = Call::get(errand.path()).impersonate(pass.executor.as_deref());
+    let read = Request::get(errand.path()).impersonate(pass.executor.as_deref());
     let live: Option<Object> =
         (pass.agent.client.find(read).await).map_err(|error| errand.failure(&error))?;
     let edit = errand.edit(placed, live.as_ref()).await?;

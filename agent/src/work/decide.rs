@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pennant_common::api::applied::{Entry, Outcome};
+use pennant_api::applied::{Entry, Outcome};
 use tokio::time::Instant;
 
 use crate::cluster::{live::Seen, object::Summary};
@@ -152,7 +152,9 @@ impl Fight {
 
 #[cfg(test)]
 mod tests {
-    use pennant_common::pause::{self, Pause, Scope};
+    use pennant_api::pause::{
+        Pause, Scope, {self},
+    };
 
     use super::*;
     use crate::health::Health;

@@ -5,14 +5,16 @@ use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{
-    api::{
-        applied::{DrainRecord, DrainState, Stage, UpdatePhase},
-        condition::{self, DRAINED, DRAINING, READY},
-        options::DrainPolicy,
+use pennant_api::{
+    applied::{DrainRecord, DrainState, Stage, UpdatePhase},
+    condition::{
+        DRAINED, DRAINING, READY, {self},
     },
-    client::{self, Call},
+    options::DrainPolicy,
     text,
+};
+use pennant_runtime::client::{
+    Request, {self},
 };
 use tokio::time::Instant;
 
@@ -21,14 +23,22 @@ use super::{
     errand::Errand,
     failure::Stop,
     flow,
-    pass::{self, Pass},
-    place::{self, Placed},
+    pass::{
+        Pass, {self},
+    },
+    place::{
+        Placed, {self},
+    },
     report::{State, Verdict},
 };
 use crate::{
-    bundle::{self, Bundle, Refusal},
+    bundle::{
+        Bundle, Refusal, {self},
+    },
     cluster::object::{Object, Summary},
-    drain::{self, Neighbours, Own},
+    drain::{
+        Neighbours, Own, {self},
+    },
     marks,
     order::{Intent, Order},
     roster::{Purpose, Waiting},
@@ -357,7 +367,7 @@ async fn look_at(
     let Some(applied) = entry.and_then(|entry| entry.digest) else {
         return Ok(None);
     };
-    let read = Call::get(placed.served.path(&placed.key));
+    let read = Request::get(placed.served.path(&placed.key));
     let Some(live) = pass.agent.client.find::<Object>(read).await? else {
         return Ok(None);
     };

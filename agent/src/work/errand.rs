@@ -2,10 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use pennant_common::{
-    api::applied::Entry,
-    client::{self, Call},
-    retry::Retry,
+use pennant_api::applied::Entry;
+use pennant_runtime::{
+    backoff::Backoff,
+    client::{
+        Request, {self},
+    },
 };
 use tokio::time::Instant;
 
@@ -22,7 +24,7 @@ use crate::{
         live::{Feed, Seen},
         object::{Object, Summary},
     },
-    key::Key,
+    key::ObjectRef,
     roster::Denial,
 };
 
@@ -72,7 +74,7 @@ pub struct Setback {
     stamp: Option<u64>,
     /// A work in conflict with this one, and the digest of its manifest.
     pub rival: Option<(String, Option<String>)>,
-    retry: Retry,
+    retry: Backoff,
 }
 
 /// A reading after which nothing was written.
@@ -86,7 +88,7 @@ pub struct Looked {
 
 pub struct Errand<'a, 'p> {
     pub pass: &'a Pass<'p>,
-    pub key: &'a Key,
+    pub key: &'a ObjectRef,
     pub served: &'a Served,
     pub entry: Entry,
     pub memo: Memo,
@@ -101,7 +103,7 @@ pub struct Errand<'a, 'p> {
 }
 
 impl<'a, 'p> Errand<'a, 'p> {
-    pub fn begin(pass: &'a Pass<'p>, key: &'a Key, served: &'a Served) -> Self {
+    pub fn begin(pass: &'a Pass<'p>, key: &'a ObjectRef, served: &'a Served) -> Self {
         let memory = &mut pass.state().memory;
         Self {
             entry: memory.inventory.get(key).cloned().unwrap_or_default(),
@@ -162,7 +164,7 @@ impl<'a, 'p> Errand<'a, 'p> {
             .pass
             .agent
             .client
-            .send::<Object>(Call::get(self.path()))
+            .send::<Object>(Request::get(self.path()))
             .await
         {
             Ok(object) => {
@@ -304,8 +306,8 @@ impl<'a, 'p> Errand<'a, 'p> {
             }
         };
         let fresh = || match failure.transient {
-            true => Retry::new(Duration::from_millis(300), Duration::from_secs(15)),
-            false => Retry::new(Duration::from_secs(2), Duration::from_secs(60)),
+            true => Backoff::new(Duration::from_millis(300), Duration::from_secs(15)),
+            false => Backoff::new(Duration::from_secs(2), Duration::from_secs(60)),
         };
         let before = self.memo.setback.take();
         let attempts = before.as_ref().map_or(1, |before| before.attempts + 1);

@@ -1,6 +1,8 @@
 //! Why the work on one object stopped, in words that are safe for status.
 
-use pennant_common::{api::condition, client, secret_fields::SecretValues, text::clip};
+use pennant_api::{condition, text::clip};
+use pennant_manifest::secret_fields::SecretValues;
+use pennant_runtime::client;
 
 use super::report::State;
 use crate::{bundle::Refusal, roster::Denial};
@@ -51,7 +53,7 @@ impl Failure {
 
     /// `secret` says that all of the object is. Otherwise only `values` are.
     pub fn of(secret: bool, values: &SecretValues, error: &client::Error) -> Self {
-        let client::Error::Refused(status) = error else {
+        let client::Error::Api(status) = error else {
             return Self::passing("Retrying", error.to_string());
         };
         let causes = || status.details.iter().flat_map(|details| &details.causes);
@@ -121,7 +123,7 @@ mod tests {
         Failure::of(
             kind == "Secret",
             &SecretValues::default(),
-            &client::Error::Refused(serde_json::from_value(status).unwrap()),
+            &client::Error::Api(serde_json::from_value(status).unwrap()),
         )
     }
 

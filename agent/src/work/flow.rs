@@ -3,14 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use futures::FutureExt;
-use pennant_common::{
-    api::{
-        applied::{Release, Stage},
-        condition,
-        options::Propagation,
-    },
-    client, limits,
+use pennant_api::{
+    applied::{Release, Stage},
+    condition, limits,
+    options::Propagation,
 };
+use pennant_runtime::client;
 use tokio::time::Instant;
 
 use super::{
@@ -18,8 +16,12 @@ use super::{
     decide::Mode,
     errand::Errand,
     helm_release, hooks,
-    pass::{self, Pass},
-    place::{self, Placed, Placement},
+    pass::{
+        Pass, {self},
+    },
+    place::{
+        Placed, Placement, {self},
+    },
     prune,
     report::{Finding, State, Verdict},
     retention, sync, unlisted,
@@ -27,7 +29,7 @@ use super::{
 use crate::{
     bundle::{Bundle, Refusal, hook::Event},
     cluster::store,
-    key::{Key, Wave},
+    key::{ObjectRef, Wave},
     order::{Intent, Order},
     roster::Waiting,
 };
@@ -78,7 +80,7 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
     let mode = |allowed: bool| if allowed { Mode::Write } else { Mode::Repair };
 
     let sound = placement.problems.is_empty();
-    let is_hook = |key: &Key| bundle.find_all(key).any(|item| item.hook.is_some());
+    let is_hook = |key: &ObjectRef| bundle.find_all(key).any(|item| item.hook.is_some());
     let hooks_placed = !placement.problems.iter().any(|it| is_hook(&it.key));
     pass.state().findings.append(&mut placement.problems);
     // While an event's hooks run, a plain object that shares a name with one is the hook's.
@@ -117,7 +119,7 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
         applied &= sync_wave(pass, wave, mode(open)).await;
     }
 
-    let wanted: HashSet<&Key> = placement.all().map(|placed| &placed.key).collect();
+    let wanted: HashSet<&ObjectRef> = placement.all().map(|placed| &placed.key).collect();
     let leftovers = inventory(pass, |key| {
         !wanted.contains(key) && bundle.find(key).is_none()
     });
@@ -186,13 +188,13 @@ pub fn has_begun(pass: &Pass<'_>, bundle: &Bundle) -> bool {
 }
 
 /// The plain objects that share their name with a hook of this event.
-fn lent<'p>(bundle: &Bundle, hooks: &'p [Placed<'_>], event: Event) -> Vec<&'p Key> {
-    let is_plain = |key: &&Key| bundle.find(key).is_some_and(|item| item.hook.is_none());
+fn lent<'p>(bundle: &Bundle, hooks: &'p [Placed<'_>], event: Event) -> Vec<&'p ObjectRef> {
+    let is_plain = |key: &&ObjectRef| bundle.find(key).is_some_and(|item| item.hook.is_none());
     let due = hooks.iter().filter(|it| it.hook_for(event).is_some());
     due.map(|it| &it.key).filter(is_plain).collect()
 }
 
-fn queue_lent(pass: &Pass<'_>, keys: &[&Key]) {
+fn queue_lent(pass: &Pass<'_>, keys: &[&ObjectRef]) {
     let findings = &mut pass.state().findings;
     for key in keys {
         findings.retain(|finding| finding.key != **key);
@@ -203,7 +205,7 @@ fn queue_lent(pass: &Pass<'_>, keys: &[&Key]) {
 /// For an empty list and for a deleted work.
 pub async fn remove(pass: &Pass<'_>) -> Outcome {
     let everything = || inventory(pass, |_| true);
-    let queue = |keys: Vec<Key>| {
+    let queue = |keys: Vec<ObjectRef>| {
         pass.state()
             .findings
             .extend(keys.iter().map(|key| prune::leftover(key, State::Queued)))
@@ -299,7 +301,7 @@ pub async fn look(pass: &Pass<'_>, verdict: Verdict) -> Outcome {
 
     let (mut seen, mut waiting) = (HashSet::new(), HashSet::new());
     let mut chosen: Vec<&Placed<'_>> = Vec::new();
-    let entry = |key: &Key| pass.state().memory.inventory.get(key).cloned();
+    let entry = |key: &ObjectRef| pass.state().memory.inventory.get(key).cloned();
     for placed in &latest_placed.objects {
         let current = entry(&placed.key)
             .is_some_and(|entry| entry.digest.as_ref() == Some(&placed.item.digest));
@@ -322,7 +324,7 @@ pub async fn look(pass: &Pass<'_>, verdict: Verdict) -> Outcome {
     })
     .await;
 
-    let is_hook = |key: &Key| {
+    let is_hook = |key: &ObjectRef| {
         latest
             .into_iter()
             .chain(enforced)
@@ -465,12 +467,12 @@ async fn write_ahead(
     let needed = !placement.all().all(stored);
     {
         let inventory = &mut pass.state().memory.inventory;
-        let entered: Vec<&Key> = placement
+        let entered: Vec<&ObjectRef> = placement
             .all()
             .filter(|p| inventory.enter(&p.key, &p.served.resource))
             .map(|p| &p.key)
             .collect();
-        let wanted: HashSet<&Key> = placement
+        let wanted: HashSet<&ObjectRef> = placement
             .all()
             .filter(|_| needed)
             .map(|placed| &placed.key)
@@ -518,7 +520,7 @@ fn set_stage(pass: &Pass<'_>, stage: Stage) {
     pass.state().memory.release.stage = stage;
 }
 
-fn inventory(pass: &Pass<'_>, picks: impl Fn(&Key) -> bool) -> Vec<Key> {
+fn inventory(pass: &Pass<'_>, picks: impl Fn(&ObjectRef) -> bool) -> Vec<ObjectRef> {
     let state = pass.state();
     state
         .memory

@@ -5,12 +5,15 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use pennant_common::{api::applied::UpdatePhase, client, instance::Instance, lease::Lease};
+use pennant_api::{applied::UpdatePhase, instance::Instance};
+use pennant_runtime::{client, lease::Lease};
 
 use super::{
     Worker,
     pass::Next,
-    report::{self, Verdict},
+    report::{
+        Verdict, {self},
+    },
 };
 use crate::{
     cluster::store,
@@ -107,7 +110,7 @@ impl Worker {
         let taken = tokio::time::timeout(agent.lease_duration / 2, self.take(holder)).await;
         lease.release().await;
         taken.unwrap_or_else(|_| {
-            Err(client::Error::NoAnswer(
+            Err(client::Error::Transport(
                 "the handover took too long".to_owned(),
             ))
         })

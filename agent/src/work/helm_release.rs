@@ -1,8 +1,8 @@
 //! Makes the hooks that run those of the install or the upgrade that a chart was rendered as.
 
-use pennant_common::{
-    api::applied::Prune,
-    client::{self, Call, Meta},
+use pennant_api::applied::Prune;
+use pennant_runtime::client::{
+    Meta, Request, {self},
 };
 
 use super::{pass::Pass, place::Placed};
@@ -53,7 +53,7 @@ async fn any_exists(pass: &Pass<'_>, objects: &[Placed<'_>]) -> Result<bool, cli
         it.key.holds_data() || it.key.is_secret() || it.prune.is_some_and(|it| it != Prune::Always)
     };
     for placed in objects.iter().filter(|it| !may_stay(it)) {
-        let read = Call::get(placed.served.path(&placed.key)).metadata();
+        let read = Request::get(placed.served.path(&placed.key)).metadata();
         if pass.agent.client.find::<Meta>(read).await?.is_some() {
             return Ok(true);
         }

@@ -6,12 +6,15 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use pennant_common::{api::applied::Outcome, client};
+use pennant_api::applied::Outcome;
+use pennant_runtime::client;
 
 use super::{
     errand::Errand,
     failure::{Failure, Stop},
-    pass::{self, Pass},
+    pass::{
+        Pass, {self},
+    },
     place::Placed,
     report::{Finding, Role, State},
     sync::ATTEMPTS,
@@ -20,7 +23,7 @@ use crate::{
     bundle::hook::{Event, Hook},
     cluster::{catalog::Catalog, live::Seen, object::Summary},
     health::Health,
-    key::Key,
+    key::ObjectRef,
     marks,
     roster::Purpose,
 };
@@ -87,7 +90,7 @@ pub async fn run(
 
 /// For a pass that runs no hooks: one that is running may succeed and expire meanwhile.
 pub async fn watch_running(pass: &Pass<'_>, catalog: &Catalog) {
-    let running: Vec<Key> = (pass.state().memory.inventory.iter())
+    let running: Vec<ObjectRef> = (pass.state().memory.inventory.iter())
         .filter(|(_, entry)| entry.digest.as_deref().is_some_and(is_run) && entry.outcome.is_none())
         .map(|(key, _)| key.clone())
         .collect();

@@ -7,10 +7,12 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
-use pennant_common::{
-    api::options::Patch,
-    client::{self, Call},
-    names,
+use pennant_api::{names, options::Patch};
+use pennant_runtime::{
+    client::{
+        Request, {self},
+    },
+    paths,
 };
 use serde_json::json;
 
@@ -50,7 +52,7 @@ impl Kept {
         for name in listed {
             let secret: Option<Secret> = agent
                 .client
-                .find(Call::get(client::secret_path(&agent.namespace, name)))
+                .find(Request::get(paths::secret_path(&agent.namespace, name)))
                 .await?;
             let Some(secret) = secret else {
                 kept.lost.push(name.clone());
@@ -147,7 +149,7 @@ impl Kept {
     pub async fn delete(&self, agent: &Agent) -> Result<(), client::Error> {
         for name in &self.secrets {
             agent
-                .delete_own(client::secret_path(&agent.namespace, name))
+                .delete_own(paths::secret_path(&agent.namespace, name))
                 .await?;
         }
         Ok(())

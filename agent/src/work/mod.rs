@@ -47,17 +47,16 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use pennant_common::{
-    api::{
-        applied::{DrainState, Ties},
-        condition,
-        status::{ResourceState, WorkStatus},
+use pennant_api::{
+    applied::{Dependencies, DrainState},
+    condition, names,
+    pause::{
+        Pause, {self},
     },
-    client, names, panic,
-    pause::{self, Pause},
-    retry::Retry,
+    status::{ResourceState, WorkStatus},
 };
 use pennant_proto::v1;
+use pennant_runtime::{backoff::Backoff, client, panic};
 use serde_json::json;
 use tokio::{
     sync::{Notify, watch},
@@ -149,7 +148,7 @@ impl Worker {
         let agent = self.agent.clone();
         let waker = agent.roster.waker(&self.name);
         let mut changes = agent.roster.changes();
-        let mut retry = Retry::quick();
+        let mut retry = Backoff::quick();
         loop {
             let turn = self.line_up(&waker).await;
             // The pass sees all that has happened so far, so none of it calls for another.
@@ -161,9 +160,9 @@ impl Worker {
                 }
                 return;
             };
-            if !snapshot.heard || !agent.tenure.is_held() {
+            if !snapshot.heard || !agent.lease_guard.is_held() {
                 tokio::select! {
-                    () = agent.tenure.held(), if snapshot.heard => {}
+                    () = agent.lease_guard.held(), if snapshot.heard => {}
                     _ = changes.changed() => {}
                 }
                 continue;
@@ -326,7 +325,8 @@ impl Worker {
             return Ok(Next::after(Duration::ZERO));
         }
 
-        let was_plain = self.ledger.status.pauses.is_empty() && self.ledger.ties == Ties::default();
+        let was_plain =
+            self.ledger.status.pauses.is_empty() && self.ledger.ties == Dependencies::default();
         let pass = Pass::begin(
             &agent,
             &self.name,

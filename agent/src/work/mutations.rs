@@ -3,7 +3,8 @@
 //! Most such fields stay ours, and never look like drift. A value inside an atomic map, the order of
 //! a list and `replicas` do, so the inventory remembers those.
 
-use pennant_common::{digest::Digest, path::Path};
+use pennant_api::digest::Digest;
+use pennant_manifest::path::Path;
 use serde_json::{Value, json};
 
 use super::errand::Errand;

@@ -3,12 +3,12 @@
 
 use std::collections::HashSet;
 
-use pennant_common::client;
+use pennant_runtime::client;
 use serde_json::Value;
 
 /// `None` if the refusal names no null of `body`.
 pub fn without_refused(body: &Value, error: &client::Error) -> Option<Value> {
-    let client::Error::Refused(status) = error else {
+    let client::Error::Api(status) = error else {
         return None;
     };
     let causes = status.details.iter().flat_map(|details| &details.causes);

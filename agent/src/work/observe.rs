@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pennant_common::{
-    api::{
-        applied::Outcome,
-        condition::{READY, Truth},
+use pennant_api::{
+    applied::Outcome,
+    condition::{ConditionStatus, READY},
+};
+use pennant_runtime::{
+    client::{
+        Request, {self},
     },
-    client::{self, Call},
+    paths,
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -86,7 +89,7 @@ impl Errand<'_, '_> {
                 Ok(results) => {
                     observed = results;
                     match observed.conditions.get(READY) {
-                        Some((Truth::True, _)) => State::Healthy,
+                        Some((ConditionStatus::True, _)) => State::Healthy,
                         Some((_, message)) => State::Progressing(message.clone()),
                         None => self.health(&summary, Some(placed.item)).await,
                     }
@@ -116,9 +119,9 @@ impl Errand<'_, '_> {
                 Ok(item.is_some_and(is_suspended).then_some(State::Healthy))
             }
             Some(Check::BindingMode(class)) => {
-                let read = Call::get(format!(
+                let read = Request::get(format!(
                     "/apis/storage.k8s.io/v1/storageclasses/{}",
-                    client::escape(class)
+                    paths::escape(class)
                 ));
                 match agent.client.find::<Value>(read).await {
                     Ok(Some(class)) => Ok((class["volumeBindingMode"] == "WaitForFirstConsumer")
@@ -170,7 +173,7 @@ impl Errand<'_, '_> {
         let read: Result<Option<Object>, client::Error> = pass
             .agent
             .client
-            .find(Call::get(self.path()).impersonate(pass.executor.as_deref()))
+            .find(Request::get(self.path()).impersonate(pass.executor.as_deref()))
             .await;
         let live = read.map_err(|error| self.stopped(self.failure(&error).into()))?;
         let observed = live

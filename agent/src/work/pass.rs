@@ -5,15 +5,18 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures::{StreamExt, future::BoxFuture};
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
-use pennant_common::{
-    api::{
-        applied::{Release, Ties},
-        options::{DrainPolicy, Options},
-        status::ResourceStatus,
+use pennant_api::{
+    applied::{Dependencies, Release},
+    options::{DrainPolicy, Options},
+    status::ResourceStatus,
+};
+use pennant_manifest::manifest;
+use pennant_runtime::{
+    backoff::Backoff,
+    client::{
+        Request, {self},
     },
-    client::{self, Call},
-    manifest,
-    retry::Retry,
+    paths,
 };
 use serde_json::Value;
 use tokio::time::Instant;
@@ -26,7 +29,7 @@ use crate::{
         live::{Feed, Topic},
     },
     inventory::Inventory,
-    key::{Key, Wave},
+    key::{ObjectRef, Wave},
     order::Order,
     roster::Board,
     run::Agent,
@@ -42,16 +45,16 @@ pub struct Memory {
     /// Can be ahead of the AppliedWork, but never lists less than has been written.
     pub inventory: Inventory,
     pub release: Release,
-    pub ties: Ties,
+    pub ties: Dependencies,
     /// What the generation `released_in` left behind instead of deleting.
     pub released: Vec<ResourceStatus>,
     pub released_in: i64,
     /// Since when some object has been unhealthy.
     pub failing_since: Option<Instant>,
-    pub memos: HashMap<Key, Memo>,
+    pub memos: HashMap<ObjectRef, Memo>,
     pub feeds: HashMap<Topic, Arc<Feed>>,
     /// When to read discovery again for a kind that was not served.
-    pub rediscover: Option<(Instant, Retry)>,
+    pub rediscover: Option<(Instant, Backoff)>,
     pub dependencies: DependencyWait,
     /// The enforced bundle only stands in for one that was lost, or whose digests' key was.
     pub is_stand_in: bool,
@@ -109,7 +112,7 @@ pub struct State<'a> {
     pub halted: bool,
     feeds: HashMap<Topic, Arc<Feed>>,
     /// By namespace: the group, kind and name of what autoscalers scale.
-    autoscaled: HashMap<String, Vec<Key>>,
+    autoscaled: HashMap<String, Vec<ObjectRef>>,
 }
 
 pub struct Pass<'a> {
@@ -226,7 +229,7 @@ impl<'a> Pass<'a> {
         is_alone
             && (self.order.bundle()).is_some_and(|bundle| bundle.items.iter().all(can_repeat))
             && self.order.options.drain_policy == DrainPolicy::Direct
-            && state.memory.ties == Ties::default()
+            && state.memory.ties == Dependencies::default()
             && state.memory.inventory.iter().count() == recorded.iter().count()
             && state.findings.iter().all(|it| it.pause.is_none())
     }
@@ -275,15 +278,15 @@ impl<'a> Pass<'a> {
 
     /// Autoscalers leave no reliable trace on what they scale, so this reads their targets. Those
     /// of the bundle count before they exist, or dropping `replicas` for one would leave a single pod.
-    pub async fn is_autoscaled(&self, key: &Key) -> Result<bool, client::Error> {
+    pub async fn is_autoscaled(&self, key: &ObjectRef) -> Result<bool, client::Error> {
         if let Some(targets) = self.state().autoscaled.get(&key.namespace) {
             return Ok(targets.contains(key));
         }
         let path = format!(
             "/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers",
-            client::escape(&key.namespace)
+            paths::escape(&key.namespace)
         );
-        let autoscalers: Vec<Value> = self.agent.client.list(Call::get(path)).await?;
+        let autoscalers: Vec<Value> = self.agent.client.list(Request::get(path)).await?;
         let listed = self
             .enforced
             .and_then(Order::bundle)
@@ -291,7 +294,7 @@ impl<'a> Pass<'a> {
             .flat_map(|bundle| &bundle.items)
             .filter(|item| item.key.namespace == key.namespace && is_autoscaler(&item.key))
             .filter_map(|item| item.source().ok());
-        let targets: Vec<Key> = (autoscalers.into_iter().chain(listed))
+        let targets: Vec<ObjectRef> = (autoscalers.into_iter().chain(listed))
             .filter_map(|autoscaler| scale_target(&autoscaler, &key.namespace))
             .collect();
         let found = targets.contains(key);
@@ -303,15 +306,15 @@ impl<'a> Pass<'a> {
 }
 
 /// KEDA makes a HorizontalPodAutoscaler for each ScaledObject.
-fn is_autoscaler(key: &Key) -> bool {
+fn is_autoscaler(key: &ObjectRef) -> bool {
     key.is("autoscaling", "HorizontalPodAutoscaler") || key.is("keda.sh", "ScaledObject")
 }
 
 /// The defaults are a ScaledObject's.
-fn scale_target(autoscaler: &Value, namespace: &str) -> Option<Key> {
+fn scale_target(autoscaler: &Value, namespace: &str) -> Option<ObjectRef> {
     let target = &autoscaler["spec"]["scaleTargetRef"];
     let api_version = target["apiVersion"].as_str().unwrap_or("apps/v1");
-    Some(Key {
+    Some(ObjectRef {
         group: manifest::group_and_version(api_version).0.to_owned(),
         kind: target["kind"].as_str().unwrap_or("Deployment").to_owned(),
         namespace: namespace.to_owned(),

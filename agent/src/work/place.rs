@@ -2,11 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use pennant_common::{
-    api::{applied::Prune, condition, options::StrategyKind},
-    client,
-    retry::Retry,
-};
+use pennant_api::{applied::Prune, condition, options::StrategyKind};
+use pennant_runtime::{backoff::Backoff, client};
 use tokio::time::Instant;
 
 use super::{
@@ -24,13 +21,13 @@ use crate::{
         catalog::{Catalog, SCHEMA_DELAY, Served},
         object::Object,
     },
-    key::Key,
+    key::ObjectRef,
 };
 
 const UNKNOWN_KIND: &str = "UnknownKind";
 
 pub struct Placed<'a> {
-    pub key: Key,
+    pub key: ObjectRef,
     pub item: &'a Item,
     pub served: &'a Served,
     pub settings: Settings<'a>,
@@ -122,7 +119,7 @@ pub async fn catalog(
         let fresh = || {
             (
                 Instant::now(),
-                Retry::new(Duration::from_millis(500), Duration::from_secs(15)),
+                Backoff::new(Duration::from_millis(500), Duration::from_secs(15)),
             )
         };
         let (at, retry) = state.memory.rediscover.get_or_insert_with(fresh);
@@ -164,7 +161,7 @@ pub fn excuse_new_kinds(pass: &Pass<'_>, placement: &mut Placement<'_>) {
 pub fn place<'a>(bundle: &'a Bundle, catalog: &'a Catalog) -> Placement<'a> {
     let mut placement = Placement::default();
     let mut placed: Vec<Option<Placed<'a>>> = Vec::new();
-    let mut positions: HashMap<(Key, Option<&str>), usize> = HashMap::new();
+    let mut positions: HashMap<(ObjectRef, Option<&str>), usize> = HashMap::new();
     for item in &bundle.items {
         let Some((served, crd)) = serve(bundle, catalog, item) else {
             placement.problems.push(Finding::new(

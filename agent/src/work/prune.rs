@@ -4,18 +4,21 @@ use std::collections::HashSet;
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use pennant_common::{
-    api::applied::Prune,
-    client::{self, Call},
-    names,
-    pause::Pause,
+use pennant_api::{applied::Prune, names, pause::Pause};
+use pennant_runtime::{
+    client::{
+        Request, {self},
+    },
+    paths,
 };
 use serde_json::json;
 
 use super::{
     errand::Errand,
     failure::{Failure, Stop},
-    pass::{self, Pass},
+    pass::{
+        Pass, {self},
+    },
     report::{Finding, Role, State},
     spare,
     sync::ATTEMPTS,
@@ -29,7 +32,7 @@ use crate::{
         object::{FOREGROUND_FINALIZER, Summary},
     },
     drift::derived,
-    key::{Key, Wave},
+    key::{ObjectRef, Wave},
     roster::{Denial, Purpose},
 };
 
@@ -42,7 +45,7 @@ enum Fate {
     Paused(Pause),
 }
 
-pub fn leftover(key: &Key, state: State) -> Finding {
+pub fn leftover(key: &ObjectRef, state: State) -> Finding {
     Finding {
         role: Role::Leftover,
         ..Finding::new(key.clone(), false, state)
@@ -50,14 +53,14 @@ pub fn leftover(key: &Key, state: State) -> Finding {
 }
 
 /// Returns whether all of `keys` have left the inventory.
-pub async fn prune(pass: &Pass<'_>, mut keys: Vec<Key>) -> Result<bool, client::Error> {
+pub async fn prune(pass: &Pass<'_>, mut keys: Vec<ObjectRef>) -> Result<bool, client::Error> {
     if keys.is_empty() {
         return Ok(true);
     }
     let (client, discovery) = (&pass.agent.client, &pass.agent.discovery);
     let mut catalog = discovery.read(client, None).await?;
-    let known = |key: &Key| catalog.find(key, None).is_some();
-    let due = |key: &Key| {
+    let known = |key: &ObjectRef| catalog.find(key, None).is_some();
+    let due = |key: &ObjectRef| {
         let state = pass.state();
         let setback = state
             .memory
@@ -70,7 +73,7 @@ pub async fn prune(pass: &Pass<'_>, mut keys: Vec<Key>) -> Result<bool, client::
         catalog = discovery.read(client, Some(pass.started)).await?;
     }
     let kept: HashSet<String> = {
-        let leaving: HashSet<&Key> = keys.iter().collect();
+        let leaving: HashSet<&ObjectRef> = keys.iter().collect();
         let state = pass.state();
         let staying = state
             .memory
@@ -122,7 +125,7 @@ pub async fn prune(pass: &Pass<'_>, mut keys: Vec<Key>) -> Result<bool, client::
 async fn one(
     pass: &Pass<'_>,
     catalog: &Catalog,
-    key: &Key,
+    key: &ObjectRef,
     kept: &HashSet<String>,
     cascade: Cascade,
 ) -> Option<Finding> {
@@ -311,7 +314,7 @@ impl Errand<'_, '_> {
     /// Discovery that lacks a kind is not proof that its objects are gone. The lack of its CRD is.
     async fn confirm_kind_is_gone(&mut self, catalog: &Catalog) -> Result<Fate, Stop> {
         let group = &self.key.group;
-        let read = Call::get(client::crd_path(&format!(
+        let read = Request::get(paths::crd_path(&format!(
             "{}.{group}",
             self.served.resource
         )))

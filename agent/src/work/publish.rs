@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pennant_common::{
-    api::{condition, status::WorkStatus},
-    client,
-    panic::Panic,
-};
+use pennant_api::{condition, status::WorkStatus};
+use pennant_runtime::{client, panic::Panic};
 
 use super::{
     Worker, no_order,
     pass::Next,
     pauses,
-    report::{self, Verdict},
+    report::{
+        Verdict, {self},
+    },
 };
 use crate::{
     bundle::Refusal,

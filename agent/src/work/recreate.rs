@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use pennant_common::client::{self, Call};
+use pennant_runtime::client::{
+    Request, {self},
+};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -13,7 +15,7 @@ use super::{
     scarce,
     update::Update,
 };
-use crate::{cluster::object::Summary, key::Key, marks, roster::Permit};
+use crate::{cluster::object::Summary, key::ObjectRef, marks, roster::Permit};
 
 /// How long a quota may go on counting an object that has been deleted.
 const QUOTA_DELAY: Duration = Duration::from_secs(60);
@@ -31,7 +33,8 @@ impl Errand<'_, '_> {
     ) -> Stop {
         let live = &update.live.value;
         let trial = scarce::without_addresses_of(self.key, body, live);
-        let call = Call::create(self.served.collection(&self.key.namespace), &trial).dry_run(true);
+        let call =
+            Request::create(self.served.collection(&self.key.namespace), &trial).dry_run(true);
         match self.send::<IgnoredAny>(permit, call).await {
             Ok(_) => Stop::Stale,
             Err(error)
@@ -104,7 +107,7 @@ impl Errand<'_, '_> {
         }
         let holds = |service: Value| {
             let name = |field: &str| service["metadata"][field].as_str().map(str::to_owned);
-            let key = Key {
+            let key = ObjectRef {
                 namespace: name("namespace")?,
                 name: name("name")?,
                 ..self.key.clone()
@@ -114,7 +117,8 @@ impl Errand<'_, '_> {
                 .any(|it| wanted.contains(it));
             (clashes && key != *self.key).then_some(key)
         };
-        let list = Call::get(self.served.collection("")).impersonate(self.pass.executor.as_deref());
+        let list =
+            Request::get(self.served.collection("")).impersonate(self.pass.executor.as_deref());
         let Ok(Some(holder)) = self.pass.agent.client.scan(list, 100, holds).await else {
             return String::new();
         };

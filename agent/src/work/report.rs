@@ -2,20 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use pennant_common::{
-    api::{
-        condition,
-        condition::{APPLIED, Condition, DRIFTED, READY, RECONCILING, STALLED, Truth},
-        status::{ResourceState, ResourceStatus, WorkStatus},
+use pennant_api::{
+    condition,
+    condition::{APPLIED, Condition, ConditionStatus, DRIFTED, READY, RECONCILING, STALLED},
+    pause::{
+        Pause, {self},
     },
-    pause::{self, Pause},
-    text::{self, clip},
+    status::{ResourceState, ResourceStatus, WorkStatus},
+    text::{
+        clip, {self},
+    },
 };
 
 use crate::{
     bundle::{Refusal, hook::Event, rules::Observed},
     health::Health,
-    key::Key,
+    key::ObjectRef,
 };
 
 const ENTRY_MESSAGE_BYTES: usize = 400;
@@ -91,7 +93,7 @@ pub enum Role {
 
 #[derive(Debug)]
 pub struct Finding {
-    pub key: Key,
+    pub key: ObjectRef,
     pub role: Role,
     pub applied: bool,
     pub state: State,
@@ -101,7 +103,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(key: Key, applied: bool, state: State) -> Self {
+    pub fn new(key: ObjectRef, applied: bool, state: State) -> Self {
         Self {
             key,
             role: Role::Object,
@@ -149,8 +151,8 @@ impl Finding {
     }
 }
 
-fn entry(key: &Key, state: ResourceState, message: &str) -> ResourceStatus {
-    let Key {
+fn entry(key: &ObjectRef, state: ResourceState, message: &str) -> ResourceStatus {
+    let ObjectRef {
         group,
         kind,
         namespace,
@@ -169,7 +171,7 @@ fn entry(key: &Key, state: ResourceState, message: &str) -> ResourceStatus {
     }
 }
 
-pub fn released(key: &Key, why: &str) -> ResourceStatus {
+pub fn released(key: &ObjectRef, why: &str) -> ResourceStatus {
     entry(
         key,
         ResourceState::Released,
@@ -337,12 +339,14 @@ fn progress(verdict: &Verdict, findings: &[Finding], released: usize) -> Vec<Con
 fn untouched(reason: &str, message: &str, findings: &[Finding]) -> Vec<Condition> {
     let ready = match worst(findings.iter()) {
         Some(obstacle) => Condition::new(READY, false, &obstacle.reason, obstacle.message),
-        None if findings.is_empty() => Condition::new(READY, Truth::Unknown, reason, message),
+        None if findings.is_empty() => {
+            Condition::new(READY, ConditionStatus::Unknown, reason, message)
+        }
         None => Condition::new(READY, true, reason, message),
     };
     let not = |kind| Condition::new(kind, false, reason, "");
     vec![
-        Condition::new(APPLIED, Truth::Unknown, reason, message),
+        Condition::new(APPLIED, ConditionStatus::Unknown, reason, message),
         ready,
         not(RECONCILING),
         not(STALLED),
@@ -360,7 +364,9 @@ fn from_rules(findings: &[Finding]) -> Vec<Condition> {
             .filter(|(name, _)| *name != READY)
         {
             let before = all.get(name.as_str()).map(|condition| condition.status);
-            if before.is_none() || (before != Some(Truth::False) && *truth != Truth::True) {
+            if before.is_none()
+                || (before != Some(ConditionStatus::False) && *truth != ConditionStatus::True)
+            {
                 all.insert(
                     name,
                     Condition::new(name, *truth, "ConditionRules", finding.say(message)),
@@ -373,7 +379,7 @@ fn from_rules(findings: &[Finding]) -> Vec<Condition> {
 
 #[cfg(test)]
 mod tests {
-    use pennant_common::api::condition::find;
+    use pennant_api::condition::find;
     use proptest::prelude::*;
 
     use super::*;
@@ -394,7 +400,7 @@ mod tests {
         let stalled = find(&status.conditions, STALLED).unwrap();
         assert_eq!(
             (stalled.status, stalled.message.as_str()),
-            (Truth::True, "ConfigMap ns/b: bad key")
+            (ConditionStatus::True, "ConfigMap ns/b: bad key")
         );
         assert_eq!(status.healthy, "0/3");
     }
@@ -405,14 +411,17 @@ mod tests {
             let status = status(&Verdict::Nil, findings, &[], vec![]);
             [APPLIED, READY].map(|kind| find(&status.conditions, kind).unwrap().status)
         };
-        assert_eq!(truths(vec![]), [Truth::Unknown, Truth::Unknown]);
+        assert_eq!(
+            truths(vec![]),
+            [ConditionStatus::Unknown, ConditionStatus::Unknown]
+        );
         assert_eq!(
             truths(vec![finding("a", true, State::Healthy)]),
-            [Truth::Unknown, Truth::True]
+            [ConditionStatus::Unknown, ConditionStatus::True]
         );
         assert_eq!(
             truths(vec![finding("a", true, State::Unhealthy("x".into()))]),
-            [Truth::Unknown, Truth::False]
+            [ConditionStatus::Unknown, ConditionStatus::False]
         );
     }
 
@@ -445,7 +454,7 @@ mod tests {
             let ready = applied && states.iter().all(|(_, state)| *state == State::Healthy);
             let findings = states.into_iter().map(|(applied, state)| finding("a", applied, state));
             let status = status(&verdict, findings.collect(), &[], vec![]);
-            let holds = |kind| find(&status.conditions, kind).unwrap().status == Truth::True;
+            let holds = |kind| find(&status.conditions, kind).unwrap().status == ConditionStatus::True;
             prop_assert_eq!((holds(APPLIED), holds(READY)), (applied, ready));
             prop_assert_eq!([READY, RECONCILING, STALLED].into_iter().filter(|kind| holds(kind)).count(), 1);
         }

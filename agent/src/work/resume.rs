@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use pennant_common::{
-    api::condition,
-    client,
-    pause::{self, Scope},
+use pennant_api::{
+    condition,
+    pause::{
+        Scope, {self},
+    },
 };
+use pennant_runtime::client;
 
 use super::{Worker, flow, pass::Pass};
 use crate::order::Order;

@@ -1,19 +1,22 @@
 //! What a chart's work leaves on the cluster although it no longer lists it, since a password may
 //! be in it.
 
-use pennant_common::{
-    api::applied::Prune,
-    client::{self, Call, Meta, escape},
-    names,
+use pennant_api::{applied::Prune, names};
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    paths,
+    paths::escape,
 };
 use serde_json::Value;
 
 use super::{hooks, pass::Pass};
-use crate::key::Key;
+use crate::key::ObjectRef;
 
 /// Marks what hooks have made as never to be pruned. Helm never prunes it, and a chart that makes its
 /// Secret in an install hook relies on that. Jobs and Pods have done their work.
-pub fn keep_hook_objects(pass: &Pass<'_>, leaving: &[Key]) {
+pub fn keep_hook_objects(pass: &Pass<'_>, leaving: &[ObjectRef]) {
     let inventory = &mut pass.state().memory.inventory;
     for key in leaving
         .iter()
@@ -31,26 +34,26 @@ pub fn keep_hook_objects(pass: &Pass<'_>, leaving: &[Key]) {
 ///
 /// Marks the generated Secrets among `leaving` as never to be pruned, if claims will be left behind.
 /// The mark is stored first, since the StatefulSet that tells it is the first to go.
-pub async fn keep_with_claims(pass: &Pass<'_>, leaving: &[Key]) -> Result<(), client::Error> {
-    let prune = |key: &Key| {
+pub async fn keep_with_claims(pass: &Pass<'_>, leaving: &[ObjectRef]) -> Result<(), client::Error> {
+    let prune = |key: &ObjectRef| {
         let state = pass.state();
         let entry = state.memory.inventory.get(key);
         entry
             .filter(|entry| entry.uid.is_some())
             .map(|entry| entry.prune)
     };
-    let secrets: Vec<&Key> = (leaving.iter())
+    let secrets: Vec<&ObjectRef> = (leaving.iter())
         .filter(|key| key.is_secret() && prune(key) == Some(None))
         .collect();
     let is_kept_claim =
-        |key: &Key| key.is_claim() && prune(key).is_some_and(|it| it != Some(Prune::Always));
+        |key: &ObjectRef| key.is_claim() && prune(key).is_some_and(|it| it != Some(Prune::Always));
     if secrets.is_empty()
         || !(leaving.iter().any(is_kept_claim) || has_claims(pass, leaving).await?)
     {
         return Ok(());
     }
     for key in secrets {
-        let read = Call::get(client::secret_path(&key.namespace, &key.name)).metadata();
+        let read = Request::get(paths::secret_path(&key.namespace, &key.name)).metadata();
         let live: Option<Meta> = pass.agent.client.find(read).await?;
         let annotations = live.and_then(|live| live.metadata.annotations);
         if annotations.is_some_and(|all| all.contains_key(names::GENERATED))
@@ -63,10 +66,10 @@ pub async fn keep_with_claims(pass: &Pass<'_>, leaving: &[Key]) -> Result<(), cl
 }
 
 /// Whether one of these is a StatefulSet whose claims outlive it.
-async fn has_claims(pass: &Pass<'_>, keys: &[Key]) -> Result<bool, client::Error> {
+async fn has_claims(pass: &Pass<'_>, keys: &[ObjectRef]) -> Result<bool, client::Error> {
     for key in keys.iter().filter(|key| key.is("apps", "StatefulSet")) {
         let (namespace, name) = (escape(&key.namespace), escape(&key.name));
-        let read = Call::get(format!(
+        let read = Request::get(format!(
             "/apis/apps/v1/namespaces/{namespace}/statefulsets/{name}"
         ));
         let live: Value = pass.agent.client.find(read).await?.unwrap_or_default();

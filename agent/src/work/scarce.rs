@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use pennant_common::client;
+use pennant_runtime::client;
 use serde_json::Value;
 
-use crate::{drift, key::Key};
+use crate::{drift, key::ObjectRef};
 
 /// A Service's cluster IPs and node ports.
 pub fn addresses(service: &Value) -> Vec<&Value> {
@@ -20,7 +20,7 @@ pub fn addresses(service: &Value) -> Vec<&Value> {
 
 /// The manifest for a trial beside `live`. The server allocates addresses before it validates, so
 /// a clash with the old Service would hide every other fault.
-pub fn without_addresses_of(key: &Key, manifest: &Value, live: &Value) -> Value {
+pub fn without_addresses_of(key: &ObjectRef, manifest: &Value, live: &Value) -> Value {
     let mut trial = manifest.clone();
     if !key.is("", "Service") {
         return trial;
@@ -67,7 +67,7 @@ pub fn without_addresses_of(key: &Key, manifest: &Value, live: &Value) -> Value 
 /// `exceeded quota: q, requested: pods=1, used: pods=2, limited: pods=2`.
 fn quota_message(error: &client::Error) -> Option<&str> {
     match error {
-        client::Error::Refused(status) if status.code == 403 => {
+        client::Error::Api(status) if status.code == 403 => {
             Some(status.message.split_once("exceeded quota: ")?.1)
         }
         _ => None,
@@ -80,7 +80,12 @@ pub fn is_over_quota(error: &client::Error) -> bool {
 
 /// Whether a trial was refused only for the quota that `live` takes up. Quotas are checked last, so
 /// the manifest is valid.
-pub fn fits_once_deleted(key: &Key, manifest: &Value, live: &Value, error: &client::Error) -> bool {
+pub fn fits_once_deleted(
+    key: &ObjectRef,
+    manifest: &Value,
+    live: &Value,
+    error: &client::Error,
+) -> bool {
     quota_message(error).is_some_and(is_within_limits)
         && needs_no_more(key, &manifest["spec"], &live["spec"])
 }
@@ -115,7 +120,7 @@ fn quantity(text: &str) -> Option<f64> {
     Some(number.parse::<f64>().ok()? * unit)
 }
 
-fn needs_no_more(key: &Key, wanted: &Value, live: &Value) -> bool {
+fn needs_no_more(key: &ObjectRef, wanted: &Value, live: &Value) -> bool {
     let each = |spec: &Value, list: &str, field: &str| -> Value {
         let items = spec[list].as_array().into_iter().flatten();
         items.map(|item| item[field].clone()).collect()

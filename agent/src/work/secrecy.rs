@@ -1,6 +1,6 @@
 //! What is secret in the object of an errand, by the latest bundle and by the one that was applied.
 
-use pennant_common::secret_fields::{SecretFields, SecretValues};
+use pennant_manifest::secret_fields::{SecretFields, SecretValues};
 use serde_json::Value;
 
 use super::errand::Errand;

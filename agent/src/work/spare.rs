@@ -1,9 +1,12 @@
 //! What is released instead of deleted, because deleting it would take more with it.
 
 use kube::api::ObjectMeta;
-use pennant_common::{
-    client::{self, Call, Meta},
-    manifest,
+use pennant_manifest::manifest;
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    paths,
 };
 use serde_json::Value;
 use tokio::time::Instant;
@@ -17,7 +20,7 @@ use crate::{
         catalog::{Catalog, Served},
         object::Object,
     },
-    key::Key,
+    key::ObjectRef,
     marks,
 };
 
@@ -66,14 +69,14 @@ pub async fn claim_of_volume(
     };
     let path = format!(
         "/api/v1/namespaces/{}/persistentvolumeclaims/{}",
-        client::escape(namespace),
-        client::escape(name)
+        paths::escape(namespace),
+        paths::escape(name)
     );
     let found = errand
         .pass
         .agent
         .client
-        .find::<Meta>(Call::get(path).metadata())
+        .find::<Meta>(Request::get(path).metadata())
         .await;
     let stays = (found.map_err(|error| errand.failure(&error))?)
         .is_some_and(|found| found.metadata.deletion_timestamp.is_none());
@@ -90,7 +93,7 @@ async fn namespace(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<Stri
         .read(&agent.client, Some(Instant::now()))
         .await
         .map_err(|e| e.to_string())?;
-    let inside = |key: &Key| {
+    let inside = |key: &ObjectRef| {
         key.namespace == *name
             && catalog
                 .find(key, None)
@@ -106,7 +109,7 @@ async fn namespace(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<Stri
         let counts = |object: Meta| {
             Some(object.metadata).filter(|metadata| is_someones(&catalog, served, metadata))
         };
-        let list = Call::get(served.collection(name)).metadata_list();
+        let list = Request::get(served.collection(name)).metadata_list();
         match agent.client.scan(list, 100, counts).await {
             Ok(Some(found)) => {
                 return Ok(Some(format!(
@@ -126,7 +129,7 @@ async fn namespace(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<Stri
     }
 }
 
-fn in_use(errand: &Errand<'_, '_>, picks: impl Fn(&Key) -> bool) -> Option<String> {
+fn in_use(errand: &Errand<'_, '_>, picks: impl Fn(&ObjectRef) -> bool) -> Option<String> {
     let work = errand
         .pass
         .agent
@@ -164,7 +167,7 @@ fn is_someones(catalog: &Catalog, served: &Served, metadata: &ObjectMeta) -> boo
     let owned_here = !owners.is_empty()
         && owners.iter().all(|owner| {
             let (group, _) = manifest::group_and_version(&owner.api_version);
-            let key = Key {
+            let key = ObjectRef {
                 group: group.to_owned(),
                 kind: owner.kind.clone(),
                 namespace: String::new(),
@@ -189,7 +192,7 @@ async fn crd(errand: &Errand<'_, '_>, crd: &Value) -> Result<Option<String>, Str
     let staying = |object: Meta| {
         Some(object.metadata).filter(|metadata| metadata.deletion_timestamp.is_none())
     };
-    let list = Call::get(served.collection("")).metadata_list();
+    let list = Request::get(served.collection("")).metadata_list();
     let found: Result<_, client::Error> = agent.client.scan(list, 100, staying).await;
     let name = |found: ObjectMeta| {
         format!(

@@ -1,7 +1,7 @@
 //! Brings one object in line with its manifest, or only finds out how it stands.
 
 use jiff::Timestamp;
-use pennant_common::api::applied::Outcome;
+use pennant_api::applied::Outcome;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -10,7 +10,9 @@ use super::{
     decide::{Fight, Mode, Step, Wish, decide},
     errand::{Errand, Looked},
     failure::Stop,
-    pass::{self, Pass},
+    pass::{
+        Pass, {self},
+    },
     place::Placed,
     report::{Finding, State},
     update::Update,
@@ -22,9 +24,12 @@ use crate::{
         object::{Object, Summary},
     },
     drift::{
-        self, Subject,
+        Subject,
         ownership::Ownership,
-        path::{self, Path},
+        path::{
+            Path, {self},
+        },
+        {self},
     },
     marks,
     order::Order,

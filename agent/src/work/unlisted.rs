@@ -2,29 +2,36 @@
 //! stored bundle was lost. Only the fields that a person holds can be told.
 
 use futures::FutureExt;
-use pennant_common::{
-    client::Call,
-    diff::{self, Growth, Versions},
+use pennant_manifest::{
+    diff::{
+        Growth, Versions, {self},
+    },
     secret_fields::SecretFields,
 };
+use pennant_runtime::client::Request;
 use serde_json::json;
 
 use super::{
     compare::Edit,
     errand::Errand,
     failure::Stop,
-    pass::{self, Pass},
+    pass::{
+        Pass, {self},
+    },
 };
 use crate::{
     cluster::{catalog::Catalog, object::Object},
     drift::edits,
-    key::Key,
+    key::ObjectRef,
     order::Order,
 };
 
-pub async fn edits(pass: &Pass<'_>, catalog: &Catalog) -> Vec<(Key, Result<Option<Edit>, Stop>)> {
+pub async fn edits(
+    pass: &Pass<'_>,
+    catalog: &Catalog,
+) -> Vec<(ObjectRef, Result<Option<Edit>, Stop>)> {
     let bundle = pass.enforced.and_then(Order::bundle);
-    let keys: Vec<Key> = (pass.state().memory.inventory.iter())
+    let keys: Vec<ObjectRef> = (pass.state().memory.inventory.iter())
         .filter(|(key, entry)| {
             entry.stamp.is_some() && bundle.is_none_or(|it| it.find(key).is_none())
         })
@@ -34,13 +41,13 @@ pub async fn edits(pass: &Pass<'_>, catalog: &Catalog) -> Vec<(Key, Result<Optio
     keys.into_iter().zip(results).collect()
 }
 
-async fn edit(pass: &Pass<'_>, catalog: &Catalog, key: &Key) -> Result<Option<Edit>, Stop> {
+async fn edit(pass: &Pass<'_>, catalog: &Catalog, key: &ObjectRef) -> Result<Option<Edit>, Stop> {
     let Some(served) = catalog.find(key, None) else {
         return Ok(None);
     };
     let errand = Errand::begin(pass, key, served);
     // As the executor, since values reach the hub.
-    let read = Call::get(errand.path()).impersonate(pass.executor.as_deref());
+    let read = Request::get(errand.path()).impersonate(pass.executor.as_deref());
     let live = pass.agent.client.find::<Object>(read).await;
     let edit = live
         .map(|live| errand.held_by_hand(&live?))

@@ -1,7 +1,8 @@
 //! Writes a manifest over an object that has been read: adoption, hand edits, and conflicts with
 //! other managers.
 
-use pennant_common::{client, merge};
+use pennant_manifest::merge;
+use pennant_runtime::client;
 use serde_json::Value;
 
 use super::{
@@ -14,9 +15,12 @@ use crate::{
     bundle::chart_crd,
     cluster::object::{Object, Summary},
     drift::{
-        self, Drift,
+        Drift,
         ownership::Ownership,
-        path::{self, Path},
+        path::{
+            Path, {self},
+        },
+        {self},
     },
     marks,
     roster::{Permit, Purpose},
@@ -195,7 +199,7 @@ impl Errand<'_, '_> {
 
 /// The managers that an apply conflicted with. The server names them only in its message.
 fn conflicts<'a>(error: &client::Error, live: &'a Object) -> Option<Vec<&'a str>> {
-    let client::Error::Refused(status) = error else {
+    let client::Error::Api(status) = error else {
         return None;
     };
     let causes = || {

@@ -3,11 +3,13 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use pennant_common::{
-    client::{self, Call, escape},
-    path::in_metadata,
-    pause,
-    text::clip,
+use pennant_api::{pause, text::clip};
+use pennant_manifest::path::in_metadata;
+use pennant_runtime::{
+    client::{
+        Request, {self},
+    },
+    paths::escape,
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -32,7 +34,7 @@ pub enum Cascade {
 impl<'p> Errand<'_, 'p> {
     pub fn permit(&self, purpose: Purpose) -> Result<Permit<'p>, Denial> {
         let pass = self.pass;
-        if !pass.agent.tenure.is_held() {
+        if !pass.agent.lease_guard.is_held() {
             return Err(Denial::Halted);
         }
         pass.agent
@@ -43,7 +45,7 @@ impl<'p> Errand<'_, 'p> {
     pub async fn send<T: DeserializeOwned>(
         &self,
         _: &Permit<'_>,
-        call: Call,
+        call: Request,
     ) -> Result<T, client::Error> {
         self.pass
             .agent
@@ -51,7 +53,7 @@ impl<'p> Errand<'_, 'p> {
             .await
     }
 
-    async fn patch(&mut self, permit: &Permit<'_>, call: Call) -> Result<Summary, Stop> {
+    async fn patch(&mut self, permit: &Permit<'_>, call: Request) -> Result<Summary, Stop> {
         let call = call.query("fieldManager", &marks::manager(self.pass.work));
         match self.send::<Object>(permit, call).await {
             Ok(object) => Ok(self.note(&object).await),
@@ -124,10 +126,10 @@ impl<'p> Errand<'_, 'p> {
         Ok(self.note(&object).await)
     }
 
-    fn apply_call(&self, body: &Value, force: bool) -> Call {
+    fn apply_call(&self, body: &Value, force: bool) -> Request {
         // An apply refuses unknown fields anyway. Otherwise the server would parse the body once
         // more, to warn of repeated keys, which this body cannot have.
-        let call = Call::apply(self.path(), body)
+        let call = Request::apply(self.path(), body)
             .query("fieldValidation", "Ignore")
             .query("fieldManager", &marks::manager(self.pass.work))
             .query("force", &force.to_string());
@@ -168,7 +170,7 @@ impl<'p> Errand<'_, 'p> {
     ) -> Result<Summary, client::Error> {
         let operations = json_patch::diff(&live.value, next).0;
         let operations = operations.iter().map(|operation| json!(operation));
-        let call = Call::guarded_patch(self.path(), &over.version.to_string(), operations)
+        let call = Request::guarded_patch(self.path(), &over.version.to_string(), operations)
             .query("fieldManager", &marks::manager(self.pass.work));
         let object = self.send(permit, call).await?;
         Ok(self.note(&object).await)
@@ -188,7 +190,7 @@ impl<'p> Errand<'_, 'p> {
         operations.extend(remove_annotation(live, &marks::applied(self.pass.work)));
         self.patch(
             permit,
-            Call::guarded_patch(self.path(), &over.version.to_string(), operations),
+            Request::guarded_patch(self.path(), &over.version.to_string(), operations),
         )
         .await
     }
@@ -200,7 +202,7 @@ impl<'p> Errand<'_, 'p> {
         mut patch: Value,
     ) -> Result<Summary, Stop> {
         patch["metadata"]["resourceVersion"] = over.version.to_string().into();
-        self.patch(permit, Call::merge_patch(self.path(), &patch))
+        self.patch(permit, Request::merge_patch(self.path(), &patch))
             .await
     }
 
@@ -257,7 +259,7 @@ impl<'p> Errand<'_, 'p> {
         }
         self.patch(
             permit,
-            Call::guarded_patch(self.path(), &over.version.to_string(), operations),
+            Request::guarded_patch(self.path(), &over.version.to_string(), operations),
         )
         .await
         .map(drop)
@@ -279,7 +281,7 @@ impl<'p> Errand<'_, 'p> {
             "preconditions": {"uid": over.uid, "resourceVersion": over.version.to_string()},
         });
         match self
-            .send::<Value>(permit, Call::delete(self.path(), &options))
+            .send::<Value>(permit, Request::delete(self.path(), &options))
             .await
         {
             Ok(answer) => {
@@ -315,7 +317,7 @@ impl<'p> Errand<'_, 'p> {
             "firstTimestamp": now,
             "lastTimestamp": now,
         });
-        let call = Call::create(
+        let call = Request::create(
             format!("/api/v1/namespaces/{}/events", escape(namespace)),
             &event,
         );

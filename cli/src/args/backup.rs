@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use jiff::SignedDuration;
-use pennant_common::text::duration;
+use pennant_api::text::duration;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("protection").args(["recipient", "passphrase", "passphrase_file", "plaintext"])))]

@@ -3,7 +3,7 @@
 use anyhow::anyhow;
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::SignedDuration;
-use pennant_common::text::duration;
+use pennant_api::text::duration;
 
 use super::{Format, Join, Leave, label, lifetime, work_name};
 

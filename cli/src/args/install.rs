@@ -2,7 +2,8 @@
 
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::SignedDuration;
-use pennant_common::{dial::Address, instance::Instance, names, text::duration};
+use pennant_api::{instance::Instance, names, text::duration};
+use pennant_proto::dial::HubUrl;
 use serde::{Deserialize, Serialize};
 
 use super::label;
@@ -102,7 +103,7 @@ pub struct Join {
 
     /// Where the agent finds the hub, as https://HOST:PORT [default: from the hub's Service]
     #[arg(long, value_name = "URL")]
-    pub hub_url: Option<Address>,
+    pub hub_url: Option<HubUrl>,
 
     #[command(flatten)]
     pub pod: Pod,
@@ -173,7 +174,7 @@ pub struct Doctor {
 
     /// The hub's address to try [default: the agent's, or else the Service's]
     #[arg(long, value_name = "URL")]
-    pub hub_url: Option<Address>,
+    pub hub_url: Option<HubUrl>,
 }
 
 fn image(text: &str) -> Result<String, &'static str> {

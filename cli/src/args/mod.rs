@@ -7,10 +7,13 @@ mod install;
 
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap::{
+    ArgGroup, Args, Parser, Subcommand, ValueEnum,
+    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
+};
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use pennant_common::{api::Side, api::options::Tool, instance::Instance, names, text::duration};
+use pennant_api::{Side, instance::Instance, names, options::Tool, text::duration};
 
 pub use self::{backup::*, debug::*, import::*, install::*};
 use crate::selector;
@@ -164,7 +167,10 @@ Examples:
     Import(Import),
     /// Print the CRDs for a managed cluster, or the CRDs and admission policies for the hub
     #[command(after_help = "Example:\n  pennant crds hub | kubectl apply --server-side -f -")]
-    Crds { side: Side },
+    Crds {
+        #[arg(value_parser = side())]
+        side: Side,
+    },
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(pennant completion bash)")]
     Completion { shell: clap_complete::Shell },
@@ -271,7 +277,7 @@ pub struct Deploy {
     pub paused: bool,
 
     /// Take its objects over from this tool, so that removing the tool deletes nothing
-    #[arg(long, ignore_case = true, value_name = "TOOL")]
+    #[arg(long, ignore_case = true, value_name = "TOOL", value_parser = tool())]
     pub adopt: Option<Tool>,
 
     /// Wait until it is Ready, and fail if it stalls
@@ -329,7 +335,7 @@ pub enum Rollout {
     /// Pass the current stage now
     Promote(Named),
     /// Lift a halt, and try the same revision again
-    Retry(Named),
+    Backoff(Named),
     /// Let the removals that are held go ahead, asking first at a terminal
     Approve {
         #[command(flatten)]
@@ -373,6 +379,30 @@ pub struct Remove {
     /// How long to wait for the agent
     #[arg(long, env = "PENNANT_TIMEOUT", default_value = "5m", value_parser = duration, value_name = "TIME")]
     pub timeout: SignedDuration,
+}
+
+fn side() -> impl TypedValueParser<Value = Side> {
+    let sides = [
+        PossibleValue::new("hub").help("The management cluster"),
+        PossibleValue::new("agent").help("A managed cluster"),
+    ];
+    PossibleValuesParser::new(sides).map(|name| {
+        if name == "hub" {
+            Side::Hub
+        } else {
+            Side::Agent
+        }
+    })
+}
+
+fn tool() -> impl TypedValueParser<Value = Tool> {
+    PossibleValuesParser::new(["helm", "ocm"]).map(|name| {
+        if name.eq_ignore_ascii_case("helm") {
+            Tool::Helm
+        } else {
+            Tool::Ocm
+        }
+    })
 }
 
 fn label(text: &str) -> Result<String, &'static str> {

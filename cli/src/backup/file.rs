@@ -5,8 +5,12 @@
 //! `pennant-backup 2`, a line with the CA's fingerprint, and then an age file that holds the former.
 
 use std::{
-    fs::{self, File},
-    io::{self, BufRead, BufReader, ErrorKind, Read, Write},
+    fs::{
+        File, {self},
+    },
+    io::{
+        BufRead, BufReader, ErrorKind, Read, Write, {self},
+    },
     path::{Path, PathBuf},
 };
 

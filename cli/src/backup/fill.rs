@@ -8,11 +8,14 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::Context;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
-use pennant_common::{
-    api::{self, cluster::ManagedCluster},
-    client::{self, Call, Meta, escape},
-    pause::Scope,
-    retry::Retry,
+use pennant_api::{cluster::ManagedCluster, pause::Scope};
+use pennant_runtime::{
+    backoff::Backoff,
+    client::{
+        Meta, Request, {self},
+    },
+    paths,
+    paths::escape,
 };
 use serde_json::{
     Value, json,
@@ -21,7 +24,9 @@ use serde_json::{
 
 use super::{
     CALLS_AT_ONCE, hold,
-    progress::{self, Stage},
+    progress::{
+        Stage, {self},
+    },
     snapshot::{Kind, Object, Snapshot},
 };
 use crate::hub::Hub;
@@ -94,7 +99,7 @@ async fn each<'a>(
 
 /// Conflicts count as passing too: a running hub writes to the same objects.
 async fn retrying(write: impl AsyncFn() -> Result<(), client::Error>) -> Result<(), client::Error> {
-    let mut retry = Retry::quick();
+    let mut retry = Backoff::quick();
     for _ in 1..ATTEMPTS {
         match write().await {
             Err(error) if error.is_transient() => retry.sleep().await,
@@ -114,8 +119,8 @@ fn split_keys(cluster: &Object) -> anyhow::Result<(Box<RawValue>, Option<Value>)
 
 /// Gives a cluster its keys, and with them the pause again, in case something has lifted it.
 async fn admit(hub: &Hub, paused: &Object, keys: &Value) -> Result<(), client::Error> {
-    let path = api::cluster_path(paused.name());
-    let live: Option<ManagedCluster> = hub.client.find(Call::get(&path)).await?;
+    let path = paths::cluster_path(paused.name());
+    let live: Option<ManagedCluster> = hub.client.find(Request::get(&path)).await?;
     // Since an earlier run, a person may have removed the cluster, or resumed it.
     let Some(live) = live.filter(|live| live.spec.enrolled_keys.is_empty()) else {
         return Ok(());
@@ -125,7 +130,7 @@ async fn admit(hub: &Hub, paused: &Object, keys: &Value) -> Result<(), client::E
         "spec": {"enrolledKeys": keys},
     });
     hub.client
-        .run(Call::merge_patch(path, &patch).metadata())
+        .run(Request::merge_patch(path, &patch).metadata())
         .await
 }
 
@@ -135,7 +140,7 @@ async fn put(hub: &Hub, object: &Object, existing: Existing) -> anyhow::Result<(
     let writing = async || {
         match hub
             .client
-            .run(strictly(Call::create(&collection, object)))
+            .run(strictly(Request::create(&collection, object)))
             .await
         {
             Err(error) if error.is_conflict() && existing == Existing::Keep => {}
@@ -146,7 +151,7 @@ async fn put(hub: &Hub, object: &Object, existing: Existing) -> anyhow::Result<(
         if let Some(managers) = &object.metadata.managed_fields {
             let patch = json!({"metadata": {"managedFields": managers}});
             hub.client
-                .run(Call::merge_patch(&path, &patch).metadata())
+                .run(Request::merge_patch(&path, &patch).metadata())
                 .await?;
         }
         if let Some(status) = object
@@ -154,7 +159,7 @@ async fn put(hub: &Hub, object: &Object, existing: Existing) -> anyhow::Result<(
             .as_ref()
             .and_then(|raw| raw.get().parse::<Value>().ok())
         {
-            let patch = Call::merge_patch(format!("{path}/status"), &json!({"status": status}));
+            let patch = Request::merge_patch(format!("{path}/status"), &json!({"status": status}));
             hub.client.run(patch.metadata()).await?;
         }
         Ok(())
@@ -163,7 +168,7 @@ async fn put(hub: &Hub, object: &Object, existing: Existing) -> anyhow::Result<(
 }
 
 /// CRDs that are older than the backup would otherwise drop fields without a word.
-fn strictly(call: Call) -> Call {
+fn strictly(call: Request) -> Request {
     call.query("fieldValidation", "Strict").metadata()
 }
 
@@ -173,18 +178,18 @@ async fn overwrite(
     path: &str,
     object: &Object,
 ) -> Result<(), client::Error> {
-    let live: Meta = hub.client.send(Call::get(path).metadata()).await?;
+    let live: Meta = hub.client.send(Request::get(path).metadata()).await?;
     if live.metadata.deletion_timestamp.is_none() {
         let mut new = object.clone();
         new.metadata.resource_version = live.metadata.resource_version;
-        match hub.client.run(strictly(Call::replace(path, &new))).await {
+        match hub.client.run(strictly(Request::replace(path, &new))).await {
             // It is immutable, as the digest key is, or has another type.
             Err(error) if error.code() == Some(422) && object.kind == Kind::Secret => {}
             other => return other,
         }
-        hub.client.run(Call::delete(path, &json!({}))).await?;
+        hub.client.run(Request::delete(path, &json!({}))).await?;
     }
     hub.client
-        .run(strictly(Call::create(collection, object)))
+        .run(strictly(Request::create(collection, object)))
         .await
 }

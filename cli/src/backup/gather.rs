@@ -8,20 +8,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pennant_common::{
-    api::cluster::is_a_clusters,
-    api::{
-        self,
-        addon::{AddonStatus, Helm, ValuesFrom},
-        cluster::ClusterStatus,
-        condition::{self, DRIFTED, PAUSED, Truth},
-        status::WorkStatus,
-        work::is_generated,
+use pennant_api::{
+    addon::{AddonStatus, Helm, ValuesFrom},
+    cluster::{ClusterStatus, is_cluster_namespace},
+    condition::{
+        ConditionStatus, DRIFTED, PAUSED, {self},
     },
-    client::{self, Call},
-    content::{self, Content},
     digest::Digest,
-    names, tls, token,
+    names,
+    status::WorkStatus,
+    token,
+    work::is_generated,
+};
+use pennant_proto::tls;
+use pennant_runtime::{
+    client::Request,
+    content::{
+        Content, {self},
+    },
+    paths,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{json, value::to_raw_value};
@@ -84,7 +89,7 @@ impl Named {
 pub async fn gather(hub: &Hub) -> anyhow::Result<Found> {
     let created = Timestamp::now();
     let (mut clusters, mut offline, mut leaving) = (Vec::new(), BTreeSet::new(), Vec::new());
-    for cluster in hub.list::<Object>(Call::get(api::CLUSTERS)).await? {
+    for cluster in hub.list::<Object>(Request::get(paths::CLUSTERS)).await? {
         let status: ClusterStatus = status_of(&cluster)?;
         if !status.is_connected() {
             offline.insert(cluster.name().to_owned());
@@ -98,7 +103,7 @@ pub async fn gather(hub: &Hub) -> anyhow::Result<Found> {
     }
 
     let (mut works, mut edited, mut unheard) = (Vec::new(), Vec::new(), Vec::new());
-    scan(hub, Call::get(api::ALL_WORKS), |work| {
+    scan(hub, Request::get(paths::ALL_WORKS), |work| {
         let status: WorkStatus = status_of(&work)?;
         let cluster = work.namespace().unwrap_or_default();
         let label = format!("{} on {cluster}", work.name());
@@ -116,7 +121,7 @@ pub async fn gather(hub: &Hub) -> anyhow::Result<Found> {
     })
     .await?;
 
-    let addons: Vec<Object> = hub.list(Call::get(api::ADDONS)).await?;
+    let addons: Vec<Object> = hub.list(Request::get(paths::ADDONS)).await?;
     let [gone_clusters, gone_addons] = [&clusters, &addons].map(|all| {
         let gone = all.iter().filter(|object| object.is_deleting());
         gone.map(|object| object.name().to_owned())
@@ -153,7 +158,7 @@ pub async fn gather(hub: &Hub) -> anyhow::Result<Found> {
     objects.extend(namespaces.into_iter().chain(secrets));
     let header = Header {
         created,
-        pennant: pennant_common::VERSION.to_owned(),
+        pennant: pennant_api::VERSION.to_owned(),
         ca: ca.to_string(),
         objects: objects.len(),
     };
@@ -170,7 +175,8 @@ pub async fn gather(hub: &Hub) -> anyhow::Result<Found> {
 /// Whether a pause, of the work or of one of its objects, may be keeping edits from being undone.
 fn is_paused(status: &WorkStatus) -> bool {
     let paused = condition::find(&status.conditions, PAUSED);
-    !status.pauses.is_empty() || paused.is_some_and(|paused| paused.status != Truth::False)
+    !status.pauses.is_empty()
+        || paused.is_some_and(|paused| paused.status != ConditionStatus::False)
 }
 
 fn status_of<T: DeserializeOwned>(object: &Object) -> anyhow::Result<T> {
@@ -181,7 +187,7 @@ fn status_of<T: DeserializeOwned>(object: &Object) -> anyhow::Result<T> {
 
 async fn scan(
     hub: &Hub,
-    call: Call,
+    call: Request,
     mut visit: impl FnMut(Object) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let stopped = hub
@@ -221,9 +227,9 @@ async fn named_secrets(hub: &Hub, addons: &[Object]) -> anyhow::Result<Named> {
 /// Those of the clusters, and any other that holds a work.
 async fn namespaces(hub: &Hub, objects: &[Object]) -> anyhow::Result<Vec<Object>> {
     let with_works: BTreeSet<&str> = objects.iter().filter_map(Object::namespace).collect();
-    let mut all: Vec<Object> = hub.list(Call::get("/api/v1/namespaces")).await?;
+    let mut all: Vec<Object> = hub.list(Request::get("/api/v1/namespaces")).await?;
     all.retain(|it| {
-        with_works.contains(it.name()) || (is_a_clusters(&it.metadata) && !it.is_deleting())
+        with_works.contains(it.name()) || (is_cluster_namespace(&it.metadata) && !it.is_deleting())
     });
     Ok(all
         .into_iter()
@@ -237,7 +243,7 @@ async fn secrets(
     namespaces: &[Object],
     now: Timestamp,
 ) -> anyhow::Result<Vec<Object>> {
-    let own = || Call::get(client::secrets_path(&hub.namespace));
+    let own = || Request::get(paths::secrets_path(&hub.namespace));
     let fixed = [names::CA, content::KEY_SECRET].into_iter();
     let lists = (fixed.chain(named.own.iter().map(String::as_str)))
         .map(|name| own().named(name))
@@ -246,7 +252,9 @@ async fn secrets(
             own().query("labelSelector", content::LABEL),
         ])
         .map(|call| (call, true))
-        .chain((named.values.iter()).map(|name| (Call::get("/api/v1/secrets").named(name), false)));
+        .chain(
+            (named.values.iter()).map(|name| (Request::get("/api/v1/secrets").named(name), false)),
+        );
     let namespaces: BTreeSet<&str> = namespaces.iter().map(Object::name).collect();
     let mut all = BTreeMap::new();
     for (call, is_own) in lists {

@@ -1,9 +1,11 @@
 //! The pause that a restore sets. Pure.
 
 use jiff::Timestamp;
-use pennant_common::{
-    api::cluster::{ClusterSpec, ManagedCluster},
-    pause::{self, Pause, Scope},
+use pennant_api::{
+    cluster::{ClusterSpec, ManagedCluster},
+    pause::{
+        Pause, Scope, {self},
+    },
 };
 use serde_json::{Map, Value, json};
 
@@ -16,7 +18,7 @@ pub fn paused(object: &Object, scope: Scope, backup: Timestamp, now: Timestamp) 
     let mut object = object.clone();
     let annotations = object.metadata.annotations.get_or_insert_default();
     let own = Pause::read(scope, Some(annotations))
-        .filter(|own| own.in_force(backup) && !own.is_a_restores());
+        .filter(|own| own.in_force(backup) && !own.is_from_restore());
     let mut reason = format!("{RESTORED} {backup:.0}; read `pennant diff` before you resume");
     match &own {
         Some(own) if came_from_a_restore(own) => reason = own.reason.clone().unwrap_or_default(),
@@ -88,8 +90,8 @@ mod tests {
             &[(pause::PAUSED, "true"), over],
         ] {
             assert!(
-                restored(annotations, 1).is_a_restores()
-                    && restored(annotations, 2).is_a_restores()
+                restored(annotations, 1).is_from_restore()
+                    && restored(annotations, 2).is_from_restore()
             );
         }
     }
@@ -112,6 +114,6 @@ mod tests {
             reason.starts_with(RESTORED)
                 && reason.ends_with("by admin until 2030-01-01T00:00:00Z: a fix")
         );
-        assert!(!restored(&own[..1], 1).is_a_restores());
+        assert!(!restored(&own[..1], 1).is_from_restore());
     }
 }

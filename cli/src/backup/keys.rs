@@ -1,7 +1,9 @@
 //! The keys and passphrases that encrypt and decrypt a backup, with age.
 
 use std::{
-    io::{self, BufRead, IsTerminal, Read},
+    io::{
+        BufRead, IsTerminal, Read, {self},
+    },
     iter,
     path::Path,
 };

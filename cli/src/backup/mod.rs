@@ -17,7 +17,7 @@ mod review;
 mod snapshot;
 
 use anyhow::{Context, ensure};
-use pennant_common::text::printable;
+use pennant_api::text::printable;
 
 pub use self::hold::latecomer;
 use self::{file::Destination, keys::Keys, progress::Progress};

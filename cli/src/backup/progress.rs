@@ -7,11 +7,15 @@ use std::collections::HashSet;
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use kube::ResourceExt;
-use pennant_common::{
-    api::cluster::is_a_clusters,
-    api::{self, cluster::ManagedCluster},
-    client::{self, Call, Meta},
+use pennant_api::{
+    cluster::{ManagedCluster, is_cluster_namespace},
     text::first_of,
+};
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    paths,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -42,7 +46,7 @@ struct Stored {
 }
 
 fn path(hub: &Hub) -> String {
-    client::config_map_path(&hub.namespace, NAME)
+    paths::config_map_path(&hub.namespace, NAME)
 }
 
 impl Progress {
@@ -59,7 +63,7 @@ async fn record(hub: &Hub, snapshot: &Snapshot, stage: Stage) -> anyhow::Result<
     };
     let map =
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": NAME}, "data": data});
-    let call = Call::apply(path(hub), &map)
+    let call = Request::apply(path(hub), &map)
         .query("fieldManager", "pennant")
         .query("force", "true");
     hub.send::<Meta>(call).await.map(drop)
@@ -67,9 +71,9 @@ async fn record(hub: &Hub, snapshot: &Snapshot, stage: Stage) -> anyhow::Result<
 
 /// Checks the hub before anything is written to it, and says where to start.
 pub async fn begin(hub: &Hub, snapshot: &Snapshot) -> anyhow::Result<Stage> {
-    let works = first(hub, api::ALL_WORKS).await?;
+    let works = first(hub, paths::ALL_WORKS).await?;
     let namespaces: Vec<Meta> = hub
-        .list(Call::get("/api/v1/namespaces").metadata_list())
+        .list(Request::get("/api/v1/namespaces").metadata_list())
         .await?;
     ensure!(
         (namespaces.iter()).any(|it| it.metadata.name.as_ref() == Some(&hub.namespace)),
@@ -114,7 +118,7 @@ pub async fn finish(hub: &Hub) -> anyhow::Result<()> {
 }
 
 async fn ensure_idle(hub: &Hub) -> anyhow::Result<()> {
-    let clusters: Vec<ManagedCluster> = hub.list(Call::get(api::CLUSTERS)).await?;
+    let clusters: Vec<ManagedCluster> = hub.list(Request::get(paths::CLUSTERS)).await?;
     let enrolled = clusters
         .iter()
         .filter(|it| !it.spec.enrolled_keys.is_empty());
@@ -126,7 +130,7 @@ async fn ensure_idle(hub: &Hub) -> anyhow::Result<()> {
     );
     // A hub holds each Addon's history and the digest key in memory, and with its own it would
     // give every chart new passwords.
-    if let Some(addon) = first(hub, api::ADDONS).await? {
+    if let Some(addon) = first(hub, paths::ADDONS).await? {
         bail!(
             "this hub has Addons, such as {addon}; stop whatever applies them, delete them, and apply them again after the restore"
         );
@@ -136,7 +140,7 @@ async fn ensure_idle(hub: &Hub) -> anyhow::Result<()> {
 
 /// The name of any one object in a collection.
 async fn first(hub: &Hub, collection: &str) -> anyhow::Result<Option<String>> {
-    let list = Call::get(collection).metadata_list();
+    let list = Request::get(collection).metadata_list();
     let found = hub.client.scan(list, 1, |it: Meta| it.metadata.name).await;
     found.map_err(|error: client::Error| hub.explain(error))
 }
@@ -144,11 +148,11 @@ async fn first(hub: &Hub, collection: &str) -> anyhow::Result<Option<String>> {
 fn check_namespaces(snapshot: &Snapshot, existing: &[Meta]) -> anyhow::Result<()> {
     let own = snapshot
         .of(Kind::Namespace)
-        .filter(|it| is_a_clusters(&it.metadata));
+        .filter(|it| is_cluster_namespace(&it.metadata));
     let own: HashSet<&str> = own.map(Object::name).collect();
     let taken = existing.iter().map(|it| &it.metadata);
     let taken: Vec<String> = (taken
-        .filter(|it| !is_a_clusters(it) || it.deletion_timestamp.is_some()))
+        .filter(|it| !is_cluster_namespace(it) || it.deletion_timestamp.is_some()))
     .filter_map(|it| it.name.clone().filter(|name| own.contains(name.as_str())))
     .collect();
     ensure!(

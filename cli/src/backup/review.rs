@@ -6,26 +6,34 @@ use anyhow::ensure;
 use futures::StreamExt;
 use jiff::SignedDuration;
 use kube::{ResourceExt, core::SelectorExt};
-use pennant_common::{
-    api::{
-        self,
-        addon::Addon,
-        cluster::ManagedCluster,
-        condition::{self, STALLED},
+use pennant_api::{
+    addon::Addon,
+    cluster::ManagedCluster,
+    condition::{
+        STALLED, {self},
     },
-    client::{self, Call, Meta},
-    path::in_metadata,
-    pause::{self, Pause, Scope},
+    pause::{
+        Pause, Scope, {self},
+    },
     text::{count, first_of},
 };
-use pennant_render::recipe;
+use pennant_manifest::path::in_metadata;
+use pennant_render::layers;
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    paths,
+};
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{CALLS_AT_ONCE, hold, progress};
 use crate::{
     diff,
-    hub::{self, Hub, Progress, Work},
+    hub::{
+        Hub, Progress, Work, {self},
+    },
     output,
     place::Place,
 };
@@ -97,7 +105,7 @@ pub async fn resume_unchanged(hub: &Hub, timeout: SignedDuration) -> anyhow::Res
 
     let review = Review {
         hub,
-        addons: hub.list(Call::get(api::ADDONS)).await?,
+        addons: hub.list(Request::get(paths::ADDONS)).await?,
         diffs: Semaphore::new(CALLS_AT_ONCE),
     };
     let mut outcomes = futures::stream::iter(&clusters)
@@ -133,7 +141,7 @@ pub async fn resume_unchanged(hub: &Hub, timeout: SignedDuration) -> anyhow::Res
 
 /// The clusters that still have the pause which a restore gave them.
 async fn restored(hub: &Hub) -> anyhow::Result<Vec<(ManagedCluster, Pause)>> {
-    let all: Vec<ManagedCluster> = hub.list(Call::get(api::CLUSTERS)).await?;
+    let all: Vec<ManagedCluster> = hub.list(Request::get(paths::CLUSTERS)).await?;
     let with_pause = |cluster: ManagedCluster| {
         let pause = Pause::read(Scope::ManagedCluster, cluster.metadata.annotations.as_ref());
         Some((cluster, pause.filter(hold::came_from_a_restore)?))
@@ -149,16 +157,16 @@ fn has_answered(cluster: &ManagedCluster, pause: &Pause) -> bool {
 
 fn selects(addon: &Addon, cluster: &ManagedCluster) -> bool {
     let selector =
-        (addon.spec.cluster_selector.as_ref()).and_then(|it| recipe::selector(it, "").ok());
+        (addon.spec.cluster_selector.as_ref()).and_then(|it| layers::selector(it, "").ok());
     addon.metadata.deletion_timestamp.is_none()
         && selector.is_some_and(|selector| selector.matches(cluster.labels()))
-        && recipe::choose(&addon.spec.recipe, cluster.labels()).is_ok_and(|choice| choice.is_some())
+        && layers::choose(&addon.spec.recipe, cluster.labels()).is_ok_and(|choice| choice.is_some())
 }
 
 impl Review<'_> {
     /// Resumes the cluster, or gives the reasons not to.
     async fn resume(&self, cluster: &ManagedCluster, pause: &Pause) -> anyhow::Result<Vec<Reason>> {
-        if !pause.is_a_restores() {
+        if !pause.is_from_restore() {
             return Ok(vec![Reason::PausedBefore]);
         }
         if cluster.spec.enrolled_keys.is_empty() {
@@ -209,7 +217,7 @@ impl Review<'_> {
             .map(|name| json!({"op": "test", "path": at(name), "value": cluster.annotations().get(name)}));
         let removals = pause::ANNOTATIONS.map(|name| client::assign(&at(name), Value::Null));
         let operations = tests.into_iter().chain(removals.concat());
-        let patch = Call::json_patch(api::cluster_path(&cluster.name_any()), operations);
+        let patch = Request::json_patch(paths::cluster_path(&cluster.name_any()), operations);
         self.hub.send::<Meta>(patch.metadata()).await.map(drop)
     }
 }

@@ -6,7 +6,8 @@ use anyhow::{bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use kube::api::ObjectMeta;
-use pennant_common::{api, client, content, names, text::count, token};
+use pennant_api::{names, text::count, token};
+use pennant_runtime::{content, paths};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -69,10 +70,10 @@ impl Object {
         let namespace = self.namespace().unwrap_or(hub_namespace);
         match self.kind {
             Kind::Namespace => "/api/v1/namespaces".to_owned(),
-            Kind::ManagedCluster => api::CLUSTERS.to_owned(),
-            Kind::Secret => client::secrets_path(namespace),
-            Kind::ManifestWork => api::works_path(namespace),
-            Kind::Addon => api::ADDONS.to_owned(),
+            Kind::ManagedCluster => paths::CLUSTERS.to_owned(),
+            Kind::Secret => paths::secrets_path(namespace),
+            Kind::ManifestWork => paths::works_path(namespace),
+            Kind::Addon => paths::ADDONS.to_owned(),
         }
     }
 

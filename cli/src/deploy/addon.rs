@@ -1,22 +1,24 @@
 //! `pennant deploy --selector` and `--all-clusters`: an Addon.
 
 use anyhow::{bail, ensure};
-use pennant_common::{
-    api::{
-        self,
-        addon::{Addon, AddonSpec, Source},
-    },
-    client::Call,
-    content::{Content, Owner},
+use pennant_api::{
+    addon::{Addon, AddonSpec, Source},
     pause::{Pause, Scope},
     text,
+};
+use pennant_runtime::{
+    client::Request,
+    content::{Content, Owner},
+    paths,
 };
 use serde_json::json;
 
 use super::{ATTEMPTS, Input, chart::Chart, preview};
 use crate::{
     args::Deploy,
-    hub::{self, Hub, Work},
+    hub::{
+        Hub, Work, {self},
+    },
     output, rollout,
 };
 
@@ -132,7 +134,7 @@ async fn write(
     dry_run: bool,
 ) -> anyhow::Result<(Option<Addon>, Addon)> {
     for _ in 0..ATTEMPTS {
-        let before: Option<Addon> = hub.find(api::addon_path(name)).await?;
+        let before: Option<Addon> = hub.find(paths::addon_path(name)).await?;
         let mut spec = before
             .as_ref()
             .map(|before| before.spec.clone())
@@ -146,7 +148,7 @@ async fn write(
                 rollout::change_spec(hub, before, &spec, |call| call.dry_run(dry_run)).await?
             }
             None => {
-                let call = Call::create(api::ADDONS, &Addon::new(name, spec));
+                let call = Request::create(paths::ADDONS, &Addon::new(name, spec));
                 match hub.client.send(call.dry_run(dry_run)).await {
                     Err(error) if error.is_conflict() => None,
                     other => Some(other.map_err(|error| hub.explain(error))?),

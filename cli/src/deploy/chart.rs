@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use pennant_common::{
-    api::addon::{Helm, Recipe, Source},
-    files,
-};
-use pennant_render::{chart, recipe::overlay};
+use pennant_api::addon::{AddonTemplate, Helm, Source};
+use pennant_manifest::files;
+use pennant_render::{chart, layers::overlay};
 use serde_json::{Map, Value};
 
-use super::set::{self, Assignment, Reading};
+use super::set::{
+    Assignment, Reading, {self},
+};
 use crate::{args::Deploy, input};
 
 pub struct Chart {
@@ -92,7 +92,7 @@ impl Chart {
     }
 
     /// The release keeps its name and its rule for CRDs, and the same repository its credentials.
-    pub fn apply(&self, recipe: &mut Recipe) {
+    pub fn apply(&self, recipe: &mut AddonTemplate) {
         let before = recipe
             .source
             .take()

@@ -8,11 +8,13 @@ mod work;
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, TryStreamExt};
-use pennant_common::{
-    api::work::Workload,
-    content::{self, Content, Owner},
+use pennant_api::work::Workload;
+use pennant_render::pack::{
+    Sorted, {self},
 };
-use pennant_render::pack::{self, Sorted};
+use pennant_runtime::content::{
+    Content, Owner, {self},
+};
 use serde_json::Value;
 
 use self::chart::Chart;

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 
 use kube::{ResourceExt, core::SelectorExt};
-use pennant_common::{
-    api::{
-        self,
-        addon::{AddonSpec, Recipe},
-        cluster::ManagedCluster,
-        work::is_generated,
-    },
-    client::{Call, Meta},
+use pennant_api::{
+    addon::{AddonSpec, AddonTemplate},
+    cluster::ManagedCluster,
     text,
+    work::is_generated,
 };
-use pennant_render::{Facts, recipe};
+use pennant_render::{Facts, layers};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
+};
 use serde_json::{Value, json};
 
 use crate::{hub::Hub, output};
@@ -24,7 +24,7 @@ pub async fn changes(
     before: Option<&AddonSpec>,
     after: &AddonSpec,
 ) -> anyhow::Result<String> {
-    let clusters: Vec<ManagedCluster> = hub.list(Call::get(api::CLUSTERS)).await?;
+    let clusters: Vec<ManagedCluster> = hub.list(Request::get(paths::CLUSTERS)).await?;
     let works: Vec<Meta> = hub
         .list(crate::hub::works_named(name).metadata_list())
         .await?;
@@ -33,7 +33,7 @@ pub async fn changes(
         .iter()
         .map(|Meta { metadata }| (metadata.namespace.clone(), is_generated(metadata)))
         .collect();
-    let selector = recipe::selector(
+    let selector = layers::selector(
         &after.cluster_selector.clone().unwrap_or_default(),
         "the selector",
     )?;
@@ -68,11 +68,11 @@ pub async fn changes(
 }
 
 /// What of a recipe bears on a cluster with these labels.
-fn share(recipe: &Recipe, labels: &BTreeMap<String, String>) -> Option<Value> {
-    let choice = recipe::choose(recipe, labels).ok()??;
+fn share(recipe: &AddonTemplate, labels: &BTreeMap<String, String>) -> Option<Value> {
+    let choice = layers::choose(recipe, labels).ok()??;
     Some(json!([
         choice.origin,
-        recipe::values(recipe, &[], &choice, None),
+        layers::values(recipe, &[], &choice, None),
         recipe.namespace,
         recipe.work
     ]))

@@ -90,7 +90,7 @@ fn key(chars: &mut Chars<'_>) -> anyhow::Result<Vec<Step>> {
                 format!("an index is a number up to {MAX_INDEX} in brackets")
             })?));
             ensure!(
-                path.len() <= pennant_common::limits::INPUT_DEPTH,
+                path.len() <= pennant_api::limits::INPUT_DEPTH,
                 "the key has too many parts"
             );
             stop = chars.next();

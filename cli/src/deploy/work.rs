@@ -5,25 +5,35 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
-use pennant_common::{
-    api::{
-        self,
-        condition::{self, APPLIED, Condition, PAUSED, READY, STALLED},
-        work::{ManifestWork, WorkSpec, Workload},
+use pennant_api::{
+    condition::{
+        APPLIED, Condition, PAUSED, READY, STALLED, {self},
     },
-    client::{self, Call},
-    content::Owner,
-    instance::{self, Instance},
-    pause::{self, Pause, Scope},
+    instance::{
+        Instance, {self},
+    },
+    pause::{
+        Pause, Scope, {self},
+    },
     text,
+    work::{ManifestWork, WorkSpec, Workload},
 };
 use pennant_render::pack::Sorted;
+use pennant_runtime::{
+    client::{
+        Request, {self},
+    },
+    content::Owner,
+    paths,
+};
 use serde_json::json;
 
 use super::ATTEMPTS;
 use crate::{
     args::Deploy,
-    hub::{self, Hub, Progress, Work},
+    hub::{
+        Hub, Progress, Work, {self},
+    },
     output,
 };
 
@@ -98,7 +108,7 @@ async fn write(
     workload: &Workload,
     dry_run: bool,
 ) -> anyhow::Result<(ManifestWork, &'static str)> {
-    let path = api::work_path(cluster, &args.name);
+    let path = paths::work_path(cluster, &args.name);
     let pauser = match args.paused {
         true => Some(
             hub.user()
@@ -150,7 +160,7 @@ async fn write(
                     ("/metadata/annotations", json!(metadata.annotations)),
                 ];
                 let given = changes.into_iter().filter(|(_, value)| !value.is_null());
-                Call::guarded_patch(
+                Request::guarded_patch(
                     &path,
                     version,
                     given.flat_map(|(path, value)| client::assign(path, value)),
@@ -162,7 +172,7 @@ async fn write(
                 work.spec.options.namespace.clone_from(&args.namespace);
                 work.spec.options.adopt = args.adopt;
                 mark(&mut work.metadata, args, pauser.as_deref());
-                Call::create(api::works_path(cluster), &work)
+                Request::create(paths::works_path(cluster), &work)
             }
         };
         let work: ManifestWork = match hub.client.send(call.dry_run(dry_run)).await {

@@ -6,7 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use jiff::Timestamp;
-use pennant_common::{diff::Diff, request::Question, text};
+use pennant_api::text;
+use pennant_manifest::diff::Diff;
+use pennant_runtime::request::Query;
 
 use self::show::{Line, Mark};
 use crate::{
@@ -20,7 +22,7 @@ pub async fn diff(hub: &Hub, args: &args::Diff) -> anyhow::Result<ExitCode> {
     let place = Place::of(&args.place)?;
     let work = place.work(hub, &args.name).await?;
     let diff = match args.discarded {
-        true => sum(ask::ask(hub, &place, &args.name, &Question::Discarded).await?),
+        true => sum(ask::ask(hub, &place, &args.name, &Query::Discarded).await?),
         false => fetch(hub, &place, &work).await?,
     };
     match args.output {
@@ -48,7 +50,7 @@ pub async fn diff(hub: &Hub, args: &args::Diff) -> anyhow::Result<ExitCode> {
 
 /// The diff of at least this generation of the work.
 pub async fn fetch(hub: &Hub, place: &Place, work: &Work) -> anyhow::Result<Diff> {
-    let question = Question::Diff {
+    let question = Query::Diff {
         known: work.known_on(place),
     };
     Ok(sum(ask::ask(hub, place, work.name(), &question).await?))

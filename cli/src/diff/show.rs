@@ -1,10 +1,8 @@
 //! A diff as lines, for the terminal and the dashboard alike. Pure.
 
 use jiff::Timestamp;
-use pennant_common::{
-    diff::{Change, Diff, FieldDiff, Hidden, ObjectDiff},
-    text::printable,
-};
+use pennant_api::text::printable;
+use pennant_manifest::diff::{Change, Diff, FieldDiff, Hidden, ObjectDiff};
 use serde::Serialize;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
@@ -148,7 +146,7 @@ fn text(value: &Value) -> String {
 
 #[cfg(test)]
 mod tests {
-    use pennant_common::diff;
+    use pennant_manifest::diff;
     use serde_json::json;
 
     use super::*;

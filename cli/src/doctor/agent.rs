@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use pennant_common::{
-    api::cluster::ManagedCluster,
-    client,
-    dial::Address,
+use pennant_api::{
+    cluster::ManagedCluster,
     digest::Digest,
     token::{Malformed, Record, Token, Use},
 };
+use pennant_proto::dial::HubUrl;
+use pennant_runtime::paths;
 use serde_json::Value;
 
 use super::{
@@ -18,7 +18,9 @@ use super::{
 };
 use crate::{
     install::{
-        identity::{self, Identity, instance_is_connected},
+        identity::{
+            Identity, instance_is_connected, {self},
+        },
         objects, pods,
         site::{Site, items},
     },
@@ -41,7 +43,7 @@ struct Files {
 pub async fn examine(
     site: &Site,
     hub: anyhow::Result<Site>,
-    given: Option<&Address>,
+    given: Option<&HubUrl>,
     report: &mut Report,
 ) -> anyhow::Result<()> {
     let (deployment, papers) = match read_papers(site).await {
@@ -96,7 +98,7 @@ async fn read_papers(site: &Site) -> anyhow::Result<(Value, Papers)> {
     let name = items(&deployment["spec"]["template"]["spec"]["volumes"])
         .find(|volume| volume["name"] == "token")
         .and_then(|volume| volume["secret"]["secretName"].as_str());
-    let path = client::secret_path(
+    let path = paths::secret_path(
         &site.namespace,
         name.unwrap_or(&objects::token_secret(&site.instance)),
     );
@@ -113,7 +115,7 @@ async fn read_files(hub: &Site, papers: &Papers) -> anyhow::Result<Files> {
     };
     let token = match &papers.token {
         Some(Ok(token)) => {
-            let path = client::secret_path(&hub.namespace, &token.secret_name());
+            let path = paths::secret_path(&hub.namespace, &token.secret_name());
             let secret: Option<Secret> = hub.read(path).await?;
             secret
                 .as_ref()
@@ -176,7 +178,7 @@ fn enrolment(papers: &Papers, files: Option<&Files>, now: Timestamp) -> Finding 
 
 async fn way_to_hub(
     deployment: &Value,
-    given: Option<&Address>,
+    given: Option<&HubUrl>,
     ca: Option<Digest>,
     connected: bool,
 ) -> (&'static str, Finding) {
@@ -184,7 +186,7 @@ async fn way_to_hub(
     let own = items(&pods::container(deployment)["env"])
         .find(|variable| variable["name"] == "PENNANT_HUB")
         .and_then(|variable| variable["value"].as_str());
-    let url = match (given, own.map(str::parse::<Address>)) {
+    let url = match (given, own.map(str::parse::<HubUrl>)) {
         (Some(url), _) => url.clone(),
         (None, Some(Ok(url))) => url,
         (None, Some(Err(error))) => {

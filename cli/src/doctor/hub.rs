@@ -3,15 +3,20 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use pennant_common::{
-    VERSION,
-    api::{self, Side, cluster::ManagedCluster, condition},
-    client::{self, Call},
-    dial::{self, Address},
+use pennant_api::{
+    Side, VERSION,
+    cluster::ManagedCluster,
+    condition,
     digest::Digest,
     text::{count, first_of},
-    token::{self, Record, Use},
+    token::{
+        Record, Use, {self},
+    },
 };
+use pennant_proto::dial::{
+    HubUrl, {self},
+};
+use pennant_runtime::{client::Request, paths};
 use serde_json::Value;
 
 use super::{
@@ -31,7 +36,7 @@ use crate::{
 const CA_WARNING: SignedDuration = SignedDuration::from_hours(90 * 24);
 pub const JOIN: &str = "run `pennant cluster join NAME --context CONTEXT`";
 
-pub async fn examine(hub: &Site, url: Option<&Address>, report: &mut Report) -> anyhow::Result<()> {
+pub async fn examine(hub: &Site, url: Option<&HubUrl>, report: &mut Report) -> anyhow::Result<()> {
     report.add("policies", policies(hub).await)?;
     let ca = published_ca(hub).await;
     let fingerprint = ca
@@ -39,7 +44,7 @@ pub async fn examine(hub: &Site, url: Option<&Address>, report: &mut Report) -> 
         .ok()
         .and_then(|ca| Some(ca.as_ref()?.fingerprint));
     report.add("tls", ca.map(|ca| authority(ca.as_ref(), Timestamp::now())))?;
-    let clusters: Vec<ManagedCluster> = match hub.list(Call::get(api::CLUSTERS)).await {
+    let clusters: Vec<ManagedCluster> = match hub.list(Request::get(paths::CLUSTERS)).await {
         Ok(clusters) => clusters,
         Err(error) => return report.add("clusters", Err(error)),
     };
@@ -116,7 +121,7 @@ fn authority(ca: Option<&Authority>, now: Timestamp) -> Finding {
 }
 
 /// The address to try, or why there is none.
-async fn address(hub: &Site, given: Option<&Address>) -> anyhow::Result<Result<Address, Finding>> {
+async fn address(hub: &Site, given: Option<&HubUrl>) -> anyhow::Result<Result<HubUrl, Finding>> {
     if let Some(given) = given {
         return Ok(Ok(given.clone()));
     }
@@ -139,7 +144,7 @@ async fn address(hub: &Site, given: Option<&Address>) -> anyhow::Result<Result<A
 
 /// Dials as an agent does, and returns the topic with the finding. If the address is `in_use` by
 /// an agent, then only this machine's network is in the way.
-pub async fn try_dial(url: &Address, ca: Digest, in_use: bool) -> (&'static str, Finding) {
+pub async fn try_dial(url: &HubUrl, ca: Digest, in_use: bool) -> (&'static str, Finding) {
     let Err(error) = dial::connect(url, ca, None).await else {
         return (
             "address",
@@ -184,7 +189,7 @@ fn connections(clusters: &[ManagedCluster]) -> Finding {
 }
 
 async fn tokens(hub: &Site, clusters: &[ManagedCluster]) -> anyhow::Result<Finding> {
-    let list = Call::get(client::secrets_path(&hub.namespace))
+    let list = Request::get(paths::secrets_path(&hub.namespace))
         .query("fieldSelector", &format!("type={}", token::SECRET_TYPE));
     let secrets: Vec<Secret> = hub.list(list).await?;
     let usable: Vec<Record> = (secrets.iter().filter_map(Record::read))

@@ -8,7 +8,8 @@ mod server;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use pennant_common::{api::Side, kubernetes};
+use pennant_api::Side;
+use pennant_runtime::kubernetes;
 
 use self::report::Report;
 use crate::{

@@ -3,10 +3,8 @@
 use std::process::ExitCode;
 
 use anstyle::AnsiColor;
-use pennant_common::{
-    client,
-    text::{count, printable},
-};
+use pennant_api::text::{count, printable};
+use pennant_runtime::client;
 
 use crate::{install::site::Site, output};
 

@@ -2,7 +2,8 @@
 
 use futures::{StreamExt, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{VERSION, api::Side, client::Call, kubernetes::Minor, text};
+use pennant_api::{Side, VERSION, text};
+use pennant_runtime::{client::Request, kubernetes::Minor};
 use serde_json::{Value, json};
 
 use super::report::{Finding, Report, fault};
@@ -161,7 +162,7 @@ async fn rights(site: &Site) -> anyhow::Result<Finding> {
             ],
             "resourceAttributes": attributes,
         }});
-        let call = Call::create(
+        let call = Request::create(
             "/apis/authorization.k8s.io/v1/subjectaccessreviews",
             &review,
         );

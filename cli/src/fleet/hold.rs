@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
-use pennant_common::pause::{Pause, Scope};
+use pennant_api::pause::{Pause, Scope};
 use serde::Serialize;
 
 use crate::hub::Work;

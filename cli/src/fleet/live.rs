@@ -3,10 +3,13 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use kube::{Api, Resource, runtime::watcher::Config};
-use pennant_common::{
-    api::{self, addon::Addon, cluster::ManagedCluster, work::ManifestWork},
-    client::Call,
-    watch::{self, Change, Envelope},
+use pennant_api::{addon::Addon, cluster::ManagedCluster, work::ManifestWork};
+use pennant_runtime::{
+    client::Request,
+    paths,
+    watch::{
+        Change, RawObject, {self},
+    },
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::{
@@ -61,11 +64,11 @@ pub async fn follow(hub: Arc<Hub>) -> anyhow::Result<Receiver<Live>> {
 
 /// Fails as the watches would.
 async fn probe(hub: &Hub) -> anyhow::Result<()> {
-    for path in [api::CLUSTERS, api::ADDONS, api::ALL_WORKS] {
-        hub.send::<IgnoredAny>(Call::get(path).query("limit", "1").metadata_list())
+    for path in [paths::CLUSTERS, paths::ADDONS, paths::ALL_WORKS] {
+        hub.send::<IgnoredAny>(Request::get(path).query("limit", "1").metadata_list())
             .await?;
         // With no version, the server first waits seconds for its cache to be the latest.
-        let watch = Call::get(path)
+        let watch = Request::get(path)
             .query("watch", "true")
             .query("resourceVersion", "0")
             .named("-");
@@ -88,7 +91,7 @@ async fn feed<K, R>(
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
     R: Row,
 {
-    let row = |object: &Envelope<K>| {
+    let row = |object: &RawObject<K>| {
         let status = object.status.as_deref().map_or("{}", |status| status.get());
         let text = format!(
             r#"{{"metadata":{},"spec":{},"status":{status}}}"#,
@@ -100,9 +103,9 @@ async fn feed<K, R>(
             .map(|object| R::of(&object))
     };
     let (mut mentioned, mut first) = (None::<HashSet<String>>, true);
-    let handle = |change: Change<Envelope<K>>| match change {
-        Change::Listing => mentioned = Some(HashSet::new()),
-        Change::Listed => live.send_modify(|live| {
+    let handle = |change: Change<RawObject<K>>| match change {
+        Change::Init => mentioned = Some(HashSet::new()),
+        Change::InitDone => live.send_modify(|live| {
             let mentioned = mentioned.take().unwrap_or_default();
             table(&mut live.fleet).retain(|key, _| mentioned.contains(key));
             live.listed += usize::from(std::mem::take(&mut first));
@@ -122,7 +125,7 @@ async fn feed<K, R>(
         Change::Present(_) | Change::Deleted(_) => {}
         Change::Broken { .. } => broken.notify_one(),
     };
-    watch::follow(
+    watch::run(
         "the fleet",
         Api::all(hub.client.kube()),
         Config::default(),

@@ -6,13 +6,15 @@ pub mod rows;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use pennant_common::{api, client::Call};
+use pennant_runtime::{client::Request, paths};
 
 use self::{
     hold::Hold,
     rows::{AddonRow, ClusterRow, Row, WorkRow},
 };
-use crate::hub::{self, Hub};
+use crate::hub::{
+    Hub, {self},
+};
 
 /// By each row's key. A row that has not changed keeps its `Arc`.
 pub type Table<R> = BTreeMap<String, Arc<R>>;
@@ -50,17 +52,17 @@ impl Fleet {
         name: Option<&str>,
     ) -> anyhow::Result<Self> {
         let Some(cluster) = cluster else {
-            let works = name.map_or_else(|| Call::get(api::ALL_WORKS), hub::works_named);
+            let works = name.map_or_else(|| Request::get(paths::ALL_WORKS), hub::works_named);
             return Ok(Self {
-                clusters: table(&hub.list(Call::get(api::CLUSTERS)).await?),
-                addons: table(&hub.list(Call::get(api::ADDONS)).await?),
+                clusters: table(&hub.list(Request::get(paths::CLUSTERS)).await?),
+                addons: table(&hub.list(Request::get(paths::ADDONS)).await?),
                 works: table(&hub.list(works).await?),
             });
         };
         Ok(Self {
             clusters: table(&[hub.cluster(cluster).await?]),
             addons: Table::new(),
-            works: table(&hub.list(Call::get(api::works_path(cluster))).await?),
+            works: table(&hub.list(Request::get(paths::works_path(cluster))).await?),
         })
     }
 }

@@ -8,22 +8,26 @@ use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
 };
-use pennant_common::{
-    api::{
-        addon::{Addon, Counts, LAST_STAGE},
-        cluster::ManagedCluster,
-        condition::{self, APPLIED, CONNECTED, Condition, DRIFTED, PAUSED, READY, STALLED, Truth},
-        status::ResourceStatus,
+use pennant_api::{
+    addon::{Addon, Counts, LAST_STAGE},
+    cluster::ManagedCluster,
+    condition::{
+        APPLIED, CONNECTED, Condition, ConditionStatus, DRIFTED, PAUSED, READY, STALLED, {self},
     },
     names,
     pause::Scope,
+    status::ResourceStatus,
 };
-use pennant_render::recipe;
+use pennant_render::layers;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::hold::{self, Hold};
+use super::hold::{
+    Hold, {self},
+};
 use crate::{
-    hub::{self, Work},
+    hub::{
+        Work, {self},
+    },
     rollout,
 };
 
@@ -82,7 +86,7 @@ impl Row for ClusterRow {
             .flatten()
             .filter(|note| !note.is_empty());
         let lost = condition::find(&status.conditions, CONNECTED)
-            .filter(|it| it.status != Truth::True && !status.agent_version.is_empty());
+            .filter(|it| it.status != ConditionStatus::True && !status.agent_version.is_empty());
         let mut labels = cluster.labels().clone();
         labels.insert(names::NAME_LABEL.to_owned(), cluster.name_any());
         Self {
@@ -176,7 +180,7 @@ impl Row for AddonRow {
                 .last()
                 .map(|latest| latest.digest.clone())
                 .unwrap_or_default(),
-            source: recipe::describe(&addon.spec.recipe),
+            source: layers::describe(&addon.spec.recipe),
             state: ready
                 .map_or(condition::PENDING, |ready| &ready.reason)
                 .to_owned(),
@@ -189,12 +193,12 @@ impl Row for AddonRow {
                 .spec
                 .cluster_selector
                 .as_ref()
-                .and_then(|given| recipe::selector(given, "").ok()),
+                .and_then(|given| layers::selector(given, "").ok()),
             stages: stages
                 .filter_map(|stage| {
                     Some((
                         stage.name.clone(),
-                        recipe::selector(&stage.cluster_selector, "").ok()?,
+                        layers::selector(&stage.cluster_selector, "").ok()?,
                     ))
                 })
                 .collect(),
@@ -282,25 +286,25 @@ fn headline(work: &Work) -> (State, Option<&Condition>) {
     let is = |kind, status| condition::find(all, kind).filter(|found| found.status == status);
     let removing = work.metadata.deletion_timestamp.is_some();
     let states = [
-        (State::Paused, is(PAUSED, Truth::True)),
-        (State::Pausing, is(PAUSED, Truth::Unknown)),
-        (State::Stalled, is(STALLED, Truth::True)),
+        (State::Paused, is(PAUSED, ConditionStatus::True)),
+        (State::Pausing, is(PAUSED, ConditionStatus::Unknown)),
+        (State::Stalled, is(STALLED, ConditionStatus::True)),
         (
             State::Removing,
             condition::find(all, READY).filter(|_| removing),
         ),
         (
             State::Nil,
-            is(APPLIED, Truth::Unknown).filter(|applied| {
+            is(APPLIED, ConditionStatus::Unknown).filter(|applied| {
                 [condition::NO_MANIFESTS, "Orphaned"].contains(&applied.reason.as_str())
             }),
         ),
-        (State::Reconciling, is(READY, Truth::False)),
-        (State::Drifted, is(DRIFTED, Truth::True)),
+        (State::Reconciling, is(READY, ConditionStatus::False)),
+        (State::Drifted, is(DRIFTED, ConditionStatus::True)),
         // Its message names any objects that are paused on their own.
         (
             State::Ready,
-            condition::find(all, PAUSED).filter(|_| is(READY, Truth::True).is_some()),
+            condition::find(all, PAUSED).filter(|_| is(READY, ConditionStatus::True).is_some()),
         ),
     ];
     states

@@ -10,12 +10,18 @@ use serde_json::{Value, json};
 
 use super::{
     catalog::{ADDON, CONFIG, Catalog, Entry, INSTALL, TEMPLATE},
-    config::{self, Config, DEFAULT_NAMESPACE, Targets},
+    config::{
+        Config, DEFAULT_NAMESPACE, Targets, {self},
+    },
     convert::Draft,
     decorate::{HUB_KUBECONFIG, Template},
     fields::{Field, Spot},
-    metadata::{self, Role},
-    placement::{self, NO_SELECTOR},
+    metadata::{
+        Role, {self},
+    },
+    placement::{
+        NO_SELECTOR, {self},
+    },
     report::Level,
     terms::Term,
 };

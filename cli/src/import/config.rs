@@ -2,14 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use pennant_common::{names, wildcard};
-use pennant_render::recipe::overlay;
+use pennant_api::names;
+use pennant_manifest::wildcard;
+use pennant_render::layers::overlay;
 use serde_json::{Map, Value, json};
 
 use super::{
     catalog::{Catalog, Entry},
     fields::Field,
-    metadata::{self, Role},
+    metadata::{
+        Role, {self},
+    },
     report::Level,
     template,
 };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use pennant_common::{limits::STORED_OBJECT_BYTES, names, pause, text::count};
+use pennant_api::{limits::STORED_OBJECT_BYTES, names, pause, text::count};
 use pennant_render::pack::Manifest;
 use serde_json::{Map, Value, json};
 
@@ -14,8 +14,12 @@ use super::{
         TEMPLATE, WORK,
     },
     fields::{Field, Spot},
-    metadata::{self, Role},
-    placement::{self, Placement},
+    metadata::{
+        Role, {self},
+    },
+    placement::{
+        Placement, {self},
+    },
     report::{Level, Remark, Report},
     rollout, schema, work,
 };

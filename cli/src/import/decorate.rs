@@ -4,17 +4,23 @@
 
 use std::collections::BTreeSet;
 
-use pennant_common::names;
+use pennant_api::names;
 use serde_json::{Map, Value, json};
 
 use super::{
     catalog::{Catalog, Entry},
     config::{DEFAULT_NAMESPACE, Targets},
     fields::Field,
-    metadata::{self, Role},
+    metadata::{
+        Role, {self},
+    },
     report::Level,
-    template::{self, Yaml, quote},
-    work::{self, Work},
+    template::{
+        Yaml, quote, {self},
+    },
+    work::{
+        Work, {self},
+    },
 };
 
 pub const HUB_KUBECONFIG: (&str, &str) = ("HUB_KUBECONFIG", "/managed/hub-kubeconfig/kubeconfig");

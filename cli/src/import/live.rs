@@ -1,8 +1,8 @@
 //! Reads OCM's objects from its hub.
 
 use anyhow::{Context, Result, ensure};
-use pennant_common::client::Call;
 use pennant_render::pack::Manifest;
+use pennant_runtime::client::Request;
 use serde_json::Value;
 
 use super::catalog::KINDS;
@@ -14,7 +14,7 @@ pub async fn read(flags: &Connection) -> Result<Vec<Manifest>> {
     for kind in KINDS {
         let (group, plural) = (kind.group(), kind.plural());
         for version in kind.versions {
-            let list = Call::get(format!("/apis/{group}/{version}/{plural}"));
+            let list = Request::get(format!("/apis/{group}/{version}/{plural}"));
             let items = match client.list::<Value>(list).await {
                 Err(error) if error.is_not_found() => continue,
                 // Going on without a kind would make its objects look absent.

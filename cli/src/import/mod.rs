@@ -24,7 +24,7 @@ mod work;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use pennant_common::text::{count, printable};
+use pennant_api::text::{count, printable};
 
 use self::report::Level;
 use crate::{

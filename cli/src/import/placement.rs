@@ -2,16 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use pennant_common::names::NAME_LABEL;
+use pennant_api::names::NAME_LABEL;
 use serde_json::Value;
 
 use super::{
     catalog::{BINDING, CLUSTER, Catalog, DECISION, Entry, PLACEMENT, SET},
     fields::{Field, Spot},
-    metadata::{self, Role},
+    metadata::{
+        Role, {self},
+    },
     report::Level,
     rollout::Groups,
-    terms::{self, Term},
+    terms::{
+        Term, {self},
+    },
 };
 
 const SET_LABEL: &str = "cluster.open-cluster-management.io/clusterset";

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use pennant_common::{api::addon::LAST_STAGE, names, text};
+use pennant_api::{addon::LAST_STAGE, names, text};
 use serde_json::{Value, json};
 
 use super::{
     fields::Field,
-    placement::{self, Placement},
+    placement::{
+        Placement, {self},
+    },
     report::Level,
     terms::Term,
 };

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use pennant_common::api::Side;
+use pennant_api::Side;
 use serde_json::{Map, Value};
 
 use super::{fields::Field, report::Level};

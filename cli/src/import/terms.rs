@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pennant_common::names::NAME_LABEL;
+use pennant_api::names::NAME_LABEL;
 use serde_json::{Value, json};
 
 use super::{fields::Field, report::Level};

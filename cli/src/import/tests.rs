@@ -1,4 +1,4 @@
-use pennant_common::files;
+use pennant_manifest::files;
 use pennant_render::pack::Manifest;
 use serde_json::{Value, json};
 

@@ -1,8 +1,8 @@
 //! A ManifestWork's spec, which replica sets and addon templates hold too.
 
-use pennant_common::{
-    manifest::{self, Head},
-    names,
+use pennant_api::names;
+use pennant_manifest::manifest::{
+    Head, {self},
 };
 use serde_json::{Map, Value};
 

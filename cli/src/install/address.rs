@@ -1,6 +1,6 @@
 //! Where the hub's Service can be reached.
 
-use pennant_common::client::Call;
+use pennant_runtime::client::Request;
 use serde_json::Value;
 
 use super::site::{Site, items};
@@ -25,7 +25,7 @@ impl Service {
 
     pub async fn reach(&self, hub: &Site) -> anyhow::Result<Reach> {
         let nodes = match self.0["spec"]["type"] == "NodePort" {
-            true => hub.list(Call::get("/api/v1/nodes")).await?,
+            true => hub.list(Request::get("/api/v1/nodes")).await?,
             false => Vec::new(),
         };
         Ok(self.reach_through(&nodes))

@@ -1,13 +1,11 @@
 //! Who an agent has enrolled as, and whether a hub agrees.
 
 use k8s_openapi::api::core::v1::Secret;
-use pennant_common::{
-    api::{self, cluster::ManagedCluster},
-    client,
-    digest::Digest,
-    instance::Instance,
-    tls::{self, Subject},
+use pennant_api::{cluster::ManagedCluster, digest::Digest, instance::Instance};
+use pennant_proto::tls::{
+    Subject, {self},
 };
+use pennant_runtime::paths;
 
 use super::site::Site;
 use crate::token::Authority;
@@ -26,7 +24,7 @@ impl Identity {
 
     pub async fn of(agent: &Site, instance: &Instance) -> anyhow::Result<Option<Self>> {
         let secret: Option<Secret> = agent
-            .read(client::secret_path(
+            .read(paths::secret_path(
                 &agent.namespace,
                 &instance.identity_secret(),
             ))
@@ -69,7 +67,7 @@ impl Identity {
 }
 
 pub async fn record(hub: &Site, cluster: &str) -> anyhow::Result<Option<ManagedCluster>> {
-    hub.read(api::cluster_path(cluster)).await
+    hub.read(paths::cluster_path(cluster)).await
 }
 
 pub fn is_connected(record: &ManagedCluster) -> bool {

@@ -2,26 +2,31 @@
 
 use anyhow::{Context, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{
-    api::{
-        self, Side,
-        cluster::{ManagedCluster, Stream},
-    },
-    client::{self, Call, Meta},
+use pennant_api::{
+    Side,
+    cluster::{ManagedCluster, Stream},
+};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
 };
 use serde_json::Value;
 
 use super::{
     NO_IMAGE,
     address::{Reach, Service},
-    identity::{self, Identity, instance_is_connected},
+    identity::{
+        Identity, instance_is_connected, {self},
+    },
     objects, pods, rolling_out, settings,
     site::Site,
 };
 use crate::{
     args::{Connection, Join},
     backup,
-    hub::{self, Progress},
+    hub::{
+        Progress, {self},
+    },
     output, token,
 };
 
@@ -69,7 +74,7 @@ pub async fn join(connection: &Connection, args: &Join) -> anyhow::Result<()> {
     let enrolment = enrolment(&hub, &site, record.as_ref(), args).await?;
     if matches!(enrolment, Enrolment::Forgotten) {
         let paused = backup::latecomer(name, Timestamp::now());
-        (hub.send::<Meta>(Call::create(api::CLUSTERS, &paused))).await?;
+        (hub.send::<Meta>(Request::create(paths::CLUSTERS, &paused))).await?;
         output::note(&format!(
             "{name} is paused, as after a restore. Read `pennant diff`, or run \
              `pennant restore --resume-unchanged`."
@@ -161,7 +166,7 @@ async fn enrolment(
             );
             output::agree(args.yes, &question)?;
         } else if record.is_none()
-            && (hub.read::<Meta>(client::namespace_path(name)).await?).is_none()
+            && (hub.read::<Meta>(paths::namespace_path(name)).await?).is_none()
         {
             return Ok(Enrolment::Forgotten);
         }

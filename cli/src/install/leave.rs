@@ -4,22 +4,26 @@
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
-use pennant_common::{
-    api::{self, Side, cluster::ManagedCluster},
-    client::{self, Call, Meta},
-    pause, text,
+use pennant_api::{Side, cluster::ManagedCluster, pause, text};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
 };
 use serde_json::json;
 
 use super::{
-    identity::{self, Identity, is_connected},
+    identity::{
+        Identity, is_connected, {self},
+    },
     objects, pulse, purge,
     site::Site,
 };
 use crate::{
     args::{Connection, Leave},
     cluster,
-    hub::{self, Progress, Work},
+    hub::{
+        Progress, Work, {self},
+    },
     output,
 };
 
@@ -111,7 +115,7 @@ async fn delete_papers(site: &Site) -> anyhow::Result<()> {
         objects::token_secret(&site.instance),
         site.instance.identity_secret(),
     ] {
-        site.delete(&client::secret_path(&site.namespace, &secret), &json!({}))
+        site.delete(&paths::secret_path(&site.namespace, &secret), &json!({}))
             .await?;
     }
     Ok(())
@@ -143,7 +147,7 @@ async fn leave_the_others(
         "the instance {instance} of {name} is not at {}; check --context, or name one of {others} with --instance",
         site.client.url()
     );
-    let works: Vec<Work> = hub.list(Call::get(api::works_path(name))).await?;
+    let works: Vec<Work> = hub.list(Request::get(paths::works_path(name))).await?;
     let held: Vec<String> = (works.iter().filter(|work| work.instance() == *instance))
         .map(|work| work.name().to_owned())
         .collect();
@@ -179,7 +183,7 @@ async fn leave_the_others(
         .zip([json!(keys), json!(rest)]);
     let operations = operations
         .map(|(op, value)| json!({"op": op, "path": "/spec/enrolledKeys", "value": value}));
-    hub.send::<Meta>(Call::json_patch(api::cluster_path(name), operations))
+    hub.send::<Meta>(Request::json_patch(paths::cluster_path(name), operations))
         .await?;
     delete_papers(site).await?;
     output::print(&format!("The instance {instance} has left {name}."))
@@ -205,7 +209,7 @@ async fn applied_works(site: &Site) -> anyhow::Result<Vec<String>> {
         return Ok(Vec::new());
     }
     let all: Vec<Meta> = site
-        .list(Call::get(api::APPLIED_WORKS).metadata_list())
+        .list(Request::get(paths::APPLIED_WORKS).metadata_list())
         .await?;
     Ok(all.into_iter().filter_map(|it| it.metadata.name).collect())
 }
@@ -223,8 +227,11 @@ async fn remove_workloads(
         annotations.insert(name, value.into());
     }
     let patch = json!({"metadata": {"uid": record.metadata.uid, "annotations": annotations}});
-    let paused: ManagedCluster =
-        (hub.send(Call::merge_patch(api::cluster_path(&args.cluster), &patch))).await?;
+    let paused: ManagedCluster = (hub.send(Request::merge_patch(
+        paths::cluster_path(&args.cluster),
+        &patch,
+    )))
+    .await?;
     purge::works(hub, &[&paused], args.removal.timeout).await?;
     hub::wait(args.removal.timeout, async || {
         let left = applied_works(site).await?;

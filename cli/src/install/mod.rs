@@ -13,7 +13,7 @@ pub mod site;
 mod uninstall;
 
 use anyhow::Context;
-use pennant_common::{VERSION, api::Side, names};
+use pennant_api::{Side, VERSION, names};
 
 use self::{
     address::{Reach, Service},
@@ -22,7 +22,9 @@ use self::{
 pub use self::{join::join, leave::leave, uninstall::uninstall};
 use crate::{
     args::{Connection, InstallHub},
-    hub::{self, Progress},
+    hub::{
+        Progress, {self},
+    },
     output,
 };
 

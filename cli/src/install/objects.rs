@@ -3,11 +3,15 @@
 //! They are the charts' objects, and a test holds the two together. Rules and defaults are read from
 //! the charts' own files.
 
-use pennant_common::{VERSION, api::Side, client::escape, files, instance::Instance, token::Token};
+use pennant_api::{Side, VERSION, instance::Instance, token::Token};
+use pennant_manifest::files;
+use pennant_runtime::paths::escape;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::settings::{self, Agent, Hub, Pod};
+use super::settings::{
+    Agent, Hub, Pod, {self},
+};
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "pennant";

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use futures::AsyncReadExt;
-use pennant_common::{
-    client::{Call, escape},
-    text::clip,
-};
+use pennant_api::text::clip;
+use pennant_runtime::{client::Request, paths::escape};
 use serde_json::Value;
 
 use super::{
@@ -29,7 +27,7 @@ pub async fn trouble(site: &Site, deployment: &Value) -> anyhow::Result<Option<S
     let collection = site.collection("api/v1", "pods");
     let selector = format!("{}={}", objects::NAME_LABEL, site.name());
     let mut pods: Vec<Value> =
-        (site.list(Call::get(&collection).query("labelSelector", &selector))).await?;
+        (site.list(Request::get(&collection).query("labelSelector", &selector))).await?;
     pods.retain(|pod| {
         pod["metadata"]["deletionTimestamp"].is_null() && lacks(pod, "Ready").is_some()
     });
@@ -117,7 +115,7 @@ fn last_line(log: &str) -> Option<String> {
 
 /// A pod that runs and is not ready says why only in its log.
 async fn last_words(site: &Site, path: &str) -> Option<String> {
-    let call = Call::get(path)
+    let call = Request::get(path)
         .query("tailLines", "1")
         .query("limitBytes", "4096");
     let reading = async {

@@ -3,15 +3,16 @@
 use anyhow::Context;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
-use pennant_common::{
-    api::Side,
-    client::{Call, Meta},
-    instance::Instance,
-    lease, names,
+use pennant_api::{Side, instance::Instance, names};
+use pennant_runtime::{
+    client::{Meta, Request},
+    lease,
 };
 
 use super::site::Site;
-use crate::hub::{self, Progress};
+use crate::hub::{
+    Progress, {self},
+};
 
 /// A process that holds a Lease.
 #[derive(Debug, PartialEq)]
@@ -55,7 +56,7 @@ pub async fn server_time(site: &Site) -> anyhow::Result<Timestamp> {
 pub async fn living(site: &Site) -> anyhow::Result<Vec<Pulse>> {
     let now = server_time(site).await?;
     let leases: Vec<Lease> = site
-        .list(Call::get(lease::collection(&site.namespace)))
+        .list(Request::get(lease::collection(&site.namespace)))
         .await?;
     let mut all: Vec<Pulse> = (leases.into_iter())
         .filter_map(|lease| Pulse::of(lease, site.side, &site.instance, now))

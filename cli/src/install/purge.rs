@@ -3,20 +3,21 @@
 use anyhow::bail;
 use jiff::SignedDuration;
 use kube::ResourceExt;
-use pennant_common::{
-    api::{
-        self,
-        cluster::ManagedCluster,
-        condition::{self, STALLED},
+use pennant_api::{
+    cluster::ManagedCluster,
+    condition::{
+        STALLED, {self},
     },
-    client::Call,
     text,
 };
+use pennant_runtime::{client::Request, paths};
 use serde_json::json;
 
 use super::site::Site;
 use crate::{
-    hub::{self, Progress, Work},
+    hub::{
+        Progress, Work, {self},
+    },
     remove,
 };
 
@@ -37,8 +38,8 @@ pub async fn works(
         }
     }
     let list = match &names[..] {
-        [only] => Call::get(api::works_path(only)),
-        _ => Call::get(api::ALL_WORKS),
+        [only] => Request::get(paths::works_path(only)),
+        _ => Request::get(paths::ALL_WORKS),
     };
     hub::wait(timeout, async || {
         let mut works: Vec<Work> = hub.list(list.clone()).await?;
@@ -47,7 +48,7 @@ pub async fn works(
         for work in &works {
             let (name, cluster) = (work.name(), work.cluster());
             if work.metadata.deletion_timestamp.is_none() {
-                hub.delete(&api::work_path(cluster, name), &json!({}))
+                hub.delete(&paths::work_path(cluster, name), &json!({}))
                     .await?;
             } else if !hub::is_held(&work.metadata) {
                 continue;

@@ -4,7 +4,9 @@
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
-use crate::args::{self, InstallHub, Join, ServiceType};
+use crate::args::{
+    InstallHub, Join, ServiceType, {self},
+};
 
 pub const ANNOTATION: &str = "pennant.dev/settings";
 

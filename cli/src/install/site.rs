@@ -4,21 +4,23 @@ use std::ops::Deref;
 
 use anyhow::{Context, bail, ensure};
 use jiff::SignedDuration;
-use pennant_common::{
-    VERSION,
-    api::Side,
-    client::{self, Call, Meta, escape},
-    content,
-    instance::Instance,
-    kubernetes, lease, names,
+use pennant_api::{Side, VERSION, instance::Instance, names};
+use pennant_runtime::{
+    client::{Meta, Request},
+    content, kubernetes, lease, paths,
+    paths::escape,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{objects, pulse, settings};
 use crate::{
-    args::{self, Connection, Managed},
-    hub::{self, Hub, Progress},
+    args::{
+        Connection, Managed, {self},
+    },
+    hub::{
+        Hub, Progress, {self},
+    },
 };
 
 /// Whoever installed a server, if this program did not.
@@ -112,7 +114,7 @@ impl Site {
         &self,
         path: impl AsRef<str>,
     ) -> anyhow::Result<Option<T>> {
-        let found = self.client.find(Call::get(path.as_ref())).await;
+        let found = self.client.find(Request::get(path.as_ref())).await;
         found.map_err(|error| self.explain(error))
     }
 
@@ -153,7 +155,7 @@ impl Site {
             Side::Hub => names::CA.to_owned(),
             Side::Agent => self.instance.identity_secret(),
         };
-        let path = client::secret_path(&self.namespace, &name);
+        let path = paths::secret_path(&self.namespace, &name);
         Ok(self.read::<Meta>(path).await?.is_some())
     }
 
@@ -228,12 +230,12 @@ impl Site {
     /// Makes the namespace and the CRDs, and then applies `objects` in order.
     pub async fn install(&self, objects: &[Value], timeout: SignedDuration) -> anyhow::Result<()> {
         if self
-            .read::<Meta>(client::namespace_path(&self.namespace))
+            .read::<Meta>(paths::namespace_path(&self.namespace))
             .await?
             .is_none()
         {
             let namespace = json!({"metadata": {"name": self.namespace}});
-            self.send::<Meta>(Call::create("/api/v1/namespaces", &namespace))
+            self.send::<Meta>(Request::create("/api/v1/namespaces", &namespace))
                 .await?;
         }
         let crds = objects::kept(self.side.crds());
@@ -253,7 +255,7 @@ impl Site {
         }
         for crd in &crds {
             hub::wait(timeout, async || {
-                let live: Value = self.send(Call::get(objects::path(crd))).await?;
+                let live: Value = self.send(Request::get(objects::path(crd))).await?;
                 let established = items(&live["status"]["conditions"])
                     .any(|it| it["type"] == "Established" && it["status"] == "True");
                 ensure!(
@@ -278,7 +280,7 @@ impl Site {
     }
 
     async fn apply(&self, object: &Value) -> anyhow::Result<()> {
-        let call = Call::apply(objects::path(object), object)
+        let call = Request::apply(objects::path(object), object)
             .query("fieldManager", "pennant-install")
             .query("force", "true");
         let applied = self.send::<Meta>(call.metadata()).await;
@@ -312,11 +314,11 @@ impl Site {
     /// Deletes all that a server that is gone has stored, but not what the other side uses.
     pub async fn erase(&self, timeout: SignedDuration) -> anyhow::Result<()> {
         let shared = self.serves(self.other_side()).await?;
-        let secrets = client::secrets_path(&self.namespace);
+        let secrets = paths::secrets_path(&self.namespace);
         for (collection, is_leases) in
             [(secrets, false), (lease::collection(&self.namespace), true)]
         {
-            let all: Vec<Meta> = self.list(Call::get(&collection).metadata_list()).await?;
+            let all: Vec<Meta> = self.list(Request::get(&collection).metadata_list()).await?;
             for name in all.into_iter().filter_map(|it| it.metadata.name) {
                 if is_state(self.side, is_leases, &name) || (name == content::KEY_SECRET && !shared)
                 {
@@ -327,7 +329,7 @@ impl Site {
         }
         if matches!(self.side, Side::Hub) {
             self.delete(
-                &client::config_map_path(&self.namespace, names::CA),
+                &paths::config_map_path(&self.namespace, names::CA),
                 &json!({}),
             )
             .await?;

@@ -3,17 +3,19 @@
 use anyhow::{bail, ensure};
 use jiff::SignedDuration;
 use kube::ResourceExt;
-use pennant_common::{
-    api::{self, Side, cluster::ManagedCluster},
-    client::{Call, Meta},
-    text,
+use pennant_api::{Side, cluster::ManagedCluster, text};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
 };
 
 use super::{identity::is_connected, pulse, purge, site::Site};
 use crate::{
     args::{Connection, Removal, UninstallHub},
     cluster,
-    hub::{self, Progress},
+    hub::{
+        Progress, {self},
+    },
     output,
 };
 
@@ -77,7 +79,7 @@ pub async fn uninstall(connection: &Connection, args: &UninstallHub) -> anyhow::
 
 /// Says what became of them.
 async fn remove_workloads(site: &Site, removal: &Removal) -> anyhow::Result<String> {
-    let clusters: Vec<ManagedCluster> = all(site, Call::get(api::CLUSTERS)).await?;
+    let clusters: Vec<ManagedCluster> = all(site, Request::get(paths::CLUSTERS)).await?;
     // With no hub, nothing has updated their status.
     let running = !pulse::living(site).await?.is_empty();
     let (online, offline): (Vec<_>, Vec<_>) = (clusters.iter())
@@ -102,9 +104,9 @@ async fn remove_workloads(site: &Site, removal: &Removal) -> anyhow::Result<Stri
         for name in &offline {
             cluster::forget(site, name, removal.timeout).await?;
         }
-        for addon in all::<Meta>(site, Call::get(api::ADDONS).metadata_list()).await? {
+        for addon in all::<Meta>(site, Request::get(paths::ADDONS).metadata_list()).await? {
             let name = addon.metadata.name.unwrap_or_default();
-            site.delete_on_purpose(&api::addon_path(&name), None)
+            site.delete_on_purpose(&paths::addon_path(&name), None)
                 .await?;
         }
         purge::works(site, &online, removal.timeout).await?;
@@ -116,7 +118,7 @@ async fn remove_workloads(site: &Site, removal: &Removal) -> anyhow::Result<Stri
 }
 
 /// Empty if the CRD is gone.
-async fn all<T: serde::de::DeserializeOwned>(site: &Site, call: Call) -> anyhow::Result<Vec<T>> {
+async fn all<T: serde::de::DeserializeOwned>(site: &Site, call: Request) -> anyhow::Result<Vec<T>> {
     match site.client.list(call).await {
         Err(error) if error.is_not_found() => Ok(Vec::new()),
         other => other.map_err(|error| site.explain(error)),
@@ -127,12 +129,12 @@ async fn all<T: serde::de::DeserializeOwned>(site: &Site, call: Call) -> anyhow:
 async fn lift_finalizers(site: &Site, timeout: SignedDuration) -> anyhow::Result<()> {
     hub::wait(timeout, async || {
         let mut held = 0;
-        for collection in [api::ALL_WORKS, api::ADDONS] {
-            for Meta { metadata } in all(site, Call::get(collection).metadata_list()).await? {
+        for collection in [paths::ALL_WORKS, paths::ADDONS] {
+            for Meta { metadata } in all(site, Request::get(collection).metadata_list()).await? {
                 let name = metadata.name.as_deref().unwrap_or_default();
                 let path = match &metadata.namespace {
-                    Some(cluster) => api::work_path(cluster, name),
-                    None => api::addon_path(name),
+                    Some(cluster) => paths::work_path(cluster, name),
+                    None => paths::addon_path(name),
                 };
                 if hub::is_held(&metadata) {
                     held += 1;

@@ -6,9 +6,13 @@ mod subject;
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
-use pennant_common::{
-    api::condition::{self, PAUSED},
-    pause::{self, Pause, Scope},
+use pennant_api::{
+    condition::{
+        PAUSED, {self},
+    },
+    pause::{
+        Pause, Scope, {self},
+    },
     text::printable,
 };
 use serde_json::{Map, json};
@@ -17,7 +21,9 @@ pub use self::resume::resume;
 use self::subject::Subject;
 use crate::{
     args,
-    hub::{self, Hub, Progress},
+    hub::{
+        Hub, Progress, {self},
+    },
     output,
     place::Place,
 };

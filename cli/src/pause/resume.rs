@@ -2,28 +2,38 @@
 
 use anyhow::{bail, ensure};
 use futures::StreamExt;
-use pennant_common::{
-    api::{
-        self,
-        condition::{self, APPLIED, PAUSED, STALLED},
-        options::Patch,
+use pennant_api::{
+    condition::{
+        APPLIED, PAUSED, STALLED, {self},
     },
-    client::{Call, Meta},
-    pause::{self, Pause, Scope},
-    request::Question,
-    text::{self, printable},
+    options::Patch,
+    pause::{
+        Pause, Scope, {self},
+    },
+    text::{
+        printable, {self},
+    },
+};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
+    request::Query,
 };
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{
     stake::{Reach, Stake, Surroundings},
-    subject::{self, Subject},
+    subject::{
+        Subject, {self},
+    },
 };
 use crate::{
     args::Resume,
     ask,
-    hub::{self, Hub, Progress, Work},
+    hub::{
+        Hub, Progress, Work, {self},
+    },
     output, patches,
     place::Place,
 };
@@ -49,7 +59,7 @@ pub async fn resume(hub: &Hub, args: &Resume) -> anyhow::Result<()> {
     resume_each(hub, args, all.collect()).await?;
     if hub.addon(&name).await?.spec.create_paused {
         let patch = json!({"spec": {"createPaused": null}});
-        hub.send::<Meta>(Call::merge_patch(api::addon_path(&name), &patch).metadata())
+        hub.send::<Meta>(Request::merge_patch(paths::addon_path(&name), &patch).metadata())
             .await?;
         // A stage that these resumes have let begin may have made more.
         resume_each(hub, args, created_paused(hub, &Subject::Addon(name)).await?).await?;
@@ -129,7 +139,7 @@ impl Resumption<'_> {
                 self.hub,
                 place,
                 name,
-                &Question::Lift {
+                &Query::Resume {
                     pauses: pauses.clone(),
                 },
             )

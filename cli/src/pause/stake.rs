@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use pennant_common::{
-    api,
-    client::{Call, Meta},
-    diff::{Diff, ObjectDiff},
-    pause::{Pause, Scope},
+use pennant_api::pause::{Pause, Scope};
+use pennant_manifest::diff::{Diff, ObjectDiff};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
 };
 
 use super::subject::Subject;
 use crate::{
-    diff::{self, show},
+    diff::{
+        show, {self},
+    },
     hub::{Hub, Work},
     place::Place,
 };
@@ -33,7 +35,7 @@ impl Surroundings {
             Subject::Addon(_) => None,
         };
         let pauses = async |collection, scope, only: Option<&str>| {
-            let list = (only.iter()).fold(Call::get(collection), |list, name| list.named(name));
+            let list = (only.iter()).fold(Request::get(collection), |list, name| list.named(name));
             let all: Vec<Meta> = hub
                 .client
                 .list(list.metadata_list())
@@ -48,8 +50,8 @@ impl Surroundings {
             all.into_iter().filter_map(pause).collect()
         };
         Self {
-            clusters: pauses(api::CLUSTERS, Scope::ManagedCluster, cluster).await,
-            addons: pauses(api::ADDONS, Scope::Addon, subject.name()).await,
+            clusters: pauses(paths::CLUSTERS, Scope::ManagedCluster, cluster).await,
+            addons: pauses(paths::ADDONS, Scope::Addon, subject.name()).await,
         }
     }
 

@@ -2,17 +2,23 @@
 
 use anyhow::{bail, ensure};
 use kube::ResourceExt;
-use pennant_common::{
-    api::{self, cluster::ManagedCluster, condition::Condition},
-    client::{Call, Meta},
+use pennant_api::{
+    cluster::ManagedCluster,
+    condition::Condition,
     pause::{Pause, Scope},
     text,
+};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
 };
 use serde_json::{Map, Value, json};
 
 use crate::{
     args,
-    hub::{self, Hub, Work},
+    hub::{
+        Hub, Work, {self},
+    },
     place::Place,
 };
 
@@ -106,7 +112,7 @@ impl Subject {
                 return Ok(vec![(place.clone(), place.work(hub, name).await?)]);
             }
             Self::Cluster(cluster) => {
-                hub.list::<Work>(Call::get(api::works_path(cluster)))
+                hub.list::<Work>(Request::get(paths::works_path(cluster)))
                     .await?
             }
             Self::Addon(name) => hub.list(hub::works_named(name)).await?,
@@ -129,10 +135,10 @@ impl Subject {
     ) -> anyhow::Result<Option<Pause>> {
         let path = match self {
             Self::Work(place, name) => place.path(name),
-            Self::Cluster(name) => api::cluster_path(name),
-            Self::Addon(name) => api::addon_path(name),
+            Self::Cluster(name) => paths::cluster_path(name),
+            Self::Addon(name) => paths::addon_path(name),
         };
-        let patch = Call::merge_patch(path, &json!({"metadata": {"annotations": annotations}}));
+        let patch = Request::merge_patch(path, &json!({"metadata": {"annotations": annotations}}));
         let stored: Meta = hub.send(patch.metadata()).await?;
         Ok(Pause::read(
             self.scope(),
@@ -150,7 +156,7 @@ pub async fn all_offline(hub: &Hub, places: &[Place], work: Option<&str>) -> Opt
     if places.iter().all(|place| place == first) {
         return Some(first.offline(hub));
     }
-    let clusters: Vec<ManagedCluster> = hub.list(Call::get(api::CLUSTERS)).await.ok()?;
+    let clusters: Vec<ManagedCluster> = hub.list(Request::get(paths::CLUSTERS)).await.ok()?;
     let is_online = |cluster: &ManagedCluster| {
         !hub::is_offline(cluster, None) && places.contains(&Place::Cluster(cluster.name_any()))
     };

@@ -8,25 +8,33 @@ use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use pennant_common::{
-    api::{
-        self,
-        addon::{
-            AWAITING_CLUSTERS, Addon, AddonSpec, AddonStatus, EMPTY_STAGE, HALTED, LAST_STAGE,
-            MASKED_BY_PATCH, REMOVAL_HELD, ROLLED_BACK, Revision, RolloutOutcome,
-        },
-        condition::{self, READY, STALLED, Truth},
+use pennant_api::{
+    addon::{
+        AWAITING_CLUSTERS, Addon, AddonSpec, AddonStatus, EMPTY_STAGE, HALTED, LAST_STAGE,
+        MASKED_BY_PATCH, REMOVAL_HELD, ROLLED_BACK, Revision, RolloutOutcome,
     },
-    client::{self, Call, Meta},
+    condition::{
+        ConditionStatus, READY, STALLED, {self},
+    },
     names,
-    text::{self, printable},
+    text::{
+        printable, {self},
+    },
+};
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    paths,
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::{
     args::Rollout,
-    hub::{self, Hub, Progress},
+    hub::{
+        Hub, Progress, {self},
+    },
     output,
 };
 
@@ -40,7 +48,7 @@ pub async fn run(hub: &Hub, command: &Rollout) -> anyhow::Result<()> {
         Rollout::History(addon) => history(&settled(hub, &addon.name).await?.1),
         Rollout::Undo { addon, to_revision } => undo::undo(hub, &addon.name, *to_revision).await,
         Rollout::Promote(addon) => promote(hub, &addon.name).await,
-        Rollout::Retry(addon) => retry(hub, &addon.name).await,
+        Rollout::Backoff(addon) => retry(hub, &addon.name).await,
         Rollout::Approve { addon, yes } => approve(hub, &addon.name, *yes).await,
     }
 }
@@ -79,7 +87,7 @@ pub async fn change_spec(
     hub: &Hub,
     addon: &Addon,
     spec: &AddonSpec,
-    options: impl Fn(Call) -> Call,
+    options: impl Fn(Request) -> Request,
 ) -> anyhow::Result<Option<Addon>> {
     let (before, after) = (json!(addon.spec), json!(spec));
     let maps = [&before, &after].into_iter().filter_map(Value::as_object);
@@ -88,11 +96,11 @@ pub async fn change_spec(
         .filter(|field| before[field] != after[field])
         .flat_map(|field| client::assign(&format!("/spec/{field}"), after[field].clone()));
     let (path, generation) = (
-        api::addon_path(&addon.name_any()),
+        paths::addon_path(&addon.name_any()),
         addon.metadata.generation,
     );
     let guard = json!({"op": "test", "path": "/metadata/generation", "value": generation});
-    let call = Call::json_patch(&path, [guard].into_iter().chain(changes));
+    let call = Request::json_patch(&path, [guard].into_iter().chain(changes));
     let error = match hub.client.send(options(call)).await {
         Ok(changed) => return Ok(Some(changed)),
         Err(error) => error,
@@ -183,7 +191,7 @@ pub async fn follow(
         say(&output::table(["CLUSTER", "REASON", "MESSAGE"], rows))?;
     }
     match ready {
-        Some((Truth::True, _) | (_, AWAITING_CLUSTERS)) if status.counts.ready == 0 => {
+        Some((ConditionStatus::True, _) | (_, AWAITING_CLUSTERS)) if status.counts.ready == 0 => {
             bail!(
                 "no cluster has revision {} of {name}: {message}",
                 status.revision
@@ -192,12 +200,12 @@ pub async fn follow(
         Some((_, REMOVAL_HELD | EMPTY_STAGE | MASKED_BY_PATCH)) => {
             bail!("{name} has stalled: {message}")
         }
-        Some((Truth::True, _) | (_, AWAITING_CLUSTERS)) => say(&format!(
+        Some((ConditionStatus::True, _) | (_, AWAITING_CLUSTERS)) => say(&format!(
             "Revision {} of {name} is rolled out: {}",
             status.revision,
             printable(&message)
         )),
-        Some((Truth::Unknown, _)) => bail!("{name} is not rolling out: {message}"),
+        Some((ConditionStatus::Unknown, _)) => bail!("{name} is not rolling out: {message}"),
         Some((_, HALTED | ROLLED_BACK)) => bail!(
             "{message}; fix the spec, or run `pennant rollout undo {name}` or `pennant rollout retry {name}`"
         ),
@@ -225,7 +233,7 @@ fn history(status: &AddonStatus) -> anyhow::Result<()> {
 
 async fn annotate(hub: &Hub, name: &str, annotation: &str, value: &str) -> anyhow::Result<()> {
     let patch = json!({"metadata": {"annotations": {annotation: value}}});
-    hub.send::<Meta>(Call::merge_patch(api::addon_path(name), &patch).metadata())
+    hub.send::<Meta>(Request::merge_patch(paths::addon_path(name), &patch).metadata())
         .await
         .map(drop)
 }

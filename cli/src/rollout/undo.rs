@@ -3,12 +3,12 @@
 use anyhow::{Context, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube::ResourceExt;
-use pennant_common::{
-    api::{
-        self,
-        addon::{Addon, AddonSpec, AddonStatus, Revision, RolloutOutcome},
+use pennant_api::addon::{Addon, AddonSpec, AddonStatus, Revision, RolloutOutcome};
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
     },
-    client::{self, Call, Meta},
+    paths,
 };
 use serde_json::{Value, json};
 
@@ -101,10 +101,10 @@ async fn last_good<'s>(
 
 /// Leaves no owner that the next server-side apply would conflict with.
 async fn hand_back(hub: &Hub, before: &Addon) -> anyhow::Result<()> {
-    let (path, mut attempts) = (api::addon_path(&before.name_any()), 1..ATTEMPTS);
+    let (path, mut attempts) = (paths::addon_path(&before.name_any()), 1..ATTEMPTS);
     loop {
         let live = hub
-            .send::<Meta>(Call::get(&path).metadata())
+            .send::<Meta>(Request::get(&path).metadata())
             .await?
             .metadata;
         let managers = handed_back(
@@ -112,7 +112,7 @@ async fn hand_back(hub: &Hub, before: &Addon) -> anyhow::Result<()> {
             live.managed_fields.unwrap_or_default(),
         );
         let operations = client::assign("/metadata/managedFields", json!(managers));
-        let call = Call::guarded_patch(
+        let call = Request::guarded_patch(
             &path,
             &live.resource_version.unwrap_or_default(),
             operations,

@@ -12,7 +12,9 @@ use axum::{
     Router,
     extract::{Path, Request, State},
     http::{HeaderMap, HeaderValue, StatusCode, header},
-    middleware::{self, Next},
+    middleware::{
+        Next, {self},
+    },
     response::{
         IntoResponse, Response,
         sse::{Event, KeepAlive, Sse},
@@ -26,9 +28,13 @@ use tokio::{net::TcpListener, sync::watch};
 
 use crate::{
     args::Ui,
-    diff::{self, show},
+    diff::{
+        show, {self},
+    },
     fleet::{
-        live::{self, Live},
+        live::{
+            Live, {self},
+        },
         rows::Details,
     },
     hub::Hub,

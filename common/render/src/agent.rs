@@ -4,20 +4,24 @@
 use std::collections::BTreeMap;
 
 use futures::FutureExt;
-use pennant_common::{
-    api::options::{Executor, HelmRelease},
-    client::Client,
+use pennant_api::{
     instance::Instance,
+    options::{Executor, HelmRelease},
+};
+use pennant_manifest::secret_fields::SecretValues;
+use pennant_runtime::{
+    client::Client,
     request::{
-        Found, Lookup, Need, Question,
-        ask::{self, Request},
+        Found, Lookup, Need, Query,
+        ask::{
+            OpenRequest, {self},
+        },
     },
-    secret_fields::SecretValues,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
 
-use crate::{Error, Inputs, recipe};
+use crate::{Error, Inputs, layers};
 
 /// A question may take 64 KiB.
 const LOOKUPS_A_QUESTION: usize = 40;
@@ -49,7 +53,7 @@ impl Agent {
             client,
             cluster: inputs.facts.name.clone(),
             work: inputs.addon.to_owned(),
-            instance: recipe::instance(inputs.recipe, &inputs.facts.labels),
+            instance: layers::instance(inputs.recipe, &inputs.facts.labels),
             executor: inputs.recipe.work.executor.clone(),
             is_online,
         }
@@ -57,7 +61,7 @@ impl Agent {
 
     /// `why` starts the message of an error.
     async fn ask<T: DeserializeOwned>(&self, why: &str, need: Need) -> Result<Vec<T>, Error> {
-        let question = Question::Render {
+        let question = Query::Render {
             instance: self.instance.clone(),
             need,
         };
@@ -66,7 +70,8 @@ impl Agent {
                 return Err(ask::Error::Offline);
             }
             let never = Box::new(|| std::future::ready(false).boxed());
-            let request = Request::open(&self.client, &self.cluster, &self.work, &question, never);
+            let request =
+                OpenRequest::open(&self.client, &self.cluster, &self.work, &question, never);
             request.await?.values().await
         };
         asking.await.map_err(|error| match error {

@@ -6,12 +6,15 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use pennant_common::{diff, names, secret_fields::SecretFields};
+use pennant_api::names;
+use pennant_manifest::{diff, secret_fields::SecretFields};
 use serde_json::{Map, Value};
 
 use crate::{
-    decoy::Vocabulary,
-    object::{self, Object},
+    object::{
+        Object, {self},
+    },
+    placeholder::Vocabulary,
     redact,
 };
 

@@ -5,14 +5,15 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use pennant_common::{
-    api::{
-        addon::{self, CrdPolicy},
-        options::HelmRelease,
+use pennant_api::{
+    addon::{
+        CrdPolicy, {self},
     },
-    files, limits,
-    request::Lookup,
+    limits,
+    options::HelmRelease,
 };
+use pennant_manifest::files;
+use pennant_runtime::request::Lookup;
 use serde_json::{
     Value,
     value::{RawValue, to_raw_value},
@@ -22,13 +23,15 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::{
     Capabilities, Error, Inputs, Object, Rendered,
     agent::{Answers, Lookups},
-    carry::{self, Renders},
+    carry::{
+        Renders, {self},
+    },
     chart::Chart,
-    decoy::Vocabulary,
     helm::{
         Helm,
         template::{MAX_LOOKUPS, Output, Run},
     },
+    placeholder::Vocabulary,
     redact::Twins,
     renderer::withhold,
 };
@@ -174,12 +177,12 @@ impl<'a> ChartRender<'a> {
     }
 
     /// `None` if there is no secret.
-    fn decoys(&self, checks_schema: bool) -> Option<Secrets> {
+    fn placeholders(&self, checks_schema: bool) -> Option<Secrets> {
         let layers: Vec<Value> = self
             .inputs
             .secrets
             .iter()
-            .map(|it| self.words.decoy(it))
+            .map(|it| self.words.placeholder(it))
             .collect();
         let disguise = |object: &RawValue| {
             to_raw_value(
@@ -261,8 +264,8 @@ impl<'a> ChartRender<'a> {
     }
 
     async fn explain(&mut self, context: &Context, error: Error) -> Error {
-        match self.decoys(true) {
-            Some(decoys) => withhold(&error, self.run(context, &decoys).await),
+        match self.placeholders(true) {
+            Some(placeholders) => withhold(&error, self.run(context, &placeholders).await),
             None => error,
         }
     }
@@ -272,8 +275,8 @@ impl<'a> ChartRender<'a> {
             Ok(output) => output.objects,
             Err(error) => return Err(self.explain(context, error).await),
         };
-        let decoyed = match self.decoys(false) {
-            Some(decoys) => Some(self.run_with_decoys(context, decoys).await?),
+        let decoyed = match self.placeholders(false) {
+            Some(placeholders) => Some(self.run_with_decoys(context, placeholders).await?),
             None => None,
         };
         let twins = Twins {
@@ -292,14 +295,14 @@ impl<'a> ChartRender<'a> {
     async fn run_with_decoys(
         &mut self,
         context: &Context,
-        mut decoys: Secrets,
+        mut placeholders: Secrets,
     ) -> Result<Vec<Object>, Error> {
-        let mut objects = unless_refused(self.run(context, &decoys).await)?;
+        let mut objects = unless_refused(self.run(context, &placeholders).await)?;
         // A chart that parses what it looks up, such as a certificate, still installs with nothing found.
         if objects.is_empty() && self.has_found() {
             let mut install = context.clone();
-            (install.release.revision, decoys.answers) = (1, Arc::default());
-            objects = unless_refused(self.run(&install, &decoys).await)?;
+            (install.release.revision, placeholders.answers) = (1, Arc::default());
+            objects = unless_refused(self.run(&install, &placeholders).await)?;
         }
         Ok(objects)
     }

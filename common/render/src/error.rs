@@ -1,6 +1,7 @@
 //! Why a render has no result.
 
-use pennant_common::{client, content, panic::Panic, text};
+use pennant_api::text;
+use pennant_runtime::{client, content, panic::Panic};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
@@ -22,7 +23,7 @@ impl Error {
     /// For a render that needs something of an agent that cannot answer.
     pub const AWAITING_AGENT: &str = "AwaitingAgent";
     /// For a chart that may look up what a dependency has yet to make.
-    pub const AWAITING_DEPENDENCY: &str = pennant_common::api::condition::DEPENDENCY_NOT_READY;
+    pub const AWAITING_DEPENDENCY: &str = pennant_api::condition::DEPENDENCY_NOT_READY;
     /// For a run of helm that passed a limit, or could not be made.
     pub(crate) const ABORTED: &str = "RenderAborted";
     pub const LOOKUP_FAILED: &str = "LookupFailed";

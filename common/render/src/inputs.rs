@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 
 use kube::api::ObjectMeta;
-use pennant_common::{
-    api::{
-        addon::{Helm, Recipe},
-        cluster::{ClusterSpec, ClusterStatus},
-        options::HelmRelease,
-    },
-    content::Address,
+use pennant_api::{
+    addon::{AddonTemplate, Helm},
+    cluster::{ClusterSpec, ClusterStatus},
     digest::Digest,
     names,
+    options::HelmRelease,
 };
+use pennant_runtime::content::ContentDigest;
 use serde_json::{Map, Value, json};
 
-use crate::recipe::{self, Choice, Origin};
+use crate::layers::{
+    Choice, Origin, {self},
+};
 
 /// What a render may know of a cluster.
 #[derive(Clone, Debug, Default, serde::Serialize)]
@@ -23,7 +23,7 @@ pub struct Facts {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub kubernetes_version: String,
-    pub apis: Option<Address>,
+    pub apis: Option<ContentDigest>,
     /// `spec.values` of the ManagedCluster.
     pub values: Map<String, Value>,
 }
@@ -49,7 +49,7 @@ impl Facts {
 /// All that one render depends on.
 pub struct Inputs<'a> {
     pub addon: &'a str,
-    pub recipe: &'a Recipe,
+    pub recipe: &'a AddonTemplate,
     pub facts: &'a Facts,
     pub choice: Choice<'a>,
     /// The layers from `valuesFrom`.
@@ -58,7 +58,7 @@ pub struct Inputs<'a> {
 
 impl Inputs<'_> {
     pub(crate) fn values(&self, secrets: &[Value]) -> Value {
-        recipe::values(
+        layers::values(
             self.recipe,
             secrets,
             &self.choice,
@@ -67,12 +67,12 @@ impl Inputs<'_> {
     }
 
     pub fn namespace(&self) -> &str {
-        recipe::namespace(self.recipe)
+        layers::namespace(self.recipe)
     }
 
     /// The chart's release at this revision.
     pub fn release(&self, chart: &Helm, revision: i64) -> HelmRelease {
-        recipe::release(self.addon, self.recipe, chart, revision)
+        layers::release(self.addon, self.recipe, chart, revision)
     }
 
     /// A digest of all but the cluster's version and APIs. Only a template sees which cluster it is.

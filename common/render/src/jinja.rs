@@ -83,7 +83,7 @@ pub fn evaluate(text: &str, context: &Value) -> Result<String, String> {
             format!(
                 "line {line}: {}{detail} {}",
                 error.kind(),
-                pennant_common::text::clip(tag, 120)
+                pennant_api::text::clip(tag, 120)
             )
         },
     )

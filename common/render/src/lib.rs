@@ -6,7 +6,7 @@
 //! | `source`, `chart` | fetching a chart, and reading its archive or its folder |
 //! | `helm`, `template`, `jinja`, `sandbox` | the child processes, which have no environment |
 //! | `agent` | what a render asks of the cluster |
-//! | `redact`, `decoy`, `carry` | pure: which fields are secret, and keeping generated values |
+//! | `redact`, `placeholder`, `carry` | pure: which fields are secret, and keeping generated values |
 //! | `masking` | whether a cluster's own patches hide what a revision changes |
 //! | `inputs`, `recipe`, `capabilities`, `object`, `pack` | pure: what goes in and what comes out |
 //!
@@ -18,15 +18,15 @@ mod capabilities;
 mod carry;
 pub mod chart;
 mod chart_render;
-mod decoy;
 mod error;
 mod helm;
 mod inputs;
 mod jinja;
+pub mod layers;
 pub mod masking;
 mod object;
 pub mod pack;
-pub mod recipe;
+mod placeholder;
 mod redact;
 mod renderer;
 mod sandbox;

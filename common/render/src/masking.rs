@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use pennant_common::{
-    api::{
-        addon::{Override, Recipe},
-        options::Patch,
-    },
-    diff, names,
+use pennant_api::{
+    addon::{AddonTemplate, Override},
+    names,
+    options::Patch,
+};
+use pennant_manifest::{
+    diff,
     patch::Patches,
     path::{Path, Step},
     secret_fields::SecretFields,
@@ -17,8 +18,10 @@ use serde_json::{Map, Value};
 use crate::{
     Context, Error, Facts, Object, Renderer,
     agent::{Agent, Lookups},
+    layers::{
+        Origin, {self},
+    },
     object,
-    recipe::{self, Origin},
 };
 
 pub struct Canary<'a> {
@@ -43,7 +46,7 @@ pub fn warning(cluster: &str, stage: &str, why: &str) -> String {
 }
 
 /// Whether the Addon has patches for this cluster alone.
-pub fn has_own_override(recipe: &Recipe, cluster: &str) -> bool {
+pub fn has_own_override(recipe: &AddonTemplate, cluster: &str) -> bool {
     recipe
         .overrides
         .iter()
@@ -57,7 +60,7 @@ impl Canary<'_> {
         &self,
         renderer: &Renderer,
         good: Option<&str>,
-        recipe: &Recipe,
+        recipe: &AddonTemplate,
     ) -> Result<Option<String>, Error> {
         let patches = self.own_patches(recipe)?;
         if patches.is_empty() {
@@ -72,14 +75,17 @@ impl Canary<'_> {
         };
         let after = self.render(renderer, recipe).await?;
         Ok(tokio::task::block_in_place(|| {
-            find(&before, &after, &patches, recipe::namespace(recipe))
+            find(&before, &after, &patches, layers::namespace(recipe))
         }))
     }
 
     /// In the order that they apply, each with where it is.
-    fn own_patches<'p>(&'p self, recipe: &'p Recipe) -> Result<Vec<(String, &'p Patch)>, Error> {
+    fn own_patches<'p>(
+        &'p self,
+        recipe: &'p AddonTemplate,
+    ) -> Result<Vec<(String, &'p Patch)>, Error> {
         let mut all = Vec::new();
-        for (n, patches) in recipe::choose(recipe, &self.facts.labels)?
+        for (n, patches) in layers::choose(recipe, &self.facts.labels)?
             .into_iter()
             .flat_map(|it| it.patches)
         {
@@ -99,7 +105,11 @@ impl Canary<'_> {
     }
 
     /// Without the cluster's own patches. A chart is rendered as an install, which needs no earlier release.
-    async fn render(&self, renderer: &Renderer, recipe: &Recipe) -> Result<Vec<Object>, Error> {
+    async fn render(
+        &self,
+        renderer: &Renderer,
+        recipe: &AddonTemplate,
+    ) -> Result<Vec<Object>, Error> {
         let mut recipe = recipe.clone();
         for change in recipe
             .overrides

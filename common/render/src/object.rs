@@ -2,12 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use pennant_common::{
-    api::condition,
-    files,
-    key::Key,
-    limits, manifest,
-    patch::{self, Patches},
+use pennant_api::{condition, limits};
+use pennant_manifest::{
+    files, manifest,
+    object_ref::ObjectRef,
+    patch::{
+        Patches, {self},
+    },
 };
 use serde_json::Value;
 
@@ -15,14 +16,14 @@ use crate::{Error, Inputs};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Object {
-    key: Key,
+    key: ObjectRef,
     hook_events: String,
     json: Arc<str>,
 }
 
 impl Object {
     pub fn new(mut value: Value) -> Result<Self, Error> {
-        let key = Key::of(&value).unwrap_or_default();
+        let key = ObjectRef::of(&value).unwrap_or_default();
         let json = manifest::canonical(&mut value).map_err(|error| {
             let kind = value["kind"].as_str().unwrap_or("object");
             Error::new(
@@ -37,7 +38,7 @@ impl Object {
         })
     }
 
-    pub fn key(&self) -> &Key {
+    pub fn key(&self) -> &ObjectRef {
         &self.key
     }
 
@@ -137,7 +138,7 @@ pub struct Slot<'a> {
 
 /// The objects of each of several renders, with their slots.
 pub fn slots<'a>(renders: &[&'a [Object]]) -> Vec<Vec<(Slot<'a>, &'a Object)>> {
-    let mut found_in: HashMap<&Key, Vec<usize>> = HashMap::new();
+    let mut found_in: HashMap<&ObjectRef, Vec<usize>> = HashMap::new();
     for (n, render) in renders.iter().enumerate() {
         for object in *render {
             found_in.entry(&object.key).or_default().push(n);

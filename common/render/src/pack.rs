@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 
-use serde_json::Value;
-
-use pennant_common::{
-    api::work::{ContentRef, Workload},
-    blob,
-    content::{Address, Content, Owner},
+use pennant_api::{
     digest::Digest,
     limits,
-    manifest::{self, Head},
+    work::{ContentRef, Workload},
 };
+use pennant_manifest::manifest::{
+    Head, {self},
+};
+use pennant_proto::blob;
+use pennant_runtime::content::{Content, ContentDigest, Owner};
+use serde_json::Value;
 
 /// Small objects stay inline, where `kubectl edit manifestwork` reaches them.
 const INLINE_OBJECT_BYTES: usize = 32 << 10;
@@ -144,7 +145,7 @@ pub fn keyed(objects: &[String], owner: &Owner, key: &[u8]) -> Vec<Content> {
         .collect()
 }
 
-pub fn workload(inline: Vec<Value>, stored: impl IntoIterator<Item = Address>) -> Workload {
+pub fn workload(inline: Vec<Value>, stored: impl IntoIterator<Item = ContentDigest>) -> Workload {
     let refs: Vec<ContentRef> = stored
         .into_iter()
         .map(|address| ContentRef {

@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use pennant_common::{
-    diff, manifest, names,
+use pennant_api::names;
+use pennant_manifest::{
+    diff, manifest,
     secret_fields::{Mask, OTHERS, SecretFields},
 };
 use serde_json::{Value, json};
 
 use crate::{
     Error,
-    decoy::Vocabulary,
-    object::{self, Object},
+    object::{
+        Object, {self},
+    },
+    placeholder::Vocabulary,
 };
 
 /// All of an object's annotations may take 256 KiB.
@@ -208,7 +211,7 @@ pub fn shown(object: &Object) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use pennant_common::secret_fields::HIDDEN;
+    use pennant_manifest::secret_fields::HIDDEN;
     use proptest::prelude::*;
 
     use super::*;
@@ -229,8 +232,8 @@ mod tests {
         marked.iter().map(shown).collect()
     }
 
-    fn data(real: Value, decoy: Value) -> Value {
-        shown_beside(&[map("a", real)], &[map("a", decoy)])[0]["data"].take()
+    fn data(real: Value, placeholder: Value) -> Value {
+        shown_beside(&[map("a", real)], &[map("a", placeholder)])[0]["data"].take()
     }
 
     #[test]
@@ -305,10 +308,10 @@ mod tests {
     proptest! {
         #[test]
         fn no_secret_value_or_key_is_shown(real in trees()) {
-            let decoy: Value = serde_json::from_str(&real.to_string().replace("SECRET", "x")).unwrap();
-            let shown = data(real.clone(), decoy.clone());
+            let placeholder: Value = serde_json::from_str(&real.to_string().replace("SECRET", "x")).unwrap();
+            let shown = data(real.clone(), placeholder.clone());
             prop_assert!(!shown.to_string().contains("SECRET"), "{shown}");
-            prop_assert!(real != decoy || shown == real);
+            prop_assert!(real != placeholder || shown == real);
         }
     }
 }

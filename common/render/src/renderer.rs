@@ -3,14 +3,19 @@
 use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::Secret;
-use pennant_common::{
-    api::{
-        addon::{self, Recipe, SecretKey},
-        work::Workload,
+use pennant_api::{
+    addon::{
+        AddonTemplate, SecretKey, {self},
     },
-    client::{self, Call, Client},
-    content::{self, Content},
-    files, manifest,
+    work::Workload,
+};
+use pennant_manifest::{files, manifest};
+use pennant_runtime::{
+    client::{Client, Request},
+    content::{
+        Content, {self},
+    },
+    paths,
 };
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -18,11 +23,15 @@ use tokio::sync::Semaphore;
 use crate::{
     Capabilities, ChartRender, Error, Facts, Inputs, Object,
     agent::{Agent, Lookups},
-    decoy::Vocabulary,
     helm::Helm,
+    layers::{
+        Origin, {self},
+    },
     object::Collector,
-    recipe::{self, Origin},
-    redact::{self, Twins},
+    placeholder::Vocabulary,
+    redact::{
+        Twins, {self},
+    },
     source::Sources,
     template,
 };
@@ -122,10 +131,10 @@ impl Renderer {
     pub async fn inputs<'a>(
         &self,
         addon: &'a str,
-        recipe: &'a Recipe,
+        recipe: &'a AddonTemplate,
         facts: &'a Facts,
     ) -> Result<Option<Inputs<'a>>, Error> {
-        let Some(choice) = recipe::choose(recipe, &facts.labels)? else {
+        let Some(choice) = layers::choose(recipe, &facts.labels)? else {
             return Ok(None);
         };
         let mut secrets = Vec::new();
@@ -153,7 +162,7 @@ impl Renderer {
                 format!("the values Secret {cluster}/{} {cause}", reference.name),
             )
         };
-        let read = Call::get(client::secret_path(cluster, &reference.name));
+        let read = Request::get(paths::secret_path(cluster, &reference.name));
         let secret: Option<Secret> = match self.sources.client.find(read).await {
             Err(error) if error.code() == Some(403) => {
                 return Err(refuse(
@@ -180,7 +189,7 @@ impl Renderer {
     }
 
     /// The spec of one of the Addon's revisions.
-    pub async fn revision(&self, addon: &str, digest: &str) -> Result<Recipe, Error> {
+    pub async fn revision(&self, addon: &str, digest: &str) -> Result<AddonTemplate, Error> {
         let address = digest
             .parse()
             .map_err(|error| Error::new("ContentUnavailable", error))?;
@@ -260,8 +269,12 @@ impl Renderer {
         }
         words.add_source(text);
         words.add_values(&inputs.values(&[]));
-        let decoys: Vec<Value> = inputs.secrets.iter().map(|it| words.decoy(it)).collect();
-        let (objects, decoyed) = match (objects, run(&decoys).await) {
+        let placeholders: Vec<Value> = inputs
+            .secrets
+            .iter()
+            .map(|it| words.placeholder(it))
+            .collect();
+        let (objects, decoyed) = match (objects, run(&placeholders).await) {
             (Ok(objects), decoyed) => (objects, decoyed.unwrap_or_default()),
             (Err(error), decoyed) => return Err(withhold(&error, decoyed)),
         };

@@ -2,12 +2,11 @@
 
 use std::{ffi::OsStr, io, path::Path, process::Stdio, time::Duration};
 
+use pennant_api::limits;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
 };
-
-use pennant_common::limits;
 
 const TIME: Duration = Duration::from_secs(60);
 const MEMORY_BYTES: u64 = 1 << 30;
@@ -53,12 +52,12 @@ pub async fn run(command: &mut Command, input: &[u8]) -> Result<Vec<u8>, Error> 
     };
     let running = async {
         let complaints = async { read(stderr, ERROR_BYTES).await.map_err(|_| Error::Crashed) };
-        let ((), output, complaint) =
+        let ((), output, log_once) =
             tokio::try_join!(feed, read(stdout, limits::BUNDLE_BYTES), complaints)?;
         match child.wait().await?.code() {
             Some(0) => Ok(output),
             Some(1) => Err(Error::Failed(
-                String::from_utf8_lossy(&complaint).into_owned(),
+                String::from_utf8_lossy(&log_once).into_owned(),
             )),
             _ => Err(Error::Crashed),
         }

@@ -1,6 +1,6 @@
 //! What the last change to an Addon's spec was, for `pennant rollout undo`. Pure.
 
-use pennant_common::api::addon::{Settings, Undo};
+use pennant_api::addon::{Settings, Undo};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

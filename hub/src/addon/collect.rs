@@ -12,11 +12,16 @@ use std::{
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
-use pennant_common::{
-    client::{self, Call, Meta},
-    content::{self, Address, UNUSED_SINCE},
-    lease::Tenure,
-    names,
+use pennant_api::names;
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    content::{
+        ContentDigest, UNUSED_SINCE, {self},
+    },
+    lease::LeaseGuard,
+    paths,
 };
 use serde_json::json;
 
@@ -24,7 +29,9 @@ use super::{
     history::History,
     record::Stamp,
     shelf::HISTORY_KEY,
-    stored_render::{self, RenderSecret},
+    stored_render::{
+        RenderSecret, {self},
+    },
 };
 use crate::run::Hub;
 
@@ -35,19 +42,19 @@ enum Step {
     Delete,
 }
 
-pub async fn run(hub: Arc<Hub>, tenure: Tenure) {
+pub async fn run(hub: Arc<Hub>, lease_guard: LeaseGuard) {
     let interval =
         (hub.content_retention / 4).clamp(Duration::from_millis(500), Duration::from_secs(3600));
     loop {
         tokio::time::sleep(interval).await;
-        if let Err(error) = round(&hub, &tenure).await {
+        if let Err(error) = round(&hub, &lease_guard).await {
             tracing::warn!(%error, "cannot collect unused content; trying again later");
         }
     }
 }
 
-async fn round(hub: &Hub, tenure: &Tenure) -> Result<(), client::Error> {
-    let list = Call::get(client::secrets_path(&hub.namespace)).query(
+async fn round(hub: &Hub, lease_guard: &LeaseGuard) -> Result<(), client::Error> {
+    let list = Request::get(paths::secrets_path(&hub.namespace)).query(
         "labelSelector",
         &format!("{}={}", content::LABEL, content::RENDERED),
     );
@@ -77,13 +84,13 @@ async fn round(hub: &Hub, tenure: &Tenure) -> Result<(), client::Error> {
             Timestamp::now(),
         );
         let (path, head) = (
-            client::secret_path(&hub.namespace, name),
+            paths::secret_path(&hub.namespace, name),
             content::head_of(name),
         );
         let step = step(metadata, used.contains(head), hub.content_retention, now)
             .filter(|step| *step != Step::Delete || !spared.contains(head));
         let mark = |value: Option<Timestamp>| {
-            Call::merge_patch(
+            Request::merge_patch(
                 &path,
                 &json!({"metadata": {"annotations": {UNUSED_SINCE: value}}}),
             )
@@ -91,12 +98,12 @@ async fn round(hub: &Hub, tenure: &Tenure) -> Result<(), client::Error> {
         let call = step.as_ref().map(|step| match step {
             Step::Mark => mark(Some(now)),
             Step::Unmark => mark(None),
-            Step::Delete => Call::delete(
+            Step::Delete => Request::delete(
                 &path,
                 &json!({"preconditions": {"resourceVersion": metadata.resource_version}}),
             ),
         });
-        let done = match call.filter(|_| tenure.is_held()) {
+        let done = match call.filter(|_| lease_guard.is_held()) {
             Some(call) => match hub.client.run(call.metadata()).await {
                 Err(error) if error.is_conflict() || error.is_not_found() => false,
                 other => other.map(|()| true)?,
@@ -145,7 +152,7 @@ fn displaced(hub: &Hub) -> Vec<String> {
 fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
     let name_of = |digest: &str| {
         digest
-            .parse::<Address>()
+            .parse::<ContentDigest>()
             .ok()
             .map(|address| address.secret_name(0))
     };

@@ -4,11 +4,15 @@ use std::collections::HashSet;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
-use pennant_common::{
+use pennant_api::names::prefix;
+use pennant_runtime::{
     client::{Client, name_selector},
-    content::{self, Address, Content, UNUSED_SINCE},
-    names::prefix,
-    watch::{self, Change},
+    content::{
+        Content, ContentDigest, UNUSED_SINCE, {self},
+    },
+    watch::{
+        Change, {self},
+    },
 };
 
 #[derive(Default)]
@@ -49,10 +53,10 @@ impl ContentStore {
                 let name = secret.name_any();
                 name == content::KEY_SECRET || name.starts_with(prefix::HISTORY)
             }
-            other => matches!(other, Change::Listed),
+            other => matches!(other, Change::InitDone),
         };
         let only_key = Config::default().fields(&name_selector(content::KEY_SECRET));
-        let key = watch::follow("the digest key", api.clone(), only_key, |change| {
+        let key = watch::run("the digest key", api.clone(), only_key, |change| {
             if is_record_lost(&change) {
                 note_lost_record();
             }
@@ -64,8 +68,8 @@ impl ContentStore {
             }
             let before = self.losses();
             self.cache.send_modify(|cache| match change {
-                Change::Listing => listing = Some(HashSet::new()),
-                Change::Listed => {
+                Change::Init => listing = Some(HashSet::new()),
+                Change::InitDone => {
                     let names = listing.take().unwrap_or_default();
                     cache.losses += u64::from(!cache.names.is_subset(&names));
                     (cache.names, cache.is_synced) = (names, true);
@@ -96,7 +100,7 @@ impl ContentStore {
             }
         };
         let labelled = Config::default().labels(content::LABEL);
-        tokio::join!(key, watch::follow("stored content", api, labelled, handle));
+        tokio::join!(key, watch::run("stored content", api, labelled, handle));
     }
 
     pub async fn synced(&self) {
@@ -123,7 +127,7 @@ impl ContentStore {
         self.cache.borrow().names.contains(secret)
     }
 
-    pub fn has_content(&self, address: &Address) -> bool {
+    pub fn has_content(&self, address: &ContentDigest) -> bool {
         self.has(&address.secret_name(0))
     }
 
@@ -132,7 +136,7 @@ impl ContentStore {
         &self,
         content: &Content,
         distrust: bool,
-    ) -> Result<Address, content::Error> {
+    ) -> Result<ContentDigest, content::Error> {
         if distrust || !self.has_content(&content.address) {
             content.store(&self.client, &self.namespace).await?;
         }
@@ -140,7 +144,7 @@ impl ContentStore {
     }
 
     /// `None` if it is lost.
-    pub async fn read(&self, address: Address) -> Result<Option<Content>, content::Error> {
+    pub async fn read(&self, address: ContentDigest) -> Result<Option<Content>, content::Error> {
         match Content::read(&self.client, &self.namespace, address).await {
             Err(content::Error::Missing(_)) => Ok(None),
             other => other.map(Some),
@@ -150,7 +154,7 @@ impl ContentStore {
     /// Whether all of it is there. That keeps it from being collected.
     pub async fn keep(
         &self,
-        addresses: &[Address],
+        addresses: &[ContentDigest],
         distrust: bool,
     ) -> Result<bool, content::Error> {
         for address in addresses

@@ -2,12 +2,14 @@
 //! values, and its charts would make new passwords.
 
 use k8s_openapi::api::core::v1::Secret;
-use pennant_common::{
-    client::{self, Call, Meta},
-    content,
-    names::prefix,
-};
+use pennant_api::names::prefix;
 use pennant_render::Error;
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    content, paths,
+};
 
 use super::{
     history::History,
@@ -40,8 +42,8 @@ pub async fn obtain(hub: &Hub) -> Result<Vec<u8>, Error> {
     }
 }
 
-fn secrets_of_type(hub: &Hub, name: &str) -> Call {
-    Call::get(client::secrets_path(&hub.namespace))
+fn secrets_of_type(hub: &Hub, name: &str) -> Request {
+    Request::get(paths::secrets_path(&hub.namespace))
         .query("fieldSelector", &format!("type=pennant.dev/{name}"))
 }
 

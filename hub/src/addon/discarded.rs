@@ -5,14 +5,15 @@
 use std::time::Duration;
 
 use k8s_openapi::ByteString;
-use pennant_common::{
-    api::{self, work::ManifestWork},
-    blob,
-    client::{self, Call},
-    diff::Diff,
-    discarded, limits,
-    names::prefix,
-    watch::{Envelope, version_of},
+use pennant_api::{limits, names::prefix, work::ManifestWork};
+use pennant_manifest::diff::Diff;
+use pennant_proto::blob;
+use pennant_runtime::{
+    client::{
+        Request, {self},
+    },
+    discarded, paths,
+    watch::{RawObject, version_of},
 };
 use serde_json::json;
 
@@ -27,7 +28,7 @@ fn secret_name(cluster: &str, work: &str) -> String {
 }
 
 fn path(hub: &Hub, cluster: &str, work: &str) -> String {
-    client::secret_path(&hub.namespace, &secret_name(cluster, work))
+    paths::secret_path(&hub.namespace, &secret_name(cluster, work))
 }
 
 /// `version` is that of the edited work.
@@ -38,9 +39,9 @@ pub async fn keep(
     version: u64,
 ) -> Result<(), client::Error> {
     let name = &addon.name;
-    let work: Envelope<ManifestWork> = hub
+    let work: RawObject<ManifestWork> = hub
         .client
-        .send(Call::get(api::work_path(cluster, name)))
+        .send(Request::get(paths::work_path(cluster, name)))
         .await?;
     // It may be overwritten already. The write that follows is refused too.
     if version_of(&work.metadata) != version {
@@ -76,7 +77,7 @@ pub async fn keep(
     if spec.len() <= limits::SECRET_PART_BYTES {
         secret["data"][key] = json!(ByteString(spec));
     }
-    let store = Call::apply(path(hub, cluster, name), &secret)
+    let store = Request::apply(path(hub, cluster, name), &secret)
         .query("fieldManager", "pennant-hub")
         .query("force", "true");
     hub.client.run(store.metadata()).await

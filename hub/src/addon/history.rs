@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
-use pennant_common::api::addon::{AddonStatus, Revision, RolloutOutcome};
+use pennant_api::addon::{AddonStatus, Revision, RolloutOutcome};
 use serde::{Deserialize, Serialize};
 
 use super::{changes::Changes, removal::Removals};
@@ -171,7 +171,7 @@ impl History {
     }
 
     pub fn warn(&mut self, warning: &str) {
-        let warning = pennant_common::text::clip(warning, 700);
+        let warning = pennant_api::text::clip(warning, 700);
         if self.warnings.len() < WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }

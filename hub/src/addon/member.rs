@@ -6,8 +6,10 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{
-    api::condition::{self, APPLIED, CONNECTED, Condition, PAUSED, READY, STALLED},
+use pennant_api::{
+    condition::{
+        APPLIED, CONNECTED, Condition, PAUSED, READY, STALLED, {self},
+    },
     digest::Digest,
     instance::Instance,
     pause::{Pause, Scope},
@@ -16,7 +18,9 @@ use pennant_render::{Error, Facts};
 
 use super::{
     record::{Addon, Stamp},
-    release::{self, ReleaseState},
+    release::{
+        ReleaseState, {self},
+    },
 };
 use crate::{
     bundle::Spec,

@@ -37,7 +37,7 @@ mod write;
 use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
-use pennant_common::lease::Tenure;
+use pennant_runtime::lease::LeaseGuard;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -45,10 +45,10 @@ pub use self::{content_store::ContentStore, preview::preview};
 use crate::run::Hub;
 
 /// Keeps one task running for each Addon.
-pub async fn follow(hub: &Arc<Hub>, tenure: Tenure) {
+pub async fn follow(hub: &Arc<Hub>, lease_guard: LeaseGuard) {
     let since = Timestamp::now();
     let _collector =
-        AbortOnDropHandle::new(tokio::spawn(collect::run(hub.clone(), tenure.clone())));
+        AbortOnDropHandle::new(tokio::spawn(collect::run(hub.clone(), lease_guard.clone())));
     let watching = hub.clone();
     let _informer = AbortOnDropHandle::new(tokio::spawn(async move {
         watching
@@ -65,8 +65,14 @@ pub async fn follow(hub: &Arc<Hub>, tenure: Tenure) {
             tasks.entry(addon.meta.uid.clone()).or_insert_with(|| {
                 let span = tracing::info_span!("addon", addon = addon.name);
                 AbortOnDropHandle::new(tokio::spawn(
-                    task::run(hub.clone(), addon.name.clone(), wake, tenure.clone(), since)
-                        .instrument(span),
+                    task::run(
+                        hub.clone(),
+                        addon.name.clone(),
+                        wake,
+                        lease_guard.clone(),
+                        since,
+                    )
+                    .instrument(span),
                 ))
             });
         }

@@ -6,10 +6,12 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{api::options::Options, digest::Digest};
+use pennant_api::{digest::Digest, options::Options};
 use pennant_render::{
     Error, Facts,
-    masking::{self, Canary},
+    masking::{
+        Canary, {self},
+    },
 };
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
@@ -25,7 +27,7 @@ const RETRY: SignedDuration = SignedDuration::from_secs(30);
 
 /// All that the answer depends on.
 #[derive(Clone, PartialEq)]
-struct Question {
+struct Query {
     good: Option<String>,
     target: String,
     facts: Digest,
@@ -33,7 +35,7 @@ struct Question {
 }
 
 struct Check {
-    question: Question,
+    question: Query,
     started: Timestamp,
     answer: Arc<OnceLock<Result<Option<String>, Error>>>,
     _task: AbortOnDropHandle<()>,
@@ -82,7 +84,7 @@ impl PatchChecks {
             else {
                 continue;
             };
-            let question = Question {
+            let question = Query {
                 good: history.good.clone(),
                 target: history.target().to_owned(),
                 facts: *digest,
@@ -119,7 +121,7 @@ impl PatchChecks {
 
     fn start(
         &self,
-        question: Question,
+        question: Query,
         facts: Arc<Facts>,
         spec: Arc<Spec>,
         is_online: bool,

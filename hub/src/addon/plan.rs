@@ -1,7 +1,7 @@
 //! Which cluster gets which revision next, and when a stage passes or a rollout stops. Pure.
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{api::condition::DEPENDENCY_MISSING, text};
+use pennant_api::{condition::DEPENDENCY_MISSING, text};
 use pennant_render::{Error, masking};
 
 use super::{

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 use kube::core::{Selector, SelectorExt};
-use pennant_common::{
-    api::addon::{AddonSpec, LAST_STAGE, OnFailure, Rollout},
+use pennant_api::{
+    addon::{AddonSpec, LAST_STAGE, OnFailure, Rollout},
     text,
 };
-use pennant_render::{Error, recipe};
+use pennant_render::{Error, layers};
 
 use super::removal::RemovalLimit;
 
@@ -47,7 +47,7 @@ impl Policy {
             let place = format!("spec.rollout.stages[{n}]");
             let soak = time(&stage.soak, &format!("{place}.soak"))?.unwrap_or_default();
             let selector =
-                recipe::selector(&stage.cluster_selector, &format!("{place}.clusterSelector"))?;
+                layers::selector(&stage.cluster_selector, &format!("{place}.clusterSelector"))?;
             policy.stages.insert(
                 n,
                 Stage {

@@ -5,30 +5,38 @@
 use std::sync::Arc;
 
 use kube::core::SelectorExt;
-use pennant_common::{
-    api::{
-        addon::Recipe,
-        options::{Options, Patch},
+use pennant_api::{
+    addon::AddonTemplate,
+    options::{Options, Patch},
+};
+use pennant_manifest::{
+    diff::{
+        Author, Diff, Growth, ObjectDiff, Versions, {self},
     },
-    diff::{self, Author, Diff, Growth, ObjectDiff, Versions},
-    key::Key,
+    object_ref::ObjectRef,
     secret_fields::SecretFields,
 };
 use pennant_render::{
     Context, Error, Facts, Inputs, Object,
-    recipe::{self, Origin},
+    layers::{
+        Origin, {self},
+    },
 };
 use serde_json::{Value, json};
 
 use super::{
     generate,
     record::Stamp,
-    release::{self, Reach, ReleaseState},
+    release::{
+        Reach, ReleaseState, {self},
+    },
     shelf::Shelf,
     stored_render::RenderSecret,
 };
 use crate::{
-    bundle::{self, Source, Spec},
+    bundle::{
+        Source, Spec, {self},
+    },
     run::Hub,
 };
 
@@ -112,7 +120,7 @@ impl<'a> Subject<'a> {
     }
 
     /// A chart's objects are stored, since a second render would have other generated values.
-    async fn generated(&self, recipe: &Recipe) -> Result<Vec<Value>, Error> {
+    async fn generated(&self, recipe: &AddonTemplate) -> Result<Vec<Value>, Error> {
         if let Some(stored) = RenderSecret::open(self.hub, &self.stamp.inputs)
             .await?
             .stored
@@ -181,7 +189,7 @@ impl<'a> Subject<'a> {
 
     /// The patches and the release are left out, since no Addon's spec has them.
     fn between(&self, before: Options, after: Options) -> Option<ObjectDiff> {
-        let work = Key {
+        let work = ObjectRef {
             group: "pennant.dev".to_owned(),
             kind: "ManifestWork".to_owned(),
             namespace: self.facts.name.clone(),
@@ -206,7 +214,7 @@ impl<'a> Subject<'a> {
             return Ok(());
         };
         let next =
-            if recipe::selector(selector, "spec.clusterSelector")?.matches(&self.facts.labels) {
+            if layers::selector(selector, "spec.clusterSelector")?.matches(&self.facts.labels) {
                 let renderer = &self.hub.renderer;
                 let Some(inputs) = renderer
                     .inputs(self.name, &spec.recipe, &self.facts)

@@ -4,19 +4,21 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use kube::{ResourceExt, api::ObjectMeta, core::SelectorExt};
-use pennant_common::{
-    api::{
-        addon::{self, AddonSpec, AddonStatus},
-        options::Dependency,
-        work::is_generated,
+use pennant_api::{
+    addon::{
+        AddonSpec, AddonStatus, {self},
     },
     digest::Digest,
     finalizer,
-    names::{self, REVISION},
+    names::{
+        REVISION, {self},
+    },
+    options::Dependency,
     pause::{Pause, Scope},
-    watch::Envelope,
+    work::is_generated,
 };
-use pennant_render::{Inputs, recipe};
+use pennant_render::{Inputs, layers};
+use pennant_runtime::watch::RawObject;
 
 use crate::model::Meta;
 
@@ -38,10 +40,10 @@ pub struct Addon {
 }
 
 impl Addon {
-    pub fn read(object: &Envelope<addon::Addon>, listing: u64, before: Option<&Self>) -> Self {
+    pub fn read(object: &RawObject<addon::Addon>, listing: u64, before: Option<&Self>) -> Self {
         let meta = Meta::read(&object.metadata, Scope::Addon, listing, None);
         let annotation = |name: &str| {
-            pennant_common::text::clip(
+            pennant_api::text::clip(
                 object
                     .annotations()
                     .get(name)
@@ -77,9 +79,9 @@ impl Addon {
                 let selector = spec
                     .cluster_selector
                     .as_ref()
-                    .and_then(|it| recipe::selector(it, "").ok());
+                    .and_then(|it| layers::selector(it, "").ok());
                 selector.is_some_and(|it| it.matches(labels))
-                    && matches!(recipe::choose(&spec.recipe, labels), Ok(Some(_)))
+                    && matches!(layers::choose(&spec.recipe, labels), Ok(Some(_)))
             })
     }
 

@@ -1,14 +1,18 @@
 //! Where a chart's release stands on one cluster, by the hub's cache.
 
-use pennant_common::api::{
-    addon::Recipe,
-    condition::{self, APPLIED, READY},
+use pennant_api::{
+    addon::AddonTemplate,
+    condition::{
+        APPLIED, READY, {self},
+    },
     options::{Dependency, HelmRelease},
 };
 use pennant_render::{
     Error, Facts, Inputs,
     agent::{Agent, Lookups},
-    recipe::{self, Origin},
+    layers::{
+        Origin, {self},
+    },
 };
 
 use super::record::Stamp;
@@ -116,9 +120,9 @@ pub async fn unnamed(
 }
 
 /// The release that an Addon's spec names for a cluster.
-fn declared(addon: &str, recipe: &Recipe, facts: &Facts) -> Option<HelmRelease> {
-    match recipe::choose(recipe, &facts.labels).ok()??.origin {
-        Origin::Chart(chart) => Some(recipe::release(addon, recipe, chart, 1)),
+fn declared(addon: &str, recipe: &AddonTemplate, facts: &Facts) -> Option<HelmRelease> {
+    match layers::choose(recipe, &facts.labels).ok()??.origin {
+        Origin::Chart(chart) => Some(layers::release(addon, recipe, chart, 1)),
         Origin::Literal(_) | Origin::Template(_) => None,
     }
 }
@@ -150,7 +154,7 @@ pub struct Reach {
 impl Reach {
     pub fn new(hub: &Hub, inputs: &Inputs<'_>) -> Self {
         let (recipe, facts) = (inputs.recipe, inputs.facts);
-        let instance = recipe::instance(recipe, &facts.labels);
+        let instance = layers::instance(recipe, &facts.labels);
         let read = |cluster: &Cluster| {
             let entry = cluster
                 .live_record()

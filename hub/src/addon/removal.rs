@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{
-    api::addon::{AddonStatus, Amount, HeldRemovals},
+use pennant_api::{
+    addon::{AddonStatus, Amount, HeldRemovals},
     digest::Digest,
 };
 use serde::{Deserialize, Serialize};

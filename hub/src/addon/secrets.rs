@@ -5,10 +5,12 @@ use std::{collections::HashMap, sync::Arc};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use parking_lot::Mutex;
-use pennant_common::{
-    api::addon::Recipe,
+use pennant_api::addon::AddonTemplate;
+use pennant_runtime::{
     client::{Client, name_selector},
-    watch::{self, Change},
+    watch::{
+        Change, {self},
+    },
 };
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
@@ -33,7 +35,7 @@ impl ValuesSecrets {
         changes.listings + changes.by_namespace.get(cluster).copied().unwrap_or(0)
     }
 
-    pub fn follow(&mut self, client: &Client, recipe: &Recipe, wake: &Arc<Notify>) {
+    pub fn follow(&mut self, client: &Client, recipe: &AddonTemplate, wake: &Arc<Notify>) {
         for name in recipe.values_from.iter().map(|from| &from.secret_ref.name) {
             if self.watches.contains_key(name) {
                 continue;
@@ -42,11 +44,11 @@ impl ValuesSecrets {
             let api: Api<PartialObjectMeta<Secret>> = Api::all(client.kube());
             let config = Config::default().fields(&name_selector(name));
             let mut listed = false;
-            let following = watch::follow("values Secrets", api, config, move |change| {
+            let following = watch::run("values Secrets", api, config, move |change| {
                 let mut changes = changes.lock();
                 match change {
-                    Change::Listing => listed = false,
-                    Change::Listed => (listed, changes.listings) = (true, changes.listings + 1),
+                    Change::Init => listed = false,
+                    Change::InitDone => (listed, changes.listings) = (true, changes.listings + 1),
                     Change::Present(secret) | Change::Deleted(secret) if listed => {
                         *changes
                             .by_namespace

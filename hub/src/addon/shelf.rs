@@ -4,13 +4,22 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use pennant_common::{
-    api::addon::{AddonSpec, Recipe},
-    client::{self, Call, Meta},
-    content::{self, Content, Owner},
-    names::{self, prefix},
+use pennant_api::{
+    addon::{AddonSpec, AddonTemplate},
+    names::{
+        prefix, {self},
+    },
 };
-use pennant_render::{Error, recipe};
+use pennant_render::{Error, layers};
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    content::{
+        Content, Owner, {self},
+    },
+    paths,
+};
 use serde_json::json;
 
 use super::{changes::Changes, digest_key, history::History, record::Addon, removal::Removals};
@@ -33,7 +42,7 @@ impl Drawer {
     ) -> Result<(Self, Option<Vec<u8>>), client::Error> {
         let found: Option<Secret> = hub
             .client
-            .find(Call::get(client::secret_path(&hub.namespace, &name)))
+            .find(Request::get(paths::secret_path(&hub.namespace, &name)))
             .await?;
         let (version, data) = found
             .map(|secret| (secret.metadata.resource_version, secret.data))
@@ -63,14 +72,14 @@ impl Drawer {
         });
         let mut written: Option<Meta> = None;
         if self.version.is_some() {
-            let call = Call::replace(client::secret_path(&hub.namespace, &self.name), &secret);
+            let call = Request::replace(paths::secret_path(&hub.namespace, &self.name), &secret);
             written = hub.client.find(call.metadata()).await?;
         }
         let written = match written {
             Some(written) => written,
             None => {
                 secret["metadata"]["resourceVersion"].take();
-                let call = Call::create(client::secrets_path(&hub.namespace), &secret);
+                let call = Request::create(paths::secrets_path(&hub.namespace), &secret);
                 hub.client.send(call.metadata()).await?
             }
         };
@@ -79,7 +88,7 @@ impl Drawer {
     }
 
     async fn is_deleted(&self, hub: &Hub) -> Result<bool, client::Error> {
-        let read = Call::get(client::secret_path(&hub.namespace, &self.name)).metadata();
+        let read = Request::get(paths::secret_path(&hub.namespace, &self.name)).metadata();
         Ok(self.version.is_some() && hub.client.find::<Meta>(read).await?.is_none())
     }
 }
@@ -88,7 +97,7 @@ pub struct Shelf {
     addon: String,
     drawer: Drawer,
     pub history: History,
-    recipes: HashMap<String, Arc<Recipe>>,
+    recipes: HashMap<String, Arc<AddonTemplate>>,
 }
 
 impl Shelf {
@@ -160,7 +169,7 @@ impl Shelf {
         Ok(())
     }
 
-    fn content_of(&self, recipe: &Recipe) -> Content {
+    fn content_of(&self, recipe: &AddonTemplate) -> Content {
         let mut json = json!(recipe);
         json.sort_all_objects();
         let owner = Owner::Addon(self.addon.clone());
@@ -214,7 +223,7 @@ impl Shelf {
         }
         let begins = usable && digest != history.target();
         if begins {
-            history.begin(digest.clone(), recipe::describe(recipe), now);
+            history.begin(digest.clone(), layers::describe(recipe), now);
         }
         if usable {
             hub.content_store.store(&content, false).await?;
@@ -229,7 +238,7 @@ impl Shelf {
         Ok(())
     }
 
-    pub async fn recipe(&mut self, hub: &Hub, digest: &str) -> Result<Arc<Recipe>, Error> {
+    pub async fn recipe(&mut self, hub: &Hub, digest: &str) -> Result<Arc<AddonTemplate>, Error> {
         if let Some(recipe) = self.recipes.get(digest) {
             return Ok(recipe.clone());
         }
@@ -239,8 +248,8 @@ impl Shelf {
     }
 
     pub async fn discard(&self, hub: &Hub) -> Result<(), client::Error> {
-        let call = Call::delete(
-            client::secret_path(&hub.namespace, &self.drawer.name),
+        let call = Request::delete(
+            paths::secret_path(&hub.namespace, &self.drawer.name),
             &json!({}),
         );
         hub.client

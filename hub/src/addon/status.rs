@@ -1,16 +1,18 @@
 //! The status that an Addon should have. Pure.
 
 use jiff::Timestamp;
-use pennant_common::{
-    api::{
-        addon::{
-            AWAITING_CLUSTERS, AddonStatus, Counts, EMPTY_STAGE, HALTED, HeldRemovals, Holdout,
-            MASKED_BY_PATCH, REMOVAL_HELD, ROLLED_BACK,
-        },
-        condition::{self, Condition, PAUSED, READY, RECONCILING, STALLED, Truth},
+use pennant_api::{
+    addon::{
+        AWAITING_CLUSTERS, AddonStatus, Counts, EMPTY_STAGE, HALTED, HeldRemovals, Holdout,
+        MASKED_BY_PATCH, REMOVAL_HELD, ROLLED_BACK,
+    },
+    condition::{
+        Condition, ConditionStatus, PAUSED, READY, RECONCILING, STALLED, {self},
     },
     pause::Pause,
-    text::{self, clip},
+    text::{
+        clip, {self},
+    },
 };
 
 use super::{
@@ -304,12 +306,14 @@ pub fn finish(
     now: Timestamp,
 ) -> AddonStatus {
     let (reason, message, ready, other) = match headline {
-        Headline::Ready(reason, message) => (reason, message, Truth::True, None),
-        Headline::Idle(reason, message) => (reason, message, Truth::Unknown, None),
+        Headline::Ready(reason, message) => (reason, message, ConditionStatus::True, None),
+        Headline::Idle(reason, message) => (reason, message, ConditionStatus::Unknown, None),
         Headline::Reconciling(reason, message) => {
-            (reason, message, Truth::False, Some(RECONCILING))
+            (reason, message, ConditionStatus::False, Some(RECONCILING))
         }
-        Headline::Stalled(reason, message) => (reason, message, Truth::False, Some(STALLED)),
+        Headline::Stalled(reason, message) => {
+            (reason, message, ConditionStatus::False, Some(STALLED))
+        }
     };
     status.conditions = vec![Condition::new(READY, ready, reason, message)];
     status.conditions.extend([RECONCILING, STALLED].map(|kind| {
@@ -347,13 +351,13 @@ pub fn finish(
         .map(|&pause| pause.clone())
         .collect();
     let mut paused = crate::status::paused(&status.pauses, &in_force, false, addon.meta.deleting);
-    if let (Truth::Unknown, Some(pause)) = (paused.status, in_force.first()) {
+    if let (ConditionStatus::Unknown, Some(pause)) = (paused.status, in_force.first()) {
         let message = format!(
             "not yet acknowledged on {}: {}",
             text::count(unheard(pause), "cluster"),
             pause.describe()
         );
-        paused = Condition::new(PAUSED, Truth::Unknown, &paused.reason, message);
+        paused = Condition::new(PAUSED, ConditionStatus::Unknown, &paused.reason, message);
     }
     status.conditions.push(paused);
 

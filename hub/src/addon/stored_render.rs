@@ -6,14 +6,15 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::ByteString;
-use pennant_common::{
-    api::options::HelmRelease,
-    blob, client,
-    content::{self, Address, Content, Owner},
-    limits,
-    names::prefix,
-};
+use pennant_api::{limits, names::prefix, options::HelmRelease};
+use pennant_proto::blob;
 use pennant_render::{Capabilities, Error, Object};
+use pennant_runtime::{
+    client,
+    content::{
+        Content, ContentDigest, Owner, {self},
+    },
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -26,11 +27,11 @@ pub const RENDER_KEY: &str = "render";
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifests {
     pub inline: Vec<Value>,
-    pub large: Vec<Address>,
-    pub secrets: Vec<Address>,
+    pub large: Vec<ContentDigest>,
+    pub secrets: Vec<ContentDigest>,
     /// Version 0.1.0 stored the secrets that were generated apart from the others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub random: Vec<Address>,
+    pub random: Vec<ContentDigest>,
 }
 
 impl Manifests {
@@ -38,7 +39,7 @@ impl Manifests {
         let (large, secrets) = spec
             .refs()
             .iter()
-            .partition(|it| matches!(it, Address::Plain(_)));
+            .partition(|it| matches!(it, ContentDigest::Plain(_)));
         Some(Self {
             inline: spec.inline()?,
             large,
@@ -47,7 +48,7 @@ impl Manifests {
         })
     }
 
-    pub fn refs(&self) -> Vec<Address> {
+    pub fn refs(&self) -> Vec<ContentDigest> {
         [&self.large[..], &self.secrets, &self.random].concat()
     }
 

@@ -2,11 +2,13 @@
 
 use jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
-use pennant_common::api::addon::{AddonSpec, Recipe};
-use pennant_render::{Error, recipe};
+use pennant_api::addon::{AddonSpec, AddonTemplate};
+use pennant_render::{Error, layers};
 
 use super::{
-    member::{self, Member, Site},
+    member::{
+        Member, Site, {self},
+    },
     observed::Memory,
     policy::Policy,
     record::Addon,
@@ -16,7 +18,7 @@ use crate::{dependency, index::Index};
 
 /// A spec that can be acted on.
 pub struct Brief<'a> {
-    pub recipe: &'a Recipe,
+    pub recipe: &'a AddonTemplate,
     selector: Selector,
     pub policy: Policy,
 }
@@ -41,13 +43,13 @@ impl<'a> Brief<'a> {
             .cluster_selector
             .as_ref()
             .ok_or_else(|| idle("NoSelector", "clusterSelector"))?;
-        if recipe::is_nil(&spec.recipe) {
+        if layers::is_nil(&spec.recipe) {
             return Err(idle("NoSource", "source"));
         }
-        recipe::choose(&spec.recipe, &Default::default()).map_err(stall)?;
+        layers::choose(&spec.recipe, &Default::default()).map_err(stall)?;
         Ok(Self {
             recipe: &spec.recipe,
-            selector: recipe::selector(selector, "spec.clusterSelector").map_err(stall)?,
+            selector: layers::selector(selector, "spec.clusterSelector").map_err(stall)?,
             policy: Policy::read(spec).map_err(stall)?,
         })
     }
@@ -86,7 +88,7 @@ pub fn survey(
             .filter(|(brief, labels)| !addon.meta.deleting && brief.selector.matches(labels));
         let concerned = match (selected, &site.work) {
             (Some((brief, labels)), _) => {
-                recipe::choose(brief.recipe, labels).is_ok_and(|choice| choice.is_some())
+                layers::choose(brief.recipe, labels).is_ok_and(|choice| choice.is_some())
             }
             // A deleted ManagedCluster's work goes only once no agent can take that for a removal.
             (None, Some(work)) if labels.is_none() && work.attached => false,

@@ -7,8 +7,9 @@ use std::{
     time::Duration,
 };
 
-use pennant_common::{api::addon::Recipe, digest::Digest, panic, retry::Retry};
+use pennant_api::{addon::AddonTemplate, digest::Digest};
 use pennant_render::Error;
+use pennant_runtime::{backoff::Backoff, panic};
 use tokio::{
     task::{AbortHandle, JoinSet},
     time::Instant,
@@ -61,7 +62,7 @@ pub struct Workshop {
     generator: Arc<Generator>,
     benches: HashMap<String, Bench>,
     jobs: JoinSet<Job>,
-    retry: Retry,
+    retry: Backoff,
     retry_at: Option<Instant>,
 }
 
@@ -71,7 +72,7 @@ impl Workshop {
             generator: Arc::new(generator),
             benches: HashMap::new(),
             jobs: JoinSet::new(),
-            retry: Retry::new(Duration::from_secs(1), Duration::from_secs(90)),
+            retry: Backoff::new(Duration::from_secs(1), Duration::from_secs(90)),
             retry_at: None,
         }
     }
@@ -139,7 +140,7 @@ impl Workshop {
         &mut self,
         cluster: &str,
         ticket: Ticket,
-        recipe: Result<Arc<Recipe>, Error>,
+        recipe: Result<Arc<AddonTemplate>, Error>,
         site: &Site,
     ) {
         let Some((facts, _)) = site.facts.clone() else {

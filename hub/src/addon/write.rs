@@ -3,18 +3,22 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use pennant_common::{
-    api::{
-        self,
-        options::{DeleteOption, FEATURES},
-        work::{ManifestWork, WorkSpec},
+use pennant_api::{
+    instance::{
+        Instance, {self},
     },
-    client::{self, Call, Client, Meta},
-    instance::{self, Instance},
     names,
-    path::in_metadata,
+    options::{DeleteOption, FEATURES},
     pause,
-    watch::{Envelope, version_of},
+    work::{ManifestWork, WorkSpec},
+};
+use pennant_manifest::path::in_metadata;
+use pennant_runtime::{
+    client::{
+        Client, Meta, Request, {self},
+    },
+    paths,
+    watch::{RawObject, version_of},
 };
 use serde_json::{Value, json};
 
@@ -25,7 +29,9 @@ use super::{
     record::{Addon, Stamp},
 };
 use crate::{
-    bundle::{self, Spec},
+    bundle::{
+        Spec, {self},
+    },
     run::Hub,
 };
 
@@ -63,7 +69,7 @@ pub async fn perform(
     write: Write,
 ) -> Result<Option<u64>, client::Error> {
     let client = &hub.client;
-    let read = Call::get(api::cluster_path(cluster)).metadata();
+    let read = Request::get(paths::cluster_path(cluster)).metadata();
     let live = (client.find::<Meta>(read).await?)
         .filter(|record| record.metadata.deletion_timestamp.is_none());
     if live.map_or(0, |record| version_of(&record.metadata)) != site.cluster_version {
@@ -89,7 +95,7 @@ async fn write_work(
     site: &Site,
     write: Write,
 ) -> Result<u64, client::Error> {
-    let path = api::work_path(cluster, &addon.name);
+    let path = paths::work_path(cluster, &addon.name);
     match (write, &site.work) {
         (Write::Spec(prepared), work) => {
             let Prepared {
@@ -151,7 +157,9 @@ async fn write_work(
         }
         (Write::Delete(_), Some(work)) => {
             let guard = json!({"preconditions": {"resourceVersion": work.version.to_string()}});
-            let answer: Meta = client.send(Call::delete(&path, &guard).metadata()).await?;
+            let answer: Meta = client
+                .send(Request::delete(&path, &guard).metadata())
+                .await?;
             Ok(version_of(&answer.metadata).max(work.version + 1))
         }
         (Write::ClusterUid, Some(work)) => {
@@ -160,7 +168,7 @@ async fn write_work(
                 ..work.stamp.clone()
             };
             let metadata = json!({"resourceVersion": work.version.to_string(), "annotations": stamp.annotations()});
-            let call = Call::merge_patch(&path, &json!({"metadata": metadata})).metadata();
+            let call = Request::merge_patch(&path, &json!({"metadata": metadata})).metadata();
             Ok(version_of(&client.send::<Meta>(call).await?.metadata))
         }
         (Write::Empty(_) | Write::Delete(_) | Write::ClusterUid, None) => Ok(0),
@@ -174,7 +182,7 @@ fn create(
     spec: &WorkSpec,
     instance: &Instance,
     stamp: &Stamp,
-) -> Call {
+) -> Request {
     let mut labels = BTreeMap::from([(names::ADDON_LABEL, addon.name.as_str())]);
     labels.extend(instance.label().map(|name| (instance::LABEL, name)));
     let mut annotations = match addon.spec.as_ref().is_some_and(|spec| spec.create_paused) {
@@ -187,7 +195,7 @@ fn create(
         Vec::from_iter((site.enrolled && instance.is_default()).then_some(names::FINALIZER));
     let metadata = json!({"name": addon.name, "labels": labels, "annotations": annotations, "finalizers": finalizers});
     let work = json!({"apiVersion": "pennant.dev/v1", "kind": "ManifestWork", "metadata": metadata, "spec": spec});
-    Call::create(api::works_path(cluster), &work)
+    Request::create(paths::works_path(cluster), &work)
 }
 
 fn update(
@@ -196,7 +204,7 @@ fn update(
     instance: &Instance,
     stamp: &Stamp,
     fields: impl IntoIterator<Item = (&'static str, Value)>,
-) -> Call {
+) -> Request {
     let add = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
     let map = (!work.annotated).then(|| add("/metadata/annotations".to_owned(), json!({})));
     let annotations = (stamp.annotations().into_iter())
@@ -206,7 +214,7 @@ fn update(
     let fields = fields
         .into_iter()
         .flat_map(|(field, value)| client::assign(&format!("/spec/{field}"), value));
-    Call::guarded_patch(
+    Request::guarded_patch(
         path,
         &work.version.to_string(),
         map.into_iter()
@@ -221,10 +229,10 @@ fn update(
 async fn send(
     client: &Client,
     path: &str,
-    call: Call,
+    call: Request,
     mut stamp: Stamp,
 ) -> Result<u64, client::Error> {
-    let stored: Envelope<ManifestWork> = client.send(call).await?;
+    let stored: RawObject<ManifestWork> = client.send(call).await?;
     let digest = Spec::read_generated(stored.spec_text());
     let digest = bundle::placed_digest(&digest, &Instance::of(&stored.metadata));
     if digest == stamp.spec {
@@ -235,7 +243,7 @@ async fn send(
         json!({"metadata": {"uid": stored.metadata.uid, "annotations": stamp.annotations()}});
     Ok(version_of(
         &client
-            .send::<Meta>(Call::merge_patch(path, &patch).metadata())
+            .send::<Meta>(Request::merge_patch(path, &patch).metadata())
             .await?
             .metadata,
     ))

@@ -8,9 +8,9 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use pennant_common::{
-    digest::Digest,
-    tls::{self, Term},
+use pennant_api::digest::Digest;
+use pennant_proto::tls::{
+    Validity, {self},
 };
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
@@ -49,7 +49,7 @@ pub struct Authority {
 #[derive(Clone)]
 pub struct Serving {
     pub config: Arc<ServerConfig>,
-    pub term: Term,
+    pub term: Validity,
 }
 
 /// A key whose holder has asked for a certificate.
@@ -96,7 +96,9 @@ impl Authority {
         let authority = Self {
             issuer: Issuer::from_ca_cert_der(own, key)?,
             fingerprint: Digest::of(own),
-            ends: Term::of(own).context("tls.crt has no usable dates")?.ends,
+            ends: Validity::of(own)
+                .context("tls.crt has no usable dates")?
+                .ends,
             verifier: Arc::new(Verifier::new(own.clone())?),
             certificates,
             pem: pem.to_owned(),
@@ -163,7 +165,7 @@ impl Authority {
         let key = KeyPair::generate()?;
         let leaf = self.leaf(ExtendedKeyUsagePurpose::ServerAuth, "Pennant hub")?;
         let leaf = leaf.signed_by(&key, &self.issuer)?.der().clone();
-        let term = Term::of(&leaf).context("the new certificate has no dates")?;
+        let term = Validity::of(&leaf).context("the new certificate has no dates")?;
         // The CA rides along, because an agent knows it only by its fingerprint.
         let chain = [&[leaf], self.certificates.as_slice()].concat();
         let mut config = ServerConfig::builder_with_provider(tls::provider())

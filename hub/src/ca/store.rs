@@ -5,12 +5,17 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, bail};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, runtime::watcher::Config};
-use pennant_common::{
-    api::{self, cluster::ManagedCluster},
-    client::{self, Call, Client},
-    names,
-    retry::{Complaint, Retry},
-    watch::{self, Change},
+use pennant_api::{cluster::ManagedCluster, names};
+use pennant_runtime::{
+    backoff::Backoff,
+    client::{
+        Client, Request, {self},
+    },
+    log_once::LogOnce,
+    paths,
+    watch::{
+        Change, {self},
+    },
 };
 use serde_json::json;
 use tokio::sync::watch::Sender;
@@ -52,9 +57,9 @@ impl Store {
         let mut replaced = self.current.subscribe();
         let publishing = async {
             while replaced.changed().await.is_ok() {
-                let (mut retry, mut complaint) = (Retry::quick(), Complaint::default());
+                let (mut retry, mut log_once) = (Backoff::quick(), LogOnce::default());
                 while let Err(error) = self.publish().await {
-                    if complaint.is_new(&format!("{error:#}")) {
+                    if log_once.should_log(&format!("{error:#}")) {
                         tracing::warn!("{error:#}; retrying");
                     }
                     retry.sleep().await;
@@ -63,7 +68,7 @@ impl Store {
         };
         let api = Api::namespaced(self.client.kube(), &self.namespace);
         let config = Config::default().fields(&client::name_selector(names::CA));
-        let watching = watch::follow("the CA", api, config, |change| self.on_change(change));
+        let watching = watch::run("the CA", api, config, |change| self.on_change(change));
         tokio::join!(watching, publishing);
     }
 
@@ -90,33 +95,33 @@ impl Store {
                 "the Secret {} is gone; restore it before the hub restarts",
                 names::CA
             ),
-            Change::Listing | Change::Listed | Change::Broken { .. } => {}
+            Change::Init | Change::InitDone | Change::Broken { .. } => {}
         }
     }
 
     /// Lets `pennant token create` read the certificate without access to the key.
     async fn publish(&self) -> anyhow::Result<()> {
         let (namespace, name) = (&self.namespace, names::CA);
-        let path = client::config_map_path(namespace, name);
+        let path = paths::config_map_path(namespace, name);
         let map = json!({
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {"name": name},
             "data": {names::CA_CERTIFICATE_KEY: self.get().pem},
         });
-        let call = Call::apply(path, &map).query("fieldManager", "pennant-hub");
+        let call = Request::apply(path, &map).query("fieldManager", "pennant-hub");
         (self.client.run(call.query("force", "true")).await)
             .with_context(|| format!("cannot write the ConfigMap {namespace}/{name}"))
     }
 }
 
 async fn find_or_make(client: &Client, namespace: &str, place: &str) -> anyhow::Result<Secret> {
-    let read = Call::get(client::secret_path(namespace, names::CA));
+    let read = Request::get(paths::secret_path(namespace, names::CA));
     let found = client.find(read.clone()).await;
     if let Some(secret) = found.with_context(|| format!("cannot read {place}"))? {
         return Ok(secret);
     }
-    let clusters: Vec<ManagedCluster> = client.list(Call::get(api::CLUSTERS)).await?;
+    let clusters: Vec<ManagedCluster> = client.list(Request::get(paths::CLUSTERS)).await?;
     if clusters
         .iter()
         .any(|cluster| !cluster.spec.enrolled_keys.is_empty())
@@ -134,7 +139,7 @@ async fn find_or_make(client: &Client, namespace: &str, place: &str) -> anyhow::
         "stringData": {"tls.crt": certificate, "tls.key": key},
     });
     match client
-        .send(Call::create(client::secrets_path(namespace), &secret))
+        .send(Request::create(paths::secrets_path(namespace), &secret))
         .await
     {
         Err(error) if error.is_conflict() => client.send(read).await,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pennant_common::tls;
+use pennant_proto::tls;
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
     SignatureScheme,

@@ -8,7 +8,8 @@ use std::{
     time::Duration,
 };
 
-use pennant_common::{digest::Digest, tls::Subject};
+use pennant_api::digest::Digest;
+use pennant_proto::tls::Subject;
 use rustls::pki_types::CertificateDer;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},

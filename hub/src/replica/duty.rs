@@ -3,7 +3,7 @@
 //! It is the one that serves the instance, since only that one hears its reports. The leader sees to
 //! those that nobody serves.
 
-use pennant_common::instance::Instance;
+use pennant_api::instance::Instance;
 
 use crate::model::Cluster;
 

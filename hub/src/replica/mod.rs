@@ -6,12 +6,12 @@ mod roll;
 
 use std::{sync::Arc, time::Duration};
 
-use pennant_common::{
+use pennant_api::names;
+use pennant_runtime::{
     admin::Readiness,
     client::Client,
-    lease::{Lease, PROCESS, Tenure},
-    names,
-    retry::Complaint,
+    lease::{Lease, LeaseGuard, PROCESS},
+    log_once::LogOnce,
 };
 use tokio::time::Instant;
 
@@ -23,8 +23,8 @@ use crate::{addon, run::Hub};
 const SETTLING: Duration = Duration::from_secs(15);
 
 pub struct Replica {
-    pub leading: Tenure,
-    alive: Tenure,
+    pub leading: LeaseGuard,
+    alive: LeaseGuard,
     lease_duration: Duration,
 }
 
@@ -40,8 +40,8 @@ impl Replica {
         let own = lease(&format!("{}{}", names::REPLICA_LEASE_PREFIX, *PROCESS));
         let leader = lease(names::HUB_LEASE);
         let replica = Self {
-            leading: leader.tenure(),
-            alive: own.tenure(),
+            leading: leader.guard(),
+            alive: own.guard(),
             lease_duration,
         };
         (replica, Leases { own, leader })
@@ -96,11 +96,11 @@ impl Leases {
 }
 
 async fn lead(hub: &Arc<Hub>, lease: &mut Lease) {
-    let (settled, tenure) = (Instant::now() + SETTLING, &hub.replica.leading);
+    let (settled, lease_guard) = (Instant::now() + SETTLING, &hub.replica.leading);
     loop {
-        let mut rival = Complaint::default();
+        let mut rival = LogOnce::default();
         let standing_by = |leader: &str| {
-            if rival.is_new(leader) {
+            if rival.should_log(leader) {
                 tracing::info!(leader, "another replica leads");
             }
         };
@@ -108,11 +108,11 @@ async fn lead(hub: &Arc<Hub>, lease: &mut Lease) {
         tracing::info!("leading");
         let calling = async {
             tokio::time::sleep_until(settled).await;
-            roll::call(hub, tenure, hub.replica.lease_duration).await;
+            roll::call(hub, lease_guard, hub.replica.lease_duration).await;
         };
         tokio::select! {
             () = lease.keep() => tracing::warn!("another replica has taken the Lease"),
-            () = addon::follow(hub, tenure.clone()) => {}
+            () = addon::follow(hub, lease_guard.clone()) => {}
             () = calling => {}
         }
     }

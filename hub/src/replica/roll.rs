@@ -4,11 +4,16 @@ use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use pennant_common::{
-    client::{self, Call, escape},
-    lease::{self, PROCESS, Tenure},
-    names,
-    retry::Complaint,
+use pennant_api::names;
+use pennant_runtime::{
+    client::{
+        Request, {self},
+    },
+    lease::{
+        LeaseGuard, PROCESS, {self},
+    },
+    log_once::LogOnce,
+    paths::escape,
 };
 use serde_json::json;
 use tokio::time::Instant;
@@ -58,13 +63,13 @@ impl Roll {
     }
 }
 
-pub async fn call(hub: &Hub, tenure: &Tenure, lease_duration: Duration) {
-    let (mut roll, mut complaint) = (Roll::default(), Complaint::default());
+pub async fn call(hub: &Hub, lease_guard: &LeaseGuard, lease_duration: Duration) {
+    let (mut roll, mut log_once) = (Roll::default(), LogOnce::default());
     loop {
-        tenure.held().await;
+        lease_guard.held().await;
         match call_once(hub, &mut roll, lease_duration).await {
-            Ok(()) => drop(complaint.withdraw()),
-            Err(error) if complaint.is_new(&error.to_string()) => {
+            Ok(()) => drop(log_once.reset()),
+            Err(error) if log_once.should_log(&error.to_string()) => {
                 tracing::warn!(%error, "cannot check the replicas' Leases; retrying");
             }
             Err(_) => {}
@@ -92,7 +97,7 @@ async fn call_once(
         }
     }
     let collection = lease::collection(&hub.namespace);
-    let list = Call::get(&collection).within(lease_duration / 2);
+    let list = Request::get(&collection).within(lease_duration / 2);
     let mut leases: Vec<Lease> = hub.client.list(list).await?;
     let replica = |lease: &Lease| {
         Some(
@@ -108,7 +113,7 @@ async fn call_once(
     for lease in roll.run_out(&leases, Instant::now(), lease_duration * 2 / 3) {
         let path = format!("{collection}/{}", escape(&lease.name_any()));
         let guard = json!({"preconditions": {"resourceVersion": lease.resource_version()}});
-        match hub.client.run(Call::delete(path, &guard)).await {
+        match hub.client.run(Request::delete(path, &guard)).await {
             Err(error) if error.is_conflict() => continue,
             Err(error) if !error.is_not_found() => return Err(error),
             _ => tracing::info!(replica = replica(lease), "a replica's Lease has run out"),

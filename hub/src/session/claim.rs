@@ -1,13 +1,13 @@
 //! Checks an agent's key against its ManagedCluster, and claims its instance there.
 
 use jiff::Timestamp;
-use pennant_common::{
-    api::{
-        self,
-        cluster::{ManagedCluster, Stream},
+use pennant_api::cluster::{ManagedCluster, Stream};
+use pennant_proto::tls::Subject;
+use pennant_runtime::{
+    client::{
+        Request, {self},
     },
-    client::{self, Call},
-    tls::Subject,
+    paths,
     watch::version_of,
 };
 use serde_json::json;
@@ -15,7 +15,9 @@ use tonic::Status;
 
 use super::revoked;
 use crate::{
-    identity::{self, Claim, Verdict},
+    identity::{
+        Claim, Verdict, {self},
+    },
     run::Hub,
 };
 
@@ -26,7 +28,7 @@ pub fn unavailable(error: client::Error) -> Status {
 
 /// The subject's ManagedCluster by an uncached read, if that lists its key.
 pub async fn enrolled(hub: &Hub, subject: &Subject) -> Result<ManagedCluster, Status> {
-    let read = Call::get(api::cluster_path(&subject.cluster));
+    let read = Request::get(paths::cluster_path(&subject.cluster));
     let found: Option<ManagedCluster> = hub.client.find(read).await.map_err(unavailable)?;
     let record = match found.filter(|it| it.metadata.deletion_timestamp.is_none()) {
         Some(record) if record.spec.accepts(&subject.key) => return Ok(record),
@@ -39,9 +41,9 @@ pub async fn enrolled(hub: &Hub, subject: &Subject) -> Result<ManagedCluster, St
     };
     if record.is_some_and(|it| is_news(&it)) {
         let patch = json!({"status": {"refusedAt": format!("{:.0}", Timestamp::now())}});
-        let path = format!("{}/status", api::cluster_path(&subject.cluster));
+        let path = format!("{}/status", paths::cluster_path(&subject.cluster));
         // The agent's next attempt tries again.
-        drop(hub.client.run(Call::merge_patch(path, &patch)).await);
+        drop(hub.client.run(Request::merge_patch(path, &patch)).await);
     }
     Err(revoked(&subject.cluster))
 }
@@ -64,8 +66,8 @@ async fn bind_key(
         let version = version_of(&record.metadata).to_string();
         *record = hub
             .client
-            .send(Call::guarded_patch(
-                api::cluster_path(&subject.cluster),
+            .send(Request::guarded_patch(
+                paths::cluster_path(&subject.cluster),
                 &version,
                 operations,
             ))
@@ -110,12 +112,12 @@ async fn try_claim(
     if verdict == Verdict::Refuse && status == before {
         return Ok(Err(refusal));
     }
-    let path = format!("{}/status", api::cluster_path(&subject.cluster));
+    let path = format!("{}/status", paths::cluster_path(&subject.cluster));
     let patch = json!({
         "metadata": {"resourceVersion": record.metadata.resource_version},
         "status": {"instances": status.instances},
     });
-    let stored: ManagedCluster = hub.client.send(Call::merge_patch(&path, &patch)).await?;
+    let stored: ManagedCluster = hub.client.send(Request::merge_patch(&path, &patch)).await?;
     let is_claimed = (stored.status.as_ref()).is_some_and(|it| it.stream(&key.instance).is_some());
     Ok(match verdict {
         Verdict::Refuse => Err(refusal),

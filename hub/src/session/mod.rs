@@ -11,17 +11,21 @@ use std::{
 };
 
 use jiff::Timestamp;
-use pennant_common::{
-    api::{cluster::Stream, status::WorkStatus},
-    blob::{self, Blob},
-    content::Content,
-    digest::Digest,
-    instance::Instance,
-    limits,
-    retry::Retry,
-    text::clip,
+use pennant_api::{
+    cluster::Stream, digest::Digest, instance::Instance, limits, status::WorkStatus, text::clip,
 };
-use pennant_proto::v1::{self, agent_message, hub_message::Message, report::State};
+use pennant_proto::{
+    blob::{
+        Blob, {self},
+    },
+    v1::{
+        agent_message,
+        hub_message::Message,
+        report::State,
+        {self},
+    },
+};
+use pennant_runtime::{backoff::Backoff, content::Content};
 use prost::Message as _;
 use tokio::{
     sync::mpsc,
@@ -41,7 +45,9 @@ use crate::{
     model::{Answer, Apis, Cluster, Link, Sent, Stored},
     orders,
     queries::{Turn, Waiting},
-    ration::{self, Tab},
+    ration::{
+        Tab, {self},
+    },
     run::Hub,
 };
 
@@ -376,7 +382,7 @@ async fn read_content(hub: Arc<Hub>, slot: Arc<Slot>, name: String, spec: Arc<Sp
     let Source::Stored { inline, refs } = &spec.source else {
         return;
     };
-    let mut retry = Retry::new(Duration::from_millis(500), Duration::from_secs(20));
+    let mut retry = Backoff::new(Duration::from_millis(500), Duration::from_secs(20));
     loop {
         let result = hub.library.bundle(&slot.name, inline, refs).await;
         let finished = slot.update_for(Some(&name), |cluster| {

@@ -13,18 +13,21 @@ use std::{
 };
 
 use futures::FutureExt;
-use pennant_common::{
-    api::{self, cluster::Stream},
-    client::{self, Call, Meta},
-    digest::Digest,
-    instance::Instance,
-    lease::PROCESS,
-    limits, names,
-    text::clip,
+use pennant_api::{cluster::Stream, digest::Digest, instance::Instance, limits, names, text::clip};
+use pennant_proto::{
     tls::Subject,
+    v1::{
+        agent_message, {self},
+    },
+};
+use pennant_runtime::{
+    client::{
+        Meta, Request, {self},
+    },
+    lease::PROCESS,
+    paths,
     watch::version_of,
 };
-use pennant_proto::v1::{self, agent_message};
 use tokio::{
     sync::{Mutex, mpsc},
     time::{Instant, timeout},
@@ -37,7 +40,9 @@ use super::{
     cut_off, superseded,
 };
 use crate::{
-    identity::{self, Claim},
+    identity::{
+        Claim, {self},
+    },
     index::Slot,
     model::{Cluster, Link, Sent},
     queries::Waiting,
@@ -187,15 +192,18 @@ async fn hello(inbound: &mut Streaming<v1::AgentMessage>) -> Result<v1::Hello, S
 /// from another replica, and must not be taken back.
 async fn catch_up(hub: &Hub, slot: &Slot, cluster_version: u64) -> Result<(), Status> {
     loop {
-        let works = hub.client.metadata(Call::get(api::works_path(&slot.name)));
+        let works = hub
+            .client
+            .metadata(Request::get(paths::works_path(&slot.name)));
         // An Addon's pause is part of its works' orders.
         let addons = hub.addon_versions.since(hub, Instant::now());
         let (works, addons) = tokio::join!(works, addons);
         let works = works.map_err(unavailable)?;
-        let addons = match (works.iter()).any(|work| api::work::is_generated(&work.metadata)) {
-            true => addons.map_err(unavailable)?,
-            false => Arc::default(),
-        };
+        let addons =
+            match (works.iter()).any(|work| pennant_api::work::is_generated(&work.metadata)) {
+                true => addons.map_err(unavailable)?,
+                false => Arc::default(),
+            };
         let shows_addons = || {
             let is_cached = |(name, version): &(String, u64)| {
                 hub.index
@@ -235,7 +243,7 @@ impl AddonVersions {
             return Ok(versions.clone());
         }
         let began = Instant::now();
-        let all = hub.client.metadata(Call::get(api::ADDONS)).await?;
+        let all = hub.client.metadata(Request::get(paths::ADDONS)).await?;
         let version = |Meta { metadata }| {
             (
                 metadata.name.clone().unwrap_or_default(),

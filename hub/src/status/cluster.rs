@@ -6,10 +6,10 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use pennant_common::{
-    api::{
-        cluster::{ClusterStatus, InstanceStatus},
-        condition::{self, CONNECTED, Condition, READY, RECONCILING, STALLED},
+use pennant_api::{
+    cluster::{ClusterStatus, InstanceStatus},
+    condition::{
+        CONNECTED, Condition, READY, RECONCILING, STALLED, {self},
     },
     instance::Instance,
     pause::Pause,
@@ -154,7 +154,7 @@ fn entry(
 
 #[cfg(test)]
 mod tests {
-    use pennant_common::api::condition::Truth;
+    use pennant_api::condition::ConditionStatus;
 
     use super::*;
     use crate::model::fixtures::{LEADER, NOW, claim, cluster, join};
@@ -188,12 +188,15 @@ mod tests {
         };
         assert_eq!(
             truths(&write(&mut cluster, LEADER)),
-            [Truth::True, Truth::False]
+            [ConditionStatus::True, ConditionStatus::False]
         );
 
         std::mem::swap(&mut cluster.links, &mut elsewhere);
         let both = write(&mut cluster, other);
-        assert_eq!(truths(&both), [Truth::True, Truth::True]);
+        assert_eq!(
+            truths(&both),
+            [ConditionStatus::True, ConditionStatus::True]
+        );
         std::mem::swap(&mut cluster.links, &mut elsewhere);
         assert_eq!(write(&mut cluster, LEADER), both);
     }

@@ -3,16 +3,18 @@
 mod cluster;
 
 use jiff::Timestamp;
-use pennant_common::{
-    api::{
-        condition::{
-            self, APPLIED, Condition, DRIFTED, PAUSED, READY, RECONCILING, STALLED, Truth,
-        },
-        status::WorkStatus,
+use pennant_api::{
+    condition::{
+        APPLIED, Condition, ConditionStatus, DRIFTED, PAUSED, READY, RECONCILING, STALLED, {self},
     },
-    instance::{self, Instance},
+    instance::{
+        Instance, {self},
+    },
     limits,
-    pause::{self, Pause, RESUMING},
+    pause::{
+        Pause, RESUMING, {self},
+    },
+    status::WorkStatus,
 };
 
 pub use self::cluster::of_cluster;
@@ -80,7 +82,7 @@ fn contested(name: &str, cluster: &Cluster, instance: &Instance) -> Option<Obsta
 fn unsafe_pause(conflict: &Obstacle) -> Condition {
     Condition::new(
         PAUSED,
-        Truth::Unknown,
+        ConditionStatus::Unknown,
         conflict.reason,
         "two agents may have its identity, so it is not safe to edit",
     )
@@ -169,7 +171,7 @@ pub fn of_work(
         .or_else(conflict)
         .unwrap_or_else(|| on_the_way(cluster_name, cluster, name, work));
     if !current {
-        let unknown = |kind| Condition::new(kind, Truth::Unknown, condition::PENDING, "");
+        let unknown = |kind| Condition::new(kind, ConditionStatus::Unknown, condition::PENDING, "");
         status.conditions = vec![unknown(APPLIED), unknown(DRIFTED)];
     }
     // A finished work keeps its status when the agent goes away, so that a flapping link costs
@@ -215,7 +217,7 @@ pub fn of_work(
     let resuming = status.pauses.len() < heard || was_resuming;
     let mut paused = paused(&status.pauses, &in_force, resuming, work.meta.deleting);
     // A pause on the managed cluster can be lifted there without the hub hearing of it.
-    if paused.status == Truth::True
+    if paused.status == ConditionStatus::True
         && cluster.link_for(work).is_none()
         && !status.pauses.iter().any(|pause| pause.scope.is_on_hub())
     {
@@ -223,9 +225,9 @@ pub fn of_work(
             "the agent is offline; when last heard, it was {}",
             paused.message
         );
-        paused = Condition::new(PAUSED, Truth::Unknown, "AgentOffline", message);
+        paused = Condition::new(PAUSED, ConditionStatus::Unknown, "AgentOffline", message);
     }
-    if let Some(conflict) = conflict().filter(|_| paused.status != Truth::False) {
+    if let Some(conflict) = conflict().filter(|_| paused.status != ConditionStatus::False) {
         paused = unsafe_pause(&conflict);
     }
     condition::set(&mut status.conditions, paused);
@@ -253,14 +255,14 @@ pub fn paused(
         in_force.iter().partition(|pause| pause.is_render_only());
     if deleting {
         Condition::new(PAUSED, false, "Deleting", "")
-    } else if heard.status == Truth::True {
+    } else if heard.status == ConditionStatus::True {
         heard
     } else if !stopping.is_empty() {
         let message = format!(
             "not yet acknowledged by the agent: {}",
             pause::describe_all(stopping)
         );
-        Condition::new(PAUSED, Truth::Unknown, "Unacknowledged", message)
+        Condition::new(PAUSED, ConditionStatus::Unknown, "Unacknowledged", message)
     } else if resuming {
         Condition::new(
             PAUSED,
@@ -281,7 +283,7 @@ pub fn paused(
 
 #[cfg(test)]
 mod tests {
-    use pennant_common::pause::Scope;
+    use pennant_api::pause::Scope;
 
     use super::*;
     use crate::{
@@ -308,7 +310,7 @@ mod tests {
     }
 
     /// Writes the work's status, and gives one condition of it.
-    fn write(cluster: &mut Cluster, kind: &str) -> (Truth, String) {
+    fn write(cluster: &mut Cluster, kind: &str) -> (ConditionStatus, String) {
         let status = of_work("edge-1", cluster, "app", &cluster.works["app"], NOW);
         let found = condition::find(&status.conditions, kind).unwrap().clone();
         assert_eq!(found.observed_generation, app(cluster).meta.generation);
@@ -320,16 +322,16 @@ mod tests {
     fn an_old_answer_does_not_pass_for_a_new_generation() {
         let mut cluster = cluster();
         answer(&mut cluster, vec![]);
-        assert_eq!(write(&mut cluster, READY).0, Truth::True);
+        assert_eq!(write(&mut cluster, READY).0, ConditionStatus::True);
         app(&mut cluster).meta.generation = 2;
         assert_eq!(
             write(&mut cluster, READY),
-            (Truth::False, "Delivering".into())
+            (ConditionStatus::False, "Delivering".into())
         );
         cluster.links.clear();
         assert_eq!(
             write(&mut cluster, RECONCILING),
-            (Truth::True, "AgentOffline".into())
+            (ConditionStatus::True, "AgentOffline".into())
         );
     }
 
@@ -349,30 +351,36 @@ mod tests {
         let mut cluster = cluster();
         let paused = pause(Scope::ManifestWork, "true");
         app(&mut cluster).meta.pause = Some(paused.clone());
-        assert_eq!(write(&mut cluster, PAUSED).0, Truth::Unknown);
+        assert_eq!(write(&mut cluster, PAUSED).0, ConditionStatus::Unknown);
         answer(&mut cluster, vec![paused.clone()]);
-        assert_eq!(write(&mut cluster, PAUSED).0, Truth::True);
+        assert_eq!(write(&mut cluster, PAUSED).0, ConditionStatus::True);
 
         app(&mut cluster).meta.pause = None;
-        assert_eq!(write(&mut cluster, PAUSED), (Truth::False, RESUMING.into()));
+        assert_eq!(
+            write(&mut cluster, PAUSED),
+            (ConditionStatus::False, RESUMING.into())
+        );
         send(&mut cluster);
-        assert_eq!(write(&mut cluster, PAUSED), (Truth::False, RESUMING.into()));
+        assert_eq!(
+            write(&mut cluster, PAUSED),
+            (ConditionStatus::False, RESUMING.into())
+        );
 
         app(&mut cluster).meta.pause = Some(paused.clone());
-        assert_eq!(write(&mut cluster, PAUSED).0, Truth::Unknown);
+        assert_eq!(write(&mut cluster, PAUSED).0, ConditionStatus::Unknown);
         send(&mut cluster);
-        assert_eq!(write(&mut cluster, PAUSED).0, Truth::Unknown);
+        assert_eq!(write(&mut cluster, PAUSED).0, ConditionStatus::Unknown);
         answer(&mut cluster, vec![paused]);
-        assert_eq!(write(&mut cluster, PAUSED).0, Truth::True);
+        assert_eq!(write(&mut cluster, PAUSED).0, ConditionStatus::True);
     }
 
     #[test]
     fn a_local_pause_is_not_vouched_for_while_the_agent_is_offline() {
         let mut cluster = cluster();
         answer(&mut cluster, vec![pause(Scope::AppliedWork, "true")]);
-        assert_eq!(write(&mut cluster, PAUSED).0, Truth::True);
+        assert_eq!(write(&mut cluster, PAUSED).0, ConditionStatus::True);
         cluster.links.clear();
-        assert_eq!(write(&mut cluster, PAUSED).0, Truth::Unknown);
+        assert_eq!(write(&mut cluster, PAUSED).0, ConditionStatus::Unknown);
     }
 
     #[test]
@@ -384,10 +392,10 @@ mod tests {
         let record = cluster.record.take();
         assert_eq!(
             write(&mut cluster, STALLED),
-            (Truth::True, "NoCluster".into())
+            (ConditionStatus::True, "NoCluster".into())
         );
         cluster.record = record;
-        assert_eq!(write(&mut cluster, STALLED).0, Truth::False);
+        assert_eq!(write(&mut cluster, STALLED).0, ConditionStatus::False);
     }
 
     #[test]
@@ -398,12 +406,12 @@ mod tests {
         app(&mut cluster).instance = join(&mut cluster, "b");
         assert_eq!(
             write(&mut cluster, READY),
-            (Truth::False, "Delivering".into())
+            (ConditionStatus::False, "Delivering".into())
         );
         app(&mut cluster).instance = "c".parse().unwrap();
         assert_eq!(
             write(&mut cluster, STALLED),
-            (Truth::True, "NoSuchInstance".into())
+            (ConditionStatus::True, "NoSuchInstance".into())
         );
         let stalled = condition::find(&cluster.works["app"].status.conditions, STALLED).unwrap();
         assert!(
@@ -415,7 +423,7 @@ mod tests {
         cluster.links.remove(&c);
         assert_eq!(
             write(&mut cluster, STALLED),
-            (Truth::False, "AgentOffline".into())
+            (ConditionStatus::False, "AgentOffline".into())
         );
     }
 
@@ -434,9 +442,9 @@ mod tests {
             );
             condition::find(&status.conditions, PAUSED).unwrap().status
         };
-        assert_eq!(state(&cluster), Truth::Unknown);
+        assert_eq!(state(&cluster), ConditionStatus::Unknown);
         answer(&mut cluster, vec![paused]);
         write(&mut cluster, PAUSED);
-        assert_eq!(state(&cluster), Truth::True);
+        assert_eq!(state(&cluster), ConditionStatus::True);
     }
 }

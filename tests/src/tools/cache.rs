@@ -1,7 +1,9 @@
 //! Installing once, whoever else is at it and however the last attempt ended.
 
 use std::{
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     path::{Path, PathBuf},
     process::Command,
     time::Duration,

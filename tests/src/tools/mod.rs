@@ -8,7 +8,9 @@ mod envtest;
 use std::{
     env,
     os::unix::fs::PermissionsExt,
-    path::{self, Path, PathBuf},
+    path::{
+        Path, PathBuf, {self},
+    },
     sync::LazyLock,
 };
 

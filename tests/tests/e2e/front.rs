@@ -115,7 +115,7 @@ fn server_config(
     key: &KeyPair,
     client_ca: Option<&CertificateDer<'static>>,
 ) -> TlsAcceptor {
-    let provider = pennant_common::tls::provider();
+    let provider = pennant_proto::tls::provider();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(client_ca.cloned());
     let verifier = match client_ca {
@@ -141,7 +141,7 @@ fn upstream(api: &ControlPlane, as_admin: bool) -> kube::Client {
     let ca = STANDARD.decode(text("/clusters/0/cluster/certificate-authority-data"));
     let mut config = kube::Config::new(text("/clusters/0/cluster/server").parse().unwrap());
     config.root_cert = Some(vec![
-        pennant_common::tls::certificate(&ca.unwrap())
+        pennant_proto::tls::certificate(&ca.unwrap())
             .unwrap()
             .to_vec(),
     ]);

@@ -1,13 +1,15 @@
 //! Certificates over time, a given CA, a declared token, and a proxy.
 
 use std::{
-    io::{self, BufRead, BufReader, Write},
+    io::{
+        BufRead, BufReader, Write, {self},
+    },
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     thread,
 };
 
 use jiff::Timestamp;
-use pennant_common::digest::Digest;
+use pennant_api::digest::Digest;
 use pennant_lab::{Fleet, Options, Process, User, binary, wait};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;

@@ -4,10 +4,12 @@ use jiff::{SignedDuration, Timestamp};
 use pennant_lab::{AuditEvent, ControlPlane, SilentWebhook, wait};
 use serde_json::{Value, json};
 
-use crate::install::kubeconfig_of_account;
-use crate::support::{
-    PAUSED, Work, annotate, annotated, assert_has, fleet_with_no_agent, manifest, own_fleet,
-    wait_cluster, wait_condition, wait_metric, with,
+use crate::{
+    install::kubeconfig_of_account,
+    support::{
+        PAUSED, Work, annotate, annotated, assert_has, fleet_with_no_agent, manifest, own_fleet,
+        wait_cluster, wait_condition, wait_metric, with,
+    },
 };
 
 fn wait_local(work: &Work, kind: &str, status: &str) {

@@ -3,7 +3,13 @@
 use pennant_lab::{Fleet, wait};
 use pennant_proto::{
     HUB_NAME,
-    v1::{self, agent_message, hub_client::HubClient, hub_message::Message, report::State},
+    v1::{
+        agent_message,
+        hub_client::HubClient,
+        hub_message::Message,
+        report::State,
+        {self},
+    },
 };
 use rcgen::{CertificateParams, KeyPair};
 use serde_json::json;

@@ -1,6 +1,9 @@
 //! One bad agent cannot starve the rest.
 
-use pennant_proto::v1::{self, agent_message::Message};
+use pennant_proto::v1::{
+    agent_message::Message,
+    {self},
+};
 use rcgen::KeyPair;
 use tonic::{Code, Status};
 
@@ -71,7 +74,7 @@ fn floods_are_refused_and_others_are_served_meanwhile() {
     );
     for _ in 0..10 {
         let noise: Vec<u8> = (0..500_000).map(|_| rand::random()).collect();
-        let versions = pennant_common::blob::compress(&noise).unwrap().into();
+        let versions = pennant_proto::blob::compress(&noise).unwrap().into();
         peer.send(Message::Apis(v1::Apis {
             versions,
             ..Default::default()

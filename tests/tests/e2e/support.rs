@@ -511,7 +511,7 @@ pub fn manifest(api_version: &str, kind: &str, name: &str, fields: Value) -> Val
 
 /// `base` after a JSON Merge Patch.
 pub fn with(mut base: Value, patch: Value) -> Value {
-    pennant_common::merge::strategic("example.com", "Any", &mut base, &patch).unwrap();
+    pennant_manifest::merge::strategic("example.com", "Any", &mut base, &patch).unwrap();
     base
 }
 

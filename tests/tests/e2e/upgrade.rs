@@ -1,6 +1,6 @@
 //! Objects that were stored under the CRDs of an earlier release.
 
-use pennant_common::api::Side;
+use pennant_api::Side;
 use pennant_lab::{ControlPlane, wait};
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ fn install(api: &ControlPlane, side: Side, is_current: bool) {
         let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         let status = schema["properties"]["status"].as_object_mut().unwrap();
         status.retain(|name, _| is_current || name != "x-kubernetes-map-type");
-        let path = pennant_common::client::crd_path(crd["metadata"]["name"].as_str().unwrap());
+        let path = pennant_runtime::paths::crd_path(crd["metadata"]["name"].as_str().unwrap());
         let patch =
             json!([{"op": "replace", "path": "/spec/versions", "value": crd["spec"]["versions"]}]);
         api.json_patch(&path, &patch).unwrap();

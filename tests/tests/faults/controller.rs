@@ -1,7 +1,9 @@
 //! Plays the controllers that the lab lacks: it ends and collects hook Jobs, and drains Pipelines.
 
 use std::{
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::mpsc::{
+        RecvTimeoutError, {self},
+    },
     thread,
     time::Duration,
 };

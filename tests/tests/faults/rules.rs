@@ -8,7 +8,9 @@ use serde_json::Value;
 
 use crate::{
     CLUSTERS, addons,
-    history::{self, History, is_agents, is_done, is_on_object, object, revision},
+    history::{
+        History, is_agents, is_done, is_on_object, object, revision, {self},
+    },
     pause::Window,
     run::Tally,
     works,

@@ -12,7 +12,9 @@ use rand::{RngExt, seq::IndexedMutRandom};
 use serde_json::Value;
 
 use crate::{
-    addons::{self, Addon},
+    addons::{
+        Addon, {self},
+    },
     faults::Faults,
     history::History,
     rules::Checks,

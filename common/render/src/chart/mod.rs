@@ -9,14 +9,16 @@ mod schema;
 
 use std::{
     collections::BTreeSet,
-    io::{self, Read, Write},
+    io::{
+        Read, Write, {self},
+    },
 };
 
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
-use pennant_common::files;
+use pennant_manifest::files;
 
 pub use self::folder::pack;
-use crate::{capabilities, decoy::Vocabulary};
+use crate::{capabilities, placeholder::Vocabulary};
 
 pub const ARCHIVE_BYTES: usize = 16 << 20;
 /// Helm's own limits. Here the first counts for all the subcharts together.

@@ -3,7 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use pennant_common::{files, text};
+use pennant_api::text;
+use pennant_manifest::files;
 use serde_json::{Map, Value, json};
 
 const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
@@ -95,8 +96,12 @@ fn children<'a>(
     is_named: bool,
 ) -> Vec<(&'a mut Value, String, bool)> {
     // Deeper than any reference leads. It keeps long keys from being copied for each part below.
-    let below =
-        |name: &str| text::clip(&format!("{at}/{}", pennant_common::path::token(name)), 300);
+    let below = |name: &str| {
+        text::clip(
+            &format!("{at}/{}", pennant_manifest::path::token(name)),
+            300,
+        )
+    };
     match value {
         Value::Object(map) => (map.iter_mut())
             .filter(|(_, it)| it.is_object() || it.is_array())

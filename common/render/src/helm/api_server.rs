@@ -15,7 +15,9 @@ use axum::{
     routing::get,
 };
 use parking_lot::Mutex;
-use pennant_common::{digest::Digest, manifest, request::Lookup};
+use pennant_api::digest::Digest;
+use pennant_manifest::manifest;
+use pennant_runtime::request::Lookup;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;

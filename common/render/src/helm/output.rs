@@ -6,7 +6,8 @@ use std::{
     path::{Component, Path},
 };
 
-use pennant_common::{api::addon::CrdPolicy, key::Key, limits, names};
+use pennant_api::{addon::CrdPolicy, limits, names};
+use pennant_manifest::object_ref::ObjectRef;
 use serde_json::{Value, json};
 
 use crate::{
@@ -61,7 +62,7 @@ pub fn read(
         let within = file.split_once('/').map_or("", |(_, within)| within);
         let is_in_crds = chart::in_own_chart(within).starts_with("crds/");
         let prepare = |mut object: Value| {
-            let key = Key::of(&object).unwrap_or_default();
+            let key = ObjectRef::of(&object).unwrap_or_default();
             // Of two copies the first wins.
             if in_crds.contains(&key) {
                 return None;

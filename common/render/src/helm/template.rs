@@ -5,11 +5,8 @@
 
 use std::{collections::BTreeSet, fs, io, path::Path, sync::Arc};
 
-use pennant_common::{
-    api::{addon::CrdPolicy, options::HelmRelease},
-    client,
-    request::Lookup,
-};
+use pennant_api::{addon::CrdPolicy, options::HelmRelease};
+use pennant_runtime::{client, request::Lookup};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -18,7 +15,9 @@ pub use super::{api_server::MAX_LOOKUPS, output::Output};
 use crate::{
     Capabilities, Error, Inputs,
     agent::Answers,
-    chart::{self, Chart},
+    chart::{
+        Chart, {self},
+    },
     sandbox,
 };
 

@@ -10,11 +10,18 @@ use std::{
 
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
-use pennant_common::{
-    api::addon::{self, Credentials},
-    client::{self, Call, Client},
-    content::{self, Address, Content, Owner},
+use pennant_api::{
+    addon::{
+        Credentials, {self},
+    },
     digest::Digest,
+};
+use pennant_runtime::{
+    client::{Client, Request},
+    content::{
+        Content, ContentDigest, Owner, {self},
+    },
+    paths,
 };
 use serde_json::json;
 use tokio::{
@@ -63,7 +70,11 @@ impl Sources {
     }
 
     /// Reads content that this Addon may have.
-    pub async fn content(&self, addon: &str, address: Address) -> Result<Content, content::Error> {
+    pub async fn content(
+        &self,
+        addon: &str,
+        address: ContentDigest,
+    ) -> Result<Content, content::Error> {
         let content = Content::read(&self.client, &self.namespace, address).await?;
         Content::check_owner(
             address,
@@ -184,7 +195,7 @@ impl Sources {
         keys: [&str; N],
         what: &str,
     ) -> Result<[String; N], Error> {
-        let read = Call::get(client::secret_path(&self.namespace, &reference.name));
+        let read = Request::get(paths::secret_path(&self.namespace, &reference.name));
         let secret: Option<Secret> = self.client.find(read).await?;
         let data = secret.and_then(|secret| secret.data).unwrap_or_default();
         let field = |key: &&str| {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use pennant_common::api::addon;
+use pennant_api::addon;
 use serde_json::json;
 use tempfile::TempDir;
 

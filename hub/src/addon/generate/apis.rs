@@ -1,6 +1,6 @@
 //! Carries a change of a cluster's APIs over to its stored render, and changes nothing else in it.
 
-use pennant_common::api::addon::Helm;
+use pennant_api::addon::Helm;
 use pennant_render::{Capabilities, Carried, Context, Error};
 
 use super::Job;

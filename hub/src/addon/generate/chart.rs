@@ -4,7 +4,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use k8s_openapi::ByteString;
-use pennant_common::{api::addon::Helm, digest::Digest};
+use pennant_api::{addon::Helm, digest::Digest};
 use pennant_render::{
     Capabilities, Carried, ChartRender, Context, Error, Rendered, agent::Lookups,
 };

@@ -1,6 +1,6 @@
 //! What a chart is told of its release: install or upgrade, the revision, and the cluster's APIs.
 
-use pennant_common::api::{
+use pennant_api::{
     addon::Helm,
     options::{HelmRelease, Tool},
 };

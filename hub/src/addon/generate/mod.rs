@@ -12,17 +12,20 @@ mod shared;
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use pennant_common::{
-    api::{addon::Recipe, condition, options::Options, work::WorkSpec},
-    content::{Address, Content, Owner},
-    digest::Digest,
-    instance::Instance,
+use pennant_api::{
+    addon::AddonTemplate, condition, digest::Digest, instance::Instance, options::Options,
+    work::WorkSpec,
 };
 use pennant_render::{
     Error, Facts, Inputs, Object,
-    pack::{self, Manifest, Sorted},
-    recipe::{self, Origin},
+    layers::{
+        Origin, {self},
+    },
+    pack::{
+        Manifest, Sorted, {self},
+    },
 };
+use pennant_runtime::content::{Content, ContentDigest, Owner};
 use serde_json::Value;
 use tokio::sync::{Notify, Semaphore};
 
@@ -31,7 +34,9 @@ use super::{
     member::Generated,
     record::Stamp,
     release::{Reach, ReleaseState},
-    stored_render::{self, Basis, Manifests, StoredRender},
+    stored_render::{
+        Basis, Manifests, StoredRender, {self},
+    },
 };
 use crate::run::Hub;
 
@@ -50,7 +55,7 @@ pub struct Prepared {
 /// A render whose large objects are stored.
 struct Built {
     inline: Vec<Value>,
-    large: Vec<Address>,
+    large: Vec<ContentDigest>,
     /// Each cluster gets a copy of its own.
     secrets: Vec<String>,
 }
@@ -124,7 +129,7 @@ impl Generator {
     pub async fn prepare(
         &self,
         revision: &str,
-        recipe: &Recipe,
+        recipe: &AddonTemplate,
         facts: &Facts,
         work: Option<&Generated>,
     ) -> Result<Option<Prepared>, Error> {
@@ -133,7 +138,7 @@ impl Generator {
         };
         let digest = inputs.digest();
         let stamp = Stamp::of(&self.key, revision, &inputs, digest);
-        let instance = recipe::instance(recipe, &facts.labels);
+        let instance = layers::instance(recipe, &facts.labels);
         let identity = |stamp: &Stamp| {
             [&stamp.revision, &stamp.inputs, &stamp.capabilities].map(String::clone)
         };
@@ -267,7 +272,7 @@ impl Job<'_> {
         Owner::Cluster(self.inputs.facts.name.clone())
     }
 
-    async fn store(&self, contents: Vec<Content>) -> Result<Vec<Address>, Error> {
+    async fn store(&self, contents: Vec<Content>) -> Result<Vec<ContentDigest>, Error> {
         let mut addresses = Vec::new();
         for content in &contents {
             addresses.push(self.hub.content_store.store(content, self.distrust).await?);
@@ -276,7 +281,7 @@ impl Job<'_> {
     }
 }
 
-pub fn options(recipe: &Recipe) -> Options {
+pub fn options(recipe: &AddonTemplate) -> Options {
     Options {
         namespace: recipe.namespace.clone(),
         patches: Vec::new(),

@@ -1,9 +1,11 @@
 //! Stores a chart's deleted content again, byte for byte, so that no generated value changes.
 
-use pennant_common::api::addon::Helm;
+use pennant_api::addon::Helm;
 use pennant_render::{
     Context, Error,
-    pack::{self, Manifest, Sorted},
+    pack::{
+        Manifest, Sorted, {self},
+    },
 };
 
 use super::Job;

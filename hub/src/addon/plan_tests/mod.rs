@@ -10,9 +10,13 @@ use serde_json::{Value, json};
 use super::{
     history::History,
     member::{Health, Held, Holding, Member, Phase, Proof},
-    plan::{self, Plan, Setting, Wish},
+    plan::{
+        Plan, Setting, Wish, {self},
+    },
     policy::Policy,
-    status::{self, Headline},
+    status::{
+        Headline, {self},
+    },
 };
 
 /// A fleet whose works change as the plan wishes. All start Ready on `g1`, and `new` is next.

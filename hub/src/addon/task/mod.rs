@@ -9,16 +9,18 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::{
-    api::{self, addon::AddonStatus},
-    client::{self, Call, Meta},
-    finalizer,
-    lease::Tenure,
-    panic, pause,
-    retry::{Complaint, Retry},
+use pennant_api::{addon::AddonStatus, finalizer, pause};
+use pennant_render::Error;
+use pennant_runtime::{
+    backoff::Backoff,
+    client::{
+        Meta, Request, {self},
+    },
+    lease::LeaseGuard,
+    log_once::LogOnce,
+    panic, paths,
     watch::version_of,
 };
-use pennant_render::Error;
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::Instant};
 
@@ -27,13 +29,19 @@ use super::{
     history::History,
     observed::Memory,
     patch_check::PatchChecks,
-    plan::{self, Setting},
+    plan::{
+        Setting, {self},
+    },
     policy::Policy,
     record::Addon,
     secrets::ValuesSecrets,
     shelf::Shelf,
-    status::{self, Headline},
-    survey::{self, Brief, Survey},
+    status::{
+        Headline, {self},
+    },
+    survey::{
+        Brief, Survey, {self},
+    },
     workshop::Workshop,
     write::Write,
 };
@@ -78,14 +86,14 @@ pub async fn run(
     hub: Arc<Hub>,
     name: String,
     wake: Arc<Notify>,
-    tenure: Tenure,
+    lease_guard: LeaseGuard,
     mut leading_since: Timestamp,
 ) {
-    let (mut retry, mut complaint) = (Retry::quick(), Complaint::default());
+    let (mut retry, mut log_once) = (Backoff::quick(), LogOnce::default());
     let mut task: Option<Task> = None;
     loop {
-        if !tenure.is_held() {
-            tenure.held().await;
+        if !lease_guard.is_held() {
+            lease_guard.held().await;
             leading_since = Timestamp::now();
         }
         hub.index.listed().await;
@@ -99,17 +107,17 @@ pub async fn run(
                 None => task.insert(Task::new(&hub, &addon, &wake).await?),
             };
             task.leading_since = leading_since;
-            task.pass(&addon, &tenure).await?;
+            task.pass(&addon, &lease_guard).await?;
             task.rest().await;
             Ok::<_, Error>(())
         };
         match async { panic::recover(passing).await? }.await {
             Ok(()) => {
                 retry.reset();
-                complaint.withdraw();
+                log_once.reset();
             }
             Err(error) => {
-                if complaint.is_new(&error.message) {
+                if log_once.should_log(&error.message) {
                     tracing::warn!(%error, "cannot roll the Addon out; retrying");
                 }
                 if error.reason != Error::HUB_BUSY {
@@ -155,9 +163,9 @@ async fn report(hub: &Hub, addon: &Addon, error: Error) {
     }
 }
 
-fn status_call(addon: &Addon, status: &AddonStatus) -> Call {
-    Call::set(
-        format!("{}/status", api::addon_path(&addon.name)),
+fn status_call(addon: &Addon, status: &AddonStatus) -> Request {
+    Request::set(
+        format!("{}/status", paths::addon_path(&addon.name)),
         &addon.meta.version.to_string(),
         "status",
         status,
@@ -173,7 +181,7 @@ impl Task {
         shelf.share_key(hub).await?;
         hub.content_store.synced().await;
         // The last leader's writes have to be in the cache, or their slots would be given out twice.
-        let list = Call::get(api::ALL_WORKS).named(name);
+        let list = Request::get(paths::ALL_WORKS).named(name);
         let works = hub.client.metadata(list).await?;
         hub.index
             .reached(
@@ -222,7 +230,7 @@ impl Task {
         tokio::time::sleep_until(self.rests_until.max(Instant::now() + PASS_INTERVAL)).await;
     }
 
-    async fn pass(&mut self, addon: &Addon, tenure: &Tenure) -> Result<(), Error> {
+    async fn pass(&mut self, addon: &Addon, lease_guard: &LeaseGuard) -> Result<(), Error> {
         let now = Timestamp::now();
         self.workshop.collect();
         if addon.meta.version < self.written.0 || self.tend(addon, now).await? {
@@ -332,7 +340,9 @@ impl Task {
             self.rests_until = Instant::now() + IDLE_INTERVAL * survey.sites.len() as u32;
         }
         let moved = history != self.shelf.history;
-        if (moved || !writes.is_empty()) && !(self.is_current(addon).await? && tenure.is_held()) {
+        if (moved || !writes.is_empty())
+            && !(self.is_current(addon).await? && lease_guard.is_held())
+        {
             self.wake_at([now + SignedDuration::from_secs(1)]);
             return Ok(());
         }
@@ -399,7 +409,7 @@ impl Task {
         {
             return Ok(false);
         }
-        let live = keeper::read(&self.hub.client, &api::addon_path(&addon.name)).await?;
+        let live = keeper::read(&self.hub.client, &paths::addon_path(&addon.name)).await?;
         let stands = match live {
             Some(live) => keeper::crds_stand(&self.hub.client, "addons", &live).await?,
             None => false,
@@ -413,13 +423,13 @@ impl Task {
         let live: Option<Meta> = self
             .hub
             .client
-            .find(Call::get(api::addon_path(&self.name)).metadata())
+            .find(Request::get(paths::addon_path(&self.name)).metadata())
             .await?;
         Ok(live.is_some_and(|live| version_of(&live.metadata) == addon.meta.version))
     }
 
     async fn release(&mut self, addon: &Addon) -> Result<(), Error> {
-        let others = finalizer::lifted(&addon.finalizers);
+        let others = finalizer::without(&addon.finalizers);
         self.set_metadata(addon, "finalizers", json!(others)).await
     }
 
@@ -431,7 +441,7 @@ impl Task {
     ) -> Result<(), Error> {
         let patch =
             json!({"metadata": {"resourceVersion": addon.meta.version.to_string(), field: value}});
-        self.write_addon(Call::merge_patch(api::addon_path(&self.name), &patch).metadata())
+        self.write_addon(Request::merge_patch(paths::addon_path(&self.name), &patch).metadata())
             .await
     }
 
@@ -459,7 +469,7 @@ impl Task {
         self.write_addon(status_call(addon, &status)).await
     }
 
-    async fn write_addon(&mut self, call: Call) -> Result<(), Error> {
+    async fn write_addon(&mut self, call: Request) -> Result<(), Error> {
         match self.hub.client.send::<Meta>(call).await {
             Ok(answer) => self.written = (version_of(&answer.metadata), Instant::now()),
             Err(error) if error.is_conflict() || error.is_not_found() => {}

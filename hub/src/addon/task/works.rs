@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
-use pennant_common::digest::Digest;
+use pennant_api::digest::Digest;
 use pennant_render::Error;
 
 use super::Task;
@@ -14,7 +14,9 @@ use crate::addon::{
     record::Addon,
     survey::Survey,
     workshop::Ticket,
-    write::{self, Write},
+    write::{
+        Write, {self},
+    },
 };
 
 const WRITES_AT_ONCE: usize = 4;

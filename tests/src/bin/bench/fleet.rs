@@ -5,28 +5,33 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
-    thread::{self, sleep},
+    thread::{
+        sleep, {self},
+    },
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::ObjectMeta;
-use pennant_common::{
-    api::{self, Side},
-    client::{self, Call},
-    names,
+use pennant_api::{
+    Side, names,
     token::{Record, Token},
 };
 use pennant_lab::{Fleet, User, http_get, wait};
+use pennant_runtime::{client::Request, paths};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::{
     cluster::time_pause,
     figures::{Report, Sample, time},
-    load::{self, Direct, by_clients},
-    probe::{self, PATIENCE, Sight, is},
+    load::{
+        Direct, by_clients, {self},
+    },
+    probe::{
+        PATIENCE, Sight, is, {self},
+    },
 };
 
 const ADDONS: [&str; 5] = ["a", "b", "c", "d", "e"];
@@ -143,7 +148,7 @@ impl Bench<'_> {
             let (name, token) = (cluster(n), Token::generate(ca));
             let object = json!({"apiVersion": "pennant.dev/v1", "kind": "ManagedCluster", "metadata": {"name": name}});
             self.hub.send(
-                Call::apply(api::cluster_path(&name), &object).query("fieldManager", "bench"),
+                Request::apply(paths::cluster_path(&name), &object).query("fieldManager", "bench"),
             )?;
             let record = Record::new(
                 &token,
@@ -154,8 +159,8 @@ impl Bench<'_> {
                 name: Some(token.secret_name()),
                 ..ObjectMeta::default()
             });
-            self.hub.send(Call::create(
-                client::secrets_path(names::DEFAULT_NAMESPACE),
+            self.hub.send(Request::create(
+                paths::secrets_path(names::DEFAULT_NAMESPACE),
                 &secret,
             ))?;
             let (file, orders) = (
@@ -190,7 +195,7 @@ impl Bench<'_> {
         for name in ADDONS {
             let spec = json!({"clusterSelector": {}, "source": {"manifests": load::bundle("default", name)}});
             let addon = json!({"apiVersion": "pennant.dev/v1", "kind": "Addon", "metadata": {"name": name}, "spec": spec});
-            self.hub.send(Call::create(api::ADDONS, &addon))?;
+            self.hub.send(Request::create(paths::ADDONS, &addon))?;
             self.wait_ready(name, 1)?;
         }
         Ok(())
@@ -213,7 +218,7 @@ impl Bench<'_> {
             .context("no CRD")?;
         (crd["metadata"]["name"], crd["spec"]["group"]) =
             (json!(format!("manifestworks.{TWIN}")), json!(TWIN));
-        self.hub.send(Call::create(
+        self.hub.send(Request::create(
             "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
             &crd,
         ))?;
@@ -223,10 +228,10 @@ impl Bench<'_> {
         let mut work = self
             .fleet
             .hub_api
-            .require(&api::work_path(&cluster(0), "a"))?;
+            .require(&paths::work_path(&cluster(0), "a"))?;
         let twin = json!({"apiVersion": format!("{TWIN}/v1"), "kind": "ManifestWork", "metadata": {"name": "a"}, "spec": work["spec"]});
         by_clients(self.size, |n| {
-            self.hub.send(Call::create(twins(n), &twin).metadata())
+            self.hub.send(Request::create(twins(n), &twin).metadata())
         })?;
         Ok(work["status"].take())
     }
@@ -253,11 +258,11 @@ impl Bench<'_> {
             let direct = time(|| {
                 by_clients(self.size, |n| {
                     self.hub.send(
-                        Call::json_patch(format!("{}/a", twins(n)), spec.clone()).metadata(),
+                        Request::json_patch(format!("{}/a", twins(n)), spec.clone()).metadata(),
                     )?;
                     let report = json!({"op": "add", "path": "/status", "value": status});
                     self.hub.send(
-                        Call::json_patch(format!("{}/a/status", twins(n)), [report]).metadata(),
+                        Request::json_patch(format!("{}/a/status", twins(n)), [report]).metadata(),
                     )
                 })
             })?;
@@ -275,8 +280,10 @@ impl Bench<'_> {
                     }
                 });
                 let taken = time(|| {
-                    self.hub
-                        .send(Call::json_patch(api::addon_path("a"), change("source")))?;
+                    self.hub.send(Request::json_patch(
+                        paths::addon_path("a"),
+                        change("source"),
+                    ))?;
                     self.wait_ready("a", generation)
                 });
                 over.store(true, SeqCst);

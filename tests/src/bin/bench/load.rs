@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
-use pennant_common::client::{Call, Client};
 use pennant_lab::{ControlPlane, User, block_on, in_parallel};
+use pennant_runtime::client::{Client, Request};
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::{Value, json};
 
@@ -50,19 +50,19 @@ impl Direct {
         .map(Self)
     }
 
-    pub fn send(&self, call: Call) -> Result<()> {
+    pub fn send(&self, call: Request) -> Result<()> {
         block_on(async { Ok(self.0.run(call).await?) })
     }
 
     pub fn apply(&self, map: &Value) -> Result<()> {
         let [namespace, name] =
             ["namespace", "name"].map(|it| map["metadata"][it].as_str().unwrap_or_default());
-        let call = Call::apply(format!("{}/{name}", maps_path(namespace)), map);
+        let call = Request::apply(format!("{}/{name}", maps_path(namespace)), map);
         self.send(call.query("fieldManager", "bench").query("force", "true"))
     }
 
     pub fn namespace(&self, name: &str) -> Result<()> {
-        self.send(Call::create(
+        self.send(Request::create(
             "/api/v1/namespaces",
             &json!({"metadata": {"name": name}}),
         ))

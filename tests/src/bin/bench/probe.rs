@@ -14,8 +14,8 @@ use kube::{
     runtime::watcher::Config,
 };
 use parking_lot::{Condvar, Mutex};
-use pennant_common::watch::{Change, follow};
 use pennant_lab::{AuditEvent, ControlPlane, Process, User, block_on, condition};
+use pennant_runtime::watch::Change;
 use serde_json::{Value, json};
 use tokio::task::AbortHandle;
 
@@ -42,7 +42,7 @@ impl Sight {
         };
         let seen = Arc::new((Mutex::new(Objects::new()), Condvar::new()));
         let shared = seen.clone();
-        let watching = follow(
+        let watching = pennant_runtime::watch::run(
             "the benchmark's objects",
             api,
             Config::default(),

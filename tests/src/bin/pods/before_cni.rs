@@ -6,7 +6,9 @@ use pennant_lab::{condition, wait};
 use serde_json::json;
 
 use crate::{
-    charts::{self, AGENT},
+    charts::{
+        AGENT, {self},
+    },
     cluster::{is, name},
     node::{BUSYBOX, CNI_CONFIG},
     step,

@@ -2,7 +2,9 @@
 
 use std::{
     env, fs,
-    path::{self, Path},
+    path::{
+        Path, {self},
+    },
     sync::Arc,
 };
 
@@ -12,8 +14,12 @@ use pennant_lab::{ControlPlane, Lab, in_parallel, run, wait};
 use crate::{
     cluster::{Cluster, is},
     dns,
-    network::{self, Site},
-    release::{self, OLD_VERSION, Release, VERSION},
+    network::{
+        Site, {self},
+    },
+    release::{
+        OLD_VERSION, Release, VERSION, {self},
+    },
 };
 
 pub const NAMESPACE: &str = "pennant-system";

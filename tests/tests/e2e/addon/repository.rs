@@ -9,7 +9,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use pennant_common::digest::Digest;
+use pennant_api::digest::Digest;
 use pennant_lab::Fleet;
 use pennant_render::chart;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};

@@ -1,7 +1,7 @@
 //! What Addons cost the hub's API server.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use pennant_common::digest::Digest;
+use pennant_api::digest::Digest;
 use pennant_lab::{Fleet, wait};
 use serde_json::{Value, json};
 

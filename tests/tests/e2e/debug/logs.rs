@@ -8,8 +8,10 @@ use super::{
     kubelet::{Kubelet, crashing, running},
     start, work,
 };
-use crate::replicas::Replica;
-use crate::support::{Work, assert_has};
+use crate::{
+    replicas::Replica,
+    support::{Work, assert_has},
+};
 
 const REQUESTS: &str = "/apis/pennant.dev/v1/namespaces/edge-1/logrequests";
 
@@ -82,7 +84,7 @@ fn it_needs_the_agents_consent_and_the_callers_right() {
 
     // The right to ask for diffs cannot be stretched to logs.
     let question = json!({"topic": "Logs", "follow": false, "previous": false}).to_string();
-    let spec = json!({"work": work.name, "question": question, "key": pennant_common::request::seal::Key::new().unwrap().public});
+    let spec = json!({"work": work.name, "question": question, "key": pennant_runtime::request::seal::EphemeralKey::new().unwrap().public});
     let (hub, diffs) = (
         &work.fleet.hub_api,
         REQUESTS.replace("logrequests", "diffrequests"),

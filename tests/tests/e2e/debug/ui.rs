@@ -80,7 +80,7 @@ fn every_view_loads_and_follows_the_fleet_and_markup_stays_text() {
     browser.follow("Agents").unwrap();
     sees(
         "tbody tr",
-        &["edge-1", "Connected", "now", pennant_common::VERSION],
+        &["edge-1", "Connected", "now", pennant_api::VERSION],
     );
     sees("tbody tr", &["edge-2", "Offline", "never"]);
     work.member.agent.stop().unwrap();

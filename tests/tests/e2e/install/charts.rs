@@ -17,7 +17,7 @@ fn the_charts_have_this_builds_crds_and_version() {
             read("files/crds.yaml").unwrap() == current,
             "stale; run `target/debug/pennant crds {side} > deploy/charts/pennant-{side}/files/crds.yaml`"
         );
-        let version = pennant_common::VERSION;
+        let version = pennant_api::VERSION;
         assert_has(
             read("Chart.yaml").unwrap(),
             &[

@@ -188,7 +188,7 @@ fn upgrades(world: &World, management: &ControlPlane) {
         .unwrap();
     world.fails("pennant install hub", &["is at 99.0.0"]);
     management
-        .merge_patch(&deployment_path("hub"), &version(pennant_common::VERSION))
+        .merge_patch(&deployment_path("hub"), &version(pennant_api::VERSION))
         .unwrap();
 }
 

@@ -142,7 +142,7 @@ fn run(mut command: Command) -> Result<String> {
 }
 
 fn objects(yaml: &str) -> Vec<Value> {
-    let documents = pennant_common::files::parse("output", yaml.as_bytes()).unwrap();
+    let documents = pennant_manifest::files::parse("output", yaml.as_bytes()).unwrap();
     documents.into_iter().map(|it| it.object).collect()
 }
 

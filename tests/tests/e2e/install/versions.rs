@@ -2,7 +2,8 @@
 
 use axum::response::IntoResponse;
 use parking_lot::Mutex;
-use pennant_common::{api::Side, kubernetes::Minor};
+use pennant_api::Side;
+use pennant_runtime::kubernetes::Minor;
 
 use super::*;
 use crate::front::Front;

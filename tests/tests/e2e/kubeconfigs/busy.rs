@@ -10,8 +10,8 @@ use axum::{
     response::IntoResponse,
 };
 use parking_lot::Mutex;
-use pennant_common::client::{Call, Client, Error};
 use pennant_lab::block_on;
+use pennant_runtime::client::{Client, Error, Request};
 
 use super::*;
 use crate::front::Front;
@@ -75,11 +75,11 @@ fn a_command_sends_a_write_again_only_if_nothing_was_done() {
 fn a_server_never_sends_a_write_again_and_none_past_its_fence() {
     let desk = Desk::new("busy-server");
     let (_front, arrivals) = busy(&desk, Method::POST, 429, "0", 1);
-    let write = || Call::create("/api/v1/namespaces", &json!({}));
+    let write = || Request::create("/api/v1/namespaces", &json!({}));
     block_on(async {
         let client = Client::connect("pennant-agent", Some(&desk.kubeconfig), None).await?;
         assert!(client.run(write()).await.unwrap_err().is_transient());
-        let fence = || Err(Error::NoAnswer("no Lease".to_owned()));
+        let fence = || Err(Error::Transport("no Lease".to_owned()));
         assert!(client.send_fenced::<Value>(write(), fence).await.is_err());
         Ok(())
     })

@@ -2,7 +2,9 @@
 //! It goes one step at a time, so that faults fall between the steps and into `pennant resume`.
 
 use std::{
-    thread::{self, JoinHandle},
+    thread::{
+        JoinHandle, {self},
+    },
     time::Duration,
 };
 
@@ -16,7 +18,9 @@ use serde_json::json;
 use super::{Addon, NAMESPACE, SHARED, settings};
 use crate::{
     CLUSTERS,
-    pause::{self, Window},
+    pause::{
+        Window, {self},
+    },
     rules::{Field, KeptEdit},
     run::Run,
     secrets::SECRETS,

@@ -8,12 +8,16 @@ use serde_json::{Value, json};
 
 use super::{
     Works,
-    model::{self, WORKS},
+    model::{
+        WORKS, {self},
+    },
     object_path,
 };
 use crate::{
     addons,
-    pause::{self, Window},
+    pause::{
+        Window, {self},
+    },
     run::Run,
     world::applied_path,
 };

@@ -4,15 +4,19 @@ use std::{thread::sleep, time::Duration};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use pennant_common::client::Call;
 use pennant_lab::{Process, User};
+use pennant_runtime::client::Request;
 use serde_json::json;
 
 use super::Bench;
 use crate::{
     figures::{Report, Sample, time},
-    load::{self, Direct, by_clients},
-    probe::{self, Sight, is},
+    load::{
+        Direct, by_clients, {self},
+    },
+    probe::{
+        Sight, is, {self},
+    },
 };
 
 /// New bundles, sent to a new agent.
@@ -68,7 +72,7 @@ impl Bench<'_> {
         by_clients(twins.len(), |n| {
             let name = twins[n]["metadata"]["name"].as_str().unwrap_or_default();
             let path = format!("{}/{name}", load::maps_path(&twin));
-            self.edge.send(Call::delete(path, &json!({})))
+            self.edge.send(Request::delete(path, &json!({})))
         })?;
         Ok(Delivery {
             memory,
@@ -127,7 +131,7 @@ impl Bench<'_> {
         let Delivery { agent, memory, .. } = self.deliver("beside", 100)?;
         self.edge.namespace("others")?;
         by_clients(50_000, |n| {
-            self.edge.send(Call::create(
+            self.edge.send(Request::create(
                 load::maps_path("others"),
                 &load::map("others", &format!("m{n}"), 16),
             ))

@@ -6,14 +6,17 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use pennant_common::{api, client::Call, pause::PAUSED};
+use pennant_api::pause::PAUSED;
 use pennant_lab::SilentWebhook;
+use pennant_runtime::{client::Request, paths};
 use serde_json::{Value, json};
 
 use super::{Bench, EDGE};
 use crate::{
     figures::{Report, Sample, millis, time},
-    load::{self, Direct},
+    load::{
+        Direct, {self},
+    },
     probe::{Sight, is},
 };
 
@@ -34,7 +37,7 @@ impl Bench<'_> {
         sleep(BREATH);
         let started = Instant::now();
         self.hub
-            .send(Call::json_patch(api::work_path(EDGE, "one"), [change]))?;
+            .send(Request::json_patch(paths::work_path(EDGE, "one"), [change]))?;
         let live = maps.when("one-0", |it| it["data"]["k"] == value)?;
         let applied = self.works.when("one", |it| {
             it["generation"] == before + 1 && is(it, "Applied")
@@ -64,7 +67,7 @@ impl Bench<'_> {
             sleep(BREATH);
             let started = Instant::now();
             self.edge.send(
-                Call::merge_patch(path, &json!({"data": {"k": "edited"}}))
+                Request::merge_patch(path, &json!({"data": {"k": "edited"}}))
                     .query("fieldManager", "kubectl-edit"),
             )?;
             let restored = |(it, time): &&(Value, Instant)| it["data"] == value && *time > started;
@@ -131,8 +134,8 @@ impl Bench<'_> {
 /// Pauses a work and resumes it, and returns how long the pause took to be acknowledged.
 pub fn time_pause(hub: &Direct, works: &Sight, cluster: &str, name: &str) -> Result<f64> {
     let set = |value: Value| {
-        hub.send(Call::merge_patch(
-            api::work_path(cluster, name),
+        hub.send(Request::merge_patch(
+            paths::work_path(cluster, name),
             &json!({"metadata": {"annotations": {PAUSED: value}}}),
         ))
     };

@@ -8,14 +8,16 @@ mod traffic;
 use std::{thread::sleep, time::Duration};
 
 use anyhow::Result;
-use pennant_common::{api, client::Call};
 use pennant_lab::{Controllers, Fleet, Member, Options, Process, User};
+use pennant_runtime::{client::Request, paths};
 use serde_json::{Value, json};
 
 pub use self::latency::time_pause;
 use crate::{
     figures::Report,
-    load::{self, Direct, by_clients},
+    load::{
+        Direct, by_clients, {self},
+    },
     probe::Sight,
 };
 
@@ -95,8 +97,8 @@ impl Bench<'_> {
     }
 
     fn create(&self, name: &str, manifests: &[Value]) -> Result<()> {
-        self.hub.send(Call::create(
-            api::works_path(EDGE),
+        self.hub.send(Request::create(
+            paths::works_path(EDGE),
             &load::work(name, manifests),
         ))
     }
@@ -106,7 +108,10 @@ impl Bench<'_> {
         let names =
             (self.works).until("the works", |all| Some(Vec::from_iter(all.keys().cloned())))?;
         by_clients(names.len(), |n| {
-            (self.hub).send(Call::delete(api::work_path(EDGE, &names[n]), &json!({})))
+            (self.hub).send(Request::delete(
+                paths::work_path(EDGE, &names[n]),
+                &json!({}),
+            ))
         })?;
         self.works
             .until("the removal", |all| all.is_empty().then_some(()))

@@ -162,7 +162,9 @@ fn a_render_waits_for_the_agent_and_reaches_it_on_another_replica() {
     // Whoever may only ask for diffs cannot ask for a lookup.
     let lookup = json!({"apiVersion": "v1", "kind": "Secret", "namespace": "far", "name": "kept"});
     let question = json!({"topic": "Render", "instance": "default", "need": {"Objects": {"lookups": [lookup]}}});
-    let key = pennant_common::request::seal::Key::new().unwrap().public;
+    let key = pennant_runtime::request::seal::EphemeralKey::new()
+        .unwrap()
+        .public;
     let spec = json!({"spec": {"work": "far", "question": question.to_string(), "key": key}});
     let requests = "/apis/pennant.dev/v1/namespaces/edge-1/diffrequests";
     fleet

@@ -72,7 +72,7 @@ impl Addon<'_> {
                     .unwrap(),
             )?;
             let stored: Value =
-                serde_json::from_slice(&pennant_common::blob::decompress(&stored, 1 << 22)?)?;
+                serde_json::from_slice(&pennant_proto::blob::decompress(&stored, 1 << 22)?)?;
             Ok(stored["capabilities"].as_str() == parts.next()
                 && stored["basis"].to_string().contains(api))
         });

@@ -1,0 +1,239 @@
+//! ManagedCluster.
+
+use std::collections::BTreeSet;
+
+use kube::{CustomResource, api::ObjectMeta};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{
+    condition::{
+        Condition, {self},
+    },
+    digest::Digest,
+    instance::Instance,
+    names,
+    pause::Pause,
+    schema::{any_object, is_default, unobserved},
+};
+
+/// Who may connect as this cluster, and its own values.
+#[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "pennant.dev",
+    version = "v1",
+    kind = "ManagedCluster",
+    shortname = "pmc",
+    category = "pennant",
+    status = "ClusterStatus",
+    doc = "One cluster that Pennant manages. Its works live in the namespace of the same name. Deleting it removes nothing from the cluster.",
+    printcolumn = r#"{"name":"Connected","type":"string","jsonPath":".status.conditions[?(@.type==\"Connected\")].status"}"#,
+    printcolumn = r#"{"name":"Paused","type":"string","jsonPath":".status.conditions[?(@.type==\"Paused\")].status"}"#,
+    printcolumn = r#"{"name":"Kubernetes","type":"string","jsonPath":".status.kubernetesVersion"}"#,
+    printcolumn = r#"{"name":"Agent","type":"string","jsonPath":".status.agentVersion"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterSpec {
+    /// The agent keys that the hub accepts. The hub writes this when an agent enrols; removing an
+    /// entry revokes it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub enrolled_keys: Vec<EnrolledKey>,
+    /// Values for this cluster alone, by the name of the Addon. They are the last layer.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "any_object")]
+    pub values: Map<String, Value>,
+}
+
+impl ClusterSpec {
+    pub fn accepts(&self, key: &Digest) -> bool {
+        self.instance_with(key).is_some()
+    }
+
+    pub fn key(&self, key: &Digest) -> Option<&EnrolledKey> {
+        let key = key.to_string();
+        self.enrolled_keys.iter().find(|known| known.sha256 == key)
+    }
+
+    pub fn instance_with(&self, key: &Digest) -> Option<&Instance> {
+        self.key(key).map(|known| &known.instance)
+    }
+
+    /// The conflict over an instance's key. It ends when that key is revoked or replaced.
+    pub fn conflict<'s>(
+        &self,
+        status: &'s ClusterStatus,
+        instance: &Instance,
+    ) -> Option<&'s Conflict> {
+        let conflict = status.instance(instance)?.conflict.as_ref();
+        conflict.filter(|it| self.enrolled_keys.iter().any(|key| key.sha256 == it.key))
+    }
+
+    /// Those that have a key.
+    pub fn instances(&self) -> BTreeSet<&Instance> {
+        self.enrolled_keys.iter().map(|key| &key.instance).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EnrolledKey {
+    /// The SHA-256 of the public key (SubjectPublicKeyInfo), in hex.
+    #[schemars(regex(pattern = "^[0-9a-f]{64}$"))]
+    pub sha256: String,
+    /// The agent instance that has it; absent for the default one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instance: Instance,
+    /// The UID of kube-system on the cluster that has it; absent until its agent has said.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 64))]
+    pub cluster_id: String,
+}
+
+/// What the hub knows of the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterStatus {
+    /// The generation that this status describes; -1 until there is one.
+    #[serde(default = "unobserved")]
+    pub observed_generation: i64,
+    /// Connected, Ready, Reconciling, Stalled and Paused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The cluster's pause, once the agent has acknowledged it for every work.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pauses: Vec<Pause>,
+    /// The agent's version when it last connected. Of several, it is the first connected one's.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub agent_version: String,
+    /// The cluster's version, as the agent last reported it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub kubernetes_version: String,
+    /// The digest of the stored list of API versions that the cluster serves, for charts.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub apis_digest: String,
+    /// Works that the agent has and the hub does not, up to 200. Their objects are left alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub orphaned_works: Vec<String>,
+    /// The agents that have joined.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instances: Vec<InstanceStatus>,
+    /// When the hub first refused an agent of this name, while no key is enrolled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused_at: Option<String>,
+}
+
+impl ClusterStatus {
+    pub fn is_connected(&self) -> bool {
+        condition::holds(&self.conditions, condition::CONNECTED).is_some()
+    }
+
+    pub fn instance(&self, name: &Instance) -> Option<&InstanceStatus> {
+        self.instances.iter().find(|entry| entry.name == *name)
+    }
+
+    /// The claim on an instance.
+    pub fn stream(&self, name: &Instance) -> Option<&Stream> {
+        self.instance(name)?.stream.as_ref()
+    }
+
+    /// Makes the instance's entry if there is none.
+    pub fn entry(&mut self, name: &Instance) -> &mut InstanceStatus {
+        let at = self
+            .instances
+            .iter()
+            .position(|entry| entry.name == *name)
+            .unwrap_or_else(|| {
+                let at = self.instances.partition_point(|entry| entry.name < *name);
+                self.instances.insert(
+                    at,
+                    InstanceStatus {
+                        name: name.clone(),
+                        ..InstanceStatus::default()
+                    },
+                );
+                at
+            });
+        &mut self.instances[at]
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InstanceStatus {
+    /// What a work's label pennant.dev/instance picks it by.
+    pub name: Instance,
+    /// Whether it is connected.
+    #[serde(default)]
+    pub connected: bool,
+    /// When that last changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<String>,
+    /// Its version when it last connected.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub agent_version: String,
+    /// Those of the cluster's orphaned works that it has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub orphaned_works: Vec<String>,
+    /// Its latest stream, until that has ended. Only that replica writes this entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<Stream>,
+    /// The last few processes that have connected with its key, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<String>,
+    /// Set while more than one cluster has its key. The hub refuses them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conflict: Option<Conflict>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Conflict {
+    /// As in spec.enrolledKeys.
+    pub key: String,
+    /// The agents that have lately tried to connect with it.
+    pub callers: Vec<Caller>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Caller {
+    /// Tells it from the others.
+    pub process: String,
+    /// When it last tried, to within ten seconds.
+    pub seen: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Stream {
+    /// The hub replica that serves it.
+    pub replica: String,
+    /// Tells it from that replica's other streams.
+    pub number: i64,
+}
+
+impl Default for ClusterStatus {
+    fn default() -> Self {
+        Self {
+            observed_generation: unobserved(),
+            conditions: Vec::new(),
+            pauses: Vec::new(),
+            agent_version: String::new(),
+            kubernetes_version: String::new(),
+            apis_digest: String::new(),
+            orphaned_works: Vec::new(),
+            instances: Vec::new(),
+            refused_at: None,
+        }
+    }
+}
+
+/// Whether a namespace is labelled as that of the cluster with its name.
+pub fn is_cluster_namespace(namespace: &ObjectMeta) -> bool {
+    let owner = (namespace.labels.as_ref()).and_then(|all| all.get(names::CLUSTER_LABEL));
+    owner.is_some() && owner == namespace.name.as_ref()
+}

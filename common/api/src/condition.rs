@@ -1,0 +1,127 @@
+//! Conditions, as kstatus and `kubectl wait` read them.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{limits, text::clip};
+
+pub const APPLIED: &str = "Applied";
+pub const READY: &str = "Ready";
+pub const RECONCILING: &str = "Reconciling";
+pub const STALLED: &str = "Stalled";
+pub const PAUSED: &str = "Paused";
+pub const DRIFTED: &str = "Drifted";
+pub const CONNECTED: &str = "Connected";
+
+// The reasons that one program gives and another acts on.
+pub const DRAINING: &str = "Draining";
+pub const DRAINED: &str = "Drained";
+pub const PENDING: &str = "Pending";
+pub const NO_MANIFESTS: &str = "NoManifests";
+pub const UNHEALTHY: &str = "Unhealthy";
+pub const NOT_INSTALLED: &str = "NotInstalled";
+pub const CONTENT_UNAVAILABLE: &str = "ContentUnavailable";
+pub const INVALID_MANIFEST: &str = "InvalidManifest";
+pub const INVALID_PATCH: &str = "InvalidPatch";
+pub const DEPENDENCY_NOT_READY: &str = "DependencyNotReady";
+pub const DEPENDENCY_MISSING: &str = "DependencyMissing";
+pub const IDENTITY_CONFLICT: &str = "IdentityConflict";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ConditionStatus {
+    True,
+    False,
+    Unknown,
+}
+
+impl From<bool> for ConditionStatus {
+    fn from(value: bool) -> Self {
+        if value { Self::True } else { Self::False }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// What the condition is about.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Whether it holds.
+    pub status: ConditionStatus,
+    /// Why, in one word for programs.
+    pub reason: String,
+    /// Why, for people.
+    #[serde(default)]
+    pub message: String,
+    /// The generation that it describes.
+    #[serde(default)]
+    pub observed_generation: i64,
+    /// When its status last changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: Option<String>,
+}
+
+impl Condition {
+    pub fn new(
+        kind: &str,
+        status: impl Into<ConditionStatus>,
+        reason: &str,
+        message: impl AsRef<str>,
+    ) -> Self {
+        Self {
+            kind: clip(kind, 128),
+            status: status.into(),
+            reason: clip(reason, 128),
+            message: clip(message.as_ref(), limits::MESSAGE_BYTES),
+            observed_generation: 0,
+            last_transition_time: None,
+        }
+    }
+}
+
+pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.kind == kind)
+}
+
+/// The condition of this kind, if it is true.
+pub fn holds<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    find(conditions, kind).filter(|condition| condition.status == ConditionStatus::True)
+}
+
+pub fn set(conditions: &mut Vec<Condition>, new: Condition) {
+    match conditions.iter_mut().find(|old| old.kind == new.kind) {
+        Some(old) => *old = new,
+        None => conditions.push(new),
+    }
+}
+
+/// Fills in generations and times. A time moves only when the status does, so an unchanged
+/// status compares equal and is not written.
+pub fn stamp(conditions: &mut [Condition], before: &[Condition], generation: i64, now: Timestamp) {
+    for condition in conditions {
+        let same = find(before, &condition.kind).filter(|old| old.status == condition.status);
+        let time = same.and_then(|old| old.last_transition_time.clone());
+        condition.last_transition_time = time.or_else(|| Some(format!("{now:.0}")));
+        condition.observed_generation = generation;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_moves_only_with_the_status() {
+        let stamped = |status: bool, before: &[Condition], second| {
+            let mut now = [Condition::new(READY, status, "Any", "")];
+            stamp(&mut now, before, 1, Timestamp::new(second, 500).unwrap());
+            now
+        };
+        let first = stamped(true, &[], 0);
+        assert_eq!(stamped(true, &first, 60), first);
+        let time = stamped(false, &first, 60)[0].last_transition_time.clone();
+        assert_eq!(time.unwrap(), "1970-01-01T00:01:00Z");
+    }
+}

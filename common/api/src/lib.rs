@@ -1,0 +1,29 @@
+//! The `pennant.dev/v1` API: its types, names and limits. Nothing here does I/O. Doc comments on the
+//! CRD types become the CRDs' descriptions.
+//!
+//! This crate is internal to the workspace: its items change with the binaries that use them.
+#![doc(hidden)]
+
+pub mod addon;
+pub mod applied;
+pub mod cluster;
+pub mod condition;
+pub mod digest;
+pub mod finalizer;
+pub mod instance;
+pub mod limits;
+pub mod names;
+pub mod options;
+pub mod pause;
+pub mod request;
+mod schema;
+mod side;
+pub mod status;
+pub mod text;
+pub mod token;
+pub mod work;
+
+pub use side::Side;
+
+/// The version of every binary in this build.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,0 +1,304 @@
+//! The pause annotations: reading them, and saying what they mean.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ObjectMeta};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{
+    condition::{
+        Condition, ConditionStatus, {self},
+    },
+    digest::Digest,
+    text::{
+        clip, {self},
+    },
+};
+
+pub const PAUSED: &str = "pennant.dev/paused";
+pub const UNTIL: &str = "pennant.dev/paused-until";
+pub const BY: &str = "pennant.dev/paused-by";
+pub const REASON: &str = "pennant.dev/pause-reason";
+/// When the pause was set. It also tells a pause from an earlier one that reads the same.
+pub const SINCE: &str = "pennant.dev/paused-at";
+pub const ANNOTATIONS: [&str; 5] = [PAUSED, UNTIL, BY, REASON, SINCE];
+
+/// The reason of `Paused=False` from when a pause is lifted until the agent has acted on that.
+pub const RESUMING: &str = "Resuming";
+
+/// The reason of `Paused=False` while only rendering is paused.
+pub const RENDER_ONLY: &str = "RenderOnly";
+
+/// The value of [`BY`] in the pause that a restore sets.
+pub const RESTORER: &str = "pennant restore";
+/// The value of [`BY`] in the pause of a work that an Addon with `createPaused` has made.
+pub const CREATOR: &str = "pennant createPaused";
+
+/// The annotations of a pause that stops writes and has no end.
+pub fn stopping(by: Option<&str>, reason: &str, now: Timestamp) -> BTreeMap<String, String> {
+    let since = format!("{now:.0}");
+    let all = [(PAUSED, "true"), (REASON, reason), (SINCE, &since)];
+    (all.into_iter().chain(by.map(|by| (BY, by))))
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
+}
+
+/// The annotations of a work that starts paused.
+pub fn at_creation(by: &str, now: Timestamp) -> BTreeMap<String, String> {
+    stopping(Some(by), "read `pennant diff` before you resume", now)
+}
+
+/// What carries a pause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Scope {
+    ManifestWork,
+    ManagedCluster,
+    Addon,
+    AppliedWork,
+    Object,
+}
+
+impl Scope {
+    pub fn is_on_hub(self) -> bool {
+        matches!(
+            self,
+            Self::ManifestWork | Self::ManagedCluster | Self::Addon
+        )
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ManifestWork => "ManifestWork",
+            Self::ManagedCluster => "ManagedCluster",
+            Self::Addon => "Addon",
+            Self::AppliedWork => "AppliedWork",
+            Self::Object => "Object",
+        }
+    }
+}
+
+/// One pause, as its annotations state it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pause {
+    /// Changes whenever one of the annotations does.
+    pub id: String,
+    /// What carries the annotations.
+    pub scope: Scope,
+    /// The paused object, if the scope is Object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object: Option<String>,
+    /// The value of pennant.dev/paused.
+    pub value: String,
+    /// The value of pennant.dev/paused-until.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
+    /// The value of pennant.dev/paused-by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// The value of pennant.dev/pause-reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The value of pennant.dev/paused-at, or on a managed cluster when the annotation was written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<String>,
+}
+
+impl Pause {
+    /// The pause that these annotations set, expired or not.
+    pub fn read(scope: Scope, annotations: Option<&BTreeMap<String, String>>) -> Option<Self> {
+        let get = |key: &str| Some(annotations?.get(key)?.trim());
+        let value = get(PAUSED).filter(|value| !value.eq_ignore_ascii_case("false"))?;
+        let parts = ANNOTATIONS.map(|key| get(key).unwrap_or_default());
+        let short = |key: &str, limit: usize| get(key).map(|text| clip(text, limit));
+        Some(Self {
+            id: Digest::of_parts(parts.into_iter().chain([scope.name()])).short(),
+            scope,
+            object: None,
+            value: clip(value, 64),
+            until: short(UNTIL, 64),
+            by: short(BY, 128),
+            reason: short(REASON, 400),
+            since: short(SINCE, 64),
+        })
+    }
+
+    /// The same with an age for people. A pause set with kubectl has no time of its own, so it gets
+    /// that of the last write by the manager that holds the annotation.
+    pub fn read_dated(scope: Scope, metadata: &ObjectMeta) -> Option<Self> {
+        let mut pause = Self::read(scope, metadata.annotations.as_ref())?;
+        let holds_it = |set: &FieldsV1| {
+            set.0["f:metadata"]["f:annotations"][format!("f:{PAUSED}")].is_object()
+        };
+        let mut entries = metadata.managed_fields.iter().flatten();
+        pause.since = pause.since.or_else(|| {
+            let writer = entries.find(|entry| entry.fields_v1.as_ref().is_some_and(holds_it))?;
+            Some(writer.time.as_ref()?.0.to_string())
+        });
+        Some(pause)
+    }
+
+    /// When it ends. An unreadable time is no end.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.until.as_ref()?.parse().ok()
+    }
+
+    pub fn in_force(&self, now: Timestamp) -> bool {
+        self.expiry().is_none_or(|end| now < end)
+    }
+
+    /// Whether it leaves the agent writing. Any value but `render` stops the agent, so that a
+    /// typo costs nobody their edits.
+    pub fn is_render_only(&self) -> bool {
+        self.scope.is_on_hub() && self.value.eq_ignore_ascii_case("render")
+    }
+
+    /// Whether a restore set it. It stops the agent, and has no edits of a person's to guard.
+    pub fn is_from_restore(&self) -> bool {
+        self.by.as_deref() == Some(RESTORER) && !self.is_render_only()
+    }
+
+    /// Whether it is there for `pennant diff` to be read, so that the work has to be kept current.
+    pub fn is_for_review(&self) -> bool {
+        self.is_from_restore() || (self.by.as_deref() == Some(CREATOR) && !self.is_render_only())
+    }
+
+    pub fn stops_writes(&self, now: Timestamp) -> bool {
+        self.in_force(now) && !self.is_render_only()
+    }
+
+    /// Where it was set, by whom, why and until when.
+    pub fn describe(&self) -> String {
+        let mut out = match &self.object {
+            Some(object) => format!("paused on {object}"),
+            None => format!("paused on the {}", self.scope.name()),
+        };
+        if let Some(by) = &self.by {
+            out += &format!(" by {by}");
+        }
+        match (&self.until, self.expiry()) {
+            (_, Some(end)) => out += &format!(" until {end}"),
+            (Some(text), None) => {
+                out += &format!(" with no end, as paused-until {text:?} is not an RFC 3339 time");
+            }
+            (None, None) => {}
+        }
+        if !self.is_render_only() && !self.value.eq_ignore_ascii_case("true") {
+            out += &format!(" (the value {:?} counts as \"true\")", self.value);
+        }
+        if let Some(reason) = &self.reason {
+            out += &format!(": {reason}");
+        }
+        out
+    }
+}
+
+/// When the pause annotations are to be cleared. That holds even if the pause itself was lifted by
+/// hand, or the old time would cancel the next pause.
+pub fn end(annotations: Option<&BTreeMap<String, String>>) -> Option<Timestamp> {
+    annotations?.get(UNTIL)?.trim().parse().ok()
+}
+
+/// `metadata.annotations` of a merge patch that lifts a pause.
+pub fn lifted() -> Map<String, Value> {
+    (ANNOTATIONS.iter())
+        .map(|key| ((*key).to_owned(), Value::Null))
+        .collect()
+}
+
+/// The soonest moment after `now` at which one of these pauses ends.
+pub fn next_expiry<'a>(
+    pauses: impl IntoIterator<Item = &'a Pause>,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let ends = pauses.into_iter().filter_map(Pause::expiry);
+    ends.filter(|end| *end > now).min()
+}
+
+pub fn describe_all<'a>(pauses: impl IntoIterator<Item = &'a Pause>) -> String {
+    let each: Vec<String> = pauses.into_iter().map(Pause::describe).collect();
+    each.join("; ")
+}
+
+/// The `Paused` condition for the pauses that an agent has acknowledged.
+pub fn condition(acknowledged: &[Pause]) -> Condition {
+    let (objects, whole): (Vec<&Pause>, Vec<&Pause>) =
+        (acknowledged.iter()).partition(|pause| pause.scope == Scope::Object);
+    let (status, reason, message) = if !whole.is_empty() {
+        (ConditionStatus::True, "Paused", describe_all(whole))
+    } else if !objects.is_empty() {
+        let each: Vec<String> = objects.into_iter().map(Pause::describe).collect();
+        (
+            ConditionStatus::False,
+            "ObjectsPaused",
+            text::first_of(&each),
+        )
+    } else {
+        (ConditionStatus::False, "NotPaused", String::new())
+    };
+    Condition::new(condition::PAUSED, status, reason, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOON: &str = "2030-01-01T12:00:00Z";
+
+    fn read(scope: Scope, pairs: &[(&str, &str)]) -> Option<Pause> {
+        let map = pairs.iter().map(|(k, v)| (k.to_string(), v.to_string()));
+        Pause::read(scope, Some(&map.collect()))
+    }
+
+    #[test]
+    fn only_false_and_render_let_the_agent_write() {
+        let now = Timestamp::UNIX_EPOCH;
+        let stops =
+            |scope, value| read(scope, &[(PAUSED, value)]).is_some_and(|p| p.stops_writes(now));
+        for value in ["true", " TRUE ", "yes", "ture", "", "0", "no"] {
+            assert!(stops(Scope::ManifestWork, value), "{value:?}");
+        }
+        for value in ["false", " False\n", "render", "RENDER "] {
+            assert!(!stops(Scope::ManagedCluster, value), "{value:?}");
+        }
+        assert!(stops(Scope::AppliedWork, "render") && stops(Scope::Object, "render"));
+        assert_eq!(read(Scope::Object, &[(REASON, "left over")]), None);
+    }
+
+    #[test]
+    fn it_ends_at_its_time_in_any_zone() {
+        let pause = read(
+            Scope::Object,
+            &[(PAUSED, "true"), (UNTIL, "2030-01-01T14:00:00+02:00")],
+        );
+        let (pause, noon) = (pause.unwrap(), NOON.parse::<Timestamp>().unwrap());
+        assert!(pause.in_force(noon - jiff::SignedDuration::from_secs(1)));
+        assert!(!pause.in_force(noon));
+    }
+
+    #[test]
+    fn odd_values_are_quoted_and_an_unreadable_time_never_comes() {
+        let pause = read(Scope::ManifestWork, &[(PAUSED, "ture"), (UNTIL, "2h")]).unwrap();
+        assert!(pause.in_force(Timestamp::MAX));
+        let text = pause.describe();
+        assert!(
+            text.contains("\"ture\"") && text.contains("\"2h\""),
+            "{text}"
+        );
+    }
+
+    #[test]
+    fn every_annotation_and_the_scope_change_the_id() {
+        let plain = read(Scope::ManifestWork, &[(PAUSED, "true")]).unwrap();
+        for key in [UNTIL, BY, REASON, SINCE] {
+            let other = read(Scope::ManifestWork, &[(PAUSED, "true"), (key, NOON)]).unwrap();
+            assert_ne!(other.id, plain.id, "{key}");
+        }
+        assert_ne!(
+            read(Scope::ManagedCluster, &[(PAUSED, "true")]).unwrap().id,
+            plain.id
+        );
+    }
+}

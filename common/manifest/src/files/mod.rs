@@ -1,0 +1,298 @@
+//! Reads manifests as kubectl reads them, from files as people save them.
+//!
+//! Bytes become text, text becomes one tree per JSON or YAML document, and lists are flattened
+//! into the objects they hold.
+
+mod json;
+mod lenient;
+mod scalar;
+#[cfg(test)]
+mod tests;
+mod text;
+mod yaml;
+
+use pennant_api::limits::INPUT_DEPTH as MAX_DEPTH;
+use serde_json::Value;
+
+use crate::manifest;
+
+/// The largest input, in bytes.
+const MAX_BYTES: usize = 128 << 20;
+
+/// What one input may take once it is parsed, in bytes. A map counts as 512, since a tree of small
+/// maps is many times the size of its text.
+#[derive(Clone, Copy)]
+struct Limits {
+    /// What anchors and aliases copy.
+    copied: usize,
+    document: usize,
+    total: usize,
+}
+
+impl Limits {
+    /// For what a person reads on their own machine.
+    const FILE: Self = Self {
+        copied: 128 << 20,
+        document: usize::MAX,
+        total: usize::MAX,
+    };
+    /// For what a server reads.
+    const SERVER: Self = Self {
+        copied: 128 << 20,
+        document: 48 << 20,
+        total: 512 << 20,
+    };
+    const PATCH: Self = Self {
+        copied: 8 << 20,
+        ..Self::SERVER
+    };
+}
+
+/// What a scalar and a map are charged, apart from their text.
+const NODE_SIZE: usize = 32;
+const MAP_SIZE: usize = 512;
+
+/// One object of a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Document {
+    /// Where it starts, counted from 1.
+    pub line: usize,
+    /// Has `apiVersion`, `kind` and `metadata.name`.
+    pub object: Value,
+}
+
+/// Where a file is wrong, and how. It shows nothing of the file, which may hold a Secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{file}:{line}: {cause}")]
+pub struct Error {
+    file: String,
+    line: usize,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error("the input is larger than {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("maps and lists nest more than {MAX_DEPTH} levels")]
+    TooDeep,
+    #[error("anchors and aliases expand to more than {} MiB", .0 >> 20)]
+    TooManyCopies(usize),
+    #[error("it has too many maps and lists: reading them takes more than {} MiB", .0 >> 20)]
+    TooManyNodes(usize),
+    #[error("{0}; save the file as UTF-8 text")]
+    Encoding(&'static str),
+    #[error("invalid JSON: {0}")]
+    Json(String),
+    #[error("invalid YAML: {0}")]
+    Yaml(String),
+    #[error("{0}")]
+    Shape(&'static str),
+    #[error("the object has no {0}")]
+    Missing(&'static str),
+    #[error("{0} must be a string; put it in quotes")]
+    NotText(&'static str),
+}
+
+impl Cause {
+    fn at(self, line: usize) -> Fault {
+        Fault { line, cause: self }
+    }
+}
+
+/// An [`Error`] that has yet to be given its file's name.
+struct Fault {
+    line: usize,
+    cause: Cause,
+}
+
+/// Where a value starts, and where its `items` do in case it proves to be a list of objects.
+#[derive(Default)]
+struct Lines {
+    start: usize,
+    items: Vec<Lines>,
+}
+
+impl Lines {
+    fn at(start: usize) -> Lines {
+        let items = Vec::new();
+        Lines { start, items }
+    }
+}
+
+/// Takes each document's tree.
+type Visit<'a> = &'a mut dyn FnMut(Value, Lines) -> Result<(), Fault>;
+
+impl Fault {
+    fn in_file(self, file: &str) -> Error {
+        Error {
+            file: file.to_owned(),
+            line: self.line,
+            cause: self.cause,
+        }
+    }
+}
+
+/// Returns the objects in `bytes`, in order. `file` is used only in errors.
+pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    let mut documents = Vec::new();
+    objects(bytes, Limits::FILE, &mut |it| documents.push(it)).map_err(|it| it.in_file(file))?;
+    Ok(documents)
+}
+
+/// As [`parse`], for a server: one document is in memory at a time, and its size is limited.
+pub fn for_each(file: &str, bytes: &[u8], mut visit: impl FnMut(Document)) -> Result<(), Error> {
+    objects(bytes, Limits::SERVER, &mut visit).map_err(|fault| fault.in_file(file))
+}
+
+/// A file as text, however its editor has encoded it.
+pub fn text(file: &str, bytes: &[u8]) -> Result<String, Error> {
+    let text = text::decode(bytes).map_err(|fault| fault.in_file(file))?;
+    Ok(text.into_owned())
+}
+
+/// Reads a file of values: one map, or nothing at all.
+pub fn values(file: &str, bytes: &[u8]) -> Result<Value, Error> {
+    let mut found = None;
+    let mut visit = |value: Value, lines: Lines| {
+        let is_the_map = value.is_object() && found.replace(value).is_none();
+        (is_the_map.then_some(())).ok_or(Cause::Shape("expected one map of values").at(lines.start))
+    };
+    trees(bytes, Limits::SERVER, &mut visit).map_err(|fault| fault.in_file(file))?;
+    Ok(found.unwrap_or_else(|| Value::Object(Default::default())))
+}
+
+/// Reads a patch that is given as text: one value.
+pub(crate) fn patch(text: &str) -> Option<Value> {
+    let mut found = None;
+    let mut visit = |value, _| match found.replace(value) {
+        None => Ok(()),
+        Some(_) => Err(Cause::Shape("expected one value").at(1)),
+    };
+    trees(text.as_bytes(), Limits::PATCH, &mut visit).ok()?;
+    found
+}
+
+/// Whether a server may parse this JSON whole.
+pub fn json_fits(text: &str) -> bool {
+    json::size(text) <= Limits::SERVER.document
+}
+
+fn objects(bytes: &[u8], limits: Limits, visit: &mut dyn FnMut(Document)) -> Result<(), Fault> {
+    trees(bytes, limits, &mut |value, lines| {
+        flatten(value, lines, visit)
+    })
+}
+
+/// Visits every document that is not empty.
+fn trees(bytes: &[u8], limits: Limits, visit: Visit<'_>) -> Result<(), Fault> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Cause::TooLarge.at(1));
+    }
+    let text = text::decode(bytes)?;
+    let mut visit = |value: Value, lines| match value {
+        Value::Null => Ok(()),
+        value => visit(value, lines),
+    };
+    // JSON is YAML too, and only the YAML reader stops at a limit.
+    if !text.trim_start().starts_with('{') || json::size(&text) > limits.document {
+        return yaml::read(text, limits, &mut visit);
+    }
+    // YAML in flow style starts the same way. The reader that gets further knows the real fault.
+    match json::read(&text) {
+        Ok(all) => (all.into_iter()).try_for_each(|(value, lines)| visit(value, lines)),
+        Err(json) => yaml::read(text, limits, &mut visit).map_err(|yaml| {
+            let is_syntax = matches!(yaml.cause, Cause::Yaml(_));
+            if is_syntax && yaml.line <= json.line {
+                json
+            } else {
+                yaml
+            }
+        }),
+    }
+}
+
+fn flatten(mut object: Value, lines: Lines, visit: &mut dyn FnMut(Document)) -> Result<(), Fault> {
+    let line = lines.start;
+    let Some(items) = take_items(&mut object).map_err(|cause| cause.at(line))? else {
+        check_identity(&object).map_err(|cause| cause.at(line))?;
+        visit(Document { line, object });
+        return Ok(());
+    };
+    let item_kind = object["kind"]
+        .as_str()
+        .and_then(|kind| kind.strip_suffix("List"));
+    let mut item_lines = lines.items.into_iter();
+    for mut item in items {
+        // The API server leaves the type out of the items of, say, a PodList.
+        if let Some(kind) = item_kind.filter(|kind| !kind.is_empty())
+            && let Some(fields) = item.as_object_mut()
+            && !fields.contains_key("kind")
+            && !fields.contains_key("apiVersion")
+        {
+            fields.insert("kind".to_owned(), kind.into());
+            fields.insert("apiVersion".to_owned(), object["apiVersion"].clone());
+        }
+        let lines = item_lines.next().unwrap_or(Lines::at(line));
+        flatten(item, lines, visit)?;
+    }
+    Ok(())
+}
+
+/// The items of a list, or `None` for any other object.
+fn take_items(object: &mut Value) -> Result<Option<Vec<Value>>, Cause> {
+    let is_list = manifest::is_list(object);
+    let Value::Object(fields) = object else {
+        return Err(Cause::Shape(
+            "expected an object with apiVersion, kind and metadata",
+        ));
+    };
+    if !is_list {
+        return Ok(None);
+    }
+    match fields.remove("items") {
+        Some(Value::Array(items)) => Ok(Some(items)),
+        Some(Value::Null) => Ok(Some(Vec::new())),
+        _ => Err(Cause::Shape("a List must have a list of items")),
+    }
+}
+
+fn check_identity(object: &Value) -> Result<(), Cause> {
+    let metadata = &object["metadata"];
+    let name = match metadata.get("generateName") {
+        Some(_) => "metadata.name; generateName can't be applied",
+        None => "metadata.name",
+    };
+    for (field, value) in [
+        ("apiVersion", &object["apiVersion"]),
+        ("kind", &object["kind"]),
+        (name, &metadata["name"]),
+    ] {
+        if value.is_null() || value == "" {
+            return Err(Cause::Missing(field));
+        }
+    }
+    // `namespace: no` is a boolean, and must not pass for an object that names no namespace.
+    for (field, value) in [
+        ("apiVersion", &object["apiVersion"]),
+        ("kind", &object["kind"]),
+        ("metadata.name", &metadata["name"]),
+        ("metadata.namespace", &metadata["namespace"]),
+    ] {
+        if !value.is_string() && !value.is_null() {
+            return Err(Cause::NotText(field));
+        }
+    }
+    Ok(())
+}
+
+fn children(value: &Value) -> impl Iterator<Item = &Value> {
+    let fields = value.as_object().into_iter().flat_map(|map| map.values());
+    fields.chain(value.as_array().into_iter().flatten())
+}
+
+/// The levels of maps and lists in `value`.
+fn depth(value: &Value) -> usize {
+    let own = usize::from(value.is_object() || value.is_array());
+    own + children(value).map(depth).max().unwrap_or(0)
+}

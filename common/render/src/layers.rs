@@ -1,0 +1,226 @@
+//! What an Addon's spec means for one cluster: its source, values and patches. Pure.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use pennant_api::{
+    addon::{AddonTemplate, Helm, Override, Source},
+    instance::Instance,
+    options::{HelmRelease, Patch},
+    work::Workload,
+};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::Error;
+
+/// A source that is not nil.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Origin<'a> {
+    Literal(&'a Workload),
+    Template(&'a str),
+    Chart(&'a Helm),
+}
+
+impl<'a> Origin<'a> {
+    pub fn of(source: &'a Source) -> Option<Self> {
+        let literal =
+            (source.workload != Workload::default()).then_some(Self::Literal(&source.workload));
+        literal
+            .or(source.template.as_deref().map(Self::Template))
+            .or(source.helm.as_ref().map(Self::Chart))
+    }
+}
+
+#[derive(Debug)]
+pub struct Choice<'a> {
+    pub origin: Origin<'a>,
+    values: Vec<&'a Map<String, Value>>,
+    /// Each list with the index of its override.
+    pub patches: Vec<(usize, &'a [Patch])>,
+}
+
+/// `place` names the field, for the error.
+pub fn selector(selector: &LabelSelector, place: &str) -> Result<Selector, Error> {
+    // With no values, NotIn would match every cluster.
+    let hollow = (selector.match_expressions.iter().flatten()).any(|term| {
+        term.operator.ends_with("In") && term.values.as_ref().is_none_or(Vec::is_empty)
+    });
+    let refuse = || {
+        Error::new(
+            "InvalidSelector",
+            format!("{place} needs In or NotIn with values, Exists or DoesNotExist"),
+        )
+    };
+    Selector::try_from(selector.clone())
+        .ok()
+        .filter(|_| !hollow)
+        .ok_or_else(refuse)
+}
+
+/// `None` if the source is nil for a cluster with these labels.
+pub fn choose<'a>(
+    recipe: &'a AddonTemplate,
+    labels: &BTreeMap<String, String>,
+) -> Result<Option<Choice<'a>>, Error> {
+    let mut origin = recipe.source.as_ref().and_then(Origin::of);
+    let (mut values, mut patches) = (Vec::new(), Vec::new());
+    for (n, change) in recipe.overrides.iter().enumerate() {
+        if selector(
+            &change.cluster_selector,
+            &format!("spec.overrides[{n}].clusterSelector"),
+        )?
+        .matches(labels)
+        {
+            origin = change.source.as_ref().and_then(Origin::of).or(origin);
+            values.push(&change.values);
+            patches.extend((!change.patches.is_empty()).then_some((n, change.patches.as_slice())));
+        }
+    }
+    Ok(origin.map(|origin| Choice {
+        origin,
+        values,
+        patches,
+    }))
+}
+
+/// The agent instance for a cluster with these labels. The last override that names one wins.
+pub fn instance(recipe: &AddonTemplate, labels: &BTreeMap<String, String>) -> Instance {
+    let picks = |change: &&Override| {
+        selector(&change.cluster_selector, "").is_ok_and(|selector| selector.matches(labels))
+    };
+    let mut overrides = recipe.overrides.iter().rev().filter(picks);
+    let named = overrides.find_map(|change| change.instance.as_ref());
+    named
+        .or(recipe.work.instance.as_ref())
+        .cloned()
+        .unwrap_or_default()
+}
+
+/// The release of an Addon's chart at this revision.
+pub fn release(addon: &str, recipe: &AddonTemplate, chart: &Helm, revision: i64) -> HelmRelease {
+    HelmRelease {
+        name: chart.release_name.as_deref().unwrap_or(addon).to_owned(),
+        namespace: namespace(recipe).to_owned(),
+        revision,
+    }
+}
+
+pub fn namespace(recipe: &AddonTemplate) -> &str {
+    recipe.namespace.as_deref().unwrap_or("default")
+}
+
+/// Whether no cluster can have a source.
+pub fn is_nil(recipe: &AddonTemplate) -> bool {
+    let sources = recipe.source.iter().chain(
+        recipe
+            .overrides
+            .iter()
+            .filter_map(|change| change.source.as_ref()),
+    );
+    sources.filter_map(Origin::of).next().is_none()
+}
+
+/// All the layers as one JSON Merge Patch. Nulls stay, since they remove a chart's defaults.
+pub fn values(
+    recipe: &AddonTemplate,
+    secrets: &[Value],
+    choice: &Choice<'_>,
+    own: Option<&Value>,
+) -> Value {
+    let mut all = recipe.values.clone();
+    let layers = (secrets.iter().filter_map(Value::as_object)).chain(choice.values.iter().copied());
+    layers
+        .chain(own.and_then(Value::as_object))
+        .for_each(|layer| overlay(&mut all, layer));
+    all.into()
+}
+
+pub fn overlay(base: &mut Map<String, Value>, layer: &Map<String, Value>) {
+    for (name, value) in layer {
+        match (base.get_mut(name), value) {
+            (Some(Value::Object(below)), Value::Object(above)) => overlay(below, above),
+            _ => drop(base.insert(name.clone(), value.clone())),
+        }
+    }
+}
+
+/// The source in a few words, for the history.
+pub fn describe(recipe: &AddonTemplate) -> String {
+    match recipe.source.as_ref().and_then(Origin::of) {
+        Some(Origin::Chart(Helm {
+            chart,
+            version: Some(version),
+            ..
+        })) => format!("chart {chart} {version}"),
+        Some(Origin::Chart(Helm {
+            chart,
+            digest: Some(digest),
+            ..
+        })) => format!("chart {chart}@{digest}"),
+        Some(Origin::Chart(_)) => "stored chart".to_owned(),
+        Some(Origin::Template(_)) => "template".to_owned(),
+        Some(Origin::Literal(_)) => "manifests".to_owned(),
+        None => "overrides".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn layers_come_in_order_and_a_later_source_wins() {
+        let prod = json!({"matchLabels": {"env": "prod"}});
+        let recipe: AddonTemplate = serde_json::from_value(json!({
+            "source": {"template": "base"},
+            "values": {"a": 1, "b": 1, "c": 1, "d": 1, "map": {"x": 1, "y": 1}},
+            "overrides": [
+                {"clusterSelector": prod, "values": {"c": 3, "d": 3, "map": {"y": null}}, "source": {"template": "prod"}},
+                {"clusterSelector": {"matchLabels": {"env": "dev"}}, "values": {"a": 9}},
+                {"clusterSelector": {}, "source": {}},
+            ],
+        }))
+        .unwrap();
+        let choice = choose(&recipe, &[("env".into(), "prod".into())].into())
+            .unwrap()
+            .unwrap();
+        assert_eq!(choice.origin, Origin::Template("prod"));
+        let all = values(
+            &recipe,
+            &[json!({"b": 2, "c": 2})],
+            &choice,
+            Some(&json!({"d": 4})),
+        );
+        assert_eq!(
+            all,
+            json!({"a": 1, "b": 2, "c": 3, "d": 4, "map": {"x": 1, "y": null}})
+        );
+    }
+
+    #[test]
+    fn only_a_literal_list_is_not_nil() {
+        let nil = |source| is_nil(&serde_json::from_value(json!({"source": source})).unwrap());
+        assert!(nil(Value::Null) && nil(json!({})) && nil(json!({"manifests": null})));
+        assert!(!nil(json!({"manifests": []})));
+    }
+
+    #[test]
+    fn a_selector_that_cannot_be_read_selects_nothing_by_accident() {
+        for term in [
+            json!({"key": "a", "operator": "Is"}),
+            json!({"key": "a", "operator": "NotIn", "values": []}),
+        ] {
+            assert!(
+                selector(
+                    &serde_json::from_value(json!({"matchExpressions": [term]})).unwrap(),
+                    "x"
+                )
+                .is_err()
+            );
+        }
+    }
+}

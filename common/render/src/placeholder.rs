@@ -1,0 +1,146 @@
+//! Stand-ins for secrets. What differs in a render with them is what the secrets reach. Pure.
+
+use std::collections::HashSet;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::Value;
+
+/// More than any real chart has. A word that is left out only makes a key count as secret.
+const MAX_WORDS: usize = 100_000;
+const WORD_BYTES: usize = 64;
+
+/// The names that a source spells out. A key of a secret that is not among them is data, such as a
+/// user's name, and is as secret as its value.
+#[derive(Clone, Debug, Default)]
+pub struct Vocabulary(HashSet<Box<str>>);
+
+fn is_separator(c: char) -> bool {
+    !(c.is_alphanumeric() || c == '_' || c == '-')
+}
+
+impl Vocabulary {
+    /// Takes the words that a template or a values file uses as names: `.this`, `this:` and `"this"`.
+    pub fn add_source(&mut self, text: &str) {
+        for line in text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#') || line.contains("{{"))
+        {
+            let mut before = ' ';
+            for piece in line.split_inclusive(is_separator) {
+                let word = piece.trim_end_matches(is_separator);
+                let after = piece.chars().next_back().unwrap_or(' ');
+                if ".\"'".contains(before) || ":\"'".contains(after) {
+                    self.add(word);
+                }
+                before = after;
+            }
+        }
+    }
+
+    /// Takes every word of values that are not secret.
+    pub fn add_values(&mut self, values: &Value) {
+        values
+            .to_string()
+            .split(is_separator)
+            .for_each(|word| self.add(word));
+    }
+
+    fn add(&mut self, word: &str) {
+        if self.0.len() < MAX_WORDS && (1..=WORD_BYTES).contains(&word.len()) {
+            self.0.insert(word.into());
+        }
+    }
+
+    pub fn knows(&self, key: &str) -> bool {
+        let mut words = key
+            .split(is_separator)
+            .filter(|word| !word.is_empty())
+            .peekable();
+        words.peek().is_some() && words.all(|word| self.0.contains(word))
+    }
+
+    /// Values of the same shape that share nothing else with these, but the keys that are known.
+    pub fn placeholder(&self, value: &Value) -> Value {
+        self.disguise(value, text)
+    }
+
+    /// The same for an object from a cluster, which must still be readable as one.
+    pub fn decoy_object(&self, object: &Value) -> Value {
+        let mut placeholder = self.placeholder(object);
+        let encoded = match object["kind"].as_str() {
+            Some("Secret") => "data",
+            _ => "binaryData",
+        };
+        if let Some(fields) = placeholder.as_object_mut() {
+            fields
+                .extend(["apiVersion", "kind"].map(|name| (name.to_owned(), object[name].clone())));
+            fields.extend(
+                object
+                    .get(encoded)
+                    .map(|it| (encoded.to_owned(), self.disguise(it, base64))),
+            );
+        }
+        placeholder
+    }
+
+    fn disguise(&self, value: &Value, other: fn(&str) -> String) -> Value {
+        match value {
+            Value::Null => Value::Null,
+            Value::Bool(flag) => (!flag).into(),
+            Value::Number(number) => (if number.as_i64() == Some(7) { 8 } else { 7 }).into(),
+            Value::String(text) => other(text).into(),
+            Value::Array(items) => items.iter().map(|it| self.disguise(it, other)).collect(),
+            Value::Object(map) => {
+                let rename = |(n, (name, field)): (usize, (&String, &Value))| match self.knows(name)
+                {
+                    true => (name.clone(), self.disguise(field, other)),
+                    false => (format!("{}{n}", text(name)), self.disguise(field, other)),
+                };
+                map.iter().enumerate().map(rename).collect()
+            }
+        }
+    }
+}
+
+fn text(text: &str) -> String {
+    text.chars()
+        .map(|c| if c == 'x' { 'y' } else { 'x' })
+        .collect()
+}
+
+fn base64(encoded: &str) -> String {
+    let plain = STANDARD.decode(encoded).unwrap_or_default();
+    STANDARD.encode(text(&String::from_utf8_lossy(&plain)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn vocabulary() -> Vocabulary {
+        let mut words = Vocabulary::default();
+        words.add_source("# alice: too\nfor bob {{ .Values.users }} {{ index .data \"tls.key\" }}");
+        words
+    }
+
+    #[test]
+    fn a_decoy_differs_in_every_value_and_in_the_keys_that_the_source_does_not_name() {
+        assert_eq!(
+            vocabulary().placeholder(&json!({"users": {"alice": ["x!é", 7], "bob": true}})),
+            json!({"users": {"xxxxx0": ["yxx", 8], "xxx1": false}})
+        );
+    }
+
+    #[test]
+    fn a_decoy_of_a_secret_still_decodes() {
+        let placeholder = vocabulary().decoy_object(
+            &json!({"apiVersion": "v1", "kind": "Secret", "data": {"tls.key": "cHc="}}),
+        );
+        assert_eq!(
+            (&placeholder["kind"], &placeholder["data"]),
+            (&json!("Secret"), &json!({"tls.key": "eHg="}))
+        );
+    }
+}

@@ -1,0 +1,197 @@
+//! Sending requests with a credential that is renewed when it runs out.
+
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use hyper::body::Incoming;
+use jiff::{SignedDuration, Timestamp};
+use kube::client::{Body, ConfigExt};
+use parking_lot::Mutex;
+use tower::{BoxError, Layer};
+
+use super::{
+    Caller, Profile,
+    credential::{Credential, MARGIN},
+    credential_source::Source,
+    endpoint::{Endpoint, Http},
+    throttle,
+};
+
+/// The least time between renewals, so that a burst of requests runs a plugin once.
+const REST: SignedDuration = SignedDuration::from_secs(1);
+
+pub struct Session {
+    endpoint: Endpoint,
+    caller: Caller,
+    /// Held for a whole renewal.
+    source: tokio::sync::Mutex<Source>,
+    state: Mutex<State>,
+}
+
+struct State {
+    credential: Credential,
+    /// Its connections show the credential's certificate.
+    http: Http,
+    tried: Timestamp,
+    due: Timestamp,
+    /// Why the last renewal failed.
+    failure: Option<String>,
+}
+
+impl Session {
+    /// Gets the first credential. `agent` is the user agent.
+    pub async fn open(
+        profile: Profile,
+        agent: &str,
+        caller: Caller,
+    ) -> anyhow::Result<(Arc<Self>, kube::Client)> {
+        const USELESS: &str = "cannot use the kubeconfig's credentials";
+        let mut config = kube::Config::new(profile.endpoint.url.clone());
+        config.auth_info = profile.user.fields.clone();
+        config.headers.push((header::USER_AGENT, agent.parse()?));
+        // Those for impersonation are among them.
+        let headers = (config.extra_headers_layer().ok())
+            .context("a name to impersonate has a control character")
+            .context(USELESS)?;
+
+        let mut source = Source::new(profile.user, caller);
+        let credential = source.fetch().await.context(USELESS)?;
+        let now = Timestamp::now();
+        let session = Arc::new(Self {
+            state: Mutex::new(State {
+                http: profile.endpoint.http(credential.identity.clone())?,
+                tried: now,
+                due: due(now, credential.expires),
+                credential,
+                failure: None,
+            }),
+            endpoint: profile.endpoint,
+            caller,
+            source: source.into(),
+        });
+        let sender = session.clone();
+        let service = tower::service_fn(move |request| sender.clone().send(request));
+        Ok((
+            session,
+            kube::Client::new(headers.layer(service), "default"),
+        ))
+    }
+
+    pub fn url(&self) -> String {
+        self.endpoint
+            .url
+            .to_string()
+            .trim_end_matches('/')
+            .to_owned()
+    }
+
+    /// Returns at once unless the credential is due.
+    pub async fn renew(self: &Arc<Self>) {
+        if self.is_due() {
+            // A task of its own, since a caller that gives up must not lose a new refresh token.
+            drop(tokio::spawn(self.clone().renew_in_turn()).await);
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        self.state.lock().is_due(Timestamp::now())
+    }
+
+    async fn renew_in_turn(self: Arc<Self>) {
+        let mut source = self.source.lock().await;
+        if !self.is_due() {
+            return;
+        }
+        let outcome = source.fetch().await;
+        let mut state = self.state.lock();
+        let outcome = outcome.and_then(|credential| state.take_up(credential, &self.endpoint));
+        let failure = outcome
+            .err()
+            .map(|error| format!("cannot renew the credentials: {error:#}"));
+        if let Some(text) = failure.as_ref().filter(|_| failure != state.failure) {
+            self.caller.warn(text);
+        }
+        (state.tried, state.failure) = (Timestamp::now(), failure);
+    }
+
+    async fn send(
+        self: Arc<Self>,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, BoxError> {
+        let slot = request.extensions_mut().remove::<throttle::Slot>();
+        // A watch has none. A call has had its renewal, and must not wait now that it is past its fence.
+        if slot.is_none() {
+            self.renew().await;
+        }
+        let (http, authorization, tried) = self.current();
+        *request.uri_mut() = format!("{}{}", self.url(), request.uri()).parse()?;
+        (request.headers_mut()).extend(authorization.map(|it| (header::AUTHORIZATION, it)));
+        let method = request.method().clone();
+        let response = http.request(request).await?;
+        if let Some(slot) = slot {
+            slot.fill(&method, response.status(), response.headers());
+        }
+        if response.status() == StatusCode::UNAUTHORIZED {
+            let mut state = self.state.lock();
+            // As with kubectl, this request fails, and the next has a new credential.
+            if state.tried == tried {
+                state.due = state.due.min(tried);
+            }
+            if let Some(failure) = &state.failure {
+                return Err(anyhow!("{failure}").into());
+            }
+        }
+        Ok(response)
+    }
+
+    /// After a failed renewal it is the old credential, which may have some time left.
+    fn current(&self) -> (Http, Option<HeaderValue>, Timestamp) {
+        let state = self.state.lock();
+        (
+            state.http.clone(),
+            state.credential.authorization.clone(),
+            state.tried,
+        )
+    }
+}
+
+impl State {
+    fn is_due(&self, now: Timestamp) -> bool {
+        // The clock may have been set back.
+        now >= self.due && now.duration_since(self.tried).abs() >= REST
+    }
+
+    fn take_up(&mut self, credential: Credential, endpoint: &Endpoint) -> anyhow::Result<()> {
+        let chain = |it: &Credential| it.identity.as_ref().map(|identity| identity.cert.clone());
+        if chain(&credential) != chain(&self.credential) {
+            self.http = endpoint.http(credential.identity.clone())?;
+        }
+        self.due = due(Timestamp::now(), credential.expires);
+        self.credential = credential;
+        Ok(())
+    }
+}
+
+/// When to renew a credential that was got `now`. A short one serves half of its life.
+fn due(now: Timestamp, expires: Option<Timestamp>) -> Timestamp {
+    let Some(expires) = expires else {
+        return Timestamp::MAX;
+    };
+    let margin = (expires.duration_since(now) / 2).clamp(SignedDuration::ZERO, MARGIN);
+    expires.checked_sub(margin).unwrap_or(now)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_credential_is_renewed_shortly_before_its_end() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let due_for = |expires| due(at(100), Some(at(expires))).as_second();
+        assert_eq!([1000, 108, 100, 50].map(due_for), [990, 104, 100, 50]);
+        assert_eq!(due(at(100), None), Timestamp::MAX);
+        assert_eq!(due(at(100), Some(Timestamp::MIN)), Timestamp::MIN);
+    }
+}

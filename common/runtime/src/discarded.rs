@@ -1,0 +1,31 @@
+//! The diff of discarded edits, as the agent and the hub each store it in a Secret.
+
+use k8s_openapi::api::core::v1::Secret;
+use pennant_api::limits;
+use pennant_manifest::diff::{
+    Diff, {self},
+};
+use pennant_proto::blob;
+
+use crate::client::{
+    Client, Request, {self},
+};
+
+/// Its key in the Secret.
+pub const KEY: &str = "diff";
+
+pub fn pack(mut diff: Diff) -> Vec<u8> {
+    for section in [&mut diff.edits, &mut diff.work_edits] {
+        diff::fit(section, limits::DISCARDED_BYTES);
+    }
+    blob::compress(&diff.encode()).unwrap_or_default()
+}
+
+/// The `Diff` in the Secret at `path`, as JSON. Empty if there is none.
+pub async fn read(client: &Client, path: String) -> Result<Vec<u8>, client::Error> {
+    let secret: Option<Secret> = client.find(Request::get(path)).await?;
+    let diff = secret.and_then(|secret| secret.data?.remove(KEY));
+    Ok(diff
+        .and_then(|diff| blob::decompress(&diff.0, limits::DIFF_BYTES).ok())
+        .unwrap_or_default())
+}

@@ -1,0 +1,77 @@
+//! Reading certificates.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use pennant_api::digest::Digest;
+use rustls::{
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use x509_parser::parse_x509_certificate;
+
+/// How long before its making a certificate is valid, to allow for a clock that is behind.
+pub const BACKDATE: SignedDuration = SignedDuration::from_hours(24);
+
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+/// The first certificate in PEM text.
+pub fn certificate(pem: &[u8]) -> Option<CertificateDer<'static>> {
+    CertificateDer::from_pem_slice(pem).ok()
+}
+
+/// Those in PEM text, up to the first that is damaged.
+pub fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem)
+        .map_while(Result::ok)
+        .collect()
+}
+
+/// Who an agent's certificate says it is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Subject {
+    pub cluster: String,
+    /// The SHA-256 of its SubjectPublicKeyInfo.
+    pub key: Digest,
+}
+
+impl Subject {
+    pub fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
+        let (_, parsed) = parse_x509_certificate(certificate).ok()?;
+        let name = parsed.subject().iter_common_name().next()?.as_str().ok()?;
+        Some(Self {
+            cluster: name.to_owned(),
+            key: Digest::of(parsed.public_key().raw),
+        })
+    }
+}
+
+/// From when one of the hub's certificates was made until it expires.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Validity {
+    pub made: Timestamp,
+    pub ends: Timestamp,
+}
+
+impl Validity {
+    pub fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
+        let (_, parsed) = parse_x509_certificate(certificate).ok()?;
+        let time =
+            |time: x509_parser::time::ASN1Time| Timestamp::from_second(time.timestamp()).ok();
+        let ends = time(parsed.validity().not_after)?;
+        let made = time(parsed.validity().not_before)?
+            .checked_add(BACKDATE)
+            .ok()?;
+        Some(Self {
+            made: made.min(ends),
+            ends,
+        })
+    }
+
+    /// How long it is used before it is renewed.
+    pub fn service(&self) -> SignedDuration {
+        self.ends.duration_since(self.made) * 2 / 3
+    }
+}
