@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pennant_api::{
-    condition,
+    Problem, Reason,
     options::{DrainRule, Executor, FEATURES, Options},
     pause::Pause,
 };
@@ -14,7 +14,7 @@ use pennant_proto::{
     },
 };
 
-use crate::bundle::{Bundle, Refusal};
+use crate::bundle::Bundle;
 
 #[derive(Debug)]
 pub enum Intent {
@@ -25,7 +25,7 @@ pub enum Intent {
     Orphan,
     /// It is another instance's now.
     Release,
-    Stall(Refusal),
+    Stall(Problem),
 }
 
 #[derive(Debug)]
@@ -66,8 +66,8 @@ impl Order {
         wire.serial = 0;
         let too_old = |what: &str| {
             let version = pennant_api::VERSION;
-            Refusal::new(
-                "AgentTooOld",
+            Problem::new(
+                Reason::AgentTooOld,
                 format!("agent {version} does not know {what}; upgrade it"),
             )
         };
@@ -89,14 +89,15 @@ impl Order {
             (Some(order::Intent::Remove(_)), ..) => Intent::Remove,
             (Some(order::Intent::Orphan(_)), ..) => Intent::Orphan,
             (Some(order::Intent::Release(_)), ..) => Intent::Release,
-            (Some(order::Intent::Unavailable(why)), ..) => {
-                Intent::Stall(Refusal::new(&why.reason, why.message.clone()))
-            }
+            (Some(order::Intent::Unavailable(why)), ..) => Intent::Stall(Problem::new(
+                Reason::parse(&why.reason),
+                why.message.clone(),
+            )),
             (Some(order::Intent::Bundle(_)), Ok(options), Some(packed)) => {
                 Bundle::read(packed, options, key).map_or_else(Intent::Stall, Intent::Apply)
             }
-            (Some(order::Intent::Bundle(_)), _, None) => Intent::Stall(Refusal::new(
-                condition::INVALID_MANIFEST,
+            (Some(order::Intent::Bundle(_)), _, None) => Intent::Stall(Problem::new(
+                Reason::InvalidManifest,
                 "the bundle arrived damaged",
             )),
             (None, ..) => Intent::Stall(too_old("this kind of order")),
@@ -186,7 +187,9 @@ mod tests {
         };
         for wire in [unknown_intent, unknown_feature] {
             let order = Order::read(wire, None, b"");
-            assert!(matches!(&order.intent, Intent::Stall(why) if why.reason == "AgentTooOld"));
+            assert!(
+                matches!(&order.intent, Intent::Stall(why) if why.reason == Reason::AgentTooOld)
+            );
         }
     }
 }

@@ -5,6 +5,7 @@ use std::{path::Path, process::Command};
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
 use pennant_api::{
+    Reason,
     condition::{
         APPLIED, PAUSED, STALLED, {self},
     },
@@ -180,7 +181,7 @@ fn read(source: &Source, file: &str, bytes: &[u8]) -> anyhow::Result<Option<Obje
 fn outcome(work: &Work, object: &ObjectRef) -> Progress<Outcome> {
     let all = hub::current(work).unwrap_or_default();
     let Some(applied) =
-        condition::find(all, APPLIED).filter(|applied| applied.reason != condition::PENDING)
+        condition::find(all, APPLIED).filter(|applied| applied.reason != Reason::Pending)
     else {
         return Progress::Waiting(hub::holding_back(work));
     };
@@ -194,7 +195,7 @@ fn outcome(work: &Work, object: &ObjectRef) -> Progress<Outcome> {
         .iter()
         .find(is_it)
         .map(|entry| entry.state);
-    let unhealthy = |stalled: &&condition::Condition| stalled.reason == condition::UNHEALTHY;
+    let unhealthy = |stalled: &&condition::Condition| stalled.reason == Reason::Unhealthy;
     match (
         condition::holds(all, STALLED).filter(|stalled| !unhealthy(stalled)),
         condition::holds(all, PAUSED),
@@ -203,8 +204,7 @@ fn outcome(work: &Work, object: &ObjectRef) -> Progress<Outcome> {
         // With no entry, it is the bundle as a whole that is refused.
         (Some(stalled), _)
             if state == Some(ResourceState::Failed)
-                || [condition::INVALID_PATCH, condition::INVALID_MANIFEST]
-                    .contains(&stalled.reason.as_str()) =>
+                || [Reason::InvalidPatch, Reason::InvalidManifest].contains(&stalled.reason) =>
         {
             Progress::Done(Outcome::Refused(stalled.message.clone()))
         }
@@ -216,7 +216,9 @@ fn outcome(work: &Work, object: &ObjectRef) -> Progress<Outcome> {
             "the work is {}; a resume applies it",
             paused.message
         ))),
-        _ if applied.reason == "Paused" => Progress::Done(Outcome::Waits(applied.message.clone())),
+        _ if applied.reason == Reason::Paused => {
+            Progress::Done(Outcome::Waits(applied.message.clone()))
+        }
         _ => Progress::Waiting(applied.message.clone()),
     }
 }

@@ -3,18 +3,20 @@
 use anyhow::Context;
 use kube::{ResourceExt, core::SelectorExt};
 use pennant_api::{
+    Problem, Reason,
     addon::{Addon, AddonTemplate, Helm, RolloutOutcome},
     names,
     options::Patch,
     text::printable,
 };
 use pennant_render::{
-    Context as ChartContext, Error, Facts, Inputs, Rendered, Renderer,
+    Context as ChartContext, Facts, Inputs, Rendered, Renderer,
     agent::{Agent, Lookups},
     layers::{
         Origin, {self},
     },
     masking::Canary,
+    problem,
 };
 use pennant_runtime::paths;
 use serde_json::Value;
@@ -80,7 +82,7 @@ pub async fn render(hub: &Hub, args: &Render) -> anyhow::Result<()> {
                 capabilities: renderer
                     .capabilities(&inputs, &agent)
                     .await?
-                    .ok_or_else(Error::no_apis)?,
+                    .ok_or_else(problem::no_apis)?,
                 crds: work.iter().flat_map(crds).collect(),
             };
             chart(&renderer, &inputs, spec, &context, &agent).await?
@@ -160,7 +162,7 @@ async fn chart(
     spec: &Helm,
     context: &ChartContext,
     agent: &Agent,
-) -> Result<Rendered, Error> {
+) -> Result<Rendered, Problem> {
     let render = async |lookups| {
         renderer
             .chart(inputs, spec, lookups)
@@ -169,7 +171,7 @@ async fn chart(
             .await
     };
     match render(Lookups::Ask(agent)).await {
-        Err(error) if [Error::AWAITING_AGENT, Error::LOOKUP_FAILED].contains(&error.reason) => {
+        Err(error) if [Reason::AwaitingAgent, Reason::LookupFailed].contains(&error.reason) => {
             output::note(&format!(
                 "Its lookups find nothing here: {}",
                 printable(&error.message)

@@ -229,9 +229,14 @@ async fn one(hub: &Hub, args: &Status, place: &Place, name: &str) -> anyhow::Res
         Place::Local => format!("{stale}{name} on this cluster: {:?}", row.state),
     }];
     if !conditions.is_empty() {
-        let rows = conditions
-            .into_iter()
-            .map(|c| [c.kind, format!("{:?}", c.status), c.reason, c.message]);
+        let rows = conditions.into_iter().map(|c| {
+            [
+                c.kind,
+                format!("{:?}", c.status),
+                c.reason.to_string(),
+                c.message,
+            ]
+        });
         sections.push(output::table(
             ["CONDITION", "STATUS", "REASON", "MESSAGE"],
             rows,

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use pennant_api::{
-    addon::{Addon, MASKED_BY_PATCH, REMOVAL_HELD},
+    Reason,
+    addon::Addon,
     cluster::ManagedCluster,
     condition::{
         APPLIED, ConditionStatus, DRIFTED, READY, STALLED, {self},
@@ -44,9 +45,9 @@ struct Cause {
     pods: Vec<PodProblem>,
 }
 
-fn cause(reason: &str, message: impl Into<String>) -> Cause {
+fn cause(reason: impl ToString, message: impl Into<String>) -> Cause {
     Cause {
-        reason: reason.to_owned(),
+        reason: reason.to_string(),
         message: message.into(),
         pods: Vec::new(),
     }
@@ -136,13 +137,16 @@ fn causes(
     if !row.connected {
         all.push(match output::since(row.last_contact.as_deref(), now) {
             Some(age) => cause(
-                "Offline",
+                Reason::Offline,
                 format!(
                     "the agent of {} has been offline for {age}; the rest is as it last reported",
                     row.name
                 ),
             ),
-            None => cause("Offline", format!("no agent has connected as {}", row.name)),
+            None => cause(
+                Reason::Offline,
+                format!("no agent has connected as {}", row.name),
+            ),
         });
     }
     if let Some(instance) = work
@@ -153,7 +157,7 @@ fn causes(
             "the instance {instance} of {} is offline; the rest is as it last reported",
             row.name
         );
-        all.push(cause("Offline", message));
+        all.push(cause(Reason::Offline, message));
     }
     let own_addon = addon.filter(|_| work.is_none_or(Work::is_generated));
     let on_hub = [
@@ -174,9 +178,9 @@ fn causes(
         .collect();
     for pause in &pauses {
         let reason = if pause.is_render_only() {
-            "RenderOnly"
+            Reason::RenderOnly
         } else {
-            "Paused"
+            Reason::Paused
         };
         all.push(cause(
             reason,
@@ -193,7 +197,7 @@ fn causes(
         Some(work) => all.extend(in_work(work, pods)),
         None if row.orphaned_works.iter().any(|orphan| orphan == name) => {
             all.push(cause(
-                "Orphaned",
+                Reason::Orphaned,
                 format!(
                     "the agent has it and the hub does not; `pennant remove {name} {}` removes it",
                     place.flag()
@@ -221,7 +225,7 @@ fn in_addon(
             && rollout::current(addon).is_some_and(|it| it.held_removals.is_some());
         return match row.selector() {
             Some(selector) if is_held => Some(cause(
-                REMOVAL_HELD,
+                Reason::RemovalHeld,
                 format!(
                     "the Addon selects {selector}, and {name} has {labels}; {}",
                     rollout::holding_back(addon)
@@ -245,7 +249,7 @@ fn in_addon(
         held.is_some_and(|held| held.revision_digest.as_ref() == Some(&row.revision_digest));
     if let Some(masked) = masking_patch(addon, name).filter(|_| has_latest) {
         return Some(cause(
-            MASKED_BY_PATCH,
+            Reason::MaskedByPatch,
             format!("revision {revision}: {masked}"),
         ));
     }
@@ -253,11 +257,17 @@ fn in_addon(
         return None;
     }
     let Some(status) = rollout::current(addon) else {
-        return Some(cause(condition::PENDING, rollout::holding_back(addon)));
+        return Some(cause(Reason::Pending, rollout::holding_back(addon)));
     };
     let holdout = status.holdouts.iter().find(|it| {
         it.cluster == *name
-            && !["Queued", "Paused", "Offline", "Updating"].contains(&it.reason.as_str())
+            && ![
+                Reason::Queued,
+                Reason::Paused,
+                Reason::Offline,
+                Reason::Updating,
+            ]
+            .contains(&it.reason)
     });
     Some(match holdout {
         Some(holdout) => cause(
@@ -266,10 +276,10 @@ fn in_addon(
         ),
         None if has_latest => return None,
         None if work.is_some_and(|work| !work.is_generated()) => cause(
-            "NameTaken",
+            Reason::NameTaken,
             format!("{name} has a hand-written work of the Addon's name"),
         ),
-        None if row.stalled || row.state == "NoSource" => {
+        None if row.stalled || row.state == Reason::NoSource.as_str() => {
             cause(&row.state, rollout::holding_back(addon))
         }
         None if paused => cause(
@@ -296,7 +306,7 @@ fn masking_patch<'a>(addon: &'a Addon, cluster: &str) -> Option<&'a String> {
     let holdout = status
         .holdouts
         .iter()
-        .find(|it| it.cluster == cluster && it.reason == MASKED_BY_PATCH);
+        .find(|it| it.cluster == cluster && it.reason == Reason::MaskedByPatch);
     let start = masking::warning(cluster, "", "");
     let start = start.trim_end_matches([':', ' ']);
     holdout
@@ -338,12 +348,12 @@ fn ailing(work: &Work) -> Vec<(ObjectRef, ResourceState, &str)> {
 fn in_work(work: &Work, pods: &[PodProblem]) -> Vec<Cause> {
     let conditions = hub::current(work).unwrap_or_default();
     let Some(ready) = condition::find(conditions, READY) else {
-        return vec![cause(condition::PENDING, hub::holding_back(work))];
+        return vec![cause(Reason::Pending, hub::holding_back(work))];
     };
     let ailing = ailing(work);
     let mut all = Vec::new();
-    if let Some(nil) = condition::find(conditions, APPLIED)
-        .filter(|applied| applied.reason == condition::NO_MANIFESTS)
+    if let Some(nil) =
+        condition::find(conditions, APPLIED).filter(|applied| applied.reason == Reason::NoManifests)
     {
         all.push(cause(&nil.reason, &nil.message));
     }
@@ -354,8 +364,8 @@ fn in_work(work: &Work, pods: &[PodProblem]) -> Vec<Cause> {
     if ready.status != ConditionStatus::True && !about_an_object && all.is_empty() {
         let stalled = condition::holds(conditions, STALLED).is_some();
         all.push(cause(
-            if stalled || ready.reason != "Paused" {
-                &ready.reason
+            if stalled || ready.reason != Reason::Paused {
+                ready.reason.as_str()
             } else {
                 "Waiting"
             },
@@ -370,7 +380,7 @@ fn in_work(work: &Work, pods: &[PodProblem]) -> Vec<Cause> {
             .collect();
         all.push(Cause {
             pods,
-            ..cause(&format!("{state:?}"), format!("{object}: {message}"))
+            ..cause(format!("{state:?}"), format!("{object}: {message}"))
         });
     }
     if ailing.len() > MAX_OBJECTS {
@@ -384,7 +394,7 @@ fn in_work(work: &Work, pods: &[PodProblem]) -> Vec<Cause> {
     }
     if ready.status == ConditionStatus::True && condition::holds(conditions, DRIFTED).is_none() {
         all.push(cause(
-            "Ready",
+            Reason::Ready,
             format!("{} objects are healthy", work.status.healthy),
         ));
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use pennant_api::{
-    condition,
+    Problem, Reason,
     digest::Digest,
     instance::Instance,
     limits,
@@ -16,31 +16,17 @@ use pennant_proto::blob::{Blob, Packed};
 use pennant_runtime::content::ContentDigest;
 use serde_json::{Value, value::RawValue};
 
-/// Why a bundle cannot be built. The work stalls with it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Problem {
-    pub reason: &'static str,
-    pub message: String,
+fn invalid_manifest(message: String) -> Problem {
+    Problem::new(Reason::InvalidManifest, message)
 }
 
-impl Problem {
-    pub fn invalid(message: String) -> Self {
-        Self {
-            reason: condition::INVALID_MANIFEST,
-            message,
-        }
-    }
-
-    pub fn too_large() -> Self {
-        Self {
-            reason: "TooLarge",
-            message: format!(
-                "a bundle holds at most {} objects and {} MiB; split it into several works",
-                limits::BUNDLE_OBJECTS,
-                limits::BUNDLE_BYTES >> 20
-            ),
-        }
-    }
+pub fn too_large() -> Problem {
+    let message = format!(
+        "a bundle holds at most {} objects and {} MiB; split it into several works",
+        limits::BUNDLE_OBJECTS,
+        limits::BUNDLE_BYTES >> 20
+    );
+    Problem::new(Reason::TooLarge, message)
 }
 
 /// Objects on their way into a bundle, kept within its limits.
@@ -54,7 +40,7 @@ impl Objects {
     /// `place` says where the object was, should it be refused.
     pub fn push(&mut self, mut object: Value, place: impl Fn() -> String) -> Result<(), Problem> {
         let refuse =
-            |cause: &dyn std::error::Error| Problem::invalid(format!("{} {cause}", place()));
+            |cause: &dyn std::error::Error| invalid_manifest(format!("{} {cause}", place()));
         let json = manifest::canonical(&mut object).map_err(|error| refuse(&error))?;
         self.bytes += json.len();
         self.blobs
@@ -70,7 +56,7 @@ impl Objects {
 
     fn check(&self) -> Result<(), Problem> {
         if self.blobs.len() > limits::BUNDLE_OBJECTS || self.bytes > limits::BUNDLE_BYTES {
-            return Err(Problem::too_large());
+            return Err(too_large());
         }
         Ok(())
     }
@@ -78,13 +64,13 @@ impl Objects {
     pub fn pack(self) -> Result<Arc<Packed>, Problem> {
         if self.blobs.is_empty() {
             return Err(Problem {
-                reason: "NoObjects",
+                reason: Reason::NoObjects,
                 message:
                     "the manifests flatten to nothing; to remove everything, write `manifests: []`"
                         .to_owned(),
             });
         }
-        (Packed::new(self.blobs).map(Arc::new)).map_err(|error| Problem::invalid(error.to_string()))
+        (Packed::new(self.blobs).map(Arc::new)).map_err(|error| invalid_manifest(error.to_string()))
     }
 }
 
@@ -155,7 +141,7 @@ impl Spec {
                     "the hub cannot read the spec at byte {}: it nests too deeply, or is newer than the hub",
                     error.column()
                 );
-                (removal_options(text), Err(Problem::invalid(message)))
+                (removal_options(text), Err(invalid_manifest(message)))
             }
         };
         let readable = options.is_some();
@@ -229,7 +215,7 @@ fn source(workload: Workload) -> Result<Source, Problem> {
     Ok(Source::Stored {
         inline,
         refs: refs
-            .map_err(|error| Problem::invalid(format!("spec.workload.contentRefs: {error}")))?,
+            .map_err(|error| invalid_manifest(format!("spec.workload.contentRefs: {error}")))?,
     })
 }
 
@@ -265,10 +251,10 @@ mod tests {
         assert!(matches!(read(json!({"manifests": []})), Source::Empty));
 
         let hollow = json!({"manifests": [{"kind": "List", "items": []}]});
-        assert_eq!(problem(hollow).reason, "NoObjects");
+        assert_eq!(problem(hollow).reason, Reason::NoObjects);
         assert_eq!(
             problem(json!({"manifests": [], "contentRefs": []})).reason,
-            "NoObjects"
+            Reason::NoObjects
         );
         let refs = json!([{"digest": format!("sha256:{}", Digest::of(b""))}]);
         let stored = read(json!({"manifests": [], "contentRefs": refs}));
@@ -294,6 +280,6 @@ mod tests {
     #[test]
     fn too_many_objects_are_refused() {
         let all: Vec<Value> = (0..=limits::BUNDLE_OBJECTS).map(map).collect();
-        assert_eq!(problem(json!({"manifests": all})), Problem::too_large());
+        assert_eq!(problem(json!({"manifests": all})), too_large());
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use pennant_api::condition;
+use pennant_api::{Problem, Reason};
 use pennant_proto::blob::Packed;
 use pennant_runtime::{
     client::Client,
@@ -16,7 +16,7 @@ use pennant_runtime::{
 };
 use tokio::sync::Semaphore;
 
-use crate::bundle::{Objects, Problem};
+use crate::bundle::{Objects, too_large};
 
 /// Each read can hold a whole bundle uncompressed.
 const READS_AT_ONCE: usize = 2;
@@ -40,9 +40,9 @@ impl From<content::Error> for Error {
     fn from(error: content::Error) -> Self {
         match error {
             content::Error::Api(error) if error.is_transient() => Self::Passing,
-            content::Error::TooLarge(_) => Problem::too_large().into(),
+            content::Error::TooLarge(_) => too_large().into(),
             _ => Self::Unavailable(Problem {
-                reason: condition::CONTENT_UNAVAILABLE,
+                reason: Reason::ContentUnavailable,
                 message: error.to_string(),
             }),
         }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
+    Reason,
     condition::{
-        DEPENDENCY_MISSING, STALLED, {self},
+        STALLED, {self},
     },
     options::Dependency,
 };
@@ -53,7 +54,7 @@ pub fn follow(
         // A new hub goes on from the stall that the last one wrote.
         let has_stalled = work.is_described_by(&work.status)
             && condition::holds(&work.status.conditions, STALLED)
-                .is_some_and(|it| it.reason == DEPENDENCY_MISSING);
+                .is_some_and(|it| it.reason == Reason::DependencyMissing);
         let since = if has_stalled {
             Timestamp::UNIX_EPOCH
         } else {

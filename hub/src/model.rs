@@ -11,6 +11,7 @@ use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use kube::api::ObjectMeta;
 use pennant_api::{
+    Problem,
     cluster::{ClusterSpec, ClusterStatus, Conflict, ManagedCluster, Stream},
     digest::Digest,
     finalizer,
@@ -33,7 +34,7 @@ use pennant_runtime::{
 use crate::{
     addon::record::{Pauses, Stamp},
     bundle::{
-        Problem, Source, Spec, {self},
+        Source, Spec, {self},
     },
     content::Piece,
     queries::Line,

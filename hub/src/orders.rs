@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use pennant_api::{digest::Digest, instance::Instance, limits, pause::Pause};
+use pennant_api::{Problem, digest::Digest, instance::Instance, limits, pause::Pause};
 use pennant_proto::{
     blob::{Blob, Packed},
     v1::{
@@ -15,7 +15,7 @@ use pennant_proto::{
 };
 
 use crate::{
-    bundle::{Problem, Source, Spec},
+    bundle::{Source, Spec},
     model::{Answer, Cluster, Link, Sent, Stored, Unplanned, Work},
 };
 
@@ -253,7 +253,7 @@ impl<'a> Wish<'a> {
             Self::Empty => Intent::Empty(v1::Empty {}),
             Self::Remove => Intent::Remove(v1::Remove {}),
             Self::Unavailable(problem) => Intent::Unavailable(v1::Unavailable {
-                reason: problem.reason.to_owned(),
+                reason: problem.reason.to_string(),
                 message: problem.message.clone(),
             }),
             Self::Bundle(packed) => {

@@ -101,10 +101,8 @@ impl hub_server::Hub for Service {
         let session = Box::pin(opening.instrument(span.clone())).await?;
         let (outbound, stream) = mpsc::channel(2);
         tokio::spawn(session.run(inbound, outbound).instrument(span));
-        let mut response = Response::new(ReceiverStream::new(stream).map(|item| *item).boxed());
-        response
-            .metadata_mut()
-            .insert(pennant_proto::REPORT_DIGESTS, 1.into());
-        Ok(response)
+        Ok(Response::new(
+            ReceiverStream::new(stream).map(|item| *item).boxed(),
+        ))
     }
 }

@@ -42,6 +42,3 @@ pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
 /// The name in the hub's certificate. Agents check it in place of the address they dialled.
 pub const HUB_NAME: &str = "hub.pennant.invalid";
-
-/// On the answer to `Link`: the hub takes `Report.status_digest`.
-pub const REPORT_DIGESTS: &str = "pennant-report-digests";

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use pennant_api::{
+    Problem, Reason,
     options::{DrainRule, Patch},
     text,
 };
@@ -11,7 +12,7 @@ use pennant_manifest::patch::{
 };
 use serde_json::Value;
 
-use super::{Bundle, Item, Refusal};
+use super::{Bundle, Item};
 use crate::{expression::Expression, key::ObjectRef};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
@@ -23,12 +24,12 @@ pub struct Drain {
     until: Expression,
 }
 
-fn invalid(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::new("InvalidDrain", format!("spec.drain{cause}"))
+fn invalid(cause: impl std::fmt::Display) -> Problem {
+    Problem::new(Reason::InvalidDrain, format!("spec.drain{cause}"))
 }
 
 impl Drain {
-    pub fn read_all(rules: &[DrainRule]) -> Result<Vec<Self>, Refusal> {
+    pub fn read_all(rules: &[DrainRule]) -> Result<Vec<Self>, Problem> {
         let read = |(n, rule): (usize, &DrainRule)| {
             let timeout = (rule.timeout.as_deref().map(text::duration).transpose())
                 .map_err(|cause| invalid(format!("[{n}].timeout: {cause}")))?;
@@ -77,7 +78,7 @@ impl Item {
 
 impl Bundle {
     /// Finds a faulty rule when it is written, and not when it is first needed.
-    pub(super) fn check_drains(&self) -> Result<(), Refusal> {
+    pub(super) fn check_drains(&self) -> Result<(), Problem> {
         let mut patches = Vec::new();
         let mut parsed = parse(&self.drains, &mut patches)?;
         for item in self.drainable() {
@@ -87,7 +88,7 @@ impl Bundle {
     }
 
     /// A live object with the patches of its manifest's rules.
-    pub fn with_drain_patches(&self, item: &Item, live: &Value) -> Result<Value, Refusal> {
+    pub fn with_drain_patches(&self, item: &Item, live: &Value) -> Result<Value, Problem> {
         let (mut patches, mut object) = (Vec::new(), live.clone());
         let mut parsed = parse(&self.drains, &mut patches)?;
         parsed
@@ -102,7 +103,7 @@ impl Bundle {
 
     /// Puts these rules in the place of its own, and their patches on its manifests. Its digest
     /// stays, so that no hook runs.
-    pub fn drained(mut self, rules: &[DrainRule], secret_key: &[u8]) -> Result<Self, Refusal> {
+    pub fn drained(mut self, rules: &[DrainRule], secret_key: &[u8]) -> Result<Self, Problem> {
         self.drains = Drain::read_all(rules)?;
         let mut patches = Vec::new();
         let mut parsed = parse(&self.drains, &mut patches)?;
@@ -153,7 +154,7 @@ pub fn longest<'a>(rules: impl IntoIterator<Item = &'a DrainRule>) -> Option<i64
     rules.into_iter().map(seconds).max()
 }
 
-fn parse<'a>(drains: &[Drain], patches: &'a mut Vec<Patch>) -> Result<Patches<'a>, Refusal> {
+fn parse<'a>(drains: &[Drain], patches: &'a mut Vec<Patch>) -> Result<Patches<'a>, Problem> {
     patches.extend(drains.iter().map(|Drain { rule, .. }| Patch {
         target: rule.target.clone(),
         kind: rule.kind,

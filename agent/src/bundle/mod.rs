@@ -10,11 +10,11 @@ mod prepare;
 pub mod rules;
 pub mod settings;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt::Display};
 
 use pennant_api::{
+    Problem, Reason,
     applied::Prune,
-    condition,
     digest::Digest,
     names,
     options::{Options, Patch},
@@ -46,30 +46,12 @@ use crate::{
     marks,
 };
 
-/// Why a work stalls as a whole.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
-    pub reason: String,
-    pub message: String,
+fn invalid_manifest(what: impl Display, cause: impl Display) -> Problem {
+    Problem::new(Reason::InvalidManifest, format!("{what}: {cause}"))
 }
 
-impl Refusal {
-    pub fn new(reason: &str, message: impl Into<String>) -> Self {
-        Self {
-            reason: reason.to_owned(),
-            message: message.into(),
-        }
-    }
-
-    fn invalid(what: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
-        Self::new(condition::INVALID_MANIFEST, format!("{what}: {cause}"))
-    }
-}
-
-impl From<patch::Error> for Refusal {
-    fn from(error: patch::Error) -> Self {
-        Self::new(condition::INVALID_PATCH, format!("spec.patches{error}"))
-    }
+fn invalid_patch(error: patch::Error) -> Problem {
+    Problem::new(Reason::InvalidPatch, format!("spec.patches{error}"))
 }
 
 #[derive(Debug)]
@@ -97,17 +79,17 @@ pub struct Item {
 
 impl Item {
     /// The manifest as the work's patches leave it.
-    pub fn source(&self) -> Result<Value, Refusal> {
+    pub fn source(&self) -> Result<Value, Problem> {
         open(&self.blob)
     }
 
     /// The manifest, patched and prepared. It has no namespace.
-    pub fn manifest(&self) -> Result<Value, Refusal> {
+    pub fn manifest(&self) -> Result<Value, Problem> {
         self.prepared(self.source()?)
     }
 
     /// The manifest under other patches. One that does not fit is for another version, and is skipped.
-    pub fn under(&self, patches: &[Patch]) -> Result<Value, Refusal> {
+    pub fn under(&self, patches: &[Patch]) -> Result<Value, Problem> {
         let object = open(self.unpatched.as_deref().unwrap_or(&self.blob))?;
         let step = |object: Value, patch| {
             self.patched(&object, std::slice::from_ref(patch))
@@ -126,9 +108,9 @@ impl Item {
         Some(object)
     }
 
-    pub fn prepared(&self, mut object: Value) -> Result<Value, Refusal> {
+    pub fn prepared(&self, mut object: Value) -> Result<Value, Problem> {
         prepare::prepare(&self.key, &mut object)
-            .map_err(|cause| Refusal::invalid(&self.key, cause))?;
+            .map_err(|cause| invalid_manifest(&self.key, cause))?;
         // Not in `prepare`, since that would change the digests of what is applied already.
         if merge::is_built_in(&self.key.group) {
             lists::normalise(&mut object);
@@ -152,15 +134,15 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    pub fn read(packed: &Packed, options: &Options, secret_key: &[u8]) -> Result<Self, Refusal> {
+    pub fn read(packed: &Packed, options: &Options, secret_key: &[u8]) -> Result<Self, Problem> {
         let home = options.namespace.as_deref().unwrap_or("default");
-        let mut patches = Patches::read(&options.patches)?;
+        let mut patches = Patches::read(&options.patches).map_err(invalid_patch)?;
         let mut items = Vec::new();
         let mut defines = Vec::new();
         for blob in packed.objects() {
             let mut object = open(blob)?;
             let (key, _) = identify(&object, home)?;
-            let (blob, unpatched) = match patches.apply(&mut object, home)? {
+            let (blob, unpatched) = match patches.apply(&mut object, home).map_err(invalid_patch)? {
                 true => (pack(&key, &mut object)?, Some(Box::new(blob.clone()))),
                 false => (blob.clone(), None),
             };
@@ -171,10 +153,10 @@ impl Bundle {
             let item = item(object, blob, home, secret_key)?;
             items.extend(item.map(|item| Item { unpatched, ..item }));
         }
-        patches.check_all_matched()?;
+        patches.check_all_matched().map_err(invalid_patch)?;
         if items.is_empty() {
-            return Err(Refusal::new(
-                "NoObjects",
+            return Err(Problem::new(
+                Reason::NoObjects,
                 "every manifest is a test or rollback hook",
             ));
         }
@@ -252,21 +234,21 @@ fn digest_of<'a>(items: impl Iterator<Item = &'a Item>) -> String {
     }
 }
 
-fn open(blob: &Blob) -> Result<Value, Refusal> {
+fn open(blob: &Blob) -> Result<Value, Problem> {
     let what = format!("the manifest {}", blob.digest.short());
     let bytes = blob
         .open()
-        .map_err(|error| Refusal::invalid(&what, error))?;
-    serde_json::from_slice(&bytes).map_err(|_| Refusal::invalid(&what, "is not JSON"))
+        .map_err(|error| invalid_manifest(&what, error))?;
+    serde_json::from_slice(&bytes).map_err(|_| invalid_manifest(&what, "is not JSON"))
 }
 
-fn pack(key: &ObjectRef, object: &mut Value) -> Result<Blob, Refusal> {
-    let json = manifest::canonical(object).map_err(|error| Refusal::invalid(key, error))?;
-    Blob::new(&json).map_err(|error| Refusal::invalid(key, error))
+fn pack(key: &ObjectRef, object: &mut Value) -> Result<Blob, Problem> {
+    let json = manifest::canonical(object).map_err(|error| invalid_manifest(key, error))?;
+    Blob::new(&json).map_err(|error| invalid_manifest(key, error))
 }
 
-fn identify(object: &Value, home: &str) -> Result<(ObjectRef, String), Refusal> {
-    let head = Head::of(object).map_err(|error| Refusal::invalid("a manifest", error))?;
+fn identify(object: &Value, home: &str) -> Result<(ObjectRef, String), Problem> {
+    let head = Head::of(object).map_err(|error| invalid_manifest("a manifest", error))?;
     let key = ObjectRef {
         group: head.group.to_owned(),
         kind: head.kind.to_owned(),
@@ -282,9 +264,9 @@ fn item(
     blob: Blob,
     home: &str,
     secret_key: &[u8],
-) -> Result<Option<Item>, Refusal> {
+) -> Result<Option<Item>, Problem> {
     let (key, version) = identify(&object, home)?;
-    let invalid = |cause: String| Refusal::invalid(format!("{} {}", key.kind, key.name), cause);
+    let invalid = |cause: String| invalid_manifest(format!("{} {}", key.kind, key.name), cause);
     let secrets = SecretFields::of(&object);
     let values = secrets.values([&object]);
     prepare::prepare(&key, &mut object)

@@ -1,6 +1,7 @@
 //! A work's `manifestConfigs` and `deleteOption`, as they bear on one object.
 
 use pennant_api::{
+    Problem, Reason,
     digest::Digest,
     options::{
         IgnoreCondition, ManifestConfig, Options, Propagation, ResourceIdentifier, StrategyKind,
@@ -10,10 +11,7 @@ use pennant_api::{
 use pennant_manifest::wildcard;
 use serde_json::{Value, json};
 
-use super::{
-    Refusal,
-    rules::{Conditions, Feedback},
-};
+use super::rules::{Conditions, Feedback};
 use crate::{drift::path::Path, jsonpath::JsonPath, key::ObjectRef};
 
 #[derive(Debug)]
@@ -113,7 +111,7 @@ pub struct Settings<'a> {
 }
 
 impl Configs {
-    pub fn read(configs: &[ManifestConfig], home: &str) -> Result<Self, Refusal> {
+    pub fn read(configs: &[ManifestConfig], home: &str) -> Result<Self, Problem> {
         let read = |config: &ManifestConfig| -> Result<Config, String> {
             Ok(Config {
                 identifier: config.resource_identifier.clone(),
@@ -128,8 +126,8 @@ impl Configs {
         };
         let all = configs.iter().enumerate().map(|(n, config)| {
             read(config).map_err(|cause| {
-                Refusal::new(
-                    "InvalidConfig",
+                Problem::new(
+                    Reason::InvalidConfig,
                     format!("spec.manifestConfigs[{n}]: {cause}"),
                 )
             })

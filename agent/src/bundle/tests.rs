@@ -1,4 +1,4 @@
-use pennant_api::{condition::ConditionStatus, options::StrategyKind};
+use pennant_api::{Reason, condition::ConditionStatus, options::StrategyKind};
 
 use super::*;
 use crate::{
@@ -6,7 +6,7 @@ use crate::{
     order::fixtures::{config_map, packed},
 };
 
-fn read(manifests: &[Value], options: Value) -> Result<Bundle, Refusal> {
+fn read(manifests: &[Value], options: Value) -> Result<Bundle, Problem> {
     Bundle::read(
         &packed(manifests),
         &serde_json::from_value(options).unwrap(),
@@ -117,7 +117,7 @@ fn a_patch_cannot_rename_or_explode_an_object() {
     let big = annotated("a", json!({"pad": "x".repeat(100_000)}));
     for patch in [rename, explode] {
         let refusal = read(std::slice::from_ref(&big), json!({"patches": [patch]})).unwrap_err();
-        assert_eq!(refusal.reason, "InvalidPatch");
+        assert_eq!(refusal.reason, Reason::InvalidPatch);
     }
 }
 
@@ -134,7 +134,10 @@ fn test_and_rollback_hooks_are_dropped_but_never_empty_a_bundle() {
         (bundle.items.len(), &hook.events[..], hook.weight),
         (1, &[hook::Event::PreInstall][..], -5)
     );
-    assert_eq!(read(&[test], json!({})).unwrap_err().reason, "NoObjects");
+    assert_eq!(
+        read(&[test], json!({})).unwrap_err().reason,
+        Reason::NoObjects
+    );
 }
 
 #[test]
@@ -160,7 +163,7 @@ fn each_setting_comes_from_the_first_config_that_has_it_and_secrets_get_no_rules
         {"resourceIdentifier": {"resource": "configmaps", "name": "a"}, "updateStrategy": {"type": "CreateOnly"}},
         {"resourceIdentifier": everything, "updateStrategy": {"type": "ReadOnly"},
          "feedbackRules": [{"type": "JSONPaths", "jsonPaths": [{"name": "x", "path": ".data.x"}]}],
-         "conditionRules": [{"type": "CEL", "condition": "Ready", "celExpressions": ["object.data.x == '1'"]}]},
+         "conditionRules": [{"type": "CEL", "condition": Reason::Ready, "celExpressions": ["object.data.x == '1'"]}]},
     ]});
     let bundle = read(&[config_map("a")], options).unwrap();
     let map = key("", "ConfigMap", "default", "a");

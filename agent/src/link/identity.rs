@@ -27,7 +27,6 @@ use crate::run::Agent;
 const KEY: &str = "tls.key";
 const CERTIFICATE: &str = "tls.crt";
 const CA: &str = "ca.sha256";
-const TOKEN_ID: &str = "token-id";
 /// A declared token may be replaced under the same id.
 const TOKEN_DIGEST: &str = "token.sha256";
 /// The key being enrolled. It is stored before the token is shown, since a token enrols one key.
@@ -106,10 +105,7 @@ impl Identity {
     }
 
     pub fn came_from(&self, token: &Token) -> bool {
-        match self.text(TOKEN_DIGEST) {
-            Some(own) => own == digest_of(token),
-            None => self.text(TOKEN_ID) == Some(&token.id),
-        }
+        self.text(TOKEN_DIGEST) == Some(&digest_of(token))
     }
 
     pub fn next_key(&self) -> Option<KeyPair> {
@@ -140,7 +136,6 @@ impl Identity {
             (KEY, key.serialize_pem()),
             (CERTIFICATE, certificate),
             (CA, token.ca.to_string()),
-            (TOKEN_ID, token.id.clone()),
             (TOKEN_DIGEST, digest_of(token)),
         ];
         let next = fields.map(|(name, text)| (name.to_owned(), ByteString(text.into_bytes())));
@@ -172,6 +167,5 @@ mod tests {
         };
         let identity = with(TOKEN_DIGEST, digest_of(&used));
         assert!(identity.came_from(&used) && !identity.came_from(&next));
-        assert!(with(TOKEN_ID, used.id.clone()).came_from(&used));
     }
 }

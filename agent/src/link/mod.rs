@@ -220,11 +220,6 @@ impl Link<'_> {
             .await
             .map_err(|status| self.unanswered(&status))?
             .into_inner();
-        if answer.instance != self.instance.wire() {
-            return Err(Error::Refused(
-                "it is too old for --instance, and has enrolled this agent in place of the default one. Upgrade it, and for both".to_owned(),
-            ));
-        }
         // A hub of version 0.1.0 does not check this.
         if let Some(previous) = previous.filter(|it| *it != answer.cluster && !answer.replaces) {
             return Err(Error::Refused(format!(

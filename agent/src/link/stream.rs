@@ -44,8 +44,6 @@ pub struct Stream<'a> {
     wants: BTreeMap<String, v1::Want>,
     /// Whether the hub's last word, blobs aside, was a checkpoint that is yet to take effect.
     checkpoint: bool,
-    /// Whether the hub takes a digest in place of a status.
-    digests: bool,
 }
 
 fn wrap(message: agent_message::Message) -> v1::AgentMessage {
@@ -81,9 +79,6 @@ impl<'a> Stream<'a> {
         Ok(Self {
             link,
             outbound,
-            digests: response
-                .metadata()
-                .contains_key(pennant_proto::REPORT_DIGESTS),
             inbound: response.into_inner(),
             apis: link.apis.clone(),
             queries,
@@ -106,7 +101,7 @@ impl<'a> Stream<'a> {
                 permit = outbound.reserve(), if (has_more || !self.wants.is_empty()) && !outbound.is_closed() => {
                     let next = (self.wants.pop_first().map(|(_, want)| agent_message::Message::Want(want)))
                         .or_else(|| apis.take().map(agent_message::Message::Apis))
-                        .or_else(|| self.link.roster.next_report(self.digests).map(agent_message::Message::Report))
+                        .or_else(|| self.link.roster.next_report().map(agent_message::Message::Report))
                         .or_else(|| answer.take().map(agent_message::Message::Answer));
                     match (permit, next) {
                         (Ok(permit), Some(message)) => permit.send(wrap(message)),
@@ -142,7 +137,7 @@ impl<'a> Stream<'a> {
                 }
                 if order.instance != self.link.instance.wire() {
                     return Err(Status::failed_precondition(
-                        "the hub takes this agent for another instance; is it too old for --instance?",
+                        "the hub takes this agent for another instance",
                     ));
                 }
                 self.checkpoint = false;

@@ -251,8 +251,7 @@ impl Roster {
         }
     }
 
-    /// `digests` says that the hub takes one in place of a status.
-    pub fn next_report(&self, digests: bool) -> Option<v1::Report> {
+    pub fn next_report(&self) -> Option<v1::Report> {
         let mut board = self.board.lock();
         if let Some((work, serial)) = board.forgotten.pop_first() {
             return Some(v1::Report {
@@ -273,7 +272,7 @@ impl Roster {
                 kept_patches,
                 digest,
             } = standing.report.clone()?;
-            let state = match digests && owed == Owed::Digest {
+            let state = match owed == Owed::Digest {
                 true => State::StatusDigest(Bytes::copy_from_slice(&digest.0)),
                 false => State::Status(status),
             };

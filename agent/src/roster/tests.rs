@@ -139,9 +139,9 @@ fn a_newer_order_halts_the_pass_and_voids_its_report() {
     roster.deliver(2, order("a", &[config_map("shared")], json!({})));
     assert_eq!(denial(&roster, "a", Purpose::Write), Some(Denial::Halted));
     roster.publish("a", 1, true, report("old"));
-    assert_eq!(roster.next_report(false), None);
+    assert_eq!(roster.next_report(), None);
     roster.publish("a", 2, true, report("new"));
-    assert_eq!(roster.next_report(false).unwrap().serial, 2);
+    assert_eq!(roster.next_report().unwrap().serial, 2);
 }
 
 #[test]

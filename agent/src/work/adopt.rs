@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ObjectMeta};
-use pennant_api::{names, options::Tool};
+use pennant_api::{Reason, names, options::Tool};
 use pennant_manifest::secret_fields::SecretValues;
 use pennant_runtime::{
     client::{
@@ -82,7 +82,7 @@ async fn retire_release(pass: &Pass<'_>, objects: &[&Placed<'_>]) -> Result<bool
                 "the work's objects are of several Helm releases ({}); adopt each into a work of its own",
                 all.join(", ")
             );
-            Err(Failure::lasting("SeveralReleases", message).into())
+            Err(Failure::lasting(Reason::SeveralReleases, message).into())
         }
     };
     let state = outcome.err().map(|stop| errand.stopped(stop));

@@ -6,9 +6,10 @@ use std::{sync::Arc, time::Duration};
 use futures::FutureExt;
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
+    Problem, Reason,
     applied::{DrainRecord, DrainState, Stage, UpdatePhase},
     condition::{
-        DRAINED, DRAINING, READY, {self},
+        READY, {self},
     },
     options::DrainPolicy,
     text,
@@ -33,7 +34,7 @@ use super::{
 };
 use crate::{
     bundle::{
-        Bundle, Refusal, {self},
+        Bundle, {self},
     },
     cluster::object::{Object, Summary},
     drain::{
@@ -111,7 +112,7 @@ impl Worker {
         &mut self,
         order: &Arc<Order>,
         bundle: &Bundle,
-    ) -> Result<Course, Refusal> {
+    ) -> Result<Course, Problem> {
         let last = self.store.orders.enforced.clone();
         let (around, memory) = (self.neighbours(order), &mut self.memory);
         let rules = bundle.drain_rules(last.as_deref().and_then(Order::bundle));
@@ -233,13 +234,13 @@ impl Course {
         };
         let waiting = |what: String, limit: Option<Duration>| {
             let Some(limit) = limit.filter(|_| is_updating) else {
-                return Verdict::Waiting(DRAINING, format!("draining {purpose}: {what}"));
+                return Verdict::Waiting(Reason::Draining, format!("draining {purpose}: {what}"));
             };
             let shown = SignedDuration::try_from(limit).unwrap_or_default();
             if self.since.elapsed() < limit {
                 pass.wake_at(self.since + limit);
                 return Verdict::Waiting(
-                    DRAINING,
+                    Reason::Draining,
                     format!("draining {purpose}, for up to {shown:#}: {what}"),
                 );
             }
@@ -247,7 +248,7 @@ impl Course {
                 "not drained within {shown:#}: {what}. The update goes on once that is done; to end \
                  the drain, take the change back or set drainPolicy to Direct"
             );
-            Verdict::Stalled(Refusal::new("DrainTimeout", message))
+            Verdict::Stalled(Problem::new(Reason::DrainTimeout, message))
         };
         if phase == Some(UpdatePhase::Settling) {
             pass.wake_at(self.since + SETTLING);
@@ -264,7 +265,7 @@ impl Course {
             .filter(|_| self.held && self.awaited.is_none())
         {
             Verdict::Waiting(
-                DRAINING,
+                Reason::Draining,
                 format!(
                     "the update waits, since the work {} is paused and cannot be drained",
                     paused.work
@@ -285,7 +286,7 @@ impl Course {
             )
         } else if record.state != DrainState::Running && !requests.is_empty() {
             Verdict::Waiting(
-                DRAINED,
+                Reason::Drained,
                 format!(
                     "drained until {} is updated and Ready",
                     text::first_of(&requests)
@@ -295,7 +296,7 @@ impl Course {
             match record.state {
                 DrainState::Running => flow::awaiting(work),
                 _ => Verdict::Waiting(
-                    DRAINED,
+                    Reason::Drained,
                     format!("drained, and its update waits for the work {work} to be Ready"),
                 ),
             }
@@ -303,7 +304,7 @@ impl Course {
             || record.state != DrainState::Running
             || phase == Some(UpdatePhase::Applying)
         {
-            Verdict::Waiting(DRAINED, "drained, and being updated".to_owned())
+            Verdict::Waiting(Reason::Drained, "drained, and being updated".to_owned())
         } else {
             return None;
         })

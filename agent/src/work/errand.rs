@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use pennant_api::applied::Entry;
+use pennant_api::{Reason, applied::Entry};
 use pennant_runtime::{
     backoff::Backoff,
     client::{
@@ -226,7 +226,7 @@ impl<'a, 'p> Errand<'a, 'p> {
     pub fn failure(&self, error: &client::Error) -> Failure {
         let failure = Failure::of(self.is_secret(), &self.secret_values(None), error);
         match self.awaits_schema() && matches!(error.code(), Some(422 | 500)) {
-            true => Failure::passing("Retrying", failure.message),
+            true => Failure::passing(Reason::Retrying, failure.message),
             false => failure,
         }
     }
@@ -284,23 +284,23 @@ impl<'a, 'p> Errand<'a, 'p> {
     pub fn stopped(&mut self, stop: Stop) -> State {
         let failure = match stop {
             Stop::Failed(failure) => failure,
-            Stop::Stale => Failure::passing("Retrying", "it keeps changing under the agent"),
+            Stop::Stale => Failure::passing(Reason::Retrying, "it keeps changing under the agent"),
             Stop::Denied(denial) => {
                 self.pass.follow_others();
                 return match denial {
                     Denial::Halted => {
                         self.pass.state().halted = true;
-                        State::Waiting("Retrying", String::new())
+                        State::Waiting(Reason::Retrying, String::new())
                     }
                     Denial::Shielded(work) => State::Held(
-                        "Paused",
+                        Reason::Paused,
                         format!("it is shared with the paused work {work}"),
                     ),
                     Denial::Wanted(work) => {
-                        State::Held("Pruning", format!("it is moving to the work {work}"))
+                        State::Held(Reason::Pruning, format!("it is moving to the work {work}"))
                     }
                     Denial::Unsettled => {
-                        State::Waiting("Pruning", "waiting to hear from the hub".to_owned())
+                        State::Waiting(Reason::Pruning, "waiting to hear from the hub".to_owned())
                     }
                 };
             }

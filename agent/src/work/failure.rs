@@ -1,11 +1,11 @@
 //! Why the work on one object stopped, in words that are safe for status.
 
-use pennant_api::{condition, text::clip};
+use pennant_api::{Problem, Reason, text::clip};
 use pennant_manifest::secret_fields::SecretValues;
 use pennant_runtime::client;
 
 use super::report::State;
-use crate::{bundle::Refusal, roster::Denial};
+use crate::roster::Denial;
 
 const MESSAGE_BYTES: usize = 700;
 /// The server answers 500 to a manifest that it can never take, and only its first words tell that
@@ -28,14 +28,14 @@ pub enum Stop {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
-    pub reason: &'static str,
+    pub reason: Reason,
     pub message: String,
     /// Whether it may pass without a person.
     pub transient: bool,
 }
 
 impl Failure {
-    pub fn lasting(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn lasting(reason: Reason, message: impl Into<String>) -> Self {
         Self {
             reason,
             message: message.into(),
@@ -43,7 +43,7 @@ impl Failure {
         }
     }
 
-    pub fn passing(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn passing(reason: Reason, message: impl Into<String>) -> Self {
         Self {
             reason,
             message: message.into(),
@@ -54,7 +54,7 @@ impl Failure {
     /// `secret` says that all of the object is. Otherwise only `values` are.
     pub fn of(secret: bool, values: &SecretValues, error: &client::Error) -> Self {
         let client::Error::Api(status) = error else {
-            return Self::passing("Retrying", error.to_string());
+            return Self::passing(Reason::Retrying, error.to_string());
         };
         let causes = || status.details.iter().flat_map(|details| &details.causes);
         let misfit = MISFITS
@@ -81,7 +81,11 @@ impl Failure {
         };
         let message = values.cut_from(&message);
         Self {
-            reason: if transient { "Retrying" } else { "Refused" },
+            reason: if transient {
+                Reason::Retrying
+            } else {
+                Reason::Refused
+            },
             message: clip(&message, MESSAGE_BYTES),
             transient,
         }
@@ -89,8 +93,8 @@ impl Failure {
 
     pub fn state(&self) -> State {
         match self.transient {
-            true => State::Waiting(self.reason, self.message.clone()),
-            false => State::Refused(self.reason, self.message.clone()),
+            true => State::Waiting(self.reason.clone(), self.message.clone()),
+            false => State::Refused(self.reason.clone(), self.message.clone()),
         }
     }
 }
@@ -107,9 +111,9 @@ impl From<Denial> for Stop {
     }
 }
 
-impl From<Refusal> for Stop {
-    fn from(refusal: Refusal) -> Self {
-        Failure::lasting(condition::INVALID_MANIFEST, refusal.message).into()
+impl From<Problem> for Stop {
+    fn from(refusal: Problem) -> Self {
+        Failure::lasting(Reason::InvalidManifest, refusal.message).into()
     }
 }
 

@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use futures::FutureExt;
 use pennant_api::{
+    Problem, Reason,
     applied::{Release, Stage},
-    condition, limits,
+    limits,
     options::Propagation,
 };
 use pennant_runtime::client;
@@ -27,7 +28,7 @@ use super::{
     retention, sync, unlisted,
 };
 use crate::{
-    bundle::{Bundle, Refusal, hook::Event},
+    bundle::{Bundle, hook::Event},
     cluster::store,
     key::{ObjectRef, Wave},
     order::{Intent, Order},
@@ -49,10 +50,7 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
     if !helm_release::follow(pass, &bundle.digest, &placement.objects).await? {
         let message =
             "the chart was rendered as an upgrade, and this cluster has nothing of its release";
-        return Ok(Verdict::Waiting(
-            condition::NOT_INSTALLED,
-            message.to_owned(),
-        ));
+        return Ok(Verdict::Waiting(Reason::NotInstalled, message.to_owned()));
     }
     begin_release(pass, &bundle.digest, &bundle.hooks);
     if let Some(refusal) = write_ahead(pass, &placement).await? {
@@ -62,8 +60,8 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
         pass.follow_others();
     }
     let verdict = match waiting {
-        Some(Waiting::Cycle(works)) => Verdict::Stalled(Refusal::new(
-            "DependencyCycle",
+        Some(Waiting::Cycle(works)) => Verdict::Stalled(Problem::new(
+            Reason::DependencyCycle,
             format!("dependsOn goes in a circle: {}", works.join(" -> ")),
         )),
         Some(Waiting::For(work)) if stage(pass) == Stage::PreHooks && !cleared => awaiting(&work),
@@ -157,7 +155,7 @@ pub async fn enforce(pass: &Pass<'_>, bundle: &Bundle, cleared: bool) -> Outcome
 
 pub fn awaiting(work: &str) -> Verdict {
     Verdict::Waiting(
-        condition::DEPENDENCY_NOT_READY,
+        Reason::DependencyNotReady,
         format!("waiting for the work {work} to be Ready"),
     )
 }
@@ -221,10 +219,12 @@ pub async fn remove(pass: &Pass<'_>) -> Outcome {
             .read(|board| (board.is_settled(), board.dependent(pass.work)));
         let waiting = match dependent.filter(|_| !orphaning) {
             Some(work) => Some((
-                "DependentsRemain",
+                Reason::DependentsRemain,
                 format!("waiting for the work {work}, which depends on this one, to be removed"),
             )),
-            None => (!settled).then(|| ("Pruning", "waiting to hear from the hub".to_owned())),
+            None => {
+                (!settled).then(|| (Reason::Pruning, "waiting to hear from the hub".to_owned()))
+            }
         };
         if let Some((reason, message)) = waiting {
             queue(everything());
@@ -364,7 +364,7 @@ pub async fn look(pass: &Pass<'_>, verdict: Verdict) -> Outcome {
         .findings
         .extend(findings.into_iter().chain(latest_placed.problems));
     Ok(if verdict == Verdict::Paused && behind {
-        Verdict::Waiting("Paused", "changes wait for the resume".to_owned())
+        Verdict::Waiting(Reason::Paused, "changes wait for the resume".to_owned())
     } else {
         verdict
     })
@@ -457,7 +457,7 @@ async fn sync_wave(pass: &Pass<'_>, wave: &[Placed<'_>], mode: Mode) -> bool {
 async fn write_ahead(
     pass: &Pass<'_>,
     placement: &Placement<'_>,
-) -> Result<Option<Refusal>, client::Error> {
+) -> Result<Option<Problem>, client::Error> {
     let recorded = pass.recorded().await;
     let stored = |placed: &Placed<'_>| {
         recorded
@@ -480,7 +480,7 @@ async fn write_ahead(
         if needed && inventory.bytes(|key| wanted.contains(key)) > limits::STORED_OBJECT_BYTES {
             entered.into_iter().for_each(|key| inventory.remove(key));
             let message = "the names of its old and new objects do not fit in one AppliedWork; split it into several works";
-            return Ok(Some(Refusal::new("TooLarge", message)));
+            return Ok(Some(Problem::new(Reason::TooLarge, message)));
         }
         for placed in placement.all() {
             inventory

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use pennant_api::{applied::UpdatePhase, instance::Instance};
+use pennant_api::{Reason, applied::UpdatePhase, instance::Instance};
 use pennant_runtime::{client, lease::Lease};
 
 use super::{
@@ -74,7 +74,7 @@ impl Worker {
             "waiting for the instance {holder} to let go, or for its Lease to run out; if it runs and cannot reach the hub, stop it"
         );
         let status = report::status(
-            &Verdict::Waiting("HandingOver", message),
+            &Verdict::Waiting(Reason::HandingOver, message),
             Vec::new(),
             &[],
             Vec::new(),

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use pennant_api::applied::Outcome;
+use pennant_api::{Reason, applied::Outcome};
 use pennant_runtime::client;
 
 use super::{
@@ -180,7 +180,8 @@ impl Errand<'_, '_> {
                 summary
             }
             Some((live, summary)) => {
-                let waiting = |why: &str| Ok(Some(State::Waiting("RunningHook", why.to_owned())));
+                let waiting =
+                    |why: &str| Ok(Some(State::Waiting(Reason::RunningHook, why.to_owned())));
                 if summary.deleting || summary.pause_in_force(Timestamp::now()).is_some() {
                     self.keep_watching(&live).await;
                     summary
@@ -194,7 +195,7 @@ impl Errand<'_, '_> {
                 if !self.must_stay() {
                     if !hook.replaces && live.works().next().is_none() {
                         let message = "someone else's object has its name, and its delete policy lacks before-hook-creation";
-                        return Err(Failure::lasting("HookFailed", message).into());
+                        return Err(Failure::lasting(Reason::HookFailed, message).into());
                     }
                     self.delete(&permit, &summary).await?;
                     return Err(Stop::Stale);
@@ -220,7 +221,7 @@ impl Errand<'_, '_> {
             (Health::Failed(why), _) => why.clone(),
             (Health::Progressing(_), _) if self.key.is_crd() => {
                 return Ok(Some(State::Waiting(
-                    "RunningHook",
+                    Reason::RunningHook,
                     "not yet established".to_owned(),
                 )));
             }
@@ -231,7 +232,10 @@ impl Errand<'_, '_> {
             },
             _ => {
                 self.pass.wake_at(pass::instant_of(deadline));
-                return Ok(Some(State::Waiting("RunningHook", "running".to_owned())));
+                return Ok(Some(State::Waiting(
+                    Reason::RunningHook,
+                    "running".to_owned(),
+                )));
             }
         };
         if hook.delete_on_failure && self.may_delete(summary) {
@@ -252,7 +256,7 @@ impl Errand<'_, '_> {
     fn fail(&mut self, why: &str) -> Stop {
         self.entry.outcome = Some(Outcome::Failed);
         let why = self.secret_values(None).cut_from(why);
-        Failure::lasting("HookFailed", format!("{why}; it will be run again")).into()
+        Failure::lasting(Reason::HookFailed, format!("{why}; it will be run again")).into()
     }
 
     /// Whether deleting the object would cost data, or take it from another work.

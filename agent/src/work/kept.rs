@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
-use pennant_api::{names, options::Patch};
+use pennant_api::{Problem, Reason, names, options::Patch};
 use pennant_runtime::{
     client::{
         Request, {self},
@@ -16,7 +16,7 @@ use pennant_runtime::{
 };
 use serde_json::json;
 
-use crate::{bundle::Refusal, order::Order, run::Agent};
+use crate::{order::Order, run::Agent};
 
 /// How often a lost Secret is looked for, in case it is restored.
 pub const RECHECK: Duration = Duration::from_secs(15);
@@ -113,14 +113,14 @@ impl Kept {
     }
 
     /// To go on without patches that have been lost would undo the edits that they kept.
-    pub fn loss(&self, work: &str) -> Option<Refusal> {
+    pub fn loss(&self, work: &str) -> Option<Problem> {
         let secret = self.lost.first()?;
         let message = format!(
             "the Secret {secret}, which held edits kept on this cluster, is gone. Restore it, or put those edits in the work, \
              then run `kubectl annotate appliedwork {work} {}-` on the cluster",
             names::KEPT
         );
-        Some(Refusal::new("KeptEditsLost", message))
+        Some(Problem::new(Reason::KeptEditsLost, message))
     }
 
     /// The order with the pending patches after its own.

@@ -48,6 +48,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use futures::FutureExt;
 use jiff::Timestamp;
 use pennant_api::{
+    Problem, Reason,
     applied::{Dependencies, DrainState},
     condition, names,
     pause::{
@@ -70,7 +71,6 @@ use self::{
     report::Verdict,
 };
 use crate::{
-    bundle::Refusal,
     cluster::{
         ledger::Ledger,
         store::{Orders, Store},
@@ -467,8 +467,8 @@ impl Worker {
                 Verdict::Stalled(refusal)
             }
             _ if self.agent.require_executor && executor.is_none() && has_objects => {
-                Verdict::Stalled(Refusal::new(
-                    "ExecutorRequired",
+                Verdict::Stalled(Problem::new(
+                    Reason::ExecutorRequired,
                     "this agent runs with --require-executor; set spec.executor",
                 ))
             }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pennant_api::{
+    Reason,
     applied::Outcome,
     condition::{ConditionStatus, READY},
 };
@@ -77,10 +78,10 @@ impl Errand<'_, '_> {
                 "it ended and expired while the agent was away, so its outcome is not known; to run it again, change its manifest".to_owned(),
             ),
             (Ok(_), Some(summary)) if summary.deleting => {
-                State::Waiting("Terminating", "it is being deleted".to_owned())
+                State::Waiting(Reason::Terminating, "it is being deleted".to_owned())
             }
             (Ok(Standing::NotApplied), _) if pause.is_some() => {
-                State::Held("Paused", "it is paused, and a change waits".to_owned())
+                State::Held(Reason::Paused, "it is paused, and a change waits".to_owned())
             }
             (Ok(Standing::NotApplied), _) => State::Queued,
             (Ok(Standing::Applied), None) => State::Progressing("it does not exist".to_owned()),

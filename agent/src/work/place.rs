@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use pennant_api::{applied::Prune, condition, options::StrategyKind};
+use pennant_api::{Reason, applied::Prune, options::StrategyKind};
 use pennant_runtime::{backoff::Backoff, client};
 use tokio::time::Instant;
 
@@ -23,8 +23,6 @@ use crate::{
     },
     key::ObjectRef,
 };
-
-const UNKNOWN_KIND: &str = "UnknownKind";
 
 pub struct Placed<'a> {
     pub key: ObjectRef,
@@ -149,10 +147,10 @@ pub fn note_dependencies(pass: &Pass<'_>, waits: bool) {
 pub fn excuse_new_kinds(pass: &Pass<'_>, placement: &mut Placement<'_>) {
     let follows_dependency = matches!(pass.state().memory.dependencies, DependencyWait::Ended(at) if at.elapsed() < SCHEMA_DELAY);
     for problem in &mut placement.problems {
-        if let State::Refused(UNKNOWN_KIND, message) = &problem.state
+        if let State::Refused(Reason::UnknownKind, message) = &problem.state
             && (follows_dependency || pass.agent.discovery.is_redefining(&problem.key.group))
         {
-            problem.state = State::Waiting("Retrying", message.clone());
+            problem.state = State::Waiting(Reason::Retrying, message.clone());
         }
     }
 }
@@ -186,7 +184,7 @@ pub fn place<'a>(bundle: &'a Bundle, catalog: &'a Catalog) -> Placement<'a> {
                 .is_some()
             {
                 let state = State::refused(
-                    condition::INVALID_MANIFEST,
+                    Reason::InvalidManifest,
                     "is listed twice, with different contents",
                 );
                 placement.problems.push(Finding::new(key, false, state));
@@ -219,7 +217,7 @@ fn unserved(catalog: &Catalog, item: &Item) -> State {
     let (group, version) = (&item.key.group, &item.version);
     if catalog.down.contains(group) {
         return State::Waiting(
-            "ApiUnavailable",
+            Reason::ApiUnavailable,
             format!("the API {group} is not answering"),
         );
     }
@@ -230,5 +228,5 @@ fn unserved(catalog: &Catalog, item: &Item) -> State {
         ),
         None => "this cluster does not serve this kind; is its CRD installed?".to_owned(),
     };
-    State::refused(UNKNOWN_KIND, message)
+    State::refused(Reason::UnknownKind, message)
 }

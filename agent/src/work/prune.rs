@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use pennant_api::{applied::Prune, names, pause::Pause};
+use pennant_api::{Reason, applied::Prune, names, pause::Pause};
 use pennant_runtime::{
     client::{
         Request, {self},
@@ -183,7 +183,10 @@ async fn one(
             } else {
                 "it is being deleted"
             };
-            Some(leftover(key, State::Waiting("Pruning", why.to_owned())))
+            Some(leftover(
+                key,
+                State::Waiting(Reason::Pruning, why.to_owned()),
+            ))
         }
         Ok(Fate::Paused(pause)) => {
             pause
@@ -193,7 +196,10 @@ async fn one(
                 pause: Some(pause),
                 ..leftover(
                     key,
-                    State::Held("Paused", "it is paused, so it is not pruned".to_owned()),
+                    State::Held(
+                        Reason::Paused,
+                        "it is paused, so it is not pruned".to_owned(),
+                    ),
                 )
             })
         }
@@ -328,7 +334,7 @@ impl Errand<'_, '_> {
             .map_err(|error| self.failure(&error))?;
         if crd.is_some() || catalog.down.contains(group) {
             return Err(Failure::passing(
-                "ApiUnavailable",
+                Reason::ApiUnavailable,
                 format!("the API {group} is not serving it, so it cannot be pruned yet"),
             )
             .into());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pennant_api::{condition, status::WorkStatus};
+use pennant_api::{Problem, Reason, condition, status::WorkStatus};
 use pennant_runtime::{client, panic::Panic};
 
 use super::{
@@ -15,7 +15,6 @@ use super::{
     },
 };
 use crate::{
-    bundle::Refusal,
     order::Order,
     roster::{Report, Snapshot},
 };
@@ -26,8 +25,8 @@ impl Worker {
     pub(super) fn report_failure(&mut self, snapshot: &Snapshot, error: &client::Error) {
         let message = format!("the agent cannot use its cluster: {error}");
         let verdict = match error.is_transient() {
-            true => Verdict::Waiting("ClusterUnavailable", message),
-            false => Verdict::Stalled(Refusal::new("AgentRefused", message)),
+            true => Verdict::Waiting(Reason::ClusterUnavailable, message),
+            false => Verdict::Stalled(Problem::new(Reason::AgentRefused, message)),
         };
         self.report(snapshot, &verdict);
     }
@@ -35,7 +34,7 @@ impl Worker {
     pub(super) fn report_panic(&mut self, snapshot: &Snapshot, panic: &Panic) -> Next {
         tracing::error!(%panic, "cannot reconcile the work");
         (self.in_doubt, self.told) = (true, None);
-        let refusal = Refusal::new(Panic::REASON, panic.to_string());
+        let refusal = Problem::new(Reason::InternalError, panic.to_string());
         self.report(snapshot, &Verdict::Stalled(refusal));
         Next::after(RETRY_AFTER_PANIC)
     }
@@ -65,7 +64,7 @@ impl Worker {
                 tracing::info!(
                     generation,
                     paused,
-                    reason = ready.reason,
+                    reason = ready.reason.as_str(),
                     detail = ready.message,
                     "status changed"
                 );

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use pennant_api::Reason;
 use pennant_runtime::client::{
     Request, {self},
 };
@@ -45,7 +46,7 @@ impl Errand<'_, '_> {
             }
             Err(error) if error.code() == Some(422) => {
                 let holder = self.address_holder(body).await;
-                Failure::lasting("Refused", why + &holder).into()
+                Failure::lasting(Reason::Refused, why + &holder).into()
             }
             Err(error) => {
                 let failure = self.failure(&error);
@@ -79,7 +80,7 @@ impl Errand<'_, '_> {
             (self.entry.uid, self.entry.stamp, self.entry.outcome) = (None, None, None);
             return Stop::Stale;
         };
-        Failure::lasting("Immutable", why + &advice).into()
+        Failure::lasting(Reason::Immutable, why + &advice).into()
     }
 
     pub async fn creation_refused(&self, body: &Value, error: &client::Error) -> Stop {
@@ -89,7 +90,7 @@ impl Errand<'_, '_> {
             .is_some_and(|at| Instant::now() < at + QUOTA_DELAY);
         match self.stop(error) {
             Stop::Failed(failure) if is_replacing && scarce::is_over_quota(error) => {
-                Failure::passing("Retrying", failure.message).into()
+                Failure::passing(Reason::Retrying, failure.message).into()
             }
             Stop::Failed(mut failure) if error.code() == Some(422) => {
                 failure.message += &self.address_holder(body).await;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pennant_api::{
-    condition,
+    Problem, Reason,
     condition::{APPLIED, Condition, ConditionStatus, DRIFTED, READY, RECONCILING, STALLED},
     pause::{
         Pause, {self},
@@ -15,7 +15,7 @@ use pennant_api::{
 };
 
 use crate::{
-    bundle::{Refusal, hook::Event, rules::Observed},
+    bundle::{hook::Event, rules::Observed},
     health::Health,
     key::ObjectRef,
 };
@@ -34,8 +34,8 @@ pub enum Verdict {
     Orphan,
     /// Paused, with no change waiting.
     Paused,
-    Waiting(&'static str, String),
-    Stalled(Refusal),
+    Waiting(Reason, String),
+    Stalled(Problem),
 }
 
 /// Each message continues "<object>: ".
@@ -47,28 +47,28 @@ pub enum State {
     /// Something else in the work comes first.
     Queued,
     /// It will pass by itself.
-    Waiting(&'static str, String),
+    Waiting(Reason, String),
     /// A pause or another work stands in the way.
-    Held(&'static str, String),
+    Held(Reason, String),
     /// It needs a person.
-    Refused(&'static str, String),
+    Refused(Reason, String),
 }
 
 impl State {
-    pub fn refused(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn refused(reason: Reason, message: impl Into<String>) -> Self {
         Self::Refused(reason, message.into())
     }
 
     /// How pressing it is, lowest first, with a reason and a message.
-    fn obstacle(&self) -> Option<(u8, &'static str, &str)> {
+    fn obstacle(&self) -> Option<(u8, Reason, &str)> {
         Some(match self {
             Self::Healthy => return None,
-            Self::Refused(reason, message) => (0, reason, message),
-            Self::Unhealthy(message) => (1, condition::UNHEALTHY, message),
-            Self::Waiting(reason, message) => (2, reason, message),
-            Self::Held(reason, message) => (3, reason, message),
-            Self::Progressing(message) => (4, "Progressing", message),
-            Self::Queued => (5, "Progressing", "waiting its turn"),
+            Self::Refused(reason, message) => (0, reason.clone(), message),
+            Self::Unhealthy(message) => (1, Reason::Unhealthy, message),
+            Self::Waiting(reason, message) => (2, reason.clone(), message),
+            Self::Held(reason, message) => (3, reason.clone(), message),
+            Self::Progressing(message) => (4, Reason::Progressing, message),
+            Self::Queued => (5, Reason::Progressing, "waiting its turn"),
         })
     }
 }
@@ -181,7 +181,7 @@ pub fn released(key: &ObjectRef, why: &str) -> ResourceStatus {
 
 /// What holds a work back.
 struct Obstacle {
-    reason: String,
+    reason: Reason,
     message: String,
     stalls: bool,
 }
@@ -191,13 +191,13 @@ fn worst<'a>(findings: impl Iterator<Item = &'a Finding>) -> Option<Obstacle> {
     let all: Vec<_> = findings
         .filter_map(|finding| Some((finding.state.obstacle()?, finding)))
         .collect();
-    let ((rank, reason, _), _) = *all.iter().min_by_key(|((rank, ..), _)| *rank)?;
+    let (rank, reason, _) = all.iter().min_by_key(|((rank, ..), _)| *rank)?.0.clone();
     let alike = all.iter().filter(|((other, ..), _)| *other == rank);
     let messages: Vec<String> = alike
         .map(|((.., message), finding)| finding.say(message))
         .collect();
     Some(Obstacle {
-        reason: reason.to_owned(),
+        reason: reason.clone(),
         message: text::first_of(&messages),
         stalls: rank <= 1,
     })
@@ -217,12 +217,12 @@ pub fn status(
     };
     let mut conditions = match verdict {
         Verdict::Nil => untouched(
-            condition::NO_MANIFESTS,
+            Reason::NoManifests,
             "the work has no manifest list, so its objects are left alone",
             &findings,
         ),
         Verdict::Orphan => untouched(
-            "Orphaned",
+            Reason::Orphaned,
             "the hub has no such work, so its objects are left alone",
             &findings,
         ),
@@ -235,9 +235,9 @@ pub fn status(
         .filter_map(|finding| Some(finding.say(finding.drift.as_ref()?)))
         .collect();
     let reason = if drifts.is_empty() {
-        "InSync"
+        Reason::InSync
     } else {
-        "Drifted"
+        Reason::Drifted
     };
     conditions.push(Condition::new(
         DRIFTED,
@@ -266,11 +266,11 @@ pub fn status(
 fn progress(verdict: &Verdict, findings: &[Finding], released: usize) -> Vec<Condition> {
     let whole = || match verdict {
         Verdict::Waiting(reason, message) => Some(Obstacle {
-            reason: (*reason).to_owned(),
+            reason: reason.clone(),
             message: message.clone(),
             stalls: false,
         }),
-        Verdict::Stalled(Refusal { reason, message }) => Some(Obstacle {
+        Verdict::Stalled(Problem { reason, message }) => Some(Obstacle {
             reason: reason.clone(),
             message: message.clone(),
             stalls: true,
@@ -278,7 +278,7 @@ fn progress(verdict: &Verdict, findings: &[Finding], released: usize) -> Vec<Con
         _ => None,
     };
     let unfinished = || Obstacle {
-        reason: "Progressing".to_owned(),
+        reason: Reason::Progressing,
         message: "not all applied yet".to_owned(),
         stalls: false,
     };
@@ -299,7 +299,9 @@ fn progress(verdict: &Verdict, findings: &[Finding], released: usize) -> Vec<Con
     });
 
     let applied = match &unapplied {
-        Some(obstacle) => Condition::new(APPLIED, false, &obstacle.reason, &obstacle.message),
+        Some(obstacle) => {
+            Condition::new(APPLIED, false, obstacle.reason.clone(), &obstacle.message)
+        }
         None => {
             let mut message = format!("{} applied", text::count(findings.len(), "object"));
             if released > 0 {
@@ -308,7 +310,7 @@ fn progress(verdict: &Verdict, findings: &[Finding], released: usize) -> Vec<Con
                     text::count(released, "object")
                 );
             }
-            Condition::new(APPLIED, true, "Applied", message)
+            Condition::new(APPLIED, true, Reason::Applied, message)
         }
     };
     let mut conditions = vec![applied];
@@ -319,34 +321,39 @@ fn progress(verdict: &Verdict, findings: &[Finding], released: usize) -> Vec<Con
             stalls,
         }) => {
             let when = |holds: bool, kind| {
-                Condition::new(kind, holds, &reason, if holds { &message } else { "" })
+                Condition::new(
+                    kind,
+                    holds,
+                    reason.clone(),
+                    if holds { &message } else { "" },
+                )
             };
             conditions.extend([
-                Condition::new(READY, false, &reason, &message),
+                Condition::new(READY, false, reason.clone(), &message),
                 when(!stalls, RECONCILING),
                 when(stalls, STALLED),
             ]);
         }
         None => conditions.extend(
             [READY, RECONCILING, STALLED]
-                .map(|kind| Condition::new(kind, kind == READY, "Ready", "")),
+                .map(|kind| Condition::new(kind, kind == READY, Reason::Ready, "")),
         ),
     }
     conditions
 }
 
 /// For a work that the agent leaves alone. It is on its way to nothing, but it still has a health.
-fn untouched(reason: &str, message: &str, findings: &[Finding]) -> Vec<Condition> {
+fn untouched(reason: Reason, message: &str, findings: &[Finding]) -> Vec<Condition> {
     let ready = match worst(findings.iter()) {
-        Some(obstacle) => Condition::new(READY, false, &obstacle.reason, obstacle.message),
+        Some(obstacle) => Condition::new(READY, false, obstacle.reason, obstacle.message),
         None if findings.is_empty() => {
-            Condition::new(READY, ConditionStatus::Unknown, reason, message)
+            Condition::new(READY, ConditionStatus::Unknown, reason.clone(), message)
         }
-        None => Condition::new(READY, true, reason, message),
+        None => Condition::new(READY, true, reason.clone(), message),
     };
-    let not = |kind| Condition::new(kind, false, reason, "");
+    let not = |kind| Condition::new(kind, false, reason.clone(), "");
     vec![
-        Condition::new(APPLIED, ConditionStatus::Unknown, reason, message),
+        Condition::new(APPLIED, ConditionStatus::Unknown, reason.clone(), message),
         ready,
         not(RECONCILING),
         not(STALLED),
@@ -369,7 +376,7 @@ fn from_rules(findings: &[Finding]) -> Vec<Condition> {
             {
                 all.insert(
                     name,
-                    Condition::new(name, *truth, "ConditionRules", finding.say(message)),
+                    Condition::new(name, *truth, Reason::ConditionRules, finding.say(message)),
                 );
             }
         }
@@ -393,7 +400,7 @@ mod tests {
     fn a_stall_names_the_object_and_the_cause() {
         let findings = vec![
             finding("a", true, State::Progressing("0 of 1".into())),
-            finding("b", false, State::refused("Refused", "bad key")),
+            finding("b", false, State::refused(Reason::Refused, "bad key")),
             finding("c", false, State::Queued),
         ];
         let status = status(&Verdict::Enforced, findings, &[], vec![]);
@@ -431,9 +438,9 @@ mod tests {
             (true, State::Progressing("x".into())),
             (true, State::Unhealthy("x".into())),
             (false, State::Queued),
-            (false, State::Waiting("Retrying", "x".into())),
-            (false, State::Held("Paused", "x".into())),
-            (false, State::refused("Refused", "x")),
+            (false, State::Waiting(Reason::Retrying, "x".into())),
+            (false, State::Held(Reason::Paused, "x".into())),
+            (false, State::refused(Reason::Refused, "x")),
         ])
     }
 
@@ -445,8 +452,8 @@ mod tests {
                 Verdict::Enforced,
                 Verdict::Unfinished,
                 Verdict::Paused,
-                Verdict::Waiting("Paused", "x".into()),
-                Verdict::Stalled(Refusal::new("TooLarge", "x")),
+                Verdict::Waiting(Reason::Paused, "x".into()),
+                Verdict::Stalled(Problem::new(Reason::TooLarge, "x")),
             ]),
         ) {
             let open = matches!(verdict, Verdict::Enforced | Verdict::Paused);

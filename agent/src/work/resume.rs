@@ -2,12 +2,7 @@
 
 use std::sync::Arc;
 
-use pennant_api::{
-    condition,
-    pause::{
-        Scope, {self},
-    },
-};
+use pennant_api::{Reason, condition, pause::Scope};
 use pennant_runtime::client;
 
 use super::{Worker, flow, pass::Pass};
@@ -50,7 +45,8 @@ impl Worker {
             self.memory.forgive();
             let mut status = self.ledger.status.clone();
             status.pauses.retain(|pause| pause.scope == Scope::Object);
-            let resuming = condition::Condition::new(condition::PAUSED, false, pause::RESUMING, "");
+            let resuming =
+                condition::Condition::new(condition::PAUSED, false, Reason::Resuming, "");
             condition::set(&mut status.conditions, resuming);
             if self.ledger.exists() {
                 self.ledger

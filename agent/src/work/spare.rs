@@ -1,6 +1,7 @@
 //! What is released instead of deleted, because deleting it would take more with it.
 
 use kube::api::ObjectMeta;
+use pennant_api::Reason;
 use pennant_manifest::manifest;
 use pennant_runtime::{
     client::{
@@ -51,9 +52,11 @@ pub async fn reason(errand: &Errand<'_, '_>, live: &Object) -> Result<Option<Str
         Err(doubt) if attempts >= DOUBTS => {
             Ok(Some(format!("what it holds cannot be checked: {doubt}")))
         }
-        Err(doubt) => {
-            Err(Failure::passing("Pruning", format!("checking what it holds: {doubt}")).into())
-        }
+        Err(doubt) => Err(Failure::passing(
+            Reason::Pruning,
+            format!("checking what it holds: {doubt}"),
+        )
+        .into()),
     }
 }
 

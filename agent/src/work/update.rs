@@ -1,6 +1,7 @@
 //! Writes a manifest over an object that has been read: adoption, hand edits, and conflicts with
 //! other managers.
 
+use pennant_api::Reason;
 use pennant_manifest::merge;
 use pennant_runtime::client;
 use serde_json::Value;
@@ -158,7 +159,7 @@ impl Errand<'_, '_> {
                     let message = format!(
                         "{owner} has set a field to another value; set serverSideApply.force or ignoreFields"
                     );
-                    return Err(Failure::lasting("Conflict", message));
+                    return Err(Failure::lasting(Reason::Conflict, message));
                 }
                 continue;
             };
@@ -177,7 +178,7 @@ impl Errand<'_, '_> {
             if !theirs.is_some_and(|theirs| drift::agree(manifest, &theirs)) {
                 self.rival = Some((work.to_owned(), self.digest_wanted_by(work)));
                 return Err(Failure::lasting(
-                    "Conflict",
+                    Reason::Conflict,
                     format!("the work {work} wants another value for one of its fields"),
                 ));
             }

@@ -217,7 +217,7 @@ pub struct Deploy {
     pub filename: Vec<PathBuf>,
 
     /// Read the directories of -f with their subdirectories
-    #[arg(short = 'R', long)]
+    #[arg(short = 'R', long, requires = "filename", conflicts_with_all = ["kustomize", "chart", "empty"])]
     pub recursive: bool,
 
     /// A directory with a kustomization

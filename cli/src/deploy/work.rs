@@ -6,6 +6,7 @@ use anyhow::bail;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::{
+    Reason,
     condition::{
         APPLIED, Condition, PAUSED, READY, STALLED, {self},
     },
@@ -232,7 +233,7 @@ async fn wait(
         let conditions = hub::current(&work).unwrap_or_default();
         // The hub may not have looked again since the content was stored a moment ago.
         let lasts = |stalled: &&Condition| {
-            stalled.reason != "ContentUnavailable" || started.elapsed() > CONTENT_RETRY
+            stalled.reason != Reason::ContentUnavailable || started.elapsed() > CONTENT_RETRY
         };
         if let Some(stalled) = condition::holds(conditions, STALLED).filter(lasts) {
             bail!(

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use pennant_api::{
-    Side, VERSION,
+    Reason, Side, VERSION,
     cluster::ManagedCluster,
     condition,
     digest::Digest,
@@ -92,7 +92,7 @@ async fn policies(hub: &Site) -> anyhow::Result<Finding> {
 fn identities(clusters: &[ManagedCluster]) -> Finding {
     let conflicts: Vec<String> = (clusters.iter())
         .filter_map(|it| condition::holds(&it.status.as_ref()?.conditions, condition::STALLED))
-        .filter(|stalled| stalled.reason == condition::IDENTITY_CONFLICT)
+        .filter(|stalled| stalled.reason == Reason::IdentityConflict)
         .map(|stalled| stalled.message.clone())
         .collect();
     match conflicts.is_empty() {

@@ -9,6 +9,7 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 use pennant_api::{
+    Reason,
     addon::{Addon, Counts, LAST_STAGE},
     cluster::ManagedCluster,
     condition::{
@@ -166,7 +167,7 @@ impl Row for AddonRow {
         let ready = condition::find(&status.conditions, READY);
         let paused =
             condition::find(&status.conditions, PAUSED).filter(|paused| !paused.message.is_empty());
-        let note = paused.or(ready.filter(|ready| ready.reason != "Ready"));
+        let note = paused.or(ready.filter(|ready| ready.reason != Reason::Ready));
         let stages = addon
             .spec
             .rollout
@@ -182,8 +183,8 @@ impl Row for AddonRow {
                 .unwrap_or_default(),
             source: layers::describe(&addon.spec.recipe),
             state: ready
-                .map_or(condition::PENDING, |ready| &ready.reason)
-                .to_owned(),
+                .map_or(&Reason::Pending, |ready| &ready.reason)
+                .to_string(),
             stalled: condition::holds(&status.conditions, STALLED).is_some(),
             note: note.map(|found| found.message.clone()).unwrap_or_default(),
             holds: hold::own(Scope::Addon, &addon.metadata)
@@ -258,7 +259,9 @@ impl Row for WorkRow {
             cluster: work.cluster().to_owned(),
             name: work.name().to_owned(),
             generation: work.metadata.generation.unwrap_or_default(),
-            reason: found.map(|found| found.reason.clone()).unwrap_or_default(),
+            reason: found
+                .map(|found| found.reason.to_string())
+                .unwrap_or_default(),
             note: match state {
                 State::Pending => "no status for this generation yet".to_owned(),
                 _ => found.map(|found| found.message.clone()).unwrap_or_default(),
@@ -296,7 +299,7 @@ fn headline(work: &Work) -> (State, Option<&Condition>) {
         (
             State::Nil,
             is(APPLIED, ConditionStatus::Unknown).filter(|applied| {
-                [condition::NO_MANIFESTS, "Orphaned"].contains(&applied.reason.as_str())
+                [Reason::NoManifests, Reason::Orphaned].contains(&applied.reason)
             }),
         ),
         (State::Reconciling, is(READY, ConditionStatus::False)),

@@ -7,6 +7,7 @@ mod subject;
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use pennant_api::{
+    Reason,
     condition::{
         PAUSED, {self},
     },
@@ -108,7 +109,7 @@ async fn acknowledged(hub: &Hub, subject: &Subject, ours: &Pause) -> anyhow::Res
         let paused = condition::find(&standing.conditions, PAUSED);
         return Ok(
             match paused.filter(|paused| {
-                paused.reason == pause::RENDER_ONLY || paused.status != false.into()
+                paused.reason == Reason::RenderOnly || paused.status != false.into()
             }) {
                 Some(_) => Progress::Done(()),
                 None => Progress::Waiting(

@@ -3,6 +3,7 @@
 use anyhow::{bail, ensure};
 use futures::StreamExt;
 use pennant_api::{
+    Reason,
     condition::{
         APPLIED, PAUSED, STALLED, {self},
     },
@@ -289,7 +290,7 @@ impl Resumption<'_> {
         let is_pending = |work: &Work| {
             let paused = condition::find(&work.status.conditions, PAUSED);
             work.status.pauses.iter().any(is_lifted)
-                || paused.is_some_and(|paused| paused.reason == pause::RESUMING)
+                || paused.is_some_and(|paused| paused.reason == Reason::Resuming)
         };
         let works = self.subject.works(self.hub).await?;
         let pending: Vec<Place> = works

@@ -9,10 +9,8 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pennant_api::{
-    addon::{
-        AWAITING_CLUSTERS, Addon, AddonSpec, AddonStatus, EMPTY_STAGE, HALTED, LAST_STAGE,
-        MASKED_BY_PATCH, REMOVAL_HELD, ROLLED_BACK, Revision, RolloutOutcome,
-    },
+    Reason,
+    addon::{Addon, AddonSpec, AddonStatus, LAST_STAGE, Revision, RolloutOutcome},
     condition::{
         ConditionStatus, READY, STALLED, {self},
     },
@@ -154,7 +152,8 @@ pub async fn follow(
         let reconciling =
             status.and_then(|status| condition::holds(&status.conditions, condition::RECONCILING));
         if started.elapsed() >= timeout.unsigned_abs()
-            || (status.is_some() && reconciling.is_none_or(|it| it.reason == AWAITING_CLUSTERS))
+            || (status.is_some()
+                && reconciling.is_none_or(|it| it.reason == Reason::AwaitingClusters))
         {
             break addon;
         }
@@ -178,35 +177,40 @@ pub async fn follow(
         current(&addon).cloned().unwrap_or_default(),
         holding_back(&addon),
     );
-    let ready = condition::find(&status.conditions, READY)
-        .map(|ready| (ready.status, ready.reason.as_str()));
+    let ready =
+        condition::find(&status.conditions, READY).map(|ready| (ready.status, &ready.reason));
     for warning in &status.warnings {
         output::note(&format!("warning: {}", printable(warning)));
     }
     if !status.holdouts.is_empty() {
-        let rows = status
-            .holdouts
-            .iter()
-            .map(|it| [it.cluster.clone(), it.reason.clone(), it.message.clone()]);
+        let rows = status.holdouts.iter().map(|it| {
+            [
+                it.cluster.clone(),
+                it.reason.to_string(),
+                it.message.clone(),
+            ]
+        });
         say(&output::table(["CLUSTER", "REASON", "MESSAGE"], rows))?;
     }
     match ready {
-        Some((ConditionStatus::True, _) | (_, AWAITING_CLUSTERS)) if status.counts.ready == 0 => {
+        Some((ConditionStatus::True, _) | (_, Reason::AwaitingClusters))
+            if status.counts.ready == 0 =>
+        {
             bail!(
                 "no cluster has revision {} of {name}: {message}",
                 status.revision
             )
         }
-        Some((_, REMOVAL_HELD | EMPTY_STAGE | MASKED_BY_PATCH)) => {
+        Some((_, Reason::RemovalHeld | Reason::EmptyStage | Reason::MaskedByPatch)) => {
             bail!("{name} has stalled: {message}")
         }
-        Some((ConditionStatus::True, _) | (_, AWAITING_CLUSTERS)) => say(&format!(
+        Some((ConditionStatus::True, _) | (_, Reason::AwaitingClusters)) => say(&format!(
             "Revision {} of {name} is rolled out: {}",
             status.revision,
             printable(&message)
         )),
         Some((ConditionStatus::Unknown, _)) => bail!("{name} is not rolling out: {message}"),
-        Some((_, HALTED | ROLLED_BACK)) => bail!(
+        Some((_, Reason::Halted | Reason::RolledBack)) => bail!(
             "{message}; fix the spec, or run `pennant rollout undo {name}` or `pennant rollout retry {name}`"
         ),
         _ if condition::holds(&status.conditions, STALLED).is_some() => {

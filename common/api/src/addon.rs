@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
+    Reason,
     condition::Condition,
     instance::Instance,
     options::{
@@ -19,18 +20,6 @@ use crate::{
 
 /// The stage of the clusters that no other stage selects.
 pub const LAST_STAGE: &str = "rest";
-
-/// Reasons of `Stalled` that only `pennant.dev/retry` or a new revision ends.
-pub const HALTED: &str = "Halted";
-pub const ROLLED_BACK: &str = "RolledBack";
-/// The reason of `Stalled` while removals wait for `pennant.dev/approve`.
-pub const REMOVAL_HELD: &str = "RemovalHeld";
-/// The reason of `Stalled` at a stage that has no cluster.
-pub const EMPTY_STAGE: &str = "EmptyStage";
-/// The reason of `Stalled` while a stage is Ready only on clusters whose patches hide the change.
-pub const MASKED_BY_PATCH: &str = "MaskedByPatch";
-/// The reason of `Reconciling` once only paused and offline clusters are left.
-pub const AWAITING_CLUSTERS: &str = "AwaitingClusters";
 
 /// What to run, where, and how to get there.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -491,7 +480,8 @@ pub struct Holdout {
     /// The cluster's name.
     pub cluster: String,
     /// Why, in one word for programs.
-    pub reason: String,
+    #[schemars(with = "String")]
+    pub reason: Reason,
     /// Why, for people.
     pub message: String,
 }

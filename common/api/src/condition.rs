@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{limits, text::clip};
+use crate::{Reason, limits, text::clip};
 
 pub const APPLIED: &str = "Applied";
 pub const READY: &str = "Ready";
@@ -13,20 +13,6 @@ pub const STALLED: &str = "Stalled";
 pub const PAUSED: &str = "Paused";
 pub const DRIFTED: &str = "Drifted";
 pub const CONNECTED: &str = "Connected";
-
-// The reasons that one program gives and another acts on.
-pub const DRAINING: &str = "Draining";
-pub const DRAINED: &str = "Drained";
-pub const PENDING: &str = "Pending";
-pub const NO_MANIFESTS: &str = "NoManifests";
-pub const UNHEALTHY: &str = "Unhealthy";
-pub const NOT_INSTALLED: &str = "NotInstalled";
-pub const CONTENT_UNAVAILABLE: &str = "ContentUnavailable";
-pub const INVALID_MANIFEST: &str = "InvalidManifest";
-pub const INVALID_PATCH: &str = "InvalidPatch";
-pub const DEPENDENCY_NOT_READY: &str = "DependencyNotReady";
-pub const DEPENDENCY_MISSING: &str = "DependencyMissing";
-pub const IDENTITY_CONFLICT: &str = "IdentityConflict";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ConditionStatus {
@@ -50,7 +36,8 @@ pub struct Condition {
     /// Whether it holds.
     pub status: ConditionStatus,
     /// Why, in one word for programs.
-    pub reason: String,
+    #[schemars(with = "String")]
+    pub reason: Reason,
     /// Why, for people.
     #[serde(default)]
     pub message: String,
@@ -67,13 +54,16 @@ impl Condition {
     pub fn new(
         kind: &str,
         status: impl Into<ConditionStatus>,
-        reason: &str,
+        reason: Reason,
         message: impl AsRef<str>,
     ) -> Self {
         Self {
             kind: clip(kind, 128),
             status: status.into(),
-            reason: clip(reason, 128),
+            reason: match reason {
+                Reason::Other(text) => Reason::Other(clip(&text, 128)),
+                known => known,
+            },
             message: clip(message.as_ref(), limits::MESSAGE_BYTES),
             observed_generation: 0,
             last_transition_time: None,
@@ -115,7 +105,7 @@ mod tests {
     #[test]
     fn the_time_moves_only_with_the_status() {
         let stamped = |status: bool, before: &[Condition], second| {
-            let mut now = [Condition::new(READY, status, "Any", "")];
+            let mut now = [Condition::new(READY, status, Reason::Ready, "")];
             stamp(&mut now, before, 1, Timestamp::new(second, 500).unwrap());
             now
         };

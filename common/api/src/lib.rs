@@ -15,6 +15,8 @@ pub mod limits;
 pub mod names;
 pub mod options;
 pub mod pause;
+mod problem;
+pub mod reason;
 pub mod request;
 mod schema;
 mod side;
@@ -23,7 +25,7 @@ pub mod text;
 pub mod token;
 pub mod work;
 
-pub use side::Side;
+pub use self::{problem::Problem, reason::Reason, side::Side};
 
 /// The version of every binary in this build.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

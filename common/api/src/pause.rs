@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
+    Reason,
     condition::{
         Condition, ConditionStatus, {self},
     },
@@ -25,12 +26,6 @@ pub const REASON: &str = "pennant.dev/pause-reason";
 /// When the pause was set. It also tells a pause from an earlier one that reads the same.
 pub const SINCE: &str = "pennant.dev/paused-at";
 pub const ANNOTATIONS: [&str; 5] = [PAUSED, UNTIL, BY, REASON, SINCE];
-
-/// The reason of `Paused=False` from when a pause is lifted until the agent has acted on that.
-pub const RESUMING: &str = "Resuming";
-
-/// The reason of `Paused=False` while only rendering is paused.
-pub const RENDER_ONLY: &str = "RenderOnly";
 
 /// The value of [`BY`] in the pause that a restore sets.
 pub const RESTORER: &str = "pennant restore";
@@ -227,16 +222,16 @@ pub fn condition(acknowledged: &[Pause]) -> Condition {
     let (objects, whole): (Vec<&Pause>, Vec<&Pause>) =
         (acknowledged.iter()).partition(|pause| pause.scope == Scope::Object);
     let (status, reason, message) = if !whole.is_empty() {
-        (ConditionStatus::True, "Paused", describe_all(whole))
+        (ConditionStatus::True, Reason::Paused, describe_all(whole))
     } else if !objects.is_empty() {
         let each: Vec<String> = objects.into_iter().map(Pause::describe).collect();
         (
             ConditionStatus::False,
-            "ObjectsPaused",
+            Reason::ObjectsPaused,
             text::first_of(&each),
         )
     } else {
-        (ConditionStatus::False, "NotPaused", String::new())
+        (ConditionStatus::False, Reason::NotPaused, String::new())
     };
     Condition::new(condition::PAUSED, status, reason, message)
 }

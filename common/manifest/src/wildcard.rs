@@ -1,19 +1,10 @@
 //! Patterns in which `*` matches any run of characters.
 
+use wildmatch::WildMatchPattern;
+
 pub fn matches(pattern: &str, text: &str) -> bool {
-    let Some((first, more)) = pattern.split_once('*') else {
-        return pattern == text;
-    };
-    let (middle, last) = more.rsplit_once('*').unwrap_or(("", more));
-    let Some(rest) = text
-        .strip_prefix(first)
-        .and_then(|rest| rest.strip_suffix(last))
-    else {
-        return false;
-    };
-    (middle.split('*'))
-        .try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
-        .is_some()
+    // NUL takes the place of `?`, which is an ordinary character in these patterns.
+    WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
 }
 
 #[cfg(test)]

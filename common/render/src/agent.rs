@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use futures::FutureExt;
 use pennant_api::{
+    Problem, Reason,
     instance::Instance,
     options::{Executor, HelmRelease},
 };
@@ -21,7 +22,7 @@ use pennant_runtime::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
 
-use crate::{Error, Inputs, layers};
+use crate::{Inputs, layers, problem};
 
 /// A question may take 64 KiB.
 const LOOKUPS_A_QUESTION: usize = 40;
@@ -42,7 +43,7 @@ pub struct Agent {
 pub enum Lookups<'a> {
     Ask(&'a Agent),
     /// A chart that looks anything up gets this error.
-    Refuse(Error),
+    Refuse(Problem),
     /// Only for showing a chart, since it would make up new passwords.
     FindNothing,
 }
@@ -60,7 +61,7 @@ impl Agent {
     }
 
     /// `why` starts the message of an error.
-    async fn ask<T: DeserializeOwned>(&self, why: &str, need: Need) -> Result<Vec<T>, Error> {
+    async fn ask<T: DeserializeOwned>(&self, why: &str, need: Need) -> Result<Vec<T>, Problem> {
         let question = Query::Render {
             instance: self.instance.clone(),
             need,
@@ -76,11 +77,11 @@ impl Agent {
         };
         asking.await.map_err(|error| match error {
             ask::Error::Api(error) if error.is_transient() => error.into(),
-            ask::Error::Api(error) => Error::new(
-                Error::LOOKUP_FAILED,
+            ask::Error::Api(error) => Problem::clipped(
+                Reason::LookupFailed,
                 format!("{why}, and cannot make a LookupRequest: {error}; check the hub's CRDs and roles"),
             ),
-            other => Error::new(Error::AWAITING_AGENT, format!("{why}, and waits: {other}")),
+            other => Problem::clipped(Reason::AwaitingAgent, format!("{why}, and waits: {other}")),
         })
     }
 
@@ -88,7 +89,7 @@ impl Agent {
         &self,
         lookups: &[Lookup],
         hides_names: bool,
-    ) -> Result<Answers, Error> {
+    ) -> Result<Answers, Problem> {
         let mut answers = Answers::new();
         for lookups in lookups.chunks(LOOKUPS_A_QUESTION) {
             let need = Need::Objects {
@@ -101,12 +102,12 @@ impl Agent {
                 .into_iter();
             for lookup in lookups {
                 let what = format!("{} {}/{}", lookup.kind, lookup.namespace, lookup.name);
-                let hide = |error: Error| {
+                let hide = |error: Problem| {
                     let names =
                         [&lookup.name, &lookup.namespace].map(|it| Value::from(it.as_str()));
                     let secrets =
                         SecretValues::from_iter(names.into_iter().filter(|_| hides_names));
-                    Error::new(error.reason, secrets.cut_from(&error.message))
+                    Problem::clipped(error.reason, secrets.cut_from(&error.message))
                 };
                 answers.insert(lookup.clone(), objects(found.next(), &what).map_err(hide)?);
             }
@@ -115,7 +116,7 @@ impl Agent {
     }
 
     /// The number of the release's latest revision under Helm, if Helm has it installed.
-    pub async fn helm_revision(&self, release: &HelmRelease) -> Result<Option<i64>, Error> {
+    pub async fn helm_revision(&self, release: &HelmRelease) -> Result<Option<i64>, Problem> {
         let need = Need::Release {
             executor: self.executor.clone(),
             namespace: release.namespace.clone(),
@@ -138,7 +139,7 @@ impl Agent {
     }
 
     /// The manifests that the agent holds for the work, in order.
-    pub async fn bundle(&self) -> Result<Vec<Box<RawValue>>, Error> {
+    pub async fn bundle(&self) -> Result<Vec<Box<RawValue>>, Problem> {
         self.ask(
             "its stored content is lost, so it needs the agent's copy",
             Need::Bundle,
@@ -146,22 +147,22 @@ impl Agent {
         .await
     }
 
-    pub(crate) async fn apis(&self) -> Result<String, Error> {
+    pub(crate) async fn apis(&self) -> Result<String, Problem> {
         let lists = self
             .ask("the stored list of its APIs is lost", Need::Apis)
             .await;
-        lists?.pop().ok_or_else(Error::no_apis)
+        lists?.pop().ok_or_else(problem::no_apis)
     }
 }
 
-fn objects(found: Option<Found>, what: &str) -> Result<Vec<Box<RawValue>>, Error> {
+fn objects(found: Option<Found>, what: &str) -> Result<Vec<Box<RawValue>>, Problem> {
     let why = match found {
         Some(Found::Objects(objects)) => return Ok(objects),
         Some(Found::Refused(why)) => why,
         None => "the agent's answer lacks it".to_owned(),
     };
-    Err(Error::new(
-        Error::LOOKUP_FAILED,
+    Err(Problem::clipped(
+        Reason::LookupFailed,
         format!("cannot look up {what}: {why}"),
     ))
 }

@@ -6,6 +6,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use pennant_api::{
+    Problem, Reason,
     addon::{
         CrdPolicy, {self},
     },
@@ -21,7 +22,7 @@ use serde_json::{
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
-    Capabilities, Error, Inputs, Object, Rendered,
+    Capabilities, Inputs, Object, Rendered,
     agent::{Answers, Lookups},
     carry::{
         Renders, {self},
@@ -32,6 +33,7 @@ use crate::{
         template::{MAX_LOOKUPS, Output, Run},
     },
     placeholder::Vocabulary,
+    problem,
     redact::Twins,
     renderer::withhold,
 };
@@ -125,7 +127,7 @@ impl<'a> ChartRender<'a> {
         !self.answers.is_empty()
     }
 
-    pub async fn render(&mut self, context: &Context) -> Result<Rendered, Error> {
+    pub async fn render(&mut self, context: &Context) -> Result<Rendered, Problem> {
         let objects = self.settle(context).await?;
         self.mark(context, &objects).await
     }
@@ -137,7 +139,7 @@ impl<'a> ChartRender<'a> {
         stored: &[Object],
         from: Option<&Context>,
         to: &Context,
-    ) -> Result<Carried, Error> {
+    ) -> Result<Carried, Problem> {
         let first = self.settle(to).await?;
         let unchanged = match from {
             Some(from) => Some(self.settle(&from.beside(to)).await?),
@@ -206,7 +208,7 @@ impl<'a> ChartRender<'a> {
     }
 
     /// Runs the chart until the run has gone by the real answers and the real capabilities.
-    async fn settle(&mut self, context: &Context) -> Result<Vec<Object>, Error> {
+    async fn settle(&mut self, context: &Context) -> Result<Vec<Object>, Problem> {
         for _ in 0..ROUNDS {
             let outcome = self.run(context, &self.secrets()).await;
             if self.answer_lookups().await? {
@@ -218,7 +220,7 @@ impl<'a> ChartRender<'a> {
                 Err(error) => return Err(self.explain(context, error).await),
             }
         }
-        Err(Error::failed(format!(
+        Err(problem::failed(format!(
             "the chart's lookups lead to further lookups more than {ROUNDS} times"
         )))
     }
@@ -229,13 +231,13 @@ impl<'a> ChartRender<'a> {
     }
 
     /// Returns whether any of them finds something after all.
-    async fn answer_lookups(&mut self) -> Result<bool, Error> {
+    async fn answer_lookups(&mut self) -> Result<bool, Problem> {
         let lookups = Vec::from_iter(std::mem::take(&mut self.unanswered));
         if lookups.is_empty() {
             return Ok(false);
         }
         if self.answers.len() + lookups.len() > MAX_LOOKUPS {
-            return Err(Error::failed(format!(
+            return Err(problem::failed(format!(
                 "the chart makes more than {MAX_LOOKUPS} lookups"
             )));
         }
@@ -255,7 +257,7 @@ impl<'a> ChartRender<'a> {
         if objects().map(str::len).sum::<usize>() > limits::LOOKUP_BYTES
             || !objects().all(files::json_fits)
         {
-            return Err(Error::failed(format!(
+            return Err(problem::failed(format!(
                 "the chart looks up more than {} MiB",
                 limits::LOOKUP_BYTES >> 20
             )));
@@ -263,14 +265,14 @@ impl<'a> ChartRender<'a> {
         Ok(has_found)
     }
 
-    async fn explain(&mut self, context: &Context, error: Error) -> Error {
+    async fn explain(&mut self, context: &Context, error: Problem) -> Problem {
         match self.placeholders(true) {
             Some(placeholders) => withhold(&error, self.run(context, &placeholders).await),
             None => error,
         }
     }
 
-    async fn mark(&mut self, context: &Context, objects: &[Object]) -> Result<Rendered, Error> {
+    async fn mark(&mut self, context: &Context, objects: &[Object]) -> Result<Rendered, Problem> {
         let again = match self.run(context, &self.secrets()).await {
             Ok(output) => output.objects,
             Err(error) => return Err(self.explain(context, error).await),
@@ -296,7 +298,7 @@ impl<'a> ChartRender<'a> {
         &mut self,
         context: &Context,
         mut placeholders: Secrets,
-    ) -> Result<Vec<Object>, Error> {
+    ) -> Result<Vec<Object>, Problem> {
         let mut objects = unless_refused(self.run(context, &placeholders).await)?;
         // A chart that parses what it looks up, such as a certificate, still installs with nothing found.
         if objects.is_empty() && self.has_found() {
@@ -309,7 +311,7 @@ impl<'a> ChartRender<'a> {
 
     /// A template that makes a CRD only where it is missing would drop it once it has made it, and
     /// all its objects with it. Such a CRD is taken from a run that does not see it.
-    async fn run(&mut self, context: &Context, secrets: &Secrets) -> Result<Output, Error> {
+    async fn run(&mut self, context: &Context, secrets: &Secrets) -> Result<Output, Problem> {
         self.unanswered.clear();
         let mut output = self
             .run_once(&context.release, context.capabilities.clone(), secrets)
@@ -340,7 +342,7 @@ impl<'a> ChartRender<'a> {
         release: &HelmRelease,
         mut capabilities: Capabilities,
         secrets: &Secrets,
-    ) -> Result<Output, Error> {
+    ) -> Result<Output, Problem> {
         if self.permit.is_none() {
             self.permit = self.limit.acquire().await.ok();
         }
@@ -360,9 +362,9 @@ impl<'a> ChartRender<'a> {
 }
 
 /// No objects if the chart itself fails. A run that was cut short says nothing of the chart.
-fn unless_refused(outcome: Result<Output, Error>) -> Result<Vec<Object>, Error> {
+fn unless_refused(outcome: Result<Output, Problem>) -> Result<Vec<Object>, Problem> {
     match outcome {
-        Err(error) if error.reason == Error::ABORTED => Err(error),
+        Err(error) if error.reason == Reason::RenderAborted => Err(error),
         other => Ok(other.map(|output| output.objects).unwrap_or_default()),
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use pennant_api::{
+    Problem, Reason,
     addon::{AddonTemplate, Helm, Override, Source},
     instance::Instance,
     options::{HelmRelease, Patch},
@@ -12,8 +13,6 @@ use pennant_api::{
 };
 use serde::Serialize;
 use serde_json::{Map, Value};
-
-use super::Error;
 
 /// A source that is not nil.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -42,14 +41,14 @@ pub struct Choice<'a> {
 }
 
 /// `place` names the field, for the error.
-pub fn selector(selector: &LabelSelector, place: &str) -> Result<Selector, Error> {
+pub fn selector(selector: &LabelSelector, place: &str) -> Result<Selector, Problem> {
     // With no values, NotIn would match every cluster.
     let hollow = (selector.match_expressions.iter().flatten()).any(|term| {
         term.operator.ends_with("In") && term.values.as_ref().is_none_or(Vec::is_empty)
     });
     let refuse = || {
-        Error::new(
-            "InvalidSelector",
+        Problem::clipped(
+            Reason::InvalidSelector,
             format!("{place} needs In or NotIn with values, Exists or DoesNotExist"),
         )
     };
@@ -63,7 +62,7 @@ pub fn selector(selector: &LabelSelector, place: &str) -> Result<Selector, Error
 pub fn choose<'a>(
     recipe: &'a AddonTemplate,
     labels: &BTreeMap<String, String>,
-) -> Result<Option<Choice<'a>>, Error> {
+) -> Result<Option<Choice<'a>>, Problem> {
     let mut origin = recipe.source.as_ref().and_then(Origin::of);
     let (mut values, mut patches) = (Vec::new(), Vec::new());
     for (n, change) in recipe.overrides.iter().enumerate() {

@@ -18,7 +18,6 @@ mod capabilities;
 mod carry;
 pub mod chart;
 mod chart_render;
-mod error;
 mod helm;
 mod inputs;
 mod jinja;
@@ -27,6 +26,7 @@ pub mod masking;
 mod object;
 pub mod pack;
 mod placeholder;
+pub mod problem;
 mod redact;
 mod renderer;
 mod sandbox;
@@ -36,7 +36,6 @@ pub mod template;
 pub use self::{
     capabilities::Capabilities,
     chart_render::{Carried, ChartRender, Context},
-    error::Error,
     inputs::{Facts, Inputs},
     object::Object,
     renderer::{Rendered, Renderer},

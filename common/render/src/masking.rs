@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use pennant_api::{
+    Problem,
     addon::{AddonTemplate, Override},
     names,
     options::Patch,
@@ -16,12 +17,12 @@ use pennant_manifest::{
 use serde_json::{Map, Value};
 
 use crate::{
-    Context, Error, Facts, Object, Renderer,
+    Context, Facts, Object, Renderer,
     agent::{Agent, Lookups},
     layers::{
         Origin, {self},
     },
-    object,
+    object, problem,
 };
 
 pub struct Canary<'a> {
@@ -61,7 +62,7 @@ impl Canary<'_> {
         renderer: &Renderer,
         good: Option<&str>,
         recipe: &AddonTemplate,
-    ) -> Result<Option<String>, Error> {
+    ) -> Result<Option<String>, Problem> {
         let patches = self.own_patches(recipe)?;
         if patches.is_empty() {
             return Ok(None);
@@ -83,7 +84,7 @@ impl Canary<'_> {
     fn own_patches<'p>(
         &'p self,
         recipe: &'p AddonTemplate,
-    ) -> Result<Vec<(String, &'p Patch)>, Error> {
+    ) -> Result<Vec<(String, &'p Patch)>, Problem> {
         let mut all = Vec::new();
         for (n, patches) in layers::choose(recipe, &self.facts.labels)?
             .into_iter()
@@ -109,7 +110,7 @@ impl Canary<'_> {
         &self,
         renderer: &Renderer,
         recipe: &AddonTemplate,
-    ) -> Result<Vec<Object>, Error> {
+    ) -> Result<Vec<Object>, Problem> {
         let mut recipe = recipe.clone();
         for change in recipe
             .overrides
@@ -131,7 +132,7 @@ impl Canary<'_> {
                     capabilities: renderer
                         .capabilities(&inputs, &agent)
                         .await?
-                        .ok_or_else(Error::no_apis)?,
+                        .ok_or_else(problem::no_apis)?,
                     crds: BTreeSet::new(),
                 };
                 let lookups = if self.is_online {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use pennant_api::{condition, limits};
+use pennant_api::{Problem, Reason, limits};
 use pennant_manifest::{
     files, manifest,
     object_ref::ObjectRef,
@@ -12,7 +12,7 @@ use pennant_manifest::{
 };
 use serde_json::Value;
 
-use crate::{Error, Inputs};
+use crate::{Inputs, problem};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Object {
@@ -22,12 +22,12 @@ pub struct Object {
 }
 
 impl Object {
-    pub fn new(mut value: Value) -> Result<Self, Error> {
+    pub fn new(mut value: Value) -> Result<Self, Problem> {
         let key = ObjectRef::of(&value).unwrap_or_default();
         let json = manifest::canonical(&mut value).map_err(|error| {
             let kind = value["kind"].as_str().unwrap_or("object");
-            Error::new(
-                condition::INVALID_MANIFEST,
+            Problem::clipped(
+                Reason::InvalidManifest,
                 format!("the {kind} {} {error}", key.name),
             )
         })?;
@@ -60,29 +60,29 @@ pub struct Collector<'a> {
     bytes: usize,
 }
 
-fn invalid_patch(n: usize) -> impl Fn(patch::Error) -> Error {
+fn invalid_patch(n: usize) -> impl Fn(patch::Error) -> Problem {
     move |error| {
-        Error::new(
-            "InvalidPatch",
+        Problem::clipped(
+            Reason::InvalidPatch,
             format!("spec.overrides[{n}].patches{error}"),
         )
     }
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(inputs: &'a Inputs<'_>) -> Result<Self, Error> {
+    pub fn new(inputs: &'a Inputs<'_>) -> Result<Self, Problem> {
         let lists = inputs.choice.patches.iter();
         let patches =
             lists.map(|(n, list)| Ok((*n, Patches::read(list).map_err(invalid_patch(*n))?)));
         Ok(Self {
             home: inputs.namespace(),
-            patches: patches.collect::<Result<_, Error>>()?,
+            patches: patches.collect::<Result<_, Problem>>()?,
             objects: Vec::new(),
             bytes: 0,
         })
     }
 
-    pub fn push(&mut self, mut value: Value) -> Result<(), Error> {
+    pub fn push(&mut self, mut value: Value) -> Result<(), Problem> {
         for (n, patches) in &mut self.patches {
             patches
                 .apply(&mut value, self.home)
@@ -95,7 +95,7 @@ impl<'a> Collector<'a> {
             let (objects, size) = (limits::BUNDLE_OBJECTS, limits::BUNDLE_BYTES >> 20);
             let message =
                 format!("a work takes at most {objects} objects and {size} MiB; split it");
-            return Err(Error::new(condition::INVALID_MANIFEST, message));
+            return Err(Problem::clipped(Reason::InvalidManifest, message));
         }
         Ok(())
     }
@@ -106,17 +106,17 @@ impl<'a> Collector<'a> {
         what: &str,
         text: &[u8],
         mut prepare: impl FnMut(Value) -> Option<Value>,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Problem> {
         let mut outcome = Ok(());
         let parsed = files::for_each(what, text, |document| {
             if outcome.is_ok() {
                 outcome = prepare(document.object).map_or(Ok(()), |it| self.push(it));
             }
         });
-        outcome.and(parsed.map_err(Error::failed))
+        outcome.and(parsed.map_err(problem::failed))
     }
 
-    pub fn finish(self) -> Result<Vec<Object>, Error> {
+    pub fn finish(self) -> Result<Vec<Object>, Problem> {
         for (n, patches) in self.patches.iter().filter(|_| !self.objects.is_empty()) {
             patches.check_all_matched().map_err(invalid_patch(*n))?;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use pennant_api::names;
+use pennant_api::{Problem, names};
 use pennant_manifest::{
     diff, manifest,
     secret_fields::{Mask, OTHERS, SecretFields},
@@ -10,7 +10,6 @@ use pennant_manifest::{
 use serde_json::{Value, json};
 
 use crate::{
-    Error,
     object::{
         Object, {self},
     },
@@ -37,7 +36,7 @@ pub fn mark_all(
     objects: &[Object],
     twins: &Twins<'_>,
     words: &Vocabulary,
-) -> Result<Vec<Object>, Error> {
+) -> Result<Vec<Object>, Problem> {
     let [again, decoyed] =
         [twins.again, twins.decoyed].map(|twin| partners(objects, twin.unwrap_or(objects)));
     let each = objects

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{
+    Problem, Reason,
     addon::{
         AddonTemplate, SecretKey, {self},
     },
@@ -21,7 +22,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::{
-    Capabilities, ChartRender, Error, Facts, Inputs, Object,
+    Capabilities, ChartRender, Facts, Inputs, Object,
     agent::{Agent, Lookups},
     helm::Helm,
     layers::{
@@ -57,11 +58,11 @@ impl Rendered {
         objects: &[Object],
         twins: &Twins<'_>,
         words: &Vocabulary,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, Problem> {
         let is_empty_list = matches!(inputs.choice.origin, Origin::Literal(Workload { manifests: Some(list), content_refs: None }) if list.is_empty());
         if objects.is_empty() && !is_empty_list && !inputs.recipe.allow_empty {
-            return Err(Error::new(
-                "EmptyRender",
+            return Err(Problem::clipped(
+                Reason::EmptyRender,
                 "it renders no objects; to remove them all, set allowEmpty or write `manifests: []`",
             ));
         }
@@ -86,10 +87,10 @@ impl Rendered {
 
 /// The error to show for a render that failed with secrets in it, since that one may quote them.
 /// The same failure with decoys cannot.
-pub(crate) fn withhold<T>(error: &Error, with_decoys: Result<T, Error>) -> Error {
+pub(crate) fn withhold<T>(error: &Problem, with_decoys: Result<T, Problem>) -> Problem {
     with_decoys.err().unwrap_or_else(|| {
-        Error::new(
-            error.reason,
+        Problem::clipped(
+            error.reason.clone(),
             "it fails with the values from Secrets or lookups; the cause is withheld, since it may quote them",
         )
     })
@@ -120,9 +121,9 @@ impl Renderer {
     }
 
     /// Fails if there is a `helm`, of a version that does not work.
-    pub async fn check_helm(&self) -> Result<(), Error> {
+    pub async fn check_helm(&self) -> Result<(), Problem> {
         match self.helm.check().await {
-            Err(error) if error.reason == Helm::UNSUPPORTED => Err(error),
+            Err(error) if error.reason == Reason::HelmUnsupported => Err(error),
             _ => Ok(()),
         }
     }
@@ -133,7 +134,7 @@ impl Renderer {
         addon: &'a str,
         recipe: &'a AddonTemplate,
         facts: &'a Facts,
-    ) -> Result<Option<Inputs<'a>>, Error> {
+    ) -> Result<Option<Inputs<'a>>, Problem> {
         let Some(choice) = layers::choose(recipe, &facts.labels)? else {
             return Ok(None);
         };
@@ -155,10 +156,10 @@ impl Renderer {
         }))
     }
 
-    async fn secret_values(&self, cluster: &str, reference: &SecretKey) -> Result<Value, Error> {
+    async fn secret_values(&self, cluster: &str, reference: &SecretKey) -> Result<Value, Problem> {
         let refuse = |cause: &str| {
-            Error::new(
-                "ValuesUnavailable",
+            Problem::clipped(
+                Reason::ValuesUnavailable,
                 format!("the values Secret {cluster}/{} {cause}", reference.name),
             )
         };
@@ -189,10 +190,10 @@ impl Renderer {
     }
 
     /// The spec of one of the Addon's revisions.
-    pub async fn revision(&self, addon: &str, digest: &str) -> Result<AddonTemplate, Error> {
+    pub async fn revision(&self, addon: &str, digest: &str) -> Result<AddonTemplate, Problem> {
         let address = digest
             .parse()
-            .map_err(|error| Error::new("ContentUnavailable", error))?;
+            .map_err(|error| Problem::clipped(Reason::ContentUnavailable, error))?;
         let content = self.sources.content(addon, address).await?;
         serde_json::from_slice(&content.bytes).map_err(|_| content::Error::Damaged(address).into())
     }
@@ -202,7 +203,7 @@ impl Renderer {
         &self,
         inputs: &Inputs<'_>,
         agent: &Agent,
-    ) -> Result<Option<Capabilities>, Error> {
+    ) -> Result<Option<Capabilities>, Problem> {
         let Some(address) = inputs.facts.apis else {
             return Ok(None);
         };
@@ -231,7 +232,7 @@ impl Renderer {
         inputs: &'a Inputs<'a>,
         spec: &'a addon::Helm,
         lookups: Lookups<'a>,
-    ) -> Result<ChartRender<'a>, Error> {
+    ) -> Result<ChartRender<'a>, Problem> {
         self.helm.check().await?;
         let chart = self.sources.chart(&self.helm, inputs.addon, spec).await?;
         Ok(ChartRender::new(
@@ -249,7 +250,7 @@ impl Renderer {
         inputs: &Inputs<'_>,
         text: &str,
         agent: &Agent,
-    ) -> Result<Rendered, Error> {
+    ) -> Result<Rendered, Problem> {
         let apis = self
             .capabilities(inputs, agent)
             .await?
@@ -289,7 +290,7 @@ impl Renderer {
         &self,
         inputs: &Inputs<'_>,
         workload: &Workload,
-    ) -> Result<Rendered, Error> {
+    ) -> Result<Rendered, Problem> {
         let _permit = self.literals.acquire().await;
         let (mut collector, mut inline) = (Collector::new(inputs)?, Vec::new());
         for manifest in workload.manifests.iter().flatten() {
@@ -300,7 +301,7 @@ impl Renderer {
             let address = reference
                 .digest
                 .parse()
-                .map_err(|error| Error::new("ContentUnavailable", error))?;
+                .map_err(|error| Problem::clipped(Reason::ContentUnavailable, error))?;
             let content = self.sources.content(inputs.addon, address).await?;
             tokio::task::block_in_place(|| {
                 content.objects().try_for_each(|it| collector.push(it?))

@@ -5,9 +5,11 @@
 
 use std::{collections::BTreeSet, io::Write, path::PathBuf, process::ExitCode};
 
+use pennant_api::Problem;
 use serde_json::{Value, json};
 
-use super::{Error, Inputs, jinja::evaluate, sandbox};
+use super::{Inputs, jinja::evaluate, sandbox};
+use crate::problem;
 
 const CHILD_ARGUMENT: &str = "--internal-render-template";
 
@@ -16,7 +18,7 @@ pub(super) async fn render(
     inputs: &Inputs<'_>,
     values: Value,
     apis: &BTreeSet<String>,
-) -> Result<Vec<u8>, Error> {
+) -> Result<Vec<u8>, Problem> {
     let facts = inputs.facts;
     // A template has no defaults for a null to remove, so the null itself goes.
     let mut merged = json!({});
@@ -33,10 +35,10 @@ pub(super) async fn render(
         .iter()
         .any(|name| text.contains(name))
     {
-        return Err(Error::no_apis());
+        return Err(problem::no_apis());
     }
     let failed =
-        |error: &dyn std::fmt::Display| Error::failed(format!("the template fails: {error}"));
+        |error: &dyn std::fmt::Display| problem::failed(format!("the template fails: {error}"));
     // On Linux this is still the running binary after an upgrade has replaced its file.
     let own = Some(PathBuf::from("/proc/self/exe"))
         .filter(|path| path.exists())

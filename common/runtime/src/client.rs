@@ -4,7 +4,7 @@ use std::{fmt::Display, path::Path, sync::Arc, time::Duration};
 
 use http::{Method, header};
 use kube::{api::ObjectMeta, core::Status};
-use pennant_api::text;
+use pennant_api::{Problem, Reason, text};
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -84,6 +84,18 @@ impl Error {
     /// Whether the same call may succeed later with nothing changed.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Transport(_)) || matches!(self.code(), Some(408 | 409 | 429 | 500..))
+    }
+}
+
+/// The reasons name the hub, so this is only for requests to the management cluster.
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let reason = if error.is_transient() {
+            Reason::HubUnavailable
+        } else {
+            Reason::HubRefused
+        };
+        Self::clipped(reason, error)
     }
 }
 

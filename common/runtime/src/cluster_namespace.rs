@@ -4,7 +4,9 @@ use pennant_api::{cluster::is_cluster_namespace, names};
 use serde_json::json;
 
 use crate::{
-    client::{self, Client, Meta, Request},
+    client::{
+        Client, Meta, Request, {self},
+    },
     paths,
 };
 

@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
 use pennant_api::{
+    Problem, Reason,
     digest::Digest,
     limits,
     names::{
@@ -168,6 +169,15 @@ pub enum Error {
     TooLarge(ContentDigest),
     #[error("cannot read or store content: {0}")]
     Api(#[from] client::Error),
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Api(error) => error.into(),
+            other => Self::clipped(Reason::ContentUnavailable, other),
+        }
+    }
 }
 
 impl Content {

@@ -13,6 +13,7 @@ use std::{
     task::Poll,
 };
 
+use pennant_api::{Problem, Reason};
 use tokio::sync::watch;
 
 thread_local! {
@@ -27,9 +28,10 @@ pub struct Panic {
     location: String,
 }
 
-impl Panic {
-    /// The reason of the condition that reports it.
-    pub const REASON: &str = "InternalError";
+impl From<Panic> for Problem {
+    fn from(panic: Panic) -> Self {
+        Self::clipped(Reason::InternalError, panic)
+    }
 }
 
 /// Keeps a panic in `call` from ending the server.

@@ -2,8 +2,7 @@
 //! values, and its charts would make new passwords.
 
 use k8s_openapi::api::core::v1::Secret;
-use pennant_api::names::prefix;
-use pennant_render::Error;
+use pennant_api::{Problem, Reason, names::prefix};
 use pennant_runtime::{
     client::{
         Meta, Request, {self},
@@ -19,7 +18,7 @@ use super::{
 use crate::run::Hub;
 
 /// Makes a new key only if no chart has been rendered with an earlier one.
-pub async fn obtain(hub: &Hub) -> Result<Vec<u8>, Error> {
+pub async fn obtain(hub: &Hub) -> Result<Vec<u8>, Problem> {
     let (client, namespace) = (&hub.client, &hub.namespace);
     if let Some(key) = content::find_key(client, namespace).await? {
         return Ok(key);
@@ -30,8 +29,8 @@ pub async fn obtain(hub: &Hub) -> Result<Vec<u8>, Error> {
     };
     match copy {
         Some(copy) => Ok(content::key_or(client, namespace, copy).await?),
-        None if has_releases(hub) => Err(Error::new(
-            "DigestKeyLost",
+        None if has_releases(hub) => Err(Problem::clipped(
+            Reason::DigestKeyLost,
             format!(
                 "the Secret {namespace}/{} and every copy of it are gone; restore it from a backup, \
                  or create it with a random `key`, which makes every chart's generated values anew",

@@ -7,6 +7,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
+    Problem, Reason,
     condition::{
         APPLIED, CONNECTED, Condition, PAUSED, READY, STALLED, {self},
     },
@@ -14,7 +15,7 @@ use pennant_api::{
     instance::Instance,
     pause::{Pause, Scope},
 };
-use pennant_render::{Error, Facts};
+use pennant_render::Facts;
 
 use super::{
     record::{Addon, Stamp},
@@ -43,7 +44,7 @@ pub struct Member {
     pub patched: bool,
     pub holding: Holding,
     /// Why the latest revision cannot be rendered for it.
-    pub fault: Option<Error>,
+    pub fault: Option<Problem>,
     /// Its ManagedCluster has been deleted and made again since the Addon last selected it.
     pub is_remade: bool,
     /// When this leader first saw that the Addon does not select it.
@@ -67,7 +68,7 @@ pub enum Proof {
 pub enum Holding {
     Nothing,
     /// It can be given no work.
-    Barred(Error),
+    Barred(Problem),
     Work(Held),
 }
 
@@ -179,8 +180,8 @@ pub fn read(addon: &Addon, name: &str, cluster: &Cluster, now: Timestamp) -> (Me
     let generated = work.and_then(|work| Some((work, work.stamp.as_ref()?)));
     let holding = match generated {
         Some((work, stamp)) => Holding::Work(held(work, stamp)),
-        None if work.is_some() => Holding::Barred(Error::new(
-            "NameTaken",
+        None if work.is_some() => Holding::Barred(Problem::clipped(
+            Reason::NameTaken,
             format!("it has a hand-written work named {addon}"),
         )),
         None if cluster
@@ -188,7 +189,10 @@ pub fn read(addon: &Addon, name: &str, cluster: &Cluster, now: Timestamp) -> (Me
             .as_ref()
             .is_none_or(|namespace| namespace.terminating) =>
         {
-            Holding::Barred(Error::new("NoNamespace", "it has no namespace on the hub"))
+            Holding::Barred(Problem::clipped(
+                Reason::NoNamespace,
+                "it has no namespace on the hub",
+            ))
         }
         None => Holding::Nothing,
     };
@@ -251,7 +255,7 @@ pub fn read(addon: &Addon, name: &str, cluster: &Cluster, now: Timestamp) -> (Me
             acknowledged: work.status.pauses.clone(),
             release: ReleaseState::of(work),
             lacks_content: condition::holds(&work.status.conditions, STALLED)
-                .is_some_and(|stalled| stalled.reason == condition::CONTENT_UNAVAILABLE),
+                .is_some_and(|stalled| stalled.reason == Reason::ContentUnavailable),
         }),
         readiness,
     };
@@ -285,7 +289,7 @@ fn held(work: &Work, stamp: &Stamp) -> Held {
     } else if !work.is_intact() && phase != Phase::Deleting {
         Health::Progressing("its work has been edited by hand".to_owned())
     } else if let Some(stalled) = condition::holds(all, STALLED) {
-        match stalled.reason == condition::CONTENT_UNAVAILABLE {
+        match stalled.reason == Reason::ContentUnavailable {
             // The hub stores it again, or the render says why it cannot. It is no fault of the revision.
             true => Health::Progressing("its stored content is lost, and is being rebuilt".into()),
             false => Health::Stalled(message(stalled)),
@@ -295,9 +299,9 @@ fn held(work: &Work, stamp: &Stamp) -> Held {
         .is_some()
     {
         Health::Ready
-    } else if let Some(ready) = ready.filter(|ready| {
-        [condition::DEPENDENCY_NOT_READY, condition::DRAINED].contains(&ready.reason.as_str())
-    }) {
+    } else if let Some(ready) =
+        ready.filter(|ready| [Reason::DependencyNotReady, Reason::Drained].contains(&ready.reason))
+    {
         Health::Waiting(message(ready))
     } else {
         Health::Progressing(ready.map(message).unwrap_or_default())

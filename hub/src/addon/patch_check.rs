@@ -6,9 +6,9 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_api::{digest::Digest, options::Options};
+use pennant_api::{Problem, digest::Digest, options::Options};
 use pennant_render::{
-    Error, Facts,
+    Facts,
     masking::{
         Canary, {self},
     },
@@ -37,7 +37,7 @@ struct Query {
 struct Check {
     question: Query,
     started: Timestamp,
-    answer: Arc<OnceLock<Result<Option<String>, Error>>>,
+    answer: Arc<OnceLock<Result<Option<String>, Problem>>>,
     _task: AbortOnDropHandle<()>,
 }
 

@@ -1,8 +1,8 @@
 //! Which cluster gets which revision next, and when a stage passes or a rollout stops. Pure.
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_api::{condition::DEPENDENCY_MISSING, text};
-use pennant_render::{Error, masking};
+use pennant_api::{Problem, Reason, text};
+use pennant_render::masking;
 
 use super::{
     history::History,
@@ -41,9 +41,9 @@ impl Wish {
 pub enum Standing {
     /// It is no longer selected, and its removal waits for approval.
     RemovalHeld,
-    Failed(&'static str, String),
-    Unrenderable(Error),
-    Barred(Error),
+    Failed(Reason, String),
+    Unrenderable(Problem),
+    Barred(Problem),
     Updating(String),
     Removing(String),
     Paused,
@@ -54,12 +54,12 @@ pub enum Standing {
 
 impl Standing {
     /// For a cluster whose render has no result.
-    pub fn of_fault(fault: &Error, online: bool) -> Self {
+    pub fn of_fault(fault: &Problem, online: bool) -> Self {
         match fault.reason {
             _ if !fault.is_waiting() => Self::Unrenderable(fault.clone()),
             _ if !online => Self::Offline,
             // It keeps its slot and holds its stage, as a work that waits for a dependency does.
-            Error::AWAITING_DEPENDENCY => Self::Updating(fault.message.clone()),
+            Reason::DependencyNotReady => Self::Updating(fault.message.clone()),
             _ => Self::Barred(fault.clone()),
         }
     }
@@ -216,8 +216,8 @@ impl<'a> Planner<'a> {
                 }),
                 _,
             ) => {
-                return Standing::Barred(Error::new(
-                    "Deleting",
+                return Standing::Barred(Problem::clipped(
+                    Reason::Deleting,
                     "its work is being deleted, and will be made again",
                 ));
             }
@@ -226,9 +226,9 @@ impl<'a> Planner<'a> {
                 let missing = member
                     .missing
                     .as_ref()
-                    .filter(|_| fault.reason == Error::AWAITING_DEPENDENCY);
+                    .filter(|_| fault.reason == Reason::DependencyNotReady);
                 return match missing.filter(|it| self.has_passed(it.stalls_at())) {
-                    Some(missing) => Standing::Failed(DEPENDENCY_MISSING, missing.message()),
+                    Some(missing) => Standing::Failed(Reason::DependencyMissing, missing.message()),
                     None => Standing::of_fault(fault, member.online),
                 };
             }
@@ -248,15 +248,15 @@ impl<'a> Planner<'a> {
             Health::Stalled(why) | Health::Progressing(why) | Health::Waiting(why)
                 if !is_tried && self.is_rolling() =>
             {
-                return Standing::Barred(Error::new("NotReady", why));
+                return Standing::Barred(Problem::clipped(Reason::NotReady, why));
             }
             Health::Progressing(what) if is_tried && held.relapses >= RELAPSES => {
                 return Standing::Failed(
-                    "Flapping",
+                    Reason::Flapping,
                     format!("it has stopped being Ready {} times: {what}", held.relapses),
                 );
             }
-            Health::Stalled(why) => return Standing::Failed("Stalled", why.clone()),
+            Health::Stalled(why) => return Standing::Failed(Reason::Stalled, why.clone()),
             Health::Waiting(what) if member.online => return Standing::Updating(what.clone()),
             // The update may be what has cut its network, so it keeps its slot.
             _ if !member.online => {
@@ -272,7 +272,7 @@ impl<'a> Planner<'a> {
         };
         match self.is_late(since.max(self.history.attempt)) {
             true => Standing::Failed(
-                "DeadlineExceeded",
+                Reason::DeadlineExceeded,
                 format!(
                     "not Ready within {:#}: {waiting}",
                     self.setting.policy.deadline
@@ -303,7 +303,7 @@ impl<'a> Planner<'a> {
                 Standing::Offline
             }
             _ if !started => Standing::Queued,
-            Health::Stalled(why) => Standing::Failed("RemovalStalled", why.clone()),
+            Health::Stalled(why) => Standing::Failed(Reason::RemovalStalled, why.clone()),
             _ if !member.online && self.is_late(held.since) => Standing::Offline,
             Health::Progressing(what) | Health::Waiting(what) => Standing::Removing(what.clone()),
             Health::Ready => Standing::Removing(String::new()),

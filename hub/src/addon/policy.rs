@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 use kube::core::{Selector, SelectorExt};
 use pennant_api::{
+    Problem, Reason,
     addon::{AddonSpec, LAST_STAGE, OnFailure, Rollout},
     text,
 };
-use pennant_render::{Error, layers};
+use pennant_render::layers;
 
 use super::removal::RemovalLimit;
 
@@ -31,10 +32,12 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn read(spec: &AddonSpec) -> Result<Self, Error> {
+    pub fn read(spec: &AddonSpec) -> Result<Self, Problem> {
         let time = |text: &Option<String>, place: &str| {
             let parsed = text.as_deref().map(text::duration).transpose();
-            parsed.map_err(|cause| Error::new("InvalidRollout", format!("{place}: {cause}")))
+            parsed.map_err(|cause| {
+                Problem::clipped(Reason::InvalidRollout, format!("{place}: {cause}"))
+            })
         };
         let mut policy = Self {
             removal_limit: RemovalLimit(spec.removal_limit.clone()),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use kube::core::SelectorExt;
 use pennant_api::{
+    Problem, Reason,
     addon::AddonTemplate,
     options::{Options, Patch},
 };
@@ -17,10 +18,11 @@ use pennant_manifest::{
     secret_fields::SecretFields,
 };
 use pennant_render::{
-    Context, Error, Facts, Inputs, Object,
+    Context, Facts, Inputs, Object,
     layers::{
         Origin, {self},
     },
+    problem,
 };
 use serde_json::{Value, json};
 
@@ -51,7 +53,7 @@ struct Subject<'a> {
 }
 
 /// What has been done by hand to a generated work.
-pub async fn hand_edits(hub: &Hub, cluster: &str, name: &str) -> Result<Vec<ObjectDiff>, Error> {
+pub async fn hand_edits(hub: &Hub, cluster: &str, name: &str) -> Result<Vec<ObjectDiff>, Problem> {
     match Subject::find(hub, cluster, name) {
         Some(subject) => Ok(subject.edits().await?.1),
         None => Ok(Vec::new()),
@@ -98,7 +100,7 @@ impl<'a> Subject<'a> {
     }
 
     /// The objects that the Addon generated, and what has been done to the work since.
-    async fn edits(&self) -> Result<(Vec<Value>, Vec<ObjectDiff>), Error> {
+    async fn edits(&self) -> Result<(Vec<Value>, Vec<ObjectDiff>), Problem> {
         let recipe = self
             .hub
             .renderer
@@ -120,7 +122,7 @@ impl<'a> Subject<'a> {
     }
 
     /// A chart's objects are stored, since a second render would have other generated values.
-    async fn generated(&self, recipe: &AddonTemplate) -> Result<Vec<Value>, Error> {
+    async fn generated(&self, recipe: &AddonTemplate) -> Result<Vec<Value>, Problem> {
         if let Some(stored) = RenderSecret::open(self.hub, &self.stamp.inputs)
             .await?
             .stored
@@ -136,15 +138,15 @@ impl<'a> Subject<'a> {
             .await?
         {
             Some(inputs) if self.was_made_from(&inputs).await? => self.render(&inputs, false).await,
-            _ => Err(Error::new(
-                "Changed",
+            _ => Err(Problem::clipped(
+                Reason::Changed,
                 "the cluster's values have changed since it was generated",
             )),
         }
     }
 
     /// With `next`, a chart is rendered as the revision that would follow the work's.
-    async fn render(&self, inputs: &Inputs<'_>, next: bool) -> Result<Vec<Value>, Error> {
+    async fn render(&self, inputs: &Inputs<'_>, next: bool) -> Result<Vec<Value>, Problem> {
         let (renderer, reach) = (&self.hub.renderer, Reach::new(self.hub, inputs));
         let rendered = match inputs.choice.origin {
             Origin::Literal(workload) => renderer.literal(inputs, workload).await?,
@@ -167,7 +169,7 @@ impl<'a> Subject<'a> {
                     capabilities: renderer
                         .capabilities(inputs, &reach.agent)
                         .await?
-                        .ok_or_else(Error::no_apis)?,
+                        .ok_or_else(problem::no_apis)?,
                     crds: stored
                         .and_then(|it| it.basis)
                         .map(|it| it.crds)
@@ -203,7 +205,7 @@ impl<'a> Subject<'a> {
     }
 
     /// `base` is what the Addon generated, if the work no longer has that.
-    async fn waiting(&self, base: Option<Vec<Value>>, diff: &mut Diff) -> Result<(), Error> {
+    async fn waiting(&self, base: Option<Vec<Value>>, diff: &mut Diff) -> Result<(), Problem> {
         let addon = self.hub.index.addon(self.name);
         let Some((spec, selector)) = addon.as_ref().and_then(|addon| {
             Some((
@@ -246,7 +248,7 @@ impl<'a> Subject<'a> {
     }
 
     /// A change of APIs alone renders no chart anew.
-    async fn was_made_from(&self, inputs: &Inputs<'_>) -> Result<bool, Error> {
+    async fn was_made_from(&self, inputs: &Inputs<'_>) -> Result<bool, Problem> {
         let shelf = Shelf::open(self.hub, self.name).await?;
         let fresh = Stamp::of(shelf.key(), "", inputs, inputs.digest());
         let is_chart = matches!(inputs.choice.origin, Origin::Chart(_));
@@ -255,8 +257,13 @@ impl<'a> Subject<'a> {
     }
 
     /// A work may name any content, so this reads it as the agent's session would.
-    async fn objects(&self) -> Result<Vec<Value>, Error> {
-        let unreadable = || Error::new("ContentUnavailable", "the work's manifests cannot be read");
+    async fn objects(&self) -> Result<Vec<Value>, Problem> {
+        let unreadable = || {
+            Problem::clipped(
+                Reason::ContentUnavailable,
+                "the work's manifests cannot be read",
+            )
+        };
         let Source::Stored { inline, refs } = &self.spec.source else {
             return self.spec.inline().ok_or_else(unreadable);
         };

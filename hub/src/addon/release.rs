@@ -1,6 +1,7 @@
 //! Where a chart's release stands on one cluster, by the hub's cache.
 
 use pennant_api::{
+    Problem, Reason,
     addon::AddonTemplate,
     condition::{
         APPLIED, READY, {self},
@@ -8,7 +9,7 @@ use pennant_api::{
     options::{Dependency, HelmRelease},
 };
 use pennant_render::{
-    Error, Facts, Inputs,
+    Facts, Inputs,
     agent::{Agent, Lookups},
     layers::{
         Origin, {self},
@@ -43,7 +44,7 @@ impl ReleaseState {
             .as_ref()
             .is_some_and(HelmRelease::is_upgrade);
         match applied {
-            Some(it) if it.reason == condition::NOT_INSTALLED => Self::Missing,
+            Some(it) if it.reason == Reason::NotInstalled => Self::Missing,
             Some(it) if it.status == true.into() && matches!(work.spec.source, Source::Empty) => {
                 Self::Pending
             }
@@ -110,7 +111,7 @@ pub async fn unnamed(
     inputs: &Inputs<'_>,
     stamp: &Stamp,
     wanted: &HelmRelease,
-) -> Result<Option<HelmRelease>, Error> {
+) -> Result<Option<HelmRelease>, Problem> {
     match hub.renderer.revision(inputs.addon, &stamp.revision).await {
         Ok(recipe) => Ok(declared(inputs.addon, &recipe, inputs.facts)),
         Err(error) if error.is_waiting() => Err(error),
@@ -176,8 +177,8 @@ impl Reach {
     /// What a dependency has yet to make would be looked up in vain, and be made up instead.
     pub fn lookups(&self) -> Lookups<'_> {
         match self.unready.as_ref().filter(|_| self.agent.is_online) {
-            Some(work) => Lookups::Refuse(Error::new(
-                Error::AWAITING_DEPENDENCY,
+            Some(work) => Lookups::Refuse(Problem::clipped(
+                Reason::DependencyNotReady,
                 format!("the chart looks objects up, and waits for the work {work} to be Ready"),
             )),
             None => Lookups::Ask(&self.agent),

@@ -5,12 +5,13 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use pennant_api::{
+    Problem, Reason,
     addon::{AddonSpec, AddonTemplate},
     names::{
         prefix, {self},
     },
 };
-use pennant_render::{Error, layers};
+use pennant_render::layers;
 use pennant_runtime::{
     client::{
         Meta, Request, {self},
@@ -101,13 +102,13 @@ pub struct Shelf {
 }
 
 impl Shelf {
-    pub async fn open(hub: &Hub, addon: &str) -> Result<Self, Error> {
+    pub async fn open(hub: &Hub, addon: &str) -> Result<Self, Problem> {
         let name = format!("{}{addon}", prefix::HISTORY);
         let (drawer, bytes) = Drawer::open(hub, name.clone(), HISTORY_KEY).await?;
         // Starting afresh would forget a halt, and let a bad revision go on.
         let damaged = |_| {
-            Error::new(
-                "HistoryDamaged",
+            Problem::clipped(
+                Reason::HistoryDamaged,
                 format!(
                     "cannot read the Secret {}/{name}; delete it to start a new history",
                     hub.namespace
@@ -141,7 +142,7 @@ impl Shelf {
 
     /// Stores the key and the history again if they have been deleted. Each has the other's copy of
     /// the key, so neither may stay lost until the other goes too.
-    pub async fn restore_records(&mut self, hub: &Hub) -> Result<(), Error> {
+    pub async fn restore_records(&mut self, hub: &Hub) -> Result<(), Problem> {
         if self.drawer.is_deleted(hub).await? {
             tracing::warn!("its history has been deleted; storing it again");
             self.save(hub, self.history.clone()).await?;
@@ -151,7 +152,7 @@ impl Shelf {
 
     /// Stores the deleted revisions again that are in memory. That is true of the last good one,
     /// which a rollback needs and which no spec has any more.
-    pub async fn restore_revisions(&mut self, hub: &Hub) -> Result<(), Error> {
+    pub async fn restore_revisions(&mut self, hub: &Hub) -> Result<(), Problem> {
         if let Some(good) = self.history.good.clone() {
             // If it is lost already, whatever needs it says so.
             drop(self.recipe(hub, &good).await);
@@ -177,7 +178,7 @@ impl Shelf {
     }
 
     /// Gives the history its copy of the key, or the hub its key back from that copy.
-    pub async fn share_key(&mut self, hub: &Hub) -> Result<(), Error> {
+    pub async fn share_key(&mut self, hub: &Hub) -> Result<(), Problem> {
         if let Some(key) = &self.history.key {
             content::key_or(&hub.client, &hub.namespace, key.0.clone()).await?;
             return Ok(());
@@ -211,7 +212,7 @@ impl Shelf {
         spec: &AddonSpec,
         usable: bool,
         now: Timestamp,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Problem> {
         let recipe = &spec.recipe;
         let content = self.content_of(recipe);
         let digest = content.address.to_string();
@@ -238,7 +239,7 @@ impl Shelf {
         Ok(())
     }
 
-    pub async fn recipe(&mut self, hub: &Hub, digest: &str) -> Result<Arc<AddonTemplate>, Error> {
+    pub async fn recipe(&mut self, hub: &Hub, digest: &str) -> Result<Arc<AddonTemplate>, Problem> {
         if let Some(recipe) = self.recipes.get(digest) {
             return Ok(recipe.clone());
         }

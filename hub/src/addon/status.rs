@@ -2,10 +2,8 @@
 
 use jiff::Timestamp;
 use pennant_api::{
-    addon::{
-        AWAITING_CLUSTERS, AddonStatus, Counts, EMPTY_STAGE, HALTED, HeldRemovals, Holdout,
-        MASKED_BY_PATCH, REMOVAL_HELD, ROLLED_BACK,
-    },
+    Reason,
+    addon::{AddonStatus, Counts, HeldRemovals, Holdout},
     condition::{
         Condition, ConditionStatus, PAUSED, READY, RECONCILING, STALLED, {self},
     },
@@ -29,11 +27,11 @@ const HOLDOUT_BYTES: usize = 400;
 /// The one thing to know of an Addon.
 #[derive(Debug, PartialEq)]
 pub enum Headline {
-    Ready(&'static str, String),
+    Ready(Reason, String),
     /// Its spec is nil, so it is on its way to nothing.
-    Idle(&'static str, String),
-    Reconciling(&'static str, String),
-    Stalled(&'static str, String),
+    Idle(Reason, String),
+    Reconciling(Reason, String),
+    Stalled(Reason, String),
 }
 
 /// Counts, holdouts and the headline of an Addon that is being acted on.
@@ -99,12 +97,13 @@ pub fn progress(
     let held_removals = history.removals.status().filter(|_| !setting.deleting);
     let masked = holdouts
         .iter()
-        .find(|((_, reason, _), ..)| *reason == MASKED_BY_PATCH);
+        .find(|((_, reason, _), ..)| *reason == Reason::MaskedByPatch);
     let stage_name = stage.as_deref().unwrap_or_default();
     let headline = match (&history.halt, holdouts.first()) {
-        _ if let Some(held) = &held_removals => {
-            Headline::Stalled(REMOVAL_HELD, held_message(name, held, members, history))
-        }
+        _ if let Some(held) = &held_removals => Headline::Stalled(
+            Reason::RemovalHeld,
+            held_message(name, held, members, history),
+        ),
         (Some(why), _) if !setting.deleting && counts.desired > 0 => {
             let back = history
                 .fallback()
@@ -116,10 +115,16 @@ pub fn progress(
                         .iter()
                         .any(|member| member.stage.and(member.on(history.target())).is_some()) =>
                 {
-                    (HALTED, format!("is being rolled back to {}", good.number))
+                    (
+                        Reason::Halted,
+                        format!("is being rolled back to {}", good.number),
+                    )
                 }
-                Some(good) => (ROLLED_BACK, format!("is rolled back to {}", good.number)),
-                None => (HALTED, "is halted".to_owned()),
+                Some(good) => (
+                    Reason::RolledBack,
+                    format!("is rolled back to {}", good.number),
+                ),
+                None => (Reason::Halted, "is halted".to_owned()),
             };
             Headline::Stalled(
                 reason,
@@ -130,7 +135,7 @@ pub fn progress(
             )
         }
         _ if plan.impasse == Some(Impasse::EmptyStage) => Headline::Stalled(
-            EMPTY_STAGE,
+            Reason::EmptyStage,
             format!(
                 "the stage {stage_name} has none of the Addon's clusters; mend its clusterSelector, give it `optional: true`, \
                  or pass it with `pennant rollout promote {name}`"
@@ -138,16 +143,18 @@ pub fn progress(
         ),
         _ if let (Some(Impasse::Masked), Some(((.., why), member, _))) = (plan.impasse, masked) => {
             Headline::Stalled(
-                MASKED_BY_PATCH,
+                Reason::MaskedByPatch,
                 format!(
                     "{} proves nothing for the stage {stage_name}: {why}; take the patch out, or pass the stage with `pennant rollout promote {name}`",
                     member.name
                 ),
             )
         }
-        (_, None) if setting.deleting => Headline::Reconciling("Deleting", String::new()),
-        (_, None) if all == 0 => Headline::Ready("NoClusters", "it selects no cluster".to_owned()),
-        (_, None) => Headline::Ready("Ready", tally),
+        (_, None) if setting.deleting => Headline::Reconciling(Reason::Deleting, String::new()),
+        (_, None) if all == 0 => {
+            Headline::Ready(Reason::NoClusters, "it selects no cluster".to_owned())
+        }
+        (_, None) => Headline::Ready(Reason::Ready, tally),
         (_, Some(((rank, reason, why), first, standing))) => {
             let alike = holdouts
                 .iter()
@@ -176,22 +183,22 @@ pub fn progress(
                 );
             match (standing, plan.soak_ends) {
                 (Standing::Failed(..) | Standing::Unrenderable(_), _) if !is_moving => {
-                    Headline::Stalled(reason, worst)
+                    Headline::Stalled(reason.clone(), worst)
                 }
-                (Standing::Barred(_), _) if !is_moving && *reason == "NameTaken" => {
-                    Headline::Stalled(reason, worst)
+                (Standing::Barred(_), _) if !is_moving && *reason == Reason::NameTaken => {
+                    Headline::Stalled(reason.clone(), worst)
                 }
                 (_, Some(end)) => Headline::Reconciling(
-                    "Soaking",
+                    Reason::Soaking,
                     format!("{stage}soaking until {end:.0}; {tally}"),
                 ),
                 _ if setting.deleting => {
-                    Headline::Reconciling("Deleting", format!("{tally}; {worst}"))
+                    Headline::Reconciling(Reason::Deleting, format!("{tally}; {worst}"))
                 }
                 (Standing::Paused | Standing::Offline, _) if !is_moving && history.is_over() => {
-                    Headline::Reconciling(AWAITING_CLUSTERS, format!("{tally}; {worst}"))
+                    Headline::Reconciling(Reason::AwaitingClusters, format!("{tally}; {worst}"))
                 }
-                _ => Headline::Reconciling("RollingOut", format!("{stage}{tally}; {worst}")),
+                _ => Headline::Reconciling(Reason::RollingOut, format!("{stage}{tally}; {worst}")),
             }
         }
     };
@@ -249,11 +256,7 @@ fn held_message(name: &str, held: &HeldRemovals, members: &[Member], history: &H
 
 /// How pressing it is, lowest first, with a reason and a message. `on_trial` says that it has a
 /// revision that is still rolling out.
-fn holdout(
-    member: &Member,
-    standing: &Standing,
-    on_trial: bool,
-) -> Option<(i8, &'static str, String)> {
+fn holdout(member: &Member, standing: &Standing, on_trial: bool) -> Option<(i8, Reason, String)> {
     let or =
         |text: &str, otherwise: &str| (if text.is_empty() { otherwise } else { text }).to_owned();
     Some(match standing {
@@ -261,38 +264,40 @@ fn holdout(
             Proof::Counts => return None,
             Proof::Unchecked => (
                 3,
-                "Updating",
+                Reason::Updating,
                 "its patches are being compared with this revision".to_owned(),
             ),
-            Proof::Masked(why) => (4, MASKED_BY_PATCH, why.clone()),
+            Proof::Masked(why) => (4, Reason::MaskedByPatch, why.clone()),
         },
         Standing::RemovalHeld => (
             -1,
-            REMOVAL_HELD,
+            Reason::RemovalHeld,
             "it is no longer selected, and its removal waits for approval".to_owned(),
         ),
-        Standing::Failed(reason, why) => (0, reason, why.clone()),
-        Standing::Unrenderable(error) => (1, error.reason, error.message.clone()),
-        Standing::Barred(error) => (2, error.reason, error.message.clone()),
-        Standing::Updating(what) => (3, "Updating", or(what, "being updated")),
-        Standing::Removing(what) => (4, "Removing", or(what, "being removed")),
-        Standing::Paused if member.stage.is_none() => {
-            (5, "Paused", "its removal waits for the resume".to_owned())
-        }
+        Standing::Failed(reason, why) => (0, reason.clone(), why.clone()),
+        Standing::Unrenderable(error) => (1, error.reason.clone(), error.message.clone()),
+        Standing::Barred(error) => (2, error.reason.clone(), error.message.clone()),
+        Standing::Updating(what) => (3, Reason::Updating, or(what, "being updated")),
+        Standing::Removing(what) => (4, Reason::Removing, or(what, "being removed")),
+        Standing::Paused if member.stage.is_none() => (
+            5,
+            Reason::Paused,
+            "its removal waits for the resume".to_owned(),
+        ),
         Standing::Paused if on_trial && !member.in_review => (
             5,
-            "Paused",
+            Reason::Paused,
             "it is paused before it has proved this revision, and keeps its slot".to_owned(),
         ),
-        Standing::Paused => (5, "Paused", "it is paused".to_owned()),
+        Standing::Paused => (5, Reason::Paused, "it is paused".to_owned()),
         Standing::Offline => {
             let waits = member
                 .fault
                 .as_ref()
                 .map_or("", |_| ", and its render waits for it");
-            (6, "Offline", format!("its agent is offline{waits}"))
+            (6, Reason::Offline, format!("its agent is offline{waits}"))
         }
-        Standing::Queued => (7, "Queued", "waiting its turn".to_owned()),
+        Standing::Queued => (7, Reason::Queued, "waiting its turn".to_owned()),
     })
 }
 
@@ -315,10 +320,15 @@ pub fn finish(
             (reason, message, ConditionStatus::False, Some(STALLED))
         }
     };
-    status.conditions = vec![Condition::new(READY, ready, reason, message)];
+    status.conditions = vec![Condition::new(READY, ready, reason.clone(), message)];
     status.conditions.extend([RECONCILING, STALLED].map(|kind| {
         let holds = other == Some(kind);
-        Condition::new(kind, holds, reason, if holds { message } else { "" })
+        Condition::new(
+            kind,
+            holds,
+            reason.clone(),
+            if holds { message } else { "" },
+        )
     }));
 
     let in_force: Vec<&Pause> = addon
@@ -357,7 +367,7 @@ pub fn finish(
             text::count(unheard(pause), "cluster"),
             pause.describe()
         );
-        paused = Condition::new(PAUSED, ConditionStatus::Unknown, &paused.reason, message);
+        paused = Condition::new(PAUSED, ConditionStatus::Unknown, paused.reason, message);
     }
     status.conditions.push(paused);
 

@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::ByteString;
-use pennant_api::{limits, names::prefix, options::HelmRelease};
+use pennant_api::{Problem, Reason, limits, names::prefix, options::HelmRelease};
 use pennant_proto::blob;
-use pennant_render::{Capabilities, Error, Object};
+use pennant_render::{Capabilities, Object};
 use pennant_runtime::{
     client,
     content::{
@@ -52,7 +52,7 @@ impl Manifests {
         [&self.large[..], &self.secrets, &self.random].concat()
     }
 
-    pub async fn objects(&self, hub: &Hub, cluster: &str) -> Result<Vec<Object>, Error> {
+    pub async fn objects(&self, hub: &Hub, cluster: &str) -> Result<Vec<Object>, Problem> {
         let mut objects: Vec<Object> = self
             .inline
             .iter()
@@ -144,10 +144,10 @@ impl RenderSecret {
         hub: &Hub,
         addon: &str,
         render: &StoredRender,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Problem> {
         if self.stored.as_ref() != Some(render) {
             let bytes = blob::compress(json!(render).to_string().as_bytes());
-            let bytes = bytes.map_err(|error| Error::new("RenderFailed", error))?;
+            let bytes = bytes.map_err(|error| Problem::clipped(Reason::RenderFailed, error))?;
             self.drawer.put(hub, addon, bytes).await?;
         }
         Ok(())

@@ -2,8 +2,11 @@
 
 use jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
-use pennant_api::addon::{AddonSpec, AddonTemplate};
-use pennant_render::{Error, layers};
+use pennant_api::{
+    Problem, Reason,
+    addon::{AddonSpec, AddonTemplate},
+};
+use pennant_render::layers;
 
 use super::{
     member::{
@@ -26,7 +29,7 @@ pub struct Brief<'a> {
 impl<'a> Brief<'a> {
     /// Without one, every cluster is left as it is, and the headline says why.
     pub fn read(spec: Option<&'a AddonSpec>) -> Result<Self, Headline> {
-        let stall = |error: Error| Headline::Stalled(error.reason, error.message);
+        let stall = |error: Problem| Headline::Stalled(error.reason, error.message);
         let idle = |reason, what: &str| {
             Headline::Idle(
                 reason,
@@ -34,17 +37,17 @@ impl<'a> Brief<'a> {
             )
         };
         let spec = spec.ok_or_else(|| {
-            stall(Error::new(
-                "InvalidSpec",
+            stall(Problem::clipped(
+                Reason::InvalidSpec,
                 "the hub cannot read the spec: it nests too deeply, or is newer than the hub",
             ))
         })?;
         let selector = spec
             .cluster_selector
             .as_ref()
-            .ok_or_else(|| idle("NoSelector", "clusterSelector"))?;
+            .ok_or_else(|| idle(Reason::NoSelector, "clusterSelector"))?;
         if layers::is_nil(&spec.recipe) {
-            return Err(idle("NoSource", "source"));
+            return Err(idle(Reason::NoSource, "source"));
         }
         layers::choose(&spec.recipe, &Default::default()).map_err(stall)?;
         Ok(Self {

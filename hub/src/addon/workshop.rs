@@ -7,8 +7,7 @@ use std::{
     time::Duration,
 };
 
-use pennant_api::{addon::AddonTemplate, digest::Digest};
-use pennant_render::Error;
+use pennant_api::{Problem, Reason, addon::AddonTemplate, digest::Digest};
 use pennant_runtime::{backoff::Backoff, panic};
 use tokio::{
     task::{AbortHandle, JoinSet},
@@ -51,12 +50,12 @@ enum State {
 struct Bench {
     ticket: Ticket,
     state: State,
-    fault: Option<Error>,
+    fault: Option<Problem>,
     /// The site's, when the job started.
     readiness: u64,
 }
 
-type Job = (String, Ticket, Result<Option<Prepared>, Error>);
+type Job = (String, Ticket, Result<Option<Prepared>, Problem>);
 
 pub struct Workshop {
     generator: Arc<Generator>,
@@ -78,7 +77,7 @@ impl Workshop {
     }
 
     /// Why this revision cannot be rendered or written for the cluster.
-    pub fn fault(&self, cluster: &str, revision: &str) -> Option<Error> {
+    pub fn fault(&self, cluster: &str, revision: &str) -> Option<Problem> {
         let bench = self
             .benches
             .get(cluster)
@@ -86,7 +85,7 @@ impl Workshop {
         bench
             .fault
             .clone()
-            .filter(|fault| fault.reason != Error::HUB_BUSY)
+            .filter(|fault| fault.reason != Reason::HubUnavailable)
     }
 
     /// What the cluster's running job has been waiting for.
@@ -98,7 +97,7 @@ impl Workshop {
     pub fn retry_if_ready(&mut self, cluster: &str, site: &Site) {
         if let Some(bench) = self.benches.get_mut(cluster)
             && matches!(bench.state, State::Failed)
-            && bench.fault.as_ref().is_some_and(Error::is_waiting)
+            && bench.fault.as_ref().is_some_and(Problem::is_waiting)
             && bench.readiness != site.readiness
         {
             bench.state = State::Due;
@@ -140,7 +139,7 @@ impl Workshop {
         &mut self,
         cluster: &str,
         ticket: Ticket,
-        recipe: Result<Arc<AddonTemplate>, Error>,
+        recipe: Result<Arc<AddonTemplate>, Problem>,
         site: &Site,
     ) {
         let Some((facts, _)) = site.facts.clone() else {
@@ -184,7 +183,7 @@ impl Workshop {
     }
 
     /// The API server has refused what was prepared.
-    pub fn refused(&mut self, cluster: &str, error: Error) {
+    pub fn refused(&mut self, cluster: &str, error: Problem) {
         if let Some(bench) = self.benches.get_mut(cluster) {
             if bench.fault.as_ref() != Some(&error) {
                 tracing::warn!(cluster, %error, "cannot generate the work");

@@ -118,12 +118,8 @@ async fn try_claim(
         "status": {"instances": status.instances},
     });
     let stored: ManagedCluster = hub.client.send(Request::merge_patch(&path, &patch)).await?;
-    let is_claimed = (stored.status.as_ref()).is_some_and(|it| it.stream(&key.instance).is_some());
     Ok(match verdict {
         Verdict::Refuse => Err(refusal),
-        Verdict::Admit if is_claimed => Ok(version_of(&stored.metadata)),
-        Verdict::Admit => Err(Status::unavailable(
-            "the hub's CRDs are older than it is; apply `pennant crds hub` there",
-        )),
+        Verdict::Admit => Ok(version_of(&stored.metadata)),
     })
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use pennant_api::{
+    Reason,
     cluster::{ClusterStatus, InstanceStatus},
     condition::{
         CONNECTED, Condition, READY, RECONCILING, STALLED, {self},
@@ -66,13 +67,19 @@ pub fn of_cluster(
     status
         .refused_at
         .take_if(|_| !record.spec.enrolled_keys.is_empty());
-    let reason = obstacle.as_ref().map_or("Connected", |it| it.reason);
-    let why = if connected { "Connected" } else { reason };
+    let reason = obstacle
+        .as_ref()
+        .map_or(Reason::Connected, |it| it.reason.clone());
+    let why = if connected {
+        Reason::Connected
+    } else {
+        reason.clone()
+    };
     status.conditions = vec![Condition::new(CONNECTED, connected, why, "")];
     status.conditions.extend(match &obstacle {
         Some(obstacle) => held_back(obstacle),
         None => [(READY, true), (RECONCILING, false), (STALLED, false)]
-            .map(|(kind, holds)| Condition::new(kind, holds, reason, "")),
+            .map(|(kind, holds)| Condition::new(kind, holds, reason.clone(), "")),
     });
 
     let in_force: Vec<&Pause> = record

@@ -4,6 +4,7 @@ mod cluster;
 
 use jiff::Timestamp;
 use pennant_api::{
+    Reason,
     condition::{
         APPLIED, Condition, ConditionStatus, DRIFTED, PAUSED, READY, RECONCILING, STALLED, {self},
     },
@@ -12,7 +13,7 @@ use pennant_api::{
     },
     limits,
     pause::{
-        Pause, RESUMING, {self},
+        Pause, {self},
     },
     status::WorkStatus,
 };
@@ -24,17 +25,17 @@ use crate::{
 };
 
 /// The stalls that the hub finds by itself, and has to end by itself.
-const OWN_STALLS: [&str; 5] = [
-    "NoCluster",
-    "NoNamespace",
-    "NoSuchInstance",
-    condition::DEPENDENCY_MISSING,
-    condition::IDENTITY_CONFLICT,
+const OWN_STALLS: [Reason; 5] = [
+    Reason::NoCluster,
+    Reason::NoNamespace,
+    Reason::NoSuchInstance,
+    Reason::DependencyMissing,
+    Reason::IdentityConflict,
 ];
 
 /// What stands between the hub and a cluster's agent.
 struct Obstacle {
-    reason: &'static str,
+    reason: Reason,
     message: String,
     /// Whether it takes a person to clear it.
     stalls: bool,
@@ -44,13 +45,13 @@ struct Obstacle {
 fn obstacle(name: &str, cluster: &Cluster) -> Option<Obstacle> {
     let (reason, message, stalls) = match (cluster.live_record(), &cluster.namespace_problem) {
         (None, _) => (
-            "NoCluster",
+            Reason::NoCluster,
             format!("there is no ManagedCluster {name}; run `pennant token create {name}`"),
             true,
         ),
-        (_, Some((problem, _))) => ("NoNamespace", problem.clone(), true),
+        (_, Some((problem, _))) => (Reason::NoNamespace, problem.clone(), true),
         (Some(record), _) if record.spec.enrolled_keys.is_empty() => (
-            "NotEnrolled",
+            Reason::NotEnrolled,
             match &record.status.refused_at {
                 Some(since) => format!(
                     "the hub has refused its agent since {since}, as its key is not enrolled; run `pennant cluster join {name}`, or give it a token from `pennant token create {name}`"
@@ -72,7 +73,7 @@ fn obstacle(name: &str, cluster: &Cluster) -> Option<Obstacle> {
 
 fn contested(name: &str, cluster: &Cluster, instance: &Instance) -> Option<Obstacle> {
     cluster.conflict(instance).map(|_| Obstacle {
-        reason: condition::IDENTITY_CONFLICT,
+        reason: Reason::IdentityConflict,
         message: identity::conflict_message(name),
         stalls: true,
     })
@@ -83,14 +84,14 @@ fn unsafe_pause(conflict: &Obstacle) -> Condition {
     Condition::new(
         PAUSED,
         ConditionStatus::Unknown,
-        conflict.reason,
+        conflict.reason.clone(),
         "two agents may have its identity, so it is not safe to edit",
     )
 }
 
 fn offline(name: &str, instance: &Instance) -> Obstacle {
     Obstacle {
-        reason: "AgentOffline",
+        reason: Reason::AgentOffline,
         message: match instance.label() {
             Some(instance) => format!("the instance {instance} of {name} is offline"),
             None => format!("the agent of {name} is offline"),
@@ -112,15 +113,15 @@ fn on_the_way(cluster_name: &str, cluster: &Cluster, name: &str, work: &Work) ->
                 instance::LABEL,
                 all.join(", ")
             );
-            ("NoSuchInstance", message, true)
+            (Reason::NoSuchInstance, message, true)
         }
         Some(sent) if sent.len() >= limits::CLUSTER_WORKS && !sent.contains_key(name) => (
-            "TooManyWorks",
+            Reason::TooManyWorks,
             format!("a cluster takes at most {} works", limits::CLUSTER_WORKS),
             true,
         ),
         Some(_) => (
-            "Delivering",
+            Reason::Delivering,
             "waiting for the agent's report".to_owned(),
             false,
         ),
@@ -134,8 +135,9 @@ fn on_the_way(cluster_name: &str, cluster: &Cluster, name: &str, work: &Work) ->
 
 /// Ready, Reconciling and Stalled for something that an obstacle holds back.
 fn held_back(obstacle: &Obstacle) -> [Condition; 3] {
-    let because = |kind, status| Condition::new(kind, status, obstacle.reason, &obstacle.message);
-    let not = |kind| Condition::new(kind, false, obstacle.reason, "");
+    let because =
+        |kind, status| Condition::new(kind, status, obstacle.reason.clone(), &obstacle.message);
+    let not = |kind| Condition::new(kind, false, obstacle.reason.clone(), "");
     match obstacle.stalls {
         true => [
             because(READY, false),
@@ -163,15 +165,15 @@ pub fn of_work(
     let current = work.is_described_by(&status);
     let unfinished = condition::holds(&status.conditions, RECONCILING).is_some()
         || condition::find(&status.conditions, APPLIED)
-            .is_some_and(|c| c.reason == condition::PENDING)
+            .is_some_and(|c| c.reason == Reason::Pending)
         || condition::holds(&status.conditions, STALLED)
-            .is_some_and(|c| OWN_STALLS.contains(&c.reason.as_str()));
+            .is_some_and(|c| OWN_STALLS.contains(&c.reason));
     let conflict = || contested(cluster_name, cluster, &work.instance);
     let obstacle = obstacle(cluster_name, cluster)
         .or_else(conflict)
         .unwrap_or_else(|| on_the_way(cluster_name, cluster, name, work));
     if !current {
-        let unknown = |kind| Condition::new(kind, ConditionStatus::Unknown, condition::PENDING, "");
+        let unknown = |kind| Condition::new(kind, ConditionStatus::Unknown, Reason::Pending, "");
         status.conditions = vec![unknown(APPLIED), unknown(DRIFTED)];
     }
     // A finished work keeps its status when the agent goes away, so that a flapping link costs
@@ -183,14 +185,14 @@ pub fn of_work(
     }
 
     let awaits_dependency = condition::find(&status.conditions, READY)
-        .is_some_and(|ready| ready.reason == condition::DEPENDENCY_NOT_READY);
+        .is_some_and(|ready| ready.reason == Reason::DependencyNotReady);
     if let Some(missing) = work
         .missing
         .as_ref()
         .filter(|it| awaits_dependency && it.stalls_at() <= now)
     {
         let obstacle = Obstacle {
-            reason: condition::DEPENDENCY_MISSING,
+            reason: Reason::DependencyMissing,
             message: missing.message(),
             stalls: true,
         };
@@ -213,7 +215,7 @@ pub fn of_work(
             }
     });
     let was_resuming = condition::find(&report.unwrap_or(&work.status).conditions, PAUSED)
-        .is_some_and(|c| c.reason == RESUMING);
+        .is_some_and(|c| c.reason == Reason::Resuming);
     let resuming = status.pauses.len() < heard || was_resuming;
     let mut paused = paused(&status.pauses, &in_force, resuming, work.meta.deleting);
     // A pause on the managed cluster can be lifted there without the hub hearing of it.
@@ -225,7 +227,12 @@ pub fn of_work(
             "the agent is offline; when last heard, it was {}",
             paused.message
         );
-        paused = Condition::new(PAUSED, ConditionStatus::Unknown, "AgentOffline", message);
+        paused = Condition::new(
+            PAUSED,
+            ConditionStatus::Unknown,
+            Reason::AgentOffline,
+            message,
+        );
     }
     if let Some(conflict) = conflict().filter(|_| paused.status != ConditionStatus::False) {
         paused = unsafe_pause(&conflict);
@@ -254,7 +261,7 @@ pub fn paused(
     let (render, stopping): (Vec<&Pause>, Vec<&Pause>) =
         in_force.iter().partition(|pause| pause.is_render_only());
     if deleting {
-        Condition::new(PAUSED, false, "Deleting", "")
+        Condition::new(PAUSED, false, Reason::Deleting, "")
     } else if heard.status == ConditionStatus::True {
         heard
     } else if !stopping.is_empty() {
@@ -262,12 +269,17 @@ pub fn paused(
             "not yet acknowledged by the agent: {}",
             pause::describe_all(stopping)
         );
-        Condition::new(PAUSED, ConditionStatus::Unknown, "Unacknowledged", message)
+        Condition::new(
+            PAUSED,
+            ConditionStatus::Unknown,
+            Reason::Unacknowledged,
+            message,
+        )
     } else if resuming {
         Condition::new(
             PAUSED,
             false,
-            RESUMING,
+            Reason::Resuming,
             "the agent has yet to act on the resume",
         )
     } else if !render.is_empty() {
@@ -275,7 +287,7 @@ pub fn paused(
             "the agent still writes; only rendering is {}",
             pause::describe_all(render)
         );
-        Condition::new(PAUSED, false, pause::RENDER_ONLY, message)
+        Condition::new(PAUSED, false, Reason::RenderOnly, message)
     } else {
         heard
     }
@@ -301,7 +313,7 @@ mod tests {
         send(cluster);
         let report = WorkStatus {
             observed_generation: app(cluster).meta.generation,
-            conditions: vec![Condition::new(READY, true, "Ready", "")],
+            conditions: vec![Condition::new(READY, true, Reason::Ready, "")],
             pauses,
             ..WorkStatus::default()
         };
@@ -310,7 +322,7 @@ mod tests {
     }
 
     /// Writes the work's status, and gives one condition of it.
-    fn write(cluster: &mut Cluster, kind: &str) -> (ConditionStatus, String) {
+    fn write(cluster: &mut Cluster, kind: &str) -> (ConditionStatus, Reason) {
         let status = of_work("edge-1", cluster, "app", &cluster.works["app"], NOW);
         let found = condition::find(&status.conditions, kind).unwrap().clone();
         assert_eq!(found.observed_generation, app(cluster).meta.generation);
@@ -326,12 +338,12 @@ mod tests {
         app(&mut cluster).meta.generation = 2;
         assert_eq!(
             write(&mut cluster, READY),
-            (ConditionStatus::False, "Delivering".into())
+            (ConditionStatus::False, Reason::Delivering)
         );
         cluster.links.clear();
         assert_eq!(
             write(&mut cluster, RECONCILING),
-            (ConditionStatus::True, "AgentOffline".into())
+            (ConditionStatus::True, Reason::AgentOffline)
         );
     }
 
@@ -358,12 +370,12 @@ mod tests {
         app(&mut cluster).meta.pause = None;
         assert_eq!(
             write(&mut cluster, PAUSED),
-            (ConditionStatus::False, RESUMING.into())
+            (ConditionStatus::False, Reason::Resuming)
         );
         send(&mut cluster);
         assert_eq!(
             write(&mut cluster, PAUSED),
-            (ConditionStatus::False, RESUMING.into())
+            (ConditionStatus::False, Reason::Resuming)
         );
 
         app(&mut cluster).meta.pause = Some(paused.clone());
@@ -392,7 +404,7 @@ mod tests {
         let record = cluster.record.take();
         assert_eq!(
             write(&mut cluster, STALLED),
-            (ConditionStatus::True, "NoCluster".into())
+            (ConditionStatus::True, Reason::NoCluster)
         );
         cluster.record = record;
         assert_eq!(write(&mut cluster, STALLED).0, ConditionStatus::False);
@@ -406,12 +418,12 @@ mod tests {
         app(&mut cluster).instance = join(&mut cluster, "b");
         assert_eq!(
             write(&mut cluster, READY),
-            (ConditionStatus::False, "Delivering".into())
+            (ConditionStatus::False, Reason::Delivering)
         );
         app(&mut cluster).instance = "c".parse().unwrap();
         assert_eq!(
             write(&mut cluster, STALLED),
-            (ConditionStatus::True, "NoSuchInstance".into())
+            (ConditionStatus::True, Reason::NoSuchInstance)
         );
         let stalled = condition::find(&cluster.works["app"].status.conditions, STALLED).unwrap();
         assert!(
@@ -423,7 +435,7 @@ mod tests {
         cluster.links.remove(&c);
         assert_eq!(
             write(&mut cluster, STALLED),
-            (ConditionStatus::False, "AgentOffline".into())
+            (ConditionStatus::False, Reason::AgentOffline)
         );
     }
 

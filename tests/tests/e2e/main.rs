@@ -40,4 +40,3 @@ mod sharing;
 mod startup;
 mod support;
 mod trust;
-mod upgrade;

@@ -167,7 +167,6 @@ fn files_from_windows_read_the_same() {
     for bytes in [
         utf16(&joined, u16::to_le_bytes),
         utf16(&joined, u16::to_be_bytes),
-        utf16(joined.trim_start_matches('\u{feff}'), u16::to_le_bytes),
         joined.into_bytes(),
     ] {
         assert_eq!(parse("f", &bytes).unwrap(), expected);
@@ -199,8 +198,10 @@ fn errors_give_the_line_and_the_cause() {
         let message = refusal(text);
         assert!(message.starts_with(start), "{message}");
     }
-    assert!(refusal(b"a: 1\nb: \xe9").starts_with("f:2: invalid UTF-8"));
-    assert!(refusal(b"\xff\xfea\0b").starts_with("f:1: invalid UTF-16"));
+    assert!(refusal(b"a: 1\nb: \xe9").starts_with("f:2: bytes that are not"));
+    assert!(refusal(b"\xff\xfea\0b").starts_with("f:1: bytes that are not"));
+    // UTF-16 without a byte order mark.
+    assert!(refusal(b"a\0:\0").ends_with("save the file as UTF-8 text"));
 }
 
 #[test]

@@ -7,14 +7,13 @@ use super::{Cause, Fault};
 pub(super) const BYTE_ORDER_MARK: char = '\u{feff}';
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Fault> {
-    // A manifest starts with ASCII, so a zero byte gives UTF-16 away even without a mark.
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes)?.into(),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes)?.into(),
-        _ => Cow::Borrowed(str::from_utf8(bytes).map_err(|error| {
-            Cause::Encoding("invalid UTF-8").at(line_at(bytes, error.valid_up_to()))
-        })?),
-    };
+    // A byte order mark selects UTF-16.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let offset = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
+        return Err(Cause::Encoding("bytes that are not UTF-8 or UTF-16")
+            .at(line_at(text.as_bytes(), offset)));
+    }
     // Neither format allows these, and a YAML scanner may take a zero for the end of the input.
     let is_control = |byte: u8| byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r');
     if let Some(offset) = text.bytes().position(is_control) {
@@ -35,20 +34,6 @@ fn tidy(line: &str) -> &str {
     } else {
         line
     }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Fault> {
-    let invalid =
-        |read: &str| Cause::Encoding("invalid UTF-16").at(line_at(read.as_bytes(), read.len()));
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(decoded.map_err(|_| invalid(&text))?);
-    }
-    if !odd.is_empty() {
-        return Err(invalid(&text));
-    }
-    Ok(text)
 }
 
 fn line_at(bytes: &[u8], offset: usize) -> usize {

@@ -10,10 +10,11 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
+use pennant_api::{Problem, Reason};
 use tempfile::TempDir;
 use tokio::{process::Command, sync::OnceCell};
 
-use crate::{Error, sandbox};
+use crate::{problem, sandbox};
 
 const SUPPORTED: &str = "v4.";
 
@@ -23,8 +24,6 @@ pub struct Helm {
 }
 
 impl Helm {
-    pub const UNSUPPORTED: &str = "HelmUnsupported";
-
     pub fn new(program: PathBuf) -> Self {
         Self {
             program,
@@ -33,16 +32,17 @@ impl Helm {
     }
 
     /// Fails unless it runs and is of a version that works. Helm 3 would render with made-up APIs.
-    pub async fn check(&self) -> Result<(), Error> {
+    pub async fn check(&self) -> Result<(), Problem> {
         let checking = async || {
-            let home = TempDir::new().map_err(Error::failed)?;
+            let home = TempDir::new().map_err(problem::failed)?;
             let mut command = self.command(
                 home.path(),
                 vec!["version".into(), "--template={{.Version}}".into()],
             );
             let output = sandbox::run(&mut command, b"").await;
-            let output = output
-                .map_err(|error| explain("HelmMissing", "cannot tell helm's version", error))?;
+            let output = output.map_err(|error| {
+                explain(Reason::HelmMissing, "cannot tell helm's version", error)
+            })?;
             let version = String::from_utf8_lossy(&output);
             if version.starts_with(SUPPORTED) {
                 return Ok(());
@@ -52,7 +52,7 @@ impl Helm {
                 self.program.display(),
                 version.trim()
             );
-            Err(Error::new(Self::UNSUPPORTED, message))
+            Err(Problem::clipped(Reason::HelmUnsupported, message))
         };
         self.checked.get_or_try_init(checking).await.copied()
     }
@@ -79,10 +79,10 @@ impl Helm {
     }
 }
 
-pub fn explain(reason: &'static str, what: &str, error: sandbox::Error) -> Error {
+pub fn explain(reason: Reason, what: &str, error: sandbox::Error) -> Problem {
     match error {
-        sandbox::Error::Start(error) => Error::new(
-            "HelmMissing",
+        sandbox::Error::Start(error) => Problem::clipped(
+            Reason::HelmMissing,
             format!("cannot run helm: {error}; install it, or set --helm"),
         ),
         sandbox::Error::Failed(text) => {
@@ -90,11 +90,11 @@ pub fn explain(reason: &'static str, what: &str, error: sandbox::Error) -> Error
                 !line.is_empty() && !line.contains("--debug") && !line.starts_with("level=")
             });
             let cause = lines.collect::<Vec<_>>().join(" ");
-            Error::new(
+            Problem::clipped(
                 reason,
-                format!("{what}: {}", cause.trim_start_matches("Error: ")),
+                format!("{what}: {}", cause.trim_start_matches("Problem: ")),
             )
         }
-        other => Error::new(reason, format!("{what}: {other}")),
+        other => Problem::clipped(reason, format!("{what}: {other}")),
     }
 }

@@ -6,14 +6,14 @@ use std::{
     path::{Component, Path},
 };
 
-use pennant_api::{addon::CrdPolicy, limits, names};
+use pennant_api::{Problem, addon::CrdPolicy, limits, names};
 use pennant_manifest::object_ref::ObjectRef;
 use serde_json::{Value, json};
 
 use crate::{
-    Error, Inputs, capabilities, chart,
+    Inputs, capabilities, chart,
     object::{Collector, Object},
-    redact,
+    problem, redact,
 };
 
 /// Two levels deep, since a chart that is named `..` climbs one.
@@ -32,7 +32,7 @@ pub fn read(
     inputs: &Inputs<'_>,
     chart: &str,
     crds: CrdPolicy,
-) -> Result<Output, Error> {
+) -> Result<Output, Problem> {
     let mut collector = Collector::new(inputs)?;
     let (mut own_apis, mut in_crds) = (BTreeSet::new(), HashSet::new());
     let (mut seen, mut room) = (HashSet::new(), limits::BUNDLE_BYTES as u64);
@@ -46,19 +46,18 @@ pub fn read(
             .components()
             .all(|it| matches!(it, Component::Normal(_)))
         {
-            return Err(Error::failed(format!(
+            return Err(problem::failed(format!(
                 "the chart has a file with the path {file}"
             )));
         }
         let path = home.join(FOLDER).join(file);
-        room = (room.checked_sub(fs::metadata(&path).map_err(Error::aborted)?.len())).ok_or_else(
-            || {
-                Error::failed(format!(
+        room = (room.checked_sub(fs::metadata(&path).map_err(problem::aborted)?.len()))
+            .ok_or_else(|| {
+                problem::failed(format!(
                     "the chart prints more than {} MiB",
                     limits::BUNDLE_BYTES >> 20
                 ))
-            },
-        )?;
+            })?;
         let within = file.split_once('/').map_or("", |(_, within)| within);
         let is_in_crds = chart::in_own_chart(within).starts_with("crds/");
         let prepare = |mut object: Value| {
@@ -76,7 +75,7 @@ pub fn read(
         };
         collector.read(
             &format!("the output of {file}"),
-            &fs::read(path).map_err(Error::aborted)?,
+            &fs::read(path).map_err(problem::aborted)?,
             prepare,
         )?;
     }

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, fs, io, path::Path, sync::Arc};
 
-use pennant_api::{addon::CrdPolicy, options::HelmRelease};
+use pennant_api::{Problem, Reason, addon::CrdPolicy, options::HelmRelease};
 use pennant_runtime::{client, request::Lookup};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -13,12 +13,12 @@ use tempfile::TempDir;
 use super::{Helm, api_server::ApiServer, explain, output, values};
 pub use super::{api_server::MAX_LOOKUPS, output::Output};
 use crate::{
-    Capabilities, Error, Inputs,
+    Capabilities, Inputs,
     agent::Answers,
     chart::{
         Chart, {self},
     },
-    sandbox,
+    problem, sandbox,
 };
 
 pub struct Run<'a> {
@@ -38,22 +38,22 @@ impl Helm {
         &self,
         run: &Run<'_>,
         unanswered: &mut BTreeSet<Lookup>,
-    ) -> Result<Output, Error> {
-        let home = TempDir::new().map_err(Error::aborted)?;
+    ) -> Result<Output, Problem> {
+        let home = TempDir::new().map_err(problem::aborted)?;
         let server = ApiServer::start(run.capabilities, run.answers.clone())
             .await
-            .map_err(Error::aborted)?;
-        prepare(home.path(), run, &server.url).map_err(Error::aborted)?;
+            .map_err(problem::aborted)?;
+        prepare(home.path(), run, &server.url).map_err(problem::aborted)?;
         let mut command = self.command(home.path(), arguments(run));
         command.env("KUBECONFIG", home.path().join("kubeconfig"));
         let log = sandbox::run(&mut command, client::as_yaml(run.values).as_bytes()).await;
         unanswered.extend(server.unanswered());
         let log = log.map_err(|error| match error {
             sandbox::Error::Start(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
-                Error::failed("the values have more integers than fit on helm's command line")
+                problem::failed("the values have more integers than fit on helm's command line")
             }
-            sandbox::Error::Failed(_) => explain("RenderFailed", "the chart fails", error),
-            other => explain(Error::ABORTED, "the chart fails", other),
+            sandbox::Error::Failed(_) => explain(Reason::RenderFailed, "the chart fails", error),
+            other => explain(Reason::RenderAborted, "the chart fails", other),
         })?;
         let log = String::from_utf8_lossy(&log);
         tokio::task::block_in_place(|| {

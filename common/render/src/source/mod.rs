@@ -11,6 +11,7 @@ use std::{
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 use pennant_api::{
+    Problem, Reason,
     addon::{
         Credentials, {self},
     },
@@ -30,7 +31,7 @@ use tokio::{
 };
 
 use self::repository::Access;
-use crate::{Error, chart::Chart, helm::Helm};
+use crate::{chart::Chart, helm::Helm};
 
 const CACHE_BYTES: usize = 64 << 20;
 const CACHED_CHARTS: usize = 100;
@@ -41,7 +42,7 @@ const DOWNLOADS_AT_ONCE: usize = 32;
 const DOWNLOADS_A_REPOSITORY: usize = 2;
 const OPENED_AT_ONCE: usize = 2;
 
-type Fetch = OnceCell<(Instant, Result<Arc<Chart>, Error>)>;
+type Fetch = OnceCell<(Instant, Result<Arc<Chart>, Problem>)>;
 
 pub struct Sources {
     pub client: Client,
@@ -53,8 +54,8 @@ pub struct Sources {
     opening: Semaphore,
 }
 
-fn unavailable(message: impl std::fmt::Display) -> Error {
-    Error::new("ChartUnavailable", message)
+fn unavailable(message: impl std::fmt::Display) -> Problem {
+    Problem::clipped(Reason::ChartUnavailable, message)
 }
 
 impl Sources {
@@ -89,7 +90,7 @@ impl Sources {
         helm: &Helm,
         addon: &str,
         spec: &addon::Helm,
-    ) -> Result<Arc<Chart>, Error> {
+    ) -> Result<Arc<Chart>, Problem> {
         let access = self.access(spec).await?;
         let origin = spec.repo.as_deref().unwrap_or(addon);
         let id = json!([
@@ -138,7 +139,7 @@ impl Sources {
         addon: &str,
         spec: &addon::Helm,
         access: &Access,
-    ) -> Result<Arc<Chart>, Error> {
+    ) -> Result<Arc<Chart>, Problem> {
         let archive = match (&spec.repo, spec.chart.parse()) {
             (Some(repo), _) => {
                 let of_repository = self.limit_of(repo);
@@ -157,9 +158,12 @@ impl Sources {
         };
         let _permit = self.opening.acquire().await;
         let chart = tokio::task::block_in_place(|| Chart::open(&archive));
-        chart
-            .map(Arc::new)
-            .map_err(|error| Error::new("InvalidChart", format!("cannot use the chart: {error}")))
+        chart.map(Arc::new).map_err(|error| {
+            Problem::clipped(
+                Reason::InvalidChart,
+                format!("cannot use the chart: {error}"),
+            )
+        })
     }
 
     fn limit_of(&self, repository: &str) -> Arc<Semaphore> {
@@ -171,7 +175,7 @@ impl Sources {
         limit
     }
 
-    async fn access(&self, spec: &addon::Helm) -> Result<Access, Error> {
+    async fn access(&self, spec: &addon::Helm) -> Result<Access, Problem> {
         let mut access = Access::default();
         if let Some(reference) = spec.repo.as_ref().and(spec.secret_ref.as_ref()) {
             let fields = self.fields(
@@ -194,7 +198,7 @@ impl Sources {
         reference: &Credentials,
         keys: [&str; N],
         what: &str,
-    ) -> Result<[String; N], Error> {
+    ) -> Result<[String; N], Problem> {
         let read = Request::get(paths::secret_path(&self.namespace, &reference.name));
         let secret: Option<Secret> = self.client.find(read).await?;
         let data = secret.and_then(|secret| secret.data).unwrap_or_default();

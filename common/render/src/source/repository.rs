@@ -3,12 +3,12 @@
 use std::fs;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use pennant_api::addon;
+use pennant_api::{Problem, Reason, addon};
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::{
-    Error, chart,
+    chart,
     helm::{Helm, explain},
     sandbox,
 };
@@ -38,11 +38,11 @@ pub async fn download(
     repo: &str,
     spec: &addon::Helm,
     access: &Access,
-) -> Result<Vec<u8>, Error> {
+) -> Result<Vec<u8>, Problem> {
     let outcome = pull(helm, repo.trim_end_matches('/'), spec, access).await;
     outcome.map_err(|error| {
         explain(
-            "ChartUnavailable",
+            Reason::ChartUnavailable,
             &format!("cannot fetch the chart {} from {repo}", spec.chart),
             error,
         )

@@ -25,7 +25,7 @@ use crate::{
     },
     paths::{escape, requests_path},
     watch,
-    watch::Change,
+    watch::{Change, Relist},
 };
 
 /// Requests of one kind that one process answers at once.
@@ -60,14 +60,14 @@ pub async fn serve(
         None => Api::all_with(client.kube(), &kind.resource()),
     };
     let turns = Arc::new(Semaphore::new(AT_ONCE));
-    let (mut open, mut unlisted) = (HashMap::new(), HashMap::new());
+    let (mut open, mut relist) = (HashMap::new(), Relist::default());
     let handle = |change: Change<DynamicObject>| match change {
-        Change::Init => unlisted.extend(open.drain()),
-        Change::InitDone => unlisted.clear(),
+        Change::Init => relist.start(open.drain()),
+        Change::InitDone => drop(relist.finish()),
         Change::Deleted(object) => drop(open.remove(&object.uid())),
         Change::Present(object) => {
             let (uid, seen) = (object.uid(), Seen::of(&object));
-            let known = open.remove(&uid).or_else(|| unlisted.remove(&uid));
+            let known = open.remove(&uid).or_else(|| relist.confirm(&uid));
             let (latest, task) = known.unwrap_or_else(|| {
                 let (latest, changes) = tokio::sync::watch::channel(seen.clone());
                 let namespace = object.namespace().unwrap_or_default();

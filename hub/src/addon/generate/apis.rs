@@ -1,7 +1,7 @@
 //! Carries a change of a cluster's APIs over to its stored render, and changes nothing else in it.
 
-use pennant_api::addon::Helm;
-use pennant_render::{Capabilities, Carried, Context, Error};
+use pennant_api::{Problem, addon::Helm};
+use pennant_render::{Capabilities, Carried, Context};
 
 use super::Job;
 use crate::addon::stored_render::{Basis, StoredRender};
@@ -12,7 +12,7 @@ impl<'a> Job<'a> {
         chart: &'a Helm,
         mut render: StoredRender,
         now: Capabilities,
-    ) -> Result<StoredRender, Error> {
+    ) -> Result<StoredRender, Problem> {
         if render.basis.is_none() {
             render.basis = Some(Basis::new(now, &self.objects(&render.manifests).await?));
             return Ok(render);

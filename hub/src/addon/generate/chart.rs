@@ -4,9 +4,9 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use k8s_openapi::ByteString;
-use pennant_api::{addon::Helm, digest::Digest};
+use pennant_api::{Problem, Reason, addon::Helm, digest::Digest};
 use pennant_render::{
-    Capabilities, Carried, ChartRender, Context, Error, Rendered, agent::Lookups,
+    Capabilities, Carried, ChartRender, Context, Rendered, agent::Lookups, problem,
 };
 
 use super::{BuiltChart, Generator, Job};
@@ -19,8 +19,6 @@ use crate::addon::{
 
 /// How long a fetch may take before the status names it.
 const QUIET_FETCH: Duration = Duration::from_secs(1);
-/// The reason with which a render that is to be shared ends at its first lookup.
-const LOOKS_UP: &str = "LooksUp";
 
 /// A render whose generated values the next one takes over.
 #[derive(Clone, Copy)]
@@ -69,14 +67,14 @@ fn given(work: &Generated, stored: Option<StoredRender>) -> Option<StoredRender>
 }
 
 impl<'a> Job<'a> {
-    pub(super) async fn chart(&'a self, chart: &'a Helm) -> Result<StoredRender, Error> {
+    pub(super) async fn chart(&'a self, chart: &'a Helm) -> Result<StoredRender, Problem> {
         let _permit = self.generator.limit.acquire().await;
         let capabilities = self
             .hub
             .renderer
             .capabilities(self.inputs, &self.reach.agent)
             .await?;
-        let capabilities = capabilities.ok_or_else(Error::no_apis)?;
+        let capabilities = capabilities.ok_or_else(problem::no_apis)?;
         let secret = RenderSecret::open(self.hub, &self.stamp.inputs).await?;
         let last = match self.work {
             Some(work) if work.stamp.last_inputs() == self.stamp.inputs => {
@@ -130,7 +128,7 @@ impl<'a> Job<'a> {
         chart: &'a Helm,
         last: StoredRender,
         capabilities: Capabilities,
-    ) -> Result<StoredRender, Error> {
+    ) -> Result<StoredRender, Problem> {
         let context = self.context_of(chart, &last, &capabilities);
         if self.recover(chart, &last.manifests, &context).await? {
             return self.follow_apis(chart, last, capabilities).await;
@@ -151,7 +149,7 @@ impl<'a> Job<'a> {
         &'a self,
         chart: &'a Helm,
         lookups: Lookups<'a>,
-    ) -> Result<ChartRender<'a>, Error> {
+    ) -> Result<ChartRender<'a>, Problem> {
         let mut fetching = pin!(self.hub.renderer.chart(self.inputs, chart, lookups));
         if let Ok(fetched) = tokio::time::timeout(QUIET_FETCH, &mut fetching).await {
             return fetched;
@@ -167,11 +165,14 @@ impl<'a> Job<'a> {
         chart: &'a Helm,
         context: &Context,
         earlier: Option<Earlier<'_>>,
-    ) -> Result<StoredRender, Error> {
+    ) -> Result<StoredRender, Problem> {
         let mut private = None;
         let for_all = async {
             let mut render = self
-                .open(chart, Lookups::Refuse(Error::new(LOOKS_UP, "")))
+                .open(
+                    chart,
+                    Lookups::Refuse(Problem::clipped(Reason::LooksUp, "")),
+                )
                 .await?;
             match render.render(context).await {
                 Ok(rendered) if !rendered.is_private() => {
@@ -179,7 +180,7 @@ impl<'a> Job<'a> {
                     return Ok(Some(Arc::new(self.build_chart(rendered, context).await?)));
                 }
                 Ok(rendered) => private = Some(rendered),
-                Err(error) if error.reason == LOOKS_UP => {}
+                Err(error) if error.reason == Reason::LooksUp => {}
                 Err(error) => return Err(error),
             }
             Ok(None)
@@ -221,7 +222,7 @@ impl<'a> Job<'a> {
         &self,
         rendered: Rendered,
         context: &Context,
-    ) -> Result<BuiltChart, Error> {
+    ) -> Result<BuiltChart, Problem> {
         Ok(BuiltChart {
             built: self.build(&rendered.objects).await?,
             basis: Basis::new(context.capabilities.clone(), &rendered.objects),
@@ -236,7 +237,7 @@ impl<'a> Job<'a> {
         earlier: Earlier<'_>,
         to: &Context,
         rendered: &mut Rendered,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Problem> {
         let (manifests, from) = match earlier {
             Earlier::OtherPatches(last) => (&last.manifests, None),
             // What the chart looked up then may have changed since.

@@ -1,10 +1,11 @@
 //! What a chart is told of its release: install or upgrade, the revision, and the cluster's APIs.
 
 use pennant_api::{
+    Problem,
     addon::Helm,
     options::{HelmRelease, Tool},
 };
-use pennant_render::{Capabilities, Context, Error};
+use pennant_render::{Capabilities, Context};
 
 use super::Job;
 use crate::addon::{
@@ -39,7 +40,7 @@ impl Job<'_> {
         chart: &Helm,
         last: Option<&StoredRender>,
         capabilities: Capabilities,
-    ) -> Result<Context, Error> {
+    ) -> Result<Context, Problem> {
         let mut release = self.inputs.release(chart, 1);
         release.revision = self.next_revision(last, &release).await?;
         let crds = match last.filter(|_| release.is_upgrade()) {
@@ -63,7 +64,7 @@ impl Job<'_> {
         &self,
         last: Option<&StoredRender>,
         wanted: &HelmRelease,
-    ) -> Result<i64, Error> {
+    ) -> Result<i64, Problem> {
         let mut own = None;
         if let Some(work) = self.work {
             let last = match last

@@ -13,11 +13,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use pennant_api::{
-    addon::AddonTemplate, condition, digest::Digest, instance::Instance, options::Options,
+    Problem, Reason, addon::AddonTemplate, digest::Digest, instance::Instance, options::Options,
     work::WorkSpec,
 };
 use pennant_render::{
-    Error, Facts, Inputs, Object,
+    Facts, Inputs, Object,
     layers::{
         Origin, {self},
     },
@@ -132,7 +132,7 @@ impl Generator {
         recipe: &AddonTemplate,
         facts: &Facts,
         work: Option<&Generated>,
-    ) -> Result<Option<Prepared>, Error> {
+    ) -> Result<Option<Prepared>, Problem> {
         let Some(inputs) = self.hub.renderer.inputs(&self.addon, recipe, facts).await? else {
             return Ok(None);
         };
@@ -198,7 +198,7 @@ impl Generator {
 }
 
 impl Job<'_> {
-    async fn run(&self) -> Result<StoredRender, Error> {
+    async fn run(&self) -> Result<StoredRender, Problem> {
         let renderer = &self.hub.renderer;
         let built = match self.inputs.choice.origin {
             Origin::Chart(chart) => return self.chart(chart).await,
@@ -234,7 +234,7 @@ impl Job<'_> {
         (self.digest, self.hub.content_store.losses(), more)
     }
 
-    async fn build(&self, objects: &[Object]) -> Result<Built, Error> {
+    async fn build(&self, objects: &[Object]) -> Result<Built, Problem> {
         let manifests = objects.iter().enumerate().map(|(n, object)| Manifest {
             place: format!("object {}", n + 1),
             object: object.value(),
@@ -245,7 +245,7 @@ impl Job<'_> {
             inline,
             large,
             secrets,
-        } = sorted.map_err(|error| Error::new(condition::INVALID_MANIFEST, error))?;
+        } = sorted.map_err(|error| Problem::clipped(Reason::InvalidManifest, error))?;
         Ok(Built {
             inline,
             large: self.store(pack::plain(&large)).await?,
@@ -254,7 +254,7 @@ impl Job<'_> {
     }
 
     /// Stores the secrets for this cluster alone.
-    async fn own(&self, built: &Built) -> Result<Manifests, Error> {
+    async fn own(&self, built: &Built) -> Result<Manifests, Problem> {
         let secrets = pack::keyed(&built.secrets, &self.owner(), &self.generator.key);
         Ok(Manifests {
             inline: built.inline.clone(),
@@ -264,7 +264,7 @@ impl Job<'_> {
         })
     }
 
-    async fn objects(&self, manifests: &Manifests) -> Result<Vec<Object>, Error> {
+    async fn objects(&self, manifests: &Manifests) -> Result<Vec<Object>, Problem> {
         manifests.objects(self.hub, &self.inputs.facts.name).await
     }
 
@@ -272,7 +272,7 @@ impl Job<'_> {
         Owner::Cluster(self.inputs.facts.name.clone())
     }
 
-    async fn store(&self, contents: Vec<Content>) -> Result<Vec<ContentDigest>, Error> {
+    async fn store(&self, contents: Vec<Content>) -> Result<Vec<ContentDigest>, Problem> {
         let mut addresses = Vec::new();
         for content in &contents {
             addresses.push(self.hub.content_store.store(content, self.distrust).await?);

@@ -1,8 +1,8 @@
 //! Stores a chart's deleted content again, byte for byte, so that no generated value changes.
 
-use pennant_api::addon::Helm;
+use pennant_api::{Problem, Reason, addon::Helm};
 use pennant_render::{
-    Context, Error,
+    Context,
     pack::{
         Manifest, Sorted, {self},
     },
@@ -22,7 +22,7 @@ impl<'a> Job<'a> {
         chart: &'a Helm,
         manifests: &Manifests,
         context: &Context,
-    ) -> Result<bool, Error> {
+    ) -> Result<bool, Problem> {
         let (store, refs) = (&self.hub.content_store, manifests.refs());
         if store.keep(&refs, self.distrust).await? {
             return Ok(true);
@@ -48,8 +48,8 @@ impl<'a> Job<'a> {
         let bundle = self.reach.agent.bundle().await?;
         let is_installed = (self.work).is_some_and(|it| it.release == ReleaseState::Installed);
         if bundle.is_empty() && is_installed && rendered?.is_random {
-            return Err(Error::new(
-                "GeneratedValuesLost",
+            return Err(Problem::clipped(
+                Reason::GeneratedValuesLost,
                 "the chart's generated values are lost on the hub and at the agent, so its objects \
                  stay as they are; a change to the chart or to its values makes new ones",
             ));

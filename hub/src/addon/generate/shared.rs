@@ -3,14 +3,14 @@
 use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use pennant_render::Error;
+use pennant_api::Problem;
 use tokio::{sync::OnceCell, time::Instant};
 
 /// How long a failure answers for the next cluster with the same inputs.
 const FAILURE_LASTS: Duration = Duration::from_secs(1);
 const RESULT_LASTS: Duration = Duration::from_secs(600);
 
-type Entry<V> = OnceCell<(Instant, Result<V, Error>)>;
+type Entry<V> = OnceCell<(Instant, Result<V, Problem>)>;
 
 pub struct Shared<K, V>(Mutex<HashMap<K, Arc<Entry<V>>>>);
 
@@ -25,8 +25,8 @@ impl<K: Eq + Hash, V: Clone> Shared<K, V> {
     pub async fn get_or(
         &self,
         key: K,
-        make: impl Future<Output = Result<V, Error>>,
-    ) -> Result<V, Error> {
+        make: impl Future<Output = Result<V, Problem>>,
+    ) -> Result<V, Problem> {
         let entry = self.0.lock().entry(key).or_default().clone();
         let making = async || {
             let result = make.await;

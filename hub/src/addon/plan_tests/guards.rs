@@ -1,4 +1,4 @@
-use pennant_render::Error;
+use pennant_api::{Problem, Reason};
 
 use super::*;
 use crate::model::Missing;
@@ -31,7 +31,10 @@ fn labels_that_change_one_by_one_are_held_together_and_stay_held_while_they_are_
     }
     for n in 0..5 {
         world.wait(7200);
-        assert_eq!((lost(&mut world), world.stall()), (0, "RemovalHeld"));
+        assert_eq!(
+            (lost(&mut world), world.stall()),
+            (0, Some(Reason::RemovalHeld))
+        );
         world.select(n, Some(1));
     }
     assert!(matches!(world.plan().1, Headline::Ready(..)));
@@ -65,7 +68,10 @@ fn an_approval_is_for_exactly_the_clusters_that_were_held_and_counts_once() {
 
     approve(&mut world, 2);
     (3..6).for_each(|n| world.select(n, None));
-    assert_eq!((lost(&mut world), world.stall()), (3, "RemovalHeld"));
+    assert_eq!(
+        (lost(&mut world), world.stall()),
+        (3, Some(Reason::RemovalHeld))
+    );
 }
 
 #[test]
@@ -90,7 +96,10 @@ fn a_cluster_that_was_made_again_loses_nothing_unasked_whatever_the_limit() {
     world.limit_removals(json!("100%"));
     world.select(0, None);
     world.members[0].is_remade = true;
-    assert_eq!((lost(&mut world), world.stall()), (0, "RemovalHeld"));
+    assert_eq!(
+        (lost(&mut world), world.stall()),
+        (0, Some(Reason::RemovalHeld))
+    );
     approve(&mut world, 1);
     assert_eq!(lost(&mut world), 1);
 }
@@ -137,7 +146,7 @@ fn an_empty_stage_stalls_until_it_is_promoted_but_not_on_the_way_back() {
     world.select(0, Some(1));
     assert_eq!(
         (world.step(), world.stall()),
-        ("g1 g1".into(), "EmptyStage")
+        ("g1 g1".into(), Some(Reason::EmptyStage))
     );
     world.promote = "2/canary";
     assert_eq!(world.step(), "new new");
@@ -153,11 +162,11 @@ fn a_canary_with_a_masking_patch_passes_no_stage_and_is_named_if_another_does() 
     world.report(0, Health::Ready);
     world.wait(3600);
     world.members[0].proof = Proof::Unchecked;
-    assert_eq!((world.step(), world.stall()), ("new g1 g1".into(), ""));
+    assert_eq!((world.step(), world.stall()), ("new g1 g1".into(), None));
     world.members[0].proof = Proof::Masked("patches[0]".into());
     assert_eq!(
         (world.step(), world.stall()),
-        ("new g1 g1".into(), "MaskedByPatch")
+        ("new g1 g1".into(), Some(Reason::MaskedByPatch))
     );
 
     world.members[1].online = true;
@@ -186,7 +195,7 @@ fn a_failing_revision_that_comes_back_goes_no_further_whether_or_not_it_had_halt
         world.wait(600);
         assert_eq!(
             (world.step(), world.stall()),
-            ("new g1 g1".into(), "Halted")
+            ("new g1 g1".into(), Some(Reason::Halted))
         );
     }
 }
@@ -194,12 +203,12 @@ fn a_failing_revision_that_comes_back_goes_no_further_whether_or_not_it_had_halt
 #[test]
 fn a_render_that_waits_for_a_dependency_that_does_not_exist_fails_after_half_a_minute() {
     let mut world = World::new(1, 1, json!({}));
-    world.members[0].fault = Some(Error::new(Error::AWAITING_DEPENDENCY, ""));
+    world.members[0].fault = Some(Problem::clipped(Reason::DependencyNotReady, ""));
     world.members[0].missing = Missing::next(None, Some("cert-manger"), world.now);
     world.wait(29);
-    assert_eq!(world.stall(), "");
+    assert_eq!(world.stall(), None);
     world.wait(1);
     assert!(
-        matches!(world.plan().1, Headline::Stalled("Halted", why) if why.contains("cert-manger"))
+        matches!(world.plan().1, Headline::Stalled(Reason::Halted, why) if why.contains("cert-manger"))
     );
 }

@@ -5,6 +5,7 @@ mod properties;
 mod stages;
 
 use jiff::{SignedDuration, Timestamp};
+use pennant_api::Reason;
 use serde_json::{Value, json};
 
 use super::{
@@ -152,11 +153,10 @@ impl World {
         self.policy.removal_limit = serde_json::from_value(limit).unwrap();
     }
 
-    /// The reason of `Stalled`, or nothing.
-    fn stall(&mut self) -> &'static str {
+    fn stall(&mut self) -> Option<Reason> {
         match self.plan().1 {
-            Headline::Stalled(reason, _) => reason,
-            _ => "",
+            Headline::Stalled(reason, _) => Some(reason),
+            _ => None,
         }
     }
 

@@ -1,4 +1,4 @@
-use pennant_render::Error;
+use pennant_api::Problem;
 use proptest::prelude::*;
 
 use super::*;
@@ -77,7 +77,7 @@ proptest! {
                 10 => world.leading_since = world.now,
                 _ => world.wait(400),
             }
-            let fault = (world.history.target() == "typo").then(|| Error::new("RenderFailed", ""));
+            let fault = (world.history.target() == "typo").then(|| Problem::clipped(Reason::RenderFailed, ""));
             world.members.iter_mut().for_each(|member| member.fault = fault.clone());
             let before: Vec<Member> = world.members.clone();
             world.step();

@@ -1,4 +1,4 @@
-use pennant_render::Error;
+use pennant_api::{Problem, Reason};
 
 use super::*;
 use crate::addon::plan::Standing;
@@ -40,11 +40,11 @@ fn a_canary_that_was_ready_and_goes_silent_fails_and_is_rolled_back() {
     assert_eq!(world.step(), "new g1");
     world.wait(1);
     assert!(
-        matches!(world.plan().1, Headline::Stalled("Halted", why) if why.contains("is being rolled back"))
+        matches!(world.plan().1, Headline::Stalled(Reason::Halted, why) if why.contains("is being rolled back"))
     );
     assert_eq!(world.step(), "g1 g1");
     assert!(
-        matches!(world.plan().1, Headline::Stalled("RolledBack", why) if why.contains("c0") && why.contains("silent"))
+        matches!(world.plan().1, Headline::Stalled(Reason::RolledBack, why) if why.contains("c0") && why.contains("silent"))
     );
 }
 
@@ -93,7 +93,7 @@ fn paused_and_offline_clusters_block_nothing_but_prove_nothing() {
     world.report(3, Health::Ready);
     assert!(matches!(
         world.plan().1,
-        Headline::Reconciling("AwaitingClusters", _)
+        Headline::Reconciling(Reason::AwaitingClusters, _)
     ));
     (world.members[0].paused, world.members[1].online) = (false, true);
     assert_eq!(world.step(), "new new new new");
@@ -133,13 +133,13 @@ fn a_promotion_is_for_one_stage_of_one_revision() {
 #[test]
 fn a_failed_render_touches_nothing_and_halts_nothing() {
     let mut world = World::new(1, 1, json!({"onFailure": "Rollback"}));
-    world.members[0].fault = Some(Error::new("RenderFailed", "typo"));
+    world.members[0].fault = Some(Problem::clipped(Reason::RenderFailed, "typo"));
     let (plan, headline) = world.plan();
     assert_eq!(
         (plan.wishes, headline),
         (
             vec![None, None],
-            Headline::Stalled("RenderFailed", "c0: typo".into())
+            Headline::Stalled(Reason::RenderFailed, "c0: typo".into())
         )
     );
     world.members[0].fault = None;
@@ -240,6 +240,6 @@ fn a_crash_loop_fails_and_a_stage_of_failures_halts_whatever_the_budget() {
 fn a_cluster_whose_apis_are_unknown_keeps_its_work_as_it_is() {
     let mut world = World::new(0, 1, json!({}));
     (world.members[0].online, world.members[0].fault) =
-        (false, Some(Error::new(Error::AWAITING_AGENT, "")));
+        (false, Some(Problem::clipped(Reason::AwaitingAgent, "")));
     assert_eq!(world.plan().0.wishes, [None]);
 }

@@ -9,8 +9,7 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_api::{addon::AddonStatus, finalizer, pause};
-use pennant_render::Error;
+use pennant_api::{Problem, Reason, addon::AddonStatus, finalizer, pause};
 use pennant_runtime::{
     backoff::Backoff,
     client::{
@@ -73,7 +72,7 @@ struct Task {
     /// The Addon's resourceVersion after the last write to it, and the time of that.
     written: (u64, Instant),
     /// Removals that the API server has refused, and when to try them again.
-    refusals: HashMap<String, (Timestamp, Error)>,
+    refusals: HashMap<String, (Timestamp, Problem)>,
     uids_retry_at: Timestamp,
     patch_checks: PatchChecks,
     removal_checked: Option<Instant>,
@@ -109,7 +108,7 @@ pub async fn run(
             task.leading_since = leading_since;
             task.pass(&addon, &lease_guard).await?;
             task.rest().await;
-            Ok::<_, Error>(())
+            Ok::<_, Problem>(())
         };
         match async { panic::recover(passing).await? }.await {
             Ok(()) => {
@@ -120,7 +119,7 @@ pub async fn run(
                 if log_once.should_log(&error.message) {
                     tracing::warn!(%error, "cannot roll the Addon out; retrying");
                 }
-                if error.reason != Error::HUB_BUSY {
+                if error.reason != Reason::HubUnavailable {
                     report(&hub, &addon, error).await;
                 }
                 task = None;
@@ -131,7 +130,7 @@ pub async fn run(
 }
 
 /// Says in the status what keeps the hub from acting at all.
-async fn report(hub: &Hub, addon: &Addon, error: Error) {
+async fn report(hub: &Hub, addon: &Addon, error: Problem) {
     let before = &addon.status;
     let history = History {
         revisions: before.revisions.clone(),
@@ -174,7 +173,7 @@ fn status_call(addon: &Addon, status: &AddonStatus) -> Request {
 }
 
 impl Task {
-    async fn new(hub: &Arc<Hub>, addon: &Addon, wake: &Arc<Notify>) -> Result<Self, Error> {
+    async fn new(hub: &Arc<Hub>, addon: &Addon, wake: &Arc<Notify>) -> Result<Self, Problem> {
         let (name, restored) = (addon.name.as_str(), hub.content_store.lost_records());
         let mut shelf = Shelf::open(hub, name).await?;
         shelf.recall(addon, Timestamp::now());
@@ -230,7 +229,7 @@ impl Task {
         tokio::time::sleep_until(self.rests_until.max(Instant::now() + PASS_INTERVAL)).await;
     }
 
-    async fn pass(&mut self, addon: &Addon, lease_guard: &LeaseGuard) -> Result<(), Error> {
+    async fn pass(&mut self, addon: &Addon, lease_guard: &LeaseGuard) -> Result<(), Problem> {
         let now = Timestamp::now();
         self.workshop.collect();
         if addon.meta.version < self.written.0 || self.tend(addon, now).await? {
@@ -377,7 +376,7 @@ impl Task {
     }
 
     /// Sees to the Addon's finalizer and its expired pause. Returns whether the pass ends here.
-    async fn tend(&mut self, addon: &Addon, now: Timestamp) -> Result<bool, Error> {
+    async fn tend(&mut self, addon: &Addon, now: Timestamp) -> Result<bool, Problem> {
         match (addon.meta.deleting, addon.has_finalizer()) {
             (true, false) => {}
             (true, true) if self.is_detaching(addon).await? => {
@@ -428,7 +427,7 @@ impl Task {
         Ok(live.is_some_and(|live| version_of(&live.metadata) == addon.meta.version))
     }
 
-    async fn release(&mut self, addon: &Addon) -> Result<(), Error> {
+    async fn release(&mut self, addon: &Addon) -> Result<(), Problem> {
         let others = finalizer::without(&addon.finalizers);
         self.set_metadata(addon, "finalizers", json!(others)).await
     }
@@ -438,14 +437,14 @@ impl Task {
         addon: &Addon,
         field: &str,
         value: Value,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Problem> {
         let patch =
             json!({"metadata": {"resourceVersion": addon.meta.version.to_string(), field: value}});
         self.write_addon(Request::merge_patch(paths::addon_path(&self.name), &patch).metadata())
             .await
     }
 
-    async fn write_status(&mut self, addon: &Addon, status: AddonStatus) -> Result<(), Error> {
+    async fn write_status(&mut self, addon: &Addon, status: AddonStatus) -> Result<(), Problem> {
         let gist = |status: &AddonStatus| {
             let conditions: Vec<_> = status
                 .conditions
@@ -469,7 +468,7 @@ impl Task {
         self.write_addon(status_call(addon, &status)).await
     }
 
-    async fn write_addon(&mut self, call: Request) -> Result<(), Error> {
+    async fn write_addon(&mut self, call: Request) -> Result<(), Problem> {
         match self.hub.client.send::<Meta>(call).await {
             Ok(answer) => self.written = (version_of(&answer.metadata), Instant::now()),
             Err(error) if error.is_conflict() || error.is_not_found() => {}

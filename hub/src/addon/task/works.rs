@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
-use pennant_api::digest::Digest;
-use pennant_render::Error;
+use pennant_api::{Problem, Reason, digest::Digest};
 
 use super::Task;
 use crate::addon::{
@@ -221,9 +220,9 @@ impl Task {
                     self.refusals.remove(cluster);
                     continue;
                 }
-                Err(error) if error.is_transient() && !error.is_conflict() => Error::from(error),
-                Err(error) if !error.is_conflict() && !error.is_not_found() => Error::new(
-                    "WorkRefused",
+                Err(error) if error.is_transient() && !error.is_conflict() => Problem::from(error),
+                Err(error) if !error.is_conflict() && !error.is_not_found() => Problem::clipped(
+                    Reason::WorkRefused,
                     format!("the hub's API server refuses the change to its work: {error}"),
                 ),
                 // The watch is about to show what has changed.
