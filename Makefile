@@ -79,7 +79,7 @@ bench:
 FUZZ ?= tokens streams specs content files patches annotations
 FUZZ_SECONDS ?= 180
 fuzz:
-	RUSTC_WORKSPACE_WRAPPER="$(CURDIR)/fuzz/instrument" \
+	RUSTC_WORKSPACE_WRAPPER="$(CURDIR)/tests/fuzz/instrument" \
 		$(CARGO) build --workspace --locked --bin fuzz --features pennant-fuzz/libfuzzer
 	for name in $(FUZZ); do mkdir -p "$(TARGET)/fuzz/$$name" && (cd "$(TARGET)/fuzz" && PENNANT_FUZZ=$$name \
 		../debug/fuzz $$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=1024) || exit; done

@@ -4,7 +4,6 @@
 
 mod bundle;
 mod cluster;
-pub mod decoders;
 mod drain;
 mod drift;
 mod expression;
@@ -20,7 +19,7 @@ mod order;
 mod records;
 mod roster;
 mod run;
-pub mod simulation;
+pub mod testing;
 mod turns;
 mod work;
 

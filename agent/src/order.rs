@@ -7,12 +7,7 @@ use pennant_api::{
     options::{DrainRule, Executor, FEATURES, Options},
     pause::Pause,
 };
-use pennant_proto::{
-    blob::Packed,
-    v1::{
-        order, {self},
-    },
-};
+use pennant_proto::{blob::Packed, v1, v1::order};
 
 use crate::bundle::Bundle;
 

@@ -3,32 +3,19 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
-use pennant_api::{
-    Side,
-    applied::AppliedWork,
-    instance::{
-        Instance, {self},
-    },
-};
+use pennant_api::{Side, applied::AppliedWork, instance, instance::Instance};
 use pennant_runtime::{
-    client::{
-        Client, Request, {self},
-    },
+    client,
+    client::{Client, Request},
     content,
     log_once::LogOnce,
     paths::APPLIED_WORKS,
-    watch::{
-        Change, {self},
-    },
+    watch,
+    watch::Change,
 };
 
 use crate::{
-    cluster::{
-        ledger::Ledger,
-        store::{
-            Store, {self},
-        },
-    },
+    cluster::{ledger::Ledger, store, store::Store},
     roster::{Local, Roster},
     run::Agent,
 };

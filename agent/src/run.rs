@@ -6,13 +6,11 @@ use anyhow::{Context, bail};
 use pennant_api::{Side, instance::Instance};
 use pennant_proto::dial::HubUrl;
 use pennant_runtime::{
-    admin::{
-        Readiness, {self},
-    },
+    admin,
+    admin::Readiness,
     backoff::Backoff,
-    client::{
-        Client, Request, {self},
-    },
+    client,
+    client::{Client, Request},
     lease::{Lease, LeaseGuard},
     log_once::LogOnce,
     paths, process,
@@ -27,9 +25,8 @@ use crate::{
     drift::Hands,
     inquiry,
     link::Link,
-    metrics::{
-        Counts, {self},
-    },
+    metrics,
+    metrics::Counts,
     records,
     roster::Roster,
     turns::Turns,

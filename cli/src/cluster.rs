@@ -10,17 +10,12 @@ use serde_json::json;
 
 use crate::{
     args::{Cluster, Connection, RemoveCluster},
-    fleet::{
-        rows::ClusterRow,
-        {self},
-    },
-    hub::{
-        Hub, Progress, Work, {self},
-    },
-    install,
-    output::{
-        Table, {self},
-    },
+    fleet,
+    fleet::rows::ClusterRow,
+    hub,
+    hub::{Hub, Progress, Work},
+    install, output,
+    output::Table,
     place::Place,
     remove,
 };

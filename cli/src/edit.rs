@@ -5,10 +5,8 @@ use std::{path::Path, process::Command};
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
 use pennant_api::{
-    Reason,
-    condition::{
-        APPLIED, PAUSED, STALLED, {self},
-    },
+    Reason, condition,
+    condition::{APPLIED, PAUSED, STALLED},
     options::Patch,
     status::ResourceState,
     text::printable,
@@ -27,9 +25,8 @@ use crate::{
     args::Edit,
     ask,
     diff::show,
-    hub::{
-        Hub, Progress, Work, {self},
-    },
+    hub,
+    hub::{Hub, Progress, Work},
     output, patches,
     place::Place,
 };

@@ -6,23 +6,13 @@ use anyhow::{anyhow, bail};
 use jiff::SignedDuration;
 use kube::api::ObjectMeta;
 use pennant_api::{
-    Side,
-    addon::Addon,
-    cluster::ManagedCluster,
-    condition::{
-        Condition, {self},
-    },
-    finalizer,
-    instance::Instance,
-    options::Target,
-    status::WorkStatus,
-    text::printable,
+    Side, addon::Addon, cluster::ManagedCluster, condition, condition::Condition, finalizer,
+    instance::Instance, options::Target, status::WorkStatus, text::printable,
 };
 use pennant_render::Renderer;
 use pennant_runtime::{
-    client::{
-        Client, Meta, Request, {self},
-    },
+    client,
+    client::{Client, Meta, Request},
     connect::{Caller, Profile},
     paths,
     request::MinGeneration,

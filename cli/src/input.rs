@@ -2,15 +2,12 @@
 
 use std::{
     ffi::OsStr,
-    fs::{
-        File, {self},
-    },
-    io::{
-        ErrorKind, Read, {self},
-    },
-    path::{
-        Path, PathBuf, {self},
-    },
+    fs,
+    fs::File,
+    io,
+    io::{ErrorKind, Read},
+    path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 

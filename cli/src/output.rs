@@ -6,9 +6,7 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_api::text::{
-    printable, {self},
-};
+use pennant_api::{text, text::printable};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};

@@ -6,15 +6,11 @@ use serde_json::json;
 
 use crate::{
     args::Pauses,
-    fleet::{
-        Fleet,
-        hold::Hold,
-        {self},
-    },
+    fleet,
+    fleet::{Fleet, hold::Hold},
     hub::Hub,
-    output::{
-        Table, {self},
-    },
+    output,
+    output::Table,
 };
 
 pub async fn pauses(hub: &Hub, args: &Pauses) -> anyhow::Result<()> {

@@ -6,12 +6,10 @@ use kube::ResourceExt;
 use pennant_api::{
     addon::Addon,
     cluster::ManagedCluster,
-    condition::{
-        STALLED, {self},
-    },
-    instance::{
-        Instance, {self},
-    },
+    condition,
+    condition::STALLED,
+    instance,
+    instance::Instance,
     names,
     options::{DeleteOption, Propagation},
     text,
@@ -25,9 +23,8 @@ use serde_json::json;
 
 use crate::{
     args::Remove,
-    hub::{
-        Hub, Progress, Work, {self},
-    },
+    hub,
+    hub::{Hub, Progress, Work},
     output, rollout,
 };
 

@@ -12,9 +12,8 @@ use pennant_api::{
 use pennant_render::{
     Context as ChartContext, Facts, Inputs, Rendered, Renderer,
     agent::{Agent, Lookups},
-    layers::{
-        Origin, {self},
-    },
+    layers,
+    layers::Origin,
     masking::Canary,
     problem,
 };

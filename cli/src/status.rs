@@ -9,16 +9,14 @@ use serde_json::json;
 
 use crate::{
     args::{Format, Status},
-    cluster,
+    cluster, fleet,
     fleet::{
         Fleet, live,
         rows::{AddonRow, Details, State, WorkRow},
-        {self},
     },
     hub::Hub,
-    output::{
-        Table, {self},
-    },
+    output,
+    output::Table,
     patches,
     place::Place,
 };

@@ -15,9 +15,8 @@ use pennant_runtime::{client::Request, cluster_namespace::claim_namespace, paths
 
 use crate::{
     args::CreateToken,
-    hub::{
-        Hub, Progress, {self},
-    },
+    hub,
+    hub::{Hub, Progress},
     output,
 };
 

@@ -5,9 +5,8 @@ use pennant_api::{
     Reason,
     addon::Addon,
     cluster::ManagedCluster,
-    condition::{
-        APPLIED, ConditionStatus, DRIFTED, READY, STALLED, {self},
-    },
+    condition,
+    condition::{APPLIED, ConditionStatus, DRIFTED, READY, STALLED},
     pause::{Pause, Scope},
     status::ResourceState,
     text::printable,
@@ -25,9 +24,8 @@ use crate::{
     args::Why,
     ask,
     fleet::rows::{AddonRow, ClusterRow, Row, WorkRow},
-    hub::{
-        Hub, Work, {self},
-    },
+    hub,
+    hub::{Hub, Work},
     output, pause,
     place::Place,
     rollout,

@@ -10,9 +10,8 @@ use pennant_api::{Problem, Reason};
 use pennant_proto::blob::Packed;
 use pennant_runtime::{
     client::Client,
-    content::{
-        Content, ContentDigest, Owner, {self},
-    },
+    content,
+    content::{Content, ContentDigest, Owner},
 };
 use tokio::sync::Semaphore;
 

@@ -3,13 +3,7 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_api::{
-    Reason,
-    condition::{
-        STALLED, {self},
-    },
-    options::Dependency,
-};
+use pennant_api::{Reason, condition, condition::STALLED, options::Dependency};
 
 use crate::{
     addon::record::Addon,

@@ -13,12 +13,7 @@ use pennant_api::{
     token::{Record, Token, Use},
 };
 use pennant_proto::v1::{EnrolRequest, EnrolResponse};
-use pennant_runtime::{
-    client::{
-        Request, {self},
-    },
-    paths,
-};
+use pennant_runtime::{client, client::Request, paths};
 use serde_json::json;
 use tonic::Status;
 

@@ -17,9 +17,8 @@ use parking_lot::Mutex;
 use pennant_api::{Side, cluster::ManagedCluster, digest::Digest, names, work::ManifestWork};
 use pennant_runtime::{
     client::Client,
-    watch::{
-        Change, RawObject, {self},
-    },
+    watch,
+    watch::{Change, RawObject},
 };
 use tokio::sync::{Notify, mpsc, watch::Sender};
 

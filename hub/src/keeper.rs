@@ -9,13 +9,11 @@ use pennant_api::{Side, cluster::ManagedCluster, instance, limits, names, pause}
 use pennant_proto::blob;
 use pennant_runtime::{
     backoff::Backoff,
-    client::{
-        Client, Meta, Request, {self},
-    },
+    client,
+    client::{Client, Meta, Request},
     cluster_namespace::claim_namespace,
-    content::{
-        Content, ContentDigest, {self},
-    },
+    content,
+    content::{Content, ContentDigest},
     log_once::LogOnce,
     paths,
     watch::version_of,
@@ -25,9 +23,8 @@ use tokio::sync::{Semaphore, mpsc};
 use tracing::Instrument;
 
 use crate::{
-    chores::{
-        Chore, Task, {self},
-    },
+    chores,
+    chores::{Chore, Task},
     dependency,
     index::Slot,
     model::Cluster,

@@ -18,9 +18,8 @@ use pennant_api::{
     instance::Instance,
     limits, names,
     options::Patch,
-    pause::{
-        Pause, Scope, {self},
-    },
+    pause,
+    pause::{Pause, Scope},
     status::WorkStatus,
     work::ManifestWork,
 };
@@ -33,9 +32,8 @@ use pennant_runtime::{
 
 use crate::{
     addon::record::{Pauses, Stamp},
-    bundle::{
-        Source, Spec, {self},
-    },
+    bundle,
+    bundle::{Source, Spec},
     content::Piece,
     queries::Line,
 };

@@ -7,11 +7,8 @@ use jiff::Timestamp;
 use pennant_api::{Problem, digest::Digest, instance::Instance, limits, pause::Pause};
 use pennant_proto::{
     blob::{Blob, Packed},
-    v1::{
-        hub_message::Message,
-        order::Intent,
-        {self},
-    },
+    v1,
+    v1::{hub_message::Message, order::Intent},
 };
 
 use crate::{

@@ -12,17 +12,13 @@ use std::{
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use pennant_api::Side;
-use pennant_proto::v1::{
-    answer::Part,
-    hub_message::Message,
-    {self},
+use pennant_proto::{
+    v1,
+    v1::{answer::Part, hub_message::Message},
 };
-use pennant_runtime::request::{
-    Answer, Query,
-    serve::{
-        Answerer, {self},
-    },
-    {self},
+use pennant_runtime::{
+    request,
+    request::{Answer, Query, serve, serve::Answerer},
 };
 use tokio::sync::{mpsc, oneshot};
 

@@ -10,18 +10,8 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    addon::ContentStore,
-    ca,
-    content::Library,
-    index::Index,
-    keeper, listener,
-    metrics::{
-        Counts, {self},
-    },
-    queries,
-    ration::Rations,
-    replica::Replica,
-    session::AddonVersions,
+    addon::ContentStore, ca, content::Library, index::Index, keeper, listener, metrics,
+    metrics::Counts, queries, ration::Rations, replica::Replica, session::AddonVersions,
     tokens::Tokens,
 };
 

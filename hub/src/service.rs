@@ -6,9 +6,8 @@ use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
 use pennant_proto::{
     tls::{Subject, Validity},
-    v1::{
-        hub_server, {self},
-    },
+    v1,
+    v1::hub_server,
 };
 use rustls::pki_types::CertificateDer;
 use tokio::{sync::mpsc, time::Instant};

@@ -6,15 +6,11 @@ use std::collections::HashMap;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt, runtime::watcher::Config};
 use parking_lot::Mutex;
-use pennant_api::token::{
-    Record, Token, {self},
+use pennant_api::{
+    token,
+    token::{Record, Token},
 };
-use pennant_runtime::{
-    client::Client,
-    watch::{
-        Change, {self},
-    },
-};
+use pennant_runtime::{client::Client, watch, watch::Change};
 
 /// By the name of the Secret.
 #[derive(Default)]

@@ -5,9 +5,8 @@ use std::fmt::Debug;
 use rustls::{
     DigitallySignedStruct, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto::{
-        WebPkiSupportedAlgorithms, {self},
-    },
+    crypto,
+    crypto::WebPkiSupportedAlgorithms,
     pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, UnixTime},
 };
 

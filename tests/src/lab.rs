@@ -3,14 +3,12 @@
 use std::{
     env,
     ffi::OsStr,
-    fs::{
-        Permissions, {self},
-    },
+    fs,
+    fs::Permissions,
     net::{Ipv4Addr, SocketAddr},
     os::unix::{fs::PermissionsExt, process::CommandExt},
-    path::{
-        Path, PathBuf, {self},
-    },
+    path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::Arc,
     thread,

@@ -1,9 +1,8 @@
 //! Loopback ports and plain HTTP.
 
 use std::{
-    io::{
-        BufRead, BufReader, Read, Write, {self},
-    },
+    io,
+    io::{BufRead, BufReader, Read, Write},
     net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket},
     ops::Range,
     time::Duration,

@@ -3,9 +3,8 @@
 use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
-    fs::{
-        File, {self},
-    },
+    fs,
+    fs::File,
     path::{Path, PathBuf},
     process::{Child, ExitStatus},
     sync::Arc,

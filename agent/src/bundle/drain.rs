@@ -7,9 +7,7 @@ use pennant_api::{
     options::{DrainRule, Patch},
     text,
 };
-use pennant_manifest::patch::{
-    Patches, {self},
-};
+use pennant_manifest::{patch, patch::Patches};
 use serde_json::Value;
 
 use super::{Bundle, Item};

@@ -20,14 +20,7 @@ use pennant_api::{
     options::{Options, Patch},
 };
 use pennant_manifest::{
-    manifest::{
-        Head, {self},
-    },
-    merge,
-    patch::{
-        Patches, {self},
-    },
-    secret_fields::SecretFields,
+    manifest, manifest::Head, merge, patch, patch::Patches, secret_fields::SecretFields,
 };
 use pennant_proto::blob::{Blob, Packed};
 use serde_json::{Value, json};

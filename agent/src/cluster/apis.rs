@@ -13,15 +13,7 @@ use k8s_openapi::{
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use parking_lot::Mutex;
 use pennant_proto::{blob, v1::Apis};
-use pennant_runtime::{
-    backoff::Backoff,
-    client::{
-        Request, {self},
-    },
-    watch::{
-        Change, {self},
-    },
-};
+use pennant_runtime::{backoff::Backoff, client, client::Request, watch, watch::Change};
 use tokio::{
     sync::{Notify, watch::Sender},
     time::Instant,

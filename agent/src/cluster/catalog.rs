@@ -11,9 +11,8 @@ use kube::{
     core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList},
 };
 use pennant_runtime::{
-    client::{
-        Client, Request, {self},
-    },
+    client,
+    client::{Client, Request},
     paths,
     paths::escape,
 };

@@ -9,17 +9,14 @@ use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::{
     applied::{AppliedSpec, AppliedWork, Dependencies, Release},
-    condition,
-    instance::{
-        Instance, {self},
-    },
+    condition, instance,
+    instance::Instance,
     pause,
     status::WorkStatus,
 };
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     paths::{APPLIED_WORKS, applied_path as path},
     watch::version_of,
 };

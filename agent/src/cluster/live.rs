@@ -13,9 +13,8 @@ use kube::{Api, core::PartialObjectMeta, runtime::watcher::Config};
 use parking_lot::Mutex;
 use pennant_runtime::{
     client::{Client, name_selector},
-    watch::{
-        Change, {self},
-    },
+    watch,
+    watch::Change,
 };
 use tokio::sync::watch::Sender;
 use tokio_util::task::AbortOnDropHandle;

@@ -12,19 +12,16 @@ use kube::{
 use pennant_api::{
     applied::Outcome,
     digest::Digest,
-    pause::{
-        Pause, Scope, {self},
-    },
+    pause,
+    pause::{Pause, Scope},
 };
 use pennant_runtime::watch::version_of;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    drift,
-    health::{
-        Check, Health, {self},
-    },
+    drift, health,
+    health::{Check, Health},
     key::ObjectRef,
     marks,
 };

@@ -14,15 +14,13 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use pennant_api::{digest::Digest, limits, names::prefix, options::Patch};
 use pennant_manifest::diff::{Diff, ObjectDiff};
 use pennant_proto::{
-    blob::{
-        Blob, Gathered, Packed, {self},
-    },
+    blob,
+    blob::{Blob, Gathered, Packed},
     v1,
 };
 use pennant_runtime::{
-    client::{
-        Client, Request, {self},
-    },
+    client,
+    client::{Client, Request},
     discarded, paths,
 };
 use prost::Message;

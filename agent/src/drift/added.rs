@@ -5,10 +5,8 @@ use pennant_api::pause;
 use serde_json::Value;
 
 use super::{
-    Drift, Fields, Subject, below, fields, is_status, manager,
-    path::{
-        Path, Step, {self},
-    },
+    Drift, Fields, Subject, below, fields, is_status, manager, path,
+    path::{Path, Step},
     union,
 };
 use crate::marks;

@@ -1,12 +1,12 @@
 //! Lifts pauses that were set on this cluster, for someone who can reach only the hub.
 
-use pennant_api::pause::{
-    Pause, Scope, {self},
+use pennant_api::{
+    pause,
+    pause::{Pause, Scope},
 };
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     paths,
 };
 use serde::de::IgnoredAny;

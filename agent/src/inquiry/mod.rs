@@ -10,10 +10,9 @@ mod trouble;
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use pennant_runtime::request::{
-    Answer, MinGeneration, Query,
-    serve::Answerer,
-    {self},
+use pennant_runtime::{
+    request,
+    request::{Answer, MinGeneration, Query, serve::Answerer},
 };
 use serde::Serialize;
 use tokio::time::Instant;

@@ -9,9 +9,8 @@ use kube::api::ObjectMeta;
 use pennant_api::applied::Prune;
 use pennant_manifest::manifest;
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     paths::escape,
 };
 use serde::Deserialize;

@@ -3,9 +3,8 @@
 use pennant_api::{limits, options::Executor};
 use pennant_manifest::manifest;
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     paths,
     request::{Found, Lookup, Need},
 };

@@ -5,13 +5,10 @@ use std::collections::{HashMap, HashSet};
 use bytes::Bytes;
 use pennant_api::{digest::Digest, limits};
 use pennant_proto::{
-    blob::{
-        Blob, Gathered, Packed, {self},
-    },
-    v1::{
-        order::Intent,
-        {self},
-    },
+    blob,
+    blob::{Blob, Gathered, Packed},
+    v1,
+    v1::order::Intent,
 };
 
 /// Compression can add a little to what does not compress.

@@ -7,16 +7,10 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use pennant_api::{digest::Digest, token::Token};
 use pennant_proto::{
     dial::Credentials,
-    tls::{
-        Subject, Validity, {self},
-    },
+    tls,
+    tls::{Subject, Validity},
 };
-use pennant_runtime::{
-    client::{
-        Request, {self},
-    },
-    paths,
-};
+use pennant_runtime::{client, client::Request, paths};
 use rcgen::KeyPair;
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use serde_json::json;

@@ -15,9 +15,8 @@ use std::{
 
 use pennant_api::{instance::Instance, text, token::Token};
 use pennant_proto::{
-    dial::{
-        HubUrl, {self},
-    },
+    dial,
+    dial::HubUrl,
     v1::{Apis, EnrolRequest},
 };
 use pennant_runtime::{

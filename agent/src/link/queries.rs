@@ -3,12 +3,10 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::StreamExt;
-use pennant_proto::v1::{
-    answer::Part,
-    {self},
-};
-use pennant_runtime::request::{
-    Answer, Query, {self},
+use pennant_proto::{v1, v1::answer::Part};
+use pennant_runtime::{
+    request,
+    request::{Answer, Query},
 };
 use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;

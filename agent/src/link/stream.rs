@@ -8,12 +8,8 @@ use std::{
 use pennant_api::{limits, names};
 use pennant_proto::{
     blob::Packed,
-    v1::{
-        agent_message,
-        hub_client::HubClient,
-        hub_message::Message,
-        {self},
-    },
+    v1,
+    v1::{agent_message, hub_client::HubClient, hub_message::Message},
 };
 use pennant_runtime::lease::PROCESS;
 use tokio::sync::{mpsc, watch};
@@ -21,10 +17,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming, transport::Channel};
 
 use super::{
-    Link,
-    assembly::{
-        Assembly, Progress, {self},
-    },
+    Link, assembly,
+    assembly::{Assembly, Progress},
     queries::Queries,
 };
 use crate::order::Order;

@@ -10,16 +10,14 @@ use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::{
     applied::{AppliedWork, Dependencies, Entry, Prune},
-    condition::{
-        READY, {self},
-    },
+    condition,
+    condition::READY,
     digest::Digest,
     instance::Instance,
     names,
     options::StrategyKind,
-    pause::{
-        Pause, Scope, {self},
-    },
+    pause,
+    pause::{Pause, Scope},
     status::WorkStatus,
 };
 use pennant_runtime::watch::version_of;

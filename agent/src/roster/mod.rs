@@ -25,11 +25,8 @@ use pennant_api::{
 };
 use pennant_proto::{
     blob::Blob,
-    v1::{
-        order,
-        report::State,
-        {self},
-    },
+    v1,
+    v1::{order, report::State},
 };
 use tokio::sync::{Notify, mpsc, watch};
 

@@ -1,6 +1,4 @@
-use pennant_api::pause::{
-    Scope, {self},
-};
+use pennant_api::{pause, pause::Scope};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 

@@ -7,21 +7,15 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ObjectMeta};
 use pennant_api::{Reason, names, options::Tool};
 use pennant_manifest::secret_fields::SecretValues;
-use pennant_runtime::{
-    client::{
-        Request, {self},
-    },
-    paths,
-};
+use pennant_runtime::{client, client::Request, paths};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
     errand::Errand,
     failure::{Failure, Stop},
-    pass::{
-        Pass, {self},
-    },
+    pass,
+    pass::Pass,
     place::Placed,
     report::Finding,
 };

@@ -6,25 +6,20 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use pennant_api::{options::Patch, text};
 use pennant_manifest::{
-    diff::{
-        Author, Change, Diff, Growth, ObjectDiff, Versions, {self},
-    },
+    diff,
+    diff::{Author, Change, Diff, Growth, ObjectDiff, Versions},
     path::Path,
 };
-use pennant_runtime::client::{
-    Request, {self},
-};
+use pennant_runtime::{client, client::Request};
 use serde_json::Value;
 
 use super::{
     errand::Errand,
     failure::Stop,
-    pass::{
-        Memory, Pass, {self},
-    },
-    place::{
-        Placed, {self},
-    },
+    pass,
+    pass::{Memory, Pass},
+    place,
+    place::Placed,
     sync::wish,
     unlisted,
 };

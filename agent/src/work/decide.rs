@@ -152,8 +152,9 @@ impl Fight {
 
 #[cfg(test)]
 mod tests {
-    use pennant_api::pause::{
-        Pause, Scope, {self},
+    use pennant_api::{
+        pause,
+        pause::{Pause, Scope},
     };
 
     use super::*;

@@ -8,38 +8,30 @@ use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
     Problem, Reason,
     applied::{DrainRecord, DrainState, Stage, UpdatePhase},
-    condition::{
-        READY, {self},
-    },
+    condition,
+    condition::READY,
     options::DrainPolicy,
     text,
 };
-use pennant_runtime::client::{
-    Request, {self},
-};
+use pennant_runtime::{client, client::Request};
 use tokio::time::Instant;
 
 use super::{
     Worker,
     errand::Errand,
     failure::Stop,
-    flow,
-    pass::{
-        Pass, {self},
-    },
-    place::{
-        Placed, {self},
-    },
+    flow, pass,
+    pass::Pass,
+    place,
+    place::Placed,
     report::{State, Verdict},
 };
 use crate::{
-    bundle::{
-        Bundle, {self},
-    },
+    bundle,
+    bundle::Bundle,
     cluster::object::{Object, Summary},
-    drain::{
-        Neighbours, Own, {self},
-    },
+    drain,
+    drain::{Neighbours, Own},
     marks,
     order::{Intent, Order},
     roster::{Purpose, Waiting},

@@ -3,12 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use pennant_api::{Reason, applied::Entry};
-use pennant_runtime::{
-    backoff::Backoff,
-    client::{
-        Request, {self},
-    },
-};
+use pennant_runtime::{backoff::Backoff, client, client::Request};
 use tokio::time::Instant;
 
 use super::{

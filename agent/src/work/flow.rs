@@ -16,13 +16,10 @@ use super::{
     adopt,
     decide::Mode,
     errand::Errand,
-    helm_release, hooks,
-    pass::{
-        Pass, {self},
-    },
-    place::{
-        Placed, Placement, {self},
-    },
+    helm_release, hooks, pass,
+    pass::Pass,
+    place,
+    place::{Placed, Placement},
     prune,
     report::{Finding, State, Verdict},
     retention, sync, unlisted,

@@ -8,13 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use pennant_api::{Reason, applied::UpdatePhase, instance::Instance};
 use pennant_runtime::{client, lease::Lease};
 
-use super::{
-    Worker,
-    pass::Next,
-    report::{
-        Verdict, {self},
-    },
-};
+use super::{Worker, pass::Next, report, report::Verdict};
 use crate::{
     cluster::store,
     order::{Intent, Order},

@@ -1,8 +1,9 @@
 //! Makes the hooks that run those of the install or the upgrade that a chart was rendered as.
 
 use pennant_api::applied::Prune;
-use pennant_runtime::client::{
-    Meta, Request, {self},
+use pennant_runtime::{
+    client,
+    client::{Meta, Request},
 };
 
 use super::{pass::Pass, place::Placed};

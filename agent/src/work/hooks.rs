@@ -12,9 +12,8 @@ use pennant_runtime::client;
 use super::{
     errand::Errand,
     failure::{Failure, Stop},
-    pass::{
-        Pass, {self},
-    },
+    pass,
+    pass::Pass,
     place::Placed,
     report::{Finding, Role, State},
     sync::ATTEMPTS,

@@ -8,12 +8,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{Problem, Reason, names, options::Patch};
-use pennant_runtime::{
-    client::{
-        Request, {self},
-    },
-    paths,
-};
+use pennant_runtime::{client, client::Request, paths};
 use serde_json::json;
 
 use crate::{order::Order, run::Agent};

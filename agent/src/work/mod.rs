@@ -50,10 +50,8 @@ use jiff::Timestamp;
 use pennant_api::{
     Problem, Reason,
     applied::{Dependencies, DrainState},
-    condition, names,
-    pause::{
-        Pause, {self},
-    },
+    condition, names, pause,
+    pause::Pause,
     status::{ResourceState, WorkStatus},
 };
 use pennant_proto::v1;

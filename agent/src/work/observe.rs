@@ -8,12 +8,7 @@ use pennant_api::{
     applied::Outcome,
     condition::{ConditionStatus, READY},
 };
-use pennant_runtime::{
-    client::{
-        Request, {self},
-    },
-    paths,
-};
+use pennant_runtime::{client, client::Request, paths};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 

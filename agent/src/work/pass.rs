@@ -11,13 +11,7 @@ use pennant_api::{
     status::ResourceStatus,
 };
 use pennant_manifest::manifest;
-use pennant_runtime::{
-    backoff::Backoff,
-    client::{
-        Request, {self},
-    },
-    paths,
-};
+use pennant_runtime::{backoff::Backoff, client, client::Request, paths};
 use serde_json::Value;
 use tokio::time::Instant;
 

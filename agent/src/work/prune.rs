@@ -5,20 +5,14 @@ use std::collections::HashSet;
 use futures::FutureExt;
 use jiff::Timestamp;
 use pennant_api::{Reason, applied::Prune, names, pause::Pause};
-use pennant_runtime::{
-    client::{
-        Request, {self},
-    },
-    paths,
-};
+use pennant_runtime::{client, client::Request, paths};
 use serde_json::json;
 
 use super::{
     errand::Errand,
     failure::{Failure, Stop},
-    pass::{
-        Pass, {self},
-    },
+    pass,
+    pass::Pass,
     report::{Finding, Role, State},
     spare,
     sync::ATTEMPTS,

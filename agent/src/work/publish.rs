@@ -6,14 +6,7 @@ use jiff::Timestamp;
 use pennant_api::{Problem, Reason, condition, status::WorkStatus};
 use pennant_runtime::{client, panic::Panic};
 
-use super::{
-    Worker, no_order,
-    pass::Next,
-    pauses,
-    report::{
-        Verdict, {self},
-    },
-};
+use super::{Worker, no_order, pass::Next, pauses, report, report::Verdict};
 use crate::{
     order::Order,
     roster::{Report, Snapshot},

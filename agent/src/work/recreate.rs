@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use pennant_api::Reason;
-use pennant_runtime::client::{
-    Request, {self},
-};
+use pennant_runtime::{client, client::Request};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::time::Instant;

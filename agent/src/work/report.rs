@@ -5,13 +5,11 @@ use std::collections::BTreeMap;
 use pennant_api::{
     Problem, Reason,
     condition::{APPLIED, Condition, ConditionStatus, DRIFTED, READY, RECONCILING, STALLED},
-    pause::{
-        Pause, {self},
-    },
+    pause,
+    pause::Pause,
     status::{ResourceState, ResourceStatus, WorkStatus},
-    text::{
-        clip, {self},
-    },
+    text,
+    text::clip,
 };
 
 use crate::{

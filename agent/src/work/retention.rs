@@ -3,9 +3,8 @@
 
 use pennant_api::{applied::Prune, names};
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     paths,
     paths::escape,
 };

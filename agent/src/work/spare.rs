@@ -4,9 +4,8 @@ use kube::api::ObjectMeta;
 use pennant_api::Reason;
 use pennant_manifest::manifest;
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     paths,
 };
 use serde_json::Value;

@@ -10,9 +10,8 @@ use super::{
     decide::{Fight, Mode, Step, Wish, decide},
     errand::{Errand, Looked},
     failure::Stop,
-    pass::{
-        Pass, {self},
-    },
+    pass,
+    pass::Pass,
     place::Placed,
     report::{Finding, State},
     update::Update,
@@ -23,14 +22,8 @@ use crate::{
         live::Seen,
         object::{Object, Summary},
     },
-    drift::{
-        Subject,
-        ownership::Ownership,
-        path::{
-            Path, {self},
-        },
-        {self},
-    },
+    drift,
+    drift::{Subject, ownership::Ownership, path, path::Path},
     marks,
     order::Order,
     roster::{Denial, Purpose},

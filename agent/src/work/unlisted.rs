@@ -3,22 +3,14 @@
 
 use futures::FutureExt;
 use pennant_manifest::{
-    diff::{
-        Growth, Versions, {self},
-    },
+    diff,
+    diff::{Growth, Versions},
     secret_fields::SecretFields,
 };
 use pennant_runtime::client::Request;
 use serde_json::json;
 
-use super::{
-    compare::Edit,
-    errand::Errand,
-    failure::Stop,
-    pass::{
-        Pass, {self},
-    },
-};
+use super::{compare::Edit, errand::Errand, failure::Stop, pass, pass::Pass};
 use crate::{
     cluster::{catalog::Catalog, object::Object},
     drift::edits,

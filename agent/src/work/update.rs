@@ -15,14 +15,8 @@ use super::{
 use crate::{
     bundle::chart_crd,
     cluster::object::{Object, Summary},
-    drift::{
-        Drift,
-        ownership::Ownership,
-        path::{
-            Path, {self},
-        },
-        {self},
-    },
+    drift,
+    drift::{Drift, ownership::Ownership, path, path::Path},
     marks,
     roster::{Permit, Purpose},
 };

@@ -5,12 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use pennant_api::{pause, text::clip};
 use pennant_manifest::path::in_metadata;
-use pennant_runtime::{
-    client::{
-        Request, {self},
-    },
-    paths::escape,
-};
+use pennant_runtime::{client, client::Request, paths::escape};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 

@@ -5,12 +5,10 @@
 //! `pennant-backup 2`, a line with the CA's fingerprint, and then an age file that holds the former.
 
 use std::{
-    fs::{
-        File, {self},
-    },
-    io::{
-        BufRead, BufReader, ErrorKind, Read, Write, {self},
-    },
+    fs,
+    fs::File,
+    io,
+    io::{BufRead, BufReader, ErrorKind, Read, Write},
     path::{Path, PathBuf},
 };
 

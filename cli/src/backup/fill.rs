@@ -11,9 +11,8 @@ use jiff::Timestamp;
 use pennant_api::{cluster::ManagedCluster, pause::Scope};
 use pennant_runtime::{
     backoff::Backoff,
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     paths,
     paths::escape,
 };
@@ -23,10 +22,8 @@ use serde_json::{
 };
 
 use super::{
-    CALLS_AT_ONCE, hold,
-    progress::{
-        Stage, {self},
-    },
+    CALLS_AT_ONCE, hold, progress,
+    progress::Stage,
     snapshot::{Kind, Object, Snapshot},
 };
 use crate::hub::Hub;

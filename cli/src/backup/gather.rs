@@ -11,9 +11,8 @@ use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{
     addon::{AddonStatus, Helm, ValuesFrom},
     cluster::{ClusterStatus, is_cluster_namespace},
-    condition::{
-        ConditionStatus, DRIFTED, PAUSED, {self},
-    },
+    condition,
+    condition::{ConditionStatus, DRIFTED, PAUSED},
     digest::Digest,
     names,
     status::WorkStatus,
@@ -21,13 +20,7 @@ use pennant_api::{
     work::is_generated,
 };
 use pennant_proto::tls;
-use pennant_runtime::{
-    client::Request,
-    content::{
-        Content, {self},
-    },
-    paths,
-};
+use pennant_runtime::{client::Request, content, content::Content, paths};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{json, value::to_raw_value};
 

@@ -3,9 +3,8 @@
 use jiff::Timestamp;
 use pennant_api::{
     cluster::{ClusterSpec, ManagedCluster},
-    pause::{
-        Pause, Scope, {self},
-    },
+    pause,
+    pause::{Pause, Scope},
 };
 use serde_json::{Map, Value, json};
 

@@ -1,9 +1,8 @@
 //! The keys and passphrases that encrypt and decrypt a backup, with age.
 
 use std::{
-    io::{
-        BufRead, IsTerminal, Read, {self},
-    },
+    io,
+    io::{BufRead, IsTerminal, Read},
     iter,
     path::Path,
 };

@@ -12,9 +12,8 @@ use pennant_api::{
     text::first_of,
 };
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     paths,
 };
 use serde::{Deserialize, Serialize};

@@ -9,20 +9,17 @@ use kube::{ResourceExt, core::SelectorExt};
 use pennant_api::{
     addon::Addon,
     cluster::ManagedCluster,
-    condition::{
-        STALLED, {self},
-    },
-    pause::{
-        Pause, Scope, {self},
-    },
+    condition,
+    condition::STALLED,
+    pause,
+    pause::{Pause, Scope},
     text::{count, first_of},
 };
 use pennant_manifest::path::in_metadata;
 use pennant_render::layers;
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     paths,
 };
 use serde_json::{Value, json};
@@ -30,10 +27,8 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use super::{CALLS_AT_ONCE, hold, progress};
 use crate::{
-    diff,
-    hub::{
-        Hub, Progress, Work, {self},
-    },
+    diff, hub,
+    hub::{Hub, Progress, Work},
     output,
     place::Place,
 };

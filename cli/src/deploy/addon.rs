@@ -16,9 +16,8 @@ use serde_json::json;
 use super::{ATTEMPTS, Input, chart::Chart, preview};
 use crate::{
     args::Deploy,
-    hub::{
-        Hub, Work, {self},
-    },
+    hub,
+    hub::{Hub, Work},
     output, rollout,
 };
 

@@ -8,8 +8,9 @@ use pennant_manifest::files;
 use pennant_render::{chart, layers::overlay};
 use serde_json::{Map, Value};
 
-use super::set::{
-    Assignment, Reading, {self},
+use super::{
+    set,
+    set::{Assignment, Reading},
 };
 use crate::{args::Deploy, input};
 

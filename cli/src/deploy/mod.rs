@@ -9,11 +9,10 @@ mod work;
 use anyhow::{Context, bail};
 use futures::{StreamExt, TryStreamExt};
 use pennant_api::work::Workload;
-use pennant_render::pack::{
-    Sorted, {self},
-};
-use pennant_runtime::content::{
-    Content, Owner, {self},
+use pennant_render::{pack, pack::Sorted};
+use pennant_runtime::{
+    content,
+    content::{Content, Owner},
 };
 use serde_json::Value;
 

@@ -6,35 +6,24 @@ use anyhow::bail;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::{
-    Reason,
-    condition::{
-        APPLIED, Condition, PAUSED, READY, STALLED, {self},
-    },
-    instance::{
-        Instance, {self},
-    },
-    pause::{
-        Pause, Scope, {self},
-    },
+    Reason, condition,
+    condition::{APPLIED, Condition, PAUSED, READY, STALLED},
+    instance,
+    instance::Instance,
+    pause,
+    pause::{Pause, Scope},
     text,
     work::{ManifestWork, WorkSpec, Workload},
 };
 use pennant_render::pack::Sorted;
-use pennant_runtime::{
-    client::{
-        Request, {self},
-    },
-    content::Owner,
-    paths,
-};
+use pennant_runtime::{client, client::Request, content::Owner, paths};
 use serde_json::json;
 
 use super::ATTEMPTS;
 use crate::{
     args::Deploy,
-    hub::{
-        Hub, Progress, Work, {self},
-    },
+    hub,
+    hub::{Hub, Progress, Work},
     output,
 };
 

@@ -18,9 +18,8 @@ use super::{
 };
 use crate::{
     install::{
-        identity::{
-            Identity, instance_is_connected, {self},
-        },
+        identity,
+        identity::{Identity, instance_is_connected},
         objects, pods,
         site::{Site, items},
     },

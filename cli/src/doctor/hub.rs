@@ -9,13 +9,10 @@ use pennant_api::{
     condition,
     digest::Digest,
     text::{count, first_of},
-    token::{
-        Record, Use, {self},
-    },
+    token,
+    token::{Record, Use},
 };
-use pennant_proto::dial::{
-    HubUrl, {self},
-};
+use pennant_proto::{dial, dial::HubUrl};
 use pennant_runtime::{client::Request, paths};
 use serde_json::Value;
 

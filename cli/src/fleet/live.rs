@@ -6,10 +6,8 @@ use kube::{Api, Resource, runtime::watcher::Config};
 use pennant_api::{addon::Addon, cluster::ManagedCluster, work::ManifestWork};
 use pennant_runtime::{
     client::Request,
-    paths,
-    watch::{
-        Change, RawObject, {self},
-    },
+    paths, watch,
+    watch::{Change, RawObject},
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::{

@@ -12,9 +12,7 @@ use self::{
     hold::Hold,
     rows::{AddonRow, ClusterRow, Row, WorkRow},
 };
-use crate::hub::{
-    Hub, {self},
-};
+use crate::{hub, hub::Hub};
 
 /// By each row's key. A row that has not changed keeps its `Arc`.
 pub type Table<R> = BTreeMap<String, Arc<R>>;

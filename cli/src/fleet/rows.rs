@@ -12,9 +12,8 @@ use pennant_api::{
     Reason,
     addon::{Addon, Counts, LAST_STAGE},
     cluster::ManagedCluster,
-    condition::{
-        APPLIED, CONNECTED, Condition, ConditionStatus, DRIFTED, PAUSED, READY, STALLED, {self},
-    },
+    condition,
+    condition::{APPLIED, CONNECTED, Condition, ConditionStatus, DRIFTED, PAUSED, READY, STALLED},
     names,
     pause::Scope,
     status::ResourceStatus,
@@ -22,15 +21,8 @@ use pennant_api::{
 use pennant_render::layers;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::hold::{
-    Hold, {self},
-};
-use crate::{
-    hub::{
-        Work, {self},
-    },
-    rollout,
-};
+use super::{hold, hold::Hold};
+use crate::{hub, hub::Work, rollout};
 
 pub trait Row: PartialEq {
     type Object: DeserializeOwned;

@@ -10,18 +10,15 @@ use serde_json::{Value, json};
 
 use super::{
     catalog::{ADDON, CONFIG, Catalog, Entry, INSTALL, TEMPLATE},
-    config::{
-        Config, DEFAULT_NAMESPACE, Targets, {self},
-    },
+    config,
+    config::{Config, DEFAULT_NAMESPACE, Targets},
     convert::Draft,
     decorate::{HUB_KUBECONFIG, Template},
     fields::{Field, Spot},
-    metadata::{
-        Role, {self},
-    },
-    placement::{
-        NO_SELECTOR, {self},
-    },
+    metadata,
+    metadata::Role,
+    placement,
+    placement::NO_SELECTOR,
     report::Level,
     terms::Term,
 };

@@ -10,9 +10,8 @@ use serde_json::{Map, Value, json};
 use super::{
     catalog::{Catalog, Entry},
     fields::Field,
-    metadata::{
-        Role, {self},
-    },
+    metadata,
+    metadata::Role,
     report::Level,
     template,
 };

@@ -14,12 +14,10 @@ use super::{
         TEMPLATE, WORK,
     },
     fields::{Field, Spot},
-    metadata::{
-        Role, {self},
-    },
-    placement::{
-        Placement, {self},
-    },
+    metadata,
+    metadata::Role,
+    placement,
+    placement::Placement,
     report::{Level, Remark, Report},
     rollout, schema, work,
 };

@@ -11,16 +11,13 @@ use super::{
     catalog::{Catalog, Entry},
     config::{DEFAULT_NAMESPACE, Targets},
     fields::Field,
-    metadata::{
-        Role, {self},
-    },
+    metadata,
+    metadata::Role,
     report::Level,
-    template::{
-        Yaml, quote, {self},
-    },
-    work::{
-        Work, {self},
-    },
+    template,
+    template::{Yaml, quote},
+    work,
+    work::Work,
 };
 
 pub const HUB_KUBECONFIG: (&str, &str) = ("HUB_KUBECONFIG", "/managed/hub-kubeconfig/kubeconfig");

@@ -8,14 +8,12 @@ use serde_json::Value;
 use super::{
     catalog::{BINDING, CLUSTER, Catalog, DECISION, Entry, PLACEMENT, SET},
     fields::{Field, Spot},
-    metadata::{
-        Role, {self},
-    },
+    metadata,
+    metadata::Role,
     report::Level,
     rollout::Groups,
-    terms::{
-        Term, {self},
-    },
+    terms,
+    terms::Term,
 };
 
 const SET_LABEL: &str = "cluster.open-cluster-management.io/clusterset";

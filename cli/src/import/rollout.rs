@@ -5,14 +5,7 @@ use std::collections::BTreeSet;
 use pennant_api::{addon::LAST_STAGE, names, text};
 use serde_json::{Value, json};
 
-use super::{
-    fields::Field,
-    placement::{
-        Placement, {self},
-    },
-    report::Level,
-    terms::Term,
-};
+use super::{fields::Field, placement, placement::Placement, report::Level, terms::Term};
 
 /// OCM waits for ever by default, and Pennant always has a deadline.
 const NO_DEADLINE: &str = "365d";

@@ -1,9 +1,7 @@
 //! A ManifestWork's spec, which replica sets and addon templates hold too.
 
 use pennant_api::names;
-use pennant_manifest::manifest::{
-    Head, {self},
-};
+use pennant_manifest::{manifest, manifest::Head};
 use serde_json::{Map, Value};
 
 use super::{

@@ -2,9 +2,7 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{cluster::ManagedCluster, digest::Digest, instance::Instance};
-use pennant_proto::tls::{
-    Subject, {self},
-};
+use pennant_proto::{tls, tls::Subject};
 use pennant_runtime::paths;
 
 use super::site::Site;

@@ -15,18 +15,15 @@ use serde_json::Value;
 use super::{
     NO_IMAGE,
     address::{Reach, Service},
-    identity::{
-        Identity, instance_is_connected, {self},
-    },
+    identity,
+    identity::{Identity, instance_is_connected},
     objects, pods, rolling_out, settings,
     site::Site,
 };
 use crate::{
     args::{Connection, Join},
-    backup,
-    hub::{
-        Progress, {self},
-    },
+    backup, hub,
+    hub::Progress,
     output, token,
 };
 

@@ -12,18 +12,15 @@ use pennant_runtime::{
 use serde_json::json;
 
 use super::{
-    identity::{
-        Identity, is_connected, {self},
-    },
+    identity,
+    identity::{Identity, is_connected},
     objects, pulse, purge,
     site::Site,
 };
 use crate::{
     args::{Connection, Leave},
-    cluster,
-    hub::{
-        Progress, Work, {self},
-    },
+    cluster, hub,
+    hub::{Progress, Work},
     output,
 };
 

@@ -22,9 +22,8 @@ use self::{
 pub use self::{join::join, leave::leave, uninstall::uninstall};
 use crate::{
     args::{Connection, InstallHub},
-    hub::{
-        Progress, {self},
-    },
+    hub,
+    hub::Progress,
     output,
 };
 

@@ -9,8 +9,9 @@ use pennant_runtime::paths::escape;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::settings::{
-    Agent, Hub, Pod, {self},
+use super::{
+    settings,
+    settings::{Agent, Hub, Pod},
 };
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";

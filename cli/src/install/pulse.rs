@@ -10,9 +10,7 @@ use pennant_runtime::{
 };
 
 use super::site::Site;
-use crate::hub::{
-    Progress, {self},
-};
+use crate::{hub, hub::Progress};
 
 /// A process that holds a Lease.
 #[derive(Debug, PartialEq)]

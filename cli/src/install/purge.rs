@@ -3,21 +3,14 @@
 use anyhow::bail;
 use jiff::SignedDuration;
 use kube::ResourceExt;
-use pennant_api::{
-    cluster::ManagedCluster,
-    condition::{
-        STALLED, {self},
-    },
-    text,
-};
+use pennant_api::{cluster::ManagedCluster, condition, condition::STALLED, text};
 use pennant_runtime::{client::Request, paths};
 use serde_json::json;
 
 use super::site::Site;
 use crate::{
-    hub::{
-        Progress, Work, {self},
-    },
+    hub,
+    hub::{Progress, Work},
     remove,
 };
 

@@ -4,8 +4,9 @@
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
-use crate::args::{
-    InstallHub, Join, ServiceType, {self},
+use crate::{
+    args,
+    args::{InstallHub, Join, ServiceType},
 };
 
 pub const ANNOTATION: &str = "pennant.dev/settings";

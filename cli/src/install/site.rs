@@ -15,12 +15,10 @@ use serde_json::{Value, json};
 
 use super::{objects, pulse, settings};
 use crate::{
-    args::{
-        Connection, Managed, {self},
-    },
-    hub::{
-        Hub, Progress, {self},
-    },
+    args,
+    args::{Connection, Managed},
+    hub,
+    hub::{Hub, Progress},
 };
 
 /// Whoever installed a server, if this program did not.

@@ -12,10 +12,8 @@ use pennant_runtime::{
 use super::{identity::is_connected, pulse, purge, site::Site};
 use crate::{
     args::{Connection, Removal, UninstallHub},
-    cluster,
-    hub::{
-        Progress, {self},
-    },
+    cluster, hub,
+    hub::Progress,
     output,
 };
 

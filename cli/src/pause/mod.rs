@@ -7,13 +7,10 @@ mod subject;
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use pennant_api::{
-    Reason,
-    condition::{
-        PAUSED, {self},
-    },
-    pause::{
-        Pause, Scope, {self},
-    },
+    Reason, condition,
+    condition::PAUSED,
+    pause,
+    pause::{Pause, Scope},
     text::printable,
 };
 use serde_json::{Map, json};
@@ -21,10 +18,8 @@ use serde_json::{Map, json};
 pub use self::resume::resume;
 use self::subject::Subject;
 use crate::{
-    args,
-    hub::{
-        Hub, Progress, {self},
-    },
+    args, hub,
+    hub::{Hub, Progress},
     output,
     place::Place,
 };

@@ -3,17 +3,13 @@
 use anyhow::{bail, ensure};
 use futures::StreamExt;
 use pennant_api::{
-    Reason,
-    condition::{
-        APPLIED, PAUSED, STALLED, {self},
-    },
+    Reason, condition,
+    condition::{APPLIED, PAUSED, STALLED},
     options::Patch,
-    pause::{
-        Pause, Scope, {self},
-    },
-    text::{
-        printable, {self},
-    },
+    pause,
+    pause::{Pause, Scope},
+    text,
+    text::printable,
 };
 use pennant_runtime::{
     client::{Meta, Request},
@@ -25,16 +21,13 @@ use serde_json::json;
 
 use super::{
     stake::{Reach, Stake, Surroundings},
-    subject::{
-        Subject, {self},
-    },
+    subject,
+    subject::Subject,
 };
 use crate::{
     args::Resume,
-    ask,
-    hub::{
-        Hub, Progress, Work, {self},
-    },
+    ask, hub,
+    hub::{Hub, Progress, Work},
     output, patches,
     place::Place,
 };

@@ -12,9 +12,8 @@ use pennant_runtime::{
 
 use super::subject::Subject;
 use crate::{
-    diff::{
-        show, {self},
-    },
+    diff,
+    diff::show,
     hub::{Hub, Work},
     place::Place,
 };

@@ -15,10 +15,8 @@ use pennant_runtime::{
 use serde_json::{Map, Value, json};
 
 use crate::{
-    args,
-    hub::{
-        Hub, Work, {self},
-    },
+    args, hub,
+    hub::{Hub, Work},
     place::Place,
 };
 

@@ -11,18 +11,14 @@ use kube::ResourceExt;
 use pennant_api::{
     Reason,
     addon::{Addon, AddonSpec, AddonStatus, LAST_STAGE, Revision, RolloutOutcome},
-    condition::{
-        ConditionStatus, READY, STALLED, {self},
-    },
-    names,
-    text::{
-        printable, {self},
-    },
+    condition,
+    condition::{ConditionStatus, READY, STALLED},
+    names, text,
+    text::printable,
 };
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     paths,
 };
 use serde_json::{Value, json};
@@ -30,9 +26,8 @@ use tokio::time::Instant;
 
 use crate::{
     args::Rollout,
-    hub::{
-        Hub, Progress, {self},
-    },
+    hub,
+    hub::{Hub, Progress},
     output,
 };
 

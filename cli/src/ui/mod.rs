@@ -12,9 +12,8 @@ use axum::{
     Router,
     extract::{Path, Request, State},
     http::{HeaderMap, HeaderValue, StatusCode, header},
-    middleware::{
-        Next, {self},
-    },
+    middleware,
+    middleware::Next,
     response::{
         IntoResponse, Response,
         sse::{Event, KeepAlive, Sse},
@@ -28,15 +27,9 @@ use tokio::{net::TcpListener, sync::watch};
 
 use crate::{
     args::Ui,
-    diff::{
-        show, {self},
-    },
-    fleet::{
-        live::{
-            Live, {self},
-        },
-        rows::Details,
-    },
+    diff,
+    diff::show,
+    fleet::{live, live::Live, rows::Details},
     hub::Hub,
     output,
     place::Place,

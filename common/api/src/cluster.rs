@@ -8,9 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    condition::{
-        Condition, {self},
-    },
+    condition,
+    condition::Condition,
     digest::Digest,
     instance::Instance,
     names,

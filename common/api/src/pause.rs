@@ -9,14 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    Reason,
-    condition::{
-        Condition, ConditionStatus, {self},
-    },
+    Reason, condition,
+    condition::{Condition, ConditionStatus},
     digest::Digest,
-    text::{
-        clip, {self},
-    },
+    text,
+    text::clip,
 };
 
 pub const PAUSED: &str = "pennant.dev/paused";

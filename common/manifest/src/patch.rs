@@ -6,13 +6,7 @@ use json_patch::PatchOperation;
 use pennant_api::options::{Patch, PatchKind, Target};
 use serde_json::Value;
 
-use crate::{
-    files,
-    manifest::{
-        Head, {self},
-    },
-    merge, wildcard,
-};
+use crate::{files, manifest, manifest::Head, merge, wildcard};
 
 /// It reads on from the name of the field that holds the list. It never quotes a patch.
 #[derive(Debug, thiserror::Error)]

@@ -12,12 +12,7 @@ use pennant_api::{
 use pennant_manifest::secret_fields::SecretValues;
 use pennant_runtime::{
     client::Client,
-    request::{
-        Found, Lookup, Need, Query,
-        ask::{
-            OpenRequest, {self},
-        },
-    },
+    request::{Found, Lookup, Need, Query, ask, ask::OpenRequest},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};

@@ -10,13 +10,7 @@ use pennant_api::names;
 use pennant_manifest::{diff, secret_fields::SecretFields};
 use serde_json::{Map, Value};
 
-use crate::{
-    object::{
-        Object, {self},
-    },
-    placeholder::Vocabulary,
-    redact,
-};
+use crate::{object, object::Object, placeholder::Vocabulary, redact};
 
 /// The change cannot be made without a new generated value, or without losing one.
 #[derive(Debug, PartialEq)]

@@ -5,14 +5,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use pennant_api::{
-    Problem, Reason,
-    addon::{
-        CrdPolicy, {self},
-    },
-    limits,
-    options::HelmRelease,
-};
+use pennant_api::{Problem, Reason, addon, addon::CrdPolicy, limits, options::HelmRelease};
 use pennant_manifest::files;
 use pennant_runtime::request::Lookup;
 use serde_json::{
@@ -24,9 +17,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::{
     Capabilities, Inputs, Object, Rendered,
     agent::{Answers, Lookups},
-    carry::{
-        Renders, {self},
-    },
+    carry,
+    carry::Renders,
     chart::Chart,
     helm::{
         Helm,

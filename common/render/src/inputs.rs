@@ -13,8 +13,9 @@ use pennant_api::{
 use pennant_runtime::content::ContentDigest;
 use serde_json::{Map, Value, json};
 
-use crate::layers::{
-    Choice, Origin, {self},
+use crate::{
+    layers,
+    layers::{Choice, Origin},
 };
 
 /// What a render may know of a cluster.

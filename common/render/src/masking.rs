@@ -19,9 +19,8 @@ use serde_json::{Map, Value};
 use crate::{
     Context, Facts, Object, Renderer,
     agent::{Agent, Lookups},
-    layers::{
-        Origin, {self},
-    },
+    layers,
+    layers::Origin,
     object, problem,
 };
 

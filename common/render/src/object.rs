@@ -3,13 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use pennant_api::{Problem, Reason, limits};
-use pennant_manifest::{
-    files, manifest,
-    object_ref::ObjectRef,
-    patch::{
-        Patches, {self},
-    },
-};
+use pennant_manifest::{files, manifest, object_ref::ObjectRef, patch, patch::Patches};
 use serde_json::Value;
 
 use crate::{Inputs, problem};

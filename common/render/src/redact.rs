@@ -9,12 +9,7 @@ use pennant_manifest::{
 };
 use serde_json::{Value, json};
 
-use crate::{
-    object::{
-        Object, {self},
-    },
-    placeholder::Vocabulary,
-};
+use crate::{object, object::Object, placeholder::Vocabulary};
 
 /// All of an object's annotations may take 256 KiB.
 const MASK_BYTES: usize = 32 << 10;

@@ -4,18 +4,15 @@ use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{
-    Problem, Reason,
-    addon::{
-        AddonTemplate, SecretKey, {self},
-    },
+    Problem, Reason, addon,
+    addon::{AddonTemplate, SecretKey},
     work::Workload,
 };
 use pennant_manifest::{files, manifest};
 use pennant_runtime::{
     client::{Client, Request},
-    content::{
-        Content, {self},
-    },
+    content,
+    content::Content,
     paths,
 };
 use serde_json::Value;
@@ -25,14 +22,12 @@ use crate::{
     Capabilities, ChartRender, Facts, Inputs, Object,
     agent::{Agent, Lookups},
     helm::Helm,
-    layers::{
-        Origin, {self},
-    },
+    layers,
+    layers::Origin,
     object::Collector,
     placeholder::Vocabulary,
-    redact::{
-        Twins, {self},
-    },
+    redact,
+    redact::Twins,
     source::Sources,
     template,
 };

@@ -14,10 +14,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{
     connect::{
-        Caller, Profile, Session,
-        throttle::{
-            Slot, Waits, {self},
-        },
+        Caller, Profile, Session, throttle,
+        throttle::{Slot, Waits},
     },
     paths::escape,
 };

@@ -4,9 +4,8 @@ use pennant_api::{cluster::is_cluster_namespace, names};
 use serde_json::json;
 
 use crate::{
-    client::{
-        Client, Meta, Request, {self},
-    },
+    client,
+    client::{Client, Meta, Request},
     paths,
 };
 

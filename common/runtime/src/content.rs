@@ -7,22 +7,14 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
-use pennant_api::{
-    Problem, Reason,
-    digest::Digest,
-    limits,
-    names::{
-        prefix, {self},
-    },
-};
+use pennant_api::{Problem, Reason, digest::Digest, limits, names, names::prefix};
 use pennant_manifest::manifest;
 use pennant_proto::blob;
 use serde_json::Value;
 
 use crate::{
-    client::{
-        Client, Request, {self},
-    },
+    client,
+    client::{Client, Request},
     paths,
 };
 

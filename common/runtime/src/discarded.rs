@@ -2,13 +2,12 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::limits;
-use pennant_manifest::diff::{
-    Diff, {self},
-};
+use pennant_manifest::{diff, diff::Diff};
 use pennant_proto::blob;
 
-use crate::client::{
-    Client, Request, {self},
+use crate::{
+    client,
+    client::{Client, Request},
 };
 
 /// Its key in the Secret.

@@ -3,8 +3,9 @@
 use pennant_api::Side;
 use serde_json::Value;
 
-use crate::client::{
-    Client, Request, {self},
+use crate::{
+    client,
+    client::{Client, Request},
 };
 
 /// The guards are ValidatingAdmissionPolicies, which came to `v1` in 1.30.

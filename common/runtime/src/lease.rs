@@ -16,9 +16,8 @@ use pennant_api::names;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    client::{
-        Client, Request, {self},
-    },
+    client,
+    client::{Client, Request},
     log_once::LogOnce,
     paths::escape,
 };

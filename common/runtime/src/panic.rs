@@ -6,9 +6,8 @@
 use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
-    panic::{
-        AssertUnwindSafe, {self},
-    },
+    panic,
+    panic::AssertUnwindSafe,
     pin::pin,
     task::Poll,
 };

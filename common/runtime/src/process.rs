@@ -19,9 +19,8 @@ use tracing_subscriber::{EnvFilter, fmt::writer::MakeWriterExt};
 
 use crate::{
     backoff::Backoff,
-    client::{
-        Client, Request, {self},
-    },
+    client,
+    client::{Client, Request},
     kubernetes, panic, paths,
     paths::requests_path,
 };

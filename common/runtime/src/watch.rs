@@ -8,9 +8,7 @@ use futures::StreamExt;
 use kube::{
     Api, Resource,
     api::ObjectMeta,
-    runtime::watcher::{
-        Event, {self},
-    },
+    runtime::{watcher, watcher::Event},
 };
 use pennant_api::text;
 use serde::{Deserialize, de::DeserializeOwned};

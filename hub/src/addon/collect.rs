@@ -14,24 +14,17 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
 use pennant_api::names;
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
-    content::{
-        ContentDigest, UNUSED_SINCE, {self},
-    },
+    client,
+    client::{Meta, Request},
+    content,
+    content::{ContentDigest, UNUSED_SINCE},
     lease::LeaseGuard,
     paths,
 };
 use serde_json::json;
 
 use super::{
-    history::History,
-    record::Stamp,
-    shelf::HISTORY_KEY,
-    stored_render::{
-        RenderSecret, {self},
-    },
+    history::History, record::Stamp, shelf::HISTORY_KEY, stored_render, stored_render::RenderSecret,
 };
 use crate::run::Hub;
 

@@ -7,12 +7,10 @@ use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use pennant_api::names::prefix;
 use pennant_runtime::{
     client::{Client, name_selector},
-    content::{
-        Content, ContentDigest, UNUSED_SINCE, {self},
-    },
-    watch::{
-        Change, {self},
-    },
+    content,
+    content::{Content, ContentDigest, UNUSED_SINCE},
+    watch,
+    watch::Change,
 };
 
 #[derive(Default)]

@@ -4,9 +4,8 @@
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{Problem, Reason, names::prefix};
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     content, paths,
 };
 

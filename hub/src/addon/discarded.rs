@@ -9,9 +9,8 @@ use pennant_api::{limits, names::prefix, work::ManifestWork};
 use pennant_manifest::diff::Diff;
 use pennant_proto::blob;
 use pennant_runtime::{
-    client::{
-        Request, {self},
-    },
+    client,
+    client::Request,
     discarded, paths,
     watch::{RawObject, version_of},
 };

@@ -7,10 +7,8 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
-    Problem, Reason,
-    condition::{
-        APPLIED, CONNECTED, Condition, PAUSED, READY, STALLED, {self},
-    },
+    Problem, Reason, condition,
+    condition::{APPLIED, CONNECTED, Condition, PAUSED, READY, STALLED},
     digest::Digest,
     instance::Instance,
     pause::{Pause, Scope},
@@ -19,9 +17,8 @@ use pennant_render::Facts;
 
 use super::{
     record::{Addon, Stamp},
-    release::{
-        ReleaseState, {self},
-    },
+    release,
+    release::ReleaseState,
 };
 use crate::{
     bundle::Spec,

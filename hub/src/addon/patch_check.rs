@@ -7,12 +7,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{Problem, digest::Digest, options::Options};
-use pennant_render::{
-    Facts,
-    masking::{
-        Canary, {self},
-    },
-};
+use pennant_render::{Facts, masking, masking::Canary};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -11,34 +11,25 @@ use pennant_api::{
     options::{Options, Patch},
 };
 use pennant_manifest::{
-    diff::{
-        Author, Diff, Growth, ObjectDiff, Versions, {self},
-    },
+    diff,
+    diff::{Author, Diff, Growth, ObjectDiff, Versions},
     object_ref::ObjectRef,
     secret_fields::SecretFields,
 };
-use pennant_render::{
-    Context, Facts, Inputs, Object,
-    layers::{
-        Origin, {self},
-    },
-    problem,
-};
+use pennant_render::{Context, Facts, Inputs, Object, layers, layers::Origin, problem};
 use serde_json::{Value, json};
 
 use super::{
     generate,
     record::Stamp,
-    release::{
-        Reach, ReleaseState, {self},
-    },
+    release,
+    release::{Reach, ReleaseState},
     shelf::Shelf,
     stored_render::RenderSecret,
 };
 use crate::{
-    bundle::{
-        Source, Spec, {self},
-    },
+    bundle,
+    bundle::{Source, Spec},
     run::Hub,
 };
 

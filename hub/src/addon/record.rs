@@ -5,14 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::ObjectMeta, core::SelectorExt};
 use pennant_api::{
-    addon::{
-        AddonSpec, AddonStatus, {self},
-    },
+    addon,
+    addon::{AddonSpec, AddonStatus},
     digest::Digest,
-    finalizer,
-    names::{
-        REVISION, {self},
-    },
+    finalizer, names,
+    names::REVISION,
     options::Dependency,
     pause::{Pause, Scope},
     work::is_generated,

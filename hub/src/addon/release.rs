@@ -3,17 +3,15 @@
 use pennant_api::{
     Problem, Reason,
     addon::AddonTemplate,
-    condition::{
-        APPLIED, READY, {self},
-    },
+    condition,
+    condition::{APPLIED, READY},
     options::{Dependency, HelmRelease},
 };
 use pennant_render::{
     Facts, Inputs,
     agent::{Agent, Lookups},
-    layers::{
-        Origin, {self},
-    },
+    layers,
+    layers::Origin,
 };
 
 use super::record::Stamp;

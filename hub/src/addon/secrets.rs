@@ -8,9 +8,8 @@ use parking_lot::Mutex;
 use pennant_api::addon::AddonTemplate;
 use pennant_runtime::{
     client::{Client, name_selector},
-    watch::{
-        Change, {self},
-    },
+    watch,
+    watch::Change,
 };
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;

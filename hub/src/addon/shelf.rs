@@ -7,18 +7,15 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use pennant_api::{
     Problem, Reason,
     addon::{AddonSpec, AddonTemplate},
-    names::{
-        prefix, {self},
-    },
+    names,
+    names::prefix,
 };
 use pennant_render::layers;
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
-    content::{
-        Content, Owner, {self},
-    },
+    client,
+    client::{Meta, Request},
+    content,
+    content::{Content, Owner},
     paths,
 };
 use serde_json::json;

@@ -4,13 +4,11 @@ use jiff::Timestamp;
 use pennant_api::{
     Reason,
     addon::{AddonStatus, Counts, HeldRemovals, Holdout},
-    condition::{
-        Condition, ConditionStatus, PAUSED, READY, RECONCILING, STALLED, {self},
-    },
+    condition,
+    condition::{Condition, ConditionStatus, PAUSED, READY, RECONCILING, STALLED},
     pause::Pause,
-    text::{
-        clip, {self},
-    },
+    text,
+    text::clip,
 };
 
 use super::{

@@ -9,9 +9,8 @@ use pennant_api::{
 use pennant_render::layers;
 
 use super::{
-    member::{
-        Member, Site, {self},
-    },
+    member,
+    member::{Member, Site},
     observed::Memory,
     policy::Policy,
     record::Addon,

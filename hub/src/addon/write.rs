@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use pennant_api::{
-    instance::{
-        Instance, {self},
-    },
+    instance,
+    instance::Instance,
     names,
     options::{DeleteOption, FEATURES},
     pause,
@@ -14,9 +13,8 @@ use pennant_api::{
 };
 use pennant_manifest::path::in_metadata;
 use pennant_runtime::{
-    client::{
-        Client, Meta, Request, {self},
-    },
+    client,
+    client::{Client, Meta, Request},
     paths,
     watch::{RawObject, version_of},
 };
@@ -28,12 +26,7 @@ use super::{
     member::{Generated, Site},
     record::{Addon, Stamp},
 };
-use crate::{
-    bundle::{
-        Spec, {self},
-    },
-    run::Hub,
-};
+use crate::{bundle, bundle::Spec, run::Hub};
 
 pub enum Write {
     Spec(Box<Prepared>),

@@ -8,14 +8,11 @@ use kube::{Api, runtime::watcher::Config};
 use pennant_api::{cluster::ManagedCluster, names};
 use pennant_runtime::{
     backoff::Backoff,
-    client::{
-        Client, Request, {self},
-    },
+    client,
+    client::{Client, Request},
     log_once::LogOnce,
-    paths,
-    watch::{
-        Change, {self},
-    },
+    paths, watch,
+    watch::Change,
 };
 use serde_json::json;
 use tokio::sync::watch::Sender;

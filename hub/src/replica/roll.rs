@@ -6,12 +6,10 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use pennant_api::names;
 use pennant_runtime::{
-    client::{
-        Request, {self},
-    },
-    lease::{
-        LeaseGuard, PROCESS, {self},
-    },
+    client,
+    client::Request,
+    lease,
+    lease::{LeaseGuard, PROCESS},
     log_once::LogOnce,
     paths::escape,
 };

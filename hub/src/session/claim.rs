@@ -3,21 +3,14 @@
 use jiff::Timestamp;
 use pennant_api::cluster::{ManagedCluster, Stream};
 use pennant_proto::tls::Subject;
-use pennant_runtime::{
-    client::{
-        Request, {self},
-    },
-    paths,
-    watch::version_of,
-};
+use pennant_runtime::{client, client::Request, paths, watch::version_of};
 use serde_json::json;
 use tonic::Status;
 
 use super::revoked;
 use crate::{
-    identity::{
-        Claim, Verdict, {self},
-    },
+    identity,
+    identity::{Claim, Verdict},
     run::Hub,
 };
 

@@ -15,15 +15,10 @@ use pennant_api::{
     cluster::Stream, digest::Digest, instance::Instance, limits, status::WorkStatus, text::clip,
 };
 use pennant_proto::{
-    blob::{
-        Blob, {self},
-    },
-    v1::{
-        agent_message,
-        hub_message::Message,
-        report::State,
-        {self},
-    },
+    blob,
+    blob::Blob,
+    v1,
+    v1::{agent_message, hub_message::Message, report::State},
 };
 use pennant_runtime::{backoff::Backoff, content::Content};
 use prost::Message as _;
@@ -45,9 +40,8 @@ use crate::{
     model::{Answer, Apis, Cluster, Link, Sent, Stored},
     orders,
     queries::{Turn, Waiting},
-    ration::{
-        Tab, {self},
-    },
+    ration,
+    ration::Tab,
     run::Hub,
 };
 

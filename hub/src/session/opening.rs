@@ -14,16 +14,10 @@ use std::{
 
 use futures::FutureExt;
 use pennant_api::{cluster::Stream, digest::Digest, instance::Instance, limits, names, text::clip};
-use pennant_proto::{
-    tls::Subject,
-    v1::{
-        agent_message, {self},
-    },
-};
+use pennant_proto::{tls::Subject, v1, v1::agent_message};
 use pennant_runtime::{
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     lease::PROCESS,
     paths,
     watch::version_of,
@@ -40,9 +34,8 @@ use super::{
     cut_off, superseded,
 };
 use crate::{
-    identity::{
-        Claim, {self},
-    },
+    identity,
+    identity::Claim,
     index::Slot,
     model::{Cluster, Link, Sent},
     queries::Waiting,

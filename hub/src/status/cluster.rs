@@ -9,9 +9,8 @@ use jiff::Timestamp;
 use pennant_api::{
     Reason,
     cluster::{ClusterStatus, InstanceStatus},
-    condition::{
-        CONNECTED, Condition, READY, RECONCILING, STALLED, {self},
-    },
+    condition,
+    condition::{CONNECTED, Condition, READY, RECONCILING, STALLED},
     instance::Instance,
     pause::Pause,
 };

@@ -4,17 +4,14 @@ mod cluster;
 
 use jiff::Timestamp;
 use pennant_api::{
-    Reason,
+    Reason, condition,
     condition::{
-        APPLIED, Condition, ConditionStatus, DRIFTED, PAUSED, READY, RECONCILING, STALLED, {self},
+        APPLIED, Condition, ConditionStatus, DRIFTED, PAUSED, READY, RECONCILING, STALLED,
     },
-    instance::{
-        Instance, {self},
-    },
-    limits,
-    pause::{
-        Pause, {self},
-    },
+    instance,
+    instance::Instance,
+    limits, pause,
+    pause::Pause,
     status::WorkStatus,
 };
 

@@ -1,9 +1,8 @@
 //! Installing once, whoever else is at it and however the last attempt ended.
 
 use std::{
-    fs::{
-        File, {self},
-    },
+    fs,
+    fs::File,
     path::{Path, PathBuf},
     process::Command,
     time::Duration,

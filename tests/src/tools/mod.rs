@@ -8,9 +8,8 @@ mod envtest;
 use std::{
     env,
     os::unix::fs::PermissionsExt,
-    path::{
-        Path, PathBuf, {self},
-    },
+    path,
+    path::{Path, PathBuf},
     sync::LazyLock,
 };
 

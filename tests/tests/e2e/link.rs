@@ -1,9 +1,8 @@
 //! Certificates over time, a given CA, a declared token, and a proxy.
 
 use std::{
-    io::{
-        BufRead, BufReader, Write, {self},
-    },
+    io,
+    io::{BufRead, BufReader, Write},
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     thread,
 };

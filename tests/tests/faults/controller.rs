@@ -1,9 +1,7 @@
 //! Plays the controllers that the lab lacks: it ends and collects hook Jobs, and drains Pipelines.
 
 use std::{
-    sync::mpsc::{
-        RecvTimeoutError, {self},
-    },
+    sync::{mpsc, mpsc::RecvTimeoutError},
     thread,
     time::Duration,
 };

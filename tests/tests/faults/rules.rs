@@ -7,10 +7,8 @@ use pennant_lab::AuditEvent;
 use serde_json::Value;
 
 use crate::{
-    CLUSTERS, addons,
-    history::{
-        History, is_agents, is_done, is_on_object, object, revision, {self},
-    },
+    CLUSTERS, addons, history,
+    history::{History, is_agents, is_done, is_on_object, object, revision},
     pause::Window,
     run::Tally,
     works,

@@ -12,9 +12,8 @@ use rand::{RngExt, seq::IndexedMutRandom};
 use serde_json::Value;
 
 use crate::{
-    addons::{
-        Addon, {self},
-    },
+    addons,
+    addons::Addon,
     faults::Faults,
     history::History,
     rules::Checks,

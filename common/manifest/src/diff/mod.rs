@@ -21,9 +21,8 @@ use crate::{
     manifest,
     object_ref::ObjectRef,
     path::Path,
-    secret_fields::{
-        SecretFields, SecretValues, {self},
-    },
+    secret_fields,
+    secret_fields::{SecretFields, SecretValues},
 };
 
 /// All that differs in one work.

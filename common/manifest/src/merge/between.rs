@@ -4,12 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{
-    DELETE_FROM, PATCH, Path, SET_ORDER,
-    schema::{
-        Strategy, {self},
-    },
-};
+use super::{DELETE_FROM, PATCH, Path, SET_ORDER, schema, schema::Strategy};
 
 type Fields = Map<String, Value>;
 

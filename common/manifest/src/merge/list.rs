@@ -9,12 +9,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{
-    Action, Cause, Error, Path, action,
-    schema::{
-        Strategy, {self},
-    },
-};
+use super::{Action, Cause, Error, Path, action, schema, schema::Strategy};
 
 /// Where each identity first appears in a list.
 type Ranks = HashMap<Value, usize>;

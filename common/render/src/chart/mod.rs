@@ -9,9 +9,8 @@ mod schema;
 
 use std::{
     collections::BTreeSet,
-    io::{
-        Read, Write, {self},
-    },
+    io,
+    io::{Read, Write},
 };
 
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};

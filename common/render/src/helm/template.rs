@@ -12,14 +12,7 @@ use tempfile::TempDir;
 
 use super::{Helm, api_server::ApiServer, explain, output, values};
 pub use super::{api_server::MAX_LOOKUPS, output::Output};
-use crate::{
-    Capabilities, Inputs,
-    agent::Answers,
-    chart::{
-        Chart, {self},
-    },
-    problem, sandbox,
-};
+use crate::{Capabilities, Inputs, agent::Answers, chart, chart::Chart, problem, sandbox};
 
 pub struct Run<'a> {
     pub chart: &'a Chart,

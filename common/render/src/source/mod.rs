@@ -10,18 +10,11 @@ use std::{
 
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
-use pennant_api::{
-    Problem, Reason,
-    addon::{
-        Credentials, {self},
-    },
-    digest::Digest,
-};
+use pennant_api::{Problem, Reason, addon, addon::Credentials, digest::Digest};
 use pennant_runtime::{
     client::{Client, Request},
-    content::{
-        Content, ContentDigest, Owner, {self},
-    },
+    content,
+    content::{Content, ContentDigest, Owner},
     paths,
 };
 use serde_json::json;

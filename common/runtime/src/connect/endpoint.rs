@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context, anyhow, ensure};
 use http::Uri;
 use hyper_util::{
-    client::legacy::{self},
+    client::legacy,
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use kube::{
@@ -23,14 +23,7 @@ use rustls::{
 use tokio_rustls::TlsConnector;
 use tower::{BoxError, util::BoxCloneSyncService};
 
-use super::{
-    pem,
-    proxy::{
-        Proxy, {self},
-    },
-    stream::Stream,
-    trust::Trust,
-};
+use super::{pem, proxy, proxy::Proxy, stream::Stream, trust::Trust};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 

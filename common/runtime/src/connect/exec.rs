@@ -2,13 +2,7 @@
 //!
 //! Errors name the program alone. Its arguments, its variables and what it prints may hold tokens.
 
-use std::{
-    io::{
-        IsTerminal, {self},
-    },
-    process::Stdio,
-    time::Duration,
-};
+use std::{io, io::IsTerminal, process::Stdio, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use jiff::Timestamp;
@@ -18,12 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{
-    Caller,
-    credential::{
-        Credential, {self},
-    },
-};
+use super::{Caller, credential, credential::Credential};
 
 /// A command has no such limit, since its plugin may wait for a person to sign in.
 const SERVER_DEADLINE: Duration = Duration::from_secs(60);

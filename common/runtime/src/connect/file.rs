@@ -1,16 +1,13 @@
 //! Reading one kubeconfig file, and writing it back.
 
 use std::{
-    fs::{
-        File, {self},
-    },
-    io::{
-        Write, {self},
-    },
+    fs,
+    fs::File,
+    io,
+    io::Write,
     os::unix::fs::{MetadataExt, OpenOptionsExt, fchown},
-    path::{
-        Path, PathBuf, {self},
-    },
+    path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::Context;

@@ -6,8 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use kube::config::{
-    AuthInfo, Cluster, ExecAuthCluster, {self},
+use kube::{
+    config,
+    config::{AuthInfo, Cluster, ExecAuthCluster},
 };
 use serde::de::DeserializeOwned;
 

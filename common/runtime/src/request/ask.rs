@@ -12,15 +12,12 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    HEARTBEAT, Query,
-    seal::{
-        EphemeralKey, Seal, {self},
-    },
+    HEARTBEAT, Query, seal,
+    seal::{EphemeralKey, Seal},
 };
 use crate::{
-    client::{
-        Client, Meta, Request, {self},
-    },
+    client,
+    client::{Client, Meta, Request},
     paths::{escape, requests_path},
 };
 

@@ -2,9 +2,8 @@
 
 use aws_lc_rs::{
     aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey},
-    agreement::{
-        PrivateKey, UnparsedPublicKey, X25519, {self},
-    },
+    agreement,
+    agreement::{PrivateKey, UnparsedPublicKey, X25519},
     hkdf::{HKDF_SHA256, Salt},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};

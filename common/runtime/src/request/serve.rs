@@ -20,9 +20,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Answer, CHUNK_BYTES, HEARTBEAT, Query, refusal, seal};
 use crate::{
-    client::{
-        Client, Request, {self},
-    },
+    client,
+    client::{Client, Request},
     paths::{escape, requests_path},
     watch,
     watch::{Change, Relist},

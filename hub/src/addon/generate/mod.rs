@@ -17,13 +17,10 @@ use pennant_api::{
     work::WorkSpec,
 };
 use pennant_render::{
-    Facts, Inputs, Object,
-    layers::{
-        Origin, {self},
-    },
-    pack::{
-        Manifest, Sorted, {self},
-    },
+    Facts, Inputs, Object, layers,
+    layers::Origin,
+    pack,
+    pack::{Manifest, Sorted},
 };
 use pennant_runtime::content::{Content, ContentDigest, Owner};
 use serde_json::Value;
@@ -34,9 +31,8 @@ use super::{
     member::Generated,
     record::Stamp,
     release::{Reach, ReleaseState},
-    stored_render::{
-        Basis, Manifests, StoredRender, {self},
-    },
+    stored_render,
+    stored_render::{Basis, Manifests, StoredRender},
 };
 use crate::run::Hub;
 

@@ -2,10 +2,8 @@
 
 use pennant_api::{Problem, Reason, addon::Helm};
 use pennant_render::{
-    Context,
-    pack::{
-        Manifest, Sorted, {self},
-    },
+    Context, pack,
+    pack::{Manifest, Sorted},
 };
 
 use super::Job;

@@ -11,13 +11,11 @@ use serde_json::{Value, json};
 use super::{
     history::History,
     member::{Health, Held, Holding, Member, Phase, Proof},
-    plan::{
-        Plan, Setting, Wish, {self},
-    },
+    plan,
+    plan::{Plan, Setting, Wish},
     policy::Policy,
-    status::{
-        Headline, {self},
-    },
+    status,
+    status::Headline,
 };
 
 /// A fleet whose works change as the plan wishes. All start Ready on `g1`, and `new` is next.

@@ -12,9 +12,8 @@ use jiff::{SignedDuration, Timestamp};
 use pennant_api::{Problem, Reason, addon::AddonStatus, finalizer, pause};
 use pennant_runtime::{
     backoff::Backoff,
-    client::{
-        Meta, Request, {self},
-    },
+    client,
+    client::{Meta, Request},
     lease::LeaseGuard,
     log_once::LogOnce,
     panic, paths,
@@ -28,19 +27,16 @@ use super::{
     history::History,
     observed::Memory,
     patch_check::PatchChecks,
-    plan::{
-        Setting, {self},
-    },
+    plan,
+    plan::Setting,
     policy::Policy,
     record::Addon,
     secrets::ValuesSecrets,
     shelf::Shelf,
-    status::{
-        Headline, {self},
-    },
-    survey::{
-        Brief, Survey, {self},
-    },
+    status,
+    status::Headline,
+    survey,
+    survey::{Brief, Survey},
     workshop::Workshop,
     write::Write,
 };

@@ -13,9 +13,8 @@ use crate::addon::{
     record::Addon,
     survey::Survey,
     workshop::Ticket,
-    write::{
-        Write, {self},
-    },
+    write,
+    write::Write,
 };
 
 const WRITES_AT_ONCE: usize = 4;

@@ -5,9 +5,8 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
-    thread::{
-        sleep, {self},
-    },
+    thread,
+    thread::sleep,
     time::Duration,
 };
 
@@ -26,12 +25,10 @@ use tokio::runtime::Runtime;
 use crate::{
     cluster::time_pause,
     figures::{Report, Sample, time},
-    load::{
-        Direct, by_clients, {self},
-    },
-    probe::{
-        PATIENCE, Sight, is, {self},
-    },
+    load,
+    load::{Direct, by_clients},
+    probe,
+    probe::{PATIENCE, Sight, is},
 };
 
 const ADDONS: [&str; 5] = ["a", "b", "c", "d", "e"];
@@ -169,7 +166,7 @@ impl Bench<'_> {
             );
             std::fs::write(&file, token.reveal())?;
             let count = Arc::new(move || _ = orders.fetch_add(1, SeqCst));
-            let agent = pennant_agent::simulation::run(
+            let agent = pennant_agent::testing::simulation::run(
                 address.parse().map_err(anyhow::Error::msg)?,
                 file,
                 count,

@@ -6,9 +6,8 @@ use pennant_lab::{condition, wait};
 use serde_json::json;
 
 use crate::{
-    charts::{
-        AGENT, {self},
-    },
+    charts,
+    charts::AGENT,
     cluster::{is, name},
     node::{BUSYBOX, CNI_CONFIG},
     step,

@@ -1,25 +1,16 @@
 //! The two clusters, and a user's tools for them.
 
-use std::{
-    env, fs,
-    path::{
-        Path, {self},
-    },
-    sync::Arc,
-};
+use std::{env, fs, path, path::Path, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use pennant_lab::{ControlPlane, Lab, in_parallel, run, wait};
 
 use crate::{
     cluster::{Cluster, is},
-    dns,
-    network::{
-        Site, {self},
-    },
-    release::{
-        OLD_VERSION, Release, VERSION, {self},
-    },
+    dns, network,
+    network::Site,
+    release,
+    release::{OLD_VERSION, Release, VERSION},
 };
 
 pub const NAMESPACE: &str = "pennant-system";

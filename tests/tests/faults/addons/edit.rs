@@ -1,12 +1,7 @@
 //! Someone pauses an Addon, edits an object on one cluster, and then keeps or discards the edit.
 //! It goes one step at a time, so that faults fall between the steps and into `pennant resume`.
 
-use std::{
-    thread::{
-        JoinHandle, {self},
-    },
-    time::Duration,
-};
+use std::{thread, thread::JoinHandle, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -17,10 +12,8 @@ use serde_json::json;
 
 use super::{Addon, NAMESPACE, SHARED, settings};
 use crate::{
-    CLUSTERS,
-    pause::{
-        Window, {self},
-    },
+    CLUSTERS, pause,
+    pause::Window,
     rules::{Field, KeptEdit},
     run::Run,
     secrets::SECRETS,

@@ -6,21 +6,8 @@ use pennant_lab::{ControlPlane, Member, wait};
 use rand::{RngExt, seq::IndexedRandom};
 use serde_json::{Value, json};
 
-use super::{
-    Works,
-    model::{
-        WORKS, {self},
-    },
-    object_path,
-};
-use crate::{
-    addons,
-    pause::{
-        Window, {self},
-    },
-    run::Run,
-    world::applied_path,
-};
+use super::{Works, model, model::WORKS, object_path};
+use crate::{addons, pause, pause::Window, run::Run, world::applied_path};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scope {

@@ -11,12 +11,10 @@ use serde_json::json;
 use super::Bench;
 use crate::{
     figures::{Report, Sample, time},
-    load::{
-        Direct, by_clients, {self},
-    },
-    probe::{
-        Sight, is, {self},
-    },
+    load,
+    load::{Direct, by_clients},
+    probe,
+    probe::{Sight, is},
 };
 
 /// New bundles, sent to a new agent.

@@ -14,9 +14,8 @@ use serde_json::{Value, json};
 use super::{Bench, EDGE};
 use crate::{
     figures::{Report, Sample, millis, time},
-    load::{
-        Direct, {self},
-    },
+    load,
+    load::Direct,
     probe::{Sight, is},
 };
 

@@ -15,9 +15,8 @@ use serde_json::{Value, json};
 pub use self::latency::time_pause;
 use crate::{
     figures::Report,
-    load::{
-        Direct, by_clients, {self},
-    },
+    load,
+    load::{Direct, by_clients},
     probe::Sight,
 };
 

@@ -7,25 +7,18 @@ mod seeds;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use pennant_agent::decoders;
+use pennant_agent::testing::decoders;
 use pennant_api::{
     limits,
     options::Patch,
-    pause::{
-        Pause, Scope, {self},
-    },
+    pause,
+    pause::{Pause, Scope},
     status::WorkStatus,
     text,
     token::{Record, Token},
     work::WorkSpec,
 };
-use pennant_manifest::{
-    diff::{
-        Growth, {self},
-    },
-    files, manifest,
-    patch::Patches,
-};
+use pennant_manifest::{diff, diff::Growth, files, manifest, patch::Patches};
 use pennant_proto::{
     blob,
     v1::{AgentMessage, agent_message::Message, report::State},

@@ -2,16 +2,10 @@
 
 use pennant_api::{digest::Digest, token::Token};
 use pennant_proto::{
-    blob::{
-        Blob, Packed, {self},
-    },
-    v1::{
-        agent_message,
-        hub_message::Message,
-        order::Intent,
-        report::State,
-        {self},
-    },
+    blob,
+    blob::{Blob, Packed},
+    v1,
+    v1::{agent_message, hub_message::Message, order::Intent, report::State},
 };
 use prost::Message as _;
 use serde_json::{Value, json};

@@ -14,9 +14,8 @@ use crate::{
         object::{Object, Summary},
         store,
     },
-    drift::{
-        Hands, Subject, {self},
-    },
+    drift,
+    drift::{Hands, Subject},
     key::ObjectRef,
     link::assembly::{Assembly, Progress},
     order::Order,

@@ -17,8 +17,9 @@ use crate::{
     },
     metrics::Counts,
     roster::{Report, Roster},
-    work::report::{
-        Finding, State, Verdict, {self},
+    work::{
+        report,
+        report::{Finding, State, Verdict},
     },
 };
 
