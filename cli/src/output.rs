@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use pennant_api::{text, text::printable};
 use serde::Serialize;
 use serde_json::Value;
+use tabwriter::TabWriter;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::Format;
@@ -170,27 +171,21 @@ impl Table {
             shown[n].then(|| printable(&text::clip(&cell, limit)))
         };
         let heading = heading.map(|name| name.trim_start_matches('+').to_owned());
-        let rows: Vec<Vec<String>> = [heading]
-            .into_iter()
-            .chain(rows)
-            .map(|row| row.into_iter().enumerate().filter_map(cell).collect())
-            .collect();
-        let width = |n| {
-            rows.iter()
-                .filter_map(|row| row.get(n))
-                .map(|cell: &String| cell.chars().count())
-                .max()
+        let line = |row: [String; N]| {
+            let cells: Vec<String> = row.into_iter().enumerate().filter_map(cell).collect();
+            cells.join("\t") + "\n"
         };
-        let widths: Vec<usize> = (0..N).map_while(width).collect();
-        let line = |row: &Vec<String>| {
-            let cells = row
-                .iter()
-                .zip(&widths)
-                .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
-            cells.collect::<Vec<_>>().join("   ").trim_end().to_owned()
-        };
-        rows.iter().map(line).collect::<Vec<_>>().join("\n")
+        let text: String = [heading].into_iter().chain(rows).map(line).collect();
+        align(&text).unwrap_or(text)
     }
+}
+
+/// Turns the tabs between cells into padding. `printable` has escaped any tab inside a cell.
+fn align(text: &str) -> Option<String> {
+    let mut writer = TabWriter::new(Vec::new()).minwidth(0).padding(3);
+    writer.write_all(text.as_bytes()).ok()?;
+    let aligned = String::from_utf8(writer.into_inner().ok()?).ok()?;
+    Some(Vec::from_iter(aligned.lines().map(str::trim_end)).join("\n"))
 }
 
 #[cfg(test)]
@@ -205,6 +200,15 @@ mod tests {
         assert_eq!(
             table(["NAME", "NOTE"], rows),
             "NAME        NOTE\nlong name   \\u{1b}[2J\na"
+        );
+    }
+
+    #[test]
+    fn a_narrow_table_hides_wide_columns_and_a_tab_stays_in_its_cell() {
+        let rows = [["a\tb", "x", "", "é"], ["", "y", "1", ""]].map(|row| row.map(String::from));
+        assert_eq!(
+            Table { wide: false }.of(["A", "+WIDE", "B", "NOTE"], rows),
+            "A      B   NOTE\na\\tb       é\n       1"
         );
     }
 
