@@ -335,7 +335,7 @@ pub enum Rollout {
     /// Pass the current stage now
     Promote(Named),
     /// Lift a halt, and try the same revision again
-    Backoff(Named),
+    Retry(Named),
     /// Let the removals that are held go ahead, asking first at a terminal
     Approve {
         #[command(flatten)]
@@ -435,6 +435,14 @@ mod tests {
             assert!(parses(line, "1s") && !parses(line, "0s"), "{line}");
         }
         assert!(parses("pennant rollout status a --timeout", "0s"));
+    }
+
+    #[test]
+    fn rollout_has_the_subcommands_that_its_messages_name() {
+        for verb in ["status", "history", "undo", "promote", "retry", "approve"] {
+            let parsed = Cli::try_parse_from(["pennant", "rollout", verb, "a"]);
+            assert!(parsed.is_ok(), "{verb}");
+        }
     }
 
     #[test]

@@ -41,7 +41,7 @@ pub async fn run(hub: &Hub, command: &Rollout) -> anyhow::Result<()> {
         Rollout::History(addon) => history(&settled(hub, &addon.name).await?.1),
         Rollout::Undo { addon, to_revision } => undo::undo(hub, &addon.name, *to_revision).await,
         Rollout::Promote(addon) => promote(hub, &addon.name).await,
-        Rollout::Backoff(addon) => retry(hub, &addon.name).await,
+        Rollout::Retry(addon) => retry(hub, &addon.name).await,
         Rollout::Approve { addon, yes } => approve(hub, &addon.name, *yes).await,
     }
 }
