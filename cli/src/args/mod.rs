@@ -445,6 +445,38 @@ mod tests {
         }
     }
 
+    fn deploy(flags: &str) -> Result<Box<Deploy>, clap::Error> {
+        let line = format!("pennant deploy a --all-clusters {flags}");
+        match Cli::try_parse_from(line.split(' '))?.command {
+            Command::Deploy(args) => Ok(args),
+            _ => panic!("{line} is another command"),
+        }
+    }
+
+    #[test]
+    fn deploy_refuses_recursive_without_a_filename() {
+        assert!(deploy("-R -f dir").unwrap().recursive);
+        for source in ["-k dir", "--chart dir", "--empty"] {
+            assert!(deploy(source).is_ok(), "{source}");
+            let error = deploy(&format!("-R {source}")).err().unwrap();
+            assert!(error.to_string().contains("--recursive"), "{error}");
+        }
+    }
+
+    #[test]
+    fn adopt_takes_a_tool_in_any_case() {
+        for (name, tool) in [
+            ("helm", Tool::Helm),
+            ("Helm", Tool::Helm),
+            ("ocm", Tool::Ocm),
+            ("OCM", Tool::Ocm),
+        ] {
+            let args = deploy(&format!("--empty --adopt {name}")).unwrap();
+            assert_eq!(args.adopt, Some(tool), "{name}");
+        }
+        assert!(deploy("--empty --adopt flux").is_err());
+    }
+
     #[test]
     fn every_command_has_examples_and_they_parse() {
         for command in <Cli as clap::CommandFactory>::command().get_subcommands() {
