@@ -1,13 +1,13 @@
 //! Keeps the fleet's rows current, by three watches.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use kube::{Api, Resource, runtime::watcher::Config};
 use pennant_api::{addon::Addon, cluster::ManagedCluster, work::ManifestWork};
 use pennant_runtime::{
     client::Request,
     paths, watch,
-    watch::{Change, RawObject},
+    watch::{Change, RawObject, Relist},
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::{
@@ -100,16 +100,21 @@ async fn feed<K, R>(
             .ok()
             .map(|object| R::of(&object))
     };
-    let (mut mentioned, mut first) = (None::<HashSet<String>>, true);
+    let (mut relist, mut first) = (Relist::default(), true);
     let handle = |change: Change<RawObject<K>>| match change {
-        Change::Init => mentioned = Some(HashSet::new()),
+        Change::Init => {
+            live.send_if_modified(|live| {
+                relist.start(table(&mut live.fleet).keys().map(|key| (key.clone(), ())));
+                false
+            });
+        }
         Change::InitDone => live.send_modify(|live| {
-            let mentioned = mentioned.take().unwrap_or_default();
-            table(&mut live.fleet).retain(|key, _| mentioned.contains(key));
+            let gone = relist.finish();
+            table(&mut live.fleet).retain(|key, _| !gone.contains_key(key));
             live.listed += usize::from(std::mem::take(&mut first));
         }),
         Change::Present(object) if let Some(row) = row(&object) => {
-            mentioned.iter_mut().for_each(|all| all.extend([row.key()]));
+            relist.confirm(&row.key());
             live.send_if_modified(|live| {
                 let table = table(&mut live.fleet);
                 let changed = table.get(&row.key()).is_none_or(|known| **known != row);
