@@ -1,0 +1,122 @@
+//! Reads objects by name, and suggests another name for one that is mistyped.
+
+use anyhow::bail;
+use pennant_api::{addon::Addon, cluster::ManagedCluster};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
+};
+use serde::de::DeserializeOwned;
+
+use super::{ClusterClient, work::WorkSummary};
+
+impl ClusterClient {
+    /// Asks whether the most similar name in a collection was meant.
+    pub async fn suggest(&self, collection: String, name: &str) -> Option<String> {
+        let all: Vec<Meta> = self
+            .api
+            .list(Request::get(collection).metadata_list())
+            .await
+            .ok()?;
+        let found = closest_name(
+            name,
+            all.iter().filter_map(|it| it.metadata.name.as_deref()),
+        )?;
+        Some(format!("did you mean {found}?"))
+    }
+
+    /// Reads one object, or fails with a suggestion or else with `advice`.
+    pub async fn named<T: DeserializeOwned>(
+        &self,
+        collection: String,
+        name: &str,
+        what: String,
+        advice: String,
+    ) -> anyhow::Result<T> {
+        match self
+            .find(format!("{collection}/{}", paths::escape(name)))
+            .await?
+        {
+            Some(found) => Ok(found),
+            None => bail!(
+                "there is no {what}; {}",
+                self.suggest(collection, name).await.unwrap_or(advice)
+            ),
+        }
+    }
+
+    pub async fn cluster(&self, name: &str) -> anyhow::Result<ManagedCluster> {
+        let advice =
+            format!("`pennant cluster list` lists them, and `pennant token create {name}` adds it");
+        self.named(
+            paths::CLUSTERS.to_owned(),
+            name,
+            format!("cluster {name}"),
+            advice,
+        )
+        .await
+    }
+
+    pub async fn work(&self, cluster: &str, name: &str) -> anyhow::Result<WorkSummary> {
+        let advice = format!("`pennant status --cluster {cluster}` lists them");
+        let found = self
+            .named(
+                paths::works_path(cluster),
+                name,
+                format!("work {name} on {cluster}"),
+                advice,
+            )
+            .await;
+        // It may be the cluster's name that is mistyped.
+        if found.is_err()
+            && matches!(
+                self.find::<Meta>(paths::cluster_path(cluster)).await,
+                Ok(None)
+            )
+        {
+            self.cluster(cluster).await?;
+        }
+        found
+    }
+
+    pub async fn addon(&self, name: &str) -> anyhow::Result<Addon> {
+        self.named(
+            paths::ADDONS.to_owned(),
+            name,
+            format!("Addon {name}"),
+            "`pennant status` lists them".to_owned(),
+        )
+        .await
+    }
+}
+
+/// Lists the works of this name on every cluster.
+pub fn works_named(name: &str) -> Request {
+    Request::get(paths::ALL_WORKS).named(name)
+}
+
+/// The name that `typed` is a slip for, or the start of.
+fn closest_name<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let scored = names.map(|name| (strsim::damerau_levenshtein(typed, name), name));
+    let close = scored.filter(|(distance, name)| {
+        *distance <= typed.len().div_ceil(3) || (typed.len() >= 3 && name.starts_with(typed))
+    });
+    close.min().map(|(_, name)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_slip_or_a_start_gets_a_suggestion_and_another_word_does_not() {
+        let closest_name = |typed| {
+            super::closest_name(
+                typed,
+                ["cert-manager", "logging", "edge-1", "edge-12"].into_iter(),
+            )
+        };
+        assert_eq!(
+            ["loggign", "cert", "egde-1", "dns"].map(closest_name),
+            [Some("logging"), Some("cert-manager"), Some("edge-1"), None]
+        );
+    }
+}

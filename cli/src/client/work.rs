@@ -1,0 +1,80 @@
+//! The parts of a work that the commands read.
+
+use kube::api::ObjectMeta;
+use pennant_api::{
+    condition, condition::Condition, instance::Instance, options::Target, status::WorkStatus,
+};
+use serde::Deserialize;
+
+/// A ManifestWork or an AppliedWork without most of its spec, which can be large, or nest too deeply
+/// to decode.
+#[derive(Deserialize)]
+pub struct WorkSummary {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    pub spec: SpecSummary,
+    #[serde(default)]
+    pub status: WorkStatus,
+}
+
+#[derive(Default, Deserialize)]
+pub struct SpecSummary {
+    #[serde(default)]
+    pub patches: Vec<PatchSummary>,
+    #[serde(default)]
+    pub release: ReleaseSummary,
+}
+
+#[derive(Default, Deserialize)]
+pub struct ReleaseSummary {
+    /// Only a chart's ManifestWork has one.
+    pub revision: Option<i64>,
+}
+
+/// A patch without its body.
+#[derive(Deserialize)]
+pub struct PatchSummary {
+    #[serde(default)]
+    pub target: Target,
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    pub at: Option<String>,
+}
+
+impl WorkSummary {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn cluster(&self) -> &str {
+        self.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn instance(&self) -> Instance {
+        Instance::of(&self.metadata)
+    }
+
+    pub fn is_generated(&self) -> bool {
+        pennant_api::work::is_generated(&self.metadata)
+    }
+
+    /// Returns the conditions if they describe the work's current generation and instance.
+    pub fn current_conditions(&self) -> Option<&[Condition]> {
+        let has_moved =
+            self.metadata.namespace.is_some() && self.status.instance != self.instance();
+        (Some(self.status.observed_generation) == self.metadata.generation && !has_moved)
+            .then_some(&self.status.conditions)
+    }
+
+    /// Says what the work is waiting for.
+    pub fn progress_message(&self) -> String {
+        let ready = self
+            .current_conditions()
+            .and_then(|all| condition::find(all, condition::READY));
+        ready
+            .map_or("waiting for the hub; is it running?", |ready| {
+                &ready.message
+            })
+            .to_owned()
+    }
+}

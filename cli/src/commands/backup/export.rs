@@ -1,0 +1,298 @@
+//! Reads a hub's state.
+//!
+//! The hub runs meanwhile, so whatever names something is read before what it names: works before
+//! their Addons, and Secrets last. Content outlives its last use by a day, so none is missed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use pennant_api::{
+    addon::{AddonStatus, Helm, ValuesFrom},
+    cluster::{ClusterStatus, is_cluster_namespace},
+    condition,
+    condition::{ConditionStatus, DRIFTED, PAUSED},
+    digest::Digest,
+    names,
+    status::WorkStatus,
+    token,
+    work::is_generated,
+};
+use pennant_proto::tls;
+use pennant_runtime::{client::Request, content, content::Content, paths};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{json, value::to_raw_value};
+
+use super::snapshot::{BackupHeader, BackupObject, ObjectKind, Snapshot};
+use crate::client::ClusterClient;
+
+/// Works and Secrets can be a megabyte each.
+const PAGE: usize = 50;
+
+pub struct Export {
+    pub snapshot: Snapshot,
+    /// Paused works whose live objects differ from their bundles.
+    pub edited: Vec<String>,
+    /// Paused works of which that is not known.
+    pub offline_paused: Vec<String>,
+    /// What is being deleted. Without a trace on the hub, its objects are left alone.
+    pub deleting: Vec<String>,
+}
+
+/// The parts of an Addon's spec that name Secrets.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct SecretRefs {
+    values_from: Vec<ValuesFrom>,
+    source: Option<SourceRefs>,
+    overrides: Vec<SecretRefs>,
+}
+
+#[derive(Deserialize)]
+struct SourceRefs {
+    helm: Option<Helm>,
+}
+
+#[derive(Default)]
+struct SecretNames {
+    /// In each cluster's namespace.
+    values: BTreeSet<String>,
+    /// In the hub's.
+    own: BTreeSet<String>,
+}
+
+impl SecretNames {
+    fn add(&mut self, spec: SecretRefs) {
+        (self.values).extend(
+            spec.values_from
+                .into_iter()
+                .map(|from| from.secret_ref.name),
+        );
+        let helm = spec
+            .source
+            .and_then(|source| source.helm)
+            .unwrap_or_default();
+        let secrets = helm.secret_ref.into_iter().chain(helm.ca_secret_ref);
+        self.own.extend(secrets.map(|secret| secret.name));
+        spec.overrides.into_iter().for_each(|other| self.add(other));
+    }
+}
+
+pub async fn export(hub: &ClusterClient) -> anyhow::Result<Export> {
+    let created = Timestamp::now();
+    let (mut clusters, mut offline, mut deleting) = (Vec::new(), BTreeSet::new(), Vec::new());
+    for cluster in hub
+        .list::<BackupObject>(Request::get(paths::CLUSTERS))
+        .await?
+    {
+        let status: ClusterStatus = status_of(&cluster)?;
+        if !status.is_connected() {
+            offline.insert(cluster.name().to_owned());
+        }
+        // A render sees these, and without them might drop objects while the agent is away.
+        let facts = json!({"kubernetesVersion": status.kubernetes_version, "apisDigest": status.apis_digest});
+        clusters.push(BackupObject {
+            status: Some(to_raw_value(&facts)?),
+            ..cluster
+        });
+    }
+
+    let (mut works, mut edited, mut offline_paused) = (Vec::new(), Vec::new(), Vec::new());
+    scan(hub, Request::get(paths::ALL_WORKS), |work| {
+        let status: WorkStatus = status_of(&work)?;
+        let cluster = work.namespace().unwrap_or_default();
+        let label = format!("{} on {cluster}", work.name());
+        match condition::holds(&status.conditions, DRIFTED) {
+            _ if work.is_deleting() || !is_paused(&status) => {}
+            Some(drift) => edited.push(format!("{label}: {}", drift.message)),
+            None if offline.contains(cluster) => offline_paused.push(label),
+            None => {}
+        }
+        works.push(BackupObject {
+            status: None,
+            ..work
+        });
+        Ok(())
+    })
+    .await?;
+
+    let addons: Vec<BackupObject> = hub.list(Request::get(paths::ADDONS)).await?;
+    let [gone_clusters, gone_addons] = [&clusters, &addons].map(|all| {
+        let gone = all.iter().filter(|object| object.is_deleting());
+        gone.map(|object| object.name().to_owned())
+            .collect::<BTreeSet<_>>()
+    });
+    let named = named_secrets(hub, &addons).await?;
+    let mut objects = Vec::new();
+    for object in clusters.into_iter().chain(works).chain(addons) {
+        let owner_is_deleting = object
+            .namespace()
+            .is_some_and(|name| gone_clusters.contains(name))
+            || (is_generated(&object.metadata) && gone_addons.contains(object.name()));
+        if object.is_deleting() || (object.kind == ObjectKind::ManifestWork && owner_is_deleting) {
+            deleting.push(object.label());
+            continue;
+        }
+        let (kind, status) = (object.kind, object.status.clone());
+        let status = status.filter(|_| kind == ObjectKind::ManagedCluster);
+        objects.push(BackupObject {
+            status,
+            ..object.portable(kind)
+        });
+    }
+
+    let namespaces = namespaces(hub, &objects).await?;
+    let secrets = secrets(hub, named, &namespaces, created).await?;
+    let ca = fingerprint(&secrets).with_context(|| {
+        format!(
+            "there is no CA in the Secret {}/{}; check --hub-namespace",
+            hub.namespace,
+            names::CA
+        )
+    })?;
+    objects.extend(namespaces.into_iter().chain(secrets));
+    let header = BackupHeader {
+        created,
+        pennant: pennant_api::VERSION.to_owned(),
+        ca: ca.to_string(),
+        objects: objects.len(),
+    };
+    let snapshot =
+        Snapshot::new(header, objects).context("the hub changed while it was read; try again")?;
+    Ok(Export {
+        snapshot,
+        edited,
+        offline_paused,
+        deleting,
+    })
+}
+
+/// Whether a pause, of the work or of one of its objects, may be keeping edits from being undone.
+fn is_paused(status: &WorkStatus) -> bool {
+    let paused = condition::find(&status.conditions, PAUSED);
+    !status.pauses.is_empty()
+        || paused.is_some_and(|paused| paused.status != ConditionStatus::False)
+}
+
+fn status_of<T: DeserializeOwned>(object: &BackupObject) -> anyhow::Result<T> {
+    let text = object.status.as_ref().map_or("{}", |status| status.get());
+    serde_json::from_str(text)
+        .with_context(|| format!("cannot read the status of the {}", object.label()))
+}
+
+async fn scan(
+    hub: &ClusterClient,
+    request: Request,
+    mut visit: impl FnMut(BackupObject) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let stopped = hub
+        .api
+        .scan(request, PAGE, |object| visit(object).err())
+        .await;
+    stopped
+        .map_err(|error| hub.explain(error))?
+        .map_or(Ok(()), Err)
+}
+
+/// Earlier revisions count too: clusters may still have one, and a rollback needs it.
+async fn named_secrets(
+    hub: &ClusterClient,
+    addons: &[BackupObject],
+) -> anyhow::Result<SecretNames> {
+    let mut named = SecretNames::default();
+    for addon in addons.iter().filter(|addon| !addon.is_deleting()) {
+        let unreadable = || format!("cannot read the spec of the {}", addon.label());
+        let spec = addon.spec.as_ref().map_or("{}", |spec| spec.get());
+        named.add(serde_json::from_str(spec).ok().with_context(unreadable)?);
+        let revisions = status_of::<AddonStatus>(addon)?.revisions;
+        for address in revisions
+            .iter()
+            .filter_map(|revision| revision.digest.parse().ok())
+        {
+            match Content::read(&hub.api, &hub.namespace, address).await {
+                Ok(content) => {
+                    named.add(serde_json::from_slice(&content.bytes).unwrap_or_default())
+                }
+                Err(content::Error::Api(error)) => return Err(hub.explain(error)),
+                // The hub cannot use that revision either.
+                Err(_) => {}
+            }
+        }
+    }
+    Ok(named)
+}
+
+/// Those of the clusters, and any other that holds a work.
+async fn namespaces(
+    hub: &ClusterClient,
+    objects: &[BackupObject],
+) -> anyhow::Result<Vec<BackupObject>> {
+    let with_works: BTreeSet<&str> = objects.iter().filter_map(BackupObject::namespace).collect();
+    let mut all: Vec<BackupObject> = hub.list(Request::get("/api/v1/namespaces")).await?;
+    all.retain(|it| {
+        with_works.contains(it.name()) || (is_cluster_namespace(&it.metadata) && !it.is_deleting())
+    });
+    Ok(all
+        .into_iter()
+        .map(|it| it.portable(ObjectKind::Namespace))
+        .collect())
+}
+
+async fn secrets(
+    hub: &ClusterClient,
+    named: SecretNames,
+    namespaces: &[BackupObject],
+    now: Timestamp,
+) -> anyhow::Result<Vec<BackupObject>> {
+    let own = || Request::get(paths::secrets_path(&hub.namespace));
+    let fixed = [names::CA, content::KEY_SECRET].into_iter();
+    let lists = (fixed.chain(named.own.iter().map(String::as_str)))
+        .map(|name| own().named(name))
+        .chain([
+            own().query("fieldSelector", &format!("type={}", token::SECRET_TYPE)),
+            own().query("labelSelector", content::LABEL),
+        ])
+        .map(|request| (request, true))
+        .chain(
+            (named.values.iter()).map(|name| (Request::get("/api/v1/secrets").named(name), false)),
+        );
+    let namespaces: BTreeSet<&str> = namespaces.iter().map(BackupObject::name).collect();
+    let mut all = BTreeMap::new();
+    for (request, is_own) in lists {
+        scan(hub, request, |secret| {
+            let mut secret = secret.portable(ObjectKind::Secret);
+            secret.metadata.namespace.take_if(|_| is_own);
+            if secret
+                .namespace()
+                .is_none_or(|name| namespaces.contains(name))
+                && !has_expired(&secret, now)
+            {
+                all.insert(secret.label(), secret);
+            }
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(all.into_values().collect())
+}
+
+fn has_expired(secret: &BackupObject, now: Timestamp) -> bool {
+    let record = || {
+        token::Record::read(&Secret {
+            metadata: secret.metadata.clone(),
+            type_: secret.type_.clone(),
+            data: secret.data.clone(),
+            ..Secret::default()
+        })
+    };
+    secret.is_token() && record().is_some_and(|record| record.expires <= now)
+}
+
+fn fingerprint(secrets: &[BackupObject]) -> Option<Digest> {
+    let ca =
+        (secrets.iter()).find(|secret| (secret.namespace(), secret.name()) == (None, names::CA))?;
+    Some(Digest::of(&tls::certificate(
+        &ca.data.as_ref()?.get("tls.crt")?.0,
+    )?))
+}

@@ -1,0 +1,326 @@
+//! `pennant cluster join`.
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+use jiff::{SignedDuration, Timestamp};
+use pennant_api::{
+    Side,
+    cluster::{ManagedCluster, Stream},
+    text::duration,
+};
+use pennant_proto::dial::HubUrl;
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
+};
+use serde_json::Value;
+
+use crate::{
+    client::connectivity::instance_is_connected,
+    flags::{Connection, label},
+    ops::{
+        ca::wait_for_ca,
+        install::{
+            address::{Reachability, Service},
+            flags::{ManagedArgs, PodArgs},
+            identity,
+            identity::Identity,
+            installation::Installation,
+            objects, pods,
+            settings::{AgentSettings, NO_IMAGE},
+        },
+        restore_pause, token,
+        wait::{Progress, wait_for},
+    },
+    output,
+};
+
+/// Long enough for a cluster whose nodes are still to come.
+const TOKEN_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Args)]
+pub struct JoinArgs {
+    /// The name that the cluster gets on the hub
+    #[arg(value_parser = label)]
+    pub cluster: String,
+
+    #[command(flatten)]
+    pub managed: ManagedArgs,
+
+    /// Where the agent finds the hub, as https://HOST:PORT [default: from the hub's Service]
+    #[arg(long, value_name = "URL")]
+    pub hub_url: Option<HubUrl>,
+
+    #[command(flatten)]
+    pub pod: PodArgs,
+
+    /// Let the hub's users read the logs of each work's pods
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub allow_logs: Option<bool>,
+
+    /// For a cluster with no CNI yet: use the node's network, and tolerate nodes that are not ready
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub host_network: Option<bool>,
+
+    /// For a cluster with no kube-proxy: the API server's own address, as HOST:PORT
+    #[arg(long, value_parser = host_and_port, value_name = "ADDR")]
+    pub api_server: Option<(String, u16)>,
+
+    /// Don't ask before taking the name from another agent, or the cluster from another hub
+    #[arg(short, long)]
+    pub yes: bool,
+
+    /// How long to wait for the agent to connect
+    #[arg(long, env = "PENNANT_TIMEOUT", default_value = "5m", value_parser = duration, value_name = "TIME")]
+    pub timeout: SignedDuration,
+}
+
+fn host_and_port(text: &str) -> Result<(String, u16), &'static str> {
+    let read = || {
+        let (host, port) = text.rsplit_once(':')?;
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        let plain = |c: char| c.is_ascii_alphanumeric() || ".:-".contains(c);
+        let port = port.parse().ok().filter(|port| *port > 0)?;
+        (!host.is_empty() && host.chars().all(plain)).then(|| (host.to_owned(), port))
+    };
+    read().ok_or("expected HOST:PORT")
+}
+
+pub async fn run(connection: &Connection, args: &JoinArgs) -> anyhow::Result<()> {
+    let (name, agent) = (
+        &args.cluster,
+        Installation::connect_managed(connection)
+            .await?
+            .with_instance(&args.managed),
+    );
+    agent.check_version().await?;
+    let hub = Installation::connect_hub_context(connection, &args.managed).await?;
+    ensure!(
+        hub.serves(Side::Hub).await?,
+        "there is no hub at {}; name its context with --hub-context, or run `pennant install hub`",
+        hub.api.url()
+    );
+    let mut settings = agent
+        .settings::<AgentSettings>(&args.pod)
+        .await?
+        .with(args)?;
+    let image = match &settings.pod.image {
+        Some(image) => image.clone(),
+        None => {
+            let deployment = hub.deployment().await?.unwrap_or_default();
+            pods::container(&deployment)["image"]
+                .as_str()
+                .context(NO_IMAGE)?
+                .to_owned()
+        }
+    };
+    let url = match &settings.hub_url {
+        Some(url) => url.clone(),
+        None => find_hub(&hub, &agent, settings.host_network).await?,
+    };
+
+    let flag = agent
+        .instance
+        .label()
+        .map(|it| format!(" --instance {it}"))
+        .unwrap_or_default();
+    let record = identity::find_cluster(&hub, name).await?;
+    let mut objects = Vec::new();
+    let enrolment = enrolment(&hub, &agent, record.as_ref(), args).await?;
+    if matches!(enrolment, Enrolment::Forgotten) {
+        let paused = restore_pause::paused_late_joiner(name, Timestamp::now());
+        (hub.send::<Meta>(Request::create(paths::CLUSTERS, &paused))).await?;
+        output::note(&format!(
+            "{name} is paused, as after a restore. Read `pennant diff`, or run \
+             `pennant restore --resume-unchanged`."
+        ));
+    }
+    if !matches!(enrolment, Enrolment::Valid) {
+        let replaces = matches!(enrolment, Enrolment::Replacing);
+        let token = token::issue(&hub, name, Timestamp::now() + TOKEN_LIFETIME, replaces).await?;
+        settings.token_id = Some(token.id.clone());
+        objects.push(objects::token(&agent.namespace, &agent.instance, &token));
+    }
+    objects.extend(objects::agent(
+        &agent.namespace,
+        &agent.instance,
+        &image,
+        &url,
+        &settings,
+    )?);
+    output::note(&format!("Installing the agent on {}.", agent.api.url()));
+    let before = template(&agent).await?;
+    agent.install(&objects, args.timeout).await?;
+    // A new pod is ready while it stands by, so only a new stream shows that it works.
+    let replaced = template(&agent).await? != before;
+    let old_stream = record
+        .as_ref()
+        .and_then(|record| stream(record, &agent))
+        .filter(|_| replaced);
+
+    wait_for(args.timeout, async || {
+        if let Some(problem) = pods::rollout_problem(&agent).await? {
+            return Ok(Progress::Waiting(problem));
+        }
+        let (identity, record) = (Identity::read(&agent).await?, identity::find_cluster(&hub, name).await?);
+        let connected = identity.zip(record).is_some_and(|(identity, record)| {
+            identity.is_listed_in(&record)
+                && instance_is_connected(&record, &agent.instance)
+                && old_stream.is_none_or(|old| stream(&record, &agent) != Some(old))
+        });
+        Ok(match connected {
+            true => Progress::Done(()),
+            false => Progress::Waiting(format!("the agent has not connected to {url}")),
+        })
+    })
+    .await
+    .with_context(|| {
+        let context = connection.context.as_deref().unwrap_or_default();
+        format!("the agent is installed, and does not work yet (try `pennant doctor --context {context}{flag}`)")
+    })?;
+    output::print(&format!(
+        "{name} is connected to {url}. Its agent runs {image}.\n\
+         Deploy to it: pennant deploy NAME -f FILE --cluster {name}{flag}"
+    ))
+}
+
+enum Enrolment {
+    Valid,
+    Needed,
+    /// In the place of another agent, which the user has agreed to cut off.
+    Replacing,
+    /// The agent enrolled with this hub, which has no trace of it. So the hub was restored from an
+    /// older backup, and its Addons may be older than what the cluster runs.
+    Forgotten,
+}
+
+/// Fails unless the cluster may have this name on this hub.
+async fn enrolment(
+    hub: &Installation,
+    agent: &Installation,
+    record: Option<&ManagedCluster>,
+    args: &JoinArgs,
+) -> anyhow::Result<Enrolment> {
+    let (name, identity) = (&args.cluster, Identity::read(agent).await?);
+    let (hub_url, url) = (hub.api.url(), agent.api.url());
+    if let Some(identity) = &identity {
+        ensure!(
+            identity.cluster == *name,
+            "this cluster has joined as {0}; use that name, or run `pennant cluster leave {0}` first",
+            identity.cluster
+        );
+        let ca = wait_for_ca(hub).await?;
+        let Some(rejection) = identity.rejection(&ca, record) else {
+            return Ok(Enrolment::Valid);
+        };
+        output::note(&format!("It has to enrol again, since {rejection}."));
+        if !ca.known_as.contains(&identity.ca) {
+            let question = format!(
+                "{name} has joined another hub. Move it to the one at {hub_url}, whose works and \
+                 Addons then take over?"
+            );
+            output::require_consent(args.yes, &question)?;
+        } else if record.is_none()
+            && (hub.read::<Meta>(paths::namespace_path(name)).await?).is_none()
+        {
+            return Ok(Enrolment::Forgotten);
+        }
+    }
+    let Some(record) = record else {
+        return Ok(Enrolment::Needed);
+    };
+    check_siblings(agent, record).await?;
+    if !record.spec.instances().contains(&agent.instance) {
+        return Ok(Enrolment::Needed);
+    }
+    let state = match instance_is_connected(record, &agent.instance) {
+        true => "connected",
+        false => "enrolled",
+    };
+    let question =
+        format!("Another agent is {state} as {name}. Cut it off, and apply its works to {url}?");
+    output::require_consent(args.yes, &question)?;
+    Ok(Enrolment::Replacing)
+}
+
+/// Works move between the instances of a name, so all of them have to be on one cluster.
+async fn check_siblings(agent: &Installation, record: &ManagedCluster) -> anyhow::Result<()> {
+    for sibling in record
+        .spec
+        .instances()
+        .into_iter()
+        .filter(|it| **it != agent.instance)
+    {
+        let identity = Identity::of(agent, sibling).await?;
+        ensure!(
+            identity.is_some_and(|it| it.is_listed_in(record)),
+            "the instance {sibling} has joined under this name, and is not in {} at {}; check --context, \
+             or take its key out of spec.enrolledKeys",
+            agent.namespace,
+            agent.api.url()
+        );
+    }
+    Ok(())
+}
+
+async fn find_hub(
+    hub: &Installation,
+    agent: &Installation,
+    host_network: bool,
+) -> anyhow::Result<String> {
+    const ADVICE: &str = "pass --hub-url https://HOST:PORT";
+    let Some(service) = Service::read(hub).await? else {
+        bail!(
+            "the hub has no Service in {}; {ADVICE}, or check --hub-namespace",
+            hub.namespace
+        );
+    };
+    if let Some(url) = service.url_within(agent, !host_network).await? {
+        return Ok(url);
+    }
+    match service.reachability(hub).await? {
+        Reachability::Outside(url) => Ok(url),
+        Reachability::Pending(what) => bail!("cannot find the hub's address: {what}; or {ADVICE}"),
+        Reachability::Inside => bail!(
+            "only its own cluster can reach the hub's Service; give it the type LoadBalancer or \
+             NodePort (--service-type, or the chart's service.type), or {ADVICE}"
+        ),
+    }
+}
+
+async fn template(agent: &Installation) -> anyhow::Result<Value> {
+    Ok(agent.deployment().await?.unwrap_or_default()["spec"]["template"].clone())
+}
+
+fn stream<'a>(record: &'a ManagedCluster, agent: &Installation) -> Option<&'a Stream> {
+    record.status.as_ref()?.stream(&agent.instance)
+}
+
+impl AgentSettings {
+    pub fn with(self, flags: &JoinArgs) -> anyhow::Result<Self> {
+        Ok(Self {
+            pod: self.pod.with(&flags.pod)?,
+            hub_url: (flags.hub_url.as_ref().map(ToString::to_string)).or(self.hub_url),
+            allow_logs: flags.allow_logs.unwrap_or(self.allow_logs),
+            host_network: flags.host_network.unwrap_or(self.host_network),
+            api_server: flags.api_server.clone().or(self.api_server),
+            token_id: self.token_id,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_api_server_is_a_host_and_a_port() {
+        assert_eq!(
+            host_and_port("[fd00::1]:6443"),
+            Ok(("fd00::1".into(), 6443))
+        );
+        for bad in ["host", ":1", "host:0", "https://host:6443"] {
+            assert!(host_and_port(bad).is_err(), "{bad}");
+        }
+    }
+}

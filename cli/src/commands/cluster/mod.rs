@@ -1,0 +1,63 @@
+//! `pennant cluster`, and its subcommand `list`.
+
+mod join;
+mod leave;
+mod remove;
+
+use clap::Subcommand;
+use pennant_runtime::{client::Request, paths};
+use serde_json::json;
+
+use self::{join::JoinArgs, leave::LeaveArgs, remove::RemoveClusterArgs};
+use crate::{
+    client::ClusterClient,
+    flags::{Connection, OutputArgs},
+    ops::{
+        fleet,
+        fleet::{cluster_table, rows::ClusterRow},
+    },
+    output,
+};
+
+#[derive(Subcommand)]
+pub enum ClusterCommand {
+    /// Install or upgrade the agent on the cluster of --context, and wait until it has connected
+    #[command(
+        after_help = "The agent runs the hub's image, unless you name one. A flag that is left out keeps the value of the last run.
+
+Examples:
+  pennant cluster join edge-1 --context edge-1
+  pennant cluster join edge-1 --context edge-1 --hub-url https://hub.example.com:8443 --host-network"
+    )]
+    Join(Box<JoinArgs>),
+    /// Remove the agent from the cluster of --context, and the cluster from the hub; workloads stay, unless you purge
+    #[command(after_help = "Example:\n  pennant cluster leave edge-1 --context edge-1")]
+    Leave(LeaveArgs),
+    /// List the clusters and their agents
+    #[command(after_help = "Example:\n  pennant cluster list -o wide")]
+    List(OutputArgs),
+    /// Detach a cluster and delete its works from the hub; what runs on it stays
+    #[command(
+        after_help = "Examples:\n  pennant cluster remove edge-1\n  pennant cluster remove edge-1 --orphans"
+    )]
+    Remove(RemoveClusterArgs),
+}
+
+pub async fn run(connection: &Connection, command: &ClusterCommand) -> anyhow::Result<()> {
+    let hub = || ClusterClient::connect(connection);
+    match command {
+        ClusterCommand::Join(args) => join::run(connection, args).await,
+        ClusterCommand::Leave(args) => leave::run(connection, args).await,
+        ClusterCommand::List(args) => list(&hub().await?, args).await,
+        ClusterCommand::Remove(args) => remove::run(&hub().await?, args).await,
+    }
+}
+
+async fn list(hub: &ClusterClient, args: &OutputArgs) -> anyhow::Result<()> {
+    let clusters = fleet::row_map::<ClusterRow>(&hub.list(Request::get(paths::CLUSTERS)).await?);
+    match args.data() {
+        Some(format) => output::data(format, &json!({"items": Vec::from_iter(clusters.values())})),
+        None if clusters.is_empty() => output::print(cluster_table::EMPTY),
+        None => output::print(&cluster_table::render(&clusters, args.is_wide())),
+    }
+}

@@ -1,0 +1,84 @@
+//! Which clusters a change to an Addon would reach.
+
+use std::collections::{BTreeMap, HashMap};
+
+use kube::{ResourceExt, core::SelectorExt};
+use pennant_api::{
+    addon::{AddonSpec, AddonTemplate},
+    cluster::ManagedCluster,
+    text,
+    work::is_generated,
+};
+use pennant_render::{Facts, layers};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    client::{ClusterClient, lookup::works_named},
+    output,
+};
+
+pub async fn changes(
+    hub: &ClusterClient,
+    name: &str,
+    before: Option<&AddonSpec>,
+    after: &AddonSpec,
+) -> anyhow::Result<String> {
+    let clusters: Vec<ManagedCluster> = hub.list(Request::get(paths::CLUSTERS)).await?;
+    let works: Vec<Meta> = hub.list(works_named(name).metadata_list()).await?;
+
+    let works: HashMap<_, _> = works
+        .iter()
+        .map(|Meta { metadata }| (metadata.namespace.clone(), is_generated(metadata)))
+        .collect();
+    let selector = layers::selector(
+        &after.cluster_selector.clone().unwrap_or_default(),
+        "the selector",
+    )?;
+
+    let (mut rows, mut same) = (Vec::new(), 0);
+    for cluster in &clusters {
+        let labels = Facts::of(&cluster.metadata, &cluster.spec, &Default::default()).labels;
+        let would = match (selector.matches(&labels), works.get(&cluster.metadata.name)) {
+            (true, None) => "gain it",
+            (true, Some(false)) => "keep its hand-written work of that name",
+            (true, Some(true))
+                if before.is_some_and(|before| {
+                    effective_template(&before.recipe, &labels)
+                        == effective_template(&after.recipe, &labels)
+                }) =>
+            {
+                same += 1;
+                continue;
+            }
+            (true, Some(true)) => "change",
+            (false, Some(true)) => "lose it",
+            (false, _) => continue,
+        };
+        rows.push([cluster.name_any(), would.to_owned()]);
+    }
+    let rest = format!("{} would keep it unchanged.", text::count(same, "cluster"));
+    Ok(match (rows.is_empty(), same) {
+        (true, 0) => "It would select no cluster.".to_owned(),
+        (true, _) => rest,
+        (false, 0) => output::table(["CLUSTER", "WOULD"], rows),
+        (false, _) => format!("{}\n{rest}", output::table(["CLUSTER", "WOULD"], rows)),
+    })
+}
+
+/// What of a template bears on a cluster with these labels.
+fn effective_template(
+    template: &AddonTemplate,
+    labels: &BTreeMap<String, String>,
+) -> Option<Value> {
+    let choice = layers::choose(template, labels).ok()??;
+    Some(json!([
+        choice.origin,
+        layers::values(template, &[], &choice, None),
+        template.namespace,
+        template.work
+    ]))
+}

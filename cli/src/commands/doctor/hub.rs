@@ -1,0 +1,244 @@
+//! The hub's own checks: its admission policies, its CA, its address and its clusters.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use pennant_api::{
+    Reason, Side, VERSION,
+    cluster::ManagedCluster,
+    condition,
+    digest::Digest,
+    text::{count, first_of},
+    token,
+    token::{Record, Use},
+};
+use pennant_proto::{dial, dial::HubUrl};
+use pennant_runtime::{client::Request, paths};
+use serde_json::Value;
+
+use super::{
+    report::{DoctorReport, Finding, fault},
+    server,
+};
+use crate::{
+    client::connectivity::is_connected,
+    ops::{
+        ca::{HubCa, published_ca},
+        install::{
+            address::{Reachability, Service},
+            installation::{Installation, major_minor},
+            objects,
+        },
+    },
+};
+
+const CA_WARNING: SignedDuration = SignedDuration::from_hours(90 * 24);
+pub const JOIN: &str = "run `pennant cluster join NAME --context CONTEXT`";
+
+pub async fn check(
+    hub: &Installation,
+    url: Option<&HubUrl>,
+    report: &mut DoctorReport,
+) -> anyhow::Result<()> {
+    report.add("policies", policies(hub).await)?;
+    let ca = published_ca(hub).await;
+    let fingerprint = ca
+        .as_ref()
+        .ok()
+        .and_then(|ca| Some(ca.as_ref()?.fingerprint));
+    report.add("tls", ca.map(|ca| ca_expiry(ca.as_ref(), Timestamp::now())))?;
+    let clusters: Vec<ManagedCluster> = match hub.list(Request::get(paths::CLUSTERS)).await {
+        Ok(clusters) => clusters,
+        Err(error) => return report.add("clusters", Err(error)),
+    };
+    if let Some(ca) = fingerprint {
+        let in_use = url.is_none() && clusters.iter().any(is_connected);
+        let (topic, finding) = match address(hub, url).await {
+            Ok(Ok(url)) => {
+                let (topic, finding) = try_dial(&url, ca, in_use).await;
+                (topic, Ok(finding))
+            }
+            Ok(Err(finding)) => ("address", Ok(finding)),
+            Err(error) => ("address", Err(error)),
+        };
+        report.add(topic, finding)?;
+    }
+    report.add("clusters", Ok(connections(&clusters)))?;
+    report.add("identity", Ok(identities(&clusters)))?;
+    report.add("token", tokens(hub, &clusters).await)?;
+    report.add("version", versions(hub, &clusters).await)
+}
+
+async fn policies(hub: &Installation) -> anyhow::Result<Finding> {
+    let mut lacking = Vec::new();
+    for wanted in objects::policies(Side::Hub)? {
+        let live: Option<Value> = hub.read(objects::path(&wanted)).await?;
+        let denies =
+            |it: &Value| it["spec"]["validationActions"] == wanted["spec"]["validationActions"];
+        let state = match live {
+            Some(live) if denies(&live) => continue,
+            Some(_) => "refuses nothing",
+            None => "is missing",
+        };
+        let [kind, name] = [&wanted["kind"], &wanted["metadata"]["name"]]
+            .map(|it| it.as_str().unwrap_or_default());
+        lacking.push(format!("the {kind} {name} {state}"));
+    }
+    Ok(match lacking.is_empty() {
+        true => {
+            Finding::Fine("stray deletions are refused, and responders can only pause".to_owned())
+        }
+        false => fault(first_of(&lacking), server::reapply_crds(Side::Hub)),
+    })
+}
+
+fn identities(clusters: &[ManagedCluster]) -> Finding {
+    let conflicts: Vec<String> = (clusters.iter())
+        .filter_map(|it| condition::holds(&it.status.as_ref()?.conditions, condition::STALLED))
+        .filter(|stalled| stalled.reason == Reason::IdentityConflict)
+        .map(|stalled| stalled.message.clone())
+        .collect();
+    match conflicts.is_empty() {
+        true => Finding::Fine("no key is in use on two clusters".to_owned()),
+        false => fault(
+            first_of(&conflicts),
+            "`pennant cluster list` has all such clusters",
+        ),
+    }
+}
+
+fn ca_expiry(ca: Option<&HubCa>, now: Timestamp) -> Finding {
+    const RENEW: &str = "reissue it with the same key and name, and put the old certificate after the \
+                         new one in the Secret pennant-ca";
+    match ca.map(|ca| ca.ends) {
+        None => fault(
+            "no hub has published its CA in the ConfigMap pennant-ca",
+            "the hub does that when it starts, so see why it has not; or check --hub-namespace",
+        ),
+        Some(ends) if ends <= now => fault(format!("the CA expired at {ends:.0}"), RENEW),
+        Some(ends) if ends.duration_since(now) < CA_WARNING => {
+            Finding::Note(format!("the CA expires at {ends:.0}; {RENEW}"))
+        }
+        Some(ends) => Finding::Fine(format!("the CA is good until {ends:.0}")),
+    }
+}
+
+/// The address to try, or why there is none.
+async fn address(
+    hub: &Installation,
+    given: Option<&HubUrl>,
+) -> anyhow::Result<Result<HubUrl, Finding>> {
+    if let Some(given) = given {
+        return Ok(Ok(given.clone()));
+    }
+    let Some(service) = Service::read(hub).await? else {
+        let why = "the hub has no Service; pass its address in --hub-url";
+        return Ok(Err(Finding::Unchecked(why.to_owned())));
+    };
+    Ok(match service.reachability(hub).await? {
+        Reachability::Outside(url) => Ok(url.parse().map_err(anyhow::Error::msg)?),
+        Reachability::Pending(what) => Err(fault(
+            what,
+            format!("see `kubectl -n {} describe service {}`", hub.namespace, hub.name()),
+        )),
+        Reachability::Inside => Err(Finding::Note(
+            "only this cluster can reach the Service; if something leads to it from outside, pass that in --hub-url"
+                .to_owned(),
+        )),
+    })
+}
+
+/// Dials as an agent does, and returns the topic with the finding. If the address is `in_use` by
+/// an agent, then only this machine's network is in the way.
+pub async fn try_dial(url: &HubUrl, ca: Digest, in_use: bool) -> (&'static str, Finding) {
+    let Err(error) = dial::connect(url, ca, None).await else {
+        return (
+            "address",
+            Finding::Fine(format!("{url} answers with the hub's certificate")),
+        );
+    };
+    let (topic, fix) = match error {
+        dial::Error::Unreachable(cause) if in_use => {
+            let text = format!("this machine cannot reach {url} ({cause}), but the hub has agents connected");
+            return ("address", Finding::Note(text));
+        }
+        dial::Error::Unreachable(_) => (
+            "address",
+            "check the address, the firewall and HTTPS_PROXY; whatever is in front of the hub must pass TCP through"
+                .to_owned(),
+        ),
+        dial::Error::OtherCa => (
+            "tls",
+            format!("check the address, and that nothing in front of the hub ends TLS; if the hub has a new CA, {JOIN}"),
+        ),
+        dial::Error::Clock => ("clock", "set this machine and the hub's nodes by NTP".to_owned()),
+    };
+    (
+        topic,
+        fault(format!("cannot use {url} from this machine: {error}"), fix),
+    )
+}
+
+fn connections(clusters: &[ManagedCluster]) -> Finding {
+    let offline: Vec<String> = (clusters.iter())
+        .filter(|it| !it.spec.enrolled_keys.is_empty() && !is_connected(it))
+        .map(|it| format!("{} is offline", it.name_any()))
+        .collect();
+    let connected = clusters.iter().filter(|it| is_connected(it)).count();
+    match offline.is_empty() {
+        true => Finding::Fine(format!("{} connected", count(connected, "cluster"))),
+        false => fault(
+            first_of(&offline),
+            "run `pennant doctor --context CONTEXT` with that cluster's context",
+        ),
+    }
+}
+
+async fn tokens(hub: &Installation, clusters: &[ManagedCluster]) -> anyhow::Result<Finding> {
+    let list = Request::get(paths::secrets_path(&hub.namespace))
+        .query("fieldSelector", &format!("type={}", token::SECRET_TYPE));
+    let secrets: Vec<Secret> = hub.list(list).await?;
+    let usable: Vec<Record> = (secrets.iter().filter_map(Record::read))
+        .filter(|it| !matches!(it.used, Use::Spent(_)) && Timestamp::now() < it.expires)
+        .collect();
+    let (waiting, stuck): (Vec<String>, Vec<String>) = (clusters.iter())
+        .filter(|it| it.spec.enrolled_keys.is_empty())
+        .map(ResourceExt::name_any)
+        .partition(|name| usable.iter().any(|it| it.cluster == *name));
+    Ok(if !stuck.is_empty() {
+        fault(
+            format!(
+                "{} has no enrolled agent, and no token that is still good",
+                first_of(&stuck)
+            ),
+            format!("{JOIN}, or `pennant cluster remove NAME`"),
+        )
+    } else if !waiting.is_empty() {
+        Finding::Note(format!(
+            "{} has a token, and its agent has yet to enrol",
+            first_of(&waiting)
+        ))
+    } else {
+        Finding::Fine("no cluster waits to enrol".to_owned())
+    })
+}
+
+pub async fn versions(hub: &Installation, clusters: &[ManagedCluster]) -> anyhow::Result<Finding> {
+    let deployment = hub.deployment().await?.unwrap_or_default();
+    let own = deployment["metadata"]["labels"][objects::VERSION_LABEL].as_str();
+    let (whose, own) = own.map_or(("this program", VERSION), |own| ("the hub", own));
+    let mismatched: Vec<String> = (clusters.iter())
+        .filter_map(|it| Some((it.name_any(), &it.status.as_ref()?.agent_version)))
+        .filter(|(_, version)| !version.is_empty() && major_minor(version) != major_minor(own))
+        .map(|(name, version)| format!("the agent of {name} is at {version}"))
+        .collect();
+    Ok(match mismatched.is_empty() {
+        true => Finding::Fine(format!(
+            "{whose} is at {own}, and no agent is of another release"
+        )),
+        false => fault(
+            format!("{}, and {whose} at {own}", first_of(&mismatched)),
+            "upgrade the older one; a work stalls if it needs a feature that its agent lacks",
+        ),
+    })
+}

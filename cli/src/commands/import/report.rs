@@ -1,0 +1,71 @@
+//! What the conversion has to say. A remark names objects and fields, and quotes no other value.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashSet,
+    fmt,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Level {
+    /// Nothing that runs is lost.
+    #[default]
+    Note,
+    /// The result lacks something.
+    Lost,
+    /// There is no result.
+    Fault,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Remark {
+    pub level: Level,
+    pub object: String,
+    pub field: String,
+    pub text: String,
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let level = match self.level {
+            Level::Note => "note",
+            Level::Lost => "not carried",
+            Level::Fault => "left out",
+        };
+        let colon = if self.field.is_empty() { "" } else { ": " };
+        write!(
+            f,
+            "{level}: {}: {}{colon}{}",
+            self.object, self.field, self.text
+        )
+    }
+}
+
+#[derive(Default)]
+pub struct ImportReport {
+    remarks: RefCell<Vec<Remark>>,
+    worst: Cell<Level>,
+}
+
+impl ImportReport {
+    pub fn add(&self, remark: Remark) {
+        self.worst.set(self.worst.get().max(remark.level));
+        self.remarks.borrow_mut().push(remark);
+    }
+
+    /// Also returns the level of the worst remark that `step` made.
+    pub fn with_worst_level<T>(&self, step: impl FnOnce() -> T) -> (T, Level) {
+        let before = self.worst.take();
+        let result = step();
+        let worst = self.worst.get();
+        self.worst.set(before.max(worst));
+        (result, worst)
+    }
+
+    /// Each remark once, although an object is read once for each of its users.
+    pub fn finish(self) -> Vec<Remark> {
+        let (mut remarks, mut seen) = (self.remarks.into_inner(), HashSet::new());
+        remarks.retain(|remark| seen.insert(remark.clone()));
+        remarks
+    }
+}

@@ -1,0 +1,402 @@
+//! `pennant resume`. No pause is lifted until the edits have been shown, or the agent has their patches.
+
+use anyhow::{bail, ensure};
+use clap::Args;
+use futures::StreamExt;
+use pennant_api::{
+    Reason, condition,
+    condition::{APPLIED, PAUSED, STALLED},
+    options::Patch,
+    pause,
+    pause::{Pause, Scope},
+    text,
+    text::printable,
+};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
+    request::Query,
+};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::{
+    discard_preview::{DiscardPreview, ParentPauses, ResumeScope},
+    subject,
+    subject::{PauseSubject, SubjectArgs},
+};
+use crate::{
+    client::{ClusterClient, work::WorkSummary},
+    flags::Connection,
+    ops::{
+        patches, query,
+        target::Target,
+        wait::{Progress, wait_for},
+    },
+    output,
+};
+
+const DIFFS_AT_ONCE: usize = 16;
+
+#[derive(Args)]
+pub struct ResumeArgs {
+    #[command(flatten)]
+    pub subject: SubjectArgs,
+
+    /// Turn the edits into patches of the work, so that they outlive the resume and upgrades
+    #[arg(long)]
+    pub keep: bool,
+
+    /// Also lift the pauses that were set on the managed cluster, those on single objects too
+    #[arg(long)]
+    pub also_local: bool,
+
+    /// Don't ask before discarding edits
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+struct Resumer<'a> {
+    client: &'a ClusterClient,
+    args: &'a ResumeArgs,
+    subject: PauseSubject,
+    own: Option<Pause>,
+    parents: ParentPauses,
+}
+
+pub async fn run(connection: &Connection, args: &ResumeArgs) -> anyhow::Result<()> {
+    let client = &args.subject.target.connect(connection).await?;
+    let subjects = PauseSubject::all(client, &args.subject).await?;
+    let [addon @ PauseSubject::Addon(name)] = &subjects[..] else {
+        return resume_each(client, args, subjects).await;
+    };
+    let (name, created) = (name.clone(), works_created_paused(client, addon).await?);
+    let addon_is_unpaused = !created.is_empty() && addon.read(client).await?.own.is_none();
+    let all = subjects
+        .into_iter()
+        .filter(|_| !addon_is_unpaused)
+        .chain(created);
+    resume_each(client, args, all.collect()).await?;
+    if client.addon(&name).await?.spec.create_paused {
+        let patch = json!({"spec": {"createPaused": null}});
+        client
+            .send::<Meta>(Request::merge_patch(paths::addon_path(&name), &patch).metadata())
+            .await?;
+        // A stage that these resumes have let begin may have made more.
+        resume_each(
+            client,
+            args,
+            works_created_paused(client, &PauseSubject::Addon(name)).await?,
+        )
+        .await?;
+    }
+    Ok(())
+}
+
+async fn resume_each(
+    client: &ClusterClient,
+    args: &ResumeArgs,
+    subjects: Vec<PauseSubject>,
+) -> anyhow::Result<()> {
+    let mut outcome = Ok(());
+    for subject in subjects {
+        let (own, parents) = (
+            subject.read(client).await?.own,
+            ParentPauses::read(client, &subject).await,
+        );
+        let resumed = Resumer {
+            client,
+            args,
+            subject,
+            own,
+            parents,
+        }
+        .run()
+        .await;
+        // One work's trouble keeps no other paused.
+        if resumed.is_err()
+            && let Err(earlier) = std::mem::replace(&mut outcome, resumed)
+        {
+            output::note(&printable(&format!("error: {earlier:#}")));
+        }
+    }
+    outcome
+}
+
+/// The works that an Addon's `createPaused` has paused.
+async fn works_created_paused(
+    client: &ClusterClient,
+    addon: &PauseSubject,
+) -> anyhow::Result<Vec<PauseSubject>> {
+    let works = addon.works(client).await?.into_iter();
+    let is_untouched = |(_, work): &(Target, WorkSummary)| {
+        let own = Pause::read(Scope::ManifestWork, work.metadata.annotations.as_ref());
+        own.is_some_and(|own| own.by.as_deref() == Some(pause::CREATOR))
+    };
+    Ok(works
+        .filter(is_untouched)
+        .map(|(target, work)| PauseSubject::Work(target, work.name().to_owned()))
+        .collect())
+}
+
+impl Resumer<'_> {
+    async fn run(&self) -> anyhow::Result<()> {
+        let works = self.subject.works(self.client).await?;
+        let local: Vec<(Target, String, Vec<Pause>)> = (works.iter())
+            .map(|(target, work)| {
+                (
+                    target.clone(),
+                    work.name().to_owned(),
+                    self.local_pauses(work),
+                )
+            })
+            .filter(|(.., pauses)| !pauses.is_empty())
+            .collect();
+        let previews = self.previews(works).await;
+        match self.args.keep {
+            true => self.keep(&previews).await?,
+            false => self.confirm(&previews)?,
+        }
+        ensure!(
+            self.subject
+                .read(self.client)
+                .await?
+                .own
+                .is_none_or(|now| Some(now) == self.own),
+            "{} has been paused again meanwhile",
+            self.subject.label()
+        );
+        // These go first: they can be refused, and then nothing has been discarded.
+        for (target, name, pauses) in &local {
+            query::send::<IgnoredAny>(
+                self.client,
+                target,
+                name,
+                &Query::Resume {
+                    pauses: pauses.clone(),
+                },
+            )
+            .await?;
+        }
+        self.subject.annotate(self.client, pause::lifted()).await?;
+        let lifted: Vec<&Pause> = local.iter().flat_map(|(.., pauses)| pauses).collect();
+        let works = wait_for(self.args.subject.timeout, async || {
+            self.acted_on(&lifted).await
+        })
+        .await?;
+        self.report(&works, !lifted.is_empty())
+    }
+
+    /// Those that --also-local lifts.
+    fn local_pauses(&self, work: &WorkSummary) -> Vec<Pause> {
+        let is_lifted = |pause: &&Pause| {
+            self.args.also_local && !pause.scope.is_on_hub() && pause.scope != self.subject.scope()
+        };
+        work.status
+            .pauses
+            .iter()
+            .filter(is_lifted)
+            .cloned()
+            .collect()
+    }
+
+    /// `None` if the resume is about none of its edits.
+    fn scope(&self, target: &Target, work: &WorkSummary) -> Option<ResumeScope> {
+        let (local, mut left) = (self.local_pauses(work), self.parents.pauses(target, work));
+        // A pause that stays can expire, so --keep does not count on it.
+        left.retain(|pause| {
+            !self.args.keep && pause.scope != self.subject.scope() && !local.contains(pause)
+        });
+        let scope = ResumeScope::with_remaining(&left, self.args.also_local);
+        let lifts = self.own.is_some() || !local.is_empty();
+        (self.args.keep || (lifts && (scope.live || (scope.work && work.is_generated()))))
+            .then_some(scope)
+    }
+
+    /// Every agent is asked, since what a status says of drift may be out of date.
+    async fn previews(&self, works: Vec<(Target, WorkSummary)>) -> Vec<DiscardPreview> {
+        let reached = works
+            .into_iter()
+            .filter_map(|(target, work)| Some((self.scope(&target, &work)?, target, work)));
+        let preview_of =
+            async |(scope, target, work): (ResumeScope, Target, WorkSummary)| DiscardPreview {
+                diff: scope.edits(self.client, &target, &work).await,
+                target,
+                work,
+                scope,
+            };
+        futures::stream::iter(reached)
+            .map(preview_of)
+            .buffered(DIFFS_AT_ONCE)
+            .collect()
+            .await
+    }
+
+    fn confirm(&self, previews: &[DiscardPreview]) -> anyhow::Result<()> {
+        let mut loses = false;
+        for preview in previews {
+            loses |= preview.show("Discarding")?;
+            let read_errors = preview.read_errors();
+            if !read_errors.is_empty() {
+                loses = true;
+                output::note(&printable(&format!(
+                    "Cannot show all that {} loses: {}",
+                    preview.label(),
+                    text::first_of(&read_errors)
+                )));
+            }
+        }
+        let go_on = !loses
+            || self.args.yes
+            || output::confirm("Discard the edits and resume? --keep would keep them.")?;
+        ensure!(go_on, "nothing was changed");
+        Ok(())
+    }
+
+    async fn keep(&self, previews: &[DiscardPreview]) -> anyhow::Result<()> {
+        for preview in previews {
+            let read_errors = preview.read_errors();
+            ensure!(
+                read_errors.is_empty(),
+                "nothing was changed, since not all edits of {} can be read: {}",
+                preview.label(),
+                text::first_of(&read_errors)
+            );
+            let refused = preview.obstacles();
+            ensure!(
+                refused.is_empty(),
+                "nothing was changed, since --keep cannot keep {}. Make that change in the source, undo it, or give a live object a pause of its own with {}=true",
+                text::first_of(&refused),
+                pause::PAUSED
+            );
+        }
+        let mut any = false;
+        for preview in previews {
+            if preview.show("Keeping")? {
+                any = true;
+                self.store(preview).await?;
+            }
+        }
+        if any {
+            Ok(())
+        } else {
+            output::print("There are no edits to keep.")
+        }
+    }
+
+    async fn store(&self, preview: &DiscardPreview) -> anyhow::Result<()> {
+        let (client, DiscardPreview { target, work, .. }) = (self.client, preview);
+        let mut all: Vec<Patch> = preview
+            .all()
+            .flat_map(|edit| edit.patches.clone())
+            .collect();
+        // Edits to the work were made under its patches, and edits to live objects on top of them.
+        let early = preview
+            .diff
+            .iter()
+            .flat_map(|diff| &diff.work_edits)
+            .map(|edit| edit.patches.len())
+            .sum();
+        let mut pauses = self.own.iter().chain(&work.status.pauses);
+        patches::set_author(
+            client,
+            &mut all,
+            pauses.find_map(|pause| pause.reason.as_deref()),
+        )
+        .await;
+        let patched = patches::add(client, target, work.name(), &all, early).await?;
+        wait_for(self.args.subject.timeout, async || {
+            Ok(match preview.scope.edits(client, target, &patched).await?.edits.first() {
+                None => Progress::Done(()),
+                Some(edit) => Progress::Waiting(format!("the patches are stored and the pause still holds, but {} has edits that they lack", edit.object)),
+            })
+        })
+        .await?;
+        patches::print_for_git(target, work, &all)
+    }
+
+    /// Gives the works once their agents have acted on the resume.
+    async fn acted_on(
+        &self,
+        lifted: &[&Pause],
+    ) -> anyhow::Result<Progress<Vec<(Target, WorkSummary)>>> {
+        let state = self.subject.read(self.client).await?;
+        if state.own.is_some() {
+            bail!("{} has been paused again meanwhile", self.subject.label());
+        }
+        let is_lifted =
+            |pause: &Pause| pause.scope == self.subject.scope() || lifted.contains(&pause);
+        let is_pending = |work: &WorkSummary| {
+            let paused = condition::find(&work.status.conditions, PAUSED);
+            work.status.pauses.iter().any(is_lifted)
+                || paused.is_some_and(|paused| paused.reason == Reason::Resuming)
+        };
+        let works = self.subject.works(self.client).await?;
+        let pending: Vec<Target> = works
+            .iter()
+            .filter(|(_, work)| is_pending(work))
+            .map(|(target, _)| target.clone())
+            .collect();
+        if let Some(offline) =
+            subject::all_offline(self.client, &pending, self.subject.name()).await
+        {
+            bail!("the pause is lifted, but {offline}; it resumes when it is back");
+        }
+        Ok(
+            match pending.is_empty() && !state.acknowledged.iter().any(is_lifted) {
+                true => Progress::Done(works),
+                false => Progress::Waiting(
+                    "the pause is lifted, but the agent has yet to act on that".to_owned(),
+                ),
+            },
+        )
+    }
+
+    fn report(&self, works: &[(Target, WorkSummary)], lifted_local: bool) -> anyhow::Result<()> {
+        let (label, mut others, mut stalls) = (self.subject.label(), Vec::new(), Vec::new());
+        for (target, work) in works {
+            let which = match self.subject {
+                PauseSubject::Work(..) => String::new(),
+                PauseSubject::Cluster(_) => format!("{}: ", work.name()),
+                PauseSubject::Addon(_) => format!("{}: ", target.name()),
+            };
+            let still = |pause| {
+                format!(
+                    "Still in force: {which}{}; {}",
+                    Pause::describe(pause),
+                    target.how_to_lift(pause, work.name())
+                )
+            };
+            let pauses = self.parents.pauses(target, work);
+            others.extend(
+                pauses
+                    .iter()
+                    .filter(|pause| pause.scope != self.subject.scope())
+                    .map(still),
+            );
+            let conditions = &work.status.conditions;
+            let stalled = condition::holds(conditions, STALLED)
+                .filter(|_| condition::holds(conditions, APPLIED).is_none());
+            let hint = patches::how_to_remove(target, work)
+                .map(|how| format!("; {how}"))
+                .unwrap_or_default();
+            stalls.extend(stalled.map(|stalled| format!("{which}{}{hint}", stalled.message)));
+        }
+        output::print(
+            &match (self.own.is_some() || lifted_local, others.is_empty()) {
+                (true, true) => format!("Resumed {label}."),
+                (true, false) => format!("Lifted the pause on {label}."),
+                (false, _) => format!("There is no pause on {label} itself."),
+            },
+        )?;
+        others
+            .iter()
+            .try_for_each(|line| output::print(&printable(line)))?;
+        match (&self.subject, stalls.first()) {
+            (PauseSubject::Work(..), Some(stall)) => bail!("the work has stalled: {stall}"),
+            _ => stalls
+                .iter()
+                .try_for_each(|stall| output::print(&printable(&format!("Stalled: {stall}")))),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! `pennant pauses`.
+
+use clap::Args;
+use jiff::Timestamp;
+use pennant_runtime::{client::Request, paths};
+use serde_json::json;
+
+use crate::{
+    client::ClusterClient,
+    flags::{OutputArgs, label},
+    ops::{
+        fleet,
+        fleet::{Fleet, manual_changes::ManualChange},
+    },
+    output,
+    output::Table,
+};
+
+#[derive(Args)]
+pub struct PausesArgs {
+    /// Only those that bear on this cluster
+    #[arg(long, value_parser = label)]
+    pub cluster: Option<String>,
+
+    #[command(flatten)]
+    pub output: OutputArgs,
+}
+
+pub async fn run(hub: &ClusterClient, args: &PausesArgs) -> anyhow::Result<()> {
+    let mut fleet = Fleet::read(hub, args.cluster.as_deref(), None).await?;
+    if let Some(cluster) = &args.cluster {
+        fleet.addons = fleet::row_map(&hub.list(Request::get(paths::ADDONS)).await?);
+        fleet.addons.retain(|name, _| {
+            fleet
+                .works
+                .get(&format!("{cluster}/{name}"))
+                .is_some_and(|work| work.revision_digest.is_some())
+        });
+    }
+    let manual_changes = fleet.manual_changes();
+    if let Some(format) = args.output.data() {
+        return output::data(format, &json!({"items": manual_changes}));
+    }
+    if manual_changes.is_empty() {
+        return output::print("Nothing is paused or patched.");
+    }
+    let heading = [
+        "CLUSTER", "WORK", "TYPE", "ON", "BY", "AGE", "EXPIRES", "+SINCE", "REASON",
+    ];
+    let rows = manual_changes
+        .iter()
+        .map(|change| row(change, Timestamp::now()));
+    output::print(
+        &Table {
+            wide: args.output.is_wide(),
+        }
+        .of(heading, rows),
+    )
+}
+
+fn row(change: &ManualChange, now: Timestamp) -> [String; 9] {
+    let or = |text: &Option<String>, otherwise: &str| text.clone().unwrap_or(otherwise.to_owned());
+    let left = change
+        .until
+        .as_ref()
+        .and_then(|end| end.parse::<Timestamp>().ok());
+    [
+        or(&change.cluster, "(all)"),
+        or(&change.work, "(all)"),
+        format!("{:?}", change.kind),
+        change.on.clone(),
+        or(&change.by, "-"),
+        or(&output::since(change.since.as_deref(), now), "-"),
+        left.map_or("never".to_owned(), |end| {
+            format!("in {}", output::age(end.duration_since(now)))
+        }),
+        or(&change.since, "-"),
+        or(&change.reason, ""),
+    ]
+}

@@ -1,0 +1,199 @@
+//! `pennant render`.
+
+use anyhow::Context;
+use clap::Args;
+use kube::{ResourceExt, core::SelectorExt};
+use pennant_api::{
+    Problem, Reason,
+    addon::{Addon, AddonTemplate, Helm, RolloutOutcome},
+    names,
+    options::Patch,
+    text::printable,
+};
+use pennant_render::{
+    Context as ChartContext, Facts, Inputs, Rendered, Renderer,
+    agent::{Agent, Lookups},
+    layers,
+    layers::Origin,
+    masking::Canary,
+    problem,
+};
+use pennant_runtime::paths;
+use serde_json::Value;
+
+use crate::{
+    client::{ClusterClient, work::WorkSummary},
+    flags::{label, work_name},
+    ops::addon::{current_status, find_revision},
+    output,
+};
+
+#[derive(Args)]
+pub struct RenderArgs {
+    /// The Addon's name
+    #[arg(value_parser = work_name)]
+    pub name: String,
+
+    /// The cluster to render it for
+    #[arg(long, env = "PENNANT_CLUSTER", value_parser = label)]
+    pub cluster: String,
+
+    /// Render this revision, in place of the spec
+    #[arg(long, value_name = "NUMBER")]
+    pub revision: Option<i64>,
+}
+
+pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> anyhow::Result<()> {
+    let (addon, cluster) = (
+        hub.addon(&args.name).await?,
+        hub.cluster(&args.cluster).await?,
+    );
+    let status = cluster.status.unwrap_or_default();
+    let facts = Facts::of(&cluster.metadata, &cluster.spec, &status);
+    let selector = addon
+        .spec
+        .cluster_selector
+        .as_ref()
+        .map(|given| layers::selector(given, "spec.clusterSelector"))
+        .transpose()?;
+    if !selector.is_some_and(|selector| selector.matches(&facts.labels)) {
+        output::note(&format!(
+            "The Addon does not select {}; this is what it would get.",
+            args.cluster
+        ));
+    }
+    let renderer = hub.renderer();
+    let (digest, template) = match args.revision {
+        Some(number) => {
+            let digest = &find_revision(&addon, number)?.digest;
+            (Some(digest), renderer.revision(&args.name, digest).await?)
+        }
+        None => {
+            let latest = current_status(&addon).and_then(|status| status.revisions.last());
+            (latest.map(|it| &it.digest), addon.spec.recipe.clone())
+        }
+    };
+    let inputs = renderer.inputs(&args.name, &template, &facts).await?;
+    let inputs = inputs.with_context(|| {
+        format!(
+            "the Addon has no source for {}, so that cluster is left as it is",
+            args.cluster
+        )
+    })?;
+    let instance = status.instance(&layers::instance(&template, &facts.labels));
+    let agent = Agent::new(
+        hub.api.clone(),
+        &inputs,
+        instance.is_some_and(|it| it.connected),
+    );
+    let rendered = match inputs.choice.origin {
+        Origin::Literal(workload) => renderer.literal(&inputs, workload).await?,
+        Origin::Template(text) => renderer.template(&inputs, text, &agent).await?,
+        Origin::Chart(spec) => {
+            let work: Option<WorkSummary> = hub
+                .find(paths::work_path(&args.cluster, &args.name))
+                .await?;
+            let context = ChartContext {
+                release: inputs.release(spec, work.as_ref().map_or(1, |it| revision(it, digest))),
+                capabilities: renderer
+                    .capabilities(&inputs, &agent)
+                    .await?
+                    .ok_or_else(problem::no_apis)?,
+                crds: work.iter().flat_map(crds).collect(),
+            };
+            chart(&renderer, &inputs, spec, &context, &agent).await?
+        }
+    };
+    for warning in &rendered.warnings {
+        output::note(&format!("warning: {}", printable(warning)));
+    }
+    let is_online = instance.is_some_and(|it| it.connected);
+    warn_of_patches(hub, &addon, &template, digest, &facts, is_online).await;
+    let shown = rendered.shown();
+    if shown.is_empty() {
+        output::note("It renders no objects, which removes all that it applied.");
+        return Ok(());
+    }
+    output::yaml(&shown)
+}
+
+/// The output lacks the work's own patches, so it says if one of them hides what is new in it.
+async fn warn_of_patches(
+    hub: &ClusterClient,
+    addon: &Addon,
+    template: &AddonTemplate,
+    digest: Option<&String>,
+    facts: &Facts,
+    is_online: bool,
+) {
+    let name = addon.name_any();
+    let work: Option<Value> = hub
+        .find(paths::work_path(&facts.name, &name))
+        .await
+        .unwrap_or_default();
+    let patches: Vec<Patch> = work
+        .and_then(|mut it| serde_json::from_value(it["spec"]["patches"].take()).ok())
+        .unwrap_or_default();
+    let mut revisions = addon.status.iter().flat_map(|it| &it.revisions);
+    let good =
+        revisions.rfind(|it| it.outcome == RolloutOutcome::Good && Some(&it.digest) != digest);
+    let canary = Canary {
+        addon: &name,
+        facts,
+        is_online,
+        patches: &patches,
+    };
+    let why = match canary
+        .masking_patch(&hub.renderer(), good.map(|it| it.digest.as_str()), template)
+        .await
+    {
+        Ok(None) => return,
+        Ok(Some(why)) => why,
+        Err(error) => format!("its patches cannot be compared with this revision: {error}"),
+    };
+    output::note(&printable(&format!("warning: on {}, {why}", facts.name)));
+}
+
+/// The release's revision that the Addon's revision with this digest has on the work, or would get.
+fn revision(work: &WorkSummary, digest: Option<&String>) -> i64 {
+    let has = work
+        .metadata
+        .annotations
+        .as_ref()
+        .and_then(|all| all.get(names::REVISION));
+    let own = work.spec.release.revision.unwrap_or(1);
+    own.saturating_add((has != digest && (work.status.installed || own > 1)).into())
+}
+
+fn crds(work: &WorkSummary) -> impl Iterator<Item = String> {
+    let all = work.status.resources.iter();
+    all.filter(|it| it.kind == "CustomResourceDefinition")
+        .map(|it| it.name.clone())
+}
+
+/// Nothing is applied from this render, so it can do without the agent.
+async fn chart(
+    renderer: &Renderer,
+    inputs: &Inputs<'_>,
+    spec: &Helm,
+    context: &ChartContext,
+    agent: &Agent,
+) -> Result<Rendered, Problem> {
+    let render = async |lookups| {
+        renderer
+            .chart(inputs, spec, lookups)
+            .await?
+            .render(context)
+            .await
+    };
+    match render(Lookups::Ask(agent)).await {
+        Err(error) if [Reason::AwaitingAgent, Reason::LookupFailed].contains(&error.reason) => {
+            output::note(&format!(
+                "Its lookups find nothing here: {}",
+                printable(&error.message)
+            ));
+            render(Lookups::FindNothing).await
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,225 @@
+//! `pennant rollout`.
+
+mod undo;
+
+use anyhow::{Context, bail, ensure};
+use clap::{Args, Subcommand};
+use jiff::{SignedDuration, Timestamp};
+use pennant_api::{
+    addon::{Addon, AddonStatus, LAST_STAGE, RolloutOutcome},
+    names, text,
+    text::{duration, printable},
+};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
+};
+use serde_json::json;
+
+use crate::{
+    client::ClusterClient,
+    flags::work_name,
+    ops::{
+        addon::{current_status, progress_message},
+        rollout,
+        wait::{Progress, wait_for},
+    },
+    output,
+};
+
+/// How long the hub gets to act on a request.
+const HUB_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
+
+#[derive(Subcommand)]
+pub enum RolloutCommand {
+    /// Show progress until the rollout is over; fail on a stall or a timeout
+    Status {
+        #[command(flatten)]
+        addon: AddonArgs,
+        /// How long to wait
+        #[arg(long, env = "PENNANT_TIMEOUT", default_value = "1h", value_parser = duration, value_name = "TIME")]
+        timeout: SignedDuration,
+    },
+    /// List the last ten revisions
+    History(AddonArgs),
+    /// Take back the last change to the spec: go back to the last good revision, or the earlier selector
+    Undo {
+        #[command(flatten)]
+        addon: AddonArgs,
+        /// Go back to this revision instead
+        #[arg(long, value_name = "NUMBER")]
+        to_revision: Option<i64>,
+    },
+    /// Pass the current stage now
+    Promote(AddonArgs),
+    /// Lift a halt, and try the same revision again
+    Retry(AddonArgs),
+    /// Let the removals that are held go ahead, asking first at a terminal
+    Approve {
+        #[command(flatten)]
+        addon: AddonArgs,
+        /// Don't ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct AddonArgs {
+    /// The Addon's name
+    #[arg(value_parser = work_name)]
+    pub name: String,
+}
+
+pub async fn run(hub: &ClusterClient, command: &RolloutCommand) -> anyhow::Result<()> {
+    match command {
+        RolloutCommand::Status { addon, timeout } => {
+            rollout::follow(hub, &addon.name, *timeout, false).await
+        }
+        RolloutCommand::History(addon) => history(&wait_for_status(hub, &addon.name).await?.1),
+        RolloutCommand::Undo { addon, to_revision } => {
+            undo::undo(hub, &addon.name, *to_revision).await
+        }
+        RolloutCommand::Promote(addon) => promote(hub, &addon.name).await,
+        RolloutCommand::Retry(addon) => retry(hub, &addon.name).await,
+        RolloutCommand::Approve { addon, yes } => approve(hub, &addon.name, *yes).await,
+    }
+}
+
+/// Waits until the status describes the spec.
+async fn wait_for_status(hub: &ClusterClient, name: &str) -> anyhow::Result<(Addon, AddonStatus)> {
+    wait_for(HUB_TIMEOUT, async || {
+        let addon = hub.addon(name).await?;
+        Ok(match current_status(&addon).cloned() {
+            Some(status) => Progress::Done((addon, status)),
+            None => Progress::Waiting(progress_message(&addon)),
+        })
+    })
+    .await
+}
+
+fn history(status: &AddonStatus) -> anyhow::Result<()> {
+    let rows = (status.revisions.iter()).map(|it| {
+        [
+            it.number.to_string(),
+            it.created.clone(),
+            format!("{:?}", it.outcome),
+            it.source.clone(),
+        ]
+    });
+    output::print(&output::table(
+        ["REVISION", "CREATED", "OUTCOME", "SOURCE"],
+        rows,
+    ))
+}
+
+async fn annotate(
+    hub: &ClusterClient,
+    name: &str,
+    annotation: &str,
+    value: &str,
+) -> anyhow::Result<()> {
+    let patch = json!({"metadata": {"annotations": {annotation: value}}});
+    hub.send::<Meta>(Request::merge_patch(paths::addon_path(name), &patch).metadata())
+        .await
+        .map(drop)
+}
+
+fn is_halted(status: &AddonStatus) -> bool {
+    (status.revisions.last()).is_some_and(|it| it.outcome == RolloutOutcome::Failed)
+}
+
+async fn promote(hub: &ClusterClient, name: &str) -> anyhow::Result<()> {
+    let (_, before) = wait_for_status(hub, name).await?;
+    ensure!(
+        !is_halted(&before),
+        "the rollout is halted; run `pennant rollout retry {name}` first"
+    );
+    ensure!(!before.stage.is_empty(), "{name} has no rollout under way");
+    ensure!(
+        before.stage != LAST_STAGE,
+        "{name} is in its last stage already"
+    );
+    annotate(
+        hub,
+        name,
+        names::PROMOTE,
+        &format!(
+            "{}/{}/{}",
+            before.revision,
+            before.stage,
+            Timestamp::now().as_millisecond()
+        ),
+    )
+    .await?;
+    wait_for(HUB_TIMEOUT, async || {
+        let (_, status) = wait_for_status(hub, name).await?;
+        ensure!(
+            status.revision == before.revision && !is_halted(&status),
+            "the rollout has halted or changed meanwhile"
+        );
+        Ok(if status.stage == before.stage {
+            Progress::Waiting("waiting for the hub".to_owned())
+        } else {
+            Progress::Done(())
+        })
+    })
+    .await?;
+    output::print(&format!(
+        "Revision {} of {name} has passed the stage {}.",
+        before.revision, before.stage
+    ))
+}
+
+async fn retry(hub: &ClusterClient, name: &str) -> anyhow::Result<()> {
+    let (addon, before) = wait_for_status(hub, name).await?;
+    ensure!(
+        before.counts.failed > 0 || is_halted(&before),
+        "{name} has no failure to retry: {}",
+        progress_message(&addon)
+    );
+    let request = Timestamp::now().to_string();
+    annotate(hub, name, names::RETRY, &request).await?;
+    wait_for(HUB_TIMEOUT, async || {
+        let (_, status) = wait_for_status(hub, name).await?;
+        Ok(if status.retried == request {
+            Progress::Done(())
+        } else {
+            Progress::Waiting("waiting for the hub".to_owned())
+        })
+    })
+    .await?;
+    output::print(&format!(
+        "Trying revision {} of {name} again.",
+        before.revision
+    ))
+}
+
+async fn approve(hub: &ClusterClient, name: &str, yes: bool) -> anyhow::Result<()> {
+    let (_, status) = wait_for_status(hub, name).await?;
+    let held =
+        (status.held_removals).with_context(|| format!("{name} has no removal that is held"))?;
+    let mut clusters = held.clusters.join(", ");
+    if let unnamed @ 1.. = held.count - held.clusters.len() as i64 {
+        clusters += &format!(" and {}", text::count(unnamed as usize, "other cluster"));
+    }
+    ensure!(
+        yes || output::confirm(&format!("Remove {name} from {clusters}?"))?,
+        "nothing was changed"
+    );
+    let request = format!("{}/{}", held.id, Timestamp::now().as_millisecond());
+    annotate(hub, name, names::APPROVE, &request).await?;
+    wait_for(HUB_TIMEOUT, async || {
+        Ok(match wait_for_status(hub, name).await?.1.held_removals {
+            None => Progress::Done(()),
+            Some(now) if now.id == held.id => Progress::Waiting("waiting for the hub".to_owned()),
+            Some(_) => bail!(
+                "the held removals have changed meanwhile; see `pennant rollout status {name}`"
+            ),
+        })
+    })
+    .await?;
+    output::print(&printable(&format!(
+        "{name} is being removed from {clusters}."
+    )))
+}

@@ -1,0 +1,98 @@
+//! What the page is told: everything at first, then the rows that have changed.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::Stream;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use tokio::sync::watch;
+
+use crate::ops::fleet::{Fleet, RowMap, live::LiveFleet, rows::AddonRow};
+
+/// Lets a burst of changes become one event.
+const INTERVAL: Duration = Duration::from_millis(300);
+
+/// What one page has been told.
+#[derive(Default)]
+struct SentState {
+    fleet: Fleet,
+    /// The parts that are sent whole, by name.
+    whole_parts: Map<String, Value>,
+}
+
+/// A slow page gets the latest state, not a backlog.
+pub fn stream(mut live: watch::Receiver<LiveFleet>, hub: String) -> impl Stream<Item = String> {
+    live.mark_changed();
+    futures::stream::unfold(
+        (live, hub, None::<SentState>),
+        |(mut live, hub, sent)| async move {
+            if sent.is_some() {
+                tokio::time::sleep(INTERVAL).await;
+            }
+            live.changed().await.ok()?;
+            let (first, mut sent) = (sent.is_none(), sent.unwrap_or_default());
+            let mut event = sent.update(live.borrow_and_update().clone());
+            (event["first"], event["hub"]) = (first.into(), hub.as_str().into());
+            Some((event.to_string(), (live, hub, Some(sent))))
+        },
+    )
+}
+
+impl SentState {
+    fn update(&mut self, LiveFleet { fleet, problem, .. }: LiveFleet) -> Value {
+        let mut event = json!({
+            "clusters": changes(&self.fleet.clusters, &fleet.clusters),
+            "addons": changes(&self.fleet.addons, &fleet.addons),
+            "works": changes(&self.fleet.works, &fleet.works),
+            "problem": problem,
+        });
+        let stages = fleet
+            .addons
+            .iter()
+            .map(|(name, addon)| (name.clone(), stages(addon, &fleet)));
+        for (name, value) in [
+            ("holds", json!(fleet.manual_changes())),
+            ("stages", Value::Object(stages.collect())),
+        ] {
+            if self.whole_parts.get(name) != Some(&value) {
+                event[name] = value.clone();
+                self.whole_parts.insert(name.to_owned(), value);
+            }
+        }
+        self.fleet = fleet;
+        event
+    }
+}
+
+/// A row that has gone is null.
+fn changes<R: Serialize>(before: &RowMap<R>, after: &RowMap<R>) -> Map<String, Value> {
+    let gone = before
+        .keys()
+        .filter(|key| !after.contains_key(*key))
+        .map(|key| (key.clone(), Value::Null));
+    let changed = after.iter().filter(|(key, row)| {
+        before
+            .get(*key)
+            .is_none_or(|known| !Arc::ptr_eq(known, row))
+    });
+    gone.chain(changed.map(|(key, row)| (key.clone(), json!(row))))
+        .collect()
+}
+
+/// The clusters that the Addon selects, stage by stage.
+fn stages(addon: &AddonRow, fleet: &Fleet) -> Value {
+    let placed: Vec<(&str, &String)> = (fleet.clusters.iter())
+        .filter_map(|(name, cluster)| Some((addon.stage_of(&cluster.labels)?, name)))
+        .collect();
+    let members = |stage: &str| -> Vec<&String> {
+        placed
+            .iter()
+            .filter(|(own, _)| *own == stage)
+            .map(|(_, name)| *name)
+            .collect()
+    };
+    addon
+        .stages()
+        .map(|stage| json!({"name": stage, "clusters": members(stage)}))
+        .collect()
+}

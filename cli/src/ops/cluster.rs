@@ -1,0 +1,62 @@
+//! Deletes a cluster from the hub, and leaves what runs on it.
+
+use jiff::SignedDuration;
+use pennant_api::text;
+use pennant_runtime::{client::Meta, paths};
+use serde_json::json;
+
+use crate::{
+    client::{ClusterClient, delete::has_finalizer, work::WorkSummary},
+    ops::{
+        target::Target,
+        wait::{Progress, wait_for},
+    },
+};
+
+/// Deletes a ManagedCluster and its works, with or without a running hub. A work is deleted only
+/// once it has no finalizer, so that no agent can take that for an order to remove its objects.
+pub async fn forget(
+    hub: &ClusterClient,
+    name: &str,
+    timeout: SignedDuration,
+) -> anyhow::Result<()> {
+    let path = paths::cluster_path(name);
+    hub.delete_protected(&path, None).await?;
+    wait_for(timeout, async || {
+        if hub.find::<Meta>(path.clone()).await?.is_some() {
+            return Ok(Progress::Waiting(format!(
+                "a finalizer holds the ManagedCluster {name}"
+            )));
+        }
+        let mut left = own_works(hub, name).await?;
+        left.retain(|work| {
+            has_finalizer(&work.metadata) || work.metadata.deletion_timestamp.is_none()
+        });
+        for work in &left {
+            let path = paths::work_path(name, work.name());
+            match has_finalizer(&work.metadata) {
+                true => hub.remove_finalizer(&path, &work.metadata).await?,
+                false => {
+                    hub.delete(&path, &json!({"preconditions": {"uid": work.metadata.uid}}))
+                        .await?
+                }
+            }
+        }
+        Ok(match left.len() {
+            0 => Progress::Done(()),
+            some => Progress::Waiting(format!("deleting {}", text::count(some, "work"))),
+        })
+    })
+    .await
+}
+
+/// Works may be left from an earlier deletion of the ManagedCluster, but not in any namespace.
+pub async fn own_works(hub: &ClusterClient, name: &str) -> anyhow::Result<Vec<WorkSummary>> {
+    let namespace: Option<Meta> = hub.find(paths::namespace_path(name)).await?;
+    match namespace {
+        Some(found) if pennant_api::cluster::is_cluster_namespace(&found.metadata) => {
+            Target::Cluster(name.to_owned()).works(hub).await
+        }
+        _ => Ok(Vec::new()),
+    }
+}

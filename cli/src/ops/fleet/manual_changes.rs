@@ -1,0 +1,97 @@
+//! Pauses and patches: what people have done by hand, and may have forgotten. Pure.
+
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use pennant_api::pause::{Pause, Scope};
+use serde::Serialize;
+
+use crate::client::work::WorkSummary;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum ManualChangeKind {
+    Pause,
+    RenderPause,
+    Patch,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ManualChange {
+    #[serde(rename = "type")]
+    pub kind: ManualChangeKind,
+    /// `None` means every one.
+    pub cluster: Option<String>,
+    pub work: Option<String>,
+    /// What carries the pause, or what the patch changes.
+    pub on: String,
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    pub since: Option<String>,
+    /// Only a time that will come.
+    pub until: Option<String>,
+}
+
+impl ManualChange {
+    fn of(pause: &Pause, cluster: Option<&str>, work: Option<&str>) -> Self {
+        Self {
+            kind: if pause.is_render_only() {
+                ManualChangeKind::RenderPause
+            } else {
+                ManualChangeKind::Pause
+            },
+            cluster: cluster.map(str::to_owned),
+            work: work.map(str::to_owned),
+            on: pause
+                .object
+                .clone()
+                .unwrap_or(pause.scope.name().to_owned()),
+            by: pause.by.clone(),
+            reason: pause.reason.clone(),
+            since: pause.since.clone(),
+            until: pause.expiry().map(|end| end.to_string()),
+        }
+    }
+}
+
+/// The pause of an object's own annotations.
+pub fn from_annotations(scope: Scope, metadata: &ObjectMeta) -> Option<ManualChange> {
+    let pause =
+        Pause::read_dated(scope, metadata).filter(|pause| pause.in_force(Timestamp::now()))?;
+    let name = metadata.name.as_deref();
+    Some(match scope {
+        Scope::ManagedCluster => ManualChange::of(&pause, name, None),
+        _ => ManualChange::of(&pause, metadata.namespace.as_deref(), name),
+    })
+}
+
+pub fn of_work(work: &WorkSummary) -> Vec<ManualChange> {
+    let (cluster, name) = (work.metadata.namespace.as_deref(), Some(work.name()));
+    let local = work
+        .status
+        .pauses
+        .iter()
+        .filter(|pause| !pause.scope.is_on_hub() && pause.in_force(Timestamp::now()));
+    let patches = work.spec.patches.iter().map(|patch| {
+        let [kind, object] =
+            [&patch.target.kind, &patch.target.name].map(|part| part.as_deref().unwrap_or("*"));
+        ManualChange {
+            kind: ManualChangeKind::Patch,
+            cluster: cluster.map(str::to_owned),
+            work: name.map(str::to_owned),
+            on: format!("{kind} {object}"),
+            by: patch.by.clone(),
+            reason: patch.reason.clone(),
+            since: patch.at.clone(),
+            until: None,
+        }
+    });
+    let from_annotations =
+        from_annotations(Scope::ManifestWork, &work.metadata).filter(|_| cluster.is_some());
+    let mut all: Vec<ManualChange> = from_annotations
+        .into_iter()
+        .chain(local.map(|pause| ManualChange::of(pause, cluster, name)))
+        .chain(patches)
+        .collect();
+    // One edit can take two patches.
+    all.dedup_by(|a, b| a == b && a.since.is_some());
+    all
+}

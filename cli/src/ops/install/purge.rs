@@ -1,0 +1,77 @@
+//! Having agents remove all that they applied.
+
+use anyhow::bail;
+use jiff::SignedDuration;
+use kube::ResourceExt;
+use pennant_api::{cluster::ManagedCluster, condition, condition::STALLED, text};
+use pennant_runtime::{client::Request, paths};
+use serde_json::json;
+
+use super::installation::Installation;
+use crate::{
+    client::{delete::has_finalizer, work::WorkSummary},
+    ops::{
+        remove,
+        wait::{Progress, wait_for},
+    },
+};
+
+/// Deletes the works of these clusters, orphans included, and waits for their agents. Nothing may
+/// be generating works for them.
+pub async fn works(
+    hub: &Installation,
+    clusters: &[&ManagedCluster],
+    timeout: SignedDuration,
+) -> anyhow::Result<()> {
+    let names: Vec<String> = clusters.iter().map(|it| it.name_any()).collect();
+    for record in clusters {
+        for orphan in record.status.iter().flat_map(|it| &it.orphaned_works) {
+            match hub
+                .api
+                .run(remove::adopt_orphan_request(record, orphan))
+                .await
+            {
+                Err(error) if !error.is_conflict() => return Err(hub.explain(error)),
+                _ => {}
+            }
+        }
+    }
+    let list = match &names[..] {
+        [only] => Request::get(paths::works_path(only)),
+        _ => Request::get(paths::ALL_WORKS),
+    };
+    wait_for(timeout, async || {
+        let mut works: Vec<WorkSummary> = hub.list(list.clone()).await?;
+        works.retain(|work| names.iter().any(|name| name == work.cluster()));
+        let mut left = Vec::new();
+        for work in &works {
+            let (name, cluster) = (work.name(), work.cluster());
+            if work.metadata.deletion_timestamp.is_none() {
+                hub.delete(&paths::work_path(cluster, name), &json!({}))
+                    .await?;
+            } else if !has_finalizer(&work.metadata) {
+                continue;
+            }
+            if let Some(stalled) = work
+                .current_conditions()
+                .filter(|_| work.metadata.deletion_timestamp.is_some())
+                .and_then(|all| condition::holds(all, STALLED))
+            {
+                bail!(
+                    "the removal of {name} from {cluster} has stalled: {}; clear that, or run \
+                     `pennant remove {name} --cluster {cluster} --keep`, and then run this again",
+                    stalled.message
+                );
+            }
+            left.push(format!("{name} on {cluster}"));
+        }
+        Ok(match left.is_empty() {
+            true => Progress::Done(()),
+            false => Progress::Waiting(format!(
+                "waiting for the removal of {}",
+                text::first_of(&left)
+            )),
+        })
+    })
+    .await
+}

@@ -1,0 +1,73 @@
+//! What a person chose for an install. It is kept on the Deployment, so that an upgrade changes only
+//! what its flags name.
+
+use anyhow::ensure;
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use super::flags::PodArgs;
+
+pub const ANNOTATION: &str = "pennant.dev/settings";
+
+pub const NO_IMAGE: &str = "no image of Pennant is published yet, so pass --image REPOSITORY:TAG; build one \
+    from the source with `docker build` or `make image`, and push it where the cluster can pull it";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[value(rename_all = "verbatim")]
+pub enum ServiceType {
+    #[default]
+    ClusterIP,
+    NodePort,
+    LoadBalancer,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSettings {
+    /// An agent without one runs the hub's.
+    pub image: Option<String>,
+    pub image_pull_secret: String,
+    pub https_proxy: String,
+    pub no_proxy: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HubSettings {
+    pub pod: PodSettings,
+    pub service_type: ServiceType,
+    pub port: Option<u16>,
+    pub node_port: Option<u16>,
+    pub values_secrets: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AgentSettings {
+    pub pod: PodSettings,
+    /// Without one, each run asks the hub's Service.
+    pub hub_url: Option<String>,
+    pub allow_logs: bool,
+    pub host_network: bool,
+    pub api_server: Option<(String, u16)>,
+    /// Of the latest token. A new one starts a new pod.
+    pub token_id: Option<String>,
+}
+
+impl PodSettings {
+    pub fn with(self, flags: &PodArgs) -> anyhow::Result<Self> {
+        let flag = |value: &Option<String>, before| value.clone().unwrap_or(before);
+        let https_proxy = flag(&flags.https_proxy, self.https_proxy);
+        // Not left to clap, whose message would show a password.
+        ensure!(
+            https_proxy.is_empty() || https_proxy.starts_with("http://"),
+            "--https-proxy must be http://[USER:PASSWORD@]HOST:PORT"
+        );
+        Ok(Self {
+            image: flags.image.clone().or(self.image),
+            image_pull_secret: flag(&flags.image_pull_secret, self.image_pull_secret),
+            https_proxy,
+            no_proxy: flag(&flags.no_proxy, self.no_proxy),
+        })
+    }
+}

@@ -1,0 +1,16 @@
+//! The operations that several commands share.
+
+pub mod addon;
+pub mod ca;
+pub mod cluster;
+pub mod diff;
+pub mod fleet;
+pub mod install;
+pub mod patches;
+pub mod query;
+pub mod remove;
+pub mod restore_pause;
+pub mod rollout;
+pub mod target;
+pub mod token;
+pub mod wait;

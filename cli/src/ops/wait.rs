@@ -1,0 +1,47 @@
+//! Polls until something is done, and shows what it is waiting for.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use jiff::SignedDuration;
+use pennant_api::text::printable;
+use tokio::time::Instant;
+
+use crate::output;
+
+const FIRST_POLL: Duration = Duration::from_millis(20);
+
+const SLOWEST_POLL: Duration = Duration::from_millis(500);
+
+/// Progress is shown only for a wait that a person would notice.
+const SHOW_PROGRESS_AFTER: Duration = Duration::from_secs(2);
+
+pub enum Progress<T> {
+    Done(T),
+    /// With what is being waited for.
+    Waiting(String),
+}
+
+/// Polls until `probe` is done or fails, and shows what it waits for.
+pub async fn wait_for<T>(
+    timeout: SignedDuration,
+    mut probe: impl AsyncFnMut() -> anyhow::Result<Progress<T>>,
+) -> anyhow::Result<T> {
+    let started = Instant::now();
+    let (mut interval, mut shown) = (FIRST_POLL, String::new());
+    loop {
+        let what = match probe().await? {
+            Progress::Done(value) => return Ok(value),
+            Progress::Waiting(what) => what,
+        };
+        if started.elapsed() >= timeout.unsigned_abs() {
+            bail!("gave up after {timeout:#}: {what}");
+        }
+        if started.elapsed() >= SHOW_PROGRESS_AFTER && what != shown {
+            output::note(&printable(&what));
+            shown = what;
+        }
+        tokio::time::sleep(interval).await;
+        interval = SLOWEST_POLL.min(interval * 3 / 2);
+    }
+}

@@ -1,0 +1,104 @@
+//! Writes to the terminal, and asks questions at it.
+
+mod data;
+mod table;
+
+use std::{
+    io::{ErrorKind, IsTerminal, Write},
+    sync::LazyLock,
+};
+
+use jiff::{SignedDuration, Timestamp};
+use pennant_api::text::printable;
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use self::{
+    data::{Format, data, encode, to_yaml, yaml},
+    table::{Table, table},
+};
+
+/// Writes to standard output, and returns whether its reader is still there.
+pub fn try_print(text: &str) -> anyhow::Result<bool> {
+    match writeln!(std::io::stdout(), "{}", text.trim_end()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        other => Ok(other.map(|()| true)?),
+    }
+}
+
+/// Writes to standard output. A reader that has left, such as `head`, is no error.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    try_print(text).map(drop)
+}
+
+/// Writes to standard error, which is where progress goes.
+pub fn note(text: &str) {
+    drop(writeln!(std::io::stderr(), "{text}"));
+}
+
+/// Writes to standard error if standard output is taken.
+pub fn print_or_note(to_stderr: bool, text: &str) -> anyhow::Result<()> {
+    if !to_stderr {
+        return print(text);
+    }
+    note(text);
+    Ok(())
+}
+
+/// Asks for a yes. Without a terminal, nobody can object.
+pub fn confirm(question: &str) -> anyhow::Result<bool> {
+    if !std::io::stdin().is_terminal() {
+        return Ok(true);
+    }
+    write!(std::io::stderr(), "{} [y/N] ", printable(question))?;
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// Fails without a yes, from `--yes` or from a person at a terminal.
+pub fn require_consent(yes: bool, question: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        yes || std::io::stdin().is_terminal(),
+        "there is no terminal to ask at; --yes answers this: {question}"
+    );
+    anyhow::ensure!(yes || confirm(question)?, "nothing was changed");
+    Ok(())
+}
+
+/// Waits for Ctrl-C or SIGTERM.
+pub async fn interrupted() {
+    let Ok(mut terminate) = signal(SignalKind::terminate()) else {
+        return std::future::pending().await;
+    };
+    tokio::select! {
+        Ok(()) = tokio::signal::ctrl_c() => {}
+        _ = terminate.recv() => {}
+    }
+}
+
+/// Styles `text` if standard output is a terminal, as NO_COLOR and CLICOLOR_FORCE allow.
+pub fn paint(style: anstyle::Style, text: &str) -> String {
+    static COLOUR: LazyLock<bool> = LazyLock::new(|| {
+        anstream::AutoStream::choice(&std::io::stdout()) != anstream::ColorChoice::Never
+    });
+    if *COLOUR {
+        format!("{style}{text}{style:#}")
+    } else {
+        text.to_owned()
+    }
+}
+
+/// A time in short, such as `90s`, `2h05m` or `3d`.
+pub fn age(time: SignedDuration) -> String {
+    match time.as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7_200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h{:02}m", seconds / 3_600, seconds / 60 % 60),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// How long ago an RFC 3339 time was.
+pub fn since(time: Option<&str>, now: Timestamp) -> Option<String> {
+    Some(age(now.duration_since(time?.parse().ok()?)))
+}
