@@ -1,27 +1,19 @@
 //! `pennant-hub`: rolls Addons out, serves ManifestWorks to agents, and writes back what they report.
 
-mod addon;
-mod bundle;
+mod app;
 mod ca;
-mod chores;
-mod content;
-mod dependency;
-mod enrol;
-mod identity;
-mod index;
-mod keeper;
-mod listener;
-mod metrics;
+mod cache;
+mod content_cache;
+mod controller;
+mod election;
+mod grpc;
 mod model;
-mod orders;
-mod queries;
-mod ration;
-mod replica;
-mod run;
-mod service;
-mod session;
-mod status;
+mod plan;
+mod query;
+mod rate_limit;
+mod scrape;
 mod tokens;
+mod work_spec;
 
 use std::process::ExitCode;
 
@@ -34,7 +26,7 @@ fn main() -> ExitCode {
 }
 
 fn serve() -> ExitCode {
-    let flags = run::Flags::parse();
+    let flags = app::Flags::parse();
     flags.common.start_logging();
-    process::run(None, run::run(flags))
+    process::run(None, app::run(flags))
 }

@@ -24,7 +24,7 @@ impl Tokens {
         matches.then_some(token.id)
     }
 
-    pub async fn follow(&self, client: &Client, namespace: &str) {
+    pub async fn watch(&self, client: &Client, namespace: &str) {
         let api = Api::<Secret>::namespaced(client.kube(), namespace);
         let config = Config::default().fields(&format!("type={}", token::SECRET_TYPE));
         let handle = |change: Change<Secret>| {

@@ -40,20 +40,20 @@ pub struct Authority {
     verifier: Arc<Verifier>,
     /// Of the certificates that it signs.
     lifetime: Duration,
-    serving: Mutex<Option<Serving>>,
+    serving: Mutex<Option<ServingTls>>,
 }
 
 /// TLS for the agents' address. Its key is never stored.
 #[derive(Clone)]
-pub struct Serving {
+pub struct ServingTls {
     pub config: Arc<ServerConfig>,
-    pub term: Validity,
+    pub validity: Validity,
 }
 
 /// A key whose holder has asked for a certificate.
-pub struct Applicant(SubjectPublicKeyInfo);
+pub struct AgentKey(SubjectPublicKeyInfo);
 
-impl Applicant {
+impl AgentKey {
     /// Checks the request's signature, and drops all that it asks for.
     pub fn from_request(der: &[u8]) -> Option<Self> {
         let request = CertificateSigningRequestParams::from_der(&der.into()).ok()?;
@@ -104,13 +104,13 @@ impl Authority {
             serving: Mutex::default(),
         };
         authority
-            .rehearse()
+            .self_test()
             .context("what it signs is not accepted")?;
         Ok(authority)
     }
 
     /// A given CA may have a name or constraints that no certificate of ours can meet.
-    fn rehearse(&self) -> anyhow::Result<()> {
+    fn self_test(&self) -> anyhow::Result<()> {
         let leaf = self.leaf(ExtendedKeyUsagePurpose::ClientAuth, "rehearsal")?;
         let leaf = leaf.signed_by(&KeyPair::generate()?, &self.issuer)?;
         self.verifier
@@ -132,9 +132,9 @@ impl Authority {
     }
 
     /// A certificate for client use only, as PEM.
-    pub fn sign(&self, applicant: &Applicant, cluster: &str) -> Result<String, rcgen::Error> {
+    pub fn sign(&self, agent_key: &AgentKey, cluster: &str) -> Result<String, rcgen::Error> {
         let leaf = self.leaf(ExtendedKeyUsagePurpose::ClientAuth, cluster)?;
-        Ok(leaf.signed_by(&applicant.0, &self.issuer)?.pem())
+        Ok(leaf.signed_by(&agent_key.0, &self.issuer)?.pem())
     }
 
     fn leaf(
@@ -152,10 +152,10 @@ impl Authority {
     }
 
     /// It is made anew after a third of its life, so that an agent whose clock is ahead takes it.
-    pub fn serving(&self, now: Timestamp) -> anyhow::Result<Serving> {
+    pub fn serving(&self, now: Timestamp) -> anyhow::Result<ServingTls> {
         let mut current = self.serving.lock();
-        let young = |serving: &&Serving| {
-            now.duration_since(serving.term.made).abs() < serving.term.service() / 2
+        let young = |serving: &&ServingTls| {
+            now.duration_since(serving.validity.made).abs() < serving.validity.service() / 2
         };
         if let Some(serving) = current.as_ref().filter(young) {
             return Ok(serving.clone());
@@ -163,7 +163,7 @@ impl Authority {
         let key = KeyPair::generate()?;
         let leaf = self.leaf(ExtendedKeyUsagePurpose::ServerAuth, "Pennant hub")?;
         let leaf = leaf.signed_by(&key, &self.issuer)?.der().clone();
-        let term = Validity::of(&leaf).context("the new certificate has no dates")?;
+        let validity = Validity::of(&leaf).context("the new certificate has no dates")?;
         // The CA rides along, because an agent knows it only by its fingerprint.
         let chain = [&[leaf], self.certificates.as_slice()].concat();
         let mut config = ServerConfig::builder_with_provider(tls::provider())
@@ -173,7 +173,7 @@ impl Authority {
         config.alpn_protocols = vec![b"h2".to_vec()];
         config.send_tls13_tickets = 0;
         let config = Arc::new(config);
-        Ok(current.insert(Serving { config, term }).clone())
+        Ok(current.insert(ServingTls { config, validity }).clone())
     }
 }
 
@@ -211,8 +211,8 @@ mod tests {
         Authority::new(&pem, &key, HOUR).unwrap()
     }
 
-    fn applicant() -> Applicant {
-        Applicant::from_key(&KeyPair::generate().unwrap().subject_public_key_info()).unwrap()
+    fn agent_key() -> AgentKey {
+        AgentKey::from_key(&KeyPair::generate().unwrap().subject_public_key_info()).unwrap()
     }
 
     #[test]
@@ -260,7 +260,7 @@ mod tests {
         let later =
             UnixTime::since_unix_epoch(Duration::from_secs(UnixTime::now().as_secs()) + 2 * HOUR);
         let accepts = |issuer: &Authority, time| {
-            let pem = issuer.sign(&applicant(), "edge-1").unwrap();
+            let pem = issuer.sign(&agent_key(), "edge-1").unwrap();
             let der = tls::certificate(pem.as_bytes()).unwrap();
             ours.verifier.verify_client_cert(&der, &[], time).is_ok()
         };
@@ -273,7 +273,7 @@ mod tests {
         let authority = authority();
         let first = authority.serving(Timestamp::now()).unwrap();
         let is_kept = |minutes| {
-            let next = authority.serving(first.term.made + SignedDuration::from_mins(minutes));
+            let next = authority.serving(first.validity.made + SignedDuration::from_mins(minutes));
             Arc::ptr_eq(&first.config, &next.unwrap().config)
         };
         assert_eq!([19, 20].map(is_kept), [true, false]);
@@ -282,20 +282,22 @@ mod tests {
     #[test]
     fn a_request_gets_its_key_signed_and_nothing_it_asked_for() {
         let authority = authority();
-        let mut wish = CertificateParams::new([pennant_proto::HUB_NAME.to_owned()]).unwrap();
-        wish.distinguished_name.push(DnType::CommonName, "edge-2");
-        wish.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let request = wish
+        let mut requested = CertificateParams::new([pennant_proto::HUB_NAME.to_owned()]).unwrap();
+        requested
+            .distinguished_name
+            .push(DnType::CommonName, "edge-2");
+        requested.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let request = requested
             .serialize_request(&KeyPair::generate().unwrap())
             .unwrap();
 
-        let applicant = Applicant::from_request(request.der()).unwrap();
-        let pem = authority.sign(&applicant, "edge-1").unwrap();
+        let agent_key = AgentKey::from_request(request.der()).unwrap();
+        let pem = authority.sign(&agent_key, "edge-1").unwrap();
         let der = tls::certificate(pem.as_bytes()).unwrap();
         let subject = tls::Subject::of(&der).unwrap();
         assert_eq!(
             (subject.cluster.as_str(), subject.key),
-            ("edge-1", applicant.fingerprint())
+            ("edge-1", agent_key.fingerprint())
         );
         let (_, parsed) = parse_x509_certificate(&der).unwrap();
         let usage = parsed.extended_key_usage().unwrap().unwrap().value;
@@ -308,6 +310,6 @@ mod tests {
         let request = CertificateParams::default().serialize_request(&KeyPair::generate().unwrap());
         let mut der = request.unwrap().der().to_vec();
         *der.last_mut().unwrap() ^= 1;
-        assert!(Applicant::from_request(&der).is_none());
+        assert!(AgentKey::from_request(&der).is_none());
     }
 }

@@ -50,7 +50,7 @@ impl Store {
     }
 
     /// Takes up a replaced CA, as after a restore. A deleted or unusable one changes nothing.
-    pub async fn follow(&self) {
+    pub async fn watch(&self) {
         let mut replaced = self.current.subscribe();
         let publishing = async {
             while replaced.changed().await.is_ok() {

@@ -1,0 +1,122 @@
+//! Reading stored content from the hub's namespace.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use pennant_api::{Problem, Reason};
+use pennant_proto::blob::Packed;
+use pennant_runtime::{
+    client::Client,
+    content,
+    content::{Content, ContentDigest, Owner},
+};
+use tokio::sync::Semaphore;
+
+use crate::work_spec::{BundleBuilder, too_large};
+
+/// Each read can hold a whole bundle uncompressed.
+const READS_AT_ONCE: usize = 2;
+
+pub enum Error {
+    /// The API server is having a bad moment.
+    Transient,
+    /// The content may yet turn up.
+    Unavailable(Problem),
+    /// Only a new spec can end it.
+    Permanent(Problem),
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self::Permanent(problem)
+    }
+}
+
+impl From<content::Error> for Error {
+    fn from(error: content::Error) -> Self {
+        match error {
+            content::Error::Api(error) if error.is_transient() => Self::Transient,
+            content::Error::TooLarge(_) => too_large().into(),
+            _ => Self::Unavailable(Problem {
+                reason: Reason::ContentUnavailable,
+                message: error.to_string(),
+            }),
+        }
+    }
+}
+
+/// One piece of content. It stays in memory for as long as a work holds it.
+#[derive(Debug)]
+pub struct CachedContent {
+    objects: BundleBuilder,
+    owner: Option<Owner>,
+}
+
+pub struct ContentCache {
+    client: Client,
+    namespace: String,
+    cache: Mutex<HashMap<ContentDigest, Weak<CachedContent>>>,
+    reads: Semaphore,
+}
+
+impl ContentCache {
+    pub fn new(client: Client, namespace: &str) -> Self {
+        Self {
+            client,
+            namespace: namespace.to_owned(),
+            cache: Mutex::default(),
+            reads: Semaphore::new(READS_AT_ONCE),
+        }
+    }
+
+    /// Builds the bundle of a work on `cluster`.
+    pub async fn bundle(
+        &self,
+        cluster: &str,
+        inline: &BundleBuilder,
+        refs: &[ContentDigest],
+    ) -> Result<(Arc<Packed>, Vec<Arc<CachedContent>>), Error> {
+        let mut objects = inline.clone();
+        let mut contents = Vec::new();
+        for address in refs {
+            let cached = self.get(*address).await?;
+            Content::check_owner(
+                *address,
+                cached.owner.as_ref(),
+                &Owner::Cluster(cluster.to_owned()),
+            )?;
+            objects.extend(&cached.objects)?;
+            contents.push(cached);
+        }
+        Ok((objects.pack()?, contents))
+    }
+
+    async fn get(&self, address: ContentDigest) -> Result<Arc<CachedContent>, Error> {
+        let _permit = self.reads.acquire().await;
+        if let Some(cached) = self.cache.lock().get(&address).and_then(Weak::upgrade) {
+            return Ok(cached);
+        }
+        let content = Content::read(&self.client, &self.namespace, address).await?;
+        let mut objects = BundleBuilder::default();
+        tokio::task::block_in_place(|| {
+            content.objects().enumerate().try_for_each(|(n, object)| {
+                objects
+                    .push(object?, || {
+                        format!("object {} of the content {address}", n + 1)
+                    })
+                    .map_err(Error::from)
+            })
+        })?;
+        let cached = Arc::new(CachedContent {
+            objects,
+            owner: content.owner,
+        });
+        let mut cache = self.cache.lock();
+        cache.retain(|_, cached| cached.strong_count() > 0);
+        cache.insert(address, Arc::downgrade(&cached));
+        Ok(cached)
+    }
+}

@@ -1,0 +1,169 @@
+//! Stores rendered content, and notices when someone deletes it. It caches only the Secrets' names.
+
+use std::collections::HashSet;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
+use pennant_api::names::prefix;
+use pennant_runtime::{
+    client::{Client, name_selector},
+    content,
+    content::{Content, ContentDigest, UNUSED_SINCE},
+    watch,
+    watch::Change,
+};
+
+#[derive(Default)]
+struct StoredNames {
+    /// The Secrets that exist and are not on their way to being collected.
+    names: HashSet<String>,
+    is_synced: bool,
+    losses: u64,
+    record_losses: u64,
+}
+
+pub struct ContentStore {
+    client: Client,
+    namespace: String,
+    cache: tokio::sync::watch::Sender<StoredNames>,
+}
+
+impl ContentStore {
+    pub fn new(client: Client, namespace: &str) -> Self {
+        Self {
+            client,
+            namespace: namespace.to_owned(),
+            cache: Default::default(),
+        }
+    }
+
+    /// Keeps the cache up to date, and calls `on_loss` when something in use may be gone.
+    pub async fn watch(&self, on_loss: impl Fn()) {
+        let api: Api<PartialObjectMeta<Secret>> =
+            Api::namespaced(self.client.kube(), &self.namespace);
+        let note_lost_record = || {
+            self.cache.send_modify(|cache| cache.record_losses += 1);
+            on_loss();
+        };
+        // A listing may hide a deletion.
+        let is_record_lost = |change: &Change<PartialObjectMeta<Secret>>| match change {
+            Change::Deleted(secret) => {
+                let name = secret.name_any();
+                name == content::KEY_SECRET || name.starts_with(prefix::HISTORY)
+            }
+            other => matches!(other, Change::InitDone),
+        };
+        let only_key = Config::default().fields(&name_selector(content::KEY_SECRET));
+        let key = watch::run("the digest key", api.clone(), only_key, |change| {
+            if is_record_lost(&change) {
+                note_lost_record();
+            }
+        });
+        let mut listing: Option<HashSet<String>> = None;
+        let handle = |change: Change<PartialObjectMeta<Secret>>| {
+            if is_record_lost(&change) {
+                note_lost_record();
+            }
+            let before = self.losses();
+            self.cache.send_modify(|cache| match change {
+                Change::Init => listing = Some(HashSet::new()),
+                Change::InitDone => {
+                    let names = listing.take().unwrap_or_default();
+                    cache.losses += u64::from(!cache.names.is_subset(&names));
+                    (cache.names, cache.is_synced) = (names, true);
+                }
+                Change::Present(secret) => {
+                    let (names, name) = (
+                        listing.as_mut().unwrap_or(&mut cache.names),
+                        secret.name_any(),
+                    );
+                    if secret.annotations().contains_key(UNUSED_SINCE)
+                        || name.starts_with(prefix::HISTORY)
+                    {
+                        names.remove(&name);
+                    } else {
+                        names.insert(name);
+                    }
+                }
+                Change::Deleted(secret) => {
+                    let name = secret.name_any();
+                    // Content that lacks any part has to be stored again.
+                    let had = [&name, content::head_of(&name)].map(|it| cache.names.remove(it));
+                    cache.losses += u64::from(had.contains(&true));
+                }
+                Change::Broken { .. } => {}
+            });
+            if self.losses() != before {
+                on_loss();
+            }
+        };
+        let labelled = Config::default().labels(content::LABEL);
+        tokio::join!(key, watch::run("stored content", api, labelled, handle));
+    }
+
+    pub async fn synced(&self) {
+        drop(
+            self.cache
+                .subscribe()
+                .wait_for(|cache| cache.is_synced)
+                .await,
+        );
+    }
+
+    /// Grows whenever something in use may have been deleted.
+    pub fn losses(&self) -> u64 {
+        self.cache.borrow().losses
+    }
+
+    /// Grows whenever the digest key or an Addon's history may have been deleted.
+    pub fn record_losses(&self) -> u64 {
+        self.cache.borrow().record_losses
+    }
+
+    /// False also for a Secret that was made a moment ago.
+    pub fn has(&self, secret: &str) -> bool {
+        self.cache.borrow().names.contains(secret)
+    }
+
+    pub fn has_content(&self, address: &ContentDigest) -> bool {
+        self.has(&address.secret_name(0))
+    }
+
+    /// With `distrust`, it does not take the cache's word that the content is there.
+    pub async fn store(
+        &self,
+        content: &Content,
+        skip_cache: bool,
+    ) -> Result<ContentDigest, content::Error> {
+        if skip_cache || !self.has_content(&content.address) {
+            content.store(&self.client, &self.namespace).await?;
+        }
+        Ok(content.address)
+    }
+
+    /// `None` if it is lost.
+    pub async fn read(&self, address: ContentDigest) -> Result<Option<Content>, content::Error> {
+        match Content::read(&self.client, &self.namespace, address).await {
+            Err(content::Error::Missing(_)) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Whether all of it is there. That keeps it from being collected.
+    pub async fn keep(
+        &self,
+        addresses: &[ContentDigest],
+        skip_cache: bool,
+    ) -> Result<bool, content::Error> {
+        for address in addresses
+            .iter()
+            .filter(|it| skip_cache || !self.has_content(it))
+        {
+            match self.read(*address).await? {
+                Some(content) => self.store(&content, true).await?,
+                None => return Ok(false),
+            };
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,88 @@
+//! Keeps a copy of the hand edits to a generated work before its Addon overwrites them.
+//!
+//! The copy is a Secret in the hub's namespace, which the Addon owns. The next one replaces it.
+
+use std::time::Duration;
+
+use k8s_openapi::ByteString;
+use pennant_api::{limits, names::prefix, work::ManifestWork};
+use pennant_manifest::diff::Diff;
+use pennant_proto::blob;
+use pennant_runtime::{
+    client,
+    client::Request,
+    discarded, paths,
+    watch::{RawObject, version_of},
+};
+use serde_json::json;
+
+use super::preview;
+use crate::{app::Hub, model::Addon};
+
+/// The diff may need a render, and the Addon's other writes wait meanwhile.
+const DIFF_TIME: Duration = Duration::from_secs(5);
+
+fn secret_name(cluster: &str, work: &str) -> String {
+    format!("{}{cluster}.{work}", prefix::DISCARDED)
+}
+
+fn path(hub: &Hub, cluster: &str, work: &str) -> String {
+    paths::secret_path(&hub.namespace, &secret_name(cluster, work))
+}
+
+/// `version` is that of the edited work.
+pub async fn keep(
+    hub: &Hub,
+    cluster: &str,
+    addon: &Addon,
+    version: u64,
+) -> Result<(), client::Error> {
+    let name = &addon.name;
+    let work: RawObject<ManifestWork> = hub
+        .client
+        .send(Request::get(paths::work_path(cluster, name)))
+        .await?;
+    // It may be overwritten already. The write that follows is refused too.
+    if version_of(&work.metadata) != version {
+        return Ok(());
+    }
+    let edits = tokio::time::timeout(DIFF_TIME, preview::hand_edits(hub, cluster, name)).await;
+    let diff = match edits {
+        Ok(Ok(work_edits)) => Diff {
+            work_edits,
+            ..Diff::default()
+        },
+        _ => Diff {
+            errors: vec![format!(
+                "hand edits to the ManifestWork were discarded and cannot be shown; the hub's Secret {} has its spec",
+                secret_name(cluster, name)
+            )],
+            ..Diff::default()
+        },
+    };
+    let spec = work.spec_text().as_bytes();
+    let (key, spec) = match spec.len() <= limits::SECRET_PART_BYTES {
+        true => ("spec", spec.to_vec()),
+        false => ("spec.zst", blob::compress(spec).unwrap_or_default()),
+    };
+    let owner = json!({"apiVersion": "pennant.dev/v1", "kind": "Addon", "name": name, "uid": addon.meta.uid});
+    let mut secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": secret_name(cluster, name), "ownerReferences": [owner]},
+        "type": "pennant.dev/edits",
+        "data": {discarded::KEY: ByteString(discarded::pack(diff))},
+    });
+    if spec.len() <= limits::SECRET_PART_BYTES {
+        secret["data"][key] = json!(ByteString(spec));
+    }
+    let store = Request::apply(path(hub, cluster, name), &secret)
+        .query("fieldManager", "pennant-hub")
+        .query("force", "true");
+    hub.client.run(store.metadata()).await
+}
+
+/// The `Diff` of those edits, as JSON. Empty if there are none.
+pub async fn read(hub: &Hub, cluster: &str, work: &str) -> Result<Vec<u8>, client::Error> {
+    discarded::read(&hub.client, path(hub, cluster, work)).await
+}

@@ -1,0 +1,242 @@
+//! Deletes what the hub has stored, once nothing has used it for `--content-retention`.
+//!
+//! One round marks what is unused, and a later one deletes what is still marked. Whoever starts to
+//! use something again lifts the mark, which makes a deletion that is under way fail.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::api::ObjectMeta;
+use pennant_api::names;
+use pennant_runtime::{
+    client,
+    client::{Meta, Request},
+    content,
+    content::{ContentDigest, UNUSED_SINCE},
+    lease::LeaseGuard,
+    paths,
+};
+use serde_json::json;
+
+use super::{
+    history_store::HISTORY_KEY, rollout::History, stored_render, stored_render::RenderSecret,
+};
+use crate::{app::Hub, model::RenderAnnotations};
+
+#[derive(Debug, PartialEq)]
+enum GcAction {
+    Mark,
+    Unmark,
+    Delete,
+}
+
+pub async fn run(hub: Arc<Hub>, lease_guard: LeaseGuard) {
+    let interval =
+        (hub.content_retention / 4).clamp(Duration::from_millis(500), Duration::from_secs(3600));
+    loop {
+        tokio::time::sleep(interval).await;
+        if let Err(error) = round(&hub, &lease_guard).await {
+            tracing::warn!(%error, "cannot collect unused content; trying again later");
+        }
+    }
+}
+
+async fn round(hub: &Hub, lease_guard: &LeaseGuard) -> Result<(), client::Error> {
+    let list = Request::get(paths::secrets_path(&hub.namespace)).query(
+        "labelSelector",
+        &format!("{}={}", content::LABEL, content::RENDERED),
+    );
+    let mut stored: Vec<Meta> = hub.client.list(list.clone().metadata_list()).await?;
+    let histories: Vec<Secret> = hub
+        .client
+        .list(list.query("fieldSelector", &format!("type=pennant.dev/{HISTORY_KEY}")))
+        .await?;
+    let Some(mut used) = used(hub, histories) else {
+        return Ok(());
+    };
+    for inputs in inputs_to_keep(hub) {
+        let stored = RenderSecret::open(hub, &inputs).await?.stored;
+        used.extend(
+            stored
+                .iter()
+                .flat_map(|it| it.manifests.refs())
+                .map(|it| it.secret_name(0)),
+        );
+    }
+    // The first part of a piece of content comes first, and decides for the others.
+    stored.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+    let mut kept = HashSet::new();
+    for Meta { metadata } in &stored {
+        let (name, now) = (
+            metadata.name.as_deref().unwrap_or_default(),
+            Timestamp::now(),
+        );
+        let (path, head) = (
+            paths::secret_path(&hub.namespace, name),
+            content::head_of(name),
+        );
+        let action = decide(metadata, used.contains(head), hub.content_retention, now)
+            .filter(|action| *action != GcAction::Delete || !kept.contains(head));
+        let mark = |value: Option<Timestamp>| {
+            Request::merge_patch(
+                &path,
+                &json!({"metadata": {"annotations": {UNUSED_SINCE: value}}}),
+            )
+        };
+        let call = action.as_ref().map(|action| match action {
+            GcAction::Mark => mark(Some(now)),
+            GcAction::Unmark => mark(None),
+            GcAction::Delete => Request::delete(
+                &path,
+                &json!({"preconditions": {"resourceVersion": metadata.resource_version}}),
+            ),
+        });
+        let done = match call.filter(|_| lease_guard.is_held()) {
+            Some(call) => match hub.client.run(call.metadata()).await {
+                Err(error) if error.is_conflict() || error.is_not_found() => false,
+                other => other.map(|()| true)?,
+            },
+            None => false,
+        };
+        if !done || action != Some(GcAction::Delete) {
+            kept.insert(head);
+        }
+    }
+    Ok(())
+}
+
+fn decide(
+    secret: &ObjectMeta,
+    used: bool,
+    retention: Duration,
+    now: Timestamp,
+) -> Option<GcAction> {
+    let mark = secret
+        .annotations
+        .as_ref()
+        .and_then(|all| all.get(UNUSED_SINCE));
+    match mark.map(|text| text.parse::<Timestamp>()) {
+        None if used => None,
+        Some(_) if used => Some(GcAction::Unmark),
+        Some(Ok(since)) => Duration::try_from(now.duration_since(since))
+            .is_ok_and(|age| age >= retention)
+            .then_some(GcAction::Delete),
+        None | Some(Err(_)) => Some(GcAction::Mark),
+    }
+}
+
+/// The inputs of the works that were emptied, or edited by hand. Undoing that takes the content
+/// that they had.
+fn inputs_to_keep(hub: &Hub) -> Vec<String> {
+    let mut all = Vec::new();
+    for entry in hub.cache.entries() {
+        for work in entry.state.lock().works.values() {
+            let provenance = work
+                .provenance
+                .as_ref()
+                .filter(|it| !work.is_intact() || it.inputs == RenderAnnotations::EMPTIED);
+            all.extend(provenance.map(|it| it.last_inputs().to_owned()));
+        }
+    }
+    all
+}
+
+/// The names of the Secrets in use, or `None` if that cannot be told.
+fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
+    let name_of = |digest: &str| {
+        digest
+            .parse::<ContentDigest>()
+            .ok()
+            .map(|address| address.secret_name(0))
+    };
+    let mut used = HashSet::new();
+    for secret in histories {
+        let name = secret.metadata.name?;
+        if name
+            .strip_prefix(names::prefix::HISTORY)
+            .is_some_and(|addon| hub.cache.addon(addon).is_some())
+        {
+            used.insert(name.clone());
+        }
+        let read = |data: BTreeMap<String, ByteString>| {
+            serde_json::from_slice::<History>(&data.get(HISTORY_KEY)?.0).ok()
+        };
+        let Some(history) = secret.data.and_then(read) else {
+            tracing::warn!(
+                secret = name,
+                "collecting nothing, since this history is unreadable"
+            );
+            return None;
+        };
+        used.extend(
+            history
+                .revisions
+                .iter()
+                .filter_map(|revision| name_of(&revision.digest)),
+        );
+    }
+    for entry in hub.cache.entries() {
+        let cluster = entry.state.lock();
+        used.extend(
+            cluster
+                .managed
+                .as_ref()
+                .and_then(|managed| name_of(&managed.status.apis_digest)),
+        );
+        for work in cluster.works.values() {
+            used.extend(
+                work.spec
+                    .refs()
+                    .iter()
+                    .map(|address| address.secret_name(0)),
+            );
+            used.extend(
+                work.provenance
+                    .as_ref()
+                    .map(|provenance| stored_render::secret_name(provenance.last_inputs())),
+            );
+        }
+    }
+    hub.cache.is_synced().then_some(used)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_has_been_unused_for_the_whole_time_is_deleted() {
+        let action = |mark: Option<&str>, used| {
+            let annotations = mark.map(|text| [(UNUSED_SINCE.to_owned(), text.to_owned())].into());
+            decide(
+                &ObjectMeta {
+                    annotations,
+                    ..ObjectMeta::default()
+                },
+                used,
+                Duration::from_secs(3600),
+                "2030-01-01T12:00:00Z".parse().unwrap(),
+            )
+        };
+        assert_eq!(
+            (action(None, true), action(None, false)),
+            (None, Some(GcAction::Mark))
+        );
+        assert_eq!(action(Some("2030-01-01T11:00:01Z"), false), None);
+        assert_eq!(action(Some("2031-01-01T00:00:00Z"), false), None);
+        assert_eq!(
+            action(Some("2030-01-01T11:00:00Z"), false),
+            Some(GcAction::Delete)
+        );
+        assert_eq!(
+            action(Some("2030-01-01T11:00:00Z"), true),
+            Some(GcAction::Unmark)
+        );
+        assert_eq!(action(Some("never"), false), Some(GcAction::Mark));
+    }
+}

@@ -1,0 +1,64 @@
+//! Carries a change of a cluster's APIs over to its stored render, and changes nothing else in it.
+
+use pennant_api::{Problem, addon::Helm};
+use pennant_render::{Capabilities, Carried, Context};
+
+use super::ClusterRender;
+use crate::controller::addon::stored_render::{RenderBasis, StoredRender};
+
+impl<'a> ClusterRender<'a> {
+    pub(super) async fn apply_api_changes(
+        &'a self,
+        chart: &'a Helm,
+        mut render: StoredRender,
+        now: Capabilities,
+    ) -> Result<StoredRender, Problem> {
+        if render.basis.is_none() {
+            render.basis = Some(RenderBasis::new(
+                now,
+                &self.objects(&render.manifests).await?,
+            ));
+            return Ok(render);
+        }
+        let from = self.context_of(chart, &render, &now);
+        let to = Context {
+            capabilities: now,
+            ..from.clone()
+        };
+        render.basis = Some(RenderBasis {
+            capabilities: to.capabilities.clone(),
+            crds: to.crds.clone(),
+        });
+        let change = (self.digest, [from.beside(&to), to]);
+        let (_, [from, to]) = &change;
+        if from == to || self.generator.noop_changes.has(&change) {
+            return Ok(render);
+        }
+        let objects = self.objects(&render.manifests).await?;
+        let mut chart = self.open(chart, self.access.lookups()).await?;
+        let (carried, looked_up) = (
+            chart.carry(&objects, Some(from), to).await?,
+            chart.looked_up(),
+        );
+        drop(chart);
+        match carried {
+            Carried::Unchanged if looked_up => {}
+            Carried::Unchanged => self.generator.noop_changes.insert(change, ()),
+            Carried::Changed(objects) => {
+                render.manifests = self
+                    .store_for_cluster(&self.pack_and_store(&objects).await?)
+                    .await?;
+                render.basis = Some(RenderBasis::new(to.capabilities.clone(), &objects));
+            }
+            Carried::Conflict => {
+                let warning = format!(
+                    "{}: what its new APIs change waits for the next revision, since it would add or drop a generated value",
+                    self.inputs.facts.name
+                );
+                render.warnings.retain(|it| *it != warning);
+                render.warnings.push(warning);
+            }
+        }
+        Ok(render)
+    }
+}

@@ -1,0 +1,272 @@
+//! A chart is rendered anew only when Helm would do so: for a new chart or new values. In between,
+//! a cluster keeps its stored render, and only what a change of its APIs calls for is changed in it.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use k8s_openapi::ByteString;
+use pennant_api::{Problem, Reason, addon::Helm, digest::Digest};
+use pennant_render::{
+    Capabilities, Carried, ChartRender, Context, Rendered, agent::Lookups, problem,
+};
+
+use super::{ClusterRender, Generator, PackedChart};
+use crate::{
+    controller::addon::{
+        release::ReleaseState,
+        rollout::GeneratedWork,
+        stored_render::{Manifests, RenderBasis, RenderSecret, StoredRender},
+    },
+    model::RenderAnnotations,
+};
+
+/// How long a fetch may take before the status names it.
+const QUIET_FETCH: Duration = Duration::from_secs(1);
+
+/// A render whose generated values the next one takes over.
+#[derive(Clone, Copy)]
+enum EarlierRender<'r> {
+    /// What the cluster has now, of the same chart and values.
+    OtherPatches(&'r StoredRender),
+    /// What it had when it last had these inputs, as for `helm rollback`.
+    SameInputs(&'r StoredRender),
+}
+
+/// Says what a cluster's job waits for, until it is dropped.
+struct Notice<'a>(&'a Generator, &'a str);
+
+impl<'a> Notice<'a> {
+    fn new(generator: &'a Generator, cluster: &'a str, text: String) -> Self {
+        generator.notices.lock().insert(cluster.to_owned(), text);
+        generator.wake.notify_one();
+        Self(generator, cluster)
+    }
+}
+
+impl Drop for Notice<'_> {
+    fn drop(&mut self) {
+        self.0.notices.lock().remove(self.1);
+    }
+}
+
+/// What a work was given, by itself if nobody has edited it and otherwise by its stored render.
+fn current_render(work: &GeneratedWork, stored: Option<StoredRender>) -> Option<StoredRender> {
+    let is_pristine = work.is_intact() && work.provenance.inputs != RenderAnnotations::EMPTIED;
+    match (Manifests::of(&work.spec).filter(|_| is_pristine), stored) {
+        // It has a change of APIs that the work has yet to get.
+        (_, Some(stored))
+            if stored.basis.is_some() && stored.capabilities != work.provenance.capabilities =>
+        {
+            Some(stored)
+        }
+        (Some(manifests), stored) => Some(StoredRender {
+            manifests,
+            capabilities: work.provenance.capabilities.clone(),
+            release: work.spec.release.clone(),
+            ..stored.unwrap_or_default()
+        }),
+        (None, stored) => stored,
+    }
+}
+
+impl<'a> ClusterRender<'a> {
+    pub(super) async fn chart(&'a self, chart: &'a Helm) -> Result<StoredRender, Problem> {
+        let _permit = self.generator.limit.acquire().await;
+        let capabilities = self
+            .hub
+            .renderer
+            .capabilities(self.inputs, &self.access.agent)
+            .await?;
+        let capabilities = capabilities.ok_or_else(problem::no_apis)?;
+        let secret = RenderSecret::open(self.hub, &self.provenance.inputs).await?;
+        let last = match self.work {
+            Some(work) if work.provenance.last_inputs() == self.provenance.inputs => {
+                current_render(work, secret.stored.clone())
+            }
+            Some(work) => current_render(
+                work,
+                RenderSecret::open(self.hub, work.provenance.last_inputs())
+                    .await?
+                    .stored,
+            ),
+            None => None,
+        };
+        let values =
+            Digest::keyed(&self.generator.key, &self.inputs.values_digest(chart).0).to_string();
+        let mut render = match last {
+            Some(last) if self.work.is_some_and(|work| self.has_inputs(work)) => {
+                self.keep(chart, last, capabilities).await?
+            }
+            last => {
+                let context = self
+                    .next_context(chart, last.as_ref(), capabilities)
+                    .await?;
+                let same_values = last
+                    .as_ref()
+                    .filter(|it| it.values == values)
+                    .map(EarlierRender::OtherPatches);
+                let earlier = same_values.or(secret.stored.as_ref().map(EarlierRender::SameInputs));
+                self.render(chart, &context, earlier).await?
+            }
+        };
+        (render.capabilities, render.values) = (self.provenance.capabilities.clone(), values);
+        render.key = Some(ByteString(self.generator.key.clone()));
+        secret
+            .save(self.hub, &self.generator.addon, &render)
+            .await?;
+        Ok(render)
+    }
+
+    /// Whether the cluster runs the chart with these inputs.
+    fn has_inputs(&self, work: &GeneratedWork) -> bool {
+        match work.release {
+            ReleaseState::Missing => false,
+            ReleaseState::Pending => work.provenance.inputs == self.provenance.inputs,
+            ReleaseState::Installed => work.provenance.last_inputs() == self.provenance.inputs,
+        }
+    }
+
+    async fn keep(
+        &'a self,
+        chart: &'a Helm,
+        last: StoredRender,
+        capabilities: Capabilities,
+    ) -> Result<StoredRender, Problem> {
+        let context = self.context_of(chart, &last, &capabilities);
+        if self.recover(chart, &last.manifests, &context).await? {
+            return self.apply_api_changes(chart, last, capabilities).await;
+        }
+        // The agent never got it, so nothing depends on its generated values.
+        self.render(
+            chart,
+            &Context {
+                capabilities,
+                ..context
+            },
+            None,
+        )
+        .await
+    }
+
+    pub(super) async fn open(
+        &'a self,
+        chart: &'a Helm,
+        lookups: Lookups<'a>,
+    ) -> Result<ChartRender<'a>, Problem> {
+        let mut fetching = pin!(self.hub.renderer.chart(self.inputs, chart, lookups));
+        if let Ok(fetched) = tokio::time::timeout(QUIET_FETCH, &mut fetching).await {
+            return fetched;
+        }
+        let from = chart.repo.as_deref().unwrap_or("stored content");
+        let text = format!("waiting for the chart {} from {from}", chart.chart);
+        let _notice = Notice::new(self.generator, &self.inputs.facts.name, text);
+        fetching.await
+    }
+
+    async fn render(
+        &'a self,
+        chart: &'a Helm,
+        context: &Context,
+        earlier: Option<EarlierRender<'_>>,
+    ) -> Result<StoredRender, Problem> {
+        let mut private = None;
+        let for_all = async {
+            let mut render = self
+                .open(
+                    chart,
+                    Lookups::Refuse(Problem::clipped(Reason::LooksUp, "")),
+                )
+                .await?;
+            match render.render(context).await {
+                Ok(rendered) if !rendered.is_private() => {
+                    drop(render);
+                    return Ok(Some(Arc::new(self.pack_chart(rendered, context).await?)));
+                }
+                Ok(rendered) => private = Some(rendered),
+                Err(error) if error.reason == Reason::LooksUp => {}
+                Err(error) => return Err(error),
+            }
+            Ok(None)
+        };
+        let packed = match self
+            .generator
+            .charts
+            .get_or(self.shared_key(context.clone()), for_all)
+            .await?
+        {
+            Some(shared) => shared,
+            None => {
+                let mut rendered = match private {
+                    Some(rendered) => rendered,
+                    None => {
+                        self.open(chart, self.access.lookups())
+                            .await?
+                            .render(context)
+                            .await?
+                    }
+                };
+                if let Some(earlier) = earlier.filter(|_| rendered.is_random) {
+                    self.reuse_generated_values(chart, earlier, context, &mut rendered)
+                        .await?;
+                }
+                Arc::new(self.pack_chart(rendered, context).await?)
+            }
+        };
+        Ok(StoredRender {
+            manifests: self.store_for_cluster(&packed.packed).await?,
+            release: Some(context.release.clone()),
+            basis: Some(packed.basis.clone()),
+            warnings: packed.warnings.clone(),
+            ..StoredRender::default()
+        })
+    }
+
+    async fn pack_chart(
+        &self,
+        rendered: Rendered,
+        context: &Context,
+    ) -> Result<PackedChart, Problem> {
+        Ok(PackedChart {
+            packed: self.pack_and_store(&rendered.objects).await?,
+            basis: RenderBasis::new(context.capabilities.clone(), &rendered.objects),
+            warnings: rendered.warnings,
+        })
+    }
+
+    /// Gives `rendered` the generated values of `earlier`, if they are still there and still fit.
+    async fn reuse_generated_values(
+        &'a self,
+        chart: &'a Helm,
+        earlier: EarlierRender<'_>,
+        to: &Context,
+        rendered: &mut Rendered,
+    ) -> Result<(), Problem> {
+        let (manifests, from) = match earlier {
+            EarlierRender::OtherPatches(last) => (&last.manifests, None),
+            // What the chart looked up then may have changed since.
+            EarlierRender::SameInputs(_) if rendered.looked_up => return Ok(()),
+            EarlierRender::SameInputs(old) => (
+                &old.manifests,
+                Some(self.context_of(chart, old, &to.capabilities)),
+            ),
+        };
+        if !self
+            .hub
+            .content_store
+            .keep(&manifests.refs(), false)
+            .await?
+        {
+            return Ok(());
+        }
+        let objects = self.objects(manifests).await?;
+        let mut chart = self.open(chart, self.access.lookups()).await?;
+        match chart.carry(&objects, from.as_ref(), to).await? {
+            Carried::Unchanged => rendered.objects = objects,
+            Carried::Changed(objects) => rendered.objects = objects,
+            Carried::Conflict => rendered.warnings.push(format!(
+                "{}: its generated values are made anew, since the earlier ones no longer fit its objects",
+                self.inputs.facts.name
+            )),
+        }
+        Ok(())
+    }
+}

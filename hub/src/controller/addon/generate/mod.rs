@@ -1,0 +1,309 @@
+//! From a revision and a cluster to a work's spec: rendering, and storing what does not go inline.
+//!
+//! Clusters with the same inputs share a render, unless it has something generated, secret or looked
+//! up in it.
+
+mod apis;
+mod chart;
+mod context;
+mod recover;
+mod shared;
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use pennant_api::{
+    Problem, Reason, addon::AddonTemplate, digest::Digest, instance::Instance, options::Options,
+    work::WorkSpec,
+};
+use pennant_render::{
+    Facts, Inputs, Object, layers,
+    layers::Origin,
+    pack,
+    pack::{Manifest, Sorted},
+};
+use pennant_runtime::content::{Content, ContentDigest, Owner};
+use serde_json::Value;
+use tokio::sync::{Notify, Semaphore};
+
+use self::shared::SharedResults;
+use super::{
+    release::{AgentAccess, ReleaseState},
+    rollout::GeneratedWork,
+    stored_render,
+    stored_render::{Manifests, RenderBasis, StoredRender},
+};
+use crate::{app::Hub, model::RenderAnnotations};
+
+/// Of one Addon. Each holds several copies of a render.
+const CHARTS_AT_ONCE: usize = 8;
+
+/// A spec that is ready to be written.
+#[derive(Clone)]
+pub struct PreparedSpec {
+    pub spec: WorkSpec,
+    pub instance: Instance,
+    pub provenance: RenderAnnotations,
+    pub warnings: Vec<String>,
+}
+
+/// A render whose large objects are stored.
+struct PackedRender {
+    inline: Vec<Value>,
+    large: Vec<ContentDigest>,
+    /// Each cluster gets a copy of its own.
+    secrets: Vec<String>,
+}
+
+/// A chart's render with what its stored form needs besides.
+struct PackedChart {
+    packed: PackedRender,
+    basis: RenderBasis,
+    warnings: Vec<String>,
+}
+
+/// A digest of the inputs, the losses of content so far, and what else the render goes by.
+type SharedKey<T> = (Digest, u64, T);
+
+pub struct Generator {
+    hub: Arc<Hub>,
+    addon: String,
+    key: Vec<u8>,
+    wake: Arc<Notify>,
+    literals: SharedResults<SharedKey<()>, Arc<PackedRender>>,
+    /// `None` says that each cluster needs its own.
+    charts: SharedResults<SharedKey<pennant_render::Context>, Option<Arc<PackedChart>>>,
+    /// The changes of context that are known to do nothing.
+    noop_changes: SharedResults<(Digest, [pennant_render::Context; 2]), ()>,
+    limit: Semaphore,
+    /// By cluster.
+    notices: Mutex<HashMap<String, String>>,
+}
+
+/// The work on one cluster's spec.
+struct ClusterRender<'a> {
+    generator: &'a Generator,
+    hub: &'a Hub,
+    inputs: &'a Inputs<'a>,
+    digest: Digest,
+    provenance: &'a RenderAnnotations,
+    work: Option<&'a GeneratedWork>,
+    access: AgentAccess,
+    /// Content has failed to be read, whatever the cache says of it.
+    skip_cache: bool,
+}
+
+impl Generator {
+    pub fn new(hub: Arc<Hub>, addon: &str, key: &[u8], wake: Arc<Notify>) -> Self {
+        Self {
+            hub,
+            addon: addon.to_owned(),
+            key: key.to_vec(),
+            wake,
+            literals: SharedResults::default(),
+            charts: SharedResults::default(),
+            noop_changes: SharedResults::default(),
+            limit: Semaphore::new(CHARTS_AT_ONCE),
+            notices: Mutex::default(),
+        }
+    }
+
+    /// Drops what is too old to rely on, and returns whether anything is left.
+    pub fn evict_expired(&self) -> bool {
+        // A shared render names content that must not have been collected.
+        let lasts = self.hub.content_retention / 4;
+        self.literals.evict_expired(lasts)
+            | self.charts.evict_expired(lasts)
+            | self.noop_changes.evict_expired(lasts)
+    }
+
+    /// What the cluster's job has been waiting for.
+    pub fn notice(&self, cluster: &str) -> Option<String> {
+        self.notices.lock().get(cluster).cloned()
+    }
+
+    /// `None` if `work` is right already, or the revision has no source for this cluster.
+    pub async fn prepare(
+        &self,
+        revision: &str,
+        template: &AddonTemplate,
+        facts: &Facts,
+        work: Option<&GeneratedWork>,
+    ) -> Result<Option<PreparedSpec>, Problem> {
+        let Some(inputs) = self
+            .hub
+            .renderer
+            .inputs(&self.addon, template, facts)
+            .await?
+        else {
+            return Ok(None);
+        };
+        let digest = inputs.digest();
+        let provenance = RenderAnnotations::of(&self.key, revision, &inputs, digest);
+        let instance = layers::instance(template, &facts.labels);
+        let identity = |provenance: &RenderAnnotations| {
+            [
+                &provenance.revision,
+                &provenance.inputs,
+                &provenance.capabilities,
+            ]
+            .map(String::clone)
+        };
+        let current = work.filter(|work| {
+            work.is_intact()
+                && work.instance == instance
+                && work.release != ReleaseState::Missing
+                && identity(&work.provenance) == identity(&provenance)
+        });
+        if current.is_some_and(|work| self.is_stored(work, &inputs)) {
+            return Ok(None);
+        }
+        let job = ClusterRender {
+            generator: self,
+            hub: &self.hub,
+            inputs: &inputs,
+            digest,
+            provenance: &provenance,
+            work,
+            access: AgentAccess::new(&self.hub, &inputs),
+            skip_cache: work.is_some_and(|work| work.lacks_content),
+        };
+        let StoredRender {
+            manifests,
+            release,
+            warnings,
+            ..
+        } = job.run().await?;
+        let refs = manifests.refs();
+        if current.is_some_and(|work| work.spec.refs() == refs) {
+            return Ok(None);
+        }
+        let spec = WorkSpec {
+            workload: pack::workload(manifests.inline, refs),
+            options: Options {
+                release,
+                ..options(template)
+            },
+        };
+        Ok(Some(PreparedSpec {
+            spec,
+            instance,
+            provenance,
+            warnings,
+        }))
+    }
+
+    /// Whether all that belongs to the work is known to be stored.
+    fn is_stored(&self, work: &GeneratedWork, inputs: &Inputs<'_>) -> bool {
+        let store = &self.hub.content_store;
+        // A chart's work that names no release may have a stored render that lacks its basis.
+        let has_render = !matches!(inputs.choice.origin, Origin::Chart(_))
+            || (work.spec.release.is_some()
+                && store.has(&stored_render::secret_name(&work.provenance.inputs)));
+        has_render && !work.lacks_content && work.spec.refs().iter().all(|it| store.has_content(it))
+    }
+}
+
+impl ClusterRender<'_> {
+    async fn run(&self) -> Result<StoredRender, Problem> {
+        let renderer = &self.hub.renderer;
+        let packed = match self.inputs.choice.origin {
+            Origin::Chart(chart) => return self.chart(chart).await,
+            Origin::Template(text) => {
+                let rendered = renderer
+                    .template(self.inputs, text, &self.access.agent)
+                    .await?;
+                Arc::new(self.pack_and_store(&rendered.objects).await?)
+            }
+            Origin::Literal(workload) => {
+                let building = async {
+                    let rendered = renderer.literal(self.inputs, workload).await?;
+                    self.pack_and_store(&rendered.objects).await.map(Arc::new)
+                };
+                match self.skip_cache {
+                    true => building.await?,
+                    false => {
+                        self.generator
+                            .literals
+                            .get_or(self.shared_key(()), building)
+                            .await?
+                    }
+                }
+            }
+        };
+        Ok(StoredRender {
+            manifests: self.store_for_cluster(&packed).await?,
+            ..StoredRender::default()
+        })
+    }
+
+    fn shared_key<T>(&self, more: T) -> SharedKey<T> {
+        (self.digest, self.hub.content_store.losses(), more)
+    }
+
+    async fn pack_and_store(&self, objects: &[Object]) -> Result<PackedRender, Problem> {
+        let manifests = objects.iter().enumerate().map(|(n, object)| Manifest {
+            place: format!("object {}", n + 1),
+            object: object.value(),
+        });
+        let sorted =
+            tokio::task::block_in_place(|| Sorted::new(manifests, pack::GENERATED_INLINE_BYTES));
+        let Sorted {
+            inline,
+            large,
+            secrets,
+        } = sorted.map_err(|error| Problem::clipped(Reason::InvalidManifest, error))?;
+        Ok(PackedRender {
+            inline,
+            large: self.store(pack::plain(&large)).await?,
+            secrets,
+        })
+    }
+
+    /// Stores the secrets for this cluster alone.
+    async fn store_for_cluster(&self, packed: &PackedRender) -> Result<Manifests, Problem> {
+        let secrets = pack::keyed(&packed.secrets, &self.owner(), &self.generator.key);
+        Ok(Manifests {
+            inline: packed.inline.clone(),
+            large: packed.large.clone(),
+            secrets: self.store(secrets).await?,
+            ..Manifests::default()
+        })
+    }
+
+    async fn objects(&self, manifests: &Manifests) -> Result<Vec<Object>, Problem> {
+        manifests.objects(self.hub, &self.inputs.facts.name).await
+    }
+
+    fn owner(&self) -> Owner {
+        Owner::Cluster(self.inputs.facts.name.clone())
+    }
+
+    async fn store(&self, contents: Vec<Content>) -> Result<Vec<ContentDigest>, Problem> {
+        let mut addresses = Vec::new();
+        for content in &contents {
+            addresses.push(
+                self.hub
+                    .content_store
+                    .store(content, self.skip_cache)
+                    .await?,
+            );
+        }
+        Ok(addresses)
+    }
+}
+
+pub fn options(template: &AddonTemplate) -> Options {
+    Options {
+        namespace: template.namespace.clone(),
+        patches: Vec::new(),
+        depends_on: template.depends_on.clone(),
+        delete_option: template.work.delete_option.clone(),
+        manifest_configs: template.work.manifest_configs.clone(),
+        executor: template.work.executor.clone(),
+        drain: template.work.drain.clone(),
+        drain_policy: template.work.drain_policy,
+        adopt: template.work.adopt,
+        release: None,
+    }
+}

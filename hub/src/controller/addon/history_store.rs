@@ -1,0 +1,266 @@
+//! Where an Addon's history and revisions are kept: Secrets in the hub's namespace.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use pennant_api::{
+    Problem, Reason,
+    addon::{AddonSpec, AddonTemplate},
+    names,
+    names::prefix,
+};
+use pennant_render::layers;
+use pennant_runtime::{
+    client,
+    client::{Meta, Request},
+    content,
+    content::{Content, Owner},
+    paths,
+};
+use serde_json::json;
+
+use super::{
+    digest_key,
+    rollout::{History, Removals, SpecChanges},
+};
+use crate::{app::Hub, model::Addon};
+
+pub const HISTORY_KEY: &str = "history";
+
+/// One Secret with one value, as it was last read or written.
+pub struct VersionedSecret {
+    name: String,
+    key: &'static str,
+    version: Option<String>,
+}
+
+impl VersionedSecret {
+    pub async fn open(
+        hub: &Hub,
+        name: String,
+        key: &'static str,
+    ) -> Result<(Self, Option<Vec<u8>>), client::Error> {
+        let found: Option<Secret> = hub
+            .client
+            .find(Request::get(paths::secret_path(&hub.namespace, &name)))
+            .await?;
+        let (version, data) = found
+            .map(|secret| (secret.metadata.resource_version, secret.data))
+            .unwrap_or_default();
+        Ok((
+            Self { name, key, version },
+            data.and_then(|mut data| data.remove(key))
+                .map(|bytes| bytes.0),
+        ))
+    }
+
+    /// Gets 409 if someone else has written it meanwhile. One that has been deleted is made again.
+    pub async fn put(
+        &mut self,
+        hub: &Hub,
+        addon: &str,
+        bytes: Vec<u8>,
+    ) -> Result<(), client::Error> {
+        let mut secret = json!({
+            "metadata": {
+                "name": self.name,
+                "resourceVersion": self.version,
+                "labels": {content::LABEL: content::RENDERED, names::ADDON_LABEL: addon},
+            },
+            "type": format!("pennant.dev/{}", self.key),
+            "data": {self.key: ByteString(bytes)},
+        });
+        let mut written: Option<Meta> = None;
+        if self.version.is_some() {
+            let call = Request::replace(paths::secret_path(&hub.namespace, &self.name), &secret);
+            written = hub.client.find(call.metadata()).await?;
+        }
+        let written = match written {
+            Some(written) => written,
+            None => {
+                secret["metadata"]["resourceVersion"].take();
+                let call = Request::create(paths::secrets_path(&hub.namespace), &secret);
+                hub.client.send(call.metadata()).await?
+            }
+        };
+        self.version = written.metadata.resource_version;
+        Ok(())
+    }
+
+    async fn is_deleted(&self, hub: &Hub) -> Result<bool, client::Error> {
+        let read = Request::get(paths::secret_path(&hub.namespace, &self.name)).metadata();
+        Ok(self.version.is_some() && hub.client.find::<Meta>(read).await?.is_none())
+    }
+}
+
+pub struct HistoryStore {
+    addon: String,
+    secret: VersionedSecret,
+    pub history: History,
+    templates: HashMap<String, Arc<AddonTemplate>>,
+}
+
+impl HistoryStore {
+    pub async fn open(hub: &Hub, addon: &str) -> Result<Self, Problem> {
+        let name = format!("{}{addon}", prefix::HISTORY);
+        let (secret, bytes) = VersionedSecret::open(hub, name.clone(), HISTORY_KEY).await?;
+        // Starting afresh would forget a halt, and let a bad revision go on.
+        let damaged = |_| {
+            Problem::clipped(
+                Reason::HistoryDamaged,
+                format!(
+                    "cannot read the Secret {}/{name}; delete it to start a new history",
+                    hub.namespace
+                ),
+            )
+        };
+        let history = bytes
+            .map(|bytes| serde_json::from_slice(&bytes))
+            .transpose()
+            .map_err(damaged)?;
+        Ok(Self {
+            addon: addon.to_owned(),
+            secret,
+            history: history.unwrap_or_default(),
+            templates: HashMap::new(),
+        })
+    }
+
+    /// A history that was lost while no hub led comes back as far as the Addon's status shows it.
+    pub fn rebuild_from_status(&mut self, addon: &Addon, now: Timestamp) {
+        if self.secret.version.is_some() || addon.status.revisions.is_empty() {
+            return;
+        }
+        tracing::warn!("its history is gone; rebuilding it from the status");
+        let limit = addon.spec.as_ref().and_then(|it| it.removal_limit.clone());
+        self.history = History {
+            removals: Removals::from_status(&addon.status, limit, &addon.approve),
+            ..History::from_status(&addon.status, now)
+        };
+    }
+
+    /// Stores the key and the history again if they have been deleted. Each has the other's copy of
+    /// the key, so neither may stay lost until the other goes too.
+    pub async fn restore_records(&mut self, hub: &Hub) -> Result<(), Problem> {
+        if self.secret.is_deleted(hub).await? {
+            tracing::warn!("its history has been deleted; storing it again");
+            self.save(hub, self.history.clone()).await?;
+        }
+        self.share_key(hub).await
+    }
+
+    /// Stores the deleted revisions again that are in memory. That is true of the last good one,
+    /// which a rollback needs and which no spec has any more.
+    pub async fn restore_revisions(&mut self, hub: &Hub) -> Result<(), Problem> {
+        if let Some(good) = self.history.good.clone() {
+            // If it is lost already, whatever needs it says so.
+            drop(self.template(hub, &good).await);
+        }
+        for (digest, template) in &self.templates {
+            if !digest
+                .parse()
+                .is_ok_and(|it| hub.content_store.has_content(&it))
+            {
+                hub.content_store
+                    .store(&self.content_of(template), false)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn content_of(&self, template: &AddonTemplate) -> Content {
+        let mut json = json!(template);
+        json.sort_all_objects();
+        let owner = Owner::Addon(self.addon.clone());
+        Content::keyed(json.to_string().into_bytes(), owner, self.key())
+    }
+
+    /// Gives the history its copy of the key, or the hub its key back from that copy.
+    pub async fn share_key(&mut self, hub: &Hub) -> Result<(), Problem> {
+        if let Some(key) = &self.history.key {
+            content::key_or(&hub.client, &hub.namespace, key.0.clone()).await?;
+            return Ok(());
+        }
+        self.history.key = Some(ByteString(digest_key::obtain(hub).await?));
+        if self.secret.version.is_some() {
+            self.save(hub, self.history.clone()).await?;
+        }
+        Ok(())
+    }
+
+    /// Empty until [`Self::share_key`] has run for this Addon.
+    pub fn key(&self) -> &[u8] {
+        self.history.key.as_ref().map_or(&[], |key| &key.0)
+    }
+
+    pub async fn save(&mut self, hub: &Hub, history: History) -> Result<(), client::Error> {
+        self.secret
+            .put(hub, &self.addon, json!(history).to_string().into_bytes())
+            .await?;
+        self.templates
+            .retain(|digest, _| history.find(digest).is_some());
+        self.history = history;
+        Ok(())
+    }
+
+    /// Records a change to the spec. If that is `usable`, its recipe becomes the latest revision.
+    pub async fn record_change(
+        &mut self,
+        hub: &Hub,
+        spec: &AddonSpec,
+        usable: bool,
+        now: Timestamp,
+    ) -> Result<(), Problem> {
+        let template = &spec.recipe;
+        let content = self.content_of(template);
+        let digest = content.address.to_string();
+        let mut history = self.history.clone();
+        let is_held = history.removals.holds_any();
+        match &mut history.changes {
+            Some(changes) => changes.record_change(spec.settings(), digest.clone(), is_held),
+            None => history.changes = Some(SpecChanges::new(spec.settings(), digest.clone())),
+        }
+        let begins = usable && digest != history.latest();
+        if begins {
+            history.begin(digest.clone(), layers::describe(template), now);
+        }
+        if usable {
+            hub.content_store.store(&content, false).await?;
+            self.templates.insert(digest, Arc::new(template.clone()));
+        }
+        if history != self.history {
+            self.save(hub, history).await?;
+        }
+        if begins {
+            tracing::info!(revision = self.history.number(), "rollout started");
+        }
+        Ok(())
+    }
+
+    pub async fn template(
+        &mut self,
+        hub: &Hub,
+        digest: &str,
+    ) -> Result<Arc<AddonTemplate>, Problem> {
+        if let Some(template) = self.templates.get(digest) {
+            return Ok(template.clone());
+        }
+        let template = Arc::new(hub.renderer.revision(&self.addon, digest).await?);
+        self.templates
+            .insert(digest.to_owned(), Arc::clone(&template));
+        Ok(template)
+    }
+
+    pub async fn discard(&self, hub: &Hub) -> Result<(), client::Error> {
+        let call = Request::delete(
+            paths::secret_path(&hub.namespace, &self.secret.name),
+            &json!({}),
+        );
+        hub.client
+            .find::<serde::de::IgnoredAny>(call)
+            .await
+            .map(drop)
+    }
+}

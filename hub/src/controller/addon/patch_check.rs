@@ -1,0 +1,146 @@
+//! Finds out, beside an Addon's loop, whether a canary's patches hide what a revision changes.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
+
+use jiff::{SignedDuration, Timestamp};
+use pennant_api::{Problem, digest::Digest, options::Options};
+use pennant_render::{Facts, masking, masking::Canary};
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    rollout::{Evidence, Health, History},
+    select::{Selection, ValidatedSpec},
+};
+use crate::{app::Hub, work_spec::Spec};
+
+const RETRY: SignedDuration = SignedDuration::from_secs(30);
+
+/// All that the answer depends on.
+#[derive(Clone, PartialEq)]
+struct CheckKey {
+    good: Option<String>,
+    latest: String,
+    facts: Digest,
+    work: Digest,
+}
+
+struct Check {
+    key: CheckKey,
+    started: Timestamp,
+    answer: Arc<OnceLock<Result<Option<String>, Problem>>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+pub struct PatchChecks {
+    hub: Arc<Hub>,
+    addon: String,
+    wake: Arc<Notify>,
+    /// By cluster.
+    checks: HashMap<String, Check>,
+}
+
+impl PatchChecks {
+    pub fn new(hub: Arc<Hub>, addon: &str, wake: Arc<Notify>) -> Self {
+        Self {
+            hub,
+            addon: addon.to_owned(),
+            wake,
+            checks: HashMap::new(),
+        }
+    }
+
+    /// Sets the proof of each patched cluster that could pass a stage. Returns when to call it again.
+    pub fn update(
+        &mut self,
+        validated: &ValidatedSpec<'_>,
+        history: &History,
+        selection: &mut Selection,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let (mut earlier, mut retry_at) = (std::mem::take(&mut self.checks), None);
+        if history.is_complete() || history.proven {
+            return None;
+        }
+        for (target, render_target) in selection.targets.iter_mut().zip(&selection.render_targets) {
+            let stage = target
+                .stage
+                .and_then(|n| validated.policy.stages.split_last()?.1.get(n));
+            let is_candidate = stage.is_some_and(|stage| !history.passed.contains(&stage.name))
+                && target
+                    .work_at(history.latest())
+                    .is_some_and(|work| work.health == Health::Ready)
+                && (target.patched || masking::has_own_override(validated.template, &target.name));
+            let (true, Some((facts, digest)), Some(work)) =
+                (is_candidate, &render_target.facts, &render_target.work)
+            else {
+                continue;
+            };
+            let key = CheckKey {
+                good: history.good.clone(),
+                latest: history.latest().to_owned(),
+                facts: *digest,
+                work: work.spec.digest,
+            };
+            let is_stale = |check: &Check| {
+                matches!(check.answer.get(), Some(Err(_))) && check.started + RETRY <= now
+            };
+            let check = (earlier.remove(&target.name))
+                .filter(|check| check.key == key && !is_stale(check))
+                .unwrap_or_else(|| {
+                    self.start(key, facts.clone(), work.spec.clone(), target.online, now)
+                });
+            target.evidence = match check.answer.get() {
+                None => Evidence::Unchecked,
+                Some(Ok(found)) => found.clone().map_or(Evidence::Valid, Evidence::Masked),
+                Some(Err(error)) => {
+                    retry_at = retry_at.into_iter().chain([check.started + RETRY]).min();
+                    Evidence::Masked(format!(
+                        "its patches cannot be compared with this revision: {error}"
+                    ))
+                }
+            };
+            self.checks.insert(target.name.clone(), check);
+        }
+        retry_at
+    }
+
+    fn start(
+        &self,
+        key: CheckKey,
+        facts: Arc<Facts>,
+        spec: Arc<Spec>,
+        is_online: bool,
+        now: Timestamp,
+    ) -> Check {
+        let (hub, addon, wake) = (self.hub.clone(), self.addon.clone(), self.wake.clone());
+        let (answer, wanted) = (Arc::new(OnceLock::new()), key.clone());
+        let cell = answer.clone();
+        let task = tokio::spawn(async move {
+            let options: Options = serde_json::from_slice(&spec.options).unwrap_or_default();
+            let canary = Canary {
+                addon: &addon,
+                facts: &facts,
+                is_online,
+                patches: &options.patches,
+            };
+            let finding = async {
+                let template = hub.renderer.revision(&addon, &wanted.latest).await?;
+                canary
+                    .masking_patch(&hub.renderer, wanted.good.as_deref(), &template)
+                    .await
+            };
+            drop(cell.set(finding.await));
+            wake.notify_one();
+        });
+        Check {
+            key,
+            started: now,
+            answer,
+            _task: AbortOnDropHandle::new(task),
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! The hub's part of a diff: hand edits to a generated work, and what its Addon holds back.
+//!
+//! It renders, and stores nothing.
+
+use std::sync::Arc;
+
+use kube::core::SelectorExt;
+use pennant_api::{
+    Problem, Reason,
+    addon::AddonTemplate,
+    options::{Options, Patch},
+};
+use pennant_manifest::{
+    diff,
+    diff::{Author, Diff, Growth, ObjectDiff, Versions},
+    object_ref::ObjectRef,
+    secret_fields::SecretFields,
+};
+use pennant_render::{Context, Facts, Inputs, Object, layers, layers::Origin, problem};
+use serde_json::{Value, json};
+
+use super::{
+    generate,
+    history_store::HistoryStore,
+    release,
+    release::{AgentAccess, ReleaseState},
+    stored_render::RenderSecret,
+};
+use crate::{
+    app::Hub,
+    model::RenderAnnotations,
+    work_spec,
+    work_spec::{Source, Spec},
+};
+
+struct PreviewedWork<'a> {
+    hub: &'a Hub,
+    name: &'a str,
+    facts: Arc<Facts>,
+    provenance: RenderAnnotations,
+    spec: Arc<Spec>,
+    is_intact: bool,
+    release: ReleaseState,
+}
+
+/// What has been done by hand to a generated work.
+pub async fn hand_edits(hub: &Hub, cluster: &str, name: &str) -> Result<Vec<ObjectDiff>, Problem> {
+    match PreviewedWork::find(hub, cluster, name) {
+        Some(previewed) => Ok(previewed.edits().await?.1),
+        None => Ok(Vec::new()),
+    }
+}
+
+/// Empty for a hand-written work.
+pub async fn preview(hub: &Hub, cluster: &str, name: &str) -> Diff {
+    let mut diff = Diff::default();
+    let Some(previewed) = PreviewedWork::find(hub, cluster, name) else {
+        return diff;
+    };
+    let mut base = None;
+    if !previewed.is_intact {
+        match previewed.edits().await {
+            Ok((generated, edits)) => (base, diff.work_edits) = (Some(generated), edits),
+            Err(error) => diff.errors.push(format!(
+                "the work was edited by hand, and the edits cannot be told: {error}"
+            )),
+        }
+    }
+    if let Err(error) = previewed.waiting(base, &mut diff).await {
+        diff.notes.push(format!(
+            "What the Addon would change cannot be shown: {error}"
+        ));
+    }
+    diff
+}
+
+impl<'a> PreviewedWork<'a> {
+    fn find(hub: &'a Hub, cluster: &str, name: &'a str) -> Option<Self> {
+        let entry = hub.cache.entry(cluster)?;
+        let state = entry.state.lock();
+        let work = state.works.get(name).filter(|work| !work.meta.deleting)?;
+        Some(Self {
+            hub,
+            name,
+            facts: state.live_managed()?.facts.clone(),
+            provenance: work.provenance.clone()?,
+            spec: work.spec.clone(),
+            is_intact: work.is_intact(),
+            release: ReleaseState::of(work),
+        })
+    }
+
+    /// The objects that the Addon generated, and what has been done to the work since.
+    async fn edits(&self) -> Result<(Vec<Value>, Vec<ObjectDiff>), Problem> {
+        let template = self
+            .hub
+            .renderer
+            .revision(self.name, &self.provenance.revision)
+            .await?;
+        let (generated, edited) = (self.generated(&template).await?, self.objects().await?);
+        // The work has these edits already, so its patches must not make them twice.
+        let mut edits = diff::lists(&generated, &edited, Some(Growth::Replace));
+
+        let own = self.options().patches;
+        let is_own = |patch: &Patch| {
+            own.iter()
+                .any(|own| (&own.target, &own.patch) == (&patch.target, &patch.patch))
+        };
+        edits.retain(|edit| edit.patches.is_empty() || !edit.patches.iter().all(is_own));
+        let in_spec = self.between(generate::options(&template), self.options());
+        edits.extend(in_spec.map(|edit| edit.unkeepable("a patch changes only manifests")));
+        Ok((generated, edits))
+    }
+
+    /// A chart's objects are stored, since a second render would have other generated values.
+    async fn generated(&self, template: &AddonTemplate) -> Result<Vec<Value>, Problem> {
+        if let Some(stored) = RenderSecret::open(self.hub, &self.provenance.inputs)
+            .await?
+            .stored
+        {
+            return Ok(values(
+                &stored.manifests.objects(self.hub, &self.facts.name).await?,
+            ));
+        }
+        match self
+            .hub
+            .renderer
+            .inputs(self.name, template, &self.facts)
+            .await?
+        {
+            Some(inputs) if self.was_made_from(&inputs).await? => self.render(&inputs, false).await,
+            _ => Err(Problem::clipped(
+                Reason::Changed,
+                "the cluster's values have changed since it was generated",
+            )),
+        }
+    }
+
+    /// With `next`, a chart is rendered as the revision that would follow the work's.
+    async fn render(&self, inputs: &Inputs<'_>, next: bool) -> Result<Vec<Value>, Problem> {
+        let (renderer, access) = (&self.hub.renderer, AgentAccess::new(self.hub, inputs));
+        let rendered = match inputs.choice.origin {
+            Origin::Literal(workload) => renderer.literal(inputs, workload).await?,
+            Origin::Template(text) => renderer.template(inputs, text, &access.agent).await?,
+            Origin::Chart(chart) => {
+                let first = inputs.release(chart, 1);
+                let last = match self.spec.release.clone() {
+                    Some(last) => Some(last),
+                    None => release::unnamed(self.hub, inputs, &self.provenance, &first).await?,
+                };
+                let revision = match next {
+                    true => self.release.next_revision(last.as_ref(), &first),
+                    false => last.map(|it| it.revision),
+                };
+                let stored = RenderSecret::open(self.hub, &self.provenance.inputs)
+                    .await?
+                    .stored;
+                let context = Context {
+                    release: inputs.release(chart, revision.unwrap_or(1)),
+                    capabilities: renderer
+                        .capabilities(inputs, &access.agent)
+                        .await?
+                        .ok_or_else(problem::no_apis)?,
+                    crds: stored
+                        .and_then(|it| it.basis)
+                        .map(|it| it.crds)
+                        .unwrap_or_default(),
+                };
+                renderer
+                    .chart(inputs, chart, access.lookups())
+                    .await?
+                    .render(&context)
+                    .await?
+            }
+        };
+        Ok(values(&rendered.objects))
+    }
+
+    fn options(&self) -> Options {
+        serde_json::from_slice(&self.spec.options).unwrap_or_default()
+    }
+
+    /// The patches and the release are left out, since no Addon's spec has them.
+    fn between(&self, before: Options, after: Options) -> Option<ObjectDiff> {
+        let work = ObjectRef {
+            group: "pennant.dev".to_owned(),
+            kind: "ManifestWork".to_owned(),
+            namespace: self.facts.name.clone(),
+            name: self.name.to_owned(),
+        };
+        let [before, after] = [before, after].map(|mut options| {
+            (options.patches, options.release) = (Vec::new(), None);
+            json!({"spec": options})
+        });
+        Versions::new(work, &before, &after, &SecretFields::default()).diff(|_| Author::default())
+    }
+
+    /// `base` is what the Addon generated, if the work no longer has that.
+    async fn waiting(&self, base: Option<Vec<Value>>, diff: &mut Diff) -> Result<(), Problem> {
+        let addon = self.hub.cache.addon(self.name);
+        let Some((spec, selector)) = addon.as_ref().and_then(|addon| {
+            Some((
+                addon.spec.as_ref()?,
+                addon.spec.as_ref()?.cluster_selector.as_ref()?,
+            ))
+        }) else {
+            return Ok(());
+        };
+        let next =
+            if layers::selector(selector, "spec.clusterSelector")?.matches(&self.facts.labels) {
+                let renderer = &self.hub.renderer;
+                let Some(inputs) = renderer
+                    .inputs(self.name, &spec.recipe, &self.facts)
+                    .await?
+                else {
+                    return Ok(());
+                };
+                // Otherwise its options may be a person's, which `work_edits` shows.
+                if self.is_intact {
+                    let change = self.between(self.options(), generate::options(&spec.recipe));
+                    diff.waiting_in_addon.extend(change);
+                }
+                if self.was_made_from(&inputs).await? {
+                    return Ok(());
+                }
+                self.render(&inputs, true).await?
+            } else {
+                diff.notes
+                    .push("The Addon no longer selects this cluster.".to_owned());
+                Vec::new()
+            };
+        let base = match base {
+            Some(base) => base,
+            None => self.objects().await?,
+        };
+        diff.waiting_in_addon
+            .extend(diff::lists(&base, &next, None));
+        Ok(())
+    }
+
+    /// A change of APIs alone renders no chart anew.
+    async fn was_made_from(&self, inputs: &Inputs<'_>) -> Result<bool, Problem> {
+        let store = HistoryStore::open(self.hub, self.name).await?;
+        let fresh = RenderAnnotations::of(store.key(), "", inputs, inputs.digest());
+        let is_chart = matches!(inputs.choice.origin, Origin::Chart(_));
+        Ok(fresh.inputs == self.provenance.inputs
+            && (is_chart || fresh.capabilities == self.provenance.capabilities))
+    }
+
+    /// A work may name any content, so this reads it as the agent's session would.
+    async fn objects(&self) -> Result<Vec<Value>, Problem> {
+        let unreadable = || {
+            Problem::clipped(
+                Reason::ContentUnavailable,
+                "the work's manifests cannot be read",
+            )
+        };
+        let Source::Stored { inline, refs } = &self.spec.source else {
+            return self.spec.inline().ok_or_else(unreadable);
+        };
+        let bundle = self
+            .hub
+            .content_cache
+            .bundle(&self.facts.name, inline, refs)
+            .await;
+        let (packed, _) = bundle.map_err(|_| unreadable())?;
+        work_spec::open(packed.objects()).ok_or_else(unreadable)
+    }
+}
+
+fn values(objects: &[Object]) -> Vec<Value> {
+    objects.iter().map(Object::value).collect()
+}

@@ -1,0 +1,265 @@
+//! Turns a plan's wishes into renders and writes.
+
+use std::collections::HashSet;
+
+use futures::StreamExt;
+use jiff::{SignedDuration, Timestamp};
+use pennant_api::{Problem, Reason, digest::Digest};
+
+use super::AddonReconciler;
+use crate::{
+    controller::addon::{
+        render_queue::RenderKey,
+        rollout::{RenderTarget, RolloutPlan, RolloutTarget, TargetAction, TargetState},
+        select::Selection,
+        write,
+        write::WorkWrite,
+    },
+    model::Addon,
+};
+
+const WRITES_AT_ONCE: usize = 4;
+/// After a restore every work needs one, and a pause must not wait for them all.
+const UIDS_AT_ONCE: usize = 100;
+const REMOVAL_RETRY: SignedDuration = SignedDuration::from_secs(5);
+
+impl AddonReconciler {
+    /// Starts the renders that the plan needs. Returns the writes that are ready, and whether every
+    /// work is known to be as it should.
+    pub(super) async fn dispatch(
+        &mut self,
+        addon: &Addon,
+        selection: &Selection,
+        plan: &RolloutPlan,
+    ) -> (Vec<(usize, WorkWrite)>, bool) {
+        let (mut writes, mut settled, mut in_use) = (Vec::new(), true, HashSet::new());
+        let option = || {
+            addon
+                .spec
+                .as_ref()
+                .and_then(|spec| spec.recipe.work.delete_option.clone())
+        };
+        for (n, (target, render_target)) in selection
+            .targets
+            .iter()
+            .zip(&selection.render_targets)
+            .enumerate()
+        {
+            let action = &plan.actions[n];
+            let revision = match action {
+                Some(TargetAction::Revision(revision)) => revision.clone(),
+                Some(removal) => {
+                    let again = self
+                        .failed_removals
+                        .get(&target.name)
+                        .map(|(again, _)| *again)
+                        .filter(|again| Timestamp::now() < *again);
+                    if again.is_some() {
+                        self.wake_at(again);
+                        continue;
+                    }
+                    let write = if *removal == TargetAction::Empty {
+                        WorkWrite::Empty(option())
+                    } else {
+                        WorkWrite::Delete(option())
+                    };
+                    writes.extend(
+                        render_target
+                            .work
+                            .as_ref()
+                            .is_some_and(|work| !write.is_done(work))
+                            .then_some((n, write)),
+                    );
+                    continue;
+                }
+                // It is only tried, to see whether the fault has gone.
+                None if target.render_error.is_some()
+                    && target.stage.is_some()
+                    && plan.states[n] != TargetState::Paused =>
+                {
+                    self.store.history.latest().to_owned()
+                }
+                None => continue,
+            };
+            let Some(key) = self.render_key(&target.name, render_target, revision) else {
+                continue;
+            };
+            in_use.insert(target.name.as_str());
+            settled &= self.renders.is_up_to_date(&target.name, &key);
+            if let Some(prepared) = self
+                .renders
+                .prepared(&target.name, &key)
+                .filter(|_| action.is_some())
+            {
+                writes.push((n, WorkWrite::Spec(Box::new(prepared.clone()))));
+            } else if self.renders.has_room() && self.renders.needs_job(&target.name, &key) {
+                let template = self.store.template(&self.hub, &key.revision).await;
+                template.iter().for_each(|template| {
+                    self.secrets.watch(&self.hub.client, template, &self.wake)
+                });
+                self.renders
+                    .start(&target.name, key, template, render_target);
+            }
+        }
+        self.renders.keep_only(&in_use);
+        if writes.is_empty() {
+            writes.extend(self.unrecorded_clusters(selection));
+        }
+        (writes, settled)
+    }
+
+    /// The selected clusters whose works were made for another ManagedCluster of their name.
+    fn unrecorded_clusters(&mut self, selection: &Selection) -> Vec<(usize, WorkWrite)> {
+        let is_due = |(_, (target, render_target)): &(usize, (&RolloutTarget, &RenderTarget))| {
+            let work = render_target
+                .work
+                .as_ref()
+                .filter(|work| target.stage.is_some() && !work.deleting);
+            work.is_some_and(|work| work.provenance.cluster_uid != render_target.cluster_uid)
+        };
+        let all = selection
+            .targets
+            .iter()
+            .zip(&selection.render_targets)
+            .enumerate()
+            .filter(is_due);
+        let writes: Vec<_> = all
+            .take(UIDS_AT_ONCE)
+            .map(|(n, _)| (n, WorkWrite::ClusterUid))
+            .collect();
+        if !writes.is_empty() && Timestamp::now() < self.uids_retry_at {
+            self.wake_at([self.uids_retry_at]);
+            return Vec::new();
+        }
+        writes
+    }
+
+    /// Shows why a wish does not come true, where the plan does not know.
+    pub(super) fn add_obstacles(&mut self, selection: &Selection, plan: &mut RolloutPlan) {
+        let mut failed_removals = std::mem::take(&mut self.failed_removals);
+        for ((target, action), state) in selection
+            .targets
+            .iter()
+            .zip(&plan.actions)
+            .zip(&mut plan.states)
+        {
+            let obstacle = match action {
+                Some(TargetAction::Revision(revision)) if target.render_error.is_none() => {
+                    self.renders.render_error(&target.name, revision)
+                }
+                Some(TargetAction::Empty | TargetAction::Delete) => failed_removals
+                    .remove_entry(&target.name)
+                    .map(|(name, refusal)| {
+                        self.failed_removals
+                            .entry(name)
+                            .insert_entry(refusal)
+                            .get()
+                            .1
+                            .clone()
+                    }),
+                _ => None,
+            };
+            match (obstacle, self.renders.notice(&target.name)) {
+                (Some(error), _) if !error.is_waiting() => {
+                    *state = TargetState::Unrenderable(error)
+                }
+                (None, Some(notice)) if *state == TargetState::Queued => {
+                    *state = TargetState::Updating(notice)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn render_key(
+        &self,
+        cluster: &str,
+        render_target: &RenderTarget,
+        revision: String,
+    ) -> Option<RenderKey> {
+        let work = render_target.work.as_ref().map(|work| {
+            let provenance = &work.provenance;
+            let digest = Digest::of_parts([
+                &provenance.revision,
+                &provenance.inputs,
+                &provenance.capabilities,
+                &provenance.spec,
+                &work.digest,
+            ]);
+            // Only a chart is rendered otherwise once it is installed.
+            (
+                digest,
+                work.spec.release.as_ref().map(|_| work.release),
+                work.lacks_content,
+            )
+        });
+        Some(RenderKey {
+            revision,
+            facts: render_target.facts.as_ref()?.1,
+            secrets: self.secrets.version(cluster),
+            losses: self.hub.content_store.losses(),
+            work,
+        })
+    }
+
+    pub(super) async fn write_works(
+        &mut self,
+        addon: &Addon,
+        selection: &Selection,
+        writes: Vec<(usize, WorkWrite)>,
+    ) {
+        let hub = &*self.hub;
+        let only_uids = writes
+            .iter()
+            .all(|(_, write)| matches!(write, WorkWrite::ClusterUid));
+        let each = writes.into_iter().map(|(n, write)| async move {
+            let (cluster, renders) = (
+                &selection.targets[n].name,
+                matches!(write, WorkWrite::Spec(_)),
+            );
+            (
+                cluster,
+                renders,
+                write::perform(hub, addon, cluster, &selection.render_targets[n], write).await,
+            )
+        });
+        let outcomes: Vec<_> = futures::stream::iter(each.collect::<Vec<_>>())
+            .buffer_unordered(WRITES_AT_ONCE)
+            .collect()
+            .await;
+        let mut newest = 0;
+        for (cluster, renders, outcome) in outcomes {
+            let error = match outcome {
+                Ok(Some(version)) => {
+                    newest = newest.max(version);
+                    self.failed_removals.remove(cluster);
+                    continue;
+                }
+                Err(error) if error.is_transient() && !error.is_conflict() => Problem::from(error),
+                Err(error) if !error.is_conflict() && !error.is_not_found() => Problem::clipped(
+                    Reason::WorkRefused,
+                    format!("the hub's API server refuses the change to its work: {error}"),
+                ),
+                // The watch is about to show what has changed.
+                Ok(None) | Err(_) => {
+                    self.wake_at(
+                        Timestamp::now()
+                            .checked_add(SignedDuration::from_millis(500))
+                            .ok(),
+                    );
+                    continue;
+                }
+            };
+            match renders {
+                true => self.renders.record_failure(cluster, error),
+                false if only_uids => self.uids_retry_at = Timestamp::now() + REMOVAL_RETRY,
+                false => drop(
+                    self.failed_removals
+                        .insert(cluster.clone(), (Timestamp::now() + REMOVAL_RETRY, error)),
+                ),
+            }
+            self.wake.notify_one();
+        }
+        self.hub.cache.wait_for_work(newest).await;
+    }
+}

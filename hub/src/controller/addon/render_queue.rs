@@ -1,0 +1,262 @@
+//! The renders of one Addon that are running, done or failed. They run beside its loop, so that a
+//! slow one holds up no pause and no status.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use pennant_api::{Problem, Reason, addon::AddonTemplate, digest::Digest};
+use pennant_runtime::{backoff::Backoff, panic};
+use tokio::{
+    task::{AbortHandle, JoinSet},
+    time::Instant,
+};
+use tracing::Instrument;
+
+use super::{
+    generate::{Generator, PreparedSpec},
+    release::ReleaseState,
+    rollout::RenderTarget,
+};
+
+const JOBS_AT_ONCE: usize = 64;
+const EVICT_INTERVAL: Duration = Duration::from_secs(60);
+
+/// All that can make a work wrong. While it stands, the last result does.
+#[derive(Clone, PartialEq)]
+pub struct RenderKey {
+    pub revision: String,
+    pub facts: Digest,
+    /// Counts the changes to the cluster's values Secrets.
+    pub secrets: u64,
+    /// Counts the deletions of stored content.
+    pub losses: u64,
+    /// A digest of the work's stamp and spec, where its release stands, and whether it lacks content.
+    pub work: Option<(Digest, Option<ReleaseState>, bool)>,
+}
+
+enum JobState {
+    Running(AbortHandle),
+    /// The work needs no write.
+    UpToDate,
+    Prepared(Box<PreparedSpec>),
+    /// It is tried again, and its fault stands until that ends.
+    Due,
+    Failed,
+}
+
+struct RenderJob {
+    key: RenderKey,
+    state: JobState,
+    render_error: Option<Problem>,
+    /// The site's, when the job started.
+    wait_digest: u64,
+}
+
+type FinishedJob = (String, RenderKey, Result<Option<PreparedSpec>, Problem>);
+
+pub struct RenderQueue {
+    generator: Arc<Generator>,
+    jobs: HashMap<String, RenderJob>,
+    tasks: JoinSet<FinishedJob>,
+    retry: Backoff,
+    retry_at: Option<Instant>,
+}
+
+impl RenderQueue {
+    pub fn new(generator: Generator) -> Self {
+        Self {
+            generator: Arc::new(generator),
+            jobs: HashMap::new(),
+            tasks: JoinSet::new(),
+            retry: Backoff::new(Duration::from_secs(1), Duration::from_secs(90)),
+            retry_at: None,
+        }
+    }
+
+    /// Why this revision cannot be rendered or written for the cluster.
+    pub fn render_error(&self, cluster: &str, revision: &str) -> Option<Problem> {
+        let job = self
+            .jobs
+            .get(cluster)
+            .filter(|job| job.key.revision == revision)?;
+        job.render_error
+            .clone()
+            .filter(|render_error| render_error.reason != Reason::HubUnavailable)
+    }
+
+    /// What the cluster's running job has been waiting for.
+    pub fn notice(&self, cluster: &str) -> Option<String> {
+        self.generator.notice(cluster)
+    }
+
+    /// Spares a job that had to wait the rest of its delay, once its wait may be over.
+    pub fn retry_if_ready(&mut self, cluster: &str, render_target: &RenderTarget) {
+        if let Some(job) = self.jobs.get_mut(cluster)
+            && matches!(job.state, JobState::Failed)
+            && job.render_error.as_ref().is_some_and(Problem::is_waiting)
+            && job.wait_digest != render_target.wait_digest
+        {
+            job.state = JobState::Due;
+        }
+    }
+
+    /// Whether [`Self::start`] has anything to do for this ticket.
+    pub fn needs_job(&self, cluster: &str, key: &RenderKey) -> bool {
+        self.jobs
+            .get(cluster)
+            .is_none_or(|job| job.key != *key || matches!(job.state, JobState::Due))
+    }
+
+    pub fn is_up_to_date(&self, cluster: &str, key: &RenderKey) -> bool {
+        self.jobs
+            .get(cluster)
+            .is_some_and(|job| job.key == *key && matches!(job.state, JobState::UpToDate))
+    }
+
+    pub fn prepared(&self, cluster: &str, key: &RenderKey) -> Option<&PreparedSpec> {
+        match self.jobs.get(cluster).filter(|job| job.key == *key)? {
+            RenderJob {
+                state: JobState::Prepared(prepared),
+                ..
+            } => Some(prepared),
+            _ => None,
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.tasks.len() < JOBS_AT_ONCE
+    }
+
+    pub fn start(
+        &mut self,
+        cluster: &str,
+        key: RenderKey,
+        template: Result<Arc<AddonTemplate>, Problem>,
+        render_target: &RenderTarget,
+    ) {
+        let Some((facts, _)) = render_target.facts.clone() else {
+            return;
+        };
+        let (generator, work, own) = (
+            self.generator.clone(),
+            render_target.work.clone(),
+            key.clone(),
+        );
+        let task = async move {
+            let preparing = async {
+                generator
+                    .prepare(&own.revision, &*template?, &facts, work.as_ref())
+                    .await
+            };
+            let result = async { panic::recover(preparing).await? }.await;
+            (facts.name.clone(), own, result)
+        };
+        let state = JobState::Running(self.tasks.spawn(task.in_current_span()));
+        let before = self.jobs.remove(cluster).inspect(RenderJob::abort);
+        let render_error = before
+            .filter(|before| before.key.revision == key.revision)
+            .and_then(|before| before.render_error);
+        self.jobs.insert(
+            cluster.to_owned(),
+            RenderJob {
+                key,
+                state,
+                render_error,
+                wait_digest: render_target.wait_digest,
+            },
+        );
+    }
+
+    /// Forgets every other cluster.
+    pub fn keep_only(&mut self, clusters: &HashSet<&str>) {
+        self.jobs.retain(|name, job| {
+            let keeps = clusters.contains(name.as_str());
+            if !keeps {
+                job.abort();
+            }
+            keeps
+        });
+    }
+
+    /// The API server has refused what was prepared.
+    pub fn record_failure(&mut self, cluster: &str, error: Problem) {
+        if let Some(job) = self.jobs.get_mut(cluster) {
+            if job.render_error.as_ref() != Some(&error) {
+                tracing::warn!(cluster, %error, "cannot generate the work");
+            }
+            (job.state, job.render_error) = (JobState::Failed, Some(error));
+            self.retry_at
+                .get_or_insert_with(|| Instant::now() + self.retry.next_delay());
+        }
+    }
+
+    pub fn retry_now(&mut self) {
+        self.retry.reset();
+        self.retry_failures();
+    }
+
+    fn retry_failures(&mut self) {
+        self.retry_at = None;
+        for job in self
+            .jobs
+            .values_mut()
+            .filter(|job| matches!(job.state, JobState::Failed))
+        {
+            job.state = JobState::Due;
+        }
+    }
+
+    /// Takes in the jobs that have ended.
+    pub fn collect_finished(&mut self) {
+        self.generator.evict_expired();
+        while let Some(ended) = self.tasks.try_join_next() {
+            self.take(ended.ok());
+        }
+        if self.retry_at.is_some_and(|at| at <= Instant::now()) {
+            self.retry_failures();
+        }
+    }
+
+    /// Waits until there is something for [`Self::collect_finished`].
+    pub async fn changed(&mut self) {
+        let evict_at = self
+            .generator
+            .evict_expired()
+            .then(|| Instant::now() + EVICT_INTERVAL);
+        let wake = self.retry_at.into_iter().chain(evict_at).min();
+        tokio::select! {
+            Some(ended) = self.tasks.join_next() => self.take(ended.ok()),
+            () = tokio::time::sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
+            else => std::future::pending().await,
+        }
+    }
+
+    fn take(&mut self, task: Option<FinishedJob>) {
+        let Some((cluster, key, result)) = task else {
+            return;
+        };
+        let Some(job) = self.jobs.get_mut(&cluster).filter(|job| job.key == key) else {
+            return;
+        };
+        match result {
+            Ok(prepared) => {
+                (job.state, job.render_error) = (
+                    prepared.map_or(JobState::UpToDate, |it| JobState::Prepared(Box::new(it))),
+                    None,
+                )
+            }
+            Err(error) => self.record_failure(&cluster, error),
+        }
+    }
+}
+
+impl RenderJob {
+    fn abort(&self) {
+        if let JobState::Running(task) = &self.state {
+            task.abort();
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! An Addon's revisions, and how far the latest has come. Pure.
+//!
+//! It is stored as JSON, in the key `history` of the Secret `pennant-rollout-<addon>`.
+
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use pennant_api::addon::{AddonStatus, Revision, RolloutOutcome};
+use serde::{Deserialize, Serialize};
+
+use super::{removal::Removals, undo::SpecChanges};
+
+const KEPT: usize = 10;
+const WARNINGS: usize = 10;
+const HALTS: usize = 100;
+const UNKNOWN_CAUSE: &str = "an earlier attempt";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct History {
+    /// Oldest first. The last is the one that the spec stands for.
+    pub revisions: Vec<Revision>,
+    /// The digest of the last revision whose rollout ended well. It is always kept.
+    pub good: Option<String>,
+    /// The stages that the latest revision has passed.
+    pub passed: Vec<String>,
+    /// Why its rollout has stopped.
+    pub halt: Option<String>,
+    /// It was good before, so it need not soak.
+    pub proven: bool,
+    /// When its rollout began, or was last retried.
+    pub attempt: Timestamp,
+    /// The last value of `pennant.dev/retry` that was acted on.
+    pub retried: String,
+    /// The same of `pennant.dev/promote`.
+    pub promoted: String,
+    /// What the renders of the latest revision have had to say.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// The digests of earlier revisions that halted, each with its cause, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub halted: Vec<(String, String)>,
+    #[serde(skip_serializing_if = "Removals::is_unused")]
+    pub removals: Removals,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<SpecChanges>,
+    /// A copy of the key that its digests were made with. With another key, every cluster would seem
+    /// to have new values, and would get new passwords.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<ByteString>,
+}
+
+impl History {
+    /// What a status still shows of a history that is lost. Stages are passed again.
+    pub fn from_status(status: &AddonStatus, now: Timestamp) -> Self {
+        let mut revisions = status.revisions.iter();
+        let has_failed =
+            (status.revisions.last()).is_some_and(|it| it.outcome == RolloutOutcome::Failed);
+        Self {
+            revisions: status.revisions.clone(),
+            good: (revisions.rfind(|it| it.outcome == RolloutOutcome::Good))
+                .map(|it| it.digest.clone()),
+            halt: has_failed.then(|| UNKNOWN_CAUSE.to_owned()),
+            attempt: now,
+            retried: status.retried.clone(),
+            warnings: status.warnings.clone(),
+            ..Self::default()
+        }
+    }
+
+    pub fn latest(&self) -> &str {
+        self.revisions
+            .last()
+            .map_or("", |revision| &revision.digest)
+    }
+
+    pub fn number(&self) -> i64 {
+        self.revisions.last().map_or(0, |revision| revision.number)
+    }
+
+    pub fn find(&self, digest: &str) -> Option<&Revision> {
+        self.revisions
+            .iter()
+            .find(|revision| revision.digest == digest)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.revisions
+            .last()
+            .is_some_and(|revision| revision.outcome == RolloutOutcome::Good)
+    }
+
+    /// When the latest revision became the target, to the second.
+    pub fn began(&self) -> Timestamp {
+        self.revisions
+            .last()
+            .and_then(|revision| revision.created.parse().ok())
+            .unwrap_or_default()
+    }
+
+    /// Acts on `pennant.dev/promote`, and returns whether it passes this stage.
+    pub fn promote(&mut self, request: &str, stage: &str) -> bool {
+        let passes = request != self.promoted
+            && request
+                .split('/')
+                .take(2)
+                .eq([&self.number().to_string(), stage]);
+        if passes {
+            request.clone_into(&mut self.promoted);
+        }
+        passes
+    }
+
+    /// The revision to go back to.
+    pub fn fallback(&self) -> Option<&str> {
+        self.good.as_deref().filter(|good| *good != self.latest())
+    }
+
+    /// Starts the rollout of a spec that differs from the last.
+    pub fn begin(&mut self, digest: String, source: String, now: Timestamp) {
+        let number = self.number().saturating_add(1);
+        let mut earlier = self.revisions.iter().rev().skip(1);
+        let before = earlier.find(|revision| revision.outcome == RolloutOutcome::Good);
+        self.proven = self.good.as_ref() == Some(&digest)
+            || (self.is_complete() && before.is_some_and(|good| good.digest == digest));
+        match self
+            .revisions
+            .last()
+            .map(|left| (&left.digest, left.outcome))
+        {
+            // Going back to it did not finish, which does not make it less good.
+            Some((left, _)) if Some(left) == self.good.as_ref() => self.mark(RolloutOutcome::Good),
+            Some((_, RolloutOutcome::Rolling)) => self.mark(RolloutOutcome::Superseded),
+            Some((left, _)) => self
+                .halted
+                .extend(self.halt.clone().map(|why| (left.clone(), why))),
+            None => {}
+        }
+        let halt = self.take_halt(&digest);
+        self.revisions.retain(|revision| revision.digest != digest);
+        self.revisions.push(Revision {
+            number,
+            digest,
+            created: format!("{now:.0}"),
+            source,
+            outcome: RolloutOutcome::Rolling,
+        });
+        if self.revisions.len() > KEPT {
+            let oldest = self
+                .revisions
+                .iter()
+                .position(|revision| Some(&revision.digest) != self.good.as_ref());
+            self.revisions.remove(oldest.unwrap_or(0));
+        }
+        self.warnings.clear();
+        self.start_over(now);
+        if let Some(why) = halt {
+            self.fail(why);
+        }
+    }
+
+    /// Why the revision halted when it was last tried, if it did.
+    fn take_halt(&mut self, digest: &str) -> Option<String> {
+        let known = self.halted.iter().position(|(halted, _)| halted == digest);
+        let why = known.map(|at| self.halted.remove(at).1);
+        self.halted.drain(..self.halted.len().saturating_sub(HALTS));
+        // Version 0.1.0 kept only the outcome.
+        let has_failed = self
+            .find(digest)
+            .is_some_and(|it| it.outcome == RolloutOutcome::Failed);
+        why.or_else(|| has_failed.then(|| UNKNOWN_CAUSE.to_owned()))
+    }
+
+    pub fn warn(&mut self, warning: &str) {
+        let warning = pennant_api::text::clip(warning, 700);
+        if self.warnings.len() < WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Acts on `pennant.dev/retry`, and returns whether its value was new.
+    pub fn retry(&mut self, request: &str, now: Timestamp) -> bool {
+        let is_new = !request.is_empty() && request != self.retried;
+        if is_new {
+            request.clone_into(&mut self.retried);
+            if self.halt.is_some() {
+                self.start_over(now);
+            }
+        }
+        is_new
+    }
+
+    pub fn fail(&mut self, why: String) {
+        self.halt = Some(why);
+        self.mark(RolloutOutcome::Failed);
+    }
+
+    pub fn finish(&mut self) {
+        (self.good, self.halt) = (Some(self.latest().to_owned()), None);
+        self.passed.clear();
+        self.mark(RolloutOutcome::Good);
+    }
+
+    fn start_over(&mut self, now: Timestamp) {
+        (self.halt, self.attempt) = (None, now);
+        self.passed.clear();
+        self.mark(RolloutOutcome::Rolling);
+    }
+
+    fn mark(&mut self, outcome: RolloutOutcome) {
+        if let Some(latest) = self.revisions.last_mut() {
+            latest.outcome = outcome;
+        }
+    }
+}
+
+#[cfg(test)]
+impl History {
+    /// A name that starts with `g` stands for a revision that went well.
+    pub fn of(names: &[&str]) -> Self {
+        let mut history = Self::default();
+        for name in names {
+            history.begin(
+                name.trim_end_matches('?').to_string(),
+                String::new(),
+                Timestamp::UNIX_EPOCH,
+            );
+            if name.starts_with('g') && !name.ends_with('?') {
+                history.finish();
+            }
+        }
+        history
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ten_are_kept_and_the_last_good_one_is_among_them() {
+        let bad: Vec<String> = (0..15).map(|n| format!("bad{n}")).collect();
+        let history = History::of(&Vec::from_iter(
+            ["g1", "g2"]
+                .into_iter()
+                .chain(bad.iter().map(String::as_str)),
+        ));
+        assert_eq!((history.revisions.len(), history.number()), (10, 17));
+        assert_eq!(history.revisions[0].digest, "g2");
+    }
+
+    #[test]
+    fn only_going_back_to_the_last_good_revision_skips_the_soak() {
+        let proven = |names: &[&str]| History::of(names).proven;
+        assert!(proven(&["g1", "bad", "g1?"]) && proven(&["g1", "g2", "g1?"]));
+        assert!(!proven(&["g1", "g2", "bad", "g1?"]) && !proven(&["g1", "bad", "other", "bad"]));
+    }
+
+    #[test]
+    fn a_good_revision_stays_good_if_going_back_to_it_is_cut_short() {
+        let history = History::of(&["g0", "g1", "bad", "g1?", "fix"]);
+        assert_eq!(history.find("g1").unwrap().outcome, RolloutOutcome::Good);
+    }
+
+    #[test]
+    fn a_halt_comes_back_with_its_revision_until_it_is_retried() {
+        let begin = |history: &mut History, name: &str| {
+            history.begin(name.into(), String::new(), Timestamp::UNIX_EPOCH);
+            history.halt.clone()
+        };
+        let mut history = History::of(&["g1", "bad"]);
+        history.fail("why".into());
+        for n in 0..2 * KEPT {
+            assert_eq!(begin(&mut history, &format!("fix{n}")), None);
+        }
+        assert_eq!(begin(&mut history, "bad").as_deref(), Some("why"));
+        history.retry("1", Timestamp::UNIX_EPOCH);
+        assert_eq!(
+            (begin(&mut history, "g1"), begin(&mut history, "bad")),
+            (None, None)
+        );
+
+        let mut history = History::of(&["g1", "bad", "g1?"]);
+        history.fail("an outage".into());
+        assert_eq!(
+            (begin(&mut history, "fix"), begin(&mut history, "g1")),
+            (None, None)
+        );
+    }
+
+    #[test]
+    fn the_stored_form_stays_readable() {
+        let stored = r#"{"revisions":[{"number":3,"digest":"d","created":"2030-01-01T00:00:00Z","source":"template","outcome":"Failed"}],
+            "good":"c","passed":["canary"],"halt":"why","proven":false,"attempt":"2030-01-01T00:00:00Z","retried":"1","promoted":"3/canary"}"#;
+        let history: History = serde_json::from_str(stored).unwrap();
+        assert_eq!(
+            serde_json::json!(history),
+            stored.parse::<serde_json::Value>().unwrap()
+        );
+    }
+}

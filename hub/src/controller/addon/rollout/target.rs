@@ -1,0 +1,338 @@
+//! One cluster, as one Addon sees it. Pure.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use jiff::{SignedDuration, Timestamp};
+use pennant_api::{
+    Problem, Reason, condition,
+    condition::{APPLIED, CONNECTED, Condition, PAUSED, READY, STALLED},
+    digest::Digest,
+    instance::Instance,
+    pause::{Pause, Scope},
+};
+use pennant_render::Facts;
+
+use crate::{
+    controller::addon::{release, release::ReleaseState},
+    model::{Addon, Cluster, MissingDependency, RenderAnnotations, Work},
+    work_spec::Spec,
+};
+
+/// What the plan goes by.
+#[derive(Clone, Debug)]
+pub struct RolloutTarget {
+    pub name: String,
+    /// `None` if the Addon does not select it.
+    pub stage: Option<usize>,
+    pub online: bool,
+    /// When `online` last changed.
+    pub online_changed_at: Timestamp,
+    /// Some pause stops the hub from regenerating its work.
+    pub paused: bool,
+    /// It is paused only by a restore or by `createPaused`, and its work has no hand edits.
+    pub in_review: bool,
+    pub patched: bool,
+    pub presence: WorkPresence,
+    /// Why the latest revision cannot be rendered for it.
+    pub render_error: Option<Problem>,
+    /// Its ManagedCluster has been deleted and made again since the Addon last selected it.
+    pub is_recreated: bool,
+    /// When this leader first saw that the Addon does not select it.
+    pub deselected_at: Option<Timestamp>,
+    /// A dependency that nothing is going to give it, and since when.
+    pub missing: Option<MissingDependency>,
+    pub evidence: Evidence,
+}
+
+/// Whether being Ready on a cluster says anything of the latest revision.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Evidence {
+    Valid,
+    /// It has patches, which have yet to be compared with the revision.
+    Unchecked,
+    /// One of them overrides a field that the revision changes.
+    Masked(String),
+}
+
+#[derive(Clone, Debug)]
+pub enum WorkPresence {
+    Absent,
+    /// It can be given no work.
+    Blocked(Problem),
+    Present(CurrentWork),
+}
+
+#[derive(Clone, Debug)]
+pub struct CurrentWork {
+    pub revision: String,
+    pub phase: Phase,
+    pub health: Health,
+    /// When it last changed, or last had an excuse for not being Ready.
+    pub since: Timestamp,
+    /// When the hub last changed it.
+    pub updated: Timestamp,
+    /// How often it has stopped being Ready since then.
+    pub flaps: u32,
+    /// Its live objects have been edited by hand.
+    pub is_drifted: bool,
+    /// An agent may have heard of it.
+    pub attached: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    Live,
+    /// It has been given an empty list, and goes once that is applied.
+    Emptied,
+    Deleting,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Health {
+    Ready,
+    Progressing(String),
+    /// Another work comes first, which is no fault of this one's.
+    Waiting(String),
+    Stalled(String),
+}
+
+impl RolloutTarget {
+    pub fn work(&self) -> Option<&CurrentWork> {
+        match &self.presence {
+            WorkPresence::Present(work) => Some(work),
+            WorkPresence::Absent | WorkPresence::Blocked(_) => None,
+        }
+    }
+
+    /// Its work, if that is of this revision.
+    pub fn work_at(&self, revision: &str) -> Option<&CurrentWork> {
+        self.work()
+            .filter(|work| work.phase == Phase::Live && work.revision == revision)
+    }
+}
+
+/// What renders and writes go by.
+#[derive(Clone)]
+pub struct RenderTarget {
+    /// `None` once the ManagedCluster is gone.
+    pub facts: Option<(Arc<Facts>, Digest)>,
+    pub cluster_version: u64,
+    pub cluster_uid: String,
+    /// Two agents have the identity of its work's instance.
+    pub has_identity_conflict: bool,
+    /// Whether the default instance has joined.
+    pub enrolled: bool,
+    pub work: Option<GeneratedWork>,
+    /// Changes when a render that waits for an agent or a dependency may be able to go on.
+    pub wait_digest: u64,
+}
+
+#[derive(Clone)]
+pub struct GeneratedWork {
+    pub version: u64,
+    pub provenance: RenderAnnotations,
+    pub has_annotations: bool,
+    pub instance: Instance,
+    /// Of all that an Addon decides.
+    pub digest: String,
+    pub spec: Arc<Spec>,
+    pub deleting: bool,
+    pub attached: bool,
+    pub acknowledged: Vec<Pause>,
+    pub release: ReleaseState,
+    /// The hub could not read its stored content.
+    pub lacks_content: bool,
+}
+
+impl GeneratedWork {
+    /// Nobody has edited it by hand.
+    pub fn is_intact(&self) -> bool {
+        self.provenance.spec == self.digest
+    }
+}
+
+/// What depends on the Addon's spec, on renders or on time is left for the caller.
+pub fn read(
+    addon: &Addon,
+    name: &str,
+    cluster: &Cluster,
+    now: Timestamp,
+) -> (RolloutTarget, RenderTarget) {
+    let (wait_digest, addon) = (wait_digest(addon, cluster), addon.name.as_str());
+    let (managed, work) = (cluster.live_managed(), cluster.works.get(addon));
+    let connected =
+        managed.and_then(|managed| condition::find(&managed.status.conditions, CONNECTED));
+    // A work for an instance that has not joined stalls, which must not pass for being offline.
+    let (online, since) = match managed
+        .zip(work)
+        .and_then(|(managed, work)| managed.status.instance(&work.instance))
+    {
+        Some(entry) => (entry.connected, entry.since.as_ref()),
+        None => (
+            connected.is_some_and(|connected| connected.status == true.into()),
+            connected.and_then(|connected| connected.last_transition_time.as_ref()),
+        ),
+    };
+    let generated = work.and_then(|work| Some((work, work.provenance.as_ref()?)));
+    let presence = match generated {
+        Some((work, provenance)) => WorkPresence::Present(current_work(work, provenance)),
+        None if work.is_some() => WorkPresence::Blocked(Problem::clipped(
+            Reason::NameTaken,
+            format!("it has a hand-written work named {addon}"),
+        )),
+        None if cluster
+            .namespace
+            .as_ref()
+            .is_none_or(|namespace| namespace.terminating) =>
+        {
+            WorkPresence::Blocked(Problem::clipped(
+                Reason::NoNamespace,
+                "it has no namespace on the hub",
+            ))
+        }
+        None => WorkPresence::Absent,
+    };
+    let on_hub = (managed
+        .iter()
+        .map(|managed| &managed.meta)
+        .chain(work.map(|work| &work.meta)))
+    .filter_map(|meta| meta.pause.as_ref());
+    let local = work
+        .iter()
+        .flat_map(|work| &work.status.pauses)
+        .filter(|pause| pause.scope == Scope::AppliedWork);
+    let pauses: Vec<&Pause> = on_hub
+        .chain(local)
+        .filter(|pause| pause.in_force(now))
+        .collect();
+    let is_intact = work.is_none_or(|work| work.is_intact());
+    let target = RolloutTarget {
+        name: name.to_owned(),
+        stage: None,
+        online,
+        online_changed_at: second_after(since),
+        paused: !pauses.is_empty(),
+        in_review: is_intact && !pauses.is_empty() && pauses.iter().all(|it| it.is_for_review()),
+        patched: generated.is_some_and(|(work, _)| work.spec.patched),
+        presence,
+        render_error: None,
+        is_recreated: managed
+            .zip(generated)
+            .is_some_and(
+                |(managed, (work, provenance))| match provenance.cluster_uid.as_str() {
+                    "" => managed.meta.created > work.meta.created,
+                    uid => uid != managed.meta.uid,
+                },
+            ),
+        deselected_at: None,
+        missing: None,
+        evidence: Evidence::Valid,
+    };
+    let render_target = RenderTarget {
+        facts: managed.map(|managed| (managed.facts.clone(), managed.facts_digest)),
+        cluster_version: managed.map_or(0, |managed| managed.meta.version),
+        cluster_uid: managed
+            .map(|managed| managed.meta.uid.clone())
+            .unwrap_or_default(),
+        has_identity_conflict: work.is_some_and(|work| cluster.conflict(&work.instance).is_some()),
+        enrolled: managed.is_some_and(|it| {
+            it.spec
+                .enrolled_keys
+                .iter()
+                .any(|key| key.instance.is_default())
+        }),
+        work: generated.map(|(work, provenance)| GeneratedWork {
+            version: work.meta.version,
+            provenance: provenance.clone(),
+            has_annotations: work.has_annotations,
+            instance: work.instance.clone(),
+            digest: work.generated(),
+            spec: work.spec.clone(),
+            deleting: work.meta.deleting,
+            attached: work.has_finalizer(),
+            acknowledged: work.status.pauses.clone(),
+            release: ReleaseState::of(work),
+            lacks_content: condition::holds(&work.status.conditions, STALLED)
+                .is_some_and(|stalled| stalled.reason == Reason::ContentUnavailable),
+        }),
+        wait_digest,
+    };
+    (target, render_target)
+}
+
+fn wait_digest(addon: &Addon, cluster: &Cluster) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for entry in cluster
+        .live_managed()
+        .iter()
+        .flat_map(|it| &it.status.instances)
+    {
+        (entry.connected, entry.stream.as_ref().map(|it| it.number)).hash(&mut hasher);
+    }
+    release::unready(cluster, addon.dependencies()).hash(&mut hasher);
+    hasher.finish()
+}
+
+fn current_work(work: &Work, provenance: &RenderAnnotations) -> CurrentWork {
+    let phase = match provenance.inputs == RenderAnnotations::EMPTIED {
+        _ if work.meta.deleting => Phase::Deleting,
+        true => Phase::Emptied,
+        false => Phase::Live,
+    };
+    let all = &work.status.conditions;
+    let ready = condition::find(all, READY);
+    let message = |found: &Condition| found.message.clone();
+    let health = if !work.is_described_by(&work.status) {
+        Health::Progressing("waiting for its agent's report".to_owned())
+    } else if !work.is_intact() && phase != Phase::Deleting {
+        Health::Progressing("its work has been edited by hand".to_owned())
+    } else if let Some(stalled) = condition::holds(all, STALLED) {
+        match stalled.reason == Reason::ContentUnavailable {
+            // The hub stores it again, or the render says why it cannot. It is no fault of the revision.
+            true => Health::Progressing("its stored content is lost, and is being rebuilt".into()),
+            false => Health::Stalled(message(stalled)),
+        }
+    } else if condition::holds(all, READY)
+        .and(condition::holds(all, APPLIED))
+        .is_some()
+    {
+        Health::Ready
+    } else if let Some(ready) =
+        ready.filter(|ready| [Reason::DependencyNotReady, Reason::Drained].contains(&ready.reason))
+    {
+        Health::Waiting(message(ready))
+    } else {
+        Health::Progressing(ready.map(message).unwrap_or_default())
+    };
+    // A deadline runs on while a work gets as far as being applied.
+    let since = [READY, PAUSED]
+        .into_iter()
+        .chain((health == Health::Ready).then_some(APPLIED))
+        .map(|kind| changed_at(condition::find(all, kind)))
+        .chain(work.meta.deleted_at)
+        .fold(provenance.updated, Timestamp::max);
+    CurrentWork {
+        revision: provenance.revision.clone(),
+        phase,
+        health,
+        since,
+        updated: provenance.updated,
+        flaps: 0,
+        is_drifted: condition::holds(all, condition::DRIFTED).is_some(),
+        attached: work.has_finalizer(),
+    }
+}
+
+fn changed_at(condition: Option<&Condition>) -> Timestamp {
+    second_after(condition.and_then(|found| found.last_transition_time.as_ref()))
+}
+
+/// Times in a status are cut to the second, and no soak or deadline may be cut short by that.
+fn second_after(time: Option<&String>) -> Timestamp {
+    let time = time.and_then(|time| time.parse::<Timestamp>().ok());
+    time.and_then(|time| time.checked_add(SignedDuration::from_secs(1)).ok())
+        .unwrap_or_default()
+}

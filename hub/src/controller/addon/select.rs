@@ -1,0 +1,108 @@
+//! Gathers the clusters that concern an Addon from the cache.
+
+use jiff::Timestamp;
+use kube::core::{Selector, SelectorExt};
+use pennant_api::{
+    Problem, Reason,
+    addon::{AddonSpec, AddonTemplate},
+};
+use pennant_render::layers;
+
+use super::rollout::{Observations, Policy, RenderTarget, RolloutTarget, Summary, target};
+use crate::{cache::Cache, model::Addon, plan::dependency};
+
+/// A spec that can be acted on.
+pub struct ValidatedSpec<'a> {
+    pub template: &'a AddonTemplate,
+    selector: Selector,
+    pub policy: Policy,
+}
+
+impl<'a> ValidatedSpec<'a> {
+    /// Without one, every cluster is left as it is, and the headline says why.
+    pub fn read(spec: Option<&'a AddonSpec>) -> Result<Self, Summary> {
+        let stall = |error: Problem| Summary::Stalled(error.reason, error.message);
+        let idle = |reason, what: &str| {
+            Summary::Idle(
+                reason,
+                format!("it has no {what}, so every cluster is left as it is"),
+            )
+        };
+        let spec = spec.ok_or_else(|| {
+            stall(Problem::clipped(
+                Reason::InvalidSpec,
+                "the hub cannot read the spec: it nests too deeply, or is newer than the hub",
+            ))
+        })?;
+        let selector = spec
+            .cluster_selector
+            .as_ref()
+            .ok_or_else(|| idle(Reason::NoSelector, "clusterSelector"))?;
+        if layers::is_nil(&spec.recipe) {
+            return Err(idle(Reason::NoSource, "source"));
+        }
+        layers::choose(&spec.recipe, &Default::default()).map_err(stall)?;
+        Ok(Self {
+            template: &spec.recipe,
+            selector: layers::selector(selector, "spec.clusterSelector").map_err(stall)?,
+            policy: Policy::read(spec).map_err(stall)?,
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Selection {
+    /// By name, each with its site at the same index.
+    pub targets: Vec<RolloutTarget>,
+    /// Those of the members, and then those of clusters whose works are left alone.
+    pub render_targets: Vec<RenderTarget>,
+}
+
+pub fn select(
+    cache: &Cache,
+    addon: &Addon,
+    validated: Option<&ValidatedSpec<'_>>,
+    observations: &mut Observations,
+    now: Timestamp,
+) -> Selection {
+    let paused = addon
+        .meta
+        .pause
+        .as_ref()
+        .is_some_and(|pause| pause.in_force(now));
+    let (mut selection, mut others) = (Selection::default(), Vec::new());
+    let mut earlier = std::mem::take(observations);
+    for entry in cache.entries() {
+        let cluster = entry.state.lock();
+        let (mut target, render_target) = target::read(addon, &entry.name, &cluster, now);
+        let missing = dependency::missing(&cluster, addon.dependencies(), |name| cache.addon(name));
+        drop(cluster);
+        let labels = render_target.facts.as_ref().map(|(facts, _)| &facts.labels);
+        let selected = validated.zip(labels).filter(|(validated, labels)| {
+            !addon.meta.deleting && validated.selector.matches(labels)
+        });
+        let concerned = match (selected, &render_target.work) {
+            (Some((validated, labels)), _) => {
+                layers::choose(validated.template, labels).is_ok_and(|choice| choice.is_some())
+            }
+            // A deleted ManagedCluster's work goes only once no agent can take that for a removal.
+            (None, Some(work)) if labels.is_none() && work.attached => false,
+            (None, Some(_)) => validated.is_some() || addon.meta.deleting,
+            (None, None) => false,
+        };
+        if !concerned {
+            others.extend(render_target.work.is_some().then_some(render_target));
+            continue;
+        }
+        target.stage = selected.map(|(validated, labels)| validated.policy.stage_of(labels));
+        target.paused |= paused;
+        target.in_review &= !paused;
+        let mut observed = earlier.remove(&target.name).unwrap_or_default();
+        observed.update(&mut target, missing, now);
+        observations.insert(target.name.clone(), observed);
+        selection.targets.push(target);
+        selection.render_targets.push(render_target);
+    }
+    selection.render_targets.extend(others);
+    selection
+}

@@ -1,0 +1,175 @@
+//! What a chart gave one cluster. A hand edit is undone from this, and a change of the cluster's
+//! APIs is made in it, since another render would make up other passwords.
+//!
+//! It is JSON, compressed with zstd, in the Secret `pennant-render-<inputs>`.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::ByteString;
+use pennant_api::{Problem, Reason, limits, names::prefix, options::HelmRelease};
+use pennant_proto::blob;
+use pennant_render::{Capabilities, Object};
+use pennant_runtime::{
+    client, content,
+    content::{Content, ContentDigest, Owner},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::history_store::VersionedSecret;
+use crate::{app::Hub, work_spec::Spec};
+
+pub const RENDER_KEY: &str = "render";
+
+/// A render's objects, of which the large and the secret ones are in stored content.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifests {
+    pub inline: Vec<Value>,
+    pub large: Vec<ContentDigest>,
+    pub secrets: Vec<ContentDigest>,
+    /// Version 0.1.0 stored the secrets that were generated apart from the others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub random: Vec<ContentDigest>,
+}
+
+impl Manifests {
+    pub fn of(spec: &Spec) -> Option<Self> {
+        let (large, secrets) = spec
+            .refs()
+            .iter()
+            .partition(|it| matches!(it, ContentDigest::Plain(_)));
+        Some(Self {
+            inline: spec.inline()?,
+            large,
+            secrets,
+            random: Vec::new(),
+        })
+    }
+
+    pub fn refs(&self) -> Vec<ContentDigest> {
+        [&self.large[..], &self.secrets, &self.random].concat()
+    }
+
+    pub async fn objects(&self, hub: &Hub, cluster: &str) -> Result<Vec<Object>, Problem> {
+        let mut objects: Vec<Object> = self
+            .inline
+            .iter()
+            .cloned()
+            .map(Object::new)
+            .collect::<Result<_, _>>()?;
+        for address in self.refs() {
+            let content = hub
+                .content_store
+                .read(address)
+                .await?
+                .ok_or(content::Error::Missing(address))?;
+            Content::check_owner(
+                address,
+                content.owner.as_ref(),
+                &Owner::Cluster(cluster.to_owned()),
+            )?;
+            tokio::task::block_in_place(|| {
+                content
+                    .objects()
+                    .try_for_each(|object| Object::new(object?).map(|it| objects.push(it)))
+            })?;
+        }
+        Ok(objects)
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredRender {
+    #[serde(flatten)]
+    pub manifests: Manifests,
+    /// As in the stamp of the work that has these manifests.
+    pub capabilities: String,
+    /// A keyed digest of the chart and its values.
+    #[serde(default)]
+    pub values: String,
+    /// As in that work's spec.
+    #[serde(default)]
+    pub release: Option<HelmRelease>,
+    /// `None` if that was not recorded, or has been lost.
+    #[serde(default)]
+    pub basis: Option<RenderBasis>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    /// A copy of the digest key, without which nothing would lead to this render.
+    #[serde(default)]
+    pub key: Option<ByteString>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct RenderBasis {
+    /// What the manifests are for.
+    pub capabilities: Capabilities,
+    /// The names of the CRDs among them.
+    pub crds: BTreeSet<String>,
+}
+
+impl RenderBasis {
+    pub fn new(capabilities: Capabilities, objects: &[Object]) -> Self {
+        let crds = objects.iter().map(Object::key).filter(|key| key.is_crd());
+        Self {
+            capabilities,
+            crds: crds.map(|key| key.name.clone()).collect(),
+        }
+    }
+}
+
+pub fn secret_name(inputs: &str) -> String {
+    format!("{}{inputs}", prefix::RENDER)
+}
+
+/// The Secret for one cluster and one set of inputs, as it was read.
+pub struct RenderSecret {
+    secret: VersionedSecret,
+    pub stored: Option<StoredRender>,
+}
+
+impl RenderSecret {
+    pub async fn open(hub: &Hub, inputs: &str) -> Result<Self, client::Error> {
+        let (secret, bytes) = VersionedSecret::open(hub, secret_name(inputs), RENDER_KEY).await?;
+        Ok(Self {
+            secret,
+            stored: bytes.as_deref().and_then(decode),
+        })
+    }
+
+    pub async fn save(
+        mut self,
+        hub: &Hub,
+        addon: &str,
+        render: &StoredRender,
+    ) -> Result<(), Problem> {
+        if self.stored.as_ref() != Some(render) {
+            let bytes = blob::compress(json!(render).to_string().as_bytes());
+            let bytes = bytes.map_err(|error| Problem::clipped(Reason::RenderFailed, error))?;
+            self.secret.put(hub, addon, bytes).await?;
+        }
+        Ok(())
+    }
+}
+
+fn decode(bytes: &[u8]) -> Option<StoredRender> {
+    serde_json::from_slice(&blob::decompress(bytes, limits::OBJECT_BYTES).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_render_of_version_1_opens_whole() {
+        let [large, secret, random] = [("sha256", "a"), ("hmac-sha256", "b"), ("hmac-sha256", "c")]
+            .map(|(scheme, digit)| format!("{scheme}:{}", digit.repeat(64)));
+        let json = json!({"capabilities": "0123", "skeleton": "4567", "inline": [{"kind": "A"}], "large": [large], "secrets": [secret], "random": [random]});
+        let render = decode(&blob::compress(json.to_string().as_bytes()).unwrap()).unwrap();
+        assert_eq!(
+            json!(render.manifests.refs()),
+            json!([large, secret, random])
+        );
+        assert_eq!(json!(render.manifests.inline), json["inline"]);
+    }
+}

@@ -1,0 +1,254 @@
+//! An Addon's writes to its works. Each is guarded by the work's resourceVersion.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use pennant_api::{
+    instance,
+    instance::Instance,
+    names,
+    options::{DeleteOption, FEATURES},
+    pause,
+    work::{ManifestWork, WorkSpec},
+};
+use pennant_manifest::path::in_metadata;
+use pennant_runtime::{
+    client,
+    client::{Client, Meta, Request},
+    paths,
+    watch::{RawObject, version_of},
+};
+use serde_json::{Value, json};
+
+use super::{
+    discarded,
+    generate::PreparedSpec,
+    rollout::{GeneratedWork, RenderTarget},
+};
+use crate::{
+    app::Hub,
+    model::{Addon, RenderAnnotations},
+    work_spec,
+    work_spec::Spec,
+};
+
+pub enum WorkWrite {
+    Spec(Box<PreparedSpec>),
+    /// Both carry the Addon's `deleteOption` of today, which may be newer than the work's revision.
+    Empty(Option<DeleteOption>),
+    Delete(Option<DeleteOption>),
+    /// Records which ManagedCluster the Addon has selected, and changes nothing else.
+    ClusterUid,
+}
+
+impl WorkWrite {
+    /// Whether a removal has been written already.
+    pub fn is_done(&self, work: &GeneratedWork) -> bool {
+        let has =
+            |option: &Option<DeleteOption>| option.is_none() || work.spec.delete_option == *option;
+        match self {
+            Self::Spec(_) | Self::ClusterUid => false,
+            Self::Empty(option) => {
+                work.provenance.inputs == RenderAnnotations::EMPTIED
+                    && work.is_intact()
+                    && has(option)
+            }
+            Self::Delete(option) => work.deleting && has(option),
+        }
+    }
+}
+
+/// Returns the resourceVersion that the cache has to reach before the next plan, or `None` if the
+/// plan came from a cache that lacks the cluster's latest labels, values or pause.
+pub async fn perform(
+    hub: &Hub,
+    addon: &Addon,
+    cluster: &str,
+    render_target: &RenderTarget,
+    write: WorkWrite,
+) -> Result<Option<u64>, client::Error> {
+    let client = &hub.client;
+    let read = Request::get(paths::cluster_path(cluster)).metadata();
+    let live = (client.find::<Meta>(read).await?)
+        .filter(|managed| managed.metadata.deletion_timestamp.is_none());
+    if live.map_or(0, |managed| version_of(&managed.metadata)) != render_target.cluster_version {
+        return Ok(None);
+    }
+    let overwrites = matches!(write, WorkWrite::Spec(_) | WorkWrite::Empty(_));
+    if let Some(edited) = render_target
+        .work
+        .as_ref()
+        .filter(|work| overwrites && !work.is_intact())
+    {
+        discarded::keep(hub, cluster, addon, edited.version).await?;
+    }
+    write_work(client, addon, cluster, render_target, write)
+        .await
+        .map(Some)
+}
+
+async fn write_work(
+    client: &Client,
+    addon: &Addon,
+    cluster: &str,
+    render_target: &RenderTarget,
+    write: WorkWrite,
+) -> Result<u64, client::Error> {
+    let path = paths::work_path(cluster, &addon.name);
+    match (write, &render_target.work) {
+        (WorkWrite::Spec(prepared), work) => {
+            let PreparedSpec {
+                spec,
+                instance,
+                mut provenance,
+                ..
+            } = *prepared;
+            provenance.spec =
+                work_spec::digest_with_instance(&work_spec::generated_digest(&spec), &instance);
+            let same = work.as_ref().filter(|work| {
+                (&work.provenance.revision, &work.provenance.spec)
+                    == (&provenance.revision, &provenance.spec)
+            });
+            provenance
+                .cluster_uid
+                .clone_from(&render_target.cluster_uid);
+            provenance.updated = same.map_or_else(Timestamp::now, |work| work.provenance.updated);
+            let call = match work {
+                Some(work) => {
+                    let spec = json!(spec);
+                    // The patches are the user's.
+                    let options = FEATURES.into_iter().filter(|field| *field != "patches");
+                    let fields = options
+                        .chain(["release", "workload"])
+                        .map(|field| (field, spec[field].clone()));
+                    update(&path, work, &instance, &provenance, fields)
+                }
+                None => create(addon, cluster, render_target, &spec, &instance, &provenance),
+            };
+            send(client, &path, call, provenance).await
+        }
+        (WorkWrite::Empty(option), Some(work)) => {
+            let provenance = RenderAnnotations {
+                inputs: RenderAnnotations::EMPTIED.to_owned(),
+                emptied_from: work.provenance.last_inputs().to_owned(),
+                updated: Timestamp::now(),
+                ..work.provenance.clone()
+            };
+            let fields = option
+                .map(|option| ("deleteOption", json!(option)))
+                .into_iter()
+                .chain([("workload", json!({"manifests": []}))]);
+            send(
+                client,
+                &path,
+                update(&path, work, &work.instance, &provenance, fields),
+                provenance,
+            )
+            .await
+        }
+        (WorkWrite::Delete(Some(option)), Some(work))
+            if work.spec.delete_option.as_ref() != Some(&option) =>
+        {
+            let call = update(
+                &path,
+                work,
+                &work.instance,
+                &work.provenance,
+                [("deleteOption", json!(option))],
+            );
+            send(client, &path, call, work.provenance.clone()).await
+        }
+        (WorkWrite::Delete(_), Some(work)) => {
+            let guard = json!({"preconditions": {"resourceVersion": work.version.to_string()}});
+            let answer: Meta = client
+                .send(Request::delete(&path, &guard).metadata())
+                .await?;
+            Ok(version_of(&answer.metadata).max(work.version + 1))
+        }
+        (WorkWrite::ClusterUid, Some(work)) => {
+            let provenance = RenderAnnotations {
+                cluster_uid: render_target.cluster_uid.clone(),
+                ..work.provenance.clone()
+            };
+            let metadata = json!({"resourceVersion": work.version.to_string(), "annotations": provenance.to_map()});
+            let call = Request::merge_patch(&path, &json!({"metadata": metadata})).metadata();
+            Ok(version_of(&client.send::<Meta>(call).await?.metadata))
+        }
+        (WorkWrite::Empty(_) | WorkWrite::Delete(_) | WorkWrite::ClusterUid, None) => Ok(0),
+    }
+}
+
+fn create(
+    addon: &Addon,
+    cluster: &str,
+    render_target: &RenderTarget,
+    spec: &WorkSpec,
+    instance: &Instance,
+    provenance: &RenderAnnotations,
+) -> Request {
+    let mut labels = BTreeMap::from([(names::ADDON_LABEL, addon.name.as_str())]);
+    labels.extend(instance.label().map(|name| (instance::LABEL, name)));
+    let mut annotations = match addon.spec.as_ref().is_some_and(|spec| spec.create_paused) {
+        true => pause::at_creation(pause::CREATOR, Timestamp::now()),
+        false => BTreeMap::new(),
+    };
+    annotations.extend((provenance.to_map().into_iter()).map(|(name, it)| (name.to_owned(), it)));
+    // It saves the keeper a write.
+    let finalizers = Vec::from_iter(
+        (render_target.enrolled && instance.is_default()).then_some(names::FINALIZER),
+    );
+    let metadata = json!({"name": addon.name, "labels": labels, "annotations": annotations, "finalizers": finalizers});
+    let work = json!({"apiVersion": "pennant.dev/v1", "kind": "ManifestWork", "metadata": metadata, "spec": spec});
+    Request::create(paths::works_path(cluster), &work)
+}
+
+fn update(
+    path: &str,
+    work: &GeneratedWork,
+    instance: &Instance,
+    provenance: &RenderAnnotations,
+    fields: impl IntoIterator<Item = (&'static str, Value)>,
+) -> Request {
+    let add = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
+    let map = (!work.has_annotations).then(|| add("/metadata/annotations".to_owned(), json!({})));
+    let annotations = (provenance.to_map().into_iter())
+        .map(|(name, value)| add(in_metadata("annotations", name), value.into()));
+    let label = in_metadata("labels", instance::LABEL);
+    let label = client::assign(&label, json!(instance.label()));
+    let fields = fields
+        .into_iter()
+        .flat_map(|(field, value)| client::assign(&format!("/spec/{field}"), value));
+    Request::guarded_patch(
+        path,
+        &work.version.to_string(),
+        map.into_iter()
+            .chain(annotations)
+            .chain(label)
+            .chain(fields),
+    )
+}
+
+/// If the spec is stored otherwise than the stamp says, this corrects the stamp. The difference
+/// would pass for a hand edit, and be reverted for ever.
+async fn send(
+    client: &Client,
+    path: &str,
+    call: Request,
+    mut provenance: RenderAnnotations,
+) -> Result<u64, client::Error> {
+    let stored: RawObject<ManifestWork> = client.send(call).await?;
+    let digest = Spec::read_generated(stored.spec_text());
+    let digest = work_spec::digest_with_instance(&digest, &Instance::of(&stored.metadata));
+    if digest == provenance.spec {
+        return Ok(version_of(&stored.metadata));
+    }
+    provenance.spec = digest;
+    let patch =
+        json!({"metadata": {"uid": stored.metadata.uid, "annotations": provenance.to_map()}});
+    Ok(version_of(
+        &client
+            .send::<Meta>(Request::merge_patch(path, &patch).metadata())
+            .await?
+            .metadata,
+    ))
+}

@@ -1,0 +1,307 @@
+//! Does each cluster's chores: the hub's writes to its own API server.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use jiff::{SignedDuration, Timestamp};
+use kube::api::ObjectMeta;
+use pennant_api::{Side, cluster::ManagedCluster, instance, limits, names, pause};
+use pennant_proto::blob;
+use pennant_runtime::{
+    backoff::Backoff,
+    client,
+    client::{Client, Meta, Request},
+    cluster_namespace::claim_namespace,
+    content,
+    content::{Content, ContentDigest},
+    log_once::LogOnce,
+    paths,
+    watch::version_of,
+};
+use serde_json::json;
+use tokio::sync::{Semaphore, mpsc};
+use tracing::Instrument;
+
+use crate::{
+    app::Hub,
+    cache::ClusterEntry,
+    model::Cluster,
+    plan::{
+        dependency, writes,
+        writes::{PendingWrite, WriteOp},
+    },
+};
+
+/// More would only queue up in a busy API server, ahead of someone's pause.
+const WRITES_AT_ONCE: usize = 8;
+/// Fewer, so that a cluster whose writes hang leaves room for the others.
+const WRITES_PER_CLUSTER: usize = 6;
+const NAMESPACE_RETRY: SignedDuration = SignedDuration::from_secs(30);
+
+enum WriteOutcome {
+    /// The object has changed, by this write or another, and the watch will show it.
+    Superseded,
+    /// The object is as it was.
+    Unchanged,
+    /// The object, its namespace or the claim on the cluster is gone. No event may say so.
+    Missing,
+    RemovalConfirmed,
+    ApisStored(ContentDigest),
+    NamespaceRefused(String),
+}
+
+pub async fn run(hub: Arc<Hub>, mut entries: mpsc::UnboundedReceiver<Arc<ClusterEntry>>) {
+    // The second lane is for pauses, which must not wait behind a rollout.
+    let permits = Arc::new([(); 2].map(|()| Semaphore::new(WRITES_AT_ONCE)));
+    while let Some(entry) = entries.recv().await {
+        let span = tracing::info_span!("keeper", cluster = entry.name);
+        // Stopping first keeps a shutdown from marking every agent offline.
+        let reconciling = reconcile(hub.clone(), entry, permits.clone()).instrument(span);
+        tokio::spawn(hub.shutdown.clone().run_until_cancelled_owned(reconciling));
+    }
+}
+
+async fn reconcile(hub: Arc<Hub>, entry: Arc<ClusterEntry>, permits: Arc<[Semaphore; 2]>) {
+    let mut retry = Backoff::quick();
+    let mut log_once = LogOnce::default();
+    let (mut wake, mut last_ownerships): (Option<Timestamp>, _) = (None, (false, Vec::new()));
+    while !hub.cache.remove_if_unused(&entry) && !hub.shutdown.is_cancelled() {
+        let (now, role) = (Timestamp::now(), hub.replica.role());
+        let plan = {
+            let mut cluster = entry.state.lock();
+            let ownerships = (role.leads, role.ownerships(&cluster));
+            if wake.take_if(|wake| *wake <= now).is_some() || ownerships != last_ownerships {
+                cluster.mark_all_dirty();
+            }
+            last_ownerships = ownerships;
+            let recheck =
+                dependency::update_missing(&mut cluster, |name| hub.cache.addon(name), now);
+            wake = wake.into_iter().chain(recheck).min();
+            writes::plan_writes(&entry.name, &mut cluster, role, now)
+        };
+        wake = wake.into_iter().chain(plan.wake).min();
+
+        let mut in_flight = futures::stream::iter(plan.writes)
+            .map(async |write: PendingWrite| {
+                let _permit = permits[usize::from(write.is_urgent)].acquire().await;
+                let outcome = Box::pin(perform(&hub, &entry.name, &write)).await;
+                (write, outcome)
+            })
+            .buffer_unordered(WRITES_PER_CLUSTER);
+        while let Some((write, outcome)) = in_flight.next().await {
+            let again = match &outcome {
+                Err(error) => {
+                    if log_once.should_log(&error.to_string()) {
+                        tracing::warn!(work = write.work, %error, "cannot write; retrying");
+                    }
+                    Timestamp::now().checked_add(retry.next_delay()).ok()
+                }
+                Ok(WriteOutcome::Missing) => Timestamp::now().checked_add(retry.next_delay()).ok(),
+                Ok(_) => {
+                    retry.reset();
+                    log_once.reset();
+                    None
+                }
+            };
+            wake = wake.into_iter().chain(again).min();
+            record_outcome(&entry, &write, outcome.ok());
+        }
+
+        let idle = wake.map_or(Duration::MAX, |wake| {
+            (wake.duration_since(Timestamp::now()).try_into()).unwrap_or_default()
+        });
+        tokio::select! {
+            _ = tokio::time::timeout(idle, entry.wake_controller.notified()) => {}
+            () = hub.replica.leading.held(), if !role.leads => {}
+        }
+    }
+}
+
+fn record_outcome(entry: &ClusterEntry, write: &PendingWrite, outcome: Option<WriteOutcome>) {
+    let reopen = |cluster: &mut Cluster| {
+        let meta = match &write.work {
+            Some(name) => cluster.works.get_mut(name).map(|work| &mut work.meta),
+            None => cluster.managed.as_mut().map(|managed| &mut managed.meta),
+        };
+        if let Some(meta) = meta.filter(|meta| meta.version == write.version) {
+            meta.written = false;
+        }
+    };
+    match outcome {
+        Some(WriteOutcome::Superseded) => {}
+        Some(WriteOutcome::Unchanged | WriteOutcome::Missing) | None => {
+            reopen(&mut entry.state.lock())
+        }
+        Some(WriteOutcome::RemovalConfirmed) => {
+            entry.update_for(write.work.as_deref(), |cluster| {
+                reopen(cluster);
+                let work = write
+                    .work
+                    .as_ref()
+                    .and_then(|name| cluster.works.get_mut(name));
+                if let Some(work) = work.filter(|work| work.meta.version == write.version) {
+                    work.removal_checked = Some(Timestamp::now());
+                }
+                cluster.dirty.extend(write.work.clone());
+            })
+        }
+        Some(WriteOutcome::ApisStored(address)) => entry.update(|cluster| {
+            reopen(cluster);
+            let lists = cluster
+                .connections
+                .values_mut()
+                .filter_map(|connection| connection.apis.as_mut());
+            for apis in lists.filter(|apis| apis.address == address) {
+                apis.unstored = None;
+            }
+        }),
+        Some(WriteOutcome::NamespaceRefused(problem)) => entry.update(|cluster| {
+            reopen(cluster);
+            cluster.namespace_problem = cluster
+                .namespace
+                .is_none()
+                .then(|| (problem, Timestamp::now() + NAMESPACE_RETRY));
+            cluster.mark_all_dirty();
+        }),
+    }
+}
+
+async fn perform(
+    hub: &Hub,
+    cluster: &str,
+    write: &PendingWrite,
+) -> Result<WriteOutcome, client::Error> {
+    let client = &hub.client;
+    if let Some((instance, claim)) = &write.required_claim {
+        let managed: Option<ManagedCluster> = client
+            .find(Request::get(paths::cluster_path(cluster)))
+            .await?;
+        let status = (managed.filter(|managed| managed.metadata.deletion_timestamp.is_none()))
+            .and_then(|managed| managed.status);
+        if status.as_ref().and_then(|status| status.stream(instance)) != claim.as_ref() {
+            return Ok(WriteOutcome::Missing);
+        }
+    }
+    let path = match &write.work {
+        Some(work) => paths::work_path(cluster, work),
+        None => paths::cluster_path(cluster),
+    };
+    let version = write.version.to_string();
+    let metadata = |field: &str, value| {
+        Request::merge_patch(
+            &path,
+            &json!({"metadata": {"resourceVersion": version, field: value}}),
+        )
+    };
+    let status_path = format!("{path}/status");
+    let call = match &write.op {
+        WriteOp::MakeNamespace => return make_namespace(client, cluster).await,
+        WriteOp::StoreApis(apis) => {
+            let list = blob::decompress(
+                apis.unstored.as_deref().unwrap_or_default(),
+                limits::APIS_BYTES,
+            );
+            return match Content::plain(list.unwrap_or_default())
+                .store(client, &hub.namespace)
+                .await
+            {
+                Ok(()) => Ok(WriteOutcome::ApisStored(apis.address)),
+                Err(content::Error::Api(error)) => Err(error),
+                Err(other) => Err(client::Error::Request(other.to_string())),
+            };
+        }
+        WriteOp::LabelCluster => metadata("labels", json!({names::NAME_LABEL: cluster})),
+        WriteOp::WriteClusterStatus(status) => {
+            Request::set(status_path, &version, "status", status)
+        }
+        WriteOp::WriteWorkStatus(status) => Request::set(status_path, &version, "status", status),
+        WriteOp::SetFinalizers(all) => metadata("finalizers", json!(all)),
+        WriteOp::SetInstance(name) => metadata("labels", json!({instance::LABEL: name.label()})),
+        WriteOp::ClearExpiredPause => metadata("annotations", json!(pause::lifted())),
+        WriteOp::AddPatches(operations) => {
+            Request::guarded_patch(&path, &version, operations.clone())
+        }
+        WriteOp::CheckRemoval(others) => {
+            if !is_detaching(client, cluster, &path).await? {
+                return Ok(WriteOutcome::RemovalConfirmed);
+            }
+            tracing::info!(work = write.work, "detaching the work; its objects stay");
+            metadata("finalizers", json!(others))
+        }
+    };
+    match client.send::<Meta>(call.metadata()).await {
+        Ok(answer) if version_of(&answer.metadata) == write.version => Ok(WriteOutcome::Unchanged),
+        Ok(_) => Ok(WriteOutcome::Superseded),
+        Err(error) if error.is_conflict() => Ok(WriteOutcome::Superseded),
+        Err(error) if error.is_not_found() => Ok(WriteOutcome::Missing),
+        Err(error) => Err(error),
+    }
+}
+
+/// Deleting a namespace or a CRD marks the works in it as deleted too. A cache may show the works
+/// first, so this asks the API server.
+async fn is_detaching(
+    client: &Client,
+    cluster: &str,
+    work_path: &str,
+) -> Result<bool, client::Error> {
+    let managed: Option<ManagedCluster> = client
+        .find(Request::get(paths::cluster_path(cluster)))
+        .await?;
+    if managed
+        .is_none_or(|r| r.metadata.deletion_timestamp.is_some() || r.spec.enrolled_keys.is_empty())
+    {
+        return Ok(true);
+    }
+    let Some(work) = read_metadata(client, work_path).await? else {
+        return Ok(true);
+    };
+    if !crds_are_intact(client, "manifestworks", &work).await? {
+        return Ok(true);
+    }
+    let namespace = read_metadata(client, &paths::namespace_path(cluster)).await?;
+    Ok(!namespace.is_some_and(|namespace| {
+        is_intact_holder(&namespace, &work)
+            && pennant_api::cluster::is_cluster_namespace(&namespace)
+    }))
+}
+
+pub async fn read_metadata(
+    client: &Client,
+    path: &str,
+) -> Result<Option<ObjectMeta>, client::Error> {
+    Ok(client
+        .find::<Meta>(Request::get(path).metadata())
+        .await?
+        .map(|found| found.metadata))
+}
+
+/// A holder that is younger than the object was forced out and made again, which left it marked.
+fn is_intact_holder(holder: &ObjectMeta, object: &ObjectMeta) -> bool {
+    holder.deletion_timestamp.is_none() && holder.creation_timestamp <= object.creation_timestamp
+}
+
+/// Whether the deletion of `object`, one of `own_plural`, cannot be due to that of a CRD.
+pub async fn crds_are_intact(
+    client: &Client,
+    own_plural: &str,
+    object: &ObjectMeta,
+) -> Result<bool, client::Error> {
+    for plural in Side::Hub.plurals() {
+        let crd = read_metadata(client, &paths::crd_path(&format!("{plural}.pennant.dev"))).await?;
+        if !crd.is_some_and(|crd| {
+            crd.deletion_timestamp.is_none()
+                && (*plural != own_plural || is_intact_holder(&crd, object))
+        }) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+async fn make_namespace(client: &Client, cluster: &str) -> Result<WriteOutcome, client::Error> {
+    Ok(match claim_namespace(client, cluster).await? {
+        Ok(()) => WriteOutcome::Unchanged,
+        Err(taken) => WriteOutcome::NamespaceRefused(taken.to_string()),
+    })
+}

@@ -1,0 +1,150 @@
+//! An accepted connection, which holds its caller's seat and cuts a stranger short.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use pennant_api::digest::Digest;
+use pennant_proto::tls::Subject;
+use rustls::pki_types::CertificateDer;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    sync::OwnedSemaphorePermit,
+    time::Sleep,
+};
+use tokio_rustls::server::TlsStream;
+use tonic::transport::server::Connected;
+
+use crate::rate_limit::{ConnectionPermit, Limits};
+
+/// A caller with no certificate can only enrol, which takes one small message.
+const UNAUTHENTICATED_BYTES: usize = 64 << 10;
+const UNAUTHENTICATED_TIME: Duration = Duration::from_secs(45);
+
+/// Who is calling. Each request carries it.
+#[derive(Clone)]
+pub struct Caller {
+    pub address: SocketAddr,
+    /// From the hub's CA, and perhaps expired.
+    pub certificate: Option<(Subject, CertificateDer<'static>)>,
+}
+
+/// A place among the strangers: all of them, and those of one address.
+pub struct UnauthenticatedPermit {
+    pub _all: OwnedSemaphorePermit,
+    pub _address: ConnectionPermit<IpAddr>,
+}
+
+enum Access {
+    Unauthenticated {
+        _permit: UnauthenticatedPermit,
+        bytes_left: usize,
+        end: Pin<Box<Sleep>>,
+    },
+    Authenticated {
+        _permit: ConnectionPermit<Digest>,
+    },
+}
+
+pub struct TlsConnection {
+    stream: TlsStream<TcpStream>,
+    caller: Caller,
+    access: Access,
+}
+
+impl TlsConnection {
+    /// `None` if its key has too many already.
+    pub fn admit(
+        stream: TlsStream<TcpStream>,
+        address: SocketAddr,
+        permit: UnauthenticatedPermit,
+        limits: &Limits,
+    ) -> Option<Self> {
+        let shown = stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .and_then(<[_]>::first);
+        let certificate = shown.and_then(|der| Some((Subject::of(der)?, der.clone())));
+        let access = match &certificate {
+            Some((subject, _)) => Access::Authenticated {
+                _permit: limits.connections.take(subject.key)?,
+            },
+            None => Access::Unauthenticated {
+                _permit: permit,
+                bytes_left: UNAUTHENTICATED_BYTES,
+                end: Box::pin(tokio::time::sleep(UNAUTHENTICATED_TIME)),
+            },
+        };
+        Some(Self {
+            stream,
+            caller: Caller {
+                address,
+                certificate,
+            },
+            access,
+        })
+    }
+
+    /// Reads and writes both ask, since a stranger may stall either.
+    fn check_time(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        match &mut self.access {
+            Access::Unauthenticated { end, .. } => match end.as_mut().poll(cx) {
+                Poll::Ready(()) => Err(io::ErrorKind::TimedOut.into()),
+                Poll::Pending => Ok(()),
+            },
+            Access::Authenticated { .. } => Ok(()),
+        }
+    }
+}
+
+impl Connected for TlsConnection {
+    type ConnectInfo = Caller;
+
+    fn connect_info(&self) -> Caller {
+        self.caller.clone()
+    }
+}
+
+impl AsyncRead for TlsConnection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.check_time(cx)?;
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        if let Access::Unauthenticated { bytes_left, .. } = &mut self.access {
+            let left = bytes_left.checked_sub(buffer.filled().len() - before);
+            *bytes_left = left.ok_or(io::ErrorKind::QuotaExceeded)?;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for TlsConnection {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.check_time(cx)?;
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_time(cx)?;
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_time(cx)?;
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

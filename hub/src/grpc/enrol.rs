@@ -1,0 +1,258 @@
+//! Trading a join token for a certificate.
+//!
+//! The token is claimed for the key, the key is put on the ManagedCluster, and the token is marked
+//! spent. An agent that got no answer can repeat the call with the same key at any point.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use pennant_api::{
+    cluster::{EnrolledKey, ManagedCluster},
+    digest::Digest,
+    instance::Instance,
+    token::{Record, Token, Use},
+};
+use pennant_proto::v1::{EnrolRequest, EnrolResponse};
+use pennant_runtime::{client, client::Request, paths};
+use serde_json::json;
+use tonic::Status;
+
+use crate::{app::Hub, ca::AgentKey, plan::identity};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the hub does not know this token")]
+    Unknown,
+    #[error("the token expired at {0:.0}")]
+    Expired(Timestamp),
+    #[error("the token has already been used")]
+    Used,
+    #[error("the token is for the cluster {0}, which no longer exists")]
+    NoCluster(String),
+    #[error(
+        "the token is for {0}, and this cluster has had another name; to rename it, make the token with --replace"
+    )]
+    OtherName(String),
+    #[error(
+        "the token is for {0}, and another cluster is enrolled under that name; to cut that one off, make the token with --replace"
+    )]
+    NameTaken(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("the signing request, the instance's name or the cluster's ID is not valid")]
+    BadRequest,
+    #[error("cannot sign the certificate: {0}")]
+    Sign(#[from] rcgen::Error),
+    #[error(transparent)]
+    Api(#[from] client::Error),
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused(refusal) => Self::permission_denied(refusal.to_string()),
+            Error::BadRequest => Self::invalid_argument(error.to_string()),
+            // The caller is nobody yet, so the details stay in the hub's log.
+            Error::Sign(_) | Error::Api(_) => {
+                Self::unavailable("the hub cannot enrol now; see its log")
+            }
+        }
+    }
+}
+
+pub async fn enrol(hub: &Hub, request: &EnrolRequest) -> Result<EnrolResponse, Error> {
+    let token: Token = request.token.parse().map_err(|_| Refusal::Unknown)?;
+    let agent_key = AgentKey::from_request(&request.signing_request).ok_or(Error::BadRequest)?;
+    let instance: Instance = request.instance.parse().map_err(|_| Error::BadRequest)?;
+    let (key, authority) = (agent_key.fingerprint(), hub.ca.get());
+
+    let token_path = paths::secret_path(&hub.namespace, &token.secret_name());
+    let found = hub.client.find(Request::get(&token_path)).await?;
+    let secret: Secret = found.ok_or(Refusal::Unknown)?;
+    let record = (Record::read(&secret))
+        .filter(|record| record.matches(&token) && authority.is_known_as(token.ca))
+        .ok_or(Refusal::Unknown)?;
+
+    let cluster_path = paths::cluster_path(&record.cluster);
+    let cluster = (hub
+        .client
+        .find::<ManagedCluster>(Request::get(&cluster_path))
+        .await?)
+        .filter(|cluster| cluster.metadata.deletion_timestamp.is_none())
+        .ok_or_else(|| Refusal::NoCluster(record.cluster.clone()))?;
+    let enrolled = cluster.spec.instance_with(&key) == Some(&instance);
+    admit(&record, key, enrolled, Timestamp::now())?;
+    if request.cluster_id.len() > identity::ID_BYTES {
+        return Err(Error::BadRequest);
+    }
+    let new = EnrolledKey {
+        sha256: key.to_string(),
+        instance: instance.clone(),
+        cluster_id: request.cluster_id.clone(),
+    };
+    let keys = |cluster: &ManagedCluster| {
+        keys_after(
+            &cluster.spec.enrolled_keys,
+            &new,
+            &request.previous_cluster,
+            &record,
+        )
+    };
+    // Before the claim, so that a token in the wrong hands is still good for the right ones.
+    keys(&cluster)?;
+
+    if record.used != Use::Spent(key) {
+        // The Secret's resourceVersion lets only one of two racing keys through.
+        let used = |used, metadata| {
+            let mut record = record.clone();
+            record.used = used;
+            Request::replace(&token_path, &record.to_secret(metadata))
+        };
+        let claimed: Secret = hub
+            .client
+            .send(used(Use::Claimed(key), secret.metadata))
+            .await?;
+        list_key(hub, cluster, keys).await?;
+        hub.client
+            .run(used(Use::Spent(key), claimed.metadata))
+            .await?;
+    }
+    Ok(EnrolResponse {
+        certificate_pem: authority.sign(&agent_key, &record.cluster)?,
+        cluster: record.cluster,
+        instance: instance.wire(),
+        replaces: record.replaces,
+    })
+}
+
+/// The keys with `new` in the place of its instance's. `previous` is the name that its agent has had.
+fn keys_after(
+    keys: &[EnrolledKey],
+    new: &EnrolledKey,
+    previous: &str,
+    token: &Record,
+) -> Result<Vec<EnrolledKey>, Refusal> {
+    let others = || keys.iter().filter(|known| known.sha256 != new.sha256);
+    let is_on_other_cluster =
+        |known: &EnrolledKey| identity::is_on_other_cluster(known, &new.cluster_id);
+    // Without both IDs, only the name that it has had shows that an agent takes its own place.
+    let is_unproven = |known: &EnrolledKey| {
+        known.instance == new.instance
+            && previous.is_empty()
+            && (known.cluster_id.is_empty() || new.cluster_id.is_empty())
+    };
+    if !token.replaces && !previous.is_empty() && previous != token.cluster {
+        return Err(Refusal::OtherName(token.cluster.clone()));
+    }
+    if !token.replaces && others().any(|known| is_on_other_cluster(known) || is_unproven(known)) {
+        return Err(Refusal::NameTaken(token.cluster.clone()));
+    }
+    let staying =
+        others().filter(|known| known.instance != new.instance && !is_on_other_cluster(known));
+    Ok(staying.chain([new]).cloned().collect())
+}
+
+async fn list_key(
+    hub: &Hub,
+    mut cluster: ManagedCluster,
+    keys: impl Fn(&ManagedCluster) -> Result<Vec<EnrolledKey>, Refusal>,
+) -> Result<(), Error> {
+    let path = paths::cluster_path(&cluster.name_any());
+    loop {
+        let keys = keys(&cluster)?;
+        let version = cluster.metadata.resource_version;
+        let patch =
+            json!({"metadata": {"resourceVersion": version}, "spec": {"enrolledKeys": keys}});
+        // An older CRD would drop the instance in silence, and so make this the default's key.
+        let call = Request::merge_patch(&path, &patch).query("fieldValidation", "Strict");
+        match hub.client.run(call).await {
+            Err(error) if error.is_conflict() => {
+                cluster = hub.client.send(Request::get(&path)).await?
+            }
+            other => return Ok(other?),
+        }
+    }
+}
+
+fn admit(record: &Record, key: Digest, enrolled: bool, now: Timestamp) -> Result<(), Refusal> {
+    match record.used {
+        // A spent token must not bring back a key that has since been revoked or replaced.
+        Use::Spent(by) if by == key && enrolled => Ok(()),
+        Use::Spent(_) => Err(Refusal::Used),
+        Use::Claimed(by) if by != key => Err(Refusal::Used),
+        _ if now >= record.expires => Err(Refusal::Expired(record.expires)),
+        Use::Fresh | Use::Claimed(_) => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_replacing_token_moves_a_name_between_clusters() {
+        // A key is `<instance>@<cluster ID>`.
+        let key = |n: usize, text: &str| {
+            let (instance, cluster_id) = text.split_once('@').unwrap();
+            EnrolledKey {
+                sha256: n.to_string(),
+                instance: instance.parse().unwrap(),
+                cluster_id: cluster_id.into(),
+            }
+        };
+        let count = |enrolled: &[&str], new, previous, replaces| {
+            let mut token = Record::new(
+                &Token::generate(Digest::of(b"ca")),
+                "edge-1",
+                Timestamp::MAX,
+            );
+            token.replaces = replaces;
+            let keys: Vec<_> = enrolled
+                .iter()
+                .enumerate()
+                .map(|(n, it)| key(n, it))
+                .collect();
+            keys_after(&keys, &key(9, new), previous, &token).map(|keys| keys.len())
+        };
+        let taken = || Err(Refusal::NameTaken("edge-1".into()));
+        assert_eq!(count(&["a@x", "b@x"], "a@x", "", false), Ok(2));
+        assert_eq!(count(&["a@x"], "a@y", "edge-1", false), taken());
+        assert_eq!(count(&["a@x"], "b@y", "", false), taken());
+        assert_eq!(count(&["a@x", "b@x"], "a@y", "edge-2", true), Ok(1));
+        assert_eq!(
+            count(&[], "a@y", "edge-2", false),
+            Err(Refusal::OtherName("edge-1".into()))
+        );
+        assert_eq!(count(&["a@"], "a@x", "", false), taken());
+        assert_eq!(count(&["a@x"], "a@", "", false), taken());
+        assert_eq!(count(&["a@"], "a@x", "edge-1", false), Ok(1));
+        assert_eq!(count(&["a@"], "b@", "", false), Ok(2));
+    }
+
+    #[test]
+    fn a_token_enrols_one_key_once() {
+        let (key, other) = (Digest::of(b"key"), Digest::of(b"other"));
+        let end = Timestamp::from_second(100).unwrap();
+        let verdict = |used, enrolled, second| {
+            let mut record = Record::new(&Token::generate(key), "edge-1", end);
+            record.used = used;
+            admit(
+                &record,
+                key,
+                enrolled,
+                Timestamp::from_second(second).unwrap(),
+            )
+        };
+        assert_eq!(verdict(Use::Fresh, false, 99), Ok(()));
+        assert_eq!(verdict(Use::Fresh, false, 100), Err(Refusal::Expired(end)));
+        assert_eq!(verdict(Use::Claimed(key), false, 99), Ok(()));
+        assert_eq!(verdict(Use::Claimed(other), false, 99), Err(Refusal::Used));
+        assert_eq!(verdict(Use::Spent(key), true, 200), Ok(()));
+        assert_eq!(verdict(Use::Spent(key), false, 99), Err(Refusal::Used));
+        assert_eq!(verdict(Use::Spent(other), true, 99), Err(Refusal::Used));
+    }
+}

@@ -1,0 +1,91 @@
+//! The agents' address: TLS, then gRPC.
+
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use pennant_proto::{MAX_MESSAGE_BYTES, v1::hub_server::HubServer};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{Semaphore, mpsc},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::Server;
+
+use super::{
+    connection::{TlsConnection, UnauthenticatedPermit},
+    service::Service,
+};
+use crate::app::Hub;
+
+/// Connections in their handshake or with no certificate. More wait in the socket's backlog.
+const MAX_UNAUTHENTICATED: usize = 1_024;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// A silent agent is pinged after this long, and counts as gone after as long again.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+const CALLS_PER_CONNECTION: u32 = 2;
+
+type Accepted = Result<TlsConnection, Infallible>;
+
+pub async fn serve(hub: Arc<Hub>, socket: TcpListener) -> anyhow::Result<()> {
+    let (accepted, incoming) = mpsc::channel(16);
+    let accepting = accept(hub.clone(), socket, accepted);
+    tokio::spawn(hub.shutdown.clone().run_until_cancelled_owned(accepting));
+    let service = HubServer::new(Service(hub.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .http2_keepalive_timeout(Some(KEEPALIVE))
+        .max_concurrent_streams(CALLS_PER_CONNECTION)
+        .serve_with_incoming_shutdown(
+            service,
+            ReceiverStream::new(incoming),
+            hub.shutdown.cancelled(),
+        )
+        .await
+        .context("the agents' address failed")
+}
+
+async fn accept(hub: Arc<Hub>, socket: TcpListener, accepted: mpsc::Sender<Accepted>) {
+    let unauthenticated = Arc::new(Semaphore::new(MAX_UNAUTHENTICATED));
+    while let Ok(total_permit) = unauthenticated.clone().acquire_owned().await {
+        let (tcp, peer) = match socket.accept().await {
+            Ok(connection) => connection,
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                continue;
+            }
+        };
+        let Some(address_permit) = hub.limits.unauthenticated.take(peer.ip()) else {
+            hub.counters.over_limit.inc();
+            continue;
+        };
+        let permit = UnauthenticatedPermit {
+            _all: total_permit,
+            _address: address_permit,
+        };
+        let (hub, accepted) = (hub.clone(), accepted.clone());
+        tokio::spawn(async move {
+            match handshake(&hub, tcp, peer, permit).await {
+                Ok(connection) => drop(accepted.send(Ok(connection)).await),
+                Err(error) => tracing::debug!(%peer, %error, "connection refused"),
+            }
+        });
+    }
+}
+
+async fn handshake(
+    hub: &Hub,
+    tcp: TcpStream,
+    peer: SocketAddr,
+    permit: UnauthenticatedPermit,
+) -> anyhow::Result<TlsConnection> {
+    tcp.set_nodelay(true)?;
+    let acceptor = TlsAcceptor::from(hub.ca.get().serving(Timestamp::now())?.config);
+    let stream = tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(tcp)).await??;
+    TlsConnection::admit(stream, peer, permit, &hub.limits).ok_or_else(|| {
+        hub.counters.over_limit.inc();
+        anyhow::anyhow!("its key has too many connections")
+    })
+}

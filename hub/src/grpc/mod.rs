@@ -1,0 +1,7 @@
+//! The gRPC server that agents enrol with and stream from.
+
+mod connection;
+mod enrol;
+pub mod listener;
+mod service;
+pub mod session;

@@ -1,0 +1,108 @@
+//! The gRPC handlers. They ration, convert and call.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream::BoxStream};
+use jiff::Timestamp;
+use pennant_proto::{
+    tls::{Subject, Validity},
+    v1,
+    v1::hub_server,
+};
+use rustls::pki_types::CertificateDer;
+use tokio::{sync::mpsc, time::Instant};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+use tracing::Instrument;
+
+use super::{connection::Caller, enrol, session};
+use crate::{app::Hub, ca::AgentKey};
+
+pub struct Service(pub Arc<Hub>);
+
+impl Service {
+    /// It is counted and not logged, so that a flood does not fill the log.
+    fn too_many(&self) -> Status {
+        self.0.counters.over_limit.inc();
+        Status::resource_exhausted("too many attempts; the hub takes one a second")
+    }
+
+    fn admit<T>(&self, request: &Request<T>) -> Result<(Subject, CertificateDer<'static>), Status> {
+        let (subject, certificate) = (request.extensions().get::<Caller>())
+            .and_then(|caller| caller.certificate.clone())
+            .ok_or_else(|| {
+                Status::unauthenticated("a client certificate is needed; enrol first")
+            })?;
+        match self.0.limits.calls.take(subject.key, 1, Instant::now()) {
+            true => Ok((subject, certificate)),
+            false => Err(self.too_many()),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl hub_server::Hub for Service {
+    type LinkStream = BoxStream<'static, Result<v1::HubMessage, Status>>;
+
+    async fn enrol(
+        &self,
+        request: Request<v1::EnrolRequest>,
+    ) -> Result<Response<v1::EnrolResponse>, Status> {
+        let hub = &self.0;
+        let token = hub.tokens.recognise(&request.get_ref().token);
+        if !hub.limits.enrolments.take(token, 1, Instant::now()) {
+            return Err(self.too_many());
+        }
+        let caller = request.extensions().get::<Caller>();
+        let peer = caller.map(|caller| tracing::field::display(caller.address));
+        match enrol::enrol(hub, request.get_ref()).await {
+            Ok(response) => {
+                hub.counters.enrolments.inc();
+                tracing::info!(peer, cluster = response.cluster, "agent enrolled");
+                Ok(Response::new(response))
+            }
+            Err(error) => {
+                if matches!(error, enrol::Error::Refused(_)) {
+                    hub.counters.bad_tokens.inc();
+                }
+                tracing::warn!(peer, %error, "enrolment failed");
+                Err(error.into())
+            }
+        }
+    }
+
+    async fn renew(
+        &self,
+        request: Request<v1::RenewRequest>,
+    ) -> Result<Response<v1::RenewResponse>, Status> {
+        let (subject, certificate) = self.admit(&request)?;
+        session::enrolled(&self.0, &subject).await?;
+        let certificate_pem = AgentKey::from_certificate(&certificate)
+            .and_then(|agent_key| self.0.ca.get().sign(&agent_key, &subject.cluster).ok())
+            .ok_or_else(|| Status::internal("the hub cannot sign this key"))?;
+        self.0.counters.renewals.inc();
+        tracing::info!(cluster = subject.cluster, "certificate renewed");
+        Ok(Response::new(v1::RenewResponse { certificate_pem }))
+    }
+
+    async fn link(
+        &self,
+        request: Request<Streaming<v1::AgentMessage>>,
+    ) -> Result<Response<Self::LinkStream>, Status> {
+        let (subject, certificate) = self.admit(&request)?;
+        if Validity::of(&certificate).is_none_or(|validity| validity.ends < Timestamp::now()) {
+            return Err(Status::unauthenticated(
+                "the certificate has expired; renew it",
+            ));
+        }
+        let span = tracing::info_span!("link", cluster = subject.cluster);
+        let mut inbound = request.into_inner();
+        let opening = session::open(self.0.clone(), subject, &mut inbound);
+        let session = Box::pin(opening.instrument(span.clone())).await?;
+        let (outbound, stream) = mpsc::channel(2);
+        tokio::spawn(session.run(inbound, outbound).instrument(span));
+        Ok(Response::new(
+            ReceiverStream::new(stream).map(|item| *item).boxed(),
+        ))
+    }
+}

@@ -1,0 +1,57 @@
+//! Tells a dependency that is on its way from one that will never come. Pure.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use pennant_api::{Reason, condition, condition::STALLED, options::Dependency};
+
+use crate::model::{Addon, Cluster, MissingDependency};
+
+/// No event tells a cluster of an Addon that has yet to reach it.
+const RECHECK: SignedDuration = SignedDuration::from_secs(10);
+
+/// The first of `all` that is no work of the cluster's, and no Addon that selects it.
+pub fn missing<'d>(
+    cluster: &Cluster,
+    all: impl Iterator<Item = &'d Dependency>,
+    addon: impl Fn(&str) -> Option<Arc<Addon>>,
+) -> Option<&'d str> {
+    let labels = &cluster.live_managed()?.facts.labels;
+    let exists = |name: &str| {
+        cluster.works.contains_key(name) || addon(name).is_some_and(|it| it.is_for(labels))
+    };
+    all.map(|it| it.name.as_str()).find(|name| !exists(name))
+}
+
+/// Brings `missing` of the changed works up to date. Returns when to look at them again.
+pub fn update_missing(
+    cluster: &mut Cluster,
+    addon: impl Fn(&str) -> Option<Arc<Addon>>,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let mut is_awaited = false;
+    for name in &cluster.dirty {
+        let Some(spec) = cluster.works.get(name).map(|work| work.spec.clone()) else {
+            continue;
+        };
+        is_awaited |= spec
+            .depends_on
+            .iter()
+            .any(|it| !cluster.works.contains_key(&it.name));
+        let found = missing(cluster, spec.depends_on.iter(), &addon);
+        let Some(work) = cluster.works.get_mut(name) else {
+            continue;
+        };
+        // A new hub goes on from the stall that the last one wrote.
+        let has_stalled = work.is_described_by(&work.status)
+            && condition::holds(&work.status.conditions, STALLED)
+                .is_some_and(|it| it.reason == Reason::DependencyMissing);
+        let since = if has_stalled {
+            Timestamp::UNIX_EPOCH
+        } else {
+            now
+        };
+        work.missing = MissingDependency::next(work.missing.take(), found, since);
+    }
+    is_awaited.then(|| now + RECHECK)
+}

@@ -1,0 +1,184 @@
+//! Passes requests on to the agents whose streams this replica holds.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, future::BoxFuture};
+use pennant_api::Side;
+use pennant_proto::{
+    v1,
+    v1::{answer::Part, hub_message::Message},
+};
+use pennant_runtime::{
+    request,
+    request::{Answer, Query, serve, serve::Answerer},
+};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{app::Hub, controller::addon, model::Cluster};
+
+/// How often an unclaimed request looks for its cluster's stream.
+const RECHECK: Duration = Duration::from_millis(250);
+
+static NEXT_QUERY: AtomicU64 = AtomicU64::new(1);
+
+/// A message for the agent, and where its answer goes. Without that, the query is over.
+pub struct QueryRequest {
+    id: u64,
+    message: Message,
+    reply: Option<oneshot::Sender<Part>>,
+}
+
+/// The way into a session. It holds at most two turns for each request that is being answered.
+pub type QuerySender = mpsc::UnboundedSender<Box<QueryRequest>>;
+
+/// A session's queries that wait for an answer.
+#[derive(Default)]
+pub struct PendingQueries(HashMap<u64, oneshot::Sender<Part>>);
+
+impl PendingQueries {
+    /// Gives the message to send.
+    pub fn register(&mut self, request: QueryRequest) -> Message {
+        match request.reply {
+            Some(reply) => self.0.insert(request.id, reply),
+            None => self.0.remove(&request.id),
+        };
+        request.message
+    }
+
+    /// An answer that nobody asked for is dropped.
+    pub fn answer(&mut self, answer: v1::Answer) {
+        if let Some((reply, part)) = self.0.remove(&answer.id).zip(answer.part) {
+            drop(reply.send(part));
+        }
+    }
+}
+
+pub fn start(hub: &Arc<Hub>) {
+    for kind in Side::Hub.requests() {
+        tokio::spawn(serve::serve(
+            hub.client.clone(),
+            *kind,
+            None,
+            Arc::new(Relay(hub.clone())),
+        ));
+    }
+}
+
+/// The line to the instance that has a work, if this replica serves it.
+fn sender_for(cluster: &Cluster, work: &str, question: &Query) -> Option<QuerySender> {
+    let connection = match (question, cluster.works.get(work)) {
+        (Query::Render { instance, .. }, _) => cluster.connections.get(instance),
+        (_, Some(work)) => cluster.connection_for(work),
+        (_, None) => (cluster
+            .connections
+            .values()
+            .find(|connection| connection.sent.contains_key(work)))
+        .or(cluster.connections.values().next()),
+    };
+    connection?.query_sender.clone()
+}
+
+struct Relay(Arc<Hub>);
+
+impl Answerer for Relay {
+    fn accept<'a>(
+        &'a self,
+        cluster: &'a str,
+        work: &'a str,
+        question: Query,
+    ) -> BoxFuture<'a, Answer> {
+        let accepting = async move {
+            let sender = loop {
+                let sender = (self.0.cache.entry(cluster))
+                    .and_then(|entry| sender_for(&entry.state.lock(), work, &question));
+                match sender {
+                    Some(sender) => break sender,
+                    None => tokio::time::sleep(RECHECK).await,
+                }
+            };
+            let from_agent = OpenQuery::new(sender, work, &question).answer();
+            let (hub, cluster, work) = (self.0.clone(), cluster.to_owned(), work.to_owned());
+            let from_hub = match question {
+                Query::Diff { .. } => request::whole(async move {
+                    Ok(addon::preview(&hub, &cluster, &work).await.encode())
+                }),
+                Query::Discarded => request::whole(async move {
+                    let copy = addon::discarded::read(&hub, &cluster, &work).await;
+                    copy.map_err(|error| error.to_string())
+                }),
+                _ => return from_agent,
+            };
+            from_agent.chain(from_hub).boxed()
+        };
+        accepting.boxed()
+    }
+}
+
+struct OpenQuery {
+    id: u64,
+    sender: QuerySender,
+    /// The message that opens it, until that is sent.
+    opening: Option<Message>,
+}
+
+impl OpenQuery {
+    fn new(sender: QuerySender, work: &str, question: &Query) -> Self {
+        let id = NEXT_QUERY.fetch_add(1, Ordering::Relaxed);
+        let query = v1::Query {
+            id,
+            work: work.to_owned(),
+            question: serde_json::json!(question).to_string().into(),
+        };
+        Self {
+            id,
+            sender,
+            opening: Some(Message::Query(query)),
+        }
+    }
+
+    fn answer(self) -> Answer {
+        let step =
+            |mut query: Self| async move { Ok(query.next().await?.map(|data| (data, query))) };
+        futures::stream::try_unfold(self, step).boxed()
+    }
+
+    async fn next(&mut self) -> Result<Option<Bytes>, String> {
+        let (id, (reply, answer)) = (self.id, oneshot::channel());
+        let message = self
+            .opening
+            .take()
+            .unwrap_or(Message::More(v1::More { id }));
+        drop(self.sender.send(Box::new(QueryRequest {
+            id,
+            message,
+            reply: Some(reply),
+        })));
+        match answer.await {
+            Ok(Part::Data(data)) => Ok(Some(data)),
+            Ok(Part::Done(_)) => Ok(None),
+            Ok(Part::Error(error)) => Err(error),
+            Err(_) => Err("the agent's connection has ended; try again".to_owned()),
+        }
+    }
+}
+
+impl Drop for OpenQuery {
+    fn drop(&mut self) {
+        if self.opening.is_none() {
+            let (id, message) = (self.id, Message::Cancel(v1::Cancel { id: self.id }));
+            drop(self.sender.send(Box::new(QueryRequest {
+                id,
+                message,
+                reply: None,
+            })));
+        }
+    }
+}
