@@ -1,5 +1,6 @@
 //! Deletes objects, and removes the hub's finalizer.
 
+use anyhow::Result;
 use kube::api::ObjectMeta;
 use pennant_api::finalizer;
 use pennant_runtime::client::{Meta, Request};
@@ -10,7 +11,7 @@ use super::ClusterClient;
 
 impl ClusterClient {
     /// Something that is gone already is no error.
-    pub async fn delete(&self, path: &str, options: &Value) -> anyhow::Result<()> {
+    pub async fn delete(&self, path: &str, options: &Value) -> Result<()> {
         let deleted = self
             .api
             .find::<IgnoredAny>(Request::delete(path, options))
@@ -19,7 +20,7 @@ impl ClusterClient {
     }
 
     /// Deletes an Addon or a ManagedCluster that the admission policies would protect, if it is there.
-    pub async fn delete_protected(&self, path: &str, uid: Option<&str>) -> anyhow::Result<()> {
+    pub async fn delete_protected(&self, path: &str, uid: Option<&str>) -> Result<()> {
         let mut patch =
             json!({"metadata": {"annotations": {pennant_api::names::ALLOW_DELETE: "true"}}});
         if let Some(uid) = uid {
@@ -35,7 +36,7 @@ impl ClusterClient {
     }
 
     /// Lifts the hub's finalizer, unless the object has changed since `metadata` was read.
-    pub async fn remove_finalizer(&self, path: &str, metadata: &ObjectMeta) -> anyhow::Result<()> {
+    pub async fn remove_finalizer(&self, path: &str, metadata: &ObjectMeta) -> Result<()> {
         let others = finalizer::without(metadata.finalizers.as_deref().unwrap_or_default());
         let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": others}});
         match self

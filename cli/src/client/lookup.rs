@@ -1,6 +1,6 @@
 //! Reads objects by name, and suggests another name for one that is mistyped.
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use pennant_api::{addon::Addon, cluster::ManagedCluster};
 use pennant_runtime::{
     client::{Meta, Request},
@@ -8,7 +8,7 @@ use pennant_runtime::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{ClusterClient, work::WorkSummary};
+use super::{ClusterClient, work::Work};
 
 impl ClusterClient {
     /// Asks whether the most similar name in a collection was meant.
@@ -32,7 +32,7 @@ impl ClusterClient {
         name: &str,
         what: String,
         advice: String,
-    ) -> anyhow::Result<T> {
+    ) -> Result<T> {
         match self
             .find(format!("{collection}/{}", paths::escape(name)))
             .await?
@@ -45,7 +45,11 @@ impl ClusterClient {
         }
     }
 
-    pub async fn cluster(&self, name: &str) -> anyhow::Result<ManagedCluster> {
+    pub async fn clusters(&self) -> Result<Vec<ManagedCluster>> {
+        self.list(Request::get(paths::CLUSTERS)).await
+    }
+
+    pub async fn cluster(&self, name: &str) -> Result<ManagedCluster> {
         let advice =
             format!("`pennant cluster list` lists them, and `pennant token create {name}` adds it");
         self.named(
@@ -57,7 +61,7 @@ impl ClusterClient {
         .await
     }
 
-    pub async fn work(&self, cluster: &str, name: &str) -> anyhow::Result<WorkSummary> {
+    pub async fn work(&self, cluster: &str, name: &str) -> Result<Work> {
         let advice = format!("`pennant status --cluster {cluster}` lists them");
         let found = self
             .named(
@@ -79,7 +83,7 @@ impl ClusterClient {
         found
     }
 
-    pub async fn addon(&self, name: &str) -> anyhow::Result<Addon> {
+    pub async fn addon(&self, name: &str) -> Result<Addon> {
         self.named(
             paths::ADDONS.to_owned(),
             name,

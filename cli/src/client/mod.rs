@@ -1,24 +1,30 @@
 //! A client for the kubeconfig's cluster, which is the hub's or a managed one. Its errors say what to do next.
 
-pub mod connectivity;
-pub mod delete;
-pub mod lookup;
-pub mod work;
+mod connectivity;
+mod delete;
+mod lookup;
+mod work;
 
 use std::collections::BTreeMap;
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 use pennant_api::{Side, text::printable};
 use pennant_render::Renderer;
 use pennant_runtime::{
     client,
-    client::{Client, Request},
+    client::{Client, Meta, Request},
     connect::{Caller, Profile},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+pub use self::{
+    connectivity::{instance_is_connected, is_connected, is_offline},
+    delete::has_finalizer,
+    lookup::works_named,
+    work::Work,
+};
 use crate::{flags::Connection, output};
 
 #[derive(Clone)]
@@ -30,11 +36,11 @@ pub struct ClusterClient {
 }
 
 impl ClusterClient {
-    pub async fn connect(flags: &Connection) -> anyhow::Result<Self> {
+    pub async fn connect(flags: &Connection) -> Result<Self> {
         Self::at(flags, flags.context.as_deref(), Side::Hub).await
     }
 
-    pub async fn at(flags: &Connection, context: Option<&str>, side: Side) -> anyhow::Result<Self> {
+    pub async fn at(flags: &Connection, context: Option<&str>, side: Side) -> Result<Self> {
         Ok(Self {
             api: cached_client(flags, context).await?,
             namespace: match side {
@@ -71,21 +77,27 @@ impl ClusterClient {
         }
     }
 
-    pub async fn send<T: DeserializeOwned>(&self, request: Request) -> anyhow::Result<T> {
+    pub async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         self.api
             .send(request)
             .await
             .map_err(|error| self.explain(error))
     }
 
-    pub async fn find<T: DeserializeOwned>(&self, path: String) -> anyhow::Result<Option<T>> {
+    pub async fn find<T: DeserializeOwned>(&self, path: String) -> Result<Option<T>> {
         match self.api.send(Request::get(path)).await {
             Err(error) if error.is_not_found() && !error.is_unserved() => Ok(None),
             other => other.map(Some).map_err(|error| self.explain(error)),
         }
     }
 
-    /// Who the API server says we are.
+    /// Returns the metadata that the object has afterwards.
+    pub async fn merge_patch(&self, path: &str, patch: &Value) -> Result<Meta> {
+        self.send(Request::merge_patch(path, patch).metadata())
+            .await
+    }
+
+    /// Asks the API server who we are.
     pub async fn user(&self) -> Option<String> {
         let answer: Value = self.send(who_am_i()).await.ok()?;
         answer["status"]["userInfo"]["username"]
@@ -93,7 +105,7 @@ impl ClusterClient {
             .map(str::to_owned)
     }
 
-    pub async fn list<T: DeserializeOwned>(&self, request: Request) -> anyhow::Result<Vec<T>> {
+    pub async fn list<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>> {
         self.api
             .list(request)
             .await
@@ -113,7 +125,7 @@ impl ClusterClient {
 }
 
 /// One for each context, so that its exec plugin runs once in a command.
-async fn cached_client(flags: &Connection, context: Option<&str>) -> anyhow::Result<Client> {
+async fn cached_client(flags: &Connection, context: Option<&str>) -> Result<Client> {
     static OPEN: Mutex<BTreeMap<Option<String>, Client>> = Mutex::const_new(BTreeMap::new());
     let mut open = OPEN.lock().await;
     let asked = context.map(str::to_owned);

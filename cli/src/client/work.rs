@@ -2,14 +2,19 @@
 
 use kube::api::ObjectMeta;
 use pennant_api::{
-    condition, condition::Condition, instance::Instance, options::Target, status::WorkStatus,
+    condition,
+    condition::Condition,
+    instance::Instance,
+    options::Target,
+    pause::{Pause, Scope},
+    status::WorkStatus,
 };
 use serde::Deserialize;
 
 /// A ManifestWork or an AppliedWork without most of its spec, which can be large, or nest too deeply
 /// to decode.
 #[derive(Deserialize)]
-pub struct WorkSummary {
+pub struct Work {
     pub metadata: ObjectMeta,
     #[serde(default)]
     pub spec: SpecSummary,
@@ -41,7 +46,7 @@ pub struct PatchSummary {
     pub at: Option<String>,
 }
 
-impl WorkSummary {
+impl Work {
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
@@ -52,6 +57,15 @@ impl WorkSummary {
 
     pub fn instance(&self) -> Instance {
         Instance::of(&self.metadata)
+    }
+
+    pub fn annotation(&self, name: &str) -> Option<&String> {
+        self.metadata.annotations.as_ref()?.get(name)
+    }
+
+    /// Returns the pause that is set on this ManifestWork itself.
+    pub fn own_pause(&self) -> Option<Pause> {
+        Pause::read(Scope::ManifestWork, self.metadata.annotations.as_ref())
     }
 
     pub fn is_generated(&self) -> bool {

@@ -1,5 +1,6 @@
 //! `pennant crds`.
 
+use anyhow::Result;
 use clap::{
     Args,
     builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
@@ -28,6 +29,6 @@ fn side() -> impl TypedValueParser<Value = Side> {
     })
 }
 
-pub fn run(args: &CrdsArgs) -> anyhow::Result<()> {
+pub fn run(args: &CrdsArgs) -> Result<()> {
     output::yaml(&[args.side.crds(), objects::policies(args.side)?].concat())
 }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use clap::Args;
 use jiff::Timestamp;
 use pennant_api::text;
@@ -38,7 +38,7 @@ pub struct DiffArgs {
     pub output: Option<Format>,
 }
 
-pub async fn run(connection: &Connection, args: &DiffArgs) -> anyhow::Result<ExitCode> {
+pub async fn run(connection: &Connection, args: &DiffArgs) -> Result<ExitCode> {
     let client = &args.target.connect(connection).await?;
     let target = Target::of(&args.target)?;
     let work = target.work(client, &args.name).await?;

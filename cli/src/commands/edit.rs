@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Command};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
@@ -23,7 +23,7 @@ use pennant_runtime::request::{Query, Source};
 use serde_json::Value;
 
 use crate::{
-    client::{ClusterClient, work::WorkSummary},
+    client::{ClusterClient, Work},
     flags::{WorkArgs, label},
     ops::{
         diff,
@@ -73,7 +73,7 @@ enum PatchOutcome {
     Refused(String),
 }
 
-pub async fn run(hub: &ClusterClient, args: &EditArgs) -> anyhow::Result<()> {
+pub async fn run(hub: &ClusterClient, args: &EditArgs) -> Result<()> {
     let (target, name) = (Target::Cluster(args.work.cluster.clone()), &args.work.name);
     let work = target.work(hub, name).await?;
     let (kind, object) = args.object.clone();
@@ -111,7 +111,7 @@ async fn change(
     target: &Target,
     source: &Source,
     file: &Path,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     run_editor(file)?;
     let Some(edit) = read(source, &file.display().to_string(), &std::fs::read(file)?)? else {
         return output::print("Nothing was changed.");
@@ -156,7 +156,7 @@ async fn change(
 }
 
 /// The variable holds a command line, as it does for kubectl. The file's name is passed apart from it.
-fn run_editor(file: &Path) -> anyhow::Result<()> {
+fn run_editor(file: &Path) -> Result<()> {
     let set = |name| {
         std::env::var(name)
             .ok()
@@ -180,7 +180,7 @@ fn run_editor(file: &Path) -> anyhow::Result<()> {
 }
 
 /// The edit in a saved file, with its patches. `None` if there is none.
-fn read(source: &Source, file: &str, bytes: &[u8]) -> anyhow::Result<Option<ObjectDiff>> {
+fn read(source: &Source, file: &str, bytes: &[u8]) -> Result<Option<ObjectDiff>> {
     let mut documents = files::parse(file, bytes)?;
     ensure!(
         documents.len() <= 1,
@@ -210,7 +210,7 @@ fn read(source: &Source, file: &str, bytes: &[u8]) -> anyhow::Result<Option<Obje
     }
 }
 
-fn outcome(work: &WorkSummary, object: &ObjectRef) -> Progress<PatchOutcome> {
+fn outcome(work: &Work, object: &ObjectRef) -> Progress<PatchOutcome> {
     let all = work.current_conditions().unwrap_or_default();
     let Some(applied) =
         condition::find(all, APPLIED).filter(|applied| applied.reason != Reason::Pending)

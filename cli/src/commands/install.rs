@@ -1,6 +1,6 @@
 //! `pennant install hub`.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use jiff::SignedDuration;
 use pennant_api::{Side, VERSION, names, text::duration};
@@ -9,9 +9,8 @@ use crate::{
     flags::Connection,
     ops::{
         install::{
+            Installation, PodArgs,
             address::{Reachability, Service},
-            flags::PodArgs,
-            installation::Installation,
             objects, pods,
             settings::{HubSettings, NO_IMAGE, ServiceType},
         },
@@ -62,7 +61,7 @@ fn secret_name(text: &str) -> Result<String, &'static str> {
         .ok_or("expected a Secret's name, or *")
 }
 
-pub async fn run(connection: &Connection, args: &InstallHubArgs) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, args: &InstallHubArgs) -> Result<()> {
     let hub = Installation::connect(connection, Side::Hub).await?;
     hub.check_version().await?;
     let settings = hub.settings::<HubSettings>(&args.pod).await?.with(args)?;
@@ -106,7 +105,7 @@ pub async fn run(connection: &Connection, args: &InstallHubArgs) -> anyhow::Resu
 }
 
 impl HubSettings {
-    pub fn with(self, flags: &InstallHubArgs) -> anyhow::Result<Self> {
+    pub fn with(self, flags: &InstallHubArgs) -> Result<Self> {
         let service_type = flags.service_type.unwrap_or(self.service_type);
         let on_nodes = service_type != ServiceType::ClusterIP;
         ensure!(

@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Write};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use clap::Args;
 use pennant_api::text::printable;
 use pennant_runtime::request::{LogEntry, LogOptions, Query, ask::OpenRequest};
@@ -41,7 +41,7 @@ pub struct LogsArgs {
     pub tail: i64,
 }
 
-pub async fn run(hub: &ClusterClient, args: &LogsArgs) -> anyhow::Result<()> {
+pub async fn run(hub: &ClusterClient, args: &LogsArgs) -> Result<()> {
     let (target, name) = (Target::Cluster(args.work.cluster.clone()), &args.work.name);
     target.work(hub, name).await?;
     let query = Query::Logs(LogOptions {
@@ -59,11 +59,7 @@ pub async fn run(hub: &ClusterClient, args: &LogsArgs) -> anyhow::Result<()> {
     outcome
 }
 
-async fn copy(
-    hub: &ClusterClient,
-    target: &Target,
-    request: &mut OpenRequest<'_>,
-) -> anyhow::Result<()> {
+async fn copy(hub: &ClusterClient, target: &Target, request: &mut OpenRequest<'_>) -> Result<()> {
     while let Some(part) = request
         .next()
         .await

@@ -24,6 +24,7 @@ mod why;
 
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{
@@ -186,7 +187,7 @@ Examples:
     Completion(CompletionArgs),
 }
 
-pub async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+pub async fn run(cli: Cli) -> Result<ExitCode> {
     let connection = &cli.connection;
     let hub = || ClusterClient::connect(connection);
     match &cli.command {

@@ -1,5 +1,6 @@
 //! `pennant pauses`.
 
+use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
 use pennant_runtime::{client::Request, paths};
@@ -26,7 +27,7 @@ pub struct PausesArgs {
     pub output: OutputArgs,
 }
 
-pub async fn run(hub: &ClusterClient, args: &PausesArgs) -> anyhow::Result<()> {
+pub async fn run(hub: &ClusterClient, args: &PausesArgs) -> Result<()> {
     let mut fleet = Fleet::read(hub, args.cluster.as_deref(), None).await?;
     if let Some(cluster) = &args.cluster {
         fleet.addons = fleet::row_map(&hub.list(Request::get(paths::ADDONS)).await?);

@@ -1,19 +1,16 @@
 //! `pennant remove`.
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
 use jiff::SignedDuration;
 use pennant_api::{
     addon::Addon, cluster::ManagedCluster, condition, condition::STALLED, text, text::duration,
 };
-use pennant_runtime::{
-    client::{Meta, Request},
-    paths,
-};
+use pennant_runtime::paths;
 use serde_json::json;
 
 use crate::{
-    client::{ClusterClient, delete::has_finalizer},
+    client::{ClusterClient, has_finalizer},
     flags::{label, work_name},
     ops::{
         addon::{current_status, progress_message},
@@ -51,7 +48,7 @@ pub struct RemoveArgs {
     pub timeout: SignedDuration,
 }
 
-pub async fn run(hub: &ClusterClient, args: &RemoveArgs) -> anyhow::Result<()> {
+pub async fn run(hub: &ClusterClient, args: &RemoveArgs) -> Result<()> {
     match &args.cluster {
         Some(cluster) => {
             let record = hub
@@ -75,7 +72,7 @@ pub async fn run(hub: &ClusterClient, args: &RemoveArgs) -> anyhow::Result<()> {
     }
 }
 
-async fn remove_addon(hub: &ClusterClient, args: &RemoveArgs) -> anyhow::Result<()> {
+async fn remove_addon(hub: &ClusterClient, args: &RemoveArgs) -> Result<()> {
     let (name, path) = (&args.name, paths::addon_path(&args.name));
     let addon = hub.addon(name).await?;
     let clusters = text::count(addon.status.map_or(0, |it| it.works) as usize, "cluster");
@@ -83,16 +80,12 @@ async fn remove_addon(hub: &ClusterClient, args: &RemoveArgs) -> anyhow::Result<
         true => format!("Delete the Addon {name}, and leave its objects on {clusters}?"),
         false => format!("Delete the Addon {name}, and its objects from {clusters}?"),
     };
-    ensure!(
-        args.yes || output::confirm(&question)?,
-        "nothing was changed"
-    );
+    output::confirm_unless(args.yes, &question)?;
     let uid = addon.metadata.uid;
     if args.keep {
         let spec = json!({"work": {"deleteOption": {"propagationPolicy": "Orphan"}}});
         let patch = json!({"metadata": {"uid": uid}, "spec": spec});
-        hub.send::<Meta>(Request::merge_patch(&path, &patch).metadata())
-            .await?;
+        hub.merge_patch(&path, &patch).await?;
     }
     hub.delete_protected(&path, uid.as_deref()).await?;
     wait_for(args.timeout, async || {

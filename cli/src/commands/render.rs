@@ -1,6 +1,6 @@
 //! `pennant render`.
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use clap::Args;
 use kube::{ResourceExt, core::SelectorExt};
 use pennant_api::{
@@ -22,7 +22,7 @@ use pennant_runtime::paths;
 use serde_json::Value;
 
 use crate::{
-    client::{ClusterClient, work::WorkSummary},
+    client::{ClusterClient, Work},
     flags::{label, work_name},
     ops::addon::{current_status, find_revision},
     output,
@@ -43,7 +43,7 @@ pub struct RenderArgs {
     pub revision: Option<i64>,
 }
 
-pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> anyhow::Result<()> {
+pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
     let (addon, cluster) = (
         hub.addon(&args.name).await?,
         hub.cluster(&args.cluster).await?,
@@ -90,7 +90,7 @@ pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> anyhow::Result<()> {
         Origin::Literal(workload) => renderer.literal(&inputs, workload).await?,
         Origin::Template(text) => renderer.template(&inputs, text, &agent).await?,
         Origin::Chart(spec) => {
-            let work: Option<WorkSummary> = hub
+            let work: Option<Work> = hub
                 .find(paths::work_path(&args.cluster, &args.name))
                 .await?;
             let context = ChartContext {
@@ -155,17 +155,13 @@ async fn warn_of_patches(
 }
 
 /// The release's revision that the Addon's revision with this digest has on the work, or would get.
-fn revision(work: &WorkSummary, digest: Option<&String>) -> i64 {
-    let has = work
-        .metadata
-        .annotations
-        .as_ref()
-        .and_then(|all| all.get(names::REVISION));
+fn revision(work: &Work, digest: Option<&String>) -> i64 {
+    let has = work.annotation(names::REVISION);
     let own = work.spec.release.revision.unwrap_or(1);
     own.saturating_add((has != digest && (work.status.installed || own > 1)).into())
 }
 
-fn crds(work: &WorkSummary) -> impl Iterator<Item = String> {
+fn crds(work: &Work) -> impl Iterator<Item = String> {
     let all = work.status.resources.iter();
     all.filter(|it| it.kind == "CustomResourceDefinition")
         .map(|it| it.name.clone())

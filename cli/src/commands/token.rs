@@ -1,5 +1,6 @@
 //! `pennant token create`.
 
+use anyhow::Result;
 use clap::{Args, Subcommand};
 use jiff::{SignedDuration, Timestamp};
 
@@ -32,7 +33,7 @@ pub struct CreateTokenArgs {
     pub replace: bool,
 }
 
-pub async fn run(hub: &ClusterClient, args: &CreateTokenArgs) -> anyhow::Result<()> {
+pub async fn run(hub: &ClusterClient, args: &CreateTokenArgs) -> Result<()> {
     let (name, expires) = (&args.cluster, Timestamp::now().checked_add(args.ttl)?);
     let token = token::issue(hub, name, expires, args.replace).await?;
     output::note(&format!(

@@ -1,6 +1,6 @@
 //! `pennant uninstall hub`.
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use jiff::SignedDuration;
 use kube::ResourceExt;
@@ -11,11 +11,11 @@ use pennant_runtime::{
 };
 
 use crate::{
-    client::{connectivity::is_connected, delete::has_finalizer},
+    client::{has_finalizer, is_connected},
     flags::Connection,
     ops::{
         cluster,
-        install::{flags::RemovalArgs, installation::Installation, leases, purge},
+        install::{Installation, RemovalArgs, leases, purge},
         wait::{Progress, wait_for},
     },
     output,
@@ -38,7 +38,7 @@ pub struct UninstallHubArgs {
     pub finalizers_only: bool,
 }
 
-pub async fn run(connection: &Connection, args: &UninstallHubArgs) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, args: &UninstallHubArgs) -> Result<()> {
     let (hub, removal) = (
         Installation::connect(connection, Side::Hub).await?,
         &args.removal,
@@ -100,7 +100,7 @@ pub async fn run(connection: &Connection, args: &UninstallHubArgs) -> anyhow::Re
 }
 
 /// Says what became of them.
-async fn remove_workloads(hub: &Installation, removal: &RemovalArgs) -> anyhow::Result<String> {
+async fn remove_workloads(hub: &Installation, removal: &RemovalArgs) -> Result<String> {
     let clusters: Vec<ManagedCluster> = all(hub, Request::get(paths::CLUSTERS)).await?;
     // With no hub, nothing has updated their status.
     let running = !leases::live_holders(hub).await?.is_empty();
@@ -143,7 +143,7 @@ async fn remove_workloads(hub: &Installation, removal: &RemovalArgs) -> anyhow::
 async fn all<T: serde::de::DeserializeOwned>(
     hub: &Installation,
     request: Request,
-) -> anyhow::Result<Vec<T>> {
+) -> Result<Vec<T>> {
     match hub.api.list(request).await {
         Err(error) if error.is_not_found() => Ok(Vec::new()),
         other => other.map_err(|error| hub.explain(error)),
@@ -151,7 +151,7 @@ async fn all<T: serde::de::DeserializeOwned>(
 }
 
 /// With the hub gone, nothing else would, and deleting a work, a namespace or a CRD would hang.
-async fn remove_finalizers(hub: &Installation, timeout: SignedDuration) -> anyhow::Result<()> {
+async fn remove_finalizers(hub: &Installation, timeout: SignedDuration) -> Result<()> {
     wait_for(timeout, async || {
         let mut held = 0;
         for collection in [paths::ALL_WORKS, paths::ADDONS] {

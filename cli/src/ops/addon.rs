@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use kube::ResourceExt;
 use pennant_api::{
     addon::{Addon, AddonSpec, AddonStatus, Revision},
@@ -35,7 +35,7 @@ pub fn progress_message(addon: &Addon) -> String {
         .to_owned()
 }
 
-pub fn find_revision(addon: &Addon, number: i64) -> anyhow::Result<&Revision> {
+pub fn find_revision(addon: &Addon, number: i64) -> Result<&Revision> {
     let mut all = addon.status.iter().flat_map(|status| &status.revisions);
     all.find(|revision| revision.number == number)
         .with_context(|| {
@@ -53,7 +53,7 @@ pub async fn change_spec(
     addon: &Addon,
     spec: &AddonSpec,
     options: impl Fn(Request) -> Request,
-) -> anyhow::Result<Option<Addon>> {
+) -> Result<Option<Addon>> {
     let (before, after) = (json!(addon.spec), json!(spec));
     let maps = [&before, &after].into_iter().filter_map(Value::as_object);
     let changes = BTreeSet::from_iter(maps.flat_map(|map| map.keys()))

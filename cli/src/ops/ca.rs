@@ -1,5 +1,6 @@
 //! Reads the CA that a hub has published.
 
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ConfigMap;
 use pennant_api::{digest::Digest, names};
@@ -22,7 +23,7 @@ pub struct HubCa {
     pub known_as: Vec<Digest>,
 }
 
-pub async fn published_ca(hub: &ClusterClient) -> anyhow::Result<Option<HubCa>> {
+pub async fn published_ca(hub: &ClusterClient) -> Result<Option<HubCa>> {
     let path = paths::config_map_path(&hub.namespace, names::CA);
     let found: Option<ConfigMap> = hub.find(path).await?;
     Ok(found.and_then(|map| {
@@ -35,7 +36,7 @@ pub async fn published_ca(hub: &ClusterClient) -> anyhow::Result<Option<HubCa>> 
     }))
 }
 
-pub async fn wait_for_ca(hub: &ClusterClient) -> anyhow::Result<HubCa> {
+pub async fn wait_for_ca(hub: &ClusterClient) -> Result<HubCa> {
     wait_for(HUB_START, async || {
         Ok(match published_ca(hub).await? {
             Some(ca) => Progress::Done(ca),

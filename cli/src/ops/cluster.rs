@@ -1,12 +1,13 @@
 //! Deletes a cluster from the hub, and leaves what runs on it.
 
+use anyhow::Result;
 use jiff::SignedDuration;
 use pennant_api::text;
 use pennant_runtime::{client::Meta, paths};
 use serde_json::json;
 
 use crate::{
-    client::{ClusterClient, delete::has_finalizer, work::WorkSummary},
+    client::{ClusterClient, Work, has_finalizer},
     ops::{
         target::Target,
         wait::{Progress, wait_for},
@@ -15,11 +16,7 @@ use crate::{
 
 /// Deletes a ManagedCluster and its works, with or without a running hub. A work is deleted only
 /// once it has no finalizer, so that no agent can take that for an order to remove its objects.
-pub async fn forget(
-    hub: &ClusterClient,
-    name: &str,
-    timeout: SignedDuration,
-) -> anyhow::Result<()> {
+pub async fn forget(hub: &ClusterClient, name: &str, timeout: SignedDuration) -> Result<()> {
     let path = paths::cluster_path(name);
     hub.delete_protected(&path, None).await?;
     wait_for(timeout, async || {
@@ -51,7 +48,7 @@ pub async fn forget(
 }
 
 /// Works may be left from an earlier deletion of the ManagedCluster, but not in any namespace.
-pub async fn own_works(hub: &ClusterClient, name: &str) -> anyhow::Result<Vec<WorkSummary>> {
+pub async fn own_works(hub: &ClusterClient, name: &str) -> Result<Vec<Work>> {
     let namespace: Option<Meta> = hub.find(paths::namespace_path(name)).await?;
     match namespace {
         Some(found) if pennant_api::cluster::is_cluster_namespace(&found.metadata) => {

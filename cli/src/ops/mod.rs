@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod diff;
 pub mod fleet;
 pub mod install;
+pub mod json;
 pub mod patches;
 pub mod query;
 pub mod remove;

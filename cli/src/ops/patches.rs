@@ -1,6 +1,6 @@
 //! Stores a person's patches: in the work, or on the managed cluster until the hub can have them.
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use pennant_api::{limits, names, options::Patch, text::clip};
 use pennant_manifest::patch;
@@ -11,7 +11,7 @@ use pennant_runtime::{
 use serde_json::{Value, json};
 
 use crate::{
-    client::{ClusterClient, work::WorkSummary},
+    client::{ClusterClient, Work},
     ops::target::Target,
     output,
 };
@@ -33,8 +33,8 @@ async fn change(
     client: &ClusterClient,
     target: &Target,
     name: &str,
-    operations: impl Fn(&WorkSummary) -> Vec<Value>,
-) -> anyhow::Result<WorkSummary> {
+    operations: impl Fn(&Work) -> Vec<Value>,
+) -> Result<Work> {
     for _ in 0..ATTEMPTS {
         let work = target.work(client, name).await?;
         let version = work
@@ -65,12 +65,12 @@ pub async fn add(
     name: &str,
     patches: &[Patch],
     early: usize,
-) -> anyhow::Result<WorkSummary> {
+) -> Result<Work> {
     if *target == Target::Local {
         return add_locally(client, name, patches).await;
     }
     let (early, late) = patches.split_at(early.min(patches.len()));
-    let operations = |work: &WorkSummary| {
+    let operations = |work: &Work| {
         let insert =
             |(n, patch)| json!({"op": "add", "path": format!("/spec/patches/{n}"), "value": patch});
         (patch::append(late, !work.spec.patches.is_empty())
@@ -80,11 +80,7 @@ pub async fn add(
     change(client, target, name, operations).await
 }
 
-async fn add_locally(
-    client: &ClusterClient,
-    name: &str,
-    patches: &[Patch],
-) -> anyhow::Result<WorkSummary> {
+async fn add_locally(client: &ClusterClient, name: &str, patches: &[Patch]) -> Result<Work> {
     let text = json!(patches).to_string();
     ensure!(
         text.len() <= limits::KEPT_BYTES,
@@ -96,7 +92,7 @@ async fn add_locally(
         .send(Request::create(paths::secrets_path(&client.namespace), &secret).metadata())
         .await?;
     let secret = made.metadata.name.unwrap_or_default();
-    let operations = |work: &WorkSummary| {
+    let operations = |work: &Work| {
         let mut annotations = work.metadata.annotations.clone().unwrap_or_default();
         annotations
             .entry(names::KEPT.to_owned())
@@ -113,8 +109,8 @@ pub async fn withdraw(
     target: &Target,
     name: &str,
     authored: &Patch,
-) -> anyhow::Result<()> {
-    let operations = |work: &WorkSummary| {
+) -> Result<()> {
+    let operations = |work: &Work| {
         let ours = work
             .spec
             .patches
@@ -129,12 +125,12 @@ pub async fn withdraw(
 }
 
 /// `None` if the work has no patches that can be taken out from here.
-pub fn how_to_remove(target: &Target, work: &WorkSummary) -> Option<String> {
+pub fn how_to_remove(target: &Target, work: &Work) -> Option<String> {
     let name = work.name();
     match target {
         Target::Cluster(cluster) => (!work.spec.patches.is_empty()).then(|| format!("`kubectl edit manifestwork {name} -n {cluster}` shows its patches, and takes one out")),
         Target::Local => {
-            let secrets = work.metadata.annotations.as_ref()?.get(names::KEPT)?;
+            let secrets = work.annotation(names::KEPT)?;
             Some(format!(
                 "patches that the hub has yet to get are in the agent's Secrets {secrets}, and `kubectl annotate appliedwork {name} {}-` drops them",
                 names::KEPT
@@ -144,7 +140,7 @@ pub fn how_to_remove(target: &Target, work: &WorkSummary) -> Option<String> {
 }
 
 /// Prints what to commit, so that Git has the change too.
-pub fn print_for_git(target: &Target, work: &WorkSummary, patches: &[Patch]) -> anyhow::Result<()> {
+pub fn print_for_git(target: &Target, work: &Work, patches: &[Patch]) -> Result<()> {
     let unsigned = |patch: &Patch| Patch {
         by: None,
         at: None,

@@ -1,6 +1,6 @@
 //! Sends a query to an agent, and explains a failure in the command line's terms.
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 use futures::FutureExt;
 use pennant_runtime::request::{
     Query,
@@ -15,7 +15,7 @@ pub async fn open<'a>(
     target: &'a Target,
     work: &'a str,
     query: &Query,
-) -> anyhow::Result<OpenRequest<'a>> {
+) -> Result<OpenRequest<'a>> {
     let namespace = match target {
         Target::Cluster(name) => name,
         Target::Local => &client.namespace,
@@ -40,7 +40,7 @@ pub async fn send<T: DeserializeOwned>(
     target: &Target,
     work: &str,
     query: &Query,
-) -> anyhow::Result<Vec<T>> {
+) -> Result<Vec<T>> {
     let values = open(client, target, work, query).await?.values().await;
     values.map_err(|error| explain(client, target, error))
 }

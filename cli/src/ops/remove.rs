@@ -1,6 +1,6 @@
 //! Removes a work or an orphan from one cluster, and waits for the agent.
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use jiff::SignedDuration;
 use kube::ResourceExt;
 use pennant_api::{
@@ -20,7 +20,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    client::{ClusterClient, connectivity::is_offline, delete::has_finalizer, work::WorkSummary},
+    client::{ClusterClient, Work, has_finalizer, is_offline},
     ops::wait::{Progress, wait_for},
     output,
 };
@@ -62,7 +62,7 @@ pub async fn remove_orphan(
     name: &str,
     keep: bool,
     timeout: SignedDuration,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let record = hub.cluster(cluster).await?;
     if is_offline(&record, instance_with_orphan(&record, name)) {
         bail!("the agent of {cluster} is offline, and only it knows what {name} applied");
@@ -78,7 +78,7 @@ pub async fn remove_work(
     name: &str,
     keep: bool,
     timeout: SignedDuration,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let path = paths::work_path(cluster, name);
     let work = hub.work(cluster, name).await?;
     if work.is_generated()
@@ -95,8 +95,7 @@ pub async fn remove_work(
     let uid = work.metadata.uid;
     if keep {
         let orphan = json!({"metadata": {"uid": uid}, "spec": {"deleteOption": {"propagationPolicy": "Orphan"}}});
-        hub.send::<Meta>(Request::merge_patch(&path, &orphan).metadata())
-            .await?;
+        hub.merge_patch(&path, &orphan).await?;
     }
     let record = hub
         .find::<ManagedCluster>(paths::cluster_path(cluster))
@@ -111,7 +110,7 @@ pub async fn remove_work(
         .await?;
 
     wait_for(timeout, async || {
-        let work: Option<WorkSummary> = hub.find(path.clone()).await?;
+        let work: Option<Work> = hub.find(path.clone()).await?;
         let Some(work) = work.filter(|work| work.metadata.uid == uid && has_finalizer(&work.metadata)) else {
             return Ok(Progress::Done(()));
         };

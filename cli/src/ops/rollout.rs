@@ -2,11 +2,13 @@
 
 use std::{io::IsTerminal, time::Duration};
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use jiff::SignedDuration;
 use pennant_api::{
-    Reason, condition,
+    Reason,
+    addon::Addon,
+    condition,
     condition::{ConditionStatus, READY, STALLED},
     text::printable,
 };
@@ -20,50 +22,15 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(200);
 
-/// Shows a bar on a terminal, and otherwise a line for each change. `to_stderr` keeps off standard output.
+/// Waits for the rollout, and fails unless it succeeds. `to_stderr` keeps standard output free.
 pub async fn follow(
     hub: &ClusterClient,
     name: &str,
     timeout: SignedDuration,
     to_stderr: bool,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let say = |text: &str| output::print_or_note(to_stderr, text);
-    let target = if to_stderr || !std::io::stdout().is_terminal() {
-        ProgressDrawTarget::hidden()
-    } else {
-        ProgressDrawTarget::stdout()
-    };
-    let style =
-        ProgressStyle::with_template("[{bar:24}] {pos:>3}% {wide_msg}")?.progress_chars("=> ");
-    let bar = ProgressBar::with_draw_target(Some(100), target).with_style(style);
-    let (started, mut shown) = (Instant::now(), String::new());
-    let addon = loop {
-        let addon = hub.addon(name).await?;
-        let status = current_status(&addon);
-        let reconciling =
-            status.and_then(|status| condition::holds(&status.conditions, condition::RECONCILING));
-        if started.elapsed() >= timeout.unsigned_abs()
-            || (status.is_some()
-                && reconciling.is_none_or(|it| it.reason == Reason::AwaitingClusters))
-        {
-            break addon;
-        }
-        let (percent, message) = (
-            status.map_or(0, |status| status.counts.percent),
-            printable(&progress_message(&addon)),
-        );
-        let line = format!("{percent:>3}% {message}");
-        if !bar.is_hidden() {
-            bar.set_position(percent.unsigned_abs());
-            bar.set_message(message);
-        } else if line != shown && (status.is_some() || started.elapsed() > 10 * POLL) {
-            say(&line)?;
-            shown = line;
-        }
-        tokio::time::sleep(POLL).await;
-    };
-    bar.finish_and_clear();
-
+    let addon = show_progress(hub, name, timeout, to_stderr).await?;
     let (status, message) = (
         current_status(&addon).cloned().unwrap_or_default(),
         progress_message(&addon),
@@ -109,4 +76,50 @@ pub async fn follow(
         }
         _ => bail!("gave up after {timeout:#}, and the rollout goes on: {message}"),
     }
+}
+
+/// Shows a bar on a terminal, and otherwise a line for each change. It returns the Addon once the
+/// rollout or the time is over.
+async fn show_progress(
+    hub: &ClusterClient,
+    name: &str,
+    timeout: SignedDuration,
+    to_stderr: bool,
+) -> Result<Addon> {
+    let target = if to_stderr || !std::io::stdout().is_terminal() {
+        ProgressDrawTarget::hidden()
+    } else {
+        ProgressDrawTarget::stdout()
+    };
+    let style =
+        ProgressStyle::with_template("[{bar:24}] {pos:>3}% {wide_msg}")?.progress_chars("=> ");
+    let bar = ProgressBar::with_draw_target(Some(100), target).with_style(style);
+    let (started, mut shown) = (Instant::now(), String::new());
+    let addon = loop {
+        let addon = hub.addon(name).await?;
+        let status = current_status(&addon);
+        let reconciling =
+            status.and_then(|status| condition::holds(&status.conditions, condition::RECONCILING));
+        if started.elapsed() >= timeout.unsigned_abs()
+            || (status.is_some()
+                && reconciling.is_none_or(|it| it.reason == Reason::AwaitingClusters))
+        {
+            break addon;
+        }
+        let (percent, message) = (
+            status.map_or(0, |status| status.counts.percent),
+            printable(&progress_message(&addon)),
+        );
+        let line = format!("{percent:>3}% {message}");
+        if !bar.is_hidden() {
+            bar.set_position(percent.unsigned_abs());
+            bar.set_message(message);
+        } else if line != shown && (status.is_some() || started.elapsed() > 10 * POLL) {
+            output::print_or_note(to_stderr, &line)?;
+            shown = line;
+        }
+        tokio::time::sleep(POLL).await;
+    };
+    bar.finish_and_clear();
+    Ok(addon)
 }

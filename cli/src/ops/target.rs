@@ -1,6 +1,6 @@
 //! Where a work is: on a cluster that the hub manages, or on the cluster of the kubeconfig.
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -18,7 +18,7 @@ use pennant_runtime::{
 };
 
 use crate::{
-    client::{ClusterClient, work::WorkSummary},
+    client::{ClusterClient, Work},
     flags::{Connection, label},
 };
 
@@ -37,13 +37,13 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
-    pub async fn connect(&self, flags: &Connection) -> anyhow::Result<ClusterClient> {
+    pub async fn connect(&self, flags: &Connection) -> Result<ClusterClient> {
         let side = if self.local { Side::Agent } else { Side::Hub };
         ClusterClient::at(flags, flags.context.as_deref(), side).await
     }
 
     /// The variable is read here, since to clap it would conflict with the other ways to say where.
-    pub fn cluster(&self) -> anyhow::Result<Option<String>> {
+    pub fn cluster(&self) -> Result<Option<String>> {
         let variable = std::env::var("PENNANT_CLUSTER")
             .ok()
             .filter(|name| !name.is_empty() && !self.local);
@@ -63,7 +63,7 @@ pub enum Target {
 }
 
 impl Target {
-    pub fn of(args: &TargetArgs) -> anyhow::Result<Self> {
+    pub fn of(args: &TargetArgs) -> Result<Self> {
         if args.local {
             return Ok(Self::Local);
         }
@@ -100,7 +100,7 @@ impl Target {
     }
 
     /// Names the version of the ManifestWork that an agent must have before it answers.
-    pub fn min_generation(&self, work: &WorkSummary) -> MinGeneration {
+    pub fn min_generation(&self, work: &Work) -> MinGeneration {
         match self {
             Self::Local => MinGeneration::default(),
             Self::Cluster(_) => MinGeneration {
@@ -130,7 +130,7 @@ impl Target {
         }
     }
 
-    pub async fn work(&self, client: &ClusterClient, name: &str) -> anyhow::Result<WorkSummary> {
+    pub async fn work(&self, client: &ClusterClient, name: &str) -> Result<Work> {
         if let Self::Cluster(cluster) = self {
             return client.work(cluster, name).await;
         }
@@ -141,7 +141,7 @@ impl Target {
         client.named(self.collection(), name, what, advice).await
     }
 
-    pub async fn works(&self, client: &ClusterClient) -> anyhow::Result<Vec<WorkSummary>> {
+    pub async fn works(&self, client: &ClusterClient) -> Result<Vec<Work>> {
         client.list(Request::get(self.collection())).await
     }
 

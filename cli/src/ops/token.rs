@@ -1,6 +1,6 @@
 //! Issues join tokens.
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::{
@@ -17,7 +17,7 @@ pub async fn issue(
     name: &str,
     expires: Timestamp,
     replaces: bool,
-) -> anyhow::Result<Token> {
+) -> Result<Token> {
     let existing: Option<ManagedCluster> = hub.find(paths::cluster_path(name)).await?;
     if existing
         .as_ref()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use jiff::SignedDuration;
 use pennant_api::text::printable;
 use tokio::time::Instant;
@@ -25,8 +25,8 @@ pub enum Progress<T> {
 /// Polls until `probe` is done or fails, and shows what it waits for.
 pub async fn wait_for<T>(
     timeout: SignedDuration,
-    mut probe: impl AsyncFnMut() -> anyhow::Result<Progress<T>>,
-) -> anyhow::Result<T> {
+    mut probe: impl AsyncFnMut() -> Result<Progress<T>>,
+) -> Result<T> {
     let started = Instant::now();
     let (mut interval, mut shown) = (FIRST_POLL, String::new());
     loop {

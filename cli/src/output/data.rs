@@ -1,5 +1,6 @@
 //! Prints data as JSON or YAML, with no control character left raw.
 
+use anyhow::Result;
 use clap::ValueEnum;
 use pennant_api::text;
 use serde::Serialize;
@@ -13,7 +14,7 @@ pub enum Format {
     Json,
 }
 
-pub fn to_yaml(value: &Value) -> anyhow::Result<String> {
+pub fn to_yaml(value: &Value) -> Result<String> {
     let yaml = serde_saphyr::to_string(value)?;
     // JSON is YAML too, and can spell any character.
     match yaml.contains(|c| text::is_control(c) && !matches!(c, '\n' | '\t')) {
@@ -34,7 +35,7 @@ fn to_json(value: &Value) -> String {
     out
 }
 
-pub fn encode(format: Format, data: &impl Serialize) -> anyhow::Result<String> {
+pub fn encode(format: Format, data: &impl Serialize) -> Result<String> {
     let value = serde_json::to_value(data)?;
     match format {
         Format::Json => Ok(to_json(&value)),
@@ -42,12 +43,12 @@ pub fn encode(format: Format, data: &impl Serialize) -> anyhow::Result<String> {
     }
 }
 
-pub fn data(format: Format, data: &impl Serialize) -> anyhow::Result<()> {
+pub fn data(format: Format, data: &impl Serialize) -> Result<()> {
     print(&encode(format, data)?)
 }
 
-pub fn yaml(documents: &[Value]) -> anyhow::Result<()> {
-    let each: anyhow::Result<Vec<String>> = documents.iter().map(to_yaml).collect();
+pub fn yaml(documents: &[Value]) -> Result<()> {
+    let each: Result<Vec<String>> = documents.iter().map(to_yaml).collect();
     print(&each?.join("---\n"))
 }
 

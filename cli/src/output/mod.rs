@@ -8,6 +8,7 @@ use std::{
     sync::LazyLock,
 };
 
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::text::printable;
 use tokio::signal::unix::{SignalKind, signal};
@@ -18,7 +19,7 @@ pub use self::{
 };
 
 /// Writes to standard output, and returns whether its reader is still there.
-pub fn try_print(text: &str) -> anyhow::Result<bool> {
+pub fn try_print(text: &str) -> Result<bool> {
     match writeln!(std::io::stdout(), "{}", text.trim_end()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         other => Ok(other.map(|()| true)?),
@@ -26,7 +27,7 @@ pub fn try_print(text: &str) -> anyhow::Result<bool> {
 }
 
 /// Writes to standard output. A reader that has left, such as `head`, is no error.
-pub fn print(text: &str) -> anyhow::Result<()> {
+pub fn print(text: &str) -> Result<()> {
     try_print(text).map(drop)
 }
 
@@ -36,7 +37,7 @@ pub fn note(text: &str) {
 }
 
 /// Writes to standard error if standard output is taken.
-pub fn print_or_note(to_stderr: bool, text: &str) -> anyhow::Result<()> {
+pub fn print_or_note(to_stderr: bool, text: &str) -> Result<()> {
     if !to_stderr {
         return print(text);
     }
@@ -44,8 +45,14 @@ pub fn print_or_note(to_stderr: bool, text: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Fails if the person at a terminal says no. `yes` skips the question.
+pub fn confirm_unless(yes: bool, question: &str) -> Result<()> {
+    anyhow::ensure!(yes || confirm(question)?, "nothing was changed");
+    Ok(())
+}
+
 /// Asks for a yes. Without a terminal, nobody can object.
-pub fn confirm(question: &str) -> anyhow::Result<bool> {
+fn confirm(question: &str) -> Result<bool> {
     if !std::io::stdin().is_terminal() {
         return Ok(true);
     }
@@ -56,13 +63,12 @@ pub fn confirm(question: &str) -> anyhow::Result<bool> {
 }
 
 /// Fails without a yes, from `--yes` or from a person at a terminal.
-pub fn require_consent(yes: bool, question: &str) -> anyhow::Result<()> {
+pub fn require_consent(yes: bool, question: &str) -> Result<()> {
     anyhow::ensure!(
         yes || std::io::stdin().is_terminal(),
         "there is no terminal to ask at; --yes answers this: {question}"
     );
-    anyhow::ensure!(yes || confirm(question)?, "nothing was changed");
-    Ok(())
+    confirm_unless(yes, question)
 }
 
 /// Waits for Ctrl-C or SIGTERM.

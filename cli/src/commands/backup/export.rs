@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{
@@ -24,7 +24,7 @@ use pennant_runtime::{client::Request, content, content::Content, paths};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{json, value::to_raw_value};
 
-use super::snapshot::{BackupHeader, BackupObject, ObjectKind, Snapshot};
+use super::snapshot::{Header, Object, ObjectKind, Snapshot};
 use crate::client::ClusterClient;
 
 /// Works and Secrets can be a megabyte each.
@@ -79,25 +79,9 @@ impl SecretNames {
     }
 }
 
-pub async fn export(hub: &ClusterClient) -> anyhow::Result<Export> {
+pub async fn export(hub: &ClusterClient) -> Result<Export> {
     let created = Timestamp::now();
-    let (mut clusters, mut offline, mut deleting) = (Vec::new(), BTreeSet::new(), Vec::new());
-    for cluster in hub
-        .list::<BackupObject>(Request::get(paths::CLUSTERS))
-        .await?
-    {
-        let status: ClusterStatus = status_of(&cluster)?;
-        if !status.is_connected() {
-            offline.insert(cluster.name().to_owned());
-        }
-        // A render sees these, and without them might drop objects while the agent is away.
-        let facts = json!({"kubernetesVersion": status.kubernetes_version, "apisDigest": status.apis_digest});
-        clusters.push(BackupObject {
-            status: Some(to_raw_value(&facts)?),
-            ..cluster
-        });
-    }
-
+    let (clusters, offline) = clusters(hub).await?;
     let (mut works, mut edited, mut offline_paused) = (Vec::new(), Vec::new(), Vec::new());
     scan(hub, Request::get(paths::ALL_WORKS), |work| {
         let status: WorkStatus = status_of(&work)?;
@@ -109,7 +93,7 @@ pub async fn export(hub: &ClusterClient) -> anyhow::Result<Export> {
             None if offline.contains(cluster) => offline_paused.push(label),
             None => {}
         }
-        works.push(BackupObject {
+        works.push(Object {
             status: None,
             ..work
         });
@@ -117,14 +101,14 @@ pub async fn export(hub: &ClusterClient) -> anyhow::Result<Export> {
     })
     .await?;
 
-    let addons: Vec<BackupObject> = hub.list(Request::get(paths::ADDONS)).await?;
+    let addons: Vec<Object> = hub.list(Request::get(paths::ADDONS)).await?;
     let [gone_clusters, gone_addons] = [&clusters, &addons].map(|all| {
         let gone = all.iter().filter(|object| object.is_deleting());
         gone.map(|object| object.name().to_owned())
             .collect::<BTreeSet<_>>()
     });
     let named = named_secrets(hub, &addons).await?;
-    let mut objects = Vec::new();
+    let (mut objects, mut deleting) = (Vec::new(), Vec::new());
     for object in clusters.into_iter().chain(works).chain(addons) {
         let owner_is_deleting = object
             .namespace()
@@ -136,7 +120,7 @@ pub async fn export(hub: &ClusterClient) -> anyhow::Result<Export> {
         }
         let (kind, status) = (object.kind, object.status.clone());
         let status = status.filter(|_| kind == ObjectKind::ManagedCluster);
-        objects.push(BackupObject {
+        objects.push(Object {
             status,
             ..object.portable(kind)
         });
@@ -152,7 +136,7 @@ pub async fn export(hub: &ClusterClient) -> anyhow::Result<Export> {
         )
     })?;
     objects.extend(namespaces.into_iter().chain(secrets));
-    let header = BackupHeader {
+    let header = Header {
         created,
         pennant: pennant_api::VERSION.to_owned(),
         ca: ca.to_string(),
@@ -168,6 +152,24 @@ pub async fn export(hub: &ClusterClient) -> anyhow::Result<Export> {
     })
 }
 
+/// Also returns the names of those that are offline.
+async fn clusters(hub: &ClusterClient) -> Result<(Vec<Object>, BTreeSet<String>)> {
+    let (mut clusters, mut offline) = (Vec::new(), BTreeSet::new());
+    for cluster in hub.list::<Object>(Request::get(paths::CLUSTERS)).await? {
+        let status: ClusterStatus = status_of(&cluster)?;
+        if !status.is_connected() {
+            offline.insert(cluster.name().to_owned());
+        }
+        // A render sees these, and without them might drop objects while the agent is away.
+        let facts = json!({"kubernetesVersion": status.kubernetes_version, "apisDigest": status.apis_digest});
+        clusters.push(Object {
+            status: Some(to_raw_value(&facts)?),
+            ..cluster
+        });
+    }
+    Ok((clusters, offline))
+}
+
 /// Whether a pause, of the work or of one of its objects, may be keeping edits from being undone.
 fn is_paused(status: &WorkStatus) -> bool {
     let paused = condition::find(&status.conditions, PAUSED);
@@ -175,7 +177,7 @@ fn is_paused(status: &WorkStatus) -> bool {
         || paused.is_some_and(|paused| paused.status != ConditionStatus::False)
 }
 
-fn status_of<T: DeserializeOwned>(object: &BackupObject) -> anyhow::Result<T> {
+fn status_of<T: DeserializeOwned>(object: &Object) -> Result<T> {
     let text = object.status.as_ref().map_or("{}", |status| status.get());
     serde_json::from_str(text)
         .with_context(|| format!("cannot read the status of the {}", object.label()))
@@ -184,8 +186,8 @@ fn status_of<T: DeserializeOwned>(object: &BackupObject) -> anyhow::Result<T> {
 async fn scan(
     hub: &ClusterClient,
     request: Request,
-    mut visit: impl FnMut(BackupObject) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
+    mut visit: impl FnMut(Object) -> Result<()>,
+) -> Result<()> {
     let stopped = hub
         .api
         .scan(request, PAGE, |object| visit(object).err())
@@ -196,10 +198,7 @@ async fn scan(
 }
 
 /// Earlier revisions count too: clusters may still have one, and a rollback needs it.
-async fn named_secrets(
-    hub: &ClusterClient,
-    addons: &[BackupObject],
-) -> anyhow::Result<SecretNames> {
+async fn named_secrets(hub: &ClusterClient, addons: &[Object]) -> Result<SecretNames> {
     let mut named = SecretNames::default();
     for addon in addons.iter().filter(|addon| !addon.is_deleting()) {
         let unreadable = || format!("cannot read the spec of the {}", addon.label());
@@ -224,12 +223,9 @@ async fn named_secrets(
 }
 
 /// Those of the clusters, and any other that holds a work.
-async fn namespaces(
-    hub: &ClusterClient,
-    objects: &[BackupObject],
-) -> anyhow::Result<Vec<BackupObject>> {
-    let with_works: BTreeSet<&str> = objects.iter().filter_map(BackupObject::namespace).collect();
-    let mut all: Vec<BackupObject> = hub.list(Request::get("/api/v1/namespaces")).await?;
+async fn namespaces(hub: &ClusterClient, objects: &[Object]) -> Result<Vec<Object>> {
+    let with_works: BTreeSet<&str> = objects.iter().filter_map(Object::namespace).collect();
+    let mut all: Vec<Object> = hub.list(Request::get("/api/v1/namespaces")).await?;
     all.retain(|it| {
         with_works.contains(it.name()) || (is_cluster_namespace(&it.metadata) && !it.is_deleting())
     });
@@ -242,9 +238,9 @@ async fn namespaces(
 async fn secrets(
     hub: &ClusterClient,
     named: SecretNames,
-    namespaces: &[BackupObject],
+    namespaces: &[Object],
     now: Timestamp,
-) -> anyhow::Result<Vec<BackupObject>> {
+) -> Result<Vec<Object>> {
     let own = || Request::get(paths::secrets_path(&hub.namespace));
     let fixed = [names::CA, content::KEY_SECRET].into_iter();
     let lists = (fixed.chain(named.own.iter().map(String::as_str)))
@@ -257,7 +253,7 @@ async fn secrets(
         .chain(
             (named.values.iter()).map(|name| (Request::get("/api/v1/secrets").named(name), false)),
         );
-    let namespaces: BTreeSet<&str> = namespaces.iter().map(BackupObject::name).collect();
+    let namespaces: BTreeSet<&str> = namespaces.iter().map(Object::name).collect();
     let mut all = BTreeMap::new();
     for (request, is_own) in lists {
         scan(hub, request, |secret| {
@@ -277,7 +273,7 @@ async fn secrets(
     Ok(all.into_values().collect())
 }
 
-fn has_expired(secret: &BackupObject, now: Timestamp) -> bool {
+fn has_expired(secret: &Object, now: Timestamp) -> bool {
     let record = || {
         token::Record::read(&Secret {
             metadata: secret.metadata.clone(),
@@ -289,7 +285,7 @@ fn has_expired(secret: &BackupObject, now: Timestamp) -> bool {
     secret.is_token() && record().is_some_and(|record| record.expires <= now)
 }
 
-fn fingerprint(secrets: &[BackupObject]) -> Option<Digest> {
+fn fingerprint(secrets: &[Object]) -> Option<Digest> {
     let ca =
         (secrets.iter()).find(|secret| (secret.namespace(), secret.name()) == (None, names::CA))?;
     Some(Digest::of(&tls::certificate(

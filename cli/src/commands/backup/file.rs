@@ -13,12 +13,12 @@ use std::{
 };
 
 use age::Encryptor;
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     keys::DecryptionKeys,
-    snapshot::{BackupHeader, Snapshot},
+    snapshot::{Header, Snapshot},
 };
 
 const MAGIC: &str = "pennant-backup ";
@@ -38,7 +38,7 @@ struct SizeCounter {
 }
 
 impl SizeCounter {
-    fn add(&mut self, line: &[u8]) -> anyhow::Result<()> {
+    fn add(&mut self, line: &[u8]) -> Result<()> {
         (self.lines, self.bytes) = (self.lines + 1, self.bytes + line.len() as u64);
         ensure!(
             line.len() as u64 <= LINE_BYTES,
@@ -62,7 +62,7 @@ struct Lines<R: BufRead> {
 
 impl<R: BufRead> Lines<R> {
     /// `source` is past the first line.
-    fn open(source: R) -> anyhow::Result<(BackupHeader, Self)> {
+    fn open(source: R) -> Result<(Header, Self)> {
         let mut lines = Self {
             source: BufReader::new(zstd::Decoder::with_buffer(source)?),
             counter: SizeCounter::default(),
@@ -70,7 +70,7 @@ impl<R: BufRead> Lines<R> {
         Ok((lines.next()?.context("it is cut short")?, lines))
     }
 
-    fn next<T: DeserializeOwned>(&mut self) -> anyhow::Result<Option<T>> {
+    fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         let mut line = Vec::new();
         let read = (self.source.by_ref().take(LINE_BYTES + 1)).read_until(b'\n', &mut line);
         match read {
@@ -97,7 +97,7 @@ enum Preamble {
 }
 
 impl Preamble {
-    fn read(source: &mut impl BufRead) -> anyhow::Result<Self> {
+    fn read(source: &mut impl BufRead) -> Result<Self> {
         let mut next_line = || {
             let mut line = Vec::new();
             source.by_ref().take(128).read_until(b'\n', &mut line)?;
@@ -123,7 +123,7 @@ impl Preamble {
     }
 }
 
-fn decode(mut source: impl BufRead, keys: DecryptionKeys<'_>) -> anyhow::Result<Snapshot> {
+fn decode(mut source: impl BufRead, keys: DecryptionKeys<'_>) -> Result<Snapshot> {
     if let Preamble::Clear = Preamble::read(&mut source)? {
         return decode_frame(source);
     }
@@ -134,7 +134,7 @@ fn decode(mut source: impl BufRead, keys: DecryptionKeys<'_>) -> anyhow::Result<
     }
 }
 
-fn decode_frame(source: impl BufRead) -> anyhow::Result<Snapshot> {
+fn decode_frame(source: impl BufRead) -> Result<Snapshot> {
     let (header, mut lines) = Lines::open(source)?;
     let objects = std::iter::from_fn(|| lines.next().transpose()).collect::<Result<_, _>>()?;
     Snapshot::new(header, objects).context("it is damaged")
@@ -148,7 +148,7 @@ fn line(value: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
-fn encode(snapshot: &Snapshot, mut sink: impl Write) -> anyhow::Result<()> {
+fn encode(snapshot: &Snapshot, mut sink: impl Write) -> Result<()> {
     writeln!(sink, "{MAGIC}{CLEAR}")?;
     let (mut encoder, mut counter) = (zstd::Encoder::new(sink, 3)?, SizeCounter::default());
     encoder.include_checksum(true)?;
@@ -164,7 +164,7 @@ fn encode(snapshot: &Snapshot, mut sink: impl Write) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn encrypt(snapshot: &Snapshot, encryptor: Encryptor, mut sink: impl Write) -> anyhow::Result<()> {
+fn encrypt(snapshot: &Snapshot, encryptor: Encryptor, mut sink: impl Write) -> Result<()> {
     writeln!(sink, "{MAGIC}{ENCRYPTED}\n{}", snapshot.header.ca)?;
     let mut writer = encryptor.wrap_output(sink)?;
     encode(snapshot, &mut writer)?;
@@ -173,7 +173,7 @@ fn encrypt(snapshot: &Snapshot, encryptor: Encryptor, mut sink: impl Write) -> a
 }
 
 /// The CA of the hub that a backup is of.
-fn read_ca(mut source: impl BufRead) -> anyhow::Result<String> {
+fn read_ca(mut source: impl BufRead) -> Result<String> {
     match Preamble::read(&mut source)? {
         Preamble::Clear => Ok(Lines::open(source)?.0.ca),
         Preamble::Encrypted { ca } => Ok(ca),
@@ -181,7 +181,7 @@ fn read_ca(mut source: impl BufRead) -> anyhow::Result<String> {
 }
 
 /// Reads and checks the whole file, which may be a pipe.
-pub fn read(path: &Path, keys: DecryptionKeys<'_>) -> anyhow::Result<Snapshot> {
+pub fn read(path: &Path, keys: DecryptionKeys<'_>) -> Result<Snapshot> {
     decode(BufReader::new(File::open(path)?), keys)
 }
 
@@ -193,7 +193,7 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         // A link is followed, or it would be replaced and its target left to grow old.
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let ca = match fs::metadata(&path) {
@@ -210,7 +210,7 @@ impl Destination {
     }
 
     /// The path has the older backup or the whole new one, whatever happens.
-    pub fn write(self, snapshot: &Snapshot, encryptor: Option<Encryptor>) -> anyhow::Result<()> {
+    pub fn write(self, snapshot: &Snapshot, encryptor: Option<Encryptor>) -> Result<()> {
         // A scheduled backup of a hub that was just installed again must not take the good one's place.
         ensure!(
             self.ca.is_none_or(|ca| ca == snapshot.header.ca),
@@ -245,7 +245,7 @@ mod tests {
     /// Every release must open it. Its CA has no key.
     const VERSION_1: &[u8] = include_bytes!("../../../../tests/fixtures/version-1.backup");
 
-    fn decode(bytes: &[u8]) -> anyhow::Result<Snapshot> {
+    fn decode(bytes: &[u8]) -> Result<Snapshot> {
         super::decode(bytes, DecryptionKeys::default())
     }
 

@@ -10,7 +10,7 @@ use std::{
 use age::{
     DecryptError, Decryptor, Encryptor, IdentityFile, Recipient, scrypt, secrecy::SecretString,
 };
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::BackupArgs;
 use crate::input;
@@ -21,7 +21,7 @@ const WORK_FACTOR: u8 = 18;
 const MAX_WORK_FACTOR: u8 = 20;
 
 /// `None` for `--plaintext`.
-pub fn encryptor(args: &BackupArgs) -> anyhow::Result<Option<Encryptor>> {
+pub fn encryptor(args: &BackupArgs) -> Result<Option<Encryptor>> {
     let passphrase = match &args.passphrase_file {
         Some(file) => read_passphrase(file)?,
         None if args.passphrase => ask_twice()?,
@@ -36,7 +36,7 @@ pub fn encryptor(args: &BackupArgs) -> anyhow::Result<Option<Encryptor>> {
     ))?))
 }
 
-pub fn to_recipients(keys: &[String]) -> anyhow::Result<Encryptor> {
+pub fn to_recipients(keys: &[String]) -> Result<Encryptor> {
     ensure!(
         !keys.is_empty(),
         "a backup holds the CA's key and every Secret; encrypt it with --recipient, --passphrase or \
@@ -71,7 +71,7 @@ pub struct DecryptionKeys<'a> {
 }
 
 impl DecryptionKeys<'_> {
-    pub fn decrypt(self, source: impl BufRead) -> anyhow::Result<impl Read> {
+    pub fn decrypt(self, source: impl BufRead) -> Result<impl Read> {
         let explain = |error| match error {
             DecryptError::NoMatchingKeys => {
                 anyhow!("it is encrypted to none of the keys in --identity")
@@ -99,7 +99,7 @@ impl DecryptionKeys<'_> {
         opened.map_err(explain)
     }
 
-    fn passphrase(self) -> anyhow::Result<SecretString> {
+    fn passphrase(self) -> Result<SecretString> {
         Ok(match self.passphrase_file {
             Some(file) => read_passphrase(file)?.into(),
             None => ask("Passphrase: ")
@@ -110,20 +110,20 @@ impl DecryptionKeys<'_> {
 }
 
 /// An editor's last line break is no part of it.
-fn read_passphrase(file: &Path) -> anyhow::Result<String> {
+fn read_passphrase(file: &Path) -> Result<String> {
     Ok(input::read_text(file)?
         .trim_end_matches(['\r', '\n'])
         .to_owned())
 }
 
-fn ask(prompt: &str) -> anyhow::Result<String> {
+fn ask(prompt: &str) -> Result<String> {
     if !io::stderr().is_terminal() {
         bail!("there is no terminal to ask at; pass --passphrase-file");
     }
     Ok(rpassword::prompt_password(prompt)?)
 }
 
-fn ask_twice() -> anyhow::Result<String> {
+fn ask_twice() -> Result<String> {
     let passphrase = ask("Passphrase: ")?;
     ensure!(ask("Again: ")? == passphrase, "the passphrases differ");
     Ok(passphrase)

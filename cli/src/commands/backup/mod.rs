@@ -11,7 +11,7 @@ mod snapshot;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use pennant_api::text::printable;
 
@@ -48,7 +48,7 @@ pub struct BackupArgs {
     pub allow_paused: bool,
 }
 
-pub async fn run(hub: &ClusterClient, args: &BackupArgs) -> anyhow::Result<()> {
+pub async fn run(hub: &ClusterClient, args: &BackupArgs) -> Result<()> {
     let failed = || format!("cannot write {}", args.file.display());
     let destination = Destination::open(&args.file).with_context(failed)?;
     let encryptor = keys::encryptor(args)?;

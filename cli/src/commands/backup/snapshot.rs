@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use kube::api::ObjectMeta;
@@ -25,7 +25,7 @@ pub enum ObjectKind {
 /// A Kubernetes object. Its spec stays text, so that nothing in it is lost, however new or deep.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct BackupObject {
+pub struct Object {
     pub api_version: String,
     pub kind: ObjectKind,
     pub metadata: ObjectMeta,
@@ -41,7 +41,7 @@ pub struct BackupObject {
     pub data: Option<BTreeMap<String, ByteString>>,
 }
 
-impl BackupObject {
+impl Object {
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
@@ -108,7 +108,7 @@ impl BackupObject {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct BackupHeader {
+pub struct Header {
     /// It also tells one backup from another.
     pub created: Timestamp,
     /// The version that wrote it.
@@ -119,13 +119,13 @@ pub struct BackupHeader {
 }
 
 pub struct Snapshot {
-    pub header: BackupHeader,
-    objects: Vec<BackupObject>,
+    pub header: Header,
+    objects: Vec<Object>,
 }
 
 impl Snapshot {
     /// Fails unless the objects make a hub.
-    pub fn new(header: BackupHeader, objects: Vec<BackupObject>) -> anyhow::Result<Self> {
+    pub fn new(header: Header, objects: Vec<Object>) -> Result<Self> {
         ensure!(
             objects.len() == header.objects,
             "it should hold {}, and has {}",
@@ -155,11 +155,11 @@ impl Snapshot {
         Ok(Self { header, objects })
     }
 
-    pub fn objects(&self) -> &[BackupObject] {
+    pub fn objects(&self) -> &[Object] {
         &self.objects
     }
 
-    pub fn of(&self, kind: ObjectKind) -> impl Iterator<Item = &BackupObject> {
+    pub fn of(&self, kind: ObjectKind) -> impl Iterator<Item = &Object> {
         self.objects
             .iter()
             .filter(move |object| object.kind == kind)
@@ -183,7 +183,7 @@ mod tests {
 
     use super::*;
 
-    fn object(value: &Value) -> BackupObject {
+    fn object(value: &Value) -> Object {
         serde_json::from_str(&value.to_string()).unwrap()
     }
 
@@ -218,8 +218,8 @@ mod tests {
         let named = |kind, namespace: Option<&str>, name| {
             object(&json!({"kind": kind, "metadata": {"namespace": namespace, "name": name}}))
         };
-        let problem = |objects: Vec<BackupObject>, stated| {
-            let header = BackupHeader {
+        let problem = |objects: Vec<Object>, stated| {
+            let header = Header {
                 created: Timestamp::UNIX_EPOCH,
                 pennant: String::new(),
                 ca: String::new(),

@@ -1,12 +1,13 @@
 //! `pennant cluster join`.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
     Side,
     cluster::{ManagedCluster, Stream},
     text::duration,
+    token::Token,
 };
 use pennant_proto::dial::HubUrl;
 use pennant_runtime::{
@@ -16,16 +17,15 @@ use pennant_runtime::{
 use serde_json::Value;
 
 use crate::{
-    client::connectivity::instance_is_connected,
+    client::instance_is_connected,
     flags::{Connection, label},
     ops::{
         ca::wait_for_ca,
         install::{
+            Installation, ManagedArgs, PodArgs,
             address::{Reachability, Service},
-            flags::{ManagedArgs, PodArgs},
             identity,
             identity::Identity,
-            installation::Installation,
             objects, pods,
             settings::{AgentSettings, NO_IMAGE},
         },
@@ -86,13 +86,9 @@ fn host_and_port(text: &str) -> Result<(String, u16), &'static str> {
     read().ok_or("expected HOST:PORT")
 }
 
-pub async fn run(connection: &Connection, args: &JoinArgs) -> anyhow::Result<()> {
-    let (name, agent) = (
-        &args.cluster,
-        Installation::connect_managed(connection)
-            .await?
-            .with_instance(&args.managed),
-    );
+pub async fn run(connection: &Connection, args: &JoinArgs) -> Result<()> {
+    let name = &args.cluster;
+    let agent = Installation::connect_managed(connection, &args.managed).await?;
     agent.check_version().await?;
     let hub = Installation::connect_hub_context(connection, &args.managed).await?;
     ensure!(
@@ -119,25 +115,9 @@ pub async fn run(connection: &Connection, args: &JoinArgs) -> anyhow::Result<()>
         None => find_hub(&hub, &agent, settings.host_network).await?,
     };
 
-    let flag = agent
-        .instance
-        .label()
-        .map(|it| format!(" --instance {it}"))
-        .unwrap_or_default();
     let record = identity::find_cluster(&hub, name).await?;
     let mut objects = Vec::new();
-    let enrolment = enrolment(&hub, &agent, record.as_ref(), args).await?;
-    if matches!(enrolment, Enrolment::Forgotten) {
-        let paused = restore_pause::paused_late_joiner(name, Timestamp::now());
-        (hub.send::<Meta>(Request::create(paths::CLUSTERS, &paused))).await?;
-        output::note(&format!(
-            "{name} is paused, as after a restore. Read `pennant diff`, or run \
-             `pennant restore --resume-unchanged`."
-        ));
-    }
-    if !matches!(enrolment, Enrolment::Valid) {
-        let replaces = matches!(enrolment, Enrolment::Replacing);
-        let token = token::issue(&hub, name, Timestamp::now() + TOKEN_LIFETIME, replaces).await?;
+    if let Some(token) = token_if_needed(&hub, &agent, record.as_ref(), args).await? {
         settings.token_id = Some(token.id.clone());
         objects.push(objects::token(&agent.namespace, &agent.instance, &token));
     }
@@ -149,29 +129,20 @@ pub async fn run(connection: &Connection, args: &JoinArgs) -> anyhow::Result<()>
         &settings,
     )?);
     output::note(&format!("Installing the agent on {}.", agent.api.url()));
-    let before = template(&agent).await?;
+    let before = pod_template(&agent).await?;
     agent.install(&objects, args.timeout).await?;
     // A new pod is ready while it stands by, so only a new stream shows that it works.
-    let replaced = template(&agent).await? != before;
+    let replaced = pod_template(&agent).await? != before;
     let old_stream = record
         .as_ref()
         .and_then(|record| stream(record, &agent))
         .filter(|_| replaced);
 
+    let flag = agent.instance.label().map(|it| format!(" --instance {it}"));
+    let flag = flag.unwrap_or_default();
     wait_for(args.timeout, async || {
-        if let Some(problem) = pods::rollout_problem(&agent).await? {
-            return Ok(Progress::Waiting(problem));
-        }
-        let (identity, record) = (Identity::read(&agent).await?, identity::find_cluster(&hub, name).await?);
-        let connected = identity.zip(record).is_some_and(|(identity, record)| {
-            identity.is_listed_in(&record)
-                && instance_is_connected(&record, &agent.instance)
-                && old_stream.is_none_or(|old| stream(&record, &agent) != Some(old))
-        });
-        Ok(match connected {
-            true => Progress::Done(()),
-            false => Progress::Waiting(format!("the agent has not connected to {url}")),
-        })
+        connection_progress(&hub, &agent, name, &url, old_stream).await
+
     })
     .await
     .with_context(|| {
@@ -182,6 +153,55 @@ pub async fn run(connection: &Connection, args: &JoinArgs) -> anyhow::Result<()>
         "{name} is connected to {url}. Its agent runs {image}.\n\
          Deploy to it: pennant deploy NAME -f FILE --cluster {name}{flag}"
     ))
+}
+
+/// Is done once the agent is connected on another stream than `old_stream`.
+async fn connection_progress(
+    hub: &Installation,
+    agent: &Installation,
+    name: &str,
+    url: &str,
+    old_stream: Option<&Stream>,
+) -> Result<Progress<()>> {
+    if let Some(problem) = pods::rollout_problem(agent).await? {
+        return Ok(Progress::Waiting(problem));
+    }
+    let identity = Identity::read(agent).await?;
+    let record = identity::find_cluster(hub, name).await?;
+    let connected = identity.zip(record).is_some_and(|(identity, record)| {
+        identity.is_listed_in(&record)
+            && instance_is_connected(&record, &agent.instance)
+            && old_stream.is_none_or(|old| stream(&record, agent) != Some(old))
+    });
+    Ok(match connected {
+        true => Progress::Done(()),
+        false => Progress::Waiting(format!("the agent has not connected to {url}")),
+    })
+}
+
+async fn token_if_needed(
+    hub: &Installation,
+    agent: &Installation,
+    record: Option<&ManagedCluster>,
+    args: &JoinArgs,
+) -> Result<Option<Token>> {
+    let name = &args.cluster;
+    let replaces = match enrolment(hub, agent, record, args).await? {
+        Enrolment::Valid => return Ok(None),
+        Enrolment::Needed => false,
+        Enrolment::Replacing => true,
+        Enrolment::Forgotten => {
+            let paused = restore_pause::paused_late_joiner(name, Timestamp::now());
+            (hub.send::<Meta>(Request::create(paths::CLUSTERS, &paused))).await?;
+            output::note(&format!(
+                "{name} is paused, as after a restore. Read `pennant diff`, or run \
+                 `pennant restore --resume-unchanged`."
+            ));
+            false
+        }
+    };
+    let expires = Timestamp::now() + TOKEN_LIFETIME;
+    Ok(Some(token::issue(hub, name, expires, replaces).await?))
 }
 
 enum Enrolment {
@@ -200,7 +220,7 @@ async fn enrolment(
     agent: &Installation,
     record: Option<&ManagedCluster>,
     args: &JoinArgs,
-) -> anyhow::Result<Enrolment> {
+) -> Result<Enrolment> {
     let (name, identity) = (&args.cluster, Identity::read(agent).await?);
     let (hub_url, url) = (hub.api.url(), agent.api.url());
     if let Some(identity) = &identity {
@@ -244,7 +264,7 @@ async fn enrolment(
 }
 
 /// Works move between the instances of a name, so all of them have to be on one cluster.
-async fn check_siblings(agent: &Installation, record: &ManagedCluster) -> anyhow::Result<()> {
+async fn check_siblings(agent: &Installation, record: &ManagedCluster) -> Result<()> {
     for sibling in record
         .spec
         .instances()
@@ -263,11 +283,7 @@ async fn check_siblings(agent: &Installation, record: &ManagedCluster) -> anyhow
     Ok(())
 }
 
-async fn find_hub(
-    hub: &Installation,
-    agent: &Installation,
-    host_network: bool,
-) -> anyhow::Result<String> {
+async fn find_hub(hub: &Installation, agent: &Installation, host_network: bool) -> Result<String> {
     const ADVICE: &str = "pass --hub-url https://HOST:PORT";
     let Some(service) = Service::read(hub).await? else {
         bail!(
@@ -288,7 +304,7 @@ async fn find_hub(
     }
 }
 
-async fn template(agent: &Installation) -> anyhow::Result<Value> {
+async fn pod_template(agent: &Installation) -> Result<Value> {
     Ok(agent.deployment().await?.unwrap_or_default()["spec"]["template"].clone())
 }
 
@@ -297,7 +313,7 @@ fn stream<'a>(record: &'a ManagedCluster, agent: &Installation) -> Option<&'a St
 }
 
 impl AgentSettings {
-    pub fn with(self, flags: &JoinArgs) -> anyhow::Result<Self> {
+    pub fn with(self, flags: &JoinArgs) -> Result<Self> {
         Ok(Self {
             pod: self.pod.with(&flags.pod)?,
             hub_url: (flags.hub_url.as_ref().map(ToString::to_string)).or(self.hub_url),

@@ -2,7 +2,7 @@
 //!
 //! The hub's part comes first and the agent's identity goes last, so a run that failed can be repeated.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::Timestamp;
 use pennant_api::{Side, cluster::ManagedCluster, pause, text};
@@ -13,16 +13,13 @@ use pennant_runtime::{
 use serde_json::json;
 
 use crate::{
-    client::{connectivity::is_connected, work::WorkSummary},
+    client::{Work, is_connected},
     flags::{Connection, label},
     ops::{
         cluster,
         install::{
-            flags::{ManagedArgs, RemovalArgs},
-            identity,
-            identity::Identity,
-            installation::Installation,
-            leases, objects, purge,
+            Installation, ManagedArgs, RemovalArgs, identity, identity::Identity, leases, objects,
+            purge,
         },
         wait::{Progress, wait_for},
     },
@@ -42,11 +39,9 @@ pub struct LeaveArgs {
     pub removal: RemovalArgs,
 }
 
-pub async fn run(connection: &Connection, args: &LeaveArgs) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, args: &LeaveArgs) -> Result<()> {
     let (name, removal) = (&args.cluster, &args.removal);
-    let agent = Installation::connect_managed(connection)
-        .await?
-        .with_instance(&args.managed);
+    let agent = Installation::connect_managed(connection, &args.managed).await?;
     let hub = Installation::connect_hub_context(connection, &args.managed).await?;
     let (url, owner) = (agent.api.url(), agent.owner().await?);
     if let Some(owner) = owner.as_ref().filter(|_| !removal.purge) {
@@ -79,20 +74,8 @@ pub async fn run(connection: &Connection, args: &LeaveArgs) -> anyhow::Result<()
         );
     }
 
-    let on_hub = match &record {
-        Some(_) => format!("Delete {name} and its works from the hub, patches included,"),
-        None => format!(
-            "The hub at {} does not know this agent. Leave it as it is,",
-            hub.api.url()
-        ),
-    };
-    let here = match (removal.purge, text::count(applied.len(), "work")) {
-        (true, works) => {
-            format!("delete the workloads of {works} and all of Pennant's from {url}?")
-        }
-        (false, _) => format!("remove the agent from {url}? The workloads stay."),
-    };
-    output::require_consent(removal.yes, &format!("{on_hub} and {here}"))?;
+    let question = question(&hub, url, record.is_some(), applied.len(), args);
+    output::require_consent(removal.yes, &question)?;
 
     if let Some(record) = &record {
         if removal.purge && !applied.is_empty() {
@@ -127,7 +110,32 @@ pub async fn run(connection: &Connection, args: &LeaveArgs) -> anyhow::Result<()
     })
 }
 
-async fn delete_credentials(agent: &Installation) -> anyhow::Result<()> {
+/// `is_known` says that the hub has a record of the agent.
+fn question(
+    hub: &Installation,
+    url: &str,
+    is_known: bool,
+    works: usize,
+    args: &LeaveArgs,
+) -> String {
+    let name = &args.cluster;
+    let on_hub = match is_known {
+        true => format!("Delete {name} and its works from the hub, patches included,"),
+        false => format!(
+            "The hub at {} does not know this agent. Leave it as it is,",
+            hub.api.url()
+        ),
+    };
+    let here = match (args.removal.purge, text::count(works, "work")) {
+        (true, works) => {
+            format!("delete the workloads of {works} and all of Pennant's from {url}?")
+        }
+        (false, _) => format!("remove the agent from {url}? The workloads stay."),
+    };
+    format!("{on_hub} and {here}")
+}
+
+async fn delete_credentials(agent: &Installation) -> Result<()> {
     for secret in [
         objects::token_secret(&agent.instance),
         agent.instance.identity_secret(),
@@ -145,7 +153,7 @@ async fn remove_instance(
     agent: &Installation,
     record: &ManagedCluster,
     args: &LeaveArgs,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let (name, instance) = (&args.cluster, &agent.instance);
     let others: Vec<String> = (record.spec.instances().into_iter())
         .filter(|it| *it != instance)
@@ -165,7 +173,7 @@ async fn remove_instance(
         "the instance {instance} of {name} is not at {}; check --context, or name one of {others} with --instance",
         agent.api.url()
     );
-    let works: Vec<WorkSummary> = hub.list(Request::get(paths::works_path(name))).await?;
+    let works: Vec<Work> = hub.list(Request::get(paths::works_path(name))).await?;
     let held: Vec<String> = (works.iter().filter(|work| work.instance() == *instance))
         .map(|work| work.name().to_owned())
         .collect();
@@ -212,7 +220,7 @@ async fn own_record(
     hub: &Installation,
     agent: &Installation,
     name: &str,
-) -> anyhow::Result<Option<ManagedCluster>> {
+) -> Result<Option<ManagedCluster>> {
     let identity = Identity::read(agent).await?;
     if let Some(Identity { cluster, .. }) = &identity {
         ensure!(
@@ -226,7 +234,7 @@ async fn own_record(
     }))
 }
 
-async fn applied_works(agent: &Installation) -> anyhow::Result<Vec<String>> {
+async fn applied_works(agent: &Installation) -> Result<Vec<String>> {
     if !agent.serves(Side::Agent).await? {
         return Ok(Vec::new());
     }
@@ -241,7 +249,7 @@ async fn remove_workloads(
     agent: &Installation,
     record: &ManagedCluster,
     args: &LeaveArgs,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     // A deletion goes ahead under a pause, but no Addon makes its work again.
     let mut annotations = pause::lifted();
     let by = hub.user().await;

@@ -4,8 +4,8 @@ mod join;
 mod leave;
 mod remove;
 
+use anyhow::Result;
 use clap::Subcommand;
-use pennant_runtime::{client::Request, paths};
 use serde_json::json;
 
 use self::{join::JoinArgs, leave::LeaveArgs, remove::RemoveClusterArgs};
@@ -43,7 +43,7 @@ Examples:
     Remove(RemoveClusterArgs),
 }
 
-pub async fn run(connection: &Connection, command: &ClusterCommand) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, command: &ClusterCommand) -> Result<()> {
     let hub = || ClusterClient::connect(connection);
     match command {
         ClusterCommand::Join(args) => join::run(connection, args).await,
@@ -53,8 +53,8 @@ pub async fn run(connection: &Connection, command: &ClusterCommand) -> anyhow::R
     }
 }
 
-async fn list(hub: &ClusterClient, args: &OutputArgs) -> anyhow::Result<()> {
-    let clusters = fleet::row_map::<ClusterRow>(&hub.list(Request::get(paths::CLUSTERS)).await?);
+async fn list(hub: &ClusterClient, args: &OutputArgs) -> Result<()> {
+    let clusters = fleet::row_map::<ClusterRow>(&hub.clusters().await?);
     match args.data() {
         Some(format) => output::data(format, &json!({"items": Vec::from_iter(clusters.values())})),
         None if clusters.is_empty() => output::print(cluster_table::EMPTY),

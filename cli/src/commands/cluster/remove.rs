@@ -1,5 +1,6 @@
 //! `pennant cluster remove`.
 
+use anyhow::Result;
 use clap::Args;
 use jiff::SignedDuration;
 use pennant_api::{cluster::ManagedCluster, text, text::duration};
@@ -35,14 +36,14 @@ pub struct RemoveClusterArgs {
     pub timeout: SignedDuration,
 }
 
-pub async fn run(hub: &ClusterClient, args: &RemoveClusterArgs) -> anyhow::Result<()> {
+pub async fn run(hub: &ClusterClient, args: &RemoveClusterArgs) -> Result<()> {
     match args.orphans {
         true => remove_orphans(hub, args).await,
         false => detach(hub, args).await,
     }
 }
 
-async fn remove_orphans(hub: &ClusterClient, args: &RemoveClusterArgs) -> anyhow::Result<()> {
+async fn remove_orphans(hub: &ClusterClient, args: &RemoveClusterArgs) -> Result<()> {
     let name = &args.cluster;
     let orphans = hub
         .cluster(name)
@@ -66,7 +67,7 @@ async fn remove_orphans(hub: &ClusterClient, args: &RemoveClusterArgs) -> anyhow
     Ok(())
 }
 
-async fn detach(hub: &ClusterClient, args: &RemoveClusterArgs) -> anyhow::Result<()> {
+async fn detach(hub: &ClusterClient, args: &RemoveClusterArgs) -> Result<()> {
     let name = &args.cluster;
     let cluster: Option<ManagedCluster> = hub.find(paths::cluster_path(name)).await?;
     let works = cluster::own_works(hub, name).await?;

@@ -1,9 +1,8 @@
 //! `pennant deploy --selector` and `--all-clusters`: an Addon.
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 use pennant_api::{
     addon::{Addon, AddonSpec, Source},
-    pause::{Pause, Scope},
     text,
 };
 use pennant_runtime::{
@@ -13,27 +12,27 @@ use pennant_runtime::{
 };
 use serde_json::json;
 
-use super::{ATTEMPTS, Input, args::DeployArgs, chart::Chart, preview};
+use super::{ATTEMPTS, Input, args::DeployArgs, chart::Chart, preview, storage};
 use crate::{
-    client::{ClusterClient, lookup::works_named, work::WorkSummary},
+    client::{ClusterClient, Work, works_named},
     ops::{addon::change_spec, rollout},
     output,
 };
 
-pub async fn deploy(hub: &ClusterClient, args: &DeployArgs, input: Input) -> anyhow::Result<()> {
+pub async fn deploy(hub: &ClusterClient, args: &DeployArgs, input: Input) -> Result<()> {
     let owner = Owner::Addon(args.name.clone());
     let (mut source, mut contents, mut chart) = (Source::default(), Vec::new(), None);
     let what = match input {
         Input::Manifests(sorted) => {
             let objects = text::count(sorted.count(), "object");
-            (source.workload, contents) = super::pack(hub, args, sorted, owner).await?;
+            (source.workload, contents) = storage::pack(hub, args, sorted, owner).await?;
             objects
         }
         Input::Chart(mut given) => {
             let what = format!("the chart {}", args.chart.as_deref().unwrap_or_default());
             // A chart's files can hold secrets, so it is stored as they are.
             if let Some(archive) = given.archive.take() {
-                let content = Content::keyed(archive, owner, &super::key(hub, args).await?);
+                let content = Content::keyed(archive, owner, &storage::key(hub, args).await?);
                 given.helm.chart = content.address.to_string();
                 contents.push(content);
             }
@@ -41,22 +40,7 @@ pub async fn deploy(hub: &ClusterClient, args: &DeployArgs, input: Input) -> any
             what
         }
     };
-    let change = |spec: &mut AddonSpec| {
-        spec.cluster_selector = Some(args.selector.clone().unwrap_or_default());
-        spec.recipe.namespace = args.namespace.clone().or(spec.recipe.namespace.take());
-        spec.create_paused |= args.paused;
-        let work = &mut spec.recipe.work;
-        work.adopt = args.adopt.or(work.adopt);
-        work.instance = args
-            .instance
-            .clone()
-            .or(work.instance.take())
-            .filter(|it| !it.is_default());
-        match &chart {
-            Some(chart) => Chart::apply(chart, &mut spec.recipe),
-            None => spec.recipe.source = Some(source.clone()),
-        }
-    };
+    let change = |spec: &mut AddonSpec| set_spec(spec, args, chart.as_ref(), &source);
 
     if args.paused {
         check_no_work_runs(hub, &args.name).await?;
@@ -64,7 +48,7 @@ pub async fn deploy(hub: &ClusterClient, args: &DeployArgs, input: Input) -> any
     // The dry run finds what the server would refuse before any content is stored.
     let (mut before, mut addon) = write(hub, &args.name, &change, true).await?;
     if !args.dry_run {
-        super::upload(hub, &contents).await?;
+        storage::upload(hub, &contents).await?;
         (before, addon) = write(hub, &args.name, &change, false).await?;
     }
     let verb = match &before {
@@ -107,13 +91,31 @@ pub async fn deploy(hub: &ClusterClient, args: &DeployArgs, input: Input) -> any
     Ok(())
 }
 
+/// Sets what the flags name. `source` counts only if there is no chart.
+fn set_spec(spec: &mut AddonSpec, args: &DeployArgs, chart: Option<&Chart>, source: &Source) {
+    spec.cluster_selector = Some(args.selector.clone().unwrap_or_default());
+    spec.recipe.namespace = args.namespace.clone().or(spec.recipe.namespace.take());
+    spec.create_paused |= args.paused;
+    let work = &mut spec.recipe.work;
+    work.adopt = args.adopt.or(work.adopt);
+    work.instance = args
+        .instance
+        .clone()
+        .or(work.instance.take())
+        .filter(|it| !it.is_default());
+    match chart {
+        Some(chart) => chart.apply(&mut spec.recipe),
+        None => spec.recipe.source = Some(source.clone()),
+    }
+}
+
 /// `createPaused` pauses only the works that are yet to be made.
-async fn check_no_work_runs(hub: &ClusterClient, name: &str) -> anyhow::Result<()> {
-    let is_unresumed = |work: &WorkSummary| {
-        let own = Pause::read(Scope::ManifestWork, work.metadata.annotations.as_ref());
+async fn check_no_work_runs(hub: &ClusterClient, name: &str) -> Result<()> {
+    let is_unresumed = |work: &Work| {
+        let own = work.own_pause();
         own.is_some_and(|pause| pause.is_for_review())
     };
-    let works: Vec<WorkSummary> = hub.list(works_named(name)).await?;
+    let works: Vec<Work> = hub.list(works_named(name)).await?;
     let running = (works.iter()).filter(|work| work.is_generated() && !is_unresumed(work));
     let clusters: Vec<String> = running.map(|work| work.cluster().to_owned()).collect();
     ensure!(
@@ -130,7 +132,7 @@ async fn write(
     name: &str,
     change: &impl Fn(&mut AddonSpec),
     dry_run: bool,
-) -> anyhow::Result<(Option<Addon>, Addon)> {
+) -> Result<(Option<Addon>, Addon)> {
     for _ in 0..ATTEMPTS {
         let before: Option<Addon> = hub.find(paths::addon_path(name)).await?;
         let mut spec = before

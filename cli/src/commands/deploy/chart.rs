@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use pennant_api::addon::{AddonTemplate, Helm, Source};
 use pennant_manifest::files;
 use pennant_render::{chart, layers::overlay};
@@ -25,7 +25,7 @@ pub struct Chart {
 }
 
 impl Chart {
-    pub fn read(reference: &str, args: &DeployArgs) -> anyhow::Result<Self> {
+    pub fn read(reference: &str, args: &DeployArgs) -> Result<Self> {
         let (mut helm, mut archive) = (
             Helm {
                 version: args.version.clone(),
@@ -121,7 +121,7 @@ impl Chart {
     }
 }
 
-fn local(path: &Path) -> anyhow::Result<Vec<u8>> {
+fn local(path: &Path) -> Result<Vec<u8>> {
     let shown = path.display();
     ensure!(
         path.exists(),
@@ -148,7 +148,7 @@ fn local(path: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(archive)
 }
 
-fn read_text(path: &str) -> anyhow::Result<String> {
+fn read_text(path: &str) -> Result<String> {
     let bytes = input::read_bytes(Path::new(path))?;
     String::from_utf8(bytes)
         .ok()

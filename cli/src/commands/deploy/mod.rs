@@ -5,22 +5,16 @@ pub mod args;
 mod chart;
 mod preview;
 mod set;
+mod storage;
 mod work;
 
-use anyhow::{Context, bail};
-use futures::{StreamExt, TryStreamExt};
-use pennant_api::work::Workload;
+use anyhow::{Result, bail};
 use pennant_render::{pack, pack::Sorted};
-use pennant_runtime::{
-    content,
-    content::{Content, Owner},
-};
 use serde_json::Value;
 
 use self::{args::DeployArgs, chart::Chart};
 use crate::{client::ClusterClient, flags::Connection, input, output};
 
-const UPLOADS_AT_ONCE: usize = 4;
 /// The hub writes status to the same object, so a guarded write can lose a few times.
 const ATTEMPTS: usize = 10;
 
@@ -29,7 +23,7 @@ enum Input {
     Chart(Chart),
 }
 
-pub async fn run(connection: &Connection, args: &DeployArgs) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, args: &DeployArgs) -> Result<()> {
     let input = match &args.chart {
         Some(reference) => Input::Chart(Chart::read(reference, args)?),
         None => Input::Manifests(manifests(args)?),
@@ -43,7 +37,7 @@ pub async fn run(connection: &Connection, args: &DeployArgs) -> anyhow::Result<(
     }
 }
 
-fn manifests(args: &DeployArgs) -> anyhow::Result<Sorted> {
+fn manifests(args: &DeployArgs) -> Result<Sorted> {
     let manifests = match &args.kustomize {
         Some(dir) => input::read_kustomization(dir)?,
         None => input::read_files(&args.filename, args.recursive)?,
@@ -70,49 +64,8 @@ fn is_for_the_hub(object: &Value) -> bool {
         .is_some_and(|it| it.starts_with("pennant.dev/"))
 }
 
-/// The key for keyed digests. A dry run does not make one.
-async fn key(hub: &ClusterClient, args: &DeployArgs) -> anyhow::Result<Vec<u8>> {
-    let key = match args.dry_run {
-        false => content::key(&hub.api, &hub.namespace).await.map(Some),
-        true => content::find_key(&hub.api, &hub.namespace).await,
-    };
-    let key = key
-        .map_err(|error| hub.explain(error))
-        .context("cannot get the key for the digests of Secrets")?;
-    Ok(key.unwrap_or_else(|| rand::random::<[u8; 32]>().to_vec()))
-}
-
-async fn pack(
-    hub: &ClusterClient,
-    args: &DeployArgs,
-    sorted: Sorted,
-    owner: Owner,
-) -> anyhow::Result<(Workload, Vec<Content>)> {
-    let mut contents = pack::plain(&sorted.large);
-    if !sorted.secrets.is_empty() {
-        contents.extend(pack::keyed(&sorted.secrets, &owner, &key(hub, args).await?));
-    }
-    Ok((
-        pack::workload(
-            sorted.inline,
-            contents.iter().map(|content| content.address),
-        ),
-        contents,
-    ))
-}
-
-async fn upload(hub: &ClusterClient, contents: &[Content]) -> anyhow::Result<()> {
-    let uploads =
-        futures::stream::iter(contents).map(|content| content.pin(&hub.api, &hub.namespace));
-    let uploaded = uploads
-        .buffer_unordered(UPLOADS_AT_ONCE)
-        .try_collect::<()>()
-        .await;
-    uploaded.with_context(|| format!("cannot store content in the namespace {}", hub.namespace))
-}
-
 /// With `-o`, standard output is the object's alone.
-fn show(args: &DeployArgs, summary: &str, object: Value) -> anyhow::Result<()> {
+fn show(args: &DeployArgs, summary: &str, object: Value) -> Result<()> {
     if let Some(format) = args.output {
         output::data(format, &object)?;
     }

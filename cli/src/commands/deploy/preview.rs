@@ -2,22 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use anyhow::Result;
 use kube::{ResourceExt, core::SelectorExt};
 use pennant_api::{
     addon::{AddonSpec, AddonTemplate},
-    cluster::ManagedCluster,
     text,
     work::is_generated,
 };
 use pennant_render::{Facts, layers};
-use pennant_runtime::{
-    client::{Meta, Request},
-    paths,
-};
+use pennant_runtime::client::Meta;
 use serde_json::{Value, json};
 
 use crate::{
-    client::{ClusterClient, lookup::works_named},
+    client::{ClusterClient, works_named},
     output,
 };
 
@@ -26,8 +23,8 @@ pub async fn changes(
     name: &str,
     before: Option<&AddonSpec>,
     after: &AddonSpec,
-) -> anyhow::Result<String> {
-    let clusters: Vec<ManagedCluster> = hub.list(Request::get(paths::CLUSTERS)).await?;
+) -> Result<String> {
+    let clusters = hub.clusters().await?;
     let works: Vec<Meta> = hub.list(works_named(name).metadata_list()).await?;
 
     let works: HashMap<_, _> = works

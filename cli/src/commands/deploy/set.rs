@@ -4,7 +4,7 @@
 
 use std::str::Chars;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
 /// Helm's own limits.
@@ -16,7 +16,7 @@ const MAX_DOTS: usize = 30;
 pub enum ValueMode {
     Typed,
     Text,
-    File(fn(&str) -> anyhow::Result<String>),
+    File(fn(&str) -> Result<String>),
 }
 
 enum PathSegment {
@@ -52,7 +52,7 @@ impl Assignment {
     }
 }
 
-pub fn parse(text: &str, mode: ValueMode) -> anyhow::Result<Vec<Assignment>> {
+pub fn parse(text: &str, mode: ValueMode) -> Result<Vec<Assignment>> {
     let (mut chars, mut all) = (text.chars(), Vec::new());
     while !chars.as_str().is_empty() {
         all.push(Assignment {
@@ -75,7 +75,7 @@ fn until(chars: &mut Chars<'_>, stops: &str) -> (String, Option<char>) {
     }
 }
 
-fn key(chars: &mut Chars<'_>) -> anyhow::Result<Vec<PathSegment>> {
+fn key(chars: &mut Chars<'_>) -> Result<Vec<PathSegment>> {
     let mut path = Vec::new();
     for _ in 0..=MAX_DOTS {
         let (name, mut stop) = until(chars, "=[,.");
@@ -104,7 +104,7 @@ fn key(chars: &mut Chars<'_>) -> anyhow::Result<Vec<PathSegment>> {
     bail!("the key has too many parts")
 }
 
-fn value(chars: &mut Chars<'_>, mode: ValueMode) -> anyhow::Result<Value> {
+fn value(chars: &mut Chars<'_>, mode: ValueMode) -> Result<Value> {
     let Some(items) = chars.as_str().strip_prefix('{') else {
         return match chars.as_str() {
             "" => Ok("".into()),
@@ -129,7 +129,7 @@ fn value(chars: &mut Chars<'_>, mode: ValueMode) -> anyhow::Result<Value> {
 }
 
 /// `1.10` and `007` stay text.
-fn scalar(text: String, mode: ValueMode) -> anyhow::Result<Value> {
+fn scalar(text: String, mode: ValueMode) -> Result<Value> {
     Ok(
         match (mode, text.to_lowercase().as_str(), text.parse::<i64>()) {
             (ValueMode::File(read), ..) => read(&text)?.into(),

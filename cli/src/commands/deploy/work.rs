@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::{
@@ -10,18 +10,16 @@ use pennant_api::{
     condition::{APPLIED, Condition, PAUSED, READY, STALLED},
     instance,
     instance::Instance,
-    pause,
-    pause::{Pause, Scope},
-    text,
+    pause, text,
     work::{ManifestWork, WorkSpec, Workload},
 };
 use pennant_render::pack::Sorted;
 use pennant_runtime::{client, client::Request, content::Owner, paths};
 use serde_json::json;
 
-use super::{ATTEMPTS, args::DeployArgs};
+use super::{ATTEMPTS, args::DeployArgs, storage};
 use crate::{
-    client::{ClusterClient, work::WorkSummary},
+    client::{ClusterClient, Work},
     ops::wait::{Progress, wait_for},
     output,
 };
@@ -34,7 +32,7 @@ pub async fn deploy(
     args: &DeployArgs,
     cluster: &str,
     sorted: Sorted,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     // Someone who may deploy to a cluster need not be able to read its ManagedCluster.
     if let Err(error) = hub.cluster(cluster).await
         && error
@@ -45,12 +43,12 @@ pub async fn deploy(
     }
     let objects = text::count(sorted.count(), "object");
     let (workload, contents) =
-        super::pack(hub, args, sorted, Owner::Cluster(cluster.to_owned())).await?;
+        storage::pack(hub, args, sorted, Owner::Cluster(cluster.to_owned())).await?;
 
     // The dry run finds what the server would refuse before any content is stored.
     let (mut work, mut verb) = write(hub, args, cluster, &workload, true).await?;
     if !args.dry_run {
-        super::upload(hub, &contents).await?;
+        storage::upload(hub, &contents).await?;
         (work, verb) = write(hub, args, cluster, &workload, false).await?;
     }
     let shown = json!({
@@ -101,7 +99,7 @@ async fn write(
     cluster: &str,
     workload: &Workload,
     dry_run: bool,
-) -> anyhow::Result<(ManifestWork, &'static str)> {
+) -> Result<(ManifestWork, &'static str)> {
     let path = paths::work_path(cluster, &args.name);
     let paused_by = match args.paused {
         true => Some(
@@ -112,7 +110,7 @@ async fn write(
         false => None,
     };
     for _ in 0..ATTEMPTS {
-        let before: Option<WorkSummary> = hub.find(path.clone()).await?;
+        let before: Option<Work> = hub.find(path.clone()).await?;
         let request = match &before {
             Some(before) if before.metadata.deletion_timestamp.is_some() => {
                 bail!(
@@ -121,45 +119,13 @@ async fn write(
                     cluster
                 );
             }
-            Some(before)
-                if before.is_generated()
-                    && Pause::read(Scope::ManifestWork, before.metadata.annotations.as_ref())
-                        .is_none() =>
-            {
+            Some(before) if before.is_generated() && before.own_pause().is_none() => {
                 bail!(
                     "the Addon {0} generates this work, and would undo the change; first run `pennant pause {0} --cluster {cluster} --render-only`",
                     args.name
                 );
             }
-            Some(before) => {
-                let version = before
-                    .metadata
-                    .resource_version
-                    .as_deref()
-                    .unwrap_or_default();
-                let is_paused =
-                    Pause::read(Scope::ManifestWork, before.metadata.annotations.as_ref())
-                        .is_some_and(|pause| pause.stops_writes(Timestamp::now()));
-                let mut metadata = before.metadata.clone();
-                set_metadata(
-                    &mut metadata,
-                    args,
-                    paused_by.as_deref().filter(|_| !is_paused),
-                );
-                let changes = [
-                    ("/spec/workload", json!(workload)),
-                    ("/spec/namespace", json!(args.namespace)),
-                    ("/spec/adopt", json!(args.adopt)),
-                    ("/metadata/labels", json!(metadata.labels)),
-                    ("/metadata/annotations", json!(metadata.annotations)),
-                ];
-                let given = changes.into_iter().filter(|(_, value)| !value.is_null());
-                Request::guarded_patch(
-                    &path,
-                    version,
-                    given.flat_map(|(path, value)| client::assign(path, value)),
-                )
-            }
+            Some(before) => update_request(&path, before, args, workload, paused_by.as_deref()),
             None => {
                 let mut work = ManifestWork::new(&args.name, WorkSpec::default());
                 work.spec.workload = workload.clone();
@@ -191,6 +157,38 @@ async fn write(
     )
 }
 
+fn update_request(
+    path: &str,
+    before: &Work,
+    args: &DeployArgs,
+    workload: &Workload,
+    paused_by: Option<&str>,
+) -> Request {
+    let version = before
+        .metadata
+        .resource_version
+        .as_deref()
+        .unwrap_or_default();
+    let is_paused = before
+        .own_pause()
+        .is_some_and(|pause| pause.stops_writes(Timestamp::now()));
+    let mut metadata = before.metadata.clone();
+    set_metadata(&mut metadata, args, paused_by.filter(|_| !is_paused));
+    let changes = [
+        ("/spec/workload", json!(workload)),
+        ("/spec/namespace", json!(args.namespace)),
+        ("/spec/adopt", json!(args.adopt)),
+        ("/metadata/labels", json!(metadata.labels)),
+        ("/metadata/annotations", json!(metadata.annotations)),
+    ];
+    let given = changes.into_iter().filter(|(_, value)| !value.is_null());
+    Request::guarded_patch(
+        path,
+        version,
+        given.flat_map(|(path, value)| client::assign(path, value)),
+    )
+}
+
 /// Sets the instance if one is given, and a pause in the name of `paused_by`.
 fn set_metadata(metadata: &mut ObjectMeta, args: &DeployArgs, paused_by: Option<&str>) {
     if let Some(instance) = &args.instance {
@@ -214,7 +212,7 @@ async fn wait(
     args: &DeployArgs,
     cluster: &str,
     written: &ManifestWork,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let started = Instant::now();
     let applied = wait_for(args.timeout, async || {
         let work = hub.work(cluster, &args.name).await?;

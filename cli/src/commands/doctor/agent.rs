@@ -1,5 +1,6 @@
 //! The agent's own checks: its token or identity, its way to the hub, and what the hub says of it.
 
+use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -17,25 +18,21 @@ use super::{
     report::{DoctorReport, Finding, fault},
 };
 use crate::{
-    client::connectivity::instance_is_connected,
+    client::instance_is_connected,
     ops::{
         ca::{HubCa, published_ca},
-        install::{
-            identity,
-            identity::Identity,
-            installation::{Installation, items},
-            objects, pods,
-        },
+        install::{Installation, identity, identity::Identity, objects, pods},
+        json::items,
     },
 };
 
-/// What the agent has to show the hub.
+/// The credentials that the agent presents to the hub.
 struct AgentCredentials {
     identity: Option<Identity>,
     token: Option<Result<Token, Malformed>>,
 }
 
-/// What the hub has on those papers.
+/// The hub's records for an agent's credentials.
 struct HubRecords {
     ca: HubCa,
     cluster: Option<ManagedCluster>,
@@ -44,10 +41,10 @@ struct HubRecords {
 
 pub async fn check(
     agent: &Installation,
-    hub: anyhow::Result<Installation>,
+    hub: Result<Installation>,
     given: Option<&HubUrl>,
     report: &mut DoctorReport,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let (deployment, credentials) = match read_credentials(agent).await {
         Ok(found) => found,
         Err(error) => return report.add("token", Err(error)),
@@ -101,7 +98,7 @@ pub async fn check(
     }
 }
 
-async fn read_credentials(agent: &Installation) -> anyhow::Result<(Value, AgentCredentials)> {
+async fn read_credentials(agent: &Installation) -> Result<(Value, AgentCredentials)> {
     let deployment = agent.deployment().await?.unwrap_or_default();
     let name = items(&deployment["spec"]["template"]["spec"]["volumes"])
         .find(|volume| volume["name"] == "token")
@@ -120,7 +117,7 @@ async fn read_credentials(agent: &Installation) -> anyhow::Result<(Value, AgentC
 async fn read_hub_records(
     hub: &Installation,
     credentials: &AgentCredentials,
-) -> anyhow::Result<HubRecords> {
+) -> Result<HubRecords> {
     let Some(ca) = published_ca(hub).await? else {
         anyhow::bail!("no hub has published its CA in {}", hub.namespace);
     };

@@ -1,5 +1,6 @@
 //! The hub's own checks: its admission policies, its CA, its address and its clusters.
 
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -21,13 +22,14 @@ use super::{
     server,
 };
 use crate::{
-    client::connectivity::is_connected,
+    client::is_connected,
     ops::{
         ca::{HubCa, published_ca},
         install::{
+            Installation,
             address::{Reachability, Service},
-            installation::{Installation, major_minor},
             objects,
+            objects::major_minor,
         },
     },
 };
@@ -39,7 +41,7 @@ pub async fn check(
     hub: &Installation,
     url: Option<&HubUrl>,
     report: &mut DoctorReport,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     report.add("policies", policies(hub).await)?;
     let ca = published_ca(hub).await;
     let fingerprint = ca
@@ -47,7 +49,7 @@ pub async fn check(
         .ok()
         .and_then(|ca| Some(ca.as_ref()?.fingerprint));
     report.add("tls", ca.map(|ca| ca_expiry(ca.as_ref(), Timestamp::now())))?;
-    let clusters: Vec<ManagedCluster> = match hub.list(Request::get(paths::CLUSTERS)).await {
+    let clusters = match hub.clusters().await {
         Ok(clusters) => clusters,
         Err(error) => return report.add("clusters", Err(error)),
     };
@@ -69,7 +71,7 @@ pub async fn check(
     report.add("version", versions(hub, &clusters).await)
 }
 
-async fn policies(hub: &Installation) -> anyhow::Result<Finding> {
+async fn policies(hub: &Installation) -> Result<Finding> {
     let mut lacking = Vec::new();
     for wanted in objects::policies(Side::Hub)? {
         let live: Option<Value> = hub.read(objects::path(&wanted)).await?;
@@ -124,10 +126,7 @@ fn ca_expiry(ca: Option<&HubCa>, now: Timestamp) -> Finding {
 }
 
 /// The address to try, or why there is none.
-async fn address(
-    hub: &Installation,
-    given: Option<&HubUrl>,
-) -> anyhow::Result<Result<HubUrl, Finding>> {
+async fn address(hub: &Installation, given: Option<&HubUrl>) -> Result<Result<HubUrl, Finding>> {
     if let Some(given) = given {
         return Ok(Ok(given.clone()));
     }
@@ -194,7 +193,7 @@ fn connections(clusters: &[ManagedCluster]) -> Finding {
     }
 }
 
-async fn tokens(hub: &Installation, clusters: &[ManagedCluster]) -> anyhow::Result<Finding> {
+async fn tokens(hub: &Installation, clusters: &[ManagedCluster]) -> Result<Finding> {
     let list = Request::get(paths::secrets_path(&hub.namespace))
         .query("fieldSelector", &format!("type={}", token::SECRET_TYPE));
     let secrets: Vec<Secret> = hub.list(list).await?;
@@ -223,7 +222,7 @@ async fn tokens(hub: &Installation, clusters: &[ManagedCluster]) -> anyhow::Resu
     })
 }
 
-pub async fn versions(hub: &Installation, clusters: &[ManagedCluster]) -> anyhow::Result<Finding> {
+pub async fn versions(hub: &Installation, clusters: &[ManagedCluster]) -> Result<Finding> {
     let deployment = hub.deployment().await?.unwrap_or_default();
     let own = deployment["metadata"]["labels"][objects::VERSION_LABEL].as_str();
     let (whose, own) = own.map_or(("this program", VERSION), |own| ("the hub", own));

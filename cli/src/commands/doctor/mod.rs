@@ -7,7 +7,7 @@ mod server;
 
 use std::process::ExitCode;
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use clap::Args;
 use pennant_api::Side;
 use pennant_proto::dial::HubUrl;
@@ -16,7 +16,7 @@ use pennant_runtime::kubernetes;
 use self::report::DoctorReport;
 use crate::{
     flags::Connection,
-    ops::install::{flags::ManagedArgs, installation::Installation},
+    ops::install::{Installation, ManagedArgs},
 };
 
 #[derive(Args)]
@@ -29,11 +29,9 @@ pub struct DoctorArgs {
     pub hub_url: Option<HubUrl>,
 }
 
-pub async fn run(connection: &Connection, args: &DoctorArgs) -> anyhow::Result<ExitCode> {
+pub async fn run(connection: &Connection, args: &DoctorArgs) -> Result<ExitCode> {
     let here = Installation::connect(connection, Side::Hub).await?;
-    let agent = Installation::connect(connection, Side::Agent)
-        .await?
-        .with_instance(&args.managed);
+    let agent = Installation::connect_agent(connection, &args.managed).await?;
     let (has_hub, has_agent) = (is_installed(&here).await?, is_installed(&agent).await?);
     if !has_hub && !has_agent {
         // The advice below would lead nowhere.
@@ -66,11 +64,11 @@ pub async fn run(connection: &Connection, args: &DoctorArgs) -> anyhow::Result<E
     report.end()
 }
 
-async fn is_installed(server: &Installation) -> anyhow::Result<bool> {
+async fn is_installed(server: &Installation) -> Result<bool> {
     Ok(server.serves(server.side).await? || matches!(server.deployment().await, Ok(Some(_))))
 }
 
-async fn find_hub(connection: &Connection, args: &DoctorArgs) -> anyhow::Result<Installation> {
+async fn find_hub(connection: &Connection, args: &DoctorArgs) -> Result<Installation> {
     let hub = Installation::connect_hub_context(connection, &args.managed).await?;
     match hub.serves(Side::Hub).await? {
         true => Ok(hub),

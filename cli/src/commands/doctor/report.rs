@@ -3,10 +3,11 @@
 use std::process::ExitCode;
 
 use anstyle::AnsiColor;
+use anyhow::Result;
 use pennant_api::text::{count, printable};
 use pennant_runtime::client;
 
-use crate::{ops::install::installation::Installation, output};
+use crate::{ops::install::Installation, output};
 
 #[derive(Debug, PartialEq)]
 pub enum Finding {
@@ -35,13 +36,13 @@ pub struct DoctorReport {
 }
 
 impl DoctorReport {
-    pub fn begin(&self, server: &Installation) -> anyhow::Result<()> {
+    pub fn begin(&self, server: &Installation) -> Result<()> {
         let (side, url) = (server.side.name(), server.api.url());
         output::print(&format!("The {side} at {url}, in {}", server.namespace))
     }
 
     /// A check that could not be made is a fault, unless this person may not make it.
-    pub fn add(&mut self, topic: &str, outcome: anyhow::Result<Finding>) -> anyhow::Result<()> {
+    pub fn add(&mut self, topic: &str, outcome: Result<Finding>) -> Result<()> {
         let finding = outcome.unwrap_or_else(|error| {
             match error
                 .downcast_ref::<client::Error>()
@@ -72,7 +73,7 @@ impl DoctorReport {
         output::print(&format!("  {mark}  {topic:8}  {text}{fix}"))
     }
 
-    pub fn end(self) -> anyhow::Result<ExitCode> {
+    pub fn end(self) -> Result<ExitCode> {
         let skipped = match self.unchecked {
             0 => String::new(),
             some => format!(", and {} skipped", count(some, "check")),

@@ -1,5 +1,6 @@
 //! The checks that both servers get: Kubernetes, CRDs, process, rights and clocks.
 
+use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{Side, VERSION, text};
@@ -8,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::report::{DoctorReport, Finding, fault};
 use crate::{
-    ops::install::{
-        installation::{Installation, items},
-        leases, objects, pods,
+    ops::{
+        install::{Installation, leases, objects, pods},
+        json::items,
     },
     output,
 };
@@ -20,7 +21,7 @@ const MAX_SKEW: SignedDuration = SignedDuration::from_secs(30);
 const REVIEWS_AT_ONCE: usize = 8;
 
 /// Returns false if the cluster is too old for any further check to mean much.
-pub async fn check(server: &Installation, report: &mut DoctorReport) -> anyhow::Result<bool> {
+pub async fn check(server: &Installation, report: &mut DoctorReport) -> Result<bool> {
     let version = kubernetes(server).await;
     let is_too_old = matches!(version, Ok(Finding::Fault { .. }));
     report.add("cluster", version)?;
@@ -33,7 +34,7 @@ pub async fn check(server: &Installation, report: &mut DoctorReport) -> anyhow::
     Ok(!is_too_old)
 }
 
-async fn kubernetes(server: &Installation) -> anyhow::Result<Finding> {
+async fn kubernetes(server: &Installation) -> Result<Finding> {
     let found = Minor::of(&server.api).await;
     let Some(minor) = found.map_err(|error| server.explain(error))? else {
         return Ok(Finding::Unchecked(
@@ -62,7 +63,7 @@ pub fn reapply_crds(side: Side) -> String {
     )
 }
 
-async fn crds(server: &Installation) -> anyhow::Result<Finding> {
+async fn crds(server: &Installation) -> Result<Finding> {
     let mut lacking = Vec::new();
     for crd in server.side.crds() {
         let name = crd["metadata"]["name"].as_str().unwrap_or_default();
@@ -92,7 +93,7 @@ fn missing_field(wanted: &Value, live: &Value) -> Option<String> {
     })
 }
 
-async fn running(server: &Installation) -> anyhow::Result<Finding> {
+async fn running(server: &Installation) -> Result<Finding> {
     let (name, side, namespace) = (server.name(), server.side.name(), &server.namespace);
     let logs = format!("read `kubectl -n {namespace} logs deployment/{name}`");
     let deployment = server.deployment().await?;
@@ -143,7 +144,7 @@ fn required_access(rules: &Value, namespace: &str) -> Vec<Value> {
     all
 }
 
-async fn rights(server: &Installation) -> anyhow::Result<Finding> {
+async fn rights(server: &Installation) -> Result<Finding> {
     let deployment = server.deployment().await?.unwrap_or_default();
     let Some(account) = deployment["spec"]["template"]["spec"]["serviceAccountName"].as_str()
     else {
@@ -199,7 +200,7 @@ async fn rights(server: &Installation) -> anyhow::Result<Finding> {
     )
 }
 
-async fn clocks(server: &Installation) -> anyhow::Result<Finding> {
+async fn clocks(server: &Installation) -> Result<Finding> {
     let before = Timestamp::now();
     let server_time = leases::server_time(server).await?;
     // The time that the call took is not skew.

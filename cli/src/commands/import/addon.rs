@@ -12,8 +12,8 @@ use super::{
     catalog::{ADDON, CLUSTER_ADDON, CONFIG, Catalog, Entry, TEMPLATE},
     config,
     config::{Config, DEFAULT_NAMESPACE, WorkloadIds},
-    convert::Draft,
     decorate::{HUB_KUBECONFIG, Template},
+    draft::Draft,
     fields::{Field, Location},
     metadata,
     metadata::Role,
@@ -58,10 +58,7 @@ impl<'c> Layer<'c> {
             );
             self.configs.get_or_insert_default().extend(found);
         } else {
-            location.remark(
-                Level::Lost,
-                format!("only the addon's own controller reads {}", kind.1),
-            );
+            location.lost(format!("only the addon's own controller reads {}", kind.1));
         }
     }
 
@@ -101,30 +98,11 @@ type Layers<'c> = Vec<(Vec<Term>, Layer<'c>)>;
 pub fn convert(catalog: &Catalog, entry: &Entry) -> Draft {
     let (metadata, mut spec) = catalog.open(entry);
     let mut draft = Draft::addon(&entry.name, metadata::read(metadata, Role::Result));
-    let mut about = spec.take("addOnMeta");
-    if let Some(text) = about
-        .take("description")
-        .text()
-        .filter(|text| !text.is_empty())
-    {
-        draft.metadata["annotations"]["kubernetes.io/description"] = text.into();
-    }
-    about
-        .take("displayName")
-        .discard(Level::Note, "dropped; an Addon goes by its name");
-    spec.take("addOnConfiguration")
-        .discard(Level::Lost, "only the addon's own controller reads it");
-
+    read_description(&mut spec, &mut draft);
     let names_template = entry.object["spec"]
         .to_string()
         .contains(&TEMPLATE.plural());
-    let mut base = Layer::read(catalog, spec.take("defaultConfigs"), "");
-    for mut supported in spec.take("supportedConfigs").items() {
-        let (kind, default) = (kind_of(&mut supported), supported.take("defaultConfig"));
-        if !default.peek().is_null() {
-            base.add(catalog, kind, default, "");
-        }
-    }
+    let mut base = default_layer(catalog, &mut spec);
 
     let mut strategy = spec.take("installStrategy");
     let choices = |kind: &Value| kind == "Manual" || kind == "Placements";
@@ -145,13 +123,10 @@ pub fn convert(catalog: &Catalog, entry: &Entry) -> Draft {
                 .collect(),
         ) {
             Some(term) => draft.set("clusterSelector", Some(term.selector())),
-            None => strategy.location.remark(
-                Level::Lost,
-                format!(
-                    "is manual, and no ManagedClusterAddOn {} is in the input; {NO_SELECTOR}",
-                    entry.name
-                ),
-            ),
+            None => strategy.location.lost(format!(
+                "is manual, and no ManagedClusterAddOn {} is in the input; {NO_SELECTOR}",
+                entry.name
+            )),
         }
         Layers::new()
     };
@@ -161,7 +136,7 @@ pub fn convert(catalog: &Catalog, entry: &Entry) -> Draft {
     for install in by_hand {
         let text =
             "was made by hand, and its cluster gets the addon only if a placement selects it";
-        catalog.location(install).remark(Level::Lost, text);
+        catalog.location(install).lost(text);
     }
     // With no default and a config for every cluster, an empty one would only raise false alarms.
     let covered = match placed {
@@ -173,7 +148,7 @@ pub fn convert(catalog: &Catalog, entry: &Entry) -> Draft {
     }
     layers.extend(by_cluster(installs));
     if !names_template && layers.iter().all(|(_, layer)| layer.template.is_none()) {
-        spec.location.remark(Level::Fault, "names no AddOnTemplate, so a controller of its own makes its manifests; deploy its chart or manifests with `pennant deploy`");
+        spec.location.fault("names no AddOnTemplate, so a controller of its own makes its manifests; deploy its chart or manifests with `pennant deploy`");
     }
     sources(
         catalog,
@@ -185,11 +160,39 @@ pub fn convert(catalog: &Catalog, entry: &Entry) -> Draft {
     draft
 }
 
+fn read_description(spec: &mut Field, draft: &mut Draft) {
+    let mut about = spec.take("addOnMeta");
+    if let Some(text) = about
+        .take("description")
+        .text()
+        .filter(|text| !text.is_empty())
+    {
+        draft.metadata["annotations"]["kubernetes.io/description"] = text.into();
+    }
+    about
+        .take("displayName")
+        .discard(Level::Note, "dropped; an Addon goes by its name");
+    spec.take("addOnConfiguration")
+        .discard(Level::Lost, "only the addon's own controller reads it");
+}
+
+fn default_layer<'c>(catalog: &'c Catalog, spec: &mut Field) -> Layer<'c> {
+    let mut base = Layer::read(catalog, spec.take("defaultConfigs"), "");
+    for mut supported in spec.take("supportedConfigs").items() {
+        let (kind, default) = (kind_of(&mut supported), supported.take("defaultConfig"));
+        if !default.peek().is_null() {
+            base.add(catalog, kind, default, "");
+        }
+    }
+
+    base
+}
+
 /// A template whose ClusterManagementAddOn is missing.
 pub fn convert_lone_template(catalog: &Catalog, template: &Entry, addon: &str) -> Draft {
     let (location, mut draft) = (catalog.location(template), Draft::addon(addon, json!({})));
     catalog.require(ADDON, "", addon, &location, Level::Lost);
-    location.remark(Level::Lost, NO_SELECTOR);
+    location.lost(NO_SELECTOR);
     let base = Layer {
         template: Some(template),
         configs: Some(Vec::new()),
@@ -211,10 +214,9 @@ fn placements<'c>(
         let placement = placement::read(catalog, &namespace, &name, &item.location);
         let mut layer = Layer::read(catalog, item.take("configs"), "");
         if placement.terms.is_none() && (layer.template.is_some() || layer.configs.is_some()) {
-            item.location.at("configs").remark(
-                Level::Lost,
-                "no override selects these, since the Placement's clusters cannot be said",
-            );
+            item.location
+                .at("configs")
+                .lost("no override selects these, since the Placement's clusters cannot be said");
         }
         // For a cluster in two placements only the later counts, so it must undo the earlier.
         if layers.iter().any(|(_, earlier)| earlier.template.is_some()) {
@@ -241,7 +243,7 @@ fn installs<'c>(catalog: &'c Catalog, addon: &str, draft: &mut Draft) -> Vec<(St
             metadata
                 .location
                 .at("namespace")
-                .remark(Level::Fault, "must be the cluster's name");
+                .fault("must be the cluster's name");
         }
         // Its annotations can hold values, or move the agent to another cluster.
         draft.must_start_paused |= catalog
@@ -302,7 +304,7 @@ fn sources(
             && base.template.is_some_and(|it| it.name != entry.name)
         {
             let text = "has no manifests, and its clusters would get those of the addon's default template";
-            catalog.location(entry).remark(Level::Fault, text);
+            catalog.location(entry).fault(text);
         }
         // An Addon has one set of these: those of its first template.
         let options = draft
@@ -311,7 +313,7 @@ fn sources(
             .or_insert(template.work.options.clone().into());
         let differs = options.as_object() != Some(&template.work.options);
         if differs {
-            catalog.location(entry).at("spec.agentSpec").remark(Level::Lost, "its deleteOption, manifestConfigs or executor differ from those of the addon's first template");
+            catalog.location(entry).at("spec.agentSpec").lost("its deleteOption, manifestConfigs or executor differ from those of the addon's first template");
         }
         draft.must_start_paused |= differs || template.work.must_start_paused;
     }
@@ -372,7 +374,9 @@ fn fill_variables(config: &mut Config, name: &str, template: &Template, location
     }
     for variable in &template.variables {
         variables.entry(variable).or_insert_with(|| {
-            location.remark(Level::Lost, format!("{{{{{variable}}}}} has no value in the config {name}; it is empty there, as in OCM"));
+            location.lost(format!(
+                "{{{{{variable}}}}} has no value in the config {name}; it is empty there, as in OCM"
+            ));
             "".into()
         });
     }

@@ -91,12 +91,12 @@ fn variable(mut variable: Field) -> (String, Value) {
         variable
             .location
             .at("name")
-            .remark(Level::Fault, "must be letters, digits and underscores");
+            .fault("must be letters, digits and underscores");
     }
     // OCM pastes the value into a JSON string, so there its escapes are read.
     let pasted = serde_json::from_str::<String>(&format!("\"{value}\""));
     if pasted.is_err() {
-        variable.location.at("value").remark(Level::Lost, "OCM would paste its quotes or line breaks into the manifest's JSON; here it stays text");
+        variable.location.at("value").lost("OCM would paste its quotes or line breaks into the manifest's JSON; here it stays text");
     }
     (name, pasted.unwrap_or(value).into())
 }
@@ -105,7 +105,7 @@ fn namespace(field: Field, entry: &Entry) -> Option<Value> {
     let api = entry.object["apiVersion"].as_str().unwrap_or_default();
     let stored = !entry.object["metadata"]["uid"].is_null();
     if field.peek().is_null() && api.ends_with("/v1alpha1") && !stored {
-        field.location.remark(Level::Note, format!("is absent, so as in OCM every object moves to {DEFAULT_NAMESPACE}; \"\" keeps the template's namespaces"));
+        field.location.note(format!("is absent, so as in OCM every object moves to {DEFAULT_NAMESPACE}; \"\" keeps the template's namespaces"));
         return Some(DEFAULT_NAMESPACE.into());
     }
     let fits = |value: &Value| {
@@ -133,10 +133,10 @@ fn node_placement(mut placement: Field, config: &mut Config) {
     match selector {
         Some(selector) => drop(config.insert("nodeSelector".to_owned(), selector)),
         None if tolerations.is_some() => {
-            placement.location.at("tolerations").remark(
-                Level::Note,
-                "are applied, though OCM may have ignored them for lack of a nodeSelector",
-            );
+            placement
+                .location
+                .at("tolerations")
+                .note("are applied, though OCM may have ignored them for lack of a nodeSelector");
         }
         None => return,
     }
@@ -148,7 +148,7 @@ fn registries(list: Field) -> Option<Value> {
         let [source, mirror] =
             ["source", "mirror"].map(|key| registry.take(key).text().unwrap_or_default());
         if mirror.is_empty() {
-            registry.location.remark(Level::Lost, "has no mirror");
+            registry.location.lost("has no mirror");
             return None;
         }
         Some(
@@ -200,8 +200,7 @@ fn matched(
             .filter_map(|target| Some((target.clone(), setting.clone()?)))
             .collect();
         if hits.is_empty() {
-            rule.location
-                .remark(Level::Lost, "sets nothing in the addon's workloads");
+            rule.location.lost("sets nothing in the addon's workloads");
         }
         settings.extend(hits);
     }

@@ -1,11 +1,11 @@
-//! From all of the input to all of the output.
+//! Converts all of the input's objects, kind by kind.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use pennant_api::{limits::STORED_OBJECT_BYTES, names, pause, text::count};
+use pennant_api::{names, text::count};
 use pennant_render::pack::Manifest;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{
     addon,
@@ -13,100 +13,17 @@ use super::{
         ADDON, BINDING, CLUSTER, CLUSTER_ADDON, CONFIG, Catalog, Entry, PLACEMENT, REPLICA_SET,
         SET, TEMPLATE, WORK,
     },
-    fields::{Field, Location},
+    draft::Draft,
+    fields::Location,
     metadata,
     metadata::Role,
     placement,
-    placement::Placement,
     report::{ImportReport, Level, Remark},
-    rollout, schema, work,
+    work,
 };
 
 const REPLICA_SET_LABEL: &str = "work.open-cluster-management.io/manifestworkreplicaset";
 const ADDON_LABEL: &str = "open-cluster-management.io/addon-name";
-/// Without `--server-side`, kubectl copies an object into an annotation of at most this size.
-const ANNOTATION_BYTES: usize = 256 << 10;
-
-/// One of Pennant's objects, before its last checks.
-pub struct Draft {
-    kind: &'static str,
-    pub name: String,
-    pub metadata: Value,
-    pub spec: Map<String, Value>,
-    /// It lost something that held OCM back, so it must start paused.
-    pub must_start_paused: bool,
-}
-
-impl Draft {
-    fn new(kind: &'static str, name: &str, metadata: Value) -> Self {
-        Self {
-            kind,
-            name: name.to_owned(),
-            metadata,
-            spec: Map::new(),
-            must_start_paused: false,
-        }
-    }
-
-    pub fn addon(name: &str, metadata: Value) -> Self {
-        Self::new("Addon", name, metadata)
-    }
-
-    pub fn set(&mut self, key: &str, value: Option<Value>) {
-        self.spec.extend(value.map(|value| (key.to_owned(), value)));
-    }
-
-    /// Where it goes and how fast, from placements that each come with a rollout strategy.
-    pub fn place(&mut self, placements: &[Placement], strategies: Vec<Field>, location: &Location) {
-        let selector = placement::selector(&Vec::from_iter(placements), location);
-        self.set("clusterSelector", selector);
-        let rollout = rollout::choose(strategies.into_iter().zip(placements));
-        self.set("rollout", rollout);
-    }
-
-    fn finish(mut self, paused: bool, location: &Location) -> Value {
-        if self.must_start_paused && !paused {
-            location.remark(
-                Level::Note,
-                "starts paused, since without what is listed it may write what OCM did not",
-            );
-        }
-        let paused = paused || self.must_start_paused;
-        match self.kind {
-            "Addon" => {
-                self.spec.entry("work").or_insert(json!({}))["adopt"] = "ocm".into();
-                self.set("createPaused", paused.then_some(true.into()));
-            }
-            "ManifestWork" => {
-                self.set("adopt", Some("ocm".into()));
-                if paused {
-                    self.metadata["annotations"][pause::PAUSED] = "true".into();
-                    self.metadata["annotations"][pause::REASON] =
-                        "imported from OCM; see `pennant diff` before you resume".into();
-                }
-            }
-            _ => {}
-        }
-        if !names::is_work_name(&self.name) {
-            location.remark(Level::Fault, "Pennant's names are at most 63 lower-case letters, digits, hyphens and dots; rename it");
-        }
-        self.metadata["name"] = self.name.into();
-        let spec = location
-            .at(&format!("as Pennant's {}, spec", self.kind))
-            .holding(self.spec.into());
-        let spec = schema::filter_by_schema(spec, schema::spec_of(self.kind));
-        let object = json!({"apiVersion": "pennant.dev/v1", "kind": self.kind, "metadata": self.metadata, "spec": spec});
-        match object.to_string().len() {
-            bytes if bytes > STORED_OBJECT_BYTES => location.remark(
-                Level::Fault,
-                format!("would take {bytes} bytes, and one object can hold {STORED_OBJECT_BYTES}; split it, or give its manifests to `pennant deploy --adopt ocm`, which stores large ones apart"),
-            ),
-            bytes if bytes > ANNOTATION_BYTES => location.remark(Level::Note, "is too large for `kubectl apply` without --server-side"),
-            _ => {}
-        }
-        object
-    }
-}
 
 /// Pennant's objects, with clusters first so that selectors find their labels.
 pub fn all(input: Vec<Manifest>, paused: bool) -> Result<(Vec<Value>, Vec<Remark>)> {
@@ -119,13 +36,10 @@ pub fn all(input: Vec<Manifest>, paused: bool) -> Result<(Vec<Value>, Vec<Remark
             let draft = make();
             let name = (draft.kind == "Addon").then(|| draft.name.clone());
             if draft.kind != "ManagedCluster" && addons.contains(&draft.name) {
-                location.remark(
-                    Level::Fault,
-                    format!(
-                        "another object has become the Addon {}; rename one",
-                        draft.name
-                    ),
-                );
+                location.fault(format!(
+                    "another object has become the Addon {}; rename one",
+                    draft.name
+                ));
             }
             (draft.finish(paused, &location), name)
         });
@@ -133,7 +47,7 @@ pub fn all(input: Vec<Manifest>, paused: bool) -> Result<(Vec<Value>, Vec<Remark
             objects.push(object);
             addons.extend(name);
         } else {
-            location.remark(Level::Note, "nothing is printed for it");
+            location.note("nothing is printed for it");
         }
     };
     for entry in catalog.all(CLUSTER) {
@@ -164,7 +78,7 @@ pub fn all(input: Vec<Manifest>, paused: bool) -> Result<(Vec<Value>, Vec<Remark
             "if Pennant's hub shares a cluster with OCM's, the clusters' namespaces exist; label each {}=NAME",
             names::CLUSTER_LABEL
         );
-        Location::new(&report, "ManagedClusters").remark(Level::Note, advice);
+        Location::new(&report, "ManagedClusters").note(advice);
     }
     Ok((objects, report.finish()))
 }
@@ -175,7 +89,7 @@ fn cluster(catalog: &Catalog, entry: &Entry) -> Draft {
         metadata
             .location
             .at("name")
-            .remark(Level::Fault, "is also a namespace's, and can have no dots");
+            .fault("is also a namespace's, and can have no dots");
     }
     // These describe the link to OCM's agent. Pennant's has its own.
     for key in [
@@ -200,10 +114,10 @@ fn cluster(catalog: &Catalog, entry: &Entry) -> Draft {
 fn manifest_work(catalog: &Catalog, entry: &Entry) -> Draft {
     let (metadata, spec) = catalog.open(entry);
     if !names::is_label(&entry.namespace) {
-        metadata.location.at("namespace").remark(
-            Level::Fault,
-            "must be a cluster's name; fill it in, or replace the placeholder",
-        );
+        metadata
+            .location
+            .at("namespace")
+            .fault("must be a cluster's name; fill it in, or replace the placeholder");
     }
     let mut draft = Draft::new(
         "ManifestWork",
@@ -229,10 +143,10 @@ fn replica_set(catalog: &Catalog, entry: &Entry) -> Draft {
         && !entry.namespace.is_empty()
     {
         draft.name = format!("{}.{}", entry.name, entry.namespace);
-        catalog.location(entry).remark(
-            Level::Note,
-            format!("shares its name, and becomes the Addon {}", draft.name),
-        );
+        catalog.location(entry).note(format!(
+            "shares its name, and becomes the Addon {}",
+            draft.name
+        ));
     }
     spec.take("cascadeDeletionPolicy").discard(
         Level::Note,
@@ -285,14 +199,10 @@ fn hand_written<'c>(catalog: &'c Catalog) -> Vec<&'c Entry> {
     for ((kind, name, present), n) in generated {
         let location = Location::new(catalog.report, &count(n, WORK.name));
         match present {
-            true => location.remark(
-                Level::Note,
-                format!("skipped, as generated by {kind} {name}"),
-            ),
-            false => location.remark(
-                Level::Fault,
-                format!("generated by {kind} {name}, which is not in the input"),
-            ),
+            true => location.note(format!("skipped, as generated by {kind} {name}")),
+            false => location.fault(format!(
+                "generated by {kind} {name}, which is not in the input"
+            )),
         }
     }
     works
@@ -312,7 +222,7 @@ fn report_unused(catalog: &Catalog) {
             let why = format!(
                 "it only becomes part of an Addon, and no {users} in the input refers to it"
             );
-            catalog.location(entry).remark(Level::Fault, why);
+            catalog.location(entry).fault(why);
         }
     }
     for entry in catalog
@@ -320,10 +230,9 @@ fn report_unused(catalog: &Catalog) {
         .chain(catalog.all(BINDING))
         .filter(|entry| !entry.is_opened())
     {
-        catalog.location(entry).remark(
-            Level::Note,
-            "skipped, since no converted Placement selects through it",
-        );
+        catalog
+            .location(entry)
+            .note("skipped, since no converted Placement selects through it");
     }
     for entry in catalog
         .all(CLUSTER_ADDON)

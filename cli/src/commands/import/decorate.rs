@@ -63,7 +63,7 @@ impl Template {
         if spec.take("addonName").name() != addon {
             spec.location
                 .at("addonName")
-                .remark(Level::Note, format!("is not {addon}, which uses it"));
+                .note(format!("is not {addon}, which uses it"));
         }
         let mut work = work::read(spec.take("agentSpec"), true);
         let (mut variables, mut braces) = (BTreeSet::new(), false);
@@ -72,10 +72,9 @@ impl Template {
             translate_annotations(manifest);
         }
         if braces {
-            spec.location.at("agentSpec").remark(
-                Level::Note,
-                "a `{{` that starts no {{VARIABLE}} stays as text, where OCM erased it",
-            );
+            spec.location
+                .at("agentSpec")
+                .note("a `{{` that starts no {{VARIABLE}} stays as text, where OCM erased it");
         }
         variables.remove("CLUSTER_NAME");
         let registration = spec.take("registration");

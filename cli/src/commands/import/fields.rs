@@ -1,4 +1,4 @@
-//! Reading by taking. Whatever is still in a [`Field`] when it is dropped is reported.
+//! Reads input objects field by field. Whatever is left in a [`Field`] when it is dropped is reported.
 
 use std::rc::Rc;
 
@@ -30,6 +30,18 @@ impl<'r> Location<'r> {
             field: self.path.trim_start_matches('.').to_owned(),
             text: text.into(),
         });
+    }
+
+    pub fn note(&self, text: impl Into<String>) {
+        self.remark(Level::Note, text);
+    }
+
+    pub fn lost(&self, text: impl Into<String>) {
+        self.remark(Level::Lost, text);
+    }
+
+    pub fn fault(&self, text: impl Into<String>) {
+        self.remark(Level::Fault, text);
     }
 
     pub fn holding(self, value: Value) -> Field<'r> {
@@ -92,7 +104,7 @@ impl<'r> Field<'r> {
     /// As [`Self::text`], but absence is a fault.
     pub fn name(self) -> String {
         if self.value.is_null() || self.value == "" {
-            self.location.remark(Level::Fault, "is missing");
+            self.location.fault("is missing");
         }
         self.text().unwrap_or_default()
     }
@@ -131,8 +143,7 @@ impl<'r> Field<'r> {
 
     fn check(&mut self, fits: impl Fn(&Value) -> bool, what: &str) {
         if !self.value.is_null() && !fits(&self.value) {
-            self.location
-                .remark(Level::Fault, format!("must be {what}"));
+            self.location.fault(format!("must be {what}"));
             self.value = Value::Null;
         }
     }
@@ -144,8 +155,8 @@ impl Drop for Field<'_> {
         match &self.value {
             Value::Null => {}
             Value::Object(map) => (map.iter().filter(|(_, value)| !value.is_null()))
-                .for_each(|(key, _)| self.location.at(key).remark(Level::Lost, UNKNOWN)),
-            _ => self.location.remark(Level::Lost, UNKNOWN),
+                .for_each(|(key, _)| self.location.at(key).lost(UNKNOWN)),
+            _ => self.location.lost(UNKNOWN),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Labels and annotations.
+//! Decides which labels and annotations are carried over.
 
 use serde_json::{Map, Value, json};
 
@@ -68,17 +68,11 @@ pub fn read(mut metadata: Field, role: Role) -> Value {
                 continue;
             }
             if key.contains(DOMAIN) && !selectable {
-                location.remark(Level::Lost, "Pennant does not act on it");
+                location.lost("Pennant does not act on it");
             } else if role == Role::Part {
-                location.remark(
-                    Level::Note,
-                    "dropped, since this object becomes part of another",
-                );
+                location.note("dropped, since this object becomes part of another");
             } else if TRACKING.iter().any(|prefix| key.starts_with(prefix)) && !selectable {
-                location.remark(
-                    Level::Note,
-                    "dropped, so that the tool that set it does not prune the result",
-                );
+                location.note("dropped, so that the tool that set it does not prune the result");
             } else {
                 kept.insert(key, value.into());
             }

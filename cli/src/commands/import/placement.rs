@@ -8,13 +8,14 @@ use serde_json::Value;
 use super::{
     catalog::{BINDING, CLUSTER, Catalog, DECISION, Entry, PLACEMENT, SET},
     fields::{Field, Location},
+    groups::Groups,
     metadata,
     metadata::Role,
     report::Level,
-    rollout::Groups,
     terms,
     terms::Term,
 };
+use crate::ops::json::items;
 
 const SET_LABEL: &str = "cluster.open-cluster-management.io/clusterset";
 const PLACEMENT_LABEL: &str = "cluster.open-cluster-management.io/placement";
@@ -52,10 +53,7 @@ pub fn read(catalog: &Catalog, namespace: &str, name: &str, user: &Location) -> 
     let terms = match &decided {
         _ if worst == Level::Note => Some(exclude_tainted(catalog, entry, exact, &decided)),
         Some(clusters) => {
-            location.remark(
-                Level::Lost,
-                "the clusters of its PlacementDecisions are selected by name instead",
-            );
+            location.lost("the clusters of its PlacementDecisions are selected by name instead");
             Some(Term::named(clusters.clone()).into_iter().collect())
         }
         None => None,
@@ -63,15 +61,13 @@ pub fn read(catalog: &Catalog, namespace: &str, name: &str, user: &Location) -> 
     let keys: BTreeSet<&str> = terms.iter().flatten().flat_map(Term::keys).collect();
     for key in keys {
         if key.starts_with(FEATURE_LABELS) {
-            location.remark(
-                Level::Lost,
-                format!("selects by {key}, which OCM keeps up to date and Pennant does not"),
-            );
+            location.lost(format!(
+                "selects by {key}, which OCM keeps up to date and Pennant does not"
+            ));
         } else if key != NAME_LABEL && catalog.all(CLUSTER).next().is_none() {
-            location.remark(
-                Level::Note,
-                format!("selects by {key}; give Pennant's ManagedClusters that label first"),
-            );
+            location.note(format!(
+                "selects by {key}; give Pennant's ManagedClusters that label first"
+            ));
         }
     }
     Placement {
@@ -94,32 +90,20 @@ pub fn selector(placements: &[&Placement], user: &Location) -> Option<Value> {
                 "",
                 |_| ", so the clusters of the PlacementDecisions are selected by name",
             );
-            user.remark(
-                Level::Lost,
-                format!("one selector cannot OR these predicates, sets or placements{instead}"),
-            );
+            user.lost(format!(
+                "one selector cannot OR these predicates, sets or placements{instead}"
+            ));
             named
         }
     };
     if term.is_none() {
-        user.remark(Level::Lost, NO_SELECTOR);
+        user.lost(NO_SELECTOR);
     }
     term.as_ref().map(Term::selector)
 }
 
 pub const NO_SELECTOR: &str =
     "the Addon has no clusterSelector, and reaches no cluster until you write one";
-
-/// Reads what a predicate and a decision group have in common.
-pub fn cluster_selector(mut selector: Field) -> Term {
-    selector
-        .take("claimSelector")
-        .discard(Level::Lost, "Pennant has no cluster claims; use labels");
-    selector
-        .take("celSelector")
-        .discard(Level::Lost, "Pennant selects by labels alone");
-    Term::read(selector.take("labelSelector"))
-}
 
 fn exact_terms(catalog: &Catalog, namespace: &str, mut spec: Field) -> Vec<Term> {
     spec.take("numberOfClusters")
@@ -142,16 +126,15 @@ fn exact_terms(catalog: &Catalog, namespace: &str, mut spec: Field) -> Vec<Term>
     let sets = terms::merge(sets(catalog, namespace, spec.take("clusterSets")));
     let predicates = spec.take("predicates").items().into_iter();
     let mut predicates: Vec<Term> = predicates
-        .map(|mut p| cluster_selector(p.take("requiredClusterSelector")))
+        .map(|mut p| terms::cluster_selector(p.take("requiredClusterSelector")))
         .collect();
     if predicates.is_empty() {
         predicates.push(Term::default());
     }
     if sets.len().saturating_mul(predicates.len()) > MOST_TERMS {
-        spec.location.remark(
-            Level::Lost,
-            format!("has more than {MOST_TERMS} pairs of a set and a predicate"),
-        );
+        spec.location.lost(format!(
+            "has more than {MOST_TERMS} pairs of a set and a predicate"
+        ));
         return Vec::new();
     }
     terms::merge(
@@ -171,10 +154,9 @@ fn sets(catalog: &Catalog, namespace: &str, wanted: Field) -> Vec<Term> {
         names = bound.map(|binding| binding.name.clone()).collect();
     }
     if names.is_empty() {
-        location.remark(
-            Level::Lost,
-            format!("needs a ManagedClusterSetBinding in {namespace}, and none is in the input"),
-        );
+        location.lost(format!(
+            "needs a ManagedClusterSetBinding in {namespace}, and none is in the input"
+        ));
     }
     let set = |name: &String| {
         let mut binding = open_spec(
@@ -202,10 +184,9 @@ fn sets(catalog: &Catalog, namespace: &str, wanted: Field) -> Vec<Term> {
                 Some(Term::read(selector.take("labelSelector")))
             }
             Some(_) => {
-                selector.location.remark(
-                    Level::Lost,
-                    "is neither the set's label nor a label selector",
-                );
+                selector
+                    .location
+                    .lost("is neither the set's label nor a label selector");
                 None
             }
         }
@@ -220,16 +201,12 @@ fn open_spec<'r>(catalog: &Catalog<'r>, entry: &Entry) -> Field<'r> {
     spec
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
 fn decided(catalog: &Catalog, namespace: &str, name: &str) -> Option<BTreeSet<String>> {
     let mut decisions = (catalog.all(DECISION))
         .filter(|d| d.is_in(namespace) && d.object["metadata"]["labels"][PLACEMENT_LABEL] == name)
         .peekable();
     decisions.peek()?;
-    let clusters = decisions.flat_map(|decision| list(&decision.object["status"]["decisions"]));
+    let clusters = decisions.flat_map(|decision| items(&decision.object["status"]["decisions"]));
     Some(
         clusters
             .filter_map(|c| Some(c["clusterName"].as_str()?.to_owned()))
@@ -239,7 +216,7 @@ fn decided(catalog: &Catalog, namespace: &str, name: &str) -> Option<BTreeSet<St
 
 /// The taints that keep a cluster from being selected, apart from those for being offline.
 pub fn blocking_taints(taints: &Value) -> impl Iterator<Item = &Value> {
-    list(taints).filter(|taint| {
+    items(taints).filter(|taint| {
         let key = taint["key"].as_str().unwrap_or_default();
         let builtin_key = key.strip_prefix("cluster.open-cluster-management.io/");
         taint["effect"] != "PreferNoSelect"
@@ -255,7 +232,7 @@ fn exclude_tainted(
     decided: &Option<BTreeSet<String>>,
 ) -> Vec<Term> {
     let tolerated = |taint: &Value| {
-        list(&placement.object["spec"]["tolerations"]).any(|toleration| {
+        items(&placement.object["spec"]["tolerations"]).any(|toleration| {
             let [own, other] =
                 [toleration, taint].map(|of| move |key: &str| of[key].as_str().unwrap_or_default());
             let covers = |key| own(key).is_empty() || own(key) == other(key);

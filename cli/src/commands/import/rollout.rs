@@ -5,42 +5,15 @@ use std::collections::BTreeSet;
 use pennant_api::{addon::LAST_STAGE, names, text};
 use serde_json::{Value, json};
 
-use super::{fields::Field, placement, placement::Placement, report::Level, terms::Term};
+use super::{
+    fields::Field,
+    groups::{Groups, amount},
+    placement::Placement,
+    report::Level,
+};
 
 /// OCM waits for ever by default, and Pennant always has a deadline.
 const NO_DEADLINE: &str = "365d";
-
-#[derive(Default)]
-pub struct Groups {
-    /// By name. A group whose clusters cannot be said has no term.
-    named: Vec<(String, Option<Term>)>,
-    /// The most clusters in one group, if that is less than all.
-    size: Option<Value>,
-}
-
-impl Groups {
-    pub fn read(mut strategy: Field) -> Self {
-        let mut strategy = strategy.take("groupStrategy");
-        let group = |mut group: Field| {
-            let name = group.take("groupName").text().unwrap_or_default();
-            let selector = group.take("groupClusterSelector");
-            let (term, worst) = group
-                .location
-                .report
-                .with_worst_level(|| placement::cluster_selector(selector));
-            (name, (worst == Level::Note).then_some(term))
-        };
-        Self {
-            named: strategy
-                .take("decisionGroups")
-                .items()
-                .into_iter()
-                .map(group)
-                .collect(),
-            size: amount(strategy.take("clustersPerDecisionGroup")).filter(|size| size != "100%"),
-        }
-    }
-}
 
 /// An Addon has one rollout, so the first that is progressive counts for every placement.
 pub fn choose<'a, 'r>(
@@ -53,15 +26,10 @@ pub fn choose<'a, 'r>(
     let chosen = all.iter().find_map(|(_, rollout)| rollout.clone())?;
     for (location, rollout) in &all {
         if rollout.as_ref() != Some(&chosen) {
-            location.remark(
-                Level::Lost,
-                "an Addon has one rollout, which is that of the first progressive placement",
-            );
+            location
+                .lost("an Addon has one rollout, which is that of the first progressive placement");
         } else if all.len() > 1 {
-            location.remark(
-                Level::Note,
-                "its limits count the clusters of all the placements together",
-            );
+            location.note("its limits count the clusters of all the placements together");
         }
     }
     Some(chosen)
@@ -94,10 +62,10 @@ fn read(mut strategy: Field, groups: &Groups) -> Option<Value> {
     let mut rollout = json!({"progressDeadline": deadline.as_deref().unwrap_or(NO_DEADLINE)});
     if let Some(failures) = amount(settings.take("maxFailures")) {
         if per_group {
-            settings.location.at("maxFailures").remark(
-                Level::Lost,
-                "counts over all clusters, where OCM counts in each group",
-            );
+            settings
+                .location
+                .at("maxFailures")
+                .lost("counts over all clusters, where OCM counts in each group");
         }
         rollout["maxFailures"] = failures;
     }
@@ -106,10 +74,10 @@ fn read(mut strategy: Field, groups: &Groups) -> Option<Value> {
     }
     let soak = duration(settings.take("minSuccessTime"));
     if soak.is_some() && (!per_group || groups.size.is_some()) {
-        settings.location.at("minSuccessTime").remark(
-            Level::Lost,
-            "Pennant soaks after each stage, and not between its clusters",
-        );
+        settings
+            .location
+            .at("minSuccessTime")
+            .lost("Pennant soaks after each stage, and not between its clusters");
     }
     let mandatory = settings.take("mandatoryDecisionGroups").items().into_iter();
     let mut order: Vec<usize> = mandatory
@@ -121,10 +89,7 @@ fn read(mut strategy: Field, groups: &Groups) -> Option<Value> {
         .any(|(place, group)| place != *group)
     {
         let text = "a stage also takes the clusters of any earlier decision group that it overlaps";
-        settings
-            .location
-            .at("mandatoryDecisionGroups")
-            .remark(Level::Lost, text);
+        settings.location.at("mandatoryDecisionGroups").lost(text);
     }
     if per_group {
         order.extend(0..groups.named.len());
@@ -150,10 +115,9 @@ fn position(mut wanted: Field, groups: &Groups) -> Option<usize> {
             .filter(|n| groups.size.is_none() && *n < groups.named.len()),
     };
     if found.is_none() {
-        wanted.location.remark(
-            Level::Lost,
-            "is none of the Placement's decisionGroups, so it makes no stage",
-        );
+        wanted
+            .location
+            .lost("is none of the Placement's decisionGroups, so it makes no stage");
     }
     found
 }
@@ -173,25 +137,6 @@ fn stages(order: &[usize], groups: &Groups, soak: Option<&str>) -> Vec<Value> {
         Some(stage)
     };
     order.iter().filter_map(stage).collect()
-}
-
-/// A count or a percentage. Zero is OCM's way to give none.
-fn amount(field: Field) -> Option<Value> {
-    let parse = |value: &Value| {
-        let text = value
-            .as_str()
-            .map_or_else(|| value.to_string(), str::to_owned);
-        match text.strip_suffix('%') {
-            Some(share) => share
-                .parse::<u8>()
-                .ok()
-                .filter(|n| *n <= 100)
-                .map(|n| json!(format!("{n}%"))),
-            None => text.parse::<u32>().ok().map(|n| json!(n.min(1_000_000))),
-        }
-    };
-    let value = field.typed(|value| parse(value).is_some(), "a count or a percentage")?;
-    parse(&value).filter(|amount| *amount != 0 && *amount != "0%")
 }
 
 /// In whole seconds, rounded up. Zero and `None` are OCM's ways to give none.

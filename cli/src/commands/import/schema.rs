@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use pennant_api::Side;
 use serde_json::{Map, Value};
 
-use super::{fields::Field, report::Level};
+use super::fields::Field;
 
 /// The schema of the spec of one of the hub's kinds.
 pub fn spec_of(kind: &str) -> &'static Value {
@@ -27,10 +27,9 @@ pub fn filter_by_schema(mut field: Field, schema: &Value) -> Option<Value> {
     };
     let most = schema["maxItems"].as_u64().or(schema["maxLength"].as_u64());
     if let Some(most) = most.filter(|most| length as u64 > *most) {
-        field.location.remark(
-            Level::Fault,
-            format!("has a length of {length}, and Pennant takes {most}"),
-        );
+        field.location.fault(format!(
+            "has a length of {length}, and Pennant takes {most}"
+        ));
     }
     if let Some(choices) = schema["enum"].as_array() {
         let names: Vec<&str> = choices.iter().filter_map(Value::as_str).collect();
@@ -44,7 +43,7 @@ pub fn filter_by_schema(mut field: Field, schema: &Value) -> Option<Value> {
             if child.peek().is_null()
                 && required.is_some_and(|all| all.iter().any(|name| name == key))
             {
-                child.location.remark(Level::Fault, "is missing");
+                child.location.fault("is missing");
             }
             map.extend(filter_by_schema(child, property).map(|value| (key.clone(), value)));
         }

@@ -52,10 +52,9 @@ impl Term {
             let values: BTreeSet<String> = values.filter_map(Field::text).collect();
             match (operator.as_str(), values.is_empty()) {
                 ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => {}
-                _ => rule.location.remark(
-                    Level::Fault,
-                    "needs In or NotIn with values, or Exists or DoesNotExist with none",
-                ),
+                _ => rule
+                    .location
+                    .fault("needs In or NotIn with values, or Exists or DoesNotExist with none"),
             }
             term.0.insert(Rule {
                 key,
@@ -130,4 +129,15 @@ pub fn merge(terms: impl IntoIterator<Item = Term>) -> Vec<Term> {
         merged.push(term);
     }
     merged
+}
+
+/// Reads what a predicate and a decision group have in common.
+pub fn cluster_selector(mut selector: Field) -> Term {
+    selector
+        .take("claimSelector")
+        .discard(Level::Lost, "Pennant has no cluster claims; use labels");
+    selector
+        .take("celSelector")
+        .discard(Level::Lost, "Pennant selects by labels alone");
+    Term::read(selector.take("labelSelector"))
 }

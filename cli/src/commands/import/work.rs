@@ -35,10 +35,7 @@ pub fn read(mut spec: Field, templated: bool) -> ImportedWork {
         };
         // Starting paused would not help here: a deletion goes ahead despite a pause.
         if key == "deleteOption" && worst == Level::Lost {
-            location.remark(
-                Level::Fault,
-                "without all of it, Pennant could delete what OCM would keep",
-            );
+            location.fault("without all of it, Pennant could delete what OCM would keep");
         }
         must_start_paused |= worst > Level::Note;
         match key {
@@ -65,9 +62,7 @@ fn manifests(list: Field, templated: bool) -> Vec<Value> {
         }
     }
     if all.is_empty() {
-        list_location.remark(
-            Level::Lost,
-            "has no objects, so the result leaves clusters alone; in Pennant, `manifests: []` removes what the work applied",
+        list_location.lost("has no objects, so the result leaves clusters alone; in Pennant, `manifests: []` removes what the work applied",
         );
     }
     all
@@ -82,23 +77,19 @@ fn check(object: &Value, templated: bool, location: &Location) {
         namespace.take();
     }
     if let Err(error) = manifest::canonical(&mut copy) {
-        location.remark(Level::Fault, format!("the object {error}"));
+        location.fault(format!("the object {error}"));
     }
     let Ok(head) = Head::of(&copy) else { return };
     let label = head.label();
     if head.is_secret() {
-        location.remark(
-            Level::Note,
-            format!("the values of {label} are in the output, as they were in the input"),
-        );
+        location.note(format!(
+            "the values of {label} are in the output, as they were in the input"
+        ));
     }
     if !object["metadata"]["annotations"]["helm.sh/hook"].is_null() {
-        location.remark(
-            Level::Lost,
-            format!(
-                "OCM applied {label} like any object, but Pennant obeys its helm.sh/hook annotation"
-            ),
-        );
+        location.lost(format!(
+            "OCM applied {label} like any object, but Pennant obeys its helm.sh/hook annotation"
+        ));
     }
 }
 
@@ -110,14 +101,13 @@ fn delete_option(option: &mut Value, location: &Location) {
     if remove(option, "ttlSecondsAfterFinished").is_some() {
         location
             .at("ttlSecondsAfterFinished")
-            .remark(Level::Lost, "is not supported: a finished work stays");
+            .lost("is not supported: a finished work stays");
     }
     let policy = option["propagationPolicy"].as_str().unwrap_or("Foreground");
     if policy == "Foreground" && remove(option, "selectivelyOrphans").is_some() {
-        location.at("selectivelyOrphans").remark(
-            Level::Lost,
-            "has no effect without propagationPolicy SelectivelyOrphan, in OCM too",
-        );
+        location
+            .at("selectivelyOrphans")
+            .lost("has no effect without propagationPolicy SelectivelyOrphan, in OCM too");
     }
 }
 
@@ -130,19 +120,15 @@ fn manifest_configs(configs: &mut Value, location: &Location) -> bool {
         };
         let location = location.item(n).at("updateStrategy.serverSideApply");
         if remove(apply, "fieldManager").is_some_and(|name| name != "work-agent" && name != "") {
-            location.at("fieldManager").remark(
-                Level::Lost,
-                "is not supported: the manager is pennant/<work>",
-            );
+            location
+                .at("fieldManager")
+                .lost("is not supported: the manager is pennant/<work>");
         }
         let ignored = apply.get_mut("ignoreFields").and_then(Value::as_array_mut);
         for (n, rule) in ignored.into_iter().flatten().enumerate() {
             if remove(rule, "jqPathExpressions").is_some() {
                 let location = location.at("ignoreFields").item(n).at("jqPathExpressions");
-                location.remark(
-                    Level::Lost,
-                    "is not supported; write it as jsonPaths or jsonPointers",
-                );
+                location.lost("is not supported; write it as jsonPaths or jsonPointers");
                 must_start_paused = true;
             }
         }
@@ -154,9 +140,6 @@ fn executor(executor: &Value, location: &Location) {
     let account = &executor["subject"]["serviceAccount"];
     let text = |key: &str| account[key].as_str().unwrap_or_default();
     if !names::is_label(text("namespace")) || !text("name").split('.').all(names::is_label) {
-        location.remark(
-            Level::Fault,
-            "must name a service account and its namespace",
-        );
+        location.fault("must name a service account and its namespace");
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use anyhow::Result;
 use jiff::Timestamp;
 use pennant_api::pause::{Pause, Scope};
 use pennant_manifest::diff::{Diff, ObjectDiff};
@@ -12,7 +13,7 @@ use pennant_runtime::{
 
 use super::subject::PauseSubject;
 use crate::{
-    client::{ClusterClient, work::WorkSummary},
+    client::{ClusterClient, Work},
     ops::{diff, diff::show, target::Target},
 };
 
@@ -55,7 +56,7 @@ impl ParentPauses {
     }
 
     /// Every pause in force on the work.
-    pub fn pauses(&self, target: &Target, work: &WorkSummary) -> Vec<Pause> {
+    pub fn pauses(&self, target: &Target, work: &Work) -> Vec<Pause> {
         let own = Pause::read(target.scope(), work.metadata.annotations.as_ref());
         let addon = self.addons.get(work.name()).filter(|_| work.is_generated());
         let set = own
@@ -95,12 +96,7 @@ impl ResumeScope {
         }
     }
 
-    pub async fn edits(
-        self,
-        client: &ClusterClient,
-        target: &Target,
-        work: &WorkSummary,
-    ) -> anyhow::Result<Diff> {
+    pub async fn edits(self, client: &ClusterClient, target: &Target, work: &Work) -> Result<Diff> {
         let mut diff = diff::fetch(client, target, work).await?;
         diff.edits
             .retain(|edit| self.live && (!edit.paused || self.paused_objects));
@@ -111,9 +107,9 @@ impl ResumeScope {
 
 pub struct DiscardPreview {
     pub target: Target,
-    pub work: WorkSummary,
+    pub work: Work,
     pub scope: ResumeScope,
-    pub diff: anyhow::Result<Diff>,
+    pub diff: Result<Diff>,
 }
 
 impl DiscardPreview {
@@ -156,7 +152,7 @@ impl DiscardPreview {
     }
 
     /// Returns whether there was anything to show.
-    pub fn show(&self, doing: &str) -> anyhow::Result<bool> {
+    pub fn show(&self, doing: &str) -> Result<bool> {
         let edits: Vec<ObjectDiff> = self.all().cloned().collect();
         let title = format!("{doing} these edits to {}", self.label());
         diff::print(&show::section(&title, &edits, Timestamp::now()))?;

@@ -1,10 +1,10 @@
-//! `pennant pause` and `pennant resume`.
+//! `pennant pause`, and `pennant resume` below it.
 
 mod discard_preview;
 pub mod resume;
 mod subject;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{Reason, condition, condition::PAUSED, pause, pause::Pause, text::printable};
@@ -39,7 +39,7 @@ pub struct PauseArgs {
     pub render_only: bool,
 }
 
-pub async fn run(connection: &Connection, args: &PauseArgs) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, args: &PauseArgs) -> Result<()> {
     let client = &args.subject.target.connect(connection).await?;
     // All are set before any is waited for, so that an absent agent leaves none out.
     let mut set = Vec::new();
@@ -72,7 +72,7 @@ async fn annotate(
     client: &ClusterClient,
     subject: &PauseSubject,
     args: &PauseArgs,
-) -> anyhow::Result<Pause> {
+) -> Result<Pause> {
     let now = Timestamp::now();
     if let Some(earlier) = subject
         .read(client)
@@ -118,7 +118,7 @@ async fn acknowledged(
     client: &ClusterClient,
     subject: &PauseSubject,
     ours: &Pause,
-) -> anyhow::Result<Progress<()>> {
+) -> Result<Progress<()>> {
     let state = subject.read(client).await?;
     if state.own.as_ref() != Some(ours) {
         bail!("the pause has been lifted or replaced meanwhile; do not edit yet");

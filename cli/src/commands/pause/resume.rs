@@ -1,6 +1,6 @@
 //! `pennant resume`. No pause is lifted until the edits have been shown, or the agent has their patches.
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use futures::StreamExt;
 use pennant_api::{
@@ -8,15 +8,11 @@ use pennant_api::{
     condition::{APPLIED, PAUSED, STALLED},
     options::Patch,
     pause,
-    pause::{Pause, Scope},
+    pause::Pause,
     text,
     text::printable,
 };
-use pennant_runtime::{
-    client::{Meta, Request},
-    paths,
-    request::Query,
-};
+use pennant_runtime::{paths, request::Query};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
@@ -26,7 +22,7 @@ use super::{
     subject::{PauseSubject, SubjectArgs},
 };
 use crate::{
-    client::{ClusterClient, work::WorkSummary},
+    client::{ClusterClient, Work},
     flags::Connection,
     ops::{
         patches, query,
@@ -64,7 +60,7 @@ struct Resumer<'a> {
     parents: ParentPauses,
 }
 
-pub async fn run(connection: &Connection, args: &ResumeArgs) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, args: &ResumeArgs) -> Result<()> {
     let client = &args.subject.target.connect(connection).await?;
     let subjects = PauseSubject::all(client, &args.subject).await?;
     let [addon @ PauseSubject::Addon(name)] = &subjects[..] else {
@@ -80,7 +76,7 @@ pub async fn run(connection: &Connection, args: &ResumeArgs) -> anyhow::Result<(
     if client.addon(&name).await?.spec.create_paused {
         let patch = json!({"spec": {"createPaused": null}});
         client
-            .send::<Meta>(Request::merge_patch(paths::addon_path(&name), &patch).metadata())
+            .merge_patch(&paths::addon_path(&name), &patch)
             .await?;
         // A stage that these resumes have let begin may have made more.
         resume_each(
@@ -97,7 +93,7 @@ async fn resume_each(
     client: &ClusterClient,
     args: &ResumeArgs,
     subjects: Vec<PauseSubject>,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let mut outcome = Ok(());
     for subject in subjects {
         let (own, parents) = (
@@ -127,10 +123,10 @@ async fn resume_each(
 async fn works_created_paused(
     client: &ClusterClient,
     addon: &PauseSubject,
-) -> anyhow::Result<Vec<PauseSubject>> {
+) -> Result<Vec<PauseSubject>> {
     let works = addon.works(client).await?.into_iter();
-    let is_untouched = |(_, work): &(Target, WorkSummary)| {
-        let own = Pause::read(Scope::ManifestWork, work.metadata.annotations.as_ref());
+    let is_untouched = |(_, work): &(Target, Work)| {
+        let own = work.own_pause();
         own.is_some_and(|own| own.by.as_deref() == Some(pause::CREATOR))
     };
     Ok(works
@@ -140,7 +136,7 @@ async fn works_created_paused(
 }
 
 impl Resumer<'_> {
-    async fn run(&self) -> anyhow::Result<()> {
+    async fn run(&self) -> Result<()> {
         let works = self.subject.works(self.client).await?;
         let local: Vec<(Target, String, Vec<Pause>)> = (works.iter())
             .map(|(target, work)| {
@@ -188,7 +184,7 @@ impl Resumer<'_> {
     }
 
     /// Those that --also-local lifts.
-    fn local_pauses(&self, work: &WorkSummary) -> Vec<Pause> {
+    fn local_pauses(&self, work: &Work) -> Vec<Pause> {
         let is_lifted = |pause: &&Pause| {
             self.args.also_local && !pause.scope.is_on_hub() && pause.scope != self.subject.scope()
         };
@@ -201,7 +197,7 @@ impl Resumer<'_> {
     }
 
     /// `None` if the resume is about none of its edits.
-    fn scope(&self, target: &Target, work: &WorkSummary) -> Option<ResumeScope> {
+    fn scope(&self, target: &Target, work: &Work) -> Option<ResumeScope> {
         let (local, mut left) = (self.local_pauses(work), self.parents.pauses(target, work));
         // A pause that stays can expire, so --keep does not count on it.
         left.retain(|pause| {
@@ -214,12 +210,12 @@ impl Resumer<'_> {
     }
 
     /// Every agent is asked, since what a status says of drift may be out of date.
-    async fn previews(&self, works: Vec<(Target, WorkSummary)>) -> Vec<DiscardPreview> {
+    async fn previews(&self, works: Vec<(Target, Work)>) -> Vec<DiscardPreview> {
         let reached = works
             .into_iter()
             .filter_map(|(target, work)| Some((self.scope(&target, &work)?, target, work)));
         let preview_of =
-            async |(scope, target, work): (ResumeScope, Target, WorkSummary)| DiscardPreview {
+            async |(scope, target, work): (ResumeScope, Target, Work)| DiscardPreview {
                 diff: scope.edits(self.client, &target, &work).await,
                 target,
                 work,
@@ -232,7 +228,7 @@ impl Resumer<'_> {
             .await
     }
 
-    fn confirm(&self, previews: &[DiscardPreview]) -> anyhow::Result<()> {
+    fn confirm(&self, previews: &[DiscardPreview]) -> Result<()> {
         let mut loses = false;
         for preview in previews {
             loses |= preview.show("Discarding")?;
@@ -246,14 +242,11 @@ impl Resumer<'_> {
                 )));
             }
         }
-        let go_on = !loses
-            || self.args.yes
-            || output::confirm("Discard the edits and resume? --keep would keep them.")?;
-        ensure!(go_on, "nothing was changed");
-        Ok(())
+        let question = "Discard the edits and resume? --keep would keep them.";
+        output::confirm_unless(!loses || self.args.yes, question)
     }
 
-    async fn keep(&self, previews: &[DiscardPreview]) -> anyhow::Result<()> {
+    async fn keep(&self, previews: &[DiscardPreview]) -> Result<()> {
         for preview in previews {
             let read_errors = preview.read_errors();
             ensure!(
@@ -284,7 +277,7 @@ impl Resumer<'_> {
         }
     }
 
-    async fn store(&self, preview: &DiscardPreview) -> anyhow::Result<()> {
+    async fn store(&self, preview: &DiscardPreview) -> Result<()> {
         let (client, DiscardPreview { target, work, .. }) = (self.client, preview);
         let mut all: Vec<Patch> = preview
             .all()
@@ -316,17 +309,14 @@ impl Resumer<'_> {
     }
 
     /// Gives the works once their agents have acted on the resume.
-    async fn acted_on(
-        &self,
-        lifted: &[&Pause],
-    ) -> anyhow::Result<Progress<Vec<(Target, WorkSummary)>>> {
+    async fn acted_on(&self, lifted: &[&Pause]) -> Result<Progress<Vec<(Target, Work)>>> {
         let state = self.subject.read(self.client).await?;
         if state.own.is_some() {
             bail!("{} has been paused again meanwhile", self.subject.label());
         }
         let is_lifted =
             |pause: &Pause| pause.scope == self.subject.scope() || lifted.contains(&pause);
-        let is_pending = |work: &WorkSummary| {
+        let is_pending = |work: &Work| {
             let paused = condition::find(&work.status.conditions, PAUSED);
             work.status.pauses.iter().any(is_lifted)
                 || paused.is_some_and(|paused| paused.reason == Reason::Resuming)
@@ -352,7 +342,7 @@ impl Resumer<'_> {
         )
     }
 
-    fn report(&self, works: &[(Target, WorkSummary)], lifted_local: bool) -> anyhow::Result<()> {
+    fn report(&self, works: &[(Target, Work)], lifted_local: bool) -> Result<()> {
         let (label, mut others, mut stalls) = (self.subject.label(), Vec::new(), Vec::new());
         for (target, work) in works {
             let which = match self.subject {

@@ -1,6 +1,6 @@
-//! What a pause is set on.
+//! The work, cluster or Addon that a pause is set on.
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use jiff::SignedDuration;
 use kube::ResourceExt;
@@ -11,14 +11,11 @@ use pennant_api::{
     text,
     text::duration,
 };
-use pennant_runtime::{
-    client::{Meta, Request},
-    paths,
-};
+use pennant_runtime::{client::Request, paths};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    client::{ClusterClient, connectivity::is_offline, lookup::works_named, work::WorkSummary},
+    client::{ClusterClient, Work, is_offline, works_named},
     flags::work_name,
     ops::target::{Target, TargetArgs},
 };
@@ -57,7 +54,7 @@ pub struct PauseState {
 
 impl PauseSubject {
     /// One, except that without the hub a whole cluster is each of its works.
-    pub async fn all(client: &ClusterClient, args: &SubjectArgs) -> anyhow::Result<Vec<Self>> {
+    pub async fn all(client: &ClusterClient, args: &SubjectArgs) -> Result<Vec<Self>> {
         if let Some(name) = args.name.clone().filter(|_| args.all_clusters) {
             return Ok(vec![Self::Addon(name)]);
         }
@@ -98,7 +95,7 @@ impl PauseSubject {
         }
     }
 
-    pub async fn read(&self, client: &ClusterClient) -> anyhow::Result<PauseState> {
+    pub async fn read(&self, client: &ClusterClient) -> Result<PauseState> {
         let (metadata, acknowledged, conditions) = match self {
             Self::Work(target, name) => {
                 let work = target.work(client, name).await?;
@@ -126,17 +123,14 @@ impl PauseSubject {
     }
 
     /// The works that its pause bears on.
-    pub async fn works(
-        &self,
-        client: &ClusterClient,
-    ) -> anyhow::Result<Vec<(Target, WorkSummary)>> {
+    pub async fn works(&self, client: &ClusterClient) -> Result<Vec<(Target, Work)>> {
         let mut works = match self {
             Self::Work(target, name) => {
                 return Ok(vec![(target.clone(), target.work(client, name).await?)]);
             }
             Self::Cluster(cluster) => {
                 client
-                    .list::<WorkSummary>(Request::get(paths::works_path(cluster)))
+                    .list::<Work>(Request::get(paths::works_path(cluster)))
                     .await?
             }
             Self::Addon(name) => client.list(works_named(name)).await?,
@@ -156,18 +150,15 @@ impl PauseSubject {
         &self,
         client: &ClusterClient,
         annotations: Map<String, Value>,
-    ) -> anyhow::Result<Option<Pause>> {
+    ) -> Result<Option<Pause>> {
         let path = match self {
             Self::Work(target, name) => target.path(name),
             Self::Cluster(name) => paths::cluster_path(name),
             Self::Addon(name) => paths::addon_path(name),
         };
-        let patch = Request::merge_patch(path, &json!({"metadata": {"annotations": annotations}}));
-        let stored: Meta = client.send(patch.metadata()).await?;
-        Ok(Pause::read(
-            self.scope(),
-            stored.metadata.annotations.as_ref(),
-        ))
+        let patch = json!({"metadata": {"annotations": annotations}});
+        let stored = client.merge_patch(&path, &patch).await?.metadata;
+        Ok(Pause::read(self.scope(), stored.annotations.as_ref()))
     }
 }
 
@@ -184,7 +175,7 @@ pub async fn all_offline(
     if targets.iter().all(|target| target == first) {
         return Some(first.offline_message(client));
     }
-    let clusters: Vec<ManagedCluster> = client.list(Request::get(paths::CLUSTERS)).await.ok()?;
+    let clusters = client.clusters().await.ok()?;
     let is_online = |cluster: &ManagedCluster| {
         !is_offline(cluster, None) && targets.contains(&Target::Cluster(cluster.name_any()))
     };

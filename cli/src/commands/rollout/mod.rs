@@ -2,7 +2,7 @@
 
 mod undo;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
@@ -10,10 +10,7 @@ use pennant_api::{
     names, text,
     text::{duration, printable},
 };
-use pennant_runtime::{
-    client::{Meta, Request},
-    paths,
-};
+use pennant_runtime::paths;
 use serde_json::json;
 
 use crate::{
@@ -71,7 +68,7 @@ pub struct AddonArgs {
     pub name: String,
 }
 
-pub async fn run(hub: &ClusterClient, command: &RolloutCommand) -> anyhow::Result<()> {
+pub async fn run(hub: &ClusterClient, command: &RolloutCommand) -> Result<()> {
     match command {
         RolloutCommand::Status { addon, timeout } => {
             rollout::follow(hub, &addon.name, *timeout, false).await
@@ -87,7 +84,7 @@ pub async fn run(hub: &ClusterClient, command: &RolloutCommand) -> anyhow::Resul
 }
 
 /// Waits until the status describes the spec.
-async fn wait_for_status(hub: &ClusterClient, name: &str) -> anyhow::Result<(Addon, AddonStatus)> {
+async fn wait_for_status(hub: &ClusterClient, name: &str) -> Result<(Addon, AddonStatus)> {
     wait_for(HUB_TIMEOUT, async || {
         let addon = hub.addon(name).await?;
         Ok(match current_status(&addon).cloned() {
@@ -98,7 +95,7 @@ async fn wait_for_status(hub: &ClusterClient, name: &str) -> anyhow::Result<(Add
     .await
 }
 
-fn history(status: &AddonStatus) -> anyhow::Result<()> {
+fn history(status: &AddonStatus) -> Result<()> {
     let rows = (status.revisions.iter()).map(|it| {
         [
             it.number.to_string(),
@@ -113,14 +110,9 @@ fn history(status: &AddonStatus) -> anyhow::Result<()> {
     ))
 }
 
-async fn annotate(
-    hub: &ClusterClient,
-    name: &str,
-    annotation: &str,
-    value: &str,
-) -> anyhow::Result<()> {
+async fn annotate(hub: &ClusterClient, name: &str, annotation: &str, value: &str) -> Result<()> {
     let patch = json!({"metadata": {"annotations": {annotation: value}}});
-    hub.send::<Meta>(Request::merge_patch(paths::addon_path(name), &patch).metadata())
+    hub.merge_patch(&paths::addon_path(name), &patch)
         .await
         .map(drop)
 }
@@ -129,7 +121,7 @@ fn is_halted(status: &AddonStatus) -> bool {
     (status.revisions.last()).is_some_and(|it| it.outcome == RolloutOutcome::Failed)
 }
 
-async fn promote(hub: &ClusterClient, name: &str) -> anyhow::Result<()> {
+async fn promote(hub: &ClusterClient, name: &str) -> Result<()> {
     let (_, before) = wait_for_status(hub, name).await?;
     ensure!(
         !is_halted(&before),
@@ -171,7 +163,7 @@ async fn promote(hub: &ClusterClient, name: &str) -> anyhow::Result<()> {
     ))
 }
 
-async fn retry(hub: &ClusterClient, name: &str) -> anyhow::Result<()> {
+async fn retry(hub: &ClusterClient, name: &str) -> Result<()> {
     let (addon, before) = wait_for_status(hub, name).await?;
     ensure!(
         before.counts.failed > 0 || is_halted(&before),
@@ -195,7 +187,7 @@ async fn retry(hub: &ClusterClient, name: &str) -> anyhow::Result<()> {
     ))
 }
 
-async fn approve(hub: &ClusterClient, name: &str, yes: bool) -> anyhow::Result<()> {
+async fn approve(hub: &ClusterClient, name: &str, yes: bool) -> Result<()> {
     let (_, status) = wait_for_status(hub, name).await?;
     let held =
         (status.held_removals).with_context(|| format!("{name} has no removal that is held"))?;
@@ -203,10 +195,7 @@ async fn approve(hub: &ClusterClient, name: &str, yes: bool) -> anyhow::Result<(
     if let unnamed @ 1.. = held.count - held.clusters.len() as i64 {
         clusters += &format!(" and {}", text::count(unnamed as usize, "other cluster"));
     }
-    ensure!(
-        yes || output::confirm(&format!("Remove {name} from {clusters}?"))?,
-        "nothing was changed"
-    );
+    output::confirm_unless(yes, &format!("Remove {name} from {clusters}?"))?;
     let request = format!("{}/{}", held.id, Timestamp::now().as_millisecond());
     annotate(hub, name, names::APPROVE, &request).await?;
     wait_for(HUB_TIMEOUT, async || {

@@ -1,6 +1,6 @@
 //! `pennant rollout undo`.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube::ResourceExt;
 use pennant_api::addon::{Addon, AddonSpec, AddonStatus, Revision, RolloutOutcome};
@@ -23,7 +23,7 @@ const MANAGER: &str = "pennant-undo";
 /// The hub writes status to the same object, so a guarded write can lose a few times.
 const ATTEMPTS: usize = 20;
 
-pub async fn undo(hub: &ClusterClient, name: &str, number: Option<i64>) -> anyhow::Result<()> {
+pub async fn undo(hub: &ClusterClient, name: &str, number: Option<i64>) -> Result<()> {
     let (addon, status) = wait_for_status(hub, name).await?;
     let (mut spec, mut done) = (addon.spec.clone(), Vec::new());
     // After a halt, whoever has since changed only `rollout` still means the revision.
@@ -83,7 +83,7 @@ async fn last_good<'s>(
     hub: &ClusterClient,
     addon: &Addon,
     status: &'s AddonStatus,
-) -> anyhow::Result<Option<&'s Revision>> {
+) -> Result<Option<&'s Revision>> {
     let mut good = status
         .revisions
         .iter()
@@ -104,7 +104,7 @@ async fn last_good<'s>(
 }
 
 /// Leaves no owner that the next server-side apply would conflict with.
-async fn restore_field_managers(hub: &ClusterClient, before: &Addon) -> anyhow::Result<()> {
+async fn restore_field_managers(hub: &ClusterClient, before: &Addon) -> Result<()> {
     let (path, mut attempts) = (paths::addon_path(&before.name_any()), 1..ATTEMPTS);
     loop {
         let live = hub

@@ -1,4 +1,4 @@
-//! What the page is told: everything at first, then the rows that have changed.
+//! Sends the page all rows at first, and then those that have changed.
 
 use std::{sync::Arc, time::Duration};
 

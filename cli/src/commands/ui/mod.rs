@@ -7,7 +7,7 @@ mod events;
 
 use std::{convert::Infallible, net::Ipv4Addr, sync::Arc};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use axum::{
     Router,
     extract::{Path, Request, State},
@@ -84,7 +84,7 @@ struct Dashboard {
     live: watch::Receiver<LiveFleet>,
 }
 
-pub async fn run(hub: ClusterClient, args: &UiArgs) -> anyhow::Result<()> {
+pub async fn run(hub: ClusterClient, args: &UiArgs) -> Result<()> {
     let socket =
         (TcpListener::bind((Ipv4Addr::LOCALHOST, args.port)).await).with_context(|| {
             format!(
@@ -187,7 +187,7 @@ async fn work_diff(
 }
 
 /// An error is for the page to show, and so is an answer like any other.
-fn reply(outcome: anyhow::Result<Value>) -> Response {
+fn reply(outcome: Result<Value>) -> Response {
     let body = outcome.unwrap_or_else(|error| json!({"error": format!("{error:#}")}));
     (
         [(header::CONTENT_TYPE, "application/json")],

@@ -2,22 +2,19 @@
 
 pub mod show;
 
+use anyhow::Result;
 use pennant_manifest::diff::Diff;
 use pennant_runtime::request::Query;
 
 use self::show::{DiffLine, LineKind};
 use crate::{
-    client::{ClusterClient, work::WorkSummary},
+    client::{ClusterClient, Work},
     ops::{query, target::Target},
     output,
 };
 
 /// The diff of at least this generation of the work.
-pub async fn fetch(
-    client: &ClusterClient,
-    target: &Target,
-    work: &WorkSummary,
-) -> anyhow::Result<Diff> {
+pub async fn fetch(client: &ClusterClient, target: &Target, work: &Work) -> Result<Diff> {
     let query = Query::Diff {
         known: target.min_generation(work),
     };
@@ -32,7 +29,7 @@ pub fn combine(parts: Vec<Diff>) -> Diff {
     all
 }
 
-pub fn print(lines: &[DiffLine]) -> anyhow::Result<()> {
+pub fn print(lines: &[DiffLine]) -> Result<()> {
     use anstyle::{AnsiColor, Style};
     let paint = |line: &DiffLine| {
         let style = match line.mark {

@@ -1,4 +1,4 @@
-//! A diff as lines, for the terminal and the dashboard alike. Pure.
+//! Turns a diff into lines, for the terminal and the dashboard alike. It does no I/O.
 
 use jiff::Timestamp;
 use pennant_api::text::printable;

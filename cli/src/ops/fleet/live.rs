@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anyhow::Result;
 use kube::{Api, Resource, runtime::watcher::Config};
 use pennant_api::{addon::Addon, cluster::ManagedCluster, work::ManifestWork};
 use pennant_runtime::{
@@ -29,7 +30,7 @@ pub struct LiveFleet {
 }
 
 /// Returns once all is listed. The watches last as long as the program.
-pub async fn start(hub: Arc<ClusterClient>) -> anyhow::Result<Receiver<LiveFleet>> {
+pub async fn start(hub: Arc<ClusterClient>) -> Result<Receiver<LiveFleet>> {
     probe(&hub).await?;
     let (sender, mut live) = tokio::sync::watch::channel(LiveFleet::default());
     tokio::spawn(async move {
@@ -61,7 +62,7 @@ pub async fn start(hub: Arc<ClusterClient>) -> anyhow::Result<Receiver<LiveFleet
 }
 
 /// Fails as the watches would.
-async fn probe(hub: &ClusterClient) -> anyhow::Result<()> {
+async fn probe(hub: &ClusterClient) -> Result<()> {
     for path in [paths::CLUSTERS, paths::ADDONS, paths::ALL_WORKS] {
         hub.send::<IgnoredAny>(Request::get(path).query("limit", "1").metadata_list())
             .await?;

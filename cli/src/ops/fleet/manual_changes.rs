@@ -1,11 +1,11 @@
-//! Pauses and patches: what people have done by hand, and may have forgotten. Pure.
+//! Lists the pauses and patches that people have made by hand. It does no I/O.
 
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::pause::{Pause, Scope};
 use serde::Serialize;
 
-use crate::client::work::WorkSummary;
+use crate::client::Work;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum ManualChangeKind {
@@ -63,7 +63,7 @@ pub fn from_annotations(scope: Scope, metadata: &ObjectMeta) -> Option<ManualCha
     })
 }
 
-pub fn of_work(work: &WorkSummary) -> Vec<ManualChange> {
+pub fn of_work(work: &Work) -> Vec<ManualChange> {
     let (cluster, name) = (work.metadata.namespace.as_deref(), Some(work.name()));
     let local = work
         .status

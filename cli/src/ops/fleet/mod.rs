@@ -7,13 +7,14 @@ pub mod rows;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use anyhow::Result;
 use pennant_runtime::{client::Request, paths};
 
 use self::{
     manual_changes::ManualChange,
     rows::{AddonRow, ClusterRow, Row, WorkRow},
 };
-use crate::client::{ClusterClient, lookup::works_named};
+use crate::client::{ClusterClient, works_named};
 
 /// By each row's key. A row that has not changed keeps its `Arc`.
 pub type RowMap<R> = BTreeMap<String, Arc<R>>;
@@ -52,11 +53,11 @@ impl Fleet {
         hub: &ClusterClient,
         cluster: Option<&str>,
         name: Option<&str>,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self> {
         let Some(cluster) = cluster else {
             let works = name.map_or_else(|| Request::get(paths::ALL_WORKS), works_named);
             return Ok(Self {
-                clusters: row_map(&hub.list(Request::get(paths::CLUSTERS)).await?),
+                clusters: row_map(&hub.clusters().await?),
                 addons: row_map(&hub.list(Request::get(paths::ADDONS)).await?),
                 works: row_map(&hub.list(works).await?),
             });

@@ -22,7 +22,7 @@ use pennant_render::layers;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{manual_changes, manual_changes::ManualChange};
-use crate::{client::work::WorkSummary, ops::addon::current_status};
+use crate::{client::Work, ops::addon::current_status};
 
 pub trait Row: PartialEq {
     type Object: DeserializeOwned;
@@ -241,15 +241,11 @@ pub struct WorkRow {
 }
 
 impl Row for WorkRow {
-    type Object = WorkSummary;
+    type Object = Work;
 
-    fn of(work: &WorkSummary) -> Self {
+    fn of(work: &Work) -> Self {
         let (state, found) = summarize(work);
-        let revision = work
-            .metadata
-            .annotations
-            .as_ref()
-            .and_then(|all| all.get(names::REVISION));
+        let revision = work.annotation(names::REVISION);
         Self {
             cluster: work.cluster().to_owned(),
             name: work.name().to_owned(),
@@ -277,7 +273,7 @@ impl Row for WorkRow {
 }
 
 /// The one thing to know about a work, and the condition that says it.
-fn summarize(work: &WorkSummary) -> (WorkState, Option<&Condition>) {
+fn summarize(work: &Work) -> (WorkState, Option<&Condition>) {
     let Some(all) = work.current_conditions() else {
         return (WorkState::Pending, None);
     };
@@ -323,7 +319,7 @@ pub struct WorkDetails {
 }
 
 impl WorkDetails {
-    pub fn of(work: WorkSummary) -> Self {
+    pub fn of(work: Work) -> Self {
         Self {
             row: WorkRow::of(&work),
             conditions: work.status.conditions,

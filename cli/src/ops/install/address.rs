@@ -1,9 +1,11 @@
 //! Where the hub's Service can be reached.
 
+use anyhow::Result;
 use pennant_runtime::client::Request;
 use serde_json::Value;
 
-use super::installation::{Installation, items};
+use super::installation::Installation;
+use crate::ops::json::items;
 
 #[derive(Debug, PartialEq)]
 pub enum Reachability {
@@ -18,12 +20,12 @@ pub enum Reachability {
 pub struct Service(Value);
 
 impl Service {
-    pub async fn read(hub: &Installation) -> anyhow::Result<Option<Self>> {
+    pub async fn read(hub: &Installation) -> Result<Option<Self>> {
         let path = format!("{}/{}", hub.collection("api/v1", "services"), hub.name());
         Ok(hub.read(path).await?.map(Self))
     }
 
-    pub async fn reachability(&self, hub: &Installation) -> anyhow::Result<Reachability> {
+    pub async fn reachability(&self, hub: &Installation) -> Result<Reachability> {
         let nodes = match self.0["spec"]["type"] == "NodePort" {
             true => hub.list(Request::get("/api/v1/nodes")).await?,
             false => Vec::new(),
@@ -53,11 +55,7 @@ impl Service {
     }
 
     /// Its URL for an agent on that cluster, if that is the hub's own.
-    pub async fn url_within(
-        &self,
-        server: &Installation,
-        has_dns: bool,
-    ) -> anyhow::Result<Option<String>> {
+    pub async fn url_within(&self, server: &Installation, has_dns: bool) -> Result<Option<String>> {
         let text = |pointer| {
             self.0
                 .pointer(pointer)

@@ -1,5 +1,6 @@
 //! Who an agent has enrolled as, and whether a hub agrees.
 
+use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{cluster::ManagedCluster, digest::Digest, instance::Instance};
 use pennant_proto::{tls, tls::Subject};
@@ -16,11 +17,11 @@ pub struct Identity {
 
 impl Identity {
     /// `None` until the agent has enrolled.
-    pub async fn read(agent: &Installation) -> anyhow::Result<Option<Self>> {
+    pub async fn read(agent: &Installation) -> Result<Option<Self>> {
         Self::of(agent, &agent.instance).await
     }
 
-    pub async fn of(agent: &Installation, instance: &Instance) -> anyhow::Result<Option<Self>> {
+    pub async fn of(agent: &Installation, instance: &Instance) -> Result<Option<Self>> {
         let secret: Option<Secret> = agent
             .read(paths::secret_path(
                 &agent.namespace,
@@ -64,9 +65,6 @@ impl Identity {
     }
 }
 
-pub async fn find_cluster(
-    hub: &Installation,
-    cluster: &str,
-) -> anyhow::Result<Option<ManagedCluster>> {
+pub async fn find_cluster(hub: &Installation, cluster: &str) -> Result<Option<ManagedCluster>> {
     hub.read(paths::cluster_path(cluster)).await
 }

@@ -1,6 +1,6 @@
 //! What the Leases say of the servers: which are alive, and how far off their clocks are.
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use pennant_api::{Side, instance::Instance, names};
@@ -48,13 +48,13 @@ impl LeaseHolder {
 }
 
 /// The API server's time, to the second. Anyone may ask who they are, and the answer is dated.
-pub async fn server_time(server: &Installation) -> anyhow::Result<Timestamp> {
+pub async fn server_time(server: &Installation) -> Result<Timestamp> {
     let answer: Meta = server.send(who_am_i()).await?;
     let time = answer.metadata.creation_timestamp;
     Ok(time.context("the API server does not tell its time")?.0)
 }
 
-pub async fn live_holders(server: &Installation) -> anyhow::Result<Vec<LeaseHolder>> {
+pub async fn live_holders(server: &Installation) -> Result<Vec<LeaseHolder>> {
     let now = server_time(server).await?;
     let leases: Vec<Lease> = server
         .list(Request::get(lease::collection(&server.namespace)))
@@ -67,10 +67,7 @@ pub async fn live_holders(server: &Installation) -> anyhow::Result<Vec<LeaseHold
     Ok(all)
 }
 
-pub async fn wait_until_stopped(
-    server: &Installation,
-    timeout: SignedDuration,
-) -> anyhow::Result<()> {
+pub async fn wait_until_stopped(server: &Installation, timeout: SignedDuration) -> Result<()> {
     wait_for(timeout, async || {
         Ok(match live_holders(server).await?.first() {
             None => Progress::Done(()),

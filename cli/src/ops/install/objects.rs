@@ -3,6 +3,7 @@
 //! They are the charts' objects, and a test holds the two together. Rules and defaults are read from
 //! the charts' own files.
 
+use anyhow::Result;
 use pennant_api::{Side, VERSION, instance::Instance, token::Token};
 use pennant_manifest::files;
 use pennant_runtime::paths::escape;
@@ -83,7 +84,7 @@ pub fn with_keep_policy(mut objects: Vec<Value>) -> Vec<Value> {
 }
 
 /// In the order to apply them, with the Deployment last.
-pub fn hub(namespace: &str, image: &str, settings: &HubSettings) -> anyhow::Result<Vec<Value>> {
+pub fn hub(namespace: &str, image: &str, settings: &HubSettings) -> Result<Vec<Value>> {
     let builder = ObjectBuilder::new(Side::Hub, &Instance::default(), namespace);
     let (values, mut rules) = (chart_file!("pennant-hub/values.yaml")?, rules(Side::Hub)?);
     if !settings.values_secrets.is_empty() {
@@ -141,7 +142,7 @@ pub fn agent(
     image: &str,
     hub_url: &str,
     settings: &AgentSettings,
-) -> anyhow::Result<Vec<Value>> {
+) -> Result<Vec<Value>> {
     let builder = ObjectBuilder::new(Side::Agent, instance, namespace);
     let values = chart_file!("pennant-agent/values.yaml")?;
     let mut all = builder.account(&rules(Side::Agent)?);
@@ -327,4 +328,19 @@ impl<'a> ObjectBuilder<'a> {
             json!({settings::ANNOTATION: json!(settings).to_string()});
         deployment
     }
+}
+
+pub fn describe(object: &Value) -> String {
+    let (kind, name) = (object["kind"].as_str(), object["metadata"]["name"].as_str());
+    format!(
+        "the {} {}",
+        kind.unwrap_or_default(),
+        name.unwrap_or_default()
+    )
+}
+
+/// A version's major and minor numbers.
+pub fn major_minor(version: &str) -> Option<(u64, u64)> {
+    let mut numbers = version.trim_start_matches('v').split('.').map(str::parse);
+    numbers.next()?.ok().zip(numbers.next()?.ok())
 }

@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use futures::AsyncReadExt;
 use pennant_api::text::clip;
 use pennant_runtime::{client::Request, paths::escape};
 use serde_json::Value;
 
-use super::{
-    installation::{Installation, items},
-    objects,
-};
+use super::{installation::Installation, objects};
+use crate::ops::json::items;
 
 const MESSAGE_BYTES: usize = 600;
 const LOG_TIME: Duration = Duration::from_secs(5);
@@ -21,7 +19,7 @@ pub fn container(deployment: &Value) -> &Value {
 }
 
 /// What keeps the Deployment from being rolled out, if anything.
-pub async fn problem(server: &Installation, deployment: &Value) -> anyhow::Result<Option<String>> {
+pub async fn problem(server: &Installation, deployment: &Value) -> Result<Option<String>> {
     let Some(count) = unfinished(deployment) else {
         return Ok(None);
     };
@@ -128,7 +126,7 @@ async fn last_log_message(server: &Installation, path: &str) -> Option<String> {
     tokio::time::timeout(LOG_TIME, reading).await.ok()?
 }
 
-pub async fn rollout_problem(server: &Installation) -> anyhow::Result<Option<String>> {
+pub async fn rollout_problem(server: &Installation) -> Result<Option<String>> {
     let deployment = server.deployment().await?;
     let deployment = deployment.with_context(|| format!("{} was deleted", server.name()))?;
     problem(server, &deployment).await

@@ -1,6 +1,6 @@
-//! Having agents remove all that they applied.
+//! Has agents remove all that they applied.
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use jiff::SignedDuration;
 use kube::ResourceExt;
 use pennant_api::{cluster::ManagedCluster, condition, condition::STALLED, text};
@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::installation::Installation;
 use crate::{
-    client::{delete::has_finalizer, work::WorkSummary},
+    client::{Work, has_finalizer},
     ops::{
         remove,
         wait::{Progress, wait_for},
@@ -22,7 +22,7 @@ pub async fn works(
     hub: &Installation,
     clusters: &[&ManagedCluster],
     timeout: SignedDuration,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let names: Vec<String> = clusters.iter().map(|it| it.name_any()).collect();
     for record in clusters {
         for orphan in record.status.iter().flat_map(|it| &it.orphaned_works) {
@@ -41,7 +41,7 @@ pub async fn works(
         _ => Request::get(paths::ALL_WORKS),
     };
     wait_for(timeout, async || {
-        let mut works: Vec<WorkSummary> = hub.list(list.clone()).await?;
+        let mut works: Vec<Work> = hub.list(list.clone()).await?;
         works.retain(|work| names.iter().any(|name| name == work.cluster()));
         let mut left = Vec::new();
         for work in &works {

@@ -1,7 +1,7 @@
 //! What a person chose for an install. It is kept on the Deployment, so that an upgrade changes only
 //! what its flags name.
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ pub struct AgentSettings {
 }
 
 impl PodSettings {
-    pub fn with(self, flags: &PodArgs) -> anyhow::Result<Self> {
+    pub fn with(self, flags: &PodArgs) -> Result<Self> {
         let flag = |value: &Option<String>, before| value.clone().unwrap_or(before);
         let https_proxy = flag(&flags.https_proxy, self.https_proxy);
         // Not left to clap, whose message would show a password.

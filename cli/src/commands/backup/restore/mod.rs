@@ -7,7 +7,7 @@ mod write;
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use clap::Args;
 use jiff::SignedDuration;
 use pennant_api::text::duration;
@@ -52,7 +52,7 @@ pub struct RestoreArgs {
     pub timeout: SignedDuration,
 }
 
-pub async fn run(hub: &ClusterClient, args: &RestoreArgs) -> anyhow::Result<()> {
+pub async fn run(hub: &ClusterClient, args: &RestoreArgs) -> Result<()> {
     let Some(path) = &args.file else {
         return review::resume_unchanged(hub, args.timeout).await;
     };

@@ -4,13 +4,10 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use kube::ResourceExt;
-use pennant_api::{
-    cluster::{ManagedCluster, is_cluster_namespace},
-    text::first_of,
-};
+use pennant_api::{cluster::is_cluster_namespace, text::first_of};
 use pennant_runtime::{
     client,
     client::{Meta, Request},
@@ -21,13 +18,13 @@ use serde_json::json;
 
 use crate::{
     client::ClusterClient,
-    commands::backup::snapshot::{BackupObject, ObjectKind, Snapshot},
+    commands::backup::snapshot::{Object, ObjectKind, Snapshot},
 };
 
 const NAME: &str = "pennant-restore";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum RestoreStage {
+pub enum Stage {
     /// Nothing uses the state yet, so all of it can be written again.
     Storing,
     /// Addons run and agents connect, so only what is missing is added.
@@ -38,7 +35,7 @@ pub enum RestoreStage {
 pub struct RestoreProgress {
     /// When the backup was made.
     backup: Timestamp,
-    stage: RestoreStage,
+    stage: Stage,
 }
 
 #[derive(Deserialize)]
@@ -51,17 +48,13 @@ fn path(hub: &ClusterClient) -> String {
 }
 
 impl RestoreProgress {
-    pub async fn read(hub: &ClusterClient) -> anyhow::Result<Option<Self>> {
+    pub async fn read(hub: &ClusterClient) -> Result<Option<Self>> {
         let stored: Option<ProgressConfigMap> = hub.find(path(hub)).await?;
         Ok(stored.map(|stored| stored.data))
     }
 }
 
-async fn record(
-    hub: &ClusterClient,
-    snapshot: &Snapshot,
-    stage: RestoreStage,
-) -> anyhow::Result<()> {
+async fn record(hub: &ClusterClient, snapshot: &Snapshot, stage: Stage) -> Result<()> {
     let data = RestoreProgress {
         backup: snapshot.header.created,
         stage,
@@ -75,7 +68,7 @@ async fn record(
 }
 
 /// Checks the hub before anything is written to it, and says where to start.
-pub async fn begin(hub: &ClusterClient, snapshot: &Snapshot) -> anyhow::Result<RestoreStage> {
+pub async fn begin(hub: &ClusterClient, snapshot: &Snapshot) -> Result<Stage> {
     let works = first(hub, paths::ALL_WORKS).await?;
     let namespaces: Vec<Meta> = hub
         .list(Request::get("/api/v1/namespaces").metadata_list())
@@ -92,9 +85,9 @@ pub async fn begin(hub: &ClusterClient, snapshot: &Snapshot) -> anyhow::Result<R
             earlier.backup
         ),
         Some(RestoreProgress {
-            stage: RestoreStage::Opening,
+            stage: Stage::Opening,
             ..
-        }) => return Ok(RestoreStage::Opening),
+        }) => return Ok(Stage::Opening),
         _ => {}
     }
     let checks = async {
@@ -107,23 +100,23 @@ pub async fn begin(hub: &ClusterClient, snapshot: &Snapshot) -> anyhow::Result<R
         check_namespaces(snapshot, &namespaces)
     };
     checks.await.context("nothing was written")?;
-    record(hub, snapshot, RestoreStage::Storing).await?;
-    Ok(RestoreStage::Storing)
+    record(hub, snapshot, Stage::Storing).await?;
+    Ok(Stage::Storing)
 }
 
-/// Ends [`RestoreStage::Storing`].
-pub async fn open(hub: &ClusterClient, snapshot: &Snapshot) -> anyhow::Result<()> {
+/// Ends [`Stage::Storing`].
+pub async fn open(hub: &ClusterClient, snapshot: &Snapshot) -> Result<()> {
     // GitOps may have made an Addon meanwhile.
     ensure_idle(hub).await?;
-    record(hub, snapshot, RestoreStage::Opening).await
+    record(hub, snapshot, Stage::Opening).await
 }
 
-pub async fn finish(hub: &ClusterClient) -> anyhow::Result<()> {
+pub async fn finish(hub: &ClusterClient) -> Result<()> {
     hub.delete(&path(hub), &json!({})).await
 }
 
-async fn ensure_idle(hub: &ClusterClient) -> anyhow::Result<()> {
-    let clusters: Vec<ManagedCluster> = hub.list(Request::get(paths::CLUSTERS)).await?;
+async fn ensure_idle(hub: &ClusterClient) -> Result<()> {
+    let clusters = hub.clusters().await?;
     let enrolled = clusters
         .iter()
         .filter(|it| !it.spec.enrolled_keys.is_empty());
@@ -144,17 +137,17 @@ async fn ensure_idle(hub: &ClusterClient) -> anyhow::Result<()> {
 }
 
 /// The name of any one object in a collection.
-async fn first(hub: &ClusterClient, collection: &str) -> anyhow::Result<Option<String>> {
+async fn first(hub: &ClusterClient, collection: &str) -> Result<Option<String>> {
     let list = Request::get(collection).metadata_list();
     let found = hub.api.scan(list, 1, |it: Meta| it.metadata.name).await;
     found.map_err(|error: client::Error| hub.explain(error))
 }
 
-fn check_namespaces(snapshot: &Snapshot, existing: &[Meta]) -> anyhow::Result<()> {
+fn check_namespaces(snapshot: &Snapshot, existing: &[Meta]) -> Result<()> {
     let own = snapshot
         .of(ObjectKind::Namespace)
         .filter(|it| is_cluster_namespace(&it.metadata));
-    let own: HashSet<&str> = own.map(BackupObject::name).collect();
+    let own: HashSet<&str> = own.map(Object::name).collect();
     let taken = existing.iter().map(|it| &it.metadata);
     let taken: Vec<String> = (taken
         .filter(|it| !is_cluster_namespace(it) || it.deletion_timestamp.is_some()))

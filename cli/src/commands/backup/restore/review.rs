@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use futures::StreamExt;
 use jiff::SignedDuration;
 use kube::{ResourceExt, core::SelectorExt};
@@ -27,7 +27,7 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use super::{REQUESTS_AT_ONCE, progress::RestoreProgress};
 use crate::{
-    client::{ClusterClient, work::WorkSummary},
+    client::{ClusterClient, Work},
     commands::backup::note_list,
     ops::{
         diff, restore_pause,
@@ -79,7 +79,7 @@ struct Review<'a> {
     diffs: Semaphore,
 }
 
-pub async fn resume_unchanged(hub: &ClusterClient, timeout: SignedDuration) -> anyhow::Result<()> {
+pub async fn resume_unchanged(hub: &ClusterClient, timeout: SignedDuration) -> Result<()> {
     ensure!(
         RestoreProgress::read(hub).await?.is_none(),
         "the restore has not finished; run `pennant restore FILE` again first"
@@ -139,8 +139,8 @@ pub async fn resume_unchanged(hub: &ClusterClient, timeout: SignedDuration) -> a
 }
 
 /// The clusters that still have the pause which a restore gave them.
-async fn restored(hub: &ClusterClient) -> anyhow::Result<Vec<(ManagedCluster, Pause)>> {
-    let all: Vec<ManagedCluster> = hub.list(Request::get(paths::CLUSTERS)).await?;
+async fn restored(hub: &ClusterClient) -> Result<Vec<(ManagedCluster, Pause)>> {
+    let all = hub.clusters().await?;
     let with_pause = |cluster: ManagedCluster| {
         let pause = Pause::read(Scope::ManagedCluster, cluster.metadata.annotations.as_ref());
         Some((cluster, pause.filter(restore_pause::came_from_a_restore)?))
@@ -164,11 +164,7 @@ fn selects(addon: &Addon, cluster: &ManagedCluster) -> bool {
 
 impl Review<'_> {
     /// Resumes the cluster, or gives the reasons not to.
-    async fn resume(
-        &self,
-        cluster: &ManagedCluster,
-        pause: &Pause,
-    ) -> anyhow::Result<Vec<StillPaused>> {
+    async fn resume(&self, cluster: &ManagedCluster, pause: &Pause) -> Result<Vec<StillPaused>> {
         if !pause.is_from_restore() {
             return Ok(vec![StillPaused::PausedBefore]);
         }
@@ -196,7 +192,7 @@ impl Review<'_> {
         Ok(reasons)
     }
 
-    async fn compare(&self, target: &Target, work: &WorkSummary) -> Option<StillPaused> {
+    async fn compare(&self, target: &Target, work: &Work) -> Option<StillPaused> {
         let _permit = self.diffs.acquire().await;
         let name = work.name().to_owned();
         let is_stalled = condition::holds(&work.status.conditions, STALLED).is_some();
@@ -214,7 +210,7 @@ impl Review<'_> {
     }
 
     /// Fails if someone has paused it anew meanwhile.
-    async fn lift(&self, cluster: &ManagedCluster) -> anyhow::Result<()> {
+    async fn lift(&self, cluster: &ManagedCluster) -> Result<()> {
         let at = |name: &str| in_metadata("annotations", name);
         let tests = [pause::BY, pause::REASON, pause::SINCE]
             .map(|name| json!({"op": "test", "path": at(name), "value": cluster.annotations().get(name)}));

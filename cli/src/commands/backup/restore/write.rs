@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use pennant_api::{cluster::ManagedCluster, pause::Scope};
@@ -21,10 +21,10 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use super::{REQUESTS_AT_ONCE, progress, progress::RestoreStage};
+use super::{REQUESTS_AT_ONCE, progress, progress::Stage};
 use crate::{
     client::ClusterClient,
-    commands::backup::snapshot::{BackupObject, ObjectKind, Snapshot},
+    commands::backup::snapshot::{Object, ObjectKind, Snapshot},
     ops::restore_pause,
 };
 
@@ -37,14 +37,10 @@ enum Existing {
     Replace,
 }
 
-pub async fn write_all(
-    hub: &ClusterClient,
-    snapshot: &Snapshot,
-    stage: RestoreStage,
-) -> anyhow::Result<()> {
+pub async fn write_all(hub: &ClusterClient, snapshot: &Snapshot, stage: Stage) -> Result<()> {
     let (backup, now) = (snapshot.header.created, Timestamp::now());
-    let keep = async |object: &BackupObject| put(hub, object, Existing::Keep).await;
-    let replace = async |object: &BackupObject| put(hub, object, Existing::Replace).await;
+    let keep = async |object: &Object| put(hub, object, Existing::Keep).await;
+    let replace = async |object: &Object| put(hub, object, Existing::Replace).await;
     let secrets = |tokens: bool| {
         snapshot
             .of(ObjectKind::Secret)
@@ -52,7 +48,7 @@ pub async fn write_all(
     };
     let clusters = || snapshot.of(ObjectKind::ManagedCluster);
 
-    if stage == RestoreStage::Storing {
+    if stage == Stage::Storing {
         each(snapshot.of(ObjectKind::Namespace), keep).await?;
         each(clusters(), async |cluster| {
             let mut paused = with_pause(cluster, Scope::ManagedCluster, backup, now);
@@ -61,7 +57,7 @@ pub async fn write_all(
         })
         .await?;
         each(secrets(false), replace).await?;
-        let known: HashSet<&str> = clusters().map(BackupObject::name).collect();
+        let known: HashSet<&str> = clusters().map(Object::name).collect();
         each(snapshot.of(ObjectKind::ManifestWork), async |work| {
             match work.namespace().is_some_and(|name| known.contains(name)) {
                 true => replace(work).await,
@@ -85,22 +81,17 @@ pub async fn write_all(
     progress::finish(hub).await
 }
 
-fn with_pause(
-    object: &BackupObject,
-    scope: Scope,
-    backup: Timestamp,
-    now: Timestamp,
-) -> BackupObject {
+fn with_pause(object: &Object, scope: Scope, backup: Timestamp, now: Timestamp) -> Object {
     let mut object = object.clone();
     restore_pause::set(&mut object.metadata, scope, backup, now);
     object
 }
 
 async fn each<'a>(
-    objects: impl Iterator<Item = &'a BackupObject>,
-    write: impl AsyncFn(&BackupObject) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let write = async |object: &BackupObject| {
+    objects: impl Iterator<Item = &'a Object>,
+    write: impl AsyncFn(&Object) -> Result<()>,
+) -> Result<()> {
+    let write = async |object: &Object| {
         (write(object).await).with_context(|| format!("cannot write the {}", object.label()))
     };
     (futures::stream::iter(objects).map(write))
@@ -122,7 +113,7 @@ async fn retrying(write: impl AsyncFn() -> Result<(), client::Error>) -> Result<
 }
 
 /// A cluster's spec without its keys, and the keys.
-fn split_keys(cluster: &BackupObject) -> anyhow::Result<(Box<RawValue>, Option<Value>)> {
+fn split_keys(cluster: &Object) -> Result<(Box<RawValue>, Option<Value>)> {
     let spec = cluster.spec.as_ref().map_or("{}", |spec| spec.get());
     let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec)?;
     let keys = fields.remove("enrolledKeys").map(|keys| keys.get().parse());
@@ -132,7 +123,7 @@ fn split_keys(cluster: &BackupObject) -> anyhow::Result<(Box<RawValue>, Option<V
 /// Gives a cluster its keys, and with them the pause again, in case something has lifted it.
 async fn restore_keys(
     hub: &ClusterClient,
-    paused: &BackupObject,
+    paused: &Object,
     keys: &Value,
 ) -> Result<(), client::Error> {
     let path = paths::cluster_path(paused.name());
@@ -150,7 +141,7 @@ async fn restore_keys(
         .await
 }
 
-async fn put(hub: &ClusterClient, object: &BackupObject, existing: Existing) -> anyhow::Result<()> {
+async fn put(hub: &ClusterClient, object: &Object, existing: Existing) -> Result<()> {
     let collection = object.collection(&hub.namespace);
     let path = format!("{collection}/{}", escape(object.name()));
     let writing = async || {
@@ -192,7 +183,7 @@ async fn overwrite(
     hub: &ClusterClient,
     collection: &str,
     path: &str,
-    object: &BackupObject,
+    object: &Object,
 ) -> Result<(), client::Error> {
     let live: Meta = hub.api.send(Request::get(path).metadata()).await?;
     if live.metadata.deletion_timestamp.is_none() {

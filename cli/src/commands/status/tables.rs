@@ -1,134 +1,23 @@
-//! `pennant status`.
+//! Formats the fleet, or one work, for `pennant status`. It does no I/O.
 
-use std::{io::IsTerminal, sync::Arc, time::Duration};
-
-use anyhow::bail;
-use clap::Args;
+use anyhow::Result;
 use pennant_api::text;
-use pennant_runtime::paths;
 use serde_json::json;
 
+use super::StatusArgs;
 use crate::{
-    client::ClusterClient,
-    flags::{Connection, OutputArgs, work_name},
     ops::{
-        fleet,
         fleet::{
-            Fleet, cluster_table, live,
+            Fleet, cluster_table,
             rows::{AddonRow, WorkDetails, WorkRow, WorkState},
         },
-        patches,
-        target::{Target, TargetArgs},
+        target::Target,
     },
     output,
-    output::{Format, Table},
+    output::Table,
 };
 
-const REFRESH: Duration = Duration::from_secs(1);
-
-#[derive(Args)]
-pub struct StatusArgs {
-    /// Show only works of this name
-    #[arg(value_parser = work_name)]
-    pub name: Option<String>,
-
-    #[command(flatten)]
-    pub target: TargetArgs,
-
-    /// Keep showing it as it changes
-    #[arg(short, long)]
-    pub watch: bool,
-
-    #[command(flatten)]
-    pub output: OutputArgs,
-}
-
-pub async fn run(connection: &Connection, args: &StatusArgs) -> anyhow::Result<()> {
-    let client = &args.target.connect(connection).await?;
-    let target = (args.target.local || args.target.cluster()?.is_some())
-        .then(|| Target::of(&args.target))
-        .transpose()?;
-    if !args.watch {
-        return output::print(&read(client, args, target.as_ref()).await?);
-    }
-    // A whole fleet is too much to read again and again.
-    let live = match target {
-        None => Some(live::start(Arc::new(client.clone())).await?),
-        Some(_) => None,
-    };
-    let mut shown = None;
-    loop {
-        let text = match live.as_ref().map(|live| live.borrow().clone()) {
-            Some(live) => live.problem.map_or_else(
-                || overview(args, &live.fleet),
-                |problem| Err(anyhow::anyhow!(problem)),
-            ),
-            None => read(client, args, target.as_ref()).await,
-        };
-        // After a first success, the watch outlasts trouble.
-        let text = if shown.is_none() {
-            Ok(text?)
-        } else {
-            text.map_err(|error| format!("{error:#}"))
-        };
-        if shown.as_ref() != Some(&text) {
-            let start = match args.output.data() {
-                Some(Format::Yaml) => "---\n",
-                None if std::io::stdout().is_terminal() => "\x1b[H\x1b[J",
-                None if shown.is_some() => "\n",
-                _ => "",
-            };
-            match &text {
-                Ok(text) if !output::try_print(&format!("{start}{text}"))? => return Ok(()),
-                Ok(_) => {}
-                Err(error) => output::note(&format!("error: {}", text::printable(error))),
-            }
-        }
-        shown = Some(text);
-        tokio::time::sleep(REFRESH).await;
-    }
-}
-
-async fn read(
-    client: &ClusterClient,
-    args: &StatusArgs,
-    target: Option<&Target>,
-) -> anyhow::Result<String> {
-    let name = args.name.as_deref();
-    let fleet = match (target, name) {
-        (Some(target), Some(name)) => return work_details(client, args, target, name).await,
-        (Some(Target::Local), None) => Fleet {
-            works: fleet::row_map(&Target::Local.works(client).await?),
-            ..Fleet::default()
-        },
-        (Some(Target::Cluster(cluster)), None) => Fleet::read(client, Some(cluster), None).await?,
-        (None, _) => Fleet::read(client, None, name).await?,
-    };
-    if let Some(name) =
-        name.filter(|name| fleet.works.is_empty() && !fleet.addons.contains_key(*name))
-    {
-        let hint = client.suggest(paths::ALL_WORKS.to_owned(), name).await;
-        bail!(
-            "there is no work {name} on any cluster; {}",
-            hint.unwrap_or("`pennant status` lists them".to_owned())
-        );
-    }
-    let stale = match target {
-        Some(target @ Target::Local) => offline_notice(client, args, target).await,
-        _ => String::new(),
-    };
-    Ok(stale + &overview(args, &fleet)?)
-}
-
-/// A line to start with, if the agent is offline.
-async fn offline_notice(client: &ClusterClient, args: &StatusArgs, target: &Target) -> String {
-    match args.output.data().is_none() && target.is_offline(client, args.name.as_deref()).await {
-        true => format!("As last reported: {}.\n\n", target.offline_message(client)),
-        false => String::new(),
-    }
-}
-
-fn overview(args: &StatusArgs, fleet: &Fleet) -> anyhow::Result<String> {
+pub fn overview(args: &StatusArgs, fleet: &Fleet) -> Result<String> {
     let is_named = |name: &String| args.name.as_ref().is_none_or(|wanted| wanted == name);
     let clusters: Vec<_> = fleet
         .clusters
@@ -232,31 +121,21 @@ fn work_row(work: &WorkRow, fleet: &Fleet) -> [String; 7] {
     ]
 }
 
-async fn work_details(
-    client: &ClusterClient,
-    args: &StatusArgs,
-    target: &Target,
-    name: &str,
-) -> anyhow::Result<String> {
-    let work = target.work(client, name).await?;
-    let patched = patches::how_to_remove(target, &work);
-    let details = WorkDetails::of(work);
-    if let Some(format) = args.output.data() {
-        return output::encode(format, &details);
-    }
+/// `patched` says how to remove the work's patches, if it has any.
+pub fn details(target: &Target, details: WorkDetails, patched: Option<String>) -> String {
     let WorkDetails {
         row,
         conditions,
         resources,
         omitted_resources,
     } = details;
-    let stale = offline_notice(client, args, target).await;
+    let name = &row.name;
     let mut sections = vec![match target {
         Target::Cluster(cluster) => format!(
-            "{stale}{name} on {cluster}, generation {}: {:?}",
+            "{name} on {cluster}, generation {}: {:?}",
             row.generation, row.state
         ),
-        Target::Local => format!("{stale}{name} on this cluster: {:?}", row.state),
+        Target::Local => format!("{name} on this cluster: {:?}", row.state),
     }];
     if !conditions.is_empty() {
         let rows = conditions.into_iter().map(|c| {
@@ -300,5 +179,5 @@ async fn work_details(
         (omitted_resources > 0).then(|| format!("{omitted_resources} more are not listed.")),
     );
     sections.extend(patched.map(|how| text::printable(&format!("It is patched: {how}."))));
-    Ok(sections.join("\n\n"))
+    sections.join("\n\n")
 }

@@ -1,6 +1,5 @@
-//! `pennant why`.
+//! Decides what keeps a work from being Ready and current on a cluster. It does no I/O.
 
-use clap::Args;
 use jiff::Timestamp;
 use pennant_api::{
     Reason,
@@ -10,50 +9,31 @@ use pennant_api::{
     condition::{APPLIED, ConditionStatus, DRIFTED, READY, STALLED},
     pause::{Pause, Scope},
     status::ResourceState,
-    text::printable,
 };
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_render::masking;
-use pennant_runtime::{
-    paths,
-    request::{PodProblem, Query},
-};
+use pennant_runtime::request::PodProblem;
 use serde::Serialize;
-use serde_json::json;
 
 use crate::{
-    client::{ClusterClient, connectivity::is_offline, work::WorkSummary},
-    flags::WorkArgs,
+    client::{Work, is_offline},
     ops::{
         addon::{current_status, progress_message},
         fleet::rows::{AddonRow, ClusterRow, Row, WorkRow},
-        query,
         target::Target,
     },
     output,
-    output::Format,
 };
 
 const MAX_OBJECTS: usize = 10;
-const MAX_PODS: usize = 3;
-
-#[derive(Args)]
-pub struct WhyArgs {
-    #[command(flatten)]
-    pub work: WorkArgs,
-
-    /// Print it as data
-    #[arg(short, long, value_name = "FORMAT")]
-    pub output: Option<Format>,
-}
 
 #[derive(Debug, Serialize)]
-struct Cause {
+pub struct Cause {
     /// One word, for programs.
-    reason: String,
-    message: String,
+    pub reason: String,
+    pub message: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pods: Vec<PodProblem>,
+    pub pods: Vec<PodProblem>,
 }
 
 fn cause(reason: impl ToString, message: impl Into<String>) -> Cause {
@@ -64,129 +44,19 @@ fn cause(reason: impl ToString, message: impl Into<String>) -> Cause {
     }
 }
 
-pub async fn run(hub: &ClusterClient, args: &WhyArgs) -> anyhow::Result<()> {
-    let (name, target) = (&args.work.name, Target::Cluster(args.work.cluster.clone()));
-    let cluster = hub.cluster(target.name()).await?;
-    let (addon, work): (Option<Addon>, Option<WorkSummary>) = (
-        hub.find(paths::addon_path(name)).await?,
-        hub.find(target.path(name)).await?,
-    );
-    let is_orphan = cluster
-        .status
-        .iter()
-        .any(|status| status.orphaned_works.contains(name));
-    if addon.is_none() && work.is_none() && !is_orphan {
-        let hint = hub.suggest(paths::ADDONS.to_owned(), name).await;
-        return match hint {
-            Some(hint) => Err(anyhow::anyhow!(
-                "there is no Addon {name}, and no such work on {}; {hint}",
-                target.name()
-            )),
-            None => target.work(hub, name).await.map(drop),
-        };
-    }
-    let unhealthy_objects = work.as_ref().is_some_and(|work| {
-        !unhealthy_objects(work).is_empty() && !is_offline(&cluster, Some(&work.instance()))
-    });
-    let pods = match unhealthy_objects {
-        true => query::send::<Vec<PodProblem>>(hub, &target, name, &Query::Pods)
-            .await
-            .unwrap_or_else(|error| {
-                output::note(&printable(&format!("Cannot ask about the pods: {error:#}")));
-                Vec::new()
-            }),
-        false => Vec::new(),
-    };
-    let causes = causes(
-        name,
-        &cluster,
-        addon.as_ref(),
-        work.as_ref(),
-        &pods.concat(),
-    );
-    match args.output {
-        Some(format) => output::data(format, &json!({"causes": causes})),
-        None => output::print(&causes.iter().map(show).collect::<Vec<_>>().join("\n")),
-    }
-}
-
-fn show(cause: &Cause) -> String {
-    let reason = output::paint(anstyle::Style::new().bold(), &printable(&cause.reason));
-    let pod = |pod: &PodProblem| {
-        let container = pod
-            .container
-            .as_ref()
-            .map(|name| format!(", container {name}"))
-            .unwrap_or_default();
-        printable(
-            format!(
-                "  pod {}{container}: {}: {}",
-                pod.pod, pod.reason, pod.message
-            )
-            .trim_end_matches([':', ' ']),
-        )
-    };
-    let more = (cause.pods.len() > MAX_PODS)
-        .then(|| format!("  and {} more pods", cause.pods.len() - MAX_PODS));
-    let lines = [format!("{reason}: {}", printable(&cause.message))]
-        .into_iter()
-        .chain(cause.pods.iter().take(MAX_PODS).map(pod));
-    lines.chain(more).collect::<Vec<_>>().join("\n")
-}
-
 /// Everything that keeps the work from being Ready and current, from the outside in. Pure.
-fn causes(
+pub fn find(
     name: &str,
     cluster: &ManagedCluster,
     addon: Option<&Addon>,
-    work: Option<&WorkSummary>,
+    work: Option<&Work>,
     pods: &[PodProblem],
 ) -> Vec<Cause> {
     let (row, now) = (ClusterRow::of(cluster), Timestamp::now());
     let target = Target::Cluster(row.name.clone());
-    let mut all = Vec::new();
-    if !row.connected {
-        all.push(match output::since(row.last_contact.as_deref(), now) {
-            Some(age) => cause(
-                Reason::Offline,
-                format!(
-                    "the agent of {} has been offline for {age}; the rest is as it last reported",
-                    row.name
-                ),
-            ),
-            None => cause(
-                Reason::Offline,
-                format!("no agent has connected as {}", row.name),
-            ),
-        });
-    }
-    if let Some(instance) = work
-        .map(WorkSummary::instance)
-        .filter(|it| row.connected && is_offline(cluster, Some(it)))
-    {
-        let message = format!(
-            "the instance {instance} of {} is offline; the rest is as it last reported",
-            row.name
-        );
-        all.push(cause(Reason::Offline, message));
-    }
-    let own_addon = addon.filter(|_| work.is_none_or(WorkSummary::is_generated));
-    let on_hub = [
-        (Scope::ManifestWork, work.map(|work| &work.metadata)),
-        (Scope::ManagedCluster, Some(&cluster.metadata)),
-        (Scope::Addon, own_addon.map(|addon| &addon.metadata)),
-    ];
-    let on_hub = on_hub
-        .into_iter()
-        .filter_map(|(scope, metadata)| Pause::read(scope, metadata?.annotations.as_ref()));
-    let local = work
-        .iter()
-        .flat_map(|work| &work.status.pauses)
-        .filter(|pause| !pause.scope.is_on_hub());
-    let pauses: Vec<Pause> = on_hub
-        .chain(local.cloned())
-        .filter(|pause| pause.in_force(now))
-        .collect();
+    let mut all = Vec::from_iter(offline_cause(cluster, &row, work, now));
+
+    let pauses = pauses_in_force(cluster, addon, work, now);
     for pause in &pauses {
         let reason = if pause.is_render_only() {
             Reason::RenderOnly
@@ -216,41 +86,89 @@ fn causes(
     all
 }
 
-/// Why the cluster lacks the Addon's latest revision, if it does.
+fn offline_cause(
+    cluster: &ManagedCluster,
+    row: &ClusterRow,
+    work: Option<&Work>,
+    now: Timestamp,
+) -> Option<Cause> {
+    const STALE: &str = "the rest is as it last reported";
+    let name = &row.name;
+    let message = match output::since(row.last_contact.as_deref(), now) {
+        _ if row.connected => {
+            let instance = Some(work?.instance()).filter(|it| is_offline(cluster, Some(it)))?;
+            format!("the instance {instance} of {name} is offline; {STALE}")
+        }
+        Some(age) => format!("the agent of {name} has been offline for {age}; {STALE}"),
+        None => format!("no agent has connected as {name}"),
+    };
+    Some(cause(Reason::Offline, message))
+}
+
+fn pauses_in_force(
+    cluster: &ManagedCluster,
+    addon: Option<&Addon>,
+    work: Option<&Work>,
+    now: Timestamp,
+) -> Vec<Pause> {
+    let own_addon = addon.filter(|_| work.is_none_or(Work::is_generated));
+    let on_hub = [
+        (Scope::ManifestWork, work.map(|work| &work.metadata)),
+        (Scope::ManagedCluster, Some(&cluster.metadata)),
+        (Scope::Addon, own_addon.map(|addon| &addon.metadata)),
+    ];
+    let on_hub = on_hub
+        .into_iter()
+        .filter_map(|(scope, metadata)| Pause::read(scope, metadata?.annotations.as_ref()));
+    let local = work
+        .iter()
+        .flat_map(|work| &work.status.pauses)
+        .filter(|pause| !pause.scope.is_on_hub());
+    on_hub
+        .chain(local.cloned())
+        .filter(|pause| pause.in_force(now))
+        .collect()
+}
+
+/// Explains a cluster that the Addon does not select, unless its work is hand-written.
+fn unselected_cause(
+    addon: &Addon,
+    row: &AddonRow,
+    cluster: &ClusterRow,
+    work: Option<&Work>,
+) -> Option<Cause> {
+    if work.is_some_and(|work| !work.is_generated()) {
+        return None;
+    }
+    let progress = progress_message(addon);
+    let Some(selector) = row.selector() else {
+        let message = format!("the Addon selects no cluster: {progress}");
+        return Some(cause("NotSelected", message));
+    };
+    let labels = Some(cluster.own_labels()).filter(|labels| !labels.is_empty());
+    let (name, labels) = (&cluster.name, labels.as_deref().unwrap_or("no labels"));
+    let mismatch = format!("the Addon selects {selector}, and {name} has {labels}");
+    let holds_removals = current_status(addon).is_some_and(|it| it.held_removals.is_some());
+    Some(match work.is_some() && holds_removals {
+        true => cause(Reason::RemovalHeld, format!("{mismatch}; {progress}")),
+        false => cause("NotSelected", mismatch),
+    })
+}
+
+/// Says why the cluster lacks the Addon's latest revision, if it does.
 fn addon_cause(
     addon: &Addon,
     cluster: &ClusterRow,
-    work: Option<&WorkSummary>,
+    work: Option<&Work>,
     paused: bool,
 ) -> Option<Cause> {
-    let (row, held) = (AddonRow::of(addon), work.map(WorkRow::of));
+    let (row, work_row) = (AddonRow::of(addon), work.map(WorkRow::of));
     let (revision, name) = (row.revision, &cluster.name);
     let Some(stage) = row.stage_of(&cluster.labels) else {
-        let labels = Some(cluster.own_labels()).filter(|labels| !labels.is_empty());
-        let labels = labels.as_deref().unwrap_or("no labels");
-        let is_blocked = work.is_some_and(WorkSummary::is_generated)
-            && current_status(addon).is_some_and(|it| it.held_removals.is_some());
-        return match row.selector() {
-            Some(selector) if is_blocked => Some(cause(
-                Reason::RemovalHeld,
-                format!(
-                    "the Addon selects {selector}, and {name} has {labels}; {}",
-                    progress_message(addon)
-                ),
-            )),
-            _ if held.is_some_and(|held| held.revision_digest.is_none()) => None,
-            Some(selector) => Some(cause(
-                "NotSelected",
-                format!("the Addon selects {selector}, and {name} has {labels}"),
-            )),
-            None => Some(cause(
-                "NotSelected",
-                format!("the Addon selects no cluster: {}", progress_message(addon)),
-            )),
-        };
+        return unselected_cause(addon, &row, cluster, work);
     };
-    let has_latest =
-        held.is_some_and(|held| held.revision_digest.as_ref() == Some(&row.revision_digest));
+    let has_latest = work_row
+        .is_some_and(|work_row| work_row.revision_digest.as_ref() == Some(&row.revision_digest));
     if let Some(masked) = masking_patch(addon, name).filter(|_| has_latest) {
         return Some(cause(
             Reason::MaskedByPatch,
@@ -319,7 +237,7 @@ fn masking_patch<'a>(addon: &'a Addon, cluster: &str) -> Option<&'a String> {
 }
 
 /// The objects that are not healthy, the failed ones first.
-fn unhealthy_objects(work: &WorkSummary) -> Vec<(ObjectRef, ResourceState, &str)> {
+pub fn unhealthy(work: &Work) -> Vec<(ObjectRef, ResourceState, &str)> {
     let mut all: Vec<_> = (work.status.resources.iter())
         .filter(|entry| {
             !matches!(entry.state, ResourceState::Ready | ResourceState::Released)
@@ -349,12 +267,12 @@ fn unhealthy_objects(work: &WorkSummary) -> Vec<(ObjectRef, ResourceState, &str)
     all
 }
 
-fn work_causes(work: &WorkSummary, pods: &[PodProblem]) -> Vec<Cause> {
+fn work_causes(work: &Work, pods: &[PodProblem]) -> Vec<Cause> {
     let conditions = work.current_conditions().unwrap_or_default();
     let Some(ready) = condition::find(conditions, READY) else {
         return vec![cause(Reason::Pending, work.progress_message())];
     };
-    let unhealthy_objects = unhealthy_objects(work);
+    let unhealthy = unhealthy(work);
     let mut all = Vec::new();
     if let Some(nil) =
         condition::find(conditions, APPLIED).filter(|applied| applied.reason == Reason::NoManifests)
@@ -362,7 +280,7 @@ fn work_causes(work: &WorkSummary, pods: &[PodProblem]) -> Vec<Cause> {
         all.push(cause(&nil.reason, &nil.message));
     }
     // Otherwise its message only repeats that of an object.
-    let about_an_object = unhealthy_objects
+    let about_an_object = unhealthy
         .iter()
         .any(|(object, ..)| ready.message.contains(&format!("{object}: ")));
     if ready.status != ConditionStatus::True && !about_an_object && all.is_empty() {
@@ -376,7 +294,7 @@ fn work_causes(work: &WorkSummary, pods: &[PodProblem]) -> Vec<Cause> {
             &ready.message,
         ));
     }
-    for (object, state, message) in unhealthy_objects.iter().take(MAX_OBJECTS) {
+    for (object, state, message) in unhealthy.iter().take(MAX_OBJECTS) {
         let pods = pods
             .iter()
             .filter(|pod| pod.owner == *object)
@@ -387,12 +305,12 @@ fn work_causes(work: &WorkSummary, pods: &[PodProblem]) -> Vec<Cause> {
             ..cause(format!("{state:?}"), format!("{object}: {message}"))
         });
     }
-    if unhealthy_objects.len() > MAX_OBJECTS {
+    if unhealthy.len() > MAX_OBJECTS {
         all.push(cause(
             "More",
             format!(
                 "`pennant status` lists {} more objects",
-                unhealthy_objects.len() - MAX_OBJECTS
+                unhealthy.len() - MAX_OBJECTS
             ),
         ));
     }
