@@ -8,7 +8,7 @@ use pennant_api::applied::{DrainRecord, DrainState, DrainedUpdate, UpdatePhase};
 
 /// An update of a work that this one depends on.
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct DrainRequest {
     pub work: String,
     pub id: String,
 }
@@ -24,7 +24,7 @@ pub struct Dependent {
 
 #[derive(Clone, Debug, Default)]
 pub struct Neighbours {
-    pub requests: Vec<Request>,
+    pub requests: Vec<DrainRequest>,
     pub dependents: Vec<Dependent>,
 }
 
@@ -53,7 +53,7 @@ impl Neighbours {
 
 /// A work that is free to write its bundle.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Own {
+pub struct DrainInput {
     /// Its policy is PauseAndDrain.
     pub drains_first: bool,
     /// `None` if it has no rules.
@@ -69,8 +69,8 @@ pub struct Own {
 /// The record for the next pass, and whether that pass has to keep to the last bundle.
 pub fn advance(
     before: &DrainRecord,
-    own: Own,
-    around: &Neighbours,
+    own: DrainInput,
+    neighbours: &Neighbours,
     new_id: impl FnOnce() -> String,
 ) -> (DrainRecord, bool) {
     let mut record = DrainRecord {
@@ -78,10 +78,10 @@ pub fn advance(
         ..before.clone()
     };
     let has_rules = own.timeout_seconds.is_some();
-    let drains = own.drains_first && (has_rules || !around.dependents.is_empty());
+    let drains = own.drains_first && (has_rules || !neighbours.dependents.is_empty());
     let due = drains && (own.changed || record.handed_over);
     // Stopping early would only lengthen the outage, unless it is stopped already.
-    let can_drain = due && around.blocker().is_none();
+    let can_drain = due && neighbours.blocker().is_none();
     let starts = can_drain && (!own.waits || record.state != DrainState::Running);
     record.update = match record.update.take().filter(|_| drains) {
         Some(update) if update.phase == UpdatePhase::Applying => Some(update),
@@ -90,15 +90,15 @@ pub fn advance(
             phase: UpdatePhase::Draining,
             ..update
         }),
-        Some(update) => (!own.settled && !around.dependents.is_empty()).then_some(update),
+        Some(update) => (!own.settled && !neighbours.dependents.is_empty()).then_some(update),
         None => starts.then(|| DrainedUpdate {
             id: new_id(),
             phase: UpdatePhase::Draining,
         }),
     };
 
-    let causes = around.causes(&record);
-    let dependents_are_drained = around.undrained(&causes).next().is_none();
+    let causes = neighbours.causes(&record);
+    let dependents_are_drained = neighbours.undrained(&causes).next().is_none();
     record.state = match record.state {
         _ if causes.is_empty() || !has_rules => DrainState::Running,
         DrainState::Running if dependents_are_drained => DrainState::Draining,
@@ -122,7 +122,7 @@ pub fn advance(
 
 /// The record of a work that cannot write. It keeps no other drained, unless it is half updated.
 /// `may_go_on` says that its bundle is only paused or out of reach.
-pub fn stand_still(before: &DrainRecord, may_go_on: bool, around: &Neighbours) -> DrainRecord {
+pub fn suspend(before: &DrainRecord, may_go_on: bool, neighbours: &Neighbours) -> DrainRecord {
     let mut record = before.clone();
     record
         .update
@@ -130,7 +130,7 @@ pub fn stand_still(before: &DrainRecord, may_go_on: bool, around: &Neighbours) -
     record.timeout_seconds.take_if(|_| !may_go_on);
     record.handed_over &= may_go_on;
     if record.state == DrainState::Drained {
-        record.drained_for = around.causes(&record);
+        record.drained_for = neighbours.causes(&record);
     }
     record
 }
@@ -148,7 +148,7 @@ mod tests {
     /// A chain in which each work depends on the one before.
     #[derive(Clone, Debug, Default)]
     struct Work {
-        own: Own,
+        own: DrainInput,
         record: DrainRecord,
     }
 
@@ -163,7 +163,7 @@ mod tests {
     /// One pass of one work, whose objects do at once what they are asked.
     fn pass(chain: &mut [Work], n: usize, ids: &mut u32) {
         let request = |work: &Work| {
-            Some(Request {
+            Some(DrainRequest {
                 work: String::new(),
                 id: work.record.update.clone()?.id,
             })
@@ -176,17 +176,17 @@ mod tests {
                 drained_for: work.record.drained_for.clone(),
             })
         };
-        let around = Neighbours {
+        let neighbours = Neighbours {
             requests: chain[..n].iter().filter_map(request).collect(),
             dependents: chain[n + 1..].iter().filter_map(dependent).collect(),
         };
-        let own = Own {
+        let own = DrainInput {
             waits: n > 0 && !chain[n - 1].is_ready(),
             settled: chain[n].is_ready(),
             ..chain[n].own
         };
         *ids += 1;
-        let (mut record, held) = advance(&chain[n].record, own, &around, || ids.to_string());
+        let (mut record, held) = advance(&chain[n].record, own, &neighbours, || ids.to_string());
         if !held && !own.waits && own.changed {
             chain[n].record = record.clone();
             let runs = |it: &Work| {
@@ -217,7 +217,7 @@ mod tests {
             events in prop::collection::vec((0..3usize, 0..8u8), 0..60),
         ) {
             let work = |(drains_first, rules): (bool, bool)| Work {
-                own: Own { drains_first, timeout_seconds: rules.then_some(1), ..Own::default() },
+                own: DrainInput { drains_first, timeout_seconds: rules.then_some(1), ..DrainInput::default() },
                 ..Work::default()
             };
             let (mut chain, mut ids): (Vec<Work>, _) = (kinds.into_iter().map(work).collect(), 0);
@@ -225,7 +225,7 @@ mod tests {
                 match event {
                     0 => chain[n].own.changed = true,
                     1 => chain[n].record.handed_over = true,
-                    2 => chain[n].record.update = stand_still(&chain[n].record, true, &Neighbours::default()).update,
+                    2 => chain[n].record.update = suspend(&chain[n].record, true, &Neighbours::default()).update,
                     _ => pass(&mut chain, n, &mut ids),
                 }
             }
@@ -241,12 +241,12 @@ mod tests {
 
     #[test]
     fn one_paused_dependent_keeps_no_other_drained() {
-        let own = Own {
+        let own = DrainInput {
             drains_first: true,
             changed: true,
-            ..Own::default()
+            ..DrainInput::default()
         };
-        let around = |paused| Neighbours {
+        let neighbours = |paused| Neighbours {
             dependents: vec![Dependent {
                 work: String::new(),
                 timeout_seconds: 1,
@@ -255,22 +255,27 @@ mod tests {
             }],
             ..Neighbours::default()
         };
-        let (started, _) = advance(&DrainRecord::default(), own, &around(false), String::new);
+        let (started, _) = advance(
+            &DrainRecord::default(),
+            own,
+            &neighbours(false),
+            String::new,
+        );
         assert_eq!(phase(&started), Some(UpdatePhase::Draining));
         assert_eq!(
-            advance(&started, own, &around(true), String::new),
+            advance(&started, own, &neighbours(true), String::new),
             (DrainRecord::default(), true)
         );
     }
 
     #[test]
     fn a_work_that_is_drained_for_its_dependency_stays_so_for_its_own_update() {
-        let own = Own {
+        let own = DrainInput {
             drains_first: true,
             timeout_seconds: Some(1),
             changed: true,
             waits: true,
-            ..Own::default()
+            ..DrainInput::default()
         };
         let step = |state| {
             let before = DrainRecord {

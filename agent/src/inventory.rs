@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use pennant_api::applied::{Entry, InventoryGroup};
-
-use crate::key::ObjectRef;
+use pennant_manifest::object_ref::ObjectRef;
 
 /// The JSON of a filled-in entry and of a shelf, names aside.
 const FULL_ENTRY_BYTES: usize = 160;
 const MUTATION_BYTES: usize = 24;
-const SHELF_BYTES: usize = 70;
+const GROUP_BYTES: usize = 70;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
@@ -20,28 +19,28 @@ pub struct Inventory {
 
 impl Inventory {
     /// Adds what is on these shelves and not yet here.
-    pub fn absorb(&mut self, shelves: Vec<InventoryGroup>) {
-        for shelf in shelves {
-            for entry in shelf.objects {
+    pub fn merge(&mut self, groups: Vec<InventoryGroup>) {
+        for group in groups {
+            for entry in group.objects {
                 let key = ObjectRef {
-                    group: shelf.group.clone(),
-                    kind: shelf.kind.clone(),
-                    namespace: shelf.namespace.clone(),
+                    group: group.group.clone(),
+                    kind: group.kind.clone(),
+                    namespace: group.namespace.clone(),
                     name: entry.name.clone(),
                 };
                 self.entries.entry(key).or_insert(entry);
             }
             self.resources
-                .insert((shelf.group, shelf.kind), shelf.resource);
+                .insert((group.group, group.kind), group.resource);
         }
     }
 
-    pub fn shelves(&self) -> Vec<InventoryGroup> {
+    pub fn groups(&self) -> Vec<InventoryGroup> {
         let entries: Vec<(&ObjectRef, &Entry)> = self.entries.iter().collect();
         let together = |(a, _): &(&ObjectRef, &Entry), (b, _): &(&ObjectRef, &Entry)| {
             a.is(&b.group, &b.kind) && a.namespace == b.namespace
         };
-        let shelf = |run: &[(&ObjectRef, &Entry)]| {
+        let group = |run: &[(&ObjectRef, &Entry)]| {
             let (key, _) = run.first()?;
             Some(InventoryGroup {
                 group: key.group.clone(),
@@ -51,11 +50,11 @@ impl Inventory {
                 objects: run.iter().map(|(_, entry)| (*entry).clone()).collect(),
             })
         };
-        entries.chunk_by(together).filter_map(shelf).collect()
+        entries.chunk_by(together).filter_map(group).collect()
     }
 
     /// Makes room for an object. Returns whether it is new.
-    pub fn enter(&mut self, key: &ObjectRef, resource: &str) -> bool {
+    pub fn insert(&mut self, key: &ObjectRef, resource: &str) -> bool {
         if self.entries.contains_key(key) {
             return false;
         }
@@ -78,7 +77,7 @@ impl Inventory {
     }
 
     /// Cuts these entries' stamps down to the part that names their strategy, so that none matches.
-    pub fn doubt(&mut self, picks: impl Fn(&ObjectRef) -> bool) {
+    pub fn invalidate(&mut self, picks: impl Fn(&ObjectRef) -> bool) {
         let picked = self.entries.iter_mut().filter(|(key, _)| picks(key));
         for stamp in picked.filter_map(|(_, entry)| entry.stamp.as_mut()) {
             stamp.drain(..stamp.find('-').unwrap_or(stamp.len()));
@@ -106,15 +105,15 @@ impl Inventory {
     pub fn bytes(&self, fills: impl Fn(&ObjectRef) -> bool) -> usize {
         let mut last: Option<&ObjectRef> = None;
         let sizes = self.entries.iter().map(|(key, entry)| {
-            let same_shelf = (last.replace(key)).is_some_and(|last| {
+            let same_group = (last.replace(key)).is_some_and(|last| {
                 last.is(&key.group, &key.kind) && last.namespace == key.namespace
             });
-            let shelf = SHELF_BYTES + key.group.len() + 2 * key.kind.len() + key.namespace.len();
+            let group = GROUP_BYTES + key.group.len() + 2 * key.kind.len() + key.namespace.len();
             let full = entry.uid.is_some() || fills(key);
             key.name.len()
                 + entry.mutated.len() * MUTATION_BYTES
                 + if full { FULL_ENTRY_BYTES } else { 12 }
-                + if same_shelf { 0 } else { shelf }
+                + if same_group { 0 } else { group }
         });
         sizes.sum()
     }
@@ -135,25 +134,25 @@ mod tests {
     use pennant_api::applied::Outcome;
 
     use super::*;
-    use crate::key::key;
+    use crate::test_fixtures::key;
 
     #[test]
     fn it_survives_its_stored_form_and_knows_its_size() {
         let mut inventory = Inventory::default();
         for (namespace, name) in [("a", "x"), ("b", "x"), ("a", "y")] {
             let key = key("batch", "Job", namespace, name);
-            assert!(inventory.enter(&key, "jobs") && !inventory.enter(&key, "jobs"));
+            assert!(inventory.insert(&key, "jobs") && !inventory.insert(&key, "jobs"));
             let entry = inventory.get_mut(&key).unwrap();
             entry.uid = Some("u".repeat(36));
             (entry.digest, entry.stamp) = (Some("d".repeat(16)), Some("s".repeat(16)));
             entry.outcome = Some(Outcome::Succeeded);
         }
-        let shelves = inventory.shelves();
-        assert_eq!(shelves.len(), 2);
-        assert!(serde_json::to_vec(&shelves).unwrap().len() <= inventory.bytes(|_| true));
+        let groups = inventory.groups();
+        assert_eq!(groups.len(), 2);
+        assert!(serde_json::to_vec(&groups).unwrap().len() <= inventory.bytes(|_| true));
 
         let mut read = Inventory::default();
-        read.absorb(shelves);
+        read.merge(groups);
         assert_eq!(read, inventory);
     }
 }

@@ -2,26 +2,30 @@
 //!
 //! It is a library only for the benchmark and the fuzz targets. Nothing here is a stable interface.
 
+mod app;
 mod bundle;
+mod cel_expression;
 mod cluster;
+mod concurrency;
+mod desired;
+mod discovery;
 mod drain;
 mod drift;
-mod expression;
 mod health;
-mod inquiry;
+mod hub_client;
 mod inventory;
 mod jsonpath;
-mod key;
-mod link;
-mod marks;
+mod labels;
+mod live_object;
 mod metrics;
-mod order;
-mod records;
-mod roster;
-mod run;
+mod query;
+mod reconcile;
+mod registry;
+mod startup;
+#[cfg(test)]
+mod test_fixtures;
 pub mod testing;
-mod turns;
-mod work;
+mod wave;
 
 use std::process::ExitCode;
 
@@ -29,8 +33,8 @@ use clap::Parser;
 use pennant_runtime::process;
 
 pub fn main() -> ExitCode {
-    let flags = run::Flags::parse();
+    let flags = app::Flags::parse();
     flags.common.start_logging();
     // The agent waits on the API server, so more threads would only cost memory on large nodes.
-    process::run(Some(2), run::run(flags))
+    process::run(Some(2), app::run(flags))
 }

@@ -9,10 +9,10 @@ use pennant_runtime::{
     metrics::{Counter, MetricsEncoder},
 };
 
-use crate::roster::{Board, Roster};
+use crate::registry::{RegistryState, WorkRegistry};
 
 #[derive(Default)]
-pub struct Counts {
+pub struct Counters {
     pub connections: Counter,
     pub disconnections: Counter,
     pub renewals: Counter,
@@ -23,13 +23,13 @@ pub struct Counts {
 }
 
 pub fn write(
-    counts: &Counts,
+    counters: &Counters,
     lease_guard: &LeaseGuard,
-    roster: &Roster,
+    registry: &WorkRegistry,
     metrics: &mut MetricsEncoder<'_>,
 ) -> fmt::Result {
-    let connected = counts.connections.get() > counts.disconnections.get();
-    metrics.expiries(counts.certificate_ends.lock().map(|end| ("agent", end)))?;
+    let connected = counters.connections.get() > counters.disconnections.get();
+    metrics.expiries(counters.certificate_ends.lock().map(|end| ("agent", end)))?;
     metrics.gauge(
         "agent_active",
         "Whether this agent holds the Lease",
@@ -40,16 +40,16 @@ pub fn write(
         "Whether it has a stream to the hub",
         connected.into(),
     )?;
-    metrics.counter("agent_connections", "Streams opened", &counts.connections)?;
-    metrics.counter("agent_renewals", "Certificates renewed", &counts.renewals)?;
+    metrics.counter("agent_connections", "Streams opened", &counters.connections)?;
+    metrics.counter("agent_renewals", "Certificates renewed", &counters.renewals)?;
     metrics.counter(
         "agent_repairs",
         "Objects restored after drift",
-        &counts.repairs,
+        &counters.repairs,
     )?;
-    let writes = [("ok", &counts.writes), ("error", &counts.failed_writes)];
+    let writes = [("ok", &counters.writes), ("error", &counters.failed_writes)];
     metrics.counters("agent_writes", "Writes to this cluster", "outcome", &writes)?;
-    let works = roster.read(Board::census);
+    let works = registry.read(RegistryState::count_by_state);
     let row = |(state, count): (&str, usize)| (vec![("state", state.to_owned())], count as i64);
     metrics.gauges("agent_works", "Works in each state", works.map(row))
 }

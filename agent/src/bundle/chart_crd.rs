@@ -5,7 +5,7 @@ use semver::Version;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{cluster::object::Object, marks};
+use crate::{labels, live_object::LiveObject};
 
 /// An Addon keeps as many revisions.
 const SUPERSEDED_KEPT: usize = 10;
@@ -19,12 +19,12 @@ pub struct ChartCrd {
 
 /// Why a live CRD is not written.
 #[derive(Debug, PartialEq)]
-pub enum Untouched {
+pub enum SkipReason {
     Foreign,
     Newer,
 }
 
-impl Untouched {
+impl SkipReason {
     /// What the status says if it differs from the chart's.
     pub fn difference(&self) -> &'static str {
         match self {
@@ -49,10 +49,11 @@ impl ChartCrd {
     }
 
     /// `None` if `work` may write the manifest with this digest over `live`.
-    pub fn untouched(&self, work: &str, digest: &str, live: &Object) -> Option<Untouched> {
-        let is_own = live.works().any(|it| it == work) && live.annotation(marks::ADOPTED).is_none();
+    pub fn skip_reason(&self, work: &str, digest: &str, live: &LiveObject) -> Option<SkipReason> {
+        let is_own =
+            live.works().any(|it| it == work) && live.annotation(labels::ADOPTED).is_none();
         if !is_own && !self.takes_over {
-            return Some(Untouched::Foreign);
+            return Some(SkipReason::Foreign);
         }
         let versions = live
             .annotation(names::CHART)
@@ -62,7 +63,7 @@ impl ChartCrd {
             its_chart == chart && version.cmp_precedence(&its).is_lt()
         });
         // A chart from a folder often changes and keeps its version.
-        (is_older || superseded(live).any(|it| it == digest)).then_some(Untouched::Newer)
+        (is_older || superseded(live).any(|it| it == digest)).then_some(SkipReason::Newer)
     }
 }
 
@@ -71,16 +72,16 @@ fn parse(chart: &str) -> Option<(&str, Version)> {
     Some((name, version.trim_start_matches('v').parse().ok()?))
 }
 
-fn superseded(live: &Object) -> impl Iterator<Item = &str> {
-    live.annotation(marks::SUPERSEDED)
+fn superseded(live: &LiveObject) -> impl Iterator<Item = &str> {
+    live.annotation(labels::SUPERSEDED)
         .unwrap_or_default()
         .split_whitespace()
 }
 
-/// The value of [`marks::SUPERSEDED`] once `digest` is written, if that changes it.
-pub fn superseded_after(work: &str, digest: &str, live: &Object) -> Option<String> {
+/// The value of [`labels::SUPERSEDED`] once `digest` is written, if that changes it.
+pub fn superseded_after(work: &str, digest: &str, live: &LiveObject) -> Option<String> {
     let last = live
-        .annotation(&marks::applied(work))
+        .annotation(&labels::applied(work))
         .filter(|last| *last != digest)?;
     let all = [last]
         .into_iter()
@@ -114,40 +115,43 @@ mod tests {
 
     use super::*;
 
-    fn untouched(policy: &str, chart: &str, annotations: Value) -> Option<Untouched> {
+    fn skip_reason(policy: &str, chart: &str, annotations: Value) -> Option<SkipReason> {
         let manager = annotations
             .get("applied.pennant.dev/w")
             .map(|_| json!([{"manager": "pennant/w"}]));
         let metadata = json!({"annotations": annotations, "managedFields": manager});
-        let live = Object::try_from(json!({"apiVersion": "v1", "metadata": metadata})).unwrap();
+        let live = LiveObject::try_from(json!({"apiVersion": "v1", "metadata": metadata})).unwrap();
         let crd = ChartCrd::read(&json!({names::CRDS: policy, names::CHART: chart})).unwrap();
-        crd.untouched("w", "new", &live)
+        crd.skip_reason("w", "new", &live)
     }
 
     #[test]
     fn a_crd_is_written_only_by_its_maker_and_only_forwards() {
         let own = |chart: &str| json!({"applied.pennant.dev/w": "old", names::CHART: chart});
         assert_eq!(
-            untouched("Create", "c 1.0.0", json!({})),
-            Some(Untouched::Foreign)
+            skip_reason("Create", "c 1.0.0", json!({})),
+            Some(SkipReason::Foreign)
         );
-        assert_eq!(untouched("Upgrade", "c 1.0.0", json!({})), None);
-        let adopted = json!({"applied.pennant.dev/w": "old", marks::ADOPTED: "*"});
+        assert_eq!(skip_reason("Upgrade", "c 1.0.0", json!({})), None);
+        let adopted = json!({"applied.pennant.dev/w": "old", labels::ADOPTED: "*"});
         assert_eq!(
-            untouched("Create", "c 1.0.0", adopted),
-            Some(Untouched::Foreign)
+            skip_reason("Create", "c 1.0.0", adopted),
+            Some(SkipReason::Foreign)
         );
         for policy in ["Create", "Upgrade"] {
-            assert_eq!(untouched(policy, "c 1.10.0", own("c 1.9.0")), None);
-            assert_eq!(untouched(policy, "c 1.0.0", own("c 1.0.0")), None);
-            assert_eq!(untouched(policy, "c 1.0.0", own("other 2.0.0")), None);
+            assert_eq!(skip_reason(policy, "c 1.10.0", own("c 1.9.0")), None);
+            assert_eq!(skip_reason(policy, "c 1.0.0", own("c 1.0.0")), None);
+            assert_eq!(skip_reason(policy, "c 1.0.0", own("other 2.0.0")), None);
             assert_eq!(
-                untouched(policy, "c v1.9.0", own("c 1.10.0")),
-                Some(Untouched::Newer)
+                skip_reason(policy, "c v1.9.0", own("c 1.10.0")),
+                Some(SkipReason::Newer)
             );
             let mut seen = own("c 1.0.0");
-            seen[marks::SUPERSEDED] = "a new b".into();
-            assert_eq!(untouched(policy, "c 1.0.0", seen), Some(Untouched::Newer));
+            seen[labels::SUPERSEDED] = "a new b".into();
+            assert_eq!(
+                skip_reason(policy, "c 1.0.0", seen),
+                Some(SkipReason::Newer)
+            );
         }
     }
 

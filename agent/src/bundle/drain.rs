@@ -7,11 +7,11 @@ use pennant_api::{
     options::{DrainRule, Patch},
     text,
 };
-use pennant_manifest::{patch, patch::Patches};
+use pennant_manifest::{object_ref::ObjectRef, patch, patch::Patches};
 use serde_json::Value;
 
 use super::{Bundle, Item};
-use crate::{expression::Expression, key::ObjectRef};
+use crate::cel_expression::Expression;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
 
@@ -109,10 +109,12 @@ impl Bundle {
             if !self.drains.iter().any(|drain| drain.is_for(item)) {
                 continue;
             }
-            let (mut object, home) = (item.source()?, &item.key.namespace);
-            parsed.apply(&mut object, home).map_err(invalid)?;
+            let (mut object, default_namespace) = (item.source()?, &item.key.namespace);
+            parsed
+                .apply(&mut object, default_namespace)
+                .map_err(invalid)?;
             let blob = super::pack(&item.key, &mut object)?;
-            if let Some(patched) = super::item(object, blob, home, secret_key)? {
+            if let Some(patched) = super::item(object, blob, default_namespace, secret_key)? {
                 item.digest = patched.digest;
                 let plain = std::mem::replace(&mut item.blob, patched.blob);
                 item.unpatched.get_or_insert(Box::new(plain));
@@ -167,9 +169,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::order::{
-        Intent,
-        fixtures::{config_map, order},
+    use crate::{
+        desired::Intent,
+        test_fixtures::{config_map, order},
     };
 
     fn rule(name: &str) -> Value {

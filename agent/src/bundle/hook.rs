@@ -2,9 +2,10 @@
 
 use jiff::SignedDuration;
 use pennant_api::names;
+use pennant_manifest::object_ref::ObjectRef;
 use serde_json::Value;
 
-use crate::{key::ObjectRef, marks};
+use crate::labels;
 
 const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
@@ -124,9 +125,12 @@ impl Hook {
                 None => return Err("helm.sh/hook names an unknown event".to_owned()),
             }
         }
-        let timeout = match text(marks::HOOK_TIMEOUT) {
-            Some(text) => (text.parse().ok().filter(SignedDuration::is_positive))
-                .ok_or_else(|| format!("{} must be a duration such as 10m", marks::HOOK_TIMEOUT))?,
+        let timeout = match text(labels::HOOK_TIMEOUT) {
+            Some(text) => {
+                (text.parse().ok().filter(SignedDuration::is_positive)).ok_or_else(|| {
+                    format!("{} must be a duration such as 10m", labels::HOOK_TIMEOUT)
+                })?
+            }
             None => DEFAULT_TIMEOUT,
         };
         let policies = words("helm.sh/hook-delete-policy");

@@ -20,12 +20,13 @@ use pennant_api::{
     options::{Options, Patch},
 };
 use pennant_manifest::{
-    manifest, manifest::Head, merge, patch, patch::Patches, secret_fields::SecretFields,
+    manifest, manifest::Head, merge, object_ref::ObjectRef, patch, patch::Patches,
+    secret_fields::SecretFields,
 };
 use pennant_proto::blob::{Blob, Packed};
 use serde_json::{Value, json};
 
-pub use self::prepare::is_the_agents;
+pub use self::prepare::is_reserved;
 use self::{
     chart_crd::ChartCrd,
     drain::Drain,
@@ -33,10 +34,9 @@ use self::{
     settings::{Configs, Settings},
 };
 use crate::{
-    cluster::catalog::Served,
+    discovery::ServedResource,
     drift::{derived, ownership},
-    key::ObjectRef,
-    marks,
+    labels,
 };
 
 fn invalid_manifest(what: impl Display, cause: impl Display) -> Problem {
@@ -120,7 +120,7 @@ pub struct Bundle {
     /// The same of its hooks alone; empty if it has none.
     pub hooks: String,
     /// The kinds that the bundle's own CRDs define, each with its CRD's name.
-    pub defines: Vec<(String, Served)>,
+    pub defines: Vec<(String, ServedResource)>,
     pub configs: Configs,
     pub drains: Vec<Drain>,
     by_name: HashMap<String, Vec<usize>>,
@@ -128,22 +128,26 @@ pub struct Bundle {
 
 impl Bundle {
     pub fn read(packed: &Packed, options: &Options, secret_key: &[u8]) -> Result<Self, Problem> {
-        let home = options.namespace.as_deref().unwrap_or("default");
+        let default_namespace = options.namespace.as_deref().unwrap_or("default");
         let mut patches = Patches::read(&options.patches).map_err(invalid_patch)?;
         let mut items = Vec::new();
         let mut defines = Vec::new();
         for blob in packed.objects() {
             let mut object = open(blob)?;
-            let (key, _) = identify(&object, home)?;
-            let (blob, unpatched) = match patches.apply(&mut object, home).map_err(invalid_patch)? {
+            let (key, _) = identify(&object, default_namespace)?;
+            let (blob, unpatched) = match patches
+                .apply(&mut object, default_namespace)
+                .map_err(invalid_patch)?
+            {
                 true => (pack(&key, &mut object)?, Some(Box::new(blob.clone()))),
                 false => (blob.clone(), None),
             };
             if key.is_crd() {
-                defines
-                    .extend(Served::defined_by(&object).map(|served| (key.name.clone(), served)));
+                defines.extend(
+                    ServedResource::defined_by(&object).map(|served| (key.name.clone(), served)),
+                );
             }
-            let item = item(object, blob, home, secret_key)?;
+            let item = item(object, blob, default_namespace, secret_key)?;
             items.extend(item.map(|item| Item { unpatched, ..item }));
         }
         patches.check_all_matched().map_err(invalid_patch)?;
@@ -156,12 +160,11 @@ impl Bundle {
         if options.namespace.is_some()
             && !items
                 .iter()
-                .any(|i| i.key.is_namespace() && i.key.name == home)
+                .any(|i| i.key.is_namespace() && i.key.name == default_namespace)
         {
-            let mut object =
-                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}});
-            let blob = pack(&identify(&object, home)?.0, &mut object)?;
-            let implied = item(object, blob, home, secret_key)?;
+            let mut object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": default_namespace}});
+            let blob = pack(&identify(&object, default_namespace)?.0, &mut object)?;
+            let implied = item(object, blob, default_namespace, secret_key)?;
             items.extend(implied.map(|item| Item {
                 implied: true,
                 ..item
@@ -176,7 +179,7 @@ impl Bundle {
             drains: Drain::read_all(&options.drain)?,
             digest: digest_of(items.iter()),
             hooks: digest_of(items.iter().filter(|item| item.hook.is_some())),
-            configs: Configs::read(&options.manifest_configs, home)?,
+            configs: Configs::read(&options.manifest_configs, default_namespace)?,
             items,
             defines,
             by_name,
@@ -240,12 +243,12 @@ fn pack(key: &ObjectRef, object: &mut Value) -> Result<Blob, Problem> {
     Blob::new(&json).map_err(|error| invalid_manifest(key, error))
 }
 
-fn identify(object: &Value, home: &str) -> Result<(ObjectRef, String), Problem> {
+fn identify(object: &Value, default_namespace: &str) -> Result<(ObjectRef, String), Problem> {
     let head = Head::of(object).map_err(|error| invalid_manifest("a manifest", error))?;
     let key = ObjectRef {
         group: head.group.to_owned(),
         kind: head.kind.to_owned(),
-        namespace: head.namespace.unwrap_or(home).to_owned(),
+        namespace: head.namespace.unwrap_or(default_namespace).to_owned(),
         name: head.name.to_owned(),
     };
     Ok((key, head.version.to_owned()))
@@ -255,10 +258,10 @@ fn identify(object: &Value, home: &str) -> Result<(ObjectRef, String), Problem> 
 fn item(
     mut object: Value,
     blob: Blob,
-    home: &str,
+    default_namespace: &str,
     secret_key: &[u8],
 ) -> Result<Option<Item>, Problem> {
-    let (key, version) = identify(&object, home)?;
+    let (key, version) = identify(&object, default_namespace)?;
     let invalid = |cause: String| invalid_manifest(format!("{} {}", key.kind, key.name), cause);
     let secrets = SecretFields::of(&object);
     let values = secrets.values([&object]);
@@ -285,7 +288,7 @@ fn item(
     }
     let chart_crd = ChartCrd::read(annotations).filter(|_| key.is_crd());
     let recreate =
-        (key.is_job() || word(marks::RECREATE).as_deref() == Some("true")) && !key.holds_data();
+        (key.is_job() || word(labels::RECREATE).as_deref() == Some("true")) && !key.holds_data();
     object.sort_all_objects();
     let json = object.to_string();
     let digest = match secrets.is_empty() {
@@ -295,7 +298,7 @@ fn item(
     Ok(Some(Item {
         expires: key.is_job() && !object["spec"]["ttlSecondsAfterFinished"].is_null(),
         needs_read: derived::applies_to(&key)
-            || (!merge::is_built_in(&key.group) && has_hollow_content(&object)),
+            || (!merge::is_built_in(&key.group) && has_empty_values(&object)),
         digest: digest.short(),
         hook: hook.map(Box::new),
         chart_crd: chart_crd.map(Box::new),
@@ -310,14 +313,14 @@ fn item(
     }))
 }
 
-fn has_hollow_content(object: &Value) -> bool {
+fn has_empty_values(object: &Value) -> bool {
     fn has(value: &Value) -> bool {
         let (map, list) = (value.as_object(), value.as_array());
         let mut below = map
             .into_iter()
             .flat_map(|map| map.values())
             .chain(list.into_iter().flatten());
-        ownership::is_hollow(value) || below.any(has)
+        ownership::is_empty_value(value) || below.any(has)
     }
     (object.as_object().into_iter().flatten()).any(|(name, value)| name != "metadata" && has(value))
 }

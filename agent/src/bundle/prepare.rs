@@ -2,9 +2,10 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use pennant_api::pause;
+use pennant_manifest::object_ref::ObjectRef;
 use serde_json::{Map, Value};
 
-use crate::{drift::path, key::ObjectRef, marks};
+use crate::{drift::path, labels};
 
 /// What a manifest exported from a live cluster carries, and the namespace, which is in the key.
 const NOT_APPLIED: [&str; 9] = [
@@ -36,7 +37,7 @@ pub fn prepare(key: &ObjectRef, object: &mut Value) -> Result<(), Error> {
     metadata.retain(|name, _| !NOT_APPLIED.contains(&name.as_str()));
     for field in ["labels", "annotations"] {
         let mut map = take_strings(metadata, field)?;
-        map.retain(|name, _| !is_the_agents(name));
+        map.retain(|name, _| !is_reserved(name));
         metadata.insert(field.to_owned(), map.into());
     }
     if key.is_secret() {
@@ -70,16 +71,16 @@ pub fn prepare(key: &ObjectRef, object: &mut Value) -> Result<(), Error> {
 }
 
 /// Whether a label or an annotation is no part of any manifest.
-pub fn is_the_agents(name: &str) -> bool {
+pub fn is_reserved(name: &str) -> bool {
     pause::ANNOTATIONS.contains(&name)
         || [
-            marks::MANAGED,
-            marks::CREATED,
-            marks::ADOPTED,
-            marks::SUPERSEDED,
+            labels::MANAGED,
+            labels::CREATED,
+            labels::ADOPTED,
+            labels::SUPERSEDED,
         ]
         .contains(&name)
-        || marks::work_of_applied(name).is_some()
+        || labels::work_of_applied(name).is_some()
         || name == "kubectl.kubernetes.io/last-applied-configuration"
 }
 

@@ -7,9 +7,10 @@ use pennant_api::{
     options::{ConditionKind, ConditionRule, FeedbackKind, FeedbackRule},
     text::clip,
 };
+use pennant_manifest::object_ref::ObjectRef;
 use serde_json::Value;
 
-use crate::{expression::Expression, jsonpath::JsonPath, key::ObjectRef};
+use crate::{cel_expression::Expression, jsonpath::JsonPath};
 
 /// One feedback value, as JSON.
 const VALUE_BYTES: usize = 1_024;
@@ -17,7 +18,7 @@ const COMPLETE: &str = "Complete";
 
 /// What the rules made of an object.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Observed {
+pub struct RuleResults {
     pub feedback: BTreeMap<String, Value>,
     pub conditions: BTreeMap<String, (ConditionStatus, String)>,
 }

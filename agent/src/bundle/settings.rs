@@ -8,11 +8,11 @@ use pennant_api::{
         UpdateStrategy,
     },
 };
-use pennant_manifest::wildcard;
+use pennant_manifest::{object_ref::ObjectRef, wildcard};
 use serde_json::{Value, json};
 
 use super::rules::{Conditions, Feedback};
-use crate::{drift::path::Path, jsonpath::JsonPath, key::ObjectRef};
+use crate::{drift::path::Path, jsonpath::JsonPath};
 
 #[derive(Debug)]
 enum Locator {
@@ -100,7 +100,7 @@ struct Config {
 #[derive(Debug)]
 pub struct Configs {
     all: Vec<Config>,
-    home: String,
+    default_namespace: String,
 }
 
 #[derive(Clone, Copy)]
@@ -111,7 +111,7 @@ pub struct Settings<'a> {
 }
 
 impl Configs {
-    pub fn read(configs: &[ManifestConfig], home: &str) -> Result<Self, Problem> {
+    pub fn read(configs: &[ManifestConfig], default_namespace: &str) -> Result<Self, Problem> {
         let read = |config: &ManifestConfig| -> Result<Config, String> {
             Ok(Config {
                 identifier: config.resource_identifier.clone(),
@@ -134,13 +134,14 @@ impl Configs {
         });
         Ok(Self {
             all: all.collect::<Result<_, _>>()?,
-            home: home.to_owned(),
+            default_namespace: default_namespace.to_owned(),
         })
     }
 
     pub fn settings(&self, key: &ObjectRef, resource: &str) -> Settings<'_> {
         let matching = || {
-            (self.all.iter()).filter(|config| picks(&config.identifier, key, resource, &self.home))
+            (self.all.iter())
+                .filter(|config| picks(&config.identifier, key, resource, &self.default_namespace))
         };
         Settings {
             strategy: matching()
@@ -154,7 +155,7 @@ impl Configs {
 
 /// Whether `deleteOption` says to leave this object behind.
 pub fn orphans(options: &Options, key: &ObjectRef, resource: &str) -> bool {
-    let home = options.namespace.as_deref().unwrap_or("default");
+    let default_namespace = options.namespace.as_deref().unwrap_or("default");
     options
         .delete_option
         .as_ref()
@@ -163,15 +164,20 @@ pub fn orphans(options: &Options, key: &ObjectRef, resource: &str) -> bool {
             Propagation::Orphan => true,
             Propagation::SelectivelyOrphan => (option.selectively_orphans.iter())
                 .flat_map(|orphans| &orphans.orphaning_rules)
-                .any(|rule| picks(rule, key, resource, home)),
+                .any(|rule| picks(rule, key, resource, default_namespace)),
         })
 }
 
-fn picks(identifier: &ResourceIdentifier, key: &ObjectRef, resource: &str, home: &str) -> bool {
+fn picks(
+    identifier: &ResourceIdentifier,
+    key: &ObjectRef,
+    resource: &str,
+    default_namespace: &str,
+) -> bool {
     wildcard::matches(&identifier.group, &key.group)
         && wildcard::matches(&identifier.resource, resource)
         && wildcard::matches(&identifier.name, &key.name)
         && (key.namespace.is_empty()
             || wildcard::matches(&identifier.namespace, &key.namespace)
-            || (identifier.namespace.is_empty() && key.namespace == home))
+            || (identifier.namespace.is_empty() && key.namespace == default_namespace))
 }

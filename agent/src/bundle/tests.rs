@@ -1,10 +1,7 @@
 use pennant_api::{Reason, condition::ConditionStatus, options::StrategyKind};
 
 use super::*;
-use crate::{
-    key::key,
-    order::fixtures::{config_map, packed},
-};
+use crate::test_fixtures::{config_map, key, packed};
 
 fn read(manifests: &[Value], options: Value) -> Result<Bundle, Problem> {
     Bundle::read(
@@ -185,7 +182,7 @@ fn each_setting_comes_from_the_first_config_that_has_it_and_secrets_get_no_rules
         marked,
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}),
     ] {
-        let order = crate::order::fixtures::order("w", &[secret], json!({}));
+        let order = crate::test_fixtures::order("w", &[secret], json!({}));
         let item = &order.bundle().unwrap().items[0];
         let settings = bundle.settings(item, &map, "configmaps");
         assert!(settings.feedback.is_none() && settings.conditions.is_none());

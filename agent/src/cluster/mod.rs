@@ -1,8 +1,6 @@
-//! The agent's dealings with its own API server, apart from applying.
+//! The agent's use of its own API server, apart from applying objects.
 
-pub mod apis;
-pub mod catalog;
-pub mod ledger;
-pub mod live;
-pub mod object;
-pub mod store;
+pub mod applied_work;
+pub mod bundle_store;
+pub mod facts;
+pub mod informer;

@@ -9,11 +9,11 @@ use super::{
     path::{Path, Step},
     union,
 };
-use crate::marks;
+use crate::labels;
 
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
-struct Sifter<'a> {
+struct Splitter<'a> {
     /// The live values that are left alone, with all below them.
     spared: Vec<&'a Value>,
     added: Vec<Path>,
@@ -21,7 +21,7 @@ struct Sifter<'a> {
 
 pub fn find(subject: &Subject<'_>, drift: &mut Drift) {
     let live = subject.live;
-    let adopted: Fields = match live.annotation(marks::ADOPTED).map(serde_json::from_str) {
+    let adopted: Fields = match live.annotation(labels::ADOPTED).map(serde_json::from_str) {
         // People and platforms label namespaces all the time.
         _ if subject.key.is_namespace() => return,
         // Either everything was adopted or the record is damaged, so nothing can be called added.
@@ -32,12 +32,12 @@ pub fn find(subject: &Subject<'_>, drift: &mut Drift) {
     // A departed work's entry, or the Update entry of a merge patch of ours, would keep its fields
     // alive after the manifest has dropped them.
     let is_stray = |entry: &ManagedFieldsEntry| {
-        marks::work_of_manager(manager(entry)).is_some_and(|work| {
+        labels::work_of_manager(manager(entry)).is_some_and(|work| {
             subject.departed.contains(&work) || (work == subject.work && !subject.is_ours(entry))
         })
     };
     let is_hand = |entry: &ManagedFieldsEntry| {
-        !is_status(entry) && (subject.hands.include(manager(entry)) || is_stray(entry))
+        !is_status(entry) && (subject.manual.include(manager(entry)) || is_stray(entry))
     };
     let rest = live
         .managers()
@@ -46,9 +46,9 @@ pub fn find(subject: &Subject<'_>, drift: &mut Drift) {
         .filter_map(fields);
     let wanted: Vec<&Fields> = rest.chain([&adopted]).collect();
     let bundles = path::ca_bundles(subject.key, &live.value);
-    let mut sifter = Sifter {
+    let mut sifter = Splitter {
         spared: subject
-            .ceded
+            .ignored
             .iter()
             .chain(&bundles)
             .filter_map(|path| path.get(&live.value))
@@ -87,7 +87,7 @@ pub fn find(subject: &Subject<'_>, drift: &mut Drift) {
 
 /// The fields of `set` that none of `others` has.
 pub fn held_alone(set: &Fields, live: &Value, others: &[&Fields]) -> Vec<Path> {
-    let mut sifter = Sifter {
+    let mut sifter = Splitter {
         spared: Vec::new(),
         added: Vec::new(),
     };
@@ -108,7 +108,7 @@ impl Subject<'_> {
             union(&mut taken, set);
         }
         let fresh = || ManagedFieldsEntry {
-            manager: Some(marks::manager(self.work)),
+            manager: Some(labels::manager(self.work)),
             operation: Some("Apply".to_owned()),
             api_version: self.live.value["apiVersion"].as_str().map(str::to_owned),
             fields_type: Some("FieldsV1".to_owned()),
@@ -122,7 +122,7 @@ impl Subject<'_> {
     }
 }
 
-impl Sifter<'_> {
+impl Splitter<'_> {
     /// Splits a hand's fields into those to take over and those that it keeps. `wanted` holds the
     /// other sets that reach this far.
     fn split(

@@ -2,6 +2,7 @@
 //! cause leaves them as they were. Once they are ours the apply drops them, and the server works
 //! them out again. Pure.
 
+use pennant_manifest::object_ref::ObjectRef;
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -9,7 +10,6 @@ use super::{
     ownership::Ownership,
     path::{Path, Step},
 };
-use crate::key::ObjectRef;
 
 /// Whether an update of this kind depends on the live object's derived fields.
 pub fn applies_to(key: &ObjectRef) -> bool {

@@ -7,14 +7,14 @@ use super::{
     Drift, Fields, fields, is_status, manager,
     path::{Path, Step},
 };
-use crate::{bundle::is_the_agents, cluster::object::Object, marks};
+use crate::{bundle::is_reserved, labels, live_object::LiveObject};
 
 /// `manifest` with the live values of the fields that have drifted.
 pub fn edited(manifest: &Value, live: &Value, drift: &Drift) -> Value {
     let (mut edited, mut live) = (manifest.clone(), live.clone());
     for field in ["labels", "annotations"] {
         if let Some(Value::Object(map)) = live.pointer_mut(&format!("/metadata/{field}")) {
-            map.retain(|name, _| !is_the_agents(name));
+            map.retain(|name, _| !is_reserved(name));
         }
     }
     for path in drift
@@ -129,9 +129,9 @@ pub fn project(live: &Value, manifest: &Value) -> Value {
 
 /// Of the managers that hold the field, works aside, the one that wrote last. A field that was
 /// removed has none.
-pub fn author(live: &Object, path: &Path) -> Author {
+pub fn author(live: &LiveObject, path: &Path) -> Author {
     let others = (live.managers().iter())
-        .filter(|entry| !is_status(entry) && marks::work_of_manager(manager(entry)).is_none());
+        .filter(|entry| !is_status(entry) && labels::work_of_manager(manager(entry)).is_none());
     let holders =
         others.filter(|entry| fields(entry).is_some_and(|set| holds(set, &live.value, &path.0)));
     let last = holders.max_by_key(|entry| entry.time.as_ref().map(|time| time.0));

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::{
-    Drift, Fields, Hands, Subject, below, fields, is_status, manager,
+    Drift, Fields, ManualManagers, Subject, below, fields, is_status, manager,
     path::{Path, Step},
 };
 
@@ -11,7 +11,7 @@ use super::{
 struct Owners<'a> {
     ours: Option<&'a Fields>,
     others: Vec<(&'a str, &'a Fields)>,
-    hands: &'a Hands,
+    manual: &'a ManualManagers,
 }
 
 impl<'a> Owners<'a> {
@@ -23,7 +23,7 @@ impl<'a> Owners<'a> {
         Self {
             ours: below(self.ours, key),
             others: others.collect(),
-            hands: self.hands,
+            manual: self.manual,
         }
     }
 
@@ -59,7 +59,7 @@ pub fn find(subject: &Subject<'_>, manifest: &Value, drift: &mut Drift) {
         others: others
             .filter_map(|entry| Some((manager(entry), fields(entry)?)))
             .collect(),
-        hands: subject.hands,
+        manual: subject.manual,
     };
     let mut wanted = manifest.clone();
     for field in ["labels", "annotations"] {
@@ -194,7 +194,7 @@ fn compare(
     if owners
         .others
         .iter()
-        .any(|(name, _)| owners.hands.is_controller(name))
+        .any(|(name, _)| owners.manual.is_controller(name))
     {
         drift.contested.push(path.clone());
     }

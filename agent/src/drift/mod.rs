@@ -7,19 +7,19 @@
 mod added;
 pub mod derived;
 pub mod edits;
-pub mod hold;
+pub mod foreign_owner;
 mod lost;
 pub mod ownership;
 pub mod path;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use pennant_api::text;
-use pennant_manifest::wildcard;
+use pennant_manifest::{object_ref::ObjectRef, wildcard};
 use serde_json::{Map, Value};
 
 pub use self::lost::covers;
 use self::{ownership::Ownership, path::Path};
-use crate::{cluster::object::Object, key::ObjectRef, marks};
+use crate::{labels, live_object::LiveObject};
 
 /// A set of fields in the FieldsV1 format: a tree whose keys are `f:<field>`, `k:<keys of a list
 /// item>`, `v:<value in a set>`, and `.` for the node itself.
@@ -31,11 +31,11 @@ const EVERYTHING: &str = "*";
 
 /// The field managers that mean a person, as patterns.
 #[derive(Clone, Debug)]
-pub struct Hands(pub Vec<String>);
+pub struct ManualManagers(pub Vec<String>);
 
-impl Hands {
+impl ManualManagers {
     pub fn include(&self, manager: &str) -> bool {
-        marks::work_of_manager(manager).is_none()
+        labels::work_of_manager(manager).is_none()
             && self
                 .0
                 .iter()
@@ -43,7 +43,7 @@ impl Hands {
     }
 
     pub fn is_controller(&self, manager: &str) -> bool {
-        marks::work_of_manager(manager).is_none() && !self.include(manager)
+        labels::work_of_manager(manager).is_none() && !self.include(manager)
     }
 }
 
@@ -51,10 +51,10 @@ impl Hands {
 pub struct Subject<'a> {
     pub key: &'a ObjectRef,
     pub work: &'a str,
-    pub live: &'a Object,
-    pub hands: &'a Hands,
+    pub live: &'a LiveObject,
+    pub manual: &'a ManualManagers,
     /// Fields that are left to others.
-    pub ceded: &'a [Path],
+    pub ignored: &'a [Path],
     /// Works that let go of the object at a time when they could not write to it.
     pub departed: Vec<&'a str>,
 }
@@ -86,7 +86,7 @@ impl Drift {
     }
 
     /// Takes out the lost fields that `picks` accepts.
-    pub fn excuse(&mut self, picks: impl Fn(&Path) -> bool) {
+    pub fn ignore(&mut self, picks: impl Fn(&Path) -> bool) {
         for paths in [&mut self.lost, &mut self.reordered, &mut self.contested] {
             paths.retain(|path| !picks(path));
         }
@@ -119,7 +119,7 @@ impl Subject<'_> {
         if let Some(manifest) = manifest {
             let mut kept = manifest.clone();
             // Later items go first, so that removing one does not move the next.
-            self.ceded
+            self.ignored
                 .iter()
                 .rev()
                 .for_each(|path| path.remove(&mut kept));
@@ -148,7 +148,8 @@ impl Subject<'_> {
         let mut blanks = path::blanks(manifest);
         blanks.retain(|path| path.get(&self.live.value).is_some_and(|value| value != ""));
         let is_operator = |entry: &ManagedFieldsEntry| {
-            self.hands.is_controller(manager(entry)) && !hold::is_installer(self.live, entry)
+            self.manual.is_controller(manager(entry))
+                && !foreign_owner::is_installer(self.live, entry)
         };
         let owners = Ownership::now(self);
         blanks.retain(|path| !owners.is_ours(path) && owners.holders(path).any(is_operator));
@@ -156,8 +157,8 @@ impl Subject<'_> {
     }
 
     /// Gives ceded fields their live values. Leaving one out would reset it if we were its last owner.
-    pub fn cede(&self, manifest: &mut Value) {
-        for path in self.ceded.iter().rev() {
+    pub fn keep_ignored(&self, manifest: &mut Value) {
+        for path in self.ignored.iter().rev() {
             match path.get(&self.live.value) {
                 Some(value) => path.replace(manifest, value.clone()),
                 None => path.remove(manifest),
@@ -166,7 +167,7 @@ impl Subject<'_> {
     }
 
     fn is_ours(&self, entry: &ManagedFieldsEntry) -> bool {
-        marks::work_of_manager(manager(entry)) == Some(self.work)
+        labels::work_of_manager(manager(entry)) == Some(self.work)
             && entry.operation.as_deref() == Some("Apply")
     }
 }
@@ -209,7 +210,7 @@ fn union(into: &mut Fields, other: &Fields) {
 }
 
 /// The value of the annotation that records what an object had before Pennant came.
-pub fn adopted_fields(live: &Object) -> String {
+pub fn adopted_fields(live: &LiveObject) -> String {
     let mut all = Fields::new();
     for set in live
         .managers()
@@ -239,14 +240,14 @@ fn unmanaged(value: &Value) -> Fields {
 }
 
 /// Whether a controller has written a `caBundle` into the object.
-pub fn has_injector(live: &Object, hands: &Hands) -> bool {
+pub fn has_injector(live: &LiveObject, manual: &ManualManagers) -> bool {
     fn mentions(set: &Fields) -> bool {
         set.contains_key("f:caBundle") || set.values().filter_map(Value::as_object).any(mentions)
     }
     let controllers = live
         .managers()
         .iter()
-        .filter(|entry| hands.is_controller(manager(entry)));
+        .filter(|entry| manual.is_controller(manager(entry)));
     controllers.filter_map(fields).any(mentions)
 }
 

@@ -10,7 +10,7 @@ use super::{
     path::{Path, Step},
     union,
 };
-use crate::marks;
+use crate::labels;
 
 pub struct Ownership<'a> {
     subject: &'a Subject<'a>,
@@ -59,7 +59,7 @@ impl<'a> Ownership<'a> {
     /// Whether another work's manifest has the field.
     pub fn is_another_works(&self, path: &Path) -> bool {
         self.holders(path).any(|entry| {
-            marks::work_of_manager(manager(entry)).is_some_and(|work| work != self.subject.work)
+            labels::work_of_manager(manager(entry)).is_some_and(|work| work != self.subject.work)
         })
     }
 
@@ -98,7 +98,7 @@ impl<'a> Ownership<'a> {
                 .find(|entry| self.subject.is_ours(entry))?,
         )?;
         let mut found = Vec::new();
-        hollows(set, manifest, self.live(), &Path::default(), &mut found);
+        find_emptied(set, manifest, self.live(), &Path::default(), &mut found);
         found.retain(|path| !path.starts_with(&["metadata"]) && !self.is_shared(path));
         found.first()?;
         let mut object = self.live().clone();
@@ -130,7 +130,7 @@ impl<'a> Ownership<'a> {
 }
 
 /// An empty list, or a map with nothing but nulls.
-pub fn is_hollow(value: &Value) -> bool {
+pub fn is_empty_value(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.is_empty(),
         Value::Object(map) => map.values().all(Value::is_null),
@@ -138,7 +138,7 @@ pub fn is_hollow(value: &Value) -> bool {
     }
 }
 
-fn hollows(set: &Fields, wanted: &Value, live: &Value, path: &Path, found: &mut Vec<Path>) {
+fn find_emptied(set: &Fields, wanted: &Value, live: &Value, path: &Path, found: &mut Vec<Path>) {
     for (key, below) in set {
         let below = below
             .as_object()
@@ -146,9 +146,9 @@ fn hollows(set: &Fields, wanted: &Value, live: &Value, path: &Path, found: &mut 
         if let Some((step, below)) = added::step(key, live).zip(below)
             && let Some((wanted, live)) = step.get(wanted).zip(step.get(live))
         {
-            match is_hollow(wanted) {
+            match is_empty_value(wanted) {
                 true => found.push(path.join(step)),
-                false => hollows(below, wanted, live, &path.join(step), found),
+                false => find_emptied(below, wanted, live, &path.join(step), found),
             }
         }
     }

@@ -1,10 +1,8 @@
 //! Finds the fields that are left to others.
 
-use pennant_manifest::diff;
 pub use pennant_manifest::path::{Path, Step};
+use pennant_manifest::{diff, object_ref::ObjectRef};
 use serde_json::Value;
-
-use crate::key::ObjectRef;
 
 /// The `caBundle` fields that `object` has, of those that injectors fill in.
 pub fn ca_bundles(key: &ObjectRef, object: &Value) -> Vec<Path> {

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::key::key;
+use crate::test_fixtures::key;
 
 const APP: &str = r#"k:{"name":"app"}"#;
 const MODE: &str = r#"k:{"name":"MODE"}"#;
@@ -29,7 +29,7 @@ fn ours() -> Value {
 }
 
 /// The manifest as a server would hold it after `edit`, less `lost` of our fields.
-fn live(edit: impl FnOnce(&mut Value), lost: Value, others: &[(&str, Value)]) -> Object {
+fn live(edit: impl FnOnce(&mut Value), lost: Value, others: &[(&str, Value)]) -> LiveObject {
     let mut value = manifest();
     value["spec"].as_object_mut().unwrap().remove("hostNetwork");
     value["spec"]["dnsPolicy"] = "ClusterFirst".into();
@@ -46,17 +46,17 @@ fn live(edit: impl FnOnce(&mut Value), lost: Value, others: &[(&str, Value)]) ->
     serde_json::from_value(value).unwrap()
 }
 
-fn inspect(live: &Object, ceded: &[Path]) -> Drift {
-    let (key, hands) = (
+fn inspect(live: &LiveObject, ignored: &[Path]) -> Drift {
+    let (key, manual) = (
         key("", "Pod", "default", "p"),
-        Hands(vec!["kubectl*".into()]),
+        ManualManagers(vec!["kubectl*".into()]),
     );
     Subject {
         key: &key,
         work: "w",
         live,
-        hands: &hands,
-        ceded,
+        manual: &manual,
+        ignored,
         departed: vec![],
     }
     .inspect(Some(&manifest()))
@@ -98,8 +98,8 @@ fn a_changed_field_names_its_manager_unless_it_is_ceded_or_changed_back() {
     );
 
     let image = Path::from_pointer("/spec/containers/0/image", &manifest()).unwrap();
-    let ceded = inspect(&taken("v2"), &[image]);
-    assert_eq!((ceded.describe(), ceded.unowned), (None, false));
+    let ignored = inspect(&taken("v2"), &[image]);
+    assert_eq!((ignored.describe(), ignored.unowned), (None, false));
     let back = inspect(&taken("v1"), &[]);
     assert_eq!((back.describe(), back.unowned), (None, true));
 }
@@ -122,7 +122,7 @@ fn hand_additions_are_taken_over_but_not_the_pause_or_what_was_adopted() {
     let annotations = json!({".": {}, "f:pennant.dev/paused": {}, "f:debug": {}, "f:legacy": {}});
     let adopted = json!({"f:metadata": {"f:annotations": {"f:legacy": {}}}}).to_string();
     let edit = |pod: &mut Value| {
-        pod["metadata"]["annotations"] = json!({"pennant.dev/paused": "false", "debug": "1", "legacy": "2", marks::ADOPTED: adopted});
+        pod["metadata"]["annotations"] = json!({"pennant.dev/paused": "false", "debug": "1", "legacy": "2", labels::ADOPTED: adopted});
     };
     let live = live(
         edit,

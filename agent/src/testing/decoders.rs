@@ -1,6 +1,7 @@
 //! The agent's ways of reading outside input, for the fuzz targets. Each says whether it took its input.
 
 use pennant_api::options::{Options, Tool};
+use pennant_manifest::object_ref::ObjectRef;
 use pennant_proto::{
     blob::{Blob, Gathered, Packed},
     v1::{HubMessage, hub_message::Message},
@@ -10,15 +11,12 @@ use serde_json::Value;
 
 use crate::{
     bundle::Bundle,
-    cluster::{
-        object::{Object, Summary},
-        store,
-    },
+    cluster::bundle_store,
+    desired::DesiredWork,
     drift,
-    drift::{Hands, Subject},
-    key::ObjectRef,
-    link::assembly::{Assembly, Progress},
-    order::Order,
+    drift::{ManualManagers, Subject},
+    hub_client::assembly::{Assembly, Progress},
+    live_object::{LiveObject, Summary},
 };
 
 const KEY: &[u8] = b"key";
@@ -43,7 +41,9 @@ pub fn stream(mut bytes: &[u8]) -> bool {
         };
         match assembly.advance(|_| None) {
             Ok(Progress::Whole(packed)) => {
-                return Order::read(assembly.order, packed, KEY).bundle().is_some();
+                return DesiredWork::read(assembly.order, packed, KEY)
+                    .bundle()
+                    .is_some();
             }
             Ok(Progress::Want(_) | Progress::Waiting) => open = Some(assembly),
             Err(_) => return false,
@@ -53,7 +53,7 @@ pub fn stream(mut bytes: &[u8]) -> bool {
 }
 
 pub fn stored(bytes: &[u8]) -> bool {
-    store::decode(bytes, KEY).is_some()
+    bundle_store::decode(bytes, KEY).is_some()
 }
 
 /// Reads a bundle, and tries its rules with each manifest in place of the live object.
@@ -92,33 +92,33 @@ pub fn bundle(objects: &[Vec<u8>], options: &Options) -> bool {
 
 /// Compares a live object with its manifest, in every way that the agent does.
 pub fn live(live: Value, manifest: &Value) -> bool {
-    let Ok(live) = Object::try_from(live) else {
+    let Ok(live) = LiveObject::try_from(live) else {
         return false;
     };
     let [group, kind, namespace, name] = ["apps", "Deployment", "a", "app"].map(str::to_owned);
-    let (key, hands) = (
+    let (key, manual) = (
         ObjectRef {
             group,
             kind,
             namespace,
             name,
         },
-        Hands(vec!["kubectl*".to_owned()]),
+        ManualManagers(vec!["kubectl*".to_owned()]),
     );
     Summary::of(&key, &live);
     let subject = Subject {
         key: &key,
         work: "w",
         live: &live,
-        hands: &hands,
-        ceded: &[],
+        manual: &manual,
+        ignored: &[],
         departed: vec!["gone"],
     };
     let found = subject.inspect(Some(manifest));
     found.describe();
     drift::edits::edited(manifest, &live.value, &found);
     for tool in [Tool::Helm, Tool::Ocm] {
-        subject.cut(tool, true);
+        subject.detach_patch(tool, true);
         subject.before_adoption(Some(tool), manifest);
     }
     true

@@ -11,27 +11,27 @@ use pennant_runtime::{client, request};
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
-    link::{
-        Link,
-        identity::{Fields, Vault},
+    hub_client::{
+        HubConnector,
+        identity::{IdentityStore, SecretData},
     },
-    metrics::Counts,
-    roster::{Report, Roster},
-    work::{
-        report,
-        report::{Finding, State, Verdict},
+    metrics::Counters,
+    reconcile::{
+        status,
+        status::{ObjectResult, ObjectState, WorkResult},
     },
+    registry::{Report, WorkRegistry},
 };
 
 /// The link holds its identity for as long as it runs.
-struct Nowhere;
+struct NoStore;
 
-impl Vault for Nowhere {
-    fn load(&self) -> BoxFuture<'_, Result<Fields, client::Error>> {
-        std::future::ready(Ok(Fields::new())).boxed()
+impl IdentityStore for NoStore {
+    fn load(&self) -> BoxFuture<'_, Result<SecretData, client::Error>> {
+        std::future::ready(Ok(SecretData::new())).boxed()
     }
 
-    fn store<'a>(&'a self, _: &'a Fields) -> BoxFuture<'a, Result<(), client::Error>> {
+    fn store<'a>(&'a self, _: &'a SecretData) -> BoxFuture<'a, Result<(), client::Error>> {
         std::future::ready(Ok(())).boxed()
     }
 }
@@ -43,21 +43,21 @@ pub async fn run(
     on_order: Arc<dyn Fn() + Send + Sync>,
 ) -> String {
     let instance = Instance::default();
-    let (roster, mut newcomers) = Roster::new(instance.clone());
+    let (registry, mut new_works) = WorkRegistry::new(instance.clone());
     let (_sender, apis) = watch::channel(Some(Apis {
         kubernetes_version: "v1.34.0".to_owned(),
         versions: blob::compress(b"v1\nv1/ConfigMap")
             .unwrap_or_default()
             .into(),
     }));
-    let link = Link {
-        vault: &Nowhere,
-        roster: &roster,
+    let connector = HubConnector {
+        identity_store: &NoStore,
+        registry: &registry,
         instance: &instance,
         cluster_id: String::new(),
         lease_guard: None,
         key: b"simulated",
-        counts: &Counts::default(),
+        counters: &Counters::default(),
         answerer: Arc::new(|_, _| request::refusal("this cluster is simulated")),
         address,
         token_file: Some(token_file),
@@ -66,32 +66,33 @@ pub async fn run(
     };
     let mut works = JoinSet::new();
     let starting = async {
-        while let Some(work) = newcomers.recv().await {
-            works.spawn(answer(roster.clone(), work, on_order.clone()));
+        while let Some(work) = new_works.recv().await {
+            works.spawn(answer(registry.clone(), work, on_order.clone()));
         }
     };
     tokio::select! {
-        error = link.run() => error.to_string(),
+        error = connector.run() => error.to_string(),
         () = starting => String::new(),
     }
 }
 
-async fn answer(roster: Arc<Roster>, work: String, on_order: Arc<dyn Fn() + Send + Sync>) {
-    let (waker, mut answered) = (roster.waker(&work), 0);
-    while let Some(snapshot) = roster.snapshot(&work, Timestamp::now()) {
-        if let Some(order) = snapshot.order.filter(|_| snapshot.revision != answered) {
+async fn answer(registry: Arc<WorkRegistry>, work: String, on_order: Arc<dyn Fn() + Send + Sync>) {
+    let (waker, mut answered) = (registry.waker(&work), 0);
+    while let Some(snapshot) = registry.snapshot(&work, Timestamp::now()) {
+        if let Some(order) = snapshot.desired.filter(|_| snapshot.revision != answered) {
             answered = snapshot.revision;
             on_order();
             let items = order.bundle().into_iter().flat_map(|bundle| &bundle.items);
-            let findings = items.map(|item| Finding::new(item.key.clone(), true, State::Healthy));
-            let mut status = report::status(
-                &Verdict::Enforced,
-                findings.collect(),
+            let results =
+                items.map(|item| ObjectResult::new(item.key.clone(), true, ObjectState::Healthy));
+            let mut status = status::status(
+                &WorkResult::Enforced,
+                results.collect(),
                 &[],
                 order.pauses.clone(),
             );
             status.observed_generation = order.wire.generation;
-            roster.publish(
+            registry.publish(
                 &work,
                 answered,
                 true,

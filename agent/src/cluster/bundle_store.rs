@@ -1,0 +1,385 @@
+//! Keeps each work's orders and manifests in Secrets in the agent's namespace.
+//!
+//! The Secret `pennant-work-<name>` lists `parts`, which are other Secrets, and holds the `rest`.
+//! End to end they make one `Saved` message. Parts are named by what they hold and never change,
+//! so writing that one Secret moves from one whole state to the next.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use pennant_api::{digest::Digest, limits, names::prefix, options::Patch};
+use pennant_manifest::diff::{Diff, ObjectDiff};
+use pennant_proto::{
+    blob,
+    blob::{Blob, Gathered, Packed},
+    v1,
+};
+use pennant_runtime::{
+    client,
+    client::{Client, Request},
+    discarded, paths,
+};
+use prost::Message;
+use serde_json::json;
+
+use crate::{
+    app::Agent,
+    desired::{DesiredWork, pages_of},
+};
+
+const WORK_LABEL: &str = "pennant.dev/work";
+const MEAN_PART_BYTES: usize = 256 << 10;
+/// A state of at most this size needs no parts.
+const REST_BYTES: usize = 256 << 10;
+
+#[derive(Clone, PartialEq, Message)]
+struct Saved {
+    #[prost(message, optional, tag = "1")]
+    latest: Option<v1::Order>,
+    #[prost(message, optional, tag = "2")]
+    enforced: Option<v1::Order>,
+    #[prost(message, repeated, tag = "3")]
+    blobs: Vec<v1::Chunk>,
+    /// The drain rules whose patches are on the enforced order, as JSON. Empty for none.
+    #[prost(bytes = "vec", tag = "4")]
+    drained: Vec<u8>,
+}
+
+/// What is stored for one work.
+#[derive(Clone, Default)]
+pub struct StoredWork {
+    pub latest: Option<Arc<DesiredWork>>,
+    /// The last bundle that the agent began to apply. It is what drift is measured against while
+    /// a newer order waits, and it holds the delete hooks.
+    pub enforced: Option<Arc<DesiredWork>>,
+}
+
+impl StoredWork {
+    fn is(&self, other: &Self) -> bool {
+        let id = |order: &Option<Arc<DesiredWork>>| order.as_ref().map(Arc::as_ptr);
+        (id(&self.latest), id(&self.enforced)) == (id(&other.latest), id(&other.enforced))
+    }
+}
+
+#[derive(Default)]
+pub struct BundleStore {
+    pub orders: StoredWork,
+    exists: bool,
+    /// Every part that may exist, and whether it is known to.
+    parts: HashMap<String, bool>,
+}
+
+fn head_name(work: &str) -> String {
+    format!("{}{work}", prefix::WORK)
+}
+
+fn edits_name(work: &str) -> String {
+    format!("{}{work}", prefix::EDITS)
+}
+
+/// Reads the store of one work, or those of all.
+pub async fn load(
+    client: &Client,
+    namespace: &str,
+    key: &[u8],
+    only: Option<&str>,
+) -> Result<HashMap<String, BundleStore>, client::Error> {
+    type Data = BTreeMap<String, ByteString>;
+    let mut found: HashMap<String, HashMap<String, Data>> = HashMap::new();
+    let keep = |secret: Secret| -> Option<()> {
+        let work = secret.metadata.labels?.remove(WORK_LABEL)?;
+        found
+            .entry(work)
+            .or_default()
+            .insert(secret.metadata.name?, secret.data?);
+        None
+    };
+    let selector = only.map_or(WORK_LABEL.to_owned(), |work| format!("{WORK_LABEL}={work}"));
+    let list = Request::get(paths::secrets_path(namespace)).query("labelSelector", &selector);
+    client.scan(list, 20, keep).await?;
+
+    let read = |(work, mut secrets): (String, HashMap<String, Data>)| {
+        secrets.remove(&edits_name(&work));
+        let head = secrets.remove(&head_name(&work));
+        let orders = head.as_ref().and_then(|head| {
+            let mut bytes = Vec::new();
+            for name in str::from_utf8(&head.get("parts")?.0).ok()?.lines() {
+                bytes.extend_from_slice(&secrets.get(name)?.get("part")?.0);
+            }
+            bytes.extend_from_slice(&head.get("rest")?.0);
+            decode(&bytes, key)
+        });
+        if orders.is_none() {
+            tracing::warn!(
+                work,
+                "the stored bundle is not whole; waiting for the hub to send it again"
+            );
+        }
+        let sound = orders.is_some();
+        let store = BundleStore {
+            orders: orders.unwrap_or_default(),
+            exists: head.is_some(),
+            parts: secrets.into_keys().map(|name| (name, sound)).collect(),
+        };
+        (work, store)
+    };
+    Ok(found.into_iter().map(read).collect())
+}
+
+pub fn decode(bytes: &[u8], key: &[u8]) -> Option<StoredWork> {
+    let saved = Saved::decode(bytes).ok()?;
+    let blobs = saved.blobs.into_iter().map(|chunk| {
+        let blob = Blob {
+            digest: Digest::from_slice(&chunk.digest)?,
+            compressed: chunk.data,
+        };
+        blob.open().is_ok().then_some((blob.digest, blob))
+    });
+    let blobs: HashMap<Digest, Blob> = blobs.collect::<Option<_>>()?;
+    let read = |wire: v1::Order| {
+        let packed =
+            match pages_of(&wire).map(|pages| Packed::gather(&pages, |d| blobs.get(d).cloned())) {
+                Some(Ok(Gathered::Whole(packed))) => Some(packed),
+                Some(_) => return None,
+                None => None,
+            };
+        Some(DesiredWork::read(wire, packed, key))
+    };
+    let latest = read(saved.latest?)?;
+    let enforced = match saved.enforced {
+        Some(wire) if wire == latest.wire => Some(latest.clone()),
+        Some(wire) => Some(read(wire)?),
+        None => None,
+    };
+    let drained = match saved.drained.is_empty() {
+        true => Vec::new(),
+        false => serde_json::from_slice(&saved.drained).ok()?,
+    };
+    Some(StoredWork {
+        latest: Some(latest),
+        enforced: enforced.map(|order| order.drained(drained, key)),
+    })
+}
+
+/// The state as messages that can be joined, each with a digest of what it holds.
+fn segments(orders: &StoredWork) -> Vec<(Digest, Saved)> {
+    let all = orders.latest.iter().chain(&orders.enforced);
+    let mut blobs: Vec<&Blob> = all
+        .filter_map(|order| order.packed.as_ref())
+        .flat_map(Packed::blobs)
+        .collect();
+    blobs.sort_unstable_by_key(|blob| blob.digest);
+    blobs.dedup_by_key(|blob| blob.digest);
+    let runs = blob::runs(&blobs, MEAN_PART_BYTES, |blob| {
+        (blob.digest, blob.compressed.len())
+    })
+    .map(|run| {
+        let chunks = run.iter().map(|blob| v1::Chunk {
+            digest: Bytes::copy_from_slice(&blob.digest.0),
+            data: blob.compressed.clone(),
+            ..v1::Chunk::default()
+        });
+        let saved = Saved {
+            blobs: chunks.collect(),
+            ..Saved::default()
+        };
+        (
+            Digest::of_parts(run.iter().map(|blob| blob.digest.0)),
+            saved,
+        )
+    });
+    let wire = |order: &Option<Arc<DesiredWork>>| order.as_ref().map(|order| order.wire.clone());
+    let drained = orders
+        .enforced
+        .as_ref()
+        .filter(|order| !order.drained.is_empty());
+    let head = Saved {
+        drained: drained
+            .map(|order| json!(order.drained).to_string().into())
+            .unwrap_or_default(),
+        latest: wire(&orders.latest),
+        enforced: wire(&orders.enforced),
+        blobs: Vec::new(),
+    };
+    runs.chain([(Digest::of(&head.encode_to_vec()), head)])
+        .collect()
+}
+
+impl BundleStore {
+    pub async fn save(
+        &mut self,
+        agent: &Agent,
+        work: &str,
+        orders: StoredWork,
+    ) -> Result<(), client::Error> {
+        if !self.orders.is(&orders) {
+            self.write(agent, work, &orders).await?;
+            self.orders = orders;
+        }
+        Ok(())
+    }
+
+    async fn write(
+        &mut self,
+        agent: &Agent,
+        work: &str,
+        orders: &StoredWork,
+    ) -> Result<(), client::Error> {
+        let mut segments = segments(orders);
+        let size = |segments: &[(Digest, Saved)]| {
+            segments.iter().map(|(_, s)| s.encoded_len()).sum::<usize>()
+        };
+        let in_parts = [0, segments.len() - 1]
+            .into_iter()
+            .find(|n| size(&segments[*n..]) <= REST_BYTES);
+        let rest = segments.split_off(in_parts.unwrap_or(segments.len()));
+
+        let mut names = Vec::new();
+        for (digest, saved) in segments {
+            let length = saved.encoded_len();
+            let mut bytes = None;
+            for start in (0..length).step_by(limits::SECRET_PART_BYTES) {
+                let id = Digest::keyed(
+                    &agent.key,
+                    format!("{work} {digest} {length} {start}").as_bytes(),
+                );
+                let name = format!("{}{id:.32}", prefix::PART);
+                if !*self.parts.entry(name.clone()).or_default() {
+                    let bytes = bytes.get_or_insert_with(|| saved.encode_to_vec());
+                    let part = bytes[start..length.min(start + limits::SECRET_PART_BYTES)].to_vec();
+                    put(agent, work, &name, false, [("part", part)]).await?;
+                    self.parts.insert(name.clone(), true);
+                }
+                names.push(name);
+            }
+        }
+        let rest = rest
+            .iter()
+            .flat_map(|(_, saved)| saved.encode_to_vec())
+            .collect();
+        let data = [("parts", names.join("\n").into_bytes()), ("rest", rest)];
+        put(agent, work, &head_name(work), self.exists, data).await?;
+        self.exists = true;
+        self.sweep(agent, &names.into_iter().collect()).await
+    }
+
+    async fn sweep(&mut self, agent: &Agent, used: &HashSet<String>) -> Result<(), client::Error> {
+        let unused: Vec<String> = self
+            .parts
+            .keys()
+            .filter(|name| !used.contains(*name))
+            .cloned()
+            .collect();
+        for name in unused {
+            self.parts.insert(name.clone(), false);
+            delete(agent, &name).await?;
+            self.parts.remove(&name);
+        }
+        Ok(())
+    }
+
+    /// Deletes all that is stored for the work.
+    pub async fn clear(&mut self, agent: &Agent, work: &str) -> Result<(), client::Error> {
+        self.orders = StoredWork::default();
+        delete(agent, &edits_name(work)).await?;
+        self.sweep(agent, &HashSet::new()).await?;
+        delete(agent, &head_name(work)).await?;
+        self.exists = false;
+        Ok(())
+    }
+}
+
+/// Replaces the edits kept from the last pause. Patches that do not fit in a Secret are left out.
+pub async fn keep_edits(
+    agent: &Agent,
+    work: &str,
+    patches: &[Patch],
+    edits: Vec<ObjectDiff>,
+) -> Result<(), client::Error> {
+    if edits.is_empty() {
+        return delete(agent, &edits_name(work)).await;
+    }
+    let mut room = limits::SECRET_PART_BYTES;
+    let (kept, too_large): (Vec<&Patch>, Vec<&Patch>) = patches.iter().partition(|patch| {
+        let left = room.checked_sub(json!(patch).to_string().len() + 1);
+        room = left.unwrap_or(room);
+        left.is_some()
+    });
+    for patch in too_large {
+        tracing::warn!(
+            kind = patch.target.kind,
+            name = patch.target.name,
+            "a discarded edit is too large to keep"
+        );
+    }
+    let data = [
+        ("patches", json!(kept).to_string().into_bytes()),
+        (
+            discarded::KEY,
+            discarded::pack(Diff {
+                edits,
+                ..Diff::default()
+            }),
+        ),
+    ];
+    put(agent, work, &edits_name(work), false, data).await
+}
+
+/// The `Diff` of those edits, as JSON.
+pub async fn discarded(agent: &Agent, work: &str) -> Result<Vec<u8>, client::Error> {
+    discarded::read(
+        &agent.client,
+        paths::secret_path(&agent.namespace, &edits_name(work)),
+    )
+    .await
+}
+
+async fn put<const N: usize>(
+    agent: &Agent,
+    work: &str,
+    name: &str,
+    exists: bool,
+    data: [(&str, Vec<u8>); N],
+) -> Result<(), client::Error> {
+    // The empty entry stops the API server from tracking who owns which field, a quarter of its work.
+    let secret = json!({
+        "metadata": {"name": name, "labels": {WORK_LABEL: work}, "managedFields": [{}]},
+        "type": "pennant.dev/work",
+        "data": BTreeMap::from(data.map(|(key, bytes)| (key, ByteString(bytes)))),
+    });
+    agent.put_secret(name, &secret, exists).await
+}
+
+async fn delete(agent: &Agent, name: &str) -> Result<(), client::Error> {
+    agent
+        .delete_own(paths::secret_path(&agent.namespace, name))
+        .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_fixtures::{config_map, order};
+
+    #[test]
+    fn segments_join_into_both_orders_and_damage_is_noticed() {
+        let orders = StoredWork {
+            latest: Some(order("w", &["a", "b"].map(config_map), json!({}))),
+            enforced: Some(order("w", &["a"].map(config_map), json!({}))),
+        };
+        let mut bytes: Vec<u8> = segments(&orders)
+            .iter()
+            .flat_map(|(_, s)| s.encode_to_vec())
+            .collect();
+        let read = decode(&bytes, b"key").unwrap();
+        let items = |order: Option<Arc<DesiredWork>>| order.unwrap().bundle().unwrap().items.len();
+        assert_eq!((items(read.latest), items(read.enforced)), (2, 1));
+
+        bytes[10] ^= 1;
+        assert!(decode(&bytes, b"key").is_none());
+    }
+}

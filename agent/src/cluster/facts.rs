@@ -1,0 +1,114 @@
+//! Tells the hub what the cluster serves, so that charts see its real version and APIs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
+use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
+use parking_lot::Mutex;
+use pennant_proto::{blob, v1::Apis};
+use pennant_runtime::{backoff::Backoff, client, client::Request, watch, watch::Change};
+use tokio::{
+    sync::{Notify, watch::Sender},
+    time::Instant,
+};
+
+use crate::{app::Agent, discovery::RestMapper};
+
+/// Lets a burst of CRDs pass, and discovery catch up with them.
+const SETTLE: Duration = Duration::from_millis(300);
+/// How often to look for a CRD in discovery. One that is never established never shows.
+const LOOKS: u32 = 7;
+
+pub async fn follow(agent: Arc<Agent>, apis: Sender<Option<Apis>>) {
+    let changed = Notify::new();
+    // CRDs that have come or gone, and that discovery may not reflect yet.
+    let awaited: Mutex<BTreeMap<String, bool>> = Mutex::default();
+    let crds: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(agent.client.kube());
+    let services: Api<PartialObjectMeta<APIService>> = Api::all(agent.client.kube());
+    let reading = async {
+        let mut retry = Backoff::quick();
+        let (mut known, mut looks) = (BTreeSet::new(), 0);
+        loop {
+            match read(&agent, &mut known).await {
+                Ok((now, mapper)) => {
+                    apis.send_if_modified(|before| before.replace(now.clone()) != Some(now));
+                    looks += 1;
+                    awaited
+                        .lock()
+                        .retain(|crd, served| looks < LOOKS && mapper.serves_crd(crd) != *served);
+                    let patience = if awaited.lock().is_empty() {
+                        Duration::MAX
+                    } else {
+                        retry.next_delay()
+                    };
+                    if tokio::time::timeout(patience, changed.notified())
+                        .await
+                        .is_ok()
+                    {
+                        looks = 0;
+                        retry.reset();
+                    }
+                    tokio::time::sleep(SETTLE).await;
+                }
+                Err(_) => retry.sleep().await,
+            }
+        }
+    };
+    tokio::join!(
+        watch::run("CRDs", crds, Config::default(), |change| {
+            match &change {
+                Change::Present(crd) => drop(awaited.lock().insert(crd.name_any(), true)),
+                Change::Deleted(crd) => drop(awaited.lock().insert(crd.name_any(), false)),
+                _ => {}
+            }
+            wake(&change, &changed);
+        }),
+        watch::run("APIServices", services, Config::default(), |change| wake(
+            &change, &changed
+        )),
+        reading,
+    );
+}
+
+/// A broken watch counts too: the API server may be coming back as a newer version.
+fn wake<K>(change: &Change<K>, changed: &Notify) {
+    if !matches!(change, Change::Init) {
+        changed.notify_one();
+    }
+}
+
+async fn read(
+    agent: &Agent,
+    known: &mut BTreeSet<String>,
+) -> Result<(Apis, Arc<RestMapper>), client::Error> {
+    let mapper = agent
+        .discovery
+        .read(&agent.client, Some(Instant::now()))
+        .await?;
+    let version: serde_json::Value = agent.client.send(Request::get("/version")).await?;
+    // An API that is down has not gone away, and a chart must not drop its objects for that.
+    known.retain(|line| {
+        line.split('/')
+            .next()
+            .is_some_and(|group| mapper.down.contains(group))
+    });
+    known.extend(mapper.versions.iter().cloned());
+    let lines: Vec<&str> = known.iter().map(String::as_str).collect();
+    let versions = blob::compress(lines.join("\n").as_bytes())
+        .map_err(|error| client::Error::Request(error.to_string()))?;
+    let apis = Apis {
+        kubernetes_version: version["gitVersion"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned(),
+        versions: versions.into(),
+    };
+    Ok((apis, mapper))
+}

@@ -1,0 +1,279 @@
+//! Which kinds the cluster serves.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use kube::{
+    api::ApiResource,
+    core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList},
+};
+use pennant_manifest::object_ref::ObjectRef;
+use pennant_runtime::{
+    client,
+    client::{Client, Request},
+    paths,
+    paths::escape,
+};
+use serde_json::Value;
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::health::Reported;
+
+/// Nothing watches the CRDs that others install.
+const COLUMN_LIFETIME: Duration = Duration::from_mins(10);
+
+/// Each API server takes up a changed CRD in its own time, and nothing says when all have.
+pub const SCHEMA_DELAY: Duration = Duration::from_secs(10);
+
+/// One version of one kind.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ServedResource {
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub resource: String,
+    pub namespaced: bool,
+    /// Whether its objects are stored, and so can be listed and deleted.
+    pub stored: bool,
+}
+
+impl ServedResource {
+    /// The versions that a CRD's manifest would have served.
+    pub fn defined_by(crd: &Value) -> impl Iterator<Item = Self> {
+        let spec = &crd["spec"];
+        let versions = spec["versions"].as_array().into_iter().flatten();
+        versions
+            .filter(|version| version["served"] == true)
+            .filter_map(move |version| {
+                Some(Self {
+                    group: spec["group"].as_str()?.to_owned(),
+                    version: version["name"].as_str()?.to_owned(),
+                    kind: spec["names"]["kind"].as_str()?.to_owned(),
+                    resource: spec["names"]["plural"].as_str()?.to_owned(),
+                    namespaced: spec["scope"] == "Namespaced",
+                    stored: true,
+                })
+            })
+    }
+
+    pub fn api_version(&self) -> String {
+        match self.group.as_str() {
+            "" => self.version.clone(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// The collection in one namespace, or with an empty `namespace` in all.
+    pub fn collection(&self, namespace: &str) -> String {
+        let root = match self.group.as_str() {
+            "" => "/api".to_owned(),
+            group => format!("/apis/{}", escape(group)),
+        };
+        let (version, resource) = (escape(&self.version), escape(&self.resource));
+        match namespace {
+            "" => format!("{root}/{version}/{resource}"),
+            _ => format!(
+                "{root}/{version}/namespaces/{}/{resource}",
+                escape(namespace)
+            ),
+        }
+    }
+
+    pub fn path(&self, key: &ObjectRef) -> String {
+        format!("{}/{}", self.collection(&key.namespace), escape(&key.name))
+    }
+
+    pub fn api_resource(&self) -> ApiResource {
+        ApiResource {
+            group: self.group.clone(),
+            version: self.version.clone(),
+            api_version: self.api_version(),
+            kind: self.kind.clone(),
+            plural: self.resource.clone(),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct RestMapper {
+    /// By kind. Within a group, the preferred version comes first.
+    kinds: HashMap<String, Vec<ServedResource>>,
+    /// By group and kind.
+    short_names: HashMap<(String, String), Vec<String>>,
+    /// Groups whose server did not answer, so that what they serve is not known.
+    pub down: BTreeSet<String>,
+    /// Every `group/version` and `group/version/Kind`, as Helm spells them.
+    pub versions: BTreeSet<String>,
+}
+
+impl RestMapper {
+    /// The kind at `version`, or at the preferred one.
+    pub fn find(&self, key: &ObjectRef, version: Option<&str>) -> Option<&ServedResource> {
+        let mut all = self.kinds.get(&key.kind)?.iter();
+        all.find(|served| served.group == key.group && version.is_none_or(|v| v == served.version))
+    }
+
+    /// Whether kubectl would take `word`, such as `deploy` or `deployments.apps`, for the key's kind.
+    pub fn matches_kind(&self, key: &ObjectRef, word: &str) -> bool {
+        let (word, group) = word.split_once('.').unwrap_or((word, &key.group));
+        let short = self
+            .short_names
+            .get(&(key.group.clone(), key.kind.clone()))
+            .into_iter()
+            .flatten();
+        let mut names = short
+            .chain([&key.kind])
+            .chain(self.find(key, None).map(|served| &served.resource));
+        group == key.group && names.any(|name| name.eq_ignore_ascii_case(word))
+    }
+
+    pub fn serves_crd(&self, name: &str) -> bool {
+        self.preferred()
+            .any(|served| name.split_once('.') == Some((&served.resource, &served.group)))
+    }
+
+    /// Every kind, at its preferred version.
+    pub fn preferred(&self) -> impl Iterator<Item = &ServedResource> {
+        let groups = self
+            .kinds
+            .values()
+            .flat_map(|all| all.chunk_by(|a, b| a.group == b.group));
+        groups.filter_map(<[ServedResource]>::first)
+    }
+
+    fn add(&mut self, list: APIGroupDiscoveryList) {
+        for group in list.items {
+            let name = group
+                .metadata
+                .and_then(|metadata| metadata.name)
+                .unwrap_or_default();
+            for version in group.versions {
+                if version.freshness.as_deref() == Some("Stale") {
+                    self.down.insert(name.clone());
+                }
+                let served = format!("{name}/{}", version.version.as_deref().unwrap_or_default());
+                self.versions
+                    .insert(served.trim_start_matches('/').to_owned());
+                for resource in version.resources {
+                    let can = |verb: &str| resource.verbs.iter().any(|known| known == verb);
+                    let served = ServedResource {
+                        stored: can("list") && can("delete"),
+                        group: name.clone(),
+                        version: version.version.clone().unwrap_or_default(),
+                        kind: resource
+                            .response_kind
+                            .and_then(|gvk| gvk.kind)
+                            .unwrap_or_default(),
+                        resource: resource.resource.unwrap_or_default(),
+                        namespaced: resource.scope.as_deref() == Some("Namespaced"),
+                    };
+                    self.versions
+                        .insert(format!("{}/{}", served.api_version(), served.kind));
+                    if !resource.short_names.is_empty() {
+                        self.short_names
+                            .insert((name.clone(), served.kind.clone()), resource.short_names);
+                    }
+                    self.kinds
+                        .entry(served.kind.clone())
+                        .or_default()
+                        .push(served);
+                }
+            }
+        }
+    }
+}
+
+/// The catalog, read again only when someone has a reason to doubt it.
+#[derive(Default)]
+pub struct Discovery {
+    latest: parking_lot::Mutex<Option<(Instant, Arc<RestMapper>)>>,
+    reading: Mutex<()>,
+    /// By API group, when the agent last wrote one of its CRDs.
+    redefined: parking_lot::Mutex<HashMap<String, Instant>>,
+    /// With when each was read.
+    ready_columns: Mutex<HashMap<ServedResource, (Instant, Reported)>>,
+}
+
+impl Discovery {
+    /// A catalog that was read after `since`, or with `None` any.
+    pub async fn read(
+        &self,
+        client: &Client,
+        since: Option<Instant>,
+    ) -> Result<Arc<RestMapper>, client::Error> {
+        let cached = || {
+            let latest = self.latest.lock().clone();
+            latest
+                .filter(|(at, _)| since.is_none_or(|since| *at >= since))
+                .map(|(_, mapper)| mapper)
+        };
+        if let Some(mapper) = cached() {
+            return Ok(mapper);
+        }
+        let _slot = self.reading.lock().await;
+        if let Some(mapper) = cached() {
+            return Ok(mapper);
+        }
+        let started = Instant::now();
+        let mut mapper = RestMapper::default();
+        for root in ["/api", "/apis"] {
+            mapper.add(
+                client
+                    .send(Request::get(root).accept(ACCEPT_AGGREGATED_DISCOVERY_V2))
+                    .await?,
+            );
+        }
+        let mapper = Arc::new(mapper);
+        *self.latest.lock() = Some((started, mapper.clone()));
+        Ok(mapper)
+    }
+
+    /// What a custom kind's objects have to report before they are ready. A kind whose CRD the agent
+    /// may not read, or that has none, promises nothing.
+    pub async fn ready_column(
+        &self,
+        client: &Client,
+        served: &ServedResource,
+    ) -> Result<Reported, client::Error> {
+        let mut known = self.ready_columns.lock().await;
+        let written = self.redefined.lock().get(&served.group).copied();
+        known.retain(|_, (at, _)| at.elapsed() < COLUMN_LIFETIME);
+        if let Some((_, promised)) = known
+            .get(served)
+            .filter(|(at, _)| written.is_none_or(|it| it < *at))
+        {
+            return Ok(*promised);
+        }
+        let (at, name) = (
+            Instant::now(),
+            format!("{}.{}", served.resource, served.group),
+        );
+        let promised = match client.send(Request::get(paths::crd_path(&name))).await {
+            Ok(crd) => Reported::promised_by(&crd, &served.version),
+            Err(error) if error.is_transient() => return Err(error),
+            Err(_) => Reported::Nothing,
+        };
+        known.insert(served.clone(), (at, promised));
+        Ok(promised)
+    }
+
+    pub fn note_crd_write(&self, crd: &str) {
+        let (_, group) = crd.split_once('.').unwrap_or_default();
+        let mut all = self.redefined.lock();
+        all.retain(|_, at| at.elapsed() < COLUMN_LIFETIME);
+        all.insert(group.to_owned(), Instant::now());
+    }
+
+    /// Whether the server may still judge this group's objects by an earlier schema.
+    pub fn schema_may_lag(&self, group: &str) -> bool {
+        (self.redefined.lock().get(group)).is_some_and(|at| at.elapsed() < SCHEMA_DELAY)
+    }
+
+    /// For when the server turned out not to serve what the catalog says.
+    pub fn invalidate(&self) {
+        *self.latest.lock() = None;
+    }
+}

@@ -1,0 +1,231 @@
+//! A live object, and the little that is remembered of it.
+
+use std::borrow::Cow;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use kube::{
+    Resource,
+    api::{ApiResource, ObjectMeta},
+    core::DynamicResourceScope,
+};
+use pennant_api::{
+    applied::Outcome,
+    digest::Digest,
+    pause,
+    pause::{Pause, Scope},
+};
+use pennant_manifest::object_ref::ObjectRef;
+use pennant_runtime::watch::version_of;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    drift, health,
+    health::{Check, Health},
+    labels,
+};
+
+pub const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
+/// How long a pod may take to go beyond its grace period. One on a dead node never does.
+const STOPPING_MARGIN: SignedDuration = SignedDuration::from_secs(30);
+
+/// `value` has no `managedFields` or `deletionTimestamp`; `metadata` has both.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct LiveObject {
+    pub metadata: ObjectMeta,
+    pub value: Value,
+}
+
+impl TryFrom<Value> for LiveObject {
+    type Error = &'static str;
+
+    fn try_from(mut value: Value) -> Result<Self, Self::Error> {
+        let metadata =
+            ObjectMeta::deserialize(&value["metadata"]).map_err(|_| "unreadable metadata")?;
+        if let Some(Value::Object(map)) = value.get_mut("metadata") {
+            map.remove("managedFields");
+            map.remove("deletionTimestamp");
+        }
+        Ok(Self { metadata, value })
+    }
+}
+
+// It may be a Secret.
+impl std::fmt::Debug for LiveObject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.metadata.name.fmt(f)
+    }
+}
+
+impl LiveObject {
+    pub fn managers(&self) -> &[ManagedFieldsEntry] {
+        self.metadata.managed_fields.as_deref().unwrap_or_default()
+    }
+
+    /// The works that own fields of this object.
+    pub fn works(&self) -> impl Iterator<Item = &str> {
+        self.managers()
+            .iter()
+            .filter_map(|entry| labels::work_of_manager(drift::manager(entry)))
+    }
+
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        Some(self.metadata.annotations.as_ref()?.get(name)?.as_str())
+    }
+
+    pub fn is_labelled(&self) -> bool {
+        self.metadata
+            .labels
+            .as_ref()
+            .is_some_and(|labels| labels.contains_key(labels::MANAGED))
+    }
+}
+
+impl Resource for LiveObject {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(dt: &ApiResource) -> Cow<'_, str> {
+        dt.kind.as_str().into()
+    }
+
+    fn group(dt: &ApiResource) -> Cow<'_, str> {
+        dt.group.as_str().into()
+    }
+
+    fn version(dt: &ApiResource) -> Cow<'_, str> {
+        dt.version.as_str().into()
+    }
+
+    fn plural(dt: &ApiResource) -> Cow<'_, str> {
+        dt.plural.as_str().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+/// What the agent keeps in memory of a live object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    pub uid: String,
+    pub version: u64,
+    /// Changes whenever a field changes hands, which every edit of a field of ours makes it do.
+    pub stamp: u64,
+    pub health: Health,
+    /// What may overrule `health`.
+    pub check: Option<Box<Check>>,
+    /// How a Job or a Pod ended.
+    pub outcome: Option<Outcome>,
+    pub pause: Option<Box<Pause>>,
+    pub pause_ends: Option<Timestamp>,
+    pub created: Option<Timestamp>,
+    pub deleting: bool,
+    /// If its deletion waits for its pods: when they should be gone.
+    pub pods_due: Option<Timestamp>,
+    /// Whether the manifest alone is enough to update it: nothing to carry over, cede or share.
+    pub simple: bool,
+}
+
+impl Summary {
+    pub fn of(key: &ObjectRef, object: &LiveObject) -> Self {
+        let metadata = &object.metadata;
+        let health = health::assess(&key.group, &key.kind, &object.value);
+        let outcome = match &health {
+            Health::Failed(_) if key.is_job() || key.is("", "Pod") => Some(Outcome::Failed),
+            Health::Ready if key.is_job() => Some(Outcome::Succeeded),
+            Health::Ready
+                if key.is("", "Pod") && object.value["status"]["phase"] == "Succeeded" =>
+            {
+                Some(Outcome::Succeeded)
+            }
+            _ => None,
+        };
+        let writers = || {
+            object
+                .managers()
+                .iter()
+                .filter(|entry| !drift::is_status(entry))
+        };
+        let pause = Pause::read_dated(Scope::Object, metadata);
+        Self {
+            uid: metadata.uid.clone().unwrap_or_default(),
+            version: version_of(metadata),
+            stamp: stamp(object),
+            check: Check::of(&key.group, &key.kind, &object.value, &health).map(Box::new),
+            health,
+            outcome,
+            pause: pause.map(|pause| {
+                Box::new(Pause {
+                    object: Some(key.to_string()),
+                    ..pause
+                })
+            }),
+            pause_ends: pause::end(metadata.annotations.as_ref()),
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0),
+            deleting: metadata.deletion_timestamp.is_some(),
+            pods_due: pods_due(key, object),
+            simple: writers().count() == 1
+                && object.value["spec"]["replicas"].is_null()
+                && [labels::ADOPTED, labels::CREATED]
+                    .iter()
+                    .all(|name| object.annotation(name).is_none()),
+        }
+    }
+
+    /// Whether it has pause annotations to clear.
+    pub fn pause_has_ended(&self, now: Timestamp) -> bool {
+        self.pause_ends.is_some_and(|end| end <= now)
+    }
+
+    pub fn pause_in_force(&self, now: Timestamp) -> Option<&Pause> {
+        self.pause.as_deref().filter(|pause| pause.in_force(now))
+    }
+}
+
+fn pods_due(key: &ObjectRef, object: &LiveObject) -> Option<Timestamp> {
+    let (since, finalizers) = (
+        object.metadata.deletion_timestamp.as_ref()?,
+        object.metadata.finalizers.as_ref()?,
+    );
+    let pod = drift::derived::pod_spec(key)?.get(&object.value)?;
+    let grace = pod["terminationGracePeriodSeconds"]
+        .as_i64()
+        .unwrap_or_default();
+    let wait = SignedDuration::from_secs(grace.clamp(0, 3_600)) + STOPPING_MARGIN;
+    (since.0.checked_add(wait).ok())
+        .filter(|_| finalizers.iter().any(|name| name == FOREGROUND_FINALIZER))
+}
+
+fn stamp(object: &LiveObject) -> u64 {
+    let writers = object
+        .managers()
+        .iter()
+        .filter(|entry| !drift::is_status(entry));
+    let mut parts: Vec<String> = writers
+        .map(|entry| {
+            let fields = entry
+                .fields_v1
+                .as_ref()
+                .map_or(&Value::Null, |fields| &fields.0);
+            format!("{} {fields}", drift::manager(entry))
+        })
+        .collect();
+    parts.sort_unstable();
+    let annotations = object.metadata.annotations.iter().flatten();
+    parts.extend(
+        annotations
+            .filter(|(name, _)| labels::work_of_applied(name).is_some())
+            .map(|(_, v)| v.clone()),
+    );
+    // A reordered list moves no field, only the generation.
+    parts.push(object.metadata.generation.unwrap_or_default().to_string());
+    Digest::of_parts(parts).number()
+}

@@ -1,0 +1,145 @@
+//! Finds a work's pods: those whose owners lead to an object that it has applied.
+//!
+//! Labels would not do, since any pod can have them.
+
+use std::collections::{BTreeSet, HashMap};
+
+use k8s_openapi::{api::core::v1::PodStatus, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use kube::api::ObjectMeta;
+use pennant_api::applied::Prune;
+use pennant_manifest::{manifest, object_ref::ObjectRef};
+use pennant_runtime::{
+    client,
+    client::{Meta, Request},
+    paths::escape,
+};
+use serde::Deserialize;
+
+use crate::app::Agent;
+
+/// Enough for an operator's resource, a CronJob, a Job and its pod, with room to spare.
+const MAX_OWNERS: usize = 6;
+
+/// Without its spec, which can hold secrets.
+#[derive(Deserialize)]
+pub struct Pod {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    pub status: PodStatus,
+}
+
+/// Remembers owners from one search to the next.
+#[derive(Default)]
+pub struct PodFinder {
+    /// By UID: the references of owners that are not the work's.
+    owners: HashMap<String, Vec<OwnerReference>>,
+}
+
+impl PodFinder {
+    /// Each pod comes with the work's object that it belongs to.
+    pub async fn find(
+        &mut self,
+        agent: &Agent,
+        work: &str,
+    ) -> Result<Vec<(ObjectRef, Pod)>, String> {
+        let view = super::view(agent, work, &Default::default()).await?;
+        let applied = || {
+            (view.inventory.iter())
+                .filter(|(_, entry)| entry.digest.is_some() && entry.prune != Some(Prune::ReadOnly))
+        };
+        let roots: HashMap<&str, &ObjectRef> = applied()
+            .filter_map(|(key, entry)| Some((entry.uid.as_deref()?, key)))
+            .collect();
+        let namespaces = applied().map(|(key, _)| {
+            if key.is_namespace() {
+                &key.name
+            } else {
+                &key.namespace
+            }
+        });
+        let mut found = Vec::new();
+        for namespace in namespaces
+            .filter(|name| !name.is_empty())
+            .collect::<BTreeSet<_>>()
+        {
+            let list = Request::get(format!("/api/v1/namespaces/{}/pods", escape(namespace)));
+            for pod in agent
+                .client
+                .list::<Pod>(list)
+                .await
+                .map_err(super::to_message)?
+            {
+                let root = self
+                    .root(agent, &roots, &pod.metadata)
+                    .await
+                    .map_err(super::to_message)?;
+                found.extend(root.map(|root| (root.clone(), pod)));
+            }
+        }
+        Ok(found)
+    }
+
+    async fn root<'k>(
+        &mut self,
+        agent: &Agent,
+        roots: &HashMap<&str, &'k ObjectRef>,
+        pod: &ObjectMeta,
+    ) -> Result<Option<&'k ObjectRef>, client::Error> {
+        if let Some(root) = pod.uid.as_deref().and_then(|uid| roots.get(uid)) {
+            return Ok(Some(root));
+        }
+        let mut references = pod.owner_references.clone().unwrap_or_default();
+        for _ in 0..MAX_OWNERS {
+            if let Some(root) = references
+                .iter()
+                .find_map(|owner| roots.get(owner.uid.as_str()))
+            {
+                return Ok(Some(root));
+            }
+            let controller = references
+                .iter()
+                .find(|owner| owner.controller == Some(true));
+            let Some(owner) = controller.or(references.first()).cloned() else {
+                break;
+            };
+            if !self.owners.contains_key(&owner.uid) {
+                let above =
+                    owners_of(agent, &owner, pod.namespace.as_deref().unwrap_or_default()).await?;
+                self.owners.insert(owner.uid.clone(), above);
+            }
+            references = self.owners.get(&owner.uid).cloned().unwrap_or_default();
+        }
+        Ok(None)
+    }
+}
+
+async fn owners_of(
+    agent: &Agent,
+    owner: &OwnerReference,
+    namespace: &str,
+) -> Result<Vec<OwnerReference>, client::Error> {
+    let mut key = ObjectRef {
+        group: manifest::group_and_version(&owner.api_version).0.to_owned(),
+        kind: owner.kind.clone(),
+        namespace: String::new(),
+        name: owner.name.clone(),
+    };
+    let mapper = agent.discovery.read(&agent.client, None).await?;
+    let Some(served) = mapper.find(&key, None) else {
+        return Ok(Vec::new());
+    };
+    key.namespace
+        .push_str(if served.namespaced { namespace } else { "" });
+    match agent
+        .client
+        .send::<Meta>(Request::get(served.path(&key)).metadata())
+        .await
+    {
+        Ok(found) if found.metadata.uid.as_ref() == Some(&owner.uid) => {
+            Ok(found.metadata.owner_references.unwrap_or_default())
+        }
+        Err(error) if error.is_transient() => Err(error),
+        // Someone else's pod with an unreadable owner must not hide the work's own.
+        _ => Ok(Vec::new()),
+    }
+}

@@ -1,0 +1,181 @@
+//! Answers what the hub needs of this cluster to render a chart.
+
+use pennant_api::{limits, options::Executor};
+use pennant_manifest::{manifest, object_ref::ObjectRef};
+use pennant_runtime::{
+    client,
+    client::{Meta, Request},
+    paths,
+    request::{Found, Lookup, Need},
+};
+use serde_json::{Value, json, value::to_raw_value};
+use tokio::time::Instant;
+
+use super::{to_json, to_message};
+use crate::{app::Agent, discovery::RestMapper};
+
+const PAGE: usize = 100;
+
+enum Error {
+    /// It fails the whole answer, so that the hub asks again.
+    Transient(String),
+    Refused(String),
+}
+
+impl From<client::Error> for Error {
+    fn from(error: client::Error) -> Self {
+        match error.is_transient() {
+            true => Self::Transient(error.to_string()),
+            false => Self::Refused(error.to_string()),
+        }
+    }
+}
+
+pub async fn answer(agent: &Agent, work: &str, need: Need) -> Result<Vec<u8>, String> {
+    match need {
+        Need::Objects { executor, lookups } => {
+            let (mut answer, started) = (Vec::new(), Instant::now());
+            for lookup in &lookups {
+                let room = limits::LOOKUP_BYTES.saturating_sub(answer.len());
+                answer.extend(encode(
+                    look_up(agent, executor.as_ref(), lookup, started, room).await,
+                )?);
+            }
+            Ok(answer)
+        }
+        Need::Release {
+            executor,
+            namespace,
+            name,
+        } => encode(release(agent, executor.as_ref(), &namespace, &name).await),
+        Need::Bundle => bundle(agent, work),
+        Need::Apis => {
+            let mapper = agent
+                .discovery
+                .read(&agent.client, None)
+                .await
+                .map_err(to_message)?;
+            to_json(&Vec::from_iter(mapper.versions.iter().map(String::as_str)).join("\n"))
+        }
+    }
+}
+
+fn encode(outcome: Result<Found, Error>) -> Result<Vec<u8>, String> {
+    match outcome {
+        Ok(found) => to_json(&found),
+        Err(Error::Refused(why)) => to_json(&Found::Refused(why)),
+        Err(Error::Transient(why)) => Err(why),
+    }
+}
+
+fn user(agent: &Agent, executor: Option<&Executor>) -> Result<Option<String>, Error> {
+    match executor {
+        None if agent.require_executor => Err(Error::Refused(
+            "this agent runs with --require-executor; set spec.work.executor".to_owned(),
+        )),
+        _ => Ok(executor.map(Executor::user)),
+    }
+}
+
+/// `room` is the most bytes that the objects may take.
+async fn look_up(
+    agent: &Agent,
+    executor: Option<&Executor>,
+    lookup: &Lookup,
+    started: Instant,
+    mut room: usize,
+) -> Result<Found, Error> {
+    let user = user(agent, executor)?;
+    let (group, version) = manifest::group_and_version(&lookup.api_version);
+    let mut key = ObjectRef {
+        group: group.to_owned(),
+        kind: lookup.kind.clone(),
+        namespace: lookup.namespace.clone(),
+        name: lookup.name.clone(),
+    };
+    let find = |mapper: &RestMapper| mapper.find(&key, Some(version)).cloned();
+    let mut mapper = agent.discovery.read(&agent.client, None).await?;
+    if find(&mapper).is_none() {
+        mapper = agent.discovery.read(&agent.client, Some(started)).await?;
+    }
+    let served = match find(&mapper) {
+        Some(served) => served,
+        None if mapper.down.contains(group) => {
+            return Err(Error::Transient(format!(
+                "the API {group} is not answering"
+            )));
+        }
+        // It is one of the chart's own CRDs, which have yet to be made.
+        None => return Ok(Found::Objects(Vec::new())),
+    };
+    if !served.namespaced {
+        key.namespace.clear();
+    }
+
+    let mut objects = Vec::new();
+    // Returns something once the objects no longer fit.
+    let mut keep = |mut object: Value| {
+        // The items of a list come without their type.
+        let head = json!({"apiVersion": lookup.api_version, "kind": lookup.kind, "metadata": {"managedFields": null}});
+        json_patch::merge(&mut object, &head);
+        let raw = to_raw_value(&object)
+            .ok()
+            .filter(|raw| raw.get().len() <= room);
+        let Some(raw) = raw else { return Some(()) };
+        room -= raw.get().len();
+        objects.push(raw);
+        None
+    };
+    let overflow = match key.name.is_empty() {
+        true => {
+            let list = Request::get(served.collection(&key.namespace)).impersonate(user.as_deref());
+            agent.client.scan(list, PAGE, keep).await?
+        }
+        false => {
+            let read = Request::get(served.path(&key)).impersonate(user.as_deref());
+            agent.client.find(read).await?.and_then(&mut keep)
+        }
+    };
+    match overflow {
+        None => Ok(Found::Objects(objects)),
+        Some(()) => Err(Error::Refused(format!(
+            "the chart looks up more than {} MiB",
+            limits::LOOKUP_BYTES >> 20
+        ))),
+    }
+}
+
+async fn release(
+    agent: &Agent,
+    executor: Option<&Executor>,
+    namespace: &str,
+    name: &str,
+) -> Result<Found, Error> {
+    let list = Request::get(paths::secrets_path(namespace))
+        .query("labelSelector", &format!("owner=helm,name={name}"))
+        .impersonate(user(agent, executor)?.as_deref());
+    let records: Vec<Meta> = agent.client.metadata(list).await?;
+    let labels = records
+        .iter()
+        .filter_map(|it| to_raw_value(&it.metadata.labels).ok());
+    Ok(Found::Objects(labels.collect()))
+}
+
+/// An order whose content the hub has lost has no bundle, so the one before it answers.
+fn bundle(agent: &Agent, work: &str) -> Result<Vec<u8>, String> {
+    let Some(view) = agent.registry.view(work) else {
+        return match agent.registry.snapshot(work, jiff::Timestamp::now()) {
+            Some(snapshot) if snapshot.desired.is_some() => {
+                Err("it has yet to take the work up".to_owned())
+            }
+            _ => Ok(Vec::new()),
+        };
+    };
+    let packed = (view.latest.packed.as_ref()).or_else(|| view.enforced.as_ref()?.packed.as_ref());
+    let mut lines = Vec::new();
+    for blob in packed.iter().flat_map(|packed| packed.objects()) {
+        lines.extend(blob.open().map_err(to_message)?);
+        lines.push(b'\n');
+    }
+    Ok(lines)
+}

@@ -1,0 +1,82 @@
+//! `spec.adopt`: ending another tool's hold, so that removing that tool deletes nothing.
+
+use std::collections::BTreeMap;
+
+use futures::FutureExt;
+use pennant_api::{Reason, options::Tool};
+use pennant_runtime::{client, client::Request};
+
+use super::{
+    error::Failure, mapping::MappedObject, object::ObjectReconciler, run, run::ReconcileRun,
+    status::ObjectResult,
+};
+use crate::{drift::foreign_owner, live_object::LiveObject};
+
+/// Comes before any object is written, since that takes off the marks that lead to Helm's records.
+/// Returns whether the pass can go on.
+pub async fn prepare(
+    run: &ReconcileRun<'_>,
+    objects: &[MappedObject<'_>],
+) -> Result<bool, client::Error> {
+    let tool = run.desired.options.adopt;
+    if tool.is_some() && run.state().memory.release.adopted != tool {
+        // The work's namespace may be another release's, and is not taken.
+        let own: Vec<&MappedObject<'_>> = (objects.iter())
+            .filter(|it| !it.is_read_only() && !it.item.implied)
+            .collect();
+        if tool == Some(Tool::Helm) && !retire_release(run, &own).await? {
+            return Ok(false);
+        }
+        run.state().memory.inventory.invalidate(|_| true);
+    }
+    run.state().memory.release.adopted = tool;
+    Ok(true)
+}
+
+async fn retire_release(
+    run: &ReconcileRun<'_>,
+    objects: &[&MappedObject<'_>],
+) -> Result<bool, client::Error> {
+    let found = run::concurrently(objects, |mapped| {
+        let read = Request::get(mapped.served.path(&mapped.key));
+        async move {
+            match run.agent.client.send::<LiveObject>(read).await {
+                Err(error) if error.is_not_found() => Ok(None),
+                other => Ok(foreign_owner::helm_release(&other?)),
+            }
+        }
+        .boxed()
+    });
+    let mut releases = BTreeMap::new();
+    for (mapped, release) in objects.iter().zip(found.await) {
+        let release: Result<Option<(String, String)>, client::Error> = release;
+        releases.extend(release?.map(|it| (it, mapped)));
+    }
+    let all: Vec<String> = (releases
+        .keys()
+        .map(|(namespace, name)| format!("{namespace}/{name}")))
+    .collect();
+    let Some(((namespace, name), mapped)) = releases.pop_first() else {
+        return Ok(true);
+    };
+    // What comes next is an upgrade, whose hooks are not those of an install.
+    run.state().memory.release.installed = true;
+    run.save().await?;
+    let mut object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
+    let outcome = match all.len() {
+        1 => object.move_records(&namespace, &name).await,
+        _ => {
+            let message = format!(
+                "the work's objects are of several Helm releases ({}); adopt each into a work of its own",
+                all.join(", ")
+            );
+            Err(Failure::permanent(Reason::SeveralReleases, message).into())
+        }
+    };
+    let state = outcome.err().map(|error| object.handle_error(error));
+    object.end();
+    let result = state.map(|state| ObjectResult::new(mapped.key.clone(), false, state));
+    let is_done = result.is_none();
+    run.state().results.extend(result);
+    Ok(is_done)
+}

@@ -1,0 +1,146 @@
+//! What a work remembers about one object between runs, so that it repeats no request whose answer
+//! cannot have changed.
+
+use std::time::Duration;
+
+use pennant_runtime::backoff::Backoff;
+use tokio::time::Instant;
+
+use super::error::Failure;
+use crate::bundle::rules::RuleResults;
+
+/// What a pass may do to an object.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Write,
+    /// Undo drift, but apply nothing new: a hook or a dependency comes first.
+    Repair,
+    Observe,
+}
+
+impl Mode {
+    /// `current` says that the manifest has been applied before.
+    pub fn may_write(self, current: bool) -> bool {
+        self == Self::Write || (self == Self::Repair && current)
+    }
+}
+
+/// What is remembered of an object that is not simply in sync. It keeps passes from repeating
+/// requests whose answers cannot have changed.
+#[derive(Default)]
+pub struct ObjectCache {
+    /// It has no label, so it is watched on its own.
+    pub unlabelled: bool,
+    pub retry: Option<Box<RetryState>>,
+    pub observation: Option<Box<LastObservation>>,
+    pub repairs: Option<RepairBackoff>,
+    /// When the agent last deleted it.
+    pub deleted_at: Option<Instant>,
+    /// What the rules made of this version.
+    pub observed: Option<Box<(u64, RuleResults)>>,
+}
+
+impl ObjectCache {
+    pub fn reset_backoff(&mut self) {
+        *self = Self {
+            unlabelled: self.unlabelled,
+            deleted_at: self.deleted_at,
+            ..Self::default()
+        };
+    }
+
+    pub fn is_blank(&self) -> bool {
+        !self.unlabelled
+            && self.retry.is_none()
+            && self.observation.is_none()
+            && self.repairs.is_none()
+            && self.deleted_at.is_none()
+            && self.observed.is_none()
+    }
+}
+
+pub struct RetryState {
+    pub failure: Failure,
+    pub drift: Option<String>,
+    pub attempts: u32,
+    pub again: Instant,
+    /// The stamp that the object had. If it changes, someone may have fixed the cause.
+    pub stamp: Option<u64>,
+    /// A work in conflict with this one, and the digest of its manifest.
+    pub conflict: Option<(String, Option<String>)>,
+    pub backoff: Backoff,
+}
+
+/// A reading after which nothing was written.
+pub struct LastObservation {
+    pub version: Option<u64>,
+    pub mode: Mode,
+    pub until: Option<Instant>,
+    pub applied: bool,
+    pub drift: Option<String>,
+}
+
+/// Counts the repairs of one object, to back off from a tug of war.
+#[derive(Clone, Copy, Debug)]
+pub struct RepairBackoff {
+    repairs: u32,
+    /// When the next repair was allowed from.
+    allowed: Instant,
+}
+
+impl RepairBackoff {
+    /// Against a named controller.
+    pub const FREE_IF_CONTESTED: u32 = 3;
+    /// Against a deletion or a removed field, which names nobody and is usually a person.
+    pub const FREE_OTHERWISE: u32 = 10;
+    /// Drift that comes later than this after a repair was allowed starts a new count.
+    const RESET_AFTER: Duration = Duration::from_secs(30);
+    const FIRST_WAIT: Duration = Duration::from_secs(15);
+    const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+    /// Counts a repair, or says until when to wait.
+    pub fn repair(before: Option<Self>, free: u32, now: Instant) -> Result<Self, Instant> {
+        let repairs = match before {
+            Some(before) if now < before.allowed => return Err(before.allowed),
+            Some(before) if now < before.allowed + Self::RESET_AFTER => before.repairs + 1,
+            _ => 1,
+        };
+        let wait = repairs
+            .checked_sub(free)
+            .map(|over| Self::FIRST_WAIT * (1 << over.min(8)));
+        Ok(Self {
+            repairs,
+            allowed: now + wait.unwrap_or_default().min(Self::LONGEST_WAIT),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn repeated_repairs_back_off_and_a_quiet_time_resets_that() {
+        let (mut now, mut repairs, mut waits) = (Instant::now(), None, Vec::new());
+        while waits.len() < 8 {
+            match RepairBackoff::repair(repairs, RepairBackoff::FREE_IF_CONTESTED, now) {
+                Ok(next) => repairs = Some(next),
+                Err(until) => {
+                    waits.push((until - now).as_secs());
+                    now = until;
+                }
+            }
+        }
+        assert_eq!(waits, [15, 30, 60, 120, 240, 480, 600, 600]);
+        assert_eq!(
+            RepairBackoff::repair(
+                repairs,
+                RepairBackoff::FREE_IF_CONTESTED,
+                now + RepairBackoff::RESET_AFTER
+            )
+            .unwrap()
+            .repairs,
+            1
+        );
+    }
+}

@@ -1,0 +1,155 @@
+//! Compares a work's live objects with its bundle, for `pennant diff` and before a resume.
+
+use std::collections::HashMap;
+
+use futures::FutureExt;
+use pennant_api::text;
+use pennant_manifest::{
+    diff::{Change, Diff, ObjectDiff},
+    object_ref::ObjectRef,
+};
+use pennant_runtime::client;
+
+use super::{
+    error::ObjectError,
+    mapping,
+    mapping::MappedObject,
+    object::diff::{Edit, compare, first_write, unlisted_edit},
+    run,
+    run::{ReconcileRun, WorkState},
+};
+use crate::{
+    app::Agent,
+    bundle::hook::Event,
+    cluster::applied_work::AppliedWorkStore,
+    desired::{DesiredWork, Intent},
+    discovery::RestMapper,
+    registry::WorkView,
+};
+
+const MAX_ERRORS: usize = 20;
+
+/// Writes nothing, and leaves no trace in the work's own memory.
+pub async fn diff(agent: &Agent, work: &str, view: &WorkView) -> Result<Diff, client::Error> {
+    let mut memory = WorkState {
+        inventory: (*view.inventory).clone(),
+        is_fallback: view.is_fallback,
+        ..WorkState::default()
+    };
+    let mut applied_work = AppliedWorkStore::default();
+    let run = &ReconcileRun::begin(
+        agent,
+        work,
+        &view.latest,
+        view.enforced.as_deref(),
+        0,
+        &mut memory,
+        &mut applied_work,
+    );
+    let (latest, enforced) = (
+        run.desired.bundle(),
+        run.enforced.and_then(DesiredWork::bundle),
+    );
+    let mapper = mapping::rest_mapper(run, latest.or(enforced)).await?;
+    let [next, applied] = [latest, enforced].map(|bundle| {
+        bundle
+            .map(|b| mapping::map_bundle(b, &mapper))
+            .unwrap_or_default()
+    });
+    let mut diff = Diff::default();
+    // Nil and a stall leave everything as it is.
+    let leaves = matches!(
+        run.desired.intent,
+        Intent::Nil | Intent::Orphan | Intent::Release | Intent::Stall(_)
+    );
+    let mut coming: HashMap<_, &MappedObject<'_>> =
+        next.all().map(|it| (identity(it), it)).collect();
+
+    let all: Vec<&MappedObject<'_>> = applied.all().collect();
+    let results = run::concurrently(&all, |mapped| {
+        let next = coming.get(&identity(mapped)).map(|next| next.item);
+        compare(run, mapped, next).boxed()
+    });
+    for (mapped, result) in all.iter().zip(results.await) {
+        let stays = coming.remove(&identity(mapped)).is_some() || leaves;
+        diff.waiting
+            .extend((!stays).then(|| ObjectDiff::whole(mapped.key.clone(), Change::Removed)));
+        match result {
+            Ok((edit, waiting)) => {
+                diff.edits.extend(edit);
+                diff.waiting.extend(waiting);
+            }
+            Err(error) => diff.errors.push(unreadable(&mapped.key, error)),
+        }
+    }
+    for (key, result) in unlisted_edits(run, &mapper).await {
+        match result {
+            Ok(edit) => diff
+                .edits
+                .extend(edit.map(|edit| edit.diff.unkeepable("the work no longer lists it"))),
+            Err(error) => diff.errors.push(unreadable(&key, error)),
+        }
+    }
+    let coming: Vec<&MappedObject<'_>> = coming.into_values().collect();
+    let results = run::concurrently(&coming, |mapped| first_write(run, mapped).boxed());
+    for (mapped, result) in coming.iter().zip(results.await) {
+        match result {
+            Ok(waiting) => diff.waiting.extend(waiting),
+            Err(error) => diff.errors.push(unreadable(&mapped.key, error)),
+        }
+    }
+    let unmapped = next.problems.iter().map(|problem| problem.key.clone());
+    diff.waiting
+        .extend(unmapped.map(|object| ObjectDiff::whole(object, Change::Added)));
+    diff.waiting.sort_by(|a, b| a.object.cmp(&b.object));
+    if diff.errors.len() > MAX_ERRORS {
+        diff.errors = vec![text::first_of(&diff.errors)];
+    }
+    diff.no_bundle = match &run.desired.intent {
+        Intent::Apply(_) => None,
+        Intent::Nil => {
+            Some("the work has no manifest list, so its objects are left as they are".to_owned())
+        }
+        Intent::Release => Some("the work is going to another instance".to_owned()),
+        Intent::Orphan => {
+            Some("the hub has no such work, so its objects are left as they are".to_owned())
+        }
+        Intent::Empty | Intent::Remove => Some("the work's objects are to be removed".to_owned()),
+        Intent::Stall(problem) => Some(format!(
+            "the latest bundle cannot be applied: {}",
+            problem.message
+        )),
+    };
+    Ok(diff)
+}
+
+/// A hook may share its key with a plain object, and with hooks of other events.
+fn identity<'p>(mapped: &'p MappedObject<'_>) -> (&'p ObjectRef, Option<&'p [Event]>) {
+    (
+        &mapped.key,
+        mapped.item.hook.as_ref().map(|hook| &hook.events[..]),
+    )
+}
+
+fn unreadable(key: &ObjectRef, error: ObjectError) -> String {
+    match error {
+        ObjectError::Failed(failure) => format!("{key}: {}", failure.message),
+        ObjectError::Stale | ObjectError::Denied(_) => format!("{key}: it cannot be read just now"),
+    }
+}
+
+/// The edits to objects that wait to be pruned, or whose stored bundle was lost.
+pub async fn unlisted_edits(
+    run: &ReconcileRun<'_>,
+    mapper: &RestMapper,
+) -> Vec<(ObjectRef, Result<Option<Edit>, ObjectError>)> {
+    let bundle = run.enforced.and_then(DesiredWork::bundle);
+    let keys: Vec<ObjectRef> = (run.state().memory.inventory.iter())
+        .filter(|(key, entry)| {
+            entry.stamp.is_some() && bundle.is_none_or(|it| it.find(key).is_none())
+        })
+        .map(|(key, _)| key.clone())
+        .collect();
+    let results = run::concurrently(&keys, |key| unlisted_edit(run, mapper, key).boxed()).await;
+    keys.into_iter().zip(results).collect()
+}

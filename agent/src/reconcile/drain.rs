@@ -1,0 +1,443 @@
+//! Pause-and-drain in a pass: which manifests to enforce, whether the objects have stopped, and what
+//! the status says of that. The steps themselves are in [`crate::drain`].
+
+use std::{sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use jiff::{SignedDuration, Timestamp};
+use pennant_api::{
+    Problem, Reason,
+    applied::{DrainRecord, DrainState, Stage, UpdatePhase},
+    condition,
+    condition::READY,
+    options::DrainPolicy,
+    text,
+};
+use pennant_runtime::{client, client::Request};
+use tokio::time::Instant;
+
+use super::{
+    WorkReconciler,
+    error::ObjectError,
+    mapping,
+    mapping::MappedObject,
+    object::ObjectReconciler,
+    run,
+    run::ReconcileRun,
+    stages,
+    status::{ObjectState, WorkResult},
+};
+use crate::{
+    bundle,
+    bundle::Bundle,
+    desired::{DesiredWork, Intent},
+    drain,
+    drain::{DrainInput, Neighbours},
+    labels,
+    live_object::{LiveObject, Summary},
+    registry::{Purpose, Waiting},
+};
+
+const UNWRITTEN: &str = "its patch has not been written";
+const PATCH_RETRY: Duration = Duration::from_secs(5);
+/// How long dependents stay drained for an update that is not yet Ready, and a failure is excused.
+const SETTLING: Duration = Duration::from_mins(10);
+
+/// What a pass that may write does about drains.
+pub struct DrainPlan {
+    /// The bundle to enforce, with the patches that are due.
+    pub enforced: Arc<DesiredWork>,
+    /// That is the last bundle, since the new one has to wait.
+    held: bool,
+    /// Its dependencies were Ready when its update began. To wait for them again could be to wait for
+    /// one that needs it drained, which its half-applied bundle cannot be.
+    cleared: bool,
+    /// The dependency that it waits for.
+    awaited: Option<String>,
+    neighbours: Neighbours,
+    since: Instant,
+}
+
+/// Since when a drain has stood where it does. It is not stored, so time in which no agent could act
+/// does not count towards a timeout.
+#[derive(Default)]
+pub struct DrainClock(Option<(DrainPosition, Instant)>);
+
+/// The last says whether a dependent is paused.
+type DrainPosition = (Option<UpdatePhase>, DrainState, bool);
+
+impl DrainClock {
+    fn since(&mut self, record: &DrainRecord, neighbours: &Neighbours) -> Instant {
+        let paused = neighbours.dependents.iter().any(|it| it.paused);
+        let position = (drain::phase(record), record.state, paused);
+        self.0.take_if(|(before, _)| *before != position);
+        self.0.get_or_insert_with(|| (position, Instant::now())).1
+    }
+}
+
+impl WorkReconciler {
+    fn neighbours(&self, desired: &DesiredWork) -> Neighbours {
+        let options = &desired.options;
+        let takes_part = options.drain_policy != DrainPolicy::Direct
+            || !options.depends_on.is_empty()
+            || !options.drain.is_empty();
+        match takes_part {
+            true => {
+                (self.agent.registry).read(|works| works.neighbours(&self.name, Timestamp::now()))
+            }
+            false => Neighbours::default(),
+        }
+    }
+
+    /// For a pass that applies no bundle.
+    pub(super) fn suspend_drain(&mut self, desired: &DesiredWork) {
+        let may_go_on = matches!(desired.intent, Intent::Apply(_) | Intent::Stall(_));
+        let (neighbours, before) = (self.neighbours(desired), &self.memory.dependencies.drain);
+        self.memory.dependencies.drain = match desired.intent {
+            Intent::Empty | Intent::Remove => DrainRecord::default(),
+            _ => drain::suspend(before, may_go_on, &neighbours),
+        };
+        self.drain_clock = DrainClock::default();
+    }
+
+    /// Moves the work's record on. Nothing is stored or written yet.
+    pub(super) fn plan_drain(
+        &mut self,
+        desired: &Arc<DesiredWork>,
+        bundle: &Bundle,
+    ) -> Result<DrainPlan, Problem> {
+        let last = self.store.orders.enforced.clone();
+        let (neighbours, memory) = (self.neighbours(desired), &mut self.memory);
+        let rules = bundle.drain_rules(last.as_deref().and_then(DesiredWork::bundle));
+        let awaited = match self
+            .agent
+            .registry
+            .read(|works| works.dependency(&self.name))
+        {
+            Some(Waiting::For(work)) => Some(work),
+            Some(Waiting::Cycle(_)) | None => None,
+        };
+        let has_applied = memory
+            .inventory
+            .iter()
+            .any(|(_, entry)| entry.digest.is_some());
+        let own = DrainInput {
+            drains_first: desired.options.drain_policy == DrainPolicy::PauseAndDrain,
+            timeout_seconds: bundle::drain::longest(&rules),
+            changed: memory.release.digest != bundle.digest && has_applied,
+            waits: awaited.is_some(),
+            settled: condition::holds(&self.applied_work.status.conditions, READY).is_some()
+                || self
+                    .drain_clock
+                    .since(&memory.dependencies.drain, &neighbours)
+                    .elapsed()
+                    >= SETTLING,
+        };
+        let new_id = || format!("{:016x}", rand::random::<u64>());
+        let (record, held) = drain::advance(&memory.dependencies.drain, own, &neighbours, new_id);
+
+        let rules = match record.state {
+            DrainState::Running => Vec::new(),
+            DrainState::Draining | DrainState::Drained => rules,
+        };
+        // The last one may have these patches already, which saves reading the bundle again.
+        let base = last.filter(|last| held || (!rules.is_empty() && last.wire == desired.wire));
+        let base = base.as_ref().unwrap_or(desired);
+        let enforced = match base.drained == rules {
+            true => base.clone(),
+            false => tokio::task::block_in_place(|| base.drained(rules, &self.agent.key)),
+        };
+        if let Intent::Stall(problem) = &enforced.intent {
+            return Err(problem.clone());
+        }
+        let since = self.drain_clock.since(&record, &neighbours);
+        memory.dependencies.drain = record;
+        Ok(DrainPlan {
+            enforced,
+            held,
+            cleared: has_applied && own.timeout_seconds.is_some(),
+            awaited,
+            neighbours,
+            since,
+        })
+    }
+}
+
+impl DrainPlan {
+    /// Enforces the bundle, and moves the record on by what that shows.
+    pub async fn enforce(
+        &self,
+        run: &ReconcileRun<'_>,
+        bundle: &Bundle,
+    ) -> Result<WorkResult, client::Error> {
+        let before = run.state().memory.dependencies.drain.clone();
+        if before.timeout_seconds.is_some() || before.update.is_some() || self.held {
+            run.wake_on_others();
+        }
+        if before.update.is_some() || before.state != DrainState::Running {
+            run.save().await?;
+        }
+        let outcome = match self.held {
+            true => stages::enforce_previous(run, bundle).await?,
+            false => stages::enforce(run, bundle, self.cleared).await?,
+        };
+        tolerate_failures(run, &before);
+        let running = match before.state {
+            DrainState::Draining => still_running(run, bundle).await?,
+            DrainState::Running | DrainState::Drained => Vec::new(),
+        };
+
+        let mut state = run.state();
+        let refused = (state.results.iter()).any(|it| matches!(it.state, ObjectState::Refused(..)));
+        let written = outcome == WorkResult::Enforced && state.results.iter().all(|it| it.applied);
+        let applied = !self.held
+            && outcome == WorkResult::Enforced
+            && state.memory.release.stage >= Stage::PostHooks;
+        let mut record = before.clone();
+        if record.state == DrainState::Draining && running.is_empty() {
+            record.state = DrainState::Drained;
+        }
+        if let Some(update) = record
+            .update
+            .as_mut()
+            .filter(|it| it.phase == UpdatePhase::Applying && applied)
+        {
+            update.phase = UpdatePhase::Settling;
+        }
+        if record != before && !state.halted {
+            state.memory.dependencies.drain = record;
+            state.requeue.no_later_than(Instant::now());
+        }
+        drop(state);
+        Ok(match self.blocked_by(run, &before, &running) {
+            Some(_) if self.held && refused => WorkResult::Unfinished,
+            Some(blocked_by) if self.held || written => blocked_by,
+            _ => outcome,
+        })
+    }
+
+    /// What the drain keeps the work from, if anything.
+    fn blocked_by(
+        &self,
+        run: &ReconcileRun<'_>,
+        record: &DrainRecord,
+        running: &[(String, Duration)],
+    ) -> Option<WorkResult> {
+        let phase = drain::phase(record);
+        let is_updating = phase == Some(UpdatePhase::Draining);
+        let causes = self.neighbours.causes(record);
+        let undrained: Vec<_> = self.neighbours.undrained(&causes).collect();
+        let requests: Vec<String> = self
+            .neighbours
+            .requests
+            .iter()
+            .map(|it| it.work.clone())
+            .collect();
+        let purpose = match is_updating || requests.is_empty() {
+            true => "before the update".to_owned(),
+            false => format!("for the update of {}", text::first_of(&requests)),
+        };
+        let waiting = |what: String, limit: Option<Duration>| {
+            let Some(limit) = limit.filter(|_| is_updating) else {
+                return WorkResult::Waiting(
+                    Reason::Draining,
+                    format!("draining {purpose}: {what}"),
+                );
+            };
+            let shown = SignedDuration::try_from(limit).unwrap_or_default();
+            if self.since.elapsed() < limit {
+                run.wake_at(self.since + limit);
+                return WorkResult::Waiting(
+                    Reason::Draining,
+                    format!("draining {purpose}, for up to {shown:#}: {what}"),
+                );
+            }
+            let message = format!(
+                "not drained within {shown:#}: {what}. The update goes on once that is done; to end \
+                 the drain, take the change back or set drainPolicy to Direct"
+            );
+            WorkResult::Stalled(Problem::new(Reason::DrainTimeout, message))
+        };
+        if phase == Some(UpdatePhase::Settling) {
+            run.wake_at(self.since + SETTLING);
+        }
+        Some(if !running.is_empty() {
+            let all: Vec<String> = running.iter().map(|(what, _)| what.clone()).collect();
+            waiting(
+                text::first_of(&all),
+                running.iter().map(|(_, limit)| *limit).min(),
+            )
+        } else if let Some(paused) = self
+            .neighbours
+            .blocker()
+            .filter(|_| self.held && self.awaited.is_none())
+        {
+            WorkResult::Waiting(
+                Reason::Draining,
+                format!(
+                    "the update waits, since the work {} is paused and cannot be drained",
+                    paused.work
+                ),
+            )
+        } else if is_updating && !undrained.is_empty() {
+            let all: Vec<String> = undrained.iter().map(|it| it.work.clone()).collect();
+            // They may have to drain one after another.
+            let seconds = self
+                .neighbours
+                .dependents
+                .iter()
+                .map(|it| it.timeout_seconds.clamp(0, 1 << 30));
+            let limit = Duration::from_secs(seconds.sum::<i64>().unsigned_abs());
+            waiting(
+                format!("waiting for the work {}", text::first_of(&all)),
+                Some(limit),
+            )
+        } else if record.state != DrainState::Running && !requests.is_empty() {
+            WorkResult::Waiting(
+                Reason::Drained,
+                format!(
+                    "drained until {} is updated and Ready",
+                    text::first_of(&requests)
+                ),
+            )
+        } else if let Some(work) = self.awaited.as_ref().filter(|_| self.held) {
+            match record.state {
+                DrainState::Running => stages::awaiting(work),
+                _ => WorkResult::Waiting(
+                    Reason::Drained,
+                    format!("drained, and its update waits for the work {work} to be Ready"),
+                ),
+            }
+        } else if self.held
+            || record.state != DrainState::Running
+            || phase == Some(UpdatePhase::Applying)
+        {
+            WorkResult::Waiting(Reason::Drained, "drained, and being updated".to_owned())
+        } else {
+            return None;
+        })
+    }
+}
+
+/// An object that fails in the middle of a change to several works has not stalled.
+fn tolerate_failures(run: &ReconcileRun<'_>, record: &DrainRecord) {
+    let fails = |state: &ObjectState| matches!(state, ObjectState::Unhealthy(_));
+    if !run.state().results.iter().any(|it| fails(&it.state)) {
+        run.state().memory.failing_since = None;
+        return;
+    }
+    let end = *run
+        .state()
+        .memory
+        .failing_since
+        .get_or_insert_with(Instant::now)
+        + SETTLING;
+    if end <= Instant::now() {
+        return;
+    }
+    run.wake_on_others();
+    let excuse = match run
+        .agent
+        .registry
+        .read(|works| works.changing_neighbour(run.work))
+    {
+        _ if record.state != DrainState::Running => "while it is drained".to_owned(),
+        Some(work) => format!("while the work {work} is on another instance or being updated"),
+        None => return,
+    };
+    run.wake_at(end);
+    // A Job or a hook that has failed does not recover.
+    for result in run
+        .state()
+        .results
+        .iter_mut()
+        .filter(|it| !it.key.is_job() && it.applied)
+    {
+        if let ObjectState::Unhealthy(message) = &result.state {
+            result.state = ObjectState::Progressing(format!("{message}, {excuse}"));
+        }
+    }
+}
+
+/// What has yet to stop, each with its rule's timeout.
+async fn still_running(
+    run: &ReconcileRun<'_>,
+    bundle: &Bundle,
+) -> Result<Vec<(String, Duration)>, client::Error> {
+    let mapper = mapping::rest_mapper(run, Some(bundle)).await?;
+    let mut targets = mapping::map_bundle(bundle, &mapper).objects;
+    targets.retain(|mapped| bundle.drains.iter().any(|drain| drain.is_for(mapped.item)));
+    let all = run::concurrently(&targets, |mapped| {
+        check_stopped(run, bundle, mapped).boxed()
+    })
+    .await;
+    all.into_iter().filter_map(Result::transpose).collect()
+}
+
+async fn check_stopped(
+    run: &ReconcileRun<'_>,
+    bundle: &Bundle,
+    mapped: &MappedObject<'_>,
+) -> Result<Option<(String, Duration)>, client::Error> {
+    let entry = run.state().memory.inventory.get(&mapped.key).cloned();
+    let Some(applied) = entry.and_then(|entry| entry.digest) else {
+        return Ok(None);
+    };
+    let read = Request::get(mapped.served.path(&mapped.key));
+    let Some(live) = run.agent.client.find::<LiveObject>(read).await? else {
+        return Ok(None);
+    };
+    let unwritten = match applied == mapped.item.digest {
+        _ if mapped.is_left_alone() => Some(UNWRITTEN.to_owned()),
+        true => None,
+        false if stages::has_begun(run, bundle) => Some(UNWRITTEN.to_owned()),
+        false => patch_alone(run, bundle, mapped, &live).await,
+    };
+    let mut drains = bundle
+        .drains
+        .iter()
+        .filter(|drain| drain.is_for(mapped.item));
+    Ok(drains.find_map(|drain| {
+        let why = unwritten.clone().or_else(|| drain.obstacle(&live.value))?;
+        Some((format!("{}: {why}", mapped.key), drain.timeout))
+    }))
+}
+
+/// Drains an object whose own manifest the agent lacks, as when its stored bundle was lost. Returns
+/// why that is not done yet.
+async fn patch_alone(
+    run: &ReconcileRun<'_>,
+    bundle: &Bundle,
+    mapped: &MappedObject<'_>,
+    live: &LiveObject,
+) -> Option<String> {
+    // No manifest has this digest, so the next one is applied in full.
+    let (name, mark) = (
+        labels::applied(run.work),
+        format!("{}~", mapped.item.digest),
+    );
+    if live.annotation(&name) == Some(&mark) {
+        return None;
+    }
+    let mut object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
+    let writing = async {
+        let over = Summary::of(&mapped.key, live);
+        if over.pause_in_force(Timestamp::now()).is_some() {
+            return Ok(());
+        }
+        let mut next = (bundle.with_drain_patches(mapped.item, &live.value))?;
+        next["metadata"]["annotations"][&name] = mark.into();
+        let permit = object.permit(Purpose::Write)?;
+        let patching = object.patch_to(&permit, live, &over, &next).await;
+        patching
+            .map(drop)
+            .map_err(|error| object.object_error(&error))
+    };
+    let why = match writing.await {
+        Err(ObjectError::Failed(failure)) => format!("{UNWRITTEN}: {}", failure.message),
+        _ => UNWRITTEN.to_owned(),
+    };
+    object.end();
+    run.wake_at(Instant::now() + PATCH_RETRY);
+    Some(why)
+}

@@ -1,0 +1,182 @@
+//! Why the work on one object stopped, in words that are safe for status.
+
+use pennant_api::{Problem, Reason, text::clip};
+use pennant_manifest::secret_fields::SecretValues;
+use pennant_runtime::client;
+
+use super::status::ObjectState;
+use crate::registry::Denial;
+
+const MESSAGE_BYTES: usize = 700;
+/// The server answers 500 to a manifest that it can never take, and only its first words tell that
+/// from an outage.
+const PERMANENT_500_PREFIXES: [&str; 5] = [
+    "failed to create typed patch object",
+    "failed to convert new object",
+    "strconv.Parse",
+    "etcdserver: request is too large",
+    "rpc error: code = ResourceExhausted desc = trying to send message larger than max",
+];
+
+#[derive(Debug)]
+pub enum ObjectError {
+    /// The object changed under us. Read it and try again.
+    Stale,
+    Denied(Denial),
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub reason: Reason,
+    pub message: String,
+    /// Whether it may pass without a person.
+    pub transient: bool,
+}
+
+impl Failure {
+    pub fn permanent(reason: Reason, message: impl Into<String>) -> Self {
+        Self {
+            reason,
+            message: message.into(),
+            transient: false,
+        }
+    }
+
+    pub fn transient(reason: Reason, message: impl Into<String>) -> Self {
+        Self {
+            reason,
+            message: message.into(),
+            transient: true,
+        }
+    }
+
+    /// `secret` says that all of the object is. Otherwise only `values` are.
+    pub fn of(secret: bool, values: &SecretValues, error: &client::Error) -> Self {
+        let client::Error::Api(status) = error else {
+            return Self::transient(Reason::Retrying, error.to_string());
+        };
+        let causes = || status.details.iter().flat_map(|details| &details.causes);
+        let is_invalid = PERMANENT_500_PREFIXES
+            .iter()
+            .any(|words| status.message.starts_with(words));
+        let transient = (error.is_transient() && !is_invalid)
+            || error.is_unserved()
+            || causes().any(|cause| cause.reason == "NamespaceTerminating");
+        let message = if secret {
+            // Validation and webhooks quote values, and a key can be one too.
+            let fields: Vec<&str> = causes()
+                .map(|cause| cause.field.split('[').next().unwrap_or_default())
+                .filter(|f| !f.is_empty())
+                .collect();
+            let detail = match status.code {
+                _ if !fields.is_empty() => format!("at {}", fields.join(", ")),
+                403 => "by RBAC, a quota or an admission rule".to_owned(),
+                404 => "as its namespace does not exist".to_owned(),
+                _ => "for a cause that is withheld, since it may quote a secret".to_owned(),
+            };
+            format!("refused with {} {} {detail}", status.code, status.reason)
+        } else {
+            error.to_string()
+        };
+        let message = values.cut_from(&message);
+        Self {
+            reason: if transient {
+                Reason::Retrying
+            } else {
+                Reason::Refused
+            },
+            message: clip(&message, MESSAGE_BYTES),
+            transient,
+        }
+    }
+
+    pub fn state(&self) -> ObjectState {
+        match self.transient {
+            true => ObjectState::Waiting(self.reason.clone(), self.message.clone()),
+            false => ObjectState::Refused(self.reason.clone(), self.message.clone()),
+        }
+    }
+}
+
+impl From<Failure> for ObjectError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<Denial> for ObjectError {
+    fn from(denial: Denial) -> Self {
+        Self::Denied(denial)
+    }
+}
+
+impl From<Problem> for ObjectError {
+    fn from(problem: Problem) -> Self {
+        Failure::permanent(Reason::InvalidManifest, problem.message).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn failure(kind: &str, status: serde_json::Value) -> Failure {
+        Failure::of(
+            kind == "Secret",
+            &SecretValues::default(),
+            &client::Error::Api(serde_json::from_value(status).unwrap()),
+        )
+    }
+
+    #[test]
+    fn the_servers_words_about_a_secret_are_withheld() {
+        let cause = json!({"field": "data[k]", "message": "Invalid value: hunter2"});
+        for status in [
+            json!({"code": 422, "reason": "Invalid", "message": "hunter2", "details": {"causes": [cause]}}),
+            json!({"code": 403, "reason": "Forbidden", "message": "webhook: hunter2 is weak"}),
+            json!({"code": 500, "message": "failed to create typed patch object: hunter2"}),
+        ] {
+            assert!(
+                !failure("Secret", status.clone())
+                    .message
+                    .contains("hunter2")
+            );
+            let plain = failure("ConfigMap", status);
+            assert!(plain.message.contains("hunter2") && !plain.transient);
+        }
+    }
+
+    #[test]
+    fn a_manifest_that_the_server_can_never_take_stalls_though_it_gets_500() {
+        let is_transient =
+            |message| failure("Deployment", json!({"code": 500, "message": message})).transient;
+        for message in [
+            "failed to convert new object (default/x; apps/v1, Kind=Deployment) to proper version: quantities must match",
+            "etcdserver: request is too large",
+            "rpc error: code = ResourceExhausted desc = trying to send message larger than max (2500360 vs. 2097152)",
+        ] {
+            assert!(!is_transient(message), "{message}");
+        }
+        for message in [
+            "etcdserver: request timed out",
+            "Internal error occurred: failed calling webhook",
+        ] {
+            assert!(is_transient(message), "{message}");
+        }
+    }
+
+    #[test]
+    fn an_outage_does_not_stall() {
+        for code in [429, 500, 503, 404] {
+            assert!(
+                failure("ConfigMap", json!({"code": code, "message": "x"})).transient,
+                "{code}"
+            );
+        }
+        let no_namespace = json!({"code": 404, "details": {"name": "gone", "kind": "namespaces"}});
+        assert!(!failure("ConfigMap", no_namespace).transient);
+    }
+}

@@ -1,0 +1,66 @@
+//! Makes the hooks that run those of the install or the upgrade that a chart was rendered as.
+
+use pennant_api::applied::Prune;
+use pennant_runtime::{
+    client,
+    client::{Meta, Request},
+};
+
+use super::{mapping::MappedObject, run::ReconcileRun};
+
+/// Returns false for an upgrade of a release that is not here, as on a cluster that was built anew.
+/// The hub then renders it as an install.
+pub async fn sync_installed(
+    run: &ReconcileRun<'_>,
+    digest: &str,
+    objects: &[MappedObject<'_>],
+) -> Result<bool, client::Error> {
+    let Some(helm) = &run.desired.options.release else {
+        return Ok(true);
+    };
+    let recorded = run.state().memory.release.clone();
+    // An older agent recorded no name, and nor does a work that is not of a chart.
+    let is_same = match recorded.name.is_empty() {
+        true => helm.is_upgrade() || recorded.digest == digest,
+        false => recorded.name == helm.id(),
+    };
+    let mut installed = recorded.installed && is_same;
+    if helm.is_upgrade() && !installed {
+        // Helm, or an Addon of another name, may have installed it.
+        installed = any_exists(run, objects).await?;
+        if !installed {
+            return Ok(false);
+        }
+    }
+    let release = &mut run.state().memory.release;
+    (release.name, release.installed) = (helm.id(), installed);
+    Ok(true)
+}
+
+/// Whether another work has taken this one's release over, as after a rename. Removing this one is
+/// then no uninstall.
+pub fn is_taken_over(run: &ReconcileRun<'_>) -> bool {
+    let id = run.state().memory.release.name.clone();
+    !id.is_empty()
+        && run
+            .agent
+            .registry
+            .read(|works| works.has_release(&id, run.work))
+}
+
+/// What may outlive a release proves nothing.
+async fn any_exists(
+    run: &ReconcileRun<'_>,
+    objects: &[MappedObject<'_>],
+) -> Result<bool, client::Error> {
+    let may_stay = |it: &MappedObject<'_>| {
+        it.key.holds_data() || it.key.is_secret() || it.prune.is_some_and(|it| it != Prune::Always)
+    };
+    for mapped in objects.iter().filter(|it| !may_stay(it)) {
+        let read = Request::get(mapped.served.path(&mapped.key)).metadata();
+        if run.agent.client.find::<Meta>(read).await?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

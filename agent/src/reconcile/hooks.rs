@@ -1,0 +1,97 @@
+//! Runs the Helm hooks of an event one after another, each once per release.
+
+use std::collections::HashMap;
+
+use pennant_api::applied::Outcome;
+use pennant_manifest::object_ref::ObjectRef;
+use pennant_runtime::client;
+
+use super::{
+    mapping::MappedObject,
+    object::{ObjectReconciler, hook::is_run_id},
+    run::ReconcileRun,
+    status::{ObjectResult, Role},
+};
+use crate::{
+    bundle::hook::{Event, Hook},
+    discovery::RestMapper,
+};
+
+/// Returns whether every hook of the event has succeeded.
+pub async fn run_all(
+    run: &ReconcileRun<'_>,
+    hooks: &[MappedObject<'_>],
+    event: Event,
+) -> Result<bool, client::Error> {
+    let mut due: Vec<(&MappedObject<'_>, &Hook)> = (hooks.iter())
+        .filter_map(|mapped| Some((mapped, mapped.hook_for(event)?)))
+        .collect();
+    due.sort_by_key(|(mapped, hook)| hook.rank(&mapped.key));
+    let release = format!("{}-{}", event.name(), run.state().memory.release.number);
+    // Hooks that share an object take turns with it, each as a run of its own.
+    let mut limits = HashMap::new();
+    let run_ids: Vec<String> = (due.iter())
+        .map(|(mapped, _)| {
+            match *limits
+                .entry(&mapped.key)
+                .and_modify(|n| *n += 1)
+                .or_insert(0)
+            {
+                0 => release.clone(),
+                slot => format!("{release}.{slot}"),
+            }
+        })
+        .collect();
+
+    for cleaning in [false, true] {
+        for (n, ((mapped, hook), run_id)) in due.iter().zip(&run_ids).enumerate() {
+            let mut object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
+            let is_overtaken =
+                (due.iter().zip(&run_ids).skip(n + 1)).any(|((later, _), its_id)| {
+                    later.key == mapped.key && object.entry.digest.as_ref() == Some(its_id)
+                });
+            let state = match cleaning {
+                _ if is_overtaken => None,
+                false => object.run_hook(mapped, hook, run_id).await,
+                true => object.clean_up(hook).await,
+            };
+            object.end();
+            if let Some(state) = state {
+                let result = ObjectResult {
+                    role: Role::Hook(event),
+                    ..ObjectResult::new(mapped.key.clone(), false, state)
+                };
+                run.state().results.push(result);
+                return Ok(false);
+            }
+        }
+        // Once a hook's object is deleted, only the AppliedWork says that it ran.
+        if !cleaning && !due.is_empty() {
+            run.save().await?;
+        }
+    }
+    Ok(true)
+}
+
+/// For a pass that runs no hooks: one that is running may succeed and expire meanwhile.
+pub async fn watch_running(run: &ReconcileRun<'_>, mapper: &RestMapper) {
+    let running: Vec<ObjectRef> = (run.state().memory.inventory.iter())
+        .filter(|(_, entry)| {
+            entry.digest.as_deref().is_some_and(is_run_id) && entry.outcome.is_none()
+        })
+        .map(|(key, _)| key.clone())
+        .collect();
+    for key in &running {
+        let Some(served) = mapper.find(key, None) else {
+            continue;
+        };
+        let mut object = ObjectReconciler::begin(run, key, served);
+        object.seen().await;
+        // A failure is left for the pass that reports it.
+        object
+            .entry
+            .outcome
+            .take_if(|outcome| *outcome == Outcome::Failed);
+        object.end();
+    }
+}

@@ -1,0 +1,185 @@
+//! Patches that `pennant resume --keep --meta` left on this cluster, until the hub has them.
+//!
+//! They are in Secrets in the agent's namespace, and the AppliedWork only names those: the right to
+//! pause a work must not be the right to change it.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use k8s_openapi::api::core::v1::Secret;
+use pennant_api::{Problem, Reason, names, options::Patch};
+use pennant_runtime::{client, client::Request, paths};
+use serde_json::json;
+
+use crate::{app::Agent, desired::DesiredWork};
+
+/// How often a lost Secret is looked for, in case it is restored.
+pub const RECHECK: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub struct LocalPatches {
+    /// As the AppliedWork last listed them.
+    listed: Vec<String>,
+    /// Those that turned out to be this work's.
+    secrets: Vec<String>,
+    /// Those that do not exist.
+    lost: Vec<String>,
+    patches: Vec<Patch>,
+    /// The hub's latest order, and the same with the patches.
+    overlaid: Option<(Arc<DesiredWork>, Arc<DesiredWork>)>,
+}
+
+impl LocalPatches {
+    /// Reads the Secrets if the list has changed, and returns whether it has.
+    pub async fn refresh(
+        &mut self,
+        agent: &Agent,
+        work: &str,
+        listed: &[String],
+    ) -> Result<bool, client::Error> {
+        if self.listed == listed && self.lost.is_empty() {
+            return Ok(false);
+        }
+        let mut kept = Self {
+            listed: listed.to_vec(),
+            ..Self::default()
+        };
+        for name in listed {
+            let secret: Option<Secret> = agent
+                .client
+                .find(Request::get(paths::secret_path(&agent.namespace, name)))
+                .await?;
+            let Some(secret) = secret else {
+                kept.lost.push(name.clone());
+                continue;
+            };
+            match read(secret, work) {
+                Some(patches) => {
+                    kept.secrets.push(name.clone());
+                    kept.patches.extend(patches);
+                }
+                None => tracing::warn!(
+                    secret = name,
+                    "the AppliedWork names kept patches that are not there"
+                ),
+            }
+        }
+        let has_changed = (&self.listed, &self.lost) != (&kept.listed, &kept.lost);
+        if has_changed {
+            *self = kept;
+        }
+        Ok(has_changed)
+    }
+
+    /// Those that the order lacks. They are told by their time, since a person may edit the hub's copy.
+    fn pending(&self, desired: &DesiredWork) -> Vec<Patch> {
+        let has = |kept: &Patch| {
+            desired
+                .options
+                .patches
+                .iter()
+                .any(|patch| (&patch.at, &patch.by) == (&kept.at, &kept.by))
+        };
+        self.patches
+            .iter()
+            .filter(|kept| !has(kept))
+            .cloned()
+            .collect()
+    }
+
+    /// What a report on `order` has to carry, as JSON. `order` is the hub's, or its overlay.
+    pub fn pending_json(&self, desired: &DesiredWork) -> Bytes {
+        let overlaid = self
+            .overlaid
+            .as_ref()
+            .filter(|(_, overlaid)| std::ptr::eq(&**overlaid, desired));
+        let desired = overlaid.map_or(desired, |(plain, _)| plain);
+        let pending = self.pending(desired);
+        // An agent too old for the order cannot tell which patches it has.
+        match pending.is_empty() || desired.bundle().is_none() {
+            true => Bytes::new(),
+            false => json!(pending).to_string().into(),
+        }
+    }
+
+    /// Whether the hub has them all, so that the list can go.
+    pub fn is_on_hub(&self, desired: &DesiredWork) -> bool {
+        !self.listed.is_empty() && self.lost.is_empty() && self.pending(desired).is_empty()
+    }
+
+    /// To go on without patches that have been lost would undo the edits that they kept.
+    pub fn lost_problem(&self, work: &str) -> Option<Problem> {
+        let secret = self.lost.first()?;
+        let message = format!(
+            "the Secret {secret}, which held edits kept on this cluster, is gone. Restore it, or put those edits in the work, \
+             then run `kubectl annotate appliedwork {work} {}-` on the cluster",
+            names::KEPT
+        );
+        Some(Problem::new(Reason::KeptEditsLost, message))
+    }
+
+    /// The order with the pending patches after its own.
+    pub fn overlay(&mut self, agent: &Agent, desired: &Arc<DesiredWork>) -> Arc<DesiredWork> {
+        if let Some((_, overlaid)) = self
+            .overlaid
+            .as_ref()
+            .filter(|(plain, _)| Arc::ptr_eq(plain, desired))
+        {
+            return overlaid.clone();
+        }
+        let pending = self.pending(desired);
+        self.overlaid = None;
+        if pending.is_empty() || desired.bundle().is_none() {
+            return desired.clone();
+        }
+        let (mut wire, mut options) = (desired.wire.clone(), desired.options.clone());
+        options.patches.extend(pending);
+        wire.options = json!(options).to_string().into();
+        let overlaid = tokio::task::block_in_place(|| {
+            DesiredWork::read(wire, desired.packed.clone(), &agent.key)
+        });
+        self.overlaid = Some((desired.clone(), overlaid.clone()));
+        overlaid
+    }
+
+    pub async fn delete(&self, agent: &Agent) -> Result<(), client::Error> {
+        for name in &self.secrets {
+            agent
+                .delete_own(paths::secret_path(&agent.namespace, name))
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+fn read(secret: Secret, work: &str) -> Option<Vec<Patch>> {
+    let data = secret
+        .data
+        .filter(|_| secret.type_.as_deref() == Some(names::KEPT_SECRET_TYPE))?;
+    let patches: Vec<Patch> = serde_json::from_slice(&data.get("patches")?.0).ok()?;
+    (data.get("work")?.0 == work.as_bytes() && patches.iter().all(|patch| patch.at.is_some()))
+        .then_some(patches)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_fixtures::{config_map, order};
+
+    #[test]
+    fn the_hub_is_never_sent_a_patch_that_its_order_has() {
+        let patches = json!([{"target": {}, "type": "StrategicMerge", "patch": {}, "at": "then"}]);
+        let with = |options| order("w", &[config_map("a")], options);
+        let (plain, overlaid) = (with(json!({})), with(json!({"patches": patches})));
+        let kept = LocalPatches {
+            patches: serde_json::from_value(patches.clone()).unwrap(),
+            overlaid: Some((plain.clone(), overlaid.clone())),
+            ..LocalPatches::default()
+        };
+        for lacking in [plain, overlaid] {
+            assert_eq!(kept.pending_json(&lacking), patches.to_string());
+        }
+        // A newer order, which no pass has taken up yet.
+        assert_eq!(kept.pending_json(&with(json!({"patches": patches}))), "");
+    }
+}

@@ -1,0 +1,233 @@
+//! Matches a bundle's manifests to the kinds that the cluster serves.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use pennant_api::{Reason, applied::Prune, options::StrategyKind};
+use pennant_manifest::object_ref::ObjectRef;
+use pennant_runtime::{backoff::Backoff, client};
+use tokio::time::Instant;
+
+use super::{
+    run::{DependencyWait, ReconcileRun},
+    status::{ObjectResult, ObjectState},
+};
+use crate::{
+    bundle::{
+        Bundle, Item,
+        chart_crd::SkipReason,
+        hook::{Event, Hook},
+        settings::Settings,
+    },
+    discovery::{RestMapper, SCHEMA_DELAY, ServedResource},
+    live_object::LiveObject,
+};
+
+pub struct MappedObject<'a> {
+    pub key: ObjectRef,
+    pub item: &'a Item,
+    pub served: &'a ServedResource,
+    pub settings: Settings<'a>,
+    /// The bundle's own CRD that has to be established first.
+    pub crd: Option<&'a str>,
+    /// The same for a plain object and the hooks of its name, since they share an inventory entry.
+    pub prune: Option<Prune>,
+}
+
+impl MappedObject<'_> {
+    pub fn is_read_only(&self) -> bool {
+        self.settings.strategy.kind == StrategyKind::ReadOnly
+    }
+
+    /// Whether an object that exists is left as it is.
+    pub fn is_left_alone(&self) -> bool {
+        self.item.implied || !self.settings.strategy.keeps_up_to_date()
+    }
+
+    /// Why this live object is not written, if it is a chart's CRD that must not be.
+    pub fn skip_reason(&self, work: &str, live: &LiveObject) -> Option<SkipReason> {
+        self.item
+            .chart_crd
+            .as_ref()?
+            .skip_reason(work, &self.item.digest, live)
+    }
+
+    /// Its hook, if that runs at this event.
+    pub fn hook_for(&self, event: Event) -> Option<&Hook> {
+        let hook = self.item.hook.as_deref();
+        hook.filter(|hook| hook.events.contains(&event) && !self.is_read_only())
+    }
+}
+
+#[derive(Default)]
+pub struct MappedBundle<'a> {
+    pub objects: Vec<MappedObject<'a>>,
+    pub hooks: Vec<MappedObject<'a>>,
+    /// Manifests that cannot be applied at all.
+    pub problems: Vec<ObjectResult>,
+}
+
+impl<'a> MappedBundle<'a> {
+    pub fn all(&self) -> impl Iterator<Item = &MappedObject<'a>> {
+        self.objects.iter().chain(&self.hooks)
+    }
+}
+
+fn serve<'a>(
+    bundle: &'a Bundle,
+    mapper: &'a RestMapper,
+    item: &Item,
+) -> Option<(&'a ServedResource, Option<&'a str>)> {
+    let own = (bundle.defines.iter()).find(|(_, served)| {
+        item.key.is(&served.group, &served.kind) && served.version == item.version
+    });
+    let served = mapper
+        .find(&item.key, Some(&item.version))
+        .or(own.map(|(_, served)| served))?;
+    Some((served, own.map(|(crd, _)| crd.as_str())))
+}
+
+/// The catalog, read again if it lacks a kind of the bundle and it is time to.
+pub async fn rest_mapper(
+    run: &ReconcileRun<'_>,
+    bundle: Option<&Bundle>,
+) -> Result<Arc<RestMapper>, client::Error> {
+    let (client, discovery) = (&run.agent.client, &run.agent.discovery);
+    let lacks = |mapper: &RestMapper| {
+        bundle.is_some_and(|bundle| {
+            bundle
+                .items
+                .iter()
+                .any(|item| serve(bundle, mapper, item).is_none())
+        })
+    };
+    let mut mapper = discovery.read(client, None).await?;
+    let due = run
+        .state()
+        .memory
+        .rediscover
+        .as_ref()
+        .is_none_or(|(at, _)| *at <= Instant::now());
+    if due && lacks(&mapper) {
+        mapper = discovery.read(client, Some(run.started)).await?;
+    }
+    if lacks(&mapper) {
+        let mut state = run.state();
+        let fresh = || {
+            (
+                Instant::now(),
+                Backoff::new(Duration::from_millis(500), Duration::from_secs(15)),
+            )
+        };
+        let (at, retry) = state.memory.rediscover.get_or_insert_with(fresh);
+        if due {
+            *at = Instant::now() + retry.next_delay();
+        }
+        let at = *at;
+        state.requeue.no_later_than(at);
+    }
+    Ok(mapper)
+}
+
+/// A dependency that has become Ready may have brought the kinds that were missing.
+pub fn note_dependencies(run: &ReconcileRun<'_>, waits: bool) {
+    let memory = &mut run.state().memory;
+    match (memory.dependency_wait, waits) {
+        (_, true) => memory.dependency_wait = DependencyWait::Waiting,
+        (DependencyWait::Waiting, false) => {
+            (memory.dependency_wait, memory.rediscover) =
+                (DependencyWait::Ended(Instant::now()), None)
+        }
+        (_, false) => {}
+    }
+}
+
+/// Discovery lags behind a new CRD, and an operator may be Ready before it has made its own. A
+/// stall in that time would halt a sound rollout.
+pub fn tolerate_new_kinds(run: &ReconcileRun<'_>, mapped_bundle: &mut MappedBundle<'_>) {
+    let follows_dependency = matches!(run.state().memory.dependency_wait, DependencyWait::Ended(at) if at.elapsed() < SCHEMA_DELAY);
+    for problem in &mut mapped_bundle.problems {
+        if let ObjectState::Refused(Reason::UnknownKind, message) = &problem.state
+            && (follows_dependency || run.agent.discovery.schema_may_lag(&problem.key.group))
+        {
+            problem.state = ObjectState::Waiting(Reason::Retrying, message.clone());
+        }
+    }
+}
+
+/// Pure.
+pub fn map_bundle<'a>(bundle: &'a Bundle, mapper: &'a RestMapper) -> MappedBundle<'a> {
+    let mut mapped_bundle = MappedBundle::default();
+    let mut mapped: Vec<Option<MappedObject<'a>>> = Vec::new();
+    let mut positions: HashMap<(ObjectRef, Option<&str>), usize> = HashMap::new();
+    for item in &bundle.items {
+        let Some((served, crd)) = serve(bundle, mapper, item) else {
+            mapped_bundle.problems.push(ObjectResult::new(
+                item.key.clone(),
+                false,
+                unserved(mapper, item),
+            ));
+            continue;
+        };
+        let mut key = item.key.clone();
+        if !served.namespaced {
+            key.namespace.clear();
+        }
+        // Hooks are apart from the plain objects and from each other, so they may share a name.
+        let identity = (
+            key.clone(),
+            item.hook.as_ref().map(|_| item.digest.as_str()),
+        );
+        if let Some(first) = positions.get(&identity).and_then(|n| mapped.get_mut(*n)) {
+            if first
+                .take_if(|first| first.item.digest != item.digest)
+                .is_some()
+            {
+                let state = ObjectState::refused(
+                    Reason::InvalidManifest,
+                    "is listed twice, with different contents",
+                );
+                mapped_bundle
+                    .problems
+                    .push(ObjectResult::new(key, false, state));
+            }
+            continue;
+        }
+        positions.insert(identity, mapped.len());
+        let settings = bundle.settings(item, &key, &served.resource);
+        let prune = match settings.strategy.kind {
+            StrategyKind::ReadOnly => Some(Prune::ReadOnly),
+            _ => bundle.find(&key).and_then(|item| item.prune),
+        };
+        mapped.push(Some(MappedObject {
+            prune,
+            key,
+            item,
+            served,
+            settings,
+            crd,
+        }));
+    }
+    (mapped_bundle.hooks, mapped_bundle.objects) = mapped
+        .into_iter()
+        .flatten()
+        .partition(|mapped| mapped.item.hook.is_some());
+    mapped_bundle
+}
+
+fn unserved(mapper: &RestMapper, item: &Item) -> ObjectState {
+    let (group, version) = (&item.key.group, &item.version);
+    if mapper.down.contains(group) {
+        return ObjectState::Waiting(
+            Reason::ApiUnavailable,
+            format!("the API {group} is not answering"),
+        );
+    }
+    let message = match mapper.find(&item.key, None) {
+        Some(served) => format!(
+            "this cluster does not serve {version} of this kind, but {}",
+            served.api_version()
+        ),
+        None => "this cluster does not serve this kind; is its CRD installed?".to_owned(),
+    };
+    ObjectState::refused(Reason::UnknownKind, message)
+}

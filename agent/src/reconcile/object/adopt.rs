@@ -1,0 +1,91 @@
+//! Takes one object over from the tool that installed it.
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{ResourceExt, api::ObjectMeta};
+use pennant_api::names;
+use pennant_manifest::secret_fields::SecretValues;
+use pennant_runtime::{client, client::Request, paths};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::ObjectReconciler;
+use crate::{
+    live_object::LiveObject,
+    reconcile::{
+        error::{Failure, ObjectError},
+        mapping::MappedObject,
+    },
+    registry::Purpose,
+};
+
+/// Before the name of a release record, it names the copy.
+const COPY_PREFIX: &str = "pennant-adopted.";
+
+impl ObjectReconciler<'_, '_> {
+    /// Moves each record of a release to a name and a label under which Helm does not find it.
+    pub async fn move_records(&self, namespace: &str, name: &str) -> Result<(), ObjectError> {
+        if !names::is_label(namespace) || !names::is_work_name(name) {
+            return Ok(());
+        }
+        let failed = |error: client::Error| {
+            let failure = Failure::of(true, &SecretValues::default(), &error);
+            let message = format!(
+                "cannot move the records of its Helm release {namespace}/{name}: {}",
+                failure.message
+            );
+            ObjectError::from(Failure { message, ..failure })
+        };
+        let collection = paths::secrets_path(namespace);
+        let list =
+            Request::get(&collection).query("labelSelector", &format!("owner=helm,name={name}"));
+        let list = list.impersonate(self.run.executor.as_deref());
+        for record in self
+            .run
+            .agent
+            .client
+            .list::<Secret>(list)
+            .await
+            .map_err(failed)?
+        {
+            let (original, mut labels) = (record.name_any(), record.labels().clone());
+            labels.insert("owner".to_owned(), "pennant".to_owned());
+            let guard = json!({"preconditions": {"resourceVersion": record.resource_version()}});
+            let metadata = ObjectMeta {
+                name: Some(format!("{COPY_PREFIX}{original}")),
+                labels: Some(labels),
+                ..ObjectMeta::default()
+            };
+            let path = paths::secret_path(namespace, &format!("{COPY_PREFIX}{original}"));
+            let copy: Value = json!(Secret { metadata, ..record });
+            let permit = self.permit(Purpose::Write)?;
+            let store = Request::apply(path, &copy)
+                .query("fieldManager", "pennant-adopt")
+                .query("force", "true");
+            for call in [
+                store,
+                Request::delete(paths::secret_path(namespace, &original), &guard),
+            ] {
+                self.send::<IgnoredAny>(&permit, call)
+                    .await
+                    .map_err(failed)?;
+            }
+            tracing::info!(
+                namespace,
+                record = original,
+                "moved a Helm release's record"
+            );
+        }
+        Ok(())
+    }
+
+    /// The patch that ends the hold of the tool that the work adopts from, if it has one.
+    pub fn detach_patch(&self, mapped: &MappedObject<'_>, live: &LiveObject) -> Option<Value> {
+        let tool = self.run.desired.options.adopt?;
+        let is_prepared = self.run.state().memory.release.adopted == Some(tool);
+        (is_prepared.then(|| {
+            self.subject(live, &[])
+                .detach_patch(tool, !mapped.is_left_alone())
+        }))
+        .flatten()
+    }
+}

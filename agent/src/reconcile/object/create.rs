@@ -1,0 +1,157 @@
+//! Changes that the server will not make in place, and creations that an old object is in the way of.
+
+use std::time::Duration;
+
+use pennant_api::Reason;
+use pennant_manifest::object_ref::ObjectRef;
+use pennant_runtime::{client, client::Request};
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{ObjectReconciler, allocations, decide::Update};
+use crate::{
+    labels,
+    live_object::Summary,
+    reconcile::error::{Failure, ObjectError},
+    registry::Permit,
+};
+
+/// How long a quota may go on counting an object that has been deleted.
+const QUOTA_DELAY: Duration = Duration::from_secs(60);
+/// An apply at a version that no object has creates the object, and gets 409 if there is one.
+const NO_VERSION: &str = "1";
+
+impl ObjectReconciler<'_, '_> {
+    pub async fn create(
+        &mut self,
+        permit: &Permit<'_>,
+        mut body: Value,
+    ) -> Result<Summary, ObjectError> {
+        if self.key.is_namespace() {
+            body["metadata"]["annotations"][labels::CREATED] = "true".into();
+        }
+        body["metadata"]["resourceVersion"] = NO_VERSION.into();
+        match self.send_apply(permit, &body, true).await {
+            Ok(summary) => Ok(summary),
+            Err(error) => Err(self.creation_refused(&body, &error).await),
+        }
+    }
+
+    /// For an update that was refused for the cause `why`. If the manifest would do for a new
+    /// object, what the server refused was the change.
+    pub async fn recreate_if_valid(
+        &mut self,
+        permit: &Permit<'_>,
+        update: &Update<'_>,
+        body: &Value,
+        over: &Summary,
+        why: String,
+    ) -> ObjectError {
+        let live = &update.live.value;
+        let trial = allocations::without_addresses_of(self.key, body, live);
+        let call =
+            Request::create(self.served.collection(&self.key.namespace), &trial).dry_run(true);
+        match self.send::<IgnoredAny>(permit, call).await {
+            Ok(_) => ObjectError::Stale,
+            Err(error)
+                if error.is_conflict()
+                    || allocations::fits_once_deleted(self.key, body, live, &error) =>
+            {
+                self.recreate(permit, update, over, why).await
+            }
+            Err(error) if error.code() == Some(422) => {
+                let holder = self.address_holder(body).await;
+                Failure::permanent(Reason::Refused, why + &holder).into()
+            }
+            Err(error) => {
+                let failure = self.failure(&error);
+                let message = format!("{why}; and as a new object: {}", failure.message);
+                Failure { message, ..failure }.into()
+            }
+        }
+    }
+
+    async fn recreate(
+        &mut self,
+        permit: &Permit<'_>,
+        update: &Update<'_>,
+        over: &Summary,
+        why: String,
+    ) -> ObjectError {
+        let shared =
+            (self.run.agent.registry).read(|works| works.is_shared(self.run.work, self.key));
+        let advice = if self.key.holds_data() || shared || (self.key.is_job() && update.current) {
+            String::new()
+        } else if !update.mapped.item.recreate {
+            format!(
+                "; to have it deleted and made again, annotate the manifest with {}: \"true\"",
+                labels::RECREATE
+            )
+        } else {
+            if let Err(error) = self.delete(permit, over).await {
+                return error;
+            }
+            tracing::info!(object = %self.key, "deleted, to be made again");
+            (self.entry.uid, self.entry.stamp, self.entry.outcome) = (None, None, None);
+            return ObjectError::Stale;
+        };
+        Failure::permanent(Reason::Immutable, why + &advice).into()
+    }
+
+    pub async fn creation_refused(&self, body: &Value, error: &client::Error) -> ObjectError {
+        let is_replacing = self
+            .cache
+            .deleted_at
+            .is_some_and(|at| Instant::now() < at + QUOTA_DELAY);
+        match self.object_error(error) {
+            ObjectError::Failed(failure) if is_replacing && allocations::is_over_quota(error) => {
+                Failure::transient(Reason::Retrying, failure.message).into()
+            }
+            ObjectError::Failed(mut failure) if error.code() == Some(422) => {
+                failure.message += &self.address_holder(body).await;
+                failure.into()
+            }
+            other => other,
+        }
+    }
+
+    /// The end of a message that names the other Service with one of this one's addresses, if any.
+    async fn address_holder(&self, body: &Value) -> String {
+        let wanted = allocations::addresses(body);
+        if !self.key.is("", "Service") || wanted.is_empty() {
+            return String::new();
+        }
+        let holds = |service: Value| {
+            let name = |field: &str| service["metadata"][field].as_str().map(str::to_owned);
+            let key = ObjectRef {
+                namespace: name("namespace")?,
+                name: name("name")?,
+                ..self.key.clone()
+            };
+            let clashes = allocations::addresses(&service)
+                .iter()
+                .any(|it| wanted.contains(it));
+            (clashes && key != *self.key).then_some(key)
+        };
+        let list =
+            Request::get(self.served.collection("")).impersonate(self.run.executor.as_deref());
+        let Ok(Some(holder)) = self.run.agent.client.scan(list, 100, holds).await else {
+            return String::new();
+        };
+        let is_leftover = self.run.state().memory.inventory.get(&holder).is_some()
+            && self
+                .run
+                .desired
+                .bundle()
+                .is_some_and(|bundle| bundle.find(&holder).is_none());
+        match is_leftover {
+            true => format!(
+                "; the {holder} holds it, which has left this work and is pruned only once the rest is applied. \
+                 To go on, run `kubectl delete service {} -n {}` on the cluster",
+                holder.name, holder.namespace
+            ),
+            false => format!("; the {holder} holds it"),
+        }
+    }
+}

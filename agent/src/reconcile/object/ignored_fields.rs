@@ -1,0 +1,86 @@
+//! Finds the fields of an object that are left to others, such as an autoscaler's `replicas`.
+
+use serde_json::Value;
+
+use super::ObjectReconciler;
+use crate::{
+    desired::DesiredWork,
+    drift,
+    drift::{Subject, ownership::Ownership, path, path::Path},
+    live_object::LiveObject,
+    reconcile::{error::ObjectError, mapping::MappedObject},
+};
+
+impl ObjectReconciler<'_, '_> {
+    pub fn subject<'s>(&self, live: &'s LiveObject, ignored: &'s [Path]) -> Subject<'s>
+    where
+        Self: 's,
+    {
+        let (agent, work) = (self.run.agent, self.run.work);
+        let has_left = |other: &&str| {
+            *other != work
+                && agent
+                    .registry
+                    .read(|works| works.claimant(other, self.key).is_none())
+        };
+        let departed = live.works().filter(has_left).collect();
+        Subject {
+            key: self.key,
+            work,
+            live,
+            manual: &agent.manual,
+            ignored,
+            departed,
+        }
+    }
+
+    /// The fields that are left to others.
+    pub async fn ignored_fields(
+        &self,
+        mapped: &MappedObject<'_>,
+        live: &LiveObject,
+        manifest: &Value,
+        changed: bool,
+    ) -> Result<Vec<Path>, ObjectError> {
+        let strategy = mapped.settings.strategy;
+        let mut ignored = strategy.ignored(manifest, changed);
+        for path in strategy.ignored(&live.value, changed) {
+            if !ignored.contains(&path) {
+                ignored.push(path);
+            }
+        }
+        if drift::has_injector(live, &self.run.agent.manual) {
+            ignored.extend(path::ca_bundles(self.key, manifest));
+        }
+        // In an object that is being adopted, the other tool is no controller that fills in blanks.
+        if live.works().next().is_some() || self.key.is_secret() {
+            ignored.extend(self.subject(live, &[]).filled_in(manifest));
+        }
+        let scales = self.served.namespaced
+            && !live.value["spec"]["replicas"].is_null()
+            && !self.is_drained_to_zero(mapped, live);
+        if scales
+            && self
+                .run
+                .is_autoscaled(self.key)
+                .await
+                .map_err(|error| self.failure(&error))?
+        {
+            ignored.push(path::replicas());
+        }
+        Ok(ignored)
+    }
+
+    /// An autoscaler does not scale up from a zero that a drain has written.
+    fn is_drained_to_zero(&self, mapped: &MappedObject<'_>, live: &LiveObject) -> bool {
+        let mut drains = self
+            .run
+            .enforced
+            .and_then(DesiredWork::bundle)
+            .into_iter()
+            .flat_map(|it| &it.drains);
+        live.value["spec"]["replicas"] == 0
+            && drains.any(|drain| drain.is_for(mapped.item))
+            && Ownership::now(&self.subject(live, &[])).is_ours(&path::replicas())
+    }
+}

@@ -1,0 +1,60 @@
+//! Tells what admission has changed in the agent's own write from what others changed later.
+//!
+//! Most such fields stay ours, and never look like drift. A value inside an atomic map, the order of
+//! a list and `replicas` do, so the inventory remembers those.
+
+use pennant_api::digest::Digest;
+use pennant_manifest::path::Path;
+use serde_json::{Value, json};
+
+use super::ObjectReconciler;
+use crate::{
+    drift::{Drift, Subject},
+    live_object::LiveObject,
+};
+
+/// Of one object. Any more show as drift.
+const MAX_MUTATIONS: usize = 16;
+
+impl ObjectReconciler<'_, '_> {
+    /// `answer` is what the server made of `body`.
+    pub fn note_mutations(&mut self, body: &Value, answer: &LiveObject) {
+        let mut drift = match answer.value["kind"] == "PartialObjectMetadata" {
+            true => Drift::default(),
+            false => self.subject(answer, &[]).inspect(Some(body)),
+        };
+        drift.ignore(|path| path.starts_with(&["metadata"]));
+        let digests = drift
+            .lost
+            .iter()
+            .map(|path| self.mutation_digest(path, answer, &drift.reordered));
+        self.entry.mutated = digests.take(MAX_MUTATIONS).collect();
+    }
+
+    /// How the object differs from what the server made of its manifest.
+    pub fn inspect(&self, subject: &Subject<'_>, manifest: Option<&Value>) -> Drift {
+        let mut drift = subject.inspect(manifest);
+        if !self.entry.mutated.is_empty() {
+            let reordered = drift.reordered.clone();
+            drift.ignore(|path| {
+                self.entry
+                    .mutated
+                    .contains(&self.mutation_digest(path, subject.live, &reordered))
+            });
+        }
+        drift
+    }
+
+    /// It is keyed, since the value may be secret.
+    fn mutation_digest(&self, path: &Path, live: &LiveObject, reordered: &[Path]) -> String {
+        let value = match path.get(&live.value) {
+            Some(Value::Array(items)) if reordered.contains(path) => items
+                .iter()
+                .map(|item| item.get("name").unwrap_or(item).clone())
+                .collect(),
+            other => json!(other),
+        };
+        let digest = Digest::keyed(&self.run.agent.key, format!("{path} {value}").as_bytes());
+        format!("{digest:.8}")
+    }
+}

@@ -1,0 +1,60 @@
+//! While the last bundle is enforced and a newer one waits, a field that already has its next value
+//! keeps it. That is how a kept edit lasts through the wait for a dependency or a drain.
+
+use serde_json::Value;
+
+use super::ObjectReconciler;
+use crate::{
+    desired::DesiredWork,
+    drift::{Drift, edits, path},
+    live_object::LiveObject,
+    reconcile::{error::ObjectError, mapping::MappedObject},
+};
+
+impl ObjectReconciler<'_, '_> {
+    /// Puts those fields into `manifest`, and returns whether there are any. A drain's own patches
+    /// still count.
+    pub fn keep_pending_fields(
+        &self,
+        mapped: &MappedObject<'_>,
+        live: &LiveObject,
+        manifest: &mut Value,
+    ) -> Result<bool, ObjectError> {
+        let (latest, item) = (self.run.desired, mapped.item);
+        let is_held =
+            |enforced: &&DesiredWork| enforced.wire != latest.wire && self.entry.stamp.is_some();
+        let Some(enforced) = self.run.enforced.filter(is_held) else {
+            return Ok(false);
+        };
+        let (last, drained) = (
+            item.prepared(item.under(&enforced.options.patches)?)?,
+            manifest.clone(),
+        );
+        // The edit is in the work's patches, or has moved into its source.
+        let patched = item.prepared(item.under(&latest.options.patches)?)?;
+        let next = (latest.bundle()).and_then(|bundle| bundle.find(self.key)?.manifest().ok());
+        for next in [patched].into_iter().chain(next) {
+            let mut added = path::reached(&last, &next, &live.value);
+            added.retain(|path| path.get(&drained) == path.get(&last));
+            *manifest = edits::edited(
+                manifest,
+                &next,
+                &Drift {
+                    added,
+                    ..Drift::default()
+                },
+            );
+        }
+        Ok(*manifest != drained)
+    }
+
+    /// The digest on the object. It tells a manifest with such fields from the plain one, so that
+    /// the plain one is applied again if the waiting change is taken back.
+    pub fn applied_digest(&self, mapped: &MappedObject<'_>) -> String {
+        format!(
+            "{}{}",
+            mapped.item.digest,
+            if self.has_pending_fields { "+" } else { "" }
+        )
+    }
+}

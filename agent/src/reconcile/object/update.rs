@@ -1,0 +1,204 @@
+//! Writes a manifest over an object that has been read: adoption, hand edits, and conflicts with
+//! other managers.
+
+use pennant_api::Reason;
+use pennant_manifest::merge;
+use pennant_runtime::client;
+use serde_json::Value;
+
+use super::{
+    ObjectReconciler,
+    decide::{DesiredObject, Update},
+};
+use crate::{
+    bundle::chart_crd,
+    drift,
+    drift::{ownership::Ownership, path},
+    labels,
+    live_object::{LiveObject, Summary},
+    reconcile::error::{Failure, ObjectError},
+    registry::{Permit, Purpose},
+};
+
+impl ObjectReconciler<'_, '_> {
+    pub async fn update(
+        &mut self,
+        mut update: Update<'_>,
+        mut over: Summary,
+    ) -> Result<(), ObjectError> {
+        let Update { mapped, live, .. } = update;
+        let force = mapped.settings.strategy.force;
+        let body = self.body(&update);
+        let permit = self.permit(Purpose::Write)?;
+
+        let subject = self.subject(live, update.ignored);
+        if subject.stays_headless(&body, &update.drift) {
+            let why = "spec.clusterIP: a headless Service cannot be given an address".to_owned();
+            return Err(self
+                .recreate_if_valid(&permit, &update, &body, &over, why)
+                .await);
+        }
+        subject.take_stale(&body, &mut update.drift);
+        if let Some(entries) = &update.drift.takeover {
+            over = self.take_over(&permit, live, &over, entries).await?;
+        }
+        let is_custom = !merge::is_built_in(&self.key.group);
+        let emptied = is_custom.then(|| Ownership::after(&subject, &update.drift).emptied(&body));
+        let prepared = match emptied.flatten() {
+            Some(next) => (self.rewrite(&permit, live, &over, &body, &next).await)
+                .map(|summary| over = summary),
+            None => Ok(()),
+        };
+
+        let alone = live.works().all(|work| work == self.run.work);
+        let mut result = match prepared {
+            Ok(()) => self.apply(&permit, &body, &over, force && alone).await,
+            Err(error) => Err(error),
+        };
+        if let Some(owners) = result
+            .as_ref()
+            .err()
+            .and_then(|error| conflicts(error, live))
+        {
+            self.check_may_force(&owners, &update.manifest, force)?;
+            result = self.apply(&permit, &body, &over, true).await;
+        }
+        let summary = match result {
+            Ok(summary) => summary,
+            Err(error) if error.code() == Some(422) && !self.awaits_schema() => {
+                // The server may quote the old values too.
+                let values = self.secret_values(Some(&live.value));
+                let why = Failure::of(self.is_secret(), &values, &error).message;
+                return Err(self
+                    .recreate_if_valid(&permit, &update, &body, &over, why)
+                    .await);
+            }
+            Err(error) => return Err(self.object_error(&error)),
+        };
+
+        let repaired = self.drift.take();
+        self.record_applied(
+            &summary,
+            &mapped.item.digest,
+            Some(DesiredObject::of(mapped).stamp(&summary)),
+        );
+        if update.current && !force && !update.drift.contested.is_empty() {
+            // What was left to a controller is still drift, which the next look will report.
+            self.entry.stamp = Some(DesiredObject::of(mapped).invalid_stamp());
+            self.run.wake_at(tokio::time::Instant::now());
+        }
+        if let Some(drift) = repaired {
+            self.record_repair(&permit, &summary, &drift).await;
+        }
+        Ok(())
+    }
+
+    fn body(&self, update: &Update<'_>) -> Value {
+        let live = update.live;
+        let mut manifest = update.manifest.clone();
+        if update.current && !update.mapped.settings.strategy.force {
+            update
+                .drift
+                .contested
+                .iter()
+                .for_each(|path| path.remove(&mut manifest));
+        }
+        // Also when the manifest has just stopped setting replicas, which would reset them.
+        if update.ignored.contains(&path::replicas())
+            && let Some(Value::Object(spec)) = manifest.get_mut("spec")
+        {
+            spec.insert("replicas".to_owned(), Value::Null);
+        }
+        let subject = self.subject(live, update.ignored);
+        let filled = subject.filled_in(&manifest);
+        subject.keep_ignored(&mut manifest);
+        // These stay their operator's alone.
+        (filled
+            .iter()
+            .rev()
+            .filter(|path| update.ignored.contains(path)))
+        .for_each(|path| path.remove(&mut manifest));
+        let mut body = self.with_markers(manifest, &self.applied_digest(update.mapped), Some(live));
+        if update.adopting && !self.key.is_namespace() {
+            body["metadata"]["annotations"][labels::ADOPTED] = drift::adopted_fields(live).into();
+        }
+        let item = update.mapped.item;
+        if item.chart_crd.is_some()
+            && let Some(all) = chart_crd::superseded_after(self.run.work, &item.digest, live)
+        {
+            body["metadata"]["annotations"][labels::SUPERSEDED] = all.into();
+        }
+        body
+    }
+
+    fn check_may_force(
+        &mut self,
+        owners: &[&str],
+        manifest: &Value,
+        force: bool,
+    ) -> Result<(), Failure> {
+        let agent = self.run.agent;
+        for owner in owners {
+            let Some(work) = labels::work_of_manager(owner) else {
+                if !force && agent.manual.is_controller(owner) {
+                    let message = format!(
+                        "{owner} has set a field to another value; set serverSideApply.force or ignoreFields"
+                    );
+                    return Err(Failure::permanent(Reason::Conflict, message));
+                }
+                continue;
+            };
+            // A work with no claim left its name behind when it could not write.
+            let Some(desired) = agent
+                .registry
+                .read(|works| works.claimant(work, self.key))
+                .filter(|_| work != self.run.work)
+            else {
+                continue;
+            };
+            // Two works that move to a new value together each find the other holding the old one.
+            let theirs = desired
+                .as_ref()
+                .and_then(|desired| desired.bundle()?.find(self.key)?.manifest().ok());
+            if !theirs.is_some_and(|theirs| drift::agree(manifest, &theirs)) {
+                self.conflict = Some((work.to_owned(), self.digest_wanted_by(work)));
+                return Err(Failure::permanent(
+                    Reason::Conflict,
+                    format!("the work {work} wants another value for one of its fields"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn record_repair(&self, permit: &Permit<'_>, about: &Summary, drift: &str) {
+        self.run.agent.counters.repairs.inc();
+        let work = self.run.work;
+        let message = format!(
+            "Pennant restored this object for the work {work} ({drift}). To edit it by hand, pause first: \
+             kubectl annotate appliedwork {work} pennant.dev/paused=true"
+        );
+        self.record_event(permit, about, "DriftRepaired", &message)
+            .await;
+    }
+}
+
+/// The managers that an apply conflicted with. The server names them only in its message.
+fn conflicts<'a>(error: &client::Error, live: &'a LiveObject) -> Option<Vec<&'a str>> {
+    let client::Error::Api(status) = error else {
+        return None;
+    };
+    let causes = || {
+        (status.details.iter().flat_map(|details| &details.causes))
+            .filter(|cause| cause.reason == "FieldManagerConflict")
+    };
+    let named =
+        |manager: &&str| causes().any(|cause| cause.message.contains(&format!("\"{manager}\"")));
+    causes().next().map(|_| {
+        live.managers()
+            .iter()
+            .map(drift::manager)
+            .filter(named)
+            .collect()
+    })
+}

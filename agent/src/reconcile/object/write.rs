@@ -1,0 +1,320 @@
+//! The requests that change an object. Each needs a permit, and names the version it is for, so
+//! that it cannot overwrite a pause or an edit that the agent has not seen.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use pennant_api::{pause, text::clip};
+use pennant_manifest::path::in_metadata;
+use pennant_runtime::{client, client::Request, paths::escape};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{ObjectReconciler, nulls};
+use crate::{
+    drift, health, labels,
+    live_object::{LiveObject, Summary},
+    reconcile::error::ObjectError,
+    registry::{Permit, Purpose},
+};
+
+#[derive(Clone, Copy, serde::Serialize)]
+pub enum Cascade {
+    Background,
+    /// The object stays until its pods are gone.
+    Foreground,
+}
+
+impl ObjectReconciler<'_, '_> {
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        _: &Permit<'_>,
+        call: Request,
+    ) -> Result<T, client::Error> {
+        self.run
+            .agent
+            .write(call.impersonate(self.run.executor.as_deref()))
+            .await
+    }
+
+    async fn patch(&mut self, permit: &Permit<'_>, call: Request) -> Result<Summary, ObjectError> {
+        let call = call.query("fieldManager", &labels::manager(self.run.work));
+        match self.send::<LiveObject>(permit, call).await {
+            Ok(object) => Ok(self.record_response(&object).await),
+            Err(error) if error.is_not_found() => Err(ObjectError::Stale),
+            Err(error) => Err(self.object_error(&error)),
+        }
+    }
+
+    /// The manifest with the agent's marks. Those that `live` carries for good are carried over.
+    pub fn with_markers(
+        &self,
+        mut manifest: Value,
+        digest: &str,
+        live: Option<&LiveObject>,
+    ) -> Value {
+        let metadata = &mut manifest["metadata"];
+        if !self.key.namespace.is_empty() {
+            metadata["namespace"] = self.key.namespace.as_str().into();
+        }
+        metadata["labels"][labels::MANAGED] = "true".into();
+        metadata["annotations"][labels::applied(self.run.work)] = digest.into();
+        for name in [labels::ADOPTED, labels::CREATED, labels::SUPERSEDED] {
+            if let Some(value) = live.and_then(|live| live.annotation(name)) {
+                metadata["annotations"][name] = value.into();
+            }
+        }
+        manifest
+    }
+
+    pub async fn apply(
+        &mut self,
+        permit: &Permit<'_>,
+        body: &Value,
+        over: &Summary,
+        force: bool,
+    ) -> Result<Summary, client::Error> {
+        let mut body = body.clone();
+        body["metadata"]["uid"] = over.uid.as_str().into();
+        body["metadata"]["resourceVersion"] = over.version.to_string().into();
+        self.send_apply(permit, &body, force).await
+    }
+
+    pub async fn send_apply(
+        &mut self,
+        permit: &Permit<'_>,
+        body: &Value,
+        force: bool,
+    ) -> Result<Summary, client::Error> {
+        let mut result = self
+            .send::<LiveObject>(permit, self.apply_call(body, force))
+            .await;
+        if let Some(body) = result
+            .as_ref()
+            .err()
+            .and_then(|error| nulls::without_refused(body, error))
+        {
+            result = self.send(permit, self.apply_call(&body, force)).await;
+        }
+        let object = result?;
+        if self.key.is_crd() {
+            self.run.agent.discovery.note_crd_write(&self.key.name);
+        }
+        self.note_mutations(body, &object);
+        Ok(self.record_response(&object).await)
+    }
+
+    fn apply_call(&self, body: &Value, force: bool) -> Request {
+        // An apply refuses unknown fields anyway. Otherwise the server would parse the body once
+        // more, to warn of repeated keys, which this body cannot have.
+        let call = Request::apply(self.path(), body)
+            .query("fieldValidation", "Ignore")
+            .query("fieldManager", &labels::manager(self.run.work))
+            .query("force", &force.to_string());
+        match self.key.group.is_empty() && !health::has_status("", &self.key.kind) {
+            true => call.metadata(),
+            false => call,
+        }
+    }
+
+    /// Turns `live` into `next` by a patch, for a `body` that an apply cannot write.
+    pub async fn rewrite(
+        &mut self,
+        permit: &Permit<'_>,
+        live: &LiveObject,
+        over: &Summary,
+        body: &Value,
+        next: &Value,
+    ) -> Result<Summary, client::Error> {
+        // A patch would drop an unknown field, or quote the whole object in refusing it.
+        let trial = self
+            .send::<IgnoredAny>(permit, self.apply_call(body, true).dry_run(true))
+            .await;
+        if let Err(error) = trial
+            && error.code() != Some(422)
+        {
+            return Err(error);
+        }
+        self.patch_to(permit, live, over, next).await
+    }
+
+    /// Changes only the fields in which `next` differs from `live`.
+    pub async fn patch_to(
+        &mut self,
+        permit: &Permit<'_>,
+        live: &LiveObject,
+        over: &Summary,
+        next: &Value,
+    ) -> Result<Summary, client::Error> {
+        let operations = json_patch::diff(&live.value, next).0;
+        let operations = operations.iter().map(|operation| json!(operation));
+        let call = Request::guarded_patch(self.path(), &over.version.to_string(), operations)
+            .query("fieldManager", &labels::manager(self.run.work));
+        let object = self.send(permit, call).await?;
+        Ok(self.record_response(&object).await)
+    }
+
+    /// Makes the fields added by hand ours. The digest goes too, so that the apply which drops them
+    /// is not forgotten if the agent dies first.
+    pub async fn take_over(
+        &mut self,
+        permit: &Permit<'_>,
+        live: &LiveObject,
+        over: &Summary,
+        entries: &[ManagedFieldsEntry],
+    ) -> Result<Summary, ObjectError> {
+        let mut operations =
+            vec![json!({"op": "add", "path": "/metadata/managedFields", "value": entries})];
+        operations.extend(remove_annotation(live, &labels::applied(self.run.work)));
+        self.patch(
+            permit,
+            Request::guarded_patch(self.path(), &over.version.to_string(), operations),
+        )
+        .await
+    }
+
+    pub async fn merge(
+        &mut self,
+        permit: &Permit<'_>,
+        over: &Summary,
+        mut patch: Value,
+    ) -> Result<Summary, ObjectError> {
+        patch["metadata"]["resourceVersion"] = over.version.to_string().into();
+        self.patch(permit, Request::merge_patch(self.path(), &patch))
+            .await
+    }
+
+    pub async fn clear_pause(&mut self, over: &Summary) -> Result<Summary, ObjectError> {
+        let permit = self.permit(Purpose::Write)?;
+        self.merge(
+            &permit,
+            over,
+            json!({"metadata": {"annotations": pause::lifted()}}),
+        )
+        .await
+    }
+
+    /// Gives up our share of an object. The fields that no other work sets go.
+    pub async fn release_share(
+        &mut self,
+        permit: &Permit<'_>,
+        over: &Summary,
+    ) -> Result<(), ObjectError> {
+        let bare = json!({"apiVersion": self.served.api_version(), "kind": self.key.kind, "metadata": {"name": self.key.name}});
+        self.apply(permit, &bare, over, false)
+            .await
+            .map(drop)
+            .map_err(|error| self.object_error(&error))
+    }
+
+    /// Lets go of an object and leaves its fields as they are. The last work takes every mark along.
+    pub async fn disown(
+        &mut self,
+        permit: &Permit<'_>,
+        live: &LiveObject,
+        over: &Summary,
+        last: bool,
+    ) -> Result<(), ObjectError> {
+        let goes = |work: Option<&str>| work.is_some_and(|work| last || work == self.run.work);
+        let kept = live
+            .managers()
+            .iter()
+            .filter(|entry| !goes(labels::work_of_manager(drift::manager(entry))));
+        let mut entries: Vec<Value> = kept.map(|entry| json!(entry)).collect();
+        // An empty list would mean "no change".
+        if entries.is_empty() {
+            entries.push(json!({}));
+        }
+        let mut operations =
+            vec![json!({"op": "add", "path": "/metadata/managedFields", "value": entries})];
+        let names = live
+            .metadata
+            .annotations
+            .iter()
+            .flatten()
+            .map(|(name, _)| name);
+        let marked = names.filter(|name| {
+            goes(labels::work_of_applied(name)) || (last && *name == labels::ADOPTED)
+        });
+        operations.extend(marked.filter_map(|name| remove_annotation(live, name)));
+        if last && live.is_labelled() {
+            operations
+                .push(json!({"op": "remove", "path": in_metadata("labels", labels::MANAGED)}));
+        }
+        self.patch(
+            permit,
+            Request::guarded_patch(self.path(), &over.version.to_string(), operations),
+        )
+        .await
+        .map(drop)
+    }
+
+    /// Returns whether the object is gone, and not just marked for deletion.
+    pub async fn delete(
+        &mut self,
+        permit: &Permit<'_>,
+        over: &Summary,
+    ) -> Result<bool, ObjectError> {
+        self.delete_in(permit, over, Cascade::Background).await
+    }
+
+    pub async fn delete_in(
+        &mut self,
+        permit: &Permit<'_>,
+        over: &Summary,
+        cascade: Cascade,
+    ) -> Result<bool, ObjectError> {
+        let options = json!({
+            "propagationPolicy": cascade,
+            "preconditions": {"uid": over.uid, "resourceVersion": over.version.to_string()},
+        });
+        match self
+            .send::<Value>(permit, Request::delete(self.path(), &options))
+            .await
+        {
+            Ok(answer) => {
+                self.cache.deleted_at = Some(tokio::time::Instant::now());
+                Ok(answer["metadata"]["deletionTimestamp"].is_null())
+            }
+            Err(error) if error.is_not_found() => Err(ObjectError::Stale),
+            Err(error) => Err(self.object_error(&error)),
+        }
+    }
+
+    /// Leaves an Event on the object, as the agent itself. One that fails is only logged.
+    pub async fn record_event(&self, _: &Permit<'_>, about: &Summary, reason: &str, message: &str) {
+        tracing::info!(object = %self.key, reason, detail = message, "event");
+        let namespace = Some(self.key.namespace.as_str())
+            .filter(|name| !name.is_empty())
+            .unwrap_or("default");
+        let now = format!("{:.0}", Timestamp::now());
+        let event = json!({
+            "metadata": {"generateName": "pennant-"},
+            "involvedObject": {
+                "apiVersion": self.served.api_version(),
+                "kind": self.key.kind,
+                "namespace": self.key.namespace,
+                "name": self.key.name,
+                "uid": about.uid,
+            },
+            "type": "Warning",
+            "reason": reason,
+            "message": clip(message, 1_000),
+            "source": {"component": "pennant-agent"},
+            "count": 1,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        });
+        let call = Request::create(
+            format!("/api/v1/namespaces/{}/events", escape(namespace)),
+            &event,
+        );
+        if let Err(error) = self.run.agent.write::<IgnoredAny>(call).await {
+            tracing::warn!(object = %self.key, %error, "cannot leave an Event");
+        }
+    }
+}
+
+fn remove_annotation(live: &LiveObject, name: &str) -> Option<Value> {
+    live.annotation(name)
+        .map(|_| json!({"op": "remove", "path": in_metadata("annotations", name)}))
+}

@@ -1,0 +1,114 @@
+//! The end of a pause: the copy of its edits, and the bundle that they are measured against.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use pennant_api::{Reason, condition, pause::Scope};
+use pennant_runtime::client;
+
+use super::{
+    WorkReconciler, diff, mapping, object::diff::edits_after_pause, run, run::ReconcileRun,
+};
+use crate::{cluster::bundle_store, desired::DesiredWork};
+
+impl WorkReconciler {
+    /// If the stored bundle has been lost, the latest one is the best measure of hand edits.
+    pub(super) fn last_enforced(&self, latest: &Arc<DesiredWork>) -> Option<Arc<DesiredWork>> {
+        let is_fallback = || {
+            let mut entries = self.memory.inventory.iter();
+            latest.bundle().is_some() && entries.any(|(_, entry)| entry.stamp.is_some())
+        };
+        (self.store.orders.enforced.clone()).or_else(|| is_fallback().then(|| latest.clone()))
+    }
+
+    /// Before anything is undone: keeps the edits of pauses that have ended, and takes back the
+    /// word that the work is paused.
+    pub(super) async fn resume(&mut self, desired: &Arc<DesiredWork>) -> Result<(), client::Error> {
+        let agent = self.agent.clone();
+        let whole = self.applied_work.reports_paused();
+        if !desired.is_removal()
+            && (whole || self.memory.inventory.iter().any(|(_, entry)| entry.paused))
+        {
+            let enforced = self.last_enforced(desired);
+            let run = ReconcileRun::begin(
+                &agent,
+                &self.name,
+                desired,
+                enforced.as_deref(),
+                self.revision,
+                &mut self.memory,
+                &mut self.applied_work,
+            );
+            keep_edits(&run, whole).await?;
+            // Or a restart would find the edits undone, and keep none.
+            run.save().await?;
+        }
+        if whole {
+            tracing::info!("resuming");
+            self.memory.reset_backoff();
+            let mut status = self.applied_work.status.clone();
+            status.pauses.retain(|pause| pause.scope == Scope::Object);
+            let resuming =
+                condition::Condition::new(condition::PAUSED, false, Reason::Resuming, "");
+            condition::set(&mut status.conditions, resuming);
+            if self.applied_work.exists() {
+                self.applied_work
+                    .write_status(&agent, &self.name, status.clone())
+                    .await?;
+            }
+            // With a new order, the rest of this status would be out of date, and the hub knows.
+            if self.answered == Some(self.revision) {
+                self.publish(desired, self.revision, status);
+            }
+        }
+        agent.registry.acknowledge(&self.name, false);
+        Ok(())
+    }
+}
+
+/// Stores, as patches, the edits that the end of a pause is about to undo.
+async fn keep_edits(run: &ReconcileRun<'_>, whole: bool) -> Result<(), client::Error> {
+    let bundle = run.enforced.and_then(DesiredWork::bundle);
+    let mapper = mapping::rest_mapper(run, bundle).await?;
+    let mapped_bundle = bundle
+        .map(|bundle| mapping::map_bundle(bundle, &mapper))
+        .unwrap_or_default();
+    let results = run::concurrently(&mapped_bundle.objects, |mapped| {
+        edits_after_pause(run, mapped, whole).boxed()
+    })
+    .await;
+    let listed = mapped_bundle.objects.iter().zip(results);
+    let listed = listed.filter_map(|(mapped, result)| Some((mapped.key.clone(), result?)));
+    let unlisted = match whole {
+        true => diff::unlisted_edits(run, &mapper).await,
+        false => Vec::new(),
+    };
+    let (mut ended, mut patches, mut diffs) = (Vec::new(), Vec::new(), Vec::new());
+    for (key, result) in listed.chain(unlisted) {
+        match result {
+            Ok(None) => {}
+            Ok(Some(edit)) => {
+                patches.extend(edit.patches);
+                diffs.push(edit.diff);
+            }
+            // Waiting could take for ever: it may be the resume that makes it readable again.
+            Err(error) => {
+                tracing::warn!(object = %key, cause = ?error, "cannot read it to keep its edits")
+            }
+        }
+        ended.push(key);
+    }
+    if whole || !ended.is_empty() {
+        bundle_store::keep_edits(run.agent, run.work, &patches, diffs).await?;
+    }
+    let mut state = run.state();
+    for key in ended {
+        state
+            .memory
+            .inventory
+            .get_mut(&key)
+            .into_iter()
+            .for_each(|entry| entry.paused = false);
+    }
+    Ok(())
+}

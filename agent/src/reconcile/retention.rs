@@ -1,0 +1,86 @@
+//! What a chart's work leaves on the cluster although it no longer lists it, since a password may
+//! be in it.
+
+use pennant_api::{applied::Prune, names};
+use pennant_manifest::object_ref::ObjectRef;
+use pennant_runtime::{
+    client,
+    client::{Meta, Request},
+    paths,
+    paths::escape,
+};
+use serde_json::Value;
+
+use super::{object::hook, run::ReconcileRun};
+
+/// Marks what hooks have made as never to be pruned. Helm never prunes it, and a chart that makes its
+/// Secret in an install hook relies on that. Jobs and Pods have done their work.
+pub fn keep_hook_objects(run: &ReconcileRun<'_>, leaving: &[ObjectRef]) {
+    let inventory = &mut run.state().memory.inventory;
+    for key in leaving
+        .iter()
+        .filter(|key| !key.is_job() && !key.is("", "Pod"))
+    {
+        if let Some(entry) = inventory.get_mut(key)
+            && entry.digest.as_deref().is_some_and(hook::is_run_id)
+        {
+            entry.prune.get_or_insert(Prune::Never);
+        }
+    }
+}
+
+/// A generated password is the key to the data in a work's claims, so it stays when they do.
+///
+/// Marks the generated Secrets among `leaving` as never to be pruned, if claims will be left behind.
+/// The mark is stored first, since the StatefulSet that tells it is the first to go.
+pub async fn keep_with_claims(
+    run: &ReconcileRun<'_>,
+    leaving: &[ObjectRef],
+) -> Result<(), client::Error> {
+    let prune = |key: &ObjectRef| {
+        let state = run.state();
+        let entry = state.memory.inventory.get(key);
+        entry
+            .filter(|entry| entry.uid.is_some())
+            .map(|entry| entry.prune)
+    };
+    let secrets: Vec<&ObjectRef> = (leaving.iter())
+        .filter(|key| key.is_secret() && prune(key) == Some(None))
+        .collect();
+    let is_kept_claim =
+        |key: &ObjectRef| key.is_claim() && prune(key).is_some_and(|it| it != Some(Prune::Always));
+    if secrets.is_empty()
+        || !(leaving.iter().any(is_kept_claim) || has_claims(run, leaving).await?)
+    {
+        return Ok(());
+    }
+    for key in secrets {
+        let read = Request::get(paths::secret_path(&key.namespace, &key.name)).metadata();
+        let live: Option<Meta> = run.agent.client.find(read).await?;
+        let annotations = live.and_then(|live| live.metadata.annotations);
+        if annotations.is_some_and(|all| all.contains_key(names::GENERATED))
+            && let Some(entry) = run.state().memory.inventory.get_mut(key)
+        {
+            entry.prune = Some(Prune::Never);
+        }
+    }
+    run.save().await
+}
+
+/// Whether one of these is a StatefulSet whose claims outlive it.
+async fn has_claims(run: &ReconcileRun<'_>, keys: &[ObjectRef]) -> Result<bool, client::Error> {
+    for key in keys.iter().filter(|key| key.is("apps", "StatefulSet")) {
+        let (namespace, name) = (escape(&key.namespace), escape(&key.name));
+        let read = Request::get(format!(
+            "/apis/apps/v1/namespaces/{namespace}/statefulsets/{name}"
+        ));
+        let live: Value = run.agent.client.find(read).await?.unwrap_or_default();
+        let spec = &live["spec"];
+        if !spec["volumeClaimTemplates"][0].is_null()
+            && spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] != "Delete"
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,345 @@
+//! What one pass over a work knows, and what is remembered from pass to pass.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, future::BoxFuture};
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use pennant_api::{
+    applied::{Dependencies, Release},
+    options::{DrainPolicy, Options},
+    status::ResourceStatus,
+};
+use pennant_manifest::{manifest, object_ref::ObjectRef};
+use pennant_runtime::{backoff::Backoff, client, client::Request, paths};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{cache::ObjectCache, status::ObjectResult};
+use crate::{
+    app::Agent,
+    bundle::Item,
+    cluster::{
+        applied_work::AppliedWorkStore,
+        informer::{Informer, WatchKey},
+    },
+    desired::DesiredWork,
+    inventory::Inventory,
+    registry::RegistryState,
+    wave::Wave,
+};
+
+/// Enough for a small bundle to queue just once, so that works finish in turn and not all at the end.
+const OBJECTS_AT_ONCE: usize = 12;
+/// Unlabelled objects take a watch each. Past this many, a work polls.
+const MAX_SINGLE_INFORMERS: usize = 100;
+
+#[derive(Default)]
+pub struct WorkState {
+    /// Can be ahead of the AppliedWork, but never lists less than has been written.
+    pub inventory: Inventory,
+    pub release: Release,
+    pub dependencies: Dependencies,
+    /// What the generation `released_in` left behind instead of deleting.
+    pub released: Vec<ResourceStatus>,
+    pub released_in: i64,
+    /// Since when some object has been unhealthy.
+    pub failing_since: Option<Instant>,
+    pub objects: HashMap<ObjectRef, ObjectCache>,
+    pub informers: HashMap<WatchKey, Arc<Informer>>,
+    /// When to read discovery again for a kind that was not served.
+    pub rediscover: Option<(Instant, Backoff)>,
+    pub dependency_wait: DependencyWait,
+    /// The enforced bundle only stands in for one that was lost, or whose digests' key was.
+    pub is_fallback: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum DependencyWait {
+    #[default]
+    None,
+    Waiting,
+    Ended(Instant),
+}
+
+impl WorkState {
+    /// Lets everything be tried again at once.
+    pub fn reset_backoff(&mut self) {
+        self.objects
+            .values_mut()
+            .for_each(ObjectCache::reset_backoff);
+        self.rediscover = None;
+    }
+}
+
+/// When the next pass is due, besides when the work's order or objects change.
+#[derive(Default)]
+pub struct Requeue {
+    pub at: Option<Instant>,
+    /// Also when another work changes.
+    pub on_others: bool,
+    pub retired: bool,
+}
+
+impl Requeue {
+    pub fn after(delay: Duration) -> Self {
+        Self {
+            at: Some(Instant::now() + delay),
+            ..Self::default()
+        }
+    }
+
+    pub fn no_later_than(&mut self, time: Instant) {
+        self.at = Some(self.at.map_or(time, |at| at.min(time)));
+    }
+}
+
+/// When to look at the clock for `time`. At most a minute off, in case the clock is set meanwhile.
+pub fn instant_of(time: Timestamp) -> Instant {
+    let wait = Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default();
+    Instant::now() + wait.min(Duration::from_secs(60))
+}
+
+pub struct RunState<'a> {
+    pub memory: &'a mut WorkState,
+    pub requeue: Requeue,
+    pub results: Vec<ObjectResult>,
+    /// The pass is out of date, and its findings are not to be reported.
+    pub halted: bool,
+    informers: HashMap<WatchKey, Arc<Informer>>,
+    /// By namespace: the group, kind and name of what autoscalers scale.
+    autoscaled: HashMap<String, Vec<ObjectRef>>,
+}
+
+pub struct ReconcileRun<'a> {
+    pub agent: &'a Agent,
+    pub work: &'a str,
+    pub desired: &'a DesiredWork,
+    pub enforced: Option<&'a DesiredWork>,
+    pub revision: u64,
+    pub executor: Option<String>,
+    pub started: Instant,
+    state: Mutex<RunState<'a>>,
+    applied_work: tokio::sync::Mutex<&'a mut AppliedWorkStore>,
+}
+
+impl<'a> ReconcileRun<'a> {
+    pub fn begin(
+        agent: &'a Agent,
+        work: &'a str,
+        desired: &'a DesiredWork,
+        enforced: Option<&'a DesiredWork>,
+        revision: u64,
+        memory: &'a mut WorkState,
+        applied_work: &'a mut AppliedWorkStore,
+    ) -> Self {
+        let state = RunState {
+            memory,
+            requeue: Requeue::default(),
+            results: Vec::new(),
+            halted: false,
+            informers: HashMap::new(),
+            autoscaled: HashMap::new(),
+        };
+        Self {
+            executor: desired.executor_after(enforced),
+            agent,
+            work,
+            desired,
+            enforced,
+            revision,
+            started: Instant::now(),
+            state: Mutex::new(state),
+            applied_work: tokio::sync::Mutex::new(applied_work),
+        }
+    }
+
+    /// `None` if the pass was halted.
+    pub fn end(self) -> Option<(Vec<ObjectResult>, Requeue)> {
+        let state = self.state.into_inner();
+        if state.halted {
+            state.memory.informers.extend(state.informers);
+            return None;
+        }
+        let WorkState {
+            inventory,
+            objects,
+            informers,
+            ..
+        } = state.memory;
+        objects.retain(|key, _| inventory.get(key).is_some());
+        *informers = state.informers;
+        Some((state.results, state.requeue))
+    }
+
+    /// Whose `deleteOption` counts. A work that is deleted without having applied anything, and says
+    /// nothing itself, removes an orphan's objects as the orphan would have.
+    pub fn pruning_options(&self) -> &Options {
+        let desired = self.desired;
+        let inherits = desired.is_removal() && desired.options.delete_option.is_none();
+        let orphan = self
+            .enforced
+            .filter(|enforced| inherits && enforced.wire.uid != desired.wire.uid);
+        &orphan.unwrap_or(desired).options
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, RunState<'a>> {
+        self.state.lock()
+    }
+
+    pub fn wake_at(&self, time: Instant) {
+        self.state().requeue.no_later_than(time);
+    }
+
+    pub fn wake_on_others(&self) {
+        self.state().requeue.on_others = true;
+    }
+
+    /// Stores what is remembered in the AppliedWork, if that has changed.
+    pub async fn save(&self) -> Result<(), client::Error> {
+        let (inventory, release, dependencies) = {
+            let memory = &self.state().memory;
+            (
+                memory.inventory.clone(),
+                memory.release.clone(),
+                memory.dependencies.clone(),
+            )
+        };
+        let mut applied_work = self.applied_work.lock().await;
+        let generation = Some(self.desired.wire.generation)
+            .filter(|n| *n > 0)
+            .unwrap_or(applied_work.work_generation);
+        applied_work
+            .write_spec(
+                self.agent,
+                self.work,
+                &inventory,
+                &release,
+                &dependencies,
+                generation,
+            )
+            .await
+    }
+
+    /// Whether the result may be told before it is stored. A prune, an object's pause and a Job's
+    /// end could not be worked out again. Other works and other instances go by what is stored.
+    pub fn can_defer_status_write(&self, recorded: &Inventory) -> bool {
+        let is_alone = self.agent.registry.read(RegistryState::is_alone);
+        let can_repeat = |item: &Item| item.hook.is_none() && !item.key.is_job();
+        let state = self.state();
+        is_alone
+            && (self.desired.bundle()).is_some_and(|bundle| bundle.items.iter().all(can_repeat))
+            && self.desired.options.drain_policy == DrainPolicy::Direct
+            && state.memory.dependencies == Dependencies::default()
+            && state.memory.inventory.iter().count() == recorded.iter().count()
+            && state.results.iter().all(|it| it.pause.is_none())
+    }
+
+    /// The inventory as the AppliedWork has it.
+    pub async fn recorded(&self) -> Arc<Inventory> {
+        let applied_work = self.applied_work.lock().await;
+        if applied_work.exists() {
+            applied_work.inventory.clone()
+        } else {
+            Arc::default()
+        }
+    }
+
+    /// `None` if the work has too many single-object feeds to start another.
+    pub async fn informer(&self, watch_key: WatchKey) -> Option<Arc<Informer>> {
+        {
+            let state = self.state();
+            if let Some(informer) = state.informers.get(&watch_key) {
+                return Some(informer.clone());
+            }
+            if watch_key.1.is_some()
+                && state
+                    .informers
+                    .keys()
+                    .filter(|(_, only)| only.is_some())
+                    .count()
+                    >= MAX_SINGLE_INFORMERS
+            {
+                return None;
+            }
+        }
+        let informer = self.agent.informers.informer(&watch_key).await;
+        self.state().informers.insert(watch_key, informer.clone());
+        Some(informer)
+    }
+
+    /// Has the next pass read whatever in this namespace an autoscaler could have been scaling.
+    pub fn invalidate_workloads(&self, namespace: &str) {
+        let mut state = self.state();
+        state.memory.inventory.invalidate(|key| {
+            key.namespace == namespace && matches!(Wave::of(key), Wave::Workloads | Wave::Custom)
+        });
+        state.requeue.no_later_than(Instant::now());
+    }
+
+    /// Autoscalers leave no reliable trace on what they scale, so this reads their targets. Those
+    /// of the bundle count before they exist, or dropping `replicas` for one would leave a single pod.
+    pub async fn is_autoscaled(&self, key: &ObjectRef) -> Result<bool, client::Error> {
+        if let Some(targets) = self.state().autoscaled.get(&key.namespace) {
+            return Ok(targets.contains(key));
+        }
+        let path = format!(
+            "/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers",
+            paths::escape(&key.namespace)
+        );
+        let autoscalers: Vec<Value> = self.agent.client.list(Request::get(path)).await?;
+        let listed = self
+            .enforced
+            .and_then(DesiredWork::bundle)
+            .into_iter()
+            .flat_map(|bundle| &bundle.items)
+            .filter(|item| item.key.namespace == key.namespace && is_autoscaler(&item.key))
+            .filter_map(|item| item.source().ok());
+        let targets: Vec<ObjectRef> = (autoscalers.into_iter().chain(listed))
+            .filter_map(|autoscaler| scale_target(&autoscaler, &key.namespace))
+            .collect();
+        let found = targets.contains(key);
+        self.state()
+            .autoscaled
+            .insert(key.namespace.clone(), targets);
+        Ok(found)
+    }
+}
+
+/// KEDA makes a HorizontalPodAutoscaler for each ScaledObject.
+fn is_autoscaler(key: &ObjectRef) -> bool {
+    key.is("autoscaling", "HorizontalPodAutoscaler") || key.is("keda.sh", "ScaledObject")
+}
+
+/// The defaults are a ScaledObject's.
+fn scale_target(autoscaler: &Value, namespace: &str) -> Option<ObjectRef> {
+    let target = &autoscaler["spec"]["scaleTargetRef"];
+    let api_version = target["apiVersion"].as_str().unwrap_or("apps/v1");
+    Some(ObjectRef {
+        group: manifest::group_and_version(api_version).0.to_owned(),
+        kind: target["kind"].as_str().unwrap_or("Deployment").to_owned(),
+        namespace: namespace.to_owned(),
+        name: target["name"].as_str()?.to_owned(),
+    })
+}
+
+/// Runs one future per item, a few at a time, and keeps their order.
+pub async fn concurrently<'f, I, T>(
+    items: &'f [I],
+    start: impl Fn(&'f I) -> BoxFuture<'f, T> + Send + Sync,
+) -> Vec<T>
+where
+    I: Sync,
+    T: Send,
+{
+    let numbered = |n: usize| {
+        let future = start(&items[n]);
+        async move { (n, future.await) }
+    };
+    let stream = futures::stream::iter(0..items.len())
+        .map(numbered)
+        .buffer_unordered(OBJECTS_AT_ONCE);
+    let mut results: Vec<(usize, T)> = stream.collect().await;
+    results.sort_unstable_by_key(|(n, _)| *n);
+    results.into_iter().map(|(_, result)| result).collect()
+}
