@@ -1,30 +1,40 @@
-//! Flags, start-up and shutdown.
+//! Flags, wiring, start-up and shutdown. No other module imports this one.
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use futures::FutureExt;
 use pennant_api::Side;
 use pennant_render::Renderer;
-use pennant_runtime::{admin, client::Client, process};
-use tokio::net::TcpListener;
+use pennant_runtime::{admin, process};
+use tokio::{net::TcpListener, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     ca,
     cache::Cache,
     content_cache::ContentCache,
-    controller::addon::ContentStore,
+    controller::{
+        addon,
+        addon::{AddonContext, ContentStore},
+        cluster,
+        cluster::ClusterContext,
+        replicas,
+        replicas::ReplicasContext,
+    },
     election::Replica,
-    grpc::{listener, session::AddonVersions},
-    query,
-    rate_limit::Limits,
-    scrape,
-    scrape::Counters,
+    grpc,
+    grpc::{AddonVersions, GrpcContext},
+    query, scrape,
+    scrape::ScrapeContext,
     tokens::Tokens,
 };
 
 /// How long open calls get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(3);
+/// This is longer than an agent's longest wait between attempts to connect. A younger process takes
+/// no replica for dead, so that a restart of the whole hub marks no cluster offline.
+const STARTUP_GRACE: Duration = Duration::from_secs(15);
 
 /// Pennant's hub: serves manifest bundles to the agents of managed clusters.
 #[derive(Debug, clap::Parser)]
@@ -84,24 +94,6 @@ fn retention(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected at least 2s")
 }
 
-/// What the hub's tasks share.
-pub struct Hub {
-    pub client: Client,
-    pub namespace: String,
-    pub ca: ca::Store,
-    pub tokens: Tokens,
-    pub replica: Replica,
-    pub limits: Limits,
-    pub counters: Counters,
-    pub cache: Cache,
-    pub addon_versions: AddonVersions,
-    pub content_cache: ContentCache,
-    pub renderer: Renderer,
-    pub content_store: ContentStore,
-    pub content_retention: Duration,
-    pub shutdown: CancellationToken,
-}
-
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let shutdown = process::shutdown_signal()?;
     let deadline = async {
@@ -120,52 +112,85 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
     let namespace = flags.common.namespace;
     let renderer = Renderer::new(client.clone(), &namespace, flags.helm);
     renderer.check_helm().await?;
-    let ca = ca::Store::open(&client, &namespace, flags.certificate_lifetime).await?;
-    let (replica, mut leases) = Replica::new(&client, &namespace, flags.common.lease_duration);
+    let ca = Arc::new(ca::Store::open(&client, &namespace, flags.certificate_lifetime).await?);
+    let lease_duration = flags.common.lease_duration;
+    let (replica, mut leases) = Replica::new(&client, &namespace, lease_duration);
     let (cache, new_entries) = Cache::new();
-    let hub = Arc::new(Hub {
-        content_cache: ContentCache::new(client.clone(), &namespace),
+    let (replica, cache) = (Arc::new(replica), Arc::new(cache));
+    let grpc = Arc::new(GrpcContext {
+        client: client.clone(),
+        namespace: namespace.clone(),
+        cache: cache.clone(),
+        content_cache: Arc::new(ContentCache::new(client.clone(), &namespace)),
+        ca: ca.clone(),
+        tokens: Tokens::default(),
+        replica: replica.clone(),
+        limits: Arc::default(),
+        counters: Arc::default(),
+        addon_versions: AddonVersions::default(),
+        shutdown: shutdown.clone(),
+    });
+    let addons = Arc::new(AddonContext {
+        client: client.clone(),
+        namespace: namespace.clone(),
+        cache: cache.clone(),
+        content_cache: grpc.content_cache.clone(),
         content_store: ContentStore::new(client.clone(), &namespace),
-        renderer,
         content_retention: flags.content_retention,
+        renderer,
+    });
+    let clusters = Arc::new(ClusterContext {
+        client: client.clone(),
+        namespace: namespace.clone(),
+        cache: cache.clone(),
+        replica: replica.clone(),
+        shutdown: shutdown.clone(),
+    });
+    let replicas = ReplicasContext {
         client,
         namespace,
+        cache: cache.clone(),
+        limits: grpc.limits.clone(),
+        lease_duration,
+    };
+    let scrape = ScrapeContext {
+        cache: cache.clone(),
         ca,
-        tokens: Tokens::default(),
-        replica,
-        limits: Limits::default(),
-        counters: Counters::default(),
-        cache,
-        addon_versions: AddonVersions::default(),
-        shutdown,
-    });
+        replica: replica.clone(),
+        counters: grpc.counters.clone(),
+    };
 
     readiness.waiting_for("the first listing of clusters, works and Addons");
-    let follower = hub.clone();
-    tokio::spawn(async move {
-        let Hub {
-            client, namespace, ..
-        } = &*follower;
-        tokio::join!(
-            follower.cache.watch_all(client),
-            follower.ca.watch(),
-            follower.tokens.watch(client, namespace)
-        )
-    });
-    hub.cache.wait_synced().await;
+    tokio::spawn(run_watches(grpc.clone()));
+    cache.wait_synced().await;
     readiness.waiting_for("its Lease");
     leases.join().await;
-    let measured = hub.clone();
-    registry.add(move |metrics| scrape::write(&measured, metrics));
-    tokio::spawn(crate::controller::cluster::run(hub.clone(), new_entries));
-    query::start(&hub);
+    registry.add(move |metrics| scrape::write(&scrape, metrics));
+    tokio::spawn(cluster::run(clusters, new_entries));
+    query::start(&addons);
 
     let socket = (TcpListener::bind(flags.listen).await)
         .with_context(|| format!("cannot listen on {}; choose another --listen", flags.listen))?;
     tracing::info!(address = %socket.local_addr()?, version = pennant_api::VERSION, "serving agents");
-    let keeping = async {
-        leases.keep(hub.clone(), readiness).await;
-        Ok(())
+    let grace_ends = Instant::now() + STARTUP_GRACE;
+    let leader_tasks = async || {
+        let checking_replicas = async {
+            tokio::time::sleep_until(grace_ends).await;
+            replicas::run(&replicas, &replica.leading).await;
+        };
+        tokio::select! {
+            () = addon::run(&addons, replica.leading.clone()) => {}
+            () = checking_replicas => {}
+        }
     };
-    tokio::try_join!(listener::serve(hub.clone(), socket), keeping).map(drop)
+    let electing = leases.keep(&replica, readiness, &shutdown, leader_tasks);
+    tokio::try_join!(grpc::serve(grpc, socket), electing.map(Ok)).map(drop)
+}
+
+async fn run_watches(ctx: Arc<GrpcContext>) {
+    tokio::join!(
+        ctx.cache.watch_all(&ctx.client),
+        ctx.ca.watch(),
+        ctx.tokens.watch(&ctx.client, &ctx.namespace)
+    );
 }

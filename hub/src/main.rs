@@ -5,6 +5,7 @@ mod ca;
 mod cache;
 mod content_cache;
 mod controller;
+mod counters;
 mod election;
 mod grpc;
 mod model;

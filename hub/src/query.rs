@@ -20,24 +20,17 @@ use pennant_runtime::{
     request,
     request::{Answer, Query, serve, serve::Answerer},
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
-use crate::{app::Hub, controller::addon, model::Cluster};
+use crate::{
+    controller::{addon, addon::AddonContext},
+    model::{Cluster, QueryRequest, QuerySender},
+};
 
 /// How often an unclaimed request looks for its cluster's stream.
 const RECHECK: Duration = Duration::from_millis(250);
 
 static NEXT_QUERY: AtomicU64 = AtomicU64::new(1);
-
-/// A message for the agent, and where its answer goes. Without that, the query is over.
-pub struct QueryRequest {
-    id: u64,
-    message: Message,
-    reply: Option<oneshot::Sender<Part>>,
-}
-
-/// The way into a session. It holds at most two turns for each request that is being answered.
-pub type QuerySender = mpsc::UnboundedSender<Box<QueryRequest>>;
 
 /// A session's queries that wait for an answer.
 #[derive(Default)]
@@ -61,13 +54,13 @@ impl PendingQueries {
     }
 }
 
-pub fn start(hub: &Arc<Hub>) {
+pub fn start(ctx: &Arc<AddonContext>) {
     for kind in Side::Hub.requests() {
         tokio::spawn(serve::serve(
-            hub.client.clone(),
+            ctx.client.clone(),
             *kind,
             None,
-            Arc::new(Relay(hub.clone())),
+            Arc::new(Relay(ctx.clone())),
         ));
     }
 }
@@ -86,7 +79,7 @@ fn sender_for(cluster: &Cluster, work: &str, question: &Query) -> Option<QuerySe
     connection?.query_sender.clone()
 }
 
-struct Relay(Arc<Hub>);
+struct Relay(Arc<AddonContext>);
 
 impl Answerer for Relay {
     fn accept<'a>(
@@ -105,13 +98,13 @@ impl Answerer for Relay {
                 }
             };
             let from_agent = OpenQuery::new(sender, work, &question).answer();
-            let (hub, cluster, work) = (self.0.clone(), cluster.to_owned(), work.to_owned());
+            let (ctx, cluster, work) = (self.0.clone(), cluster.to_owned(), work.to_owned());
             let from_hub = match question {
                 Query::Diff { .. } => request::whole(async move {
-                    Ok(addon::preview(&hub, &cluster, &work).await.encode())
+                    Ok(addon::preview(&ctx, &cluster, &work).await.encode())
                 }),
                 Query::Discarded => request::whole(async move {
-                    let copy = addon::discarded::read(&hub, &cluster, &work).await;
+                    let copy = addon::discarded::read(&ctx, &cluster, &work).await;
                     copy.map_err(|error| error.to_string())
                 }),
                 _ => return from_agent,

@@ -1,28 +1,29 @@
 //! The hub's metrics. Every replica has the whole cache, so each gives the fleet's figures.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use jiff::Timestamp;
 use pennant_api::{
     condition::{DRIFTED, PAUSED, READY, RECONCILING, STALLED, holds},
     pause::Pause,
 };
-use pennant_runtime::metrics::{Counter, Labels, MetricsEncoder};
+use pennant_runtime::metrics::{Labels, MetricsEncoder};
 
 use crate::{
-    app::Hub,
-    model::{Cluster, Meta},
+    ca,
+    cache::Cache,
+    counters::Counters,
+    election::Replica,
+    model::{Addon, Cluster, Meta},
 };
 
 const CONDITIONS: [&str; 5] = [READY, RECONCILING, STALLED, PAUSED, DRIFTED];
 
-#[derive(Default)]
-pub struct Counters {
-    pub enrolments: Counter,
-    pub renewals: Counter,
-    pub bad_tokens: Counter,
-    pub bad_keys: Counter,
-    pub over_limit: Counter,
+pub struct ScrapeContext {
+    pub cache: Arc<Cache>,
+    pub ca: Arc<ca::Store>,
+    pub replica: Arc<Replica>,
+    pub counters: Arc<Counters>,
 }
 
 type Rows = Vec<(Labels, i64)>;
@@ -35,6 +36,8 @@ struct FleetMetrics {
     works: i64,
     conditions: [i64; CONDITIONS.len()],
     stalled: Rows,
+    addon_clusters: Rows,
+    addons_stalled: Rows,
     /// When the oldest pause with these labels began.
     pauses: BTreeMap<Labels, i64>,
 }
@@ -70,6 +73,28 @@ impl FleetMetrics {
         }
     }
 
+    fn addon(&mut self, addon: &Addon, now: Timestamp) {
+        self.own_pause(["addon", "", &addon.name], &addon.meta, now);
+        let counts = addon.status.counts;
+        let states = [
+            ("desired", counts.desired),
+            ("updated", counts.updated),
+            ("ready", counts.ready),
+            ("unready", counts.unready),
+            ("failed", counts.failed),
+            ("paused", counts.paused),
+            ("patched", counts.patched),
+            ("offline", counts.offline),
+        ];
+        self.addon_clusters.extend(
+            states
+                .map(|(state, count)| (labels([("addon", &addon.name), ("state", state)]), count)),
+        );
+        let stalled = holds(&addon.status.conditions, STALLED).is_some();
+        self.addons_stalled
+            .push((labels([("addon", &addon.name)]), stalled.into()));
+    }
+
     fn own_pause(&mut self, place: [&str; 3], meta: &Meta, now: Timestamp) {
         if let Some(pause) = &meta.pause {
             self.pause(place, pause, meta.paused_at, now);
@@ -98,40 +123,22 @@ impl FleetMetrics {
     }
 }
 
-pub fn write(hub: &Hub, metrics: &mut MetricsEncoder<'_>) -> fmt::Result {
+pub fn write(ctx: &ScrapeContext, metrics: &mut MetricsEncoder<'_>) -> fmt::Result {
     let (now, mut fleet) = (Timestamp::now(), FleetMetrics::default());
-    for entry in hub.cache.entries() {
+    for entry in ctx.cache.entries() {
         fleet.cluster(&entry.name, &entry.state.lock(), now);
     }
-    let (mut addon_clusters, mut addons_stalled) = (Rows::new(), Rows::new());
-    for (addon, _) in hub.cache.addons() {
-        fleet.own_pause(["addon", "", &addon.name], &addon.meta, now);
-        let counts = addon.status.counts;
-        let states = [
-            ("desired", counts.desired),
-            ("updated", counts.updated),
-            ("ready", counts.ready),
-            ("unready", counts.unready),
-            ("failed", counts.failed),
-            ("paused", counts.paused),
-            ("patched", counts.patched),
-            ("offline", counts.offline),
-        ];
-        addon_clusters.extend(
-            states
-                .map(|(state, count)| (labels([("addon", &addon.name), ("state", state)]), count)),
-        );
-        let stalled = holds(&addon.status.conditions, STALLED).is_some();
-        addons_stalled.push((labels([("addon", &addon.name)]), stalled.into()));
+    for (addon, _) in ctx.cache.addons() {
+        fleet.addon(&addon, now);
     }
 
-    let (ca, counters) = (hub.ca.get(), &hub.counters);
+    let (ca, counters) = (ctx.ca.get(), &ctx.counters);
     let serving = ca.serving(now).ok().map(|it| ("serving", it.validity.ends));
     metrics.expiries([("ca", ca.ends)].into_iter().chain(serving))?;
     metrics.gauge(
         "hub_leader",
         "Whether this replica leads",
-        hub.replica.leading.is_held().into(),
+        ctx.replica.leading.is_held().into(),
     )?;
     metrics.gauge(
         "hub_streams",
@@ -151,6 +158,10 @@ pub fn write(hub: &Hub, metrics: &mut MetricsEncoder<'_>) -> fmt::Result {
         "reason",
         &refusals,
     )?;
+    write_fleet(fleet, metrics)
+}
+
+fn write_fleet(fleet: FleetMetrics, metrics: &mut MetricsEncoder<'_>) -> fmt::Result {
     metrics.gauges(
         "cluster_connected",
         "Whether the cluster's agent is connected",
@@ -176,12 +187,12 @@ pub fn write(hub: &Hub, metrics: &mut MetricsEncoder<'_>) -> fmt::Result {
     metrics.gauges(
         "addon_clusters",
         "An Addon's clusters in each state",
-        addon_clusters,
+        fleet.addon_clusters,
     )?;
     metrics.gauges(
         "addon_stalled",
         "Whether the Addon is stalled",
-        addons_stalled,
+        fleet.addons_stalled,
     )
 }
 

@@ -1,11 +1,11 @@
-//! Does each cluster's chores: the hub's writes to its own API server.
+//! The cluster controller. One task for each cluster performs the writes that `plan::writes` asks
+//! for: status, finalizers and the cluster's namespace.
 
 use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
-use kube::api::ObjectMeta;
-use pennant_api::{Side, cluster::ManagedCluster, instance, limits, names, pause};
+use pennant_api::{cluster::ManagedCluster, instance, limits, names, pause};
 use pennant_proto::blob;
 use pennant_runtime::{
     backoff::Backoff,
@@ -20,11 +20,13 @@ use pennant_runtime::{
 };
 use serde_json::json;
 use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::deletion_guard;
 use crate::{
-    app::Hub,
-    cache::ClusterEntry,
+    cache::{Cache, ClusterEntry},
+    election::Replica,
     model::Cluster,
     plan::{
         dependency, writes,
@@ -38,6 +40,14 @@ const WRITES_AT_ONCE: usize = 8;
 const WRITES_PER_CLUSTER: usize = 6;
 const NAMESPACE_RETRY: SignedDuration = SignedDuration::from_secs(30);
 
+pub struct ClusterContext {
+    pub client: Client,
+    pub namespace: String,
+    pub cache: Arc<Cache>,
+    pub replica: Arc<Replica>,
+    pub shutdown: CancellationToken,
+}
+
 enum WriteOutcome {
     /// The object has changed, by this write or another, and the watch will show it.
     Superseded,
@@ -50,23 +60,30 @@ enum WriteOutcome {
     NamespaceRefused(String),
 }
 
-pub async fn run(hub: Arc<Hub>, mut entries: mpsc::UnboundedReceiver<Arc<ClusterEntry>>) {
+pub async fn run(
+    ctx: Arc<ClusterContext>,
+    mut entries: mpsc::UnboundedReceiver<Arc<ClusterEntry>>,
+) {
     // The second lane is for pauses, which must not wait behind a rollout.
     let permits = Arc::new([(); 2].map(|()| Semaphore::new(WRITES_AT_ONCE)));
     while let Some(entry) = entries.recv().await {
         let span = tracing::info_span!("keeper", cluster = entry.name);
         // Stopping first keeps a shutdown from marking every agent offline.
-        let reconciling = reconcile(hub.clone(), entry, permits.clone()).instrument(span);
-        tokio::spawn(hub.shutdown.clone().run_until_cancelled_owned(reconciling));
+        let reconciling = reconcile(ctx.clone(), entry, permits.clone()).instrument(span);
+        tokio::spawn(ctx.shutdown.clone().run_until_cancelled_owned(reconciling));
     }
 }
 
-async fn reconcile(hub: Arc<Hub>, entry: Arc<ClusterEntry>, permits: Arc<[Semaphore; 2]>) {
+async fn reconcile(
+    ctx: Arc<ClusterContext>,
+    entry: Arc<ClusterEntry>,
+    permits: Arc<[Semaphore; 2]>,
+) {
     let mut retry = Backoff::quick();
     let mut log_once = LogOnce::default();
     let (mut wake, mut last_ownerships): (Option<Timestamp>, _) = (None, (false, Vec::new()));
-    while !hub.cache.remove_if_unused(&entry) && !hub.shutdown.is_cancelled() {
-        let (now, role) = (Timestamp::now(), hub.replica.role());
+    while !ctx.cache.remove_if_unused(&entry) && !ctx.shutdown.is_cancelled() {
+        let (now, role) = (Timestamp::now(), ctx.replica.role());
         let plan = {
             let mut cluster = entry.state.lock();
             let ownerships = (role.leads, role.ownerships(&cluster));
@@ -75,7 +92,7 @@ async fn reconcile(hub: Arc<Hub>, entry: Arc<ClusterEntry>, permits: Arc<[Semaph
             }
             last_ownerships = ownerships;
             let recheck =
-                dependency::update_missing(&mut cluster, |name| hub.cache.addon(name), now);
+                dependency::update_missing(&mut cluster, |name| ctx.cache.addon(name), now);
             wake = wake.into_iter().chain(recheck).min();
             writes::plan_writes(&entry.name, &mut cluster, role, now)
         };
@@ -84,7 +101,7 @@ async fn reconcile(hub: Arc<Hub>, entry: Arc<ClusterEntry>, permits: Arc<[Semaph
         let mut in_flight = futures::stream::iter(plan.writes)
             .map(async |write: PendingWrite| {
                 let _permit = permits[usize::from(write.is_urgent)].acquire().await;
-                let outcome = Box::pin(perform(&hub, &entry.name, &write)).await;
+                let outcome = Box::pin(perform(&ctx, &entry.name, &write)).await;
                 (write, outcome)
             })
             .buffer_unordered(WRITES_PER_CLUSTER);
@@ -112,7 +129,7 @@ async fn reconcile(hub: Arc<Hub>, entry: Arc<ClusterEntry>, permits: Arc<[Semaph
         });
         tokio::select! {
             _ = tokio::time::timeout(idle, entry.wake_controller.notified()) => {}
-            () = hub.replica.leading.held(), if !role.leads => {}
+            () = ctx.replica.leading.held(), if !role.leads => {}
         }
     }
 }
@@ -167,11 +184,11 @@ fn record_outcome(entry: &ClusterEntry, write: &PendingWrite, outcome: Option<Wr
 }
 
 async fn perform(
-    hub: &Hub,
+    ctx: &ClusterContext,
     cluster: &str,
     write: &PendingWrite,
 ) -> Result<WriteOutcome, client::Error> {
-    let client = &hub.client;
+    let client = &ctx.client;
     if let Some((instance, claim)) = &write.required_claim {
         let managed: Option<ManagedCluster> = client
             .find(Request::get(paths::cluster_path(cluster)))
@@ -202,7 +219,7 @@ async fn perform(
                 limits::APIS_BYTES,
             );
             return match Content::plain(list.unwrap_or_default())
-                .store(client, &hub.namespace)
+                .store(client, &ctx.namespace)
                 .await
             {
                 Ok(()) => Ok(WriteOutcome::ApisStored(apis.address)),
@@ -222,7 +239,7 @@ async fn perform(
             Request::guarded_patch(&path, &version, operations.clone())
         }
         WriteOp::CheckRemoval(others) => {
-            if !is_detaching(client, cluster, &path).await? {
+            if !deletion_guard::is_work_detaching(client, cluster, &path).await? {
                 return Ok(WriteOutcome::RemovalConfirmed);
             }
             tracing::info!(work = write.work, "detaching the work; its objects stay");
@@ -236,67 +253,6 @@ async fn perform(
         Err(error) if error.is_not_found() => Ok(WriteOutcome::Missing),
         Err(error) => Err(error),
     }
-}
-
-/// Deleting a namespace or a CRD marks the works in it as deleted too. A cache may show the works
-/// first, so this asks the API server.
-async fn is_detaching(
-    client: &Client,
-    cluster: &str,
-    work_path: &str,
-) -> Result<bool, client::Error> {
-    let managed: Option<ManagedCluster> = client
-        .find(Request::get(paths::cluster_path(cluster)))
-        .await?;
-    if managed
-        .is_none_or(|r| r.metadata.deletion_timestamp.is_some() || r.spec.enrolled_keys.is_empty())
-    {
-        return Ok(true);
-    }
-    let Some(work) = read_metadata(client, work_path).await? else {
-        return Ok(true);
-    };
-    if !crds_are_intact(client, "manifestworks", &work).await? {
-        return Ok(true);
-    }
-    let namespace = read_metadata(client, &paths::namespace_path(cluster)).await?;
-    Ok(!namespace.is_some_and(|namespace| {
-        is_intact_holder(&namespace, &work)
-            && pennant_api::cluster::is_cluster_namespace(&namespace)
-    }))
-}
-
-pub async fn read_metadata(
-    client: &Client,
-    path: &str,
-) -> Result<Option<ObjectMeta>, client::Error> {
-    Ok(client
-        .find::<Meta>(Request::get(path).metadata())
-        .await?
-        .map(|found| found.metadata))
-}
-
-/// A holder that is younger than the object was forced out and made again, which left it marked.
-fn is_intact_holder(holder: &ObjectMeta, object: &ObjectMeta) -> bool {
-    holder.deletion_timestamp.is_none() && holder.creation_timestamp <= object.creation_timestamp
-}
-
-/// Whether the deletion of `object`, one of `own_plural`, cannot be due to that of a CRD.
-pub async fn crds_are_intact(
-    client: &Client,
-    own_plural: &str,
-    object: &ObjectMeta,
-) -> Result<bool, client::Error> {
-    for plural in Side::Hub.plurals() {
-        let crd = read_metadata(client, &paths::crd_path(&format!("{plural}.pennant.dev"))).await?;
-        if !crd.is_some_and(|crd| {
-            crd.deletion_timestamp.is_none()
-                && (*plural != own_plural || is_intact_holder(&crd, object))
-        }) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }
 
 async fn make_namespace(client: &Client, cluster: &str) -> Result<WriteOutcome, client::Error> {

@@ -2,4 +2,5 @@
 
 pub mod addon;
 pub mod cluster;
+mod deletion_guard;
 pub mod replicas;

@@ -1,13 +1,13 @@
-//! The leader's roll call: which replicas' Leases have run out, and whose clusters that deserts.
+//! The leader's check for dead replicas. It deletes their Leases and marks their claims as stale.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use pennant_api::names;
 use pennant_runtime::{
     client,
-    client::Request,
+    client::{Client, Request},
     lease,
     lease::{LeaseGuard, PROCESS},
     log_once::LogOnce,
@@ -16,10 +16,19 @@ use pennant_runtime::{
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::app::Hub;
+use crate::{cache::Cache, rate_limit::Limits};
 
 /// How many calls desert no cluster while a dead replica's agents may be waiting in line here.
 const MAX_POSTPONED: u32 = 12;
+
+pub struct ReplicasContext {
+    pub client: Client,
+    pub namespace: String,
+    pub cache: Arc<Cache>,
+    /// The limits show whether agents are queueing to connect.
+    pub limits: Arc<Limits>,
+    pub lease_duration: Duration,
+}
 
 /// When each Lease was last seen to change, by the leader's own clock.
 #[derive(Default)]
@@ -61,29 +70,28 @@ impl ReplicaLiveness {
     }
 }
 
-pub async fn run(hub: &Hub, lease_guard: &LeaseGuard, lease_duration: Duration) {
+pub async fn run(ctx: &ReplicasContext, lease_guard: &LeaseGuard) {
     let (mut liveness, mut log_once) = (ReplicaLiveness::default(), LogOnce::default());
     loop {
         lease_guard.held().await;
-        match check_once(hub, &mut liveness, lease_duration).await {
+        match check_once(ctx, &mut liveness).await {
             Ok(()) => drop(log_once.reset()),
             Err(error) if log_once.should_log(&error.to_string()) => {
                 tracing::warn!(%error, "cannot check the replicas' Leases; retrying");
             }
             Err(_) => {}
         }
-        tokio::time::sleep(lease_duration / 4).await;
+        tokio::time::sleep(ctx.lease_duration / 4).await;
     }
 }
 
 async fn check_once(
-    hub: &Hub,
+    ctx: &ReplicasContext,
     liveness: &mut ReplicaLiveness,
-    lease_duration: Duration,
 ) -> Result<(), client::Error> {
     // A replica has its Lease before it claims a cluster, so the claims are read first.
     let mut claims = Vec::new();
-    for entry in hub.cache.entries() {
+    for entry in ctx.cache.entries() {
         let cluster = entry.state.lock();
         for instance in cluster
             .live_managed()
@@ -94,9 +102,9 @@ async fn check_once(
             claims.extend(claim.map(|claim| (entry.clone(), instance.name.clone(), claim)));
         }
     }
-    let collection = lease::collection(&hub.namespace);
-    let list = Request::get(&collection).within(lease_duration / 2);
-    let mut leases: Vec<Lease> = hub.client.list(list).await?;
+    let collection = lease::collection(&ctx.namespace);
+    let list = Request::get(&collection).within(ctx.lease_duration / 2);
+    let mut leases: Vec<Lease> = ctx.client.list(list).await?;
     let replica = |lease: &Lease| {
         Some(
             lease
@@ -108,17 +116,17 @@ async fn check_once(
     leases.retain(|lease| replica(lease).is_some_and(|name| name != *PROCESS));
     let mut alive: Vec<String> = leases.iter().filter_map(replica).collect();
 
-    for lease in liveness.expired(&leases, Instant::now(), lease_duration * 2 / 3) {
+    for lease in liveness.expired(&leases, Instant::now(), ctx.lease_duration * 2 / 3) {
         let path = format!("{collection}/{}", escape(&lease.name_any()));
         let guard = json!({"preconditions": {"resourceVersion": lease.resource_version()}});
-        match hub.client.run(Request::delete(path, &guard)).await {
+        match ctx.client.run(Request::delete(path, &guard)).await {
             Err(error) if error.is_conflict() => continue,
             Err(error) if !error.is_not_found() => return Err(error),
             _ => tracing::info!(replica = replica(lease), "a replica's Lease has run out"),
         }
         alive.retain(|name| Some(name) != replica(lease).as_ref());
     }
-    let is_busy = hub.limits.openings.available_permits() == 0;
+    let is_busy = ctx.limits.openings.available_permits() == 0;
     liveness.postponed = if is_busy {
         liveness.postponed.saturating_add(1)
     } else {

@@ -1,9 +1,9 @@
 //! This process among the hub's replicas. Each holds a Lease of its own to show that it is alive,
 //! and one holds the Lease `pennant-hub` too, and leads.
 
-mod ownership;
+pub mod ownership;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use pennant_api::names;
 use pennant_runtime::{
@@ -12,17 +12,9 @@ use pennant_runtime::{
     lease::{Lease, LeaseGuard, PROCESS},
     log_once::LogOnce,
 };
-use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 pub use self::ownership::{Ownership, Role};
-use crate::{
-    app::Hub,
-    controller::{addon, replicas},
-};
-
-/// Longer than an agent's longest wait between attempts to connect. A process that is younger
-/// calls no roll, so that a restart of the whole hub marks no cluster offline.
-const STARTUP_GRACE: Duration = Duration::from_secs(15);
 
 pub struct Replica {
     pub leading: LeaseGuard,
@@ -69,36 +61,41 @@ impl Leases {
         self.own.acquire(|_| {}).await;
     }
 
-    /// Keeps the replica's Lease and leads when it can, until shutdown.
-    pub async fn keep(self, hub: Arc<Hub>, readiness: Readiness) {
+    /// Keeps the replica's Lease until shutdown, and runs `leader_tasks` whenever it leads.
+    pub async fn keep(
+        self,
+        replica: &Replica,
+        readiness: Readiness,
+        shutdown: &CancellationToken,
+        leader_tasks: impl AsyncFn(),
+    ) {
         let Self {
             mut own,
             mut leader,
         } = self;
-        // It is never released: running out gives its agents the time to reach another replica.
-        let living = async {
+        // This Lease is never released: its expiry gives the agents time to reach another replica.
+        let renewing = async {
             loop {
                 own.keep().await;
                 own.acquire(|_| {}).await;
             }
         };
-        let telling = async {
+        let reporting = async {
             loop {
                 readiness.ready();
-                hub.replica.lease_lost().await;
+                replica.lease_lost().await;
                 readiness.waiting_for("its Lease to be renewed");
-                hub.replica.alive.held().await;
+                replica.alive.held().await;
             }
         };
-        let all = async { tokio::join!(living, telling, lead(&hub, &mut leader)) };
-        hub.shutdown.run_until_cancelled(all).await;
+        let all = async { tokio::join!(renewing, reporting, lead(&mut leader, leader_tasks)) };
+        shutdown.run_until_cancelled(all).await;
         // A write that is still in flight is guarded by a resourceVersion, so a successor may start.
         leader.release().await;
     }
 }
 
-async fn lead(hub: &Arc<Hub>, lease: &mut Lease) {
-    let (settled, lease_guard) = (Instant::now() + STARTUP_GRACE, &hub.replica.leading);
+async fn lead(lease: &mut Lease, tasks: impl AsyncFn()) {
     loop {
         let mut rival = LogOnce::default();
         let standing_by = |leader: &str| {
@@ -108,14 +105,9 @@ async fn lead(hub: &Arc<Hub>, lease: &mut Lease) {
         };
         lease.acquire(standing_by).await;
         tracing::info!("leading");
-        let calling = async {
-            tokio::time::sleep_until(settled).await;
-            replicas::run(hub, lease_guard, hub.replica.lease_duration).await;
-        };
         tokio::select! {
             () = lease.keep() => tracing::warn!("another replica has taken the Lease"),
-            () = addon::run(hub, lease_guard.clone()) => {}
-            () = calling => {}
+            () = tasks() => {}
         }
     }
 }

@@ -63,9 +63,15 @@ impl Role<'_> {
 }
 
 #[cfg(test)]
+pub const LEADER: Role<'static> = Role {
+    replica: crate::model::fixtures::REPLICA,
+    leads: true,
+};
+
+#[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::fixtures::{LEADER, claim, cluster, join};
+    use crate::model::fixtures::{claim, cluster, join};
 
     fn ownership(cluster: &Cluster) -> Ownership {
         LEADER.ownership(cluster, &Instance::default())

@@ -10,7 +10,6 @@ use std::{
 
 use pennant_api::digest::Digest;
 use pennant_proto::tls::Subject;
-use rustls::pki_types::CertificateDer;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
@@ -20,19 +19,12 @@ use tokio::{
 use tokio_rustls::server::TlsStream;
 use tonic::transport::server::Connected;
 
+use super::caller::Caller;
 use crate::rate_limit::{ConnectionPermit, Limits};
 
 /// A caller with no certificate can only enrol, which takes one small message.
 const UNAUTHENTICATED_BYTES: usize = 64 << 10;
 const UNAUTHENTICATED_TIME: Duration = Duration::from_secs(45);
-
-/// Who is calling. Each request carries it.
-#[derive(Clone)]
-pub struct Caller {
-    pub address: SocketAddr,
-    /// From the hub's CA, and perhaps expired.
-    pub certificate: Option<(Subject, CertificateDer<'static>)>,
-}
 
 /// A place among the strangers: all of them, and those of one address.
 pub struct UnauthenticatedPermit {

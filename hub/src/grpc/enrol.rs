@@ -17,7 +17,8 @@ use pennant_runtime::{client, client::Request, paths};
 use serde_json::json;
 use tonic::Status;
 
-use crate::{app::Hub, ca::AgentKey, plan::identity};
+use super::context::GrpcContext;
+use crate::{ca::AgentKey, plan::identity};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -64,21 +65,21 @@ impl From<Error> for Status {
     }
 }
 
-pub async fn enrol(hub: &Hub, request: &EnrolRequest) -> Result<EnrolResponse, Error> {
+pub async fn enrol(ctx: &GrpcContext, request: &EnrolRequest) -> Result<EnrolResponse, Error> {
     let token: Token = request.token.parse().map_err(|_| Refusal::Unknown)?;
     let agent_key = AgentKey::from_request(&request.signing_request).ok_or(Error::BadRequest)?;
     let instance: Instance = request.instance.parse().map_err(|_| Error::BadRequest)?;
-    let (key, authority) = (agent_key.fingerprint(), hub.ca.get());
+    let (key, authority) = (agent_key.fingerprint(), ctx.ca.get());
 
-    let token_path = paths::secret_path(&hub.namespace, &token.secret_name());
-    let found = hub.client.find(Request::get(&token_path)).await?;
+    let token_path = paths::secret_path(&ctx.namespace, &token.secret_name());
+    let found = ctx.client.find(Request::get(&token_path)).await?;
     let secret: Secret = found.ok_or(Refusal::Unknown)?;
     let record = (Record::read(&secret))
         .filter(|record| record.matches(&token) && authority.is_known_as(token.ca))
         .ok_or(Refusal::Unknown)?;
 
     let cluster_path = paths::cluster_path(&record.cluster);
-    let cluster = (hub
+    let cluster = (ctx
         .client
         .find::<ManagedCluster>(Request::get(&cluster_path))
         .await?)
@@ -112,12 +113,12 @@ pub async fn enrol(hub: &Hub, request: &EnrolRequest) -> Result<EnrolResponse, E
             record.used = used;
             Request::replace(&token_path, &record.to_secret(metadata))
         };
-        let claimed: Secret = hub
+        let claimed: Secret = ctx
             .client
             .send(used(Use::Claimed(key), secret.metadata))
             .await?;
-        list_key(hub, cluster, keys).await?;
-        hub.client
+        list_key(ctx, cluster, keys).await?;
+        ctx.client
             .run(used(Use::Spent(key), claimed.metadata))
             .await?;
     }
@@ -157,7 +158,7 @@ fn keys_after(
 }
 
 async fn list_key(
-    hub: &Hub,
+    ctx: &GrpcContext,
     mut cluster: ManagedCluster,
     keys: impl Fn(&ManagedCluster) -> Result<Vec<EnrolledKey>, Refusal>,
 ) -> Result<(), Error> {
@@ -169,9 +170,9 @@ async fn list_key(
             json!({"metadata": {"resourceVersion": version}, "spec": {"enrolledKeys": keys}});
         // An older CRD would drop the instance in silence, and so make this the default's key.
         let call = Request::merge_patch(&path, &patch).query("fieldValidation", "Strict");
-        match hub.client.run(call).await {
+        match ctx.client.run(call).await {
             Err(error) if error.is_conflict() => {
-                cluster = hub.client.send(Request::get(&path)).await?
+                cluster = ctx.client.send(Request::get(&path)).await?
             }
             other => return Ok(other?),
         }

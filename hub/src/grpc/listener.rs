@@ -15,9 +15,9 @@ use tonic::transport::Server;
 
 use super::{
     connection::{TlsConnection, UnauthenticatedPermit},
+    context::GrpcContext,
     service::Service,
 };
-use crate::app::Hub;
 
 /// Connections in their handshake or with no certificate. More wait in the socket's backlog.
 const MAX_UNAUTHENTICATED: usize = 1_024;
@@ -28,11 +28,11 @@ const CALLS_PER_CONNECTION: u32 = 2;
 
 type Accepted = Result<TlsConnection, Infallible>;
 
-pub async fn serve(hub: Arc<Hub>, socket: TcpListener) -> anyhow::Result<()> {
+pub async fn serve(ctx: Arc<GrpcContext>, socket: TcpListener) -> anyhow::Result<()> {
     let (accepted, incoming) = mpsc::channel(16);
-    let accepting = accept(hub.clone(), socket, accepted);
-    tokio::spawn(hub.shutdown.clone().run_until_cancelled_owned(accepting));
-    let service = HubServer::new(Service(hub.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let accepting = accept(ctx.clone(), socket, accepted);
+    tokio::spawn(ctx.shutdown.clone().run_until_cancelled_owned(accepting));
+    let service = HubServer::new(Service(ctx.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
     Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
         .http2_keepalive_timeout(Some(KEEPALIVE))
@@ -40,13 +40,13 @@ pub async fn serve(hub: Arc<Hub>, socket: TcpListener) -> anyhow::Result<()> {
         .serve_with_incoming_shutdown(
             service,
             ReceiverStream::new(incoming),
-            hub.shutdown.cancelled(),
+            ctx.shutdown.cancelled(),
         )
         .await
         .context("the agents' address failed")
 }
 
-async fn accept(hub: Arc<Hub>, socket: TcpListener, accepted: mpsc::Sender<Accepted>) {
+async fn accept(ctx: Arc<GrpcContext>, socket: TcpListener, accepted: mpsc::Sender<Accepted>) {
     let unauthenticated = Arc::new(Semaphore::new(MAX_UNAUTHENTICATED));
     while let Ok(total_permit) = unauthenticated.clone().acquire_owned().await {
         let (tcp, peer) = match socket.accept().await {
@@ -57,17 +57,17 @@ async fn accept(hub: Arc<Hub>, socket: TcpListener, accepted: mpsc::Sender<Accep
                 continue;
             }
         };
-        let Some(address_permit) = hub.limits.unauthenticated.take(peer.ip()) else {
-            hub.counters.over_limit.inc();
+        let Some(address_permit) = ctx.limits.unauthenticated.take(peer.ip()) else {
+            ctx.counters.over_limit.inc();
             continue;
         };
         let permit = UnauthenticatedPermit {
             _all: total_permit,
             _address: address_permit,
         };
-        let (hub, accepted) = (hub.clone(), accepted.clone());
+        let (ctx, accepted) = (ctx.clone(), accepted.clone());
         tokio::spawn(async move {
-            match handshake(&hub, tcp, peer, permit).await {
+            match handshake(&ctx, tcp, peer, permit).await {
                 Ok(connection) => drop(accepted.send(Ok(connection)).await),
                 Err(error) => tracing::debug!(%peer, %error, "connection refused"),
             }
@@ -76,16 +76,16 @@ async fn accept(hub: Arc<Hub>, socket: TcpListener, accepted: mpsc::Sender<Accep
 }
 
 async fn handshake(
-    hub: &Hub,
+    ctx: &GrpcContext,
     tcp: TcpStream,
     peer: SocketAddr,
     permit: UnauthenticatedPermit,
 ) -> anyhow::Result<TlsConnection> {
     tcp.set_nodelay(true)?;
-    let acceptor = TlsAcceptor::from(hub.ca.get().serving(Timestamp::now())?.config);
+    let acceptor = TlsAcceptor::from(ctx.ca.get().serving(Timestamp::now())?.config);
     let stream = tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(tcp)).await??;
-    TlsConnection::admit(stream, peer, permit, &hub.limits).ok_or_else(|| {
-        hub.counters.over_limit.inc();
+    TlsConnection::admit(stream, peer, permit, &ctx.limits).ok_or_else(|| {
+        ctx.counters.over_limit.inc();
         anyhow::anyhow!("its key has too many connections")
     })
 }

@@ -1,7 +1,12 @@
 //! The gRPC server that agents enrol with and stream from.
 
+mod addon_versions;
+mod caller;
 mod connection;
+mod context;
 mod enrol;
-pub mod listener;
+mod listener;
 mod service;
-pub mod session;
+mod session;
+
+pub use self::{addon_versions::AddonVersions, context::GrpcContext, listener::serve};

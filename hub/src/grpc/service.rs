@@ -15,10 +15,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::Instrument;
 
-use super::{connection::Caller, enrol, session};
-use crate::{app::Hub, ca::AgentKey};
+use super::{caller::Caller, context::GrpcContext, enrol, session};
+use crate::ca::AgentKey;
 
-pub struct Service(pub Arc<Hub>);
+pub struct Service(pub Arc<GrpcContext>);
 
 impl Service {
     /// It is counted and not logged, so that a flood does not fill the log.
@@ -48,22 +48,22 @@ impl hub_server::Hub for Service {
         &self,
         request: Request<v1::EnrolRequest>,
     ) -> Result<Response<v1::EnrolResponse>, Status> {
-        let hub = &self.0;
-        let token = hub.tokens.recognise(&request.get_ref().token);
-        if !hub.limits.enrolments.take(token, 1, Instant::now()) {
+        let ctx = &self.0;
+        let token = ctx.tokens.recognise(&request.get_ref().token);
+        if !ctx.limits.enrolments.take(token, 1, Instant::now()) {
             return Err(self.too_many());
         }
         let caller = request.extensions().get::<Caller>();
         let peer = caller.map(|caller| tracing::field::display(caller.address));
-        match enrol::enrol(hub, request.get_ref()).await {
+        match enrol::enrol(ctx, request.get_ref()).await {
             Ok(response) => {
-                hub.counters.enrolments.inc();
+                ctx.counters.enrolments.inc();
                 tracing::info!(peer, cluster = response.cluster, "agent enrolled");
                 Ok(Response::new(response))
             }
             Err(error) => {
                 if matches!(error, enrol::Error::Refused(_)) {
-                    hub.counters.bad_tokens.inc();
+                    ctx.counters.bad_tokens.inc();
                 }
                 tracing::warn!(peer, %error, "enrolment failed");
                 Err(error.into())

@@ -1,27 +1,19 @@
-//! What the hub's cache holds of an Addon, and of the marks that it leaves on its works.
+//! A cached Addon.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
-use kube::{ResourceExt, api::ObjectMeta, core::SelectorExt};
+use kube::{ResourceExt, core::SelectorExt};
 use pennant_api::{
     addon,
     addon::{AddonSpec, AddonStatus},
-    digest::Digest,
     finalizer, names,
-    names::REVISION,
     options::Dependency,
     pause::{Pause, Scope},
-    work::is_generated,
 };
-use pennant_render::{Inputs, layers};
+use pennant_render::layers;
 use pennant_runtime::watch::RawObject;
 
-use super::Meta;
-
-const RENDER: &str = "pennant.dev/render";
-const CLUSTER_UID: &str = "pennant.dev/cluster-uid";
-const UPDATED_AT: &str = "pennant.dev/updated-at";
+use super::meta::Meta;
 
 #[derive(Debug)]
 pub struct Addon {
@@ -100,84 +92,4 @@ impl Addon {
 pub struct AddonPauses {
     pub own: Option<Pause>,
     pub acknowledged: Vec<Pause>,
-}
-
-/// How a work was generated. With it, a restarted hub sees without a render that a work is right.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct RenderAnnotations {
-    /// The digest of the revision.
-    pub revision: String,
-    /// A keyed digest of the render's inputs, or [`RenderAnnotations::EMPTIED`].
-    pub inputs: String,
-    /// A digest of the cluster's version and APIs, as the render saw them.
-    pub capabilities: String,
-    /// A digest of the spec, without the user's patches.
-    pub spec: String,
-    /// Of an emptied work, the inputs that it had. Its cluster may run that render for long yet.
-    pub emptied_from: String,
-    pub updated: Timestamp,
-    /// The UID of the ManagedCluster when the Addon last selected it. Version 0.1.0 left it empty.
-    pub cluster_uid: String,
-}
-
-impl RenderAnnotations {
-    /// The cluster has lost the Addon.
-    pub const EMPTIED: &str = "emptied";
-
-    /// For a render of `inputs`, whose digest is `digest`.
-    pub fn of(key: &[u8], revision: &str, inputs: &Inputs<'_>, digest: Digest) -> Self {
-        let own = Digest::of_parts([inputs.facts.name.as_bytes(), &digest.0]);
-        Self {
-            revision: revision.to_owned(),
-            inputs: Digest::keyed(key, &own.0).to_string()[..32].to_owned(),
-            capabilities: Digest::of(inputs.capabilities().as_bytes()).short(),
-            ..Self::default()
-        }
-    }
-
-    /// `None` for a hand-written work.
-    pub fn read(metadata: &ObjectMeta) -> Option<Self> {
-        if !is_generated(metadata) {
-            return None;
-        }
-        let get = |name: &str| {
-            metadata
-                .annotations
-                .as_ref()
-                .and_then(|all| all.get(name))
-                .map_or("", String::as_str)
-        };
-        let mut parts = get(RENDER).split('.').map(str::to_owned);
-        Some(Self {
-            revision: get(REVISION).to_owned(),
-            inputs: parts.next().unwrap_or_default(),
-            capabilities: parts.next().unwrap_or_default(),
-            spec: parts.next().unwrap_or_default(),
-            emptied_from: parts.next().unwrap_or_default(),
-            updated: get(UPDATED_AT).parse().unwrap_or_default(),
-            cluster_uid: get(CLUSTER_UID).to_owned(),
-        })
-    }
-
-    /// The inputs of the last render that the work had.
-    pub fn last_inputs(&self) -> &str {
-        if self.inputs == Self::EMPTIED {
-            &self.emptied_from
-        } else {
-            &self.inputs
-        }
-    }
-
-    pub fn to_map(&self) -> BTreeMap<&'static str, String> {
-        let render = format!(
-            "{}.{}.{}.{}",
-            self.inputs, self.capabilities, self.spec, self.emptied_from
-        );
-        BTreeMap::from([
-            (REVISION, self.revision.clone()),
-            (RENDER, render.trim_end_matches('.').to_owned()),
-            (UPDATED_AT, format!("{:.3}", self.updated)),
-            (CLUSTER_UID, self.cluster_uid.clone()),
-        ])
-    }
 }

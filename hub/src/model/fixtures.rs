@@ -11,15 +11,17 @@ use pennant_api::{
     status::WorkStatus,
 };
 
-use super::{CachedCluster, Cluster, Connection, Meta, Namespace, StoredBundle, Work};
-use crate::{election::Role, work_spec::Spec};
+use super::{
+    cluster::{CachedCluster, Cluster, Namespace},
+    connection::Connection,
+    meta::Meta,
+    work::{StoredBundle, Work},
+};
+use crate::work_spec::Spec;
 
 pub const NOW: Timestamp = Timestamp::UNIX_EPOCH;
-
-pub const LEADER: Role<'static> = Role {
-    replica: "a",
-    leads: true,
-};
+/// The replica that serves the fixtures' streams.
+pub const REPLICA: &str = "a";
 
 pub fn claim(cluster: &mut Cluster, instance: &str, replica: &str, number: i64) -> Stream {
     let stream = Stream {
@@ -62,7 +64,7 @@ pub fn cluster() -> Cluster {
         ..EnrolledKey::default()
     });
     let stream = Stream {
-        replica: LEADER.replica.into(),
+        replica: REPLICA.into(),
         number: 0,
     };
     managed.status.entry(&Instance::default()).stream = Some(stream);
@@ -90,7 +92,7 @@ pub fn join(cluster: &mut Cluster, name: &str) -> Instance {
     cluster
         .connections
         .insert(instance.clone(), Connection::default());
-    claim(cluster, name, LEADER.replica, 0);
+    claim(cluster, name, REPLICA, 0);
     instance
 }
 

@@ -34,17 +34,7 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Deliv
         return plan;
     };
     let mut room = BLOBS_BYTES;
-    let names = match std::mem::replace(&mut connection.unplanned, Unplanned::Only(BTreeSet::new()))
-    {
-        Unplanned::All => {
-            let known = cluster.works.keys().chain(connection.sent.keys());
-            known.chain(&connection.held_back).cloned().collect()
-        }
-        Unplanned::Only(names) => names,
-    };
-    for name in &names {
-        connection.held_back.remove(name);
-    }
+    let names = take_unplanned(cluster, &mut connection);
     // First, since one that is forgotten makes room for a work that is over the limit.
     plan.messages = disown_orders(cluster, instance, &mut connection, &names);
     let is_own = |work: &Work| work.instance == *instance && !work.finalizer_removed();
@@ -56,10 +46,7 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Deliv
             connection.held_back.insert(name.clone());
             continue;
         }
-        let says_paused = !work.status.pauses.is_empty() || !work.meta.acknowledging.is_empty();
-        if work.meta.deleting
-            && (work.removal_checked.is_none() || !work.spec.readable || says_paused)
-        {
+        if work.meta.deleting && !is_removal_safe(work) {
             continue;
         }
         let pauses = pauses_to_send(cluster, name, work, now);
@@ -89,22 +76,7 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Deliv
         };
         let ahead = (bundle.as_ref())
             .and_then(|bundle| blobs_to_send_ahead(bundle, connection.sent.get(name), &mut room));
-        let order = v1::Order {
-            ahead: ahead.unwrap_or_default(),
-            instance: instance.wire(),
-            uid: work.meta.uid.clone(),
-            generation: work.meta.generation,
-            pauses: pauses.iter().map(Into::into).collect(),
-            options: work.spec.options.clone(),
-            features: work
-                .spec
-                .features
-                .iter()
-                .map(|&name| name.to_owned())
-                .collect(),
-            intent: Some(intent),
-            ..v1::Order::default()
-        };
+        let order = order_for(work, intent, &pauses, ahead.unwrap_or_default());
         let sent = SentOrder {
             work: Some(work.meta.identity()),
             bundle,
@@ -127,6 +99,47 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Deliv
     }
     cluster.connections.insert(instance.clone(), connection);
     plan
+}
+
+/// The names of the works whose orders may be out of date.
+fn take_unplanned(cluster: &Cluster, connection: &mut Connection) -> BTreeSet<String> {
+    let names = match std::mem::replace(&mut connection.unplanned, Unplanned::Only(BTreeSet::new()))
+    {
+        Unplanned::All => {
+            let known = cluster.works.keys().chain(connection.sent.keys());
+            known.chain(&connection.held_back).cloned().collect()
+        }
+        Unplanned::Only(names) => names,
+    };
+    for name in &names {
+        connection.held_back.remove(name);
+    }
+    names
+}
+
+/// A removal waits until it has been checked, its options can be read, and no status says paused.
+fn is_removal_safe(work: &Work) -> bool {
+    let says_paused = !work.status.pauses.is_empty() || !work.meta.acknowledging.is_empty();
+    work.removal_checked.is_some() && work.spec.readable && !says_paused
+}
+
+fn order_for(work: &Work, intent: Intent, pauses: &[Pause], ahead: Vec<v1::Chunk>) -> v1::Order {
+    v1::Order {
+        ahead,
+        instance: work.instance.wire(),
+        uid: work.meta.uid.clone(),
+        generation: work.meta.generation,
+        pauses: pauses.iter().map(Into::into).collect(),
+        options: work.spec.options.clone(),
+        features: work
+            .spec
+            .features
+            .iter()
+            .map(|&name| name.to_owned())
+            .collect(),
+        intent: Some(intent),
+        ..v1::Order::default()
+    }
 }
 
 /// The blobs that the agent lacks, if that is known and they all fit in `room`.

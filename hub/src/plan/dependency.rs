@@ -3,9 +3,13 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_api::{Reason, condition, condition::STALLED, options::Dependency};
+use pennant_api::{
+    Reason, condition,
+    condition::{READY, STALLED},
+    options::Dependency,
+};
 
-use crate::model::{Addon, Cluster, MissingDependency};
+use crate::model::{Addon, Cluster, MissingDependency, Work};
 
 /// No event tells a cluster of an Addon that has yet to reach it.
 const RECHECK: SignedDuration = SignedDuration::from_secs(10);
@@ -54,4 +58,22 @@ pub fn update_missing(
         work.missing = MissingDependency::next(work.missing.take(), found, since);
     }
     is_awaited.then(|| now + RECHECK)
+}
+
+/// The first of these works that is not Ready on the cluster.
+pub fn first_unready<'d>(
+    cluster: &Cluster,
+    mut all: impl Iterator<Item = &'d Dependency>,
+) -> Option<&'d str> {
+    let is_ready = |work: &Work| {
+        work.is_described_by(&work.status)
+            && condition::holds(&work.status.conditions, READY).is_some()
+    };
+    let found = all.find(|it| {
+        !cluster
+            .works
+            .get(&it.name)
+            .is_some_and(|work| is_ready(work))
+    });
+    found.map(|it| it.name.as_str())
 }

@@ -109,63 +109,75 @@ pub fn plan_writes(name: &str, cluster: &mut Cluster, role: Role<'_>, now: Times
         .ownerships(cluster)
         .iter()
         .any(|ownership| *ownership != Ownership::NotOwned)
-        && let Some(op) = for_cluster(name, cluster, role, now, &mut plan)
+        && let Some(op) = cluster_op(name, cluster, role, now, &mut plan)
         && let Some(managed) = &mut cluster.managed
     {
         plan.add(None, &mut managed.meta, op, &managed.status.pauses, None);
     }
     for work_name in std::mem::take(&mut cluster.dirty) {
-        let Some(work) = cluster.works.get(&work_name) else {
-            continue;
-        };
-        let ownership = role.ownership(cluster, &work.instance);
-        if matches!(ownership, Ownership::NotOwned | Ownership::Disconnected) {
-            continue;
-        }
-        let claim = (
-            work.instance.clone(),
-            cluster.stream(&work.instance).cloned(),
-        );
-        let waits = ownership == Ownership::Serving && cluster.report(&work_name, work).is_none();
-        if let Some(work) = cluster.works.get_mut(&work_name) {
-            work.waiting_since = waits.then(|| work.waiting_since.unwrap_or(now));
-        }
-        let op = (cluster.works.get(&work_name)).and_then(|work| {
-            let status = || status::of_work(name, cluster, &work_name, work, now);
-            for_work(cluster, &work_name, work, now, &mut plan)
-                .or_else(|| {
-                    let last_report_at = cluster
-                        .connection_for(work)
-                        .map(|connection| connection.last_report_at)
-                        .unwrap_or_default();
-                    let quiet = (work.waiting_since)
-                        .map(|since| last_report_at.clamp(since, since + BUSY_TIME) + REPORT_TIME);
-                    write_status(work, status, quiet.filter(|end| now < *end), &mut plan)
-                })
-                // Last, so that patches which the API server refuses hold no status back.
-                .or_else(|| add_patches(cluster, &work_name, work))
-        });
-        if let Some((op, work)) = op.zip(cluster.works.get_mut(&work_name))
-            && !work.meta.written
-        {
-            // The cache may not show yet that the agent is at another replica: it may have heard of
-            // a resume there, and it is not offline.
-            let in_doubt = matches!(&op, WriteOp::WriteWorkStatus(next) if ownership == Ownership::Unserved
-                || next.pauses.iter().any(|pause| !work.status.pauses.contains(pause)));
-            plan.add(
-                Some(&work_name),
-                &mut work.meta,
-                op,
-                &work.status.pauses,
-                in_doubt.then_some(claim),
-            );
-        }
+        plan_work(name, cluster, &work_name, role, now, &mut plan);
     }
     plan.writes.sort_by_key(|write| !write.is_urgent);
     plan
 }
 
-fn for_cluster(
+/// Adds the next write to one work, if that is this replica's to make.
+fn plan_work(
+    name: &str,
+    cluster: &mut Cluster,
+    work_name: &str,
+    role: Role<'_>,
+    now: Timestamp,
+    plan: &mut WritePlan,
+) {
+    let Some(work) = cluster.works.get(work_name) else {
+        return;
+    };
+    let ownership = role.ownership(cluster, &work.instance);
+    if matches!(ownership, Ownership::NotOwned | Ownership::Disconnected) {
+        return;
+    }
+    let claim = (
+        work.instance.clone(),
+        cluster.stream(&work.instance).cloned(),
+    );
+    let waits = ownership == Ownership::Serving && cluster.report(work_name, work).is_none();
+    if let Some(work) = cluster.works.get_mut(work_name) {
+        work.waiting_since = waits.then(|| work.waiting_since.unwrap_or(now));
+    }
+    let op = (cluster.works.get(work_name)).and_then(|work| {
+        let status = || status::of_work(name, cluster, work_name, work, now);
+        metadata_op(cluster, work_name, work, now, plan)
+            .or_else(|| {
+                let last_report_at = cluster
+                    .connection_for(work)
+                    .map(|connection| connection.last_report_at)
+                    .unwrap_or_default();
+                let defer_until = (work.waiting_since)
+                    .map(|since| last_report_at.clamp(since, since + BUSY_TIME) + REPORT_TIME);
+                status_op(work, status, defer_until.filter(|end| now < *end), plan)
+            })
+            // Last, so that patches which the API server refuses hold no status back.
+            .or_else(|| patches_op(cluster, work_name, work))
+    });
+    if let Some((op, work)) = op.zip(cluster.works.get_mut(work_name))
+        && !work.meta.written
+    {
+        // The cache may not show yet that the agent is at another replica: it may have heard of
+        // a resume there, and it is not offline.
+        let needs_claim = matches!(&op, WriteOp::WriteWorkStatus(next) if ownership == Ownership::Unserved
+                || next.pauses.iter().any(|pause| !work.status.pauses.contains(pause)));
+        plan.add(
+            Some(work_name),
+            &mut work.meta,
+            op,
+            &work.status.pauses,
+            needs_claim.then_some(claim),
+        );
+    }
+}
+
+fn cluster_op(
     name: &str,
     cluster: &Cluster,
     role: Role<'_>,
@@ -190,13 +202,13 @@ fn for_cluster(
     if let Some(apis) = lists.find(|apis| apis.unstored.is_some()) {
         return Some(WriteOp::StoreApis(apis.clone()));
     }
-    expiry(&managed.meta, now, plan).or_else(|| {
+    expired_pause_op(&managed.meta, now, plan).or_else(|| {
         let status = status::of_cluster(name, cluster, managed, role, now);
         (status != managed.status).then_some(WriteOp::WriteClusterStatus(status))
     })
 }
 
-fn for_work(
+fn metadata_op(
     cluster: &Cluster,
     name: &str,
     work: &Work,
@@ -213,8 +225,8 @@ fn for_work(
         if let Some(first) = cluster.instances().first().filter(|_| !enrolled) {
             return Some(WriteOp::SetInstance((*first).clone()));
         }
-        let in_doubt = !attached || cluster.namespace.as_ref().is_none_or(|n| n.terminating);
-        let interval = if in_doubt { DETACH_RECHECK } else { RECHECK };
+        let may_detach = !attached || cluster.namespace.as_ref().is_none_or(|n| n.terminating);
+        let interval = if may_detach { DETACH_RECHECK } else { RECHECK };
         match work.removal_checked.map(|checked| checked + interval) {
             Some(again) if now < again => plan.wake_at(again),
             _ => return Some(WriteOp::CheckRemoval(others())),
@@ -225,25 +237,25 @@ fn for_work(
         // No order is sent until it is there, so a deletion cannot get ahead of it.
         return Some(WriteOp::SetFinalizers(finalizer::added(&work.finalizers)));
     }
-    expiry(&work.meta, now, plan)
+    expired_pause_op(&work.meta, now, plan)
 }
 
 /// The write moves the work's generation, which ends the answer that the patches came with.
-fn add_patches(cluster: &Cluster, name: &str, work: &Work) -> Option<WriteOp> {
+fn patches_op(cluster: &Cluster, name: &str, work: &Work) -> Option<WriteOp> {
     cluster.report(name, work).filter(|_| !work.meta.deleting)?;
     let kept_patches = &cluster.connection_for(work)?.sent.get(name)?.kept_patches;
     (!kept_patches.is_empty() && work.spec.readable)
         .then(|| WriteOp::AddPatches(patch::append(kept_patches, work.spec.patched).collect()))
 }
 
-fn write_status(
+fn status_op(
     work: &Work,
     status: impl FnOnce() -> WorkStatus,
-    quiet: Option<Timestamp>,
+    defer_until: Option<Timestamp>,
     plan: &mut WritePlan,
 ) -> Option<WriteOp> {
     // Only an answer can add a pause, so there is no need to work the status out.
-    if let Some(end) = quiet.filter(|_| work.status.pauses.is_empty()) {
+    if let Some(end) = defer_until.filter(|_| work.status.pauses.is_empty()) {
         plan.wake_at(end);
         return None;
     }
@@ -251,7 +263,7 @@ fn write_status(
     if work.finalizer_removed() || status == work.full_status() {
         return None;
     }
-    match quiet {
+    match defer_until {
         // A resume or a removal waits for this write, so it is not put off.
         Some(end) if status.pauses == work.status.pauses => {
             plan.wake_at(end);
@@ -261,7 +273,7 @@ fn write_status(
     }
 }
 
-fn expiry(meta: &Meta, now: Timestamp, plan: &mut WritePlan) -> Option<WriteOp> {
+fn expired_pause_op(meta: &Meta, now: Timestamp, plan: &mut WritePlan) -> Option<WriteOp> {
     let end = meta.pause_ends?;
     if now < end {
         plan.wake_at(end);
@@ -273,7 +285,8 @@ fn expiry(meta: &Meta, now: Timestamp, plan: &mut WritePlan) -> Option<WriteOp> 
 mod tests {
     use super::*;
     use crate::{
-        model::fixtures::{LEADER, NOW, app, cluster, connection},
+        election::ownership::LEADER,
+        model::fixtures::{NOW, app, cluster, connection},
         plan::delivery,
     };
 

@@ -16,8 +16,8 @@ use pennant_runtime::{
 };
 use serde_json::json;
 
-use super::preview;
-use crate::{app::Hub, model::Addon};
+use super::{context::AddonContext, preview};
+use crate::model::Addon;
 
 /// The diff may need a render, and the Addon's other writes wait meanwhile.
 const DIFF_TIME: Duration = Duration::from_secs(5);
@@ -26,19 +26,19 @@ fn secret_name(cluster: &str, work: &str) -> String {
     format!("{}{cluster}.{work}", prefix::DISCARDED)
 }
 
-fn path(hub: &Hub, cluster: &str, work: &str) -> String {
-    paths::secret_path(&hub.namespace, &secret_name(cluster, work))
+fn path(ctx: &AddonContext, cluster: &str, work: &str) -> String {
+    paths::secret_path(&ctx.namespace, &secret_name(cluster, work))
 }
 
 /// `version` is that of the edited work.
 pub async fn keep(
-    hub: &Hub,
+    ctx: &AddonContext,
     cluster: &str,
     addon: &Addon,
     version: u64,
 ) -> Result<(), client::Error> {
     let name = &addon.name;
-    let work: RawObject<ManifestWork> = hub
+    let work: RawObject<ManifestWork> = ctx
         .client
         .send(Request::get(paths::work_path(cluster, name)))
         .await?;
@@ -46,7 +46,7 @@ pub async fn keep(
     if version_of(&work.metadata) != version {
         return Ok(());
     }
-    let edits = tokio::time::timeout(DIFF_TIME, preview::hand_edits(hub, cluster, name)).await;
+    let edits = tokio::time::timeout(DIFF_TIME, preview::hand_edits(ctx, cluster, name)).await;
     let diff = match edits {
         Ok(Ok(work_edits)) => Diff {
             work_edits,
@@ -76,13 +76,13 @@ pub async fn keep(
     if spec.len() <= limits::SECRET_PART_BYTES {
         secret["data"][key] = json!(ByteString(spec));
     }
-    let store = Request::apply(path(hub, cluster, name), &secret)
+    let store = Request::apply(path(ctx, cluster, name), &secret)
         .query("fieldManager", "pennant-hub")
         .query("force", "true");
-    hub.client.run(store.metadata()).await
+    ctx.client.run(store.metadata()).await
 }
 
 /// The `Diff` of those edits, as JSON. Empty if there are none.
-pub async fn read(hub: &Hub, cluster: &str, work: &str) -> Result<Vec<u8>, client::Error> {
-    discarded::read(&hub.client, path(hub, cluster, work)).await
+pub async fn read(ctx: &AddonContext, cluster: &str, work: &str) -> Result<Vec<u8>, client::Error> {
+    discarded::read(&ctx.client, path(ctx, cluster, work)).await
 }

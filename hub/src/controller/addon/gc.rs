@@ -24,9 +24,10 @@ use pennant_runtime::{
 use serde_json::json;
 
 use super::{
-    history_store::HISTORY_KEY, rollout::History, stored_render, stored_render::RenderSecret,
+    context::AddonContext, rollout::History, stored_render, stored_render::RenderSecret,
+    versioned_secret::HISTORY_KEY,
 };
-use crate::{app::Hub, model::RenderAnnotations};
+use crate::model::RenderAnnotations;
 
 #[derive(Debug, PartialEq)]
 enum GcAction {
@@ -35,32 +36,32 @@ enum GcAction {
     Delete,
 }
 
-pub async fn run(hub: Arc<Hub>, lease_guard: LeaseGuard) {
+pub async fn run(ctx: Arc<AddonContext>, lease_guard: LeaseGuard) {
     let interval =
-        (hub.content_retention / 4).clamp(Duration::from_millis(500), Duration::from_secs(3600));
+        (ctx.content_retention / 4).clamp(Duration::from_millis(500), Duration::from_secs(3600));
     loop {
         tokio::time::sleep(interval).await;
-        if let Err(error) = round(&hub, &lease_guard).await {
+        if let Err(error) = round(&ctx, &lease_guard).await {
             tracing::warn!(%error, "cannot collect unused content; trying again later");
         }
     }
 }
 
-async fn round(hub: &Hub, lease_guard: &LeaseGuard) -> Result<(), client::Error> {
-    let list = Request::get(paths::secrets_path(&hub.namespace)).query(
+async fn round(ctx: &AddonContext, lease_guard: &LeaseGuard) -> Result<(), client::Error> {
+    let list = Request::get(paths::secrets_path(&ctx.namespace)).query(
         "labelSelector",
         &format!("{}={}", content::LABEL, content::RENDERED),
     );
-    let mut stored: Vec<Meta> = hub.client.list(list.clone().metadata_list()).await?;
-    let histories: Vec<Secret> = hub
+    let mut stored: Vec<Meta> = ctx.client.list(list.clone().metadata_list()).await?;
+    let histories: Vec<Secret> = ctx
         .client
         .list(list.query("fieldSelector", &format!("type=pennant.dev/{HISTORY_KEY}")))
         .await?;
-    let Some(mut used) = used(hub, histories) else {
+    let Some(mut used) = used(ctx, histories) else {
         return Ok(());
     };
-    for inputs in inputs_to_keep(hub) {
-        let stored = RenderSecret::open(hub, &inputs).await?.stored;
+    for inputs in inputs_to_keep(ctx) {
+        let stored = RenderSecret::open(ctx, &inputs).await?.stored;
         used.extend(
             stored
                 .iter()
@@ -77,10 +78,10 @@ async fn round(hub: &Hub, lease_guard: &LeaseGuard) -> Result<(), client::Error>
             Timestamp::now(),
         );
         let (path, head) = (
-            paths::secret_path(&hub.namespace, name),
+            paths::secret_path(&ctx.namespace, name),
             content::head_of(name),
         );
-        let action = decide(metadata, used.contains(head), hub.content_retention, now)
+        let action = decide(metadata, used.contains(head), ctx.content_retention, now)
             .filter(|action| *action != GcAction::Delete || !kept.contains(head));
         let mark = |value: Option<Timestamp>| {
             Request::merge_patch(
@@ -97,7 +98,7 @@ async fn round(hub: &Hub, lease_guard: &LeaseGuard) -> Result<(), client::Error>
             ),
         });
         let done = match call.filter(|_| lease_guard.is_held()) {
-            Some(call) => match hub.client.run(call.metadata()).await {
+            Some(call) => match ctx.client.run(call.metadata()).await {
                 Err(error) if error.is_conflict() || error.is_not_found() => false,
                 other => other.map(|()| true)?,
             },
@@ -132,9 +133,9 @@ fn decide(
 
 /// The inputs of the works that were emptied, or edited by hand. Undoing that takes the content
 /// that they had.
-fn inputs_to_keep(hub: &Hub) -> Vec<String> {
+fn inputs_to_keep(ctx: &AddonContext) -> Vec<String> {
     let mut all = Vec::new();
-    for entry in hub.cache.entries() {
+    for entry in ctx.cache.entries() {
         for work in entry.state.lock().works.values() {
             let provenance = work
                 .provenance
@@ -147,7 +148,7 @@ fn inputs_to_keep(hub: &Hub) -> Vec<String> {
 }
 
 /// The names of the Secrets in use, or `None` if that cannot be told.
-fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
+fn used(ctx: &AddonContext, histories: Vec<Secret>) -> Option<HashSet<String>> {
     let name_of = |digest: &str| {
         digest
             .parse::<ContentDigest>()
@@ -159,7 +160,7 @@ fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
         let name = secret.metadata.name?;
         if name
             .strip_prefix(names::prefix::HISTORY)
-            .is_some_and(|addon| hub.cache.addon(addon).is_some())
+            .is_some_and(|addon| ctx.cache.addon(addon).is_some())
         {
             used.insert(name.clone());
         }
@@ -180,7 +181,7 @@ fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
                 .filter_map(|revision| name_of(&revision.digest)),
         );
     }
-    for entry in hub.cache.entries() {
+    for entry in ctx.cache.entries() {
         let cluster = entry.state.lock();
         used.extend(
             cluster
@@ -202,7 +203,7 @@ fn used(hub: &Hub, histories: Vec<Secret>) -> Option<HashSet<String>> {
             );
         }
     }
-    hub.cache.is_synced().then_some(used)
+    ctx.cache.is_synced().then_some(used)
 }
 
 #[cfg(test)]

@@ -3,17 +3,16 @@
 use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
-use k8s_openapi::{ByteString, api::core::v1::Secret};
+use k8s_openapi::ByteString;
 use pennant_api::{
     Problem, Reason,
     addon::{AddonSpec, AddonTemplate},
-    names,
     names::prefix,
 };
 use pennant_render::layers;
 use pennant_runtime::{
     client,
-    client::{Meta, Request},
+    client::Request,
     content,
     content::{Content, Owner},
     paths,
@@ -21,78 +20,12 @@ use pennant_runtime::{
 use serde_json::json;
 
 use super::{
+    context::AddonContext,
     digest_key,
     rollout::{History, Removals, SpecChanges},
+    versioned_secret::{HISTORY_KEY, VersionedSecret},
 };
-use crate::{app::Hub, model::Addon};
-
-pub const HISTORY_KEY: &str = "history";
-
-/// One Secret with one value, as it was last read or written.
-pub struct VersionedSecret {
-    name: String,
-    key: &'static str,
-    version: Option<String>,
-}
-
-impl VersionedSecret {
-    pub async fn open(
-        hub: &Hub,
-        name: String,
-        key: &'static str,
-    ) -> Result<(Self, Option<Vec<u8>>), client::Error> {
-        let found: Option<Secret> = hub
-            .client
-            .find(Request::get(paths::secret_path(&hub.namespace, &name)))
-            .await?;
-        let (version, data) = found
-            .map(|secret| (secret.metadata.resource_version, secret.data))
-            .unwrap_or_default();
-        Ok((
-            Self { name, key, version },
-            data.and_then(|mut data| data.remove(key))
-                .map(|bytes| bytes.0),
-        ))
-    }
-
-    /// Gets 409 if someone else has written it meanwhile. One that has been deleted is made again.
-    pub async fn put(
-        &mut self,
-        hub: &Hub,
-        addon: &str,
-        bytes: Vec<u8>,
-    ) -> Result<(), client::Error> {
-        let mut secret = json!({
-            "metadata": {
-                "name": self.name,
-                "resourceVersion": self.version,
-                "labels": {content::LABEL: content::RENDERED, names::ADDON_LABEL: addon},
-            },
-            "type": format!("pennant.dev/{}", self.key),
-            "data": {self.key: ByteString(bytes)},
-        });
-        let mut written: Option<Meta> = None;
-        if self.version.is_some() {
-            let call = Request::replace(paths::secret_path(&hub.namespace, &self.name), &secret);
-            written = hub.client.find(call.metadata()).await?;
-        }
-        let written = match written {
-            Some(written) => written,
-            None => {
-                secret["metadata"]["resourceVersion"].take();
-                let call = Request::create(paths::secrets_path(&hub.namespace), &secret);
-                hub.client.send(call.metadata()).await?
-            }
-        };
-        self.version = written.metadata.resource_version;
-        Ok(())
-    }
-
-    async fn is_deleted(&self, hub: &Hub) -> Result<bool, client::Error> {
-        let read = Request::get(paths::secret_path(&hub.namespace, &self.name)).metadata();
-        Ok(self.version.is_some() && hub.client.find::<Meta>(read).await?.is_none())
-    }
-}
+use crate::model::Addon;
 
 pub struct HistoryStore {
     addon: String,
@@ -102,16 +35,16 @@ pub struct HistoryStore {
 }
 
 impl HistoryStore {
-    pub async fn open(hub: &Hub, addon: &str) -> Result<Self, Problem> {
+    pub async fn open(ctx: &AddonContext, addon: &str) -> Result<Self, Problem> {
         let name = format!("{}{addon}", prefix::HISTORY);
-        let (secret, bytes) = VersionedSecret::open(hub, name.clone(), HISTORY_KEY).await?;
+        let (secret, bytes) = VersionedSecret::open(ctx, name.clone(), HISTORY_KEY).await?;
         // Starting afresh would forget a halt, and let a bad revision go on.
         let damaged = |_| {
             Problem::clipped(
                 Reason::HistoryDamaged,
                 format!(
                     "cannot read the Secret {}/{name}; delete it to start a new history",
-                    hub.namespace
+                    ctx.namespace
                 ),
             )
         };
@@ -142,27 +75,27 @@ impl HistoryStore {
 
     /// Stores the key and the history again if they have been deleted. Each has the other's copy of
     /// the key, so neither may stay lost until the other goes too.
-    pub async fn restore_records(&mut self, hub: &Hub) -> Result<(), Problem> {
-        if self.secret.is_deleted(hub).await? {
+    pub async fn restore_records(&mut self, ctx: &AddonContext) -> Result<(), Problem> {
+        if self.secret.is_deleted(ctx).await? {
             tracing::warn!("its history has been deleted; storing it again");
-            self.save(hub, self.history.clone()).await?;
+            self.save(ctx, self.history.clone()).await?;
         }
-        self.share_key(hub).await
+        self.share_key(ctx).await
     }
 
     /// Stores the deleted revisions again that are in memory. That is true of the last good one,
     /// which a rollback needs and which no spec has any more.
-    pub async fn restore_revisions(&mut self, hub: &Hub) -> Result<(), Problem> {
+    pub async fn restore_revisions(&mut self, ctx: &AddonContext) -> Result<(), Problem> {
         if let Some(good) = self.history.good.clone() {
             // If it is lost already, whatever needs it says so.
-            drop(self.template(hub, &good).await);
+            drop(self.template(ctx, &good).await);
         }
         for (digest, template) in &self.templates {
             if !digest
                 .parse()
-                .is_ok_and(|it| hub.content_store.has_content(&it))
+                .is_ok_and(|it| ctx.content_store.has_content(&it))
             {
-                hub.content_store
+                ctx.content_store
                     .store(&self.content_of(template), false)
                     .await?;
             }
@@ -178,14 +111,14 @@ impl HistoryStore {
     }
 
     /// Gives the history its copy of the key, or the hub its key back from that copy.
-    pub async fn share_key(&mut self, hub: &Hub) -> Result<(), Problem> {
+    pub async fn share_key(&mut self, ctx: &AddonContext) -> Result<(), Problem> {
         if let Some(key) = &self.history.key {
-            content::key_or(&hub.client, &hub.namespace, key.0.clone()).await?;
+            content::key_or(&ctx.client, &ctx.namespace, key.0.clone()).await?;
             return Ok(());
         }
-        self.history.key = Some(ByteString(digest_key::obtain(hub).await?));
+        self.history.key = Some(ByteString(digest_key::obtain(ctx).await?));
         if self.secret.version.is_some() {
-            self.save(hub, self.history.clone()).await?;
+            self.save(ctx, self.history.clone()).await?;
         }
         Ok(())
     }
@@ -195,9 +128,13 @@ impl HistoryStore {
         self.history.key.as_ref().map_or(&[], |key| &key.0)
     }
 
-    pub async fn save(&mut self, hub: &Hub, history: History) -> Result<(), client::Error> {
+    pub async fn save(
+        &mut self,
+        ctx: &AddonContext,
+        history: History,
+    ) -> Result<(), client::Error> {
         self.secret
-            .put(hub, &self.addon, json!(history).to_string().into_bytes())
+            .put(ctx, &self.addon, json!(history).to_string().into_bytes())
             .await?;
         self.templates
             .retain(|digest, _| history.find(digest).is_some());
@@ -208,7 +145,7 @@ impl HistoryStore {
     /// Records a change to the spec. If that is `usable`, its recipe becomes the latest revision.
     pub async fn record_change(
         &mut self,
-        hub: &Hub,
+        ctx: &AddonContext,
         spec: &AddonSpec,
         usable: bool,
         now: Timestamp,
@@ -227,11 +164,11 @@ impl HistoryStore {
             history.begin(digest.clone(), layers::describe(template), now);
         }
         if usable {
-            hub.content_store.store(&content, false).await?;
+            ctx.content_store.store(&content, false).await?;
             self.templates.insert(digest, Arc::new(template.clone()));
         }
         if history != self.history {
-            self.save(hub, history).await?;
+            self.save(ctx, history).await?;
         }
         if begins {
             tracing::info!(revision = self.history.number(), "rollout started");
@@ -241,24 +178,24 @@ impl HistoryStore {
 
     pub async fn template(
         &mut self,
-        hub: &Hub,
+        ctx: &AddonContext,
         digest: &str,
     ) -> Result<Arc<AddonTemplate>, Problem> {
         if let Some(template) = self.templates.get(digest) {
             return Ok(template.clone());
         }
-        let template = Arc::new(hub.renderer.revision(&self.addon, digest).await?);
+        let template = Arc::new(ctx.renderer.revision(&self.addon, digest).await?);
         self.templates
             .insert(digest.to_owned(), Arc::clone(&template));
         Ok(template)
     }
 
-    pub async fn discard(&self, hub: &Hub) -> Result<(), client::Error> {
+    pub async fn discard(&self, ctx: &AddonContext) -> Result<(), client::Error> {
         let call = Request::delete(
-            paths::secret_path(&hub.namespace, &self.secret.name),
+            paths::secret_path(&ctx.namespace, &self.secret.name),
             &json!({}),
         );
-        hub.client
+        ctx.client
             .find::<serde::de::IgnoredAny>(call)
             .await
             .map(drop)

@@ -1,13 +1,16 @@
-//! Addons. The replica that holds the Lease `pennant-hub` runs one task for each.
+//! The Addon controller. The leader runs one `reconciler` for each Addon, in these steps:
 //!
-//! A task surveys the cache (`survey`, `member`, `observed`), decides (`plan`, `removal`, `status`),
-//! keeps its progress in a Secret (`history`, `changes`, `shelf`), renders (`workshop`, `generate`,
-//! `patch_check`) and writes works (`write`).
-//! `record` and `policy` read an Addon, `secrets` follows its values, `preview` answers `pennant diff`,
-//! `discarded` keeps a copy of hand edits, and `collect` deletes content that nothing uses.
-//! For a chart, `release` tells an install from an upgrade, and `stored_render` keeps what each cluster was given.
+//! 1. `select` reads the Addon's clusters from the cache.
+//! 2. `rollout` decides what each cluster gets, and what the status says. It does no I/O.
+//! 3. `history_store` keeps the rollout's progress in a Secret.
+//! 4. `render_queue` has `generate` render each work's spec, beside the loop.
+//! 5. `write` writes the works.
+//!
+//! `preview` answers `pennant diff`, and `gc` deletes stored content that nothing uses.
 
+mod agent_access;
 mod content_store;
+mod context;
 mod digest_key;
 pub mod discarded;
 mod gc;
@@ -22,6 +25,7 @@ mod rollout;
 mod select;
 mod stored_render;
 mod values_watch;
+mod versioned_secret;
 mod write;
 
 use std::{collections::HashMap, sync::Arc};
@@ -31,15 +35,14 @@ use pennant_runtime::lease::LeaseGuard;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-pub use self::{content_store::ContentStore, preview::preview};
-use crate::app::Hub;
+pub use self::{content_store::ContentStore, context::AddonContext, preview::preview};
 
 /// Keeps one task running for each Addon.
-pub async fn run(hub: &Arc<Hub>, lease_guard: LeaseGuard) {
+pub async fn run(ctx: &Arc<AddonContext>, lease_guard: LeaseGuard) {
     let since = Timestamp::now();
     let _collector =
-        AbortOnDropHandle::new(tokio::spawn(gc::run(hub.clone(), lease_guard.clone())));
-    let watching = hub.clone();
+        AbortOnDropHandle::new(tokio::spawn(gc::run(ctx.clone(), lease_guard.clone())));
+    let watching = ctx.clone();
     let _informer = AbortOnDropHandle::new(tokio::spawn(async move {
         watching
             .content_store
@@ -47,16 +50,16 @@ pub async fn run(hub: &Arc<Hub>, lease_guard: LeaseGuard) {
             .await
     }));
     let mut tasks = HashMap::new();
-    let mut changes = hub.cache.addon_names.subscribe();
+    let mut changes = ctx.cache.addon_names.subscribe();
     loop {
-        let addons = hub.cache.addons();
+        let addons = ctx.cache.addons();
         tasks.retain(|uid, _| addons.iter().any(|(addon, _)| addon.meta.uid == *uid));
         for (addon, wake) in addons {
             tasks.entry(addon.meta.uid.clone()).or_insert_with(|| {
                 let span = tracing::info_span!("addon", addon = addon.name);
                 AbortOnDropHandle::new(tokio::spawn(
                     reconciler::run(
-                        hub.clone(),
+                        ctx.clone(),
                         addon.name.clone(),
                         wake,
                         lease_guard.clone(),

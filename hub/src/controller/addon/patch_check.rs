@@ -12,10 +12,11 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    rollout::{Evidence, Health, History},
-    select::{Selection, ValidatedSpec},
+    context::AddonContext,
+    rollout::{Evidence, Health, History, ValidatedSpec},
+    select::Selection,
 };
-use crate::{app::Hub, work_spec::Spec};
+use crate::work_spec::Spec;
 
 const RETRY: SignedDuration = SignedDuration::from_secs(30);
 
@@ -36,7 +37,7 @@ struct Check {
 }
 
 pub struct PatchChecks {
-    hub: Arc<Hub>,
+    ctx: Arc<AddonContext>,
     addon: String,
     wake: Arc<Notify>,
     /// By cluster.
@@ -44,9 +45,9 @@ pub struct PatchChecks {
 }
 
 impl PatchChecks {
-    pub fn new(hub: Arc<Hub>, addon: &str, wake: Arc<Notify>) -> Self {
+    pub fn new(ctx: Arc<AddonContext>, addon: &str, wake: Arc<Notify>) -> Self {
         Self {
-            hub,
+            ctx,
             addon: addon.to_owned(),
             wake,
             checks: HashMap::new(),
@@ -116,7 +117,7 @@ impl PatchChecks {
         is_online: bool,
         now: Timestamp,
     ) -> Check {
-        let (hub, addon, wake) = (self.hub.clone(), self.addon.clone(), self.wake.clone());
+        let (ctx, addon, wake) = (self.ctx.clone(), self.addon.clone(), self.wake.clone());
         let (answer, wanted) = (Arc::new(OnceLock::new()), key.clone());
         let cell = answer.clone();
         let task = tokio::spawn(async move {
@@ -128,9 +129,9 @@ impl PatchChecks {
                 patches: &options.patches,
             };
             let finding = async {
-                let template = hub.renderer.revision(&addon, &wanted.latest).await?;
+                let template = ctx.renderer.revision(&addon, &wanted.latest).await?;
                 canary
-                    .masking_patch(&hub.renderer, wanted.good.as_deref(), &template)
+                    .masking_patch(&ctx.renderer, wanted.good.as_deref(), &template)
                     .await
             };
             drop(cell.set(finding.await));

@@ -20,21 +20,17 @@ use pennant_render::{Context, Facts, Inputs, Object, layers, layers::Origin, pro
 use serde_json::{Value, json};
 
 use super::{
-    generate,
-    history_store::HistoryStore,
-    release,
-    release::{AgentAccess, ReleaseState},
-    stored_render::RenderSecret,
+    agent_access::AgentAccess, context::AddonContext, generate, history_store::HistoryStore,
+    release, stored_render::RenderSecret,
 };
 use crate::{
-    app::Hub,
-    model::RenderAnnotations,
+    model::{ReleaseState, RenderAnnotations},
     work_spec,
     work_spec::{Source, Spec},
 };
 
 struct PreviewedWork<'a> {
-    hub: &'a Hub,
+    ctx: &'a AddonContext,
     name: &'a str,
     facts: Arc<Facts>,
     provenance: RenderAnnotations,
@@ -44,17 +40,21 @@ struct PreviewedWork<'a> {
 }
 
 /// What has been done by hand to a generated work.
-pub async fn hand_edits(hub: &Hub, cluster: &str, name: &str) -> Result<Vec<ObjectDiff>, Problem> {
-    match PreviewedWork::find(hub, cluster, name) {
+pub async fn hand_edits(
+    ctx: &AddonContext,
+    cluster: &str,
+    name: &str,
+) -> Result<Vec<ObjectDiff>, Problem> {
+    match PreviewedWork::find(ctx, cluster, name) {
         Some(previewed) => Ok(previewed.edits().await?.1),
         None => Ok(Vec::new()),
     }
 }
 
 /// Empty for a hand-written work.
-pub async fn preview(hub: &Hub, cluster: &str, name: &str) -> Diff {
+pub async fn preview(ctx: &AddonContext, cluster: &str, name: &str) -> Diff {
     let mut diff = Diff::default();
-    let Some(previewed) = PreviewedWork::find(hub, cluster, name) else {
+    let Some(previewed) = PreviewedWork::find(ctx, cluster, name) else {
         return diff;
     };
     let mut base = None;
@@ -75,12 +75,12 @@ pub async fn preview(hub: &Hub, cluster: &str, name: &str) -> Diff {
 }
 
 impl<'a> PreviewedWork<'a> {
-    fn find(hub: &'a Hub, cluster: &str, name: &'a str) -> Option<Self> {
-        let entry = hub.cache.entry(cluster)?;
+    fn find(ctx: &'a AddonContext, cluster: &str, name: &'a str) -> Option<Self> {
+        let entry = ctx.cache.entry(cluster)?;
         let state = entry.state.lock();
         let work = state.works.get(name).filter(|work| !work.meta.deleting)?;
         Some(Self {
-            hub,
+            ctx,
             name,
             facts: state.live_managed()?.facts.clone(),
             provenance: work.provenance.clone()?,
@@ -93,7 +93,7 @@ impl<'a> PreviewedWork<'a> {
     /// The objects that the Addon generated, and what has been done to the work since.
     async fn edits(&self) -> Result<(Vec<Value>, Vec<ObjectDiff>), Problem> {
         let template = self
-            .hub
+            .ctx
             .renderer
             .revision(self.name, &self.provenance.revision)
             .await?;
@@ -114,16 +114,16 @@ impl<'a> PreviewedWork<'a> {
 
     /// A chart's objects are stored, since a second render would have other generated values.
     async fn generated(&self, template: &AddonTemplate) -> Result<Vec<Value>, Problem> {
-        if let Some(stored) = RenderSecret::open(self.hub, &self.provenance.inputs)
+        if let Some(stored) = RenderSecret::open(self.ctx, &self.provenance.inputs)
             .await?
             .stored
         {
             return Ok(values(
-                &stored.manifests.objects(self.hub, &self.facts.name).await?,
+                &stored.manifests.objects(self.ctx, &self.facts.name).await?,
             ));
         }
         match self
-            .hub
+            .ctx
             .renderer
             .inputs(self.name, template, &self.facts)
             .await?
@@ -138,7 +138,7 @@ impl<'a> PreviewedWork<'a> {
 
     /// With `next`, a chart is rendered as the revision that would follow the work's.
     async fn render(&self, inputs: &Inputs<'_>, next: bool) -> Result<Vec<Value>, Problem> {
-        let (renderer, access) = (&self.hub.renderer, AgentAccess::new(self.hub, inputs));
+        let (renderer, access) = (&self.ctx.renderer, AgentAccess::new(self.ctx, inputs));
         let rendered = match inputs.choice.origin {
             Origin::Literal(workload) => renderer.literal(inputs, workload).await?,
             Origin::Template(text) => renderer.template(inputs, text, &access.agent).await?,
@@ -146,13 +146,13 @@ impl<'a> PreviewedWork<'a> {
                 let first = inputs.release(chart, 1);
                 let last = match self.spec.release.clone() {
                     Some(last) => Some(last),
-                    None => release::unnamed(self.hub, inputs, &self.provenance, &first).await?,
+                    None => release::unnamed(self.ctx, inputs, &self.provenance, &first).await?,
                 };
                 let revision = match next {
                     true => self.release.next_revision(last.as_ref(), &first),
                     false => last.map(|it| it.revision),
                 };
-                let stored = RenderSecret::open(self.hub, &self.provenance.inputs)
+                let stored = RenderSecret::open(self.ctx, &self.provenance.inputs)
                     .await?
                     .stored;
                 let context = Context {
@@ -197,7 +197,7 @@ impl<'a> PreviewedWork<'a> {
 
     /// `base` is what the Addon generated, if the work no longer has that.
     async fn waiting(&self, base: Option<Vec<Value>>, diff: &mut Diff) -> Result<(), Problem> {
-        let addon = self.hub.cache.addon(self.name);
+        let addon = self.ctx.cache.addon(self.name);
         let Some((spec, selector)) = addon.as_ref().and_then(|addon| {
             Some((
                 addon.spec.as_ref()?,
@@ -208,7 +208,7 @@ impl<'a> PreviewedWork<'a> {
         };
         let next =
             if layers::selector(selector, "spec.clusterSelector")?.matches(&self.facts.labels) {
-                let renderer = &self.hub.renderer;
+                let renderer = &self.ctx.renderer;
                 let Some(inputs) = renderer
                     .inputs(self.name, &spec.recipe, &self.facts)
                     .await?
@@ -240,7 +240,7 @@ impl<'a> PreviewedWork<'a> {
 
     /// A change of APIs alone renders no chart anew.
     async fn was_made_from(&self, inputs: &Inputs<'_>) -> Result<bool, Problem> {
-        let store = HistoryStore::open(self.hub, self.name).await?;
+        let store = HistoryStore::open(self.ctx, self.name).await?;
         let fresh = RenderAnnotations::of(store.key(), "", inputs, inputs.digest());
         let is_chart = matches!(inputs.choice.origin, Origin::Chart(_));
         Ok(fresh.inputs == self.provenance.inputs
@@ -259,7 +259,7 @@ impl<'a> PreviewedWork<'a> {
             return self.spec.inline().ok_or_else(unreadable);
         };
         let bundle = self
-            .hub
+            .ctx
             .content_cache
             .bundle(&self.facts.name, inline, refs)
             .await;

@@ -17,9 +17,9 @@ use tracing::Instrument;
 
 use super::{
     generate::{Generator, PreparedSpec},
-    release::ReleaseState,
     rollout::RenderTarget,
 };
+use crate::model::ReleaseState;
 
 const JOBS_AT_ONCE: usize = 64;
 const EVICT_INTERVAL: Duration = Duration::from_secs(60);

@@ -1,54 +1,11 @@
 //! Gathers the clusters that concern an Addon from the cache.
 
 use jiff::Timestamp;
-use kube::core::{Selector, SelectorExt};
-use pennant_api::{
-    Problem, Reason,
-    addon::{AddonSpec, AddonTemplate},
-};
+use kube::core::SelectorExt;
 use pennant_render::layers;
 
-use super::rollout::{Observations, Policy, RenderTarget, RolloutTarget, Summary, target};
+use super::rollout::{Observations, RenderTarget, RolloutTarget, ValidatedSpec};
 use crate::{cache::Cache, model::Addon, plan::dependency};
-
-/// A spec that can be acted on.
-pub struct ValidatedSpec<'a> {
-    pub template: &'a AddonTemplate,
-    selector: Selector,
-    pub policy: Policy,
-}
-
-impl<'a> ValidatedSpec<'a> {
-    /// Without one, every cluster is left as it is, and the headline says why.
-    pub fn read(spec: Option<&'a AddonSpec>) -> Result<Self, Summary> {
-        let stall = |error: Problem| Summary::Stalled(error.reason, error.message);
-        let idle = |reason, what: &str| {
-            Summary::Idle(
-                reason,
-                format!("it has no {what}, so every cluster is left as it is"),
-            )
-        };
-        let spec = spec.ok_or_else(|| {
-            stall(Problem::clipped(
-                Reason::InvalidSpec,
-                "the hub cannot read the spec: it nests too deeply, or is newer than the hub",
-            ))
-        })?;
-        let selector = spec
-            .cluster_selector
-            .as_ref()
-            .ok_or_else(|| idle(Reason::NoSelector, "clusterSelector"))?;
-        if layers::is_nil(&spec.recipe) {
-            return Err(idle(Reason::NoSource, "source"));
-        }
-        layers::choose(&spec.recipe, &Default::default()).map_err(stall)?;
-        Ok(Self {
-            template: &spec.recipe,
-            selector: layers::selector(selector, "spec.clusterSelector").map_err(stall)?,
-            policy: Policy::read(spec).map_err(stall)?,
-        })
-    }
-}
 
 #[derive(Default)]
 pub struct Selection {
@@ -74,7 +31,8 @@ pub fn select(
     let mut earlier = std::mem::take(observations);
     for entry in cache.entries() {
         let cluster = entry.state.lock();
-        let (mut target, render_target) = target::read(addon, &entry.name, &cluster, now);
+        let mut target = RolloutTarget::read(&addon.name, &entry.name, &cluster, now);
+        let render_target = RenderTarget::read(addon, &cluster);
         let missing = dependency::missing(&cluster, addon.dependencies(), |name| cache.addon(name));
         drop(cluster);
         let labels = render_target.facts.as_ref().map(|(facts, _)| &facts.labels);

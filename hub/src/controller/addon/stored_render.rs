@@ -16,10 +16,11 @@ use pennant_runtime::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::history_store::VersionedSecret;
-use crate::{app::Hub, work_spec::Spec};
-
-pub const RENDER_KEY: &str = "render";
+use super::{
+    context::AddonContext,
+    versioned_secret::{RENDER_KEY, VersionedSecret},
+};
+use crate::work_spec::Spec;
 
 /// A render's objects, of which the large and the secret ones are in stored content.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -50,7 +51,7 @@ impl Manifests {
         [&self.large[..], &self.secrets, &self.random].concat()
     }
 
-    pub async fn objects(&self, hub: &Hub, cluster: &str) -> Result<Vec<Object>, Problem> {
+    pub async fn objects(&self, ctx: &AddonContext, cluster: &str) -> Result<Vec<Object>, Problem> {
         let mut objects: Vec<Object> = self
             .inline
             .iter()
@@ -58,7 +59,7 @@ impl Manifests {
             .map(Object::new)
             .collect::<Result<_, _>>()?;
         for address in self.refs() {
-            let content = hub
+            let content = ctx
                 .content_store
                 .read(address)
                 .await?
@@ -129,8 +130,8 @@ pub struct RenderSecret {
 }
 
 impl RenderSecret {
-    pub async fn open(hub: &Hub, inputs: &str) -> Result<Self, client::Error> {
-        let (secret, bytes) = VersionedSecret::open(hub, secret_name(inputs), RENDER_KEY).await?;
+    pub async fn open(ctx: &AddonContext, inputs: &str) -> Result<Self, client::Error> {
+        let (secret, bytes) = VersionedSecret::open(ctx, secret_name(inputs), RENDER_KEY).await?;
         Ok(Self {
             secret,
             stored: bytes.as_deref().and_then(decode),
@@ -139,14 +140,14 @@ impl RenderSecret {
 
     pub async fn save(
         mut self,
-        hub: &Hub,
+        ctx: &AddonContext,
         addon: &str,
         render: &StoredRender,
     ) -> Result<(), Problem> {
         if self.stored.as_ref() != Some(render) {
             let bytes = blob::compress(json!(render).to_string().as_bytes());
             let bytes = bytes.map_err(|error| Problem::clipped(Reason::RenderFailed, error))?;
-            self.secret.put(hub, addon, bytes).await?;
+            self.secret.put(ctx, addon, bytes).await?;
         }
         Ok(())
     }

@@ -21,12 +21,12 @@ use pennant_runtime::{
 use serde_json::{Value, json};
 
 use super::{
+    context::AddonContext,
     discarded,
     generate::PreparedSpec,
     rollout::{GeneratedWork, RenderTarget},
 };
 use crate::{
-    app::Hub,
     model::{Addon, RenderAnnotations},
     work_spec,
     work_spec::Spec,
@@ -61,28 +61,28 @@ impl WorkWrite {
 /// Returns the resourceVersion that the cache has to reach before the next plan, or `None` if the
 /// plan came from a cache that lacks the cluster's latest labels, values or pause.
 pub async fn perform(
-    hub: &Hub,
+    ctx: &AddonContext,
     addon: &Addon,
     cluster: &str,
-    render_target: &RenderTarget,
+    target: &RenderTarget,
     write: WorkWrite,
 ) -> Result<Option<u64>, client::Error> {
-    let client = &hub.client;
+    let client = &ctx.client;
     let read = Request::get(paths::cluster_path(cluster)).metadata();
     let live = (client.find::<Meta>(read).await?)
         .filter(|managed| managed.metadata.deletion_timestamp.is_none());
-    if live.map_or(0, |managed| version_of(&managed.metadata)) != render_target.cluster_version {
+    if live.map_or(0, |managed| version_of(&managed.metadata)) != target.cluster_version {
         return Ok(None);
     }
     let overwrites = matches!(write, WorkWrite::Spec(_) | WorkWrite::Empty(_));
-    if let Some(edited) = render_target
+    if let Some(edited) = target
         .work
         .as_ref()
         .filter(|work| overwrites && !work.is_intact())
     {
-        discarded::keep(hub, cluster, addon, edited.version).await?;
+        discarded::keep(ctx, cluster, addon, edited.version).await?;
     }
-    write_work(client, addon, cluster, render_target, write)
+    write_work(client, addon, cluster, target, write)
         .await
         .map(Some)
 }
@@ -91,41 +91,13 @@ async fn write_work(
     client: &Client,
     addon: &Addon,
     cluster: &str,
-    render_target: &RenderTarget,
+    target: &RenderTarget,
     write: WorkWrite,
 ) -> Result<u64, client::Error> {
     let path = paths::work_path(cluster, &addon.name);
-    match (write, &render_target.work) {
-        (WorkWrite::Spec(prepared), work) => {
-            let PreparedSpec {
-                spec,
-                instance,
-                mut provenance,
-                ..
-            } = *prepared;
-            provenance.spec =
-                work_spec::digest_with_instance(&work_spec::generated_digest(&spec), &instance);
-            let same = work.as_ref().filter(|work| {
-                (&work.provenance.revision, &work.provenance.spec)
-                    == (&provenance.revision, &provenance.spec)
-            });
-            provenance
-                .cluster_uid
-                .clone_from(&render_target.cluster_uid);
-            provenance.updated = same.map_or_else(Timestamp::now, |work| work.provenance.updated);
-            let call = match work {
-                Some(work) => {
-                    let spec = json!(spec);
-                    // The patches are the user's.
-                    let options = FEATURES.into_iter().filter(|field| *field != "patches");
-                    let fields = options
-                        .chain(["release", "workload"])
-                        .map(|field| (field, spec[field].clone()));
-                    update(&path, work, &instance, &provenance, fields)
-                }
-                None => create(addon, cluster, render_target, &spec, &instance, &provenance),
-            };
-            send(client, &path, call, provenance).await
+    match (write, &target.work) {
+        (WorkWrite::Spec(prepared), _) => {
+            write_spec(client, addon, cluster, target, *prepared).await
         }
         (WorkWrite::Empty(option), Some(work)) => {
             let provenance = RenderAnnotations {
@@ -167,7 +139,7 @@ async fn write_work(
         }
         (WorkWrite::ClusterUid, Some(work)) => {
             let provenance = RenderAnnotations {
-                cluster_uid: render_target.cluster_uid.clone(),
+                cluster_uid: target.cluster_uid.clone(),
                 ..work.provenance.clone()
             };
             let metadata = json!({"resourceVersion": work.version.to_string(), "annotations": provenance.to_map()});
@@ -178,10 +150,47 @@ async fn write_work(
     }
 }
 
+async fn write_spec(
+    client: &Client,
+    addon: &Addon,
+    cluster: &str,
+    target: &RenderTarget,
+    prepared: PreparedSpec,
+) -> Result<u64, client::Error> {
+    let PreparedSpec {
+        spec,
+        instance,
+        mut provenance,
+        ..
+    } = prepared;
+    let (path, work) = (paths::work_path(cluster, &addon.name), &target.work);
+    provenance.spec =
+        work_spec::digest_with_instance(&work_spec::generated_digest(&spec), &instance);
+    let same = work.as_ref().filter(|work| {
+        (&work.provenance.revision, &work.provenance.spec)
+            == (&provenance.revision, &provenance.spec)
+    });
+    provenance.cluster_uid.clone_from(&target.cluster_uid);
+    provenance.updated = same.map_or_else(Timestamp::now, |work| work.provenance.updated);
+    let call = match work {
+        Some(work) => {
+            let spec = json!(spec);
+            // The patches are the user's.
+            let options = FEATURES.into_iter().filter(|field| *field != "patches");
+            let fields = options
+                .chain(["release", "workload"])
+                .map(|field| (field, spec[field].clone()));
+            update(&path, work, &instance, &provenance, fields)
+        }
+        None => create(addon, cluster, target, &spec, &instance, &provenance),
+    };
+    send(client, &path, call, provenance).await
+}
+
 fn create(
     addon: &Addon,
     cluster: &str,
-    render_target: &RenderTarget,
+    target: &RenderTarget,
     spec: &WorkSpec,
     instance: &Instance,
     provenance: &RenderAnnotations,
@@ -194,9 +203,8 @@ fn create(
     };
     annotations.extend((provenance.to_map().into_iter()).map(|(name, it)| (name.to_owned(), it)));
     // It saves the keeper a write.
-    let finalizers = Vec::from_iter(
-        (render_target.enrolled && instance.is_default()).then_some(names::FINALIZER),
-    );
+    let finalizers =
+        Vec::from_iter((target.enrolled && instance.is_default()).then_some(names::FINALIZER));
     let metadata = json!({"name": addon.name, "labels": labels, "annotations": annotations, "finalizers": finalizers});
     let work = json!({"apiVersion": "pennant.dev/v1", "kind": "ManifestWork", "metadata": metadata, "spec": spec});
     Request::create(paths::works_path(cluster), &work)

@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::revoked;
 use crate::{
-    app::Hub,
+    grpc::context::GrpcContext,
     plan::{
         identity,
         identity::{Admission, AgentIdentity},
@@ -22,14 +22,14 @@ pub fn unavailable(error: client::Error) -> Status {
 }
 
 /// The subject's ManagedCluster by an uncached read, if that lists its key.
-pub async fn enrolled(hub: &Hub, subject: &Subject) -> Result<ManagedCluster, Status> {
+pub async fn enrolled(ctx: &GrpcContext, subject: &Subject) -> Result<ManagedCluster, Status> {
     let read = Request::get(paths::cluster_path(&subject.cluster));
-    let found: Option<ManagedCluster> = hub.client.find(read).await.map_err(unavailable)?;
+    let found: Option<ManagedCluster> = ctx.client.find(read).await.map_err(unavailable)?;
     let managed = match found.filter(|it| it.metadata.deletion_timestamp.is_none()) {
         Some(managed) if managed.spec.accepts(&subject.key) => return Ok(managed),
         other => other,
     };
-    hub.counters.bad_keys.inc();
+    ctx.counters.bad_keys.inc();
     let is_news = |it: &ManagedCluster| {
         it.spec.enrolled_keys.is_empty()
             && it.status.as_ref().is_none_or(|it| it.refused_at.is_none())
@@ -38,14 +38,14 @@ pub async fn enrolled(hub: &Hub, subject: &Subject) -> Result<ManagedCluster, St
         let patch = json!({"status": {"refusedAt": format!("{:.0}", Timestamp::now())}});
         let path = format!("{}/status", paths::cluster_path(&subject.cluster));
         // The agent's next attempt tries again.
-        drop(hub.client.run(Request::merge_patch(path, &patch)).await);
+        drop(ctx.client.run(Request::merge_patch(path, &patch)).await);
     }
     Err(revoked(&subject.cluster))
 }
 
 /// Ties a key that version 0.1.0 enrolled to the first cluster that shows it.
 async fn bind_key(
-    hub: &Hub,
+    ctx: &GrpcContext,
     subject: &Subject,
     managed: &mut ManagedCluster,
     cluster_id: &str,
@@ -59,7 +59,7 @@ async fn bind_key(
             json!(cluster_id),
         );
         let version = version_of(&managed.metadata).to_string();
-        *managed = hub
+        *managed = ctx
             .client
             .send(Request::guarded_patch(
                 paths::cluster_path(&subject.cluster),
@@ -73,28 +73,28 @@ async fn bind_key(
 
 /// Returns the ManagedCluster's version with the claim in it.
 pub async fn claim(
-    hub: &Hub,
+    ctx: &GrpcContext,
     subject: &Subject,
     mut managed: ManagedCluster,
     agent: AgentIdentity<'_>,
     stream: &Stream,
 ) -> Result<u64, Status> {
     loop {
-        match try_claim(hub, subject, managed, agent, stream).await {
-            Err(error) if error.is_conflict() => managed = enrolled(hub, subject).await?,
+        match try_claim(ctx, subject, managed, agent, stream).await {
+            Err(error) if error.is_conflict() => managed = enrolled(ctx, subject).await?,
             other => return other.map_err(unavailable)?,
         }
     }
 }
 
 async fn try_claim(
-    hub: &Hub,
+    ctx: &GrpcContext,
     subject: &Subject,
     mut managed: ManagedCluster,
     agent: AgentIdentity<'_>,
     stream: &Stream,
 ) -> Result<Result<u64, Status>, client::Error> {
-    bind_key(hub, subject, &mut managed, agent.cluster_id).await?;
+    bind_key(ctx, subject, &mut managed, agent.cluster_id).await?;
     let Some(key) = managed.spec.key(&subject.key) else {
         return Ok(Err(revoked(&subject.cluster)));
     };
@@ -112,7 +112,7 @@ async fn try_claim(
         "metadata": {"resourceVersion": managed.metadata.resource_version},
         "status": {"instances": status.instances},
     });
-    let stored: ManagedCluster = hub.client.send(Request::merge_patch(&path, &patch)).await?;
+    let stored: ManagedCluster = ctx.client.send(Request::merge_patch(&path, &patch)).await?;
     Ok(match admission {
         Admission::Refuse => Err(refusal),
         Admission::Admit => Ok(version_of(&stored.metadata)),

@@ -15,7 +15,12 @@ use pennant_api::{
     pause::Pause,
 };
 
-use super::{blocked_conditions, identity_conflict, obstacle, offline, paused, unsafe_pause};
+use super::{
+    obstacle::{
+        Obstacle, blocked_conditions, cluster_obstacle, identity_conflict, offline, unsafe_pause,
+    },
+    paused::paused_condition,
+};
 use crate::{
     election::{Ownership, Role},
     model::{AgentReport, CachedCluster, Cluster},
@@ -33,7 +38,7 @@ pub fn of_cluster(
 ) -> ClusterStatus {
     let mut status = managed.status.clone();
     status.instances = (managed.spec.instances().into_iter())
-        .map(|instance| entry(cluster, managed, instance, role, now))
+        .map(|instance| instance_status(cluster, managed, instance, role, now))
         .collect();
     let first = status.instances.iter().find(|entry| entry.connected);
     let connected = first.is_some();
@@ -60,7 +65,7 @@ pub fn of_cluster(
     let conflict = || {
         (status.instances.iter()).find_map(|entry| identity_conflict(name, cluster, &entry.name))
     };
-    let obstacle = obstacle(name, cluster)
+    let obstacle = cluster_obstacle(name, cluster)
         .or_else(conflict)
         .or_else(|| Some(offline(name, &absent?.name)));
     let conflict = conflict();
@@ -82,6 +87,26 @@ pub fn of_cluster(
             .map(|(kind, holds)| Condition::new(kind, holds, reason.clone(), "")),
     });
 
+    set_paused(&mut status, cluster, managed, conflict, now);
+    status.observed_generation = managed.meta.generation;
+    condition::stamp(
+        &mut status.conditions,
+        &managed.status.conditions,
+        managed.meta.generation,
+        now,
+    );
+    status
+}
+
+/// A cluster's pause is acknowledged once each of its works has acknowledged it.
+fn set_paused(
+    status: &mut ClusterStatus,
+    cluster: &Cluster,
+    managed: &CachedCluster,
+    conflict: Option<Obstacle>,
+    now: Timestamp,
+) {
+    let connected = status.instances.iter().any(|entry| entry.connected);
     let in_force: Vec<&Pause> = managed
         .meta
         .pause
@@ -104,23 +129,14 @@ pub fn of_cluster(
         .filter(acknowledged)
         .map(|&pause| pause.clone())
         .collect();
-    let paused = paused(&status.pauses, &in_force, false, false);
+    let paused = paused_condition(&status.pauses, &in_force, false, false);
     let conflict = conflict.filter(|_| paused.status != false.into());
     status
         .conditions
         .push(conflict.map_or(paused, |it| unsafe_pause(&it)));
-
-    status.observed_generation = managed.meta.generation;
-    condition::stamp(
-        &mut status.conditions,
-        &managed.status.conditions,
-        managed.meta.generation,
-        now,
-    );
-    status
 }
 
-fn entry(
+fn instance_status(
     cluster: &Cluster,
     managed: &CachedCluster,
     instance: &Instance,
@@ -164,7 +180,10 @@ mod tests {
     use pennant_api::condition::ConditionStatus;
 
     use super::*;
-    use crate::model::fixtures::{LEADER, NOW, claim, cluster, join};
+    use crate::{
+        election::ownership::LEADER,
+        model::fixtures::{NOW, claim, cluster, join},
+    };
 
     fn write(cluster: &mut Cluster, role: Role<'_>) -> ClusterStatus {
         let status = of_cluster(

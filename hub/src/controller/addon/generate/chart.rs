@@ -12,11 +12,10 @@ use pennant_render::{
 use super::{ClusterRender, Generator, PackedChart};
 use crate::{
     controller::addon::{
-        release::ReleaseState,
         rollout::GeneratedWork,
         stored_render::{Manifests, RenderBasis, RenderSecret, StoredRender},
     },
-    model::RenderAnnotations,
+    model::{ReleaseState, RenderAnnotations},
 };
 
 /// How long a fetch may take before the status names it.
@@ -72,19 +71,19 @@ impl<'a> ClusterRender<'a> {
     pub(super) async fn chart(&'a self, chart: &'a Helm) -> Result<StoredRender, Problem> {
         let _permit = self.generator.limit.acquire().await;
         let capabilities = self
-            .hub
+            .ctx
             .renderer
             .capabilities(self.inputs, &self.access.agent)
             .await?;
         let capabilities = capabilities.ok_or_else(problem::no_apis)?;
-        let secret = RenderSecret::open(self.hub, &self.provenance.inputs).await?;
+        let secret = RenderSecret::open(self.ctx, &self.provenance.inputs).await?;
         let last = match self.work {
             Some(work) if work.provenance.last_inputs() == self.provenance.inputs => {
                 current_render(work, secret.stored.clone())
             }
             Some(work) => current_render(
                 work,
-                RenderSecret::open(self.hub, work.provenance.last_inputs())
+                RenderSecret::open(self.ctx, work.provenance.last_inputs())
                     .await?
                     .stored,
             ),
@@ -111,7 +110,7 @@ impl<'a> ClusterRender<'a> {
         (render.capabilities, render.values) = (self.provenance.capabilities.clone(), values);
         render.key = Some(ByteString(self.generator.key.clone()));
         secret
-            .save(self.hub, &self.generator.addon, &render)
+            .save(self.ctx, &self.generator.addon, &render)
             .await?;
         Ok(render)
     }
@@ -152,7 +151,7 @@ impl<'a> ClusterRender<'a> {
         chart: &'a Helm,
         lookups: Lookups<'a>,
     ) -> Result<ChartRender<'a>, Problem> {
-        let mut fetching = pin!(self.hub.renderer.chart(self.inputs, chart, lookups));
+        let mut fetching = pin!(self.ctx.renderer.chart(self.inputs, chart, lookups));
         if let Ok(fetched) = tokio::time::timeout(QUIET_FETCH, &mut fetching).await {
             return fetched;
         }
@@ -250,7 +249,7 @@ impl<'a> ClusterRender<'a> {
             ),
         };
         if !self
-            .hub
+            .ctx
             .content_store
             .keep(&manifests.refs(), false)
             .await?

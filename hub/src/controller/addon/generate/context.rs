@@ -74,12 +74,12 @@ impl ClusterRender<'_> {
                 .or(work.spec.release.clone())
             {
                 Some(last) => Some(last),
-                None => release::unnamed(self.hub, self.inputs, &work.provenance, wanted).await?,
+                None => release::unnamed(self.ctx, self.inputs, &work.provenance, wanted).await?,
             };
             own = work.release.next_revision(last.as_ref(), wanted);
         }
         if let Some(revision) =
-            own.or_else(|| release::inherited_revision(self.hub, self.inputs, wanted))
+            own.or_else(|| release::inherited_revision(self.ctx, self.inputs, wanted))
         {
             return Ok(revision);
         }

@@ -28,12 +28,13 @@ use tokio::sync::{Notify, Semaphore};
 
 use self::shared::SharedResults;
 use super::{
-    release::{AgentAccess, ReleaseState},
+    agent_access::AgentAccess,
+    context::AddonContext,
     rollout::GeneratedWork,
     stored_render,
     stored_render::{Manifests, RenderBasis, StoredRender},
 };
-use crate::{app::Hub, model::RenderAnnotations};
+use crate::model::{ReleaseState, RenderAnnotations};
 
 /// Of one Addon. Each holds several copies of a render.
 const CHARTS_AT_ONCE: usize = 8;
@@ -66,7 +67,7 @@ struct PackedChart {
 type SharedKey<T> = (Digest, u64, T);
 
 pub struct Generator {
-    hub: Arc<Hub>,
+    ctx: Arc<AddonContext>,
     addon: String,
     key: Vec<u8>,
     wake: Arc<Notify>,
@@ -83,7 +84,7 @@ pub struct Generator {
 /// The work on one cluster's spec.
 struct ClusterRender<'a> {
     generator: &'a Generator,
-    hub: &'a Hub,
+    ctx: &'a AddonContext,
     inputs: &'a Inputs<'a>,
     digest: Digest,
     provenance: &'a RenderAnnotations,
@@ -94,9 +95,9 @@ struct ClusterRender<'a> {
 }
 
 impl Generator {
-    pub fn new(hub: Arc<Hub>, addon: &str, key: &[u8], wake: Arc<Notify>) -> Self {
+    pub fn new(ctx: Arc<AddonContext>, addon: &str, key: &[u8], wake: Arc<Notify>) -> Self {
         Self {
-            hub,
+            ctx,
             addon: addon.to_owned(),
             key: key.to_vec(),
             wake,
@@ -111,7 +112,7 @@ impl Generator {
     /// Drops what is too old to rely on, and returns whether anything is left.
     pub fn evict_expired(&self) -> bool {
         // A shared render names content that must not have been collected.
-        let lasts = self.hub.content_retention / 4;
+        let lasts = self.ctx.content_retention / 4;
         self.literals.evict_expired(lasts)
             | self.charts.evict_expired(lasts)
             | self.noop_changes.evict_expired(lasts)
@@ -131,7 +132,7 @@ impl Generator {
         work: Option<&GeneratedWork>,
     ) -> Result<Option<PreparedSpec>, Problem> {
         let Some(inputs) = self
-            .hub
+            .ctx
             .renderer
             .inputs(&self.addon, template, facts)
             .await?
@@ -160,12 +161,12 @@ impl Generator {
         }
         let job = ClusterRender {
             generator: self,
-            hub: &self.hub,
+            ctx: &self.ctx,
             inputs: &inputs,
             digest,
             provenance: &provenance,
             work,
-            access: AgentAccess::new(&self.hub, &inputs),
+            access: AgentAccess::new(&self.ctx, &inputs),
             skip_cache: work.is_some_and(|work| work.lacks_content),
         };
         let StoredRender {
@@ -195,7 +196,7 @@ impl Generator {
 
     /// Whether all that belongs to the work is known to be stored.
     fn is_stored(&self, work: &GeneratedWork, inputs: &Inputs<'_>) -> bool {
-        let store = &self.hub.content_store;
+        let store = &self.ctx.content_store;
         // A chart's work that names no release may have a stored render that lacks its basis.
         let has_render = !matches!(inputs.choice.origin, Origin::Chart(_))
             || (work.spec.release.is_some()
@@ -206,7 +207,7 @@ impl Generator {
 
 impl ClusterRender<'_> {
     async fn run(&self) -> Result<StoredRender, Problem> {
-        let renderer = &self.hub.renderer;
+        let renderer = &self.ctx.renderer;
         let packed = match self.inputs.choice.origin {
             Origin::Chart(chart) => return self.chart(chart).await,
             Origin::Template(text) => {
@@ -238,7 +239,7 @@ impl ClusterRender<'_> {
     }
 
     fn shared_key<T>(&self, more: T) -> SharedKey<T> {
-        (self.digest, self.hub.content_store.losses(), more)
+        (self.digest, self.ctx.content_store.losses(), more)
     }
 
     async fn pack_and_store(&self, objects: &[Object]) -> Result<PackedRender, Problem> {
@@ -272,7 +273,7 @@ impl ClusterRender<'_> {
     }
 
     async fn objects(&self, manifests: &Manifests) -> Result<Vec<Object>, Problem> {
-        manifests.objects(self.hub, &self.inputs.facts.name).await
+        manifests.objects(self.ctx, &self.inputs.facts.name).await
     }
 
     fn owner(&self) -> Owner {
@@ -283,7 +284,7 @@ impl ClusterRender<'_> {
         let mut addresses = Vec::new();
         for content in &contents {
             addresses.push(
-                self.hub
+                self.ctx
                     .content_store
                     .store(content, self.skip_cache)
                     .await?,

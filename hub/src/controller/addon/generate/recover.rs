@@ -7,7 +7,7 @@ use pennant_render::{
 };
 
 use super::ClusterRender;
-use crate::controller::addon::{release::ReleaseState, stored_render::Manifests};
+use crate::{controller::addon::stored_render::Manifests, model::ReleaseState};
 
 /// Version 0.1.0 packed the generated secrets apart, after the others. This many are looked for.
 const GENERATED_SECRETS: usize = 64;
@@ -21,7 +21,7 @@ impl<'a> ClusterRender<'a> {
         manifests: &Manifests,
         context: &Context,
     ) -> Result<bool, Problem> {
-        let (store, refs) = (&self.hub.content_store, manifests.refs());
+        let (store, refs) = (&self.ctx.content_store, manifests.refs());
         if store.keep(&refs, self.skip_cache).await? {
             return Ok(true);
         }

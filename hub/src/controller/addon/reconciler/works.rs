@@ -33,12 +33,6 @@ impl AddonReconciler {
         plan: &RolloutPlan,
     ) -> (Vec<(usize, WorkWrite)>, bool) {
         let (mut writes, mut settled, mut in_use) = (Vec::new(), true, HashSet::new());
-        let option = || {
-            addon
-                .spec
-                .as_ref()
-                .and_then(|spec| spec.recipe.work.delete_option.clone())
-        };
         for (n, (target, render_target)) in selection
             .targets
             .iter()
@@ -49,27 +43,8 @@ impl AddonReconciler {
             let revision = match action {
                 Some(TargetAction::Revision(revision)) => revision.clone(),
                 Some(removal) => {
-                    let again = self
-                        .failed_removals
-                        .get(&target.name)
-                        .map(|(again, _)| *again)
-                        .filter(|again| Timestamp::now() < *again);
-                    if again.is_some() {
-                        self.wake_at(again);
-                        continue;
-                    }
-                    let write = if *removal == TargetAction::Empty {
-                        WorkWrite::Empty(option())
-                    } else {
-                        WorkWrite::Delete(option())
-                    };
-                    writes.extend(
-                        render_target
-                            .work
-                            .as_ref()
-                            .is_some_and(|work| !write.is_done(work))
-                            .then_some((n, write)),
-                    );
+                    let write = self.removal_write(addon, &target.name, render_target, removal);
+                    writes.extend(write.map(|write| (n, write)));
                     continue;
                 }
                 // It is only tried, to see whether the fault has gone.
@@ -93,9 +68,9 @@ impl AddonReconciler {
             {
                 writes.push((n, WorkWrite::Spec(Box::new(prepared.clone()))));
             } else if self.renders.has_room() && self.renders.needs_job(&target.name, &key) {
-                let template = self.store.template(&self.hub, &key.revision).await;
+                let template = self.store.template(&self.ctx, &key.revision).await;
                 template.iter().for_each(|template| {
-                    self.secrets.watch(&self.hub.client, template, &self.wake)
+                    self.secrets.watch(&self.ctx.client, template, &self.wake)
                 });
                 self.renders
                     .start(&target.name, key, template, render_target);
@@ -106,6 +81,29 @@ impl AddonReconciler {
             writes.extend(self.unrecorded_clusters(selection));
         }
         (writes, settled)
+    }
+
+    /// Returns `None` if the removal is written already, or has failed and is not due again yet.
+    fn removal_write(
+        &mut self,
+        addon: &Addon,
+        cluster: &str,
+        target: &RenderTarget,
+        action: &TargetAction,
+    ) -> Option<WorkWrite> {
+        if let Some(&(retry_at, _)) = self.failed_removals.get(cluster)
+            && Timestamp::now() < retry_at
+        {
+            self.wake_at([retry_at]);
+            return None;
+        }
+        let spec = addon.spec.as_ref();
+        let option = spec.and_then(|spec| spec.recipe.work.delete_option.clone());
+        let write = match action {
+            TargetAction::Empty => WorkWrite::Empty(option),
+            _ => WorkWrite::Delete(option),
+        };
+        (!write.is_done(target.work.as_ref()?)).then_some(write)
     }
 
     /// The selected clusters whose works were made for another ManagedCluster of their name.
@@ -197,7 +195,7 @@ impl AddonReconciler {
             revision,
             facts: render_target.facts.as_ref()?.1,
             secrets: self.secrets.version(cluster),
-            losses: self.hub.content_store.losses(),
+            losses: self.ctx.content_store.losses(),
             work,
         })
     }
@@ -208,7 +206,7 @@ impl AddonReconciler {
         selection: &Selection,
         writes: Vec<(usize, WorkWrite)>,
     ) {
-        let hub = &*self.hub;
+        let ctx = &*self.ctx;
         let only_uids = writes
             .iter()
             .all(|(_, write)| matches!(write, WorkWrite::ClusterUid));
@@ -220,7 +218,7 @@ impl AddonReconciler {
             (
                 cluster,
                 renders,
-                write::perform(hub, addon, cluster, &selection.render_targets[n], write).await,
+                write::perform(ctx, addon, cluster, &selection.render_targets[n], write).await,
             )
         });
         let outcomes: Vec<_> = futures::stream::iter(each.collect::<Vec<_>>())
@@ -260,6 +258,6 @@ impl AddonReconciler {
             }
             self.wake.notify_one();
         }
-        self.hub.cache.wait_for_work(newest).await;
+        self.ctx.cache.wait_for_work(newest).await;
     }
 }

@@ -13,11 +13,13 @@ use pennant_api::{
 
 use super::{
     history::History,
-    plan::{Impasse, PlanInput, RolloutPlan, TargetState},
-    target::{Evidence, Health, RenderTarget, RolloutTarget},
+    input::PlanInput,
+    plan::{Impasse, RolloutPlan, TargetState},
+    render_target::{GeneratedWork, RenderTarget},
+    target::{Evidence, Health, RolloutTarget},
     undo::SpecChanges,
 };
-use crate::model::Addon;
+use crate::{model::Addon, plan::status::paused_condition};
 
 const HOLDOUTS: usize = 10;
 const HOLDOUT_BYTES: usize = 400;
@@ -341,52 +343,14 @@ pub fn finish(
         )
     }));
 
-    let in_force: Vec<&Pause> = addon
-        .meta
-        .pause
-        .iter()
-        .filter(|pause| pause.in_force(now))
+    let works: Vec<_> = (render_targets.iter())
+        .filter_map(|target| Some((target, target.work.as_ref()?)))
+        .filter(|(_, work)| !work.deleting && work.attached)
         .collect();
-    let works = || {
-        render_targets.iter().filter_map(|render_target| {
-            Some((
-                render_target,
-                render_target
-                    .work
-                    .as_ref()
-                    .filter(|work| !work.deleting && work.attached)?,
-            ))
-        })
-    };
-    let unacknowledged = |pause: &Pause| {
-        works()
-            .filter(|(_, work)| !work.acknowledged.contains(pause))
-            .count()
-    };
-    let has_identity_conflict =
-        works().any(|(render_target, _)| render_target.has_identity_conflict);
-    let stopping = in_force
-        .iter()
-        .filter(|pause| !pause.is_render_only() && !addon.meta.deleting && !has_identity_conflict);
-    status.pauses = stopping
-        .filter(|pause| addon.status.pauses.contains(pause) || unacknowledged(pause) == 0)
-        .map(|&pause| pause.clone())
-        .collect();
-    let mut paused =
-        crate::plan::status::paused(&status.pauses, &in_force, false, addon.meta.deleting);
-    if let (ConditionStatus::Unknown, Some(pause)) = (paused.status, in_force.first()) {
-        let message = format!(
-            "not yet acknowledged on {}: {}",
-            text::count(unacknowledged(pause), "cluster"),
-            pause.describe()
-        );
-        paused = Condition::new(PAUSED, ConditionStatus::Unknown, paused.reason, message);
-    }
-    status.conditions.push(paused);
-
+    set_paused(&mut status, addon, &works, now);
     status.observed_generation = addon.meta.generation;
     status.revision = history.number();
-    status.works = works().count() as i64;
+    status.works = works.len() as i64;
     status.undo = history.changes.as_ref().and_then(|it| it.undo.clone());
     status.revisions.clone_from(&history.revisions);
     status.warnings.clone_from(&history.warnings);
@@ -398,4 +362,43 @@ pub fn finish(
         now,
     );
     status
+}
+
+/// An Addon's pause is acknowledged once each of its works has acknowledged it.
+fn set_paused(
+    status: &mut AddonStatus,
+    addon: &Addon,
+    works: &[(&RenderTarget, &GeneratedWork)],
+    now: Timestamp,
+) {
+    let in_force: Vec<&Pause> = addon
+        .meta
+        .pause
+        .iter()
+        .filter(|pause| pause.in_force(now))
+        .collect();
+    let unacknowledged = |pause: &Pause| {
+        works
+            .iter()
+            .filter(|(_, work)| !work.acknowledged.contains(pause))
+            .count()
+    };
+    let has_identity_conflict = works.iter().any(|(target, _)| target.has_identity_conflict);
+    let stopping = in_force
+        .iter()
+        .filter(|pause| !pause.is_render_only() && !addon.meta.deleting && !has_identity_conflict);
+    status.pauses = stopping
+        .filter(|pause| addon.status.pauses.contains(pause) || unacknowledged(pause) == 0)
+        .map(|&pause| pause.clone())
+        .collect();
+    let mut paused = paused_condition(&status.pauses, &in_force, false, addon.meta.deleting);
+    if let (ConditionStatus::Unknown, Some(pause)) = (paused.status, in_force.first()) {
+        let message = format!(
+            "not yet acknowledged on {}: {}",
+            text::count(unacknowledged(pause), "cluster"),
+            pause.describe()
+        );
+        paused = Condition::new(PAUSED, ConditionStatus::Unknown, paused.reason, message);
+    }
+    status.conditions.push(paused);
 }

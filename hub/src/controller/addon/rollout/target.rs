@@ -1,25 +1,13 @@
-//! One cluster, as one Addon sees it. Pure.
-
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-};
+//! One cluster, as an Addon's rollout sees it.
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
     Problem, Reason, condition,
     condition::{APPLIED, CONNECTED, Condition, PAUSED, READY, STALLED},
-    digest::Digest,
-    instance::Instance,
     pause::{Pause, Scope},
 };
-use pennant_render::Facts;
 
-use crate::{
-    controller::addon::{release, release::ReleaseState},
-    model::{Addon, Cluster, MissingDependency, RenderAnnotations, Work},
-    work_spec::Spec,
-};
+use crate::model::{Cluster, MissingDependency, RenderAnnotations, Work};
 
 /// What the plan goes by.
 #[derive(Clone, Debug)]
@@ -100,6 +88,51 @@ pub enum Health {
 }
 
 impl RolloutTarget {
+    /// What depends on the Addon's spec, on renders or on time is left for the caller.
+    pub fn read(addon: &str, name: &str, cluster: &Cluster, now: Timestamp) -> Self {
+        let (managed, work) = (cluster.live_managed(), cluster.works.get(addon));
+        let (online, since) = connection_state(cluster, work.map(Box::as_ref));
+        let generated = work.and_then(|work| Some((work, work.provenance.as_ref()?)));
+        let on_hub = (managed
+            .iter()
+            .map(|managed| &managed.meta)
+            .chain(work.map(|work| &work.meta)))
+        .filter_map(|meta| meta.pause.as_ref());
+        let local = work
+            .iter()
+            .flat_map(|work| &work.status.pauses)
+            .filter(|pause| pause.scope == Scope::AppliedWork);
+        let pauses: Vec<&Pause> = on_hub
+            .chain(local)
+            .filter(|pause| pause.in_force(now))
+            .collect();
+        let is_intact = work.is_none_or(|work| work.is_intact());
+        Self {
+            name: name.to_owned(),
+            stage: None,
+            online,
+            online_changed_at: second_after(since),
+            paused: !pauses.is_empty(),
+            in_review: is_intact
+                && !pauses.is_empty()
+                && pauses.iter().all(|it| it.is_for_review()),
+            patched: generated.is_some_and(|(work, _)| work.spec.patched),
+            presence: presence(addon, cluster),
+            render_error: None,
+            is_recreated: managed
+                .zip(generated)
+                .is_some_and(|(managed, (work, provenance))| {
+                    match provenance.cluster_uid.as_str() {
+                        "" => managed.meta.created > work.meta.created,
+                        uid => uid != managed.meta.uid,
+                    }
+                }),
+            deselected_at: None,
+            missing: None,
+            evidence: Evidence::Valid,
+        }
+    }
+
     pub fn work(&self) -> Option<&CurrentWork> {
         match &self.presence {
             WorkPresence::Present(work) => Some(work),
@@ -114,59 +147,13 @@ impl RolloutTarget {
     }
 }
 
-/// What renders and writes go by.
-#[derive(Clone)]
-pub struct RenderTarget {
-    /// `None` once the ManagedCluster is gone.
-    pub facts: Option<(Arc<Facts>, Digest)>,
-    pub cluster_version: u64,
-    pub cluster_uid: String,
-    /// Two agents have the identity of its work's instance.
-    pub has_identity_conflict: bool,
-    /// Whether the default instance has joined.
-    pub enrolled: bool,
-    pub work: Option<GeneratedWork>,
-    /// Changes when a render that waits for an agent or a dependency may be able to go on.
-    pub wait_digest: u64,
-}
-
-#[derive(Clone)]
-pub struct GeneratedWork {
-    pub version: u64,
-    pub provenance: RenderAnnotations,
-    pub has_annotations: bool,
-    pub instance: Instance,
-    /// Of all that an Addon decides.
-    pub digest: String,
-    pub spec: Arc<Spec>,
-    pub deleting: bool,
-    pub attached: bool,
-    pub acknowledged: Vec<Pause>,
-    pub release: ReleaseState,
-    /// The hub could not read its stored content.
-    pub lacks_content: bool,
-}
-
-impl GeneratedWork {
-    /// Nobody has edited it by hand.
-    pub fn is_intact(&self) -> bool {
-        self.provenance.spec == self.digest
-    }
-}
-
-/// What depends on the Addon's spec, on renders or on time is left for the caller.
-pub fn read(
-    addon: &Addon,
-    name: &str,
-    cluster: &Cluster,
-    now: Timestamp,
-) -> (RolloutTarget, RenderTarget) {
-    let (wait_digest, addon) = (wait_digest(addon, cluster), addon.name.as_str());
-    let (managed, work) = (cluster.live_managed(), cluster.works.get(addon));
+/// Whether the work's agent is connected, and since when that has been so.
+fn connection_state<'c>(cluster: &'c Cluster, work: Option<&Work>) -> (bool, Option<&'c String>) {
+    let managed = cluster.live_managed();
     let connected =
         managed.and_then(|managed| condition::find(&managed.status.conditions, CONNECTED));
     // A work for an instance that has not joined stalls, which must not pass for being offline.
-    let (online, since) = match managed
+    match managed
         .zip(work)
         .and_then(|(managed, work)| managed.status.instance(&work.instance))
     {
@@ -175,105 +162,25 @@ pub fn read(
             connected.is_some_and(|connected| connected.status == true.into()),
             connected.and_then(|connected| connected.last_transition_time.as_ref()),
         ),
-    };
-    let generated = work.and_then(|work| Some((work, work.provenance.as_ref()?)));
-    let presence = match generated {
-        Some((work, provenance)) => WorkPresence::Present(current_work(work, provenance)),
-        None if work.is_some() => WorkPresence::Blocked(Problem::clipped(
-            Reason::NameTaken,
-            format!("it has a hand-written work named {addon}"),
-        )),
-        None if cluster
-            .namespace
-            .as_ref()
-            .is_none_or(|namespace| namespace.terminating) =>
-        {
-            WorkPresence::Blocked(Problem::clipped(
-                Reason::NoNamespace,
-                "it has no namespace on the hub",
-            ))
-        }
-        None => WorkPresence::Absent,
-    };
-    let on_hub = (managed
-        .iter()
-        .map(|managed| &managed.meta)
-        .chain(work.map(|work| &work.meta)))
-    .filter_map(|meta| meta.pause.as_ref());
-    let local = work
-        .iter()
-        .flat_map(|work| &work.status.pauses)
-        .filter(|pause| pause.scope == Scope::AppliedWork);
-    let pauses: Vec<&Pause> = on_hub
-        .chain(local)
-        .filter(|pause| pause.in_force(now))
-        .collect();
-    let is_intact = work.is_none_or(|work| work.is_intact());
-    let target = RolloutTarget {
-        name: name.to_owned(),
-        stage: None,
-        online,
-        online_changed_at: second_after(since),
-        paused: !pauses.is_empty(),
-        in_review: is_intact && !pauses.is_empty() && pauses.iter().all(|it| it.is_for_review()),
-        patched: generated.is_some_and(|(work, _)| work.spec.patched),
-        presence,
-        render_error: None,
-        is_recreated: managed
-            .zip(generated)
-            .is_some_and(
-                |(managed, (work, provenance))| match provenance.cluster_uid.as_str() {
-                    "" => managed.meta.created > work.meta.created,
-                    uid => uid != managed.meta.uid,
-                },
-            ),
-        deselected_at: None,
-        missing: None,
-        evidence: Evidence::Valid,
-    };
-    let render_target = RenderTarget {
-        facts: managed.map(|managed| (managed.facts.clone(), managed.facts_digest)),
-        cluster_version: managed.map_or(0, |managed| managed.meta.version),
-        cluster_uid: managed
-            .map(|managed| managed.meta.uid.clone())
-            .unwrap_or_default(),
-        has_identity_conflict: work.is_some_and(|work| cluster.conflict(&work.instance).is_some()),
-        enrolled: managed.is_some_and(|it| {
-            it.spec
-                .enrolled_keys
-                .iter()
-                .any(|key| key.instance.is_default())
-        }),
-        work: generated.map(|(work, provenance)| GeneratedWork {
-            version: work.meta.version,
-            provenance: provenance.clone(),
-            has_annotations: work.has_annotations,
-            instance: work.instance.clone(),
-            digest: work.generated(),
-            spec: work.spec.clone(),
-            deleting: work.meta.deleting,
-            attached: work.has_finalizer(),
-            acknowledged: work.status.pauses.clone(),
-            release: ReleaseState::of(work),
-            lacks_content: condition::holds(&work.status.conditions, STALLED)
-                .is_some_and(|stalled| stalled.reason == Reason::ContentUnavailable),
-        }),
-        wait_digest,
-    };
-    (target, render_target)
+    }
 }
 
-fn wait_digest(addon: &Addon, cluster: &Cluster) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    for entry in cluster
-        .live_managed()
-        .iter()
-        .flat_map(|it| &it.status.instances)
-    {
-        (entry.connected, entry.stream.as_ref().map(|it| it.number)).hash(&mut hasher);
+fn presence(addon: &str, cluster: &Cluster) -> WorkPresence {
+    let blocked =
+        |reason, message: String| WorkPresence::Blocked(Problem::clipped(reason, message));
+    match cluster.works.get(addon) {
+        Some(work) => match &work.provenance {
+            Some(provenance) => WorkPresence::Present(current_work(work, provenance)),
+            None => blocked(
+                Reason::NameTaken,
+                format!("it has a hand-written work named {addon}"),
+            ),
+        },
+        None if cluster.namespace.as_ref().is_none_or(|it| it.terminating) => {
+            blocked(Reason::NoNamespace, "it has no namespace on the hub".into())
+        }
+        None => WorkPresence::Absent,
     }
-    release::unready(cluster, addon.dependencies()).hash(&mut hasher);
-    hasher.finish()
 }
 
 fn current_work(work: &Work, provenance: &RenderAnnotations) -> CurrentWork {

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::{
     history::History,
+    input::PlanInput,
     plan,
-    plan::{PlanInput, RolloutPlan, TargetAction},
+    plan::{RolloutPlan, TargetAction},
     policy::Policy,
     status,
     status::Summary,

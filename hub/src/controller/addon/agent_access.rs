@@ -1,0 +1,51 @@
+//! Whether a render may ask the cluster's agent to look objects up.
+
+use pennant_api::{Problem, Reason};
+use pennant_render::{
+    Inputs,
+    agent::{Agent, Lookups},
+    layers,
+};
+
+use super::context::AddonContext;
+use crate::{model::Cluster, plan::dependency};
+
+/// The agent that a render may ask.
+pub struct AgentAccess {
+    pub agent: Agent,
+    unready: Option<String>,
+}
+
+impl AgentAccess {
+    pub fn new(ctx: &AddonContext, inputs: &Inputs<'_>) -> Self {
+        let (template, facts) = (inputs.recipe, inputs.facts);
+        let instance = layers::instance(template, &facts.labels);
+        let read = |cluster: &Cluster| {
+            let entry = cluster
+                .live_managed()
+                .and_then(|it| it.status.instance(&instance));
+            let unready = dependency::first_unready(cluster, template.depends_on.iter());
+            (
+                entry.is_some_and(|it| it.connected),
+                unready.map(str::to_owned),
+            )
+        };
+        let entry = ctx.cache.entry(&facts.name);
+        let (is_online, unready) = entry.map(|it| read(&it.state.lock())).unwrap_or_default();
+        Self {
+            agent: Agent::new(ctx.client.clone(), inputs, is_online),
+            unready,
+        }
+    }
+
+    /// What a dependency has yet to make would be looked up in vain, and be made up instead.
+    pub fn lookups(&self) -> Lookups<'_> {
+        match self.unready.as_ref().filter(|_| self.agent.is_online) {
+            Some(work) => Lookups::Refuse(Problem::clipped(
+                Reason::DependencyNotReady,
+                format!("the chart looks objects up, and waits for the work {work} to be Ready"),
+            )),
+            None => Lookups::Ask(&self.agent),
+        }
+    }
+}

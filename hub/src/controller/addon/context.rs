@@ -1,0 +1,19 @@
+//! What the reconcilers of all Addons share.
+
+use std::{sync::Arc, time::Duration};
+
+use pennant_render::Renderer;
+use pennant_runtime::client::Client;
+
+use super::content_store::ContentStore;
+use crate::{cache::Cache, content_cache::ContentCache};
+
+pub struct AddonContext {
+    pub client: Client,
+    pub namespace: String,
+    pub cache: Arc<Cache>,
+    pub content_cache: Arc<ContentCache>,
+    pub content_store: ContentStore,
+    pub content_retention: Duration,
+    pub renderer: Renderer,
+}

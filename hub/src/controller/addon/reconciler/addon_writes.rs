@@ -1,0 +1,160 @@
+//! Writes to the Addon itself: its finalizer, its expired pause and its status.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pennant_api::{Problem, addon::AddonStatus, finalizer, pause};
+use pennant_runtime::{
+    client,
+    client::{Meta, Request},
+    paths,
+    watch::version_of,
+};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::AddonReconciler;
+use crate::{
+    controller::{
+        addon::{
+            context::AddonContext,
+            rollout::{History, Observations, Summary, status},
+            select::select,
+        },
+        deletion_guard,
+    },
+    model::Addon,
+};
+
+/// Between two statuses that differ only in their counts and messages.
+const STATUS_INTERVAL: Duration = Duration::from_millis(250);
+/// How often a deletion that has not finished is checked again.
+const RECHECK: Duration = Duration::from_secs(15);
+
+impl AddonReconciler {
+    /// Sees to the Addon's finalizer and its expired pause. Returns whether the pass ends here.
+    pub(super) async fn reconcile_metadata(
+        &mut self,
+        addon: &Addon,
+        now: Timestamp,
+    ) -> Result<bool, Problem> {
+        match (addon.meta.deleting, addon.has_finalizer()) {
+            (true, false) => {}
+            (true, true) if self.is_detaching(addon).await? => {
+                tracing::info!("detaching the Addon; its works stay");
+                self.remove_finalizer(addon).await?;
+            }
+            (false, false) => {
+                let all = finalizer::added(&addon.finalizers);
+                self.set_metadata(addon, "finalizers", json!(all)).await?;
+            }
+            _ if addon.meta.pause_ends.is_some_and(|end| end <= now) => {
+                self.set_metadata(addon, "annotations", json!(pause::lifted()))
+                    .await?;
+            }
+            _ => {
+                self.wake_at(addon.meta.pause_ends);
+                self.wake_at(addon.meta.deleted_at.and(now.checked_add(RECHECK).ok()));
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Deleting a CRD marks its objects as deleted too, and that must remove nothing.
+    async fn is_detaching(&mut self, addon: &Addon) -> Result<bool, client::Error> {
+        if self
+            .removal_checked
+            .is_some_and(|at| at.elapsed() < RECHECK)
+        {
+            return Ok(false);
+        }
+        let is_detaching =
+            deletion_guard::is_addon_detaching(&self.ctx.client, &addon.name).await?;
+        self.removal_checked = (!is_detaching).then(Instant::now);
+        Ok(is_detaching)
+    }
+
+    pub(super) async fn remove_finalizer(&mut self, addon: &Addon) -> Result<(), Problem> {
+        let others = finalizer::without(&addon.finalizers);
+        self.set_metadata(addon, "finalizers", json!(others)).await
+    }
+
+    async fn set_metadata(
+        &mut self,
+        addon: &Addon,
+        field: &str,
+        value: Value,
+    ) -> Result<(), Problem> {
+        let patch =
+            json!({"metadata": {"resourceVersion": addon.meta.version.to_string(), field: value}});
+        self.write_addon(Request::merge_patch(paths::addon_path(&self.name), &patch).metadata())
+            .await
+    }
+
+    pub(super) async fn write_status(
+        &mut self,
+        addon: &Addon,
+        status: AddonStatus,
+    ) -> Result<(), Problem> {
+        let gist = |status: &AddonStatus| {
+            let conditions: Vec<_> = status
+                .conditions
+                .iter()
+                .map(|it| (it.status, it.reason.clone()))
+                .collect();
+            (
+                status.observed_generation,
+                conditions,
+                status.pauses.clone(),
+                status.held_removals.clone(),
+            )
+        };
+        if status == addon.status {
+            return Ok(());
+        }
+        if gist(&status) == gist(&addon.status) && self.written.1.elapsed() < STATUS_INTERVAL {
+            self.wake_at(Timestamp::now().checked_add(STATUS_INTERVAL).ok());
+            return Ok(());
+        }
+        self.write_addon(status_request(addon, &status)).await
+    }
+
+    async fn write_addon(&mut self, call: Request) -> Result<(), Problem> {
+        match self.ctx.client.send::<Meta>(call).await {
+            Ok(answer) => self.written = (version_of(&answer.metadata), Instant::now()),
+            Err(error) if error.is_conflict() || error.is_not_found() => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}
+
+/// Says in the status what keeps the hub from acting at all.
+pub(super) async fn report_failure(ctx: &AddonContext, addon: &Addon, error: Problem) {
+    let before = &addon.status;
+    let history = History {
+        revisions: before.revisions.clone(),
+        retried: before.retried.clone(),
+        warnings: before.warnings.clone(),
+        ..History::default()
+    };
+    let now = Timestamp::now();
+    let targets = select(&ctx.cache, addon, None, &mut Observations::new(), now).render_targets;
+    let summary = Summary::Stalled(error.reason, error.message);
+    let mut status = status::finish(before.clone(), &summary, addon, &history, &targets, now);
+    status.undo.clone_from(&before.undo);
+    if status != *before {
+        drop(ctx.client.run(status_request(addon, &status)).await);
+    }
+}
+
+fn status_request(addon: &Addon, status: &AddonStatus) -> Request {
+    Request::set(
+        format!("{}/status", paths::addon_path(&addon.name)),
+        &addon.meta.version.to_string(),
+        "status",
+        status,
+    )
+    .metadata()
+}

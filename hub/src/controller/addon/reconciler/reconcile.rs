@@ -1,0 +1,189 @@
+//! One reconcile of an Addon: select clusters, plan, store the history, write status, write works.
+
+use std::{collections::HashSet, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use pennant_api::{Problem, addon::AddonStatus};
+use pennant_runtime::{
+    client,
+    client::{Meta, Request},
+    lease::LeaseGuard,
+    paths,
+    watch::version_of,
+};
+use tokio::time::Instant;
+
+use super::AddonReconciler;
+use crate::{
+    controller::addon::{
+        rollout::{History, PlanInput, Policy, Summary, ValidatedSpec, plan, status},
+        select::{Selection, select},
+        write::WorkWrite,
+    },
+    model::Addon,
+};
+
+/// A pass reads every cluster. After one that had nothing to do, the next waits this long for each.
+const IDLE_INTERVAL: Duration = Duration::from_micros(150);
+
+impl AddonReconciler {
+    pub(super) async fn reconcile(
+        &mut self,
+        addon: &Addon,
+        lease_guard: &LeaseGuard,
+    ) -> Result<(), Problem> {
+        let now = Timestamp::now();
+        self.renders.collect_finished();
+        if addon.meta.version < self.written.0 || self.reconcile_metadata(addon, now).await? {
+            return Ok(());
+        }
+        let validated = ValidatedSpec::read(addon.spec.as_deref());
+        let spec = validated.as_ref().ok();
+        if !self.sync_history(addon, spec.is_some(), now).await? {
+            return Ok(());
+        }
+        let mut selection = select(&self.ctx.cache, addon, spec, &mut self.observations, now);
+        if !self.ctx.cache.is_synced() {
+            self.wake.notify_one();
+            return Ok(());
+        }
+        let policy = match &validated {
+            Ok(spec) => &spec.policy,
+            Err(_) if addon.meta.deleting => {
+                let own = addon.spec.as_deref().and_then(|it| Policy::read(it).ok());
+                &own.unwrap_or_else(Policy::all_at_once)
+            }
+            Err(summary) => {
+                self.renders.keep_only(&HashSet::new());
+                let (history, targets) = (&self.store.history, &selection.render_targets);
+                let status = AddonStatus::default();
+                let status = status::finish(status, summary, addon, history, targets, now);
+                return self.write_status(addon, status).await;
+            }
+        };
+        if addon.meta.deleting && selection.targets.is_empty() {
+            self.store.discard(&self.ctx).await?;
+            return self.remove_finalizer(addon).await;
+        }
+
+        let mut history = self.store.history.clone();
+        if history.retry(&addon.retry, now) {
+            self.observations.clear();
+            selection = select(&self.ctx.cache, addon, spec, &mut self.observations, now);
+            self.renders.retry_now();
+        }
+        for (target, render_target) in selection.targets.iter_mut().zip(&selection.render_targets) {
+            self.renders.retry_if_ready(&target.name, render_target);
+            target.render_error = self.renders.render_error(&target.name, history.latest());
+        }
+        if let Some(spec) = spec {
+            let retry_at = self
+                .patch_checks
+                .update(spec, &history, &mut selection, now);
+            self.wake_at(retry_at);
+        }
+        let input = PlanInput {
+            policy,
+            now,
+            leading_since: self.leading_since,
+            promote: &addon.promote,
+            approve: &addon.approve,
+            deleting: addon.meta.deleting,
+        };
+        self.roll_out(addon, &input, &selection, history, lease_guard)
+            .await
+    }
+
+    /// Stores lost records again, and records a new spec. Returns false if the cached Addon is stale.
+    async fn sync_history(
+        &mut self,
+        addon: &Addon,
+        is_valid: bool,
+        now: Timestamp,
+    ) -> Result<bool, Problem> {
+        if addon.meta.deleting {
+            return Ok(true);
+        }
+        let ctx = &*self.ctx;
+        let lost = ctx.content_store.record_losses();
+        if lost != self.restored {
+            self.store.restore_records(ctx).await?;
+            self.restored = lost;
+        }
+        let recorded = Some((addon.meta.identity(), ctx.content_store.losses()));
+        if let Some(spec) = addon.spec.as_ref().filter(|_| self.recorded != recorded) {
+            if !self.is_current(addon).await? {
+                return Ok(false);
+            }
+            self.store.record_change(ctx, spec, is_valid, now).await?;
+            self.store.restore_revisions(ctx).await?;
+            self.recorded = recorded;
+            self.renders.retry_now();
+        }
+        Ok(true)
+    }
+
+    /// Plans the next step, and carries it out. The history is stored before any work is written.
+    async fn roll_out(
+        &mut self,
+        addon: &Addon,
+        input: &PlanInput<'_>,
+        selection: &Selection,
+        mut history: History,
+        lease_guard: &LeaseGuard,
+    ) -> Result<(), Problem> {
+        let Selection {
+            targets,
+            render_targets,
+        } = selection;
+        let mut plan = plan::plan(input, targets, &mut history);
+        self.wake_at(plan.wake);
+        let (writes, settled) = self.dispatch(addon, selection, &plan).await;
+        for (_, write) in &writes {
+            if let WorkWrite::Spec(prepared) = write
+                && prepared.provenance.revision == history.latest()
+            {
+                prepared.warnings.iter().for_each(|it| history.warn(it));
+            }
+        }
+        if settled && writes.is_empty() {
+            self.idle_until = Instant::now() + IDLE_INTERVAL * render_targets.len() as u32;
+        }
+
+        let moved = history != self.store.history;
+        if (moved || !writes.is_empty())
+            && !(self.is_current(addon).await? && lease_guard.is_held())
+        {
+            self.wake_at([input.now + SignedDuration::from_secs(1)]);
+            return Ok(());
+        }
+        if moved {
+            if let (None, Some(cause)) = (&self.store.history.halt, &history.halt) {
+                tracing::warn!(revision = history.number(), cause, "rollout halted");
+            }
+            self.store.save(&self.ctx, history).await?;
+        }
+
+        self.add_obstacles(selection, &mut plan);
+        let history = &self.store.history;
+        let (status, summary) = status::progress(&self.name, input, targets, history, &plan);
+        // A work that has yet to be checked may turn out to be wrong.
+        if settled || !matches!(summary, Summary::Ready(..)) {
+            let status =
+                status::finish(status, &summary, addon, history, render_targets, input.now);
+            self.write_status(addon, status).await?;
+        }
+        self.write_works(addon, selection, writes).await;
+        Ok(())
+    }
+
+    /// Whether the cache shows the Addon as it is. A stale spec would be taken for a new revision.
+    async fn is_current(&self, addon: &Addon) -> Result<bool, client::Error> {
+        let live: Option<Meta> = self
+            .ctx
+            .client
+            .find(Request::get(paths::addon_path(&self.name)).metadata())
+            .await?;
+        Ok(live.is_some_and(|live| version_of(&live.metadata) == addon.meta.version))
+    }
+}

@@ -1,0 +1,36 @@
+//! What a plan goes by, besides the clusters and the history.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::policy::Policy;
+
+/// Longer than an agent's longest wait between attempts to connect. Until then, what a new leader
+/// finds in a status may be out of date.
+const GRACE: SignedDuration = SignedDuration::from_secs(30);
+
+pub struct PlanInput<'a> {
+    pub policy: &'a Policy,
+    pub now: Timestamp,
+    /// When this process began to lead, or got its API server back.
+    pub leading_since: Timestamp,
+    /// The value of `pennant.dev/promote`.
+    pub promote: &'a str,
+    /// The value of `pennant.dev/approve`.
+    pub approve: &'a str,
+    /// The Addon is being deleted.
+    pub deleting: bool,
+}
+
+impl PlanInput<'_> {
+    /// When a period that began at `since` ends. One that began under another leader ends only
+    /// once the agents have had time to report.
+    pub fn end_of(&self, since: Timestamp, period: SignedDuration) -> Timestamp {
+        let add = |time: Timestamp, by| time.checked_add(by).unwrap_or(Timestamp::MAX);
+        let earliest = if since < self.leading_since {
+            add(self.leading_since, GRACE.min(self.policy.deadline))
+        } else {
+            since
+        };
+        add(since, period).max(earliest)
+    }
+}

@@ -1,0 +1,186 @@
+//! Which clusters are updated or lose the Addon next, within `maxConcurrency`.
+
+use super::{Planner, state::TargetState};
+use crate::controller::addon::rollout::target::{Health, Phase, RolloutTarget};
+
+/// What a cluster's work should be. A work that is so already needs no write.
+#[derive(Clone, Debug, PartialEq)]
+pub enum TargetAction {
+    Revision(String),
+    Empty,
+    Delete,
+}
+
+impl TargetAction {
+    /// Whether it is more than keeping the work as it is.
+    pub fn changes(&self, target: &RolloutTarget) -> bool {
+        let phase = target.work().map(|work| work.phase);
+        match self {
+            Self::Revision(revision) => target.work_at(revision).is_none(),
+            Self::Empty => phase != Some(Phase::Emptied),
+            Self::Delete => phase != Some(Phase::Deleting),
+        }
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn plan_removals(&mut self) {
+        let deselected = || {
+            (self.targets.iter().zip(&self.plan.states).enumerate())
+                .filter(|(_, (target, _))| target.stage.is_none())
+        };
+        let busy = deselected().filter(|(_, (_, state))| {
+            matches!(state, TargetState::Removing(_) | TargetState::Failed(..))
+        });
+        let mut free_slots = self.free_slots().saturating_sub(busy.count());
+        let mut actions = Vec::new();
+        for (n, (target, state)) in deselected() {
+            let Some(work) = target.work() else { continue };
+            let action = match (state, work.phase) {
+                (TargetState::Paused, _) => continue,
+                (_, Phase::Deleting) => TargetAction::Delete,
+                _ if !work.attached => TargetAction::Delete,
+                (_, Phase::Emptied) if work.health == Health::Ready || self.input.deleting => {
+                    TargetAction::Delete
+                }
+                (_, Phase::Emptied) => TargetAction::Empty,
+                (TargetState::Queued, Phase::Live)
+                    if free_slots > 0
+                        && (self.input.deleting || self.history.removals.allows(&target.name)) =>
+                {
+                    free_slots -= 1;
+                    // An empty list waits at the agent for a pause that the hub has not heard of.
+                    if self.input.deleting {
+                        TargetAction::Delete
+                    } else {
+                        TargetAction::Empty
+                    }
+                }
+                _ => continue,
+            };
+            actions.push((n, action));
+        }
+        for (n, action) in actions {
+            self.plan.actions[n] = Some(action);
+        }
+    }
+
+    pub(super) fn plan_updates(&mut self) {
+        let (targets, latest) = (self.targets, self.history.latest().to_owned());
+        let halted = self.history.halt.is_some();
+        let open = !halted && (!self.is_rolling() || self.is_within_budget());
+        let all_render = self.count(|state| matches!(state, TargetState::Unrenderable(_))) == 0;
+        let good = self
+            .history
+            .good
+            .clone()
+            .filter(|good| halted || *good != latest);
+        let rollback = self
+            .history
+            .fallback()
+            .filter(|_| halted && self.input.policy.rolls_back())
+            .map(str::to_owned);
+
+        let (mut free_slots, mut newcomer_slots) = self.update_slots(good.as_ref());
+
+        let mut order: Vec<(usize, usize)> = targets
+            .iter()
+            .enumerate()
+            .filter_map(|(n, target)| Some((target.stage?, n)))
+            .collect();
+        order.sort_unstable();
+        for (stage, n) in order {
+            let (target, state) = (&targets[n], &self.plan.states[n]);
+            let its_turn = open && self.plan.stage.is_none_or(|current| stage <= current);
+            // An emptied work that has not let go of its objects yet still counts as its revision.
+            let running = target.work().filter(|work| {
+                work.phase == Phase::Live
+                    || (work.phase == Phase::Emptied && work.health != Health::Ready)
+            });
+            let revision = match (state, running, &rollback) {
+                // This goes ahead under a pause too, or the resume would remove everything.
+                (_, Some(work), _)
+                    if work.phase == Phase::Emptied
+                        && self.history.find(&work.revision).is_some() =>
+                {
+                    &work.revision
+                }
+                // A resume would first apply the work as it is, and not what the diff has shown.
+                // Its agent writes nothing yet, so the work need not wait its turn.
+                (TargetState::Paused, ..) if target.in_review && !halted => &latest,
+                (TargetState::Paused, Some(_), Some(good)) if target.in_review => good,
+                (TargetState::Paused | TargetState::Blocked(_), ..) => continue,
+                (_, Some(_), Some(good)) => good,
+                _ if target.render_error.is_some() => continue,
+                (TargetState::Queued, ..) if its_turn && free_slots > 0 => {
+                    free_slots -= 1;
+                    &latest
+                }
+                (_, Some(work), _)
+                    if work.revision == latest
+                        || (all_render && self.history.find(&work.revision).is_some()) =>
+                {
+                    &work.revision
+                }
+                (TargetState::Queued, None, _) if !its_turn && newcomer_slots > 0 => {
+                    let Some(good) = &good else { continue };
+                    newcomer_slots -= 1;
+                    good
+                }
+                _ => continue,
+            };
+            self.plan.actions[n] = Some(TargetAction::Revision(revision.clone()));
+        }
+    }
+
+    /// How many clusters may start on the latest revision, and how many new ones on `good`.
+    fn update_slots(&mut self, good: Option<&String>) -> (usize, usize) {
+        let targets = self.targets;
+        let (mut free_slots, mut newcomer_slots) = (
+            self.free_slots(),
+            self.input.policy.concurrency(targets.len()),
+        );
+        for (n, target) in targets.iter().enumerate() {
+            let Some(work) = target.work() else { continue };
+            // A removal that is stuck must not keep a fix from the others for ever.
+            let removing = matches!(self.plan.states[n], TargetState::Removing(_))
+                && !self.is_late(work.since);
+            if removing
+                || (self.plan.states[n] == TargetState::Queued && self.plan.actions[n].is_some())
+            {
+                free_slots = free_slots.saturating_sub(1);
+            }
+            let settling = self.plan.states[n] == TargetState::Queued
+                && matches!(work.health, Health::Progressing(_));
+            if settling && Some(&work.revision) == good && !self.is_late(work.since) {
+                newcomer_slots = newcomer_slots.saturating_sub(1);
+            }
+        }
+        (free_slots, newcomer_slots)
+    }
+
+    fn free_slots(&self) -> usize {
+        let taken =
+            self.targets
+                .iter()
+                .zip(&self.plan.states)
+                .filter(|(target, state)| match state {
+                    TargetState::RemovalHeld => self.is_undecided(target),
+                    TargetState::Updating(_) => true,
+                    TargetState::Paused | TargetState::Offline | TargetState::Blocked(_) => {
+                        target.stage.is_some() && self.is_undecided(target)
+                    }
+                    _ => false,
+                });
+        (self.input.policy.concurrency(self.targets.len())).saturating_sub(taken.count())
+    }
+
+    /// Whether it has got the latest revision and has yet to show that it works. Pausing a cluster
+    /// to debug that revision must not send it on to the next.
+    fn is_undecided(&self, target: &RolloutTarget) -> bool {
+        let work = target
+            .work_at(self.history.latest())
+            .filter(|work| self.is_under_test(work) && !target.in_review);
+        work.is_some_and(|work| work.health != Health::Ready || (target.paused && work.is_drifted))
+    }
+}

@@ -1,0 +1,163 @@
+//! Where each cluster stands with the latest revision.
+
+use pennant_api::{Problem, Reason};
+
+use super::Planner;
+use crate::controller::addon::rollout::target::{
+    CurrentWork, Health, Phase, RolloutTarget, WorkPresence,
+};
+
+/// A crash loop is Ready now and then, which can start the deadline anew each time.
+const MAX_FLAPS: u32 = 3;
+
+/// Where a cluster stands with the latest revision, the most pressing first.
+#[derive(Clone, Debug, PartialEq)]
+pub enum TargetState {
+    /// It is no longer selected, and its removal waits for approval.
+    RemovalHeld,
+    Failed(Reason, String),
+    Unrenderable(Problem),
+    Blocked(Problem),
+    Updating(String),
+    Removing(String),
+    Paused,
+    Offline,
+    Queued,
+    Ready,
+}
+
+impl TargetState {
+    /// For a cluster whose render has no result.
+    pub fn of_render_error(render_error: &Problem, online: bool) -> Self {
+        match render_error.reason {
+            _ if !render_error.is_waiting() => Self::Unrenderable(render_error.clone()),
+            _ if !online => Self::Offline,
+            // It keeps its slot and holds its stage, as a work that waits for a dependency does.
+            Reason::DependencyNotReady => Self::Updating(render_error.message.clone()),
+            _ => Self::Blocked(render_error.clone()),
+        }
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn assess_all(&mut self) {
+        let targets = self.targets;
+        let assess = |target: &RolloutTarget| {
+            if target.stage.is_some() {
+                self.assess(target)
+            } else {
+                self.assess_deselected(target)
+            }
+        };
+        self.plan.states = targets.iter().map(assess).collect();
+    }
+
+    fn assess(&mut self, target: &RolloutTarget) -> TargetState {
+        match (&target.presence, &target.render_error) {
+            (WorkPresence::Blocked(why), _) => return TargetState::Blocked(why.clone()),
+            (
+                WorkPresence::Present(CurrentWork {
+                    phase: Phase::Deleting,
+                    ..
+                }),
+                _,
+            ) => {
+                return TargetState::Blocked(Problem::clipped(
+                    Reason::Deleting,
+                    "its work is being deleted, and will be made again",
+                ));
+            }
+            _ if target.paused => return TargetState::Paused,
+            (_, Some(render_error)) => {
+                let missing = target
+                    .missing
+                    .as_ref()
+                    .filter(|_| render_error.reason == Reason::DependencyNotReady);
+                return match missing.filter(|it| self.has_passed(it.stalls_at())) {
+                    Some(missing) => {
+                        TargetState::Failed(Reason::DependencyMissing, missing.message())
+                    }
+                    None => TargetState::of_render_error(render_error, target.online),
+                };
+            }
+            _ => {}
+        }
+        let Some(work) = target.work_at(self.history.latest()) else {
+            return if target.online || !self.input.policy.is_gradual() {
+                TargetState::Queued
+            } else {
+                TargetState::Offline
+            };
+        };
+        self.assess_updated(target, work)
+    }
+
+    /// The state of a cluster whose work has the latest revision.
+    fn assess_updated(&mut self, target: &RolloutTarget, work: &CurrentWork) -> TargetState {
+        let is_under_test = self.is_under_test(work);
+        let (since, waiting) = match &work.health {
+            Health::Ready if !is_under_test => return TargetState::Ready,
+            _ if !is_under_test && !target.online => return TargetState::Offline,
+            Health::Stalled(why) | Health::Progressing(why) | Health::Waiting(why)
+                if !is_under_test && self.is_rolling() =>
+            {
+                return TargetState::Blocked(Problem::clipped(Reason::NotReady, why));
+            }
+            Health::Progressing(what) if is_under_test && work.flaps >= MAX_FLAPS => {
+                return TargetState::Failed(
+                    Reason::Flapping,
+                    format!("it has stopped being Ready {} times: {what}", work.flaps),
+                );
+            }
+            Health::Stalled(why) => return TargetState::Failed(Reason::Stalled, why.clone()),
+            Health::Waiting(what) if target.online => return TargetState::Updating(what.clone()),
+            // The update may be what has cut its network, so it keeps its slot.
+            _ if !target.online => {
+                let since = if work.health == Health::Ready {
+                    target.online_changed_at.max(work.since)
+                } else {
+                    work.since
+                };
+                (since, "its agent has gone silent")
+            }
+            Health::Progressing(what) | Health::Waiting(what) => (work.since, what.as_str()),
+            Health::Ready => return TargetState::Ready,
+        };
+        match self.is_late(since.max(self.history.attempt)) {
+            true => TargetState::Failed(
+                Reason::DeadlineExceeded,
+                format!(
+                    "not Ready within {:#}: {waiting}",
+                    self.input.policy.deadline
+                ),
+            ),
+            false => TargetState::Updating(waiting.to_owned()),
+        }
+    }
+
+    fn assess_deselected(&mut self, target: &RolloutTarget) -> TargetState {
+        let Some(work) = target.work() else {
+            return TargetState::Ready;
+        };
+        let started =
+            work.phase == Phase::Deleting || (work.phase == Phase::Emptied && !self.input.deleting);
+        match &work.health {
+            _ if !self.input.deleting && self.history.removals.holds(&target.name) => {
+                TargetState::RemovalHeld
+            }
+            _ if target.paused && !self.input.deleting && work.phase != Phase::Deleting => {
+                TargetState::Paused
+            }
+            _ if !started && !target.online && work.attached && self.input.policy.is_gradual() => {
+                TargetState::Offline
+            }
+            _ if !started => TargetState::Queued,
+            Health::Stalled(why) => TargetState::Failed(Reason::RemovalStalled, why.clone()),
+            _ if !target.online && self.is_late(work.since) => TargetState::Offline,
+            Health::Progressing(what) | Health::Waiting(what) => {
+                TargetState::Removing(what.clone())
+            }
+            Health::Ready => TargetState::Removing(String::new()),
+        }
+    }
+}

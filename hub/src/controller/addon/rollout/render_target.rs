@@ -1,0 +1,107 @@
+//! One cluster, as an Addon's renders and writes see it.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use pennant_api::{
+    Reason, condition, condition::STALLED, digest::Digest, instance::Instance, pause::Pause,
+};
+use pennant_render::Facts;
+
+use crate::{
+    model::{Addon, Cluster, ReleaseState, RenderAnnotations},
+    plan::dependency,
+    work_spec::Spec,
+};
+
+/// What renders and writes go by.
+#[derive(Clone)]
+pub struct RenderTarget {
+    /// `None` once the ManagedCluster is gone.
+    pub facts: Option<(Arc<Facts>, Digest)>,
+    pub cluster_version: u64,
+    pub cluster_uid: String,
+    /// Two agents have the identity of its work's instance.
+    pub has_identity_conflict: bool,
+    /// Whether the default instance has joined.
+    pub enrolled: bool,
+    pub work: Option<GeneratedWork>,
+    /// Changes when a render that waits for an agent or a dependency may be able to go on.
+    pub wait_digest: u64,
+}
+
+impl RenderTarget {
+    pub fn read(addon: &Addon, cluster: &Cluster) -> Self {
+        let (managed, work) = (cluster.live_managed(), cluster.works.get(&addon.name));
+        let generated = work.and_then(|work| Some((work, work.provenance.as_ref()?)));
+        Self {
+            facts: managed.map(|managed| (managed.facts.clone(), managed.facts_digest)),
+            cluster_version: managed.map_or(0, |managed| managed.meta.version),
+            cluster_uid: managed
+                .map(|managed| managed.meta.uid.clone())
+                .unwrap_or_default(),
+            has_identity_conflict: work
+                .is_some_and(|work| cluster.conflict(&work.instance).is_some()),
+            enrolled: managed.is_some_and(|it| {
+                it.spec
+                    .enrolled_keys
+                    .iter()
+                    .any(|key| key.instance.is_default())
+            }),
+            work: generated.map(|(work, provenance)| GeneratedWork {
+                version: work.meta.version,
+                provenance: provenance.clone(),
+                has_annotations: work.has_annotations,
+                instance: work.instance.clone(),
+                digest: work.generated(),
+                spec: work.spec.clone(),
+                deleting: work.meta.deleting,
+                attached: work.has_finalizer(),
+                acknowledged: work.status.pauses.clone(),
+                release: ReleaseState::of(work),
+                lacks_content: condition::holds(&work.status.conditions, STALLED)
+                    .is_some_and(|stalled| stalled.reason == Reason::ContentUnavailable),
+            }),
+            wait_digest: wait_digest(addon, cluster),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct GeneratedWork {
+    pub version: u64,
+    pub provenance: RenderAnnotations,
+    pub has_annotations: bool,
+    pub instance: Instance,
+    /// Of all that an Addon decides.
+    pub digest: String,
+    pub spec: Arc<Spec>,
+    pub deleting: bool,
+    pub attached: bool,
+    pub acknowledged: Vec<Pause>,
+    pub release: ReleaseState,
+    /// The hub could not read its stored content.
+    pub lacks_content: bool,
+}
+
+impl GeneratedWork {
+    /// Nobody has edited it by hand.
+    pub fn is_intact(&self) -> bool {
+        self.provenance.spec == self.digest
+    }
+}
+
+fn wait_digest(addon: &Addon, cluster: &Cluster) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for entry in cluster
+        .live_managed()
+        .iter()
+        .flat_map(|it| &it.status.instances)
+    {
+        (entry.connected, entry.stream.as_ref().map(|it| it.number)).hash(&mut hasher);
+    }
+    dependency::first_unready(cluster, addon.dependencies()).hash(&mut hasher);
+    hasher.finish()
+}

@@ -1,0 +1,83 @@
+//! A Secret in the hub's namespace whose writes are guarded by its resourceVersion.
+
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use pennant_api::names;
+use pennant_runtime::{
+    client,
+    client::{Meta, Request},
+    content, paths,
+};
+use serde_json::json;
+
+use super::context::AddonContext;
+
+pub const HISTORY_KEY: &str = "history";
+
+pub const RENDER_KEY: &str = "render";
+
+/// One Secret with one value, as it was last read or written.
+pub struct VersionedSecret {
+    pub name: String,
+    key: &'static str,
+    /// `None` until the Secret exists.
+    pub version: Option<String>,
+}
+
+impl VersionedSecret {
+    pub async fn open(
+        ctx: &AddonContext,
+        name: String,
+        key: &'static str,
+    ) -> Result<(Self, Option<Vec<u8>>), client::Error> {
+        let found: Option<Secret> = ctx
+            .client
+            .find(Request::get(paths::secret_path(&ctx.namespace, &name)))
+            .await?;
+        let (version, data) = found
+            .map(|secret| (secret.metadata.resource_version, secret.data))
+            .unwrap_or_default();
+        Ok((
+            Self { name, key, version },
+            data.and_then(|mut data| data.remove(key))
+                .map(|bytes| bytes.0),
+        ))
+    }
+
+    /// Gets 409 if someone else has written it meanwhile. One that has been deleted is made again.
+    pub async fn put(
+        &mut self,
+        ctx: &AddonContext,
+        addon: &str,
+        bytes: Vec<u8>,
+    ) -> Result<(), client::Error> {
+        let mut secret = json!({
+            "metadata": {
+                "name": self.name,
+                "resourceVersion": self.version,
+                "labels": {content::LABEL: content::RENDERED, names::ADDON_LABEL: addon},
+            },
+            "type": format!("pennant.dev/{}", self.key),
+            "data": {self.key: ByteString(bytes)},
+        });
+        let mut written: Option<Meta> = None;
+        if self.version.is_some() {
+            let call = Request::replace(paths::secret_path(&ctx.namespace, &self.name), &secret);
+            written = ctx.client.find(call.metadata()).await?;
+        }
+        let written = match written {
+            Some(written) => written,
+            None => {
+                secret["metadata"]["resourceVersion"].take();
+                let call = Request::create(paths::secrets_path(&ctx.namespace), &secret);
+                ctx.client.send(call.metadata()).await?
+            }
+        };
+        self.version = written.metadata.resource_version;
+        Ok(())
+    }
+
+    pub async fn is_deleted(&self, ctx: &AddonContext) -> Result<bool, client::Error> {
+        let read = Request::get(paths::secret_path(&ctx.namespace, &self.name)).metadata();
+        Ok(self.version.is_some() && ctx.client.find::<Meta>(read).await?.is_none())
+    }
+}

@@ -1,0 +1,12 @@
+//! The counts of events that the metrics report.
+
+use pennant_runtime::metrics::Counter;
+
+#[derive(Default)]
+pub struct Counters {
+    pub enrolments: Counter,
+    pub renewals: Counter,
+    pub bad_tokens: Counter,
+    pub bad_keys: Counter,
+    pub over_limit: Counter,
+}

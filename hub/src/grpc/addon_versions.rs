@@ -1,0 +1,38 @@
+//! The Addons' resourceVersions by an uncached read, which streams that open together share.
+
+use std::sync::Arc;
+
+use pennant_runtime::{
+    client,
+    client::{Client, Meta, Request},
+    paths,
+    watch::version_of,
+};
+use tokio::{sync::Mutex, time::Instant};
+
+type Versions = Arc<[(String, u64)]>;
+
+/// The last uncached reading of the Addons and when it began, so that streams can share one.
+#[derive(Default)]
+pub struct AddonVersions(Mutex<Option<(Instant, Versions)>>);
+
+impl AddonVersions {
+    pub async fn since(&self, client: &Client, time: Instant) -> Result<Versions, client::Error> {
+        let mut last = self.0.lock().await;
+        if let Some((_, versions)) = last.as_ref().filter(|(began, _)| *began > time) {
+            return Ok(versions.clone());
+        }
+        let began = Instant::now();
+        let all = client.metadata(Request::get(paths::ADDONS)).await?;
+        let version = |Meta { metadata }| {
+            (
+                metadata.name.clone().unwrap_or_default(),
+                version_of(&metadata),
+            )
+        };
+        Ok(last
+            .insert((began, all.into_iter().map(version).collect()))
+            .1
+            .clone())
+    }
+}

@@ -1,0 +1,14 @@
+//! Who is at the other end of a connection.
+
+use std::net::SocketAddr;
+
+use pennant_proto::tls::Subject;
+use rustls::pki_types::CertificateDer;
+
+/// Who is calling. Each request carries it.
+#[derive(Clone)]
+pub struct Caller {
+    pub address: SocketAddr,
+    /// From the hub's CA, and perhaps expired.
+    pub certificate: Option<(Subject, CertificateDer<'static>)>,
+}

@@ -1,0 +1,171 @@
+//! All that the hub knows of one cluster: its ManagedCluster, its works and its agents' streams.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use pennant_api::{
+    cluster::{ClusterSpec, ClusterStatus, Conflict, ManagedCluster, Stream},
+    digest::Digest,
+    instance::Instance,
+    names,
+    pause::{Pause, Scope},
+};
+use pennant_render::Facts;
+use pennant_runtime::watch::RawObject;
+
+use super::{
+    addon::AddonPauses,
+    connection::{AgentReport, Connection, Unplanned},
+    meta::Meta,
+    work::Work,
+};
+
+#[derive(Debug, Default)]
+pub struct Cluster {
+    pub managed: Option<CachedCluster>,
+    /// Set while the namespace of this name is labelled as the cluster's.
+    pub namespace: Option<Namespace>,
+    /// Why the hub could not make that namespace, and when to try again.
+    pub namespace_problem: Option<(String, Timestamp)>,
+    /// Boxed, since the map takes room for eleven at a time.
+    pub works: BTreeMap<String, Box<Work>>,
+    /// The streams that this replica serves.
+    pub connections: BTreeMap<Instance, Connection>,
+    /// One entry for each stream that this replica is opening.
+    pub opening: Vec<Instance>,
+    /// The claims of replicas that the leader has found dead.
+    pub stale_claims: BTreeMap<Instance, Stream>,
+    /// The Addons that are paused, by name. Every cluster has the same map.
+    pub addon_pauses: Arc<BTreeMap<String, AddonPauses>>,
+    /// The works whose chores have to be looked at again.
+    pub dirty: BTreeSet<String>,
+}
+
+impl Cluster {
+    pub fn is_unused(&self) -> bool {
+        self.managed.is_none()
+            && self.namespace.is_none()
+            && self.works.is_empty()
+            && self.connections.is_empty()
+            && self.opening.is_empty()
+    }
+
+    /// The ManagedCluster, unless it is being deleted.
+    pub fn live_managed(&self) -> Option<&CachedCluster> {
+        self.managed
+            .as_ref()
+            .filter(|managed| !managed.meta.deleting)
+    }
+
+    /// The stream that has claimed an instance, on whichever replica.
+    pub fn stream(&self, instance: &Instance) -> Option<&Stream> {
+        self.live_managed()?.status.stream(instance)
+    }
+
+    pub fn conflict(&self, instance: &Instance) -> Option<&Conflict> {
+        let managed = self.live_managed()?;
+        managed.spec.conflict(&managed.status, instance)
+    }
+
+    /// The instances that have a key.
+    pub fn instances(&self) -> BTreeSet<&Instance> {
+        (self.live_managed().map(|managed| managed.spec.instances())).unwrap_or_default()
+    }
+
+    /// The stream of the instance that is to run a work, if this replica serves it.
+    pub fn connection_for(&self, work: &Work) -> Option<&Connection> {
+        self.connections.get(&work.instance)
+    }
+
+    pub fn mark_all_dirty(&mut self) {
+        self.dirty.extend(self.works.keys().cloned());
+    }
+
+    /// Has the next plan of each stream look at one work, or at all of them.
+    pub fn replan(&mut self, work: Option<&str>) {
+        for connection in self.connections.values_mut() {
+            match work {
+                Some(work) => connection.unplanned.add(work),
+                None => connection.unplanned = Unplanned::All,
+            }
+        }
+    }
+
+    /// The pauses that bear on a work, in force or not.
+    pub fn pauses<'a>(
+        &'a self,
+        name: &str,
+        work: &'a Work,
+    ) -> impl Iterator<Item = &'a Pause> + use<'a> {
+        let own = self
+            .managed
+            .as_ref()
+            .and_then(|managed| managed.meta.pause.as_ref());
+        let addon = self
+            .addon_pauses(name, work)
+            .and_then(|pauses| pauses.own.as_ref());
+        work.meta.pause.iter().chain(own).chain(addon)
+    }
+
+    /// A hand-written work is not the Addon's, whatever its name.
+    pub fn addon_pauses(&self, name: &str, work: &Work) -> Option<&AddonPauses> {
+        self.addon_pauses
+            .get(name)
+            .filter(|_| work.provenance.is_some())
+    }
+
+    /// The agent's answer to the latest order for this work.
+    pub fn report(&self, name: &str, work: &Work) -> Option<&AgentReport> {
+        let sent = self.connection_for(work)?.sent.get(name)?;
+        sent.report
+            .as_ref()
+            .filter(|_| sent.work.as_ref() == Some(&work.meta.identity()))
+    }
+}
+
+#[derive(Debug)]
+pub struct Namespace {
+    pub terminating: bool,
+    pub listing: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct CachedCluster {
+    pub facts: Arc<Facts>,
+    pub facts_digest: Digest,
+    pub meta: Meta,
+    pub labelled: bool,
+    pub spec: ClusterSpec,
+    pub status: ClusterStatus,
+}
+
+impl CachedCluster {
+    pub fn read(object: &RawObject<ManagedCluster>, listing: u64, before: Option<Self>) -> Self {
+        let metadata = &object.metadata;
+        let label = metadata
+            .labels
+            .as_ref()
+            .and_then(|all| all.get(names::NAME_LABEL));
+        let (spec, status) = (
+            serde_json::from_str(object.spec_text()).unwrap_or_default(),
+            object.status(),
+        );
+        let facts = Facts::of(metadata, &spec, &status);
+        Self {
+            facts_digest: Digest::of(serde_json::json!(facts).to_string().as_bytes()),
+            facts: Arc::new(facts),
+            meta: Meta::read(
+                metadata,
+                Scope::ManagedCluster,
+                listing,
+                before.map(|b| b.meta),
+            ),
+            labelled: label == metadata.name.as_ref(),
+            spec,
+            status,
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! An agent's stream: what it has been sent, and what it has reported.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use pennant_api::{digest::Digest, limits, options::Patch, status::WorkStatus};
+use pennant_proto::{
+    blob::Packed,
+    v1::{answer::Part, hub_message::Message},
+};
+use pennant_runtime::content::ContentDigest;
+use tokio::sync::{mpsc, oneshot};
+
+/// The stream of one of the cluster's agents.
+#[derive(Debug, Default)]
+pub struct Connection {
+    /// As in its claim.
+    pub number: i64,
+    pub agent_version: String,
+    pub apis: Option<ApiList>,
+    pub serial: u64,
+    /// Whether a checkpoint has followed the last order.
+    pub checkpointed: bool,
+    /// The order that the agent holds for each work, or will once it has read the stream.
+    pub sent: BTreeMap<String, SentOrder>,
+    pub unplanned: Unplanned,
+    /// The works that cannot be ordered until they change. No checkpoint is sent meanwhile.
+    pub held_back: BTreeSet<String>,
+    /// When the agent last reported on any work.
+    pub last_report_at: Timestamp,
+    /// For people's questions.
+    pub query_sender: Option<QuerySender>,
+}
+
+/// The works whose orders may be out of date, so that one change does not cost a look at them all.
+#[derive(Debug, Default)]
+pub enum Unplanned {
+    #[default]
+    All,
+    Only(BTreeSet<String>),
+}
+
+impl Unplanned {
+    pub fn add(&mut self, work: &str) {
+        match self {
+            Self::Only(names) if names.len() < limits::CLUSTER_WORKS => {
+                names.insert(work.to_owned());
+            }
+            _ => *self = Self::All,
+        }
+    }
+}
+
+/// What the cluster serves, as its agent last said.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ApiList {
+    pub kubernetes_version: String,
+    pub address: ContentDigest,
+    /// The compressed list, until it is stored.
+    pub unstored: Option<Bytes>,
+}
+
+#[derive(Debug, Default)]
+pub struct SentOrder {
+    pub digest: Bytes,
+    pub serial: u64,
+    /// The UID and generation that the order is for, once the hub has matched it to a work.
+    pub work: Option<(String, i64)>,
+    pub bundle: Option<Arc<Packed>>,
+    pub report: Option<AgentReport>,
+    /// The patches, made on the cluster, that came with the answer.
+    pub kept_patches: Vec<Patch>,
+}
+
+impl SentOrder {
+    pub fn is(&self, digest: &Digest) -> bool {
+        self.digest == digest.0[..]
+    }
+}
+
+#[derive(Debug)]
+pub enum AgentReport {
+    /// A [`WorkStatus`] as JSON, which takes a fifth of the memory.
+    Status(Box<[u8]>),
+    Forgotten,
+}
+
+impl AgentReport {
+    pub fn of(status: &WorkStatus) -> Self {
+        Self::Status(
+            serde_json::to_vec(status)
+                .unwrap_or_default()
+                .as_slice()
+                .into(),
+        )
+    }
+
+    pub fn status(&self) -> Option<WorkStatus> {
+        match self {
+            Self::Status(json) => serde_json::from_slice(json).ok(),
+            Self::Forgotten => None,
+        }
+    }
+}
+
+/// A message for the agent, and where its answer goes. Without that, the query is over.
+pub struct QueryRequest {
+    pub id: u64,
+    pub message: Message,
+    pub reply: Option<oneshot::Sender<Part>>,
+}
+
+/// The way into a session. It holds at most two turns for each request that is being answered.
+pub type QuerySender = mpsc::UnboundedSender<Box<QueryRequest>>;

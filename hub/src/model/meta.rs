@@ -1,0 +1,62 @@
+//! The metadata of a cached object.
+
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use pennant_api::{
+    pause,
+    pause::{Pause, Scope},
+};
+use pennant_runtime::watch::version_of;
+
+/// The metadata that the hub uses, and the state of its own writes.
+#[derive(Debug, Default)]
+pub struct Meta {
+    pub uid: String,
+    pub version: u64,
+    pub generation: i64,
+    pub created: Timestamp,
+    pub deleting: bool,
+    pub deleted_at: Option<Timestamp>,
+    pub pause: Option<Pause>,
+    pub paused_at: Option<Timestamp>,
+    pub pause_ends: Option<Timestamp>,
+    /// The listing that last showed the object.
+    pub listing: u64,
+    /// A write on top of `version` has been sent, so the next must wait for the watch.
+    pub written: bool,
+    /// The pauses that such a write acknowledges, in case it has landed.
+    pub acknowledging: Vec<Pause>,
+}
+
+impl Meta {
+    pub fn read(metadata: &ObjectMeta, scope: Scope, listing: u64, before: Option<Self>) -> Self {
+        let version = version_of(metadata);
+        let before = before
+            .filter(|before| before.version == version)
+            .unwrap_or_default();
+        Self {
+            uid: metadata.uid.clone().unwrap_or_default(),
+            version,
+            generation: metadata.generation.unwrap_or_default(),
+            created: metadata
+                .creation_timestamp
+                .as_ref()
+                .map(|time| time.0)
+                .unwrap_or_default(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            deleted_at: metadata.deletion_timestamp.as_ref().map(|time| time.0),
+            pause: Pause::read(scope, metadata.annotations.as_ref()),
+            paused_at: Pause::read_dated(scope, metadata).and_then(|pause| {
+                let made = metadata.creation_timestamp.as_ref().map(|time| time.0);
+                pause.since.and_then(|since| since.parse().ok()).or(made)
+            }),
+            pause_ends: pause::end(metadata.annotations.as_ref()),
+            listing,
+            ..before
+        }
+    }
+
+    pub fn identity(&self) -> (String, i64) {
+        (self.uid.clone(), self.generation)
+    }
+}
