@@ -1,14 +1,13 @@
 //! Reads from a ManagedCluster whether its agents are connected.
 
 use pennant_api::{cluster::ManagedCluster, condition, instance::Instance};
-use pennant_runtime::paths;
 
 use super::ClusterClient;
 
 impl ClusterClient {
     /// False also for someone who may not read the ManagedCluster.
     pub async fn is_offline(&self, cluster: &str, instance: Option<&Instance>) -> bool {
-        let found = self.find(paths::cluster_path(cluster)).await;
+        let found = self.find_cluster(cluster).await;
         found.is_ok_and(|cluster| cluster.is_some_and(|cluster| is_offline(&cluster, instance)))
     }
 }

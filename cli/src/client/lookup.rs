@@ -12,7 +12,7 @@ use super::{ClusterClient, work::Work};
 
 impl ClusterClient {
     /// Asks whether the most similar name in a collection was meant.
-    pub async fn suggest(&self, collection: String, name: &str) -> Option<String> {
+    pub async fn suggest(&self, collection: &str, name: &str) -> Option<String> {
         let all: Vec<Meta> = self
             .api
             .list(Request::get(collection).metadata_list())
@@ -28,49 +28,45 @@ impl ClusterClient {
     /// Reads one object, or fails with a suggestion or else with `advice`.
     pub async fn named<T: DeserializeOwned>(
         &self,
-        collection: String,
+        collection: &str,
         name: &str,
-        what: String,
-        advice: String,
+        what: &str,
+        advice: &str,
     ) -> Result<T> {
-        match self
-            .find(format!("{collection}/{}", paths::escape(name)))
-            .await?
-        {
-            Some(found) => Ok(found),
-            None => bail!(
-                "there is no {what}; {}",
-                self.suggest(collection, name).await.unwrap_or(advice)
-            ),
+        let path = format!("{collection}/{}", paths::escape(name));
+        if let Some(found) = self.find(path).await? {
+            return Ok(found);
         }
+        let hint = self.suggest(collection, name).await;
+        bail!("there is no {what}; {}", hint.as_deref().unwrap_or(advice))
     }
 
     pub async fn clusters(&self) -> Result<Vec<ManagedCluster>> {
         self.list(Request::get(paths::CLUSTERS)).await
     }
 
+    pub async fn find_cluster(&self, name: &str) -> Result<Option<ManagedCluster>> {
+        self.find(paths::cluster_path(name)).await
+    }
+
     pub async fn cluster(&self, name: &str) -> Result<ManagedCluster> {
         let advice =
             format!("`pennant cluster list` lists them, and `pennant token create {name}` adds it");
-        self.named(
-            paths::CLUSTERS.to_owned(),
-            name,
-            format!("cluster {name}"),
-            advice,
-        )
-        .await
+        let what = format!("cluster {name}");
+        self.named(paths::CLUSTERS, name, &what, &advice).await
+    }
+
+    pub async fn works(&self, cluster: &str) -> Result<Vec<Work>> {
+        self.list(Request::get(paths::works_path(cluster))).await
     }
 
     pub async fn work(&self, cluster: &str, name: &str) -> Result<Work> {
         let advice = format!("`pennant status --cluster {cluster}` lists them");
-        let found = self
-            .named(
-                paths::works_path(cluster),
-                name,
-                format!("work {name} on {cluster}"),
-                advice,
-            )
-            .await;
+        let (works, what) = (
+            paths::works_path(cluster),
+            format!("work {name} on {cluster}"),
+        );
+        let found = self.named(&works, name, &what, &advice).await;
         // It may be the cluster's name that is mistyped.
         if found.is_err()
             && matches!(
@@ -84,13 +80,8 @@ impl ClusterClient {
     }
 
     pub async fn addon(&self, name: &str) -> Result<Addon> {
-        self.named(
-            paths::ADDONS.to_owned(),
-            name,
-            format!("Addon {name}"),
-            "`pennant status` lists them".to_owned(),
-        )
-        .await
+        let (what, advice) = (format!("Addon {name}"), "`pennant status` lists them");
+        self.named(paths::ADDONS, name, &what, advice).await
     }
 }
 

@@ -84,6 +84,14 @@ impl ClusterClient {
             .map_err(|error| self.explain(error))
     }
 
+    /// Returns `None` on a conflict.
+    pub async fn try_send<T: DeserializeOwned>(&self, request: Request) -> Result<Option<T>> {
+        match self.api.send(request).await {
+            Err(error) if error.is_conflict() => Ok(None),
+            other => other.map(Some).map_err(|error| self.explain(error)),
+        }
+    }
+
     pub async fn find<T: DeserializeOwned>(&self, path: String) -> Result<Option<T>> {
         match self.api.send(Request::get(path)).await {
             Err(error) if error.is_not_found() && !error.is_unserved() => Ok(None),

@@ -3,9 +3,7 @@
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
 use jiff::SignedDuration;
-use pennant_api::{
-    addon::Addon, cluster::ManagedCluster, condition, condition::STALLED, text, text::duration,
-};
+use pennant_api::{addon::Addon, condition, condition::STALLED, text, text::duration};
 use pennant_runtime::paths;
 use serde_json::json;
 
@@ -51,9 +49,7 @@ pub struct RemoveArgs {
 pub async fn run(hub: &ClusterClient, args: &RemoveArgs) -> Result<()> {
     match &args.cluster {
         Some(cluster) => {
-            let record = hub
-                .find::<ManagedCluster>(paths::cluster_path(cluster))
-                .await;
+            let record = hub.find_cluster(cluster).await;
             let status = record
                 .ok()
                 .flatten()

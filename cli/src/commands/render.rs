@@ -44,12 +44,11 @@ pub struct RenderArgs {
 }
 
 pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
-    let (addon, cluster) = (
-        hub.addon(&args.name).await?,
-        hub.cluster(&args.cluster).await?,
-    );
-    let status = cluster.status.unwrap_or_default();
-    let facts = Facts::of(&cluster.metadata, &cluster.spec, &status);
+    let (name, cluster) = (&args.name, &args.cluster);
+    let addon = hub.addon(name).await?;
+    let record = hub.cluster(cluster).await?;
+    let status = record.status.unwrap_or_default();
+    let facts = Facts::of(&record.metadata, &record.spec, &status);
     let selector = addon
         .spec
         .cluster_selector
@@ -58,41 +57,32 @@ pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
         .transpose()?;
     if !selector.is_some_and(|selector| selector.matches(&facts.labels)) {
         output::note(&format!(
-            "The Addon does not select {}; this is what it would get.",
-            args.cluster
+            "The Addon does not select {cluster}; this is what it would get."
         ));
     }
     let renderer = hub.renderer();
     let (digest, template) = match args.revision {
         Some(number) => {
             let digest = &find_revision(&addon, number)?.digest;
-            (Some(digest), renderer.revision(&args.name, digest).await?)
+            (Some(digest), renderer.revision(name, digest).await?)
         }
         None => {
             let latest = current_status(&addon).and_then(|status| status.revisions.last());
             (latest.map(|it| &it.digest), addon.spec.recipe.clone())
         }
     };
-    let inputs = renderer.inputs(&args.name, &template, &facts).await?;
+    let inputs = renderer.inputs(name, &template, &facts).await?;
     let inputs = inputs.with_context(|| {
-        format!(
-            "the Addon has no source for {}, so that cluster is left as it is",
-            args.cluster
-        )
+        format!("the Addon has no source for {cluster}, so that cluster is left as it is")
     })?;
     let instance = status.instance(&layers::instance(&template, &facts.labels));
-    let agent = Agent::new(
-        hub.api.clone(),
-        &inputs,
-        instance.is_some_and(|it| it.connected),
-    );
+    let is_online = instance.is_some_and(|it| it.connected);
+    let agent = Agent::new(hub.api.clone(), &inputs, is_online);
     let rendered = match inputs.choice.origin {
         Origin::Literal(workload) => renderer.literal(&inputs, workload).await?,
         Origin::Template(text) => renderer.template(&inputs, text, &agent).await?,
         Origin::Chart(spec) => {
-            let work: Option<Work> = hub
-                .find(paths::work_path(&args.cluster, &args.name))
-                .await?;
+            let work: Option<Work> = hub.find(paths::work_path(cluster, name)).await?;
             let context = ChartContext {
                 release: inputs.release(spec, work.as_ref().map_or(1, |it| revision(it, digest))),
                 capabilities: renderer
@@ -107,7 +97,6 @@ pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
     for warning in &rendered.warnings {
         output::note(&format!("warning: {}", printable(warning)));
     }
-    let is_online = instance.is_some_and(|it| it.connected);
     warn_of_patches(hub, &addon, &template, digest, &facts, is_online).await;
     let shown = rendered.shown();
     if shown.is_empty() {

@@ -39,10 +39,8 @@ pub struct UninstallHubArgs {
 }
 
 pub async fn run(connection: &Connection, args: &UninstallHubArgs) -> Result<()> {
-    let (hub, removal) = (
-        Installation::connect(connection, Side::Hub).await?,
-        &args.removal,
-    );
+    let hub = Installation::connect(connection, Side::Hub).await?;
+    let removal = &args.removal;
     if args.finalizers_only {
         leases::wait_until_stopped(&hub, removal.timeout).await?;
         remove_finalizers(&hub, removal.timeout).await?;
@@ -167,10 +165,8 @@ async fn remove_finalizers(hub: &Installation, timeout: SignedDuration) -> Resul
                 }
             }
         }
-        Ok(match held {
-            0 => Progress::Done(()),
-            _ => Progress::Waiting(format!("lifting {}", text::count(held, "finalizer"))),
-        })
+        let what = format!("lifting {}", text::count(held, "finalizer"));
+        Ok(Progress::done_if(held == 0, what))
     })
     .await
 }

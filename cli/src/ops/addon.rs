@@ -60,10 +60,8 @@ pub async fn change_spec(
         .into_iter()
         .filter(|field| before[field] != after[field])
         .flat_map(|field| client::assign(&format!("/spec/{field}"), after[field].clone()));
-    let (path, generation) = (
-        paths::addon_path(&addon.name_any()),
-        addon.metadata.generation,
-    );
+    let path = paths::addon_path(&addon.name_any());
+    let generation = addon.metadata.generation;
     let guard = json!({"op": "test", "path": "/metadata/generation", "value": generation});
     let request = Request::json_patch(&path, [guard].into_iter().chain(changes));
     let error = match hub.api.send(options(request)).await {

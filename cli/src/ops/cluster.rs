@@ -8,10 +8,7 @@ use serde_json::json;
 
 use crate::{
     client::{ClusterClient, Work, has_finalizer},
-    ops::{
-        target::Target,
-        wait::{Progress, wait_for},
-    },
+    ops::wait::{Progress, wait_for},
 };
 
 /// Deletes a ManagedCluster and its works, with or without a running hub. A work is deleted only
@@ -39,10 +36,8 @@ pub async fn forget(hub: &ClusterClient, name: &str, timeout: SignedDuration) ->
                 }
             }
         }
-        Ok(match left.len() {
-            0 => Progress::Done(()),
-            some => Progress::Waiting(format!("deleting {}", text::count(some, "work"))),
-        })
+        let what = format!("deleting {}", text::count(left.len(), "work"));
+        Ok(Progress::done_if(left.is_empty(), what))
     })
     .await
 }
@@ -52,7 +47,7 @@ pub async fn own_works(hub: &ClusterClient, name: &str) -> Result<Vec<Work>> {
     let namespace: Option<Meta> = hub.find(paths::namespace_path(name)).await?;
     match namespace {
         Some(found) if pennant_api::cluster::is_cluster_namespace(&found.metadata) => {
-            Target::Cluster(name.to_owned()).works(hub).await
+            hub.works(name).await
         }
         _ => Ok(Vec::new()),
     }

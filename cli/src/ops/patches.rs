@@ -42,17 +42,9 @@ async fn change(
             .resource_version
             .as_deref()
             .unwrap_or_default();
-        match client
-            .api
-            .send(Request::guarded_patch(
-                target.path(name),
-                version,
-                operations(&work),
-            ))
-            .await
-        {
-            Err(error) if error.is_conflict() => {}
-            other => return other.map_err(|error| client.explain(error)),
+        let request = Request::guarded_patch(target.path(name), version, operations(&work));
+        if let Some(changed) = client.try_send(request).await? {
+            return Ok(changed);
         }
     }
     bail!("{name} keeps changing; try again")

@@ -97,9 +97,7 @@ pub async fn remove_work(
         let orphan = json!({"metadata": {"uid": uid}, "spec": {"deleteOption": {"propagationPolicy": "Orphan"}}});
         hub.merge_patch(&path, &orphan).await?;
     }
-    let record = hub
-        .find::<ManagedCluster>(paths::cluster_path(cluster))
-        .await;
+    let record = hub.find_cluster(cluster).await;
     let detached =
         record.is_ok_and(|record| record.is_none_or(|record| record.spec.enrolled_keys.is_empty()));
     let deleted: DeleteResponse = hub

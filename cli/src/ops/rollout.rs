@@ -31,10 +31,8 @@ pub async fn follow(
 ) -> Result<()> {
     let say = |text: &str| output::print_or_note(to_stderr, text);
     let addon = show_progress(hub, name, timeout, to_stderr).await?;
-    let (status, message) = (
-        current_status(&addon).cloned().unwrap_or_default(),
-        progress_message(&addon),
-    );
+    let status = current_status(&addon).cloned().unwrap_or_default();
+    let message = progress_message(&addon);
     let ready =
         condition::find(&status.conditions, READY).map(|ready| (ready.status, &ready.reason));
     for warning in &status.warnings {
@@ -106,10 +104,8 @@ async fn show_progress(
         {
             break addon;
         }
-        let (percent, message) = (
-            status.map_or(0, |status| status.counts.percent),
-            printable(&progress_message(&addon)),
-        );
+        let percent = status.map_or(0, |status| status.counts.percent);
+        let message = printable(&progress_message(&addon));
         let line = format!("{percent:>3}% {message}");
         if !bar.is_hidden() {
             bar.set_position(percent.unsigned_abs());

@@ -134,11 +134,9 @@ impl Target {
         if let Self::Cluster(cluster) = self {
             return client.work(cluster, name).await;
         }
-        let (what, advice) = (
-            format!("work {name} on this cluster"),
-            "`pennant status --local` lists them".to_owned(),
-        );
-        client.named(self.collection(), name, what, advice).await
+        let what = format!("work {name} on this cluster");
+        let advice = "`pennant status --local` lists them";
+        client.named(&self.collection(), name, &what, advice).await
     }
 
     pub async fn works(&self, client: &ClusterClient) -> Result<Vec<Work>> {

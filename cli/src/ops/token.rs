@@ -8,6 +8,7 @@ use pennant_api::{
     token::{Record, Token},
 };
 use pennant_runtime::{client::Request, cluster_namespace::claim_namespace, paths};
+use serde::de::IgnoredAny;
 
 use crate::{client::ClusterClient, ops::ca::wait_for_ca, output};
 
@@ -18,7 +19,7 @@ pub async fn issue(
     expires: Timestamp,
     replaces: bool,
 ) -> Result<Token> {
-    let existing: Option<ManagedCluster> = hub.find(paths::cluster_path(name)).await?;
+    let existing = hub.find_cluster(name).await?;
     if existing
         .as_ref()
         .is_some_and(|cluster| cluster.metadata.deletion_timestamp.is_some())
@@ -31,14 +32,9 @@ pub async fn issue(
         .map_err(|error| hub.explain(error))??;
     if existing.is_none() {
         let cluster = ManagedCluster::new(name, ClusterSpec::default());
-        match hub
-            .api
-            .run(Request::create(paths::CLUSTERS, &cluster))
-            .await
-        {
-            Err(error) if !error.is_conflict() => return Err(hub.explain(error)),
-            Err(_) => {}
-            Ok(()) => output::note(&format!("Created the ManagedCluster {name}.")),
+        let request = Request::create(paths::CLUSTERS, &cluster);
+        if hub.try_send::<IgnoredAny>(request).await?.is_some() {
+            output::note(&format!("Created the ManagedCluster {name}."));
         }
     }
 
@@ -48,16 +44,9 @@ pub async fn issue(
     };
     let mut record = Record::new(&token, name, expires);
     record.replaces = replaces;
-    let secret = record.to_secret(metadata);
-    let stored = hub
-        .api
-        .run(Request::create(
-            paths::secrets_path(&hub.namespace),
-            &secret,
-        ))
-        .await;
-    stored
-        .map_err(|error| hub.explain(error))
-        .context("cannot store the token")?;
+    let secrets = paths::secrets_path(&hub.namespace);
+    let request = Request::create(secrets, &record.to_secret(metadata));
+    let stored = hub.send::<IgnoredAny>(request).await;
+    stored.context("cannot store the token")?;
     Ok(token)
 }

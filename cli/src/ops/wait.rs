@@ -45,3 +45,12 @@ pub async fn wait_for<T>(
         interval = SLOWEST_POLL.min(interval * 3 / 2);
     }
 }
+
+impl Progress<()> {
+    pub fn done_if(is_done: bool, waiting_for: impl Into<String>) -> Self {
+        match is_done {
+            true => Self::Done(()),
+            false => Self::Waiting(waiting_for.into()),
+        }
+    }
+}

@@ -115,7 +115,7 @@ pub async fn run(connection: &Connection, args: &JoinArgs) -> Result<()> {
         None => find_hub(&hub, &agent, settings.host_network).await?,
     };
 
-    let record = identity::find_cluster(&hub, name).await?;
+    let record = identity::read_cluster(&hub, name).await?;
     let mut objects = Vec::new();
     if let Some(token) = token_if_needed(&hub, &agent, record.as_ref(), args).await? {
         settings.token_id = Some(token.id.clone());
@@ -167,16 +167,14 @@ async fn connection_progress(
         return Ok(Progress::Waiting(problem));
     }
     let identity = Identity::read(agent).await?;
-    let record = identity::find_cluster(hub, name).await?;
+    let record = identity::read_cluster(hub, name).await?;
     let connected = identity.zip(record).is_some_and(|(identity, record)| {
         identity.is_listed_in(&record)
             && instance_is_connected(&record, &agent.instance)
             && old_stream.is_none_or(|old| stream(&record, agent) != Some(old))
     });
-    Ok(match connected {
-        true => Progress::Done(()),
-        false => Progress::Waiting(format!("the agent has not connected to {url}")),
-    })
+    let what = format!("the agent has not connected to {url}");
+    Ok(Progress::done_if(connected, what))
 }
 
 async fn token_if_needed(

@@ -13,7 +13,7 @@ use pennant_runtime::{
 use serde_json::json;
 
 use crate::{
-    client::{Work, is_connected},
+    client::is_connected,
     flags::{Connection, label},
     ops::{
         cluster,
@@ -56,7 +56,7 @@ pub async fn run(connection: &Connection, args: &LeaveArgs) -> Result<()> {
         "there is no agent at {url}; check --context, or run `pennant cluster remove {name}` for the hub's part alone"
     );
     let record = own_record(&hub, &agent, name).await?;
-    let listed = identity::find_cluster(&hub, name).await?;
+    let listed = identity::read_cluster(&hub, name).await?;
     if let Some(listed) =
         listed.filter(|it| it.spec.instances().iter().any(|it| **it != agent.instance))
     {
@@ -173,7 +173,7 @@ async fn remove_instance(
         "the instance {instance} of {name} is not at {}; check --context, or name one of {others} with --instance",
         agent.api.url()
     );
-    let works: Vec<Work> = hub.list(Request::get(paths::works_path(name))).await?;
+    let works = hub.works(name).await?;
     let held: Vec<String> = (works.iter().filter(|work| work.instance() == *instance))
         .map(|work| work.name().to_owned())
         .collect();
@@ -229,7 +229,7 @@ async fn own_record(
             agent.api.url()
         );
     }
-    Ok(identity::find_cluster(hub, name).await?.filter(|record| {
+    Ok(identity::read_cluster(hub, name).await?.filter(|record| {
         record.spec.enrolled_keys.is_empty() || identity.is_some_and(|it| it.is_listed_in(record))
     }))
 }
@@ -265,13 +265,11 @@ async fn remove_workloads(
     purge::works(hub, &[&paused], args.removal.timeout).await?;
     wait_for(args.removal.timeout, async || {
         let left = applied_works(agent).await?;
-        Ok(match left.is_empty() {
-            true => Progress::Done(()),
-            false => Progress::Waiting(format!(
-                "the agent still has {}; run this again",
-                text::first_of(&left)
-            )),
-        })
+        let what = format!(
+            "the agent still has {}; run this again",
+            text::first_of(&left)
+        );
+        Ok(Progress::done_if(left.is_empty(), what))
     })
     .await
 }

@@ -3,8 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use jiff::SignedDuration;
-use pennant_api::{cluster::ManagedCluster, text, text::duration};
-use pennant_runtime::paths;
+use pennant_api::{text, text::duration};
 
 use crate::{
     client::ClusterClient,
@@ -69,7 +68,7 @@ async fn remove_orphans(hub: &ClusterClient, args: &RemoveClusterArgs) -> Result
 
 async fn detach(hub: &ClusterClient, args: &RemoveClusterArgs) -> Result<()> {
     let name = &args.cluster;
-    let cluster: Option<ManagedCluster> = hub.find(paths::cluster_path(name)).await?;
+    let cluster = hub.find_cluster(name).await?;
     let works = cluster::own_works(hub, name).await?;
     if cluster.is_none() && works.is_empty() {
         return hub.cluster(name).await.map(drop);

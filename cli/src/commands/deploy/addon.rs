@@ -149,10 +149,7 @@ async fn write(
             }
             None => {
                 let request = Request::create(paths::ADDONS, &Addon::new(name, spec));
-                match hub.api.send(request.dry_run(dry_run)).await {
-                    Err(error) if error.is_conflict() => None,
-                    other => Some(other.map_err(|error| hub.explain(error))?),
-                }
+                hub.try_send(request.dry_run(dry_run)).await?
             }
         };
         if let Some(after) = after {

@@ -26,13 +26,11 @@ pub struct Chart {
 
 impl Chart {
     pub fn read(reference: &str, args: &DeployArgs) -> Result<Self> {
-        let (mut helm, mut archive) = (
-            Helm {
-                version: args.version.clone(),
-                ..Helm::default()
-            },
-            None,
-        );
+        let mut helm = Helm {
+            version: args.version.clone(),
+            ..Helm::default()
+        };
+        let mut archive = None;
         match reference
             .split_once("://")
             .map(|(_, rest)| rest.trim_end_matches('/').rsplit_once('/'))

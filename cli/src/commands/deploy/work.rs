@@ -82,8 +82,7 @@ pub async fn deploy(
         .await
     {
         output::note(&format!(
-            "The agent of {} is offline; it will catch up when it is back.",
-            cluster
+            "The agent of {cluster} is offline; it will catch up when it is back."
         ));
     }
     if args.wait {
@@ -114,9 +113,8 @@ async fn write(
         let request = match &before {
             Some(before) if before.metadata.deletion_timestamp.is_some() => {
                 bail!(
-                    "{} is being removed from {}; deploy it again once it is gone",
-                    args.name,
-                    cluster
+                    "{} is being removed from {cluster}; deploy it again once it is gone",
+                    args.name
                 );
             }
             Some(before) if before.is_generated() && before.own_pause().is_none() => {
@@ -135,9 +133,11 @@ async fn write(
                 Request::create(paths::works_path(cluster), &work)
             }
         };
-        let work: ManifestWork = match hub.api.send(request.dry_run(dry_run)).await {
-            Err(error) if error.is_conflict() => continue,
-            other => other.map_err(|error| hub.explain(error))?,
+        let Some(work) = hub
+            .try_send::<ManifestWork>(request.dry_run(dry_run))
+            .await?
+        else {
+            continue;
         };
         let verb = match before {
             None => "created",
@@ -228,9 +228,8 @@ async fn wait(
         };
         if let Some(stalled) = condition::holds(conditions, STALLED).filter(lasts) {
             bail!(
-                "{} has stalled on {}: {}",
+                "{} has stalled on {cluster}: {}",
                 args.name,
-                cluster,
                 stalled.message
             );
         }

@@ -133,7 +133,7 @@ async fn read_hub_records(
         _ => None,
     };
     let cluster = match &credentials.identity {
-        Some(identity) => identity::find_cluster(hub, &identity.cluster).await?,
+        Some(identity) => identity::read_cluster(hub, &identity.cluster).await?,
         None => None,
     };
     Ok(HubRecords { ca, cluster, token })

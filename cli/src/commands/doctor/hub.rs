@@ -82,9 +82,7 @@ async fn policies(hub: &Installation) -> Result<Finding> {
             Some(_) => "refuses nothing",
             None => "is missing",
         };
-        let [kind, name] = [&wanted["kind"], &wanted["metadata"]["name"]]
-            .map(|it| it.as_str().unwrap_or_default());
-        lacking.push(format!("the {kind} {name} {state}"));
+        lacking.push(format!("{} {state}", objects::describe(&wanted)));
     }
     Ok(match lacking.is_empty() {
         true => {

@@ -28,7 +28,7 @@ pub async fn check(server: &Installation, report: &mut DoctorReport) -> Result<b
     if !is_too_old {
         report.add("crds", crds(server).await)?;
         report.add("running", running(server).await)?;
-        report.add("rbac", rights(server).await)?;
+        report.add("rbac", rbac(server).await)?;
         report.add("clock", clocks(server).await)?;
     }
     Ok(!is_too_old)
@@ -144,7 +144,7 @@ fn required_access(rules: &Value, namespace: &str) -> Vec<Value> {
     all
 }
 
-async fn rights(server: &Installation) -> Result<Finding> {
+async fn rbac(server: &Installation) -> Result<Finding> {
     let deployment = server.deployment().await?.unwrap_or_default();
     let Some(account) = deployment["spec"]["template"]["spec"]["serviceAccountName"].as_str()
     else {

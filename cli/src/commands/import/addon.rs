@@ -295,28 +295,7 @@ fn sources(
     draft: &mut Draft,
 ) {
     let all = || std::iter::once(base).chain(layers.iter().map(|(_, layer)| layer));
-    let (mut templates, mut targets) = (BTreeMap::new(), WorkloadIds::default());
-    for entry in all().filter_map(|layer| layer.template) {
-        let template = (templates.entry(&entry.name))
-            .or_insert_with(|| Template::read(catalog, entry, &draft.name));
-        template.add_targets(&mut targets);
-        if template.work.manifests.is_empty()
-            && base.template.is_some_and(|it| it.name != entry.name)
-        {
-            let text = "has no manifests, and its clusters would get those of the addon's default template";
-            catalog.location(entry).fault(text);
-        }
-        // An Addon has one set of these: those of its first template.
-        let options = draft
-            .spec
-            .entry("work")
-            .or_insert(template.work.options.clone().into());
-        let differs = options.as_object() != Some(&template.work.options);
-        if differs {
-            catalog.location(entry).at("spec.agentSpec").lost("its deleteOption, manifestConfigs or executor differ from those of the addon's first template");
-        }
-        draft.must_start_paused |= differs || template.work.must_start_paused;
-    }
+    let (templates, targets) = read_templates(catalog, base, all(), draft);
     let mut configs: BTreeMap<String, Config> = BTreeMap::new();
     for (name, entries) in all().filter_map(|layer| layer.config_name().zip(layer.configs.as_ref()))
     {
@@ -361,6 +340,38 @@ fn sources(
         "overrides",
         (!overrides.is_empty()).then(|| json!(overrides)),
     );
+}
+
+/// Reads each template once, and sets `work` from the first.
+fn read_templates<'l, 'c: 'l>(
+    catalog: &Catalog,
+    base: &Layer,
+    layers: impl Iterator<Item = &'l Layer<'c>>,
+    draft: &mut Draft,
+) -> (BTreeMap<&'c String, Template>, WorkloadIds) {
+    let (mut templates, mut targets) = (BTreeMap::new(), WorkloadIds::default());
+    for entry in layers.filter_map(|layer| layer.template) {
+        let template = (templates.entry(&entry.name))
+            .or_insert_with(|| Template::read(catalog, entry, &draft.name));
+        template.add_targets(&mut targets);
+        if template.work.manifests.is_empty()
+            && base.template.is_some_and(|it| it.name != entry.name)
+        {
+            let text = "has no manifests, and its clusters would get those of the addon's default template";
+            catalog.location(entry).fault(text);
+        }
+        // An Addon has one set of these: those of its first template.
+        let options = draft
+            .spec
+            .entry("work")
+            .or_insert(template.work.options.clone().into());
+        let differs = options.as_object() != Some(&template.work.options);
+        if differs {
+            catalog.location(entry).at("spec.agentSpec").lost("its deleteOption, manifestConfigs or executor differ from those of the addon's first template");
+        }
+        draft.must_start_paused |= differs || template.work.must_start_paused;
+    }
+    (templates, targets)
 }
 
 fn fill_variables(config: &mut Config, name: &str, template: &Template, location: &Location) {

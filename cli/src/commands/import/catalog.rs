@@ -10,6 +10,7 @@ use super::{
     fields::{Field, Location},
     report::{ImportReport, Level},
 };
+use crate::ops::json::text_at;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct OcmKind {
@@ -104,16 +105,10 @@ impl<'r> Catalog<'r> {
     pub fn new(input: Vec<Manifest>, report: &'r ImportReport) -> Result<Self> {
         let mut entries: BTreeMap<_, BTreeMap<_, Entry>> = BTreeMap::new();
         for Manifest { place, object } in input {
-            let text = |pointer| {
-                (object.pointer(pointer).and_then(Value::as_str))
-                    .unwrap_or_default()
-                    .to_owned()
-            };
-            let (kind, name, mut namespace) = (
-                text("/kind"),
-                text("/metadata/name"),
-                text("/metadata/namespace"),
-            );
+            let text = |pointer| text_at(&object, pointer).to_owned();
+            let kind = text("/kind");
+            let name = text("/metadata/name");
+            let mut namespace = text("/metadata/namespace");
             let mut label = describe(&kind, &namespace, &name);
             if !place.is_empty() {
                 label += &format!(" ({place})");
@@ -142,10 +137,8 @@ impl<'r> Catalog<'r> {
             if !kind.namespaced {
                 namespace.clear();
             }
-            let (key, all) = (
-                (name.clone(), namespace.clone()),
-                entries.entry(kind.name).or_default(),
-            );
+            let key = (name.clone(), namespace.clone());
+            let all = entries.entry(kind.name).or_default();
             match all.get(&key) {
                 Some(first) if first.object == object => {}
                 Some(first) => bail!("{label} differs from {}; give only one", first.label),
@@ -210,7 +203,7 @@ impl<'r> Catalog<'r> {
     /// Its metadata and its spec, without what the servers wrote there.
     pub fn open(&self, entry: &Entry) -> (Field<'r>, Field<'r>) {
         entry.opened.set(true);
-        let mut object = self.location(entry).holding(entry.object.clone());
+        let mut object = self.location(entry).field_of(entry.object.clone());
         for key in ["apiVersion", "kind", "status"] {
             object.take(key).into_value();
         }

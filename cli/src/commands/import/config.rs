@@ -83,10 +83,8 @@ pub fn read(catalog: &Catalog, entries: &[&Entry], targets: &WorkloadIds) -> Con
 }
 
 fn variable(mut variable: Field) -> (String, Value) {
-    let (name, value) = (
-        variable.take("name").name(),
-        variable.take("value").text().unwrap_or_default(),
-    );
+    let name = variable.take("name").name();
+    let value = variable.take("value").text().unwrap_or_default();
     if !template::is_variable(&name) {
         variable
             .location

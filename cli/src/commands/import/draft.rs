@@ -77,7 +77,7 @@ impl Draft {
         self.metadata["name"] = self.name.into();
         let spec = location
             .at(&format!("as Pennant's {}, spec", self.kind))
-            .holding(self.spec.into());
+            .field_of(self.spec.into());
         let spec = schema::filter_by_schema(spec, schema::spec_of(self.kind));
         let object = json!({"apiVersion": "pennant.dev/v1", "kind": self.kind, "metadata": self.metadata, "spec": spec});
         match object.to_string().len() {

@@ -44,7 +44,7 @@ impl<'r> Location<'r> {
         self.remark(Level::Fault, text);
     }
 
-    pub fn holding(self, value: Value) -> Field<'r> {
+    pub fn field_of(self, value: Value) -> Field<'r> {
         Field {
             location: self,
             value,
@@ -82,7 +82,7 @@ impl<'r> Field<'r> {
     pub fn take(&mut self, key: &str) -> Field<'r> {
         self.check(Value::is_object, "a map");
         let value = self.value.as_object_mut().and_then(|map| map.remove(key));
-        self.location.at(key).holding(value.unwrap_or_default())
+        self.location.at(key).field_of(value.unwrap_or_default())
     }
 
     /// All of it, for a caller that passes it on unchanged.
@@ -118,7 +118,7 @@ impl<'r> Field<'r> {
         let Some(Value::Array(items)) = self.typed(Value::is_array, "a list") else {
             return Vec::new();
         };
-        let item = |(n, value)| location.item(n).holding(value);
+        let item = |(n, value)| location.item(n).field_of(value);
         items.into_iter().enumerate().map(item).collect()
     }
 
@@ -128,7 +128,7 @@ impl<'r> Field<'r> {
             return Vec::new();
         };
         let entry = |(key, value): (String, Value)| {
-            let field = location.then(&format!("[{key}]")).holding(value);
+            let field = location.then(&format!("[{key}]")).field_of(value);
             (key, field)
         };
         map.into_iter().map(entry).collect()

@@ -51,10 +51,8 @@ pub async fn run(connection: &Connection, args: &PauseArgs) -> Result<()> {
             acknowledged(client, subject, pause).await
         })
         .await?;
-        let (label, end) = (
-            subject.label(),
-            pause.until.as_deref().unwrap_or("you resume"),
-        );
+        let label = subject.label();
+        let end = pause.until.as_deref().unwrap_or("you resume");
         output::print(&match subject {
             _ if args.render_only => format!(
                 "Paused the rendering of {label} until {end}. Edits to the ManifestWork are delivered; edits to live objects are still undone."
@@ -126,17 +124,10 @@ async fn acknowledged(
     if ours.is_render_only() {
         // Any pause stops the rendering.
         let paused = condition::find(&state.conditions, PAUSED);
-        return Ok(
-            match paused.filter(|paused| {
-                paused.reason == Reason::RenderOnly || paused.status != false.into()
-            }) {
-                Some(_) => Progress::Done(()),
-                None => Progress::Waiting(
-                    "the pause is set, but the hub has not acknowledged it; is it running?"
-                        .to_owned(),
-                ),
-            },
-        );
+        let is_paused =
+            paused.is_some_and(|it| it.reason == Reason::RenderOnly || it.status != false.into());
+        let what = "the pause is set, but the hub has not acknowledged it; is it running?";
+        return Ok(Progress::done_if(is_paused, what));
     }
     if state.acknowledged.contains(ours) {
         return Ok(Progress::Done(()));

@@ -96,10 +96,8 @@ async fn resume_each(
 ) -> Result<()> {
     let mut outcome = Ok(());
     for subject in subjects {
-        let (own, parents) = (
-            subject.read(client).await?.own,
-            ParentPauses::read(client, &subject).await,
-        );
+        let own = subject.read(client).await?.own;
+        let parents = ParentPauses::read(client, &subject).await;
         let resumed = Resumer {
             client,
             args,
@@ -332,14 +330,11 @@ impl Resumer<'_> {
         {
             bail!("the pause is lifted, but {offline}; it resumes when it is back");
         }
-        Ok(
-            match pending.is_empty() && !state.acknowledged.iter().any(is_lifted) {
-                true => Progress::Done(works),
-                false => Progress::Waiting(
-                    "the pause is lifted, but the agent has yet to act on that".to_owned(),
-                ),
-            },
-        )
+        if pending.is_empty() && !state.acknowledged.iter().any(is_lifted) {
+            return Ok(Progress::Done(works));
+        }
+        let what = "the pause is lifted, but the agent has yet to act on that";
+        Ok(Progress::Waiting(what.to_owned()))
     }
 
     fn report(&self, works: &[(Target, Work)], lifted_local: bool) -> Result<()> {

@@ -11,7 +11,7 @@ use pennant_api::{
     text,
     text::duration,
 };
-use pennant_runtime::{client::Request, paths};
+use pennant_runtime::paths;
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -128,11 +128,7 @@ impl PauseSubject {
             Self::Work(target, name) => {
                 return Ok(vec![(target.clone(), target.work(client, name).await?)]);
             }
-            Self::Cluster(cluster) => {
-                client
-                    .list::<Work>(Request::get(paths::works_path(cluster)))
-                    .await?
-            }
+            Self::Cluster(cluster) => client.works(cluster).await?,
             Self::Addon(name) => client.list(works_named(name)).await?,
         };
         works.retain(|work| {

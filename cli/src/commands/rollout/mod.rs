@@ -26,6 +26,7 @@ use crate::{
 
 /// How long the hub gets to act on a request.
 const HUB_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
+const WAITING: &str = "waiting for the hub";
 
 #[derive(Subcommand)]
 pub enum RolloutCommand {
@@ -150,11 +151,7 @@ async fn promote(hub: &ClusterClient, name: &str) -> Result<()> {
             status.revision == before.revision && !is_halted(&status),
             "the rollout has halted or changed meanwhile"
         );
-        Ok(if status.stage == before.stage {
-            Progress::Waiting("waiting for the hub".to_owned())
-        } else {
-            Progress::Done(())
-        })
+        Ok(Progress::done_if(status.stage != before.stage, WAITING))
     })
     .await?;
     output::print(&format!(
@@ -174,11 +171,7 @@ async fn retry(hub: &ClusterClient, name: &str) -> Result<()> {
     annotate(hub, name, names::RETRY, &request).await?;
     wait_for(HUB_TIMEOUT, async || {
         let (_, status) = wait_for_status(hub, name).await?;
-        Ok(if status.retried == request {
-            Progress::Done(())
-        } else {
-            Progress::Waiting("waiting for the hub".to_owned())
-        })
+        Ok(Progress::done_if(status.retried == request, WAITING))
     })
     .await?;
     output::print(&format!(
@@ -201,7 +194,7 @@ async fn approve(hub: &ClusterClient, name: &str, yes: bool) -> Result<()> {
     wait_for(HUB_TIMEOUT, async || {
         Ok(match wait_for_status(hub, name).await?.1.held_removals {
             None => Progress::Done(()),
-            Some(now) if now.id == held.id => Progress::Waiting("waiting for the hub".to_owned()),
+            Some(now) if now.id == held.id => Progress::Waiting(WAITING.to_owned()),
             Some(_) => bail!(
                 "the held removals have changed meanwhile; see `pennant rollout status {name}`"
             ),

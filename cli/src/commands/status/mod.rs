@@ -105,7 +105,7 @@ async fn read(
     if let Some(name) =
         name.filter(|name| fleet.works.is_empty() && !fleet.addons.contains_key(*name))
     {
-        let hint = client.suggest(paths::ALL_WORKS.to_owned(), name).await;
+        let hint = client.suggest(paths::ALL_WORKS, name).await;
         bail!(
             "there is no work {name} on any cluster; {}",
             hint.unwrap_or("`pennant status` lists them".to_owned())

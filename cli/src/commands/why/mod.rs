@@ -35,16 +35,14 @@ pub struct WhyArgs {
 pub async fn run(hub: &ClusterClient, args: &WhyArgs) -> Result<()> {
     let (name, target) = (&args.work.name, Target::Cluster(args.work.cluster.clone()));
     let cluster = hub.cluster(target.name()).await?;
-    let (addon, work): (Option<Addon>, Option<Work>) = (
-        hub.find(paths::addon_path(name)).await?,
-        hub.find(target.path(name)).await?,
-    );
+    let addon: Option<Addon> = hub.find(paths::addon_path(name)).await?;
+    let work: Option<Work> = hub.find(target.path(name)).await?;
     let is_orphan = cluster
         .status
         .iter()
         .any(|status| status.orphaned_works.contains(name));
     if addon.is_none() && work.is_none() && !is_orphan {
-        let hint = hub.suggest(paths::ADDONS.to_owned(), name).await;
+        let hint = hub.suggest(paths::ADDONS, name).await;
         return match hint {
             Some(hint) => Err(anyhow::anyhow!(
                 "there is no Addon {name}, and no such work on {}; {hint}",

@@ -65,7 +65,7 @@ impl Fleet {
         Ok(Self {
             clusters: row_map(&[hub.cluster(cluster).await?]),
             addons: RowMap::new(),
-            works: row_map(&hub.list(Request::get(paths::works_path(cluster))).await?),
+            works: row_map(&hub.works(cluster).await?),
         })
     }
 }

@@ -5,7 +5,7 @@ use pennant_runtime::client::Request;
 use serde_json::Value;
 
 use super::installation::Installation;
-use crate::ops::json::items;
+use crate::ops::json::{items, text_at};
 
 #[derive(Debug, PartialEq)]
 pub enum Reachability {
@@ -56,12 +56,7 @@ impl Service {
 
     /// Its URL for an agent on that cluster, if that is the hub's own.
     pub async fn url_within(&self, server: &Installation, has_dns: bool) -> Result<Option<String>> {
-        let text = |pointer| {
-            self.0
-                .pointer(pointer)
-                .and_then(Value::as_str)
-                .unwrap_or_default()
-        };
+        let text = |pointer| text_at(&self.0, pointer);
         let (name, namespace) = (text("/metadata/name"), text("/metadata/namespace"));
         let there: Option<Value> =
             (server.read(format!("/api/v1/namespaces/{namespace}/services/{name}"))).await?;

@@ -109,10 +109,8 @@ impl Installation {
                     "{} is being deleted; run this again once it is gone",
                     describe(crd)
                 );
-                Ok(match established {
-                    true => Progress::Done(()),
-                    false => Progress::Waiting(format!("{} is not established", describe(crd))),
-                })
+                let what = format!("{} is not established", describe(crd));
+                Ok(Progress::done_if(established, what))
             })
             .await?;
         }

@@ -65,6 +65,6 @@ impl Identity {
     }
 }
 
-pub async fn find_cluster(hub: &Installation, cluster: &str) -> Result<Option<ManagedCluster>> {
+pub async fn read_cluster(hub: &Installation, cluster: &str) -> Result<Option<ManagedCluster>> {
     hub.read(paths::cluster_path(cluster)).await
 }

@@ -14,6 +14,7 @@ use super::{
     settings,
     settings::{AgentSettings, HubSettings, PodSettings},
 };
+use crate::ops::json::text_at;
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "pennant";
@@ -330,17 +331,13 @@ impl<'a> ObjectBuilder<'a> {
     }
 }
 
-pub fn describe(object: &Value) -> String {
-    let (kind, name) = (object["kind"].as_str(), object["metadata"]["name"].as_str());
-    format!(
-        "the {} {}",
-        kind.unwrap_or_default(),
-        name.unwrap_or_default()
-    )
-}
-
 /// A version's major and minor numbers.
 pub fn major_minor(version: &str) -> Option<(u64, u64)> {
     let mut numbers = version.trim_start_matches('v').split('.').map(str::parse);
     numbers.next()?.ok().zip(numbers.next()?.ok())
+}
+
+pub fn describe(object: &Value) -> String {
+    let name = text_at(object, "/metadata/name");
+    format!("the {} {name}", text_at(object, "/kind"))
 }

@@ -50,10 +50,8 @@ pub async fn problem(server: &Installation, deployment: &Value) -> Result<Option
 
 fn unfinished(deployment: &Value) -> Option<String> {
     let number = |value: &Value| value.as_i64().unwrap_or_default();
-    let (wanted, status) = (
-        number(&deployment["spec"]["replicas"]),
-        &deployment["status"],
-    );
+    let wanted = number(&deployment["spec"]["replicas"]);
+    let status = &deployment["status"];
     let seen =
         number(&status["observedGeneration"]) >= number(&deployment["metadata"]["generation"]);
     let [all, updated, available] =

@@ -5,6 +5,7 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 use pennant_api::{cluster::ManagedCluster, condition, condition::STALLED, text};
 use pennant_runtime::{client::Request, paths};
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::installation::Installation;
@@ -26,14 +27,8 @@ pub async fn works(
     let names: Vec<String> = clusters.iter().map(|it| it.name_any()).collect();
     for record in clusters {
         for orphan in record.status.iter().flat_map(|it| &it.orphaned_works) {
-            match hub
-                .api
-                .run(remove::adopt_orphan_request(record, orphan))
-                .await
-            {
-                Err(error) if !error.is_conflict() => return Err(hub.explain(error)),
-                _ => {}
-            }
+            let request = remove::adopt_orphan_request(record, orphan);
+            hub.try_send::<IgnoredAny>(request).await?;
         }
     }
     let list = match &names[..] {
@@ -65,13 +60,8 @@ pub async fn works(
             }
             left.push(format!("{name} on {cluster}"));
         }
-        Ok(match left.is_empty() {
-            true => Progress::Done(()),
-            false => Progress::Waiting(format!(
-                "waiting for the removal of {}",
-                text::first_of(&left)
-            )),
-        })
+        let what = format!("waiting for the removal of {}", text::first_of(&left));
+        Ok(Progress::done_if(left.is_empty(), what))
     })
     .await
 }

@@ -52,10 +52,8 @@ enum StillPaused {
 
 impl StillPaused {
     fn describe(&self, clusters: &[String]) -> String {
-        let (all, one) = (
-            first_of(clusters),
-            clusters.first().map_or("", String::as_str),
-        );
+        let all = first_of(clusters);
+        let one = clusters.first().map_or("", String::as_str);
         match self {
             Self::Differs(name) => {
                 format!("{all}: {name} differs; read `pennant diff {name} --cluster {one}`")

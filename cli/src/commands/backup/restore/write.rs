@@ -147,7 +147,7 @@ async fn put(hub: &ClusterClient, object: &Object, existing: Existing) -> Result
     let writing = async || {
         match hub
             .api
-            .run(strictly(Request::create(&collection, object)))
+            .run(strict(Request::create(&collection, object)))
             .await
         {
             Err(error) if error.is_conflict() && existing == Existing::Keep => {}
@@ -175,7 +175,7 @@ async fn put(hub: &ClusterClient, object: &Object, existing: Existing) -> Result
 }
 
 /// CRDs that are older than the backup would otherwise drop fields without a word.
-fn strictly(request: Request) -> Request {
+fn strict(request: Request) -> Request {
     request.query("fieldValidation", "Strict").metadata()
 }
 
@@ -189,7 +189,7 @@ async fn overwrite(
     if live.metadata.deletion_timestamp.is_none() {
         let mut new = object.clone();
         new.metadata.resource_version = live.metadata.resource_version;
-        match hub.api.run(strictly(Request::replace(path, &new))).await {
+        match hub.api.run(strict(Request::replace(path, &new))).await {
             // It is immutable, as the digest key is, or has another type.
             Err(error) if error.code() == Some(422) && object.kind == ObjectKind::Secret => {}
             other => return other,
@@ -197,6 +197,6 @@ async fn overwrite(
         hub.api.run(Request::delete(path, &json!({}))).await?;
     }
     hub.api
-        .run(strictly(Request::create(collection, object)))
+        .run(strict(Request::create(collection, object)))
         .await
 }
