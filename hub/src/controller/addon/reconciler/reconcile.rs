@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::AddonReconciler;
 use crate::{
     controller::addon::{
-        rollout::{History, PlanInput, Policy, Summary, ValidatedSpec, plan, status},
+        rollout::{History, PlanInput, Policy, Progress, Summary, ValidatedSpec, plan, status},
         select::{Selection, select},
         write::WorkWrite,
     },
@@ -166,7 +166,14 @@ impl AddonReconciler {
 
         self.add_obstacles(selection, &mut plan);
         let history = &self.store.history;
-        let (status, summary) = status::progress(&self.name, input, targets, history, &plan);
+        let (status, summary) = Progress {
+            name: &self.name,
+            input,
+            targets,
+            history,
+            plan: &plan,
+        }
+        .summarize();
         // A work that has yet to be checked may turn out to be wrong.
         if settled || !matches!(summary, Summary::Ready(..)) {
             let status =

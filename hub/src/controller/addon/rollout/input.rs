@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::policy::Policy;
+use super::{history::History, policy::Policy};
 
 /// Longer than an agent's longest wait between attempts to connect. Until then, what a new leader
 /// finds in a status may be out of date.
@@ -22,6 +22,11 @@ pub struct PlanInput<'a> {
 }
 
 impl PlanInput<'_> {
+    /// Whether a gradual rollout is under way.
+    pub fn is_rolling(&self, history: &History) -> bool {
+        self.policy.is_gradual() && !history.is_complete()
+    }
+
     /// When a period that began at `since` ends. One that began under another leader ends only
     /// once the agents have had time to report.
     pub fn end_of(&self, since: Timestamp, period: SignedDuration) -> Timestamp {

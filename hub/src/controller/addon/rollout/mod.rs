@@ -1,14 +1,20 @@
 //! Decides how an Addon's revisions reach its clusters. Nothing here does I/O.
+//!
+//! `plan` takes the `policy`, the `history` and one `target` for each cluster, and says what to
+//! write. `hold` has every reason for it to wait. `progress`, `summary` and `status` report on it.
 
 mod history;
+mod hold;
 mod input;
 mod observed;
 pub mod plan;
 mod policy;
+mod progress;
 mod removal;
 mod render_target;
 mod spec;
 pub mod status;
+mod summary;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -20,10 +26,11 @@ pub use self::{
     observed::Observations,
     plan::{RolloutPlan, TargetAction, TargetState},
     policy::Policy,
+    progress::Progress,
     removal::Removals,
     render_target::{GeneratedWork, RenderTarget},
     spec::ValidatedSpec,
-    status::Summary,
+    summary::Summary,
     target::{Evidence, Health, RolloutTarget},
     undo::SpecChanges,
 };

@@ -7,7 +7,7 @@ use pennant_api::{
 };
 use pennant_render::layers;
 
-use super::{policy::Policy, status::Summary};
+use super::{policy::Policy, summary::Summary};
 
 /// A spec that can be acted on.
 pub struct ValidatedSpec<'a> {

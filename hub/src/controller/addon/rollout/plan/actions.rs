@@ -1,7 +1,10 @@
 //! Which clusters are updated or lose the Addon next, within `maxConcurrency`.
 
 use super::{Planner, state::TargetState};
-use crate::controller::addon::rollout::target::{Health, Phase, RolloutTarget};
+use crate::controller::addon::rollout::{
+    hold::Step,
+    target::{Health, Phase, RolloutTarget},
+};
 
 /// What a cluster's work should be. A work that is so already needs no write.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,36 +71,29 @@ impl Planner<'_> {
     pub(super) fn plan_updates(&mut self) {
         let (targets, latest) = (self.targets, self.history.latest().to_owned());
         let halted = self.history.halt.is_some();
-        let open = !halted && (!self.is_rolling() || self.is_within_budget());
+        let too_many_failures = self.has_too_many_failures();
         let all_render = self.count(|state| matches!(state, TargetState::Unrenderable(_))) == 0;
-        let good = self
-            .history
-            .good
-            .clone()
-            .filter(|good| halted || *good != latest);
-        let rollback = self
-            .history
-            .fallback()
+        let good = (self.history.good.clone()).filter(|good| halted || *good != latest);
+        let rollback = (self.history.fallback())
             .filter(|_| halted && self.input.policy.rolls_back())
             .map(str::to_owned);
 
         let (mut free_slots, mut newcomer_slots) = self.update_slots(good.as_ref());
 
-        let mut order: Vec<(usize, usize)> = targets
-            .iter()
-            .enumerate()
+        let mut order: Vec<(usize, usize)> = (targets.iter().enumerate())
             .filter_map(|(n, target)| Some((target.stage?, n)))
             .collect();
         order.sort_unstable();
         for (stage, n) in order {
-            let (target, state) = (&targets[n], &self.plan.states[n]);
-            let its_turn = open && self.plan.stage.is_none_or(|current| stage <= current);
+            let (target, current) = (&targets[n], self.plan.stage);
+            let is_held = self.plan.states[n] == TargetState::Queued
+                && self.is_held(Step::Update { stage, current }, too_many_failures);
             // An emptied work that has not let go of its objects yet still counts as its revision.
             let running = target.work().filter(|work| {
                 work.phase == Phase::Live
                     || (work.phase == Phase::Emptied && work.health != Health::Ready)
             });
-            let revision = match (state, running, &rollback) {
+            let revision = match (&self.plan.states[n], running, &rollback) {
                 // This goes ahead under a pause too, or the resume would remove everything.
                 (_, Some(work), _)
                     if work.phase == Phase::Emptied
@@ -112,7 +108,7 @@ impl Planner<'_> {
                 (TargetState::Paused | TargetState::Blocked(_), ..) => continue,
                 (_, Some(_), Some(good)) => good,
                 _ if target.render_error.is_some() => continue,
-                (TargetState::Queued, ..) if its_turn && free_slots > 0 => {
+                (TargetState::Queued, ..) if !is_held && free_slots > 0 => {
                     free_slots -= 1;
                     &latest
                 }
@@ -122,7 +118,7 @@ impl Planner<'_> {
                 {
                     &work.revision
                 }
-                (TargetState::Queued, None, _) if !its_turn && newcomer_slots > 0 => {
+                (TargetState::Queued, None, _) if is_held && newcomer_slots > 0 => {
                     let Some(good) = &good else { continue };
                     newcomer_slots -= 1;
                     good
@@ -160,18 +156,15 @@ impl Planner<'_> {
     }
 
     fn free_slots(&self) -> usize {
-        let taken =
-            self.targets
-                .iter()
-                .zip(&self.plan.states)
-                .filter(|(target, state)| match state {
-                    TargetState::RemovalHeld => self.is_undecided(target),
-                    TargetState::Updating(_) => true,
-                    TargetState::Paused | TargetState::Offline | TargetState::Blocked(_) => {
-                        target.stage.is_some() && self.is_undecided(target)
-                    }
-                    _ => false,
-                });
+        let all = self.targets.iter().zip(&self.plan.states);
+        let taken = all.filter(|(target, state)| match state {
+            TargetState::RemovalHeld => self.is_undecided(target),
+            TargetState::Updating(_) => true,
+            TargetState::Paused | TargetState::Offline | TargetState::Blocked(_) => {
+                target.stage.is_some() && self.is_undecided(target)
+            }
+            _ => false,
+        });
         (self.input.policy.concurrency(self.targets.len())).saturating_sub(taken.count())
     }
 

@@ -9,30 +9,24 @@ use jiff::Timestamp;
 pub use self::{actions::TargetAction, state::TargetState};
 use super::{
     history::History,
+    hold,
+    hold::{Hold, Step},
     input::PlanInput,
     target::{CurrentWork, RolloutTarget},
 };
 
 #[derive(Debug, Default)]
 pub struct RolloutPlan {
-    /// One for each member.
+    /// One for each target.
     pub states: Vec<TargetState>,
-    /// One for each member. `None` leaves its work as it is.
+    /// One for each target. `None` leaves its work as it is.
     pub actions: Vec<Option<TargetAction>>,
     /// `None` once the rollout is over.
     pub stage: Option<usize>,
-    pub soak_ends: Option<Timestamp>,
-    /// Why the stage cannot pass until someone acts.
-    pub impasse: Option<Impasse>,
-    /// When a deadline or a soak ends.
+    /// What keeps the stage from passing, and queued clusters from being updated.
+    pub holds: Vec<Hold>,
+    /// When a deadline or a hold ends.
     pub wake: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Impasse {
-    EmptyStage,
-    /// Each cluster of it that is Ready has a patch that hides the change.
-    Masked,
 }
 
 struct Planner<'a> {
@@ -86,14 +80,11 @@ impl<'a> Planner<'a> {
         policy.is_gradual() && self.has_passed(self.input.end_of(since, policy.deadline))
     }
 
-    fn is_rolling(&self) -> bool {
-        self.input.policy.is_gradual() && !self.history.is_complete()
-    }
-
     /// Whether a work of the latest revision is a test of it. On the way back to a good revision,
     /// those that never left it are not.
     fn is_under_test(&self, work: &CurrentWork) -> bool {
-        self.is_rolling() && (work.updated >= self.history.began() || !self.history.proven)
+        self.input.is_rolling(self.history)
+            && (work.updated >= self.history.began() || !self.history.proven)
     }
 
     fn selected(&self) -> impl Iterator<Item = (usize, &'a RolloutTarget, &TargetState)> {
@@ -105,13 +96,19 @@ impl<'a> Planner<'a> {
         self.selected().filter(|(.., state)| is(state)).count()
     }
 
-    fn is_within_budget(&self) -> bool {
-        let bad = self.count(|state| {
-            matches!(
-                state,
-                TargetState::Failed(..) | TargetState::Unrenderable(_)
-            )
-        });
-        bad <= self.input.policy.failures(self.selected().count())
+    fn has_too_many_failures(&self) -> bool {
+        self.count(TargetState::is_failure) > self.input.policy.failures(self.selected().count())
+    }
+
+    /// Records what holds `step`, if anything does.
+    fn is_held(&mut self, step: Step, too_many_failures: bool) -> bool {
+        let Some(hold) = hold::decide(step, self.input, self.history, too_many_failures) else {
+            return false;
+        };
+        if !self.plan.holds.contains(&hold) {
+            self.plan.holds.push(hold);
+            self.plan.wake = self.plan.wake.into_iter().chain(hold.ends()).min();
+        }
+        true
     }
 }

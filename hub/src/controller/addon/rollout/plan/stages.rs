@@ -1,22 +1,82 @@
 //! Passes the stages that are done, and halts a rollout that has failed.
 
+use jiff::Timestamp;
 use pennant_api::text;
 use pennant_render::masking;
 
-use super::{Impasse, Planner, state::TargetState};
-use crate::controller::addon::rollout::{history::History, target::Evidence};
+use super::{Planner, state::TargetState};
+use crate::controller::addon::rollout::{
+    hold::{StageProgress, Step},
+    target::{Evidence, RolloutTarget},
+};
 
 impl Planner<'_> {
-    /// Halts the rollout, or passes the stages that are done.
     pub(super) fn advance_stages(&mut self) {
         let (policy, desired) = (self.input.policy, self.selected().count());
         // The clusters that are held may come back, and must then find the rollout as it was.
-        let no_removal_is_held = !self.history.removals.holds_any();
-        if no_removal_is_held
-            && desired > 0
-            && self.count(|state| *state == TargetState::Ready) == desired
-        {
+        let removals_held = self.history.removals.holds_any();
+        let ready = self.count(|state| *state == TargetState::Ready);
+        if !removals_held && desired > 0 && ready == desired {
             return self.history.finish();
+        }
+        if self.count(|state| matches!(state, TargetState::Failed(..))) > policy.failures(desired) {
+            self.halt();
+        }
+        for (n, stage) in policy.stages.iter().enumerate() {
+            let is_last = n + 1 == policy.stages.len();
+            let is_empty = self.selected().all(|(stage, ..)| stage != n);
+            // A way back needs no canary.
+            let is_skipped =
+                is_empty && ((stage.optional && !removals_held) || self.history.proven);
+            if !is_last && (is_skipped || self.history.passed.contains(&stage.name)) {
+                continue;
+            }
+            // A last stage with no cluster of its own goes by all the others.
+            let own: Vec<_> = (self.selected())
+                .filter(|(stage, ..)| *stage == n || (is_last && is_empty))
+                .map(|(_, target, state)| (target, state))
+                .collect();
+            let warnings = masking_warnings(&own, &stage.name);
+            let has_failure = own.iter().any(|it| matches!(it.1, TargetState::Failed(..)));
+            let mut progress = StageProgress {
+                is_last,
+                soak: stage.soak,
+                is_promoted: false,
+                is_empty: own.is_empty() && desired > 0,
+                is_busy: self.is_busy(n, is_last),
+                has_masked: !warnings.is_empty(),
+                ready_since: ready_since(&own),
+            };
+            // Whatever the budget, a stage that has only failures can go nowhere.
+            if has_failure && !progress.is_busy && progress.ready_since.is_none() {
+                self.halt();
+            }
+            progress.is_promoted = !is_last
+                && self.history.halt.is_none()
+                && self.history.promote(self.input.promote, &stage.name);
+            if self.is_held(Step::PassStage(progress), self.has_too_many_failures()) {
+                return self.plan.stage = Some(n);
+            }
+            if is_last {
+                return self.history.finish();
+            }
+            warnings.iter().for_each(|it| self.history.warn(it));
+            self.history.passed.push(stage.name.clone());
+        }
+    }
+
+    /// The last stage also waits for the late clusters of all the others.
+    fn is_busy(&self, stage: usize, is_last: bool) -> bool {
+        let mut awaited = self.selected().filter(|(n, ..)| is_last || *n == stage);
+        awaited.any(|(_, target, state)| {
+            matches!(state, TargetState::Queued | TargetState::Updating(_))
+                || target.evidence == Evidence::Unchecked
+        })
+    }
+
+    fn halt(&mut self) {
+        if self.history.halt.is_some() || !self.input.policy.is_gradual() {
+            return;
         }
         let failed: Vec<String> = (self.selected())
             .filter_map(|(_, target, state)| match state {
@@ -24,85 +84,21 @@ impl Planner<'_> {
                 _ => None,
             })
             .collect();
-        let halt = |history: &mut History| {
-            if history.halt.is_none() && policy.is_gradual() {
-                history.fail(text::clip(&text::first_of(&failed), 700));
-            }
-        };
-        if failed.len() > policy.failures(desired) {
-            halt(self.history);
-        }
-        for (n, stage) in policy.stages.iter().enumerate() {
-            let is_last = n + 1 == policy.stages.len();
-            let mut own: Vec<_> = self.selected().filter(|(stage, ..)| *stage == n).collect();
-            // A way back needs no canary.
-            let is_spare =
-                own.is_empty() && ((stage.optional && no_removal_is_held) || self.history.proven);
-            if !is_last && (is_spare || self.history.passed.contains(&stage.name)) {
-                continue;
-            }
-            if is_last && own.is_empty() {
-                own = self.selected().collect();
-            }
-            // The last stage also waits for the latecomers of all the others.
-            let mut awaited = self.selected().filter(|(stage, ..)| is_last || *stage == n);
-            let busy = awaited.any(|(_, target, state)| {
-                matches!(state, TargetState::Queued | TargetState::Updating(_))
-                    || target.evidence == Evidence::Unchecked
-            });
-            drop(awaited);
-            let ready = own.iter().filter(|(_, target, state)| {
-                **state == TargetState::Ready && target.evidence == Evidence::Valid
-            });
-            let masked: Vec<String> = (own.iter())
-                .filter_map(|(_, target, _)| match &target.evidence {
-                    Evidence::Masked(why) => Some(masking::warning(&target.name, &stage.name, why)),
-                    Evidence::Valid | Evidence::Unchecked => None,
-                })
-                .collect();
-            let is_empty = own.is_empty();
-            let ready_since = ready
-                .filter_map(|(_, target, _)| {
-                    Some(target.work()?.since.max(target.online_changed_at))
-                })
-                .max();
-            // Whatever the budget, a stage that has only failures can go nowhere.
-            if !busy
-                && ready_since.is_none()
-                && own
-                    .iter()
-                    .any(|(.., state)| matches!(state, TargetState::Failed(..)))
-            {
-                halt(self.history);
-            }
-            let promoted = !is_last
-                && self.history.halt.is_none()
-                && self.history.promote(self.input.promote, &stage.name);
-            let passes = match ready_since.filter(|_| !busy && self.is_within_budget()) {
-                _ if self.history.halt.is_some() || (is_last && !no_removal_is_held) => false,
-                _ if promoted => true,
-                None => false,
-                Some(_) if stage.soak.is_zero() || self.history.proven => true,
-                Some(since) => {
-                    let end = self.input.end_of(since, stage.soak);
-                    self.plan.soak_ends = Some(end).filter(|end| !self.has_passed(*end));
-                    self.plan.soak_ends.is_none()
-                }
-            };
-            match (passes, is_last) {
-                (false, _) => {
-                    let is_masked = !busy && ready_since.is_none() && !masked.is_empty();
-                    self.plan.impasse = (is_empty && desired > 0)
-                        .then_some(Impasse::EmptyStage)
-                        .or(is_masked.then_some(Impasse::Masked));
-                    return self.plan.stage = Some(n);
-                }
-                (true, false) => {
-                    masked.iter().for_each(|warning| self.history.warn(warning));
-                    self.history.passed.push(stage.name.clone());
-                }
-                (true, true) => self.history.finish(),
-            }
-        }
+        self.history.fail(text::clip(&text::first_of(&failed), 700));
     }
+}
+
+fn ready_since(stage: &[(&RolloutTarget, &TargetState)]) -> Option<Timestamp> {
+    (stage.iter())
+        .filter(|(it, state)| **state == TargetState::Ready && it.evidence == Evidence::Valid)
+        .filter_map(|(it, _)| Some(it.work()?.since.max(it.online_changed_at)))
+        .max()
+}
+
+fn masking_warnings(stage: &[(&RolloutTarget, &TargetState)], name: &str) -> Vec<String> {
+    let warning = |(target, _): &(&RolloutTarget, _)| match &target.evidence {
+        Evidence::Masked(why) => Some(masking::warning(&target.name, name, why)),
+        Evidence::Valid | Evidence::Unchecked => None,
+    };
+    stage.iter().filter_map(warning).collect()
 }

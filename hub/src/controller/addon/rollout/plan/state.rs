@@ -27,6 +27,11 @@ pub enum TargetState {
 }
 
 impl TargetState {
+    /// Whether it counts against `maxFailures`.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Failed(..) | Self::Unrenderable(_))
+    }
+
     /// For a cluster whose render has no result.
     pub fn of_render_error(render_error: &Problem, online: bool) -> Self {
         match render_error.reason {
@@ -99,7 +104,7 @@ impl Planner<'_> {
             Health::Ready if !is_under_test => return TargetState::Ready,
             _ if !is_under_test && !target.online => return TargetState::Offline,
             Health::Stalled(why) | Health::Progressing(why) | Health::Waiting(why)
-                if !is_under_test && self.is_rolling() =>
+                if !is_under_test && self.input.is_rolling(self.history) =>
             {
                 return TargetState::Blocked(Problem::clipped(Reason::NotReady, why));
             }

@@ -14,8 +14,8 @@ use super::{
     plan,
     plan::{RolloutPlan, TargetAction},
     policy::Policy,
-    status,
-    status::Summary,
+    progress::Progress,
+    summary::Summary,
     target::{CurrentWork, Evidence, Health, Phase, RolloutTarget, WorkPresence},
 };
 
@@ -91,7 +91,14 @@ impl World {
             deleting: self.deleting,
         };
         let plan = plan::plan(&input, &self.targets, &mut self.history);
-        let (_, summary) = status::progress("app", &input, &self.targets, &self.history, &plan);
+        let progress = Progress {
+            name: "app",
+            input: &input,
+            targets: &self.targets,
+            history: &self.history,
+            plan: &plan,
+        };
+        let (_, summary) = progress.summarize();
         (plan, summary)
     }
 
