@@ -16,9 +16,7 @@ use pennant_api::{
 };
 
 use super::{
-    obstacle::{
-        Obstacle, blocked_conditions, cluster_obstacle, identity_conflict, offline, unsafe_pause,
-    },
+    obstacle::{Obstacle, cluster_obstacle, identity_conflict, offline, unsafe_pause},
     paused::paused_condition,
 };
 use crate::{
@@ -74,7 +72,7 @@ pub fn of_cluster(
         .take_if(|_| !managed.spec.enrolled_keys.is_empty());
     let reason = obstacle
         .as_ref()
-        .map_or(Reason::Connected, |it| it.reason.clone());
+        .map_or(Reason::Connected, |it| it.problem.reason.clone());
     let why = if connected {
         Reason::Connected
     } else {
@@ -82,7 +80,7 @@ pub fn of_cluster(
     };
     status.conditions = vec![Condition::new(CONNECTED, connected, why, "")];
     status.conditions.extend(match &obstacle {
-        Some(obstacle) => blocked_conditions(obstacle),
+        Some(obstacle) => obstacle.conditions(),
         None => [(READY, true), (RECONCILING, false), (STALLED, false)]
             .map(|(kind, holds)| Condition::new(kind, holds, reason.clone(), "")),
     });

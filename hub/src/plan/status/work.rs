@@ -11,10 +11,7 @@ use pennant_api::{
 };
 
 use super::{
-    obstacle::{
-        Obstacle, blocked_conditions, cluster_obstacle, delivery_obstacle, identity_conflict,
-        unsafe_pause,
-    },
+    obstacle::{Obstacle, cluster_obstacle, delivery_obstacle, identity_conflict, unsafe_pause},
     paused::paused_condition,
 };
 use crate::model::{AgentReport, Cluster, Work};
@@ -55,7 +52,7 @@ pub fn of_work(
     // A finished work keeps its status when the agent goes away, so that a flapping link costs
     // no writes. The ManagedCluster says that it is offline.
     if !current || (unfinished && report.is_none()) || obstacle.stalls {
-        for blocked in blocked_conditions(&obstacle) {
+        for blocked in obstacle.conditions() {
             condition::set(&mut status.conditions, blocked);
         }
     }
@@ -67,12 +64,8 @@ pub fn of_work(
         .as_ref()
         .filter(|it| awaits_dependency && it.stalls_at() <= now)
     {
-        let obstacle = Obstacle {
-            reason: Reason::DependencyMissing,
-            message: missing.message(),
-            stalls: true,
-        };
-        for blocked in blocked_conditions(&obstacle) {
+        let obstacle = Obstacle::stalling(Reason::DependencyMissing, missing.message());
+        for blocked in obstacle.conditions() {
             condition::set(&mut status.conditions, blocked);
         }
     }

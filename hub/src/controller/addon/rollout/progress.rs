@@ -91,7 +91,7 @@ impl<'a> PendingCluster<'a> {
                 Reason::RemovalHeld,
                 "it is no longer selected, and its removal waits for approval",
             ),
-            TargetState::Failed(reason, why) => (0, reason.clone(), why),
+            TargetState::Failed(it) => (0, it.reason.clone(), &it.message),
             TargetState::Unrenderable(it) => (1, it.reason.clone(), &it.message),
             TargetState::Blocked(it) => (2, it.reason.clone(), &it.message),
             TargetState::Updating(it) if it.is_empty() => (3, Reason::Updating, "being updated"),

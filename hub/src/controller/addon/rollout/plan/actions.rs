@@ -33,7 +33,7 @@ impl Planner<'_> {
                 .filter(|(_, (target, _))| target.stage.is_none())
         };
         let busy = deselected().filter(|(_, (_, state))| {
-            matches!(state, TargetState::Removing(_) | TargetState::Failed(..))
+            matches!(state, TargetState::Removing(_) | TargetState::Failed(_))
         });
         let mut free_slots = self.free_slots().saturating_sub(busy.count());
         let mut actions = Vec::new();

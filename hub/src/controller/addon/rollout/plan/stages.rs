@@ -19,7 +19,7 @@ impl Planner<'_> {
         if !removals_held && desired > 0 && ready == desired {
             return self.history.finish();
         }
-        if self.count(|state| matches!(state, TargetState::Failed(..))) > policy.failures(desired) {
+        if self.count(|state| matches!(state, TargetState::Failed(_))) > policy.failures(desired) {
             self.halt();
         }
         for (n, stage) in policy.stages.iter().enumerate() {
@@ -37,7 +37,7 @@ impl Planner<'_> {
                 .map(|(_, target, state)| (target, state))
                 .collect();
             let warnings = masking_warnings(&own, &stage.name);
-            let has_failure = own.iter().any(|it| matches!(it.1, TargetState::Failed(..)));
+            let has_failure = own.iter().any(|it| matches!(it.1, TargetState::Failed(_)));
             let mut progress = StageProgress {
                 is_last,
                 soak: stage.soak,
@@ -80,7 +80,7 @@ impl Planner<'_> {
         }
         let failed: Vec<String> = (self.selected())
             .filter_map(|(_, target, state)| match state {
-                TargetState::Failed(_, why) => Some(format!("{}: {why}", target.name)),
+                TargetState::Failed(why) => Some(format!("{}: {why}", target.name)),
                 _ => None,
             })
             .collect();

@@ -15,7 +15,7 @@ const MAX_FLAPS: u32 = 3;
 pub enum TargetState {
     /// It is no longer selected, and its removal waits for approval.
     RemovalHeld,
-    Failed(Reason, String),
+    Failed(Problem),
     Unrenderable(Problem),
     Blocked(Problem),
     Updating(String),
@@ -27,9 +27,13 @@ pub enum TargetState {
 }
 
 impl TargetState {
+    fn failed(reason: Reason, message: impl Into<String>) -> Self {
+        Self::Failed(Problem::new(reason, message))
+    }
+
     /// Whether it counts against `maxFailures`.
     pub fn is_failure(&self) -> bool {
-        matches!(self, Self::Failed(..) | Self::Unrenderable(_))
+        matches!(self, Self::Failed(_) | Self::Unrenderable(_))
     }
 
     /// For a cluster whose render has no result.
@@ -80,7 +84,7 @@ impl Planner<'_> {
                     .filter(|_| render_error.reason == Reason::DependencyNotReady);
                 return match missing.filter(|it| self.has_passed(it.stalls_at())) {
                     Some(missing) => {
-                        TargetState::Failed(Reason::DependencyMissing, missing.message())
+                        TargetState::failed(Reason::DependencyMissing, missing.message())
                     }
                     None => TargetState::of_render_error(render_error, target.online),
                 };
@@ -109,12 +113,12 @@ impl Planner<'_> {
                 return TargetState::Blocked(Problem::clipped(Reason::NotReady, why));
             }
             Health::Progressing(what) if is_under_test && work.flaps >= MAX_FLAPS => {
-                return TargetState::Failed(
+                return TargetState::failed(
                     Reason::Flapping,
                     format!("it has stopped being Ready {} times: {what}", work.flaps),
                 );
             }
-            Health::Stalled(why) => return TargetState::Failed(Reason::Stalled, why.clone()),
+            Health::Stalled(why) => return TargetState::failed(Reason::Stalled, why),
             Health::Waiting(what) if target.online => return TargetState::Updating(what.clone()),
             // The update may be what has cut its network, so it keeps its slot.
             _ if !target.online => {
@@ -129,7 +133,7 @@ impl Planner<'_> {
             Health::Ready => return TargetState::Ready,
         };
         match self.is_late(since.max(self.history.attempt)) {
-            true => TargetState::Failed(
+            true => TargetState::failed(
                 Reason::DeadlineExceeded,
                 format!(
                     "not Ready within {:#}: {waiting}",
@@ -157,7 +161,7 @@ impl Planner<'_> {
                 TargetState::Offline
             }
             _ if !started => TargetState::Queued,
-            Health::Stalled(why) => TargetState::Failed(Reason::RemovalStalled, why.clone()),
+            Health::Stalled(why) => TargetState::failed(Reason::RemovalStalled, why),
             _ if !target.online && self.is_late(work.since) => TargetState::Offline,
             Health::Progressing(what) | Health::Waiting(what) => {
                 TargetState::Removing(what.clone())
