@@ -1,8 +1,8 @@
-//! Flags, start-up and shutdown.
+//! The flags, the wiring of all parts, and shutdown. Only `main` imports this.
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::{Context as _, bail};
 use pennant_api::{Side, instance::Instance};
 use pennant_proto::dial::HubUrl;
 use pennant_runtime::{
@@ -11,31 +11,30 @@ use pennant_runtime::{
     backoff::Backoff,
     client,
     client::{Client, Request},
-    lease::{Lease, LeaseGuard},
+    lease::Lease,
     log_once::LogOnce,
     paths, process,
     request::serve,
 };
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::Value;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    cluster::{facts, informer::Informers},
-    concurrency::Limits,
+    cluster::{bundle_store::BundleStore, facts, informer::Informers, writer::Writer},
     discovery::Discovery,
     drift::ManualManagers,
     hub_client::HubConnector,
     metrics,
-    metrics::Counters,
-    query,
-    reconcile::{WorkReconciler, handover},
+    query::QueryHandler,
+    reconcile::{
+        WorkReconciler,
+        context::{Context, LeaseLocks},
+    },
     registry::WorkRegistry,
     startup,
 };
 
 /// How long writes in flight get to end at shutdown.
-const DRAIN: Duration = Duration::from_secs(10);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Pennant's agent: applies the hub's bundles on this cluster, and keeps them applied.
 #[derive(Debug, clap::Parser)]
@@ -89,83 +88,6 @@ pub struct Flags {
     allow_logs: bool,
 }
 
-/// What the agent's tasks share.
-pub struct Agent {
-    pub client: Client,
-    pub namespace: String,
-    pub instance: Instance,
-    pub lease_duration: Duration,
-    pub lease_locks: handover::LeaseLocks,
-    /// Keys the digests of Secrets.
-    pub key: Vec<u8>,
-    pub lease_guard: LeaseGuard,
-    pub registry: Arc<WorkRegistry>,
-    pub informers: Informers,
-    pub discovery: Discovery,
-    pub manual: ManualManagers,
-    pub require_executor: bool,
-    pub allow_logs: bool,
-    pub limits: Limits,
-    pub counters: Arc<Counters>,
-}
-
-impl Agent {
-    /// Every write goes through here, so that none starts without the Lease.
-    pub async fn write<T: DeserializeOwned>(&self, call: Request) -> Result<T, client::Error> {
-        let fence = || match self.lease_guard.is_held() {
-            true => Ok(()),
-            false => Err(client::Error::Transport(
-                "the agent's Lease has not been renewed".to_owned(),
-            )),
-        };
-        // Asked here too, so that a write that was never tried is not counted as failed.
-        fence()?;
-        let outcome = self.client.send_fenced(call, fence).await;
-        match outcome {
-            Ok(_) => self.counters.writes.inc(),
-            Err(_) => self.counters.failed_writes.inc(),
-        };
-        outcome
-    }
-
-    /// Writes one of the agent's own records, in its turn.
-    pub async fn write_own<T: DeserializeOwned>(&self, call: Request) -> Result<T, client::Error> {
-        let _slot = self.limits.for_record().await;
-        self.write(call).await
-    }
-
-    /// Creates or replaces one of its Secrets. `exists` is a guess that saves a request.
-    pub async fn put_secret(
-        &self,
-        name: &str,
-        secret: &Value,
-        exists: bool,
-    ) -> Result<(), client::Error> {
-        let call = |replace: bool| match replace {
-            true => Request::replace(paths::secret_path(&self.namespace, name), secret).metadata(),
-            false => Request::create(paths::secrets_path(&self.namespace), secret).metadata(),
-        };
-        match self.write_own::<IgnoredAny>(call(exists)).await {
-            Err(error) if error.is_conflict() || error.is_not_found() => {
-                self.write_own(call(!exists)).await
-            }
-            other => other,
-        }
-        .map(drop)
-    }
-
-    /// Deletes one of the agent's own records, if it is there.
-    pub async fn delete_own(&self, path: String) -> Result<(), client::Error> {
-        match self
-            .write_own::<IgnoredAny>(Request::delete(path, &serde_json::json!({})))
-            .await
-        {
-            Err(error) if error.is_not_found() => Ok(()),
-            other => other.map(drop),
-        }
-    }
-}
-
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let shutdown = process::shutdown_signal()?;
     let (readiness, metrics_registry) = admin::serve(flags.admin_listen).await?;
@@ -184,27 +106,22 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         flags.common.lease_duration,
     );
     let (registry, new_works) = WorkRegistry::new(flags.instance.clone());
-    let parts = Parts {
+    let writer = Arc::new(Writer {
         client,
+        namespace: flags.common.namespace.clone(),
+        instance: flags.instance.clone(),
         lease_guard: lease.guard(),
-        registry: registry.clone(),
+        limits: Arc::default(),
         counters: Arc::default(),
-    };
-    let measured = parts.clone();
-    metrics_registry.add(move |metrics| {
-        metrics::write(
-            &measured.counters,
-            &measured.lease_guard,
-            &measured.registry,
-            metrics,
-        )
     });
+    let measured = (writer.clone(), registry.clone());
+    metrics_registry.add(move |metrics| metrics::write(&measured.0, &measured.1, metrics));
 
-    let mut rival = LogOnce::default();
+    let mut other_holder = LogOnce::default();
     let acquiring = lease.acquire(|holder| {
         // A rolling update stops the old pod only once the new one is ready.
         readiness.ready();
-        if rival.should_log(holder) {
+        if other_holder.should_log(holder) {
             tracing::info!(holder, "another agent holds the Lease; standing by");
         }
     });
@@ -223,119 +140,99 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         }
     });
     let acting = async {
-        let serving = serve(flags, parts, new_works, &reconcilers, readiness);
+        let serving = serve(flags, writer, &registry, new_works, &reconcilers, readiness);
         let outcome = shutdown
             .run_until_cancelled(serving)
             .await
             .unwrap_or(Ok(()));
         registry.close();
         reconcilers.close();
-        (
-            outcome,
-            tokio::time::timeout(DRAIN, reconcilers.wait())
-                .await
-                .is_ok(),
-        )
+        let waiting = tokio::time::timeout(SHUTDOWN_TIMEOUT, reconcilers.wait());
+        (outcome, waiting.await.is_ok())
     };
-    let (outcome, quiet) = tokio::select! {
+    let (outcome, writes_ended) = tokio::select! {
         end = acting => end,
         _ = &mut keeping => bail!("another agent has taken the Lease, so what this one knows is out of date"),
     };
-    if quiet {
+    if writes_ended {
         done.cancel();
         keeping.await?;
     }
     outcome
 }
 
-/// What there is of the agent before it holds the Lease.
-#[derive(Clone)]
-struct Parts {
-    client: Client,
-    lease_guard: LeaseGuard,
-    registry: Arc<WorkRegistry>,
-    counters: Arc<Counters>,
-}
-
+/// Starts everything that needs the Lease, and runs until the agent cannot go on.
 async fn serve(
     flags: Flags,
-    Parts {
-        client,
-        lease_guard,
-        registry,
-        counters,
-    }: Parts,
+    writer: Arc<Writer>,
+    registry: &Arc<WorkRegistry>,
     mut new_works: tokio::sync::mpsc::UnboundedReceiver<String>,
     reconcilers: &TaskTracker,
     readiness: Readiness,
 ) -> anyhow::Result<()> {
     readiness.waiting_for("the hub");
-    let namespace = flags.common.namespace;
+    let client = &writer.client;
     let mut retry = Backoff::quick();
-    let (key, records) = loop {
-        match startup::load(&client, &namespace, &flags.instance, &registry).await {
+    let (hmac_key, stored) = loop {
+        match startup::load(&writer, registry).await {
             Err(error) if error.is_transient() => retry.sleep().await,
             other => break other.context("cannot read the agent's own records")?,
         }
     };
-    let cluster_id = cluster_id(&client).await;
-    let agent = Arc::new(Agent {
+    let cluster_id = cluster_id(client).await;
+    let ctx = Arc::new(Context {
+        client: client.clone(),
+        writer: writer.clone(),
+        registry: registry.clone(),
         informers: Informers::new(client.clone(), registry.clone()),
-        instance: flags.instance,
-        lease_duration: flags.common.lease_duration,
-        lease_locks: handover::LeaseLocks::default(),
-        discovery: Discovery::default(),
-        manual: ManualManagers(flags.hand_managers),
+        discovery: Discovery::new(client.clone()),
+        limits: writer.limits.clone(),
+        hmac_key,
+        manual_managers: ManualManagers(flags.hand_managers),
         require_executor: flags.require_executor,
-        allow_logs: flags.allow_logs,
-        limits: Limits::default(),
-        client,
-        namespace,
-        key,
-        lease_guard,
-        registry,
-        counters,
+        lease_duration: flags.common.lease_duration,
+        lease_locks: LeaseLocks::default(),
     });
     tracing::info!(
-        works = records.len(),
-        instance = agent.instance.label(),
+        works = stored.len(),
+        instance = flags.instance.label(),
         version = pennant_api::VERSION,
         "holding the Lease"
     );
 
-    let start = |name: String, (store, applied_work)| {
-        reconcilers.spawn(WorkReconciler::new(agent.clone(), name, store, applied_work).run())
+    let start = |bundles, applied_work| {
+        reconcilers.spawn(WorkReconciler::new(ctx.clone(), bundles, applied_work).run())
     };
-    for (name, record) in records {
-        start(name, record);
+    for (bundles, applied_work) in stored.into_values() {
+        start(bundles, applied_work);
     }
-    tokio::spawn(startup::follow(agent.clone()));
+    let watching = startup::watch_applied_works(client.clone(), flags.instance, registry.clone());
+    tokio::spawn(watching);
+    let queries = Arc::new(QueryHandler {
+        ctx: ctx.clone(),
+        allow_logs: flags.allow_logs,
+    });
     for kind in Side::Agent.requests() {
-        let (namespace, meta) = (agent.namespace.clone(), query::QueryHandler(agent.clone()));
-        tokio::spawn(serve::serve(
-            agent.client.clone(),
-            *kind,
-            Some(namespace),
-            Arc::new(meta),
-        ));
+        let (client, namespace) = (client.clone(), Some(writer.namespace.clone()));
+        tokio::spawn(serve::serve(client, *kind, namespace, queries.clone()));
     }
-    let asked = agent.clone();
-    let (sender, apis) = tokio::sync::watch::channel(None);
-    tokio::spawn(facts::follow(agent.clone(), sender));
+    let ((sender, apis), shared) = (tokio::sync::watch::channel(None), ctx.clone());
+    tokio::spawn(async move { facts::watch(&shared.client, &shared.discovery, sender).await });
+
     let starting = async {
-        while let Some(name) = new_works.recv().await {
-            start(name, Default::default());
+        while let Some(work) = new_works.recv().await {
+            start(BundleStore::default(), ctx.applied_work(&work));
         }
     };
     let connector = HubConnector {
-        identity_store: &*agent,
-        registry: &agent.registry,
-        instance: &agent.instance,
+        identity_store: &*writer,
+        registry,
+        instance: &writer.instance,
         cluster_id,
-        lease_guard: Some(&agent.lease_guard),
-        key: &agent.key,
-        counters: &agent.counters,
-        answerer: Arc::new(move |work, question| query::answer(asked.clone(), work, question)),
+        lease_guard: Some(&writer.lease_guard),
+        key: &ctx.hmac_key,
+        counters: &writer.counters,
+        answerer: Arc::new(move |work, query| queries.answer(work, query)),
         address: flags.hub,
         token_file: flags.token_file,
         apis,

@@ -187,8 +187,8 @@ impl RestMapper {
 }
 
 /// The catalog, read again only when someone has a reason to doubt it.
-#[derive(Default)]
 pub struct Discovery {
+    client: Client,
     latest: parking_lot::Mutex<Option<(Instant, Arc<RestMapper>)>>,
     reading: Mutex<()>,
     /// By API group, when the agent last wrote one of its CRDs.
@@ -198,12 +198,18 @@ pub struct Discovery {
 }
 
 impl Discovery {
+    pub fn new(client: Client) -> Self {
+        Self {
+            client,
+            latest: Default::default(),
+            reading: Mutex::default(),
+            redefined: Default::default(),
+            ready_columns: Mutex::default(),
+        }
+    }
+
     /// A catalog that was read after `since`, or with `None` any.
-    pub async fn read(
-        &self,
-        client: &Client,
-        since: Option<Instant>,
-    ) -> Result<Arc<RestMapper>, client::Error> {
+    pub async fn read(&self, since: Option<Instant>) -> Result<Arc<RestMapper>, client::Error> {
         let cached = || {
             let latest = self.latest.lock().clone();
             latest
@@ -220,11 +226,8 @@ impl Discovery {
         let started = Instant::now();
         let mut mapper = RestMapper::default();
         for root in ["/api", "/apis"] {
-            mapper.add(
-                client
-                    .send(Request::get(root).accept(ACCEPT_AGGREGATED_DISCOVERY_V2))
-                    .await?,
-            );
+            let read = Request::get(root).accept(ACCEPT_AGGREGATED_DISCOVERY_V2);
+            mapper.add(self.client.send(read).await?);
         }
         let mapper = Arc::new(mapper);
         *self.latest.lock() = Some((started, mapper.clone()));
@@ -233,11 +236,7 @@ impl Discovery {
 
     /// What a custom kind's objects have to report before they are ready. A kind whose CRD the agent
     /// may not read, or that has none, promises nothing.
-    pub async fn ready_column(
-        &self,
-        client: &Client,
-        served: &ServedResource,
-    ) -> Result<Reported, client::Error> {
+    pub async fn ready_column(&self, served: &ServedResource) -> Result<Reported, client::Error> {
         let mut known = self.ready_columns.lock().await;
         let written = self.redefined.lock().get(&served.group).copied();
         known.retain(|_, (at, _)| at.elapsed() < COLUMN_LIFETIME);
@@ -251,7 +250,7 @@ impl Discovery {
             Instant::now(),
             format!("{}.{}", served.resource, served.group),
         );
-        let promised = match client.send(Request::get(paths::crd_path(&name))).await {
+        let promised = match self.client.send(Request::get(paths::crd_path(&name))).await {
             Ok(crd) => Reported::promised_by(&crd, &served.version),
             Err(error) if error.is_transient() => return Err(error),
             Err(_) => Reported::Nothing,

@@ -18,6 +18,12 @@ pub struct Inventory {
 }
 
 impl Inventory {
+    pub fn from_groups(groups: Vec<InventoryGroup>) -> Self {
+        let mut inventory = Self::default();
+        inventory.merge(groups);
+        inventory
+    }
+
     /// Adds what is on these shelves and not yet here.
     pub fn merge(&mut self, groups: Vec<InventoryGroup>) {
         for group in groups {

@@ -1,5 +1,7 @@
 //! The labels, annotations and field managers that the agent puts on objects or reads from them.
 
+use pennant_api::pause;
+
 /// Scopes the agent's watches.
 pub const MANAGED: &str = "pennant.dev/managed";
 /// On a namespace that Pennant created.
@@ -31,4 +33,12 @@ pub fn applied(work: &str) -> String {
 
 pub fn work_of_applied(annotation: &str) -> Option<&str> {
     annotation.strip_prefix(APPLIED_PREFIX)
+}
+
+/// Whether a label or an annotation is no part of any manifest.
+pub fn is_reserved(name: &str) -> bool {
+    pause::ANNOTATIONS.contains(&name)
+        || [MANAGED, CREATED, ADOPTED, SUPERSEDED].contains(&name)
+        || work_of_applied(name).is_some()
+        || name == "kubectl.kubernetes.io/last-applied-configuration"
 }

@@ -7,6 +7,7 @@ mod bundle;
 mod cel_expression;
 mod cluster;
 mod concurrency;
+mod counters;
 mod desired;
 mod discovery;
 mod drain;

@@ -15,13 +15,13 @@ use pennant_api::{
     pause,
     pause::{Pause, Scope},
 };
-use pennant_manifest::object_ref::ObjectRef;
+use pennant_manifest::{object_ref::ObjectRef, path::Path};
 use pennant_runtime::watch::version_of;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    drift, health,
+    health,
     health::{Check, Health},
     labels,
 };
@@ -68,7 +68,7 @@ impl LiveObject {
     pub fn works(&self) -> impl Iterator<Item = &str> {
         self.managers()
             .iter()
-            .filter_map(|entry| labels::work_of_manager(drift::manager(entry)))
+            .filter_map(|entry| labels::work_of_manager(manager(entry)))
     }
 
     pub fn annotation(&self, name: &str) -> Option<&str> {
@@ -148,12 +148,7 @@ impl Summary {
             }
             _ => None,
         };
-        let writers = || {
-            object
-                .managers()
-                .iter()
-                .filter(|entry| !drift::is_status(entry))
-        };
+        let writers = || object.managers().iter().filter(|entry| !is_status(entry));
         let pause = Pause::read_dated(Scope::Object, metadata);
         Self {
             uid: metadata.uid.clone().unwrap_or_default(),
@@ -195,7 +190,7 @@ fn pods_due(key: &ObjectRef, object: &LiveObject) -> Option<Timestamp> {
         object.metadata.deletion_timestamp.as_ref()?,
         object.metadata.finalizers.as_ref()?,
     );
-    let pod = drift::derived::pod_spec(key)?.get(&object.value)?;
+    let pod = pod_spec(key)?.get(&object.value)?;
     let grace = pod["terminationGracePeriodSeconds"]
         .as_i64()
         .unwrap_or_default();
@@ -205,17 +200,14 @@ fn pods_due(key: &ObjectRef, object: &LiveObject) -> Option<Timestamp> {
 }
 
 fn stamp(object: &LiveObject) -> u64 {
-    let writers = object
-        .managers()
-        .iter()
-        .filter(|entry| !drift::is_status(entry));
+    let writers = object.managers().iter().filter(|entry| !is_status(entry));
     let mut parts: Vec<String> = writers
         .map(|entry| {
             let fields = entry
                 .fields_v1
                 .as_ref()
                 .map_or(&Value::Null, |fields| &fields.0);
-            format!("{} {fields}", drift::manager(entry))
+            format!("{} {fields}", manager(entry))
         })
         .collect();
     parts.sort_unstable();
@@ -228,4 +220,26 @@ fn stamp(object: &LiveObject) -> u64 {
     // A reordered list moves no field, only the generation.
     parts.push(object.metadata.generation.unwrap_or_default().to_string());
     Digest::of_parts(parts).number()
+}
+
+pub fn manager(entry: &ManagedFieldsEntry) -> &str {
+    entry.manager.as_deref().unwrap_or_default()
+}
+
+pub fn is_status(entry: &ManagedFieldsEntry) -> bool {
+    entry.subresource.as_deref() == Some("status")
+}
+
+pub fn pod_spec(key: &ObjectRef) -> Option<Path> {
+    Some(Path::fields(
+        match (key.group.as_str(), key.kind.as_str()) {
+            ("", "Pod") => &["spec"],
+            ("", "PodTemplate") => &["template", "spec"],
+            ("batch", "CronJob") => &["spec", "jobTemplate", "spec", "template", "spec"],
+            ("apps", "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet")
+            | ("batch", "Job")
+            | ("", "ReplicationController") => &["spec", "template", "spec"],
+            _ => return None,
+        },
+    ))
 }

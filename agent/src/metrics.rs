@@ -1,33 +1,24 @@
-//! The agent's metrics.
+//! Writes the agent's metrics for a scrape.
 
 use std::fmt;
 
-use jiff::Timestamp;
-use parking_lot::Mutex;
-use pennant_runtime::{
-    lease::LeaseGuard,
-    metrics::{Counter, MetricsEncoder},
+use pennant_runtime::metrics::MetricsEncoder;
+
+use crate::{
+    cluster::writer::Writer,
+    registry::{RegistryState, WorkRegistry},
 };
 
-use crate::registry::{RegistryState, WorkRegistry};
-
-#[derive(Default)]
-pub struct Counters {
-    pub connections: Counter,
-    pub disconnections: Counter,
-    pub renewals: Counter,
-    pub repairs: Counter,
-    pub writes: Counter,
-    pub failed_writes: Counter,
-    pub certificate_ends: Mutex<Option<Timestamp>>,
-}
-
 pub fn write(
-    counters: &Counters,
-    lease_guard: &LeaseGuard,
+    writer: &Writer,
     registry: &WorkRegistry,
     metrics: &mut MetricsEncoder<'_>,
 ) -> fmt::Result {
+    let Writer {
+        counters,
+        lease_guard,
+        ..
+    } = writer;
     let connected = counters.connections.get() > counters.disconnections.get();
     metrics.expiries(counters.certificate_ends.lock().map(|end| ("agent", end)))?;
     metrics.gauge(

@@ -1,4 +1,4 @@
-//! Reading the works' records at start-up, and following the AppliedWorks afterwards.
+//! Loads the works that are stored on this cluster, and keeps the registry in step with the AppliedWorks.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -15,74 +15,62 @@ use pennant_runtime::{
 };
 
 use crate::{
-    app::Agent,
-    cluster::{applied_work::AppliedWorkStore, bundle_store, bundle_store::BundleStore},
+    cluster::{
+        applied_work::AppliedWorkStore, bundle_store, bundle_store::BundleStore, writer::Writer,
+    },
     registry::{AppliedWorkMeta, WorkRegistry},
 };
 
-pub type Records = BTreeMap<String, (BundleStore, AppliedWorkStore)>;
+pub type StoredWorks = BTreeMap<String, (BundleStore, AppliedWorkStore)>;
 
-/// Returns the key for digests, and this instance's records. All are in the roster before any work starts.
+/// Returns the key for digests, and this instance's works. All are in the registry before any starts.
 pub async fn load(
-    client: &Client,
-    namespace: &str,
-    instance: &Instance,
-    registry: &WorkRegistry,
-) -> Result<(Vec<u8>, Records), client::Error> {
-    let key = content::key(client, namespace).await?;
-    let mut stores = bundle_store::load(client, namespace, &key, None).await?;
+    writer: &Arc<Writer>,
+    registry: &Arc<WorkRegistry>,
+) -> Result<(Vec<u8>, StoredWorks), client::Error> {
+    let (client, instance) = (&writer.client, &writer.instance);
+    let key = content::key(client, &writer.namespace).await?;
+    let mut stores = bundle_store::load(client, &writer.namespace, &key, None).await?;
+    let new_store = |name: &str| AppliedWorkStore::new(writer.clone(), registry.clone(), name);
     let mut found = Vec::new();
-    for object in client
-        .list::<AppliedWork>(Request::get(APPLIED_WORKS))
-        .await?
-    {
+    let objects: Vec<AppliedWork> = client.list(Request::get(APPLIED_WORKS)).await?;
+    for object in objects {
         let name = object.name_any();
-        let store = stores.remove(&name).unwrap_or_default();
-        match Instance::of(&object.metadata) == *instance {
-            true => found.push((
-                name,
-                store,
-                AppliedWorkMeta::of(&object.metadata, false),
-                AppliedWorkStore::from_object(object),
-            )),
-            false => registry.on_foreign(object),
+        let bundles = stores.remove(&name).unwrap_or_default();
+        if Instance::of(&object.metadata) != *instance {
+            registry.on_foreign(object);
+            continue;
         }
+        let meta = AppliedWorkMeta::of(&object.metadata, false);
+        let mut applied_work = new_store(&name);
+        applied_work.load(object);
+        found.push((bundles, applied_work, meta));
     }
     // With no AppliedWork, only the stored order says whose it is.
-    for (name, store) in stores {
-        let latest = store.orders.latest.as_ref();
-        if latest
-            .map(|order| order.wire.instance.clone())
-            .unwrap_or_default()
-            == instance.wire()
-        {
-            found.push((
-                name,
-                store,
-                AppliedWorkMeta::default(),
-                AppliedWorkStore::default(),
-            ));
+    for (name, bundles) in stores {
+        let latest = bundles.stored.latest.as_ref();
+        if latest.map_or("", |it| &it.wire.instance) == instance.wire() {
+            found.push((bundles, new_store(&name), AppliedWorkMeta::default()));
         }
     }
-    let enter = |(name, store, meta, applied_work): (
-        String,
-        BundleStore,
-        AppliedWorkMeta,
-        AppliedWorkStore,
-    )| {
-        registry.restore(&name, store.orders.latest.clone(), &applied_work, meta);
-        (name, (store, applied_work))
-    };
-    Ok((key, found.into_iter().map(enter).collect()))
+    let mut works = StoredWorks::new();
+    for (bundles, applied_work, meta) in found {
+        applied_work.register(bundles.stored.latest.clone(), meta);
+        works.insert(applied_work.work.clone(), (bundles, applied_work));
+    }
+    Ok((key, works))
 }
 
-pub async fn follow(agent: Arc<Agent>) {
-    tokio::join!(follow_metadata(&agent), follow_foreign(&agent));
+pub async fn watch_applied_works(client: Client, instance: Instance, registry: Arc<WorkRegistry>) {
+    tokio::join!(
+        watch_metadata(&client, &registry),
+        watch_foreign(&client, &instance, &registry)
+    );
 }
 
-async fn follow_metadata(agent: &Agent) {
-    let api: Api<PartialObjectMeta<AppliedWork>> = Api::all(agent.client.kube());
-    let registry = &agent.registry;
+async fn watch_metadata(client: &Client, registry: &WorkRegistry) {
+    let api: Api<PartialObjectMeta<AppliedWork>> = Api::all(client.kube());
+
     let (mut unlisted, mut missing) = (BTreeMap::new(), LogOnce::default());
     let handle = |change: Change<PartialObjectMeta<AppliedWork>>| match change {
         Change::Init => unlisted = registry.applied_works(),
@@ -121,12 +109,12 @@ async fn follow_metadata(agent: &Agent) {
 }
 
 /// Those of the other instances are needed whole. For an agent that is alone there are none.
-async fn follow_foreign(agent: &Agent) {
-    let selector = match agent.instance.label() {
+async fn watch_foreign(client: &Client, instance: &Instance, registry: &WorkRegistry) {
+    let selector = match instance.label() {
         Some(name) => format!("{}!={name}", instance::LABEL),
         None => format!("{0},{0}!=default", instance::LABEL),
     };
-    let (registry, mut unlisted) = (&agent.registry, BTreeMap::new());
+    let mut unlisted = BTreeMap::new();
     let handle = |change: Change<AppliedWork>| match change {
         Change::Init => unlisted = registry.foreign_versions(),
         Change::Present(object) => {
@@ -143,9 +131,6 @@ async fn follow_foreign(agent: &Agent) {
         }
         Change::Broken { .. } => {}
     };
-    let (api, config) = (
-        Api::all(agent.client.kube()),
-        Config::default().labels(&selector),
-    );
+    let (api, config) = (Api::all(client.kube()), Config::default().labels(&selector));
     watch::run("other instances' AppliedWorks", api, config, handle).await;
 }

@@ -26,7 +26,6 @@ use pennant_manifest::{
 use pennant_proto::blob::{Blob, Packed};
 use serde_json::{Value, json};
 
-pub use self::prepare::is_reserved;
 use self::{
     chart_crd::ChartCrd,
     drain::Drain,

@@ -1,7 +1,6 @@
 //! Makes a manifest fit for server-side apply.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use pennant_api::pause;
 use pennant_manifest::object_ref::ObjectRef;
 use serde_json::{Map, Value};
 
@@ -37,7 +36,7 @@ pub fn prepare(key: &ObjectRef, object: &mut Value) -> Result<(), Error> {
     metadata.retain(|name, _| !NOT_APPLIED.contains(&name.as_str()));
     for field in ["labels", "annotations"] {
         let mut map = take_strings(metadata, field)?;
-        map.retain(|name, _| !is_reserved(name));
+        map.retain(|name, _| !labels::is_reserved(name));
         metadata.insert(field.to_owned(), map.into());
     }
     if key.is_secret() {
@@ -68,20 +67,6 @@ pub fn prepare(key: &ObjectRef, object: &mut Value) -> Result<(), Error> {
         }
     }
     Ok(())
-}
-
-/// Whether a label or an annotation is no part of any manifest.
-pub fn is_reserved(name: &str) -> bool {
-    pause::ANNOTATIONS.contains(&name)
-        || [
-            labels::MANAGED,
-            labels::CREATED,
-            labels::ADOPTED,
-            labels::SUPERSEDED,
-        ]
-        .contains(&name)
-        || labels::work_of_applied(name).is_some()
-        || name == "kubectl.kubernetes.io/last-applied-configuration"
 }
 
 /// Takes a map of strings out of `parent`. A null value reads as empty, as it does to the server.

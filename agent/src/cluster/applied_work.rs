@@ -11,7 +11,6 @@ use pennant_api::{
     applied::{AppliedSpec, AppliedWork, Dependencies, Release},
     condition, instance,
     instance::Instance,
-    pause,
     status::WorkStatus,
 };
 use pennant_runtime::{
@@ -22,10 +21,17 @@ use pennant_runtime::{
 };
 use serde_json::{Value, json};
 
-use crate::{app::Agent, inventory::Inventory, registry::AppliedWorkMeta};
+use super::writer::{OwnObject, Writer};
+use crate::{
+    desired::DesiredWork,
+    inventory::Inventory,
+    registry::{AppliedWorkMeta, WorkEntry, WorkRegistry, reports_paused},
+};
 
-#[derive(Default)]
 pub struct AppliedWorkStore {
+    writer: Arc<Writer>,
+    registry: Arc<WorkRegistry>,
+    pub work: String,
     pub inventory: Arc<Inventory>,
     pub release: Release,
     pub dependencies: Dependencies,
@@ -38,52 +44,72 @@ pub struct AppliedWorkStore {
 }
 
 impl AppliedWorkStore {
-    pub fn from_object(object: AppliedWork) -> Self {
-        let mut inventory = Inventory::default();
-        inventory.merge(object.spec.inventory);
-        let mut applied_work = Self {
-            inventory: Arc::new(inventory),
-            release: object.spec.release,
-            dependencies: object.spec.ties,
-            work_generation: object.spec.work_generation,
-            status: object.status.unwrap_or_default(),
-            ..Self::default()
-        };
-        applied_work.saw(&object.metadata);
-        applied_work
+    /// It starts as if the work had no AppliedWork.
+    pub fn new(writer: Arc<Writer>, registry: Arc<WorkRegistry>, work: &str) -> Self {
+        Self {
+            writer,
+            registry,
+            work: work.to_owned(),
+            inventory: Arc::default(),
+            release: Release::default(),
+            dependencies: Dependencies::default(),
+            holder: None,
+            work_generation: 0,
+            status: WorkStatus::default(),
+            version: 0,
+            generation: 0,
+        }
+    }
+
+    pub fn load(&mut self, object: AppliedWork) {
+        let spec = object.spec;
+        self.inventory = Arc::new(Inventory::from_groups(spec.inventory));
+        (self.release, self.dependencies) = (spec.release, spec.ties);
+        self.work_generation = spec.work_generation;
+        self.status = object.status.unwrap_or_default();
+        self.set_metadata(&object.metadata);
+    }
+
+    /// Adds the work to the registry at start-up.
+    pub fn register(&self, desired: Option<Arc<DesiredWork>>, meta: AppliedWorkMeta) {
+        let (inventory, dependencies) = (self.inventory.clone(), self.dependencies.clone());
+        let entry = WorkEntry::stored(meta, inventory, dependencies, &self.status);
+        self.registry.restore(&self.work, desired, entry);
+    }
+
+    /// Tells the registry which claims and dependencies are stored.
+    pub fn share_claims(&self) {
+        let (inventory, dependencies) = (self.inventory.clone(), self.dependencies.clone());
+        self.registry.record(&self.work, inventory, dependencies);
+    }
+
+    fn share_metadata(&self, metadata: &ObjectMeta) {
+        let meta = AppliedWorkMeta::of(metadata, false);
+        self.registry.on_applied_work(&self.work, meta);
     }
 
     pub fn exists(&self) -> bool {
         self.holder.is_some()
     }
 
-    /// Whether the status acknowledges a pause of the whole work.
     pub fn reports_paused(&self) -> bool {
-        self.status
-            .pauses
-            .iter()
-            .any(|pause| pause.scope != pause::Scope::Object)
+        reports_paused(&self.status)
     }
 
     /// Takes in what the watch has shown, if that is newer than the last write.
-    pub fn follow(&mut self, meta: &AppliedWorkMeta) {
+    pub fn catch_up(&mut self, meta: &AppliedWorkMeta) {
         if meta.version > self.version {
             (self.version, self.holder) = (meta.version, meta.holder.clone());
         }
     }
 
     /// Reads the object again after a write was refused or went unanswered.
-    pub async fn reload(&mut self, agent: &Agent, work: &str) -> Result<(), client::Error> {
-        match agent
-            .client
-            .find::<AppliedWork>(Request::get(path(work)))
-            .await?
-        {
+    pub async fn reload(&mut self) -> Result<(), client::Error> {
+        let read = Request::get(path(&self.work));
+        match self.writer.client.find::<AppliedWork>(read).await? {
             Some(object) => {
-                agent
-                    .registry
-                    .on_applied_work(work, AppliedWorkMeta::of(&object.metadata, false));
-                *self = Self::from_object(object);
+                self.share_metadata(&object.metadata);
+                self.load(object);
             }
             None => self.holder = None,
         }
@@ -92,8 +118,7 @@ impl AppliedWorkStore {
 
     pub async fn write_spec(
         &mut self,
-        agent: &Agent,
-        work: &str,
+
         inventory: &Inventory,
         release: &Release,
         dependencies: &Dependencies,
@@ -104,7 +129,7 @@ impl AppliedWorkStore {
                 == (release, dependencies, work_generation);
         if same && self.exists() {
             // It may have been told of a change that was undone before it was stored.
-            (agent.registry).record(work, self.inventory.clone(), dependencies.clone());
+            self.share_claims();
             return Ok(());
         }
         let spec = AppliedSpec {
@@ -113,35 +138,27 @@ impl AppliedWorkStore {
             release: release.clone(),
             ties: dependencies.clone(),
         };
+        let work = &self.work;
         let call = match self.exists() {
             true => Request::set(path(work), &self.version.to_string(), "spec", &spec),
             false => {
                 self.status = WorkStatus::default();
                 let mut object = AppliedWork::new(work, spec);
-                let label = agent
-                    .instance
-                    .label()
-                    .map(|name| (instance::LABEL.into(), name.into()));
-                object.metadata.labels = label.map(|label| [label].into());
+                let label = self.writer.instance.label();
+                object.metadata.labels =
+                    label.map(|it| [(instance::LABEL.into(), it.into())].into());
                 Request::create(APPLIED_WORKS, &object)
             }
         };
-        self.send(agent, call).await?;
+        self.send(call).await?;
         (self.inventory, self.release) = (Arc::new(inventory.clone()), release.clone());
         (self.dependencies, self.work_generation) = (dependencies.clone(), work_generation);
-        agent
-            .registry
-            .record(work, self.inventory.clone(), dependencies.clone());
+        self.share_claims();
         Ok(())
     }
 
     /// `kubectl wait` compares generations with this object's own, so those are what it gets.
-    pub async fn write_status(
-        &mut self,
-        agent: &Agent,
-        work: &str,
-        mut status: WorkStatus,
-    ) -> Result<(), client::Error> {
+    pub async fn write_status(&mut self, mut status: WorkStatus) -> Result<(), client::Error> {
         status.observed_generation = self.generation;
         status.fit(self.inventory.bytes(|_| false));
         condition::stamp(
@@ -151,46 +168,26 @@ impl AppliedWorkStore {
             Timestamp::now(),
         );
         if status != self.status {
-            let call = Request::set(
-                format!("{}/status", path(work)),
-                &self.version.to_string(),
-                "status",
-                &status,
-            );
-            self.send(agent, call).await?;
+            let path = format!("{}/status", path(&self.work));
+            let call = Request::set(path, &self.version.to_string(), "status", &status);
+            self.send(call).await?;
             self.status = status;
         }
         Ok(())
     }
 
-    pub async fn annotate(
-        &mut self,
-        agent: &Agent,
-        work: &str,
-        annotations: Value,
-    ) -> Result<(), client::Error> {
+    pub async fn annotate(&mut self, annotations: Value) -> Result<(), client::Error> {
         let metadata =
             json!({"resourceVersion": self.version.to_string(), "annotations": annotations});
-        let answer = self
-            .send(
-                agent,
-                Request::merge_patch(path(work), &json!({"metadata": metadata})),
-            )
-            .await?;
-        agent
-            .registry
-            .on_applied_work(work, AppliedWorkMeta::of(&answer, false));
+        let call = Request::merge_patch(path(&self.work), &json!({"metadata": metadata}));
+        let answer = self.send(call).await?;
+        self.share_metadata(&answer);
         Ok(())
     }
 
     /// Gives the work to this agent's own instance, or to [`Instance::released`].
-    pub async fn hand_to(
-        &mut self,
-        agent: &Agent,
-        work: &str,
-        holder: &Instance,
-    ) -> Result<(), client::Error> {
-        let is_own = *holder == agent.instance;
+    pub async fn hand_to(&mut self, holder: &Instance) -> Result<(), client::Error> {
+        let is_own = *holder == self.writer.instance;
         let mut patch = json!({"metadata": {
             "resourceVersion": self.version.to_string(),
             "labels": {instance::LABEL: holder.label()},
@@ -198,39 +195,35 @@ impl AppliedWorkStore {
         if is_own {
             patch["spec"] = json!({"drain": {"handedOver": true}});
         }
-        let object: AppliedWork = agent
-            .write(Request::merge_patch(path(work), &patch))
-            .await?;
+        let call = Request::merge_patch(path(&self.work), &patch);
+        let object: AppliedWork = self.writer.write(call).await?;
         // The other works must not lose sight of it until the watch has caught up.
         if !is_own {
-            agent.registry.on_foreign(object.clone());
+            self.registry.on_foreign(object.clone());
         }
-        agent
-            .registry
-            .on_applied_work(work, AppliedWorkMeta::of(&object.metadata, false));
-        *self = Self::from_object(object);
+        self.share_metadata(&object.metadata);
+        self.load(object);
         Ok(())
     }
 
-    pub async fn delete(&mut self, agent: &Agent, work: &str) -> Result<(), client::Error> {
-        agent.delete_own(path(work)).await?;
+    pub async fn delete(&mut self) -> Result<(), client::Error> {
+        let object = OwnObject::AppliedWork(&self.work);
+        self.writer.delete_own(object).await?;
         *self = Self {
             version: self.version,
-            ..Self::default()
+            ..Self::new(self.writer.clone(), self.registry.clone(), &self.work)
         };
-        agent
-            .registry
-            .record(work, Arc::default(), Dependencies::default());
+        self.share_claims();
         Ok(())
     }
 
-    async fn send(&mut self, agent: &Agent, call: Request) -> Result<ObjectMeta, client::Error> {
-        let answer: Meta = agent.write_own(call.metadata()).await?;
-        self.saw(&answer.metadata);
+    async fn send(&mut self, call: Request) -> Result<ObjectMeta, client::Error> {
+        let answer: Meta = self.writer.write_own(call.metadata()).await?;
+        self.set_metadata(&answer.metadata);
         Ok(answer.metadata)
     }
 
-    fn saw(&mut self, metadata: &ObjectMeta) {
+    fn set_metadata(&mut self, metadata: &ObjectMeta) {
         self.holder = Some(Instance::of(metadata));
         self.version = version_of(metadata);
         self.generation = metadata.generation.unwrap_or_default();

@@ -26,10 +26,8 @@ use pennant_runtime::{
 use prost::Message;
 use serde_json::json;
 
-use crate::{
-    app::Agent,
-    desired::{DesiredWork, pages_of},
-};
+use super::writer::{OwnObject, Writer};
+use crate::desired::{DesiredWork, pages_of};
 
 const WORK_LABEL: &str = "pennant.dev/work";
 const MEAN_PART_BYTES: usize = 256 << 10;
@@ -67,7 +65,7 @@ impl StoredWork {
 
 #[derive(Default)]
 pub struct BundleStore {
-    pub orders: StoredWork,
+    pub stored: StoredWork,
     exists: bool,
     /// Every part that may exist, and whether it is known to.
     parts: HashMap<String, bool>,
@@ -105,7 +103,7 @@ pub async fn load(
     let read = |(work, mut secrets): (String, HashMap<String, Data>)| {
         secrets.remove(&edits_name(&work));
         let head = secrets.remove(&head_name(&work));
-        let orders = head.as_ref().and_then(|head| {
+        let stored = head.as_ref().and_then(|head| {
             let mut bytes = Vec::new();
             for name in str::from_utf8(&head.get("parts")?.0).ok()?.lines() {
                 bytes.extend_from_slice(&secrets.get(name)?.get("part")?.0);
@@ -113,15 +111,15 @@ pub async fn load(
             bytes.extend_from_slice(&head.get("rest")?.0);
             decode(&bytes, key)
         });
-        if orders.is_none() {
+        if stored.is_none() {
             tracing::warn!(
                 work,
                 "the stored bundle is not whole; waiting for the hub to send it again"
             );
         }
-        let sound = orders.is_some();
+        let sound = stored.is_some();
         let store = BundleStore {
-            orders: orders.unwrap_or_default(),
+            stored: stored.unwrap_or_default(),
             exists: head.is_some(),
             parts: secrets.into_keys().map(|name| (name, sound)).collect(),
         };
@@ -166,8 +164,8 @@ pub fn decode(bytes: &[u8], key: &[u8]) -> Option<StoredWork> {
 }
 
 /// The state as messages that can be joined, each with a digest of what it holds.
-fn segments(orders: &StoredWork) -> Vec<(Digest, Saved)> {
-    let all = orders.latest.iter().chain(&orders.enforced);
+fn segments(stored: &StoredWork) -> Vec<(Digest, Saved)> {
+    let all = stored.latest.iter().chain(&stored.enforced);
     let mut blobs: Vec<&Blob> = all
         .filter_map(|order| order.packed.as_ref())
         .flat_map(Packed::blobs)
@@ -193,7 +191,7 @@ fn segments(orders: &StoredWork) -> Vec<(Digest, Saved)> {
         )
     });
     let wire = |order: &Option<Arc<DesiredWork>>| order.as_ref().map(|order| order.wire.clone());
-    let drained = orders
+    let drained = stored
         .enforced
         .as_ref()
         .filter(|order| !order.drained.is_empty());
@@ -201,8 +199,8 @@ fn segments(orders: &StoredWork) -> Vec<(Digest, Saved)> {
         drained: drained
             .map(|order| json!(order.drained).to_string().into())
             .unwrap_or_default(),
-        latest: wire(&orders.latest),
-        enforced: wire(&orders.enforced),
+        latest: wire(&stored.latest),
+        enforced: wire(&stored.enforced),
         blobs: Vec::new(),
     };
     runs.chain([(Digest::of(&head.encode_to_vec()), head)])
@@ -212,24 +210,26 @@ fn segments(orders: &StoredWork) -> Vec<(Digest, Saved)> {
 impl BundleStore {
     pub async fn save(
         &mut self,
-        agent: &Agent,
+        writer: &Writer,
+        key: &[u8],
         work: &str,
-        orders: StoredWork,
+        stored: StoredWork,
     ) -> Result<(), client::Error> {
-        if !self.orders.is(&orders) {
-            self.write(agent, work, &orders).await?;
-            self.orders = orders;
+        if !self.stored.is(&stored) {
+            self.write(writer, key, work, &stored).await?;
+            self.stored = stored;
         }
         Ok(())
     }
 
     async fn write(
         &mut self,
-        agent: &Agent,
+        writer: &Writer,
+        key: &[u8],
         work: &str,
-        orders: &StoredWork,
+        stored: &StoredWork,
     ) -> Result<(), client::Error> {
-        let mut segments = segments(orders);
+        let mut segments = segments(stored);
         let size = |segments: &[(Digest, Saved)]| {
             segments.iter().map(|(_, s)| s.encoded_len()).sum::<usize>()
         };
@@ -243,15 +243,12 @@ impl BundleStore {
             let length = saved.encoded_len();
             let mut bytes = None;
             for start in (0..length).step_by(limits::SECRET_PART_BYTES) {
-                let id = Digest::keyed(
-                    &agent.key,
-                    format!("{work} {digest} {length} {start}").as_bytes(),
-                );
+                let id = Digest::keyed(key, format!("{work} {digest} {length} {start}").as_bytes());
                 let name = format!("{}{id:.32}", prefix::PART);
                 if !*self.parts.entry(name.clone()).or_default() {
                     let bytes = bytes.get_or_insert_with(|| saved.encode_to_vec());
                     let part = bytes[start..length.min(start + limits::SECRET_PART_BYTES)].to_vec();
-                    put(agent, work, &name, false, [("part", part)]).await?;
+                    put(writer, work, &name, false, [("part", part)]).await?;
                     self.parts.insert(name.clone(), true);
                 }
                 names.push(name);
@@ -262,12 +259,16 @@ impl BundleStore {
             .flat_map(|(_, saved)| saved.encode_to_vec())
             .collect();
         let data = [("parts", names.join("\n").into_bytes()), ("rest", rest)];
-        put(agent, work, &head_name(work), self.exists, data).await?;
+        put(writer, work, &head_name(work), self.exists, data).await?;
         self.exists = true;
-        self.sweep(agent, &names.into_iter().collect()).await
+        self.sweep(writer, &names.into_iter().collect()).await
     }
 
-    async fn sweep(&mut self, agent: &Agent, used: &HashSet<String>) -> Result<(), client::Error> {
+    async fn sweep(
+        &mut self,
+        writer: &Writer,
+        used: &HashSet<String>,
+    ) -> Result<(), client::Error> {
         let unused: Vec<String> = self
             .parts
             .keys()
@@ -276,18 +277,22 @@ impl BundleStore {
             .collect();
         for name in unused {
             self.parts.insert(name.clone(), false);
-            delete(agent, &name).await?;
+            writer.delete_own(OwnObject::Secret(&name)).await?;
             self.parts.remove(&name);
         }
         Ok(())
     }
 
     /// Deletes all that is stored for the work.
-    pub async fn clear(&mut self, agent: &Agent, work: &str) -> Result<(), client::Error> {
-        self.orders = StoredWork::default();
-        delete(agent, &edits_name(work)).await?;
-        self.sweep(agent, &HashSet::new()).await?;
-        delete(agent, &head_name(work)).await?;
+    pub async fn clear(&mut self, writer: &Writer, work: &str) -> Result<(), client::Error> {
+        self.stored = StoredWork::default();
+        writer
+            .delete_own(OwnObject::Secret(&edits_name(work)))
+            .await?;
+        self.sweep(writer, &HashSet::new()).await?;
+        writer
+            .delete_own(OwnObject::Secret(&head_name(work)))
+            .await?;
         self.exists = false;
         Ok(())
     }
@@ -295,13 +300,15 @@ impl BundleStore {
 
 /// Replaces the edits kept from the last pause. Patches that do not fit in a Secret are left out.
 pub async fn keep_edits(
-    agent: &Agent,
+    writer: &Writer,
     work: &str,
     patches: &[Patch],
     edits: Vec<ObjectDiff>,
 ) -> Result<(), client::Error> {
     if edits.is_empty() {
-        return delete(agent, &edits_name(work)).await;
+        return writer
+            .delete_own(OwnObject::Secret(&edits_name(work)))
+            .await;
     }
     let mut room = limits::SECRET_PART_BYTES;
     let (kept, too_large): (Vec<&Patch>, Vec<&Patch>) = patches.iter().partition(|patch| {
@@ -326,20 +333,17 @@ pub async fn keep_edits(
             }),
         ),
     ];
-    put(agent, work, &edits_name(work), false, data).await
+    put(writer, work, &edits_name(work), false, data).await
 }
 
 /// The `Diff` of those edits, as JSON.
-pub async fn discarded(agent: &Agent, work: &str) -> Result<Vec<u8>, client::Error> {
-    discarded::read(
-        &agent.client,
-        paths::secret_path(&agent.namespace, &edits_name(work)),
-    )
-    .await
+pub async fn discarded(writer: &Writer, work: &str) -> Result<Vec<u8>, client::Error> {
+    let path = paths::secret_path(&writer.namespace, &edits_name(work));
+    discarded::read(&writer.client, path).await
 }
 
 async fn put<const N: usize>(
-    agent: &Agent,
+    writer: &Writer,
     work: &str,
     name: &str,
     exists: bool,
@@ -351,13 +355,7 @@ async fn put<const N: usize>(
         "type": "pennant.dev/work",
         "data": BTreeMap::from(data.map(|(key, bytes)| (key, ByteString(bytes)))),
     });
-    agent.put_secret(name, &secret, exists).await
-}
-
-async fn delete(agent: &Agent, name: &str) -> Result<(), client::Error> {
-    agent
-        .delete_own(paths::secret_path(&agent.namespace, name))
-        .await
+    writer.put_secret(name, &secret, exists).await
 }
 
 #[cfg(test)]
@@ -367,11 +365,11 @@ mod tests {
 
     #[test]
     fn segments_join_into_both_orders_and_damage_is_noticed() {
-        let orders = StoredWork {
+        let stored = StoredWork {
             latest: Some(order("w", &["a", "b"].map(config_map), json!({}))),
             enforced: Some(order("w", &["a"].map(config_map), json!({}))),
         };
-        let mut bytes: Vec<u8> = segments(&orders)
+        let mut bytes: Vec<u8> = segments(&stored)
             .iter()
             .flat_map(|(_, s)| s.encode_to_vec())
             .collect();

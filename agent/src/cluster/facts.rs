@@ -13,49 +13,55 @@ use k8s_openapi::{
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use parking_lot::Mutex;
 use pennant_proto::{blob, v1::Apis};
-use pennant_runtime::{backoff::Backoff, client, client::Request, watch, watch::Change};
+use pennant_runtime::{
+    backoff::Backoff,
+    client,
+    client::{Client, Request},
+    watch,
+    watch::Change,
+};
 use tokio::{
     sync::{Notify, watch::Sender},
     time::Instant,
 };
 
-use crate::{app::Agent, discovery::RestMapper};
+use crate::discovery::{Discovery, RestMapper};
 
 /// Lets a burst of CRDs pass, and discovery catch up with them.
-const SETTLE: Duration = Duration::from_millis(300);
+const DEBOUNCE: Duration = Duration::from_millis(300);
 /// How often to look for a CRD in discovery. One that is never established never shows.
-const LOOKS: u32 = 7;
+const MAX_CHECKS: u32 = 7;
 
-pub async fn follow(agent: Arc<Agent>, apis: Sender<Option<Apis>>) {
+pub async fn watch(client: &Client, discovery: &Discovery, apis: Sender<Option<Apis>>) {
     let changed = Notify::new();
     // CRDs that have come or gone, and that discovery may not reflect yet.
     let awaited: Mutex<BTreeMap<String, bool>> = Mutex::default();
-    let crds: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(agent.client.kube());
-    let services: Api<PartialObjectMeta<APIService>> = Api::all(agent.client.kube());
+    let crds: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(client.kube());
+    let services: Api<PartialObjectMeta<APIService>> = Api::all(client.kube());
     let reading = async {
         let mut retry = Backoff::quick();
-        let (mut known, mut looks) = (BTreeSet::new(), 0);
+        let (mut known, mut checks) = (BTreeSet::new(), 0);
         loop {
-            match read(&agent, &mut known).await {
+            match read(client, discovery, &mut known).await {
                 Ok((now, mapper)) => {
                     apis.send_if_modified(|before| before.replace(now.clone()) != Some(now));
-                    looks += 1;
-                    awaited
-                        .lock()
-                        .retain(|crd, served| looks < LOOKS && mapper.serves_crd(crd) != *served);
-                    let patience = if awaited.lock().is_empty() {
+                    checks += 1;
+                    awaited.lock().retain(|crd, served| {
+                        checks < MAX_CHECKS && mapper.serves_crd(crd) != *served
+                    });
+                    let timeout = if awaited.lock().is_empty() {
                         Duration::MAX
                     } else {
                         retry.next_delay()
                     };
-                    if tokio::time::timeout(patience, changed.notified())
+                    if tokio::time::timeout(timeout, changed.notified())
                         .await
                         .is_ok()
                     {
-                        looks = 0;
+                        checks = 0;
                         retry.reset();
                     }
-                    tokio::time::sleep(SETTLE).await;
+                    tokio::time::sleep(DEBOUNCE).await;
                 }
                 Err(_) => retry.sleep().await,
             }
@@ -85,14 +91,12 @@ fn wake<K>(change: &Change<K>, changed: &Notify) {
 }
 
 async fn read(
-    agent: &Agent,
+    client: &Client,
+    discovery: &Discovery,
     known: &mut BTreeSet<String>,
 ) -> Result<(Apis, Arc<RestMapper>), client::Error> {
-    let mapper = agent
-        .discovery
-        .read(&agent.client, Some(Instant::now()))
-        .await?;
-    let version: serde_json::Value = agent.client.send(Request::get("/version")).await?;
+    let mapper = discovery.read(Some(Instant::now())).await?;
+    let version: serde_json::Value = client.send(Request::get("/version")).await?;
     // An API that is down has not gone away, and a chart must not drop its objects for that.
     known.retain(|line| {
         line.split('/')

@@ -4,3 +4,4 @@ pub mod applied_work;
 pub mod bundle_store;
 pub mod facts;
 pub mod informer;
+pub mod writer;

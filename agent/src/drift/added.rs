@@ -5,11 +5,14 @@ use pennant_api::pause;
 use serde_json::Value;
 
 use super::{
-    Drift, Fields, Subject, below, fields, is_status, manager, path,
+    Drift, Fields, Subject, below, fields, path,
     path::{Path, Step},
     union,
 };
-use crate::labels;
+use crate::{
+    labels,
+    live_object::{is_status, manager},
+};
 
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 

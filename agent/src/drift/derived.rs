@@ -10,6 +10,7 @@ use super::{
     ownership::Ownership,
     path::{Path, Step},
 };
+use crate::live_object::pod_spec;
 
 /// Whether an update of this kind depends on the live object's derived fields.
 pub fn applies_to(key: &ObjectRef) -> bool {
@@ -77,20 +78,6 @@ fn stale(key: &ObjectRef, manifest: &Value, owners: &Ownership<'_>) -> Vec<Path>
     }
     found.retain(|path| path.get(live).is_some() && !owners.is_another_works(path));
     found
-}
-
-pub fn pod_spec(key: &ObjectRef) -> Option<Path> {
-    Some(Path::fields(
-        match (key.group.as_str(), key.kind.as_str()) {
-            ("", "Pod") => &["spec"],
-            ("", "PodTemplate") => &["template", "spec"],
-            ("batch", "CronJob") => &["spec", "jobTemplate", "spec", "template", "spec"],
-            ("apps", "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet")
-            | ("batch", "Job")
-            | ("", "ReplicationController") => &["spec", "template", "spec"],
-            _ => return None,
-        },
-    ))
 }
 
 fn pod_labels(spec: &Value) -> &Value {

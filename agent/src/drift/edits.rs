@@ -4,17 +4,20 @@ use pennant_manifest::{diff, diff::Author};
 use serde_json::{Map, Value};
 
 use super::{
-    Drift, Fields, fields, is_status, manager,
+    Drift, Fields, fields,
     path::{Path, Step},
 };
-use crate::{bundle::is_reserved, labels, live_object::LiveObject};
+use crate::{
+    labels,
+    live_object::{LiveObject, is_status, manager},
+};
 
 /// `manifest` with the live values of the fields that have drifted.
 pub fn edited(manifest: &Value, live: &Value, drift: &Drift) -> Value {
     let (mut edited, mut live) = (manifest.clone(), live.clone());
     for field in ["labels", "annotations"] {
         if let Some(Value::Object(map)) = live.pointer_mut(&format!("/metadata/{field}")) {
-            map.retain(|name, _| !is_reserved(name));
+            map.retain(|name, _| !labels::is_reserved(name));
         }
     }
     for path in drift

@@ -8,8 +8,11 @@ use pennant_api::{
 use pennant_manifest::diff;
 use serde_json::{Value, json};
 
-use super::{Drift, Fields, Subject, added, below, edits, fields, is_status, manager, union};
-use crate::{labels, live_object::LiveObject};
+use super::{Drift, Fields, Subject, added, below, edits, fields, union};
+use crate::{
+    labels,
+    live_object::{LiveObject, is_status, manager},
+};
 
 const OCM_OWNER: &str = "work.open-cluster-management.io/";
 

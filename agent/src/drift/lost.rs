@@ -3,9 +3,10 @@
 use serde_json::{Map, Value};
 
 use super::{
-    Drift, Fields, ManualManagers, Subject, below, fields, is_status, manager,
+    Drift, Fields, ManualManagers, Subject, below, fields,
     path::{Path, Step},
 };
+use crate::live_object::{is_status, manager};
 
 /// Where each manager's set of fields stands, at one place in the object.
 struct Owners<'a> {

@@ -19,7 +19,10 @@ use serde_json::{Map, Value};
 
 pub use self::lost::covers;
 use self::{ownership::Ownership, path::Path};
-use crate::{labels, live_object::LiveObject};
+use crate::{
+    labels,
+    live_object::{LiveObject, is_status, manager},
+};
 
 /// A set of fields in the FieldsV1 format: a tree whose keys are `f:<field>`, `k:<keys of a list
 /// item>`, `v:<value in a set>`, and `.` for the node itself.
@@ -170,14 +173,6 @@ impl Subject<'_> {
         labels::work_of_manager(manager(entry)) == Some(self.work)
             && entry.operation.as_deref() == Some("Apply")
     }
-}
-
-pub fn manager(entry: &ManagedFieldsEntry) -> &str {
-    entry.manager.as_deref().unwrap_or_default()
-}
-
-pub fn is_status(entry: &ManagedFieldsEntry) -> bool {
-    entry.subresource.as_deref() == Some("status")
 }
 
 fn fields(entry: &ManagedFieldsEntry) -> Option<&Fields> {

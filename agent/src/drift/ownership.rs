@@ -6,11 +6,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntr
 use serde_json::Value;
 
 use super::{
-    Drift, Fields, Subject, added, edits, fields, is_status, manager,
+    Drift, Fields, Subject, added, edits, fields,
     path::{Path, Step},
     union,
 };
-use crate::labels;
+use crate::{
+    labels,
+    live_object::{is_status, manager},
+};
 
 pub struct Ownership<'a> {
     subject: &'a Subject<'a>,

@@ -16,7 +16,7 @@ use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use serde_json::json;
 
 use super::HubConnector;
-use crate::app::Agent;
+use crate::cluster::writer::Writer;
 
 const KEY: &str = "tls.key";
 const CERTIFICATE: &str = "tls.crt";
@@ -34,7 +34,7 @@ pub trait IdentityStore: Sync {
     fn store<'a>(&'a self, fields: &'a SecretData) -> BoxFuture<'a, Result<(), client::Error>>;
 }
 
-impl IdentityStore for Agent {
+impl IdentityStore for Writer {
     fn load(&self) -> BoxFuture<'_, Result<SecretData, client::Error>> {
         Box::pin(async {
             let path = paths::secret_path(&self.namespace, &self.instance.identity_secret());

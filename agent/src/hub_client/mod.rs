@@ -31,7 +31,7 @@ use self::{
     queries::{Answerer, Queries},
     stream::Stream,
 };
-use crate::{metrics::Counters, registry::WorkRegistry};
+use crate::{counters::Counters, registry::WorkRegistry};
 
 /// After a start, works wait this long for a hub that may have paused them meanwhile. Once
 /// connected, they wait longer for it to finish speaking.

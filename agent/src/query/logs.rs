@@ -14,7 +14,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::pods::{Pod, PodFinder};
-use crate::app::Agent;
+use crate::reconcile::context::Context;
 
 /// Containers that one request follows at once.
 const MAX_FOLLOWED: usize = 50;
@@ -26,10 +26,10 @@ const RESCAN: Duration = Duration::from_secs(3);
 
 type Lines = mpsc::Sender<Result<Vec<u8>, String>>;
 
-pub fn stream(agent: Arc<Agent>, work: String, options: LogOptions) -> Answer {
+pub fn stream(ctx: Arc<Context>, work: String, options: LogOptions) -> Answer {
     let (lines, receiver) = mpsc::channel(QUEUED_LINES);
     let reading = async move {
-        if let Err(error) = read_all(agent, &work, options, &lines).await {
+        if let Err(error) = read_all(ctx, &work, options, &lines).await {
             drop(lines.send(Err(error)).await);
         }
     };
@@ -73,19 +73,19 @@ struct ContainerLog {
 }
 
 async fn read_all(
-    agent: Arc<Agent>,
+    ctx: Arc<Context>,
     work: &str,
     mut options: LogOptions,
     lines: &Lines,
 ) -> Result<(), String> {
-    let executor = super::view(&agent, work, &Default::default())
+    let executor = super::view(&ctx, work, &Default::default())
         .await?
         .executor();
     let (mut finder, mut known, mut followed) =
         (PodFinder::default(), HashSet::new(), JoinSet::new());
     let mut first = true;
     loop {
-        let pods = finder.find(&agent, work).await?;
+        let pods = finder.find(&ctx, work).await?;
         let mut present = HashSet::new();
         for (pod, container) in pods.iter().flat_map(|(_, pod)| containers(pod, &options)) {
             let id = (
@@ -101,9 +101,9 @@ async fn read_all(
             run.call = run.call.impersonate(executor.as_deref());
             while followed.try_join_next().is_some() {}
             if !options.follow {
-                read(agent.clone(), run, lines.clone()).await?;
+                read(ctx.clone(), run, lines.clone()).await?;
             } else if followed.len() < MAX_FOLLOWED {
-                let (reading, lines) = (read(agent.clone(), run, lines.clone()), lines.clone());
+                let (reading, lines) = (read(ctx.clone(), run, lines.clone()), lines.clone());
                 followed.spawn(async move {
                     if let Err(error) = reading.await {
                         drop(lines.send(Err(error)).await);
@@ -187,11 +187,11 @@ fn run(pod: &Pod, container: &ContainerStatus, options: &LogOptions) -> Containe
 
 /// Fails only if it is forbidden. Other trouble is one container's, and becomes a note.
 async fn read(
-    agent: Arc<Agent>,
+    ctx: Arc<Context>,
     ContainerLog { source, call }: ContainerLog,
     lines: Lines,
 ) -> Result<(), String> {
-    let cause = match agent.client.stream(call).await {
+    let cause = match ctx.client.stream(call).await {
         Err(error) if error.code() == Some(403) => return Err(error.to_string()),
         Err(error) => error.to_string(),
         Ok(log) => {

@@ -5,13 +5,13 @@ use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::request::Source;
 
 use crate::{
-    app::Agent,
     bundle::Item,
     desired::{DesiredWork, Intent},
+    reconcile::context::Context,
 };
 
 pub async fn find(
-    agent: &Agent,
+    ctx: &Context,
     desired: &DesiredWork,
     kind: &str,
     name: &str,
@@ -22,11 +22,7 @@ pub async fn find(
         Intent::Stall(problem) => return Err(format!("the work has stalled: {}", problem.message)),
         _ => return Err("the work has no manifests".to_owned()),
     };
-    let mapper = agent
-        .discovery
-        .read(&agent.client, None)
-        .await
-        .map_err(super::to_message)?;
+    let mapper = ctx.discovery.read(None).await.map_err(super::to_message)?;
     let key_of = |item: &Item| match mapper.find(&item.key, None) {
         Some(served) if !served.namespaced => ObjectRef {
             namespace: String::new(),

@@ -17,53 +17,65 @@ use pennant_runtime::{
 use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::{app::Agent, cluster::bundle_store, reconcile::diff, registry::WorkView};
+use crate::{
+    cluster::bundle_store,
+    reconcile::{context::Context, diff},
+    registry::WorkView,
+};
 
 /// How long a question waits for the work's task to take up the order that the asker knows of.
 const GENERATION_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub fn answer(agent: Arc<Agent>, work: String, query: Query) -> Answer {
-    match query {
-        Query::Diff { known } => request::whole(async move {
-            let view = view(&agent, &work, &known).await?;
-            Ok(diff::diff(&agent, &work, &view)
-                .await
-                .map_err(to_message)?
-                .encode())
-        }),
-        Query::Discarded => request::whole(async move {
-            bundle_store::discarded(&agent, &work)
-                .await
-                .map_err(to_message)
-        }),
-        Query::Manifest {
-            known,
-            kind,
-            name,
-            namespace,
-        } => request::whole(async move {
-            let view = view(&agent, &work, &known).await?;
-            to_json(
-                &manifest::find(&agent, &view.latest, &kind, &name, namespace.as_deref()).await?,
-            )
-        }),
-        Query::Pods => request::whole(async move {
-            let found = pods::PodFinder::default().find(&agent, &work).await?;
-            to_json(&pod_problems::of_all(&found))
-        }),
-        Query::Logs(_) if !agent.allow_logs => {
-            request::refusal("this agent does not hand out logs; start it with --allow-logs")
-        }
-        Query::Logs(options) => logs::stream(agent, work, options),
-        Query::Resume { pauses } => request::whole(async move {
-            let view = view(&agent, &work, &MinGeneration::default()).await?;
-            resume::resume(&agent, &work, &view, &pauses)
-                .await
-                .map_err(to_message)?;
-            Ok(Vec::new())
-        }),
-        Query::Render { need, .. } => {
-            request::whole(async move { render::answer(&agent, &work, need).await })
+pub struct QueryHandler {
+    pub ctx: Arc<Context>,
+    pub allow_logs: bool,
+}
+
+impl QueryHandler {
+    pub fn answer(&self, work: String, query: Query) -> Answer {
+        let ctx = self.ctx.clone();
+        match query {
+            Query::Diff { known } => request::whole(async move {
+                let view = view(&ctx, &work, &known).await?;
+                Ok(diff::diff(&ctx, &work, &view)
+                    .await
+                    .map_err(to_message)?
+                    .encode())
+            }),
+            Query::Discarded => request::whole(async move {
+                bundle_store::discarded(&ctx.writer, &work)
+                    .await
+                    .map_err(to_message)
+            }),
+            Query::Manifest {
+                known,
+                kind,
+                name,
+                namespace,
+            } => request::whole(async move {
+                let view = view(&ctx, &work, &known).await?;
+                to_json(
+                    &manifest::find(&ctx, &view.latest, &kind, &name, namespace.as_deref()).await?,
+                )
+            }),
+            Query::Pods => request::whole(async move {
+                let found = pods::PodFinder::default().find(&ctx, &work).await?;
+                to_json(&pod_problems::of_all(&found))
+            }),
+            Query::Logs(_) if !self.allow_logs => {
+                request::refusal("this agent does not hand out logs; start it with --allow-logs")
+            }
+            Query::Logs(options) => logs::stream(ctx, work, options),
+            Query::Resume { pauses } => request::whole(async move {
+                let view = view(&ctx, &work, &MinGeneration::default()).await?;
+                resume::resume(&ctx, &work, &view, &pauses)
+                    .await
+                    .map_err(to_message)?;
+                Ok(Vec::new())
+            }),
+            Query::Render { need, .. } => {
+                request::whole(async move { render::answer(&ctx, &work, need).await })
+            }
         }
     }
 }
@@ -76,13 +88,10 @@ fn to_json(value: &impl Serialize) -> Result<Vec<u8>, String> {
     serde_json::to_vec(value).map_err(to_message)
 }
 
-async fn view(agent: &Agent, work: &str, known: &MinGeneration) -> Result<WorkView, String> {
-    let (mut changes, give_up) = (
-        agent.registry.changes(),
-        Instant::now() + GENERATION_TIMEOUT,
-    );
+async fn view(ctx: &Context, work: &str, known: &MinGeneration) -> Result<WorkView, String> {
+    let (mut changes, give_up) = (ctx.registry.changes(), Instant::now() + GENERATION_TIMEOUT);
     loop {
-        let view = agent.registry.view(work);
+        let view = ctx.registry.view(work);
         if let Some(view) = view
             && known.is_reached_by(&view.latest.wire.uid, view.latest.wire.generation)
         {
@@ -99,18 +108,16 @@ async fn view(agent: &Agent, work: &str, known: &MinGeneration) -> Result<WorkVi
     }
 }
 
-/// For requests on the managed cluster itself.
-pub struct QueryHandler(pub Arc<Agent>);
-
+/// Answers requests that are made on the managed cluster itself.
 impl Answerer for QueryHandler {
     fn accept<'a>(&'a self, _: &'a str, work: &'a str, query: Query) -> BoxFuture<'a, Answer> {
         async move {
             // Every instance sees the request, and the one that runs the work answers it.
-            let mut changes = self.0.registry.changes();
-            while self.0.registry.read(|works| works.is_foreign(work))
+            let mut changes = self.ctx.registry.changes();
+            while self.ctx.registry.read(|works| works.is_foreign(work))
                 && changes.changed().await.is_ok()
             {}
-            answer(self.0.clone(), work.to_owned(), query)
+            self.answer(work.to_owned(), query)
         }
         .boxed()
     }

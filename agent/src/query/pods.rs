@@ -15,7 +15,7 @@ use pennant_runtime::{
 };
 use serde::Deserialize;
 
-use crate::app::Agent;
+use crate::reconcile::context::Context;
 
 /// Enough for an operator's resource, a CronJob, a Job and its pod, with room to spare.
 const MAX_OWNERS: usize = 6;
@@ -39,10 +39,10 @@ impl PodFinder {
     /// Each pod comes with the work's object that it belongs to.
     pub async fn find(
         &mut self,
-        agent: &Agent,
+        ctx: &Context,
         work: &str,
     ) -> Result<Vec<(ObjectRef, Pod)>, String> {
-        let view = super::view(agent, work, &Default::default()).await?;
+        let view = super::view(ctx, work, &Default::default()).await?;
         let applied = || {
             (view.inventory.iter())
                 .filter(|(_, entry)| entry.digest.is_some() && entry.prune != Some(Prune::ReadOnly))
@@ -63,14 +63,14 @@ impl PodFinder {
             .collect::<BTreeSet<_>>()
         {
             let list = Request::get(format!("/api/v1/namespaces/{}/pods", escape(namespace)));
-            for pod in agent
+            for pod in ctx
                 .client
                 .list::<Pod>(list)
                 .await
                 .map_err(super::to_message)?
             {
                 let root = self
-                    .root(agent, &roots, &pod.metadata)
+                    .root(ctx, &roots, &pod.metadata)
                     .await
                     .map_err(super::to_message)?;
                 found.extend(root.map(|root| (root.clone(), pod)));
@@ -81,7 +81,7 @@ impl PodFinder {
 
     async fn root<'k>(
         &mut self,
-        agent: &Agent,
+        ctx: &Context,
         roots: &HashMap<&str, &'k ObjectRef>,
         pod: &ObjectMeta,
     ) -> Result<Option<&'k ObjectRef>, client::Error> {
@@ -104,7 +104,7 @@ impl PodFinder {
             };
             if !self.owners.contains_key(&owner.uid) {
                 let above =
-                    owners_of(agent, &owner, pod.namespace.as_deref().unwrap_or_default()).await?;
+                    owners_of(ctx, &owner, pod.namespace.as_deref().unwrap_or_default()).await?;
                 self.owners.insert(owner.uid.clone(), above);
             }
             references = self.owners.get(&owner.uid).cloned().unwrap_or_default();
@@ -114,7 +114,7 @@ impl PodFinder {
 }
 
 async fn owners_of(
-    agent: &Agent,
+    ctx: &Context,
     owner: &OwnerReference,
     namespace: &str,
 ) -> Result<Vec<OwnerReference>, client::Error> {
@@ -124,13 +124,13 @@ async fn owners_of(
         namespace: String::new(),
         name: owner.name.clone(),
     };
-    let mapper = agent.discovery.read(&agent.client, None).await?;
+    let mapper = ctx.discovery.read(None).await?;
     let Some(served) = mapper.find(&key, None) else {
         return Ok(Vec::new());
     };
     key.namespace
         .push_str(if served.namespaced { namespace } else { "" });
-    match agent
+    match ctx
         .client
         .send::<Meta>(Request::get(served.path(&key)).metadata())
         .await

@@ -12,7 +12,7 @@ use serde_json::{Value, json, value::to_raw_value};
 use tokio::time::Instant;
 
 use super::{to_json, to_message};
-use crate::{app::Agent, discovery::RestMapper};
+use crate::{discovery::RestMapper, reconcile::context::Context};
 
 const PAGE: usize = 100;
 
@@ -31,14 +31,14 @@ impl From<client::Error> for Error {
     }
 }
 
-pub async fn answer(agent: &Agent, work: &str, need: Need) -> Result<Vec<u8>, String> {
+pub async fn answer(ctx: &Context, work: &str, need: Need) -> Result<Vec<u8>, String> {
     match need {
         Need::Objects { executor, lookups } => {
             let (mut answer, started) = (Vec::new(), Instant::now());
             for lookup in &lookups {
                 let room = limits::LOOKUP_BYTES.saturating_sub(answer.len());
                 answer.extend(encode(
-                    look_up(agent, executor.as_ref(), lookup, started, room).await,
+                    look_up(ctx, executor.as_ref(), lookup, started, room).await,
                 )?);
             }
             Ok(answer)
@@ -47,14 +47,10 @@ pub async fn answer(agent: &Agent, work: &str, need: Need) -> Result<Vec<u8>, St
             executor,
             namespace,
             name,
-        } => encode(release(agent, executor.as_ref(), &namespace, &name).await),
-        Need::Bundle => bundle(agent, work),
+        } => encode(release(ctx, executor.as_ref(), &namespace, &name).await),
+        Need::Bundle => bundle(ctx, work),
         Need::Apis => {
-            let mapper = agent
-                .discovery
-                .read(&agent.client, None)
-                .await
-                .map_err(to_message)?;
+            let mapper = ctx.discovery.read(None).await.map_err(to_message)?;
             to_json(&Vec::from_iter(mapper.versions.iter().map(String::as_str)).join("\n"))
         }
     }
@@ -68,9 +64,9 @@ fn encode(outcome: Result<Found, Error>) -> Result<Vec<u8>, String> {
     }
 }
 
-fn user(agent: &Agent, executor: Option<&Executor>) -> Result<Option<String>, Error> {
+fn user(ctx: &Context, executor: Option<&Executor>) -> Result<Option<String>, Error> {
     match executor {
-        None if agent.require_executor => Err(Error::Refused(
+        None if ctx.require_executor => Err(Error::Refused(
             "this agent runs with --require-executor; set spec.work.executor".to_owned(),
         )),
         _ => Ok(executor.map(Executor::user)),
@@ -79,13 +75,13 @@ fn user(agent: &Agent, executor: Option<&Executor>) -> Result<Option<String>, Er
 
 /// `room` is the most bytes that the objects may take.
 async fn look_up(
-    agent: &Agent,
+    ctx: &Context,
     executor: Option<&Executor>,
     lookup: &Lookup,
     started: Instant,
     mut room: usize,
 ) -> Result<Found, Error> {
-    let user = user(agent, executor)?;
+    let user = user(ctx, executor)?;
     let (group, version) = manifest::group_and_version(&lookup.api_version);
     let mut key = ObjectRef {
         group: group.to_owned(),
@@ -94,9 +90,9 @@ async fn look_up(
         name: lookup.name.clone(),
     };
     let find = |mapper: &RestMapper| mapper.find(&key, Some(version)).cloned();
-    let mut mapper = agent.discovery.read(&agent.client, None).await?;
+    let mut mapper = ctx.discovery.read(None).await?;
     if find(&mapper).is_none() {
-        mapper = agent.discovery.read(&agent.client, Some(started)).await?;
+        mapper = ctx.discovery.read(Some(started)).await?;
     }
     let served = match find(&mapper) {
         Some(served) => served,
@@ -129,11 +125,11 @@ async fn look_up(
     let overflow = match key.name.is_empty() {
         true => {
             let list = Request::get(served.collection(&key.namespace)).impersonate(user.as_deref());
-            agent.client.scan(list, PAGE, keep).await?
+            ctx.client.scan(list, PAGE, keep).await?
         }
         false => {
             let read = Request::get(served.path(&key)).impersonate(user.as_deref());
-            agent.client.find(read).await?.and_then(&mut keep)
+            ctx.client.find(read).await?.and_then(&mut keep)
         }
     };
     match overflow {
@@ -146,15 +142,15 @@ async fn look_up(
 }
 
 async fn release(
-    agent: &Agent,
+    ctx: &Context,
     executor: Option<&Executor>,
     namespace: &str,
     name: &str,
 ) -> Result<Found, Error> {
     let list = Request::get(paths::secrets_path(namespace))
         .query("labelSelector", &format!("owner=helm,name={name}"))
-        .impersonate(user(agent, executor)?.as_deref());
-    let records: Vec<Meta> = agent.client.metadata(list).await?;
+        .impersonate(user(ctx, executor)?.as_deref());
+    let records: Vec<Meta> = ctx.client.metadata(list).await?;
     let labels = records
         .iter()
         .filter_map(|it| to_raw_value(&it.metadata.labels).ok());
@@ -162,9 +158,9 @@ async fn release(
 }
 
 /// An order whose content the hub has lost has no bundle, so the one before it answers.
-fn bundle(agent: &Agent, work: &str) -> Result<Vec<u8>, String> {
-    let Some(view) = agent.registry.view(work) else {
-        return match agent.registry.snapshot(work, jiff::Timestamp::now()) {
+fn bundle(ctx: &Context, work: &str) -> Result<Vec<u8>, String> {
+    let Some(view) = ctx.registry.view(work) else {
+        return match ctx.registry.snapshot(work, jiff::Timestamp::now()) {
             Some(snapshot) if snapshot.desired.is_some() => {
                 Err("it has yet to take the work up".to_owned())
             }

@@ -12,17 +12,17 @@ use pennant_runtime::{
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::{app::Agent, registry::WorkView};
+use crate::{reconcile::context::Context, registry::WorkView};
 
 const ATTEMPTS: usize = 5;
 
 pub async fn resume(
-    agent: &Agent,
+    ctx: &Context,
     work: &str,
     view: &WorkView,
     pauses: &[Pause],
 ) -> Result<(), client::Error> {
-    let mapper = agent.discovery.read(&agent.client, None).await?;
+    let mapper = ctx.discovery.read(None).await?;
     let executor = view.executor();
     for pause in pauses {
         let place = match pause.scope {
@@ -35,7 +35,7 @@ pub async fn resume(
             Scope::ManifestWork | Scope::ManagedCluster | Scope::Addon => None,
         };
         if let Some((path, user)) = place {
-            clear(agent, &path, user, pause).await?;
+            clear(ctx, &path, user, pause).await?;
         }
     }
     Ok(())
@@ -43,14 +43,14 @@ pub async fn resume(
 
 /// Leaves a pause that has changed since the asker saw it.
 async fn clear(
-    agent: &Agent,
+    ctx: &Context,
     path: &str,
     user: Option<&str>,
     pause: &Pause,
 ) -> Result<(), client::Error> {
     let mut attempts = 0;
     loop {
-        let found: Option<Meta> = agent.client.find(Request::get(path).metadata()).await?;
+        let found: Option<Meta> = ctx.client.find(Request::get(path).metadata()).await?;
         let is_it = |found: &Meta| {
             Pause::read(pause.scope, found.metadata.annotations.as_ref())
                 .is_some_and(|live| live.id == pause.id)
@@ -61,7 +61,7 @@ async fn clear(
         let metadata = json!({"resourceVersion": found.metadata.resource_version, "annotations": pause::lifted()});
         let call = Request::merge_patch(path, &json!({"metadata": metadata})).impersonate(user);
         attempts += 1;
-        match agent.write::<IgnoredAny>(call.metadata()).await {
+        match ctx.writer.write::<IgnoredAny>(call.metadata()).await {
             Err(error) if error.is_conflict() && attempts < ATTEMPTS => {}
             Err(error) => return Err(error),
             Ok(_) => break tracing::info!(pause = pause.describe(), "lifted a pause on request"),

@@ -19,7 +19,7 @@ pub async fn prepare(
     objects: &[MappedObject<'_>],
 ) -> Result<bool, client::Error> {
     let tool = run.desired.options.adopt;
-    if tool.is_some() && run.state().memory.release.adopted != tool {
+    if tool.is_some() && run.state().release.adopted != tool {
         // The work's namespace may be another release's, and is not taken.
         let own: Vec<&MappedObject<'_>> = (objects.iter())
             .filter(|it| !it.is_read_only() && !it.item.implied)
@@ -27,9 +27,9 @@ pub async fn prepare(
         if tool == Some(Tool::Helm) && !retire_release(run, &own).await? {
             return Ok(false);
         }
-        run.state().memory.inventory.invalidate(|_| true);
+        run.state().inventory.invalidate(|_| true);
     }
-    run.state().memory.release.adopted = tool;
+    run.state().release.adopted = tool;
     Ok(true)
 }
 
@@ -40,7 +40,7 @@ async fn retire_release(
     let found = run::concurrently(objects, |mapped| {
         let read = Request::get(mapped.served.path(&mapped.key));
         async move {
-            match run.agent.client.send::<LiveObject>(read).await {
+            match run.client().send::<LiveObject>(read).await {
                 Err(error) if error.is_not_found() => Ok(None),
                 other => Ok(foreign_owner::helm_release(&other?)),
             }
@@ -60,7 +60,7 @@ async fn retire_release(
         return Ok(true);
     };
     // What comes next is an upgrade, whose hooks are not those of an install.
-    run.state().memory.release.installed = true;
+    run.state().release.installed = true;
     run.save().await?;
     let mut object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
     let outcome = match all.len() {
@@ -77,6 +77,6 @@ async fn retire_release(
     object.end();
     let result = state.map(|state| ObjectResult::new(mapped.key.clone(), false, state));
     let is_done = result.is_none();
-    run.state().results.extend(result);
+    run.report(result);
     Ok(is_done)
 }

@@ -11,6 +11,7 @@ use pennant_manifest::{
 use pennant_runtime::client;
 
 use super::{
+    context::Context,
     error::ObjectError,
     mapping,
     mapping::MappedObject,
@@ -18,38 +19,28 @@ use super::{
     run,
     run::{ReconcileRun, WorkState},
 };
-use crate::{
-    app::Agent,
-    bundle::hook::Event,
-    cluster::applied_work::AppliedWorkStore,
-    desired::{DesiredWork, Intent},
-    discovery::RestMapper,
-    registry::WorkView,
-};
+use crate::{bundle::hook::Event, desired::Intent, discovery::RestMapper, registry::WorkView};
 
 const MAX_ERRORS: usize = 20;
 
 /// Writes nothing, and leaves no trace in the work's own memory.
-pub async fn diff(agent: &Agent, work: &str, view: &WorkView) -> Result<Diff, client::Error> {
-    let mut memory = WorkState {
+pub async fn diff(ctx: &Context, work: &str, view: &WorkView) -> Result<Diff, client::Error> {
+    let mut state = WorkState {
         inventory: (*view.inventory).clone(),
         is_fallback: view.is_fallback,
         ..WorkState::default()
     };
-    let mut applied_work = AppliedWorkStore::default();
+    let mut applied_work = ctx.applied_work(work);
     let run = &ReconcileRun::begin(
-        agent,
+        ctx,
         work,
         &view.latest,
         view.enforced.as_deref(),
         0,
-        &mut memory,
+        &mut state,
         &mut applied_work,
     );
-    let (latest, enforced) = (
-        run.desired.bundle(),
-        run.enforced.and_then(DesiredWork::bundle),
-    );
+    let (latest, enforced) = (run.desired.bundle(), run.enforced_bundle());
     let mapper = mapping::rest_mapper(run, latest.or(enforced)).await?;
     let [next, applied] = [latest, enforced].map(|bundle| {
         bundle
@@ -143,13 +134,9 @@ pub async fn unlisted_edits(
     run: &ReconcileRun<'_>,
     mapper: &RestMapper,
 ) -> Vec<(ObjectRef, Result<Option<Edit>, ObjectError>)> {
-    let bundle = run.enforced.and_then(DesiredWork::bundle);
-    let keys: Vec<ObjectRef> = (run.state().memory.inventory.iter())
-        .filter(|(key, entry)| {
-            entry.stamp.is_some() && bundle.is_none_or(|it| it.find(key).is_none())
-        })
-        .map(|(key, _)| key.clone())
-        .collect();
+    let bundle = run.enforced_bundle();
+    let keys = run
+        .keys(|key, entry| entry.stamp.is_some() && bundle.is_none_or(|it| it.find(key).is_none()));
     let results = run::concurrently(&keys, |key| unlisted_edit(run, mapper, key).boxed()).await;
     keys.into_iter().zip(results).collect()
 }

@@ -83,7 +83,7 @@ impl WorkReconciler {
             || !options.drain.is_empty();
         match takes_part {
             true => {
-                (self.agent.registry).read(|works| works.neighbours(&self.name, Timestamp::now()))
+                (self.ctx.registry).read(|works| works.neighbours(&self.name, Timestamp::now()))
             }
             false => Neighbours::default(),
         }
@@ -92,8 +92,8 @@ impl WorkReconciler {
     /// For a pass that applies no bundle.
     pub(super) fn suspend_drain(&mut self, desired: &DesiredWork) {
         let may_go_on = matches!(desired.intent, Intent::Apply(_) | Intent::Stall(_));
-        let (neighbours, before) = (self.neighbours(desired), &self.memory.dependencies.drain);
-        self.memory.dependencies.drain = match desired.intent {
+        let (neighbours, before) = (self.neighbours(desired), &self.state.dependencies.drain);
+        self.state.dependencies.drain = match desired.intent {
             Intent::Empty | Intent::Remove => DrainRecord::default(),
             _ => drain::suspend(before, may_go_on, &neighbours),
         };
@@ -106,35 +106,31 @@ impl WorkReconciler {
         desired: &Arc<DesiredWork>,
         bundle: &Bundle,
     ) -> Result<DrainPlan, Problem> {
-        let last = self.store.orders.enforced.clone();
-        let (neighbours, memory) = (self.neighbours(desired), &mut self.memory);
+        let last = self.store.stored.enforced.clone();
+        let (neighbours, state) = (self.neighbours(desired), &mut self.state);
         let rules = bundle.drain_rules(last.as_deref().and_then(DesiredWork::bundle));
-        let awaited = match self
-            .agent
-            .registry
-            .read(|works| works.dependency(&self.name))
-        {
+        let awaited = match self.ctx.registry.read(|works| works.dependency(&self.name)) {
             Some(Waiting::For(work)) => Some(work),
             Some(Waiting::Cycle(_)) | None => None,
         };
-        let has_applied = memory
+        let has_applied = state
             .inventory
             .iter()
             .any(|(_, entry)| entry.digest.is_some());
         let own = DrainInput {
             drains_first: desired.options.drain_policy == DrainPolicy::PauseAndDrain,
             timeout_seconds: bundle::drain::longest(&rules),
-            changed: memory.release.digest != bundle.digest && has_applied,
+            changed: state.release.digest != bundle.digest && has_applied,
             waits: awaited.is_some(),
             settled: condition::holds(&self.applied_work.status.conditions, READY).is_some()
                 || self
                     .drain_clock
-                    .since(&memory.dependencies.drain, &neighbours)
+                    .since(&state.dependencies.drain, &neighbours)
                     .elapsed()
                     >= SETTLING,
         };
         let new_id = || format!("{:016x}", rand::random::<u64>());
-        let (record, held) = drain::advance(&memory.dependencies.drain, own, &neighbours, new_id);
+        let (record, held) = drain::advance(&state.dependencies.drain, own, &neighbours, new_id);
 
         let rules = match record.state {
             DrainState::Running => Vec::new(),
@@ -145,13 +141,13 @@ impl WorkReconciler {
         let base = base.as_ref().unwrap_or(desired);
         let enforced = match base.drained == rules {
             true => base.clone(),
-            false => tokio::task::block_in_place(|| base.drained(rules, &self.agent.key)),
+            false => tokio::task::block_in_place(|| base.drained(rules, &self.ctx.hmac_key)),
         };
         if let Intent::Stall(problem) = &enforced.intent {
             return Err(problem.clone());
         }
         let since = self.drain_clock.since(&record, &neighbours);
-        memory.dependencies.drain = record;
+        state.dependencies.drain = record;
         Ok(DrainPlan {
             enforced,
             held,
@@ -170,7 +166,7 @@ impl DrainPlan {
         run: &ReconcileRun<'_>,
         bundle: &Bundle,
     ) -> Result<WorkResult, client::Error> {
-        let before = run.state().memory.dependencies.drain.clone();
+        let before = run.state().dependencies.drain.clone();
         if before.timeout_seconds.is_some() || before.update.is_some() || self.held {
             run.wake_on_others();
         }
@@ -187,12 +183,13 @@ impl DrainPlan {
             DrainState::Running | DrainState::Drained => Vec::new(),
         };
 
-        let mut state = run.state();
-        let refused = (state.results.iter()).any(|it| matches!(it.state, ObjectState::Refused(..)));
-        let written = outcome == WorkResult::Enforced && state.results.iter().all(|it| it.applied);
+        let mut locked = run.lock();
+        let refused =
+            (locked.results.iter()).any(|it| matches!(it.state, ObjectState::Refused(..)));
+        let written = outcome == WorkResult::Enforced && locked.results.iter().all(|it| it.applied);
         let applied = !self.held
             && outcome == WorkResult::Enforced
-            && state.memory.release.stage >= Stage::PostHooks;
+            && locked.state.release.stage >= Stage::PostHooks;
         let mut record = before.clone();
         if record.state == DrainState::Draining && running.is_empty() {
             record.state = DrainState::Drained;
@@ -204,11 +201,11 @@ impl DrainPlan {
         {
             update.phase = UpdatePhase::Settling;
         }
-        if record != before && !state.halted {
-            state.memory.dependencies.drain = record;
-            state.requeue.no_later_than(Instant::now());
+        if record != before && !locked.halted {
+            locked.state.dependencies.drain = record;
+            locked.requeue.no_later_than(Instant::now());
         }
-        drop(state);
+        drop(locked);
         Ok(match self.blocked_by(run, &before, &running) {
             Some(_) if self.held && refused => WorkResult::Unfinished,
             Some(blocked_by) if self.held || written => blocked_by,
@@ -322,25 +319,16 @@ impl DrainPlan {
 /// An object that fails in the middle of a change to several works has not stalled.
 fn tolerate_failures(run: &ReconcileRun<'_>, record: &DrainRecord) {
     let fails = |state: &ObjectState| matches!(state, ObjectState::Unhealthy(_));
-    if !run.state().results.iter().any(|it| fails(&it.state)) {
-        run.state().memory.failing_since = None;
+    if !run.lock().results.iter().any(|it| fails(&it.state)) {
+        run.state().failing_since = None;
         return;
     }
-    let end = *run
-        .state()
-        .memory
-        .failing_since
-        .get_or_insert_with(Instant::now)
-        + SETTLING;
+    let end = *run.state().failing_since.get_or_insert_with(Instant::now) + SETTLING;
     if end <= Instant::now() {
         return;
     }
     run.wake_on_others();
-    let excuse = match run
-        .agent
-        .registry
-        .read(|works| works.changing_neighbour(run.work))
-    {
+    let excuse = match run.registry(|works| works.changing_neighbour(run.work)) {
         _ if record.state != DrainState::Running => "while it is drained".to_owned(),
         Some(work) => format!("while the work {work} is on another instance or being updated"),
         None => return,
@@ -348,7 +336,7 @@ fn tolerate_failures(run: &ReconcileRun<'_>, record: &DrainRecord) {
     run.wake_at(end);
     // A Job or a hook that has failed does not recover.
     for result in run
-        .state()
+        .lock()
         .results
         .iter_mut()
         .filter(|it| !it.key.is_job() && it.applied)
@@ -379,12 +367,12 @@ async fn check_stopped(
     bundle: &Bundle,
     mapped: &MappedObject<'_>,
 ) -> Result<Option<(String, Duration)>, client::Error> {
-    let entry = run.state().memory.inventory.get(&mapped.key).cloned();
+    let entry = run.entry(&mapped.key);
     let Some(applied) = entry.and_then(|entry| entry.digest) else {
         return Ok(None);
     };
     let read = Request::get(mapped.served.path(&mapped.key));
-    let Some(live) = run.agent.client.find::<LiveObject>(read).await? else {
+    let Some(live) = run.client().find::<LiveObject>(read).await? else {
         return Ok(None);
     };
     let unwritten = match applied == mapped.item.digest {

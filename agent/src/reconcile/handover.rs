@@ -3,7 +3,7 @@
 //! A label on the AppliedWork says which instance runs the work. Only that instance changes it, or
 //! another while it holds that one's Lease. So the old one has stopped before the new one starts.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::time::Duration;
 
 use pennant_api::{Reason, applied::UpdatePhase, instance::Instance};
 use pennant_runtime::{client, lease::Lease};
@@ -14,13 +14,10 @@ use crate::{
     desired::{DesiredWork, Intent},
 };
 
-/// Has works take turns at another instance's Lease, so that one does not give it back under another.
-#[derive(Default)]
-pub struct LeaseLocks(parking_lot::Mutex<BTreeMap<Instance, Arc<tokio::sync::Mutex<()>>>>);
-
 impl WorkReconciler {
     pub(super) fn is_foreign(&self) -> bool {
-        (self.applied_work.holder.as_ref()).is_some_and(|holder| *holder != self.agent.instance)
+        (self.applied_work.holder.as_ref())
+            .is_some_and(|holder| *holder != self.ctx.writer.instance)
     }
 
     /// `None` if the work is this instance's to run.
@@ -28,10 +25,9 @@ impl WorkReconciler {
         &mut self,
         desired: &DesiredWork,
     ) -> Result<Option<Requeue>, client::Error> {
-        let agent = self.agent.clone();
-        if !self.applied_work.exists() && agent.registry.read(|works| works.is_foreign(&self.name))
-        {
-            self.applied_work.reload(&agent, &self.name).await?;
+        let ctx = self.ctx.clone();
+        if !self.applied_work.exists() && ctx.registry.read(|works| works.is_foreign(&self.name)) {
+            self.applied_work.reload().await?;
         }
         let other = self
             .applied_work
@@ -50,19 +46,17 @@ impl WorkReconciler {
             _ => {}
         }
         Ok(Some(Requeue {
-            retired: agent.registry.retire(&self.name, self.revision),
+            retired: ctx.registry.retire(&self.name, self.revision),
             ..Requeue::after(Duration::ZERO)
         }))
     }
 
     async fn release_work(&mut self) -> Result<(), client::Error> {
         // Nobody may take it, and its dependents must not wait for that.
-        let update = &mut self.memory.dependencies.drain.update;
+        let update = &mut self.state.dependencies.drain.update;
         update.take_if(|update| update.phase != UpdatePhase::Applying);
         self.store_memory(self.applied_work.work_generation).await?;
-        self.applied_work
-            .hand_to(&self.agent, &self.name, &Instance::released())
-            .await?;
+        self.applied_work.hand_to(&Instance::released()).await?;
         tracing::info!("let the work go");
         Ok(())
     }
@@ -88,32 +82,26 @@ impl WorkReconciler {
         self.publish(desired, self.revision, status);
         self.answered = None;
 
-        let agent = self.agent.clone();
-        let lock = agent
-            .lease_locks
-            .0
-            .lock()
-            .entry(holder.clone())
-            .or_default()
-            .clone();
+        let ctx = self.ctx.clone();
+        let lock = ctx.lease_locks.of(holder);
         let mut lease = Lease::new(
-            agent.client.clone(),
-            &agent.namespace,
+            ctx.client.clone(),
+            &ctx.writer.namespace,
             &holder.agent_name(),
-            agent.lease_duration,
+            ctx.lease_duration,
         );
         let borrowing = async {
             let lock = lock.lock().await;
             lease.acquire(|_| {}).await;
             lock
         };
-        let waker = agent.registry.waker(&self.name);
+        let waker = ctx.registry.waker(&self.name);
         let _lock = tokio::select! {
             lock = borrowing => lock,
             () = waker.notified() => return Ok(()),
         };
         // A claim that outlasted the Lease would meet the old instance, started again.
-        let taken = tokio::time::timeout(agent.lease_duration / 2, self.take(holder)).await;
+        let taken = tokio::time::timeout(ctx.lease_duration / 2, self.take(holder)).await;
         lease.release().await;
         taken.unwrap_or_else(|_| {
             Err(client::Error::Transport(
@@ -124,33 +112,35 @@ impl WorkReconciler {
 
     /// All is read before the claim, so a claim whose answer is lost leaves nothing undone.
     async fn take(&mut self, holder: &Instance) -> Result<(), client::Error> {
-        let (agent, name) = (self.agent.clone(), self.name.clone());
-        self.applied_work.reload(&agent, &name).await?;
+        let (ctx, name) = (self.ctx.clone(), self.name.clone());
+        self.applied_work.reload().await?;
         if self.applied_work.holder.as_ref() != Some(holder) {
             return Ok(());
         }
-        let mut stores =
-            bundle_store::load(&agent.client, &agent.namespace, &agent.key, Some(&name)).await?;
+        let mut stores = bundle_store::load(
+            &ctx.client,
+            &ctx.writer.namespace,
+            &ctx.hmac_key,
+            Some(&name),
+        )
+        .await?;
         let (store, applied_work) = (
             stores.remove(&name).unwrap_or_default(),
-            std::mem::take(&mut self.applied_work),
+            std::mem::replace(&mut self.applied_work, ctx.applied_work(&name)),
         );
         *self = Self {
             revision: self.revision,
-            ..Self::new(agent.clone(), name.clone(), store, applied_work)
+            ..Self::new(ctx.clone(), store, applied_work)
         };
-        self.memory.dependencies.drain.handed_over = true;
-        agent.registry.record(
+        self.state.dependencies.drain.handed_over = true;
+        ctx.registry.record(
             &name,
             self.applied_work.inventory.clone(),
-            self.memory.dependencies.clone(),
+            self.state.dependencies.clone(),
         );
-        agent
-            .registry
+        ctx.registry
             .acknowledge(&name, self.applied_work.reports_paused());
-        self.applied_work
-            .hand_to(&agent, &name, &agent.instance)
-            .await?;
+        self.applied_work.hand_to(&ctx.writer.instance).await?;
         tracing::info!(from = %holder, "took the work over");
         Ok(())
     }

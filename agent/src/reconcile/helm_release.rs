@@ -18,7 +18,7 @@ pub async fn sync_installed(
     let Some(helm) = &run.desired.options.release else {
         return Ok(true);
     };
-    let recorded = run.state().memory.release.clone();
+    let recorded = run.state().release.clone();
     // An older agent recorded no name, and nor does a work that is not of a chart.
     let is_same = match recorded.name.is_empty() {
         true => helm.is_upgrade() || recorded.digest == digest,
@@ -32,7 +32,7 @@ pub async fn sync_installed(
             return Ok(false);
         }
     }
-    let release = &mut run.state().memory.release;
+    let release = &mut run.state().release;
     (release.name, release.installed) = (helm.id(), installed);
     Ok(true)
 }
@@ -40,12 +40,8 @@ pub async fn sync_installed(
 /// Whether another work has taken this one's release over, as after a rename. Removing this one is
 /// then no uninstall.
 pub fn is_taken_over(run: &ReconcileRun<'_>) -> bool {
-    let id = run.state().memory.release.name.clone();
-    !id.is_empty()
-        && run
-            .agent
-            .registry
-            .read(|works| works.has_release(&id, run.work))
+    let id = run.state().release.name.clone();
+    !id.is_empty() && run.registry(|works| works.has_release(&id, run.work))
 }
 
 /// What may outlive a release proves nothing.
@@ -58,7 +54,7 @@ async fn any_exists(
     };
     for mapped in objects.iter().filter(|it| !may_stay(it)) {
         let read = Request::get(mapped.served.path(&mapped.key)).metadata();
-        if run.agent.client.find::<Meta>(read).await?.is_some() {
+        if run.client().find::<Meta>(read).await?.is_some() {
             return Ok(true);
         }
     }

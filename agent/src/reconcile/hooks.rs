@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use pennant_api::applied::Outcome;
-use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::client;
 
 use super::{
@@ -27,7 +26,7 @@ pub async fn run_all(
         .filter_map(|mapped| Some((mapped, mapped.hook_for(event)?)))
         .collect();
     due.sort_by_key(|(mapped, hook)| hook.rank(&mapped.key));
-    let release = format!("{}-{}", event.name(), run.state().memory.release.number);
+    let release = format!("{}-{}", event.name(), run.state().release.number);
     // Hooks that share an object take turns with it, each as a run of its own.
     let mut limits = HashMap::new();
     let run_ids: Vec<String> = (due.iter())
@@ -61,7 +60,7 @@ pub async fn run_all(
                     role: Role::Hook(event),
                     ..ObjectResult::new(mapped.key.clone(), false, state)
                 };
-                run.state().results.push(result);
+                run.lock().results.push(result);
                 return Ok(false);
             }
         }
@@ -75,12 +74,8 @@ pub async fn run_all(
 
 /// For a pass that runs no hooks: one that is running may succeed and expire meanwhile.
 pub async fn watch_running(run: &ReconcileRun<'_>, mapper: &RestMapper) {
-    let running: Vec<ObjectRef> = (run.state().memory.inventory.iter())
-        .filter(|(_, entry)| {
-            entry.digest.as_deref().is_some_and(is_run_id) && entry.outcome.is_none()
-        })
-        .map(|(key, _)| key.clone())
-        .collect();
+    let running =
+        run.keys(|_, it| it.digest.as_deref().is_some_and(is_run_id) && it.outcome.is_none());
     for key in &running {
         let Some(served) = mapper.find(key, None) else {
             continue;

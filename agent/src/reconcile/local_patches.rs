@@ -11,7 +11,10 @@ use pennant_api::{Problem, Reason, names, options::Patch};
 use pennant_runtime::{client, client::Request, paths};
 use serde_json::json;
 
-use crate::{app::Agent, desired::DesiredWork};
+use crate::{
+    cluster::writer::{OwnObject, Writer},
+    desired::DesiredWork,
+};
 
 /// How often a lost Secret is looked for, in case it is restored.
 pub const RECHECK: Duration = Duration::from_secs(15);
@@ -33,7 +36,7 @@ impl LocalPatches {
     /// Reads the Secrets if the list has changed, and returns whether it has.
     pub async fn refresh(
         &mut self,
-        agent: &Agent,
+        writer: &Writer,
         work: &str,
         listed: &[String],
     ) -> Result<bool, client::Error> {
@@ -45,11 +48,8 @@ impl LocalPatches {
             ..Self::default()
         };
         for name in listed {
-            let secret: Option<Secret> = agent
-                .client
-                .find(Request::get(paths::secret_path(&agent.namespace, name)))
-                .await?;
-            let Some(secret) = secret else {
+            let get = Request::get(paths::secret_path(&writer.namespace, name));
+            let Some(secret) = writer.client.find::<Secret>(get).await? else {
                 kept.lost.push(name.clone());
                 continue;
             };
@@ -119,7 +119,7 @@ impl LocalPatches {
     }
 
     /// The order with the pending patches after its own.
-    pub fn overlay(&mut self, agent: &Agent, desired: &Arc<DesiredWork>) -> Arc<DesiredWork> {
+    pub fn overlay(&mut self, key: &[u8], desired: &Arc<DesiredWork>) -> Arc<DesiredWork> {
         if let Some((_, overlaid)) = self
             .overlaid
             .as_ref()
@@ -135,18 +135,15 @@ impl LocalPatches {
         let (mut wire, mut options) = (desired.wire.clone(), desired.options.clone());
         options.patches.extend(pending);
         wire.options = json!(options).to_string().into();
-        let overlaid = tokio::task::block_in_place(|| {
-            DesiredWork::read(wire, desired.packed.clone(), &agent.key)
-        });
+        let overlaid =
+            tokio::task::block_in_place(|| DesiredWork::read(wire, desired.packed.clone(), key));
         self.overlaid = Some((desired.clone(), overlaid.clone()));
         overlaid
     }
 
-    pub async fn delete(&self, agent: &Agent) -> Result<(), client::Error> {
+    pub async fn delete(&self, writer: &Writer) -> Result<(), client::Error> {
         for name in &self.secrets {
-            agent
-                .delete_own(paths::secret_path(&agent.namespace, name))
-                .await?;
+            writer.delete_own(OwnObject::Secret(name)).await?;
         }
         Ok(())
     }

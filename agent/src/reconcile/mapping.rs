@@ -91,7 +91,7 @@ pub async fn rest_mapper(
     run: &ReconcileRun<'_>,
     bundle: Option<&Bundle>,
 ) -> Result<Arc<RestMapper>, client::Error> {
-    let (client, discovery) = (&run.agent.client, &run.agent.discovery);
+    let discovery = &run.ctx.discovery;
     let lacks = |mapper: &RestMapper| {
         bundle.is_some_and(|bundle| {
             bundle
@@ -100,41 +100,40 @@ pub async fn rest_mapper(
                 .any(|item| serve(bundle, mapper, item).is_none())
         })
     };
-    let mut mapper = discovery.read(client, None).await?;
+    let mut mapper = discovery.read(None).await?;
     let due = run
         .state()
-        .memory
         .rediscover
         .as_ref()
         .is_none_or(|(at, _)| *at <= Instant::now());
     if due && lacks(&mapper) {
-        mapper = discovery.read(client, Some(run.started)).await?;
+        mapper = discovery.read(Some(run.started)).await?;
     }
     if lacks(&mapper) {
-        let mut state = run.state();
+        let mut locked = run.lock();
         let fresh = || {
             (
                 Instant::now(),
                 Backoff::new(Duration::from_millis(500), Duration::from_secs(15)),
             )
         };
-        let (at, retry) = state.memory.rediscover.get_or_insert_with(fresh);
+        let (at, retry) = locked.state.rediscover.get_or_insert_with(fresh);
         if due {
             *at = Instant::now() + retry.next_delay();
         }
         let at = *at;
-        state.requeue.no_later_than(at);
+        locked.requeue.no_later_than(at);
     }
     Ok(mapper)
 }
 
 /// A dependency that has become Ready may have brought the kinds that were missing.
 pub fn note_dependencies(run: &ReconcileRun<'_>, waits: bool) {
-    let memory = &mut run.state().memory;
-    match (memory.dependency_wait, waits) {
-        (_, true) => memory.dependency_wait = DependencyWait::Waiting,
+    let state = &mut *run.state();
+    match (state.dependency_wait, waits) {
+        (_, true) => state.dependency_wait = DependencyWait::Waiting,
         (DependencyWait::Waiting, false) => {
-            (memory.dependency_wait, memory.rediscover) =
+            (state.dependency_wait, state.rediscover) =
                 (DependencyWait::Ended(Instant::now()), None)
         }
         (_, false) => {}
@@ -144,10 +143,10 @@ pub fn note_dependencies(run: &ReconcileRun<'_>, waits: bool) {
 /// Discovery lags behind a new CRD, and an operator may be Ready before it has made its own. A
 /// stall in that time would halt a sound rollout.
 pub fn tolerate_new_kinds(run: &ReconcileRun<'_>, mapped_bundle: &mut MappedBundle<'_>) {
-    let follows_dependency = matches!(run.state().memory.dependency_wait, DependencyWait::Ended(at) if at.elapsed() < SCHEMA_DELAY);
+    let follows_dependency = matches!(run.state().dependency_wait, DependencyWait::Ended(at) if at.elapsed() < SCHEMA_DELAY);
     for problem in &mut mapped_bundle.problems {
         if let ObjectState::Refused(Reason::UnknownKind, message) = &problem.state
-            && (follows_dependency || run.agent.discovery.schema_may_lag(&problem.key.group))
+            && (follows_dependency || run.ctx.discovery.schema_may_lag(&problem.key.group))
         {
             problem.state = ObjectState::Waiting(Reason::Retrying, message.clone());
         }

@@ -14,10 +14,11 @@
 
 mod adopt;
 mod cache;
+pub mod context;
 pub mod diff;
 mod drain;
 mod error;
-pub mod handover;
+mod handover;
 mod helm_release;
 mod hooks;
 mod local_patches;
@@ -52,12 +53,12 @@ use tokio::{
 use tracing::Instrument;
 
 use self::{
+    context::Context,
     local_patches::LocalPatches,
     run::{ReconcileRun, Requeue, WorkState},
     status::WorkResult,
 };
 use crate::{
-    app::Agent,
     cluster::{
         applied_work::AppliedWorkStore,
         bundle_store::{BundleStore, StoredWork},
@@ -71,11 +72,11 @@ use crate::{
 const UNREPORTED_FAILURES: u32 = 4;
 
 pub struct WorkReconciler {
-    agent: Arc<Agent>,
+    ctx: Arc<Context>,
     name: String,
     store: BundleStore,
     applied_work: AppliedWorkStore,
-    memory: WorkState,
+    state: WorkState,
     local_patches: LocalPatches,
     drain_clock: drain::DrainClock,
     revision: u64,
@@ -94,14 +95,9 @@ pub struct WorkReconciler {
 }
 
 impl WorkReconciler {
-    pub fn new(
-        agent: Arc<Agent>,
-        name: String,
-        store: BundleStore,
-        applied_work: AppliedWorkStore,
-    ) -> Self {
+    pub fn new(ctx: Arc<Context>, store: BundleStore, applied_work: AppliedWorkStore) -> Self {
         let resources = applied_work.status.resources.iter();
-        let memory = WorkState {
+        let state = WorkState {
             inventory: (*applied_work.inventory).clone(),
             release: applied_work.release.clone(),
             dependencies: applied_work.dependencies.clone(),
@@ -113,11 +109,11 @@ impl WorkReconciler {
             ..WorkState::default()
         };
         Self {
-            agent,
-            name,
+            ctx,
+            name: applied_work.work.clone(),
             store,
             applied_work,
-            memory,
+            state,
             local_patches: LocalPatches::default(),
             drain_clock: drain::DrainClock::default(),
             revision: 0,
@@ -136,24 +132,24 @@ impl WorkReconciler {
     }
 
     async fn run_loop(mut self) {
-        let agent = self.agent.clone();
-        let waker = agent.registry.waker(&self.name);
-        let mut changes = agent.registry.changes();
+        let ctx = self.ctx.clone();
+        let waker = ctx.registry.waker(&self.name);
+        let mut changes = ctx.registry.changes();
         let mut retry = Backoff::quick();
         loop {
             let slot = self.wait_for_slot(&waker).await;
             // The pass sees all that has happened so far, so none of it calls for another.
             waker.notified().now_or_never();
             changes.mark_unchanged();
-            let Some(snapshot) = agent.registry.snapshot(&self.name, Timestamp::now()) else {
+            let Some(snapshot) = ctx.registry.snapshot(&self.name, Timestamp::now()) else {
                 if let Err(error) = Box::pin(self.store_deferred_status()).await {
                     tracing::warn!(%error, "cannot store the last status before stopping");
                 }
                 return;
             };
-            if !snapshot.hub_synced_or_timed_out || !agent.lease_guard.is_held() {
+            if !snapshot.hub_synced_or_timed_out || !ctx.writer.lease_guard.is_held() {
                 tokio::select! {
-                    () = agent.lease_guard.held(), if snapshot.hub_synced_or_timed_out => {}
+                    () = ctx.writer.lease_guard.held(), if snapshot.hub_synced_or_timed_out => {}
                     _ = changes.changed() => {}
                 }
                 continue;
@@ -178,7 +174,7 @@ impl WorkReconciler {
                     let since = *self.behind_since.get_or_insert_with(Instant::now);
                     tokio::select! {
                         biased;
-                        _slot = agent.limits.for_deferred_status(since) => {
+                        _slot = ctx.limits.for_deferred_status(since) => {
                             self.behind_since = None;
                             Box::pin(self.store_deferred_status()).await.map(|()| requeue)
                         }
@@ -213,20 +209,17 @@ impl WorkReconciler {
 
     /// Waits for a turn, for as long as the next pass would be the first for a bundle.
     async fn wait_for_slot(&self, waker: &Notify) -> Option<Slot> {
-        let mut slot = pin!(self.agent.limits.for_bundle());
+        let mut slot = pin!(self.ctx.limits.for_bundle());
         loop {
             let now = Timestamp::now();
-            let snapshot = self.agent.registry.snapshot(&self.name, now)?;
+            let snapshot = self.ctx.registry.snapshot(&self.name, now)?;
             let desired = snapshot.desired.as_ref()?;
             let is_new = snapshot.revision != self.revision
-                && desired.bundle()?.digest != self.memory.release.digest;
+                && desired.bundle()?.digest != self.state.release.digest;
             // A handover only waits, and a result that is not stored yet must not grow old in line.
             let may_wait = self.unstored_status.is_none()
                 && pauses(desired, &snapshot, now).is_empty()
-                && !self
-                    .agent
-                    .registry
-                    .read(|works| works.is_foreign(&self.name));
+                && !self.ctx.registry.read(|works| works.is_foreign(&self.name));
             if !(is_new && may_wait) {
                 return None;
             }
@@ -239,10 +232,10 @@ impl WorkReconciler {
     }
 
     async fn reconcile(&mut self, snapshot: &Snapshot) -> Result<Requeue, client::Error> {
-        let (agent, now) = (self.agent.clone(), Timestamp::now());
-        self.applied_work.follow(&snapshot.meta);
+        let (ctx, now) = (self.ctx.clone(), Timestamp::now());
+        self.applied_work.catch_up(&snapshot.meta);
         if std::mem::replace(&mut self.revision, snapshot.revision) != snapshot.revision {
-            self.memory.reset_backoff();
+            self.state.reset_backoff();
         }
         let desired = snapshot.desired.clone().unwrap_or_else(nil_work);
         if let Some(requeue) = self.hand_over(&desired).await? {
@@ -253,30 +246,28 @@ impl WorkReconciler {
             return self.forget().await;
         }
         if snapshot.meta.pause_ends.is_some_and(|end| end <= now) {
-            self.applied_work
-                .annotate(&agent, &self.name, pause::lifted().into())
-                .await?;
+            self.applied_work.annotate(pause::lifted().into()).await?;
             return Ok(Requeue::after(Duration::ZERO));
         }
         let pauses = pauses(&desired, snapshot, now);
         if snapshot.pause_arriving && pauses.is_empty() {
             return Ok(Requeue::after(Duration::from_secs(5)));
         }
-        if ![0, self.memory.released_in].contains(&desired.wire.generation) {
-            self.memory.released.clear();
-            self.memory.released_in = desired.wire.generation;
+        if ![0, self.state.released_in].contains(&desired.wire.generation) {
+            self.state.released.clear();
+            self.state.released_in = desired.wire.generation;
         }
 
         let last = self.last_enforced(&desired);
         let last = last.as_deref().and_then(DesiredWork::bundle);
-        self.memory.is_fallback =
-            last.is_some_and(|bundle| bundle.digest != self.memory.release.digest);
+        self.state.is_fallback =
+            last.is_some_and(|bundle| bundle.digest != self.state.release.digest);
         let mut hold = self.hold(&desired, &pauses);
         if pauses.is_empty() {
             self.resume(&desired).await?;
         }
         let depends_on = desired.options.depends_on.iter();
-        self.memory.dependencies.depends_on = depends_on.map(|it| it.name.clone()).collect();
+        self.state.dependencies.depends_on = depends_on.map(|it| it.name.clone()).collect();
         let bundle = desired.bundle().filter(|_| hold.is_none());
         let drain_plan = (bundle
             .map(|bundle| self.plan_drain(&desired, bundle))
@@ -290,7 +281,7 @@ impl WorkReconciler {
         }
         let enforced = match (&hold, &drain_plan) {
             (_, Some(drain_plan)) => Some(drain_plan.enforced.clone()),
-            (None, None) if self.memory.inventory.is_empty() => None,
+            (None, None) if self.state.inventory.is_empty() => None,
             _ => self.last_enforced(&desired),
         };
         let orders = StoredWork {
@@ -298,13 +289,15 @@ impl WorkReconciler {
             enforced: enforced.clone(),
         };
         if orders.latest.is_some() {
-            self.store.save(&agent, &self.name, orders).await?;
+            self.store
+                .save(&ctx.writer, &ctx.hmac_key, &self.name, orders)
+                .await?;
         }
-        agent.registry.set_current(
+        ctx.registry.set_current(
             &self.name,
             desired.clone(),
             enforced.clone(),
-            self.memory.is_fallback && drain_plan.is_none(),
+            self.state.is_fallback && drain_plan.is_none(),
         );
         if snapshot
             .desired
@@ -313,29 +306,24 @@ impl WorkReconciler {
         {
             // The list goes first, since a Secret that it names must not be missing.
             self.applied_work
-                .annotate(&agent, &self.name, json!({names::KEPT: null}))
+                .annotate(json!({names::KEPT: null}))
                 .await?;
-            self.local_patches.delete(&agent).await?;
+            self.local_patches.delete(&ctx.writer).await?;
             return Ok(Requeue::after(Duration::ZERO));
         }
 
         let was_independent = self.applied_work.status.pauses.is_empty()
             && self.applied_work.dependencies == Dependencies::default();
         let run = ReconcileRun::begin(
-            &agent,
+            &ctx,
             &self.name,
             &desired,
             enforced.as_deref(),
             self.revision,
-            &mut self.memory,
+            &mut self.state,
             &mut self.applied_work,
         );
-        let outcome = match (
-            hold,
-            drain_plan
-                .as_ref()
-                .zip(run.enforced.and_then(DesiredWork::bundle)),
-        ) {
+        let outcome = match (hold, drain_plan.as_ref().zip(run.enforced_bundle())) {
             (Some(outcome), _) => stages::observe(&run, outcome).await?,
             (None, Some((drain_plan, bundle))) => drain_plan.enforce(&run, bundle).await?,
             (None, None) if desired.bundle().is_none() => stages::remove(&run).await?,
@@ -350,15 +338,15 @@ impl WorkReconciler {
             && pauses.is_empty()
             && was_independent
             && run.can_defer_status_write(&recorded);
-        if !can_defer_status_write || run.state().halted {
+        if !can_defer_status_write || run.lock().halted {
             run.save().await?;
         }
         let Some((results, mut requeue)) = run.end() else {
             return Ok(Requeue::after(Duration::from_millis(10)));
         };
         if !pauses.is_empty() {
-            agent.registry.acknowledge(&self.name, true);
-            agent.registry.writes_ended(&self.name).await;
+            ctx.registry.acknowledge(&self.name, true);
+            ctx.registry.writes_ended(&self.name).await;
         }
         for end in pause::next_expiry(&pauses, now)
             .into_iter()
@@ -370,10 +358,10 @@ impl WorkReconciler {
             requeue.no_later_than(Instant::now() + local_patches::RECHECK);
         }
         let status = WorkStatus {
-            installed: self.memory.release.installed,
-            ..status::status(&outcome, results, &self.memory.released, pauses)
+            installed: self.state.release.installed,
+            ..status::status(&outcome, results, &self.state.released, pauses)
         };
-        let record = &self.memory.dependencies.drain;
+        let record = &self.state.dependencies.drain;
         // Once it is Ready its update is over. One that is drained answers requests while paused too.
         if record.update.is_some()
             && condition::holds(&status.conditions, condition::READY).is_some()
@@ -384,11 +372,11 @@ impl WorkReconciler {
         requeue.on_others |= record.state == DrainState::Drained;
         if can_defer_status_write {
             // A diff needs to know what has been applied, whether or not that is stored yet.
-            let inventory = match recorded.matches(&self.memory.inventory) {
+            let inventory = match recorded.matches(&self.state.inventory) {
                 true => recorded,
-                false => Arc::new(self.memory.inventory.clone()),
+                false => Arc::new(self.state.inventory.clone()),
             };
-            (agent.registry).record(
+            (ctx.registry).record(
                 &self.name,
                 inventory,
                 self.applied_work.dependencies.clone(),
@@ -398,9 +386,7 @@ impl WorkReconciler {
                 ..status.clone()
             });
         } else {
-            self.applied_work
-                .write_status(&agent, &self.name, status.clone())
-                .await?;
+            self.applied_work.write_status(status.clone()).await?;
         }
         self.publish(&desired, self.revision, status);
         Ok(requeue)
@@ -411,10 +397,7 @@ impl WorkReconciler {
             return Ok(());
         };
         self.store_memory(status.observed_generation).await?;
-        (self
-            .applied_work
-            .write_status(&self.agent, &self.name, status))
-        .await
+        (self.applied_work.write_status(status)).await
     }
 
     async fn store_memory(&mut self, generation: i64) -> Result<(), client::Error> {
@@ -423,16 +406,9 @@ impl WorkReconciler {
             release,
             dependencies,
             ..
-        } = &self.memory;
+        } = &self.state;
         (self.applied_work)
-            .write_spec(
-                &self.agent,
-                &self.name,
-                inventory,
-                release,
-                dependencies,
-                generation,
-            )
+            .write_spec(inventory, release, dependencies, generation)
             .await
     }
 
@@ -444,25 +420,25 @@ impl WorkReconciler {
     ) -> Result<Arc<DesiredWork>, client::Error> {
         if self
             .local_patches
-            .refresh(&self.agent, &self.name, &snapshot.meta.patch_secrets)
+            .refresh(&self.ctx.writer, &self.name, &snapshot.meta.patch_secrets)
             .await?
         {
-            self.memory.reset_backoff();
+            self.state.reset_backoff();
         }
-        Ok(self.local_patches.overlay(&self.agent, desired))
+        Ok(self.local_patches.overlay(&self.ctx.hmac_key, desired))
     }
 
     /// Why this pass may not write, if it may not.
     fn hold(&self, desired: &DesiredWork, pauses: &[Pause]) -> Option<WorkResult> {
         let executor = desired.executor().or_else(|| {
             self.store
-                .orders
+                .stored
                 .enforced
                 .as_ref()
                 .filter(|_| desired.is_removal())?
                 .executor()
         });
-        let has_objects = desired.bundle().is_some() || !self.memory.inventory.is_empty();
+        let has_objects = desired.bundle().is_some() || !self.state.inventory.is_empty();
         Some(match &desired.intent {
             Intent::Nil => WorkResult::Nil,
             Intent::Orphan | Intent::Release => WorkResult::Orphan,
@@ -471,7 +447,7 @@ impl WorkReconciler {
             Intent::Apply(_) if let Some(problem) = self.local_patches.lost_problem(&self.name) => {
                 WorkResult::Stalled(problem)
             }
-            _ if self.agent.require_executor && executor.is_none() && has_objects => {
+            _ if self.ctx.require_executor && executor.is_none() && has_objects => {
                 WorkResult::Stalled(Problem::new(
                     Reason::ExecutorRequired,
                     "this agent runs with --require-executor; set spec.executor",
@@ -482,35 +458,31 @@ impl WorkReconciler {
     }
 
     async fn reload(&mut self) -> Result<(), client::Error> {
-        self.applied_work.reload(&self.agent, &self.name).await?;
+        self.applied_work.reload().await?;
         self.needs_reload = false;
         if self.is_foreign() {
             return Ok(());
         }
         // It may be a record that this task has never seen, restored or made by hand.
-        self.memory
+        self.state
             .inventory
             .merge(self.applied_work.inventory.groups());
-        if self.applied_work.release.number > self.memory.release.number {
-            self.memory.release = self.applied_work.release.clone();
+        if self.applied_work.release.number > self.state.release.number {
+            self.state.release = self.applied_work.release.clone();
         }
-        self.agent.registry.record(
-            &self.name,
-            self.applied_work.inventory.clone(),
-            self.applied_work.dependencies.clone(),
-        );
+        self.applied_work.share_claims();
         Ok(())
     }
 
     /// Deletes the work's records. The order goes last, so that a crash in between resumes here.
     async fn forget(&mut self) -> Result<Requeue, client::Error> {
-        self.local_patches.delete(&self.agent).await?;
-        self.applied_work.delete(&self.agent, &self.name).await?;
-        self.memory = WorkState::default();
-        self.store.clear(&self.agent, &self.name).await?;
+        self.local_patches.delete(&self.ctx.writer).await?;
+        self.applied_work.delete().await?;
+        self.state = WorkState::default();
+        self.store.clear(&self.ctx.writer, &self.name).await?;
         tracing::info!("forgot the work");
         Ok(Requeue {
-            retired: self.agent.registry.retire(&self.name, self.revision),
+            retired: self.ctx.registry.retire(&self.name, self.revision),
             ..Requeue::after(Duration::ZERO)
         })
     }

@@ -12,7 +12,7 @@ use super::{
     run::ReconcileRun,
     status::{ObjectResult, ObjectState},
 };
-use crate::{drift::derived, wave::Wave};
+use crate::{live_object, wave::Wave};
 
 /// Returns whether all of `keys` have left the inventory.
 pub async fn prune(
@@ -22,26 +22,26 @@ pub async fn prune(
     if keys.is_empty() {
         return Ok(true);
     }
-    let (client, discovery) = (&run.agent.client, &run.agent.discovery);
-    let mut mapper = discovery.read(client, None).await?;
+    let discovery = &run.ctx.discovery;
+    let mut mapper = discovery.read(None).await?;
     let known = |key: &ObjectRef| mapper.find(key, None).is_some();
     let due = |key: &ObjectRef| {
-        let state = run.state();
-        let retry = state
-            .memory
+        let locked = run.lock();
+        let retry = locked
+            .state
             .objects
             .get(key)
             .and_then(|cache| cache.retry.as_ref());
         retry.is_none_or(|retry| retry.again <= tokio::time::Instant::now())
     };
     if keys.iter().any(|key| !known(key) && due(key)) {
-        mapper = discovery.read(client, Some(run.started)).await?;
+        mapper = discovery.read(Some(run.started)).await?;
     }
     let staying_uids: HashSet<String> = {
         let leaving: HashSet<&ObjectRef> = keys.iter().collect();
-        let state = run.state();
-        let staying = state
-            .memory
+        let locked = run.lock();
+        let staying = locked
+            .state
             .inventory
             .iter()
             .filter(|(key, _)| !leaving.contains(key));
@@ -53,7 +53,7 @@ pub async fn prune(
     for wave in keys.chunk_by(|a, b| Wave::of(a) == Wave::of(b)) {
         let kind = wave.first().map(Wave::of);
         if blocked || (unfinished && kind == Some(Wave::NamespacesAndCrds)) {
-            run.state().results.extend(
+            run.report(
                 wave.iter()
                     .map(|key| ObjectResult::leftover(key, ObjectState::Queued)),
             );
@@ -62,7 +62,7 @@ pub async fn prune(
         // A pod that is stopping still needs its account and its settings.
         let is_followed = keys.last().map(Wave::of) < kind;
         let left = run::concurrently(wave, |key| {
-            let has_pods = derived::pod_spec(key).is_some()
+            let has_pods = live_object::pod_spec(key).is_some()
                 && !key.is("", "Pod")
                 && kind == Some(Wave::Workloads);
             let cascade = if has_pods && is_followed {
@@ -82,7 +82,7 @@ pub async fn prune(
             _ => true,
         };
         blocked = left.iter().any(needs_later_waves);
-        run.state().results.extend(left);
+        run.report(left);
     }
     Ok(!unfinished)
 }

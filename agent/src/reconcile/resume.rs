@@ -15,28 +15,28 @@ impl WorkReconciler {
     /// If the stored bundle has been lost, the latest one is the best measure of hand edits.
     pub(super) fn last_enforced(&self, latest: &Arc<DesiredWork>) -> Option<Arc<DesiredWork>> {
         let is_fallback = || {
-            let mut entries = self.memory.inventory.iter();
+            let mut entries = self.state.inventory.iter();
             latest.bundle().is_some() && entries.any(|(_, entry)| entry.stamp.is_some())
         };
-        (self.store.orders.enforced.clone()).or_else(|| is_fallback().then(|| latest.clone()))
+        (self.store.stored.enforced.clone()).or_else(|| is_fallback().then(|| latest.clone()))
     }
 
     /// Before anything is undone: keeps the edits of pauses that have ended, and takes back the
     /// word that the work is paused.
     pub(super) async fn resume(&mut self, desired: &Arc<DesiredWork>) -> Result<(), client::Error> {
-        let agent = self.agent.clone();
+        let ctx = self.ctx.clone();
         let whole = self.applied_work.reports_paused();
         if !desired.is_removal()
-            && (whole || self.memory.inventory.iter().any(|(_, entry)| entry.paused))
+            && (whole || self.state.inventory.iter().any(|(_, entry)| entry.paused))
         {
             let enforced = self.last_enforced(desired);
             let run = ReconcileRun::begin(
-                &agent,
+                &ctx,
                 &self.name,
                 desired,
                 enforced.as_deref(),
                 self.revision,
-                &mut self.memory,
+                &mut self.state,
                 &mut self.applied_work,
             );
             keep_edits(&run, whole).await?;
@@ -45,30 +45,28 @@ impl WorkReconciler {
         }
         if whole {
             tracing::info!("resuming");
-            self.memory.reset_backoff();
+            self.state.reset_backoff();
             let mut status = self.applied_work.status.clone();
             status.pauses.retain(|pause| pause.scope == Scope::Object);
             let resuming =
                 condition::Condition::new(condition::PAUSED, false, Reason::Resuming, "");
             condition::set(&mut status.conditions, resuming);
             if self.applied_work.exists() {
-                self.applied_work
-                    .write_status(&agent, &self.name, status.clone())
-                    .await?;
+                self.applied_work.write_status(status.clone()).await?;
             }
             // With a new order, the rest of this status would be out of date, and the hub knows.
             if self.answered == Some(self.revision) {
                 self.publish(desired, self.revision, status);
             }
         }
-        agent.registry.acknowledge(&self.name, false);
+        ctx.registry.acknowledge(&self.name, false);
         Ok(())
     }
 }
 
 /// Stores, as patches, the edits that the end of a pause is about to undo.
 async fn keep_edits(run: &ReconcileRun<'_>, whole: bool) -> Result<(), client::Error> {
-    let bundle = run.enforced.and_then(DesiredWork::bundle);
+    let bundle = run.enforced_bundle();
     let mapper = mapping::rest_mapper(run, bundle).await?;
     let mapped_bundle = bundle
         .map(|bundle| mapping::map_bundle(bundle, &mapper))
@@ -99,12 +97,12 @@ async fn keep_edits(run: &ReconcileRun<'_>, whole: bool) -> Result<(), client::E
         ended.push(key);
     }
     if whole || !ended.is_empty() {
-        bundle_store::keep_edits(run.agent, run.work, &patches, diffs).await?;
+        bundle_store::keep_edits(&run.ctx.writer, run.work, &patches, diffs).await?;
     }
-    let mut state = run.state();
+    let mut locked = run.lock();
     for key in ended {
-        state
-            .memory
+        locked
+            .state
             .inventory
             .get_mut(&key)
             .into_iter()

@@ -16,7 +16,7 @@ use super::{object::hook, run::ReconcileRun};
 /// Marks what hooks have made as never to be pruned. Helm never prunes it, and a chart that makes its
 /// Secret in an install hook relies on that. Jobs and Pods have done their work.
 pub fn keep_hook_objects(run: &ReconcileRun<'_>, leaving: &[ObjectRef]) {
-    let inventory = &mut run.state().memory.inventory;
+    let inventory = &mut run.state().inventory;
     for key in leaving
         .iter()
         .filter(|key| !key.is_job() && !key.is("", "Pod"))
@@ -38,8 +38,8 @@ pub async fn keep_with_claims(
     leaving: &[ObjectRef],
 ) -> Result<(), client::Error> {
     let prune = |key: &ObjectRef| {
-        let state = run.state();
-        let entry = state.memory.inventory.get(key);
+        let locked = run.lock();
+        let entry = locked.state.inventory.get(key);
         entry
             .filter(|entry| entry.uid.is_some())
             .map(|entry| entry.prune)
@@ -56,10 +56,10 @@ pub async fn keep_with_claims(
     }
     for key in secrets {
         let read = Request::get(paths::secret_path(&key.namespace, &key.name)).metadata();
-        let live: Option<Meta> = run.agent.client.find(read).await?;
+        let live: Option<Meta> = run.client().find(read).await?;
         let annotations = live.and_then(|live| live.metadata.annotations);
         if annotations.is_some_and(|all| all.contains_key(names::GENERATED))
-            && let Some(entry) = run.state().memory.inventory.get_mut(key)
+            && let Some(entry) = run.state().inventory.get_mut(key)
         {
             entry.prune = Some(Prune::Never);
         }
@@ -74,7 +74,7 @@ async fn has_claims(run: &ReconcileRun<'_>, keys: &[ObjectRef]) -> Result<bool, 
         let read = Request::get(format!(
             "/apis/apps/v1/namespaces/{namespace}/statefulsets/{name}"
         ));
-        let live: Value = run.agent.client.find(read).await?.unwrap_or_default();
+        let live: Value = run.client().find(read).await?.unwrap_or_default();
         let spec = &live["spec"];
         if !spec["volumeClaimTemplates"][0].is_null()
             && spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] != "Delete"

@@ -4,21 +4,25 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::BoxFuture};
 use jiff::Timestamp;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use pennant_api::{
-    applied::{Dependencies, Release},
+    applied::{Dependencies, Entry, Release},
     options::{DrainPolicy, Options},
     status::ResourceStatus,
 };
 use pennant_manifest::{manifest, object_ref::ObjectRef};
-use pennant_runtime::{backoff::Backoff, client, client::Request, paths};
+use pennant_runtime::{
+    backoff::Backoff,
+    client,
+    client::{Client, Request},
+    paths,
+};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{cache::ObjectCache, status::ObjectResult};
+use super::{cache::ObjectCache, context::Context, status::ObjectResult};
 use crate::{
-    app::Agent,
-    bundle::Item,
+    bundle::{Bundle, Item},
     cluster::{
         applied_work::AppliedWorkStore,
         informer::{Informer, WatchKey},
@@ -101,7 +105,7 @@ pub fn instant_of(time: Timestamp) -> Instant {
 }
 
 pub struct RunState<'a> {
-    pub memory: &'a mut WorkState,
+    pub state: &'a mut WorkState,
     pub requeue: Requeue,
     pub results: Vec<ObjectResult>,
     /// The pass is out of date, and its findings are not to be reported.
@@ -112,29 +116,29 @@ pub struct RunState<'a> {
 }
 
 pub struct ReconcileRun<'a> {
-    pub agent: &'a Agent,
+    pub ctx: &'a Context,
     pub work: &'a str,
     pub desired: &'a DesiredWork,
     pub enforced: Option<&'a DesiredWork>,
     pub revision: u64,
     pub executor: Option<String>,
     pub started: Instant,
-    state: Mutex<RunState<'a>>,
+    locked: Mutex<RunState<'a>>,
     applied_work: tokio::sync::Mutex<&'a mut AppliedWorkStore>,
 }
 
 impl<'a> ReconcileRun<'a> {
     pub fn begin(
-        agent: &'a Agent,
+        ctx: &'a Context,
         work: &'a str,
         desired: &'a DesiredWork,
         enforced: Option<&'a DesiredWork>,
         revision: u64,
-        memory: &'a mut WorkState,
+        state: &'a mut WorkState,
         applied_work: &'a mut AppliedWorkStore,
     ) -> Self {
-        let state = RunState {
-            memory,
+        let locked = RunState {
+            state,
             requeue: Requeue::default(),
             results: Vec::new(),
             halted: false,
@@ -143,22 +147,22 @@ impl<'a> ReconcileRun<'a> {
         };
         Self {
             executor: desired.executor_after(enforced),
-            agent,
+            ctx,
             work,
             desired,
             enforced,
             revision,
             started: Instant::now(),
-            state: Mutex::new(state),
+            locked: Mutex::new(locked),
             applied_work: tokio::sync::Mutex::new(applied_work),
         }
     }
 
     /// `None` if the pass was halted.
     pub fn end(self) -> Option<(Vec<ObjectResult>, Requeue)> {
-        let state = self.state.into_inner();
-        if state.halted {
-            state.memory.informers.extend(state.informers);
+        let locked = self.locked.into_inner();
+        if locked.halted {
+            locked.state.informers.extend(locked.informers);
             return None;
         }
         let WorkState {
@@ -166,10 +170,10 @@ impl<'a> ReconcileRun<'a> {
             objects,
             informers,
             ..
-        } = state.memory;
+        } = locked.state;
         objects.retain(|key, _| inventory.get(key).is_some());
-        *informers = state.informers;
-        Some((state.results, state.requeue))
+        *informers = locked.informers;
+        Some((locked.results, locked.requeue))
     }
 
     /// Whose `deleteOption` counts. A work that is deleted without having applied anything, and says
@@ -183,26 +187,61 @@ impl<'a> ReconcileRun<'a> {
         &orphan.unwrap_or(desired).options
     }
 
-    pub fn state(&self) -> MutexGuard<'_, RunState<'a>> {
-        self.state.lock()
+    pub fn lock(&self) -> MutexGuard<'_, RunState<'a>> {
+        self.locked.lock()
+    }
+
+    pub fn state(&self) -> MappedMutexGuard<'_, WorkState> {
+        MutexGuard::map(self.lock(), |locked| &mut *locked.state)
+    }
+
+    pub fn client(&self) -> &'a Client {
+        &self.ctx.client
+    }
+
+    pub fn registry<R>(&self, read: impl FnOnce(&RegistryState) -> R) -> R {
+        self.ctx.registry.read(read)
+    }
+
+    pub fn enforced_bundle(&self) -> Option<&'a Bundle> {
+        self.enforced.and_then(DesiredWork::bundle)
+    }
+
+    pub fn entry(&self, key: &ObjectRef) -> Option<Entry> {
+        self.state().inventory.get(key).cloned()
+    }
+
+    /// The objects in the inventory that `picks` accepts.
+    pub fn keys(&self, picks: impl Fn(&ObjectRef, &Entry) -> bool) -> Vec<ObjectRef> {
+        let state = self.state();
+        let picked = state.inventory.iter().filter(|(key, it)| picks(key, it));
+        picked.map(|(key, _)| key.clone()).collect()
+    }
+
+    pub fn report(&self, results: impl IntoIterator<Item = ObjectResult>) {
+        self.lock().results.extend(results);
+    }
+
+    pub fn wake_at_time(&self, time: Timestamp) {
+        self.wake_at(instant_of(time));
     }
 
     pub fn wake_at(&self, time: Instant) {
-        self.state().requeue.no_later_than(time);
+        self.lock().requeue.no_later_than(time);
     }
 
     pub fn wake_on_others(&self) {
-        self.state().requeue.on_others = true;
+        self.lock().requeue.on_others = true;
     }
 
     /// Stores what is remembered in the AppliedWork, if that has changed.
     pub async fn save(&self) -> Result<(), client::Error> {
         let (inventory, release, dependencies) = {
-            let memory = &self.state().memory;
+            let state = &self.state();
             (
-                memory.inventory.clone(),
-                memory.release.clone(),
-                memory.dependencies.clone(),
+                state.inventory.clone(),
+                state.release.clone(),
+                state.dependencies.clone(),
             )
         };
         let mut applied_work = self.applied_work.lock().await;
@@ -210,29 +249,22 @@ impl<'a> ReconcileRun<'a> {
             .filter(|n| *n > 0)
             .unwrap_or(applied_work.work_generation);
         applied_work
-            .write_spec(
-                self.agent,
-                self.work,
-                &inventory,
-                &release,
-                &dependencies,
-                generation,
-            )
+            .write_spec(&inventory, &release, &dependencies, generation)
             .await
     }
 
     /// Whether the result may be told before it is stored. A prune, an object's pause and a Job's
     /// end could not be worked out again. Other works and other instances go by what is stored.
     pub fn can_defer_status_write(&self, recorded: &Inventory) -> bool {
-        let is_alone = self.agent.registry.read(RegistryState::is_alone);
+        let is_alone = self.ctx.registry.read(RegistryState::is_alone);
         let can_repeat = |item: &Item| item.hook.is_none() && !item.key.is_job();
-        let state = self.state();
+        let locked = self.lock();
         is_alone
             && (self.desired.bundle()).is_some_and(|bundle| bundle.items.iter().all(can_repeat))
             && self.desired.options.drain_policy == DrainPolicy::Direct
-            && state.memory.dependencies == Dependencies::default()
-            && state.memory.inventory.iter().count() == recorded.iter().count()
-            && state.results.iter().all(|it| it.pause.is_none())
+            && locked.state.dependencies == Dependencies::default()
+            && locked.state.inventory.iter().count() == recorded.iter().count()
+            && locked.results.iter().all(|it| it.pause.is_none())
     }
 
     /// The inventory as the AppliedWork has it.
@@ -248,12 +280,12 @@ impl<'a> ReconcileRun<'a> {
     /// `None` if the work has too many single-object feeds to start another.
     pub async fn informer(&self, watch_key: WatchKey) -> Option<Arc<Informer>> {
         {
-            let state = self.state();
-            if let Some(informer) = state.informers.get(&watch_key) {
+            let locked = self.lock();
+            if let Some(informer) = locked.informers.get(&watch_key) {
                 return Some(informer.clone());
             }
             if watch_key.1.is_some()
-                && state
+                && locked
                     .informers
                     .keys()
                     .filter(|(_, only)| only.is_some())
@@ -263,34 +295,33 @@ impl<'a> ReconcileRun<'a> {
                 return None;
             }
         }
-        let informer = self.agent.informers.informer(&watch_key).await;
-        self.state().informers.insert(watch_key, informer.clone());
+        let informer = self.ctx.informers.informer(&watch_key).await;
+        self.lock().informers.insert(watch_key, informer.clone());
         Some(informer)
     }
 
     /// Has the next pass read whatever in this namespace an autoscaler could have been scaling.
     pub fn invalidate_workloads(&self, namespace: &str) {
-        let mut state = self.state();
-        state.memory.inventory.invalidate(|key| {
+        let mut locked = self.lock();
+        locked.state.inventory.invalidate(|key| {
             key.namespace == namespace && matches!(Wave::of(key), Wave::Workloads | Wave::Custom)
         });
-        state.requeue.no_later_than(Instant::now());
+        locked.requeue.no_later_than(Instant::now());
     }
 
     /// Autoscalers leave no reliable trace on what they scale, so this reads their targets. Those
     /// of the bundle count before they exist, or dropping `replicas` for one would leave a single pod.
     pub async fn is_autoscaled(&self, key: &ObjectRef) -> Result<bool, client::Error> {
-        if let Some(targets) = self.state().autoscaled.get(&key.namespace) {
+        if let Some(targets) = self.lock().autoscaled.get(&key.namespace) {
             return Ok(targets.contains(key));
         }
         let path = format!(
             "/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers",
             paths::escape(&key.namespace)
         );
-        let autoscalers: Vec<Value> = self.agent.client.list(Request::get(path)).await?;
+        let autoscalers: Vec<Value> = self.ctx.client.list(Request::get(path)).await?;
         let listed = self
-            .enforced
-            .and_then(DesiredWork::bundle)
+            .enforced_bundle()
             .into_iter()
             .flat_map(|bundle| &bundle.items)
             .filter(|item| item.key.namespace == key.namespace && is_autoscaler(&item.key))
@@ -299,7 +330,7 @@ impl<'a> ReconcileRun<'a> {
             .filter_map(|autoscaler| scale_target(&autoscaler, &key.namespace))
             .collect();
         let found = targets.contains(key);
-        self.state()
+        self.lock()
             .autoscaled
             .insert(key.namespace.clone(), targets);
         Ok(found)

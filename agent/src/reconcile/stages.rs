@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     bundle::{Bundle, hook::Event},
-    desired::{DesiredWork, Intent},
+    desired::Intent,
     registry::Waiting,
     wave::Wave,
 };
@@ -37,7 +37,7 @@ type StageResult = Result<WorkResult, client::Error>;
 
 /// `cleared` says that it is not to wait for its dependencies.
 pub async fn enforce(run: &ReconcileRun<'_>, bundle: &Bundle, cleared: bool) -> StageResult {
-    let waiting = run.agent.registry.read(|works| works.dependency(run.work));
+    let waiting = run.registry(|works| works.dependency(run.work));
     mapping::note_dependencies(run, waiting.is_some());
     let mapper = mapping::rest_mapper(run, Some(bundle)).await?;
     let mut mapped_bundle = mapping::map_bundle(bundle, &mapper);
@@ -69,7 +69,7 @@ pub async fn enforce(run: &ReconcileRun<'_>, bundle: &Bundle, cleared: bool) -> 
     if free && !adopt::prepare(run, &mapped_bundle.objects).await? {
         return Ok(WorkResult::Unfinished);
     }
-    let (before, after) = match run.state().memory.release.installed {
+    let (before, after) = match run.state().release.installed {
         false => (Event::PreInstall, Event::PostInstall),
         true => (Event::PreUpgrade, Event::PostUpgrade),
     };
@@ -78,7 +78,7 @@ pub async fn enforce(run: &ReconcileRun<'_>, bundle: &Bundle, cleared: bool) -> 
     let sound = mapped_bundle.problems.is_empty();
     let is_hook = |key: &ObjectRef| bundle.find_all(key).any(|item| item.hook.is_some());
     let hooks_mapped = !mapped_bundle.problems.iter().any(|it| is_hook(&it.key));
-    run.state().results.append(&mut mapped_bundle.problems);
+    run.lock().results.append(&mut mapped_bundle.problems);
     // While an event's hooks run, a plain object that shares a name with one is the hook's.
     let shared_with = |event| shared_with_hooks(bundle, &mapped_bundle.hooks, event);
     let shared_now = match stage(run) {
@@ -118,11 +118,9 @@ pub async fn enforce(run: &ReconcileRun<'_>, bundle: &Bundle, cleared: bool) -> 
     }
 
     let wanted: HashSet<&ObjectRef> = mapped_bundle.all().map(|mapped| &mapped.key).collect();
-    let leftovers = inventory(run, |key| {
-        !wanted.contains(key) && bundle.find(key).is_none()
-    });
+    let leftovers = run.keys(|key, _| !wanted.contains(key) && bundle.find(key).is_none());
     if !(open && applied && sound) {
-        run.state().results.extend(
+        run.report(
             leftovers
                 .iter()
                 .map(|key| ObjectResult::leftover(key, ObjectState::Queued)),
@@ -147,7 +145,7 @@ pub async fn enforce(run: &ReconcileRun<'_>, bundle: &Bundle, cleared: bool) -> 
                 run.wake_at(Instant::now());
             }
             set_stage(run, Stage::Done);
-            run.state().memory.release.installed = true;
+            run.state().release.installed = true;
         }
     }
     Ok(outcome)
@@ -167,8 +165,8 @@ pub async fn enforce_previous(run: &ReconcileRun<'_>, bundle: &Bundle) -> StageR
     hooks::watch_running(run, &mapper).await;
     let mut objects = mapping::map_bundle(bundle, &mapper).objects;
     objects.retain(|mapped| {
-        let state = run.state();
-        (state.memory.inventory.get(&mapped.key)).is_some_and(|entry| entry.digest.is_some())
+        let locked = run.lock();
+        (locked.state.inventory.get(&mapped.key)).is_some_and(|entry| entry.digest.is_some())
     });
     let mode = match has_begun(run, bundle) {
         true => Mode::Write,
@@ -176,13 +174,13 @@ pub async fn enforce_previous(run: &ReconcileRun<'_>, bundle: &Bundle) -> StageR
     };
     let results =
         run::concurrently(&objects, |mapped| apply::sync(run, mapped, mode).boxed()).await;
-    run.state().results.extend(results);
+    run.report(results);
     Ok(WorkResult::Unfinished)
 }
 
 /// Whether the bundle's objects are being applied, or have been.
 pub fn has_begun(run: &ReconcileRun<'_>, bundle: &Bundle) -> bool {
-    let release = &run.state().memory.release;
+    let release = &run.state().release;
     release.digest == bundle.digest && release.stage > Stage::PreHooks
 }
 
@@ -198,7 +196,7 @@ fn shared_with_hooks<'p>(
 }
 
 fn queue_shared(run: &ReconcileRun<'_>, keys: &[&ObjectRef]) {
-    let results = &mut run.state().results;
+    let results = &mut run.lock().results;
     for key in keys {
         results.retain(|result| result.key != **key);
         results.push(ObjectResult::new(
@@ -211,9 +209,9 @@ fn queue_shared(run: &ReconcileRun<'_>, keys: &[&ObjectRef]) {
 
 /// For an empty list and for a deleted work.
 pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
-    let everything = || inventory(run, |_| true);
+    let everything = || run.keys(|_, _| true);
     let queue = |keys: Vec<ObjectRef>| {
-        run.state().results.extend(
+        run.report(
             keys.iter()
                 .map(|key| ObjectResult::leftover(key, ObjectState::Queued)),
         )
@@ -223,10 +221,8 @@ pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
     let installed = begin_release(run, REMOVAL, "").installed;
     if !everything().is_empty() {
         run.wake_on_others();
-        let (checkpointed, dependent) = run
-            .agent
-            .registry
-            .read(|works| (works.is_checkpointed(), works.dependent(run.work)));
+        let (checkpointed, dependent) =
+            run.registry(|works| (works.is_checkpointed(), works.dependent(run.work)));
         let waiting = match dependent.filter(|_| !orphaning) {
             Some(work) => Some((
                 Reason::DependentsRemain,
@@ -248,8 +244,7 @@ pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
     }
     let has_hooks = |bundle: &&Bundle| bundle.items.iter().any(|item| item.hook.is_some());
     if let Some(bundle) = run
-        .enforced
-        .and_then(DesiredWork::bundle)
+        .enforced_bundle()
         .filter(has_hooks)
         .filter(|_| installed && !orphaning && !is_taken_over)
     {
@@ -272,7 +267,7 @@ pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
             set_stage(run, Stage::Objects);
         }
         // The last hooks still need their namespaces, and what earlier hooks have left.
-        let objects = inventory(run, |key| {
+        let objects = run.keys(|key, _| {
             Wave::of(key) != Wave::NamespacesAndCrds
                 && bundle.find_all(key).all(|it| it.hook.is_none())
         });
@@ -283,10 +278,10 @@ pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
         {
             return Ok(WorkResult::Unfinished);
         }
-        run.state().memory.release.installed = false;
+        run.state().release.installed = false;
         run.save().await?;
     }
-    run.state().memory.release.installed = false;
+    run.state().release.installed = false;
     set_stage(run, Stage::Done);
     Ok(if prune::prune(run, everything()).await? {
         WorkResult::Removed
@@ -297,10 +292,7 @@ pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
 
 /// Writes nothing to any object. Drift is measured against the manifest that each was applied from.
 pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> StageResult {
-    let (latest, enforced) = (
-        run.desired.bundle(),
-        run.enforced.and_then(DesiredWork::bundle),
-    );
+    let (latest, enforced) = (run.desired.bundle(), run.enforced_bundle());
     let mapper = mapping::rest_mapper(run, latest.or(enforced)).await?;
     hooks::watch_running(run, &mapper).await;
     let [latest_mapped, enforced_mapped] = [latest, enforced].map(|bundle| {
@@ -315,7 +307,7 @@ pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> StageResult
 
     let (mut seen, mut waiting) = (HashSet::new(), HashSet::new());
     let mut chosen: Vec<&MappedObject<'_>> = Vec::new();
-    let entry = |key: &ObjectRef| run.state().memory.inventory.get(key).cloned();
+    let entry = |key: &ObjectRef| run.entry(key);
     for mapped in &latest_mapped.objects {
         let current = entry(&mapped.key)
             .is_some_and(|entry| entry.digest.as_ref() == Some(&mapped.item.digest));
@@ -344,7 +336,7 @@ pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> StageResult
             .chain(enforced)
             .any(|b| b.find(key).is_some_and(|item| item.hook.is_some()))
     };
-    for key in inventory(run, |key| !seen.contains(key) && !is_hook(key)) {
+    for key in run.keys(|key, _| !seen.contains(key) && !is_hook(key)) {
         if let Some(served) = mapper
             .find(&key, None)
             .filter(|_| entry(&key).is_some_and(|entry| entry.uid.is_some()))
@@ -363,7 +355,7 @@ pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> StageResult
         }
     }
 
-    let release = run.state().memory.release.clone();
+    let release = run.state().release.clone();
     let behind = match &run.desired.intent {
         Intent::Apply(bundle) => {
             (release.digest != bundle.digest || release.stage != Stage::Done)
@@ -373,8 +365,8 @@ pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> StageResult
         }
         _ => !results.is_empty(),
     };
-    let mut state = run.state();
-    state
+    let mut locked = run.lock();
+    locked
         .results
         .extend(results.into_iter().chain(latest_mapped.problems));
     Ok(if outcome == WorkResult::Paused && behind {
@@ -387,8 +379,8 @@ pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> StageResult
 /// Returns whether every object of the wave is applied.
 async fn sync_wave(run: &ReconcileRun<'_>, wave: &[MappedObject<'_>], mode: Mode) -> bool {
     let crds: HashMap<String, ObjectState> = {
-        let state = run.state();
-        let crds = state.results.iter().filter(|result| result.key.is_crd());
+        let locked = run.lock();
+        let crds = locked.results.iter().filter(|result| result.key.is_crd());
         crds.map(|result| (result.key.name.clone(), result.state.clone()))
             .collect()
     };
@@ -400,7 +392,6 @@ async fn sync_wave(run: &ReconcileRun<'_>, wave: &[MappedObject<'_>], mode: Mode
         // A CRD whose update is held up still serves the objects that it served before.
         Some(_) => run
             .state()
-            .memory
             .inventory
             .get(&mapped.key)
             .is_none_or(|entry| entry.uid.is_none()),
@@ -421,7 +412,7 @@ async fn sync_wave(run: &ReconcileRun<'_>, wave: &[MappedObject<'_>], mode: Mode
             && (!result.key.is_crd() || !matches!(result.state, ObjectState::Progressing(_)))
     };
     let all = results.iter().all(done);
-    run.state().results.extend(results);
+    run.report(results);
     all
 }
 
@@ -438,7 +429,7 @@ async fn write_ahead(
     };
     let needed = !mapped_bundle.all().all(stored);
     {
-        let inventory = &mut run.state().memory.inventory;
+        let inventory = &mut run.state().inventory;
         let entered: Vec<&ObjectRef> = mapped_bundle
             .all()
             .filter(|p| inventory.insert(&p.key, &p.served.resource))
@@ -469,7 +460,7 @@ async fn write_ahead(
 }
 
 fn begin_release(run: &ReconcileRun<'_>, digest: &str, hooks: &str) -> Release {
-    let release = &mut run.state().memory.release;
+    let release = &mut run.state().release;
     if release.digest != digest {
         // A bundle that changes in the middle of its install does not run the same hooks again.
         let goes_on = !release.installed && !hooks.is_empty() && release.hooks == hooks;
@@ -485,21 +476,9 @@ fn begin_release(run: &ReconcileRun<'_>, digest: &str, hooks: &str) -> Release {
 }
 
 fn stage(run: &ReconcileRun<'_>) -> Stage {
-    run.state().memory.release.stage
+    run.state().release.stage
 }
 
 fn set_stage(run: &ReconcileRun<'_>, stage: Stage) {
-    run.state().memory.release.stage = stage;
-}
-
-fn inventory(run: &ReconcileRun<'_>, picks: impl Fn(&ObjectRef) -> bool) -> Vec<ObjectRef> {
-    let state = run.state();
-    state
-        .memory
-        .inventory
-        .iter()
-        .map(|(key, _)| key)
-        .filter(|key| picks(key))
-        .cloned()
-        .collect()
+    run.state().release.stage = stage;
 }

@@ -38,7 +38,7 @@ impl WorkReconciler {
         let mut pauses = pauses(&desired, snapshot, Timestamp::now());
         pauses.retain(|pause| self.applied_work.status.pauses.contains(pause));
         let status = WorkStatus {
-            installed: self.memory.release.installed,
+            installed: self.state.release.installed,
             ..status::status(outcome, Vec::new(), &[], pauses)
         };
         self.publish(&desired, snapshot.revision, status);
@@ -64,7 +64,7 @@ impl WorkReconciler {
             }
         }
         let report = Report::new(&status, self.local_patches.pending_json(desired));
-        self.agent
+        self.ctx
             .registry
             .publish(&self.name, revision, holds(condition::READY), report);
     }

@@ -31,12 +31,15 @@ use pennant_proto::{
 };
 use tokio::sync::{Notify, mpsc, watch};
 
-use self::state::{PendingReport, WorkEntry};
+use self::state::PendingReport;
 pub use self::{
     dependencies::Waiting,
-    state::{AppliedWorkMeta, Denial, Purpose, RegistryState, Report, WorkView},
+    state::{
+        AppliedWorkMeta, Denial, Purpose, RegistryState, Report, WorkEntry, WorkView,
+        reports_paused,
+    },
 };
-use crate::{cluster::applied_work::AppliedWorkStore, desired::DesiredWork, inventory::Inventory};
+use crate::{desired::DesiredWork, inventory::Inventory};
 
 pub struct WorkRegistry {
     state: Mutex<RegistryState>,
@@ -136,22 +139,9 @@ impl WorkRegistry {
         }
     }
 
-    /// Enters a work that was found on the cluster at start-up.
-    pub fn restore(
-        &self,
-        work: &str,
-        order: Option<Arc<DesiredWork>>,
-        applied_work: &AppliedWorkStore,
-        meta: AppliedWorkMeta,
-    ) {
-        let entry = WorkEntry {
-            desired: order,
-            inventory: applied_work.inventory.clone(),
-            dependencies: applied_work.dependencies.clone(),
-            acknowledged: applied_work.reports_paused(),
-            meta,
-            ..WorkEntry::default()
-        };
+    /// Adds a work that was found on the cluster at start-up.
+    pub fn restore(&self, work: &str, desired: Option<Arc<DesiredWork>>, stored: WorkEntry) {
+        let entry = WorkEntry { desired, ..stored };
         self.change_objects(work, |state| state.works.insert(work.to_owned(), entry));
     }
 

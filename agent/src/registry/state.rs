@@ -27,7 +27,6 @@ use tokio::sync::Notify;
 use super::index::Index;
 use crate::{
     bundle::Bundle,
-    cluster::applied_work::AppliedWorkStore,
     desired::{DesiredWork, Intent},
     inventory::Inventory,
 };
@@ -109,6 +108,11 @@ pub enum PendingReport {
     Whole,
 }
 
+/// Whether the status acknowledges a pause of the whole work.
+pub fn reports_paused(status: &WorkStatus) -> bool {
+    status.pauses.iter().any(|it| it.scope != Scope::Object)
+}
+
 #[derive(Default)]
 pub struct WorkEntry {
     pub desired: Option<Arc<DesiredWork>>,
@@ -139,22 +143,32 @@ pub struct WorkEntry {
 }
 
 impl WorkEntry {
-    /// Of a work that another instance runs, or that none does.
-    pub fn foreign(object: AppliedWork) -> Self {
-        let (meta, generation) = (
-            AppliedWorkMeta::of(&object.metadata, false),
-            object.metadata.generation,
-        );
-        let applied_work = AppliedWorkStore::from_object(object);
+    /// The entry of a work as its AppliedWork has it.
+    pub fn stored(
+        meta: AppliedWorkMeta,
+        inventory: Arc<Inventory>,
+        dependencies: Dependencies,
+        status: &WorkStatus,
+    ) -> Self {
         Self {
-            acknowledged: applied_work.reports_paused(),
-            ready: meta.holder != Some(Instance::released())
-                && generation == Some(applied_work.status.observed_generation)
-                && condition::holds(&applied_work.status.conditions, READY).is_some(),
-            inventory: applied_work.inventory,
-            dependencies: applied_work.dependencies,
             meta,
+            inventory,
+            dependencies,
+            acknowledged: reports_paused(status),
             ..Self::default()
+        }
+    }
+
+    /// The entry of a work that another instance runs, or that none does.
+    pub fn foreign(object: AppliedWork) -> Self {
+        let meta = AppliedWorkMeta::of(&object.metadata, false);
+        let status = object.status.unwrap_or_default();
+        let inventory = Arc::new(Inventory::from_groups(object.spec.inventory));
+        Self {
+            ready: meta.holder != Some(Instance::released())
+                && object.metadata.generation == Some(status.observed_generation)
+                && condition::holds(&status.conditions, READY).is_some(),
+            ..Self::stored(meta, inventory, object.spec.ties, &status)
         }
     }
 

@@ -11,11 +11,11 @@ use pennant_runtime::{client, request};
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
+    counters::Counters,
     hub_client::{
         HubConnector,
         identity::{IdentityStore, SecretData},
     },
-    metrics::Counters,
     reconcile::{
         status,
         status::{ObjectResult, ObjectState, WorkResult},

@@ -41,8 +41,7 @@ impl ObjectReconciler<'_, '_> {
         let list = list.impersonate(self.run.executor.as_deref());
         for record in self
             .run
-            .agent
-            .client
+            .client()
             .list::<Secret>(list)
             .await
             .map_err(failed)?
@@ -81,7 +80,7 @@ impl ObjectReconciler<'_, '_> {
     /// The patch that ends the hold of the tool that the work adopts from, if it has one.
     pub fn detach_patch(&self, mapped: &MappedObject<'_>, live: &LiveObject) -> Option<Value> {
         let tool = self.run.desired.options.adopt?;
-        let is_prepared = self.run.state().memory.release.adopted == Some(tool);
+        let is_prepared = self.run.state().release.adopted == Some(tool);
         (is_prepared.then(|| {
             self.subject(live, &[])
                 .detach_patch(tool, !mapped.is_left_alone())

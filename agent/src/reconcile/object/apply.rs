@@ -48,7 +48,7 @@ pub async fn sync(run: &ReconcileRun<'_>, mapped: &MappedObject<'_>, mode: Mode)
         action => match object.cached_result(&seen, mode) {
             Some(remembered) => remembered,
             None => {
-                let _slot = run.agent.limits.for_object().await;
+                let _slot = run.ctx.limits.for_object().await;
                 // Boxed, so that the many objects that wait for a turn take little room.
                 let attempt = Box::pin(object.attempt(mapped, action, &seen, mode));
                 attempt.await.map_err(|error| object.handle_error(error))
@@ -119,7 +119,7 @@ impl ObjectReconciler<'_, '_> {
         seen: &Seen,
         mode: Mode,
     ) -> Result<ApplyResult, ObjectError> {
-        if self.run.state().halted {
+        if self.run.lock().halted {
             return Err(Denial::Halted.into());
         }
         let mut result = match first {
@@ -302,7 +302,7 @@ impl ObjectReconciler<'_, '_> {
 
         let yields = !mapped.settings.strategy.force && whole && drift.lost == drift.contested;
         let by_hand = (drift.holders.iter().chain(&drift.adders))
-            .any(|name| self.run.agent.manual.include(name));
+            .any(|name| self.run.ctx.manual_managers.include(name));
         let until = if paused || !mode.may_write(current) || (current && yields) {
             summary
                 .pause

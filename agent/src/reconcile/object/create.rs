@@ -79,8 +79,9 @@ impl ObjectReconciler<'_, '_> {
         over: &Summary,
         why: String,
     ) -> ObjectError {
-        let shared =
-            (self.run.agent.registry).read(|works| works.is_shared(self.run.work, self.key));
+        let shared = self
+            .run
+            .registry(|works| works.is_shared(self.run.work, self.key));
         let advice = if self.key.holds_data() || shared || (self.key.is_job() && update.current) {
             String::new()
         } else if !update.mapped.item.recreate {
@@ -136,10 +137,10 @@ impl ObjectReconciler<'_, '_> {
         };
         let list =
             Request::get(self.served.collection("")).impersonate(self.run.executor.as_deref());
-        let Ok(Some(holder)) = self.run.agent.client.scan(list, 100, holds).await else {
+        let Ok(Some(holder)) = self.run.client().scan(list, 100, holds).await else {
             return String::new();
         };
-        let is_leftover = self.run.state().memory.inventory.get(&holder).is_some()
+        let is_leftover = self.run.state().inventory.get(&holder).is_some()
             && self
                 .run
                 .desired

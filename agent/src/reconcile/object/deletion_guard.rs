@@ -74,8 +74,7 @@ pub async fn claim_of_volume(
     );
     let found = object
         .run
-        .agent
-        .client
+        .client()
         .find::<Meta>(Request::get(path).metadata())
         .await;
     let stays = (found.map_err(|error| object.failure(&error))?)
@@ -87,13 +86,13 @@ async fn namespace(
     object: &ObjectReconciler<'_, '_>,
     live: &LiveObject,
 ) -> Result<Option<String>, String> {
-    let (agent, name) = (object.run.agent, &object.key.name);
+    let (ctx, name) = (object.run.ctx, &object.key.name);
     if live.annotation(labels::CREATED).is_none() {
         return Ok(Some("Pennant did not create it".to_owned()));
     }
-    let mapper = agent
+    let mapper = ctx
         .discovery
-        .read(&agent.client, Some(Instant::now()))
+        .read(Some(Instant::now()))
         .await
         .map_err(|e| e.to_string())?;
     let inside = |key: &ObjectRef| {
@@ -114,7 +113,7 @@ async fn namespace(
                 .filter(|metadata| keeps_namespace_alive(&mapper, served, metadata))
         };
         let list = Request::get(served.collection(name)).metadata_list();
-        match agent.client.scan(list, 100, counts).await {
+        match ctx.client.scan(list, 100, counts).await {
             Ok(Some(found)) => {
                 return Ok(Some(format!(
                     "it holds {} {}",
@@ -136,9 +135,7 @@ async fn namespace(
 fn in_use(object: &ObjectReconciler<'_, '_>, picks: impl Fn(&ObjectRef) -> bool) -> Option<String> {
     let work = object
         .run
-        .agent
-        .registry
-        .read(|works| works.user(object.run.work, picks))?;
+        .registry(|works| works.user(object.run.work, picks))?;
     Some(format!("the work {work} still uses it"))
 }
 
@@ -190,7 +187,7 @@ fn keeps_namespace_alive(
 }
 
 async fn crd(object: &ObjectReconciler<'_, '_>, crd: &Value) -> Result<Option<String>, String> {
-    let agent = object.run.agent;
+    let ctx = object.run.ctx;
     let Some(served) = ServedResource::defined_by(crd).next() else {
         return Ok(Some(
             "it serves no version, so its objects cannot be checked".to_owned(),
@@ -201,7 +198,7 @@ async fn crd(object: &ObjectReconciler<'_, '_>, crd: &Value) -> Result<Option<St
         Some(object.metadata).filter(|metadata| metadata.deletion_timestamp.is_none())
     };
     let list = Request::get(served.collection("")).metadata_list();
-    let found: Result<_, client::Error> = agent.client.scan(list, 100, staying).await;
+    let found: Result<_, client::Error> = ctx.client.scan(list, 100, staying).await;
     let name = |found: ObjectMeta| {
         format!(
             "the {} {} would go with it",

@@ -36,10 +36,10 @@ pub async fn first_write(
     run: &ReconcileRun<'_>,
     mapped: &MappedObject<'_>,
 ) -> Result<Option<ObjectDiff>, ObjectError> {
-    let _slot = run.agent.limits.for_object().await;
+    let _slot = run.ctx.limits.for_object().await;
     let object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
     let read = Request::get(object.path()).impersonate(run.executor.as_deref());
-    let live: LiveObject = match run.agent.client.send(read).await {
+    let live: LiveObject = match run.client().send(read).await {
         Ok(live) if mapped.item.hook.is_none() => live,
         Err(error) if !error.is_not_found() => return Err(object.failure(&error).into()),
         _ => {
@@ -74,12 +74,12 @@ pub async fn compare(
     if mapped.item.hook.is_some() || mapped.is_left_alone() {
         return Ok((None, from_bundle()?));
     }
-    let _slot = run.agent.limits.for_object().await;
+    let _slot = run.ctx.limits.for_object().await;
     let object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
     // As the executor, since values reach the hub.
     let read = Request::get(object.path()).impersonate(run.executor.as_deref());
     let live: Option<LiveObject> =
-        (run.agent.client.find(read).await).map_err(|error| object.failure(&error))?;
+        (run.client().find(read).await).map_err(|error| object.failure(&error))?;
     let edit = object.edit(mapped, live.as_ref()).await?;
     let is_skipped = |live, next: &Item| {
         let crd = next.chart_crd.as_ref();
@@ -116,7 +116,7 @@ pub async fn compare(
             next.source()
                 .is_ok_and(|source| next.patched(&source, &diff.patches).is_some())
         };
-        let sharer = (run.agent.registry).read(|works| works.co_writer(run.work, &mapped.key));
+        let sharer = run.registry(|works| works.co_writer(run.work, &mapped.key));
         let diff = match sharer {
             _ if diff.patches.is_empty() => diff,
             Some(other) => diff.unkeepable(&format!(
@@ -195,8 +195,8 @@ impl ObjectReconciler<'_, '_> {
         let mut is_uncertain = false;
         if !self.is_applied(mapped, Some(live)) {
             // The manifest is newer than the object, so only what a person holds is an edit.
-            let by_hand = |by: String| self.run.agent.manual.include(&by);
-            let is_fallback = written && self.run.state().memory.is_fallback;
+            let by_hand = |by: String| self.run.ctx.manual_managers.include(&by);
+            let is_fallback = written && self.run.state().is_fallback;
             let may_be_removed = |path: &Path| is_fallback && path.get(&live.value).is_none();
             is_uncertain = drift.lost.iter().any(may_be_removed);
             (drift.lost).retain(|path| {
@@ -251,7 +251,7 @@ pub async fn unlisted_edit(
     let object = ObjectReconciler::begin(run, key, served);
     // As the executor, since values reach the hub.
     let read = Request::get(object.path()).impersonate(run.executor.as_deref());
-    let live = run.agent.client.find::<LiveObject>(read).await;
+    let live = run.client().find::<LiveObject>(read).await;
     let edit = live
         .map(|live| object.held_by_hand(&live?))
         .map_err(|error| object.failure(&error).into());

@@ -19,7 +19,6 @@ use crate::{
     live_object::{LiveObject, Summary},
     reconcile::{
         mapping::MappedObject,
-        run,
         status::{ObjectResult, ObjectState},
     },
 };
@@ -45,7 +44,7 @@ impl ObjectReconciler<'_, '_> {
             .as_ref()
             .and_then(|summary| summary.pause_ends)
             .filter(|end| *end > now))
-        .inspect(|end| self.run.wake_at(run::instant_of(*end)));
+        .inspect(|end| self.run.wake_at_time(*end));
         let mut observed = RuleResults::default();
         let applied = matches!(
             outcome,
@@ -104,7 +103,7 @@ impl ObjectReconciler<'_, '_> {
 
     /// The object's health, with what only its manifest, its class or its CRD can tell.
     pub async fn health(&mut self, summary: &Summary, item: Option<&Item>) -> ObjectState {
-        let agent = self.run.agent;
+        let ctx = self.run.ctx;
         let is_suspended =
             |item: &Item| item.source().is_ok_and(|it| it["spec"]["suspend"] == true);
         let settled = match summary.check.as_deref() {
@@ -118,25 +117,23 @@ impl ObjectReconciler<'_, '_> {
                     "/apis/storage.k8s.io/v1/storageclasses/{}",
                     paths::escape(class)
                 ));
-                match agent.client.find::<Value>(read).await {
+                match ctx.client.find::<Value>(read).await {
                     Ok(Some(class)) => Ok((class["volumeBindingMode"] == "WaitForFirstConsumer")
                         .then_some(ObjectState::Healthy)),
                     Ok(None) => Err(format!("its StorageClass {class} does not exist")),
                     Err(error) => Err(format!("its StorageClass cannot be read: {error}")),
                 }
             }
-            Some(Check::ReadyColumn(reported)) => match agent
-                .discovery
-                .ready_column(&agent.client, self.served)
-                .await
-            {
-                Ok(needed) => Ok((*reported < needed).then(|| {
-                    ObjectState::Progressing(
-                        "its operator has yet to say that it is ready".to_owned(),
-                    )
-                })),
-                Err(error) => Err(format!("its CRD cannot be read: {error}")),
-            },
+            Some(Check::ReadyColumn(reported)) => {
+                match ctx.discovery.ready_column(self.served).await {
+                    Ok(needed) => Ok((*reported < needed).then(|| {
+                        ObjectState::Progressing(
+                            "its operator has yet to say that it is ready".to_owned(),
+                        )
+                    })),
+                    Err(error) => Err(format!("its CRD cannot be read: {error}")),
+                }
+            }
         };
         settled
             .unwrap_or_else(|why| {
@@ -172,8 +169,7 @@ impl ObjectReconciler<'_, '_> {
             return Err(state);
         }
         let read: Result<Option<LiveObject>, client::Error> = run
-            .agent
-            .client
+            .client()
             .find(Request::get(self.path()).impersonate(run.executor.as_deref()))
             .await;
         let live = read.map_err(|error| self.handle_error(self.failure(&error).into()))?;

@@ -16,7 +16,6 @@ use crate::{
     reconcile::{
         error::{Failure, ObjectError},
         mapping::MappedObject,
-        run,
         status::ObjectState,
     },
     registry::Purpose,
@@ -115,7 +114,7 @@ impl ObjectReconciler<'_, '_> {
                         .pause
                         .iter()
                         .filter_map(|p| p.expiry())
-                        .for_each(|end| self.run.wake_at(run::instant_of(end)));
+                        .for_each(|end| self.run.wake_at_time(end));
                     return waiting("its last run is paused, or still being deleted");
                 }
                 let permit = self.permit(Purpose::Write)?;
@@ -162,7 +161,7 @@ impl ObjectReconciler<'_, '_> {
                 false => "it did not finish within its timeout".to_owned(),
             },
             _ => {
-                self.run.wake_at(run::instant_of(deadline));
+                self.run.wake_at_time(deadline);
                 return Ok(Some(ObjectState::Waiting(
                     Reason::RunningHook,
                     "running".to_owned(),
@@ -195,9 +194,7 @@ impl ObjectReconciler<'_, '_> {
         self.key.holds_data()
             || self
                 .run
-                .agent
-                .registry
-                .read(|works| works.is_shared(self.run.work, self.key))
+                .registry(|works| works.is_shared(self.run.work, self.key))
     }
 
     fn may_delete(&self, summary: &Summary) -> bool {

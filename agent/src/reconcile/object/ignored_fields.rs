@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use super::ObjectReconciler;
 use crate::{
-    desired::DesiredWork,
     drift,
     drift::{Subject, ownership::Ownership, path, path::Path},
     live_object::LiveObject,
@@ -16,10 +15,10 @@ impl ObjectReconciler<'_, '_> {
     where
         Self: 's,
     {
-        let (agent, work) = (self.run.agent, self.run.work);
+        let (ctx, work) = (self.run.ctx, self.run.work);
         let has_left = |other: &&str| {
             *other != work
-                && agent
+                && ctx
                     .registry
                     .read(|works| works.claimant(other, self.key).is_none())
         };
@@ -28,7 +27,7 @@ impl ObjectReconciler<'_, '_> {
             key: self.key,
             work,
             live,
-            manual: &agent.manual,
+            manual: &ctx.manual_managers,
             ignored,
             departed,
         }
@@ -49,7 +48,7 @@ impl ObjectReconciler<'_, '_> {
                 ignored.push(path);
             }
         }
-        if drift::has_injector(live, &self.run.agent.manual) {
+        if drift::has_injector(live, &self.run.ctx.manual_managers) {
             ignored.extend(path::ca_bundles(self.key, manifest));
         }
         // In an object that is being adopted, the other tool is no controller that fills in blanks.
@@ -75,8 +74,7 @@ impl ObjectReconciler<'_, '_> {
     fn is_drained_to_zero(&self, mapped: &MappedObject<'_>, live: &LiveObject) -> bool {
         let mut drains = self
             .run
-            .enforced
-            .and_then(DesiredWork::bundle)
+            .enforced_bundle()
             .into_iter()
             .flat_map(|it| &it.drains);
         live.value["spec"]["replicas"] == 0

@@ -66,10 +66,10 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         key: &'a ObjectRef,
         served: &'a ServedResource,
     ) -> Self {
-        let memory = &mut run.state().memory;
+        let state = &mut *run.state();
         Self {
-            entry: memory.inventory.get(key).cloned().unwrap_or_default(),
-            cache: memory.objects.remove(key).unwrap_or_default(),
+            entry: state.inventory.get(key).cloned().unwrap_or_default(),
+            cache: state.objects.remove(key).unwrap_or_default(),
             run,
             key,
             served,
@@ -82,27 +82,27 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
     }
 
     pub fn end(self) {
-        let memory = &mut self.run.state().memory;
-        if let Some(entry) = memory.inventory.get_mut(self.key) {
+        let state = &mut *self.run.state();
+        if let Some(entry) = state.inventory.get_mut(self.key) {
             *entry = self.entry;
         }
         if !self.cache.is_blank() {
-            memory.objects.insert(self.key.clone(), self.cache);
+            state.objects.insert(self.key.clone(), self.cache);
         }
     }
 
     /// Ends the errand and takes the object out of the inventory.
     pub fn forget(self) {
-        self.run.state().memory.inventory.remove(self.key);
+        self.run.state().inventory.remove(self.key);
         self.informer.inspect(|informer| informer.forget(self.key));
     }
 
     pub fn permit(&self, purpose: Purpose) -> Result<Permit<'p>, Denial> {
         let run = self.run;
-        if !run.agent.lease_guard.is_held() {
+        if !run.ctx.writer.lease_guard.is_held() {
             return Err(Denial::Halted);
         }
-        run.agent
+        run.ctx
             .registry
             .permit(run.work, run.revision, self.key, purpose)
     }
@@ -135,8 +135,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
     pub async fn read(&mut self) -> Result<Option<LiveObject>, ObjectError> {
         match self
             .run
-            .agent
-            .client
+            .client()
             .send::<LiveObject>(Request::get(self.path()))
             .await
         {
@@ -206,12 +205,12 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
 
     /// Whether a refusal may be due to the schema from before its CRD's update.
     pub fn awaits_schema(&self) -> bool {
-        self.run.agent.discovery.schema_may_lag(&self.key.group)
+        self.run.ctx.discovery.schema_may_lag(&self.key.group)
     }
 
     pub fn object_error(&self, error: &client::Error) -> ObjectError {
         if error.is_unserved() {
-            self.run.agent.discovery.invalidate();
+            self.run.ctx.discovery.invalidate();
         }
         match error.is_conflict() {
             true => ObjectError::Stale,
@@ -239,11 +238,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
     }
 
     pub fn digest_wanted_by(&self, work: &str) -> Option<String> {
-        let desired = self
-            .run
-            .agent
-            .registry
-            .read(|works| works.claimant(work, self.key))?;
+        let desired = self.run.registry(|works| works.claimant(work, self.key))?;
         Some(
             desired
                 .as_ref()
@@ -264,7 +259,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
                 self.run.wake_on_others();
                 return match denial {
                     Denial::Halted => {
-                        self.run.state().halted = true;
+                        self.run.lock().halted = true;
                         ObjectState::Waiting(Reason::Retrying, String::new())
                     }
                     Denial::PausedBy(work) => ObjectState::Held(

@@ -54,7 +54,7 @@ impl ObjectReconciler<'_, '_> {
                 .collect(),
             other => json!(other),
         };
-        let digest = Digest::keyed(&self.run.agent.key, format!("{path} {value}").as_bytes());
+        let digest = Digest::keyed(&self.run.ctx.hmac_key, format!("{path} {value}").as_bytes());
         format!("{digest:.8}")
     }
 }

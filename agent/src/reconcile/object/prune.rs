@@ -16,7 +16,6 @@ use crate::{
     live_object::{FOREGROUND_FINALIZER, Summary},
     reconcile::{
         error::{Failure, ObjectError},
-        run,
         run::ReconcileRun,
         status,
         status::{ObjectResult, ObjectState},
@@ -46,7 +45,7 @@ pub async fn prune_one(
         group: key.group.clone(),
         version: String::new(),
         kind: key.kind.clone(),
-        resource: run.state().memory.inventory.resource(key).to_owned(),
+        resource: run.state().inventory.resource(key).to_owned(),
         namespaced: !key.namespace.is_empty(),
         stored: false,
     };
@@ -63,7 +62,7 @@ pub async fn prune_one(
         }
         (_, Some(state)) => Err(state),
         _ => {
-            let _slot = run.agent.limits.for_object().await;
+            let _slot = run.ctx.limits.for_object().await;
             let mut result = Err(ObjectError::Stale);
             for _ in 0..ATTEMPTS {
                 result = match served {
@@ -80,16 +79,13 @@ pub async fn prune_one(
     let result = match result {
         Ok(PruneResult::Gone) => None,
         Ok(PruneResult::Released(why)) => {
-            run.state()
-                .memory
-                .released
-                .push(status::released(key, &why));
+            run.state().released.push(status::released(key, &why));
             None
         }
         Ok(PruneResult::Terminating) => {
             let due = object.summary.as_ref().and_then(|summary| summary.pods_due);
             due.filter(|due| *due > Timestamp::now())
-                .inspect(|due| run.wake_at(run::instant_of(*due)));
+                .inspect(|due| run.wake_at_time(*due));
             let why = if due.is_some() {
                 "its pods are stopping"
             } else {
@@ -101,9 +97,7 @@ pub async fn prune_one(
             ))
         }
         Ok(PruneResult::Paused(pause)) => {
-            pause
-                .expiry()
-                .inspect(|end| run.wake_at(run::instant_of(*end)));
+            pause.expiry().inspect(|end| run.wake_at_time(*end));
             Some(ObjectResult {
                 pause: Some(pause),
                 ..ObjectResult::leftover(
@@ -137,7 +131,7 @@ impl ObjectReconciler<'_, '_> {
         cascade: Cascade,
     ) -> Result<PruneResult, ObjectError> {
         let run = self.run;
-        if !run.agent.registry.read(|works| works.is_checkpointed()) {
+        if !run.registry(|works| works.is_checkpointed()) {
             return Err(Denial::AwaitingCheckpoint.into());
         }
         let Some((live, summary)) = self.read().await?.zip(self.summary.clone()) else {
@@ -171,7 +165,7 @@ impl ObjectReconciler<'_, '_> {
             return Ok(PruneResult::Paused(pause.clone()));
         }
 
-        let keepers = run.agent.registry.leave(run.work, run.revision, self.key)?;
+        let keepers = run.ctx.registry.leave(run.work, run.revision, self.key)?;
         let orphaned = settings::orphans(run.pruning_options(), self.key, &self.served.resource);
         if !keepers.is_empty() {
             // If no keeper has applied it yet, giving up our share would empty it.
@@ -244,8 +238,7 @@ impl ObjectReconciler<'_, '_> {
         .metadata();
         let crd: Option<client::Meta> = self
             .run
-            .agent
-            .client
+            .client()
             .find(read)
             .await
             .map_err(|error| self.failure(&error))?;

@@ -14,7 +14,7 @@ use crate::{
     bundle::chart_crd,
     drift,
     drift::{ownership::Ownership, path},
-    labels,
+    labels, live_object,
     live_object::{LiveObject, Summary},
     reconcile::error::{Failure, ObjectError},
     registry::{Permit, Purpose},
@@ -137,10 +137,10 @@ impl ObjectReconciler<'_, '_> {
         manifest: &Value,
         force: bool,
     ) -> Result<(), Failure> {
-        let agent = self.run.agent;
+        let ctx = self.run.ctx;
         for owner in owners {
             let Some(work) = labels::work_of_manager(owner) else {
-                if !force && agent.manual.is_controller(owner) {
+                if !force && ctx.manual_managers.is_controller(owner) {
                     let message = format!(
                         "{owner} has set a field to another value; set serverSideApply.force or ignoreFields"
                     );
@@ -149,7 +149,7 @@ impl ObjectReconciler<'_, '_> {
                 continue;
             };
             // A work with no claim left its name behind when it could not write.
-            let Some(desired) = agent
+            let Some(desired) = ctx
                 .registry
                 .read(|works| works.claimant(work, self.key))
                 .filter(|_| work != self.run.work)
@@ -172,7 +172,7 @@ impl ObjectReconciler<'_, '_> {
     }
 
     pub async fn record_repair(&self, permit: &Permit<'_>, about: &Summary, drift: &str) {
-        self.run.agent.counters.repairs.inc();
+        self.run.ctx.writer.counters.repairs.inc();
         let work = self.run.work;
         let message = format!(
             "Pennant restored this object for the work {work} ({drift}). To edit it by hand, pause first: \
@@ -197,7 +197,7 @@ fn conflicts<'a>(error: &client::Error, live: &'a LiveObject) -> Option<Vec<&'a 
     causes().next().map(|_| {
         live.managers()
             .iter()
-            .map(drift::manager)
+            .map(live_object::manager)
             .filter(named)
             .collect()
     })

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{ObjectReconciler, nulls};
 use crate::{
-    drift, health, labels,
+    health, labels, live_object,
     live_object::{LiveObject, Summary},
     reconcile::error::ObjectError,
     registry::{Permit, Purpose},
@@ -31,7 +31,8 @@ impl ObjectReconciler<'_, '_> {
         call: Request,
     ) -> Result<T, client::Error> {
         self.run
-            .agent
+            .ctx
+            .writer
             .write(call.impersonate(self.run.executor.as_deref()))
             .await
     }
@@ -97,7 +98,7 @@ impl ObjectReconciler<'_, '_> {
         }
         let object = result?;
         if self.key.is_crd() {
-            self.run.agent.discovery.note_crd_write(&self.key.name);
+            self.run.ctx.discovery.note_crd_write(&self.key.name);
         }
         self.note_mutations(body, &object);
         Ok(self.record_response(&object).await)
@@ -218,7 +219,7 @@ impl ObjectReconciler<'_, '_> {
         let kept = live
             .managers()
             .iter()
-            .filter(|entry| !goes(labels::work_of_manager(drift::manager(entry))));
+            .filter(|entry| !goes(labels::work_of_manager(live_object::manager(entry))));
         let mut entries: Vec<Value> = kept.map(|entry| json!(entry)).collect();
         // An empty list would mean "no change".
         if entries.is_empty() {
@@ -308,7 +309,7 @@ impl ObjectReconciler<'_, '_> {
             format!("/api/v1/namespaces/{}/events", escape(namespace)),
             &event,
         );
-        if let Err(error) = self.run.agent.write::<IgnoredAny>(call).await {
+        if let Err(error) = self.run.ctx.writer.write::<IgnoredAny>(call).await {
             tracing::warn!(object = %self.key, %error, "cannot leave an Event");
         }
     }
