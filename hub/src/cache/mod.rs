@@ -7,10 +7,7 @@ mod watches;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, AtomicU64},
-    },
+    sync::{Arc, Weak, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -31,9 +28,8 @@ pub struct Cache {
     entries: Mutex<BTreeMap<String, Arc<ClusterEntry>>>,
     /// Holds at most one entry per slot.
     new_entries: mpsc::UnboundedSender<Arc<ClusterEntry>>,
-    /// Which feeds have finished their latest listing.
+    /// Which watches have finished their latest listing.
     synced: Sender<[bool; 4]>,
-    listings: [AtomicU64; 4],
     logged_missing_crds: AtomicBool,
     addons: Mutex<BTreeMap<String, AddonEntry>>,
     addon_pauses: Mutex<Arc<BTreeMap<String, AddonPauses>>>,
@@ -53,7 +49,6 @@ impl Cache {
             entries: Mutex::default(),
             new_entries,
             synced: Sender::new([false; 4]),
-            listings: Default::default(),
             logged_missing_crds: AtomicBool::new(false),
             addons: Mutex::default(),
             addon_pauses: Mutex::default(),

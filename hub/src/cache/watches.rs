@@ -3,12 +3,12 @@
 use std::sync::{Arc, Weak, atomic::Ordering};
 
 use k8s_openapi::api::core::v1::Namespace as NamespaceObject;
-use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
+use kube::{Api, Resource, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use pennant_api::{Side, cluster::ManagedCluster, digest::Digest, names, work::ManifestWork};
 use pennant_runtime::{
     client::Client,
     watch,
-    watch::{Change, RawObject},
+    watch::{Change, RawObject, Relist},
 };
 
 use super::Cache;
@@ -25,81 +25,142 @@ enum WatchedKind {
     Addons,
 }
 
+/// An object's namespace, which is empty if it has none, and its name.
+type ObjectKey = (String, String);
+
 impl Cache {
     pub async fn watch_all(&self, client: &Client) {
-        let owned = Config::default().labels(names::CLUSTER_LABEL);
-        let all = Config::default;
+        let (all, owned) = (
+            Config::default,
+            Config::default().labels(names::CLUSTER_LABEL),
+        );
+        let clusters = self.handler(WatchedKind::Clusters, Self::on_cluster);
+        let namespaces = self.handler(WatchedKind::Namespaces, Self::on_namespace);
+        let works = self.handler(WatchedKind::Works, Self::on_work);
+        let addons = self.handler(WatchedKind::Addons, Self::on_addon);
         tokio::join!(
-            watch::run("ManagedClusters", Api::all(client.kube()), all(), |c| self
-                .on_cluster(c)),
-            watch::run("Namespaces", Api::all(client.kube()), owned, |c| self
-                .on_namespace(c)),
-            watch::run("ManifestWorks", Api::all(client.kube()), all(), |c| self
-                .on_work(c)),
-            watch::run("Addons", Api::all(client.kube()), all(), |c| self
-                .on_addon(c)),
+            watch::run("ManagedClusters", Api::all(client.kube()), all(), clusters),
+            watch::run("Namespaces", Api::all(client.kube()), owned, namespaces),
+            watch::run("ManifestWorks", Api::all(client.kube()), all(), works),
+            watch::run("Addons", Api::all(client.kube()), all(), addons),
         );
     }
 
-    fn on_cluster(&self, change: Change<RawObject<ManagedCluster>>) {
-        let Some((object, listing)) = self.admit(WatchedKind::Clusters, change) else {
-            return;
-        };
+    /// Handles one watch's changes. `apply` is given each object, and whether it still exists.
+    fn handler<K: Resource>(
+        &self,
+        kind: WatchedKind,
+        apply: fn(&Self, &K, bool),
+    ) -> impl FnMut(Change<K>) {
+        let mut relist = Relist::default();
+        move |change| match change {
+            Change::Init => {
+                self.synced.send_modify(|all| all[kind as usize] = false);
+                relist.start(self.keys(kind).into_iter().map(|key| (key, ())));
+            }
+            Change::Present(object) => {
+                relist.confirm(&(object.namespace().unwrap_or_default(), object.name_any()));
+                apply(self, &object, true);
+            }
+            Change::Deleted(object) => apply(self, &object, false),
+            Change::InitDone => self.sweep(kind, relist.finish().into_keys()),
+            Change::Broken { gone, .. } => {
+                if gone && !self.logged_missing_crds.swap(true, Ordering::Relaxed) {
+                    tracing::error!("{}", Side::Hub.missing_crds());
+                }
+            }
+        }
+    }
+
+    /// The cached objects of one kind.
+    fn keys(&self, kind: WatchedKind) -> Vec<ObjectKey> {
+        let global = |name: &String| (String::new(), name.clone());
+        if let WatchedKind::Addons = kind {
+            return self.addons.lock().keys().map(global).collect();
+        }
+        let mut keys = Vec::new();
+        for entry in self.entries() {
+            let (name, cluster) = (&entry.name, entry.state.lock());
+            match kind {
+                WatchedKind::Clusters if cluster.managed.is_some() => keys.push(global(name)),
+                WatchedKind::Namespaces if cluster.namespace.is_some() => keys.push(global(name)),
+                WatchedKind::Works => {
+                    keys.extend(cluster.works.keys().map(|it| (name.clone(), it.clone())))
+                }
+                _ => {}
+            }
+        }
+        keys
+    }
+
+    /// Drops what a list did not show. Readers are woken only once the kind counts as synced.
+    fn sweep(&self, kind: WatchedKind, gone: impl Iterator<Item = ObjectKey>) {
+        let entries = self.entries();
+        for (namespace, name) in gone {
+            match kind {
+                WatchedKind::Clusters if let Some(entry) = self.entry(&name) => {
+                    entry.state.lock().managed = None
+                }
+                WatchedKind::Namespaces if let Some(entry) = self.entry(&name) => {
+                    entry.state.lock().namespace = None
+                }
+                WatchedKind::Works if let Some(entry) = self.entry(&namespace) => {
+                    drop(entry.state.lock().works.remove(&name))
+                }
+                WatchedKind::Addons => {
+                    self.propagate_pauses(&name, None);
+                    self.addons.lock().remove(&name);
+                    self.addon_names.send_replace(());
+                }
+                _ => {}
+            }
+        }
+        self.synced.send_modify(|all| all[kind as usize] = true);
+        for entry in entries {
+            entry.update(Cluster::mark_all_dirty);
+        }
+        self.wake_addons();
+    }
+
+    fn on_cluster(&self, object: &RawObject<ManagedCluster>, exists: bool) {
         self.update_or_create(&object.name_any(), |cluster| {
             let before = cluster.managed.take();
-            cluster.managed = listing.map(|listing| CachedCluster::read(&object, listing, before));
+            cluster.managed = exists.then(|| CachedCluster::read(object, before));
             cluster.mark_all_dirty();
         });
         self.wake_addons();
     }
 
-    fn on_namespace(&self, change: Change<PartialObjectMeta<NamespaceObject>>) {
-        let Some((object, listing)) = self.admit(WatchedKind::Namespaces, change) else {
-            return;
-        };
+    fn on_namespace(&self, object: &PartialObjectMeta<NamespaceObject>, exists: bool) {
         let name = object.name_any();
         let owned = pennant_api::cluster::is_cluster_namespace(&object.metadata);
         self.update_or_create(&name, |cluster| {
-            cluster.namespace = listing.filter(|_| owned).map(|listing| Namespace {
-                terminating: object.metadata.deletion_timestamp.is_some(),
-                listing,
-            });
+            let terminating = object.metadata.deletion_timestamp.is_some();
+            cluster.namespace = (exists && owned).then_some(Namespace { terminating });
             cluster.namespace_problem = None;
             cluster.mark_all_dirty();
         });
         self.wake_addons();
     }
 
-    fn on_work(&self, change: Change<RawObject<ManifestWork>>) {
-        let Some((object, listing)) = self.admit(WatchedKind::Works, change) else {
-            return;
-        };
-        self.store_work(&object, listing);
+    fn on_work(&self, object: &RawObject<ManifestWork>, exists: bool) {
+        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+        let spec = exists.then(|| self.spec(object.spec_text()));
+        self.update_or_create_for(&namespace, Some(&name), |cluster| {
+            let before = cluster.works.remove(&name).map(|work| *work);
+            if let Some(spec) = spec {
+                let work = Box::new(Work::read(object, spec, before));
+                cluster.dirty.insert(name.clone());
+                cluster.works.insert(name.clone(), work);
+            }
+        });
         self.newest_work
             .send_modify(|newest| *newest = watch::version_of(&object.metadata).max(*newest));
-        let name = object.name_any();
         for (addon, wake) in self.addons.lock().values() {
             if addon.name == name || addon.dependencies().any(|it| it.name == name) {
                 wake.notify_one();
             }
         }
-    }
-
-    fn store_work(&self, object: &RawObject<ManifestWork>, listing: Option<u64>) {
-        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
-        let Some(listing) = listing else {
-            self.update_or_create_for(&namespace, Some(&name), |cluster| {
-                drop(cluster.works.remove(&name))
-            });
-            return;
-        };
-        let spec = self.spec(object.spec_text());
-        self.update_or_create_for(&namespace, Some(&name), |cluster| {
-            let before = cluster.works.remove(&name).map(|work| *work);
-            let work = Box::new(Work::read(object, spec, listing, before));
-            cluster.dirty.insert(name.clone());
-            cluster.works.insert(name.clone(), work);
-        });
     }
 
     /// Most events are status writes. Reading a spec is slow, and is done outside the locks.
@@ -116,14 +177,10 @@ impl Cache {
         spec
     }
 
-    fn on_addon(&self, change: Change<RawObject<pennant_api::addon::Addon>>) {
-        let Some((object, listing)) = self.admit(WatchedKind::Addons, change) else {
-            return;
-        };
+    fn on_addon(&self, object: &RawObject<pennant_api::addon::Addon>, exists: bool) {
         let name = object.name_any();
         let before = self.addon(&name);
-        let addon =
-            listing.map(|listing| Arc::new(Addon::read(&object, listing, before.as_deref())));
+        let addon = exists.then(|| Arc::new(Addon::read(object, before.as_deref())));
         // The clusters come first: whoever sees the Addon at a version relies on them to have its pause.
         self.propagate_pauses(&name, addon.as_deref().and_then(Addon::pauses));
         let same = before.map(|before| before.meta.uid.clone())
@@ -154,57 +211,51 @@ impl Cache {
             });
         }
     }
+}
 
-    /// Deals with the start and end of listings. For an object, gives the listing that it is
-    /// present in, or `None` if it was deleted.
-    fn admit<K>(&self, kind: WatchedKind, change: Change<K>) -> Option<(K, Option<u64>)> {
-        let listing = &self.listings[kind as usize];
-        match change {
-            Change::Present(object) => {
-                return Some((object, Some(listing.load(Ordering::Relaxed))));
-            }
-            Change::Deleted(object) => return Some((object, None)),
-            Change::Init => {
-                listing.fetch_add(1, Ordering::Relaxed);
-                self.synced.send_modify(|all| all[kind as usize] = false);
-            }
-            Change::InitDone => self.sweep(kind, listing.load(Ordering::Relaxed)),
-            Change::Broken { gone, .. } => {
-                if gone && !self.logged_missing_crds.swap(true, Ordering::Relaxed) {
-                    tracing::error!("{}", Side::Hub.missing_crds());
-                }
-            }
-        }
-        None
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn present<K: serde::de::DeserializeOwned>(namespace: Option<&str>, name: &str) -> Change<K> {
+        let object = json!({"metadata": {"namespace": namespace, "name": name}});
+        Change::Present(serde_json::from_str(&object.to_string()).unwrap())
     }
 
-    /// Drops what the listing did not mention.
-    fn sweep(&self, kind: WatchedKind, listing: u64) {
-        let entries = self.entries();
-        for (addon, _) in self.addons().iter().filter(|(addon, _)| {
-            matches!(kind, WatchedKind::Addons) && addon.meta.listing != listing
-        }) {
-            self.propagate_pauses(&addon.name, None);
-            self.addons.lock().remove(&addon.name);
-            self.addon_names.send_replace(());
+    #[test]
+    fn a_relist_drops_only_what_it_does_not_show_and_only_at_its_end() {
+        let (cache, _new_entries) = Cache::new();
+        let mut works = cache.handler(WatchedKind::Works, Cache::on_work);
+        let mut clusters = cache.handler(WatchedKind::Clusters, Cache::on_cluster);
+        let mut addons = cache.handler(WatchedKind::Addons, Cache::on_addon);
+        let names = |kind| Vec::from_iter(cache.keys(kind).into_iter().map(|(a, b)| a + &b));
+        for name in ["a", "b"] {
+            works(present(Some(name), "1"));
+            clusters(present(None, name));
+            addons(present(None, name));
         }
-        for entry in &entries {
-            let mut cluster = entry.state.lock();
-            match kind {
-                WatchedKind::Clusters => {
-                    drop(cluster.managed.take_if(|r| r.meta.listing != listing))
-                }
-                WatchedKind::Namespaces => {
-                    cluster.namespace.take_if(|n| n.listing != listing);
-                }
-                WatchedKind::Works => cluster.works.retain(|_, work| work.meta.listing == listing),
-                WatchedKind::Addons => {}
-            }
+        cache.synced.send_replace([true; 4]);
+
+        works(Change::Init);
+        works(present(Some("a"), "1"));
+        // The list fails, and starts again.
+        works(Change::Init);
+        works(present(Some("b"), "1"));
+        assert!(!cache.is_synced() && names(WatchedKind::Works) == ["a1", "b1"]);
+        works(Change::InitDone);
+        assert!(cache.is_synced() && names(WatchedKind::Works) == ["b1"]);
+
+        for change in [Change::Init, present(None, "a"), Change::InitDone] {
+            clusters(change);
         }
-        self.synced.send_modify(|all| all[kind as usize] = true);
-        for entry in entries {
-            entry.update(Cluster::mark_all_dirty);
+        for change in [Change::Init, present(None, "b"), Change::InitDone] {
+            addons(change);
         }
-        self.wake_addons();
+        assert_eq!(
+            [WatchedKind::Clusters, WatchedKind::Addons].map(names),
+            [["a"], ["b"]]
+        );
     }
 }

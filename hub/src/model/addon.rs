@@ -29,8 +29,8 @@ pub struct Addon {
 }
 
 impl Addon {
-    pub fn read(object: &RawObject<addon::Addon>, listing: u64, before: Option<&Self>) -> Self {
-        let meta = Meta::read(&object.metadata, Scope::Addon, listing, None);
+    pub fn read(object: &RawObject<addon::Addon>, before: Option<&Self>) -> Self {
+        let meta = Meta::read(&object.metadata, Scope::Addon, None);
         let annotation = |name: &str| {
             pennant_api::text::clip(
                 object

@@ -129,7 +129,6 @@ impl Cluster {
 #[derive(Debug)]
 pub struct Namespace {
     pub terminating: bool,
-    pub listing: u64,
 }
 
 #[derive(Debug, Default)]
@@ -143,7 +142,7 @@ pub struct CachedCluster {
 }
 
 impl CachedCluster {
-    pub fn read(object: &RawObject<ManagedCluster>, listing: u64, before: Option<Self>) -> Self {
+    pub fn read(object: &RawObject<ManagedCluster>, before: Option<Self>) -> Self {
         let metadata = &object.metadata;
         let label = metadata
             .labels
@@ -157,12 +156,7 @@ impl CachedCluster {
         Self {
             facts_digest: Digest::of(serde_json::json!(facts).to_string().as_bytes()),
             facts: Arc::new(facts),
-            meta: Meta::read(
-                metadata,
-                Scope::ManagedCluster,
-                listing,
-                before.map(|b| b.meta),
-            ),
+            meta: Meta::read(metadata, Scope::ManagedCluster, before.map(|b| b.meta)),
             labelled: label == metadata.name.as_ref(),
             spec,
             status,

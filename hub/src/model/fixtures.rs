@@ -70,10 +70,7 @@ pub fn cluster() -> Cluster {
     managed.status.entry(&Instance::default()).stream = Some(stream);
     Cluster {
         managed: Some(managed),
-        namespace: Some(Namespace {
-            terminating: false,
-            listing: 0,
-        }),
+        namespace: Some(Namespace { terminating: false }),
         works: [("app".into(), Box::new(work))].into(),
         connections: [Default::default()].into(),
         ..Cluster::default()

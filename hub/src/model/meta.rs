@@ -20,8 +20,6 @@ pub struct Meta {
     pub pause: Option<Pause>,
     pub paused_at: Option<Timestamp>,
     pub pause_ends: Option<Timestamp>,
-    /// The listing that last showed the object.
-    pub listing: u64,
     /// A write on top of `version` has been sent, so the next must wait for the watch.
     pub written: bool,
     /// The pauses that such a write acknowledges, in case it has landed.
@@ -29,7 +27,7 @@ pub struct Meta {
 }
 
 impl Meta {
-    pub fn read(metadata: &ObjectMeta, scope: Scope, listing: u64, before: Option<Self>) -> Self {
+    pub fn read(metadata: &ObjectMeta, scope: Scope, before: Option<Self>) -> Self {
         let version = version_of(metadata);
         let before = before
             .filter(|before| before.version == version)
@@ -51,7 +49,6 @@ impl Meta {
                 pause.since.and_then(|since| since.parse().ok()).or(made)
             }),
             pause_ends: pause::end(metadata.annotations.as_ref()),
-            listing,
             ..before
         }
     }

@@ -41,12 +41,7 @@ pub struct Work {
 
 impl Work {
     /// `spec` is the object's, already read.
-    pub fn read(
-        object: &RawObject<ManifestWork>,
-        spec: Arc<Spec>,
-        listing: u64,
-        before: Option<Self>,
-    ) -> Self {
+    pub fn read(object: &RawObject<ManifestWork>, spec: Arc<Spec>, before: Option<Self>) -> Self {
         let metadata = &object.metadata;
         let before = before.filter(|before| metadata.uid.as_ref() == Some(&before.meta.uid));
         let missing = before.as_ref().and_then(|before| before.missing.clone());
@@ -63,7 +58,7 @@ impl Work {
         let resources = serde_json::to_vec(&std::mem::take(&mut status.resources));
         status.conditions.shrink_to_fit();
         Self {
-            meta: Meta::read(metadata, Scope::ManifestWork, listing, meta),
+            meta: Meta::read(metadata, Scope::ManifestWork, meta),
             finalizers: metadata.finalizers.clone().unwrap_or_default(),
             instance: Instance::of(metadata),
             provenance: RenderAnnotations::read(metadata),

@@ -10,7 +10,7 @@ use pennant_runtime::{
     content,
     content::{Content, ContentDigest, UNUSED_SINCE},
     watch,
-    watch::Change,
+    watch::{Change, Relist},
 };
 
 #[derive(Default)]
@@ -20,6 +20,46 @@ struct StoredNames {
     is_synced: bool,
     losses: u64,
     record_losses: u64,
+    relist: Relist<String>,
+    /// During a list, the new names that it has shown. They count only once it is complete.
+    listed: Option<Vec<String>>,
+}
+
+impl StoredNames {
+    fn apply(&mut self, change: Change<PartialObjectMeta<Secret>>) {
+        match change {
+            Change::Init => {
+                let cached = self.names.iter().map(|name| (name.clone(), ()));
+                self.relist.start(cached);
+                self.listed = Some(Vec::new());
+            }
+            Change::InitDone => {
+                let gone = self.relist.finish();
+                self.names.retain(|name| !gone.contains_key(name));
+                self.names.extend(self.listed.take().unwrap_or_default());
+                self.losses += u64::from(!gone.is_empty());
+                self.is_synced = true;
+            }
+            Change::Present(secret) => {
+                let name = secret.name_any();
+                let is_usable = !secret.annotations().contains_key(UNUSED_SINCE)
+                    && !name.starts_with(prefix::HISTORY);
+                match (&mut self.listed, is_usable) {
+                    (Some(new), true) if self.relist.confirm(&name).is_none() => new.push(name),
+                    (Some(_), _) => {}
+                    (None, true) => drop(self.names.insert(name)),
+                    (None, false) => drop(self.names.remove(&name)),
+                }
+            }
+            Change::Deleted(secret) => {
+                let name = secret.name_any();
+                // Content that lacks any part has to be stored again.
+                let had = [&name, content::head_of(&name)].map(|it| self.names.remove(it));
+                self.losses += u64::from(had.contains(&true));
+            }
+            Change::Broken { .. } => {}
+        }
+    }
 }
 
 pub struct ContentStore {
@@ -59,40 +99,12 @@ impl ContentStore {
                 note_lost_record();
             }
         });
-        let mut listing: Option<HashSet<String>> = None;
         let handle = |change: Change<PartialObjectMeta<Secret>>| {
             if is_record_lost(&change) {
                 note_lost_record();
             }
             let before = self.losses();
-            self.cache.send_modify(|cache| match change {
-                Change::Init => listing = Some(HashSet::new()),
-                Change::InitDone => {
-                    let names = listing.take().unwrap_or_default();
-                    cache.losses += u64::from(!cache.names.is_subset(&names));
-                    (cache.names, cache.is_synced) = (names, true);
-                }
-                Change::Present(secret) => {
-                    let (names, name) = (
-                        listing.as_mut().unwrap_or(&mut cache.names),
-                        secret.name_any(),
-                    );
-                    if secret.annotations().contains_key(UNUSED_SINCE)
-                        || name.starts_with(prefix::HISTORY)
-                    {
-                        names.remove(&name);
-                    } else {
-                        names.insert(name);
-                    }
-                }
-                Change::Deleted(secret) => {
-                    let name = secret.name_any();
-                    // Content that lacks any part has to be stored again.
-                    let had = [&name, content::head_of(&name)].map(|it| cache.names.remove(it));
-                    cache.losses += u64::from(had.contains(&true));
-                }
-                Change::Broken { .. } => {}
-            });
+            self.cache.send_modify(|cache| cache.apply(change));
             if self.losses() != before {
                 on_loss();
             }
@@ -165,5 +177,42 @@ impl ContentStore {
             };
         }
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// In `events`, brackets enclose a list, and `?` marks a Secret as unused.
+    fn after(events: &str) -> (String, u64) {
+        let mut stored = StoredNames::default();
+        for event in events.split(' ') {
+            let marks = event.ends_with('?').then(|| json!({UNUSED_SINCE: ""}));
+            let secret = json!({"metadata": {"name": &event[..1], "annotations": marks}});
+            stored.apply(match event {
+                "[" => Change::Init,
+                "]" => Change::InitDone,
+                _ => Change::Present(serde_json::from_value(secret).unwrap()),
+            });
+        }
+        let names = std::collections::BTreeSet::from_iter(stored.names);
+        (String::from_iter(names), stored.losses)
+    }
+
+    #[test]
+    fn a_list_takes_effect_at_its_end_and_what_it_lacks_is_one_loss() {
+        for (events, names, losses) in [
+            ("[ a b ] [ b a c ]", "abc", 0),
+            ("[ a b ] [ c ]", "c", 1),
+            ("[ a b ] [ c", "ab", 0),
+            ("[ a ] [ a c [ a ]", "a", 0),
+            ("[ a b ] a?", "b", 0),
+            ("[ a b ] [ a? b ]", "b", 1),
+        ] {
+            assert_eq!(after(events), (names.to_owned(), losses), "{events}");
+        }
     }
 }
