@@ -65,7 +65,7 @@ pub fn start(ctx: &Arc<AddonContext>) {
     }
 }
 
-/// The line to the instance that has a work, if this replica serves it.
+/// The way to the instance that has a work, if this replica serves it.
 fn sender_for(cluster: &Cluster, work: &str, question: &Query) -> Option<QuerySender> {
     let connection = match (question, cluster.works.get(work)) {
         (Query::Render { instance, .. }, _) => cluster.connections.get(instance),
@@ -73,7 +73,7 @@ fn sender_for(cluster: &Cluster, work: &str, question: &Query) -> Option<QuerySe
         (_, None) => (cluster
             .connections
             .values()
-            .find(|connection| connection.sent.contains_key(work)))
+            .find(|it| it.sent.contains_key(work)))
         .or(cluster.connections.values().next()),
     };
     connection?.query_sender.clone()

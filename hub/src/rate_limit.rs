@@ -42,7 +42,7 @@ impl Bucket {
     }
 }
 
-/// A tab for each caller. The keys are ones that the hub has given out, so their number is bounded.
+/// A bucket for each caller. The keys are ones that the hub has given out, so their number is bounded.
 pub struct KeyedLimiter<K> {
     rate: Rate,
     buckets: Mutex<HashMap<K, Bucket>>,

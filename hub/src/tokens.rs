@@ -1,4 +1,4 @@
-//! A cache of the join tokens' hashes. It only tells whose ration an attempt comes out of, so that
+//! A cache of the join tokens' hashes. It only tells whose rate limit an attempt counts against, so that
 //! made-up tokens cannot keep a real one waiting. Enrolment itself reads the API server.
 
 use std::collections::HashMap;

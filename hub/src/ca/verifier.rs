@@ -15,7 +15,7 @@ use rustls::{
 };
 
 /// As usual, but it lets in a caller with no certificate, to enrol, and one whose certificate has
-/// expired, to renew. The link refuses both.
+/// expired, to renew. A stream refuses both.
 #[derive(Debug)]
 pub struct Verifier(Arc<dyn ClientCertVerifier>);
 

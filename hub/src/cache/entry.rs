@@ -10,7 +10,7 @@ pub struct ClusterEntry {
     pub state: Mutex<Cluster>,
     /// Wakes the cluster's sessions.
     pub changed: Sender<()>,
-    /// Wakes the cluster's keeper.
+    /// Wakes the cluster's controller.
     pub wake_controller: Notify,
 }
 

@@ -26,7 +26,7 @@ type AddonEntry = (Arc<Addon>, Arc<Notify>);
 
 pub struct Cache {
     entries: Mutex<BTreeMap<String, Arc<ClusterEntry>>>,
-    /// Holds at most one entry per slot.
+    /// Each entry is sent once.
     new_entries: mpsc::UnboundedSender<Arc<ClusterEntry>>,
     /// Which watches have finished their latest listing.
     synced: Sender<[bool; 4]>,
@@ -42,7 +42,7 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// Also returns each slot as it is made, for a keeper to look after.
+    /// Also returns each entry as it is made, for the cluster controller.
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Arc<ClusterEntry>>) {
         let (new_entries, receiver) = mpsc::unbounded_channel();
         let cache = Self {
@@ -79,16 +79,11 @@ impl Cache {
     /// Waits until the cache shows the write of a work. A new listing may skip it, hence the limit.
     pub async fn wait_for_work(&self, version: u64) {
         let mut newest = self.newest_work.subscribe();
-        drop(
-            tokio::time::timeout(
-                Duration::from_secs(10),
-                newest.wait_for(|newest| *newest >= version),
-            )
-            .await,
-        );
+        let reached = newest.wait_for(|newest| *newest >= version);
+        drop(tokio::time::timeout(Duration::from_secs(10), reached).await);
     }
 
-    /// Drops the slot if nothing is left in it.
+    /// Drops the entry if nothing is left in it.
     pub fn remove_if_unused(&self, entry: &ClusterEntry) -> bool {
         let mut entries = self.entries.lock();
         entry.state.lock().is_unused() && entries.remove(&entry.name).is_some()
@@ -100,22 +95,17 @@ impl Cache {
     }
 
     pub async fn wait_synced(&self) {
-        drop(
-            self.synced
-                .subscribe()
-                .wait_for(|all| *all == [true; 4])
-                .await,
-        );
+        let mut synced = self.synced.subscribe();
+        drop(synced.wait_for(|all| *all == [true; 4]).await);
     }
 
     pub fn wake_addons(&self) {
-        self.addons
-            .lock()
-            .values()
-            .for_each(|(_, wake)| wake.notify_one());
+        for (_, wake) in self.addons.lock().values() {
+            wake.notify_one();
+        }
     }
 
-    /// Changes the slot of this name, which is made if need be.
+    /// Changes the entry of this name, which is made if need be.
     pub fn update_or_create(
         &self,
         name: &str,
@@ -130,7 +120,7 @@ impl Cache {
         work: Option<&str>,
         change: impl FnOnce(&mut Cluster),
     ) -> Arc<ClusterEntry> {
-        // The map stays locked, so that a keeper cannot retire the slot in between.
+        // The map stays locked, so that the controller cannot remove the entry in between.
         let mut entries = self.entries.lock();
         let entry = entries.entry(name.to_owned()).or_insert_with(|| {
             let entry = Arc::new(ClusterEntry {

@@ -167,7 +167,7 @@ fn record_outcome(entry: &ClusterEntry, write: &PendingWrite, outcome: Option<Wr
             let lists = cluster
                 .connections
                 .values_mut()
-                .filter_map(|connection| connection.apis.as_mut());
+                .filter_map(|it| it.apis.as_mut());
             for apis in lists.filter(|apis| apis.address == address) {
                 apis.unstored = None;
             }
@@ -193,8 +193,8 @@ async fn perform(
         let managed: Option<ManagedCluster> = client
             .find(Request::get(paths::cluster_path(cluster)))
             .await?;
-        let status = (managed.filter(|managed| managed.metadata.deletion_timestamp.is_none()))
-            .and_then(|managed| managed.status);
+        let status = (managed.filter(|it| it.metadata.deletion_timestamp.is_none()))
+            .and_then(|it| it.status);
         if status.as_ref().and_then(|status| status.stream(instance)) != claim.as_ref() {
             return Ok(WriteOutcome::Missing);
         }

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use crate::{cache::Cache, rate_limit::Limits};
 
-/// How many calls desert no cluster while a dead replica's agents may be waiting in line here.
+/// How many checks mark no claim as stale while a dead replica's agents may be waiting in line here.
 const MAX_POSTPONED: u32 = 12;
 
 pub struct ReplicasContext {
@@ -93,11 +93,7 @@ async fn check_once(
     let mut claims = Vec::new();
     for entry in ctx.cache.entries() {
         let cluster = entry.state.lock();
-        for instance in cluster
-            .live_managed()
-            .iter()
-            .flat_map(|it| &it.status.instances)
-        {
+        for instance in cluster.instance_statuses() {
             let claim = instance.stream.clone().filter(|it| it.replica != *PROCESS);
             claims.extend(claim.map(|claim| (entry.clone(), instance.name.clone(), claim)));
         }
@@ -106,12 +102,8 @@ async fn check_once(
     let list = Request::get(&collection).within(ctx.lease_duration / 2);
     let mut leases: Vec<Lease> = ctx.client.list(list).await?;
     let replica = |lease: &Lease| {
-        Some(
-            lease
-                .name_any()
-                .strip_prefix(names::REPLICA_LEASE_PREFIX)?
-                .to_owned(),
-        )
+        let name = lease.metadata.name.as_ref()?;
+        Some(name.strip_prefix(names::REPLICA_LEASE_PREFIX)?.to_owned())
     };
     leases.retain(|lease| replica(lease).is_some_and(|name| name != *PROCESS));
     let mut alive: Vec<String> = leases.iter().filter_map(replica).collect();

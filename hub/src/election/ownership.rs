@@ -1,4 +1,4 @@
-//! Which replica does the chores of an agent instance and its works. Pure.
+//! Which replica makes the writes for an agent instance and its works. Pure.
 //!
 //! It is the one that serves the instance, since only that one hears its reports. The leader sees to
 //! those that nobody serves.
@@ -20,7 +20,7 @@ pub enum Ownership {
     NotOwned,
 }
 
-/// A replica, as far as its duties go.
+/// A replica, as far as ownership goes.
 #[derive(Clone, Copy)]
 pub struct Role<'a> {
     pub replica: &'a str,
@@ -50,7 +50,7 @@ impl Role<'_> {
         }
     }
 
-    /// One for each instance. With none, the cluster's own chores go as the default one's would.
+    /// One for each instance. With none, the cluster's own writes go as the default one's would.
     pub fn ownerships(self, cluster: &Cluster) -> Vec<Ownership> {
         let (mut all, default) = (cluster.instances(), Instance::default());
         if all.is_empty() {

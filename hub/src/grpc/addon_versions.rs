@@ -30,9 +30,8 @@ impl AddonVersions {
                 version_of(&metadata),
             )
         };
-        Ok(last
-            .insert((began, all.into_iter().map(version).collect()))
-            .1
-            .clone())
+        let versions: Versions = all.into_iter().map(version).collect();
+        *last = Some((began, versions.clone()));
+        Ok(versions)
     }
 }

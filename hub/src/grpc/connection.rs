@@ -1,4 +1,4 @@
-//! An accepted connection, which holds its caller's seat and cuts a stranger short.
+//! An accepted connection, which holds its caller's permit and limits a caller with no certificate.
 
 use std::{
     io,
@@ -26,7 +26,7 @@ use crate::rate_limit::{ConnectionPermit, Limits};
 const UNAUTHENTICATED_BYTES: usize = 64 << 10;
 const UNAUTHENTICATED_TIME: Duration = Duration::from_secs(45);
 
-/// A place among the strangers: all of them, and those of one address.
+/// Permits for an unauthenticated connection: of the total, and of its address.
 pub struct UnauthenticatedPermit {
     pub _all: OwnedSemaphorePermit,
     pub _address: ConnectionPermit<IpAddr>,
@@ -57,11 +57,8 @@ impl TlsConnection {
         permit: UnauthenticatedPermit,
         limits: &Limits,
     ) -> Option<Self> {
-        let shown = stream
-            .get_ref()
-            .1
-            .peer_certificates()
-            .and_then(<[_]>::first);
+        let (_, tls) = stream.get_ref();
+        let shown = tls.peer_certificates().and_then(<[_]>::first);
         let certificate = shown.and_then(|der| Some((Subject::of(der)?, der.clone())));
         let access = match &certificate {
             Some((subject, _)) => Access::Authenticated {
@@ -83,7 +80,7 @@ impl TlsConnection {
         })
     }
 
-    /// Reads and writes both ask, since a stranger may stall either.
+    /// Reads and writes both ask, since a caller may stall either.
     fn check_time(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         match &mut self.access {
             Access::Unauthenticated { end, .. } => match end.as_mut().poll(cx) {

@@ -79,10 +79,8 @@ pub async fn enrol(ctx: &GrpcContext, request: &EnrolRequest) -> Result<EnrolRes
         .ok_or(Refusal::Unknown)?;
 
     let cluster_path = paths::cluster_path(&record.cluster);
-    let cluster = (ctx
-        .client
-        .find::<ManagedCluster>(Request::get(&cluster_path))
-        .await?)
+    let cluster: Option<ManagedCluster> = ctx.client.find(Request::get(&cluster_path)).await?;
+    let cluster = cluster
         .filter(|cluster| cluster.metadata.deletion_timestamp.is_none())
         .ok_or_else(|| Refusal::NoCluster(record.cluster.clone()))?;
     let enrolled = cluster.spec.instance_with(&key) == Some(&instance);

@@ -1,4 +1,4 @@
-//! The gRPC handlers. They ration, convert and call.
+//! The gRPC handlers. They rate-limit, convert and call.
 
 use std::sync::Arc;
 

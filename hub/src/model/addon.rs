@@ -32,13 +32,8 @@ impl Addon {
     pub fn read(object: &RawObject<addon::Addon>, before: Option<&Self>) -> Self {
         let meta = Meta::read(&object.metadata, Scope::Addon, None);
         let annotation = |name: &str| {
-            pennant_api::text::clip(
-                object
-                    .annotations()
-                    .get(name)
-                    .map_or("", |text| text.trim()),
-                128,
-            )
+            let value = object.annotations().get(name);
+            pennant_api::text::clip(value.map_or("", |text| text.trim()), 128)
         };
         Self {
             name: object.name_any(),
@@ -61,17 +56,12 @@ impl Addon {
 
     /// Whether it is going to give a cluster with these labels a work.
     pub fn is_for(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.spec
-            .as_ref()
-            .filter(|_| !self.meta.deleting)
-            .is_some_and(|spec| {
-                let selector = spec
-                    .cluster_selector
-                    .as_ref()
-                    .and_then(|it| layers::selector(it, "").ok());
-                selector.is_some_and(|it| it.matches(labels))
-                    && matches!(layers::choose(&spec.recipe, labels), Ok(Some(_)))
-            })
+        let Some(spec) = self.spec.as_ref().filter(|_| !self.meta.deleting) else {
+            return false;
+        };
+        let selects = |it| layers::selector(it, "").is_ok_and(|it| it.matches(labels));
+        spec.cluster_selector.as_ref().is_some_and(selects)
+            && matches!(layers::choose(&spec.recipe, labels), Ok(Some(_)))
     }
 
     pub fn has_finalizer(&self) -> bool {

@@ -49,13 +49,8 @@ impl RenderAnnotations {
         if !is_generated(metadata) {
             return None;
         }
-        let get = |name: &str| {
-            metadata
-                .annotations
-                .as_ref()
-                .and_then(|all| all.get(name))
-                .map_or("", String::as_str)
-        };
+        let all = metadata.annotations.as_ref();
+        let get = |name: &str| all.and_then(|all| all.get(name)).map_or("", String::as_str);
         let mut parts = get(RENDER).split('.').map(str::to_owned);
         Some(Self {
             revision: get(REVISION).to_owned(),
@@ -68,9 +63,13 @@ impl RenderAnnotations {
         })
     }
 
+    pub fn is_emptied(&self) -> bool {
+        self.inputs == Self::EMPTIED
+    }
+
     /// The inputs of the last render that the work had.
     pub fn last_inputs(&self) -> &str {
-        if self.inputs == Self::EMPTIED {
+        if self.is_emptied() {
             &self.emptied_from
         } else {
             &self.inputs

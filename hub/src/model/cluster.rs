@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use pennant_api::{
-    cluster::{ClusterSpec, ClusterStatus, Conflict, ManagedCluster, Stream},
+    cluster::{ClusterSpec, ClusterStatus, Conflict, InstanceStatus, ManagedCluster, Stream},
     digest::Digest,
     instance::Instance,
     names,
@@ -40,7 +40,7 @@ pub struct Cluster {
     pub stale_claims: BTreeMap<Instance, Stream>,
     /// The Addons that are paused, by name. Every cluster has the same map.
     pub addon_pauses: Arc<BTreeMap<String, AddonPauses>>,
-    /// The works whose chores have to be looked at again.
+    /// The works whose writes have to be looked at again.
     pub dirty: BTreeSet<String>,
 }
 
@@ -55,9 +55,7 @@ impl Cluster {
 
     /// The ManagedCluster, unless it is being deleted.
     pub fn live_managed(&self) -> Option<&CachedCluster> {
-        self.managed
-            .as_ref()
-            .filter(|managed| !managed.meta.deleting)
+        self.managed.as_ref().filter(|it| !it.meta.deleting)
     }
 
     /// The stream that has claimed an instance, on whichever replica.
@@ -70,9 +68,13 @@ impl Cluster {
         managed.spec.conflict(&managed.status, instance)
     }
 
+    pub fn instance_statuses(&self) -> &[InstanceStatus] {
+        self.live_managed().map_or(&[], |it| &it.status.instances)
+    }
+
     /// The instances that have a key.
     pub fn instances(&self) -> BTreeSet<&Instance> {
-        (self.live_managed().map(|managed| managed.spec.instances())).unwrap_or_default()
+        (self.live_managed().map(|it| it.spec.instances())).unwrap_or_default()
     }
 
     /// The stream of the instance that is to run a work, if this replica serves it.
@@ -100,10 +102,7 @@ impl Cluster {
         name: &str,
         work: &'a Work,
     ) -> impl Iterator<Item = &'a Pause> + use<'a> {
-        let own = self
-            .managed
-            .as_ref()
-            .and_then(|managed| managed.meta.pause.as_ref());
+        let own = self.managed.as_ref().and_then(|it| it.meta.pause.as_ref());
         let addon = self
             .addon_pauses(name, work)
             .and_then(|pauses| pauses.own.as_ref());

@@ -91,12 +91,8 @@ pub enum AgentReport {
 
 impl AgentReport {
     pub fn of(status: &WorkStatus) -> Self {
-        Self::Status(
-            serde_json::to_vec(status)
-                .unwrap_or_default()
-                .as_slice()
-                .into(),
-        )
+        let json = serde_json::to_vec(status).unwrap_or_default();
+        Self::Status(json.as_slice().into())
     }
 
     pub fn status(&self) -> Option<WorkStatus> {
@@ -114,5 +110,5 @@ pub struct QueryRequest {
     pub reply: Option<oneshot::Sender<Part>>,
 }
 
-/// The way into a session. It holds at most two turns for each request that is being answered.
+/// The way into a session. It holds at most two messages for each request that is being answered.
 pub type QuerySender = mpsc::UnboundedSender<Box<QueryRequest>>;

@@ -29,6 +29,7 @@ pub struct Meta {
 impl Meta {
     pub fn read(metadata: &ObjectMeta, scope: Scope, before: Option<Self>) -> Self {
         let version = version_of(metadata);
+        let created = metadata.creation_timestamp.as_ref().map(|time| time.0);
         let before = before
             .filter(|before| before.version == version)
             .unwrap_or_default();
@@ -36,21 +37,19 @@ impl Meta {
             uid: metadata.uid.clone().unwrap_or_default(),
             version,
             generation: metadata.generation.unwrap_or_default(),
-            created: metadata
-                .creation_timestamp
-                .as_ref()
-                .map(|time| time.0)
-                .unwrap_or_default(),
+            created: created.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
             deleted_at: metadata.deletion_timestamp.as_ref().map(|time| time.0),
             pause: Pause::read(scope, metadata.annotations.as_ref()),
-            paused_at: Pause::read_dated(scope, metadata).and_then(|pause| {
-                let made = metadata.creation_timestamp.as_ref().map(|time| time.0);
-                pause.since.and_then(|since| since.parse().ok()).or(made)
-            }),
+            paused_at: Pause::read_dated(scope, metadata)
+                .and_then(|pause| pause.since.and_then(|since| since.parse().ok()).or(created)),
             pause_ends: pause::end(metadata.annotations.as_ref()),
             ..before
         }
+    }
+
+    pub fn pause_in_force(&self, now: Timestamp) -> Option<&Pause> {
+        self.pause.as_ref().filter(|pause| pause.in_force(now))
     }
 
     pub fn identity(&self) -> (String, i64) {

@@ -131,12 +131,7 @@ fn order_for(work: &Work, intent: Intent, pauses: &[Pause], ahead: Vec<v1::Chunk
         generation: work.meta.generation,
         pauses: pauses.iter().map(Into::into).collect(),
         options: work.spec.options.clone(),
-        features: work
-            .spec
-            .features
-            .iter()
-            .map(|&name| name.to_owned())
-            .collect(),
+        features: work.spec.features.iter().map(|&it| it.into()).collect(),
         intent: Some(intent),
         ..v1::Order::default()
     }

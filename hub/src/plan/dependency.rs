@@ -69,11 +69,6 @@ pub fn first_unready<'d>(
         work.is_described_by(&work.status)
             && condition::holds(&work.status.conditions, READY).is_some()
     };
-    let found = all.find(|it| {
-        !cluster
-            .works
-            .get(&it.name)
-            .is_some_and(|work| is_ready(work))
-    });
+    let found = all.find(|it| !cluster.works.get(&it.name).is_some_and(|it| is_ready(it)));
     found.map(|it| it.name.as_str())
 }

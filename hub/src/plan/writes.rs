@@ -1,7 +1,7 @@
 //! What the hub has to write next for one cluster. Pure.
 //!
 //! An object gets one write at a time, guarded by its resourceVersion. The watch then shows the
-//! result, and the next chore follows from that.
+//! result, and the next write follows from that.
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
@@ -102,13 +102,13 @@ impl WritePlan {
     }
 }
 
-/// Takes the chores that are due, of those that are this replica's.
+/// Takes the writes that are due, of those that are this replica's.
 pub fn plan_writes(name: &str, cluster: &mut Cluster, role: Role<'_>, now: Timestamp) -> WritePlan {
     let mut plan = WritePlan::default();
     if role
         .ownerships(cluster)
         .iter()
-        .any(|ownership| *ownership != Ownership::NotOwned)
+        .any(|it| *it != Ownership::NotOwned)
         && let Some(op) = cluster_op(name, cluster, role, now, &mut plan)
         && let Some(managed) = &mut cluster.managed
     {
@@ -149,10 +149,8 @@ fn plan_work(
         let status = || status::of_work(name, cluster, work_name, work, now);
         metadata_op(cluster, work_name, work, now, plan)
             .or_else(|| {
-                let last_report_at = cluster
-                    .connection_for(work)
-                    .map(|connection| connection.last_report_at)
-                    .unwrap_or_default();
+                let last_report_at = cluster.connection_for(work).map(|it| it.last_report_at);
+                let last_report_at = last_report_at.unwrap_or_default();
                 let defer_until = (work.waiting_since)
                     .map(|since| last_report_at.clamp(since, since + BUSY_TIME) + REPORT_TIME);
                 status_op(work, status, defer_until.filter(|end| now < *end), plan)
@@ -184,9 +182,7 @@ fn cluster_op(
     now: Timestamp,
     plan: &mut WritePlan,
 ) -> Option<WriteOp> {
-    let managed = cluster
-        .live_managed()
-        .filter(|managed| !managed.meta.written)?;
+    let managed = cluster.live_managed().filter(|it| !it.meta.written)?;
     match (&cluster.namespace, &cluster.namespace_problem) {
         (Some(_), _) => {}
         (None, Some((_, again))) if now < *again => plan.wake_at(*again),
@@ -198,7 +194,7 @@ fn cluster_op(
     let mut lists = cluster
         .connections
         .values()
-        .filter_map(|connection| connection.apis.as_ref());
+        .filter_map(|it| it.apis.as_ref());
     if let Some(apis) = lists.find(|apis| apis.unstored.is_some()) {
         return Some(WriteOp::StoreApis(apis.clone()));
     }

@@ -114,12 +114,8 @@ impl ContentStore {
     }
 
     pub async fn synced(&self) {
-        drop(
-            self.cache
-                .subscribe()
-                .wait_for(|cache| cache.is_synced)
-                .await,
-        );
+        let mut cache = self.cache.subscribe();
+        drop(cache.wait_for(|cache| cache.is_synced).await);
     }
 
     /// Grows whenever something in use may have been deleted.

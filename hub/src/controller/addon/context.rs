@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use pennant_render::Renderer;
-use pennant_runtime::client::Client;
+use pennant_runtime::{client::Client, paths};
 
 use super::content_store::ContentStore;
 use crate::{cache::Cache, content_cache::ContentCache};
@@ -16,4 +16,10 @@ pub struct AddonContext {
     pub content_store: ContentStore,
     pub content_retention: Duration,
     pub renderer: Renderer,
+}
+
+impl AddonContext {
+    pub fn secret_path(&self, name: &str) -> String {
+        paths::secret_path(&self.namespace, name)
+    }
 }

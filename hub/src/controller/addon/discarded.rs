@@ -27,7 +27,7 @@ fn secret_name(cluster: &str, work: &str) -> String {
 }
 
 fn path(ctx: &AddonContext, cluster: &str, work: &str) -> String {
-    paths::secret_path(&ctx.namespace, &secret_name(cluster, work))
+    ctx.secret_path(&secret_name(cluster, work))
 }
 
 /// `version` is that of the edited work.
@@ -38,10 +38,8 @@ pub async fn keep(
     version: u64,
 ) -> Result<(), client::Error> {
     let name = &addon.name;
-    let work: RawObject<ManifestWork> = ctx
-        .client
-        .send(Request::get(paths::work_path(cluster, name)))
-        .await?;
+    let read = Request::get(paths::work_path(cluster, name));
+    let work: RawObject<ManifestWork> = ctx.client.send(read).await?;
     // It may be overwritten already. The write that follows is refused too.
     if version_of(&work.metadata) != version {
         return Ok(());

@@ -27,7 +27,6 @@ use super::{
     context::AddonContext, rollout::History, stored_render, stored_render::RenderSecret,
     versioned_secret::HISTORY_KEY,
 };
-use crate::model::RenderAnnotations;
 
 #[derive(Debug, PartialEq)]
 enum GcAction {
@@ -53,34 +52,23 @@ async fn round(ctx: &AddonContext, lease_guard: &LeaseGuard) -> Result<(), clien
         &format!("{}={}", content::LABEL, content::RENDERED),
     );
     let mut stored: Vec<Meta> = ctx.client.list(list.clone().metadata_list()).await?;
-    let histories: Vec<Secret> = ctx
-        .client
-        .list(list.query("fieldSelector", &format!("type=pennant.dev/{HISTORY_KEY}")))
-        .await?;
+    let list = list.query("fieldSelector", &format!("type=pennant.dev/{HISTORY_KEY}"));
+    let histories: Vec<Secret> = ctx.client.list(list).await?;
     let Some(mut used) = used(ctx, histories) else {
         return Ok(());
     };
     for inputs in inputs_to_keep(ctx) {
         let stored = RenderSecret::open(ctx, &inputs).await?.stored;
-        used.extend(
-            stored
-                .iter()
-                .flat_map(|it| it.manifests.refs())
-                .map(|it| it.secret_name(0)),
-        );
+        let refs = stored.iter().flat_map(|it| it.manifests.refs());
+        used.extend(refs.map(|it| it.secret_name(0)));
     }
     // The first part of a piece of content comes first, and decides for the others.
     stored.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     let mut kept = HashSet::new();
     for Meta { metadata } in &stored {
-        let (name, now) = (
-            metadata.name.as_deref().unwrap_or_default(),
-            Timestamp::now(),
-        );
-        let (path, head) = (
-            paths::secret_path(&ctx.namespace, name),
-            content::head_of(name),
-        );
+        let name = metadata.name.as_deref().unwrap_or_default();
+        let now = Timestamp::now();
+        let (path, head) = (ctx.secret_path(name), content::head_of(name));
         let action = decide(metadata, used.contains(head), ctx.content_retention, now)
             .filter(|action| *action != GcAction::Delete || !kept.contains(head));
         let mark = |value: Option<Timestamp>| {
@@ -140,7 +128,7 @@ fn inputs_to_keep(ctx: &AddonContext) -> Vec<String> {
             let provenance = work
                 .provenance
                 .as_ref()
-                .filter(|it| !work.is_intact() || it.inputs == RenderAnnotations::EMPTIED);
+                .filter(|it| !work.is_intact() || it.is_emptied());
             all.extend(provenance.map(|it| it.last_inputs().to_owned()));
         }
     }
@@ -149,12 +137,7 @@ fn inputs_to_keep(ctx: &AddonContext) -> Vec<String> {
 
 /// The names of the Secrets in use, or `None` if that cannot be told.
 fn used(ctx: &AddonContext, histories: Vec<Secret>) -> Option<HashSet<String>> {
-    let name_of = |digest: &str| {
-        digest
-            .parse::<ContentDigest>()
-            .ok()
-            .map(|address| address.secret_name(0))
-    };
+    let name_of = |digest: &str| Some(digest.parse::<ContentDigest>().ok()?.secret_name(0));
     let mut used = HashSet::new();
     for secret in histories {
         let name = secret.metadata.name?;
@@ -174,33 +157,17 @@ fn used(ctx: &AddonContext, histories: Vec<Secret>) -> Option<HashSet<String>> {
             );
             return None;
         };
-        used.extend(
-            history
-                .revisions
-                .iter()
-                .filter_map(|revision| name_of(&revision.digest)),
-        );
+        let revisions = history.revisions.iter();
+        used.extend(revisions.filter_map(|it| name_of(&it.digest)));
     }
     for entry in ctx.cache.entries() {
         let cluster = entry.state.lock();
-        used.extend(
-            cluster
-                .managed
-                .as_ref()
-                .and_then(|managed| name_of(&managed.status.apis_digest)),
-        );
+        let managed = cluster.managed.as_ref();
+        used.extend(managed.and_then(|it| name_of(&it.status.apis_digest)));
         for work in cluster.works.values() {
-            used.extend(
-                work.spec
-                    .refs()
-                    .iter()
-                    .map(|address| address.secret_name(0)),
-            );
-            used.extend(
-                work.provenance
-                    .as_ref()
-                    .map(|provenance| stored_render::secret_name(provenance.last_inputs())),
-            );
+            used.extend(work.spec.refs().iter().map(|it| it.secret_name(0)));
+            let inputs = work.provenance.as_ref().map(|it| it.last_inputs());
+            used.extend(inputs.map(stored_render::secret_name));
         }
     }
     ctx.cache.is_synced().then_some(used)

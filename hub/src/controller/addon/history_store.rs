@@ -15,7 +15,6 @@ use pennant_runtime::{
     client::Request,
     content,
     content::{Content, Owner},
-    paths,
 };
 use serde_json::json;
 
@@ -142,7 +141,7 @@ impl HistoryStore {
         Ok(())
     }
 
-    /// Records a change to the spec. If that is `usable`, its recipe becomes the latest revision.
+    /// Records a change to the spec. If that is `usable`, its template becomes the latest revision.
     pub async fn record_change(
         &mut self,
         ctx: &AddonContext,
@@ -191,13 +190,8 @@ impl HistoryStore {
     }
 
     pub async fn discard(&self, ctx: &AddonContext) -> Result<(), client::Error> {
-        let call = Request::delete(
-            paths::secret_path(&ctx.namespace, &self.secret.name),
-            &json!({}),
-        );
-        ctx.client
-            .find::<serde::de::IgnoredAny>(call)
-            .await
-            .map(drop)
+        let call = Request::delete(ctx.secret_path(&self.secret.name), &json!({}));
+        ctx.client.find::<serde::de::IgnoredAny>(call).await?;
+        Ok(())
     }
 }

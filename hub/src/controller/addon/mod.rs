@@ -44,10 +44,8 @@ pub async fn run(ctx: &Arc<AddonContext>, lease_guard: LeaseGuard) {
         AbortOnDropHandle::new(tokio::spawn(gc::run(ctx.clone(), lease_guard.clone())));
     let watching = ctx.clone();
     let _informer = AbortOnDropHandle::new(tokio::spawn(async move {
-        watching
-            .content_store
-            .watch(|| watching.cache.wake_addons())
-            .await
+        let on_loss = || watching.cache.wake_addons();
+        watching.content_store.watch(on_loss).await
     }));
     let mut tasks = HashMap::new();
     let mut changes = ctx.cache.addon_names.subscribe();
@@ -57,16 +55,9 @@ pub async fn run(ctx: &Arc<AddonContext>, lease_guard: LeaseGuard) {
         for (addon, wake) in addons {
             tasks.entry(addon.meta.uid.clone()).or_insert_with(|| {
                 let span = tracing::info_span!("addon", addon = addon.name);
-                AbortOnDropHandle::new(tokio::spawn(
-                    reconciler::run(
-                        ctx.clone(),
-                        addon.name.clone(),
-                        wake,
-                        lease_guard.clone(),
-                        since,
-                    )
-                    .instrument(span),
-                ))
+                let (name, guard) = (addon.name.clone(), lease_guard.clone());
+                let reconciling = reconciler::run(ctx.clone(), name, wake, guard, since);
+                AbortOnDropHandle::new(tokio::spawn(reconciling.instrument(span)))
             });
         }
         if changes.changed().await.is_err() {

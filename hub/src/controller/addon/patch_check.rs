@@ -29,7 +29,7 @@ struct CheckKey {
     work: Digest,
 }
 
-struct Check {
+struct PatchCheck {
     key: CheckKey,
     started: Timestamp,
     answer: Arc<OnceLock<Result<Option<String>, Problem>>>,
@@ -41,7 +41,7 @@ pub struct PatchChecks {
     addon: String,
     wake: Arc<Notify>,
     /// By cluster.
-    checks: HashMap<String, Check>,
+    checks: HashMap<String, PatchCheck>,
 }
 
 impl PatchChecks {
@@ -54,7 +54,7 @@ impl PatchChecks {
         }
     }
 
-    /// Sets the proof of each patched cluster that could pass a stage. Returns when to call it again.
+    /// Sets the evidence of each patched cluster that could pass a stage. Returns when to call it again.
     pub fn update(
         &mut self,
         validated: &ValidatedSpec<'_>,
@@ -86,7 +86,7 @@ impl PatchChecks {
                 facts: *digest,
                 work: work.spec.digest,
             };
-            let is_stale = |check: &Check| {
+            let is_stale = |check: &PatchCheck| {
                 matches!(check.answer.get(), Some(Err(_))) && check.started + RETRY <= now
             };
             let check = (earlier.remove(&target.name))
@@ -116,7 +116,7 @@ impl PatchChecks {
         spec: Arc<Spec>,
         is_online: bool,
         now: Timestamp,
-    ) -> Check {
+    ) -> PatchCheck {
         let (ctx, addon, wake) = (self.ctx.clone(), self.addon.clone(), self.wake.clone());
         let (answer, wanted) = (Arc::new(OnceLock::new()), key.clone());
         let cell = answer.clone();
@@ -137,7 +137,7 @@ impl PatchChecks {
             drop(cell.set(finding.await));
             wake.notify_one();
         });
-        Check {
+        PatchCheck {
             key,
             started: now,
             answer,

@@ -92,11 +92,8 @@ impl<'a> PreviewedWork<'a> {
 
     /// The objects that the Addon generated, and what has been done to the work since.
     async fn edits(&self) -> Result<(Vec<Value>, Vec<ObjectDiff>), Problem> {
-        let template = self
-            .ctx
-            .renderer
-            .revision(self.name, &self.provenance.revision)
-            .await?;
+        let revision = &self.provenance.revision;
+        let template = self.ctx.renderer.revision(self.name, revision).await?;
         let (generated, edited) = (self.generated(&template).await?, self.objects().await?);
         // The work has these edits already, so its patches must not make them twice.
         let mut edits = diff::lists(&generated, &edited, Some(Growth::Replace));
@@ -122,12 +119,8 @@ impl<'a> PreviewedWork<'a> {
                 &stored.manifests.objects(self.ctx, &self.facts.name).await?,
             ));
         }
-        match self
-            .ctx
-            .renderer
-            .inputs(self.name, template, &self.facts)
-            .await?
-        {
+        let renderer = &self.ctx.renderer;
+        match renderer.inputs(self.name, template, &self.facts).await? {
             Some(inputs) if self.was_made_from(&inputs).await? => self.render(&inputs, false).await,
             _ => Err(Problem::clipped(
                 Reason::Changed,
@@ -166,11 +159,8 @@ impl<'a> PreviewedWork<'a> {
                         .map(|it| it.crds)
                         .unwrap_or_default(),
                 };
-                renderer
-                    .chart(inputs, chart, access.lookups())
-                    .await?
-                    .render(&context)
-                    .await?
+                let mut chart = renderer.chart(inputs, chart, access.lookups()).await?;
+                chart.render(&context).await?
             }
         };
         Ok(values(&rendered.objects))
@@ -198,12 +188,8 @@ impl<'a> PreviewedWork<'a> {
     /// `base` is what the Addon generated, if the work no longer has that.
     async fn waiting(&self, base: Option<Vec<Value>>, diff: &mut Diff) -> Result<(), Problem> {
         let addon = self.ctx.cache.addon(self.name);
-        let Some((spec, selector)) = addon.as_ref().and_then(|addon| {
-            Some((
-                addon.spec.as_ref()?,
-                addon.spec.as_ref()?.cluster_selector.as_ref()?,
-            ))
-        }) else {
+        let spec = addon.as_ref().and_then(|addon| addon.spec.as_deref());
+        let Some((spec, Some(selector))) = spec.map(|it| (it, &it.cluster_selector)) else {
             return Ok(());
         };
         let next =
@@ -258,11 +244,8 @@ impl<'a> PreviewedWork<'a> {
         let Source::Stored { inline, refs } = &self.spec.source else {
             return self.spec.inline().ok_or_else(unreadable);
         };
-        let bundle = self
-            .ctx
-            .content_cache
-            .bundle(&self.facts.name, inline, refs)
-            .await;
+        let cache = &self.ctx.content_cache;
+        let bundle = cache.bundle(&self.facts.name, inline, refs).await;
         let (packed, _) = bundle.map_err(|_| unreadable())?;
         work_spec::open(packed.objects()).ok_or_else(unreadable)
     }

@@ -19,13 +19,8 @@ pub fn inherited_revision(
     let entry = ctx.cache.entry(&inputs.facts.name)?;
     let others: Vec<(String, Option<HelmRelease>)> = {
         let cluster = entry.state.lock();
-        if cluster
-            .live_managed()?
-            .status
-            .orphaned_works
-            .iter()
-            .any(|it| it == inputs.addon)
-        {
+        let orphans = &cluster.live_managed()?.status.orphaned_works;
+        if orphans.iter().any(|it| it == inputs.addon) {
             return ReleaseState::Installed.next_revision(Some(wanted), wanted);
         }
         let stays = |work: &Work| !work.meta.deleting && !matches!(work.spec.source, Source::Empty);

@@ -33,7 +33,7 @@ pub struct RenderKey {
     pub secrets: u64,
     /// Counts the deletions of stored content.
     pub losses: u64,
-    /// A digest of the work's stamp and spec, where its release stands, and whether it lacks content.
+    /// A digest of the work's annotations and spec, where its release stands, and whether it lacks content.
     pub work: Option<(Digest, Option<ReleaseState>, bool)>,
 }
 
@@ -42,7 +42,7 @@ enum JobState {
     /// The work needs no write.
     UpToDate,
     Prepared(Box<PreparedSpec>),
-    /// It is tried again, and its fault stands until that ends.
+    /// It is tried again, and its error stands until that ends.
     Due,
     Failed,
 }
@@ -51,7 +51,7 @@ struct RenderJob {
     key: RenderKey,
     state: JobState,
     render_error: Option<Problem>,
-    /// The site's, when the job started.
+    /// The render target's, when the job started.
     wait_digest: u64,
 }
 
@@ -84,7 +84,7 @@ impl RenderQueue {
             .filter(|job| job.key.revision == revision)?;
         job.render_error
             .clone()
-            .filter(|render_error| render_error.reason != Reason::HubUnavailable)
+            .filter(|error| error.reason != Reason::HubUnavailable)
     }
 
     /// What the cluster's running job has been waiting for.
@@ -93,17 +93,17 @@ impl RenderQueue {
     }
 
     /// Spares a job that had to wait the rest of its delay, once its wait may be over.
-    pub fn retry_if_ready(&mut self, cluster: &str, render_target: &RenderTarget) {
+    pub fn retry_if_ready(&mut self, cluster: &str, target: &RenderTarget) {
         if let Some(job) = self.jobs.get_mut(cluster)
             && matches!(job.state, JobState::Failed)
             && job.render_error.as_ref().is_some_and(Problem::is_waiting)
-            && job.wait_digest != render_target.wait_digest
+            && job.wait_digest != target.wait_digest
         {
             job.state = JobState::Due;
         }
     }
 
-    /// Whether [`Self::start`] has anything to do for this ticket.
+    /// Whether [`Self::start`] has anything to do for this key.
     pub fn needs_job(&self, cluster: &str, key: &RenderKey) -> bool {
         self.jobs
             .get(cluster)
@@ -135,16 +135,12 @@ impl RenderQueue {
         cluster: &str,
         key: RenderKey,
         template: Result<Arc<AddonTemplate>, Problem>,
-        render_target: &RenderTarget,
+        target: &RenderTarget,
     ) {
-        let Some((facts, _)) = render_target.facts.clone() else {
+        let Some((facts, _)) = target.facts.clone() else {
             return;
         };
-        let (generator, work, own) = (
-            self.generator.clone(),
-            render_target.work.clone(),
-            key.clone(),
-        );
+        let (generator, work, own) = (self.generator.clone(), target.work.clone(), key.clone());
         let task = async move {
             let preparing = async {
                 generator
@@ -165,7 +161,7 @@ impl RenderQueue {
                 key,
                 state,
                 render_error,
-                wait_digest: render_target.wait_digest,
+                wait_digest: target.wait_digest,
             },
         );
     }

@@ -9,9 +9,9 @@ use crate::{cache::Cache, model::Addon, plan::dependency};
 
 #[derive(Default)]
 pub struct Selection {
-    /// By name, each with its site at the same index.
+    /// By name, each with its render target at the same index.
     pub targets: Vec<RolloutTarget>,
-    /// Those of the members, and then those of clusters whose works are left alone.
+    /// Those of the targets, and then those of clusters whose works are left alone.
     pub render_targets: Vec<RenderTarget>,
 }
 
@@ -22,11 +22,7 @@ pub fn select(
     observations: &mut Observations,
     now: Timestamp,
 ) -> Selection {
-    let paused = addon
-        .meta
-        .pause
-        .as_ref()
-        .is_some_and(|pause| pause.in_force(now));
+    let paused = addon.meta.pause_in_force(now).is_some();
     let (mut selection, mut others) = (Selection::default(), Vec::new());
     let mut earlier = std::mem::take(observations);
     for entry in cache.entries() {
@@ -63,4 +59,10 @@ pub fn select(
     }
     selection.render_targets.extend(others);
     selection
+}
+
+impl Selection {
+    pub fn iter(&self) -> impl Iterator<Item = (&RolloutTarget, &RenderTarget)> {
+        self.targets.iter().zip(&self.render_targets)
+    }
 }

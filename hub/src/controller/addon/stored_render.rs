@@ -52,23 +52,13 @@ impl Manifests {
     }
 
     pub async fn objects(&self, ctx: &AddonContext, cluster: &str) -> Result<Vec<Object>, Problem> {
-        let mut objects: Vec<Object> = self
-            .inline
-            .iter()
-            .cloned()
-            .map(Object::new)
-            .collect::<Result<_, _>>()?;
+        let inline = self.inline.iter().cloned().map(Object::new);
+        let mut objects: Vec<Object> = inline.collect::<Result<_, _>>()?;
+        let owner = Owner::Cluster(cluster.to_owned());
         for address in self.refs() {
-            let content = ctx
-                .content_store
-                .read(address)
-                .await?
-                .ok_or(content::Error::Missing(address))?;
-            Content::check_owner(
-                address,
-                content.owner.as_ref(),
-                &Owner::Cluster(cluster.to_owned()),
-            )?;
+            let content = ctx.content_store.read(address).await?;
+            let content = content.ok_or(content::Error::Missing(address))?;
+            Content::check_owner(address, content.owner.as_ref(), &owner)?;
             tokio::task::block_in_place(|| {
                 content
                     .objects()
@@ -83,7 +73,7 @@ impl Manifests {
 pub struct StoredRender {
     #[serde(flatten)]
     pub manifests: Manifests,
-    /// As in the stamp of the work that has these manifests.
+    /// As in the annotations of the work that has these manifests.
     pub capabilities: String,
     /// A keyed digest of the chart and its values.
     #[serde(default)]

@@ -53,10 +53,8 @@ impl ValuesSecrets {
                     Change::Init => listed = false,
                     Change::InitDone => (listed, changes.listings) = (true, changes.listings + 1),
                     Change::Present(secret) | Change::Deleted(secret) if listed => {
-                        *changes
-                            .by_namespace
-                            .entry(secret.namespace().unwrap_or_default())
-                            .or_default() += 1;
+                        let namespace = secret.namespace().unwrap_or_default();
+                        *changes.by_namespace.entry(namespace).or_default() += 1;
                     }
                     _ => return,
                 }

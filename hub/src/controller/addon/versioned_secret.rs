@@ -29,18 +29,13 @@ impl VersionedSecret {
         name: String,
         key: &'static str,
     ) -> Result<(Self, Option<Vec<u8>>), client::Error> {
-        let found: Option<Secret> = ctx
-            .client
-            .find(Request::get(paths::secret_path(&ctx.namespace, &name)))
-            .await?;
+        let read = Request::get(ctx.secret_path(&name));
+        let found: Option<Secret> = ctx.client.find(read).await?;
         let (version, data) = found
             .map(|secret| (secret.metadata.resource_version, secret.data))
             .unwrap_or_default();
-        Ok((
-            Self { name, key, version },
-            data.and_then(|mut data| data.remove(key))
-                .map(|bytes| bytes.0),
-        ))
+        let value = data.and_then(|mut data| data.remove(key));
+        Ok((Self { name, key, version }, value.map(|it| it.0)))
     }
 
     /// Gets 409 if someone else has written it meanwhile. One that has been deleted is made again.
@@ -61,7 +56,7 @@ impl VersionedSecret {
         });
         let mut written: Option<Meta> = None;
         if self.version.is_some() {
-            let call = Request::replace(paths::secret_path(&ctx.namespace, &self.name), &secret);
+            let call = Request::replace(ctx.secret_path(&self.name), &secret);
             written = ctx.client.find(call.metadata()).await?;
         }
         let written = match written {
@@ -77,7 +72,7 @@ impl VersionedSecret {
     }
 
     pub async fn is_deleted(&self, ctx: &AddonContext) -> Result<bool, client::Error> {
-        let read = Request::get(paths::secret_path(&ctx.namespace, &self.name)).metadata();
+        let read = Request::get(ctx.secret_path(&self.name)).metadata();
         Ok(self.version.is_some() && ctx.client.find::<Meta>(read).await?.is_none())
     }
 }

@@ -48,11 +48,7 @@ impl WorkWrite {
             |option: &Option<DeleteOption>| option.is_none() || work.spec.delete_option == *option;
         match self {
             Self::Spec(_) | Self::ClusterUid => false,
-            Self::Empty(option) => {
-                work.provenance.inputs == RenderAnnotations::EMPTIED
-                    && work.is_intact()
-                    && has(option)
-            }
+            Self::Empty(option) => work.provenance.is_emptied() && work.is_intact() && has(option),
             Self::Delete(option) => work.deleting && has(option),
         }
     }
@@ -69,8 +65,8 @@ pub async fn perform(
 ) -> Result<Option<u64>, client::Error> {
     let client = &ctx.client;
     let read = Request::get(paths::cluster_path(cluster)).metadata();
-    let live = (client.find::<Meta>(read).await?)
-        .filter(|managed| managed.metadata.deletion_timestamp.is_none());
+    let live =
+        (client.find::<Meta>(read).await?).filter(|it| it.metadata.deletion_timestamp.is_none());
     if live.map_or(0, |managed| version_of(&managed.metadata)) != target.cluster_version {
         return Ok(None);
     }
@@ -110,24 +106,14 @@ async fn write_work(
                 .map(|option| ("deleteOption", json!(option)))
                 .into_iter()
                 .chain([("workload", json!({"manifests": []}))]);
-            send(
-                client,
-                &path,
-                update(&path, work, &work.instance, &provenance, fields),
-                provenance,
-            )
-            .await
+            let call = update(&path, work, &work.instance, &provenance, fields);
+            send(client, &path, call, provenance).await
         }
         (WorkWrite::Delete(Some(option)), Some(work))
             if work.spec.delete_option.as_ref() != Some(&option) =>
         {
-            let call = update(
-                &path,
-                work,
-                &work.instance,
-                &work.provenance,
-                [("deleteOption", json!(option))],
-            );
+            let fields = [("deleteOption", json!(option))];
+            let call = update(&path, work, &work.instance, &work.provenance, fields);
             send(client, &path, call, work.provenance.clone()).await
         }
         (WorkWrite::Delete(_), Some(work)) => {
@@ -202,7 +188,7 @@ fn create(
         false => BTreeMap::new(),
     };
     annotations.extend((provenance.to_map().into_iter()).map(|(name, it)| (name.to_owned(), it)));
-    // It saves the keeper a write.
+    // It saves the cluster controller a write.
     let finalizers =
         Vec::from_iter((target.enrolled && instance.is_default()).then_some(names::FINALIZER));
     let metadata = json!({"name": addon.name, "labels": labels, "annotations": annotations, "finalizers": finalizers});
@@ -226,17 +212,11 @@ fn update(
     let fields = fields
         .into_iter()
         .flat_map(|(field, value)| client::assign(&format!("/spec/{field}"), value));
-    Request::guarded_patch(
-        path,
-        &work.version.to_string(),
-        map.into_iter()
-            .chain(annotations)
-            .chain(label)
-            .chain(fields),
-    )
+    let metadata = map.into_iter().chain(annotations).chain(label);
+    Request::guarded_patch(path, &work.version.to_string(), metadata.chain(fields))
 }
 
-/// If the spec is stored otherwise than the stamp says, this corrects the stamp. The difference
+/// If the spec is stored otherwise than its annotations say, this corrects them. The difference
 /// would pass for a hand edit, and be reverted for ever.
 async fn send(
     client: &Client,
@@ -253,10 +233,6 @@ async fn send(
     provenance.spec = digest;
     let patch =
         json!({"metadata": {"uid": stored.metadata.uid, "annotations": provenance.to_map()}});
-    Ok(version_of(
-        &client
-            .send::<Meta>(Request::merge_patch(path, &patch).metadata())
-            .await?
-            .metadata,
-    ))
+    let call = Request::merge_patch(path, &patch).metadata();
+    Ok(version_of(&client.send::<Meta>(call).await?.metadata))
 }

@@ -53,8 +53,7 @@ impl Session {
             let managed = cluster.managed.as_ref();
             let known = managed.is_some_and(|managed| managed.facts.apis == Some(address));
             let same = known
-                && managed
-                    .is_some_and(|managed| managed.status.kubernetes_version == kubernetes_version);
+                && managed.is_some_and(|it| it.status.kubernetes_version == kubernetes_version);
             let (limiter, units) = (
                 &self.ctx.limits.apis,
                 rate_limit::units(apis.versions.len()),
@@ -128,9 +127,9 @@ impl Session {
                 cluster.replan(Some(&report.work));
             }
             cluster.dirty.insert(report.work);
-            self.connection(&mut cluster)
-                .into_iter()
-                .for_each(|connection| connection.last_report_at = Timestamp::now());
+            if let Some(connection) = self.connection(&mut cluster) {
+                connection.last_report_at = Timestamp::now();
+            }
             self.entry.wake_controller.notify_one();
         }
         forgotten

@@ -53,7 +53,7 @@ pub struct Session {
     digest_checked: BTreeSet<String>,
     query_requests: mpsc::UnboundedReceiver<Box<QueryRequest>>,
     queries: PendingQueries,
-    /// A list of APIs that was over the ration, and when to try it again. The agent sends it once.
+    /// A list of APIs that was over the rate limit, and when to try it again. The agent sends it once.
     deferred_apis: Option<(Instant, v1::Apis)>,
 }
 

@@ -29,7 +29,7 @@ use super::{
 use crate::{
     cache::ClusterEntry,
     grpc::context::GrpcContext,
-    model::{Connection, SentOrder},
+    model::{Connection, QuerySender, SentOrder},
     plan::{identity, identity::AgentIdentity},
     query::PendingQueries,
 };
@@ -38,7 +38,7 @@ const OPENING_TIME: Duration = Duration::from_secs(15);
 
 static NEXT_STREAM: AtomicI64 = AtomicI64::new(1);
 
-/// While it lives, the keeper does not take a claim with no stream for one that has ended.
+/// While it lives, the cluster controller does not take a claim with no stream for one that has ended.
 struct Opening(Arc<ClusterEntry>, Instance);
 
 impl Opening {
@@ -47,6 +47,38 @@ impl Opening {
             .cache
             .update_or_create(cluster, |cluster| cluster.opening.push(instance.clone()));
         Self(entry, instance)
+    }
+
+    /// Records the stream in the cache, unless another has claimed the instance meanwhile.
+    fn connect(
+        &self,
+        hello: v1::Hello,
+        stream: &Stream,
+        sender: QuerySender,
+    ) -> Result<(), Status> {
+        let connection = Connection {
+            query_sender: Some(sender),
+            number: stream.number,
+            agent_version: clip(&hello.agent_version, 64),
+            sent: held_orders(hello.held),
+            ..Connection::default()
+        };
+        self.0.update(|cluster| {
+            if cluster.stream(&self.1) != Some(stream) {
+                return Err(superseded());
+            }
+            tracing::info!(
+                version = connection.agent_version,
+                instance = self.1.label(),
+                "agent connected"
+            );
+            cluster.connections.insert(self.1.clone(), connection);
+            for work in cluster.works.values_mut() {
+                work.waiting_since = None;
+            }
+            cluster.mark_all_dirty();
+            Ok(())
+        })
     }
 }
 
@@ -77,11 +109,8 @@ pub async fn open(
         ctx.counters.over_limit.inc();
         Status::unavailable("the hub is busy opening other streams")
     };
-    let _own = ctx
-        .limits
-        .openings_by_key
-        .take(subject.key)
-        .ok_or_else(busy)?;
+    let own_permit = ctx.limits.openings_by_key.take(subject.key);
+    let _own_permit = own_permit.ok_or_else(busy)?;
     let permit = timeout(OPENING_TIME, ctx.limits.openings.acquire())
         .await
         .map_err(|_| busy())?;
@@ -90,11 +119,8 @@ pub async fn open(
             return Err(lease_lost());
         }
         let managed = enrolled(&ctx, &subject).await?;
-        let instance = managed
-            .spec
-            .instance_with(&subject.key)
-            .cloned()
-            .unwrap_or_default();
+        let instance = managed.spec.instance_with(&subject.key);
+        let instance = instance.cloned().unwrap_or_default();
         let opening = Opening::new(&ctx, &subject.cluster, instance);
         let agent = AgentIdentity {
             cluster_id: &hello.cluster_id,
@@ -109,30 +135,7 @@ pub async fn open(
         .inspect_err(|status| tracing::warn!(cause = status.message(), "stream refused"))?;
 
     let (sender, query_requests) = mpsc::unbounded_channel();
-    let connection = Connection {
-        query_sender: Some(sender),
-        number: stream.number,
-        agent_version: clip(&hello.agent_version, 64),
-        sent: held_orders(hello.held),
-        ..Connection::default()
-    };
-    opening.0.update(|cluster| {
-        if cluster.stream(&opening.1) != Some(&stream) {
-            return Err(superseded());
-        }
-        tracing::info!(
-            version = connection.agent_version,
-            instance = opening.1.label(),
-            "agent connected"
-        );
-        cluster.connections.insert(opening.1.clone(), connection);
-        cluster
-            .works
-            .values_mut()
-            .for_each(|work| work.waiting_since = None);
-        cluster.mark_all_dirty();
-        Ok(())
-    })?;
+    opening.connect(hello, &stream, sender)?;
     drop(permit);
     Ok(Session {
         ctx,

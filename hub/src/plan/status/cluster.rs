@@ -1,7 +1,7 @@
 //! The status that a cluster should have. Pure.
 //!
 //! Its instances may be at several replicas, which all write it. So each changes only the entries
-//! that it has the duty for, and works out the rest from the entries alone.
+//! that it owns, and works out the rest from the entries alone.
 
 use std::collections::BTreeSet;
 
@@ -105,12 +105,7 @@ fn set_paused(
     now: Timestamp,
 ) {
     let connected = status.instances.iter().any(|entry| entry.connected);
-    let in_force: Vec<&Pause> = managed
-        .meta
-        .pause
-        .iter()
-        .filter(|p| p.in_force(now))
-        .collect();
+    let in_force = Vec::from_iter(managed.meta.pause_in_force(now));
     // A work made since then gets the pause with its first order, so it cannot undo the answer.
     let acknowledged = |pause: &&&Pause| {
         let mut works = cluster
@@ -141,14 +136,9 @@ fn instance_status(
     role: Role<'_>,
     now: Timestamp,
 ) -> InstanceStatus {
-    let mut entry = InstanceStatus {
-        name: instance.clone(),
-        ..managed
-            .status
-            .instance(instance)
-            .cloned()
-            .unwrap_or_default()
-    };
+    let stored = managed.status.instance(instance);
+    let mut entry = stored.cloned().unwrap_or_default();
+    entry.name = instance.clone();
     if role.ownership(cluster, instance) == Ownership::NotOwned {
         return entry;
     }

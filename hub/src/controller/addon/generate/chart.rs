@@ -15,7 +15,7 @@ use crate::{
         rollout::GeneratedWork,
         stored_render::{Manifests, RenderBasis, RenderSecret, StoredRender},
     },
-    model::{ReleaseState, RenderAnnotations},
+    model::ReleaseState,
 };
 
 /// How long a fetch may take before the status names it.
@@ -31,9 +31,9 @@ enum EarlierRender<'r> {
 }
 
 /// Says what a cluster's job waits for, until it is dropped.
-struct Notice<'a>(&'a Generator, &'a str);
+struct WaitNotice<'a>(&'a Generator, &'a str);
 
-impl<'a> Notice<'a> {
+impl<'a> WaitNotice<'a> {
     fn new(generator: &'a Generator, cluster: &'a str, text: String) -> Self {
         generator.notices.lock().insert(cluster.to_owned(), text);
         generator.wake.notify_one();
@@ -41,7 +41,7 @@ impl<'a> Notice<'a> {
     }
 }
 
-impl Drop for Notice<'_> {
+impl Drop for WaitNotice<'_> {
     fn drop(&mut self) {
         self.0.notices.lock().remove(self.1);
     }
@@ -49,7 +49,7 @@ impl Drop for Notice<'_> {
 
 /// What a work was given, by itself if nobody has edited it and otherwise by its stored render.
 fn current_render(work: &GeneratedWork, stored: Option<StoredRender>) -> Option<StoredRender> {
-    let is_pristine = work.is_intact() && work.provenance.inputs != RenderAnnotations::EMPTIED;
+    let is_pristine = work.is_intact() && !work.provenance.is_emptied();
     match (Manifests::of(&work.spec).filter(|_| is_pristine), stored) {
         // It has a change of APIs that the work has yet to get.
         (_, Some(stored))
@@ -70,11 +70,8 @@ fn current_render(work: &GeneratedWork, stored: Option<StoredRender>) -> Option<
 impl<'a> ClusterRender<'a> {
     pub(super) async fn chart(&'a self, chart: &'a Helm) -> Result<StoredRender, Problem> {
         let _permit = self.generator.limit.acquire().await;
-        let capabilities = self
-            .ctx
-            .renderer
-            .capabilities(self.inputs, &self.access.agent)
-            .await?;
+        let (renderer, agent) = (&self.ctx.renderer, &self.access.agent);
+        let capabilities = renderer.capabilities(self.inputs, agent).await?;
         let capabilities = capabilities.ok_or_else(problem::no_apis)?;
         let secret = RenderSecret::open(self.ctx, &self.provenance.inputs).await?;
         let last = match self.work {
@@ -135,15 +132,11 @@ impl<'a> ClusterRender<'a> {
             return self.apply_api_changes(chart, last, capabilities).await;
         }
         // The agent never got it, so nothing depends on its generated values.
-        self.render(
-            chart,
-            &Context {
-                capabilities,
-                ..context
-            },
-            None,
-        )
-        .await
+        let context = Context {
+            capabilities,
+            ..context
+        };
+        self.render(chart, &context, None).await
     }
 
     pub(super) async fn open(
@@ -157,8 +150,18 @@ impl<'a> ClusterRender<'a> {
         }
         let from = chart.repo.as_deref().unwrap_or("stored content");
         let text = format!("waiting for the chart {} from {from}", chart.chart);
-        let _notice = Notice::new(self.generator, &self.inputs.facts.name, text);
+        let _notice = WaitNotice::new(self.generator, &self.inputs.facts.name, text);
         fetching.await
+    }
+
+    /// Renders for this cluster alone, with its lookups answered.
+    pub(super) async fn render_alone(
+        &'a self,
+        chart: &'a Helm,
+        context: &Context,
+    ) -> Result<Rendered, Problem> {
+        let mut chart = self.open(chart, self.access.lookups()).await?;
+        chart.render(context).await
     }
 
     async fn render(
@@ -169,12 +172,8 @@ impl<'a> ClusterRender<'a> {
     ) -> Result<StoredRender, Problem> {
         let mut private = None;
         let for_all = async {
-            let mut render = self
-                .open(
-                    chart,
-                    Lookups::Refuse(Problem::clipped(Reason::LooksUp, "")),
-                )
-                .await?;
+            let no_lookups = Lookups::Refuse(Problem::clipped(Reason::LooksUp, ""));
+            let mut render = self.open(chart, no_lookups).await?;
             match render.render(context).await {
                 Ok(rendered) if !rendered.is_private() => {
                     drop(render);
@@ -186,22 +185,13 @@ impl<'a> ClusterRender<'a> {
             }
             Ok(None)
         };
-        let packed = match self
-            .generator
-            .charts
-            .get_or(self.shared_key(context.clone()), for_all)
-            .await?
-        {
+        let key = self.shared_key(context.clone());
+        let packed = match self.generator.charts.get_or(key, for_all).await? {
             Some(shared) => shared,
             None => {
                 let mut rendered = match private {
                     Some(rendered) => rendered,
-                    None => {
-                        self.open(chart, self.access.lookups())
-                            .await?
-                            .render(context)
-                            .await?
-                    }
+                    None => self.render_alone(chart, context).await?,
                 };
                 if let Some(earlier) = earlier.filter(|_| rendered.is_random) {
                     self.reuse_generated_values(chart, earlier, context, &mut rendered)
@@ -248,12 +238,8 @@ impl<'a> ClusterRender<'a> {
                 Some(self.context_of(chart, old, &to.capabilities)),
             ),
         };
-        if !self
-            .ctx
-            .content_store
-            .keep(&manifests.refs(), false)
-            .await?
-        {
+        let store = &self.ctx.content_store;
+        if !store.keep(&manifests.refs(), false).await? {
             return Ok(());
         }
         let objects = self.objects(manifests).await?;

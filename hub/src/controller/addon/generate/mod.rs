@@ -131,24 +131,15 @@ impl Generator {
         facts: &Facts,
         work: Option<&GeneratedWork>,
     ) -> Result<Option<PreparedSpec>, Problem> {
-        let Some(inputs) = self
-            .ctx
-            .renderer
-            .inputs(&self.addon, template, facts)
-            .await?
-        else {
+        let renderer = &self.ctx.renderer;
+        let Some(inputs) = renderer.inputs(&self.addon, template, facts).await? else {
             return Ok(None);
         };
         let digest = inputs.digest();
         let provenance = RenderAnnotations::of(&self.key, revision, &inputs, digest);
         let instance = layers::instance(template, &facts.labels);
-        let identity = |provenance: &RenderAnnotations| {
-            [
-                &provenance.revision,
-                &provenance.inputs,
-                &provenance.capabilities,
-            ]
-            .map(String::clone)
+        let identity = |it: &RenderAnnotations| {
+            [&it.revision, &it.inputs, &it.capabilities].map(String::clone)
         };
         let current = work.filter(|work| {
             work.is_intact()
@@ -221,14 +212,10 @@ impl ClusterRender<'_> {
                     let rendered = renderer.literal(self.inputs, workload).await?;
                     self.pack_and_store(&rendered.objects).await.map(Arc::new)
                 };
+                let shared = &self.generator.literals;
                 match self.skip_cache {
                     true => building.await?,
-                    false => {
-                        self.generator
-                            .literals
-                            .get_or(self.shared_key(()), building)
-                            .await?
-                    }
+                    false => shared.get_or(self.shared_key(()), building).await?,
                 }
             }
         };
@@ -281,14 +268,9 @@ impl ClusterRender<'_> {
     }
 
     async fn store(&self, contents: Vec<Content>) -> Result<Vec<ContentDigest>, Problem> {
-        let mut addresses = Vec::new();
+        let (store, mut addresses) = (&self.ctx.content_store, Vec::new());
         for content in &contents {
-            addresses.push(
-                self.ctx
-                    .content_store
-                    .store(content, self.skip_cache)
-                    .await?,
-            );
+            addresses.push(store.store(content, self.skip_cache).await?);
         }
         Ok(addresses)
     }

@@ -30,13 +30,7 @@ impl<'a> ClusterRender<'a> {
             "stored content is gone; rebuilding it"
         );
         // Most charts give the same bytes again, which takes no agent.
-        let rendering = async {
-            self.open(chart, self.access.lookups())
-                .await?
-                .render(context)
-                .await
-        };
-        let rendered = rendering.await;
+        let rendered = self.render_alone(chart, context).await;
         if let Some(rendered) = rendered.as_ref().ok().filter(|it| !it.is_random) {
             self.store_for_cluster(&self.pack_and_store(&rendered.objects).await?)
                 .await?;

@@ -98,11 +98,8 @@ impl AddonReconciler {
         status: AddonStatus,
     ) -> Result<(), Problem> {
         let gist = |status: &AddonStatus| {
-            let conditions: Vec<_> = status
-                .conditions
-                .iter()
-                .map(|it| (it.status, it.reason.clone()))
-                .collect();
+            let conditions = status.conditions.iter();
+            let conditions = Vec::from_iter(conditions.map(|it| (it.status, it.reason.clone())));
             (
                 status.observed_generation,
                 conditions,

@@ -186,11 +186,8 @@ impl AddonReconciler {
 
     /// Whether the cache shows the Addon as it is. A stale spec would be taken for a new revision.
     async fn is_current(&self, addon: &Addon) -> Result<bool, client::Error> {
-        let live: Option<Meta> = self
-            .ctx
-            .client
-            .find(Request::get(paths::addon_path(&self.name)).metadata())
-            .await?;
+        let read = Request::get(paths::addon_path(&self.name)).metadata();
+        let live: Option<Meta> = self.ctx.client.find(read).await?;
         Ok(live.is_some_and(|live| version_of(&live.metadata) == addon.meta.version))
     }
 }

@@ -1,4 +1,4 @@
-//! Turns a plan's wishes into renders and writes.
+//! Turns a plan's actions into renders and writes.
 
 use std::collections::HashSet;
 
@@ -33,12 +33,7 @@ impl AddonReconciler {
         plan: &RolloutPlan,
     ) -> (Vec<(usize, WorkWrite)>, bool) {
         let (mut writes, mut settled, mut in_use) = (Vec::new(), true, HashSet::new());
-        for (n, (target, render_target)) in selection
-            .targets
-            .iter()
-            .zip(&selection.render_targets)
-            .enumerate()
-        {
+        for (n, (target, render_target)) in selection.iter().enumerate() {
             let action = &plan.actions[n];
             let revision = match action {
                 Some(TargetAction::Revision(revision)) => revision.clone(),
@@ -47,7 +42,7 @@ impl AddonReconciler {
                     writes.extend(write.map(|write| (n, write)));
                     continue;
                 }
-                // It is only tried, to see whether the fault has gone.
+                // It is only tried, to see whether the error has gone.
                 None if target.render_error.is_some()
                     && target.stage.is_some()
                     && plan.states[n] != TargetState::Paused =>
@@ -115,12 +110,7 @@ impl AddonReconciler {
                 .filter(|work| target.stage.is_some() && !work.deleting);
             work.is_some_and(|work| work.provenance.cluster_uid != render_target.cluster_uid)
         };
-        let all = selection
-            .targets
-            .iter()
-            .zip(&selection.render_targets)
-            .enumerate()
-            .filter(is_due);
+        let all = selection.iter().enumerate().filter(is_due);
         let writes: Vec<_> = all
             .take(UIDS_AT_ONCE)
             .map(|(n, _)| (n, WorkWrite::ClusterUid))
@@ -132,15 +122,11 @@ impl AddonReconciler {
         writes
     }
 
-    /// Shows why a wish does not come true, where the plan does not know.
+    /// Shows why an action is not carried out, where the plan does not know.
     pub(super) fn add_obstacles(&mut self, selection: &Selection, plan: &mut RolloutPlan) {
         let mut failed_removals = std::mem::take(&mut self.failed_removals);
-        for ((target, action), state) in selection
-            .targets
-            .iter()
-            .zip(&plan.actions)
-            .zip(&mut plan.states)
-        {
+        let planned = selection.targets.iter().zip(&plan.actions);
+        for ((target, action), state) in planned.zip(&mut plan.states) {
             let obstacle = match action {
                 Some(TargetAction::Revision(revision)) if target.render_error.is_none() => {
                     self.renders.render_error(&target.name, revision)
@@ -148,12 +134,9 @@ impl AddonReconciler {
                 Some(TargetAction::Empty | TargetAction::Delete) => failed_removals
                     .remove_entry(&target.name)
                     .map(|(name, refusal)| {
-                        self.failed_removals
-                            .entry(name)
-                            .insert_entry(refusal)
-                            .get()
-                            .1
-                            .clone()
+                        let problem = refusal.1.clone();
+                        self.failed_removals.insert(name, refusal);
+                        problem
                     }),
                 _ => None,
             };
@@ -211,15 +194,10 @@ impl AddonReconciler {
             .iter()
             .all(|(_, write)| matches!(write, WorkWrite::ClusterUid));
         let each = writes.into_iter().map(|(n, write)| async move {
-            let (cluster, renders) = (
-                &selection.targets[n].name,
-                matches!(write, WorkWrite::Spec(_)),
-            );
-            (
-                cluster,
-                renders,
-                write::perform(ctx, addon, cluster, &selection.render_targets[n], write).await,
-            )
+            let (cluster, target) = (&selection.targets[n].name, &selection.render_targets[n]);
+            let renders = matches!(write, WorkWrite::Spec(_));
+            let outcome = write::perform(ctx, addon, cluster, target, write).await;
+            (cluster, renders, outcome)
         });
         let outcomes: Vec<_> = futures::stream::iter(each.collect::<Vec<_>>())
             .buffer_unordered(WRITES_AT_ONCE)
@@ -240,20 +218,17 @@ impl AddonReconciler {
                 ),
                 // The watch is about to show what has changed.
                 Ok(None) | Err(_) => {
-                    self.wake_at(
-                        Timestamp::now()
-                            .checked_add(SignedDuration::from_millis(500))
-                            .ok(),
-                    );
+                    self.wake_at([Timestamp::now() + SignedDuration::from_millis(500)]);
                     continue;
                 }
             };
+            let retry_at = Timestamp::now() + REMOVAL_RETRY;
             match renders {
                 true => self.renders.record_failure(cluster, error),
-                false if only_uids => self.uids_retry_at = Timestamp::now() + REMOVAL_RETRY,
+                false if only_uids => self.uids_retry_at = retry_at,
                 false => drop(
                     self.failed_removals
-                        .insert(cluster.clone(), (Timestamp::now() + REMOVAL_RETRY, error)),
+                        .insert(cluster.clone(), (retry_at, error)),
                 ),
             }
             self.wake.notify_one();

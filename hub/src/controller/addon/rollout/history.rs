@@ -68,25 +68,21 @@ impl History {
     }
 
     pub fn latest(&self) -> &str {
-        self.revisions
-            .last()
-            .map_or("", |revision| &revision.digest)
+        self.revisions.last().map_or("", |it| &it.digest)
     }
 
     pub fn number(&self) -> i64 {
-        self.revisions.last().map_or(0, |revision| revision.number)
+        self.revisions.last().map_or(0, |it| it.number)
     }
 
     pub fn find(&self, digest: &str) -> Option<&Revision> {
-        self.revisions
-            .iter()
-            .find(|revision| revision.digest == digest)
+        self.revisions.iter().find(|it| it.digest == digest)
     }
 
     pub fn is_complete(&self) -> bool {
         self.revisions
             .last()
-            .is_some_and(|revision| revision.outcome == RolloutOutcome::Good)
+            .is_some_and(|it| it.outcome == RolloutOutcome::Good)
     }
 
     /// When the latest revision became the target, to the second.
@@ -119,7 +115,7 @@ impl History {
     pub fn begin(&mut self, digest: String, source: String, now: Timestamp) {
         let number = self.number().saturating_add(1);
         let mut earlier = self.revisions.iter().rev().skip(1);
-        let before = earlier.find(|revision| revision.outcome == RolloutOutcome::Good);
+        let before = earlier.find(|it| it.outcome == RolloutOutcome::Good);
         self.proven = self.good.as_ref() == Some(&digest)
             || (self.is_complete() && before.is_some_and(|good| good.digest == digest));
         match self
@@ -136,7 +132,7 @@ impl History {
             None => {}
         }
         let halt = self.take_halt(&digest);
-        self.revisions.retain(|revision| revision.digest != digest);
+        self.revisions.retain(|it| it.digest != digest);
         self.revisions.push(Revision {
             number,
             digest,

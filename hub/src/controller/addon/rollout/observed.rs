@@ -11,17 +11,17 @@ use crate::model::MissingDependency;
 const STEADY: SignedDuration = SignedDuration::from_secs(30);
 
 /// By cluster.
-pub type Observations = HashMap<String, Observed>;
+pub type Observations = HashMap<String, ObservedCluster>;
 
 #[derive(Default)]
-pub struct Observed {
+pub struct ObservedCluster {
     work: ObservedWork,
     deselected_at: Option<Timestamp>,
     missing: Option<MissingDependency>,
 }
 
-impl Observed {
-    /// Fills in the member's times and counts. `missing` is a dependency that it cannot get.
+impl ObservedCluster {
+    /// Fills in the target's times and counts. `missing` is a dependency that it cannot get.
     pub fn update(&mut self, target: &mut RolloutTarget, missing: Option<&str>, now: Timestamp) {
         self.deselected_at = target
             .stage
@@ -40,7 +40,7 @@ impl Observed {
 #[derive(Default)]
 struct ObservedWork {
     updated: Timestamp,
-    /// When it last had an excuse for not being Ready, and whether it still has.
+    /// When it last had its deadline paused, and whether it still has.
     deadline_paused: (Timestamp, bool),
     ready_at: Option<Timestamp>,
     /// When its deadline began.

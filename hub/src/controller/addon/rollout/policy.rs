@@ -101,19 +101,15 @@ impl Policy {
 
     /// Rounded down, but at least one.
     pub fn concurrency(&self, clusters: usize) -> usize {
-        let amount = self
-            .rollout
-            .as_ref()
-            .and_then(|rollout| rollout.max_concurrency.as_ref());
+        let rollout = self.rollout.as_ref();
+        let amount = rollout.and_then(|it| it.max_concurrency.as_ref());
         amount.map_or(usize::MAX, |amount| amount.of(clusters).max(1))
     }
 
     /// Rounded down.
     pub fn failures(&self, clusters: usize) -> usize {
-        let amount = self
-            .rollout
-            .as_ref()
-            .and_then(|rollout| rollout.max_failures.as_ref());
+        let rollout = self.rollout.as_ref();
+        let amount = rollout.and_then(|it| it.max_failures.as_ref());
         amount.map_or(0, |amount| amount.of(clusters))
     }
 }

@@ -38,10 +38,8 @@ impl RenderTarget {
         let generated = work.and_then(|work| Some((work, work.provenance.as_ref()?)));
         Self {
             facts: managed.map(|managed| (managed.facts.clone(), managed.facts_digest)),
-            cluster_version: managed.map_or(0, |managed| managed.meta.version),
-            cluster_uid: managed
-                .map(|managed| managed.meta.uid.clone())
-                .unwrap_or_default(),
+            cluster_version: managed.map_or(0, |it| it.meta.version),
+            cluster_uid: managed.map(|it| it.meta.uid.clone()).unwrap_or_default(),
             has_identity_conflict: work
                 .is_some_and(|work| cluster.conflict(&work.instance).is_some()),
             enrolled: managed.is_some_and(|it| {
@@ -95,11 +93,7 @@ impl GeneratedWork {
 
 fn wait_digest(addon: &Addon, cluster: &Cluster) -> u64 {
     let mut hasher = DefaultHasher::new();
-    for entry in cluster
-        .live_managed()
-        .iter()
-        .flat_map(|it| &it.status.instances)
-    {
+    for entry in cluster.instance_statuses() {
         (entry.connected, entry.stream.as_ref().map(|it| it.number)).hash(&mut hasher);
     }
     dependency::first_unready(cluster, addon.dependencies()).hash(&mut hasher);

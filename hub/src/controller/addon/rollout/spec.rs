@@ -17,7 +17,7 @@ pub struct ValidatedSpec<'a> {
 }
 
 impl<'a> ValidatedSpec<'a> {
-    /// Without one, every cluster is left as it is, and the headline says why.
+    /// Without one, every cluster is left as it is, and the summary says why.
     pub fn read(spec: Option<&'a AddonSpec>) -> Result<Self, Summary> {
         let stall = |error: Problem| Summary::Stalled(error.reason, error.message);
         let idle = |reason, what: &str| {

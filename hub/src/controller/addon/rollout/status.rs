@@ -74,12 +74,7 @@ fn set_paused(
     works: &[(&RenderTarget, &GeneratedWork)],
     now: Timestamp,
 ) {
-    let in_force: Vec<&Pause> = addon
-        .meta
-        .pause
-        .iter()
-        .filter(|pause| pause.in_force(now))
-        .collect();
+    let in_force = Vec::from_iter(addon.meta.pause_in_force(now));
     let unacknowledged = |pause: &Pause| {
         works
             .iter()

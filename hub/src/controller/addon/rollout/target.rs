@@ -58,7 +58,7 @@ pub struct CurrentWork {
     pub revision: String,
     pub phase: Phase,
     pub health: Health,
-    /// When it last changed, or last had an excuse for not being Ready.
+    /// When it last changed, or last had its deadline paused.
     pub since: Timestamp,
     /// When the hub last changed it.
     pub updated: Timestamp,
@@ -93,11 +93,8 @@ impl RolloutTarget {
         let (managed, work) = (cluster.live_managed(), cluster.works.get(addon));
         let (online, since) = connection_state(cluster, work.map(Box::as_ref));
         let generated = work.and_then(|work| Some((work, work.provenance.as_ref()?)));
-        let on_hub = (managed
-            .iter()
-            .map(|managed| &managed.meta)
-            .chain(work.map(|work| &work.meta)))
-        .filter_map(|meta| meta.pause.as_ref());
+        let metas = [managed.map(|it| &it.meta), work.map(|it| &it.meta)];
+        let on_hub = metas.into_iter().filter_map(|meta| meta?.pause.as_ref());
         let local = work
             .iter()
             .flat_map(|work| &work.status.pauses)
@@ -184,7 +181,7 @@ fn presence(addon: &str, cluster: &Cluster) -> WorkPresence {
 }
 
 fn current_work(work: &Work, provenance: &RenderAnnotations) -> CurrentWork {
-    let phase = match provenance.inputs == RenderAnnotations::EMPTIED {
+    let phase = match provenance.is_emptied() {
         _ if work.meta.deleting => Phase::Deleting,
         true => Phase::Emptied,
         false => Phase::Live,

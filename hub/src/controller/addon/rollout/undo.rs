@@ -70,7 +70,7 @@ mod tests {
 
     use super::*;
 
-    /// Each spec is a label to select, a number for `maxFailures` and a recipe.
+    /// Each spec is a label to select, a number for `maxFailures` and a template.
     fn undo_after(specs: &[(&str, u32, &str)]) -> Option<(String, bool)> {
         let settings = |env, failures| {
             let all = json!({"clusterSelector": {"matchLabels": {"env": env}}, "rollout": {"maxFailures": failures}});

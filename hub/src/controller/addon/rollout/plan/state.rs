@@ -37,13 +37,13 @@ impl TargetState {
     }
 
     /// For a cluster whose render has no result.
-    pub fn of_render_error(render_error: &Problem, online: bool) -> Self {
-        match render_error.reason {
-            _ if !render_error.is_waiting() => Self::Unrenderable(render_error.clone()),
+    pub fn of_render_error(error: &Problem, online: bool) -> Self {
+        match error.reason {
+            _ if !error.is_waiting() => Self::Unrenderable(error.clone()),
             _ if !online => Self::Offline,
             // It keeps its slot and holds its stage, as a work that waits for a dependency does.
-            Reason::DependencyNotReady => Self::Updating(render_error.message.clone()),
-            _ => Self::Blocked(render_error.clone()),
+            Reason::DependencyNotReady => Self::Updating(error.message.clone()),
+            _ => Self::Blocked(error.clone()),
         }
     }
 }
@@ -77,16 +77,16 @@ impl Planner<'_> {
                 ));
             }
             _ if target.paused => return TargetState::Paused,
-            (_, Some(render_error)) => {
+            (_, Some(error)) => {
                 let missing = target
                     .missing
                     .as_ref()
-                    .filter(|_| render_error.reason == Reason::DependencyNotReady);
+                    .filter(|_| error.reason == Reason::DependencyNotReady);
                 return match missing.filter(|it| self.has_passed(it.stalls_at())) {
                     Some(missing) => {
                         TargetState::failed(Reason::DependencyMissing, missing.message())
                     }
-                    None => TargetState::of_render_error(render_error, target.online),
+                    None => TargetState::of_render_error(error, target.online),
                 };
             }
             _ => {}

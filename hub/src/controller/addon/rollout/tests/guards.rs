@@ -1,3 +1,5 @@
+//! Tests of the guards against one mistake reaching the fleet.
+
 use pennant_api::{Problem, Reason};
 
 use super::*;

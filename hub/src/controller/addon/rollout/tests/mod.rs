@@ -1,4 +1,4 @@
-//! The planner, against a fleet that does as it wishes.
+//! The planner, against a fleet that does as it is told.
 
 mod guards;
 mod properties;
@@ -19,7 +19,7 @@ use super::{
     target::{CurrentWork, Evidence, Health, Phase, RolloutTarget, WorkPresence},
 };
 
-/// A fleet whose works change as the plan wishes. All start Ready on `g1`, and `new` is next.
+/// A fleet whose works change as the plan says. All start Ready on `g1`, and `new` is next.
 struct World {
     policy: Policy,
     history: History,

@@ -1,3 +1,5 @@
+//! Tests of limits that hold whatever the order of events.
+
 use pennant_api::Problem;
 use proptest::prelude::*;
 

@@ -1,3 +1,5 @@
+//! Tests of stages, soaks, halts and rollbacks.
+
 use pennant_api::{Problem, Reason};
 
 use super::*;
