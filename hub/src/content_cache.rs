@@ -1,9 +1,6 @@
 //! Reading stored content from the hub's namespace.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use pennant_api::{Problem, Reason};
@@ -14,6 +11,7 @@ use pennant_runtime::{
     content::{Content, ContentDigest, Owner},
 };
 use tokio::sync::Semaphore;
+use weak_table::WeakValueHashMap;
 
 use crate::work_spec::{BundleBuilder, too_large};
 
@@ -58,7 +56,7 @@ pub struct CachedContent {
 pub struct ContentCache {
     client: Client,
     namespace: String,
-    cache: Mutex<HashMap<ContentDigest, Weak<CachedContent>>>,
+    cache: Mutex<WeakValueHashMap<ContentDigest, Weak<CachedContent>>>,
     reads: Semaphore,
 }
 
@@ -96,7 +94,7 @@ impl ContentCache {
 
     async fn get(&self, address: ContentDigest) -> Result<Arc<CachedContent>, Error> {
         let _permit = self.reads.acquire().await;
-        if let Some(cached) = self.cache.lock().get(&address).and_then(Weak::upgrade) {
+        if let Some(cached) = self.cache.lock().get(&address) {
             return Ok(cached);
         }
         let content = Content::read(&self.client, &self.namespace, address).await?;
@@ -114,9 +112,7 @@ impl ContentCache {
             objects,
             owner: content.owner,
         });
-        let mut cache = self.cache.lock();
-        cache.retain(|_, cached| cached.strong_count() > 0);
-        cache.insert(address, Arc::downgrade(&cached));
+        self.cache.lock().insert(address, cached.clone());
         Ok(cached)
     }
 }

@@ -6,7 +6,7 @@ mod entry;
 mod watches;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     sync::{Arc, Weak, atomic::AtomicBool},
     time::Duration,
 };
@@ -14,6 +14,7 @@ use std::{
 use parking_lot::Mutex;
 use pennant_api::digest::Digest;
 use tokio::sync::{Notify, mpsc, watch::Sender};
+use weak_table::WeakValueHashMap;
 
 pub use self::entry::ClusterEntry;
 use crate::{
@@ -38,7 +39,7 @@ pub struct Cache {
     /// The newest resourceVersion that the watch of works has shown.
     newest_work: Sender<u64>,
     /// By digest, so that the clusters of an Addon share one.
-    specs: Mutex<HashMap<Digest, Weak<Spec>>>,
+    specs: Mutex<WeakValueHashMap<Digest, Weak<Spec>>>,
 }
 
 impl Cache {

@@ -1,6 +1,6 @@
 //! The four watches that feed the cache.
 
-use std::sync::{Arc, Weak, atomic::Ordering};
+use std::sync::{Arc, atomic::Ordering};
 
 use k8s_openapi::api::core::v1::Namespace as NamespaceObject;
 use kube::{Api, Resource, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
@@ -166,14 +166,11 @@ impl Cache {
     /// Most events are status writes. Reading a spec is slow, and is done outside the locks.
     fn spec(&self, text: &str) -> Arc<Spec> {
         let digest = Digest::of(text.as_bytes());
-        if let Some(known) = self.specs.lock().get(&digest).and_then(Weak::upgrade) {
+        if let Some(known) = self.specs.lock().get(&digest) {
             return known;
         }
-        let (spec, mut all) = (Arc::new(Spec::read(text)), self.specs.lock());
-        if all.len() == all.capacity() {
-            all.retain(|_, spec| spec.strong_count() > 0);
-        }
-        all.insert(digest, Arc::downgrade(&spec));
+        let spec = Arc::new(Spec::read(text));
+        self.specs.lock().insert(digest, spec.clone());
         spec
     }
 
