@@ -42,6 +42,15 @@ impl DesiredWork {
         Arc::new(Self::plain(wire, packed, key))
     }
 
+    /// It stands in for an order that was lost. Like any silence, it removes nothing.
+    pub fn nil() -> Arc<Self> {
+        let nil = v1::Order {
+            intent: Some(order::Intent::Nil(v1::Nil {})),
+            ..v1::Order::default()
+        };
+        Self::read(nil, None, &[])
+    }
+
     /// The same order with the patches of these drain rules, and of no others.
     pub fn drained(self: &Arc<Self>, rules: Vec<DrainRule>, key: &[u8]) -> Arc<Self> {
         if self.drained == rules {

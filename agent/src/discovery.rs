@@ -130,6 +130,10 @@ impl RestMapper {
         group == key.group && names.any(|name| name.eq_ignore_ascii_case(word))
     }
 
+    pub fn may_be_namespaced(&self, key: &ObjectRef) -> bool {
+        self.find(key, None).is_none_or(|served| served.namespaced)
+    }
+
     pub fn serves_crd(&self, name: &str) -> bool {
         self.preferred()
             .any(|served| name.split_once('.') == Some((&served.resource, &served.group)))

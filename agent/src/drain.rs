@@ -120,6 +120,21 @@ pub fn advance(
     (record, held || (has_rules && own.changed && own.waits))
 }
 
+/// The record after a run, which found the drained objects `stopped` and the new bundle `applied`.
+pub fn after_run(before: &DrainRecord, stopped: bool, applied: bool) -> DrainRecord {
+    let mut record = before.clone();
+    if record.state == DrainState::Draining && stopped {
+        record.state = DrainState::Drained;
+    }
+    if let Some(update) = &mut record.update
+        && update.phase == UpdatePhase::Applying
+        && applied
+    {
+        update.phase = UpdatePhase::Settling;
+    }
+    record
+}
+
 /// The record of a work that cannot write. It keeps no other drained, unless it is half updated.
 /// `may_go_on` says that its bundle is only paused or out of reach.
 pub fn suspend(before: &DrainRecord, may_go_on: bool, neighbours: &Neighbours) -> DrainRecord {
@@ -287,5 +302,28 @@ mod tests {
         };
         assert_eq!(step(DrainState::Drained), (DrainState::Drained, true));
         assert_eq!(step(DrainState::Running), (DrainState::Running, true));
+    }
+
+    #[test]
+    fn a_run_ends_the_draining_and_the_applying_and_no_other_step() {
+        use DrainState::{Drained, Draining, Running};
+        use UpdatePhase::{Applying, Settling};
+        let record = |(state, phase)| DrainRecord {
+            state,
+            update: Some(DrainedUpdate {
+                id: "1".into(),
+                phase,
+            }),
+            ..DrainRecord::default()
+        };
+        let waiting = UpdatePhase::Draining;
+        for (before, stopped, applied, after) in [
+            ((Draining, waiting), true, true, (Drained, waiting)),
+            ((Draining, waiting), false, true, (Draining, waiting)),
+            ((Drained, Applying), true, false, (Drained, Applying)),
+            ((Running, Applying), true, true, (Running, Settling)),
+        ] {
+            assert_eq!(after_run(&record(before), stopped, applied), record(after));
+        }
     }
 }

@@ -52,10 +52,7 @@ async fn retire_release(
         let release: Result<Option<(String, String)>, client::Error> = release;
         releases.extend(release?.map(|it| (it, mapped)));
     }
-    let all: Vec<String> = (releases
-        .keys()
-        .map(|(namespace, name)| format!("{namespace}/{name}")))
-    .collect();
+    let is_single = check_single(releases.keys());
     let Some(((namespace, name), mapped)) = releases.pop_first() else {
         return Ok(true);
     };
@@ -63,15 +60,9 @@ async fn retire_release(
     run.state().release.installed = true;
     run.save().await?;
     let mut object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
-    let outcome = match all.len() {
-        1 => object.move_records(&namespace, &name).await,
-        _ => {
-            let message = format!(
-                "the work's objects are of several Helm releases ({}); adopt each into a work of its own",
-                all.join(", ")
-            );
-            Err(Failure::permanent(Reason::SeveralReleases, message).into())
-        }
+    let outcome = match is_single {
+        Ok(()) => object.move_records(&namespace, &name).await,
+        Err(failure) => Err(failure.into()),
     };
     let state = outcome.err().map(|error| object.handle_error(error));
     object.end();
@@ -79,4 +70,31 @@ async fn retire_release(
     let is_done = result.is_none();
     run.report(result);
     Ok(is_done)
+}
+
+/// A work adopts one release at most. Each is given by its namespace and name.
+fn check_single<'a>(releases: impl Iterator<Item = &'a (String, String)>) -> Result<(), Failure> {
+    let all = Vec::from_iter(releases.map(|(namespace, name)| format!("{namespace}/{name}")));
+    if all.len() <= 1 {
+        return Ok(());
+    }
+    let message = format!(
+        "the work's objects are of several Helm releases ({}); adopt each into a work of its own",
+        all.join(", ")
+    );
+    Err(Failure::permanent(Reason::SeveralReleases, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn objects_of_several_releases_are_refused() {
+        let releases = ["a", "b"].map(|name| ("ns".to_owned(), name.to_owned()));
+        assert_eq!(check_single(releases[..0].iter()), Ok(()));
+        assert_eq!(check_single(releases[..1].iter()), Ok(()));
+        let failure = check_single(releases.iter()).unwrap_err();
+        assert!(!failure.transient && failure.message.contains("(ns/a, ns/b)"));
+    }
 }

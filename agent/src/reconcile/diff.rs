@@ -42,11 +42,7 @@ pub async fn diff(ctx: &Context, work: &str, view: &WorkView) -> Result<Diff, cl
     );
     let (latest, enforced) = (run.desired.bundle(), run.enforced_bundle());
     let mapper = mapping::rest_mapper(run, latest.or(enforced)).await?;
-    let [next, applied] = [latest, enforced].map(|bundle| {
-        bundle
-            .map(|b| mapping::map_bundle(b, &mapper))
-            .unwrap_or_default()
-    });
+    let [next, applied] = mapping::map_both(run, &mapper);
     let mut diff = Diff::default();
     // Nil and a stall leave everything as it is.
     let leaves = matches!(

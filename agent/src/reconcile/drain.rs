@@ -23,7 +23,7 @@ use super::{
     mapping::MappedObject,
     object::ObjectReconciler,
     run,
-    run::ReconcileRun,
+    run::{ReconcileRun, Requeue},
     stages,
     status::{ObjectState, WorkResult},
 };
@@ -32,7 +32,7 @@ use crate::{
     bundle::Bundle,
     desired::{DesiredWork, Intent},
     drain,
-    drain::{DrainInput, Neighbours},
+    drain::{Dependent, DrainInput, Neighbours},
     labels,
     live_object::{LiveObject, Summary},
     registry::{Purpose, Waiting},
@@ -51,7 +51,7 @@ pub struct DrainPlan {
     held: bool,
     /// Its dependencies were Ready when its update began. To wait for them again could be to wait for
     /// one that needs it drained, which its half-applied bundle cannot be.
-    cleared: bool,
+    skips_dependencies: bool,
     /// The dependency that it waits for.
     awaited: Option<String>,
     neighbours: Neighbours,
@@ -113,24 +113,18 @@ impl WorkReconciler {
             Some(Waiting::For(work)) => Some(work),
             Some(Waiting::Cycle(_)) | None => None,
         };
-        let has_applied = state
-            .inventory
-            .iter()
-            .any(|(_, entry)| entry.digest.is_some());
+        let has_applied = state.inventory.iter().any(|(_, it)| it.digest.is_some());
+        let (clock, before) = (&mut self.drain_clock, &state.dependencies.drain);
         let own = DrainInput {
             drains_first: desired.options.drain_policy == DrainPolicy::PauseAndDrain,
             timeout_seconds: bundle::drain::longest(&rules),
             changed: state.release.digest != bundle.digest && has_applied,
             waits: awaited.is_some(),
             settled: condition::holds(&self.applied_work.status.conditions, READY).is_some()
-                || self
-                    .drain_clock
-                    .since(&state.dependencies.drain, &neighbours)
-                    .elapsed()
-                    >= SETTLING,
+                || clock.since(before, &neighbours).elapsed() >= SETTLING,
         };
         let new_id = || format!("{:016x}", rand::random::<u64>());
-        let (record, held) = drain::advance(&state.dependencies.drain, own, &neighbours, new_id);
+        let (record, held) = drain::advance(before, own, &neighbours, new_id);
 
         let rules = match record.state {
             DrainState::Running => Vec::new(),
@@ -151,7 +145,7 @@ impl WorkReconciler {
         Ok(DrainPlan {
             enforced,
             held,
-            cleared: has_applied && own.timeout_seconds.is_some(),
+            skips_dependencies: has_applied && own.timeout_seconds.is_some(),
             awaited,
             neighbours,
             since,
@@ -175,7 +169,7 @@ impl DrainPlan {
         }
         let outcome = match self.held {
             true => stages::enforce_previous(run, bundle).await?,
-            false => stages::enforce(run, bundle, self.cleared).await?,
+            false => stages::enforce(run, bundle, self.skips_dependencies).await?,
         };
         tolerate_failures(run, &before);
         let running = match before.state {
@@ -190,126 +184,85 @@ impl DrainPlan {
         let applied = !self.held
             && outcome == WorkResult::Enforced
             && locked.state.release.stage >= Stage::PostHooks;
-        let mut record = before.clone();
-        if record.state == DrainState::Draining && running.is_empty() {
-            record.state = DrainState::Drained;
-        }
-        if let Some(update) = record
-            .update
-            .as_mut()
-            .filter(|it| it.phase == UpdatePhase::Applying && applied)
-        {
-            update.phase = UpdatePhase::Settling;
-        }
+        let record = drain::after_run(&before, running.is_empty(), applied);
         if record != before && !locked.halted {
             locked.state.dependencies.drain = record;
             locked.requeue.no_later_than(Instant::now());
         }
-        drop(locked);
-        Ok(match self.blocked_by(run, &before, &running) {
+        let blocked_by = self.blocked_by(&before, &running, Instant::now(), &mut locked.requeue);
+        Ok(match blocked_by {
             Some(_) if self.held && refused => WorkResult::Unfinished,
             Some(blocked_by) if self.held || written => blocked_by,
             _ => outcome,
         })
     }
 
-    /// What the drain keeps the work from, if anything.
+    /// What the drain keeps the work from, if anything. It has no effect but on `requeue`.
     fn blocked_by(
         &self,
-        run: &ReconcileRun<'_>,
         record: &DrainRecord,
         running: &[(String, Duration)],
+        now: Instant,
+        requeue: &mut Requeue,
     ) -> Option<WorkResult> {
-        let phase = drain::phase(record);
+        let (phase, neighbours) = (drain::phase(record), &self.neighbours);
+        if phase == Some(UpdatePhase::Settling) {
+            requeue.no_later_than(self.since + SETTLING);
+        }
         let is_updating = phase == Some(UpdatePhase::Draining);
-        let causes = self.neighbours.causes(record);
-        let undrained: Vec<_> = self.neighbours.undrained(&causes).collect();
-        let requests: Vec<String> = self
-            .neighbours
-            .requests
-            .iter()
-            .map(|it| it.work.clone())
-            .collect();
+        let is_stopped = record.state != DrainState::Running;
+        let causes = neighbours.causes(record);
+        let undrained = Vec::from_iter(neighbours.undrained(&causes).map(|it| it.work.clone()));
+        let requests = Vec::from_iter(neighbours.requests.iter().map(|it| it.work.clone()));
         let purpose = match is_updating || requests.is_empty() {
             true => "before the update".to_owned(),
             false => format!("for the update of {}", text::first_of(&requests)),
         };
-        let waiting = |what: String, limit: Option<Duration>| {
-            let Some(limit) = limit.filter(|_| is_updating) else {
-                return WorkResult::Waiting(
-                    Reason::Draining,
-                    format!("draining {purpose}: {what}"),
-                );
-            };
+        let draining = |message: String| WorkResult::waiting(Reason::Draining, message);
+        let drained = |message: String| WorkResult::waiting(Reason::Drained, message);
+        let mut waiting = |what: String, limit: Duration| {
+            if !is_updating {
+                return draining(format!("draining {purpose}: {what}"));
+            }
             let shown = SignedDuration::try_from(limit).unwrap_or_default();
-            if self.since.elapsed() < limit {
-                run.wake_at(self.since + limit);
-                return WorkResult::Waiting(
-                    Reason::Draining,
-                    format!("draining {purpose}, for up to {shown:#}: {what}"),
-                );
+            if now.duration_since(self.since) < limit {
+                requeue.no_later_than(self.since + limit);
+                return draining(format!("draining {purpose}, for up to {shown:#}: {what}"));
             }
             let message = format!(
                 "not drained within {shown:#}: {what}. The update goes on once that is done; to end \
                  the drain, take the change back or set drainPolicy to Direct"
             );
-            WorkResult::Stalled(Problem::new(Reason::DrainTimeout, message))
+            WorkResult::stalled(Reason::DrainTimeout, message)
         };
-        if phase == Some(UpdatePhase::Settling) {
-            run.wake_at(self.since + SETTLING);
-        }
-        Some(if !running.is_empty() {
+        let blocker = (neighbours.blocker()).filter(|_| self.held && self.awaited.is_none());
+        let limit = running.iter().map(|(_, limit)| *limit).min();
+        Some(if let Some(limit) = limit {
             let all: Vec<String> = running.iter().map(|(what, _)| what.clone()).collect();
-            waiting(
-                text::first_of(&all),
-                running.iter().map(|(_, limit)| *limit).min(),
-            )
-        } else if let Some(paused) = self
-            .neighbours
-            .blocker()
-            .filter(|_| self.held && self.awaited.is_none())
-        {
-            WorkResult::Waiting(
-                Reason::Draining,
-                format!(
-                    "the update waits, since the work {} is paused and cannot be drained",
-                    paused.work
-                ),
-            )
+            waiting(text::first_of(&all), limit)
+        } else if let Some(Dependent { work, .. }) = blocker {
+            draining(format!(
+                "the update waits, since the work {work} is paused and cannot be drained"
+            ))
         } else if is_updating && !undrained.is_empty() {
-            let all: Vec<String> = undrained.iter().map(|it| it.work.clone()).collect();
             // They may have to drain one after another.
-            let seconds = self
-                .neighbours
-                .dependents
-                .iter()
-                .map(|it| it.timeout_seconds.clamp(0, 1 << 30));
+            let seconds =
+                (neighbours.dependents.iter()).map(|it| it.timeout_seconds.clamp(0, 1 << 30));
             let limit = Duration::from_secs(seconds.sum::<i64>().unsigned_abs());
-            waiting(
-                format!("waiting for the work {}", text::first_of(&all)),
-                Some(limit),
-            )
-        } else if record.state != DrainState::Running && !requests.is_empty() {
-            WorkResult::Waiting(
-                Reason::Drained,
-                format!(
-                    "drained until {} is updated and Ready",
-                    text::first_of(&requests)
-                ),
-            )
+            let works = text::first_of(&undrained);
+            waiting(format!("waiting for the work {works}"), limit)
+        } else if is_stopped && !requests.is_empty() {
+            let works = text::first_of(&requests);
+            drained(format!("drained until {works} is updated and Ready"))
         } else if let Some(work) = self.awaited.as_ref().filter(|_| self.held) {
-            match record.state {
-                DrainState::Running => stages::awaiting(work),
-                _ => WorkResult::Waiting(
-                    Reason::Drained,
-                    format!("drained, and its update waits for the work {work} to be Ready"),
-                ),
+            match is_stopped {
+                false => stages::awaiting(work),
+                true => drained(format!(
+                    "drained, and its update waits for the work {work} to be Ready"
+                )),
             }
-        } else if self.held
-            || record.state != DrainState::Running
-            || phase == Some(UpdatePhase::Applying)
-        {
-            WorkResult::Waiting(Reason::Drained, "drained, and being updated".to_owned())
+        } else if self.held || is_stopped || phase == Some(UpdatePhase::Applying) {
+            drained("drained, and being updated".to_owned())
         } else {
             return None;
         })
@@ -335,12 +288,8 @@ fn tolerate_failures(run: &ReconcileRun<'_>, record: &DrainRecord) {
     };
     run.wake_at(end);
     // A Job or a hook that has failed does not recover.
-    for result in run
-        .lock()
-        .results
-        .iter_mut()
-        .filter(|it| !it.key.is_job() && it.applied)
-    {
+    let results = &mut run.lock().results;
+    for result in (results.iter_mut()).filter(|it| !it.key.is_job() && it.applied) {
         if let ObjectState::Unhealthy(message) = &result.state {
             result.state = ObjectState::Progressing(format!("{message}, {excuse}"));
         }
@@ -428,4 +377,104 @@ async fn patch_alone(
     object.end();
     run.wake_at(Instant::now() + PATCH_RETRY);
     Some(why)
+}
+
+#[cfg(test)]
+mod tests {
+    use pennant_api::applied::DrainedUpdate;
+
+    use super::*;
+    use crate::drain::DrainRequest;
+
+    #[test]
+    fn the_status_names_the_first_thing_that_a_drain_waits_for() {
+        for (facts, wanted, wakes) in [
+            (
+                "updating running held paused",
+                "before the update, for up to 1m: pod",
+                true,
+            ),
+            ("updating running late", "DrainTimeout", false),
+            ("running asked late", "for the update of base: pod", false),
+            (
+                "updating held dependent paused",
+                "the work app is paused",
+                false,
+            ),
+            (
+                "updating held dependent paused awaits",
+                "waiting for the work app",
+                true,
+            ),
+            ("updating dependent late", "DrainTimeout", false),
+            (
+                "stopped asked held awaits",
+                "drained until base is updated",
+                false,
+            ),
+            (
+                "stopped held awaits",
+                "its update waits for the work db",
+                false,
+            ),
+            ("held awaits", "DependencyNotReady", false),
+            ("held", "drained, and being updated", false),
+            ("applying", "drained, and being updated", false),
+            ("settling", "None", true),
+            ("awaits", "None", false),
+        ] {
+            let is = |fact| facts.split(' ').any(|it| it == fact);
+            let dependent = Dependent {
+                work: "app".into(),
+                timeout_seconds: 60,
+                paused: is("paused"),
+                drained_for: Vec::new(),
+            };
+            let request = DrainRequest {
+                work: "base".into(),
+                id: "1".into(),
+            };
+            let plan = DrainPlan {
+                enforced: DesiredWork::nil(),
+                held: is("held"),
+                skips_dependencies: false,
+                awaited: is("awaits").then(|| "db".into()),
+                neighbours: Neighbours {
+                    requests: Vec::from_iter(is("asked").then_some(request)),
+                    dependents: Vec::from_iter(is("dependent").then_some(dependent)),
+                },
+                since: Instant::now(),
+            };
+            let phases = [
+                ("updating", UpdatePhase::Draining),
+                ("applying", UpdatePhase::Applying),
+                ("settling", UpdatePhase::Settling),
+            ];
+            let phase = phases.into_iter().find(|(fact, _)| is(fact));
+            let record = DrainRecord {
+                update: phase.map(|(_, phase)| DrainedUpdate {
+                    id: "2".into(),
+                    phase,
+                }),
+                state: if is("stopped") {
+                    DrainState::Drained
+                } else {
+                    DrainState::Running
+                },
+                ..DrainRecord::default()
+            };
+            let limit = Duration::from_secs(60);
+            let running = Vec::from_iter(is("running").then(|| ("pod".to_owned(), limit)));
+            let (now, mut requeue) = (
+                plan.since + limit * u32::from(is("late")),
+                Requeue::default(),
+            );
+            let found = format!(
+                "{:?}",
+                plan.blocked_by(&record, &running, now, &mut requeue)
+            );
+            assert!(found.contains(wanted), "{facts}: {found}");
+            assert_eq!(requeue.at.is_some(), wakes, "{facts}");
+        }
+    }
 }

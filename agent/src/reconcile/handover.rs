@@ -3,16 +3,11 @@
 //! A label on the AppliedWork says which instance runs the work. Only that instance changes it, or
 //! another while it holds that one's Lease. So the old one has stopped before the new one starts.
 
-use std::time::Duration;
-
 use pennant_api::{Reason, applied::UpdatePhase, instance::Instance};
 use pennant_runtime::{client, lease::Lease};
 
-use super::{WorkReconciler, run::Requeue, status, status::WorkResult};
-use crate::{
-    cluster::bundle_store,
-    desired::{DesiredWork, Intent},
-};
+use super::{WorkReconciler, plan::Lifecycle, run::Requeue, status, status::WorkResult};
+use crate::{cluster::bundle_store, desired::DesiredWork};
 
 impl WorkReconciler {
     pub(super) fn is_foreign(&self) -> bool {
@@ -20,42 +15,33 @@ impl WorkReconciler {
             .is_some_and(|holder| *holder != self.ctx.writer.instance)
     }
 
-    /// `None` if the work is this instance's to run.
+    /// Moves the work on in its lifecycle. Returns `None` if it is this instance's to run.
     pub(super) async fn hand_over(
         &mut self,
         desired: &DesiredWork,
     ) -> Result<Option<Requeue>, client::Error> {
-        let ctx = self.ctx.clone();
-        if !self.applied_work.exists() && ctx.registry.read(|works| works.is_foreign(&self.name)) {
+        let registry = &self.ctx.registry;
+        if !self.applied_work.exists() && registry.read(|works| works.is_foreign(&self.name)) {
             self.applied_work.reload().await?;
         }
-        let other = self
-            .applied_work
-            .holder
-            .clone()
-            .filter(|_| self.is_foreign());
-        let is_wanted =
-            self.revision > 0 && !matches!(desired.intent, Intent::Release | Intent::Orphan);
-        match other {
-            None if !matches!(desired.intent, Intent::Release) => return Ok(None),
-            Some(holder) if is_wanted => {
+        let (holder, own) = (self.applied_work.holder.as_ref(), &self.ctx.writer.instance);
+        match Lifecycle::of(holder, own, &desired.intent, self.revision > 0) {
+            Lifecycle::Running => return Ok(None),
+            Lifecycle::TakingOver(holder) => {
                 self.take_from(&holder, desired).await?;
-                return Ok(Some(Requeue::after(Duration::ZERO)));
+                return Ok(Some(Requeue::now()));
             }
-            None if self.applied_work.exists() => self.release_work().await?,
-            _ => {}
+            Lifecycle::Releasing => self.release_work().await?,
+            Lifecycle::Retiring => {}
         }
-        Ok(Some(Requeue {
-            retired: ctx.registry.retire(&self.name, self.revision),
-            ..Requeue::after(Duration::ZERO)
-        }))
+        Ok(Some(self.retire()))
     }
 
     async fn release_work(&mut self) -> Result<(), client::Error> {
         // Nobody may take it, and its dependents must not wait for that.
         let update = &mut self.state.dependencies.drain.update;
         update.take_if(|update| update.phase != UpdatePhase::Applying);
-        self.store_memory(self.applied_work.work_generation).await?;
+        self.store_spec(self.applied_work.work_generation).await?;
         self.applied_work.hand_to(&Instance::released()).await?;
         tracing::info!("let the work go");
         Ok(())
@@ -74,7 +60,7 @@ impl WorkReconciler {
             "waiting for the instance {holder} to let go, or for its Lease to run out; if it runs and cannot reach the hub, stop it"
         );
         let status = status::status(
-            &WorkResult::Waiting(Reason::HandingOver, message),
+            &WorkResult::waiting(Reason::HandingOver, message),
             Vec::new(),
             &[],
             Vec::new(),

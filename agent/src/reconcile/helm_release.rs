@@ -1,6 +1,9 @@
 //! Makes the hooks that run those of the install or the upgrade that a chart was rendered as.
 
-use pennant_api::applied::Prune;
+use pennant_api::{
+    applied::{Prune, Release},
+    options::HelmRelease,
+};
 use pennant_runtime::{
     client,
     client::{Meta, Request},
@@ -18,13 +21,7 @@ pub async fn sync_installed(
     let Some(helm) = &run.desired.options.release else {
         return Ok(true);
     };
-    let recorded = run.state().release.clone();
-    // An older agent recorded no name, and nor does a work that is not of a chart.
-    let is_same = match recorded.name.is_empty() {
-        true => helm.is_upgrade() || recorded.digest == digest,
-        false => recorded.name == helm.id(),
-    };
-    let mut installed = recorded.installed && is_same;
+    let mut installed = is_recorded_as_installed(helm, &run.state().release, digest);
     if helm.is_upgrade() && !installed {
         // Helm, or an Addon of another name, may have installed it.
         installed = any_exists(run, objects).await?;
@@ -59,4 +56,48 @@ async fn any_exists(
         }
     }
     Ok(false)
+}
+
+fn is_recorded_as_installed(helm: &HelmRelease, recorded: &Release, digest: &str) -> bool {
+    // An older agent recorded no name, and nor does a work that is not of a chart.
+    let is_same = match recorded.name.is_empty() {
+        true => helm.is_upgrade() || recorded.digest == digest,
+        false => recorded.name == helm.id(),
+    };
+    recorded.installed && is_same
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_counts_as_installed_only_if_it_is_the_recorded_one() {
+        let helm = |revision| HelmRelease {
+            name: "app".into(),
+            namespace: "ns".into(),
+            revision,
+        };
+        let id = helm(1).id();
+        for (name, installed, revision, digest, wanted) in [
+            (&*id, true, 1, "v2", true),
+            (&*id, false, 2, "v1", false),
+            ("other", true, 2, "v1", false),
+            ("", true, 2, "v2", true),
+            ("", true, 1, "v1", true),
+            ("", true, 1, "v2", false),
+        ] {
+            let recorded = Release {
+                name: name.into(),
+                digest: "v1".into(),
+                installed,
+                ..Release::default()
+            };
+            assert_eq!(
+                is_recorded_as_installed(&helm(revision), &recorded, digest),
+                wanted,
+                "{name} {revision} {digest}"
+            );
+        }
+    }
 }

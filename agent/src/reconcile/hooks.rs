@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use pennant_api::applied::Outcome;
+use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::client;
 
 use super::{
@@ -27,21 +28,7 @@ pub async fn run_all(
         .collect();
     due.sort_by_key(|(mapped, hook)| hook.rank(&mapped.key));
     let release = format!("{}-{}", event.name(), run.state().release.number);
-    // Hooks that share an object take turns with it, each as a run of its own.
-    let mut limits = HashMap::new();
-    let run_ids: Vec<String> = (due.iter())
-        .map(|(mapped, _)| {
-            match *limits
-                .entry(&mapped.key)
-                .and_modify(|n| *n += 1)
-                .or_insert(0)
-            {
-                0 => release.clone(),
-                slot => format!("{release}.{slot}"),
-            }
-        })
-        .collect();
-
+    let run_ids = run_ids(&release, due.iter().map(|(mapped, _)| &mapped.key));
     for cleaning in [false, true] {
         for (n, ((mapped, hook), run_id)) in due.iter().zip(&run_ids).enumerate() {
             let mut object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
@@ -88,5 +75,37 @@ pub async fn watch_running(run: &ReconcileRun<'_>, mapper: &RestMapper) {
             .outcome
             .take_if(|outcome| *outcome == Outcome::Failed);
         object.end();
+    }
+}
+
+/// Hooks that share an object use it one after another, each as a run of its own.
+fn run_ids<'a>(release: &str, keys: impl Iterator<Item = &'a ObjectRef>) -> Vec<String> {
+    let mut earlier = HashMap::new();
+    let id = |key| match *earlier.entry(key).and_modify(|n| *n += 1).or_insert(0) {
+        0 => release.to_owned(),
+        n => format!("{release}.{n}"),
+    };
+    keys.map(id).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_fixtures::key;
+
+    #[test]
+    fn hooks_that_share_an_object_have_different_run_ids() {
+        let keys = ["a", "b", "a", "a"].map(|name| key("batch", "Job", "ns", name));
+        let ids = run_ids("pre-install-1", keys.iter());
+        assert_eq!(
+            ids,
+            [
+                "pre-install-1",
+                "pre-install-1",
+                "pre-install-1.1",
+                "pre-install-1.2"
+            ]
+        );
+        assert!(ids.iter().all(|id| is_run_id(id)) && !is_run_id("0123abcd"));
     }
 }

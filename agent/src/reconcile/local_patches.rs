@@ -179,4 +179,30 @@ mod tests {
         // A newer order, which no pass has taken up yet.
         assert_eq!(kept.pending_json(&with(json!({"patches": patches}))), "");
     }
+
+    #[test]
+    fn the_list_goes_only_once_the_hub_has_every_patch_and_none_is_lost() {
+        let patch = json!({"target": {"kind": "ConfigMap", "name": "a"}, "patch": {"data": {"a": "b"}}, "at": "2000-01-01T00:00:00Z"});
+        for (listed, lost, on_hub, wanted) in [
+            (true, false, true, true),
+            (true, false, false, false),
+            (true, true, true, false),
+            (false, false, true, false),
+        ] {
+            let secrets = |has: bool| Vec::from_iter(has.then(|| "secret".to_owned()));
+            let local = LocalPatches {
+                listed: secrets(listed),
+                lost: secrets(lost),
+                patches: vec![serde_json::from_value(patch.clone()).unwrap()],
+                ..LocalPatches::default()
+            };
+            let options = json!({"patches": Vec::from_iter(on_hub.then_some(&patch))});
+            assert_eq!(
+                local.is_on_hub(&order("w", &[config_map("a")], options)),
+                wanted,
+                "{listed} {lost} {on_hub}"
+            );
+            assert_eq!(local.lost_problem("w").is_some(), lost);
+        }
+    }
 }

@@ -148,7 +148,7 @@ pub fn tolerate_new_kinds(run: &ReconcileRun<'_>, mapped_bundle: &mut MappedBund
         if let ObjectState::Refused(Reason::UnknownKind, message) = &problem.state
             && (follows_dependency || run.ctx.discovery.schema_may_lag(&problem.key.group))
         {
-            problem.state = ObjectState::Waiting(Reason::Retrying, message.clone());
+            problem.state = ObjectState::waiting(Reason::Retrying, message.clone());
         }
     }
 }
@@ -216,7 +216,7 @@ pub fn map_bundle<'a>(bundle: &'a Bundle, mapper: &'a RestMapper) -> MappedBundl
 fn unserved(mapper: &RestMapper, item: &Item) -> ObjectState {
     let (group, version) = (&item.key.group, &item.version);
     if mapper.down.contains(group) {
-        return ObjectState::Waiting(
+        return ObjectState::waiting(
             Reason::ApiUnavailable,
             format!("the API {group} is not answering"),
         );
@@ -229,4 +229,10 @@ fn unserved(mapper: &RestMapper, item: &Item) -> ObjectState {
         None => "this cluster does not serve this kind; is its CRD installed?".to_owned(),
     };
     ObjectState::refused(Reason::UnknownKind, message)
+}
+
+/// Maps the latest bundle and the enforced one. One that the work lacks is empty.
+pub fn map_both<'a>(run: &'a ReconcileRun<'_>, mapper: &'a RestMapper) -> [MappedBundle<'a>; 2] {
+    let bundles = [run.desired.bundle(), run.enforced_bundle()];
+    bundles.map(|it| it.map(|it| map_bundle(it, mapper)).unwrap_or_default())
 }

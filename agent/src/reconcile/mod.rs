@@ -1,16 +1,17 @@
-//! One task per work. It sleeps until something changes, makes a pass, and stores and reports the result.
+//! Reconciles works. Each has one task, which sleeps until something changes, does one run over the
+//! work's objects, and then stores and reports the status.
 //!
-//! | Module | Job |
+//! | Modules, from the top | Job |
 //! |---|---|
-//! | `run` | what a pass knows and remembers |
-//! | `place` | matches manifests to served kinds |
-//! | `flow` | the order of a pass: enforcing, removing or only looking |
-//! | `object`, `decide`, `sync`, `update`, `write` | one object: its state, what to do, doing it, and the requests |
-//! | `recreate`, `scarce`, `nulls`, `mutations` | what the server refuses or changes in a write |
-//! | `helm_release`, `hooks`, `prune`, `spare`, `retention` | Helm hooks, pruning, and what is released instead |
-//! | `observe`, `failure`, `report`, `publish`, `secrecy` | health, errors and status, and what they must not say |
-//! | `compare`, `unlisted`, `resume`, `local_patches`, `ahead` | hand edits: showing them, and keeping them until the hub has them |
-//! | `handover`, `draining`, `adopt` | between instances, before an update, and from another tool |
+//! | this one | the loop: wait, reconcile, requeue |
+//! | `execute` | carries out a goal, and reports the result |
+//! | `handover`, `resume`, `drain`, `status_writer` | moving between instances, ending a pause, pause-and-drain, status |
+//! | `plan` | decides the lifecycle state and the next action |
+//! | `stages` | the order of a run that enforces, removes or observes |
+//! | `hooks`, `prune`, `adopt`, `helm_release`, `retention`, `diff` | one stage, over many objects |
+//! | `object` | one object: what to do, doing it, and the deletion guard |
+//! | `run`, `mapping`, `local_patches` | a run's state, the served kinds, and edits kept on this cluster |
+//! | `context`, `cache`, `error`, `status` | plain data, and the status that it adds up to |
 
 mod adopt;
 mod cache;
@@ -18,12 +19,14 @@ pub mod context;
 pub mod diff;
 mod drain;
 mod error;
+mod execute;
 mod handover;
 mod helm_release;
 mod hooks;
 mod local_patches;
 mod mapping;
 mod object;
+mod plan;
 mod prune;
 mod resume;
 mod retention;
@@ -36,16 +39,8 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use pennant_api::{
-    Problem, Reason,
-    applied::{Dependencies, DrainState},
-    condition, names, pause,
-    pause::Pause,
-    status::{ResourceState, WorkStatus},
-};
-use pennant_proto::v1;
+use pennant_api::{pause, status::ResourceState};
 use pennant_runtime::{backoff::Backoff, client, panic};
-use serde_json::json;
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
@@ -55,16 +50,14 @@ use tracing::Instrument;
 use self::{
     context::Context,
     local_patches::LocalPatches,
+    plan::{WorkAction, WorkSnapshot},
     run::{ReconcileRun, Requeue, WorkState},
-    status::WorkResult,
+    status_writer::StatusSync,
 };
 use crate::{
-    cluster::{
-        applied_work::AppliedWorkStore,
-        bundle_store::{BundleStore, StoredWork},
-    },
+    cluster::{applied_work::AppliedWorkStore, bundle_store::BundleStore},
     concurrency::Slot,
-    desired::{DesiredWork, Intent},
+    desired::DesiredWork,
     registry::Snapshot,
 };
 
@@ -82,13 +75,10 @@ pub struct WorkReconciler {
     revision: u64,
     /// The revision that the AppliedWork's status is known to answer.
     answered: Option<u64>,
-    /// What the last pass told the hub and left to be stored.
-    unstored_status: Option<WorkStatus>,
-    /// Since when the AppliedWork has been behind what the hub was told.
-    behind_since: Option<Instant>,
-    /// The last write of the AppliedWork failed, so what it holds is not known.
-    needs_reload: bool,
-    /// Steps in a row that could not use the work's records.
+    status_sync: StatusSync,
+    /// When a status was first deferred. It outlasts later runs, so that they cannot defer it for ever.
+    deferred_since: Option<Instant>,
+    /// How many reconciles in a row could not use the work's own records.
     failures: u32,
     /// The last reason and message that were logged.
     logged: String,
@@ -118,9 +108,8 @@ impl WorkReconciler {
             drain_clock: drain::DrainClock::default(),
             revision: 0,
             answered: None,
-            unstored_status: None,
-            behind_since: None,
-            needs_reload: false,
+            status_sync: StatusSync::Stored,
+            deferred_since: None,
             failures: 0,
             logged: String::new(),
         }
@@ -138,7 +127,7 @@ impl WorkReconciler {
         let mut retry = Backoff::quick();
         loop {
             let slot = self.wait_for_slot(&waker).await;
-            // The pass sees all that has happened so far, so none of it calls for another.
+            // This reconcile sees all that has happened so far, so none of that calls for another.
             waker.notified().now_or_never();
             changes.mark_unchanged();
             let Some(snapshot) = ctx.registry.snapshot(&self.name, Timestamp::now()) else {
@@ -154,31 +143,29 @@ impl WorkReconciler {
                 }
                 continue;
             }
-            self.unstored_status = None;
-            let outcome = match self.needs_reload {
-                true => match self.reload().await {
+            let outcome = match self.status_sync.begin_reconcile() {
+                StatusSync::Unknown => match self.reload().await {
                     Ok(()) => continue,
                     Err(error) => Err(error),
                 },
-                // Boxed, so that a work at rest does not carry the room for a pass.
-                false => match panic::recover(Box::pin(self.reconcile(&snapshot))).await {
-                    Ok(outcome) => outcome,
-                    Err(panic) => Ok(self.report_panic(&snapshot, &panic)),
-                },
+                // The future is boxed, so that an idle work does not carry the room for a run.
+                _ => panic::recover(Box::pin(self.reconcile(&snapshot)))
+                    .await
+                    .unwrap_or_else(|panic| Ok(self.report_panic(&snapshot, &panic))),
             };
             drop(slot);
             let outcome = match outcome {
-                // It can be worked out from the objects again, so it gives way to other works, and
-                // to this one's next pass.
-                Ok(requeue) if self.unstored_status.is_some() => {
-                    let since = *self.behind_since.get_or_insert_with(Instant::now);
+                // A deferred status can be worked out from the objects again, so it gives way to other
+                // works, and to this one's next run.
+                Ok(requeue) if self.status_sync.is_deferred() => {
+                    let since = *self.deferred_since.get_or_insert_with(Instant::now);
                     tokio::select! {
                         biased;
                         _slot = ctx.limits.for_deferred_status(since) => {
-                            self.behind_since = None;
+                            self.deferred_since = None;
                             Box::pin(self.store_deferred_status()).await.map(|()| requeue)
                         }
-                        () = wait_until_due(&requeue, &waker, &mut changes) => Ok(Requeue::after(Duration::ZERO)),
+                        () = wait_until_due(&requeue, &waker, &mut changes) => Ok(Requeue::now()),
                     }
                 }
                 outcome => outcome,
@@ -191,23 +178,22 @@ impl WorkReconciler {
                     requeue
                 }
                 Err(error) => {
-                    (self.needs_reload, self.failures) = (true, self.failures + 1);
+                    self.status_sync = StatusSync::Unknown;
+                    self.failures += 1;
                     if self.failures >= UNREPORTED_FAILURES {
                         self.report_failure(&snapshot, &error);
                     }
-                    let soon = error.is_conflict() && self.failures < UNREPORTED_FAILURES;
-                    Requeue::after(if soon {
-                        Duration::ZERO
-                    } else {
-                        retry.next_delay()
-                    })
+                    match error.is_conflict() && self.failures < UNREPORTED_FAILURES {
+                        true => Requeue::now(),
+                        false => Requeue::after(retry.next_delay()),
+                    }
                 }
             };
             wait_until_due(&requeue, &waker, &mut changes).await;
         }
     }
 
-    /// Waits for a turn, for as long as the next pass would be the first for a bundle.
+    /// Waits for a slot, for as long as the next run would be the first for a bundle.
     async fn wait_for_slot(&self, waker: &Notify) -> Option<Slot> {
         let mut slot = pin!(self.ctx.limits.for_bundle());
         loop {
@@ -217,8 +203,8 @@ impl WorkReconciler {
             let is_new = snapshot.revision != self.revision
                 && desired.bundle()?.digest != self.state.release.digest;
             // A handover only waits, and a result that is not stored yet must not grow old in line.
-            let may_wait = self.unstored_status.is_none()
-                && pauses(desired, &snapshot, now).is_empty()
+            let may_wait = !self.status_sync.is_deferred()
+                && plan::pauses(desired, &snapshot.meta, now).is_empty()
                 && !self.ctx.registry.read(|works| works.is_foreign(&self.name));
             if !(is_new && may_wait) {
                 return None;
@@ -231,235 +217,67 @@ impl WorkReconciler {
         }
     }
 
+    /// Gathers a snapshot, asks `plan` for the next action, and takes it.
     async fn reconcile(&mut self, snapshot: &Snapshot) -> Result<Requeue, client::Error> {
-        let (ctx, now) = (self.ctx.clone(), Timestamp::now());
-        self.applied_work.catch_up(&snapshot.meta);
+        let (meta, now) = (&snapshot.meta, Timestamp::now());
+        self.applied_work.catch_up(meta);
         if std::mem::replace(&mut self.revision, snapshot.revision) != snapshot.revision {
             self.state.reset_backoff();
         }
-        let desired = snapshot.desired.clone().unwrap_or_else(nil_work);
+        let desired = snapshot.desired.clone().unwrap_or_else(DesiredWork::nil);
         if let Some(requeue) = self.hand_over(&desired).await? {
             return Ok(requeue);
         }
-        let desired = self.overlaid(&desired, snapshot).await?;
-        if matches!(desired.intent, Intent::Orphan) && !self.applied_work.exists() {
-            return self.forget().await;
-        }
-        if snapshot.meta.pause_ends.is_some_and(|end| end <= now) {
-            self.applied_work.annotate(pause::lifted().into()).await?;
-            return Ok(Requeue::after(Duration::ZERO));
-        }
-        let pauses = pauses(&desired, snapshot, now);
-        if snapshot.pause_arriving && pauses.is_empty() {
-            return Ok(Requeue::after(Duration::from_secs(5)));
-        }
-        if ![0, self.state.released_in].contains(&desired.wire.generation) {
-            self.state.released.clear();
-            self.state.released_in = desired.wire.generation;
-        }
-
-        let last = self.last_enforced(&desired);
-        let last = last.as_deref().and_then(DesiredWork::bundle);
-        self.state.is_fallback =
-            last.is_some_and(|bundle| bundle.digest != self.state.release.digest);
-        let mut hold = self.hold(&desired, &pauses);
-        if pauses.is_empty() {
-            self.resume(&desired).await?;
-        }
-        let depends_on = desired.options.depends_on.iter();
-        self.state.dependencies.depends_on = depends_on.map(|it| it.name.clone()).collect();
-        let bundle = desired.bundle().filter(|_| hold.is_none());
-        let drain_plan = (bundle
-            .map(|bundle| self.plan_drain(&desired, bundle))
-            .transpose())
-        .unwrap_or_else(|problem| {
-            hold = Some(WorkResult::Stalled(problem));
-            None
-        });
-        if drain_plan.is_none() {
-            self.suspend_drain(&desired);
-        }
-        let enforced = match (&hold, &drain_plan) {
-            (_, Some(drain_plan)) => Some(drain_plan.enforced.clone()),
-            (None, None) if self.state.inventory.is_empty() => None,
-            _ => self.last_enforced(&desired),
-        };
-        let orders = StoredWork {
-            latest: snapshot.desired.clone(),
-            enforced: enforced.clone(),
-        };
-        if orders.latest.is_some() {
-            self.store
-                .save(&ctx.writer, &ctx.hmac_key, &self.name, orders)
-                .await?;
-        }
-        ctx.registry.set_current(
-            &self.name,
-            desired.clone(),
-            enforced.clone(),
-            self.state.is_fallback && drain_plan.is_none(),
-        );
-        if snapshot
-            .desired
-            .as_ref()
-            .is_some_and(|stored| self.local_patches.is_on_hub(stored))
-        {
-            // The list goes first, since a Secret that it names must not be missing.
-            self.applied_work
-                .annotate(json!({names::KEPT: null}))
-                .await?;
-            self.local_patches.delete(&ctx.writer).await?;
-            return Ok(Requeue::after(Duration::ZERO));
-        }
-
-        let was_independent = self.applied_work.status.pauses.is_empty()
-            && self.applied_work.dependencies == Dependencies::default();
-        let run = ReconcileRun::begin(
-            &ctx,
-            &self.name,
-            &desired,
-            enforced.as_deref(),
-            self.revision,
-            &mut self.state,
-            &mut self.applied_work,
-        );
-        let outcome = match (hold, drain_plan.as_ref().zip(run.enforced_bundle())) {
-            (Some(outcome), _) => stages::observe(&run, outcome).await?,
-            (None, Some((drain_plan, bundle))) => drain_plan.enforce(&run, bundle).await?,
-            (None, None) if desired.bundle().is_none() => stages::remove(&run).await?,
-            (None, None) => stages::observe(&run, WorkResult::Unfinished).await?,
-        };
-        if outcome == WorkResult::Removed && desired.is_removal() {
-            drop(run);
-            return self.forget().await;
-        }
-        let recorded = run.recorded().await;
-        let can_defer_status_write = self.failures == 0
-            && pauses.is_empty()
-            && was_independent
-            && run.can_defer_status_write(&recorded);
-        if !can_defer_status_write || run.lock().halted {
-            run.save().await?;
-        }
-        let Some((results, mut requeue)) = run.end() else {
-            return Ok(Requeue::after(Duration::from_millis(10)));
-        };
-        if !pauses.is_empty() {
-            ctx.registry.acknowledge(&self.name, true);
-            ctx.registry.writes_ended(&self.name).await;
-        }
-        for end in pause::next_expiry(&pauses, now)
-            .into_iter()
-            .chain(snapshot.meta.pause_ends)
-        {
-            requeue.no_later_than(run::instant_of(end));
-        }
-        if self.local_patches.lost_problem(&self.name).is_some() {
-            requeue.no_later_than(Instant::now() + local_patches::RECHECK);
-        }
-        let status = WorkStatus {
-            installed: self.state.release.installed,
-            ..status::status(&outcome, results, &self.state.released, pauses)
-        };
-        let record = &self.state.dependencies.drain;
-        // Once it is Ready its update is over. One that is drained answers requests while paused too.
-        if record.update.is_some()
-            && condition::holds(&status.conditions, condition::READY).is_some()
-            && drain_plan.is_some()
-        {
-            requeue.no_later_than(Instant::now());
-        }
-        requeue.on_others |= record.state == DrainState::Drained;
-        if can_defer_status_write {
-            // A diff needs to know what has been applied, whether or not that is stored yet.
-            let inventory = match recorded.matches(&self.state.inventory) {
-                true => recorded,
-                false => Arc::new(self.state.inventory.clone()),
-            };
-            (ctx.registry).record(
-                &self.name,
-                inventory,
-                self.applied_work.dependencies.clone(),
-            );
-            self.unstored_status = Some(WorkStatus {
-                observed_generation: desired.wire.generation,
-                ..status.clone()
-            });
-        } else {
-            self.applied_work.write_status(status.clone()).await?;
-        }
-        self.publish(&desired, self.revision, status);
-        Ok(requeue)
-    }
-
-    async fn store_deferred_status(&mut self) -> Result<(), client::Error> {
-        let Some(status) = self.unstored_status.take() else {
-            return Ok(());
-        };
-        self.store_memory(status.observed_generation).await?;
-        (self.applied_work.write_status(status)).await
-    }
-
-    async fn store_memory(&mut self, generation: i64) -> Result<(), client::Error> {
-        let WorkState {
-            inventory,
-            release,
-            dependencies,
-            ..
-        } = &self.state;
-        (self.applied_work)
-            .write_spec(inventory, release, dependencies, generation)
-            .await
-    }
-
-    /// The hub's order, with the patches that were kept on this cluster and that it lacks.
-    async fn overlaid(
-        &mut self,
-        desired: &Arc<DesiredWork>,
-        snapshot: &Snapshot,
-    ) -> Result<Arc<DesiredWork>, client::Error> {
-        if self
-            .local_patches
-            .refresh(&self.ctx.writer, &self.name, &snapshot.meta.patch_secrets)
-            .await?
-        {
+        let (ctx, patches) = (&self.ctx, &mut self.local_patches);
+        let refreshing = patches.refresh(&ctx.writer, &self.name, &meta.patch_secrets);
+        if refreshing.await? {
             self.state.reset_backoff();
         }
-        Ok(self.local_patches.overlay(&self.ctx.hmac_key, desired))
+        let desired = patches.overlay(&ctx.hmac_key, &desired);
+        let pauses = plan::pauses(&desired, meta, now);
+        let enforced = self.store.stored.enforced.as_ref();
+        let work = WorkSnapshot {
+            has_applied_work: self.applied_work.exists(),
+            has_inventory: !self.state.inventory.is_empty(),
+            has_expired_pause: meta.pause_ends.is_some_and(|end| end <= now),
+            is_paused: !pauses.is_empty(),
+            pause_arriving: snapshot.pause_arriving,
+            lost_patches: patches.lost_problem(&self.name),
+            require_executor: ctx.require_executor,
+            enforced_has_executor: enforced.is_some_and(|it| it.options.executor.is_some()),
+        };
+        match plan::next_action(&desired, &work) {
+            WorkAction::Forget => self.forget().await,
+            WorkAction::LiftExpiredPause => {
+                self.applied_work.annotate(pause::lifted().into()).await?;
+                Ok(Requeue::now())
+            }
+            WorkAction::AwaitOrder => Ok(Requeue::after(Duration::from_secs(5))),
+            WorkAction::Run(goal) => self.execute(goal, &desired, snapshot, pauses, now).await,
+        }
     }
 
-    /// Why this pass may not write, if it may not.
-    fn hold(&self, desired: &DesiredWork, pauses: &[Pause]) -> Option<WorkResult> {
-        let executor = desired.executor().or_else(|| {
-            self.store
-                .stored
-                .enforced
-                .as_ref()
-                .filter(|_| desired.is_removal())?
-                .executor()
-        });
-        let has_objects = desired.bundle().is_some() || !self.state.inventory.is_empty();
-        Some(match &desired.intent {
-            Intent::Nil => WorkResult::Nil,
-            Intent::Orphan | Intent::Release => WorkResult::Orphan,
-            Intent::Stall(problem) => WorkResult::Stalled(problem.clone()),
-            _ if !pauses.is_empty() => WorkResult::Paused,
-            Intent::Apply(_) if let Some(problem) = self.local_patches.lost_problem(&self.name) => {
-                WorkResult::Stalled(problem)
-            }
-            _ if self.ctx.require_executor && executor.is_none() && has_objects => {
-                WorkResult::Stalled(Problem::new(
-                    Reason::ExecutorRequired,
-                    "this agent runs with --require-executor; set spec.executor",
-                ))
-            }
-            Intent::Apply(_) | Intent::Empty | Intent::Remove => return None,
-        })
+    fn begin_run<'a>(
+        &'a mut self,
+        desired: &'a DesiredWork,
+        enforced: Option<&'a DesiredWork>,
+    ) -> ReconcileRun<'a> {
+        let (ctx, work, revision) = (&self.ctx, &self.name, self.revision);
+        let (state, applied_work) = (&mut self.state, &mut self.applied_work);
+        ReconcileRun::begin(ctx, work, desired, enforced, revision, state, applied_work)
+    }
+
+    /// Ends the work's task, unless a newer order has come meanwhile.
+    fn retire(&self) -> Requeue {
+        Requeue {
+            retired: self.ctx.registry.retire(&self.name, self.revision),
+            ..Requeue::now()
+        }
     }
 
     async fn reload(&mut self) -> Result<(), client::Error> {
         self.applied_work.reload().await?;
-        self.needs_reload = false;
+        self.status_sync = StatusSync::Stored;
         if self.is_foreign() {
             return Ok(());
         }
@@ -481,10 +299,7 @@ impl WorkReconciler {
         self.state = WorkState::default();
         self.store.clear(&self.ctx.writer, &self.name).await?;
         tracing::info!("forgot the work");
-        Ok(Requeue {
-            retired: self.ctx.registry.retire(&self.name, self.revision),
-            ..Requeue::after(Duration::ZERO)
-        })
+        Ok(self.retire())
     }
 }
 
@@ -495,21 +310,4 @@ async fn wait_until_due(requeue: &Requeue, waker: &Notify, changes: &mut watch::
         _ = changes.changed(), if requeue.on_others => {}
         () = tokio::time::sleep_until(requeue.at.unwrap_or_else(Instant::now)), if requeue.at.is_some() => {}
     }
-}
-
-/// The pauses that stop this work. A removal goes ahead despite them.
-fn pauses(desired: &DesiredWork, snapshot: &Snapshot, now: Timestamp) -> Vec<Pause> {
-    let all = desired.pauses.iter().chain(&snapshot.meta.pause);
-    all.filter(|pause| pause.stops_writes(now) && !desired.is_removal())
-        .cloned()
-        .collect()
-}
-
-/// Stands in for an order that was lost. Like any silence, it removes nothing.
-fn nil_work() -> Arc<DesiredWork> {
-    let nil = v1::Order {
-        intent: Some(v1::order::Intent::Nil(v1::Nil {})),
-        ..v1::Order::default()
-    };
-    DesiredWork::read(nil, None, &[])
 }

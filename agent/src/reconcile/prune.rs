@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use futures::FutureExt;
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::client;
+use tokio::time::Instant;
 
 use super::{
-    object::{prune::prune_one, write::Cascade},
+    object::{deletion_guard::Cascade, prune::prune_one},
     run,
     run::ReconcileRun,
     status::{ObjectResult, ObjectState},
@@ -26,25 +27,17 @@ pub async fn prune(
     let mut mapper = discovery.read(None).await?;
     let known = |key: &ObjectRef| mapper.find(key, None).is_some();
     let due = |key: &ObjectRef| {
-        let locked = run.lock();
-        let retry = locked
-            .state
-            .objects
-            .get(key)
-            .and_then(|cache| cache.retry.as_ref());
-        retry.is_none_or(|retry| retry.again <= tokio::time::Instant::now())
+        let state = run.state();
+        let retry = state.objects.get(key).and_then(|it| it.retry.as_ref());
+        retry.is_none_or(|retry| retry.again <= Instant::now())
     };
     if keys.iter().any(|key| !known(key) && due(key)) {
         mapper = discovery.read(Some(run.started)).await?;
     }
     let staying_uids: HashSet<String> = {
         let leaving: HashSet<&ObjectRef> = keys.iter().collect();
-        let locked = run.lock();
-        let staying = locked
-            .state
-            .inventory
-            .iter()
-            .filter(|(key, _)| !leaving.contains(key));
+        let state = run.state();
+        let staying = (state.inventory.iter()).filter(|(key, _)| !leaving.contains(key));
         staying.filter_map(|(_, entry)| entry.uid.clone()).collect()
     };
 
@@ -53,36 +46,75 @@ pub async fn prune(
     for wave in keys.chunk_by(|a, b| Wave::of(a) == Wave::of(b)) {
         let kind = wave.first().map(Wave::of);
         if blocked || (unfinished && kind == Some(Wave::NamespacesAndCrds)) {
-            run.report(
-                wave.iter()
-                    .map(|key| ObjectResult::leftover(key, ObjectState::Queued)),
-            );
+            run.report_queued_leftovers(wave);
             continue;
         }
-        // A pod that is stopping still needs its account and its settings.
-        let is_followed = keys.last().map(Wave::of) < kind;
+        let is_last = keys.last().map(Wave::of) == kind;
         let left = run::concurrently(wave, |key| {
-            let has_pods = live_object::pod_spec(key).is_some()
-                && !key.is("", "Pod")
-                && kind == Some(Wave::Workloads);
-            let cascade = if has_pods && is_followed {
-                Cascade::Foreground
-            } else {
-                Cascade::Background
-            };
-            prune_one(run, &mapper, key, &staying_uids, cascade).boxed()
+            prune_one(run, &mapper, key, &staying_uids, cascade(key, is_last)).boxed()
         })
         .await;
         let left: Vec<ObjectResult> = left.into_iter().flatten().collect();
         unfinished |= !left.is_empty();
-        // What is left may need all that comes after it: a custom resource its operator, and a pod
-        // its account and its settings. A setting that is only held needs nothing.
-        let needs_later_waves = |result: &ObjectResult| match result.state {
-            ObjectState::Held(..) => kind >= Some(Wave::Workloads),
-            _ => true,
-        };
-        blocked = left.iter().any(needs_later_waves);
+        blocked = left.iter().any(blocks_later_waves);
         run.report(left);
     }
     Ok(!unfinished)
+}
+
+/// A pod that is stopping still needs its account and its settings, so later waves wait for it.
+fn cascade(key: &ObjectRef, is_last_wave: bool) -> Cascade {
+    let has_pods = Wave::of(key) == Wave::Workloads
+        && live_object::pod_spec(key).is_some()
+        && !key.is("", "Pod");
+    match has_pods && !is_last_wave {
+        true => Cascade::Foreground,
+        false => Cascade::Background,
+    }
+}
+
+/// What is left may need all that comes after it: a custom resource its operator, and a pod its
+/// account and its settings. A setting that is only held needs nothing.
+fn blocks_later_waves(left: &ObjectResult) -> bool {
+    !matches!(left.state, ObjectState::Held(..)) || Wave::of(&left.key) >= Wave::Workloads
+}
+
+#[cfg(test)]
+mod tests {
+    use pennant_api::Reason;
+
+    use super::*;
+    use crate::test_fixtures::key;
+
+    #[test]
+    fn a_workload_waits_for_its_pods_only_if_a_wave_follows() {
+        for (group, kind, is_last_wave, wanted) in [
+            ("apps", "Deployment", false, Cascade::Foreground),
+            ("apps", "Deployment", true, Cascade::Background),
+            ("", "Pod", false, Cascade::Background),
+            ("networking.k8s.io", "Ingress", false, Cascade::Background),
+            ("", "Secret", false, Cascade::Background),
+        ] {
+            assert_eq!(
+                cascade(&key(group, kind, "ns", "a"), is_last_wave),
+                wanted,
+                "{kind}"
+            );
+        }
+    }
+
+    #[test]
+    fn whatever_is_left_blocks_later_waves_except_a_held_setting() {
+        let held = ObjectState::held(Reason::Paused, "");
+        let going = ObjectState::waiting(Reason::Pruning, "");
+        for (group, kind, state, wanted) in [
+            ("", "Secret", &held, false),
+            ("", "Secret", &going, true),
+            ("apps", "Deployment", &held, true),
+            ("example.com", "Widget", &held, true),
+        ] {
+            let left = ObjectResult::leftover(&key(group, kind, "ns", "a"), state.clone());
+            assert_eq!(blocks_later_waves(&left), wanted, "{kind} {state:?}");
+        }
+    }
 }

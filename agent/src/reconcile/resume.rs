@@ -30,15 +30,7 @@ impl WorkReconciler {
             && (whole || self.state.inventory.iter().any(|(_, entry)| entry.paused))
         {
             let enforced = self.last_enforced(desired);
-            let run = ReconcileRun::begin(
-                &ctx,
-                &self.name,
-                desired,
-                enforced.as_deref(),
-                self.revision,
-                &mut self.state,
-                &mut self.applied_work,
-            );
+            let run = self.begin_run(desired, enforced.as_deref());
             keep_edits(&run, whole).await?;
             // Or a restart would find the edits undone, and keep none.
             run.save().await?;
@@ -99,14 +91,11 @@ async fn keep_edits(run: &ReconcileRun<'_>, whole: bool) -> Result<(), client::E
     if whole || !ended.is_empty() {
         bundle_store::keep_edits(&run.ctx.writer, run.work, &patches, diffs).await?;
     }
-    let mut locked = run.lock();
+    let inventory = &mut run.state().inventory;
     for key in ended {
-        locked
-            .state
-            .inventory
-            .get_mut(&key)
-            .into_iter()
-            .for_each(|entry| entry.paused = false);
+        if let Some(entry) = inventory.get_mut(&key) {
+            entry.paused = false;
+        }
     }
     Ok(())
 }

@@ -37,13 +37,7 @@ pub async fn keep_with_claims(
     run: &ReconcileRun<'_>,
     leaving: &[ObjectRef],
 ) -> Result<(), client::Error> {
-    let prune = |key: &ObjectRef| {
-        let locked = run.lock();
-        let entry = locked.state.inventory.get(key);
-        entry
-            .filter(|entry| entry.uid.is_some())
-            .map(|entry| entry.prune)
-    };
+    let prune = |key: &ObjectRef| Some(run.entry(key).filter(|it| it.uid.is_some())?.prune);
     let secrets: Vec<&ObjectRef> = (leaving.iter())
         .filter(|key| key.is_secret() && prune(key) == Some(None))
         .collect();
@@ -75,12 +69,34 @@ async fn has_claims(run: &ReconcileRun<'_>, keys: &[ObjectRef]) -> Result<bool, 
             "/apis/apps/v1/namespaces/{namespace}/statefulsets/{name}"
         ));
         let live: Value = run.client().find(read).await?.unwrap_or_default();
-        let spec = &live["spec"];
-        if !spec["volumeClaimTemplates"][0].is_null()
-            && spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] != "Delete"
-        {
+        if leaves_claims(&live["spec"]) {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+fn leaves_claims(stateful_set_spec: &Value) -> bool {
+    !stateful_set_spec["volumeClaimTemplates"][0].is_null()
+        && stateful_set_spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] != "Delete"
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn claims_outlive_a_stateful_set_unless_its_policy_deletes_them() {
+        for (templates, policy, wanted) in [
+            (json!([{}]), json!(null), true),
+            (json!([{}]), json!({"whenDeleted": "Retain"}), true),
+            (json!([{}]), json!({"whenDeleted": "Delete"}), false),
+            (json!([]), json!(null), false),
+        ] {
+            let spec = json!({"volumeClaimTemplates": templates, "persistentVolumeClaimRetentionPolicy": policy});
+            assert_eq!(leaves_claims(&spec), wanted, "{spec}");
+        }
+    }
 }

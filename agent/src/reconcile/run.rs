@@ -20,7 +20,11 @@ use pennant_runtime::{
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{cache::ObjectCache, context::Context, status::ObjectResult};
+use super::{
+    cache::ObjectCache,
+    context::Context,
+    status::{ObjectResult, ObjectState},
+};
 use crate::{
     bundle::{Bundle, Item},
     cluster::{
@@ -86,6 +90,10 @@ pub struct Requeue {
 }
 
 impl Requeue {
+    pub fn now() -> Self {
+        Self::after(Duration::ZERO)
+    }
+
     pub fn after(delay: Duration) -> Self {
         Self {
             at: Some(Instant::now() + delay),
@@ -216,6 +224,12 @@ impl<'a> ReconcileRun<'a> {
         let state = self.state();
         let picked = state.inventory.iter().filter(|(key, it)| picks(key, it));
         picked.map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Reports objects that wait to be pruned.
+    pub fn report_queued_leftovers(&self, keys: &[ObjectRef]) {
+        let queued = |key| ObjectResult::leftover(key, ObjectState::Queued);
+        self.report(keys.iter().map(queued));
     }
 
     pub fn report(&self, results: impl IntoIterator<Item = ObjectResult>) {

@@ -1,4 +1,6 @@
-//! The order of a pass.
+//! The order of a run: enforcing a bundle, removing a work's objects, or only observing them.
+//!
+//! A bundle goes through namespaces and CRDs, the pre hooks, the other waves, pruning and the post hooks.
 
 use std::collections::{HashMap, HashSet};
 
@@ -35,38 +37,32 @@ const REMOVAL: &str = "removal";
 
 type StageResult = Result<WorkResult, client::Error>;
 
-/// `cleared` says that it is not to wait for its dependencies.
-pub async fn enforce(run: &ReconcileRun<'_>, bundle: &Bundle, cleared: bool) -> StageResult {
+/// Applies a bundle, as far as its dependencies and hooks let it.
+pub async fn enforce(
+    run: &ReconcileRun<'_>,
+    bundle: &Bundle,
+    skips_dependencies: bool,
+) -> StageResult {
     let waiting = run.registry(|works| works.dependency(run.work));
     mapping::note_dependencies(run, waiting.is_some());
     let mapper = mapping::rest_mapper(run, Some(bundle)).await?;
-    let mut mapped_bundle = mapping::map_bundle(bundle, &mapper);
-    mapping::tolerate_new_kinds(run, &mut mapped_bundle);
-    if !helm_release::sync_installed(run, &bundle.digest, &mapped_bundle.objects).await? {
+    let mut all = mapping::map_bundle(bundle, &mapper);
+    mapping::tolerate_new_kinds(run, &mut all);
+    if !helm_release::sync_installed(run, &bundle.digest, &all.objects).await? {
         let message =
             "the chart was rendered as an upgrade, and this cluster has nothing of its release";
-        return Ok(WorkResult::Waiting(
-            Reason::NotInstalled,
-            message.to_owned(),
-        ));
+        return Ok(WorkResult::waiting(Reason::NotInstalled, message));
     }
-    begin_release(run, &bundle.digest, &bundle.hooks);
-    if let Some(problem) = write_ahead(run, &mapped_bundle).await? {
+    begin_release(&mut run.state().release, &bundle.digest, &bundle.hooks);
+    if let Some(problem) = write_ahead(run, &all).await? {
         return Ok(WorkResult::Stalled(problem));
     }
     if !run.desired.options.depends_on.is_empty() {
         run.wake_on_others();
     }
-    let outcome = match waiting {
-        Some(Waiting::Cycle(works)) => WorkResult::Stalled(Problem::new(
-            Reason::DependencyCycle,
-            format!("dependsOn goes in a circle: {}", works.join(" -> ")),
-        )),
-        Some(Waiting::For(work)) if stage(run) == Stage::PreHooks && !cleared => awaiting(&work),
-        _ => WorkResult::Enforced,
-    };
-    let free = outcome == WorkResult::Enforced;
-    if free && !adopt::prepare(run, &mapped_bundle.objects).await? {
+    let outcome = dependency_gate(waiting, stage(run), skips_dependencies);
+    let may_start = outcome == WorkResult::Enforced;
+    if may_start && !adopt::prepare(run, &all.objects).await? {
         return Ok(WorkResult::Unfinished);
     }
     let (before, after) = match run.state().release.installed {
@@ -75,36 +71,29 @@ pub async fn enforce(run: &ReconcileRun<'_>, bundle: &Bundle, cleared: bool) -> 
     };
     let mode = |allowed: bool| if allowed { Mode::Write } else { Mode::Repair };
 
-    let sound = mapped_bundle.problems.is_empty();
+    let all_mapped = all.problems.is_empty();
     let is_hook = |key: &ObjectRef| bundle.find_all(key).any(|item| item.hook.is_some());
-    let hooks_mapped = !mapped_bundle.problems.iter().any(|it| is_hook(&it.key));
-    run.lock().results.append(&mut mapped_bundle.problems);
+    let hooks_mapped = !all.problems.iter().any(|it| is_hook(&it.key));
+    run.lock().results.append(&mut all.problems);
     // While an event's hooks run, a plain object that shares a name with one is the hook's.
-    let shared_with = |event| shared_with_hooks(bundle, &mapped_bundle.hooks, event);
+    let shared_with = |event| shared_with_hooks(bundle, &all.hooks, event);
     let shared_now = match stage(run) {
-        Stage::PreHooks if free => shared_with(before),
+        Stage::PreHooks if may_start => shared_with(before),
         Stage::PostHooks => shared_with(after),
         _ => Vec::new(),
     };
-    mapped_bundle
-        .objects
-        .retain(|it| !shared_now.contains(&&it.key));
+    all.objects.retain(|it| !shared_now.contains(&&it.key));
     queue_shared(run, &shared_now);
-    mapped_bundle
-        .objects
-        .sort_by_key(|mapped| Wave::of(&mapped.key));
-    let (containers, rest) = mapped_bundle.objects.split_at(
-        mapped_bundle
-            .objects
-            .partition_point(|p| Wave::of(&p.key) == Wave::NamespacesAndCrds),
-    );
-    let mut applied = sync_wave(run, containers, mode(free)).await;
+    all.objects.sort_by_key(|mapped| Wave::of(&mapped.key));
+    let is_first = |it: &MappedObject<'_>| Wave::of(&it.key) == Wave::NamespacesAndCrds;
+    let (first_wave, rest) = all.objects.split_at(all.objects.partition_point(is_first));
+    let mut applied = sync_wave(run, first_wave, mode(may_start)).await;
     // A hook whose kind is unknown cannot be skipped, and hooks need their namespaces and CRDs.
     let can_hook = bundle.items.iter().all(|item| item.hook.is_none()) || (applied && hooks_mapped);
-    if free
+    if may_start
         && can_hook
         && stage(run) == Stage::PreHooks
-        && hooks::run_all(run, &mapped_bundle.hooks, before).await?
+        && hooks::run_all(run, &all.hooks, before).await?
     {
         set_stage(run, Stage::Objects);
         if !shared_now.is_empty() {
@@ -112,20 +101,16 @@ pub async fn enforce(run: &ReconcileRun<'_>, bundle: &Bundle, cleared: bool) -> 
             return Ok(WorkResult::Unfinished);
         }
     }
-    let open = free && stage(run) > Stage::PreHooks;
+    let past_pre_hooks = may_start && stage(run) > Stage::PreHooks;
     for wave in rest.chunk_by(|a, b| Wave::of(&a.key) == Wave::of(&b.key)) {
-        applied &= sync_wave(run, wave, mode(open)).await;
+        applied &= sync_wave(run, wave, mode(past_pre_hooks)).await;
     }
 
-    let wanted: HashSet<&ObjectRef> = mapped_bundle.all().map(|mapped| &mapped.key).collect();
+    let wanted: HashSet<&ObjectRef> = all.all().map(|mapped| &mapped.key).collect();
     let leftovers = run.keys(|key, _| !wanted.contains(key) && bundle.find(key).is_none());
-    if !(open && applied && sound) {
-        run.report(
-            leftovers
-                .iter()
-                .map(|key| ObjectResult::leftover(key, ObjectState::Queued)),
-        );
-        return Ok(if free && stage(run) == Stage::PreHooks {
+    if !(past_pre_hooks && applied && all_mapped) {
+        run.report_queued_leftovers(&leftovers);
+        return Ok(if may_start && stage(run) == Stage::PreHooks {
             WorkResult::Unfinished
         } else {
             outcome
@@ -140,7 +125,7 @@ pub async fn enforce(run: &ReconcileRun<'_>, bundle: &Bundle, cleared: bool) -> 
         set_stage(run, Stage::PostHooks);
         let shared_last = shared_with(after);
         queue_shared(run, &shared_last);
-        if hooks::run_all(run, &mapped_bundle.hooks, after).await? {
+        if hooks::run_all(run, &all.hooks, after).await? {
             if !shared_last.is_empty() {
                 run.wake_at(Instant::now());
             }
@@ -152,7 +137,7 @@ pub async fn enforce(run: &ReconcileRun<'_>, bundle: &Bundle, cleared: bool) -> 
 }
 
 pub fn awaiting(work: &str) -> WorkResult {
-    WorkResult::Waiting(
+    WorkResult::waiting(
         Reason::DependencyNotReady,
         format!("waiting for the work {work} to be Ready"),
     )
@@ -164,10 +149,7 @@ pub async fn enforce_previous(run: &ReconcileRun<'_>, bundle: &Bundle) -> StageR
     let mapper = mapping::rest_mapper(run, Some(bundle)).await?;
     hooks::watch_running(run, &mapper).await;
     let mut objects = mapping::map_bundle(bundle, &mapper).objects;
-    objects.retain(|mapped| {
-        let locked = run.lock();
-        (locked.state.inventory.get(&mapped.key)).is_some_and(|entry| entry.digest.is_some())
-    });
+    objects.retain(|it| run.entry(&it.key).is_some_and(|it| it.digest.is_some()));
     let mode = match has_begun(run, bundle) {
         true => Mode::Write,
         false => Mode::Repair,
@@ -199,44 +181,27 @@ fn queue_shared(run: &ReconcileRun<'_>, keys: &[&ObjectRef]) {
     let results = &mut run.lock().results;
     for key in keys {
         results.retain(|result| result.key != **key);
-        results.push(ObjectResult::new(
-            (*key).clone(),
-            false,
-            ObjectState::Queued,
-        ));
+        results.push(ObjectResult::queued(key));
     }
 }
 
 /// For an empty list and for a deleted work.
 pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
     let everything = || run.keys(|_, _| true);
-    let queue = |keys: Vec<ObjectRef>| {
-        run.report(
-            keys.iter()
-                .map(|key| ObjectResult::leftover(key, ObjectState::Queued)),
-        )
-    };
+
     let orphaning = (run.pruning_options().delete_option.as_ref())
         .is_some_and(|option| option.propagation_policy == Propagation::Orphan);
-    let installed = begin_release(run, REMOVAL, "").installed;
+    begin_release(&mut run.state().release, REMOVAL, "");
+    let installed = run.state().release.installed;
     if !everything().is_empty() {
         run.wake_on_others();
         let (checkpointed, dependent) =
             run.registry(|works| (works.is_checkpointed(), works.dependent(run.work)));
-        let waiting = match dependent.filter(|_| !orphaning) {
-            Some(work) => Some((
-                Reason::DependentsRemain,
-                format!("waiting for the work {work}, which depends on this one, to be removed"),
-            )),
-            None => (!checkpointed)
-                .then(|| (Reason::Pruning, "waiting to hear from the hub".to_owned())),
-        };
-        if let Some((reason, message)) = waiting {
-            queue(everything());
-            return Ok(WorkResult::Waiting(reason, message));
+        if let Some(waiting) = removal_gate(dependent, checkpointed, orphaning) {
+            run.report_queued_leftovers(&everything());
+            return Ok(waiting);
         }
     }
-
     retention::keep_with_claims(run, &everything()).await?;
     let is_taken_over = helm_release::is_taken_over(run);
     if is_taken_over {
@@ -255,14 +220,14 @@ pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
                 .or(it.hook_for(Event::PostDelete))
                 .is_some()
         });
-        let mapped_bundle = MappedBundle {
+        let all = MappedBundle {
             hooks,
             ..MappedBundle::default()
         };
-        if let Some(problem) = write_ahead(run, &mapped_bundle).await? {
+        if let Some(problem) = write_ahead(run, &all).await? {
             return Ok(WorkResult::Stalled(problem));
         }
-        let hooks = mapped_bundle.hooks;
+        let hooks = all.hooks;
         if stage(run) == Stage::PreHooks && hooks::run_all(run, &hooks, Event::PreDelete).await? {
             set_stage(run, Stage::Objects);
         }
@@ -295,11 +260,7 @@ pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> StageResult
     let (latest, enforced) = (run.desired.bundle(), run.enforced_bundle());
     let mapper = mapping::rest_mapper(run, latest.or(enforced)).await?;
     hooks::watch_running(run, &mapper).await;
-    let [latest_mapped, enforced_mapped] = [latest, enforced].map(|bundle| {
-        bundle
-            .map(|b| mapping::map_bundle(b, &mapper))
-            .unwrap_or_default()
-    });
+    let [latest_mapped, enforced_mapped] = mapping::map_both(run, &mapper);
     // Claims are stored even now, so that a work which drops one of these objects does not delete it.
     if outcome == WorkResult::Paused {
         write_ahead(run, &latest_mapped).await?;
@@ -318,13 +279,8 @@ pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> StageResult
         }
     }
     let is_entered = |mapped: &&MappedObject<'_>| entry(&mapped.key).is_some();
-    chosen.extend(
-        enforced_mapped
-            .objects
-            .iter()
-            .filter(is_entered)
-            .filter(|mapped| seen.insert(&mapped.key)),
-    );
+    let entered = enforced_mapped.objects.iter().filter(is_entered);
+    chosen.extend(entered.filter(|mapped| seen.insert(&mapped.key)));
     let mut results = run::concurrently(&chosen, |mapped| {
         apply::sync(run, mapped, Mode::Observe).boxed()
     })
@@ -365,12 +321,9 @@ pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> StageResult
         }
         _ => !results.is_empty(),
     };
-    let mut locked = run.lock();
-    locked
-        .results
-        .extend(results.into_iter().chain(latest_mapped.problems));
+    run.report(results.into_iter().chain(latest_mapped.problems));
     Ok(if outcome == WorkResult::Paused && behind {
-        WorkResult::Waiting(Reason::Paused, "changes wait for the resume".to_owned())
+        WorkResult::waiting(Reason::Paused, "changes wait for the resume")
     } else {
         outcome
     })
@@ -384,42 +337,24 @@ async fn sync_wave(run: &ReconcileRun<'_>, wave: &[MappedObject<'_>], mode: Mode
         crds.map(|result| (result.key.name.clone(), result.state.clone()))
             .collect()
     };
-    let awaits_crd = |mapped: &MappedObject<'_>| match mapped.crd.map(|crd| crds.get(crd)) {
-        None | Some(Some(ObjectState::Healthy)) => false,
-        Some(Some(ObjectState::Progressing(_))) => true,
-        // The CRD is a hook, and hooks that have run leave no finding.
-        Some(None) if mode == Mode::Write => false,
-        // A CRD whose update is held up still serves the objects that it served before.
-        Some(_) => run
-            .state()
-            .inventory
-            .get(&mapped.key)
-            .is_none_or(|entry| entry.uid.is_none()),
+    let waits = |mapped: &MappedObject<'_>| {
+        let exists = || run.entry(&mapped.key).is_some_and(|it| it.uid.is_some());
+        (mapped.crd).is_some_and(|crd| awaits_crd(crds.get(crd), mode, exists()))
     };
-    let results = run::concurrently(wave, |mapped| match awaits_crd(mapped) {
-        true => std::future::ready(ObjectResult::new(
-            mapped.key.clone(),
-            false,
-            ObjectState::Queued,
-        ))
-        .boxed(),
+    let results = run::concurrently(wave, |mapped| match waits(mapped) {
+        true => std::future::ready(ObjectResult::queued(&mapped.key)).boxed(),
         false => apply::sync(run, mapped, mode).boxed(),
     })
     .await;
-    // An object that a pause holds back is no error, and keeps no other from being pruned.
-    let done = |result: &ObjectResult| {
-        (result.applied || matches!(result.state, ObjectState::Held(..)))
-            && (!result.key.is_crd() || !matches!(result.state, ObjectState::Progressing(_)))
-    };
-    let all = results.iter().all(done);
+    let is_done = results.iter().all(is_done);
     run.report(results);
-    all
+    is_done
 }
 
 /// Puts every object in the stored inventory before any is written, so that a crash leaks none.
 async fn write_ahead(
     run: &ReconcileRun<'_>,
-    mapped_bundle: &MappedBundle<'_>,
+    all: &MappedBundle<'_>,
 ) -> Result<Option<Problem>, client::Error> {
     let recorded = run.recorded().await;
     let stored = |mapped: &MappedObject<'_>| {
@@ -427,15 +362,15 @@ async fn write_ahead(
             .get(&mapped.key)
             .is_some_and(|entry| entry.prune == mapped.prune)
     };
-    let needed = !mapped_bundle.all().all(stored);
+    let needed = !all.all().all(stored);
     {
         let inventory = &mut run.state().inventory;
-        let entered: Vec<&ObjectRef> = mapped_bundle
+        let entered: Vec<&ObjectRef> = all
             .all()
             .filter(|p| inventory.insert(&p.key, &p.served.resource))
             .map(|p| &p.key)
             .collect();
-        let wanted: HashSet<&ObjectRef> = mapped_bundle
+        let wanted: HashSet<&ObjectRef> = all
             .all()
             .filter(|_| needed)
             .map(|mapped| &mapped.key)
@@ -445,22 +380,21 @@ async fn write_ahead(
             let message = "the names of its old and new objects do not fit in one AppliedWork; split it into several works";
             return Ok(Some(Problem::new(Reason::TooLarge, message)));
         }
-        for mapped in mapped_bundle.all() {
-            inventory
-                .get_mut(&mapped.key)
-                .into_iter()
-                .for_each(|entry| entry.prune = mapped.prune);
+        for mapped in all.all() {
+            if let Some(entry) = inventory.get_mut(&mapped.key) {
+                entry.prune = mapped.prune;
+            }
         }
     }
     // Hooks are named after the release, so that has to be stored first too.
-    if needed || !mapped_bundle.hooks.is_empty() {
+    if needed || !all.hooks.is_empty() {
         run.save().await?;
     }
     Ok(None)
 }
 
-fn begin_release(run: &ReconcileRun<'_>, digest: &str, hooks: &str) -> Release {
-    let release = &mut run.state().release;
+/// Starts the stages over if the bundle has changed.
+fn begin_release(release: &mut Release, digest: &str, hooks: &str) {
     if release.digest != digest {
         // A bundle that changes in the middle of its install does not run the same hooks again.
         let goes_on = !release.installed && !hooks.is_empty() && release.hooks == hooks;
@@ -472,7 +406,57 @@ fn begin_release(run: &ReconcileRun<'_>, digest: &str, hooks: &str) -> Release {
             ..std::mem::take(release)
         };
     }
-    release.clone()
+}
+
+/// Returns `Enforced` if its dependencies let the work go on. A bundle that has begun does not wait.
+fn dependency_gate(waiting: Option<Waiting>, stage: Stage, skips_dependencies: bool) -> WorkResult {
+    match waiting {
+        Some(Waiting::Cycle(works)) => {
+            let message = format!("dependsOn goes in a circle: {}", works.join(" -> "));
+            WorkResult::stalled(Reason::DependencyCycle, message)
+        }
+        Some(Waiting::For(work)) if stage == Stage::PreHooks && !skips_dependencies => {
+            awaiting(&work)
+        }
+        _ => WorkResult::Enforced,
+    }
+}
+
+/// What a removal has to wait for, if anything.
+fn removal_gate(
+    dependent: Option<String>,
+    checkpointed: bool,
+    orphaning: bool,
+) -> Option<WorkResult> {
+    match dependent.filter(|_| !orphaning) {
+        Some(work) => Some(WorkResult::waiting(
+            Reason::DependentsRemain,
+            format!("waiting for the work {work}, which depends on this one, to be removed"),
+        )),
+        None if checkpointed => None,
+        None => Some(WorkResult::waiting(
+            Reason::Pruning,
+            "waiting to hear from the hub",
+        )),
+    }
+}
+
+/// Whether a custom resource has to wait for the bundle's own CRD, which is in this state.
+fn awaits_crd(crd: Option<&ObjectState>, mode: Mode, exists: bool) -> bool {
+    match crd {
+        Some(ObjectState::Healthy) => false,
+        Some(ObjectState::Progressing(_)) => true,
+        // The CRD is a hook, and hooks that have run leave no result.
+        None if mode == Mode::Write => false,
+        // A CRD whose update is held up still serves the objects that it served before.
+        _ => !exists,
+    }
+}
+
+/// An object that a pause holds back is no error, and keeps no other from being pruned.
+fn is_done(result: &ObjectResult) -> bool {
+    (result.applied || matches!(result.state, ObjectState::Held(..)))
+        && !(result.key.is_crd() && matches!(result.state, ObjectState::Progressing(_)))
 }
 
 fn stage(run: &ReconcileRun<'_>) -> Stage {
@@ -481,4 +465,99 @@ fn stage(run: &ReconcileRun<'_>) -> Stage {
 
 fn set_stage(run: &ReconcileRun<'_>, stage: Stage) {
     run.state().release.stage = stage;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_fixtures::key;
+
+    #[test]
+    fn a_dependency_holds_only_a_bundle_that_has_not_begun() {
+        let waits = || Some(Waiting::For("a".into()));
+        let cycle = Some(Waiting::Cycle(vec!["a".into(), "a".into()]));
+        let stalled = WorkResult::stalled(
+            Reason::DependencyCycle,
+            "dependsOn goes in a circle: a -> a",
+        );
+        for (waiting, stage, skips, wanted) in [
+            (None, Stage::PreHooks, false, WorkResult::Enforced),
+            (waits(), Stage::PreHooks, false, awaiting("a")),
+            (waits(), Stage::PreHooks, true, WorkResult::Enforced),
+            (waits(), Stage::Objects, false, WorkResult::Enforced),
+            (cycle, Stage::Done, true, stalled),
+        ] {
+            assert_eq!(dependency_gate(waiting, stage, skips), wanted);
+        }
+    }
+
+    #[test]
+    fn a_removal_waits_for_its_dependents_and_for_the_hub() {
+        for (dependent, checkpointed, orphaning, wanted) in [
+            (true, false, false, "DependentsRemain"),
+            (true, false, true, "hear from the hub"),
+            (false, false, false, "hear from the hub"),
+            (true, true, true, "None"),
+            (false, true, false, "None"),
+        ] {
+            let gate = removal_gate(dependent.then(String::new), checkpointed, orphaning);
+            assert!(format!("{gate:?}").contains(wanted), "{wanted}: {gate:?}");
+        }
+    }
+
+    #[test]
+    fn a_custom_resource_waits_until_its_crd_is_served() {
+        let (starting, queued) = (ObjectState::Progressing(String::new()), ObjectState::Queued);
+        for (crd, mode, exists, wanted) in [
+            (Some(&ObjectState::Healthy), Mode::Write, false, false),
+            (Some(&starting), Mode::Write, true, true),
+            (Some(&queued), Mode::Write, false, true),
+            (Some(&queued), Mode::Write, true, false),
+            (None, Mode::Write, false, false),
+            (None, Mode::Repair, false, true),
+            (None, Mode::Repair, true, false),
+        ] {
+            assert_eq!(awaits_crd(crd, mode, exists), wanted, "{crd:?} {mode:?}");
+        }
+    }
+
+    #[test]
+    fn a_wave_is_done_once_its_objects_are_applied_or_held_and_its_crds_established() {
+        let crd = key("apiextensions.k8s.io", "CustomResourceDefinition", "", "a");
+        let plain = key("apps", "Deployment", "ns", "a");
+        let starting = || ObjectState::Progressing(String::new());
+        for (key, applied, state, wanted) in [
+            (&plain, true, starting(), true),
+            (&plain, false, ObjectState::held(Reason::Paused, ""), true),
+            (&plain, false, ObjectState::Queued, false),
+            (&crd, true, starting(), false),
+            (&crd, true, ObjectState::Healthy, true),
+        ] {
+            let result = ObjectResult::new(key.clone(), applied, state);
+            assert_eq!(is_done(&result), wanted, "{result:?}");
+        }
+    }
+
+    #[test]
+    fn a_new_bundle_is_a_new_release_unless_it_continues_an_install_with_the_same_hooks() {
+        for (installed, before, digest, hooks, wanted) in [
+            (true, "h1", "v1", "h1", (1, Stage::Objects)),
+            (true, "h1", "v2", "h1", (2, Stage::PreHooks)),
+            (false, "h1", "v2", "h1", (1, Stage::PreHooks)),
+            (false, "h1", "v2", "h2", (2, Stage::PreHooks)),
+            (false, "", "v2", "", (2, Stage::PreHooks)),
+        ] {
+            let mut release = Release {
+                number: 1,
+                digest: "v1".into(),
+                hooks: before.into(),
+                stage: Stage::Objects,
+                installed,
+                ..Release::default()
+            };
+            begin_release(&mut release, digest, hooks);
+            assert_eq!((release.number, release.stage), wanted, "{digest} {hooks}");
+            assert_eq!((&*release.digest, release.installed), (digest, installed));
+        }
+    }
 }

@@ -36,6 +36,16 @@ pub enum WorkResult {
     Stalled(Problem),
 }
 
+impl WorkResult {
+    pub fn waiting(reason: Reason, message: impl Into<String>) -> Self {
+        Self::Waiting(reason, message.into())
+    }
+
+    pub fn stalled(reason: Reason, message: impl Into<String>) -> Self {
+        Self::Stalled(Problem::new(reason, message))
+    }
+}
+
 /// Each message continues "<object>: ".
 #[derive(Clone, Debug, PartialEq)]
 pub enum ObjectState {
@@ -53,6 +63,14 @@ pub enum ObjectState {
 }
 
 impl ObjectState {
+    pub fn waiting(reason: Reason, message: impl Into<String>) -> Self {
+        Self::Waiting(reason, message.into())
+    }
+
+    pub fn held(reason: Reason, message: impl Into<String>) -> Self {
+        Self::Held(reason, message.into())
+    }
+
     pub fn refused(reason: Reason, message: impl Into<String>) -> Self {
         Self::Refused(reason, message.into())
     }
@@ -110,6 +128,17 @@ impl ObjectResult {
             drift: None,
             pause: None,
             observed: RuleResults::default(),
+        }
+    }
+
+    pub fn queued(key: &ObjectRef) -> Self {
+        Self::new(key.clone(), false, ObjectState::Queued)
+    }
+
+    pub fn leftover(key: &ObjectRef, state: ObjectState) -> Self {
+        Self {
+            role: Role::Leftover,
+            ..Self::new(key.clone(), false, state)
         }
     }
 
@@ -381,15 +410,6 @@ fn from_rules(results: &[ObjectResult]) -> Vec<Condition> {
         }
     }
     all.into_values().collect()
-}
-
-impl ObjectResult {
-    pub fn leftover(key: &ObjectRef, state: ObjectState) -> Self {
-        Self {
-            role: Role::Leftover,
-            ..Self::new(key.clone(), false, state)
-        }
-    }
 }
 
 #[cfg(test)]

@@ -1,24 +1,92 @@
-//! Tells the hub how a work stands, also when its step has failed or panicked.
+//! Stores a work's status in its AppliedWork and publishes it to the hub, also after a failure or a panic.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use pennant_api::{Problem, Reason, condition, status::WorkStatus};
 use pennant_runtime::{client, panic::Panic};
 
-use super::{WorkReconciler, nil_work, pauses, run::Requeue, status, status::WorkResult};
+use super::{WorkReconciler, plan, run::Requeue, status, status::WorkResult};
 use crate::{
     desired::DesiredWork,
+    inventory::Inventory,
     registry::{Report, Snapshot},
 };
 
 const RETRY_AFTER_PANIC: Duration = Duration::from_secs(30);
 
+/// How the AppliedWork stands to what the hub was last told.
+#[derive(Debug, Default, PartialEq)]
+pub enum StatusSync {
+    /// Nothing waits to be stored.
+    #[default]
+    Stored,
+    /// The hub has this status, and the AppliedWork gets it once the agent is idle.
+    Deferred(WorkStatus),
+    /// A reconcile failed or panicked, so the AppliedWork has to be read again before the next.
+    Unknown,
+}
+
+impl StatusSync {
+    pub fn is_deferred(&self) -> bool {
+        matches!(self, Self::Deferred(_))
+    }
+
+    /// Drops a deferred status, which the new reconcile supersedes.
+    pub fn begin_reconcile(&mut self) -> &Self {
+        self.take_deferred();
+        self
+    }
+
+    fn take_deferred(&mut self) -> Option<WorkStatus> {
+        match std::mem::take(self) {
+            Self::Deferred(status) => return Some(status),
+            other => *self = other,
+        }
+        None
+    }
+}
+
 impl WorkReconciler {
+    /// `recorded` is the inventory that the AppliedWork has.
+    pub(super) fn defer_status(
+        &mut self,
+        desired: &DesiredWork,
+        status: &WorkStatus,
+        recorded: Arc<Inventory>,
+    ) {
+        // A diff needs to know what has been applied, whether or not that is stored yet.
+        let inventory = match recorded.matches(&self.state.inventory) {
+            true => recorded,
+            false => Arc::new(self.state.inventory.clone()),
+        };
+        let dependencies = self.applied_work.dependencies.clone();
+        (self.ctx.registry).record(&self.name, inventory, dependencies);
+        self.status_sync = StatusSync::Deferred(WorkStatus {
+            observed_generation: desired.wire.generation,
+            ..status.clone()
+        });
+    }
+
+    pub(super) async fn store_deferred_status(&mut self) -> Result<(), client::Error> {
+        let Some(status) = self.status_sync.take_deferred() else {
+            return Ok(());
+        };
+        self.store_spec(status.observed_generation).await?;
+        self.applied_work.write_status(status).await
+    }
+
+    pub(super) async fn store_spec(&mut self, generation: i64) -> Result<(), client::Error> {
+        let (store, state) = (&mut self.applied_work, &self.state);
+        let (inventory, release) = (&state.inventory, &state.release);
+        let writing = store.write_spec(inventory, release, &state.dependencies, generation);
+        writing.await
+    }
+
     pub(super) fn report_failure(&mut self, snapshot: &Snapshot, error: &client::Error) {
         let message = format!("the agent cannot use its cluster: {error}");
         let outcome = match error.is_transient() {
-            true => WorkResult::Waiting(Reason::ClusterUnavailable, message),
+            true => WorkResult::waiting(Reason::ClusterUnavailable, message),
             false => WorkResult::Stalled(Problem::new(Reason::AgentRefused, message)),
         };
         self.report(snapshot, &outcome);
@@ -26,7 +94,7 @@ impl WorkReconciler {
 
     pub(super) fn report_panic(&mut self, snapshot: &Snapshot, panic: &Panic) -> Requeue {
         tracing::error!(%panic, "cannot reconcile the work");
-        (self.needs_reload, self.unstored_status) = (true, None);
+        self.status_sync = StatusSync::Unknown;
         let problem = Problem::new(Reason::InternalError, panic.to_string());
         self.report(snapshot, &WorkResult::Stalled(problem));
         Requeue::after(RETRY_AFTER_PANIC)
@@ -34,8 +102,8 @@ impl WorkReconciler {
 
     /// Tells the hub of a step that did not get as far as a status of its own.
     fn report(&mut self, snapshot: &Snapshot, outcome: &WorkResult) {
-        let desired = snapshot.desired.clone().unwrap_or_else(nil_work);
-        let mut pauses = pauses(&desired, snapshot, Timestamp::now());
+        let desired = snapshot.desired.clone().unwrap_or_else(DesiredWork::nil);
+        let mut pauses = plan::pauses(&desired, &snapshot.meta, Timestamp::now());
         pauses.retain(|pause| self.applied_work.status.pauses.contains(pause));
         let status = WorkStatus {
             installed: self.state.release.installed,
@@ -67,5 +135,29 @@ impl WorkReconciler {
         self.ctx
             .registry
             .publish(&self.name, revision, holds(condition::READY), report);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reconcile_supersedes_a_deferred_status_but_not_the_need_to_reload() {
+        use StatusSync::*;
+        for (mut before, wanted) in [
+            (Stored, Stored),
+            (Deferred(WorkStatus::default()), Stored),
+            (Unknown, Unknown),
+        ] {
+            assert_eq!(*before.begin_reconcile(), wanted);
+        }
+    }
+
+    #[test]
+    fn a_deferred_status_is_stored_once() {
+        let mut sync = StatusSync::Deferred(WorkStatus::default());
+        assert!(sync.is_deferred() && sync.take_deferred().is_some());
+        assert!(!sync.is_deferred() && sync.take_deferred().is_none());
     }
 }

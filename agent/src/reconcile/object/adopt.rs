@@ -8,7 +8,7 @@ use pennant_runtime::{client, client::Request, paths};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::ObjectReconciler;
+use super::{ObjectReconciler, deletion_guard};
 use crate::{
     live_object::LiveObject,
     reconcile::{
@@ -39,16 +39,11 @@ impl ObjectReconciler<'_, '_> {
         let list =
             Request::get(&collection).query("labelSelector", &format!("owner=helm,name={name}"));
         let list = list.impersonate(self.run.executor.as_deref());
-        for record in self
-            .run
-            .client()
-            .list::<Secret>(list)
-            .await
-            .map_err(failed)?
-        {
+        let records = self.run.client().list::<Secret>(list).await;
+        for record in records.map_err(failed)? {
             let (original, mut labels) = (record.name_any(), record.labels().clone());
             labels.insert("owner".to_owned(), "pennant".to_owned());
-            let guard = json!({"preconditions": {"resourceVersion": record.resource_version()}});
+            let copied = record.metadata.clone();
             let metadata = ObjectMeta {
                 name: Some(format!("{COPY_PREFIX}{original}")),
                 labels: Some(labels),
@@ -60,14 +55,10 @@ impl ObjectReconciler<'_, '_> {
             let store = Request::apply(path, &copy)
                 .query("fieldManager", "pennant-adopt")
                 .query("force", "true");
-            for call in [
-                store,
-                Request::delete(paths::secret_path(namespace, &original), &guard),
-            ] {
-                self.send::<IgnoredAny>(&permit, call)
-                    .await
-                    .map_err(failed)?;
-            }
+            let storing = self.send::<IgnoredAny>(&permit, store);
+            storing.await.map_err(failed)?;
+            let permit = deletion_guard::guard_helm_record(permit, namespace, &copied);
+            self.send_delete(&permit).await.map_err(failed)?;
             tracing::info!(
                 namespace,
                 record = original,
@@ -81,10 +72,7 @@ impl ObjectReconciler<'_, '_> {
     pub fn detach_patch(&self, mapped: &MappedObject<'_>, live: &LiveObject) -> Option<Value> {
         let tool = self.run.desired.options.adopt?;
         let is_prepared = self.run.state().release.adopted == Some(tool);
-        (is_prepared.then(|| {
-            self.subject(live, &[])
-                .detach_patch(tool, !mapped.is_left_alone())
-        }))
-        .flatten()
+        let subject = is_prepared.then(|| self.subject(live, &[]))?;
+        subject.detach_patch(tool, !mapped.is_left_alone())
     }
 }

@@ -1,4 +1,4 @@
-//! Changes that the server will not make in place, and creations that an old object is in the way of.
+//! Creates an object, or deletes one to create it again when the server will not change it in place.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{ObjectReconciler, allocations, decide::Update};
+use super::{ObjectReconciler, allocations, decide::Update, deletion_guard::RecreateRefusal};
 use crate::{
     labels,
     live_object::Summary,
@@ -22,7 +22,7 @@ const QUOTA_DELAY: Duration = Duration::from_secs(60);
 /// An apply at a version that no object has creates the object, and gets 409 if there is one.
 const NO_VERSION: &str = "1";
 
-impl ObjectReconciler<'_, '_> {
+impl<'p> ObjectReconciler<'_, 'p> {
     pub async fn create(
         &mut self,
         permit: &Permit<'_>,
@@ -42,7 +42,7 @@ impl ObjectReconciler<'_, '_> {
     /// object, what the server refused was the change.
     pub async fn recreate_if_valid(
         &mut self,
-        permit: &Permit<'_>,
+        permit: Permit<'p>,
         update: &Update<'_>,
         body: &Value,
         over: &Summary,
@@ -52,7 +52,7 @@ impl ObjectReconciler<'_, '_> {
         let trial = allocations::without_addresses_of(self.key, body, live);
         let call =
             Request::create(self.served.collection(&self.key.namespace), &trial).dry_run(true);
-        match self.send::<IgnoredAny>(permit, call).await {
+        match self.send::<IgnoredAny>(&permit, call).await {
             Ok(_) => ObjectError::Stale,
             Err(error)
                 if error.is_conflict()
@@ -74,33 +74,30 @@ impl ObjectReconciler<'_, '_> {
 
     async fn recreate(
         &mut self,
-        permit: &Permit<'_>,
+        permit: Permit<'p>,
         update: &Update<'_>,
         over: &Summary,
         why: String,
     ) -> ObjectError {
-        let shared = self
-            .run
-            .registry(|works| works.is_shared(self.run.work, self.key));
-        let advice = if self.key.holds_data() || shared || (self.key.is_job() && update.current) {
-            String::new()
-        } else if !update.mapped.item.recreate {
-            format!(
-                "; to have it deleted and made again, annotate the manifest with {}: \"true\"",
+        let message = match self.guard_recreate(permit, update, over) {
+            Err(RecreateRefusal::Unsafe) => why,
+            Err(RecreateRefusal::NotAllowed) => format!(
+                "{why}; to have it deleted and made again, annotate the manifest with {}: \"true\"",
                 labels::RECREATE
-            )
-        } else {
-            if let Err(error) = self.delete(permit, over).await {
-                return error;
+            ),
+            Ok(permit) => {
+                if let Err(error) = self.delete(&permit).await {
+                    return error;
+                }
+                tracing::info!(object = %self.key, "deleted, to be made again");
+                (self.entry.uid, self.entry.stamp, self.entry.outcome) = (None, None, None);
+                return ObjectError::Stale;
             }
-            tracing::info!(object = %self.key, "deleted, to be made again");
-            (self.entry.uid, self.entry.stamp, self.entry.outcome) = (None, None, None);
-            return ObjectError::Stale;
         };
-        Failure::permanent(Reason::Immutable, why + &advice).into()
+        Failure::permanent(Reason::Immutable, message).into()
     }
 
-    pub async fn creation_refused(&self, body: &Value, error: &client::Error) -> ObjectError {
+    async fn creation_refused(&self, body: &Value, error: &client::Error) -> ObjectError {
         let is_replacing = self
             .cache
             .deleted_at
@@ -140,12 +137,9 @@ impl ObjectReconciler<'_, '_> {
         let Ok(Some(holder)) = self.run.client().scan(list, 100, holds).await else {
             return String::new();
         };
-        let is_leftover = self.run.state().inventory.get(&holder).is_some()
-            && self
-                .run
-                .desired
-                .bundle()
-                .is_some_and(|bundle| bundle.find(&holder).is_none());
+        let bundle = self.run.desired.bundle();
+        let is_leftover = self.run.entry(&holder).is_some()
+            && bundle.is_some_and(|it| it.find(&holder).is_none());
         match is_leftover {
             true => format!(
                 "; the {holder} holds it, which has left this work and is pruned only once the rest is applied. \

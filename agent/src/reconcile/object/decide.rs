@@ -1,15 +1,26 @@
-//! What to do about one object, from the inventory and the watch alone. Pure.
+//! Decides what to do about one object of a bundle. Pure.
+//!
+//! [`before_read`] goes by the inventory and the informer, and settles most objects without a request.
+//! The others are read. [`when_absent`] decides about a missing one. For one that exists,
+//! [`after_read`] has the rules that need no manifest, and [`after_compare`] has the rest.
 
 use jiff::Timestamp;
-use pennant_api::applied::{Entry, Outcome};
+use pennant_api::{
+    applied::{Entry, Outcome},
+    pause::Pause,
+};
 use pennant_manifest::path::Path;
 use serde_json::Value;
 
 use crate::{
+    bundle::chart_crd::SkipReason,
     cluster::informer::Seen,
-    drift::Drift,
+    drift::{Drift, ManualManagers},
     live_object::{LiveObject, Summary},
-    reconcile::{cache::Mode, mapping::MappedObject},
+    reconcile::{
+        cache::{Mode, RepairBackoff},
+        mapping::MappedObject,
+    },
 };
 
 /// What the bundle asks of an object.
@@ -19,6 +30,7 @@ pub struct DesiredObject<'a> {
     /// Of its update strategy.
     pub fingerprint: u64,
     pub left_alone: bool,
+    pub read_only: bool,
     /// What to write, or whether to, depends on the live object.
     pub needs_read: bool,
     pub is_job: bool,
@@ -31,6 +43,7 @@ impl<'a> DesiredObject<'a> {
             digest: &mapped.item.digest,
             fingerprint: mapped.settings.strategy.fingerprint,
             left_alone: mapped.is_left_alone(),
+            read_only: mapped.is_read_only(),
             needs_read: mapped.settings.strategy.ignores_fields()
                 || mapped.item.chart_crd.is_some()
                 || mapped.item.needs_read,
@@ -72,7 +85,7 @@ pub enum CacheAction<'a> {
     Examine,
 }
 
-pub fn decide<'a>(
+pub fn before_read<'a>(
     desired: &DesiredObject<'_>,
     entry: &Entry,
     seen: &'a Seen,
@@ -117,6 +130,7 @@ pub fn decide<'a>(
 }
 
 /// How an object stands after an errand that did not fail.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ApplyResult {
     Applied,
     NotApplied,
@@ -135,16 +149,151 @@ impl ApplyResult {
     }
 }
 
+/// A live object beside its manifest, with all that an apply over it needs.
 pub struct Update<'a> {
     pub mapped: &'a MappedObject<'a>,
     pub live: &'a LiveObject,
     pub manifest: Value,
-    pub ignored: &'a [Path],
+    pub ignored: Vec<Path>,
     pub drift: Drift,
     /// No work has written the object before.
     pub adopting: bool,
     /// This manifest has been applied before, so this is a repair.
     pub current: bool,
+    /// The object carries this manifest's digest.
+    pub marked: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum AbsentAction {
+    /// The work only reads the object, so its absence is no drift.
+    LeaveReadOnly,
+    /// It is a Job that must not run again now.
+    SkipJob(ApplyResult),
+    /// This run may not create it. `current` says that this manifest was applied, so someone deleted it.
+    Leave {
+        current: bool,
+    },
+    Create {
+        current: bool,
+    },
+}
+
+pub fn when_absent(
+    desired: &DesiredObject<'_>,
+    entry: &Entry,
+    seen: &Seen,
+    mode: Mode,
+) -> AbsentAction {
+    use AbsentAction::{Create, Leave, LeaveReadOnly, SkipJob};
+    let current = entry.uid.is_some() && entry.digest.as_deref() == Some(desired.digest);
+    let has_run = desired.is_job && current;
+    match (entry.outcome, seen) {
+        _ if desired.read_only => LeaveReadOnly,
+        (Some(outcome), _) if has_run && (outcome == Outcome::Succeeded || desired.expires) => {
+            SkipJob(ApplyResult::Ended(outcome))
+        }
+        // The watch is about to say how it ended.
+        (None, Seen::Present(_)) if has_run => SkipJob(ApplyResult::Applied),
+        (None, Seen::Absent(None) | Seen::Unknown) if has_run && desired.expires => {
+            SkipJob(ApplyResult::Expired)
+        }
+        _ if mode.may_write(current) => Create { current },
+        _ => Leave { current },
+    }
+}
+
+/// What to do about an object that has been read.
+pub enum ObjectAction<'a> {
+    AwaitDeletion,
+    /// It is a chart's CRD that must not be written.
+    SkipCrd(SkipReason),
+    /// Take it from the tool that the work adopts from. It is a repair if that was done before.
+    Detach {
+        patch: Value,
+        is_repair: bool,
+    },
+    /// It only has to exist.
+    Accept,
+    /// Its pause has just ended. Its edits have to be saved first, which the next run does.
+    RestartRun,
+    /// Remove the annotations of a pause whose time is over.
+    ClearPause,
+    InSync,
+    /// It differs and may not be written. `until` is the end of its pause.
+    Leave {
+        current: bool,
+        until: Option<Timestamp>,
+    },
+    /// With `free_repairs`, the write counts as a repair and backs off after that many.
+    Apply {
+        update: Box<Update<'a>>,
+        free_repairs: Option<u32>,
+    },
+}
+
+/// The first rule that matches wins. `None` means that the object has to be compared with its manifest.
+pub fn after_read<'a>(
+    desired: &DesiredObject<'_>,
+    entry: &Entry,
+    summary: &Summary,
+    mode: Mode,
+    now: Timestamp,
+    skip: Option<SkipReason>,
+    detach_patch: impl FnOnce() -> Option<Value>,
+) -> Option<ObjectAction<'a>> {
+    let paused = summary.pause_in_force(now).is_some();
+    let is_repair = entry.digest.as_deref() == Some(desired.digest);
+    let may_detach = !paused && !entry.paused && mode.may_write(is_repair);
+    Some(match skip {
+        _ if summary.deleting => ObjectAction::AwaitDeletion,
+        Some(why) => ObjectAction::SkipCrd(why),
+        _ if may_detach && let Some(patch) = detach_patch() => {
+            ObjectAction::Detach { patch, is_repair }
+        }
+        _ if desired.left_alone => ObjectAction::Accept,
+        _ if mode == Mode::Observe => return None,
+        _ if entry.paused && !paused => ObjectAction::RestartRun,
+        _ if summary.pause_has_ended(now) => ObjectAction::ClearPause,
+        _ => return None,
+    })
+}
+
+pub fn after_compare<'a>(
+    update: Update<'a>,
+    entry: &Entry,
+    summary: &Summary,
+    mode: Mode,
+    now: Timestamp,
+    manual: &ManualManagers,
+) -> ObjectAction<'a> {
+    let (drift, current) = (&update.drift, update.current);
+    let is_owned = update.marked
+        && DesiredObject::of(update.mapped).has_strategy_of(entry)
+        && update.live.is_labelled()
+        && !drift.unowned
+        && drift.takeover.is_none();
+    if current && is_owned && drift.paths().is_empty() {
+        return ObjectAction::InSync;
+    }
+    // Without `force`, the fields that a controller holds are left to it.
+    let force = update.mapped.settings.strategy.force;
+    let yields = current && is_owned && !force && drift.lost == drift.contested;
+    let pause = summary.pause_in_force(now);
+    if pause.is_some() || !mode.may_write(current) || yields {
+        let until = pause.and_then(Pause::expiry);
+        return ObjectAction::Leave { current, until };
+    }
+    // A person's edit is always undone at once.
+    let by_hand = (drift.holders.iter().chain(&drift.adders)).any(|name| manual.include(name));
+    let free = match drift.contested.is_empty() {
+        true => RepairBackoff::FREE_OTHERWISE,
+        false => RepairBackoff::FREE_IF_CONTESTED,
+    };
+    ObjectAction::Apply {
+        free_repairs: (current && !by_hand).then_some(free),
+        update: Box::new(update),
+    }
 }
 
 #[cfg(test)]
@@ -153,33 +302,18 @@ mod tests {
         pause,
         pause::{Pause, Scope},
     };
+    use serde_json::json;
 
     use super::*;
-    use crate::health::Health;
-
-    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+    use crate::{
+        labels,
+        test_fixtures::{NOW, config_map, live, order, paused, served, summary},
+    };
 
     fn desired(digest: &str) -> DesiredObject<'_> {
         DesiredObject {
             digest,
             ..DesiredObject::default()
-        }
-    }
-
-    fn summary() -> Summary {
-        Summary {
-            uid: "uid".into(),
-            version: 1,
-            stamp: 7,
-            health: Health::Ready,
-            check: None,
-            outcome: None,
-            pause: None,
-            pause_ends: None,
-            created: None,
-            deleting: false,
-            pods_due: None,
-            simple: true,
         }
     }
 
@@ -193,7 +327,7 @@ mod tests {
     }
 
     fn action(desired: DesiredObject<'_>, entry: &Entry, seen: Seen, mode: Mode) -> String {
-        let action = format!("{:?}", decide(&desired, entry, &seen, mode, NOW));
+        let action = format!("{:?}", before_read(&desired, entry, &seen, mode, NOW));
         action.split('(').next().unwrap().to_owned()
     }
 
@@ -289,5 +423,208 @@ mod tests {
         assert_eq!(gone(job("v2", false), Outcome::Succeeded), "Examine");
         assert_eq!(gone(job("v1", true), Outcome::Failed), "Ended");
         assert_eq!(gone(job("v1", false), Outcome::Failed), "Examine");
+    }
+
+    #[test]
+    fn a_missing_object_is_created_unless_that_would_repeat_a_job() {
+        use AbsentAction::*;
+        use Mode::*;
+        let job = DesiredObject {
+            is_job: true,
+            ..desired("v1")
+        };
+        let expiring = DesiredObject {
+            expires: true,
+            ..job
+        };
+        let reader = DesiredObject {
+            read_only: true,
+            ..job
+        };
+        let ended = |outcome| Entry {
+            outcome: Some(outcome),
+            ..entry()
+        };
+        let (won, lost) = (ended(Outcome::Succeeded), ended(Outcome::Failed));
+        let (old, new) = (entry(), Entry::default());
+        let (gone, there) = (Seen::Absent(None), Seen::Present(summary()));
+        let evicted = Seen::Absent(Some(summary()));
+        let skip = |outcome| SkipJob(ApplyResult::Ended(outcome));
+        let next_job = DesiredObject {
+            digest: "v2",
+            ..job
+        };
+        let cases = [
+            (reader, &won, &gone, Write, LeaveReadOnly),
+            (job, &won, &gone, Write, skip(Outcome::Succeeded)),
+            (expiring, &lost, &gone, Write, skip(Outcome::Failed)),
+            (job, &lost, &gone, Write, Create { current: true }),
+            (job, &old, &there, Write, SkipJob(ApplyResult::Applied)),
+            (expiring, &old, &gone, Write, SkipJob(ApplyResult::Expired)),
+            (expiring, &old, &evicted, Write, Create { current: true }),
+            (next_job, &won, &gone, Write, Create { current: false }),
+            (desired("v1"), &new, &gone, Write, Create { current: false }),
+            (desired("v1"), &old, &gone, Repair, Create { current: true }),
+            (desired("v2"), &old, &gone, Repair, Leave { current: false }),
+            (desired("v1"), &old, &gone, Observe, Leave { current: true }),
+        ];
+        for (n, (desired, entry, seen, mode, wanted)) in cases.into_iter().enumerate() {
+            assert_eq!(when_absent(&desired, entry, seen, mode), wanted, "case {n}");
+        }
+    }
+
+    fn name(action: &ObjectAction<'_>) -> String {
+        match action {
+            ObjectAction::AwaitDeletion => "await deletion".into(),
+            ObjectAction::SkipCrd(_) => "skip".into(),
+            ObjectAction::Detach {
+                is_repair: false, ..
+            } => "detach".into(),
+            ObjectAction::Detach { .. } => "detach again".into(),
+            ObjectAction::Accept => "accept".into(),
+            ObjectAction::RestartRun => "restart".into(),
+            ObjectAction::ClearPause => "clear pause".into(),
+            ObjectAction::InSync => "in sync".into(),
+            ObjectAction::Leave { until: None, .. } => "leave".into(),
+            ObjectAction::Leave { .. } => "leave for now".into(),
+            ObjectAction::Apply {
+                free_repairs: None, ..
+            } => "apply".into(),
+            ObjectAction::Apply {
+                free_repairs: Some(free),
+                ..
+            } => format!("repair {free}"),
+        }
+    }
+
+    #[test]
+    fn the_rules_after_a_read_apply_in_order() {
+        use Mode::*;
+        let cases = [
+            (
+                "deleting skipped held left-alone was-paused expired",
+                Write,
+                "await deletion",
+            ),
+            ("skipped held left-alone expired", Write, "skip"),
+            ("held left-alone expired", Write, "detach again"),
+            ("held changed", Write, "detach"),
+            ("held", Repair, "detach again"),
+            ("held changed", Repair, "compare"),
+            ("held", Observe, "compare"),
+            ("held paused", Write, "compare"),
+            ("held was-paused", Write, "restart"),
+            ("left-alone was-paused expired", Write, "accept"),
+            ("left-alone", Observe, "accept"),
+            ("was-paused expired", Repair, "restart"),
+            ("was-paused paused", Write, "compare"),
+            ("was-paused expired", Observe, "compare"),
+            ("expired", Write, "clear pause"),
+            ("", Write, "compare"),
+        ];
+        for (facts, mode, wanted) in cases {
+            let is = |fact| facts.split(' ').any(|it| it == fact);
+            let desired = DesiredObject {
+                left_alone: is("left-alone"),
+                ..desired(if is("changed") { "v2" } else { "v1" })
+            };
+            let entry = Entry {
+                paused: is("was-paused"),
+                ..entry()
+            };
+            let summary = Summary {
+                deleting: is("deleting"),
+                pause_ends: is("expired").then_some(NOW),
+                ..if is("paused") { paused() } else { summary() }
+            };
+            let skip = is("skipped").then_some(SkipReason::Newer);
+            let patch = || is("held").then_some(Value::Null);
+            let action = after_read(&desired, &entry, &summary, mode, NOW, skip, patch);
+            let found = action.as_ref().map_or("compare".into(), name);
+            assert_eq!(found, wanted, "{facts} {mode:?}");
+        }
+    }
+
+    fn compared(facts: &str, mode: Mode) -> String {
+        let is = |fact| facts.split(' ').any(|it| it == fact);
+        let config = json!({"resourceIdentifier": {"resource": "configmaps", "name": "a"}, "updateStrategy": {"type": "ServerSideApply"}});
+        let configs = Vec::from_iter(is("unforced").then_some(config));
+        let work = order("w", &[config_map("a")], json!({"manifestConfigs": configs}));
+        let bundle = work.bundle().unwrap();
+        let item = &bundle.items[0];
+        let mapped = MappedObject {
+            key: item.key.clone(),
+            item,
+            served: &served("", "ConfigMap"),
+            settings: bundle.settings(item, &item.key, "configmaps"),
+            crd: None,
+            prune: None,
+        };
+        let label = if is("unlabelled") {
+            "other"
+        } else {
+            labels::MANAGED
+        };
+        let live = live(json!({"labels": {label: "true"}}), &["w"]);
+        let fields = |has: bool| Vec::from_iter(has.then(|| Path::fields(&["data", "a"])));
+        let holder = if is("by-hand") { "kubectl" } else { "operator" };
+        let update = Update {
+            mapped: &mapped,
+            live: &live,
+            manifest: Value::Null,
+            ignored: Vec::new(),
+            drift: Drift {
+                lost: fields(is("lost") || is("contested")),
+                contested: fields(is("contested")),
+                holders: vec![holder.into()],
+                unowned: is("unowned"),
+                takeover: is("takeover").then(Vec::new),
+                ..Drift::default()
+            },
+            adopting: false,
+            current: !is("new"),
+            marked: !is("new") && !is("unmarked"),
+        };
+        let stamp = match is("other-strategy") {
+            true => "7-0000000f".into(),
+            false => DesiredObject::of(&mapped).stamp(&summary()),
+        };
+        let entry = Entry {
+            stamp: Some(stamp),
+            ..entry()
+        };
+        let mut summary = if is("paused") { paused() } else { summary() };
+        if let Some(pause) = summary.pause.as_mut().filter(|_| is("timed")) {
+            pause.until = Some("2000-01-01T00:00:00Z".into());
+        }
+        let manual = ManualManagers(vec!["kubectl*".into()]);
+        name(&after_compare(update, &entry, &summary, mode, NOW, &manual))
+    }
+
+    #[test]
+    fn a_difference_is_written_unless_a_pause_the_mode_or_a_controller_forbids_it() {
+        use Mode::*;
+        for (facts, mode, wanted) in [
+            ("", Write, "in sync"),
+            ("paused", Observe, "in sync"),
+            ("unmarked", Write, "repair 10"),
+            ("unlabelled", Write, "repair 10"),
+            ("unowned", Write, "repair 10"),
+            ("takeover", Write, "repair 10"),
+            ("other-strategy", Write, "repair 10"),
+            ("lost", Repair, "repair 10"),
+            ("contested", Write, "repair 3"),
+            ("lost by-hand", Write, "apply"),
+            ("new", Write, "apply"),
+            ("new", Repair, "leave"),
+            ("lost", Observe, "leave"),
+            ("lost by-hand paused", Write, "leave"),
+            ("new paused timed", Write, "leave for now"),
+            ("unforced contested", Write, "leave"),
+            ("unforced contested unmarked", Write, "repair 3"),
+            ("unforced lost", Write, "repair 10"),
+        ] {
+            assert_eq!(compared(facts, mode), wanted, "{facts} {mode:?}");
+        }
     }
 }

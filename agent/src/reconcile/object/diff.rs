@@ -76,10 +76,7 @@ pub async fn compare(
     }
     let _slot = run.ctx.limits.for_object().await;
     let object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
-    // As the executor, since values reach the hub.
-    let read = Request::get(object.path()).impersonate(run.executor.as_deref());
-    let live: Option<LiveObject> =
-        (run.client().find(read).await).map_err(|error| object.failure(&error))?;
+    let live = object.read_as_executor().await?;
     let edit = object.edit(mapped, live.as_ref()).await?;
     let is_skipped = |live, next: &Item| {
         let crd = next.chart_crd.as_ref();
@@ -249,14 +246,10 @@ pub async fn unlisted_edit(
         return Ok(None);
     };
     let object = ObjectReconciler::begin(run, key, served);
-    // As the executor, since values reach the hub.
-    let read = Request::get(object.path()).impersonate(run.executor.as_deref());
-    let live = run.client().find::<LiveObject>(read).await;
-    let edit = live
-        .map(|live| object.held_by_hand(&live?))
-        .map_err(|error| object.failure(&error).into());
+    let live = object.read_as_executor().await;
+    let edit = live.map(|live| object.held_by_hand(&live?));
     object.end();
-    edit
+    Ok(edit?)
 }
 
 impl ObjectReconciler<'_, '_> {

@@ -1,6 +1,6 @@
-//! Turns the end of an errand into a finding: health, and what the work's rules say.
+//! Works out the state that is reported for one object: its health, and what the work's rules say.
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use jiff::Timestamp;
 use pennant_api::{
@@ -8,7 +8,7 @@ use pennant_api::{
     applied::Outcome,
     condition::{ConditionStatus, READY},
 };
-use pennant_runtime::{client, client::Request, paths};
+use pennant_runtime::{client::Request, paths};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -16,7 +16,7 @@ use super::{ObjectReconciler, decide::ApplyResult};
 use crate::{
     bundle::{Item, rules::RuleResults},
     health::Check,
-    live_object::{LiveObject, Summary},
+    live_object::Summary,
     reconcile::{
         mapping::MappedObject,
         status::{ObjectResult, ObjectState},
@@ -25,6 +25,32 @@ use crate::{
 
 const RECHECK: Duration = Duration::from_secs(15);
 
+const EXPIRED: &str = "it ended and expired while the agent was away, so its outcome is not known; to run it again, change its manifest";
+
+/// Breaks with the object's state, or continues if that depends on its health.
+fn state_before_health(
+    outcome: Result<ApplyResult, ObjectState>,
+    summary: Option<&Summary>,
+    is_paused: bool,
+) -> ControlFlow<ObjectState, &Summary> {
+    use ApplyResult::{Applied, Ended, Expired, NotApplied};
+    ControlFlow::Break(match (outcome, summary) {
+        (Err(state), _) => state,
+        (Ok(Ended(Outcome::Succeeded)), _) => ObjectState::Healthy,
+        (Ok(Ended(Outcome::Failed)), _) => ObjectState::Unhealthy("the Job failed".to_owned()),
+        (Ok(Expired), _) => ObjectState::Unhealthy(EXPIRED.to_owned()),
+        (_, Some(summary)) if summary.deleting => {
+            ObjectState::waiting(Reason::Terminating, "it is being deleted")
+        }
+        (Ok(NotApplied), _) if is_paused => {
+            ObjectState::held(Reason::Paused, "it is paused, and a change waits")
+        }
+        (Ok(NotApplied), _) => ObjectState::Queued,
+        (Ok(Applied), None) => ObjectState::Progressing("it does not exist".to_owned()),
+        (Ok(Applied), Some(summary)) => return ControlFlow::Continue(summary),
+    })
+}
+
 impl ObjectReconciler<'_, '_> {
     pub async fn object_result(
         &mut self,
@@ -32,60 +58,35 @@ impl ObjectReconciler<'_, '_> {
         outcome: Result<ApplyResult, ObjectState>,
     ) -> ObjectResult {
         let now = Timestamp::now();
-        let pause = (self
-            .summary
-            .as_ref()
-            .and_then(|summary| summary.pause_in_force(now))
-            .cloned())
-        .filter(|_| !mapped.is_left_alone());
+        let summary = self.summary.clone();
+        let pause = summary.as_ref().and_then(|it| it.pause_in_force(now));
+        let pause = pause.filter(|_| !mapped.is_left_alone()).cloned();
         self.entry.paused |= pause.is_some();
-        (self
-            .summary
-            .as_ref()
-            .and_then(|summary| summary.pause_ends)
-            .filter(|end| *end > now))
-        .inspect(|end| self.run.wake_at_time(*end));
+        if let Some(end) = summary.as_ref().and_then(|it| it.pause_ends)
+            && end > now
+        {
+            self.run.wake_at_time(end);
+        }
+        let applied = !matches!(outcome, Err(_) | Ok(ApplyResult::NotApplied));
         let mut observed = RuleResults::default();
-        let applied = matches!(
-            outcome,
-            Ok(ApplyResult::Applied | ApplyResult::Ended(_) | ApplyResult::Expired)
-        );
-        let mut state = match (outcome, self.summary.clone()) {
-            (Err(state), _) => state,
-            (Ok(ApplyResult::Ended(outcome)), _) => {
-                let kind = if outcome == Outcome::Succeeded {
-                    "Complete"
-                } else {
-                    "Failed"
-                };
-                observed = self.evaluate(
-                    mapped,
-                    &json!({"status": {"conditions": [{"type": kind, "status": "True"}]}}),
-                );
-                match outcome {
-                    Outcome::Succeeded => ObjectState::Healthy,
-                    Outcome::Failed => ObjectState::Unhealthy("the Job failed".to_owned()),
-                }
-            }
-            (Ok(ApplyResult::Expired), _) => ObjectState::Unhealthy(
-                "it ended and expired while the agent was away, so its outcome is not known; to run it again, change its manifest".to_owned(),
-            ),
-            (Ok(_), Some(summary)) if summary.deleting => {
-                ObjectState::Waiting(Reason::Terminating, "it is being deleted".to_owned())
-            }
-            (Ok(ApplyResult::NotApplied), _) if pause.is_some() => {
-                ObjectState::Held(Reason::Paused, "it is paused, and a change waits".to_owned())
-            }
-            (Ok(ApplyResult::NotApplied), _) => ObjectState::Queued,
-            (Ok(ApplyResult::Applied), None) => ObjectState::Progressing("it does not exist".to_owned()),
-            (Ok(ApplyResult::Applied), Some(summary)) => match self.observe(mapped, &summary).await {
+        if let Ok(ApplyResult::Ended(outcome)) = outcome {
+            let kind = match outcome {
+                Outcome::Succeeded => "Complete",
+                Outcome::Failed => "Failed",
+            };
+            let ended = json!({"status": {"conditions": [{"type": kind, "status": "True"}]}});
+            observed = self.evaluate(mapped, &ended);
+        }
+        let mut state = match state_before_health(outcome, summary.as_ref(), pause.is_some()) {
+            ControlFlow::Break(state) => state,
+            ControlFlow::Continue(summary) => match self.observe(mapped, summary).await {
                 Err(state) => state,
                 Ok(results) => {
                     observed = results;
                     match observed.conditions.get(READY) {
                         Some((ConditionStatus::True, _)) => ObjectState::Healthy,
                         Some((_, message)) => ObjectState::Progressing(message.clone()),
-                        None => self.health(&summary, Some(mapped.item)).await,
+                        None => self.health(summary, Some(mapped.item)).await,
                     }
                 }
             },
@@ -168,11 +169,8 @@ impl ObjectReconciler<'_, '_> {
         if let Some(state) = self.pending_retry() {
             return Err(state);
         }
-        let read: Result<Option<LiveObject>, client::Error> = run
-            .client()
-            .find(Request::get(self.path()).impersonate(run.executor.as_deref()))
-            .await;
-        let live = read.map_err(|error| self.handle_error(self.failure(&error).into()))?;
+        let live = self.read_as_executor().await;
+        let live = live.map_err(|failure| self.handle_error(failure.into()))?;
         let observed = live
             .map(|live| self.evaluate(mapped, &live.value))
             .unwrap_or_default();
@@ -192,6 +190,38 @@ impl ObjectReconciler<'_, '_> {
                 .conditions
                 .map(|rules| rules.results(self.key, object))
                 .unwrap_or_default(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_fixtures::{deleting, summary};
+
+    #[test]
+    fn health_counts_only_for_an_applied_object_that_exists_and_stays() {
+        use ApplyResult::*;
+        let (there, going) = (summary(), deleting(summary()));
+        for (outcome, summary, is_paused, wanted) in [
+            (Err(ObjectState::Queued), Some(&going), true, "Queued"),
+            (
+                Ok(Ended(Outcome::Succeeded)),
+                Some(&going),
+                false,
+                "Healthy",
+            ),
+            (Ok(Ended(Outcome::Failed)), None, false, "the Job failed"),
+            (Ok(Expired), None, false, "expired"),
+            (Ok(Applied), Some(&going), false, "Terminating"),
+            (Ok(NotApplied), Some(&going), true, "Terminating"),
+            (Ok(NotApplied), Some(&there), true, "a change waits"),
+            (Ok(NotApplied), None, false, "Queued"),
+            (Ok(Applied), None, false, "does not exist"),
+            (Ok(Applied), Some(&there), true, "Continue"),
+        ] {
+            let found = format!("{:?}", state_before_health(outcome, summary, is_paused));
+            assert!(found.contains(wanted), "{wanted}: {found}");
         }
     }
 }

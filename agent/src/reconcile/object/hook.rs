@@ -3,10 +3,15 @@
 //! A hook's object carries the id of its run in place of a digest, so a restarted agent can tell this
 //! run's object from an earlier one.
 
-use jiff::Timestamp;
-use pennant_api::{Reason, applied::Outcome};
+use jiff::{SignedDuration, Timestamp};
+use pennant_api::{
+    Reason,
+    applied::{Entry, Outcome},
+    pause::Pause,
+};
+use pennant_manifest::object_ref::ObjectRef;
 
-use super::{ATTEMPTS, ObjectReconciler};
+use super::{ATTEMPTS, ObjectReconciler, deletion_guard::Clearance};
 use crate::{
     bundle::hook::Hook,
     cluster::informer::Seen,
@@ -24,6 +29,72 @@ use crate::{
 /// Whether an inventory entry has a hook's run in place of a digest, which is all hex digits.
 pub fn is_run_id(digest: &str) -> bool {
     digest.contains('-')
+}
+
+/// What the informer alone says about a run of a hook.
+#[derive(Debug, PartialEq)]
+enum HookAction<'a> {
+    /// This is the run's object, so its state tells how the run stands.
+    Check(&'a Summary),
+    /// The run's object went before it was seen to succeed.
+    Fail(&'a str),
+    /// Read the object, and start the run unless that shows that it has started.
+    Read,
+}
+
+/// `expires` says that Kubernetes deletes the object once it has finished.
+fn hook_action<'a>(entry: &Entry, run_id: &str, seen: &'a Seen, expires: bool) -> HookAction<'a> {
+    let running = entry.digest.as_deref() == Some(run_id) && entry.outcome.is_none();
+    let is_this_run = |summary: &&Summary| entry.uid.as_ref() == Some(&summary.uid);
+    match seen {
+        Seen::Present(summary) if running && is_this_run(&summary) => HookAction::Check(summary),
+        Seen::Absent(last) if running => {
+            let health = last.as_ref().filter(is_this_run).map(|it| &it.health);
+            HookAction::Fail(match health {
+                None if expires => {
+                    "it ended and expired while the agent was away, so its outcome is not known"
+                }
+                Some(Health::Failed(why)) => why,
+                _ => "it was deleted or evicted before it finished",
+            })
+        }
+        _ => HookAction::Read,
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum HookProgress<'a> {
+    Succeeded,
+    Failed(&'a str),
+    TimedOut,
+    AwaitingCrd,
+    RunningUntil(Timestamp),
+}
+
+/// Only Jobs and Pods run. Any other hook has succeeded once it exists, or is an established CRD.
+fn progress<'a>(
+    key: &ObjectRef,
+    timeout: SignedDuration,
+    summary: &'a Summary,
+    now: Timestamp,
+) -> HookProgress<'a> {
+    let deadline = summary.created.and_then(|at| at.checked_add(timeout).ok());
+    let deadline = deadline.unwrap_or(Timestamp::MAX);
+    match &summary.health {
+        _ if summary.outcome == Some(Outcome::Succeeded) => HookProgress::Succeeded,
+        Health::Failed(why) => HookProgress::Failed(why),
+        Health::Progressing(_) if key.is_crd() => HookProgress::AwaitingCrd,
+        _ if !key.is_job() && !key.is("", "Pod") => HookProgress::Succeeded,
+        _ if now >= deadline => HookProgress::TimedOut,
+        _ => HookProgress::RunningUntil(deadline),
+    }
+}
+
+/// The state of a hook that has yet to succeed.
+type HookResult = Result<Option<ObjectState>, ObjectError>;
+
+fn still_running(why: &str) -> HookResult {
+    Ok(Some(ObjectState::waiting(Reason::RunningHook, why)))
 }
 
 impl ObjectReconciler<'_, '_> {
@@ -53,7 +124,11 @@ impl ObjectReconciler<'_, '_> {
         }
         let mut result = Err(ObjectError::Stale);
         for _ in 0..ATTEMPTS {
-            result = self.advance(mapped, hook, run_id, &seen).await;
+            result = match hook_action(&self.entry, run_id, &seen, mapped.item.expires) {
+                HookAction::Check(summary) => self.check_hook(hook, summary).await,
+                HookAction::Fail(why) => Err(self.fail(why)),
+                HookAction::Read => self.start_hook(mapped, hook, run_id).await,
+            };
             if !matches!(result, Err(ObjectError::Stale)) {
                 break;
             }
@@ -61,144 +136,76 @@ impl ObjectReconciler<'_, '_> {
         result.unwrap_or_else(|error| Some(self.handle_error(error)))
     }
 
-    async fn advance(
+    async fn start_hook(
         &mut self,
         mapped: &MappedObject<'_>,
         hook: &Hook,
         run_id: &str,
-        seen: &Seen,
-    ) -> Result<Option<ObjectState>, ObjectError> {
-        let running = self.entry.digest.as_deref() == Some(run_id) && self.entry.outcome.is_none();
-        let is_this_run = |summary: &Summary| self.entry.uid.as_ref() == Some(&summary.uid);
-        match seen {
-            Seen::Present(summary) if running && is_this_run(summary) => {
-                return self.judge(hook, summary).await;
-            }
-            Seen::Absent(last) if running => {
-                return match last.as_ref().filter(|last| is_this_run(last)) {
-                    None if mapped.item.expires => Err(self.fail("it ended and expired while the agent was away, so its outcome is not known")),
-                    Some(Summary {
-                        health: Health::Failed(why),
-                        ..
-                    }) => Err(self.fail(why)),
-                    _ => Err(self.fail("it was deleted or evicted before it finished")),
-                };
-            }
-            _ => {}
-        }
-
+    ) -> HookResult {
         let failed = self.entry.digest.as_deref() == Some(run_id)
             && self.entry.outcome == Some(Outcome::Failed);
         let live = self.read().await?;
         let body = self.with_markers(mapped.item.manifest()?, run_id, live.as_ref());
+        let marker = labels::applied(self.run.work);
         let summary = match live.zip(self.summary.clone()) {
             None => {
                 let permit = self.permit(Purpose::Write)?;
                 self.create(&permit, body).await?
             }
-            Some((live, summary))
-                if !failed && live.annotation(&labels::applied(self.run.work)) == Some(run_id) =>
-            {
-                summary
+            Some((live, summary)) if !failed && live.annotation(&marker) == Some(run_id) => summary,
+            Some((live, old)) if old.deleting || old.pause_in_force(Timestamp::now()).is_some() => {
+                self.keep_watching(&live).await;
+                let end = old.pause.as_deref().and_then(Pause::expiry);
+                end.inspect(|end| self.run.wake_at_time(*end));
+                return still_running("its last run is paused, or still being deleted");
             }
-            Some((live, summary)) => {
-                let waiting = |why: &str| {
-                    Ok(Some(ObjectState::Waiting(
-                        Reason::RunningHook,
-                        why.to_owned(),
-                    )))
-                };
-                if summary.deleting || summary.pause_in_force(Timestamp::now()).is_some() {
-                    self.keep_watching(&live).await;
-                    summary
-                        .pause
-                        .iter()
-                        .filter_map(|p| p.expiry())
-                        .for_each(|end| self.run.wake_at_time(end));
-                    return waiting("its last run is paused, or still being deleted");
-                }
-                let permit = self.permit(Purpose::Write)?;
-                if !self.must_stay() {
-                    if !hook.replaces && live.works().next().is_none() {
-                        let message = "someone else's object has its name, and its delete policy lacks before-hook-creation";
-                        return Err(Failure::permanent(Reason::HookFailed, message).into());
-                    }
-                    self.delete(&permit, &summary).await?;
+            Some((live, old)) => match self.guard_hook_replacement(hook, &live, &old)? {
+                Clearance::Delete(permit) => {
+                    self.delete(&permit).await?;
                     return Err(ObjectError::Stale);
                 }
-                self.apply(&permit, &body, &summary, true)
-                    .await
-                    .map_err(|error| self.object_error(&error))?
-            }
+                Clearance::Keep(permit, ()) => {
+                    let applied = self.apply(&permit, &body, &old, true).await;
+                    applied.map_err(|error| self.object_error(&error))?
+                }
+            },
         };
         self.record_applied(&summary, run_id, None);
         self.entry.outcome = None;
-        self.judge(hook, &summary).await
+        self.check_hook(hook, &summary).await
     }
 
-    async fn judge(
-        &mut self,
-        hook: &Hook,
-        summary: &Summary,
-    ) -> Result<Option<ObjectState>, ObjectError> {
-        let run_ids = self.key.is_job() || self.key.is("", "Pod");
-        let deadline = summary
-            .created
-            .and_then(|start| start.checked_add(hook.timeout).ok())
-            .unwrap_or(Timestamp::MAX);
-        let why = match (&summary.health, summary.outcome) {
-            (_, Some(Outcome::Succeeded)) => return self.succeed(),
-            (Health::Failed(why), _) => why.clone(),
-            (Health::Progressing(_), _) if self.key.is_crd() => {
-                return Ok(Some(ObjectState::Waiting(
-                    Reason::RunningHook,
-                    "not yet established".to_owned(),
-                )));
+    async fn check_hook(&mut self, hook: &Hook, summary: &Summary) -> HookResult {
+        let why = match progress(self.key, hook.timeout, summary, Timestamp::now()) {
+            HookProgress::Succeeded => {
+                self.entry.outcome = Some(Outcome::Succeeded);
+                self.cache.retry = None;
+                return Ok(None);
             }
-            _ if !run_ids => return self.succeed(),
-            _ if Timestamp::now() >= deadline => match self.secret_fields().is_empty() {
+            HookProgress::AwaitingCrd => return still_running("not yet established"),
+            HookProgress::RunningUntil(deadline) => {
+                self.run.wake_at_time(deadline);
+                return still_running("running");
+            }
+            HookProgress::Failed(why) => why.to_owned(),
+            HookProgress::TimedOut => match self.secret_fields().is_empty() {
                 true => format!("it did not finish within {:#}", hook.timeout),
                 false => "it did not finish within its timeout".to_owned(),
             },
-            _ => {
-                self.run.wake_at_time(deadline);
-                return Ok(Some(ObjectState::Waiting(
-                    Reason::RunningHook,
-                    "running".to_owned(),
-                )));
-            }
         };
-        if hook.delete_on_failure && self.may_delete(summary) {
-            let permit = self.permit(Purpose::Write)?;
-            if let Ok(true) = self.delete(&permit, summary).await {
-                self.summary = None;
-            }
+        if hook.delete_on_failure
+            && let Some(permit) = self.guard_hook_cleanup(summary)?
+            && let Ok(true) = self.delete(&permit).await
+        {
+            self.summary = None;
         }
         Err(self.fail(&why))
-    }
-
-    fn succeed(&mut self) -> Result<Option<ObjectState>, ObjectError> {
-        self.entry.outcome = Some(Outcome::Succeeded);
-        self.cache.retry = None;
-        Ok(None)
     }
 
     fn fail(&mut self, why: &str) -> ObjectError {
         self.entry.outcome = Some(Outcome::Failed);
         let why = self.secret_values(None).cut_from(why);
         Failure::permanent(Reason::HookFailed, format!("{why}; it will be run again")).into()
-    }
-
-    /// Whether deleting the object would cost data, or take it from another work.
-    fn must_stay(&self) -> bool {
-        self.key.holds_data()
-            || self
-                .run
-                .registry(|works| works.is_shared(self.run.work, self.key))
-    }
-
-    fn may_delete(&self, summary: &Summary) -> bool {
-        !self.must_stay() && !summary.deleting && summary.pause_in_force(Timestamp::now()).is_none()
     }
 
     /// `None` once the object of a hook that succeeded is gone, if its policy says that it goes.
@@ -212,16 +219,116 @@ impl ObjectReconciler<'_, '_> {
         }
         let deleting = async {
             self.read().await?;
-            if let Some(summary) = self
-                .summary
-                .clone()
-                .filter(|s| self.entry.uid.as_ref() == Some(&s.uid) && self.may_delete(s))
+            if let Some(summary) = &self.summary
+                && self.entry.uid.as_ref() == Some(&summary.uid)
+                && let Some(permit) = self.guard_hook_cleanup(summary)?
             {
-                let permit = self.permit(Purpose::Write)?;
-                self.delete(&permit, &summary).await?;
+                self.delete(&permit).await?;
             }
             Ok(())
         };
         deleting.await.err().map(|error| self.handle_error(error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_fixtures::{NOW, key, summary};
+
+    #[test]
+    fn a_run_fails_if_its_object_goes_before_it_is_seen_to_succeed() {
+        let running = Entry {
+            uid: Some("uid".into()),
+            digest: Some("run-1".into()),
+            ..Entry::default()
+        };
+        let failed = Entry {
+            outcome: Some(Outcome::Failed),
+            ..running.clone()
+        };
+        let other = Summary {
+            uid: "other".into(),
+            ..summary()
+        };
+        let crashed = Summary {
+            health: Health::Failed("crashed".into()),
+            ..summary()
+        };
+        for (entry, run_id, seen, expires, wanted) in [
+            (&running, "run-1", Seen::Present(summary()), false, "Check"),
+            (&running, "run-2", Seen::Present(summary()), false, "Read"),
+            (
+                &running,
+                "run-1",
+                Seen::Present(other.clone()),
+                false,
+                "Read",
+            ),
+            (&running, "run-1", Seen::Unknown, true, "Read"),
+            (&failed, "run-1", Seen::Absent(None), true, "Read"),
+            (
+                &running,
+                "run-1",
+                Seen::Absent(Some(crashed)),
+                true,
+                "crashed",
+            ),
+            (
+                &running,
+                "run-1",
+                Seen::Absent(Some(other)),
+                true,
+                "expired",
+            ),
+            (
+                &running,
+                "run-1",
+                Seen::Absent(Some(summary())),
+                true,
+                "evicted",
+            ),
+            (&running, "run-1", Seen::Absent(None), false, "evicted"),
+        ] {
+            let found = format!("{:?}", hook_action(entry, run_id, &seen, expires));
+            assert!(found.contains(wanted), "{seen:?}: {found}");
+        }
+    }
+
+    #[test]
+    fn only_jobs_and_pods_run_and_they_have_until_their_timeout() {
+        use HookProgress::*;
+        let (job, pod) = (key("batch", "Job", "ns", "a"), key("", "Pod", "ns", "a"));
+        let crd = key("apiextensions.k8s.io", "CustomResourceDefinition", "", "a");
+        let plain = key("apps", "Deployment", "ns", "a");
+        let timeout = SignedDuration::from_mins(5);
+        let (end, won) = (NOW + timeout, Some(Outcome::Succeeded));
+        let (busy, broken) = (
+            Health::Progressing(String::new()),
+            Health::Failed("x".into()),
+        );
+        for (key, health, outcome, now, wanted) in [
+            (&job, &Health::Ready, won, end, Succeeded),
+            (&job, &broken, None, end, Failed("x")),
+            (&job, &busy, None, end, TimedOut),
+            (&job, &busy, None, NOW, RunningUntil(end)),
+            (&pod, &Health::Ready, None, NOW, RunningUntil(end)),
+            (&crd, &busy, None, end, AwaitingCrd),
+            (&crd, &Health::Ready, None, end, Succeeded),
+            (&plain, &busy, None, end, Succeeded),
+            (&plain, &broken, None, NOW, Failed("x")),
+        ] {
+            let summary = Summary {
+                health: health.clone(),
+                outcome,
+                created: Some(NOW),
+                ..summary()
+            };
+            assert_eq!(
+                progress(key, timeout, &summary, now),
+                wanted,
+                "{key} {health:?}"
+            );
+        }
     }
 }

@@ -16,7 +16,7 @@ mod pending_fields;
 pub mod prune;
 mod redact;
 mod update;
-pub mod write;
+mod write;
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,9 +25,11 @@ use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::{backoff::Backoff, client, client::Request};
 use tokio::time::Instant;
 
+use self::decide::DesiredObject;
 use super::{
     cache::{ObjectCache, RetryState},
     error::{Failure, ObjectError},
+    mapping::MappedObject,
     run::ReconcileRun,
     status::ObjectState,
 };
@@ -195,6 +197,19 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         self.cache.observation = None;
     }
 
+    /// Records that the object matches its manifest, so that it is not read again until it changes.
+    pub fn record_in_sync(&mut self, mapped: &MappedObject<'_>, summary: &Summary) {
+        let desired = DesiredObject::of(mapped);
+        self.record_applied(summary, desired.digest, Some(desired.stamp(summary)));
+    }
+
+    /// For values that reach the hub, which must be ones that the executor may read.
+    pub async fn read_as_executor(&self) -> Result<Option<LiveObject>, Failure> {
+        let read = Request::get(self.path()).impersonate(self.run.executor.as_deref());
+        let live = self.run.client().find(read).await;
+        live.map_err(|error| self.failure(&error))
+    }
+
     pub fn failure(&self, error: &client::Error) -> Failure {
         let failure = Failure::of(self.is_secret(), &self.secret_values(None), error);
         match self.awaits_schema() && matches!(error.code(), Some(422 | 500)) {
@@ -260,20 +275,19 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
                 return match denial {
                     Denial::Halted => {
                         self.run.lock().halted = true;
-                        ObjectState::Waiting(Reason::Retrying, String::new())
+                        ObjectState::waiting(Reason::Retrying, String::new())
                     }
-                    Denial::PausedBy(work) => ObjectState::Held(
+                    Denial::PausedBy(work) => ObjectState::held(
                         Reason::Paused,
                         format!("it is shared with the paused work {work}"),
                     ),
-                    Denial::ClaimedBy(work) => ObjectState::Held(
+                    Denial::ClaimedBy(work) => ObjectState::held(
                         Reason::Pruning,
                         format!("it is moving to the work {work}"),
                     ),
-                    Denial::AwaitingCheckpoint => ObjectState::Waiting(
-                        Reason::Pruning,
-                        "waiting to hear from the hub".to_owned(),
-                    ),
+                    Denial::AwaitingCheckpoint => {
+                        ObjectState::waiting(Reason::Pruning, "waiting to hear from the hub")
+                    }
                 };
             }
         };

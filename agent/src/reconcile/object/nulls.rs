@@ -37,3 +37,33 @@ fn strip(value: &mut Value, path: &str, refused: &HashSet<String>) {
         _ => {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_nulls_that_the_server_refused_are_dropped() {
+        let body = json!({"spec": {"a": null, "b": 1, "list": [{"c": null}]}});
+        for (code, field, wanted) in [
+            (
+                422,
+                "spec.a",
+                Some(json!({"spec": {"b": 1, "list": [{"c": null}]}})),
+            ),
+            (
+                422,
+                "spec.list[3].c",
+                Some(json!({"spec": {"a": null, "b": 1, "list": [{}]}})),
+            ),
+            (422, "spec.b", None),
+            (500, "spec.a", None),
+        ] {
+            let status = json!({"code": code, "details": {"causes": [{"field": field}]}});
+            let error = client::Error::Api(serde_json::from_value(status).unwrap());
+            assert_eq!(without_refused(&body, &error), wanted, "{code} {field}");
+        }
+    }
+}

@@ -3,17 +3,27 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use pennant_api::{Reason, applied::Prune, names, pause::Pause};
+use pennant_api::{
+    Reason,
+    applied::{Entry, Prune},
+    pause::Pause,
+};
 use pennant_manifest::object_ref::ObjectRef;
-use pennant_runtime::{client, client::Request, paths};
+use pennant_runtime::{
+    client::{Meta, Request},
+    paths,
+};
 use serde_json::json;
 
-use super::{ATTEMPTS, ObjectReconciler, deletion_guard, write::Cascade};
+use super::{
+    ATTEMPTS, ObjectReconciler,
+    deletion_guard::{Cascade, Clearance},
+};
 use crate::{
     bundle::settings,
     cluster::informer::Seen,
     discovery::{RestMapper, ServedResource},
-    live_object::{FOREGROUND_FINALIZER, Summary},
+    live_object::{FOREGROUND_FINALIZER, LiveObject, Summary},
     reconcile::{
         error::{Failure, ObjectError},
         run::ReconcileRun,
@@ -50,14 +60,15 @@ pub async fn prune_one(
         stored: false,
     };
     let mut object = ObjectReconciler::begin(run, key, served.unwrap_or(&unserved));
-    let seen = if served.is_some() {
-        object.seen().await
-    } else {
-        Seen::Unknown
+    let seen = match served {
+        Some(_) => object.seen().await,
+        None => Seen::Unknown,
     };
     let result = match (&seen, object.pending_retry()) {
         _ if object.entry.prune == Some(Prune::ReadOnly) => Ok(PruneResult::Gone),
-        (Seen::Present(summary), _) if summary.deleting && !is_overdue(summary) => {
+        (Seen::Present(summary), _)
+            if summary.deleting && !is_overdue(summary, Timestamp::now()) =>
+        {
             Ok(PruneResult::Terminating)
         }
         (_, Some(state)) => Err(state),
@@ -86,27 +97,16 @@ pub async fn prune_one(
             let due = object.summary.as_ref().and_then(|summary| summary.pods_due);
             due.filter(|due| *due > Timestamp::now())
                 .inspect(|due| run.wake_at_time(*due));
-            let why = if due.is_some() {
-                "its pods are stopping"
-            } else {
-                "it is being deleted"
-            };
-            Some(ObjectResult::leftover(
-                key,
-                ObjectState::Waiting(Reason::Pruning, why.to_owned()),
-            ))
+            let why = due.map_or("it is being deleted", |_| "its pods are stopping");
+            let state = ObjectState::waiting(Reason::Pruning, why);
+            Some(ObjectResult::leftover(key, state))
         }
         Ok(PruneResult::Paused(pause)) => {
             pause.expiry().inspect(|end| run.wake_at_time(*end));
+            let state = ObjectState::held(Reason::Paused, "it is paused, so it is not pruned");
             Some(ObjectResult {
                 pause: Some(pause),
-                ..ObjectResult::leftover(
-                    key,
-                    ObjectState::Held(
-                        Reason::Paused,
-                        "it is paused, so it is not pruned".to_owned(),
-                    ),
-                )
+                ..ObjectResult::leftover(key, state)
             })
         }
         Err(state) => Some(ObjectResult::leftover(key, state)),
@@ -119,9 +119,64 @@ pub async fn prune_one(
 }
 
 /// Whether its deletion has waited long enough for its pods.
-fn is_overdue(summary: &Summary) -> bool {
-    let now = Timestamp::now();
+fn is_overdue(summary: &Summary, now: Timestamp) -> bool {
     summary.pods_due.is_some_and(|due| due <= now) && summary.pause_in_force(now).is_none()
+}
+
+/// What to do about a live object that has left its work.
+#[derive(Debug, PartialEq)]
+enum PruneAction<'a> {
+    /// It is not this work's to prune, so it only leaves the inventory.
+    Forget,
+    /// Stop waiting for its pods, since one on a dead node never goes.
+    RemoveFinalizer,
+    AwaitDeletion,
+    /// It is paused and its work is being deleted, so it stays on the cluster.
+    LeavePaused,
+    AwaitResume(&'a Pause),
+    /// Give up the claim. The last work to do so asks the deletion guard.
+    GiveUpClaim,
+}
+
+/// `staying_uids` are those of the work's other objects. The first rule that matches wins.
+fn prune_action<'a>(
+    entry: &Entry,
+    live: &LiveObject,
+    summary: &'a Summary,
+    staying_uids: &HashSet<String>,
+    is_removal: bool,
+    now: Timestamp,
+) -> PruneAction<'a> {
+    let was_written = entry.uid.as_ref() == Some(&summary.uid) && entry.stamp.is_some();
+    let is_ours = live.works().next().is_some() || (was_written && live.is_labelled());
+    match summary.pause_in_force(now) {
+        // The same object can be served under two groups, and still be wanted under the other.
+        _ if !is_ours || staying_uids.contains(&summary.uid) => PruneAction::Forget,
+        _ if summary.deleting && is_overdue(summary, now) => PruneAction::RemoveFinalizer,
+        _ if summary.deleting => PruneAction::AwaitDeletion,
+        Some(_) if is_removal => PruneAction::LeavePaused,
+        Some(pause) => PruneAction::AwaitResume(pause),
+        None => PruneAction::GiveUpClaim,
+    }
+}
+
+/// How a work leaves an object that other works keep.
+#[derive(Debug, PartialEq)]
+enum ShareAction {
+    KeepFields,
+    RemoveFields,
+    Nothing,
+}
+
+/// `stays` says that the work would not have deleted the object had it been the last.
+fn share_action(work: &str, live: &LiveObject, keepers: &[String], stays: bool) -> ShareAction {
+    let has_written = |work: &str| live.works().any(|it| it == work);
+    match has_written(work) {
+        true if stays => ShareAction::KeepFields,
+        // If no keeper has applied it yet, removing our fields would empty it.
+        true if keepers.iter().any(|it| has_written(it)) => ShareAction::RemoveFields,
+        _ => ShareAction::Nothing,
+    }
 }
 
 impl ObjectReconciler<'_, '_> {
@@ -137,92 +192,80 @@ impl ObjectReconciler<'_, '_> {
         let Some((live, summary)) = self.read().await?.zip(self.summary.clone()) else {
             return Ok(PruneResult::Gone);
         };
-        let is_ours = live.works().next().is_some()
-            || (self.entry.uid.as_ref() == Some(&summary.uid)
-                && self.entry.stamp.is_some()
-                && live.is_labelled());
-        // The same object can be served under two groups, and still be wanted under the other.
-        if !is_ours || staying_uids.contains(&summary.uid) {
-            return Ok(PruneResult::Gone);
-        }
-        if summary.deleting {
-            if is_overdue(&summary) {
+        let (is_removal, now) = (run.desired.is_removal(), Timestamp::now());
+        let result = match prune_action(&self.entry, &live, &summary, staying_uids, is_removal, now)
+        {
+            PruneAction::Forget => PruneResult::Gone,
+            PruneAction::RemoveFinalizer => {
                 let permit = self.permit(Purpose::Prune)?;
                 let rest = (live.metadata.finalizers.iter().flatten())
                     .filter(|name| *name != FOREGROUND_FINALIZER);
                 let patch = json!({"metadata": {"finalizers": Vec::from_iter(rest)}});
                 self.merge(&permit, &summary, patch).await?;
+                PruneResult::Terminating
             }
-            self.keep_watching(&live).await;
-            return Ok(PruneResult::Terminating);
-        }
-        if let Some(pause) = summary.pause_in_force(Timestamp::now()) {
-            if run.desired.is_removal() {
+            PruneAction::AwaitDeletion => PruneResult::Terminating,
+            PruneAction::LeavePaused => {
                 tracing::warn!(object = %self.key, "left behind, since it is paused");
-                return Ok(PruneResult::Released("it is paused".to_owned()));
+                PruneResult::Released("it is paused".to_owned())
             }
+            PruneAction::AwaitResume(pause) => PruneResult::Paused(pause.clone()),
+            PruneAction::GiveUpClaim => return self.give_up_claim(&live, &summary, cascade).await,
+        };
+        if matches!(result, PruneResult::Terminating | PruneResult::Paused(_)) {
             self.keep_watching(&live).await;
-            return Ok(PruneResult::Paused(pause.clone()));
         }
+        Ok(result)
+    }
 
+    async fn give_up_claim(
+        &mut self,
+        live: &LiveObject,
+        summary: &Summary,
+        cascade: Cascade,
+    ) -> Result<PruneResult, ObjectError> {
+        let run = self.run;
         let keepers = run.ctx.registry.leave(run.work, run.revision, self.key)?;
         let orphaned = settings::orphans(run.pruning_options(), self.key, &self.served.resource);
         if !keepers.is_empty() {
-            // If no keeper has applied it yet, giving up our share would empty it.
-            let written = live.works().any(|work| work == run.work);
-            let shared = written && live.works().any(|work| keepers.iter().any(|k| k == work));
             let stays = orphaned || self.entry.prune == Some(Prune::Never);
             match self.permit(Purpose::Write) {
-                Ok(permit) if written && stays => {
-                    self.disown(&permit, &live, &summary, false).await?
-                }
-                Ok(permit) if shared => self.release_share(&permit, &summary).await?,
-                Ok(_) | Err(Denial::PausedBy(_)) => {}
+                Ok(permit) => match share_action(run.work, live, &keepers, stays) {
+                    ShareAction::KeepFields => self.disown(&permit, live, summary, false).await?,
+                    ShareAction::RemoveFields => self.release_share(&permit, summary).await?,
+                    ShareAction::Nothing => {}
+                },
+                Err(Denial::PausedBy(_)) => {}
                 Err(denial) => return Err(denial.into()),
             }
             return Ok(PruneResult::Gone);
         }
-
-        let reason = match self.entry.prune {
-            _ if orphaned => Some("deleteOption says to leave it".to_owned()),
-            Some(Prune::Never) if live.annotation(names::CRDS).is_some() => {
-                Some("a chart's CRDs are never deleted".to_owned())
+        match self.guard_prune(live, summary, orphaned, cascade).await? {
+            Clearance::Keep(permit, why) => {
+                self.disown(&permit, live, summary, true).await?;
+                if !orphaned {
+                    let message = format!(
+                        "The work {} no longer has this object. Pennant left it, since {why}.",
+                        run.work
+                    );
+                    self.record_event(&permit, summary, "Released", &message)
+                        .await;
+                }
+                Ok(PruneResult::Released(why))
             }
-            Some(Prune::Never) if live.annotation(names::HELM_HOOK).is_some() => {
-                Some("a hook made it, and the release may still need it".to_owned())
+            Clearance::Delete(permit) => {
+                let gone = self.delete(&permit).await?;
+                tracing::info!(object = %self.key, "deleted");
+                if self.key.is("autoscaling", "HorizontalPodAutoscaler") {
+                    run.invalidate_workloads(&self.key.namespace);
+                }
+                if gone {
+                    return Ok(PruneResult::Gone);
+                }
+                self.keep_watching(live).await;
+                Ok(PruneResult::Terminating)
             }
-            Some(Prune::Never) if live.annotation(names::GENERATED).is_some() => {
-                Some("its generated values may be the key to data that stays".to_owned())
-            }
-            Some(Prune::Never | Prune::ReadOnly) => {
-                Some("its manifest says never to prune it".to_owned())
-            }
-            Some(Prune::Always) => deletion_guard::claim_of_volume(self, &live).await?,
-            None => deletion_guard::reason(self, &live).await?,
-        };
-        let permit = self.permit(Purpose::Prune)?;
-        if let Some(why) = reason {
-            self.disown(&permit, &live, &summary, true).await?;
-            if !orphaned {
-                let message = format!(
-                    "The work {} no longer has this object. Pennant left it, since {why}.",
-                    run.work
-                );
-                self.record_event(&permit, &summary, "Released", &message)
-                    .await;
-            }
-            return Ok(PruneResult::Released(why));
         }
-        let gone = self.delete_in(&permit, &summary, cascade).await?;
-        tracing::info!(object = %self.key, "deleted");
-        if self.key.is("autoscaling", "HorizontalPodAutoscaler") {
-            run.invalidate_workloads(&self.key.namespace);
-        }
-        if gone {
-            return Ok(PruneResult::Gone);
-        }
-        self.keep_watching(&live).await;
-        Ok(PruneResult::Terminating)
     }
 
     /// Discovery that lacks a kind is not proof that its objects are gone. The lack of its CRD is.
@@ -231,24 +274,85 @@ impl ObjectReconciler<'_, '_> {
         mapper: &RestMapper,
     ) -> Result<PruneResult, ObjectError> {
         let group = &self.key.group;
-        let read = Request::get(paths::crd_path(&format!(
-            "{}.{group}",
-            self.served.resource
-        )))
-        .metadata();
-        let crd: Option<client::Meta> = self
-            .run
-            .client()
-            .find(read)
-            .await
-            .map_err(|error| self.failure(&error))?;
-        if crd.is_some() || mapper.down.contains(group) {
-            return Err(Failure::transient(
-                Reason::ApiUnavailable,
-                format!("the API {group} is not serving it, so it cannot be pruned yet"),
-            )
-            .into());
+        let path = paths::crd_path(&format!("{}.{group}", self.served.resource));
+        let read = Request::get(path).metadata();
+        let crd = self.run.client().find::<Meta>(read).await;
+        if crd.map_err(|error| self.failure(&error))?.is_some() || mapper.down.contains(group) {
+            let message = format!("the API {group} is not serving it, so it cannot be pruned yet");
+            return Err(Failure::transient(Reason::ApiUnavailable, message).into());
         }
         Ok(PruneResult::Gone)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        labels,
+        test_fixtures::{NOW, live, paused, summary},
+    };
+
+    #[test]
+    fn the_rules_for_an_object_that_has_left_apply_in_order() {
+        use PruneAction::*;
+        let pause = paused().pause.unwrap();
+        for (facts, wanted) in [
+            ("unowned deleting paused", Forget),
+            ("unowned written", Forget),
+            ("unowned labelled", Forget),
+            ("unowned written labelled replaced", Forget),
+            ("unowned written labelled", GiveUpClaim),
+            ("staying deleting", Forget),
+            ("deleting overdue", RemoveFinalizer),
+            ("deleting overdue paused removal", AwaitDeletion),
+            ("deleting", AwaitDeletion),
+            ("paused removal", LeavePaused),
+            ("paused", AwaitResume(&pause)),
+            ("removal", GiveUpClaim),
+        ] {
+            let is = |fact| facts.split(' ').any(|it| it == fact);
+            let entry = Entry {
+                uid: Some(if is("replaced") { "other" } else { "uid" }.into()),
+                stamp: is("written").then(String::new),
+                ..Entry::default()
+            };
+            let label = if is("labelled") {
+                labels::MANAGED
+            } else {
+                "other"
+            };
+            let works: &[&str] = if is("unowned") { &[] } else { &["w"] };
+            let live = live(json!({"labels": {label: "true"}}), works);
+            let summary = Summary {
+                deleting: is("deleting"),
+                pods_due: is("overdue").then_some(NOW),
+                ..if is("paused") { paused() } else { summary() }
+            };
+            let staying = HashSet::from_iter(is("staying").then(|| "uid".to_owned()));
+            assert_eq!(
+                prune_action(&entry, &live, &summary, &staying, is("removal"), NOW),
+                wanted,
+                "{facts}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_shared_object_loses_our_fields_only_once_a_keeper_has_applied_it() {
+        use ShareAction::*;
+        for (writers, stays, wanted) in [
+            (&["w", "keeper"][..], false, RemoveFields),
+            (&["w", "keeper"], true, KeepFields),
+            (&["w"], true, KeepFields),
+            (&["w", "gone"], false, Nothing),
+            (&["keeper"], true, Nothing),
+        ] {
+            assert_eq!(
+                share_action("w", &live(json!({}), writers), &["keeper".into()], stays),
+                wanted,
+                "{writers:?} {stays}"
+            );
+        }
     }
 }

@@ -31,11 +31,11 @@ impl ObjectReconciler<'_, '_> {
         let body = self.body(&update);
         let permit = self.permit(Purpose::Write)?;
 
-        let subject = self.subject(live, update.ignored);
+        let subject = self.subject(live, &update.ignored);
         if subject.stays_headless(&body, &update.drift) {
             let why = "spec.clusterIP: a headless Service cannot be given an address".to_owned();
             return Err(self
-                .recreate_if_valid(&permit, &update, &body, &over, why)
+                .recreate_if_valid(permit, &update, &body, &over, why)
                 .await);
         }
         subject.take_stale(&body, &mut update.drift);
@@ -70,18 +70,14 @@ impl ObjectReconciler<'_, '_> {
                 let values = self.secret_values(Some(&live.value));
                 let why = Failure::of(self.is_secret(), &values, &error).message;
                 return Err(self
-                    .recreate_if_valid(&permit, &update, &body, &over, why)
+                    .recreate_if_valid(permit, &update, &body, &over, why)
                     .await);
             }
             Err(error) => return Err(self.object_error(&error)),
         };
 
         let repaired = self.drift.take();
-        self.record_applied(
-            &summary,
-            &mapped.item.digest,
-            Some(DesiredObject::of(mapped).stamp(&summary)),
-        );
+        self.record_in_sync(mapped, &summary);
         if update.current && !force && !update.drift.contested.is_empty() {
             // What was left to a controller is still drift, which the next look will report.
             self.entry.stamp = Some(DesiredObject::of(mapped).invalid_stamp());
@@ -109,7 +105,7 @@ impl ObjectReconciler<'_, '_> {
         {
             spec.insert("replicas".to_owned(), Value::Null);
         }
-        let subject = self.subject(live, update.ignored);
+        let subject = self.subject(live, &update.ignored);
         let filled = subject.filled_in(&manifest);
         subject.keep_ignored(&mut manifest);
         // These stay their operator's alone.

@@ -8,21 +8,15 @@ use pennant_manifest::path::in_metadata;
 use pennant_runtime::{client, client::Request, paths::escape};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
-use super::{ObjectReconciler, nulls};
+use super::{ObjectReconciler, deletion_guard::DeletePermit, nulls};
 use crate::{
     health, labels, live_object,
     live_object::{LiveObject, Summary},
     reconcile::error::ObjectError,
     registry::{Permit, Purpose},
 };
-
-#[derive(Clone, Copy, serde::Serialize)]
-pub enum Cascade {
-    Background,
-    /// The object stays until its pods are gone.
-    Foreground,
-}
 
 impl ObjectReconciler<'_, '_> {
     pub async fn send<T: DeserializeOwned>(
@@ -250,35 +244,21 @@ impl ObjectReconciler<'_, '_> {
     }
 
     /// Returns whether the object is gone, and not just marked for deletion.
-    pub async fn delete(
-        &mut self,
-        permit: &Permit<'_>,
-        over: &Summary,
-    ) -> Result<bool, ObjectError> {
-        self.delete_in(permit, over, Cascade::Background).await
-    }
-
-    pub async fn delete_in(
-        &mut self,
-        permit: &Permit<'_>,
-        over: &Summary,
-        cascade: Cascade,
-    ) -> Result<bool, ObjectError> {
-        let options = json!({
-            "propagationPolicy": cascade,
-            "preconditions": {"uid": over.uid, "resourceVersion": over.version.to_string()},
-        });
-        match self
-            .send::<Value>(permit, Request::delete(self.path(), &options))
-            .await
-        {
+    pub async fn delete(&mut self, permit: &DeletePermit<'_>) -> Result<bool, ObjectError> {
+        match self.send_delete(permit).await {
             Ok(answer) => {
-                self.cache.deleted_at = Some(tokio::time::Instant::now());
+                self.cache.deleted_at = Some(Instant::now());
                 Ok(answer["metadata"]["deletionTimestamp"].is_null())
             }
             Err(error) if error.is_not_found() => Err(ObjectError::Stale),
             Err(error) => Err(self.object_error(&error)),
         }
+    }
+
+    /// Every delete of an object that is not the agent's own goes through here.
+    pub async fn send_delete(&self, permit: &DeletePermit<'_>) -> Result<Value, client::Error> {
+        let (permit, call) = permit.request();
+        self.send(permit, call).await
     }
 
     /// Leaves an Event on the object, as the agent itself. One that fails is only logged.
