@@ -11,7 +11,7 @@ use pennant_runtime::{
     log_once::LogOnce,
     paths::APPLIED_WORKS,
     watch,
-    watch::Change,
+    watch::{Change, Relist},
 };
 
 use crate::{
@@ -71,32 +71,25 @@ pub async fn watch_applied_works(client: Client, instance: Instance, registry: A
 async fn watch_metadata(client: &Client, registry: &WorkRegistry) {
     let api: Api<PartialObjectMeta<AppliedWork>> = Api::all(client.kube());
 
-    let (mut unlisted, mut missing) = (BTreeMap::new(), LogOnce::default());
+    let (mut relist, mut missing) = (Relist::default(), LogOnce::default());
+    let update = |object: PartialObjectMeta<AppliedWork>, deleted| {
+        let meta = AppliedWorkMeta::of(&object.metadata, deleted);
+        registry.on_applied_work(&object.name_any(), meta);
+    };
     let handle = |change: Change<PartialObjectMeta<AppliedWork>>| match change {
-        Change::Init => unlisted = registry.applied_works(),
+        Change::Init => relist.start(registry.own_versions()),
         Change::Present(object) => {
-            unlisted.remove(&object.name_any());
-            registry.on_applied_work(
-                &object.name_any(),
-                AppliedWorkMeta::of(&object.metadata, false),
-            );
+            relist.confirm(&object.name_any());
+            update(object, false);
         }
-        Change::Deleted(object) => registry.on_applied_work(
-            &object.name_any(),
-            AppliedWorkMeta::of(&object.metadata, true),
-        ),
+        Change::Deleted(object) => update(object, true),
         Change::InitDone => {
-            for (name, was) in std::mem::take(&mut unlisted)
-                .into_iter()
-                .filter(|(_, was)| was.version > 0)
-            {
-                registry.on_applied_work(
-                    &name,
-                    AppliedWorkMeta {
-                        version: was.version + 1,
-                        ..AppliedWorkMeta::default()
-                    },
-                );
+            for (name, last) in relist.finish().into_iter().filter(|(_, last)| *last > 0) {
+                let deleted = AppliedWorkMeta {
+                    version: last + 1,
+                    ..AppliedWorkMeta::default()
+                };
+                registry.on_applied_work(&name, deleted);
             }
         }
         Change::Broken { gone, .. } => {
@@ -114,18 +107,18 @@ async fn watch_foreign(client: &Client, instance: &Instance, registry: &WorkRegi
         Some(name) => format!("{}!={name}", instance::LABEL),
         None => format!("{0},{0}!=default", instance::LABEL),
     };
-    let mut unlisted = BTreeMap::new();
+    let mut relist = Relist::default();
     let handle = |change: Change<AppliedWork>| match change {
-        Change::Init => unlisted = registry.foreign_versions(),
+        Change::Init => relist.start(registry.foreign_versions()),
         Change::Present(object) => {
-            unlisted.remove(&object.name_any());
+            relist.confirm(&object.name_any());
             registry.on_foreign(object);
         }
         Change::Deleted(object) => {
             registry.drop_foreign(&object.name_any(), watch::version_of(&object.metadata))
         }
         Change::InitDone => {
-            for (name, version) in std::mem::take(&mut unlisted) {
+            for (name, version) in relist.finish() {
                 registry.drop_foreign(&name, version);
             }
         }

@@ -15,7 +15,7 @@ use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::{
     client::{Client, name_selector},
     watch,
-    watch::Change,
+    watch::{Change, Relist},
 };
 use tokio::sync::watch::Sender;
 use tokio_util::task::AbortOnDropHandle;
@@ -53,18 +53,51 @@ type NamespacedName = (String, String);
 
 struct CacheEntry {
     summary: Summary,
-    /// A deleted object's slot stays while a work wants it. It holds how a Job ended, and keeps a
-    /// late answer from bringing the object back.
+    /// A deleted object's entry stays as a tombstone while a work wants it. It holds how a Job ended,
+    /// and keeps a late answer from bringing the object back.
     deleted: bool,
-    listing: u64,
+}
+
+#[derive(Default)]
+struct Entries {
+    by_name: HashMap<NamespacedName, CacheEntry>,
+    /// These date from before the latest list. Any version replaces them, since a restore of etcd
+    /// takes versions back.
+    unconfirmed: Relist<NamespacedName>,
+}
+
+impl Entries {
+    fn begin_list(&mut self) {
+        let cached = self.by_name.keys().map(|name| (name.clone(), ()));
+        self.unconfirmed.start(cached);
+    }
+
+    /// Drops what neither the list nor an answer to the agent has shown. Tombstones stay unconfirmed.
+    fn end_list(&mut self) {
+        let mut missing = self.unconfirmed.finish();
+        (self.by_name).retain(|name, it| it.deleted || missing.remove(name).is_none());
+        self.unconfirmed.start(missing);
+    }
+
+    /// Returns whether this was news.
+    fn put(&mut self, key: &ObjectRef, summary: Summary, deleted: bool) -> bool {
+        let name = name_of(key);
+        let is_newer =
+            |it: &CacheEntry| (summary.version, deleted) > (it.summary.version, it.deleted);
+        let is_news = self.unconfirmed.confirm(&name).is_some()
+            || self.by_name.get(&name).is_none_or(is_newer);
+        if is_news {
+            self.by_name.insert(name, CacheEntry { summary, deleted });
+        }
+        is_news
+    }
 }
 
 struct InformerCache {
     served: ServedResource,
     registry: Arc<WorkRegistry>,
     state: Sender<WatchState>,
-    /// With the number of the latest listing.
-    entries: Mutex<(u64, HashMap<NamespacedName, CacheEntry>)>,
+    entries: Mutex<Entries>,
 }
 
 pub struct Informer {
@@ -137,7 +170,7 @@ impl Informer {
         if *self.cache.state.borrow() != WatchState::Listed {
             return Seen::Unknown;
         }
-        match self.cache.entries.lock().1.get(&name_of(key)) {
+        match self.cache.entries.lock().by_name.get(&name_of(key)) {
             Some(entry) if entry.deleted => Seen::Absent(Some(entry.summary.clone())),
             Some(entry) => Seen::Present(entry.summary.clone()),
             None => Seen::Absent(None),
@@ -146,17 +179,14 @@ impl Informer {
 
     /// Records an answer from the API server, which the watch may not have caught up with.
     pub fn record_response(&self, key: &ObjectRef, summary: &Summary) {
-        self.cache.put(key, summary.clone(), false);
+        self.cache.entries.lock().put(key, summary.clone(), false);
     }
 
     /// Frees what is kept of a deleted object.
     pub fn forget(&self, key: &ObjectRef) {
-        let (_, entries) = &mut *self.cache.entries.lock();
-        if entries
-            .get(&name_of(key))
-            .is_some_and(|entry| entry.deleted)
-        {
-            entries.remove(&name_of(key));
+        let (entries, name) = (&mut self.cache.entries.lock().by_name, name_of(key));
+        if entries.get(&name).is_some_and(|entry| entry.deleted) {
+            entries.remove(&name);
         }
     }
 }
@@ -206,10 +236,10 @@ impl InformerCache {
         let (object, deleted) = match change {
             Change::Present(object) => (convert(object), false),
             Change::Deleted(object) => (convert(object), true),
-            Change::Init => return self.entries.lock().0 += 1,
+            Change::Init => return self.entries.lock().begin_list(),
             Change::InitDone => {
-                let (listing, entries) = &mut *self.entries.lock();
-                entries.retain(|_, entry| entry.listing == *listing || entry.deleted);
+                let mut entries = self.entries.lock();
+                entries.end_list();
                 return self.set_state(WatchState::Listed);
             }
             Change::Broken { gone, unlisted } => {
@@ -233,11 +263,10 @@ impl InformerCache {
             namespace: object.metadata.namespace.clone().unwrap_or_default(),
             name: object.metadata.name.clone().unwrap_or_default(),
         };
-        if self.put(&key, Summary::of(&key, &object), deleted)
-            && !self.registry.wake_holders(&key)
-            && deleted
-        {
-            self.entries.lock().1.remove(&name_of(&key));
+        let summary = Summary::of(&key, &object);
+        let is_news = self.entries.lock().put(&key, summary, deleted);
+        if is_news && !self.registry.wake_holders(&key) && deleted {
+            self.entries.lock().by_name.remove(&name_of(&key));
         }
     }
 
@@ -246,26 +275,54 @@ impl InformerCache {
         self.registry
             .wake_kind(&self.served.group, &self.served.kind);
     }
+}
 
-    /// Returns whether this was news.
-    fn put(&self, key: &ObjectRef, summary: Summary, deleted: bool) -> bool {
-        let (listing, entries) = &mut *self.entries.lock();
-        let known = entries
-            .get(&name_of(key))
-            .filter(|entry| entry.listing == *listing);
-        if known.is_some_and(|entry| {
-            (entry.summary.version, entry.deleted) >= (summary.version, deleted)
-        }) {
-            return false;
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_fixtures::{key, summary};
+
+    fn put(entries: &mut Entries, name: &str, version: u64, deleted: bool) -> bool {
+        let summary = Summary {
+            version,
+            ..summary()
+        };
+        entries.put(&key("", "Secret", "ns", name), summary, deleted)
+    }
+
+    #[test]
+    fn a_late_answer_neither_takes_an_object_back_nor_revives_it() {
+        let entries = &mut Entries::default();
+        for (version, deleted, is_news) in [
+            (5, false, true),
+            (5, false, false),
+            (4, false, false),
+            (5, true, true),
+            (5, false, false),
+            (6, false, true),
+        ] {
+            assert_eq!(
+                put(entries, "a", version, deleted),
+                is_news,
+                "{version} {deleted}"
+            );
         }
-        entries.insert(
-            name_of(key),
-            CacheEntry {
-                summary,
-                deleted,
-                listing: *listing,
-            },
-        );
-        true
+    }
+
+    #[test]
+    fn a_relist_drops_what_went_unseen_and_accepts_older_versions() {
+        let entries = &mut Entries::default();
+        for (name, deleted) in [("listed", false), ("gone", false), ("tombstone", true)] {
+            put(entries, name, 9, deleted);
+        }
+        entries.begin_list();
+        assert!(put(entries, "listed", 3, false) && !put(entries, "listed", 2, false));
+        assert!(put(entries, "written", 4, false));
+        entries.end_list();
+
+        let mut names = Vec::from_iter(entries.by_name.keys().map(|(_, name)| name.as_str()));
+        names.sort_unstable();
+        assert_eq!(names, ["listed", "tombstone", "written"]);
+        assert!(put(entries, "tombstone", 5, false) && !put(entries, "tombstone", 4, false));
     }
 }

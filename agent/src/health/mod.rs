@@ -1,10 +1,11 @@
 //! Whether a live object is healthy, after the rules of kstatus.
 //!
-//! Every kind must first be current: not terminating, and seen by its controller at this
-//! generation. Built-in kinds then have a rule each, and all others are read by their conditions.
+//! Every kind must first be current: not terminating, and seen by its controller at this generation.
+//! It is then judged by its rule in [`kinds`], which is where a new rule goes, or else by its conditions.
 
 mod check;
 mod condition;
+mod kinds;
 mod pod;
 #[cfg(test)]
 mod tests;
@@ -35,70 +36,12 @@ pub fn assess(group: &str, kind: &str, object: &Value) -> Health {
     if is_behind(&object["status"], object) {
         return waiting(UNOBSERVED);
     }
-    match (group, kind) {
-        // Their controllers always report a generation, so without one the zeros mean nothing.
-        ("apps", "Deployment" | "StatefulSet" | "DaemonSet")
-            if object["status"]["observedGeneration"].is_null() =>
-        {
-            waiting(UNOBSERVED)
-        }
-        ("apps", "Deployment") => workload::deployment(object),
-        ("apps", "StatefulSet") => workload::stateful_set(object),
-        ("apps", "DaemonSet") => workload::daemon_set(object),
-        ("apps", "ReplicaSet") | ("", "ReplicationController") => workload::replica_set(object),
-        ("batch", "Job") => workload::job(object),
-        ("", "Pod") => pod::assess(object),
-        ("", "PersistentVolumeClaim") => claim(object),
-        ("", "Service") => service(object),
-        ("", "Namespace") if object["status"]["phase"] == "Terminating" => waiting("being deleted"),
-        // A budget that allows no disruption is doing its job.
-        ("", "Namespace") | ("policy", "PodDisruptionBudget") => Health::Ready,
-        ("apiextensions.k8s.io", "CustomResourceDefinition") => definition(object),
-        ("apiregistration.k8s.io", "APIService") => require(object, "Available", "not available"),
-        _ => standard(object),
-    }
+    kinds::rule_for(group, kind).unwrap_or(standard)(object)
 }
 
 /// False for built-in kinds that are healthy by existing, so that their metadata is enough.
 pub fn has_status(group: &str, kind: &str) -> bool {
-    !matches!(
-        (group, kind),
-        (
-            "",
-            "ConfigMap"
-                | "Endpoints"
-                | "Event"
-                | "LimitRange"
-                | "PersistentVolume"
-                | "PodTemplate"
-                | "ResourceQuota"
-                | "Secret"
-                | "ServiceAccount"
-        ) | ("apps", "ControllerRevision")
-            | ("autoscaling", "HorizontalPodAutoscaler")
-            | ("batch", "CronJob")
-            | ("certificates.k8s.io", "ClusterTrustBundle")
-            | (
-                "networking.k8s.io",
-                "Ingress" | "IngressClass" | "IPAddress" | "NetworkPolicy"
-            )
-            | (
-                "resource.k8s.io",
-                "DeviceClass" | "ResourceClaimTemplate" | "ResourceSlice"
-            )
-            | (
-                "admissionregistration.k8s.io"
-                    | "coordination.k8s.io"
-                    | "discovery.k8s.io"
-                    | "events.k8s.io"
-                    | "flowcontrol.apiserver.k8s.io"
-                    | "node.k8s.io"
-                    | "rbac.authorization.k8s.io"
-                    | "scheduling.k8s.io"
-                    | "storage.k8s.io",
-                _
-            )
-    )
+    kinds::rule_for(group, kind).is_some() || !kinds::is_healthy_by_existing(group, kind)
 }
 
 fn waiting(message: &str) -> Health {
@@ -115,38 +58,6 @@ fn is_behind(report: &Value, object: &Value) -> bool {
     observed
         .zip(object["metadata"]["generation"].as_i64())
         .is_some_and(|(observed, generation)| observed < generation)
-}
-
-fn claim(object: &Value) -> Health {
-    match object["status"]["phase"].as_str() {
-        Some("Bound") => Health::Ready,
-        Some("Lost") => Health::Failed("its volume is lost".to_owned()),
-        _ => waiting("not bound to a volume"),
-    }
-}
-
-/// An external address is not awaited: many clusters have nothing that would assign one.
-fn service(object: &Value) -> Health {
-    let spec = &object["spec"];
-    if spec["type"] == "LoadBalancer" && spec["clusterIP"].as_str().is_none_or(str::is_empty) {
-        return waiting("no cluster IP assigned");
-    }
-    Health::Ready
-}
-
-fn definition(object: &Value) -> Health {
-    match Condition::find(object, "NamesAccepted") {
-        Some(names) if names.is_false() => Health::Failed(names.explain("names not accepted")),
-        _ => require(object, "Established", "not established"),
-    }
-}
-
-fn require(object: &Value, condition: &str, otherwise: &str) -> Health {
-    match Condition::find(object, condition) {
-        Some(found) if found.is_true() => Health::Ready,
-        Some(found) => Health::Progressing(found.explain(otherwise)),
-        None => waiting(otherwise),
-    }
 }
 
 /// A resource with none of the three conditions has no way to say that it is unwell.

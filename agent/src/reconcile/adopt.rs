@@ -95,6 +95,6 @@ mod tests {
         assert_eq!(check_single(releases[..0].iter()), Ok(()));
         assert_eq!(check_single(releases[..1].iter()), Ok(()));
         let failure = check_single(releases.iter()).unwrap_err();
-        assert!(!failure.transient && failure.message.contains("(ns/a, ns/b)"));
+        assert!(!failure.transient && failure.problem.message.contains("(ns/a, ns/b)"));
     }
 }

@@ -120,7 +120,7 @@ fn identity<'p>(mapped: &'p MappedObject<'_>) -> (&'p ObjectRef, Option<&'p [Eve
 
 fn unreadable(key: &ObjectRef, error: ObjectError) -> String {
     match error {
-        ObjectError::Failed(failure) => format!("{key}: {}", failure.message),
+        ObjectError::Failed(failure) => format!("{key}: {}", failure.problem),
         ObjectError::Stale | ObjectError::Denied(_) => format!("{key}: it cannot be read just now"),
     }
 }

@@ -371,7 +371,7 @@ async fn patch_alone(
             .map_err(|error| object.object_error(&error))
     };
     let why = match writing.await {
-        Err(ObjectError::Failed(failure)) => format!("{UNWRITTEN}: {}", failure.message),
+        Err(ObjectError::Failed(failure)) => format!("{UNWRITTEN}: {}", failure.problem),
         _ => UNWRITTEN.to_owned(),
     };
     object.end();

@@ -1,5 +1,7 @@
 //! Why the work on one object stopped, in words that are safe for status.
 
+use std::fmt;
+
 use pennant_api::{Problem, Reason, text::clip};
 use pennant_manifest::secret_fields::SecretValues;
 use pennant_runtime::client;
@@ -26,10 +28,9 @@ pub enum ObjectError {
     Failed(Failure),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Failure {
-    pub reason: Reason,
-    pub message: String,
+    pub problem: Problem,
     /// Whether it may pass without a person.
     pub transient: bool,
 }
@@ -37,16 +38,14 @@ pub struct Failure {
 impl Failure {
     pub fn permanent(reason: Reason, message: impl Into<String>) -> Self {
         Self {
-            reason,
-            message: message.into(),
+            problem: Problem::new(reason, message),
             transient: false,
         }
     }
 
     pub fn transient(reason: Reason, message: impl Into<String>) -> Self {
         Self {
-            reason,
-            message: message.into(),
+            problem: Problem::new(reason, message),
             transient: true,
         }
     }
@@ -79,22 +78,22 @@ impl Failure {
         } else {
             error.to_string()
         };
-        let message = values.cut_from(&message);
-        Self {
-            reason: if transient {
-                Reason::Retrying
-            } else {
-                Reason::Refused
-            },
-            message: clip(&message, MESSAGE_BYTES),
-            transient,
+        let message = clip(&values.cut_from(&message), MESSAGE_BYTES);
+        match transient {
+            true => Self::transient(Reason::Retrying, message),
+            false => Self::permanent(Reason::Refused, message),
         }
+    }
+
+    pub fn map_message(mut self, change: impl FnOnce(String) -> String) -> Self {
+        self.problem.message = change(self.problem.message);
+        self
     }
 
     pub fn state(&self) -> ObjectState {
         match self.transient {
-            true => ObjectState::Waiting(self.reason.clone(), self.message.clone()),
-            false => ObjectState::Refused(self.reason.clone(), self.message.clone()),
+            true => ObjectState::Waiting(self.problem.clone()),
+            false => ObjectState::Refused(self.problem.clone()),
         }
     }
 }
@@ -114,6 +113,17 @@ impl From<Denial> for ObjectError {
 impl From<Problem> for ObjectError {
     fn from(problem: Problem) -> Self {
         Failure::permanent(Reason::InvalidManifest, problem.message).into()
+    }
+}
+
+// A log line shows this, so it keeps its flat form.
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Failure")
+            .field("reason", &self.problem.reason)
+            .field("message", &self.problem.message)
+            .field("transient", &self.transient)
+            .finish()
     }
 }
 
@@ -141,11 +151,12 @@ mod tests {
         ] {
             assert!(
                 !failure("Secret", status.clone())
+                    .problem
                     .message
                     .contains("hunter2")
             );
             let plain = failure("ConfigMap", status);
-            assert!(plain.message.contains("hunter2") && !plain.transient);
+            assert!(plain.problem.message.contains("hunter2") && !plain.transient);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use pennant_api::{Reason, applied::Prune, options::StrategyKind};
+use pennant_api::{Problem, Reason, applied::Prune, options::StrategyKind};
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::{backoff::Backoff, client};
 use tokio::time::Instant;
@@ -145,7 +145,8 @@ pub fn note_dependencies(run: &ReconcileRun<'_>, waits: bool) {
 pub fn tolerate_new_kinds(run: &ReconcileRun<'_>, mapped_bundle: &mut MappedBundle<'_>) {
     let follows_dependency = matches!(run.state().dependency_wait, DependencyWait::Ended(at) if at.elapsed() < SCHEMA_DELAY);
     for problem in &mut mapped_bundle.problems {
-        if let ObjectState::Refused(Reason::UnknownKind, message) = &problem.state
+        if let ObjectState::Refused(Problem { reason, message }) = &problem.state
+            && *reason == Reason::UnknownKind
             && (follows_dependency || run.ctx.discovery.schema_may_lag(&problem.key.group))
         {
             problem.state = ObjectState::waiting(Reason::Retrying, message.clone());

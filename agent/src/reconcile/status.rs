@@ -32,13 +32,13 @@ pub enum WorkResult {
     Orphan,
     /// Paused, with no change waiting.
     Paused,
-    Waiting(Reason, String),
+    Waiting(Problem),
     Stalled(Problem),
 }
 
 impl WorkResult {
     pub fn waiting(reason: Reason, message: impl Into<String>) -> Self {
-        Self::Waiting(reason, message.into())
+        Self::Waiting(Problem::new(reason, message))
     }
 
     pub fn stalled(reason: Reason, message: impl Into<String>) -> Self {
@@ -55,34 +55,34 @@ pub enum ObjectState {
     /// Something else in the work comes first.
     Queued,
     /// It will pass by itself.
-    Waiting(Reason, String),
+    Waiting(Problem),
     /// A pause or another work stands in the way.
-    Held(Reason, String),
+    Held(Problem),
     /// It needs a person.
-    Refused(Reason, String),
+    Refused(Problem),
 }
 
 impl ObjectState {
     pub fn waiting(reason: Reason, message: impl Into<String>) -> Self {
-        Self::Waiting(reason, message.into())
+        Self::Waiting(Problem::new(reason, message))
     }
 
     pub fn held(reason: Reason, message: impl Into<String>) -> Self {
-        Self::Held(reason, message.into())
+        Self::Held(Problem::new(reason, message))
     }
 
     pub fn refused(reason: Reason, message: impl Into<String>) -> Self {
-        Self::Refused(reason, message.into())
+        Self::Refused(Problem::new(reason, message))
     }
 
     /// How pressing it is, lowest first, with a reason and a message.
     fn obstacle(&self) -> Option<(u8, Reason, &str)> {
         Some(match self {
             Self::Healthy => return None,
-            Self::Refused(reason, message) => (0, reason.clone(), message),
+            Self::Refused(it) => (0, it.reason.clone(), &it.message),
             Self::Unhealthy(message) => (1, Reason::Unhealthy, message),
-            Self::Waiting(reason, message) => (2, reason.clone(), message),
-            Self::Held(reason, message) => (3, reason.clone(), message),
+            Self::Waiting(it) => (2, it.reason.clone(), &it.message),
+            Self::Held(it) => (3, it.reason.clone(), &it.message),
             Self::Progressing(message) => (4, Reason::Progressing, message),
             Self::Queued => (5, Reason::Progressing, "waiting its turn"),
         })
@@ -208,9 +208,19 @@ pub fn released(key: &ObjectRef, why: &str) -> ResourceStatus {
 
 /// What holds a work back.
 struct Obstacle {
-    reason: Reason,
-    message: String,
+    problem: Problem,
     stalls: bool,
+}
+
+impl Obstacle {
+    fn condition(&self, kind: &str) -> Condition {
+        Condition::new(
+            kind,
+            false,
+            self.problem.reason.clone(),
+            &self.problem.message,
+        )
+    }
 }
 
 /// The most pressing obstacle among these findings.
@@ -224,8 +234,7 @@ fn worst<'a>(results: impl Iterator<Item = &'a ObjectResult>) -> Option<Obstacle
         .map(|((.., message), result)| result.describe(message))
         .collect();
     Some(Obstacle {
-        reason: reason.clone(),
-        message: text::first_of(&messages),
+        problem: Problem::new(reason, text::first_of(&messages)),
         stalls: rank <= 1,
     })
 }
@@ -288,21 +297,14 @@ pub fn status(
 
 fn progress(outcome: &WorkResult, results: &[ObjectResult], released: usize) -> Vec<Condition> {
     let whole = || match outcome {
-        WorkResult::Waiting(reason, message) => Some(Obstacle {
-            reason: reason.clone(),
-            message: message.clone(),
-            stalls: false,
-        }),
-        WorkResult::Stalled(Problem { reason, message }) => Some(Obstacle {
-            reason: reason.clone(),
-            message: message.clone(),
-            stalls: true,
+        WorkResult::Waiting(problem) | WorkResult::Stalled(problem) => Some(Obstacle {
+            problem: problem.clone(),
+            stalls: matches!(outcome, WorkResult::Stalled(_)),
         }),
         _ => None,
     };
     let unfinished = || Obstacle {
-        reason: Reason::Progressing,
-        message: "not all applied yet".to_owned(),
+        problem: Problem::new(Reason::Progressing, "not all applied yet"),
         stalls: false,
     };
     let is_applied =
@@ -322,9 +324,7 @@ fn progress(outcome: &WorkResult, results: &[ObjectResult], released: usize) -> 
     });
 
     let applied = match &unapplied {
-        Some(obstacle) => {
-            Condition::new(APPLIED, false, obstacle.reason.clone(), &obstacle.message)
-        }
+        Some(obstacle) => obstacle.condition(APPLIED),
         None => {
             let mut message = format!("{} applied", text::count(results.len(), "object"));
             if released > 0 {
@@ -338,23 +338,16 @@ fn progress(outcome: &WorkResult, results: &[ObjectResult], released: usize) -> 
     };
     let mut conditions = vec![applied];
     match whole().or_else(|| worst(results.iter())).or(unapplied) {
-        Some(Obstacle {
-            reason,
-            message,
-            stalls,
-        }) => {
+        Some(obstacle) => {
+            let Problem { reason, message } = &obstacle.problem;
             let when = |holds: bool, kind| {
-                Condition::new(
-                    kind,
-                    holds,
-                    reason.clone(),
-                    if holds { &message } else { "" },
-                )
+                let message = if holds { message.as_str() } else { "" };
+                Condition::new(kind, holds, reason.clone(), message)
             };
             conditions.extend([
-                Condition::new(READY, false, reason.clone(), &message),
-                when(!stalls, RECONCILING),
-                when(stalls, STALLED),
+                obstacle.condition(READY),
+                when(!obstacle.stalls, RECONCILING),
+                when(obstacle.stalls, STALLED),
             ]);
         }
         None => conditions.extend(
@@ -368,7 +361,7 @@ fn progress(outcome: &WorkResult, results: &[ObjectResult], released: usize) -> 
 /// For a work that the agent leaves alone. It is on its way to nothing, but it still has a health.
 fn left_alone(reason: Reason, message: &str, results: &[ObjectResult]) -> Vec<Condition> {
     let ready = match worst(results.iter()) {
-        Some(obstacle) => Condition::new(READY, false, obstacle.reason, obstacle.message),
+        Some(obstacle) => obstacle.condition(READY),
         None if results.is_empty() => {
             Condition::new(READY, ConditionStatus::Unknown, reason.clone(), message)
         }
@@ -466,8 +459,8 @@ mod tests {
             (true, ObjectState::Progressing("x".into())),
             (true, ObjectState::Unhealthy("x".into())),
             (false, ObjectState::Queued),
-            (false, ObjectState::Waiting(Reason::Retrying, "x".into())),
-            (false, ObjectState::Held(Reason::Paused, "x".into())),
+            (false, ObjectState::waiting(Reason::Retrying, "x")),
+            (false, ObjectState::held(Reason::Paused, "x")),
             (false, ObjectState::refused(Reason::Refused, "x")),
         ])
     }
@@ -480,7 +473,7 @@ mod tests {
                 WorkResult::Enforced,
                 WorkResult::Unfinished,
                 WorkResult::Paused,
-                WorkResult::Waiting(Reason::Paused, "x".into()),
+                WorkResult::waiting(Reason::Paused, "x"),
                 WorkResult::Stalled(Problem::new(Reason::TooLarge, "x")),
             ]),
         ) {

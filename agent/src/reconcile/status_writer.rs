@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use pennant_api::{Problem, Reason, condition, status::WorkStatus};
+use pennant_api::{Reason, condition, status::WorkStatus};
 use pennant_runtime::{client, panic::Panic};
 
 use super::{WorkReconciler, plan, run::Requeue, status, status::WorkResult};
@@ -87,7 +87,7 @@ impl WorkReconciler {
         let message = format!("the agent cannot use its cluster: {error}");
         let outcome = match error.is_transient() {
             true => WorkResult::waiting(Reason::ClusterUnavailable, message),
-            false => WorkResult::Stalled(Problem::new(Reason::AgentRefused, message)),
+            false => WorkResult::stalled(Reason::AgentRefused, message),
         };
         self.report(snapshot, &outcome);
     }
@@ -95,8 +95,8 @@ impl WorkReconciler {
     pub(super) fn report_panic(&mut self, snapshot: &Snapshot, panic: &Panic) -> Requeue {
         tracing::error!(%panic, "cannot reconcile the work");
         self.status_sync = StatusSync::Unknown;
-        let problem = Problem::new(Reason::InternalError, panic.to_string());
-        self.report(snapshot, &WorkResult::Stalled(problem));
+        let outcome = WorkResult::stalled(Reason::InternalError, panic.to_string());
+        self.report(snapshot, &outcome);
         Requeue::after(RETRY_AFTER_PANIC)
     }
 

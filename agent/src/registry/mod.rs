@@ -341,22 +341,20 @@ impl WorkRegistry {
     }
 
     /// The version of each AppliedWork that is not this instance's.
-    pub fn foreign_versions(&self) -> BTreeMap<String, u64> {
-        let state = self.state.lock();
-        let all = state.foreign.iter();
-        all.map(|(name, it)| (name.clone(), it.meta.version))
-            .collect()
+    pub fn foreign_versions(&self) -> Vec<(String, u64)> {
+        self.read(|state| versions(&state.foreign))
     }
 
-    /// Every work's AppliedWork as last seen.
-    pub fn applied_works(&self) -> BTreeMap<String, AppliedWorkMeta> {
-        let state = self.state.lock();
-        state
-            .works
-            .iter()
-            .map(|(name, entry)| (name.clone(), entry.meta.clone()))
-            .collect()
+    /// The version of each of this instance's AppliedWorks, or 0 if it has not been seen.
+    pub fn own_versions(&self) -> Vec<(String, u64)> {
+        self.read(|state| versions(&state.works))
     }
+}
+
+fn versions(works: &BTreeMap<String, WorkEntry>) -> Vec<(String, u64)> {
+    let all = works.iter();
+    all.map(|(name, it)| (name.clone(), it.meta.version))
+        .collect()
 }
 
 /// For a work's own task.

@@ -29,11 +29,9 @@ impl ObjectReconciler<'_, '_> {
         }
         let failed = |error: client::Error| {
             let failure = Failure::of(true, &SecretValues::default(), &error);
-            let message = format!(
-                "cannot move the records of its Helm release {namespace}/{name}: {}",
-                failure.message
-            );
-            ObjectError::from(Failure { message, ..failure })
+            failure.map_message(|why| {
+                format!("cannot move the records of its Helm release {namespace}/{name}: {why}")
+            })
         };
         let collection = paths::secrets_path(namespace);
         let list =

@@ -65,9 +65,8 @@ impl<'p> ObjectReconciler<'_, 'p> {
                 Failure::permanent(Reason::Refused, why + &holder).into()
             }
             Err(error) => {
-                let failure = self.failure(&error);
-                let message = format!("{why}; and as a new object: {}", failure.message);
-                Failure { message, ..failure }.into()
+                let explain = |cause| format!("{why}; and as a new object: {cause}");
+                self.failure(&error).map_message(explain).into()
             }
         }
     }
@@ -104,11 +103,11 @@ impl<'p> ObjectReconciler<'_, 'p> {
             .is_some_and(|at| Instant::now() < at + QUOTA_DELAY);
         match self.object_error(error) {
             ObjectError::Failed(failure) if is_replacing && allocations::is_over_quota(error) => {
-                Failure::transient(Reason::Retrying, failure.message).into()
+                Failure::transient(Reason::Retrying, failure.problem.message).into()
             }
-            ObjectError::Failed(mut failure) if error.code() == Some(422) => {
-                failure.message += &self.address_holder(body).await;
-                failure.into()
+            ObjectError::Failed(failure) if error.code() == Some(422) => {
+                let holder = self.address_holder(body).await;
+                failure.map_message(|why| why + &holder).into()
             }
             other => other,
         }

@@ -213,7 +213,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
     pub fn failure(&self, error: &client::Error) -> Failure {
         let failure = Failure::of(self.is_secret(), &self.secret_values(None), error);
         match self.awaits_schema() && matches!(error.code(), Some(422 | 500)) {
-            true => Failure::transient(Reason::Retrying, failure.message),
+            true => Failure::transient(Reason::Retrying, failure.problem.message),
             false => failure,
         }
     }
@@ -301,7 +301,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
             .as_ref()
             .is_none_or(|before| before.failure != failure)
         {
-            tracing::warn!(object = %self.key, cause = failure.message, "cannot finish with an object");
+            tracing::warn!(object = %self.key, cause = failure.problem.message, "cannot finish with an object");
         }
         let same = before.filter(|before| before.failure.transient == failure.transient);
         let mut backoff = same.map_or_else(fresh, |before| before.backoff);

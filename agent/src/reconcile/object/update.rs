@@ -68,7 +68,9 @@ impl ObjectReconciler<'_, '_> {
             Err(error) if error.code() == Some(422) && !self.awaits_schema() => {
                 // The server may quote the old values too.
                 let values = self.secret_values(Some(&live.value));
-                let why = Failure::of(self.is_secret(), &values, &error).message;
+                let why = Failure::of(self.is_secret(), &values, &error)
+                    .problem
+                    .message;
                 return Err(self
                     .recreate_if_valid(permit, &update, &body, &over, why)
                     .await);
