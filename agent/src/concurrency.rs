@@ -1,5 +1,5 @@
-//! How much the agent has under way. Each request more takes a connection, with its handshake and
-//! its buffers, and a busy API server gets no more done.
+//! Limits how many requests the agent has under way. Each one more takes a connection, with its
+//! handshake and its buffers, and a busy API server gets no more done.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 const BUNDLES: usize = 8;
 /// Objects being read or written, across all works. One work alone takes half of them at most.
 const OBJECTS: usize = 24;
-/// A bundle or an object that takes longer, as behind a slow webhook, gives its turn to another.
+/// A bundle or an object that takes longer, as behind a slow webhook, gives its slot to another.
 const SLOT_TIMEOUT: Duration = Duration::from_millis(500);
 const RECORDS: usize = 4;
 /// How long what nothing waits for gives way to the rest.
@@ -28,7 +28,7 @@ pub struct Limits {
     objects: Arc<Semaphore>,
     records: Semaphore,
     deferred_status: Semaphore,
-    /// Has a receiver for each turn of the first three kinds that is taken or waited for.
+    /// Has a receiver for each slot of the first three kinds that is taken or waited for.
     busy: watch::Sender<()>,
 }
 
@@ -62,7 +62,7 @@ impl Limits {
     }
 
     /// For a write of the agent's own records.
-    pub async fn for_record(&self) -> impl Sized {
+    pub async fn for_own_write(&self) -> impl Sized {
         (self.busy.subscribe(), self.records.acquire().await)
     }
 
@@ -87,7 +87,7 @@ mod tests {
     #[tokio::test]
     async fn what_nothing_waits_for_comes_after_the_rest() {
         let (limits, now) = (Limits::default(), Instant::now());
-        let record = limits.for_record().await;
+        let record = limits.for_own_write().await;
         let mut patient = std::pin::pin!(limits.for_deferred_status(now));
         assert!(patient.as_mut().now_or_never().is_none());
         let overdue = limits.for_deferred_status(now - MAX_DEFERRAL);

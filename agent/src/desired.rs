@@ -8,9 +8,10 @@ use pennant_api::{
     options::{DrainRule, Executor, FEATURES, Options},
     pause::Pause,
 };
+use pennant_manifest::object_ref::ObjectRef;
 use pennant_proto::{blob::Packed, v1, v1::order};
 
-use crate::bundle::Bundle;
+use crate::bundle::{Bundle, Item};
 
 #[derive(Debug)]
 pub enum Intent {
@@ -122,6 +123,10 @@ impl DesiredWork {
             Intent::Apply(bundle) => Some(bundle),
             _ => None,
         }
+    }
+
+    pub fn find(&self, key: &ObjectRef) -> Option<&Item> {
+        self.bundle()?.find(key)
     }
 
     pub fn is_removal(&self) -> bool {

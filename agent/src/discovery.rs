@@ -190,13 +190,13 @@ impl RestMapper {
     }
 }
 
-/// The catalog, read again only when someone has a reason to doubt it.
+/// The mapper, read again only when someone has a reason to doubt it.
 pub struct Discovery {
     client: Client,
     latest: parking_lot::Mutex<Option<(Instant, Arc<RestMapper>)>>,
     reading: Mutex<()>,
     /// By API group, when the agent last wrote one of its CRDs.
-    redefined: parking_lot::Mutex<HashMap<String, Instant>>,
+    crd_writes: parking_lot::Mutex<HashMap<String, Instant>>,
     /// With when each was read.
     ready_columns: Mutex<HashMap<ServedResource, (Instant, Reported)>>,
 }
@@ -207,12 +207,12 @@ impl Discovery {
             client,
             latest: Default::default(),
             reading: Mutex::default(),
-            redefined: Default::default(),
+            crd_writes: Default::default(),
             ready_columns: Mutex::default(),
         }
     }
 
-    /// A catalog that was read after `since`, or with `None` any.
+    /// A mapper that was read after `since`, or with `None` any.
     pub async fn read(&self, since: Option<Instant>) -> Result<Arc<RestMapper>, client::Error> {
         let cached = || {
             let latest = self.latest.lock().clone();
@@ -242,7 +242,7 @@ impl Discovery {
     /// may not read, or that has none, promises nothing.
     pub async fn ready_column(&self, served: &ServedResource) -> Result<Reported, client::Error> {
         let mut known = self.ready_columns.lock().await;
-        let written = self.redefined.lock().get(&served.group).copied();
+        let written = self.crd_writes.lock().get(&served.group).copied();
         known.retain(|_, (at, _)| at.elapsed() < COLUMN_LIFETIME);
         if let Some((_, promised)) = known
             .get(served)
@@ -265,17 +265,17 @@ impl Discovery {
 
     pub fn note_crd_write(&self, crd: &str) {
         let (_, group) = crd.split_once('.').unwrap_or_default();
-        let mut all = self.redefined.lock();
+        let mut all = self.crd_writes.lock();
         all.retain(|_, at| at.elapsed() < COLUMN_LIFETIME);
         all.insert(group.to_owned(), Instant::now());
     }
 
     /// Whether the server may still judge this group's objects by an earlier schema.
     pub fn schema_may_lag(&self, group: &str) -> bool {
-        (self.redefined.lock().get(group)).is_some_and(|at| at.elapsed() < SCHEMA_DELAY)
+        (self.crd_writes.lock().get(group)).is_some_and(|at| at.elapsed() < SCHEMA_DELAY)
     }
 
-    /// For when the server turned out not to serve what the catalog says.
+    /// For when the server turned out not to serve what the mapper says.
     pub fn invalidate(&self) {
         *self.latest.lock() = None;
     }

@@ -66,7 +66,7 @@ pub struct DrainInput {
     pub settled: bool,
 }
 
-/// The record for the next pass, and whether that pass has to keep to the last bundle.
+/// The record for the next run, and whether that run has to keep to the last bundle.
 pub fn advance(
     before: &DrainRecord,
     own: DrainInput,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use pennant_api::applied::{Entry, InventoryGroup};
 use pennant_manifest::object_ref::ObjectRef;
 
-/// The JSON of a filled-in entry and of a shelf, names aside.
+/// The JSON of a filled-in entry and of a group, names aside.
 const FULL_ENTRY_BYTES: usize = 160;
 const MUTATION_BYTES: usize = 24;
 const GROUP_BYTES: usize = 70;
@@ -24,7 +24,7 @@ impl Inventory {
         inventory
     }
 
-    /// Adds what is on these shelves and not yet here.
+    /// Adds what is on these groups and not yet here.
     pub fn merge(&mut self, groups: Vec<InventoryGroup>) {
         for group in groups {
             for entry in group.objects {
@@ -96,6 +96,14 @@ impl Inventory {
 
     pub fn iter(&self) -> impl Iterator<Item = (&ObjectRef, &Entry)> {
         self.entries.iter()
+    }
+
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &ObjectRef> {
+        self.entries.keys()
+    }
+
+    pub fn any(&self, is: impl Fn(&Entry) -> bool) -> bool {
+        self.entries.values().any(is)
     }
 
     pub fn is_empty(&self) -> bool {

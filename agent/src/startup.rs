@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, sync::Arc};
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use pennant_api::{Side, applied::AppliedWork, instance, instance::Instance};
 use pennant_runtime::{
-    client,
     client::{Client, Request},
     content,
     log_once::LogOnce,
@@ -16,7 +15,8 @@ use pennant_runtime::{
 
 use crate::{
     cluster::{
-        applied_work::AppliedWorkStore, bundle_store, bundle_store::BundleStore, writer::Writer,
+        ApiResult, applied_work::AppliedWorkStore, bundle_store, bundle_store::BundleStore,
+        writer::Writer,
     },
     registry::{AppliedWorkMeta, WorkRegistry},
 };
@@ -27,7 +27,7 @@ pub type StoredWorks = BTreeMap<String, (BundleStore, AppliedWorkStore)>;
 pub async fn load(
     writer: &Arc<Writer>,
     registry: &Arc<WorkRegistry>,
-) -> Result<(Vec<u8>, StoredWorks), client::Error> {
+) -> ApiResult<(Vec<u8>, StoredWorks)> {
     let (client, instance) = (&writer.client, &writer.instance);
     let key = content::key(client, &writer.namespace).await?;
     let mut stores = bundle_store::load(client, &writer.namespace, &key, None).await?;

@@ -1,6 +1,6 @@
 //! A bundle as the agent works with it. Pure.
 //!
-//! Manifests stay compressed. What each pass needs to know of them is worked out once, here.
+//! Manifests stay compressed. What each run needs to know of them is worked out once, here.
 
 pub mod chart_crd;
 pub mod drain;
@@ -70,6 +70,10 @@ pub struct Item {
 }
 
 impl Item {
+    pub fn is_hook(&self) -> bool {
+        self.hook.is_some()
+    }
+
     /// The manifest as the work's patches leave it.
     pub fn source(&self) -> Result<Value, Problem> {
         open(&self.blob)

@@ -204,14 +204,14 @@ impl Conditions {
                     .find(|outcome| !matches!(outcome, Ok(true)))
                     .unwrap_or(Ok(true)),
             };
-            let (truth, message) = match outcome {
+            let (status, message) = match outcome {
                 Ok(holds) => (holds.into(), rule.describe(object, holds)),
                 Err(error) => (
                     ConditionStatus::Unknown,
                     format!("the rule for {} fails: {error}", rule.name),
                 ),
             };
-            Some((rule.name.clone(), (truth, clip(&message, 300))))
+            Some((rule.name.clone(), (status, clip(&message, 300))))
         };
         self.0.iter().filter_map(result).collect()
     }

@@ -1,6 +1,6 @@
 //! One work's AppliedWork.
 //!
-//! Every write is guarded by the resourceVersion whose annotations the pass saw, so a status never
+//! Every write is guarded by the resourceVersion whose annotations the run saw, so a status never
 //! answers for a local pause that the agent has not read.
 
 use std::sync::Arc;
@@ -14,14 +14,16 @@ use pennant_api::{
     status::WorkStatus,
 };
 use pennant_runtime::{
-    client,
     client::{Meta, Request},
     paths::{APPLIED_WORKS, applied_path as path},
     watch::version_of,
 };
 use serde_json::{Value, json};
 
-use super::writer::{OwnObject, Writer};
+use super::{
+    ApiResult,
+    writer::{OwnObject, Writer},
+};
 use crate::{
     desired::DesiredWork,
     inventory::Inventory,
@@ -104,7 +106,7 @@ impl AppliedWorkStore {
     }
 
     /// Reads the object again after a write was refused or went unanswered.
-    pub async fn reload(&mut self) -> Result<(), client::Error> {
+    pub async fn reload(&mut self) -> ApiResult<()> {
         let read = Request::get(path(&self.work));
         match self.writer.client.find::<AppliedWork>(read).await? {
             Some(object) => {
@@ -123,7 +125,7 @@ impl AppliedWorkStore {
         release: &Release,
         dependencies: &Dependencies,
         work_generation: i64,
-    ) -> Result<(), client::Error> {
+    ) -> ApiResult<()> {
         let same = self.inventory.matches(inventory)
             && (&self.release, &self.dependencies, self.work_generation)
                 == (release, dependencies, work_generation);
@@ -158,7 +160,7 @@ impl AppliedWorkStore {
     }
 
     /// `kubectl wait` compares generations with this object's own, so those are what it gets.
-    pub async fn write_status(&mut self, mut status: WorkStatus) -> Result<(), client::Error> {
+    pub async fn write_status(&mut self, mut status: WorkStatus) -> ApiResult<()> {
         status.observed_generation = self.generation;
         status.fit(self.inventory.bytes(|_| false));
         condition::stamp(
@@ -176,7 +178,7 @@ impl AppliedWorkStore {
         Ok(())
     }
 
-    pub async fn annotate(&mut self, annotations: Value) -> Result<(), client::Error> {
+    pub async fn annotate(&mut self, annotations: Value) -> ApiResult<()> {
         let metadata =
             json!({"resourceVersion": self.version.to_string(), "annotations": annotations});
         let call = Request::merge_patch(path(&self.work), &json!({"metadata": metadata}));
@@ -186,7 +188,7 @@ impl AppliedWorkStore {
     }
 
     /// Gives the work to this agent's own instance, or to [`Instance::released`].
-    pub async fn hand_to(&mut self, holder: &Instance) -> Result<(), client::Error> {
+    pub async fn hand_to(&mut self, holder: &Instance) -> ApiResult<()> {
         let is_own = *holder == self.writer.instance;
         let mut patch = json!({"metadata": {
             "resourceVersion": self.version.to_string(),
@@ -206,7 +208,7 @@ impl AppliedWorkStore {
         Ok(())
     }
 
-    pub async fn delete(&mut self) -> Result<(), client::Error> {
+    pub async fn delete(&mut self) -> ApiResult<()> {
         let object = OwnObject::AppliedWork(&self.work);
         self.writer.delete_own(object).await?;
         *self = Self {
@@ -217,7 +219,7 @@ impl AppliedWorkStore {
         Ok(())
     }
 
-    async fn send(&mut self, call: Request) -> Result<ObjectMeta, client::Error> {
+    async fn send(&mut self, call: Request) -> ApiResult<ObjectMeta> {
         let answer: Meta = self.writer.write_own(call.metadata()).await?;
         self.set_metadata(&answer.metadata);
         Ok(answer.metadata)

@@ -19,14 +19,16 @@ use pennant_proto::{
     v1,
 };
 use pennant_runtime::{
-    client,
     client::{Client, Request},
     discarded, paths,
 };
 use prost::Message;
 use serde_json::json;
 
-use super::writer::{OwnObject, Writer};
+use super::{
+    ApiResult,
+    writer::{OwnObject, Writer},
+};
 use crate::desired::{DesiredWork, pages_of};
 
 const WORK_LABEL: &str = "pennant.dev/work";
@@ -85,7 +87,7 @@ pub async fn load(
     namespace: &str,
     key: &[u8],
     only: Option<&str>,
-) -> Result<HashMap<String, BundleStore>, client::Error> {
+) -> ApiResult<HashMap<String, BundleStore>> {
     type Data = BTreeMap<String, ByteString>;
     let mut found: HashMap<String, HashMap<String, Data>> = HashMap::new();
     let keep = |secret: Secret| -> Option<()> {
@@ -214,7 +216,7 @@ impl BundleStore {
         key: &[u8],
         work: &str,
         stored: StoredWork,
-    ) -> Result<(), client::Error> {
+    ) -> ApiResult<()> {
         if !self.stored.is(&stored) {
             self.write(writer, key, work, &stored).await?;
             self.stored = stored;
@@ -228,7 +230,7 @@ impl BundleStore {
         key: &[u8],
         work: &str,
         stored: &StoredWork,
-    ) -> Result<(), client::Error> {
+    ) -> ApiResult<()> {
         let mut segments = segments(stored);
         let size = |segments: &[(Digest, Saved)]| {
             segments.iter().map(|(_, s)| s.encoded_len()).sum::<usize>()
@@ -264,18 +266,9 @@ impl BundleStore {
         self.sweep(writer, &names.into_iter().collect()).await
     }
 
-    async fn sweep(
-        &mut self,
-        writer: &Writer,
-        used: &HashSet<String>,
-    ) -> Result<(), client::Error> {
-        let unused: Vec<String> = self
-            .parts
-            .keys()
-            .filter(|name| !used.contains(*name))
-            .cloned()
-            .collect();
-        for name in unused {
+    async fn sweep(&mut self, writer: &Writer, used: &HashSet<String>) -> ApiResult<()> {
+        let unused = self.parts.keys().filter(|name| !used.contains(*name));
+        for name in Vec::from_iter(unused.cloned()) {
             self.parts.insert(name.clone(), false);
             writer.delete_own(OwnObject::Secret(&name)).await?;
             self.parts.remove(&name);
@@ -284,7 +277,7 @@ impl BundleStore {
     }
 
     /// Deletes all that is stored for the work.
-    pub async fn clear(&mut self, writer: &Writer, work: &str) -> Result<(), client::Error> {
+    pub async fn clear(&mut self, writer: &Writer, work: &str) -> ApiResult<()> {
         self.stored = StoredWork::default();
         writer
             .delete_own(OwnObject::Secret(&edits_name(work)))
@@ -304,7 +297,7 @@ pub async fn keep_edits(
     work: &str,
     patches: &[Patch],
     edits: Vec<ObjectDiff>,
-) -> Result<(), client::Error> {
+) -> ApiResult<()> {
     if edits.is_empty() {
         return writer
             .delete_own(OwnObject::Secret(&edits_name(work)))
@@ -337,7 +330,7 @@ pub async fn keep_edits(
 }
 
 /// The `Diff` of those edits, as JSON.
-pub async fn discarded(writer: &Writer, work: &str) -> Result<Vec<u8>, client::Error> {
+pub async fn discarded(writer: &Writer, work: &str) -> ApiResult<Vec<u8>> {
     let path = paths::secret_path(&writer.namespace, &edits_name(work));
     discarded::read(&writer.client, path).await
 }
@@ -348,7 +341,7 @@ async fn put<const N: usize>(
     name: &str,
     exists: bool,
     data: [(&str, Vec<u8>); N],
-) -> Result<(), client::Error> {
+) -> ApiResult<()> {
     // The empty entry stops the API server from tracking who owns which field, a quarter of its work.
     let secret = json!({
         "metadata": {"name": name, "labels": {WORK_LABEL: work}, "managedFields": [{}]},

@@ -25,6 +25,7 @@ use tokio::{
     time::Instant,
 };
 
+use super::ApiResult;
 use crate::discovery::{Discovery, RestMapper};
 
 /// Lets a burst of CRDs pass, and discovery catch up with them.
@@ -94,7 +95,7 @@ async fn read(
     client: &Client,
     discovery: &Discovery,
     known: &mut BTreeSet<String>,
-) -> Result<(Apis, Arc<RestMapper>), client::Error> {
+) -> ApiResult<(Apis, Arc<RestMapper>)> {
     let mapper = discovery.read(Some(Instant::now())).await?;
     let version: serde_json::Value = client.send(Request::get("/version")).await?;
     // An API that is down has not gone away, and a chart must not drop its objects for that.

@@ -1,7 +1,7 @@
 //! Watches on the objects that works have applied.
 //!
-//! A feed watches one kind's labelled objects, or one unlabelled object, and keeps a summary of
-//! each. Works share feeds, and a feed ends when the last of them lets go of it.
+//! An informer watches one kind's labelled objects, or one unlabelled object, and keeps a summary of
+//! each. Works share informers, and an informer ends when the last of them lets go of it.
 
 use std::{
     collections::HashMap,
@@ -27,15 +27,15 @@ use crate::{
     registry::WorkRegistry,
 };
 
-/// How long a pass waits for a new feed before it reads objects one by one.
+/// How long a run waits for a new informer before it reads objects one by one.
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Seen {
     Present(Summary),
-    /// With the object as it was deleted, if the feed saw that happen.
+    /// With the object as it was deleted, if the informer saw that happen.
     Absent(Option<Summary>),
-    /// The feed has not been able to list.
+    /// The informer has not been able to list.
     Unknown,
 }
 
@@ -246,7 +246,7 @@ impl InformerCache {
                 let state = *self.state.borrow();
                 match (state, gone) {
                     (WatchState::Listed, true) => self.set_state(WatchState::Ended),
-                    // Waking the works would only have them start this feed again at once.
+                    // Waking the works would only have them start this informer again at once.
                     (_, true) => drop(self.state.send_replace(WatchState::Ended)),
                     (WatchState::Starting, false) => {
                         self.state.send_replace(WatchState::Failing);

@@ -12,6 +12,7 @@ use pennant_runtime::{
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
+use super::ApiResult;
 use crate::{concurrency::Limits, counters::Counters};
 
 pub struct Writer {
@@ -32,7 +33,7 @@ pub enum OwnObject<'a> {
 
 impl Writer {
     /// Every write goes through here, so that none starts without the Lease.
-    pub async fn write<T: DeserializeOwned>(&self, call: Request) -> Result<T, client::Error> {
+    pub async fn write<T: DeserializeOwned>(&self, call: Request) -> ApiResult<T> {
         let fence = || match self.lease_guard.is_held() {
             true => Ok(()),
             false => Err(client::Error::Transport(
@@ -50,18 +51,13 @@ impl Writer {
     }
 
     /// Writes one of the agent's own objects, a few at a time.
-    pub async fn write_own<T: DeserializeOwned>(&self, call: Request) -> Result<T, client::Error> {
-        let _slot = self.limits.for_record().await;
+    pub async fn write_own<T: DeserializeOwned>(&self, call: Request) -> ApiResult<T> {
+        let _slot = self.limits.for_own_write().await;
         self.write(call).await
     }
 
     /// Creates or replaces one of its Secrets. `exists` is a guess that saves a request.
-    pub async fn put_secret(
-        &self,
-        name: &str,
-        secret: &Value,
-        exists: bool,
-    ) -> Result<(), client::Error> {
+    pub async fn put_secret(&self, name: &str, secret: &Value, exists: bool) -> ApiResult<()> {
         let call = |replace: bool| match replace {
             true => Request::replace(paths::secret_path(&self.namespace, name), secret).metadata(),
             false => Request::create(paths::secrets_path(&self.namespace), secret).metadata(),
@@ -76,7 +72,7 @@ impl Writer {
     }
 
     /// Every delete of one of the agent's own objects goes through here. A missing one is no error.
-    pub async fn delete_own(&self, object: OwnObject<'_>) -> Result<(), client::Error> {
+    pub async fn delete_own(&self, object: OwnObject<'_>) -> ApiResult<()> {
         let path = match object {
             OwnObject::Secret(name) => paths::secret_path(&self.namespace, name),
             OwnObject::AppliedWork(work) => paths::applied_path(work),

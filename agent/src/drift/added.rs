@@ -140,7 +140,7 @@ impl Splitter<'_> {
             let found = step(key, live).and_then(|step| Some((step.get(live)?, path.join(step))));
             let Some(((value, path), children)) = found
                 .zip(child.as_object())
-                .filter(|((v, p), _)| !self.spares(v, p))
+                .filter(|((v, p), _)| !self.is_exempt(v, p))
             else {
                 stays.insert(key.clone(), child.clone());
                 continue;
@@ -179,7 +179,7 @@ impl Splitter<'_> {
         (moved, stays)
     }
 
-    fn spares(&self, value: &Value, path: &Path) -> bool {
+    fn is_exempt(&self, value: &Value, path: &Path) -> bool {
         self.spared
             .iter()
             .any(|spared| std::ptr::eq(*spared, value))

@@ -1,4 +1,4 @@
-//! Another tool's hold on an object: its fields and its owner references. Pure.
+//! Detaches an object from the tool that installed it: its fields and its owner references. Pure.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use pennant_api::{

@@ -159,7 +159,7 @@ impl Subject<'_> {
         blanks
     }
 
-    /// Gives ceded fields their live values. Leaving one out would reset it if we were its last owner.
+    /// Gives ignored fields their live values. Leaving one out would reset it if we were its last owner.
     pub fn keep_ignored(&self, manifest: &mut Value) {
         for path in self.ignored.iter().rev() {
             match path.get(&self.live.value) {

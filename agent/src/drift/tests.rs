@@ -118,7 +118,7 @@ fn a_reordered_list_is_drift() {
 }
 
 #[test]
-fn hand_additions_are_taken_over_but_not_the_pause_or_what_was_adopted() {
+fn manual_additions_are_taken_over_but_not_the_pause_or_what_was_adopted() {
     let annotations = json!({".": {}, "f:pennant.dev/paused": {}, "f:debug": {}, "f:legacy": {}});
     let adopted = json!({"f:metadata": {"f:annotations": {"f:legacy": {}}}}).to_string();
     let edit = |pod: &mut Value| {

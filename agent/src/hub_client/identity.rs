@@ -10,13 +10,13 @@ use pennant_proto::{
     tls,
     tls::{Subject, Validity},
 };
-use pennant_runtime::{client, client::Request, paths};
+use pennant_runtime::{client::Request, paths};
 use rcgen::KeyPair;
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use serde_json::json;
 
 use super::HubConnector;
-use crate::cluster::writer::Writer;
+use crate::cluster::{ApiResult, writer::Writer};
 
 const KEY: &str = "tls.key";
 const CERTIFICATE: &str = "tls.crt";
@@ -30,12 +30,12 @@ pub type SecretData = BTreeMap<String, ByteString>;
 
 /// Where an identity is kept.
 pub trait IdentityStore: Sync {
-    fn load(&self) -> BoxFuture<'_, Result<SecretData, client::Error>>;
-    fn store<'a>(&'a self, fields: &'a SecretData) -> BoxFuture<'a, Result<(), client::Error>>;
+    fn load(&self) -> BoxFuture<'_, ApiResult<SecretData>>;
+    fn store<'a>(&'a self, fields: &'a SecretData) -> BoxFuture<'a, ApiResult<()>>;
 }
 
 impl IdentityStore for Writer {
-    fn load(&self) -> BoxFuture<'_, Result<SecretData, client::Error>> {
+    fn load(&self) -> BoxFuture<'_, ApiResult<SecretData>> {
         Box::pin(async {
             let path = paths::secret_path(&self.namespace, &self.instance.identity_secret());
             let secret: Option<Secret> = self.client.find(Request::get(path)).await?;
@@ -43,7 +43,7 @@ impl IdentityStore for Writer {
         })
     }
 
-    fn store<'a>(&'a self, fields: &'a SecretData) -> BoxFuture<'a, Result<(), client::Error>> {
+    fn store<'a>(&'a self, fields: &'a SecretData) -> BoxFuture<'a, ApiResult<()>> {
         Box::pin(async move {
             let name = self.instance.identity_secret();
             let secret =
@@ -57,7 +57,7 @@ impl IdentityStore for Writer {
 pub struct Identity(SecretData);
 
 impl Identity {
-    pub async fn load(connector: &HubConnector<'_>) -> Result<Self, client::Error> {
+    pub async fn load(connector: &HubConnector<'_>) -> ApiResult<Self> {
         let identity = Self(connector.identity_store.load().await?);
         identity.show_expiry(connector);
         Ok(identity)
@@ -91,7 +91,7 @@ impl Identity {
         &mut self,
         connector: &HubConnector<'_>,
         certificate: String,
-    ) -> Result<(), client::Error> {
+    ) -> ApiResult<()> {
         let mut next = self.clone();
         next.0
             .insert(CERTIFICATE.to_owned(), ByteString(certificate.into_bytes()));
@@ -110,7 +110,7 @@ impl Identity {
         &mut self,
         connector: &HubConnector<'_>,
         key: &KeyPair,
-    ) -> Result<(), client::Error> {
+    ) -> ApiResult<()> {
         let mut next = self.clone();
         next.0.insert(
             NEXT_KEY.to_owned(),
@@ -125,7 +125,7 @@ impl Identity {
         key: &KeyPair,
         certificate: String,
         token: &Token,
-    ) -> Result<(), client::Error> {
+    ) -> ApiResult<()> {
         let fields = [
             (KEY, key.serialize_pem()),
             (CERTIFICATE, certificate),
@@ -136,11 +136,7 @@ impl Identity {
         self.replace(connector, Self(next.into())).await
     }
 
-    async fn replace(
-        &mut self,
-        connector: &HubConnector<'_>,
-        next: Self,
-    ) -> Result<(), client::Error> {
+    async fn replace(&mut self, connector: &HubConnector<'_>, next: Self) -> ApiResult<()> {
         connector.identity_store.store(&next.0).await?;
         *self = next;
         self.show_expiry(connector);

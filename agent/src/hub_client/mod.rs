@@ -1,4 +1,4 @@
-//! The link to the hub: enrol if need be, connect, and reconnect for ever.
+//! The client of the hub: it enrols if it has to, connects, and reconnects for ever.
 
 pub mod assembly;
 mod channel;

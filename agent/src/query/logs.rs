@@ -13,7 +13,10 @@ use pennant_runtime::{
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::pods::{Pod, PodFinder};
+use super::{
+    pods,
+    pods::{Pod, PodFinder},
+};
 use crate::reconcile::context::Context;
 
 /// Containers that one request follows at once.
@@ -140,12 +143,7 @@ async fn read_all(
 
 /// The containers that have such a log.
 fn containers<'a>(pod: &'a Pod, options: &LogOptions) -> Vec<(&'a Pod, &'a ContainerStatus)> {
-    let all = (pod
-        .status
-        .init_container_statuses
-        .iter()
-        .chain(&pod.status.container_statuses))
-    .flatten();
+    let all = pods::containers(&pod.status);
     let has_log = |container: &&ContainerStatus| {
         let ran_before = container
             .last_state

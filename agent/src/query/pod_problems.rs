@@ -5,12 +5,12 @@ use pennant_api::text::clip;
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::request::PodProblem;
 
-use super::pods::Pod;
+use super::{pods, pods::Pod};
 
 const MAX_PODS: usize = 100;
 
 pub fn of_all(pods: &[(ObjectRef, Pod)]) -> Vec<PodProblem> {
-    let pod_problems = |(owner, pod): &(ObjectRef, Pod)| {
+    let problem = |(owner, pod): &(ObjectRef, Pod)| {
         let (container, reason, message) = of(&pod.status)?;
         Some(PodProblem {
             owner: owner.clone(),
@@ -20,10 +20,7 @@ pub fn of_all(pods: &[(ObjectRef, Pod)]) -> Vec<PodProblem> {
             message: clip(&message, 400),
         })
     };
-    pods.iter()
-        .filter_map(pod_problems)
-        .take(MAX_PODS)
-        .collect()
+    pods.iter().filter_map(problem).take(MAX_PODS).collect()
 }
 
 /// The container, a reason and a message.
@@ -32,11 +29,7 @@ fn of(status: &PodStatus) -> Option<(Option<String>, String, String)> {
     if status.phase.as_deref() == Some("Succeeded") {
         return None;
     }
-    let mut containers = (status
-        .init_container_statuses
-        .iter()
-        .chain(&status.container_statuses))
-    .flatten();
+    let mut containers = pods::containers(status);
     let in_container = containers.find_map(|container| {
         let (reason, message) = of_container(container)?;
         Some((Some(container.name.clone()), reason, message))

@@ -4,18 +4,21 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use k8s_openapi::{api::core::v1::PodStatus, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use k8s_openapi::{
+    api::core::v1::{ContainerStatus, PodStatus},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
 use kube::api::ObjectMeta;
 use pennant_api::applied::Prune;
 use pennant_manifest::{manifest, object_ref::ObjectRef};
 use pennant_runtime::{
-    client,
     client::{Meta, Request},
     paths::escape,
 };
 use serde::Deserialize;
 
-use crate::reconcile::context::Context;
+use super::to_message;
+use crate::{cluster::ApiResult, reconcile::context::Context};
 
 /// Enough for an operator's resource, a CronJob, a Job and its pod, with room to spare.
 const MAX_OWNERS: usize = 6;
@@ -26,6 +29,11 @@ pub struct Pod {
     pub metadata: ObjectMeta,
     #[serde(default)]
     pub status: PodStatus,
+}
+
+pub fn containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    let init = status.init_container_statuses.iter();
+    init.chain(&status.container_statuses).flatten()
 }
 
 /// Remembers owners from one search to the next.
@@ -63,16 +71,9 @@ impl PodFinder {
             .collect::<BTreeSet<_>>()
         {
             let list = Request::get(format!("/api/v1/namespaces/{}/pods", escape(namespace)));
-            for pod in ctx
-                .client
-                .list::<Pod>(list)
-                .await
-                .map_err(super::to_message)?
-            {
-                let root = self
-                    .root(ctx, &roots, &pod.metadata)
-                    .await
-                    .map_err(super::to_message)?;
+            for pod in ctx.client.list::<Pod>(list).await.map_err(to_message)? {
+                let root = self.root(ctx, &roots, &pod.metadata).await;
+                let root = root.map_err(to_message)?;
                 found.extend(root.map(|root| (root.clone(), pod)));
             }
         }
@@ -84,7 +85,7 @@ impl PodFinder {
         ctx: &Context,
         roots: &HashMap<&str, &'k ObjectRef>,
         pod: &ObjectMeta,
-    ) -> Result<Option<&'k ObjectRef>, client::Error> {
+    ) -> ApiResult<Option<&'k ObjectRef>> {
         if let Some(root) = pod.uid.as_deref().and_then(|uid| roots.get(uid)) {
             return Ok(Some(root));
         }
@@ -117,7 +118,7 @@ async fn owners_of(
     ctx: &Context,
     owner: &OwnerReference,
     namespace: &str,
-) -> Result<Vec<OwnerReference>, client::Error> {
+) -> ApiResult<Vec<OwnerReference>> {
     let mut key = ObjectRef {
         group: manifest::group_and_version(&owner.api_version).0.to_owned(),
         kind: owner.kind.clone(),
@@ -130,11 +131,8 @@ async fn owners_of(
     };
     key.namespace
         .push_str(if served.namespaced { namespace } else { "" });
-    match ctx
-        .client
-        .send::<Meta>(Request::get(served.path(&key)).metadata())
-        .await
-    {
+    let read = Request::get(served.path(&key)).metadata();
+    match ctx.client.send::<Meta>(read).await {
         Ok(found) if found.metadata.uid.as_ref() == Some(&owner.uid) => {
             Ok(found.metadata.owner_references.unwrap_or_default())
         }

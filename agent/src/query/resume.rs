@@ -5,30 +5,24 @@ use pennant_api::{
     pause::{Pause, Scope},
 };
 use pennant_runtime::{
-    client,
     client::{Meta, Request},
     paths,
 };
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::{reconcile::context::Context, registry::WorkView};
+use crate::{cluster::ApiResult, reconcile::context::Context, registry::WorkView};
 
 const ATTEMPTS: usize = 5;
 
-pub async fn resume(
-    ctx: &Context,
-    work: &str,
-    view: &WorkView,
-    pauses: &[Pause],
-) -> Result<(), client::Error> {
+pub async fn resume(ctx: &Context, work: &str, view: &WorkView, pauses: &[Pause]) -> ApiResult<()> {
     let mapper = ctx.discovery.read(None).await?;
     let executor = view.executor();
     for pause in pauses {
         let place = match pause.scope {
             Scope::AppliedWork => Some((paths::applied_path(work), None)),
             Scope::Object => {
-                let mut keys = view.inventory.iter().map(|(key, _)| key);
+                let mut keys = view.inventory.keys();
                 let key = keys.find(|key| Some(key.to_string()) == pause.object);
                 key.and_then(|key| Some((mapper.find(key, None)?.path(key), executor.as_deref())))
             }
@@ -42,12 +36,7 @@ pub async fn resume(
 }
 
 /// Leaves a pause that has changed since the asker saw it.
-async fn clear(
-    ctx: &Context,
-    path: &str,
-    user: Option<&str>,
-    pause: &Pause,
-) -> Result<(), client::Error> {
+async fn clear(ctx: &Context, path: &str, user: Option<&str>, pause: &Pause) -> ApiResult<()> {
     let mut attempts = 0;
     loop {
         let found: Option<Meta> = ctx.client.find(Request::get(path).metadata()).await?;

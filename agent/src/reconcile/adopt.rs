@@ -4,20 +4,17 @@ use std::collections::BTreeMap;
 
 use futures::FutureExt;
 use pennant_api::{Reason, options::Tool};
-use pennant_runtime::{client, client::Request};
+use pennant_runtime::client::Request;
 
 use super::{
     error::Failure, mapping::MappedObject, object::ObjectReconciler, run, run::ReconcileRun,
     status::ObjectResult,
 };
-use crate::{drift::foreign_owner, live_object::LiveObject};
+use crate::{cluster::ApiResult, drift::foreign_owner, live_object::LiveObject};
 
 /// Comes before any object is written, since that takes off the marks that lead to Helm's records.
-/// Returns whether the pass can go on.
-pub async fn prepare(
-    run: &ReconcileRun<'_>,
-    objects: &[MappedObject<'_>],
-) -> Result<bool, client::Error> {
+/// Returns whether the run can go on.
+pub async fn prepare(run: &ReconcileRun<'_>, objects: &[MappedObject<'_>]) -> ApiResult<bool> {
     let tool = run.desired.options.adopt;
     if tool.is_some() && run.state().release.adopted != tool {
         // The work's namespace may be another release's, and is not taken.
@@ -33,10 +30,7 @@ pub async fn prepare(
     Ok(true)
 }
 
-async fn retire_release(
-    run: &ReconcileRun<'_>,
-    objects: &[&MappedObject<'_>],
-) -> Result<bool, client::Error> {
+async fn retire_release(run: &ReconcileRun<'_>, objects: &[&MappedObject<'_>]) -> ApiResult<bool> {
     let found = run::concurrently(objects, |mapped| {
         let read = Request::get(mapped.served.path(&mapped.key));
         async move {
@@ -49,7 +43,7 @@ async fn retire_release(
     });
     let mut releases = BTreeMap::new();
     for (mapped, release) in objects.iter().zip(found.await) {
-        let release: Result<Option<(String, String)>, client::Error> = release;
+        let release: ApiResult<Option<(String, String)>> = release;
         releases.extend(release?.map(|it| (it, mapped)));
     }
     let is_single = check_single(releases.keys());

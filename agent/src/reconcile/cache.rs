@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::error::Failure;
 use crate::bundle::rules::RuleResults;
 
-/// What a pass may do to an object.
+/// What a run may do to an object.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
     Write,
@@ -25,7 +25,7 @@ impl Mode {
     }
 }
 
-/// What is remembered of an object that is not simply in sync. It keeps passes from repeating
+/// What is remembered of an object that is not simply in sync. It keeps runs from repeating
 /// requests whose answers cannot have changed.
 #[derive(Default)]
 pub struct ObjectCache {
@@ -80,7 +80,7 @@ pub struct LastObservation {
     pub drift: Option<String>,
 }
 
-/// Counts the repairs of one object, to back off from a tug of war.
+/// Counts the repairs of one object, to back off from another writer that keeps undoing them.
 #[derive(Clone, Copy, Debug)]
 pub struct RepairBackoff {
     repairs: u32,

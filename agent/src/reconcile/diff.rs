@@ -8,7 +8,6 @@ use pennant_manifest::{
     diff::{Change, Diff, ObjectDiff},
     object_ref::ObjectRef,
 };
-use pennant_runtime::client;
 
 use super::{
     context::Context,
@@ -19,23 +18,27 @@ use super::{
     run,
     run::{ReconcileRun, WorkState},
 };
-use crate::{bundle::hook::Event, desired::Intent, discovery::RestMapper, registry::WorkView};
+use crate::{
+    bundle::hook::Event, cluster::ApiResult, desired::Intent, discovery::RestMapper,
+    registry::WorkView,
+};
 
 const MAX_ERRORS: usize = 20;
 
 /// Writes nothing, and leaves no trace in the work's own memory.
-pub async fn diff(ctx: &Context, work: &str, view: &WorkView) -> Result<Diff, client::Error> {
+pub async fn diff(ctx: &Context, work: &str, view: &WorkView) -> ApiResult<Diff> {
     let mut state = WorkState {
         inventory: (*view.inventory).clone(),
         is_fallback: view.is_fallback,
         ..WorkState::default()
     };
     let mut applied_work = ctx.applied_work(work);
+    let (latest, enforced) = (&view.latest, view.enforced.as_deref());
     let run = &ReconcileRun::begin(
         ctx,
         work,
-        &view.latest,
-        view.enforced.as_deref(),
+        latest,
+        enforced,
         0,
         &mut state,
         &mut applied_work,
@@ -50,9 +53,9 @@ pub async fn diff(ctx: &Context, work: &str, view: &WorkView) -> Result<Diff, cl
         Intent::Nil | Intent::Orphan | Intent::Release | Intent::Stall(_)
     );
     let mut coming: HashMap<_, &MappedObject<'_>> =
-        next.all().map(|it| (identity(it), it)).collect();
+        next.iter().map(|it| (identity(it), it)).collect();
 
-    let all: Vec<&MappedObject<'_>> = applied.all().collect();
+    let all: Vec<&MappedObject<'_>> = applied.iter().collect();
     let results = run::concurrently(&all, |mapped| {
         let next = coming.get(&identity(mapped)).map(|next| next.item);
         compare(run, mapped, next).boxed()
@@ -112,10 +115,8 @@ pub async fn diff(ctx: &Context, work: &str, view: &WorkView) -> Result<Diff, cl
 
 /// A hook may share its key with a plain object, and with hooks of other events.
 fn identity<'p>(mapped: &'p MappedObject<'_>) -> (&'p ObjectRef, Option<&'p [Event]>) {
-    (
-        &mapped.key,
-        mapped.item.hook.as_ref().map(|hook| &hook.events[..]),
-    )
+    let events = mapped.item.hook.as_ref().map(|hook| &hook.events[..]);
+    (&mapped.key, events)
 }
 
 fn unreadable(key: &ObjectRef, error: ObjectError) -> String {

@@ -1,4 +1,4 @@
-//! Pause-and-drain in a pass: which manifests to enforce, whether the objects have stopped, and what
+//! Pause-and-drain in a run: which manifests to enforce, whether the objects have stopped, and what
 //! the status says of that. The steps themselves are in [`crate::drain`].
 
 use std::{sync::Arc, time::Duration};
@@ -13,7 +13,7 @@ use pennant_api::{
     options::DrainPolicy,
     text,
 };
-use pennant_runtime::{client, client::Request};
+use pennant_runtime::client::Request;
 use tokio::time::Instant;
 
 use super::{
@@ -30,6 +30,7 @@ use super::{
 use crate::{
     bundle,
     bundle::Bundle,
+    cluster::ApiResult,
     desired::{DesiredWork, Intent},
     drain,
     drain::{Dependent, DrainInput, Neighbours},
@@ -40,10 +41,10 @@ use crate::{
 
 const UNWRITTEN: &str = "its patch has not been written";
 const PATCH_RETRY: Duration = Duration::from_secs(5);
-/// How long dependents stay drained for an update that is not yet Ready, and a failure is excused.
+/// How long dependents stay drained for an update that is not yet Ready, and a failure is tolerated.
 const SETTLING: Duration = Duration::from_mins(10);
 
-/// What a pass that may write does about drains.
+/// What a run that may write does about drains.
 pub struct DrainPlan {
     /// The bundle to enforce, with the patches that are due.
     pub enforced: Arc<DesiredWork>,
@@ -89,7 +90,7 @@ impl WorkReconciler {
         }
     }
 
-    /// For a pass that applies no bundle.
+    /// For a run that applies no bundle.
     pub(super) fn suspend_drain(&mut self, desired: &DesiredWork) {
         let may_go_on = matches!(desired.intent, Intent::Apply(_) | Intent::Stall(_));
         let (neighbours, before) = (self.neighbours(desired), &self.state.dependencies.drain);
@@ -113,7 +114,7 @@ impl WorkReconciler {
             Some(Waiting::For(work)) => Some(work),
             Some(Waiting::Cycle(_)) | None => None,
         };
-        let has_applied = state.inventory.iter().any(|(_, it)| it.digest.is_some());
+        let has_applied = state.inventory.any(|it| it.digest.is_some());
         let (clock, before) = (&mut self.drain_clock, &state.dependencies.drain);
         let own = DrainInput {
             drains_first: desired.options.drain_policy == DrainPolicy::PauseAndDrain,
@@ -155,11 +156,7 @@ impl WorkReconciler {
 
 impl DrainPlan {
     /// Enforces the bundle, and moves the record on by what that shows.
-    pub async fn enforce(
-        &self,
-        run: &ReconcileRun<'_>,
-        bundle: &Bundle,
-    ) -> Result<WorkResult, client::Error> {
+    pub async fn enforce(&self, run: &ReconcileRun<'_>, bundle: &Bundle) -> ApiResult<WorkResult> {
         let before = run.state().dependencies.drain.clone();
         if before.timeout_seconds.is_some() || before.update.is_some() || self.held {
             run.wake_on_others();
@@ -281,7 +278,7 @@ fn tolerate_failures(run: &ReconcileRun<'_>, record: &DrainRecord) {
         return;
     }
     run.wake_on_others();
-    let excuse = match run.registry(|works| works.changing_neighbour(run.work)) {
+    let explanation = match run.registry(|works| works.changing_neighbour(run.work)) {
         _ if record.state != DrainState::Running => "while it is drained".to_owned(),
         Some(work) => format!("while the work {work} is on another instance or being updated"),
         None => return,
@@ -291,7 +288,7 @@ fn tolerate_failures(run: &ReconcileRun<'_>, record: &DrainRecord) {
     let results = &mut run.lock().results;
     for result in (results.iter_mut()).filter(|it| !it.key.is_job() && it.applied) {
         if let ObjectState::Unhealthy(message) = &result.state {
-            result.state = ObjectState::Progressing(format!("{message}, {excuse}"));
+            result.state = ObjectState::Progressing(format!("{message}, {explanation}"));
         }
     }
 }
@@ -300,14 +297,11 @@ fn tolerate_failures(run: &ReconcileRun<'_>, record: &DrainRecord) {
 async fn still_running(
     run: &ReconcileRun<'_>,
     bundle: &Bundle,
-) -> Result<Vec<(String, Duration)>, client::Error> {
+) -> ApiResult<Vec<(String, Duration)>> {
     let mapper = mapping::rest_mapper(run, Some(bundle)).await?;
     let mut targets = mapping::map_bundle(bundle, &mapper).objects;
     targets.retain(|mapped| bundle.drains.iter().any(|drain| drain.is_for(mapped.item)));
-    let all = run::concurrently(&targets, |mapped| {
-        check_stopped(run, bundle, mapped).boxed()
-    })
-    .await;
+    let all = run::concurrently(&targets, |it| check_stopped(run, bundle, it).boxed()).await;
     all.into_iter().filter_map(Result::transpose).collect()
 }
 
@@ -315,7 +309,7 @@ async fn check_stopped(
     run: &ReconcileRun<'_>,
     bundle: &Bundle,
     mapped: &MappedObject<'_>,
-) -> Result<Option<(String, Duration)>, client::Error> {
+) -> ApiResult<Option<(String, Duration)>> {
     let entry = run.entry(&mapped.key);
     let Some(applied) = entry.and_then(|entry| entry.digest) else {
         return Ok(None);
@@ -330,10 +324,7 @@ async fn check_stopped(
         false if stages::has_begun(run, bundle) => Some(UNWRITTEN.to_owned()),
         false => patch_alone(run, bundle, mapped, &live).await,
     };
-    let mut drains = bundle
-        .drains
-        .iter()
-        .filter(|drain| drain.is_for(mapped.item));
+    let mut drains = bundle.drains.iter().filter(|it| it.is_for(mapped.item));
     Ok(drains.find_map(|drain| {
         let why = unwritten.clone().or_else(|| drain.obstacle(&live.value))?;
         Some((format!("{}: {why}", mapped.key), drain.timeout))
@@ -349,10 +340,8 @@ async fn patch_alone(
     live: &LiveObject,
 ) -> Option<String> {
     // No manifest has this digest, so the next one is applied in full.
-    let (name, mark) = (
-        labels::applied(run.work),
-        format!("{}~", mapped.item.digest),
-    );
+    let name = labels::applied(run.work);
+    let mark = format!("{}~", mapped.item.digest);
     if live.annotation(&name) == Some(&mark) {
         return None;
     }

@@ -20,6 +20,8 @@ const PERMANENT_500_PREFIXES: [&str; 5] = [
     "rpc error: code = ResourceExhausted desc = trying to send message larger than max",
 ];
 
+pub type Result<T, E = ObjectError> = std::result::Result<T, E>;
+
 #[derive(Debug)]
 pub enum ObjectError {
     /// The object changed under us. Read it and try again.
@@ -124,6 +126,24 @@ impl fmt::Debug for Failure {
             .field("message", &self.problem.message)
             .field("transient", &self.transient)
             .finish()
+    }
+}
+
+impl From<Denial> for ObjectState {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::Halted => Self::waiting(Reason::Retrying, ""),
+            Denial::PausedBy(work) => Self::held(
+                Reason::Paused,
+                format!("it is shared with the paused work {work}"),
+            ),
+            Denial::ClaimedBy(work) => {
+                Self::held(Reason::Pruning, format!("it is moving to the work {work}"))
+            }
+            Denial::AwaitingCheckpoint => {
+                Self::waiting(Reason::Pruning, "waiting to hear from the hub")
+            }
+        }
     }
 }
 

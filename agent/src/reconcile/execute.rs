@@ -9,7 +9,6 @@ use pennant_api::{
     pause::Pause,
     status::WorkStatus,
 };
-use pennant_runtime::client;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -18,7 +17,10 @@ use super::{
     status::WorkResult,
 };
 use crate::{
-    bundle::Bundle, cluster::bundle_store::StoredWork, desired::DesiredWork, registry::Snapshot,
+    bundle::Bundle,
+    cluster::{ApiResult, bundle_store::StoredWork},
+    desired::DesiredWork,
+    registry::Snapshot,
 };
 
 impl WorkReconciler {
@@ -29,7 +31,7 @@ impl WorkReconciler {
         snapshot: &Snapshot,
         pauses: Vec<Pause>,
         now: Timestamp,
-    ) -> Result<Requeue, client::Error> {
+    ) -> ApiResult<Requeue> {
         let goal = self.prepare(goal, desired, !pauses.is_empty()).await?;
         let enforced = self.store_desired(&goal, desired, snapshot).await?;
         let from_hub = snapshot.desired.as_ref();
@@ -89,7 +91,7 @@ impl WorkReconciler {
         goal: Goal<&Bundle>,
         desired: &Arc<DesiredWork>,
         is_paused: bool,
-    ) -> Result<Goal<DrainPlan>, client::Error> {
+    ) -> ApiResult<Goal<DrainPlan>> {
         if ![0, self.state.released_in].contains(&desired.wire.generation) {
             self.state.released.clear();
             self.state.released_in = desired.wire.generation;
@@ -120,7 +122,7 @@ impl WorkReconciler {
         goal: &Goal<DrainPlan>,
         desired: &Arc<DesiredWork>,
         snapshot: &Snapshot,
-    ) -> Result<Option<Arc<DesiredWork>>, client::Error> {
+    ) -> ApiResult<Option<Arc<DesiredWork>>> {
         let enforced = match goal {
             Goal::Enforce(plan) => Some(plan.enforced.clone()),
             Goal::Remove if self.state.inventory.is_empty() => None,

@@ -7,7 +7,10 @@ use pennant_api::{Reason, applied::UpdatePhase, instance::Instance};
 use pennant_runtime::{client, lease::Lease};
 
 use super::{WorkReconciler, plan::Lifecycle, run::Requeue, status, status::WorkResult};
-use crate::{cluster::bundle_store, desired::DesiredWork};
+use crate::{
+    cluster::{ApiResult, bundle_store},
+    desired::DesiredWork,
+};
 
 impl WorkReconciler {
     pub(super) fn is_foreign(&self) -> bool {
@@ -16,10 +19,7 @@ impl WorkReconciler {
     }
 
     /// Moves the work on in its lifecycle. Returns `None` if it is this instance's to run.
-    pub(super) async fn hand_over(
-        &mut self,
-        desired: &DesiredWork,
-    ) -> Result<Option<Requeue>, client::Error> {
+    pub(super) async fn hand_over(&mut self, desired: &DesiredWork) -> ApiResult<Option<Requeue>> {
         let registry = &self.ctx.registry;
         if !self.applied_work.exists() && registry.read(|works| works.is_foreign(&self.name)) {
             self.applied_work.reload().await?;
@@ -37,7 +37,7 @@ impl WorkReconciler {
         Ok(Some(self.retire()))
     }
 
-    async fn release_work(&mut self) -> Result<(), client::Error> {
+    async fn release_work(&mut self) -> ApiResult<()> {
         // Nobody may take it, and its dependents must not wait for that.
         let update = &mut self.state.dependencies.drain.update;
         update.take_if(|update| update.phase != UpdatePhase::Applying);
@@ -48,23 +48,15 @@ impl WorkReconciler {
     }
 
     /// Returns early if the order or the AppliedWork changes.
-    async fn take_from(
-        &mut self,
-        holder: &Instance,
-        desired: &DesiredWork,
-    ) -> Result<(), client::Error> {
+    async fn take_from(&mut self, holder: &Instance, desired: &DesiredWork) -> ApiResult<()> {
         if *holder == Instance::released() {
             return self.take(holder).await;
         }
         let message = format!(
             "waiting for the instance {holder} to let go, or for its Lease to run out; if it runs and cannot reach the hub, stop it"
         );
-        let status = status::status(
-            &WorkResult::waiting(Reason::HandingOver, message),
-            Vec::new(),
-            &[],
-            Vec::new(),
-        );
+        let outcome = WorkResult::waiting(Reason::HandingOver, message);
+        let status = status::status(&outcome, Vec::new(), &[], Vec::new());
         self.publish(desired, self.revision, status);
         self.answered = None;
 
@@ -89,41 +81,27 @@ impl WorkReconciler {
         // A claim that outlasted the Lease would meet the old instance, started again.
         let taken = tokio::time::timeout(ctx.lease_duration / 2, self.take(holder)).await;
         lease.release().await;
-        taken.unwrap_or_else(|_| {
-            Err(client::Error::Transport(
-                "the handover took too long".to_owned(),
-            ))
-        })
+        taken.map_err(|_| client::Error::Transport("the handover took too long".to_owned()))?
     }
 
     /// All is read before the claim, so a claim whose answer is lost leaves nothing undone.
-    async fn take(&mut self, holder: &Instance) -> Result<(), client::Error> {
+    async fn take(&mut self, holder: &Instance) -> ApiResult<()> {
         let (ctx, name) = (self.ctx.clone(), self.name.clone());
         self.applied_work.reload().await?;
         if self.applied_work.holder.as_ref() != Some(holder) {
             return Ok(());
         }
-        let mut stores = bundle_store::load(
-            &ctx.client,
-            &ctx.writer.namespace,
-            &ctx.hmac_key,
-            Some(&name),
-        )
-        .await?;
-        let (store, applied_work) = (
-            stores.remove(&name).unwrap_or_default(),
-            std::mem::replace(&mut self.applied_work, ctx.applied_work(&name)),
-        );
+        let (namespace, key) = (&ctx.writer.namespace, &ctx.hmac_key);
+        let mut stores = bundle_store::load(&ctx.client, namespace, key, Some(&name)).await?;
+        let store = stores.remove(&name).unwrap_or_default();
+        let applied_work = std::mem::replace(&mut self.applied_work, ctx.applied_work(&name));
         *self = Self {
             revision: self.revision,
             ..Self::new(ctx.clone(), store, applied_work)
         };
         self.state.dependencies.drain.handed_over = true;
-        ctx.registry.record(
-            &name,
-            self.applied_work.inventory.clone(),
-            self.state.dependencies.clone(),
-        );
+        let inventory = self.applied_work.inventory.clone();
+        (ctx.registry).record(&name, inventory, self.state.dependencies.clone());
         ctx.registry
             .acknowledge(&name, self.applied_work.reports_paused());
         self.applied_work.hand_to(&ctx.writer.instance).await?;

@@ -4,12 +4,10 @@ use pennant_api::{
     applied::{Prune, Release},
     options::HelmRelease,
 };
-use pennant_runtime::{
-    client,
-    client::{Meta, Request},
-};
+use pennant_runtime::client::{Meta, Request};
 
 use super::{mapping::MappedObject, run::ReconcileRun};
+use crate::cluster::ApiResult;
 
 /// Returns false for an upgrade of a release that is not here, as on a cluster that was built anew.
 /// The hub then renders it as an install.
@@ -17,7 +15,7 @@ pub async fn sync_installed(
     run: &ReconcileRun<'_>,
     digest: &str,
     objects: &[MappedObject<'_>],
-) -> Result<bool, client::Error> {
+) -> ApiResult<bool> {
     let Some(helm) = &run.desired.options.release else {
         return Ok(true);
     };
@@ -42,10 +40,7 @@ pub fn is_taken_over(run: &ReconcileRun<'_>) -> bool {
 }
 
 /// What may outlive a release proves nothing.
-async fn any_exists(
-    run: &ReconcileRun<'_>,
-    objects: &[MappedObject<'_>],
-) -> Result<bool, client::Error> {
+async fn any_exists(run: &ReconcileRun<'_>, objects: &[MappedObject<'_>]) -> ApiResult<bool> {
     let may_stay = |it: &MappedObject<'_>| {
         it.key.holds_data() || it.key.is_secret() || it.prune.is_some_and(|it| it != Prune::Always)
     };

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use pennant_api::applied::Outcome;
 use pennant_manifest::object_ref::ObjectRef;
-use pennant_runtime::client;
 
 use super::{
     mapping::MappedObject,
@@ -14,6 +13,7 @@ use super::{
 };
 use crate::{
     bundle::hook::{Event, Hook},
+    cluster::ApiResult,
     discovery::RestMapper,
 };
 
@@ -22,7 +22,7 @@ pub async fn run_all(
     run: &ReconcileRun<'_>,
     hooks: &[MappedObject<'_>],
     event: Event,
-) -> Result<bool, client::Error> {
+) -> ApiResult<bool> {
     let mut due: Vec<(&MappedObject<'_>, &Hook)> = (hooks.iter())
         .filter_map(|mapped| Some((mapped, mapped.hook_for(event)?)))
         .collect();
@@ -59,7 +59,7 @@ pub async fn run_all(
     Ok(true)
 }
 
-/// For a pass that runs no hooks: one that is running may succeed and expire meanwhile.
+/// For a run that runs no hooks: one that is running may succeed and expire meanwhile.
 pub async fn watch_running(run: &ReconcileRun<'_>, mapper: &RestMapper) {
     let running =
         run.keys(|_, it| it.digest.as_deref().is_some_and(is_run_id) && it.outcome.is_none());
@@ -69,7 +69,7 @@ pub async fn watch_running(run: &ReconcileRun<'_>, mapper: &RestMapper) {
         };
         let mut object = ObjectReconciler::begin(run, key, served);
         object.seen().await;
-        // A failure is left for the pass that reports it.
+        // A failure is left for the run that reports it.
         object
             .entry
             .outcome

@@ -8,11 +8,14 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{Problem, Reason, names, options::Patch};
-use pennant_runtime::{client, client::Request, paths};
+use pennant_runtime::{client::Request, paths};
 use serde_json::json;
 
 use crate::{
-    cluster::writer::{OwnObject, Writer},
+    cluster::{
+        ApiResult,
+        writer::{OwnObject, Writer},
+    },
     desired::DesiredWork,
 };
 
@@ -39,7 +42,7 @@ impl LocalPatches {
         writer: &Writer,
         work: &str,
         listed: &[String],
-    ) -> Result<bool, client::Error> {
+    ) -> ApiResult<bool> {
         if self.listed == listed && self.lost.is_empty() {
             return Ok(false);
         }
@@ -73,26 +76,15 @@ impl LocalPatches {
 
     /// Those that the order lacks. They are told by their time, since a person may edit the hub's copy.
     fn pending(&self, desired: &DesiredWork) -> Vec<Patch> {
-        let has = |kept: &Patch| {
-            desired
-                .options
-                .patches
-                .iter()
-                .any(|patch| (&patch.at, &patch.by) == (&kept.at, &kept.by))
-        };
-        self.patches
-            .iter()
-            .filter(|kept| !has(kept))
-            .cloned()
-            .collect()
+        let on_hub = &desired.options.patches;
+        let has = |kept: &Patch| (on_hub.iter()).any(|it| (&it.at, &it.by) == (&kept.at, &kept.by));
+        self.patches.iter().filter(|it| !has(it)).cloned().collect()
     }
 
     /// What a report on `order` has to carry, as JSON. `order` is the hub's, or its overlay.
     pub fn pending_json(&self, desired: &DesiredWork) -> Bytes {
-        let overlaid = self
-            .overlaid
-            .as_ref()
-            .filter(|(_, overlaid)| std::ptr::eq(&**overlaid, desired));
+        let overlaid = self.overlaid.as_ref();
+        let overlaid = overlaid.filter(|(_, it)| std::ptr::eq(&**it, desired));
         let desired = overlaid.map_or(desired, |(plain, _)| plain);
         let pending = self.pending(desired);
         // An agent too old for the order cannot tell which patches it has.
@@ -120,10 +112,8 @@ impl LocalPatches {
 
     /// The order with the pending patches after its own.
     pub fn overlay(&mut self, key: &[u8], desired: &Arc<DesiredWork>) -> Arc<DesiredWork> {
-        if let Some((_, overlaid)) = self
-            .overlaid
-            .as_ref()
-            .filter(|(plain, _)| Arc::ptr_eq(plain, desired))
+        if let Some((plain, overlaid)) = &self.overlaid
+            && Arc::ptr_eq(plain, desired)
         {
             return overlaid.clone();
         }
@@ -141,7 +131,7 @@ impl LocalPatches {
         overlaid
     }
 
-    pub async fn delete(&self, writer: &Writer) -> Result<(), client::Error> {
+    pub async fn delete(&self, writer: &Writer) -> ApiResult<()> {
         for name in &self.secrets {
             writer.delete_own(OwnObject::Secret(name)).await?;
         }

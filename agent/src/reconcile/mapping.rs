@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use pennant_api::{Problem, Reason, applied::Prune, options::StrategyKind};
 use pennant_manifest::object_ref::ObjectRef;
-use pennant_runtime::{backoff::Backoff, client};
+use pennant_runtime::backoff::Backoff;
 use tokio::time::Instant;
 
 use super::{
@@ -18,6 +18,7 @@ use crate::{
         hook::{Event, Hook},
         settings::Settings,
     },
+    cluster::ApiResult,
     discovery::{RestMapper, SCHEMA_DELAY, ServedResource},
     live_object::LiveObject,
 };
@@ -45,10 +46,8 @@ impl MappedObject<'_> {
 
     /// Why this live object is not written, if it is a chart's CRD that must not be.
     pub fn skip_reason(&self, work: &str, live: &LiveObject) -> Option<SkipReason> {
-        self.item
-            .chart_crd
-            .as_ref()?
-            .skip_reason(work, &self.item.digest, live)
+        let crd = self.item.chart_crd.as_ref()?;
+        crd.skip_reason(work, &self.item.digest, live)
     }
 
     /// Its hook, if that runs at this event.
@@ -67,7 +66,7 @@ pub struct MappedBundle<'a> {
 }
 
 impl<'a> MappedBundle<'a> {
-    pub fn all(&self) -> impl Iterator<Item = &MappedObject<'a>> {
+    pub fn iter(&self) -> impl Iterator<Item = &MappedObject<'a>> {
         self.objects.iter().chain(&self.hooks)
     }
 }
@@ -86,37 +85,29 @@ fn serve<'a>(
     Some((served, own.map(|(crd, _)| crd.as_str())))
 }
 
-/// The catalog, read again if it lacks a kind of the bundle and it is time to.
+/// The mapper, read again if it lacks a kind of the bundle and it is time to.
 pub async fn rest_mapper(
     run: &ReconcileRun<'_>,
     bundle: Option<&Bundle>,
-) -> Result<Arc<RestMapper>, client::Error> {
+) -> ApiResult<Arc<RestMapper>> {
     let discovery = &run.ctx.discovery;
     let lacks = |mapper: &RestMapper| {
-        bundle.is_some_and(|bundle| {
-            bundle
-                .items
+        bundle.is_some_and(|it| {
+            it.items
                 .iter()
-                .any(|item| serve(bundle, mapper, item).is_none())
+                .any(|item| serve(it, mapper, item).is_none())
         })
     };
     let mut mapper = discovery.read(None).await?;
-    let due = run
-        .state()
-        .rediscover
-        .as_ref()
-        .is_none_or(|(at, _)| *at <= Instant::now());
+    let next_read = run.state().rediscover.as_ref().map(|(at, _)| *at);
+    let due = next_read.is_none_or(|at| at <= Instant::now());
     if due && lacks(&mapper) {
         mapper = discovery.read(Some(run.started)).await?;
     }
     if lacks(&mapper) {
         let mut locked = run.lock();
-        let fresh = || {
-            (
-                Instant::now(),
-                Backoff::new(Duration::from_millis(500), Duration::from_secs(15)),
-            )
-        };
+        let backoff = || Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
+        let fresh = || (Instant::now(), backoff());
         let (at, retry) = locked.state.rediscover.get_or_insert_with(fresh);
         if due {
             *at = Instant::now() + retry.next_delay();
@@ -142,9 +133,9 @@ pub fn note_dependencies(run: &ReconcileRun<'_>, waits: bool) {
 
 /// Discovery lags behind a new CRD, and an operator may be Ready before it has made its own. A
 /// stall in that time would halt a sound rollout.
-pub fn tolerate_new_kinds(run: &ReconcileRun<'_>, mapped_bundle: &mut MappedBundle<'_>) {
+pub fn tolerate_new_kinds(run: &ReconcileRun<'_>, all: &mut MappedBundle<'_>) {
     let follows_dependency = matches!(run.state().dependency_wait, DependencyWait::Ended(at) if at.elapsed() < SCHEMA_DELAY);
-    for problem in &mut mapped_bundle.problems {
+    for problem in &mut all.problems {
         if let ObjectState::Refused(Problem { reason, message }) = &problem.state
             && *reason == Reason::UnknownKind
             && (follows_dependency || run.ctx.discovery.schema_may_lag(&problem.key.group))
@@ -156,16 +147,13 @@ pub fn tolerate_new_kinds(run: &ReconcileRun<'_>, mapped_bundle: &mut MappedBund
 
 /// Pure.
 pub fn map_bundle<'a>(bundle: &'a Bundle, mapper: &'a RestMapper) -> MappedBundle<'a> {
-    let mut mapped_bundle = MappedBundle::default();
+    let mut all = MappedBundle::default();
     let mut mapped: Vec<Option<MappedObject<'a>>> = Vec::new();
     let mut positions: HashMap<(ObjectRef, Option<&str>), usize> = HashMap::new();
     for item in &bundle.items {
         let Some((served, crd)) = serve(bundle, mapper, item) else {
-            mapped_bundle.problems.push(ObjectResult::new(
-                item.key.clone(),
-                false,
-                unserved(mapper, item),
-            ));
+            let (key, state) = (item.key.clone(), unserved(mapper, item));
+            all.problems.push(ObjectResult::new(key, false, state));
             continue;
         };
         let mut key = item.key.clone();
@@ -173,22 +161,16 @@ pub fn map_bundle<'a>(bundle: &'a Bundle, mapper: &'a RestMapper) -> MappedBundl
             key.namespace.clear();
         }
         // Hooks are apart from the plain objects and from each other, so they may share a name.
-        let identity = (
-            key.clone(),
-            item.hook.as_ref().map(|_| item.digest.as_str()),
-        );
+        let hook_digest = item.hook.as_ref().map(|_| item.digest.as_str());
+        let identity = (key.clone(), hook_digest);
         if let Some(first) = positions.get(&identity).and_then(|n| mapped.get_mut(*n)) {
             if first
                 .take_if(|first| first.item.digest != item.digest)
                 .is_some()
             {
-                let state = ObjectState::refused(
-                    Reason::InvalidManifest,
-                    "is listed twice, with different contents",
-                );
-                mapped_bundle
-                    .problems
-                    .push(ObjectResult::new(key, false, state));
+                let message = "is listed twice, with different contents";
+                let state = ObjectState::refused(Reason::InvalidManifest, message);
+                all.problems.push(ObjectResult::new(key, false, state));
             }
             continue;
         }
@@ -207,20 +189,16 @@ pub fn map_bundle<'a>(bundle: &'a Bundle, mapper: &'a RestMapper) -> MappedBundl
             crd,
         }));
     }
-    (mapped_bundle.hooks, mapped_bundle.objects) = mapped
-        .into_iter()
-        .flatten()
-        .partition(|mapped| mapped.item.hook.is_some());
-    mapped_bundle
+    let mapped = mapped.into_iter().flatten();
+    (all.hooks, all.objects) = mapped.partition(|it| it.item.hook.is_some());
+    all
 }
 
 fn unserved(mapper: &RestMapper, item: &Item) -> ObjectState {
     let (group, version) = (&item.key.group, &item.version);
     if mapper.down.contains(group) {
-        return ObjectState::waiting(
-            Reason::ApiUnavailable,
-            format!("the API {group} is not answering"),
-        );
+        let message = format!("the API {group} is not answering");
+        return ObjectState::waiting(Reason::ApiUnavailable, message);
     }
     let message = match mapper.find(&item.key, None) {
         Some(served) => format!(

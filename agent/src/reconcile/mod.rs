@@ -40,7 +40,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use futures::FutureExt;
 use jiff::Timestamp;
 use pennant_api::{pause, status::ResourceState};
-use pennant_runtime::{backoff::Backoff, client, panic};
+use pennant_runtime::{backoff::Backoff, panic};
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
@@ -55,7 +55,7 @@ use self::{
     status_writer::StatusSync,
 };
 use crate::{
-    cluster::{applied_work::AppliedWorkStore, bundle_store::BundleStore},
+    cluster::{ApiResult, applied_work::AppliedWorkStore, bundle_store::BundleStore},
     concurrency::Slot,
     desired::DesiredWork,
     registry::Snapshot,
@@ -218,7 +218,7 @@ impl WorkReconciler {
     }
 
     /// Gathers a snapshot, asks `plan` for the next action, and takes it.
-    async fn reconcile(&mut self, snapshot: &Snapshot) -> Result<Requeue, client::Error> {
+    async fn reconcile(&mut self, snapshot: &Snapshot) -> ApiResult<Requeue> {
         let (meta, now) = (&snapshot.meta, Timestamp::now());
         self.applied_work.catch_up(meta);
         if std::mem::replace(&mut self.revision, snapshot.revision) != snapshot.revision {
@@ -275,7 +275,7 @@ impl WorkReconciler {
         }
     }
 
-    async fn reload(&mut self) -> Result<(), client::Error> {
+    async fn reload(&mut self) -> ApiResult<()> {
         self.applied_work.reload().await?;
         self.status_sync = StatusSync::Stored;
         if self.is_foreign() {
@@ -293,7 +293,7 @@ impl WorkReconciler {
     }
 
     /// Deletes the work's records. The order goes last, so that a crash in between resumes here.
-    async fn forget(&mut self) -> Result<Requeue, client::Error> {
+    async fn forget(&mut self) -> ApiResult<Requeue> {
         self.local_patches.delete(&self.ctx.writer).await?;
         self.applied_work.delete().await?;
         self.state = WorkState::default();
@@ -303,7 +303,7 @@ impl WorkReconciler {
     }
 }
 
-/// Waits until the next pass is due.
+/// Waits until the next run is due.
 async fn wait_until_due(requeue: &Requeue, waker: &Notify, changes: &mut watch::Receiver<()>) {
     tokio::select! {
         () = waker.notified() => {}

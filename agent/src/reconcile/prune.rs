@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use futures::FutureExt;
 use pennant_manifest::object_ref::ObjectRef;
-use pennant_runtime::client;
 use tokio::time::Instant;
 
 use super::{
@@ -13,13 +12,10 @@ use super::{
     run::ReconcileRun,
     status::{ObjectResult, ObjectState},
 };
-use crate::{live_object, wave::Wave};
+use crate::{cluster::ApiResult, live_object, wave::Wave};
 
 /// Returns whether all of `keys` have left the inventory.
-pub async fn prune(
-    run: &ReconcileRun<'_>,
-    mut keys: Vec<ObjectRef>,
-) -> Result<bool, client::Error> {
+pub async fn prune(run: &ReconcileRun<'_>, mut keys: Vec<ObjectRef>) -> ApiResult<bool> {
     if keys.is_empty() {
         return Ok(true);
     }

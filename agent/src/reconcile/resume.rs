@@ -4,31 +4,29 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use pennant_api::{Reason, condition, pause::Scope};
-use pennant_runtime::client;
 
 use super::{
     WorkReconciler, diff, mapping, object::diff::edits_after_pause, run, run::ReconcileRun,
 };
-use crate::{cluster::bundle_store, desired::DesiredWork};
+use crate::{
+    cluster::{ApiResult, bundle_store},
+    desired::DesiredWork,
+};
 
 impl WorkReconciler {
     /// If the stored bundle has been lost, the latest one is the best measure of hand edits.
     pub(super) fn last_enforced(&self, latest: &Arc<DesiredWork>) -> Option<Arc<DesiredWork>> {
-        let is_fallback = || {
-            let mut entries = self.state.inventory.iter();
-            latest.bundle().is_some() && entries.any(|(_, entry)| entry.stamp.is_some())
-        };
+        let inventory = &self.state.inventory;
+        let is_fallback = || latest.bundle().is_some() && inventory.any(|it| it.stamp.is_some());
         (self.store.stored.enforced.clone()).or_else(|| is_fallback().then(|| latest.clone()))
     }
 
     /// Before anything is undone: keeps the edits of pauses that have ended, and takes back the
     /// word that the work is paused.
-    pub(super) async fn resume(&mut self, desired: &Arc<DesiredWork>) -> Result<(), client::Error> {
+    pub(super) async fn resume(&mut self, desired: &Arc<DesiredWork>) -> ApiResult<()> {
         let ctx = self.ctx.clone();
         let whole = self.applied_work.reports_paused();
-        if !desired.is_removal()
-            && (whole || self.state.inventory.iter().any(|(_, entry)| entry.paused))
-        {
+        if !desired.is_removal() && (whole || self.state.inventory.any(|it| it.paused)) {
             let enforced = self.last_enforced(desired);
             let run = self.begin_run(desired, enforced.as_deref());
             keep_edits(&run, whole).await?;
@@ -57,17 +55,12 @@ impl WorkReconciler {
 }
 
 /// Stores, as patches, the edits that the end of a pause is about to undo.
-async fn keep_edits(run: &ReconcileRun<'_>, whole: bool) -> Result<(), client::Error> {
+async fn keep_edits(run: &ReconcileRun<'_>, whole: bool) -> ApiResult<()> {
     let bundle = run.enforced_bundle();
     let mapper = mapping::rest_mapper(run, bundle).await?;
-    let mapped_bundle = bundle
-        .map(|bundle| mapping::map_bundle(bundle, &mapper))
-        .unwrap_or_default();
-    let results = run::concurrently(&mapped_bundle.objects, |mapped| {
-        edits_after_pause(run, mapped, whole).boxed()
-    })
-    .await;
-    let listed = mapped_bundle.objects.iter().zip(results);
+    let objects = bundle.map_or_else(Vec::new, |it| mapping::map_bundle(it, &mapper).objects);
+    let results = run::concurrently(&objects, |it| edits_after_pause(run, it, whole).boxed()).await;
+    let listed = objects.iter().zip(results);
     let listed = listed.filter_map(|(mapped, result)| Some((mapped.key.clone(), result?)));
     let unlisted = match whole {
         true => diff::unlisted_edits(run, &mapper).await,

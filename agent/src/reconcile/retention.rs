@@ -4,7 +4,6 @@
 use pennant_api::{applied::Prune, names};
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::{
-    client,
     client::{Meta, Request},
     paths,
     paths::escape,
@@ -12,6 +11,7 @@ use pennant_runtime::{
 use serde_json::Value;
 
 use super::{object::hook, run::ReconcileRun};
+use crate::cluster::ApiResult;
 
 /// Marks what hooks have made as never to be pruned. Helm never prunes it, and a chart that makes its
 /// Secret in an install hook relies on that. Jobs and Pods have done their work.
@@ -33,10 +33,7 @@ pub fn keep_hook_objects(run: &ReconcileRun<'_>, leaving: &[ObjectRef]) {
 ///
 /// Marks the generated Secrets among `leaving` as never to be pruned, if claims will be left behind.
 /// The mark is stored first, since the StatefulSet that tells it is the first to go.
-pub async fn keep_with_claims(
-    run: &ReconcileRun<'_>,
-    leaving: &[ObjectRef],
-) -> Result<(), client::Error> {
+pub async fn keep_with_claims(run: &ReconcileRun<'_>, leaving: &[ObjectRef]) -> ApiResult<()> {
     let prune = |key: &ObjectRef| Some(run.entry(key).filter(|it| it.uid.is_some())?.prune);
     let secrets: Vec<&ObjectRef> = (leaving.iter())
         .filter(|key| key.is_secret() && prune(key) == Some(None))
@@ -62,7 +59,7 @@ pub async fn keep_with_claims(
 }
 
 /// Whether one of these is a StatefulSet whose claims outlive it.
-async fn has_claims(run: &ReconcileRun<'_>, keys: &[ObjectRef]) -> Result<bool, client::Error> {
+async fn has_claims(run: &ReconcileRun<'_>, keys: &[ObjectRef]) -> ApiResult<bool> {
     for key in keys.iter().filter(|key| key.is("apps", "StatefulSet")) {
         let (namespace, name) = (escape(&key.namespace), escape(&key.name));
         let read = Request::get(format!(

@@ -1,4 +1,4 @@
-//! What one pass over a work knows, and what is remembered from pass to pass.
+//! What one run over a work's objects knows, and what the work remembers between runs.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -13,7 +13,6 @@ use pennant_api::{
 use pennant_manifest::{manifest, object_ref::ObjectRef};
 use pennant_runtime::{
     backoff::Backoff,
-    client,
     client::{Client, Request},
     paths,
 };
@@ -28,6 +27,7 @@ use super::{
 use crate::{
     bundle::{Bundle, Item},
     cluster::{
+        ApiResult,
         applied_work::AppliedWorkStore,
         informer::{Informer, WatchKey},
     },
@@ -80,7 +80,7 @@ impl WorkState {
     }
 }
 
-/// When the next pass is due, besides when the work's order or objects change.
+/// When the next run is due, besides when the work's order or objects change.
 #[derive(Default)]
 pub struct Requeue {
     pub at: Option<Instant>,
@@ -116,7 +116,7 @@ pub struct RunState<'a> {
     pub state: &'a mut WorkState,
     pub requeue: Requeue,
     pub results: Vec<ObjectResult>,
-    /// The pass is out of date, and its findings are not to be reported.
+    /// The run is out of date, and its results are not to be reported.
     pub halted: bool,
     informers: HashMap<WatchKey, Arc<Informer>>,
     /// By namespace: the group, kind and name of what autoscalers scale.
@@ -166,21 +166,16 @@ impl<'a> ReconcileRun<'a> {
         }
     }
 
-    /// `None` if the pass was halted.
+    /// `None` if the run was halted.
     pub fn end(self) -> Option<(Vec<ObjectResult>, Requeue)> {
         let locked = self.locked.into_inner();
         if locked.halted {
             locked.state.informers.extend(locked.informers);
             return None;
         }
-        let WorkState {
-            inventory,
-            objects,
-            informers,
-            ..
-        } = locked.state;
+        let (inventory, objects) = (&locked.state.inventory, &mut locked.state.objects);
         objects.retain(|key, _| inventory.get(key).is_some());
-        *informers = locked.informers;
+        locked.state.informers = locked.informers;
         Some((locked.results, locked.requeue))
     }
 
@@ -249,14 +244,11 @@ impl<'a> ReconcileRun<'a> {
     }
 
     /// Stores what is remembered in the AppliedWork, if that has changed.
-    pub async fn save(&self) -> Result<(), client::Error> {
+    pub async fn save(&self) -> ApiResult<()> {
         let (inventory, release, dependencies) = {
             let state = &self.state();
-            (
-                state.inventory.clone(),
-                state.release.clone(),
-                state.dependencies.clone(),
-            )
+            let inventory = state.inventory.clone();
+            (inventory, state.release.clone(), state.dependencies.clone())
         };
         let mut applied_work = self.applied_work.lock().await;
         let generation = Some(self.desired.wire.generation)
@@ -277,35 +269,28 @@ impl<'a> ReconcileRun<'a> {
             && (self.desired.bundle()).is_some_and(|bundle| bundle.items.iter().all(can_repeat))
             && self.desired.options.drain_policy == DrainPolicy::Direct
             && locked.state.dependencies == Dependencies::default()
-            && locked.state.inventory.iter().count() == recorded.iter().count()
+            && locked.state.inventory.keys().len() == recorded.keys().len()
             && locked.results.iter().all(|it| it.pause.is_none())
     }
 
     /// The inventory as the AppliedWork has it.
     pub async fn recorded(&self) -> Arc<Inventory> {
         let applied_work = self.applied_work.lock().await;
-        if applied_work.exists() {
-            applied_work.inventory.clone()
-        } else {
-            Arc::default()
+        match applied_work.exists() {
+            true => applied_work.inventory.clone(),
+            false => Arc::default(),
         }
     }
 
-    /// `None` if the work has too many single-object feeds to start another.
+    /// `None` if the work has too many single-object informers to start another.
     pub async fn informer(&self, watch_key: WatchKey) -> Option<Arc<Informer>> {
         {
-            let locked = self.lock();
-            if let Some(informer) = locked.informers.get(&watch_key) {
+            let informers = &self.lock().informers;
+            if let Some(informer) = informers.get(&watch_key) {
                 return Some(informer.clone());
             }
-            if watch_key.1.is_some()
-                && locked
-                    .informers
-                    .keys()
-                    .filter(|(_, only)| only.is_some())
-                    .count()
-                    >= MAX_SINGLE_INFORMERS
-            {
+            let single = informers.keys().filter(|(_, only)| only.is_some());
+            if watch_key.1.is_some() && single.count() >= MAX_SINGLE_INFORMERS {
                 return None;
             }
         }
@@ -314,7 +299,7 @@ impl<'a> ReconcileRun<'a> {
         Some(informer)
     }
 
-    /// Has the next pass read whatever in this namespace an autoscaler could have been scaling.
+    /// Has the next run read whatever in this namespace an autoscaler could have been scaling.
     pub fn invalidate_workloads(&self, namespace: &str) {
         let mut locked = self.lock();
         locked.state.inventory.invalidate(|key| {
@@ -325,7 +310,7 @@ impl<'a> ReconcileRun<'a> {
 
     /// Autoscalers leave no reliable trace on what they scale, so this reads their targets. Those
     /// of the bundle count before they exist, or dropping `replicas` for one would leave a single pod.
-    pub async fn is_autoscaled(&self, key: &ObjectRef) -> Result<bool, client::Error> {
+    pub async fn is_autoscaled(&self, key: &ObjectRef) -> ApiResult<bool> {
         if let Some(targets) = self.lock().autoscaled.get(&key.namespace) {
             return Ok(targets.contains(key));
         }

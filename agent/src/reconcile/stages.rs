@@ -12,7 +12,6 @@ use pennant_api::{
     options::Propagation,
 };
 use pennant_manifest::object_ref::ObjectRef;
-use pennant_runtime::client;
 use tokio::time::Instant;
 
 use super::{
@@ -26,7 +25,8 @@ use super::{
     status::{ObjectResult, ObjectState, WorkResult},
 };
 use crate::{
-    bundle::{Bundle, hook::Event},
+    bundle::{Bundle, Item, hook::Event},
+    cluster::ApiResult,
     desired::Intent,
     registry::Waiting,
     wave::Wave,
@@ -35,14 +35,12 @@ use crate::{
 /// Stands for a bundle's digest in the release that removes a work's objects.
 const REMOVAL: &str = "removal";
 
-type StageResult = Result<WorkResult, client::Error>;
-
 /// Applies a bundle, as far as its dependencies and hooks let it.
 pub async fn enforce(
     run: &ReconcileRun<'_>,
     bundle: &Bundle,
     skips_dependencies: bool,
-) -> StageResult {
+) -> ApiResult<WorkResult> {
     let waiting = run.registry(|works| works.dependency(run.work));
     mapping::note_dependencies(run, waiting.is_some());
     let mapper = mapping::rest_mapper(run, Some(bundle)).await?;
@@ -72,7 +70,7 @@ pub async fn enforce(
     let mode = |allowed: bool| if allowed { Mode::Write } else { Mode::Repair };
 
     let all_mapped = all.problems.is_empty();
-    let is_hook = |key: &ObjectRef| bundle.find_all(key).any(|item| item.hook.is_some());
+    let is_hook = |key: &ObjectRef| bundle.find_all(key).any(Item::is_hook);
     let hooks_mapped = !all.problems.iter().any(|it| is_hook(&it.key));
     run.lock().results.append(&mut all.problems);
     // While an event's hooks run, a plain object that shares a name with one is the hook's.
@@ -106,7 +104,7 @@ pub async fn enforce(
         applied &= sync_wave(run, wave, mode(past_pre_hooks)).await;
     }
 
-    let wanted: HashSet<&ObjectRef> = all.all().map(|mapped| &mapped.key).collect();
+    let wanted: HashSet<&ObjectRef> = all.iter().map(|mapped| &mapped.key).collect();
     let leftovers = run.keys(|key, _| !wanted.contains(key) && bundle.find(key).is_none());
     if !(past_pre_hooks && applied && all_mapped) {
         run.report_queued_leftovers(&leftovers);
@@ -137,15 +135,13 @@ pub async fn enforce(
 }
 
 pub fn awaiting(work: &str) -> WorkResult {
-    WorkResult::waiting(
-        Reason::DependencyNotReady,
-        format!("waiting for the work {work} to be Ready"),
-    )
+    let message = format!("waiting for the work {work} to be Ready");
+    WorkResult::waiting(Reason::DependencyNotReady, message)
 }
 
 /// Keeps the last bundle's objects as it says, while a newer one waits. It runs no hook, and neither
 /// makes nor prunes anything.
-pub async fn enforce_previous(run: &ReconcileRun<'_>, bundle: &Bundle) -> StageResult {
+pub async fn enforce_previous(run: &ReconcileRun<'_>, bundle: &Bundle) -> ApiResult<WorkResult> {
     let mapper = mapping::rest_mapper(run, Some(bundle)).await?;
     hooks::watch_running(run, &mapper).await;
     let mut objects = mapping::map_bundle(bundle, &mapper).objects;
@@ -186,7 +182,7 @@ fn queue_shared(run: &ReconcileRun<'_>, keys: &[&ObjectRef]) {
 }
 
 /// For an empty list and for a deleted work.
-pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
+pub async fn remove(run: &ReconcileRun<'_>) -> ApiResult<WorkResult> {
     let everything = || run.keys(|_, _| true);
 
     let orphaning = (run.pruning_options().delete_option.as_ref())
@@ -207,7 +203,7 @@ pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
     if is_taken_over {
         retention::keep_hook_objects(run, &everything());
     }
-    let has_hooks = |bundle: &&Bundle| bundle.items.iter().any(|item| item.hook.is_some());
+    let has_hooks = |bundle: &&Bundle| bundle.items.iter().any(Item::is_hook);
     if let Some(bundle) = run
         .enforced_bundle()
         .filter(has_hooks)
@@ -215,11 +211,8 @@ pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
     {
         let mapper = mapping::rest_mapper(run, Some(bundle)).await?;
         let mut hooks = mapping::map_bundle(bundle, &mapper).hooks;
-        hooks.retain(|it| {
-            it.hook_for(Event::PreDelete)
-                .or(it.hook_for(Event::PostDelete))
-                .is_some()
-        });
+        let events = [Event::PreDelete, Event::PostDelete];
+        hooks.retain(|it| events.iter().any(|event| it.hook_for(*event).is_some()));
         let all = MappedBundle {
             hooks,
             ..MappedBundle::default()
@@ -248,15 +241,14 @@ pub async fn remove(run: &ReconcileRun<'_>) -> StageResult {
     }
     run.state().release.installed = false;
     set_stage(run, Stage::Done);
-    Ok(if prune::prune(run, everything()).await? {
-        WorkResult::Removed
-    } else {
-        WorkResult::Unfinished
-    })
+    match prune::prune(run, everything()).await? {
+        true => Ok(WorkResult::Removed),
+        false => Ok(WorkResult::Unfinished),
+    }
 }
 
 /// Writes nothing to any object. Drift is measured against the manifest that each was applied from.
-pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> StageResult {
+pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> ApiResult<WorkResult> {
     let (latest, enforced) = (run.desired.bundle(), run.enforced_bundle());
     let mapper = mapping::rest_mapper(run, latest.or(enforced)).await?;
     hooks::watch_running(run, &mapper).await;
@@ -281,17 +273,11 @@ pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> StageResult
     let is_entered = |mapped: &&MappedObject<'_>| entry(&mapped.key).is_some();
     let entered = enforced_mapped.objects.iter().filter(is_entered);
     chosen.extend(entered.filter(|mapped| seen.insert(&mapped.key)));
-    let mut results = run::concurrently(&chosen, |mapped| {
-        apply::sync(run, mapped, Mode::Observe).boxed()
-    })
-    .await;
+    let observing = run::concurrently(&chosen, |it| apply::sync(run, it, Mode::Observe).boxed());
+    let mut results = observing.await;
 
-    let is_hook = |key: &ObjectRef| {
-        latest
-            .into_iter()
-            .chain(enforced)
-            .any(|b| b.find(key).is_some_and(|item| item.hook.is_some()))
-    };
+    let bundles = || latest.into_iter().chain(enforced);
+    let is_hook = |key: &ObjectRef| bundles().any(|it| it.find(key).is_some_and(Item::is_hook));
     for key in run.keys(|key, _| !seen.contains(key) && !is_hook(key)) {
         if let Some(served) = mapper
             .find(&key, None)
@@ -352,35 +338,21 @@ async fn sync_wave(run: &ReconcileRun<'_>, wave: &[MappedObject<'_>], mode: Mode
 }
 
 /// Puts every object in the stored inventory before any is written, so that a crash leaks none.
-async fn write_ahead(
-    run: &ReconcileRun<'_>,
-    all: &MappedBundle<'_>,
-) -> Result<Option<Problem>, client::Error> {
+async fn write_ahead(run: &ReconcileRun<'_>, all: &MappedBundle<'_>) -> ApiResult<Option<Problem>> {
     let recorded = run.recorded().await;
-    let stored = |mapped: &MappedObject<'_>| {
-        recorded
-            .get(&mapped.key)
-            .is_some_and(|entry| entry.prune == mapped.prune)
-    };
-    let needed = !all.all().all(stored);
+    let stored = |it: &MappedObject<'_>| recorded.get(&it.key).map(|e| e.prune) == Some(it.prune);
+    let needed = !all.iter().all(stored);
     {
         let inventory = &mut run.state().inventory;
-        let entered: Vec<&ObjectRef> = all
-            .all()
-            .filter(|p| inventory.insert(&p.key, &p.served.resource))
-            .map(|p| &p.key)
-            .collect();
-        let wanted: HashSet<&ObjectRef> = all
-            .all()
-            .filter(|_| needed)
-            .map(|mapped| &mapped.key)
-            .collect();
+        let enters = |it: &&MappedObject<'_>| inventory.insert(&it.key, &it.served.resource);
+        let entered = Vec::from_iter(all.iter().filter(enters).map(|it| &it.key));
+        let wanted: HashSet<_> = all.iter().filter(|_| needed).map(|it| &it.key).collect();
         if needed && inventory.bytes(|key| wanted.contains(key)) > limits::STORED_OBJECT_BYTES {
             entered.into_iter().for_each(|key| inventory.remove(key));
             let message = "the names of its old and new objects do not fit in one AppliedWork; split it into several works";
             return Ok(Some(Problem::new(Reason::TooLarge, message)));
         }
-        for mapped in all.all() {
+        for mapped in all.iter() {
             if let Some(entry) = inventory.get_mut(&mapped.key) {
                 entry.prune = mapped.prune;
             }

@@ -1,4 +1,4 @@
-//! From what a pass found to a status. Pure.
+//! From what a run found to a status. Pure.
 
 use std::collections::BTreeMap;
 
@@ -20,12 +20,12 @@ use crate::{
 
 const ENTRY_MESSAGE_BYTES: usize = 400;
 
-/// How a pass ended, for the work as a whole.
+/// How a run ended, for the work as a whole.
 #[derive(Clone, Debug, PartialEq)]
 pub enum WorkResult {
-    /// The findings tell the rest.
+    /// The results tell the rest.
     Enforced,
-    /// Not applied, and the findings say why.
+    /// Not applied, and the results say why.
     Unfinished,
     Removed,
     Nil,
@@ -160,50 +160,32 @@ impl ObjectResult {
             _ => ResourceState::Pending,
         };
         let obstacle = self.state.obstacle().map(|(_, _, message)| message);
-        let message = obstacle
-            .into_iter()
-            .chain(self.drift.as_deref())
-            .collect::<Vec<_>>()
-            .join("; ");
+        let message = Vec::from_iter(obstacle.into_iter().chain(self.drift.as_deref())).join("; ");
+        let conditions = self.observed.conditions.into_iter();
         ResourceStatus {
             feedback: self.observed.feedback,
-            conditions: self
-                .observed
-                .conditions
-                .into_iter()
-                .map(|(name, (truth, _))| (name, truth))
-                .collect(),
+            conditions: conditions.map(|(name, (it, _))| (name, it)).collect(),
             ..entry(&self.key, state, &message)
         }
     }
 }
 
 fn entry(key: &ObjectRef, state: ResourceState, message: &str) -> ResourceStatus {
-    let ObjectRef {
-        group,
-        kind,
-        namespace,
-        name,
-    } = key.clone();
-    let message = clip(message, ENTRY_MESSAGE_BYTES);
     ResourceStatus {
-        group,
-        kind,
-        namespace,
-        name,
+        group: key.group.clone(),
+        kind: key.kind.clone(),
+        namespace: key.namespace.clone(),
+        name: key.name.clone(),
         state,
-        message,
+        message: clip(message, ENTRY_MESSAGE_BYTES),
         feedback: BTreeMap::new(),
         conditions: BTreeMap::new(),
     }
 }
 
 pub fn released(key: &ObjectRef, why: &str) -> ResourceStatus {
-    entry(
-        key,
-        ResourceState::Released,
-        &format!("left on the cluster, since {why}"),
-    )
+    let message = format!("left on the cluster, since {why}");
+    entry(key, ResourceState::Released, &message)
 }
 
 /// What holds a work back.
@@ -223,7 +205,7 @@ impl Obstacle {
     }
 }
 
-/// The most pressing obstacle among these findings.
+/// The most pressing obstacle among these results.
 fn worst<'a>(results: impl Iterator<Item = &'a ObjectResult>) -> Option<Obstacle> {
     let all: Vec<_> = results
         .filter_map(|result| Some((result.state.obstacle()?, result)))
@@ -262,21 +244,12 @@ pub fn status(
     };
     pauses.extend(results.iter().filter_map(|result| result.pause.clone()));
     conditions.push(pause::condition(&pauses));
-    let drifts: Vec<String> = results
-        .iter()
-        .filter_map(|result| Some(result.describe(result.drift.as_ref()?)))
-        .collect();
-    let reason = if drifts.is_empty() {
-        Reason::InSync
-    } else {
-        Reason::Drifted
-    };
-    conditions.push(Condition::new(
-        DRIFTED,
-        !drifts.is_empty(),
-        reason,
-        text::first_of(&drifts),
-    ));
+    let drift = |it: &ObjectResult| Some(it.describe(it.drift.as_ref()?));
+    let drifts = Vec::from_iter(results.iter().filter_map(drift));
+    conditions.push(match drifts.is_empty() {
+        true => Condition::new(DRIFTED, false, Reason::InSync, text::first_of(&drifts)),
+        false => Condition::new(DRIFTED, true, Reason::Drifted, text::first_of(&drifts)),
+    });
     conditions.extend(from_rules(&results));
 
     let healthy = objects()
@@ -380,21 +353,17 @@ fn left_alone(reason: Reason, message: &str, results: &[ObjectResult]) -> Vec<Co
 fn from_rules(results: &[ObjectResult]) -> Vec<Condition> {
     let mut all: BTreeMap<&str, Condition> = BTreeMap::new();
     for result in results {
-        for (name, (truth, message)) in result
-            .observed
-            .conditions
-            .iter()
-            .filter(|(name, _)| *name != READY)
-        {
+        let conditions = result.observed.conditions.iter();
+        for (name, (value, message)) in conditions.filter(|(name, _)| *name != READY) {
             let before = all.get(name.as_str()).map(|condition| condition.status);
             if before.is_none()
-                || (before != Some(ConditionStatus::False) && *truth != ConditionStatus::True)
+                || (before != Some(ConditionStatus::False) && *value != ConditionStatus::True)
             {
                 all.insert(
                     name,
                     Condition::new(
                         name,
-                        *truth,
+                        *value,
                         Reason::ConditionRules,
                         result.describe(message),
                     ),

@@ -8,6 +8,7 @@ use pennant_runtime::{client, panic::Panic};
 
 use super::{WorkReconciler, plan, run::Requeue, status, status::WorkResult};
 use crate::{
+    cluster::ApiResult,
     desired::DesiredWork,
     inventory::Inventory,
     registry::{Report, Snapshot},
@@ -68,7 +69,7 @@ impl WorkReconciler {
         });
     }
 
-    pub(super) async fn store_deferred_status(&mut self) -> Result<(), client::Error> {
+    pub(super) async fn store_deferred_status(&mut self) -> ApiResult<()> {
         let Some(status) = self.status_sync.take_deferred() else {
             return Ok(());
         };
@@ -76,7 +77,7 @@ impl WorkReconciler {
         self.applied_work.write_status(status).await
     }
 
-    pub(super) async fn store_spec(&mut self, generation: i64) -> Result<(), client::Error> {
+    pub(super) async fn store_spec(&mut self, generation: i64) -> ApiResult<()> {
         let (store, state) = (&mut self.applied_work, &self.state);
         let (inventory, release) = (&state.inventory, &state.release);
         let writing = store.write_spec(inventory, release, &state.dependencies, generation);

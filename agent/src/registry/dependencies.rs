@@ -25,11 +25,8 @@ impl WorkEntry {
         let ordered = desired
             .into_iter()
             .flat_map(|desired| &desired.options.depends_on);
-        let stored = self
-            .dependencies
-            .depends_on
-            .iter()
-            .filter(move |_| desired.is_none());
+        let stored = self.dependencies.depends_on.iter();
+        let stored = stored.filter(move |_| desired.is_none());
         ordered.map(|it| &it.name).chain(stored).map(String::as_str)
     }
 
@@ -60,10 +57,7 @@ impl RegistryState {
     pub fn dependent(&self, work: &str) -> Option<String> {
         let mut waiting = self.others(work).filter(|(name, other)| {
             other.dependencies().any(|dependency| dependency == work)
-                && other
-                    .inventory
-                    .iter()
-                    .any(|(_, entry)| entry.digest.is_some())
+                && other.inventory.any(|it| it.digest.is_some())
                 && self.route(work, name).is_none()
         });
         waiting.next().map(|(name, _)| name.clone())
@@ -74,12 +68,8 @@ impl RegistryState {
         let needs = |a: &str, b: &str| self.route(a, b).is_some() && self.route(b, a).is_none();
         let mut found = Neighbours::default();
         for (name, other) in self.others(work) {
-            if let Some(update) = other
-                .dependencies
-                .drain
-                .update
-                .as_ref()
-                .filter(|_| needs(work, name))
+            if let Some(update) = &other.dependencies.drain.update
+                && needs(work, name)
             {
                 found.requests.push(DrainRequest {
                     work: name.clone(),

@@ -60,7 +60,7 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(64))]
 
         #[test]
-        fn it_finds_the_works_that_list_an_object_now(
+        fn the_index_finds_the_works_that_list_an_object(
             changes in prop::collection::vec(("[a-c]", prop::collection::vec("[x-z]", 0..4)), 0..12),
         ) {
             let map = |name: &str| key("", "ConfigMap", "default", name);

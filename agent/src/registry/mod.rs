@@ -1,6 +1,6 @@
 //! What the agent's works know of each other, behind one lock.
 //!
-//! The link puts orders in and takes reports out. Each work's task reads its own standing, and asks
+//! The hub connector puts orders in and takes reports out. Each work's task reads its own entry, and asks
 //! here for a permit before every write. Pauses take hold under the same lock, which is why no write
 //! starts after one.
 
@@ -47,13 +47,13 @@ pub struct WorkRegistry {
     changes: watch::Sender<()>,
     /// Moves when a write ends.
     writes: watch::Sender<()>,
-    /// Tells the link that there are reports to send.
+    /// Tells the hub connector that there are reports to send.
     pub reports: Notify,
     /// Works that need a task. Holds at most one entry per work.
     new_works: mpsc::UnboundedSender<String>,
 }
 
-/// One work's standing at the start of a pass.
+/// One work's entry at the start of a run.
 pub struct Snapshot {
     pub desired: Option<Arc<DesiredWork>>,
     pub revision: u64,
@@ -96,7 +96,7 @@ impl WorkRegistry {
         (Arc::new(registry), receiver)
     }
 
-    /// Asks a question of all the standings at once.
+    /// Asks a question of all the entries at once.
     pub fn read<R>(&self, question: impl FnOnce(&RegistryState) -> R) -> R {
         question(&self.state.lock())
     }
@@ -162,7 +162,7 @@ impl WorkRegistry {
     }
 }
 
-/// For the link.
+/// For the hub connector.
 impl WorkRegistry {
     /// Starts a stream: gives the digest of every order held, and queues every report again.
     pub fn start_stream(&self) -> HashMap<String, Bytes> {
@@ -170,14 +170,8 @@ impl WorkRegistry {
         state.forgotten.clear();
         let held = state.works.iter_mut().map(|(name, entry)| {
             (entry.serial, entry.pending_report) = (0, PendingReport::Digest);
-            (
-                name.clone(),
-                entry
-                    .desired
-                    .as_ref()
-                    .map(|order| order.wire.digest.clone())
-                    .unwrap_or_default(),
-            )
+            let digest = entry.desired.as_ref().map(|it| it.wire.digest.clone());
+            (name.clone(), digest.unwrap_or_default())
         });
         self.reports.notify_one();
         held.collect()
@@ -194,12 +188,8 @@ impl WorkRegistry {
 
     /// The work's latest order, whose blobs a new one may share.
     pub fn blobs(&self, work: &str) -> impl Fn(&Digest) -> Option<Blob> + use<> {
-        let held = self
-            .state
-            .lock()
-            .works
-            .get(work)
-            .and_then(|entry| entry.last_packed.clone().or(entry.desired.clone()));
+        let last = |entry: &WorkEntry| entry.last_packed.clone().or(entry.desired.clone());
+        let held = self.state.lock().works.get(work).and_then(last);
         move |digest| held.as_ref()?.packed.as_ref()?.get(digest).cloned()
     }
 
@@ -226,11 +216,8 @@ impl WorkRegistry {
     pub fn checkpoint(&self) {
         self.change(|state| {
             (state.checkpointed, state.hub_synced_or_timed_out) = (true, true);
-            for entry in state
-                .works
-                .values_mut()
-                .filter(|entry| !entry.arriving.is_empty())
-            {
+            let works = state.works.values_mut();
+            for entry in works.filter(|it| !it.arriving.is_empty()) {
                 entry.arriving.clear();
                 entry.wake.notify_one();
             }
@@ -293,7 +280,7 @@ impl WorkRegistry {
 
     pub fn wake_kind(&self, group: &str, kind: &str) {
         for entry in self.state.lock().works.values() {
-            if entry.inventory.iter().any(|(key, _)| key.is(group, kind)) {
+            if entry.inventory.keys().any(|key| key.is(group, kind)) {
                 entry.wake.notify_one();
             }
         }
@@ -360,13 +347,8 @@ fn versions(works: &BTreeMap<String, WorkEntry>) -> Vec<(String, u64)> {
 /// For a work's own task.
 impl WorkRegistry {
     pub fn waker(&self, work: &str) -> Arc<Notify> {
-        self.read(|state| {
-            state
-                .works
-                .get(work)
-                .map(|entry| entry.wake.clone())
-                .unwrap_or_default()
-        })
+        let waker = self.read(|state| Some(state.works.get(work)?.wake.clone()));
+        waker.unwrap_or_default()
     }
 
     /// `None` once the agent is shutting down.
@@ -410,7 +392,7 @@ impl WorkRegistry {
         self.state.lock().leave(work, revision, key)
     }
 
-    /// The claims and ties must be those in the AppliedWork. The rest may be ahead of it.
+    /// The claims and dependencies must be those in the AppliedWork. The rest may be ahead of it.
     pub fn record(&self, work: &str, inventory: Arc<Inventory>, dependencies: Dependencies) {
         let mut state = self.state.lock();
         let Some(entry) = state.works.get_mut(work) else {
@@ -458,15 +440,11 @@ impl WorkRegistry {
         });
     }
 
-    /// Ends a work's standing, unless a newer order has come meanwhile.
+    /// Ends a work's entry, unless a newer order has come meanwhile.
     pub fn retire(&self, work: &str, revision: u64) -> bool {
         self.change_objects(work, |state| {
-            let Some(serial) = state
-                .works
-                .get(work)
-                .filter(|s| s.revision == revision)
-                .map(|s| s.serial)
-            else {
+            let entry = state.works.get(work).filter(|it| it.revision == revision);
+            let Some(serial) = entry.map(|it| it.serial) else {
                 return false;
             };
             state.works.remove(work);

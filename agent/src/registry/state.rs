@@ -1,4 +1,4 @@
-//! The standings of all works, and the rules between them. Pure.
+//! The entries of all works, and the rules between them. Pure.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -130,7 +130,7 @@ pub struct WorkEntry {
     pub dependencies: Dependencies,
     /// Objects in the inventory that the work has given up.
     pub leaving: HashSet<ObjectRef>,
-    /// It has said that it is paused. Its objects stay shielded until it has kept their edits.
+    /// It has said that it is paused. Its objects stay protected until it has kept their edits.
     pub acknowledged: bool,
     pub ready: bool,
     /// The latest order and the enforced one, as the work's task last took them up.
@@ -193,27 +193,15 @@ impl WorkEntry {
             .filter(|_| desired.packed.is_none());
         self.revision += 1;
         self.report = None;
-        self.leaving.retain(|key| {
-            desired
-                .bundle()
-                .is_none_or(|bundle| bundle.find(key).is_none())
-        });
+        self.leaving.retain(|key| desired.find(key).is_none());
         self.wake.notify_one();
     }
 
     pub(super) fn is_paused(&self, now: Timestamp) -> bool {
-        let hub = self
-            .desired
-            .iter()
-            .flat_map(|desired| &desired.pauses)
-            .chain(&self.arriving);
-        !self
-            .desired
-            .as_ref()
-            .is_some_and(|desired| desired.is_removal())
-            && hub
-                .chain(&self.meta.pause)
-                .any(|pause| pause.stops_writes(now))
+        let ordered = self.desired.iter().flat_map(|it| &it.pauses);
+        let mut all = ordered.chain(&self.arriving).chain(&self.meta.pause);
+        !self.desired.as_ref().is_some_and(|it| it.is_removal())
+            && all.any(|pause| pause.stops_writes(now))
     }
 
     pub(super) fn bundle(&self) -> Option<&Bundle> {
@@ -233,14 +221,10 @@ impl WorkEntry {
         let Some(bundle) = self.bundle().filter(|bundle| bundle.find(key).is_some()) else {
             return false;
         };
+        let settings = || bundle.configs.settings(key, self.inventory.resource(key));
         self.inventory.get(key).is_none_or(|entry| {
             entry.prune == Some(Prune::ReadOnly)
-                && bundle
-                    .configs
-                    .settings(key, self.inventory.resource(key))
-                    .strategy
-                    .kind
-                    != StrategyKind::ReadOnly
+                && settings().strategy.kind != StrategyKind::ReadOnly
         })
     }
 }
@@ -254,7 +238,7 @@ pub enum Purpose {
 
 #[derive(Debug, PartialEq)]
 pub enum Denial {
-    /// The pass is out of date, and has to start again.
+    /// The run is out of date, and has to start again.
     Halted,
     /// The object is shared with this paused work.
     PausedBy(String),
@@ -348,7 +332,7 @@ impl RegistryState {
         let entries = [&self.works, &self.foreign].map(|all| all.get(work));
         let keys = entries.into_iter().flatten().flat_map(|entry| {
             let items = entry.bundle().into_iter().flat_map(|it| &it.items);
-            (entry.inventory.iter().map(|(key, _)| key)).chain(items.map(|item| &item.key))
+            (entry.inventory.keys()).chain(items.map(|item| &item.key))
         });
         self.index.set(work, keys);
     }
@@ -361,12 +345,7 @@ impl RegistryState {
         purpose: Purpose,
         now: Timestamp,
     ) -> Result<(), Denial> {
-        let is_held = |own: &&WorkEntry| {
-            own.meta
-                .holder
-                .as_ref()
-                .is_none_or(|it| *it == self.instance)
-        };
+        let is_held = |own: &&WorkEntry| own.meta.holder.iter().all(|it| *it == self.instance);
         let own = self.works.get(work).filter(is_held);
         if self.closed || own.is_none_or(|own| own.revision != revision || own.is_paused(now)) {
             return Err(Denial::Halted);
@@ -412,10 +391,8 @@ impl RegistryState {
         {
             return Err(Denial::ClaimedBy(name.to_owned()));
         }
-        let own = self
-            .works
-            .get_mut(work)
-            .filter(|own| own.revision == revision);
+        let own = self.works.get_mut(work);
+        let own = own.filter(|own| own.revision == revision);
         own.ok_or(Denial::Halted)?.leaving.insert(key.clone());
         let keepers = self
             .sharers(work, key)
@@ -436,12 +413,7 @@ impl RegistryState {
         let others = self.works.iter().filter(|(name, _)| *name != besides);
         let mut orders = others.filter_map(|(_, entry)| entry.desired.as_ref());
         orders.any(|desired| {
-            desired.bundle().is_some()
-                && desired
-                    .options
-                    .release
-                    .as_ref()
-                    .is_some_and(|it| it.id() == id)
+            desired.bundle().is_some() && desired.options.release.iter().any(|it| it.id() == id)
         })
     }
 
@@ -474,8 +446,8 @@ impl RegistryState {
             (name != work
                 && entry
                     .inventory
-                    .iter()
-                    .any(|(key, _)| picks(key) && entry.claims(key)))
+                    .keys()
+                    .any(|key| picks(key) && entry.claims(key)))
                 || entry
                     .bundle()
                     .is_some_and(|bundle| bundle.items.iter().any(|item| picks(&item.key)))

@@ -56,7 +56,7 @@ fn report(status: &'static str) -> Report {
 }
 
 #[test]
-fn a_pause_stops_its_work_and_shields_what_it_shares() {
+fn a_pause_stops_its_work_and_protects_what_it_shares() {
     let registry = registry(&[("a", json!({})), ("b", json!({}))]);
     let in_flight = registry.permit("b", 1, &shared(), Purpose::Write).unwrap();
     pause_locally(&registry, "a");
@@ -129,7 +129,7 @@ fn a_dependency_is_not_ready_while_its_next_bundle_may_be_coming() {
 }
 
 #[test]
-fn a_newer_order_halts_the_pass_and_voids_its_report() {
+fn a_newer_order_halts_the_run_and_voids_its_report() {
     let registry = registry(&[("a", json!({}))]);
     registry.deliver(2, order("a", &[config_map("shared")], json!({})));
     assert_eq!(denial(&registry, "a", Purpose::Write), Some(Denial::Halted));

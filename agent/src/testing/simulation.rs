@@ -1,4 +1,4 @@
-//! An agent with no cluster, for the benchmark. Its link is the real one, and so are its orders and
+//! An agent with no cluster, for the benchmark. Its hub connector is the real one, and so are its orders and
 //! the form of its reports. Whatever it is sent counts as applied and healthy at once.
 
 use std::{path::PathBuf, sync::Arc};
@@ -23,7 +23,7 @@ use crate::{
     registry::{Report, WorkRegistry},
 };
 
-/// The link holds its identity for as long as it runs.
+/// The hub connector holds its identity for as long as it runs.
 struct NoStore;
 
 impl IdentityStore for NoStore {

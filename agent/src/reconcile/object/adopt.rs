@@ -12,7 +12,7 @@ use super::{ObjectReconciler, deletion_guard};
 use crate::{
     live_object::LiveObject,
     reconcile::{
-        error::{Failure, ObjectError},
+        error::{Failure, Result},
         mapping::MappedObject,
     },
     registry::Purpose,
@@ -23,7 +23,7 @@ const COPY_PREFIX: &str = "pennant-adopted.";
 
 impl ObjectReconciler<'_, '_> {
     /// Moves each record of a release to a name and a label under which Helm does not find it.
-    pub async fn move_records(&self, namespace: &str, name: &str) -> Result<(), ObjectError> {
+    pub async fn move_records(&self, namespace: &str, name: &str) -> Result<()> {
         if !names::is_label(namespace) || !names::is_work_name(name) {
             return Ok(());
         }

@@ -15,7 +15,7 @@ use crate::{
     live_object::{LiveObject, Summary},
     reconcile::{
         cache::{LastObservation, Mode, RepairBackoff},
-        error::ObjectError,
+        error::{ObjectError, Result},
         mapping::MappedObject,
         run,
         run::ReconcileRun,
@@ -44,7 +44,7 @@ pub async fn sync(run: &ReconcileRun<'_>, mapped: &MappedObject<'_>, mode: Mode)
             Some(remembered) => remembered,
             None => {
                 let _slot = run.ctx.limits.for_object().await;
-                // Boxed, so that the many objects that wait for a turn take little room.
+                // Boxed, so that the many objects that wait for a slot take little room.
                 let attempt = Box::pin(object.attempt(mapped, action, &seen, mode));
                 attempt.await.map_err(|error| object.handle_error(error))
             }
@@ -54,7 +54,7 @@ pub async fn sync(run: &ReconcileRun<'_>, mapped: &MappedObject<'_>, mode: Mode)
     if object.has_pending_fields && object.entry.stamp.is_some() {
         object.entry.stamp = Some(desired.invalid_stamp());
     }
-    // A pause shields the objects whose UID is stored, so also those that it caught unwritten.
+    // A pause protects the objects whose UID is stored, so also those that it caught unwritten.
     if mode == Mode::Observe && object.entry.uid.is_none() {
         object.entry.uid = object.summary.as_ref().map(|summary| summary.uid.clone());
     }
@@ -103,7 +103,7 @@ impl ObjectReconciler<'_, '_> {
         first: CacheAction<'_>,
         seen: &Seen,
         mode: Mode,
-    ) -> Result<ApplyResult, ObjectError> {
+    ) -> Result<ApplyResult> {
         if self.run.lock().halted {
             return Err(Denial::Halted.into());
         }
@@ -127,10 +127,7 @@ impl ObjectReconciler<'_, '_> {
         result
     }
 
-    async fn create_from_manifest(
-        &mut self,
-        mapped: &MappedObject<'_>,
-    ) -> Result<ApplyResult, ObjectError> {
+    async fn create_from_manifest(&mut self, mapped: &MappedObject<'_>) -> Result<ApplyResult> {
         let body = self.with_markers(mapped.item.manifest()?, &mapped.item.digest, None);
         let permit = self.permit(Purpose::Write)?;
         let summary = self.create(&permit, body).await?;
@@ -146,7 +143,7 @@ impl ObjectReconciler<'_, '_> {
         &mut self,
         mapped: &MappedObject<'_>,
         over: &Summary,
-    ) -> Result<ApplyResult, ObjectError> {
+    ) -> Result<ApplyResult> {
         let body = self.with_markers(mapped.item.manifest()?, &mapped.item.digest, None);
         let permit = self.permit(Purpose::Write)?;
         let summary = match self.apply(&permit, &body, over, true).await {
@@ -163,7 +160,7 @@ impl ObjectReconciler<'_, '_> {
         mapped: &MappedObject<'_>,
         seen: &Seen,
         mode: Mode,
-    ) -> Result<ApplyResult, ObjectError> {
+    ) -> Result<ApplyResult> {
         match decide::when_absent(&DesiredObject::of(mapped), &self.entry, seen, mode) {
             AbsentAction::LeaveReadOnly => Ok(self.leave(mode, true, None)),
             AbsentAction::SkipJob(result) => Ok(result),
@@ -187,7 +184,7 @@ impl ObjectReconciler<'_, '_> {
         mapped: &MappedObject<'_>,
         live: &LiveObject,
         mode: Mode,
-    ) -> Result<ApplyResult, ObjectError> {
+    ) -> Result<ApplyResult> {
         let (desired, summary) = (DesiredObject::of(mapped), Summary::of(self.key, live));
         let (now, manual) = (Timestamp::now(), &self.run.ctx.manual_managers);
         let skip = mapped.skip_reason(self.run.work, live);
@@ -209,7 +206,7 @@ impl ObjectReconciler<'_, '_> {
         mapped: &'u MappedObject<'u>,
         live: &'u LiveObject,
         summary: &Summary,
-    ) -> Result<Update<'u>, ObjectError> {
+    ) -> Result<Update<'u>> {
         let desired = DesiredObject::of(mapped);
         let adopting = live.works().next().is_none() && self.entry.stamp.is_none();
         let mut manifest = mapped.item.manifest()?;
@@ -250,7 +247,7 @@ impl ObjectReconciler<'_, '_> {
         live: &LiveObject,
         summary: Summary,
         mode: Mode,
-    ) -> Result<ApplyResult, ObjectError> {
+    ) -> Result<ApplyResult> {
         match action {
             ObjectAction::AwaitDeletion => {
                 self.keep_watching(live).await;

@@ -7,13 +7,12 @@ use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::{client, client::Request};
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::{ObjectReconciler, allocations, decide::Update, deletion_guard::RecreateRefusal};
 use crate::{
     labels,
     live_object::Summary,
-    reconcile::error::{Failure, ObjectError},
+    reconcile::error::{Failure, ObjectError, Result},
     registry::Permit,
 };
 
@@ -23,11 +22,7 @@ const QUOTA_DELAY: Duration = Duration::from_secs(60);
 const NO_VERSION: &str = "1";
 
 impl<'p> ObjectReconciler<'_, 'p> {
-    pub async fn create(
-        &mut self,
-        permit: &Permit<'_>,
-        mut body: Value,
-    ) -> Result<Summary, ObjectError> {
+    pub async fn create(&mut self, permit: &Permit<'_>, mut body: Value) -> Result<Summary> {
         if self.key.is_namespace() {
             body["metadata"]["annotations"][labels::CREATED] = "true".into();
         }
@@ -97,10 +92,8 @@ impl<'p> ObjectReconciler<'_, 'p> {
     }
 
     async fn creation_refused(&self, body: &Value, error: &client::Error) -> ObjectError {
-        let is_replacing = self
-            .cache
-            .deleted_at
-            .is_some_and(|at| Instant::now() < at + QUOTA_DELAY);
+        let deleted_at = self.cache.deleted_at;
+        let is_replacing = deleted_at.is_some_and(|at| at.elapsed() < QUOTA_DELAY);
         match self.object_error(error) {
             ObjectError::Failed(failure) if is_replacing && allocations::is_over_quota(error) => {
                 Failure::transient(Reason::Retrying, failure.problem.message).into()

@@ -56,7 +56,7 @@ impl<'a> DesiredObject<'a> {
         format!("{:016x}{}", summary.stamp, self.invalid_stamp())
     }
 
-    /// A stamp that matches no object, so that the next pass reads it. It names only the strategy.
+    /// A stamp that matches no object, so that the next run reads it. It names only the strategy.
     pub fn invalid_stamp(&self) -> String {
         match self.fingerprint {
             0 => String::new(),
@@ -129,7 +129,7 @@ pub fn before_read<'a>(
     }
 }
 
-/// How an object stands after an errand that did not fail.
+/// How an object stands after a reconcile that did not fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ApplyResult {
     Applied,

@@ -8,7 +8,6 @@ use kube::api::ObjectMeta;
 use pennant_api::{Reason, applied::Prune, names};
 use pennant_manifest::{manifest, object_ref::ObjectRef};
 use pennant_runtime::{
-    client,
     client::{Meta, Request},
     paths,
 };
@@ -18,10 +17,11 @@ use tokio::time::Instant;
 use super::{ObjectReconciler, decide::Update};
 use crate::{
     bundle::hook::Hook,
+    cluster::ApiResult,
     discovery::{RestMapper, ServedResource},
     labels,
     live_object::{LiveObject, Summary},
-    reconcile::error::{Failure, ObjectError},
+    reconcile::error::{Failure, Result},
     registry::{Denial, Permit, Purpose},
 };
 
@@ -156,7 +156,7 @@ impl<'p> ObjectReconciler<'_, 'p> {
         over: &Summary,
         orphaned: bool,
         cascade: Cascade,
-    ) -> Result<Clearance<'p, String>, ObjectError> {
+    ) -> Result<Clearance<'p, String>> {
         let checked = match protection(self.key, self.entry.prune, orphaned, live) {
             Protection::None => Ok(None),
             Protection::Keep(why) => Ok(Some(why.to_owned())),
@@ -190,7 +190,7 @@ impl<'p> ObjectReconciler<'_, 'p> {
         hook: &Hook,
         live: &LiveObject,
         over: &Summary,
-    ) -> Result<Clearance<'p>, ObjectError> {
+    ) -> Result<Clearance<'p>> {
         let permit = self.permit(Purpose::Write)?;
         if !may_delete_hook(self.key, self.is_shared(), over, Timestamp::now()) {
             return Ok(Clearance::Keep(permit, ()));
@@ -244,7 +244,7 @@ pub fn guard_helm_record<'p>(
 async fn check_volume_claim(
     object: &ObjectReconciler<'_, '_>,
     live: &LiveObject,
-) -> Result<Option<String>, ObjectError> {
+) -> Result<Option<String>> {
     let claim = &live.value["spec"]["claimRef"];
     let name = claim["namespace"].as_str().zip(claim["name"].as_str());
     let Some((namespace, name)) = name else {
@@ -320,15 +320,11 @@ fn keeps_namespace_alive(
     served: &ServedResource,
     metadata: &ObjectMeta,
 ) -> bool {
-    let (kind, name) = (
-        served.kind.as_str(),
-        metadata.name.as_deref().unwrap_or_default(),
-    );
+    let kind = served.kind.as_str();
+    let name = metadata.name.as_deref().unwrap_or_default();
     let core = served.group.is_empty();
-    let managed_by = metadata
-        .labels
-        .as_ref()
-        .and_then(|labels| labels.get("endpoints.kubernetes.io/managed-by"));
+    let labels = metadata.labels.as_ref();
+    let managed_by = labels.and_then(|it| it.get("endpoints.kubernetes.io/managed-by"));
     let automatic = matches!(
         (kind, name),
         ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt")
@@ -356,16 +352,15 @@ async fn check_crd(
 ) -> Result<Option<String>, String> {
     let ctx = object.run.ctx;
     let Some(served) = ServedResource::defined_by(crd).next() else {
-        return Ok(Some(
-            "it serves no version, so its objects cannot be checked".to_owned(),
-        ));
+        let why = "it serves no version, so its objects cannot be checked";
+        return Ok(Some(why.to_owned()));
     };
 
     let staying = |object: Meta| {
         Some(object.metadata).filter(|metadata| metadata.deletion_timestamp.is_none())
     };
     let list = Request::get(served.collection("")).metadata_list();
-    let found: Result<_, client::Error> = ctx.client.scan(list, 100, staying).await;
+    let found: ApiResult<_> = ctx.client.scan(list, 100, staying).await;
     let name = |found: ObjectMeta| {
         let name = found.name.unwrap_or_default();
         format!("the {} {name} would go with it", served.kind)

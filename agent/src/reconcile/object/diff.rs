@@ -21,7 +21,11 @@ use crate::{
     drift::edits,
     labels,
     live_object::{LiveObject, Summary},
-    reconcile::{error::ObjectError, mapping::MappedObject, run::ReconcileRun},
+    reconcile::{
+        error::{ObjectError, Result},
+        mapping::MappedObject,
+        run::ReconcileRun,
+    },
 };
 
 /// What was done to one object by others.
@@ -35,7 +39,7 @@ pub struct Edit {
 pub async fn first_write(
     run: &ReconcileRun<'_>,
     mapped: &MappedObject<'_>,
-) -> Result<Option<ObjectDiff>, ObjectError> {
+) -> Result<Option<ObjectDiff>> {
     let _slot = run.ctx.limits.for_object().await;
     let object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
     let read = Request::get(object.path()).impersonate(run.executor.as_deref());
@@ -57,14 +61,10 @@ pub async fn compare(
     run: &ReconcileRun<'_>,
     mapped: &MappedObject<'_>,
     next: Option<&Item>,
-) -> Result<(Option<ObjectDiff>, Option<ObjectDiff>), ObjectError> {
+) -> Result<(Option<ObjectDiff>, Option<ObjectDiff>)> {
     let change = |before: &Value, next: &Item| {
-        let versions = Versions::new(
-            mapped.key.clone(),
-            before,
-            &next.manifest()?,
-            &mapped.item.secrets,
-        );
+        let (key, secrets) = (mapped.key.clone(), &mapped.item.secrets);
+        let versions = Versions::new(key, before, &next.manifest()?, secrets);
         Ok::<_, ObjectError>(versions.diff(|_| Author::default()))
     };
     let from_bundle = || match next.filter(|next| next.digest != mapped.item.digest) {
@@ -103,11 +103,8 @@ pub async fn compare(
         (false, None, Some(_)) => Some(ObjectDiff::whole(mapped.key.clone(), Change::Added)),
         (false, _, None) => None,
     };
-    let paused = live.is_some_and(|live| {
-        Summary::of(&mapped.key, &live)
-            .pause_in_force(Timestamp::now())
-            .is_some()
-    });
+    let summary = live.map(|live| Summary::of(&mapped.key, &live));
+    let paused = summary.is_some_and(|it| it.pause_in_force(Timestamp::now()).is_some());
     let checked = |Edit { diff, .. }| {
         let fits = |next: &Item| {
             next.source()
@@ -141,7 +138,7 @@ impl ObjectReconciler<'_, '_> {
         mapped: &MappedObject<'_>,
         live: &LiveObject,
         item: &Item,
-    ) -> Result<Option<ObjectDiff>, ObjectError> {
+    ) -> Result<Option<ObjectDiff>> {
         let mut manifest = item.manifest()?;
         let ignored = self.ignored_fields(mapped, live, &manifest, true).await?;
         let subject = self.subject(live, &ignored);
@@ -168,7 +165,7 @@ impl ObjectReconciler<'_, '_> {
         &self,
         mapped: &MappedObject<'_>,
         live: Option<&LiveObject>,
-    ) -> Result<Option<Edit>, ObjectError> {
+    ) -> Result<Option<Edit>> {
         let written = self.entry.stamp.is_some();
         let is_skipped = live.is_some_and(|live| mapped.skip_reason(self.run.work, live).is_some());
         if mapped.is_left_alone() || is_skipped || (!written && live.is_none()) {
@@ -241,7 +238,7 @@ pub async fn unlisted_edit(
     run: &ReconcileRun<'_>,
     mapper: &RestMapper,
     key: &ObjectRef,
-) -> Result<Option<Edit>, ObjectError> {
+) -> Result<Option<Edit>> {
     let Some(served) = mapper.find(key, None) else {
         return Ok(None);
     };
@@ -271,7 +268,7 @@ pub async fn edits_after_pause(
     run: &ReconcileRun<'_>,
     mapped: &MappedObject<'_>,
     whole: bool,
-) -> Option<Result<Option<Edit>, ObjectError>> {
+) -> Option<Result<Option<Edit>>> {
     let mut object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
     let result = match whole || object.entry.paused {
         true => object.read_edits(mapped).await.transpose(),
@@ -282,17 +279,9 @@ pub async fn edits_after_pause(
 }
 
 impl ObjectReconciler<'_, '_> {
-    async fn read_edits(
-        &mut self,
-        mapped: &MappedObject<'_>,
-    ) -> Result<Option<Option<Edit>>, ObjectError> {
+    async fn read_edits(&mut self, mapped: &MappedObject<'_>) -> Result<Option<Option<Edit>>> {
         let now = Timestamp::now();
-        let is_paused = |object: &Self| {
-            object
-                .summary
-                .as_ref()
-                .is_some_and(|s| s.pause_in_force(now).is_some())
-        };
+        let is_paused = |it: &Self| it.summary.iter().any(|it| it.pause_in_force(now).is_some());
         let seen = self.seen().await;
         if is_paused(self) {
             return Ok(None);

@@ -114,10 +114,8 @@ impl ObjectReconciler<'_, '_> {
                 .is_some_and(is_suspended)
                 .then_some(ObjectState::Healthy)),
             Some(Check::BindingMode(class)) => {
-                let read = Request::get(format!(
-                    "/apis/storage.k8s.io/v1/storageclasses/{}",
-                    paths::escape(class)
-                ));
+                let name = paths::escape(class);
+                let read = Request::get(format!("/apis/storage.k8s.io/v1/storageclasses/{name}"));
                 match ctx.client.find::<Value>(read).await {
                     Ok(Some(class)) => Ok((class["volumeBindingMode"] == "WaitForFirstConsumer")
                         .then_some(ObjectState::Healthy)),
@@ -158,11 +156,8 @@ impl ObjectReconciler<'_, '_> {
         {
             return Ok(RuleResults::default());
         }
-        if let Some((_, observed)) = self
-            .cache
-            .observed
-            .as_deref()
-            .filter(|(version, _)| *version >= summary.version)
+        if let Some((version, observed)) = self.cache.observed.as_deref()
+            && *version >= summary.version
         {
             return Ok(observed.clone());
         }
@@ -181,15 +176,12 @@ impl ObjectReconciler<'_, '_> {
     fn evaluate(&self, mapped: &MappedObject<'_>, object: &Value) -> RuleResults {
         let (settings, open) = (mapped.settings, self.for_rules(object));
         let object = open.as_ref().unwrap_or(object);
+        let (key, version) = (self.key, &mapped.item.version);
+        let feedback = settings.feedback.map(|it| it.values(key, version, object));
+        let conditions = settings.conditions.map(|it| it.results(key, object));
         RuleResults {
-            feedback: settings
-                .feedback
-                .map(|rules| rules.values(self.key, &mapped.item.version, object))
-                .unwrap_or_default(),
-            conditions: settings
-                .conditions
-                .map(|rules| rules.results(self.key, object))
-                .unwrap_or_default(),
+            feedback: feedback.unwrap_or_default(),
+            conditions: conditions.unwrap_or_default(),
         }
     }
 }

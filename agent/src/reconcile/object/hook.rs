@@ -19,7 +19,7 @@ use crate::{
     labels,
     live_object::Summary,
     reconcile::{
-        error::{Failure, ObjectError},
+        error::{Failure, ObjectError, Result},
         mapping::MappedObject,
         status::ObjectState,
     },
@@ -91,7 +91,7 @@ fn progress<'a>(
 }
 
 /// The state of a hook that has yet to succeed.
-type HookResult = Result<Option<ObjectState>, ObjectError>;
+type HookResult = Result<Option<ObjectState>>;
 
 fn still_running(why: &str) -> HookResult {
     Ok(Some(ObjectState::waiting(Reason::RunningHook, why)))

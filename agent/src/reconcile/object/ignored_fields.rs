@@ -7,7 +7,7 @@ use crate::{
     drift,
     drift::{Subject, ownership::Ownership, path, path::Path},
     live_object::LiveObject,
-    reconcile::{error::ObjectError, mapping::MappedObject},
+    reconcile::{error::Result, mapping::MappedObject},
 };
 
 impl ObjectReconciler<'_, '_> {
@@ -16,12 +16,8 @@ impl ObjectReconciler<'_, '_> {
         Self: 's,
     {
         let (ctx, work) = (self.run.ctx, self.run.work);
-        let has_left = |other: &&str| {
-            *other != work
-                && ctx
-                    .registry
-                    .read(|works| works.claimant(other, self.key).is_none())
-        };
+        let claimant = |other| self.run.registry(|works| works.claimant(other, self.key));
+        let has_left = |other: &&'s str| *other != work && claimant(*other).is_none();
         let departed = live.works().filter(has_left).collect();
         Subject {
             key: self.key,
@@ -40,7 +36,7 @@ impl ObjectReconciler<'_, '_> {
         live: &LiveObject,
         manifest: &Value,
         changed: bool,
-    ) -> Result<Vec<Path>, ObjectError> {
+    ) -> Result<Vec<Path>> {
         let strategy = mapped.settings.strategy;
         let mut ignored = strategy.ignored(manifest, changed);
         for path in strategy.ignored(&live.value, changed) {
@@ -58,13 +54,8 @@ impl ObjectReconciler<'_, '_> {
         let scales = self.served.namespaced
             && !live.value["spec"]["replicas"].is_null()
             && !self.is_drained_to_zero(mapped, live);
-        if scales
-            && self
-                .run
-                .is_autoscaled(self.key)
-                .await
-                .map_err(|error| self.failure(&error))?
-        {
+        let failed = |error| self.failure(&error);
+        if scales && self.run.is_autoscaled(self.key).await.map_err(failed)? {
             ignored.push(path::replicas());
         }
         Ok(ignored)
@@ -72,11 +63,8 @@ impl ObjectReconciler<'_, '_> {
 
     /// An autoscaler does not scale up from a zero that a drain has written.
     fn is_drained_to_zero(&self, mapped: &MappedObject<'_>, live: &LiveObject) -> bool {
-        let mut drains = self
-            .run
-            .enforced_bundle()
-            .into_iter()
-            .flat_map(|it| &it.drains);
+        let bundle = self.run.enforced_bundle();
+        let mut drains = bundle.iter().flat_map(|it| &it.drains);
         live.value["spec"]["replicas"] == 0
             && drains.any(|drain| drain.is_for(mapped.item))
             && Ownership::now(&self.subject(live, &[])).is_ours(&path::replicas())

@@ -1,4 +1,13 @@
-//! The work on one object in one pass: its entry, its memo, and reading it.
+//! Reconciles one object within a run. This file holds its state, reads it, and schedules its retries.
+//!
+//! | Modules, from the top | Job |
+//! |---|---|
+//! | `apply`, `hook`, `prune`, `diff`, `adopt` | what a stage asks of one object |
+//! | `update`, `create`, `health` | applying over a live object, creating it, and the state to report |
+//! | `write` | the requests that change it |
+//! | `deletion_guard` | whether it may be deleted |
+//! | `ignored_fields`, `pending_fields`, `mutations`, `redact` | fields that are no drift, and values that are secret |
+//! | `decide`, `allocations`, `nulls` | pure decisions |
 
 mod adopt;
 mod allocations;
@@ -28,7 +37,7 @@ use tokio::time::Instant;
 use self::decide::DesiredObject;
 use super::{
     cache::{ObjectCache, RetryState},
-    error::{Failure, ObjectError},
+    error::{Failure, ObjectError, Result},
     mapping::MappedObject,
     run::ReconcileRun,
     status::ObjectState,
@@ -93,7 +102,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         }
     }
 
-    /// Ends the errand and takes the object out of the inventory.
+    /// Ends the work on the object and takes the object out of the inventory.
     pub fn forget(self) {
         self.run.state().inventory.remove(self.key);
         self.informer.inspect(|informer| informer.forget(self.key));
@@ -104,9 +113,8 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         if !run.ctx.writer.lease_guard.is_held() {
             return Err(Denial::Halted);
         }
-        run.ctx
-            .registry
-            .permit(run.work, run.revision, self.key, purpose)
+        let registry = &run.ctx.registry;
+        registry.permit(run.work, run.revision, self.key, purpose)
     }
 
     pub fn path(&self) -> String {
@@ -117,15 +125,12 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
     pub async fn seen(&mut self) -> Seen {
         let only = self.cache.unlabelled.then(|| self.key.clone());
         self.informer = self.run.informer((self.served.clone(), only)).await;
-        let seen = self
-            .informer
-            .as_ref()
-            .map_or(Seen::Unknown, |informer| informer.get(self.key));
+        let informer = self.informer.as_ref();
+        let seen = informer.map_or(Seen::Unknown, |it| it.get(self.key));
         match &seen {
             Seen::Present(summary) => self.set_summary(summary.clone()),
             Seen::Absent(last) => {
-                last.iter()
-                    .for_each(|summary| self.set_summary(summary.clone()));
+                last.iter().for_each(|it| self.set_summary(it.clone()));
                 self.summary = None;
             }
             Seen::Unknown => self.run.wake_at(Instant::now() + POLL),
@@ -134,13 +139,9 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
     }
 
     /// Reads the object from the API server.
-    pub async fn read(&mut self) -> Result<Option<LiveObject>, ObjectError> {
-        match self
-            .run
-            .client()
-            .send::<LiveObject>(Request::get(self.path()))
-            .await
-        {
+    pub async fn read(&mut self) -> Result<Option<LiveObject>> {
+        let read = Request::get(self.path());
+        match self.run.client().send::<LiveObject>(read).await {
             Ok(object) => {
                 self.record_response(&object).await;
                 Ok(Some(object))
@@ -173,7 +174,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         if !object.is_labelled() && !std::mem::replace(&mut self.cache.unlabelled, true) {
             let read = self.summary.take();
             self.seen().await;
-            // The new feed's listing wakes the work, and may already be ahead of this reading.
+            // The new informer's listing wakes the work, and may already be ahead of this reading.
             self.summary = read;
         }
     }
@@ -236,11 +237,8 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
     /// The last failure, if it is too soon to try again.
     pub fn pending_retry(&mut self) -> Option<ObjectState> {
         let stamp = self.summary.as_ref().map(|summary| summary.stamp);
-        let retry = self
-            .cache
-            .retry
-            .as_ref()
-            .filter(|last| Instant::now() < last.again && last.stamp == stamp)?;
+        let holds = |last: &&RetryState| Instant::now() < last.again && last.stamp == stamp;
+        let retry = self.cache.retry.as_deref().filter(holds)?;
         if let Some((work, digest)) = &retry.conflict {
             self.run.wake_on_others();
             if self.digest_wanted_by(work) != *digest {
@@ -254,16 +252,11 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
 
     pub fn digest_wanted_by(&self, work: &str) -> Option<String> {
         let desired = self.run.registry(|works| works.claimant(work, self.key))?;
-        Some(
-            desired
-                .as_ref()
-                .and_then(|desired| desired.bundle()?.find(self.key))
-                .map(|item| item.digest.clone())
-                .unwrap_or_default(),
-        )
+        let item = desired.as_ref().and_then(|it| it.find(self.key));
+        Some(item.map(|it| it.digest.clone()).unwrap_or_default())
     }
 
-    /// Turns a stop into a state to report, and sees to the next attempt.
+    /// Turns an error into a state to report, and sees to the next attempt.
     pub fn handle_error(&mut self, error: ObjectError) -> ObjectState {
         let failure = match error {
             ObjectError::Failed(failure) => failure,
@@ -272,23 +265,8 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
             }
             ObjectError::Denied(denial) => {
                 self.run.wake_on_others();
-                return match denial {
-                    Denial::Halted => {
-                        self.run.lock().halted = true;
-                        ObjectState::waiting(Reason::Retrying, String::new())
-                    }
-                    Denial::PausedBy(work) => ObjectState::held(
-                        Reason::Paused,
-                        format!("it is shared with the paused work {work}"),
-                    ),
-                    Denial::ClaimedBy(work) => ObjectState::held(
-                        Reason::Pruning,
-                        format!("it is moving to the work {work}"),
-                    ),
-                    Denial::AwaitingCheckpoint => {
-                        ObjectState::waiting(Reason::Pruning, "waiting to hear from the hub")
-                    }
-                };
+                self.run.lock().halted |= denial == Denial::Halted;
+                return denial.into();
             }
         };
         let fresh = || match failure.transient {
@@ -297,10 +275,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         };
         let before = self.cache.retry.take();
         let attempts = before.as_ref().map_or(1, |before| before.attempts + 1);
-        if before
-            .as_ref()
-            .is_none_or(|before| before.failure != failure)
-        {
+        if before.as_ref().is_none_or(|it| it.failure != failure) {
             tracing::warn!(object = %self.key, cause = failure.problem.message, "cannot finish with an object");
         }
         let same = before.filter(|before| before.failure.transient == failure.transient);

@@ -8,7 +8,7 @@ use crate::{
     desired::DesiredWork,
     drift::{Drift, edits, path},
     live_object::LiveObject,
-    reconcile::{error::ObjectError, mapping::MappedObject},
+    reconcile::{error::Result, mapping::MappedObject},
 };
 
 impl ObjectReconciler<'_, '_> {
@@ -19,31 +19,26 @@ impl ObjectReconciler<'_, '_> {
         mapped: &MappedObject<'_>,
         live: &LiveObject,
         manifest: &mut Value,
-    ) -> Result<bool, ObjectError> {
+    ) -> Result<bool> {
         let (latest, item) = (self.run.desired, mapped.item);
         let is_held =
             |enforced: &&DesiredWork| enforced.wire != latest.wire && self.entry.stamp.is_some();
         let Some(enforced) = self.run.enforced.filter(is_held) else {
             return Ok(false);
         };
-        let (last, drained) = (
-            item.prepared(item.under(&enforced.options.patches)?)?,
-            manifest.clone(),
-        );
+        let last = item.prepared(item.under(&enforced.options.patches)?)?;
+        let drained = manifest.clone();
         // The edit is in the work's patches, or has moved into its source.
         let patched = item.prepared(item.under(&latest.options.patches)?)?;
-        let next = (latest.bundle()).and_then(|bundle| bundle.find(self.key)?.manifest().ok());
+        let next = latest.find(self.key).and_then(|it| it.manifest().ok());
         for next in [patched].into_iter().chain(next) {
             let mut added = path::reached(&last, &next, &live.value);
             added.retain(|path| path.get(&drained) == path.get(&last));
-            *manifest = edits::edited(
-                manifest,
-                &next,
-                &Drift {
-                    added,
-                    ..Drift::default()
-                },
-            );
+            let drift = Drift {
+                added,
+                ..Drift::default()
+            };
+            *manifest = edits::edited(manifest, &next, &drift);
         }
         Ok(*manifest != drained)
     }
@@ -51,10 +46,7 @@ impl ObjectReconciler<'_, '_> {
     /// The digest on the object. It tells a manifest with such fields from the plain one, so that
     /// the plain one is applied again if the waiting change is taken back.
     pub fn applied_digest(&self, mapped: &MappedObject<'_>) -> String {
-        format!(
-            "{}{}",
-            mapped.item.digest,
-            if self.has_pending_fields { "+" } else { "" }
-        )
+        let suffix = if self.has_pending_fields { "+" } else { "" };
+        format!("{}{suffix}", mapped.item.digest)
     }
 }

@@ -25,7 +25,7 @@ use crate::{
     discovery::{RestMapper, ServedResource},
     live_object::{FOREGROUND_FINALIZER, LiveObject, Summary},
     reconcile::{
-        error::{Failure, ObjectError},
+        error::{Failure, ObjectError, Result},
         run::ReconcileRun,
         status,
         status::{ObjectResult, ObjectState},
@@ -184,7 +184,7 @@ impl ObjectReconciler<'_, '_> {
         &mut self,
         staying_uids: &HashSet<String>,
         cascade: Cascade,
-    ) -> Result<PruneResult, ObjectError> {
+    ) -> Result<PruneResult> {
         let run = self.run;
         if !run.registry(|works| works.is_checkpointed()) {
             return Err(Denial::AwaitingCheckpoint.into());
@@ -223,7 +223,7 @@ impl ObjectReconciler<'_, '_> {
         live: &LiveObject,
         summary: &Summary,
         cascade: Cascade,
-    ) -> Result<PruneResult, ObjectError> {
+    ) -> Result<PruneResult> {
         let run = self.run;
         let keepers = run.ctx.registry.leave(run.work, run.revision, self.key)?;
         let orphaned = settings::orphans(run.pruning_options(), self.key, &self.served.resource);
@@ -269,10 +269,7 @@ impl ObjectReconciler<'_, '_> {
     }
 
     /// Discovery that lacks a kind is not proof that its objects are gone. The lack of its CRD is.
-    async fn confirm_kind_is_gone(
-        &mut self,
-        mapper: &RestMapper,
-    ) -> Result<PruneResult, ObjectError> {
+    async fn confirm_kind_is_gone(&mut self, mapper: &RestMapper) -> Result<PruneResult> {
         let group = &self.key.group;
         let path = paths::crd_path(&format!("{}.{group}", self.served.resource));
         let read = Request::get(path).metadata();

@@ -1,4 +1,4 @@
-//! What is secret in the object of an errand, by the latest bundle and by the one that was applied.
+//! Finds what is secret in an object, by the latest bundle and by the one that was applied.
 
 use pennant_manifest::secret_fields::{SecretFields, SecretValues};
 use serde_json::Value;

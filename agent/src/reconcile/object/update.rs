@@ -16,16 +16,12 @@ use crate::{
     drift::{ownership::Ownership, path},
     labels, live_object,
     live_object::{LiveObject, Summary},
-    reconcile::error::{Failure, ObjectError},
+    reconcile::error::{Failure, Result},
     registry::{Permit, Purpose},
 };
 
 impl ObjectReconciler<'_, '_> {
-    pub async fn update(
-        &mut self,
-        mut update: Update<'_>,
-        mut over: Summary,
-    ) -> Result<(), ObjectError> {
+    pub async fn update(&mut self, mut update: Update<'_>, mut over: Summary) -> Result<()> {
         let Update { mapped, live, .. } = update;
         let force = mapped.settings.strategy.force;
         let body = self.body(&update);
@@ -34,9 +30,8 @@ impl ObjectReconciler<'_, '_> {
         let subject = self.subject(live, &update.ignored);
         if subject.stays_headless(&body, &update.drift) {
             let why = "spec.clusterIP: a headless Service cannot be given an address".to_owned();
-            return Err(self
-                .recreate_if_valid(permit, &update, &body, &over, why)
-                .await);
+            let recreating = self.recreate_if_valid(permit, &update, &body, &over, why);
+            return Err(recreating.await);
         }
         subject.take_stale(&body, &mut update.drift);
         if let Some(entries) = &update.drift.takeover {
@@ -55,10 +50,8 @@ impl ObjectReconciler<'_, '_> {
             Ok(()) => self.apply(&permit, &body, &over, force && alone).await,
             Err(error) => Err(error),
         };
-        if let Some(owners) = result
-            .as_ref()
-            .err()
-            .and_then(|error| conflicts(error, live))
+        if let Err(error) = &result
+            && let Some(owners) = conflicts(error, live)
         {
             self.check_may_force(&owners, &update.manifest, force)?;
             result = self.apply(&permit, &body, &over, true).await;
@@ -71,9 +64,8 @@ impl ObjectReconciler<'_, '_> {
                 let why = Failure::of(self.is_secret(), &values, &error)
                     .problem
                     .message;
-                return Err(self
-                    .recreate_if_valid(permit, &update, &body, &over, why)
-                    .await);
+                let recreating = self.recreate_if_valid(permit, &update, &body, &over, why);
+                return Err(recreating.await);
             }
             Err(error) => return Err(self.object_error(&error)),
         };
@@ -95,11 +87,9 @@ impl ObjectReconciler<'_, '_> {
         let live = update.live;
         let mut manifest = update.manifest.clone();
         if update.current && !update.mapped.settings.strategy.force {
-            update
-                .drift
-                .contested
-                .iter()
-                .for_each(|path| path.remove(&mut manifest));
+            for path in &update.drift.contested {
+                path.remove(&mut manifest);
+            }
         }
         // Also when the manifest has just stopped setting replicas, which would reset them.
         if update.ignored.contains(&path::replicas())
@@ -111,11 +101,9 @@ impl ObjectReconciler<'_, '_> {
         let filled = subject.filled_in(&manifest);
         subject.keep_ignored(&mut manifest);
         // These stay their operator's alone.
-        (filled
-            .iter()
-            .rev()
-            .filter(|path| update.ignored.contains(path)))
-        .for_each(|path| path.remove(&mut manifest));
+        for path in filled.iter().rev().filter(|it| update.ignored.contains(it)) {
+            path.remove(&mut manifest);
+        }
         let mut body = self.with_markers(manifest, &self.applied_digest(update.mapped), Some(live));
         if update.adopting && !self.key.is_namespace() {
             body["metadata"]["annotations"][labels::ADOPTED] = drift::adopted_fields(live).into();
@@ -147,23 +135,16 @@ impl ObjectReconciler<'_, '_> {
                 continue;
             };
             // A work with no claim left its name behind when it could not write.
-            let Some(desired) = ctx
-                .registry
-                .read(|works| works.claimant(work, self.key))
-                .filter(|_| work != self.run.work)
-            else {
+            let claimant = self.run.registry(|works| works.claimant(work, self.key));
+            let Some(desired) = claimant.filter(|_| work != self.run.work) else {
                 continue;
             };
             // Two works that move to a new value together each find the other holding the old one.
-            let theirs = desired
-                .as_ref()
-                .and_then(|desired| desired.bundle()?.find(self.key)?.manifest().ok());
+            let theirs = desired.and_then(|it| it.find(self.key)?.manifest().ok());
             if !theirs.is_some_and(|theirs| drift::agree(manifest, &theirs)) {
                 self.conflict = Some((work.to_owned(), self.digest_wanted_by(work)));
-                return Err(Failure::permanent(
-                    Reason::Conflict,
-                    format!("the work {work} wants another value for one of its fields"),
-                ));
+                let message = format!("the work {work} wants another value for one of its fields");
+                return Err(Failure::permanent(Reason::Conflict, message));
             }
         }
         Ok(())
@@ -192,11 +173,6 @@ fn conflicts<'a>(error: &client::Error, live: &'a LiveObject) -> Option<Vec<&'a 
     };
     let named =
         |manager: &&str| causes().any(|cause| cause.message.contains(&format!("\"{manager}\"")));
-    causes().next().map(|_| {
-        live.managers()
-            .iter()
-            .map(live_object::manager)
-            .filter(named)
-            .collect()
-    })
+    let managers = live.managers().iter().map(live_object::manager);
+    causes().next().map(|_| managers.filter(named).collect())
 }

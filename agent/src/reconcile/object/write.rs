@@ -1,37 +1,33 @@
 //! The requests that change an object. Each needs a permit, and names the version it is for, so
 //! that it cannot overwrite a pause or an edit that the agent has not seen.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use pennant_api::{pause, text::clip};
 use pennant_manifest::path::in_metadata;
-use pennant_runtime::{client, client::Request, paths::escape};
+use pennant_runtime::{client::Request, paths::escape};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{ObjectReconciler, deletion_guard::DeletePermit, nulls};
 use crate::{
+    cluster::ApiResult,
     health, labels, live_object,
     live_object::{LiveObject, Summary},
-    reconcile::error::ObjectError,
+    reconcile::error::{ObjectError, Result},
     registry::{Permit, Purpose},
 };
 
 impl ObjectReconciler<'_, '_> {
-    pub async fn send<T: DeserializeOwned>(
-        &self,
-        _: &Permit<'_>,
-        call: Request,
-    ) -> Result<T, client::Error> {
-        self.run
-            .ctx
-            .writer
-            .write(call.impersonate(self.run.executor.as_deref()))
-            .await
+    pub async fn send<T: DeserializeOwned>(&self, _: &Permit<'_>, call: Request) -> ApiResult<T> {
+        let call = call.impersonate(self.run.executor.as_deref());
+        self.run.ctx.writer.write(call).await
     }
 
-    async fn patch(&mut self, permit: &Permit<'_>, call: Request) -> Result<Summary, ObjectError> {
+    async fn patch(&mut self, permit: &Permit<'_>, call: Request) -> Result<Summary> {
         let call = call.query("fieldManager", &labels::manager(self.run.work));
         match self.send::<LiveObject>(permit, call).await {
             Ok(object) => Ok(self.record_response(&object).await),
@@ -67,7 +63,7 @@ impl ObjectReconciler<'_, '_> {
         body: &Value,
         over: &Summary,
         force: bool,
-    ) -> Result<Summary, client::Error> {
+    ) -> ApiResult<Summary> {
         let mut body = body.clone();
         body["metadata"]["uid"] = over.uid.as_str().into();
         body["metadata"]["resourceVersion"] = over.version.to_string().into();
@@ -79,14 +75,11 @@ impl ObjectReconciler<'_, '_> {
         permit: &Permit<'_>,
         body: &Value,
         force: bool,
-    ) -> Result<Summary, client::Error> {
-        let mut result = self
-            .send::<LiveObject>(permit, self.apply_call(body, force))
-            .await;
-        if let Some(body) = result
-            .as_ref()
-            .err()
-            .and_then(|error| nulls::without_refused(body, error))
+    ) -> ApiResult<Summary> {
+        let call = self.apply_call(body, force);
+        let mut result = self.send::<LiveObject>(permit, call).await;
+        if let Err(error) = &result
+            && let Some(body) = nulls::without_refused(body, error)
         {
             result = self.send(permit, self.apply_call(&body, force)).await;
         }
@@ -96,6 +89,10 @@ impl ObjectReconciler<'_, '_> {
         }
         self.note_mutations(body, &object);
         Ok(self.record_response(&object).await)
+    }
+
+    fn json_patch(&self, over: &Summary, operations: impl IntoIterator<Item = Value>) -> Request {
+        Request::guarded_patch(self.path(), &over.version.to_string(), operations)
     }
 
     fn apply_call(&self, body: &Value, force: bool) -> Request {
@@ -119,7 +116,7 @@ impl ObjectReconciler<'_, '_> {
         over: &Summary,
         body: &Value,
         next: &Value,
-    ) -> Result<Summary, client::Error> {
+    ) -> ApiResult<Summary> {
         // A patch would drop an unknown field, or quote the whole object in refusing it.
         let trial = self
             .send::<IgnoredAny>(permit, self.apply_call(body, true).dry_run(true))
@@ -139,11 +136,11 @@ impl ObjectReconciler<'_, '_> {
         live: &LiveObject,
         over: &Summary,
         next: &Value,
-    ) -> Result<Summary, client::Error> {
+    ) -> ApiResult<Summary> {
         let operations = json_patch::diff(&live.value, next).0;
         let operations = operations.iter().map(|operation| json!(operation));
-        let call = Request::guarded_patch(self.path(), &over.version.to_string(), operations)
-            .query("fieldManager", &labels::manager(self.run.work));
+        let call = self.json_patch(over, operations);
+        let call = call.query("fieldManager", &labels::manager(self.run.work));
         let object = self.send(permit, call).await?;
         Ok(self.record_response(&object).await)
     }
@@ -156,15 +153,11 @@ impl ObjectReconciler<'_, '_> {
         live: &LiveObject,
         over: &Summary,
         entries: &[ManagedFieldsEntry],
-    ) -> Result<Summary, ObjectError> {
+    ) -> Result<Summary> {
         let mut operations =
             vec![json!({"op": "add", "path": "/metadata/managedFields", "value": entries})];
         operations.extend(remove_annotation(live, &labels::applied(self.run.work)));
-        self.patch(
-            permit,
-            Request::guarded_patch(self.path(), &over.version.to_string(), operations),
-        )
-        .await
+        self.patch(permit, self.json_patch(over, operations)).await
     }
 
     pub async fn merge(
@@ -172,33 +165,23 @@ impl ObjectReconciler<'_, '_> {
         permit: &Permit<'_>,
         over: &Summary,
         mut patch: Value,
-    ) -> Result<Summary, ObjectError> {
+    ) -> Result<Summary> {
         patch["metadata"]["resourceVersion"] = over.version.to_string().into();
         self.patch(permit, Request::merge_patch(self.path(), &patch))
             .await
     }
 
-    pub async fn clear_pause(&mut self, over: &Summary) -> Result<Summary, ObjectError> {
+    pub async fn clear_pause(&mut self, over: &Summary) -> Result<Summary> {
         let permit = self.permit(Purpose::Write)?;
-        self.merge(
-            &permit,
-            over,
-            json!({"metadata": {"annotations": pause::lifted()}}),
-        )
-        .await
+        let patch = json!({"metadata": {"annotations": pause::lifted()}});
+        self.merge(&permit, over, patch).await
     }
 
     /// Gives up our share of an object. The fields that no other work sets go.
-    pub async fn release_share(
-        &mut self,
-        permit: &Permit<'_>,
-        over: &Summary,
-    ) -> Result<(), ObjectError> {
+    pub async fn release_share(&mut self, permit: &Permit<'_>, over: &Summary) -> Result<()> {
         let bare = json!({"apiVersion": self.served.api_version(), "kind": self.key.kind, "metadata": {"name": self.key.name}});
-        self.apply(permit, &bare, over, false)
-            .await
-            .map(drop)
-            .map_err(|error| self.object_error(&error))
+        let applied = self.apply(permit, &bare, over, false).await;
+        applied.map(drop).map_err(|error| self.object_error(&error))
     }
 
     /// Lets go of an object and leaves its fields as they are. The last work takes every mark along.
@@ -208,7 +191,7 @@ impl ObjectReconciler<'_, '_> {
         live: &LiveObject,
         over: &Summary,
         last: bool,
-    ) -> Result<(), ObjectError> {
+    ) -> Result<()> {
         let goes = |work: Option<&str>| work.is_some_and(|work| last || work == self.run.work);
         let kept = live
             .managers()
@@ -221,12 +204,7 @@ impl ObjectReconciler<'_, '_> {
         }
         let mut operations =
             vec![json!({"op": "add", "path": "/metadata/managedFields", "value": entries})];
-        let names = live
-            .metadata
-            .annotations
-            .iter()
-            .flatten()
-            .map(|(name, _)| name);
+        let names = live.metadata.annotations.iter().flat_map(BTreeMap::keys);
         let marked = names.filter(|name| {
             goes(labels::work_of_applied(name)) || (last && *name == labels::ADOPTED)
         });
@@ -235,16 +213,12 @@ impl ObjectReconciler<'_, '_> {
             operations
                 .push(json!({"op": "remove", "path": in_metadata("labels", labels::MANAGED)}));
         }
-        self.patch(
-            permit,
-            Request::guarded_patch(self.path(), &over.version.to_string(), operations),
-        )
-        .await
-        .map(drop)
+        let call = self.json_patch(over, operations);
+        self.patch(permit, call).await.map(drop)
     }
 
     /// Returns whether the object is gone, and not just marked for deletion.
-    pub async fn delete(&mut self, permit: &DeletePermit<'_>) -> Result<bool, ObjectError> {
+    pub async fn delete(&mut self, permit: &DeletePermit<'_>) -> Result<bool> {
         match self.send_delete(permit).await {
             Ok(answer) => {
                 self.cache.deleted_at = Some(Instant::now());
@@ -256,7 +230,7 @@ impl ObjectReconciler<'_, '_> {
     }
 
     /// Every delete of an object that is not the agent's own goes through here.
-    pub async fn send_delete(&self, permit: &DeletePermit<'_>) -> Result<Value, client::Error> {
+    pub async fn send_delete(&self, permit: &DeletePermit<'_>) -> ApiResult<Value> {
         let (permit, call) = permit.request();
         self.send(permit, call).await
     }
@@ -285,10 +259,8 @@ impl ObjectReconciler<'_, '_> {
             "firstTimestamp": now,
             "lastTimestamp": now,
         });
-        let call = Request::create(
-            format!("/api/v1/namespaces/{}/events", escape(namespace)),
-            &event,
-        );
+        let path = format!("/api/v1/namespaces/{}/events", escape(namespace));
+        let call = Request::create(path, &event);
         if let Err(error) = self.run.ctx.writer.write::<IgnoredAny>(call).await {
             tracing::warn!(object = %self.key, %error, "cannot leave an Event");
         }
