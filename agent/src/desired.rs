@@ -150,12 +150,8 @@ pub fn pages_of(order: &v1::Order) -> Option<Vec<Digest>> {
     let Some(order::Intent::Bundle(bundle)) = &order.intent else {
         return None;
     };
-    let pages: Option<Vec<Digest>> = bundle
-        .pages
-        .iter()
-        .map(|page| Digest::from_slice(page))
-        .collect();
-    Some(pages.unwrap_or_default())
+    let pages = bundle.pages.iter().map(|page| Digest::from_slice(page));
+    Some(pages.collect::<Option<_>>().unwrap_or_default())
 }
 
 #[cfg(test)]

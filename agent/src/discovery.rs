@@ -119,11 +119,8 @@ impl RestMapper {
     /// Whether kubectl would take `word`, such as `deploy` or `deployments.apps`, for the key's kind.
     pub fn matches_kind(&self, key: &ObjectRef, word: &str) -> bool {
         let (word, group) = word.split_once('.').unwrap_or((word, &key.group));
-        let short = self
-            .short_names
-            .get(&(key.group.clone(), key.kind.clone()))
-            .into_iter()
-            .flatten();
+        let kind = (key.group.clone(), key.kind.clone());
+        let short = self.short_names.get(&kind).into_iter().flatten();
         let mut names = short
             .chain([&key.kind])
             .chain(self.find(key, None).map(|served| &served.resource));
@@ -150,10 +147,7 @@ impl RestMapper {
 
     fn add(&mut self, list: APIGroupDiscoveryList) {
         for group in list.items {
-            let name = group
-                .metadata
-                .and_then(|metadata| metadata.name)
-                .unwrap_or_default();
+            let name = group.metadata.and_then(|it| it.name).unwrap_or_default();
             for version in group.versions {
                 if version.freshness.as_deref() == Some("Stale") {
                     self.down.insert(name.clone());
@@ -190,7 +184,7 @@ impl RestMapper {
     }
 }
 
-/// The mapper, read again only when someone has a reason to doubt it.
+/// Caches the mapper, and reads it again only when a caller asks for a newer one.
 pub struct Discovery {
     client: Client,
     latest: parking_lot::Mutex<Option<(Instant, Arc<RestMapper>)>>,
@@ -250,10 +244,8 @@ impl Discovery {
         {
             return Ok(*promised);
         }
-        let (at, name) = (
-            Instant::now(),
-            format!("{}.{}", served.resource, served.group),
-        );
+        let at = Instant::now();
+        let name = format!("{}.{}", served.resource, served.group);
         let promised = match self.client.send(Request::get(paths::crd_path(&name))).await {
             Ok(crd) => Reported::promised_by(&crd, &served.version),
             Err(error) if error.is_transient() => return Err(error),

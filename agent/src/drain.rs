@@ -175,8 +175,8 @@ mod tests {
         }
     }
 
-    /// One pass of one work, whose objects do at once what they are asked.
-    fn pass(chain: &mut [Work], n: usize, ids: &mut u32) {
+    /// One run of one work, whose objects do at once what they are asked.
+    fn reconcile(chain: &mut [Work], n: usize, ids: &mut u32) {
         let request = |work: &Work| {
             Some(DrainRequest {
                 work: String::new(),
@@ -241,11 +241,11 @@ mod tests {
                     0 => chain[n].own.changed = true,
                     1 => chain[n].record.handed_over = true,
                     2 => chain[n].record.update = suspend(&chain[n].record, true, &Neighbours::default()).update,
-                    _ => pass(&mut chain, n, &mut ids),
+                    _ => reconcile(&mut chain, n, &mut ids),
                 }
             }
             for n in (0..3).cycle().take(90) {
-                pass(&mut chain, n, &mut ids);
+                reconcile(&mut chain, n, &mut ids);
             }
             for Work { own, record } in chain {
                 prop_assert!(!own.changed);

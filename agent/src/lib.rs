@@ -1,5 +1,19 @@
 //! `pennant-agent`: applies the hub's bundles on one cluster, repairs drift and reports status.
 //!
+//! A module imports only from the rows below its own, and from its own row without a circle.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `app`, `metrics`, `testing` | wiring |
+//! | `query`, `startup` | answering queries, and loading what is stored |
+//! | `reconcile` | one task for each work |
+//! | `hub_client`, `cluster` | the hub's stream, and this cluster's API |
+//! | `registry` | claims, pauses and dependencies between works |
+//! | `desired`, `bundle` | the parsed desired state |
+//! | `drift` | how a live object differs from its manifest |
+//! | `live_object`, `discovery`, `inventory` | objects, served kinds, and what a work has applied |
+//! | `health`, `drain`, `wave`, `labels`, `jsonpath`, `cel_expression`, `concurrency`, `counters` | rules and tools |
+//!
 //! It is a library only for the benchmark and the fuzz targets. Nothing here is a stable interface.
 
 mod app;

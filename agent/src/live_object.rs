@@ -64,6 +64,11 @@ impl LiveObject {
         self.metadata.managed_fields.as_deref().unwrap_or_default()
     }
 
+    /// The managers of anything but its status.
+    pub fn writers(&self) -> impl Iterator<Item = &ManagedFieldsEntry> {
+        self.managers().iter().filter(|entry| !is_status(entry))
+    }
+
     /// The works that own fields of this object.
     pub fn works(&self) -> impl Iterator<Item = &str> {
         self.managers()
@@ -76,10 +81,7 @@ impl LiveObject {
     }
 
     pub fn is_labelled(&self) -> bool {
-        self.metadata
-            .labels
-            .as_ref()
-            .is_some_and(|labels| labels.contains_key(labels::MANAGED))
+        (self.metadata.labels.as_ref()).is_some_and(|it| it.contains_key(labels::MANAGED))
     }
 }
 
@@ -148,7 +150,6 @@ impl Summary {
             }
             _ => None,
         };
-        let writers = || object.managers().iter().filter(|entry| !is_status(entry));
         let pause = Pause::read_dated(Scope::Object, metadata);
         Self {
             uid: metadata.uid.clone().unwrap_or_default(),
@@ -167,7 +168,7 @@ impl Summary {
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             deleting: metadata.deletion_timestamp.is_some(),
             pods_due: pods_due(key, object),
-            simple: writers().count() == 1
+            simple: object.writers().count() == 1
                 && object.value["spec"]["replicas"].is_null()
                 && [labels::ADOPTED, labels::CREATED]
                     .iter()
@@ -186,10 +187,8 @@ impl Summary {
 }
 
 fn pods_due(key: &ObjectRef, object: &LiveObject) -> Option<Timestamp> {
-    let (since, finalizers) = (
-        object.metadata.deletion_timestamp.as_ref()?,
-        object.metadata.finalizers.as_ref()?,
-    );
+    let since = object.metadata.deletion_timestamp.as_ref()?;
+    let finalizers = object.metadata.finalizers.as_ref()?;
     let pod = pod_spec(key)?.get(&object.value)?;
     let grace = pod["terminationGracePeriodSeconds"]
         .as_i64()
@@ -200,16 +199,11 @@ fn pods_due(key: &ObjectRef, object: &LiveObject) -> Option<Timestamp> {
 }
 
 fn stamp(object: &LiveObject) -> u64 {
-    let writers = object.managers().iter().filter(|entry| !is_status(entry));
-    let mut parts: Vec<String> = writers
-        .map(|entry| {
-            let fields = entry
-                .fields_v1
-                .as_ref()
-                .map_or(&Value::Null, |fields| &fields.0);
-            format!("{} {fields}", manager(entry))
-        })
-        .collect();
+    let part = |entry: &ManagedFieldsEntry| {
+        let fields = entry.fields_v1.as_ref().map_or(&Value::Null, |it| &it.0);
+        format!("{} {fields}", manager(entry))
+    };
+    let mut parts: Vec<String> = object.writers().map(part).collect();
     parts.sort_unstable();
     let annotations = object.metadata.annotations.iter().flatten();
     parts.extend(

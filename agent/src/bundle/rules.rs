@@ -109,10 +109,8 @@ fn well_known<'a>(key: &ObjectRef, object: &'a Value) -> Vec<(&'static str, &'a 
 }
 
 fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    let mut all = object["status"]["conditions"]
-        .as_array()
-        .into_iter()
-        .flatten();
+    let conditions = object["status"]["conditions"].as_array();
+    let mut all = conditions.into_iter().flatten();
     all.find(|condition| condition["type"] == kind)
         .map_or(&Value::Null, |found| &found["status"])
 }
@@ -169,16 +167,12 @@ impl Conditions {
                     ),
                 ),
             };
+            let message_expression = rule.message_expression.as_ref().filter(|it| !it.is_empty());
             Ok(Rule {
                 name: name.to_owned(),
                 test,
                 message: rule.message.clone().filter(|text| !text.is_empty()),
-                message_expression: (rule
-                    .message_expression
-                    .iter()
-                    .find(|text| !text.is_empty())
-                    .map(compile))
-                .transpose()?,
+                message_expression: message_expression.map(compile).transpose()?,
             })
         };
         let all = rules.iter().map(read).collect::<Result<Vec<_>, String>>()?;

@@ -113,13 +113,10 @@ pub struct Settings<'a> {
 impl Configs {
     pub fn read(configs: &[ManifestConfig], default_namespace: &str) -> Result<Self, Problem> {
         let read = |config: &ManifestConfig| -> Result<Config, String> {
+            let strategy = config.update_strategy.as_ref();
             Ok(Config {
                 identifier: config.resource_identifier.clone(),
-                strategy: config
-                    .update_strategy
-                    .as_ref()
-                    .map(Strategy::read)
-                    .transpose()?,
+                strategy: strategy.map(Strategy::read).transpose()?,
                 feedback: Feedback::read(&config.feedback_rules)?,
                 conditions: Conditions::read(&config.condition_rules)?,
             })

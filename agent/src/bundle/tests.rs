@@ -1,3 +1,5 @@
+//! Tests of reading a bundle.
+
 use pennant_api::{Reason, condition::ConditionStatus, options::StrategyKind};
 
 use super::*;

@@ -1,3 +1,5 @@
+//! Tests of compiling and running CEL expressions.
+
 use std::thread;
 
 use proptest::prelude::*;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     labels,
-    live_object::{LiveObject, is_status, manager},
+    live_object::{LiveObject, manager},
 };
 
 /// `manifest` with the live values of the fields that have drifted.
@@ -20,11 +20,8 @@ pub fn edited(manifest: &Value, live: &Value, drift: &Drift) -> Value {
             map.retain(|name, _| !labels::is_reserved(name));
         }
     }
-    for path in drift
-        .paths()
-        .into_iter()
-        .filter(|path| !drift.reordered.contains(path))
-    {
+    let paths = drift.paths().into_iter();
+    for path in paths.filter(|path| !drift.reordered.contains(path)) {
         copy(&mut edited, &live, &path.0, |here, live| {
             here.clone_from(live)
         });
@@ -133,8 +130,7 @@ pub fn project(live: &Value, manifest: &Value) -> Value {
 /// Of the managers that hold the field, works aside, the one that wrote last. A field that was
 /// removed has none.
 pub fn author(live: &LiveObject, path: &Path) -> Author {
-    let others = (live.managers().iter())
-        .filter(|entry| !is_status(entry) && labels::work_of_manager(manager(entry)).is_none());
+    let others = (live.writers()).filter(|entry| labels::work_of_manager(manager(entry)).is_none());
     let holders =
         others.filter(|entry| fields(entry).is_some_and(|set| holds(set, &live.value, &path.0)));
     let last = holders.max_by_key(|entry| entry.time.as_ref().map(|time| time.0));

@@ -8,7 +8,7 @@ use pennant_api::{
 use pennant_manifest::diff;
 use serde_json::{Value, json};
 
-use super::{Drift, Fields, Subject, added, below, edits, fields, union};
+use super::{Drift, Fields, Subject, added, below, edits, fields, fields_of_all};
 use crate::{
     labels,
     live_object::{LiveObject, is_status, manager},
@@ -74,11 +74,7 @@ impl Subject<'_> {
         let (theirs, rest): (Vec<_>, Vec<_>) =
             (live.managers().iter().cloned()).partition(|entry| is_tools(tool, live, entry));
         if with_fields && !theirs.is_empty() {
-            let mut taken = Fields::new();
-            theirs
-                .iter()
-                .filter_map(fields)
-                .for_each(|set| union(&mut taken, set));
+            let taken = fields_of_all(&theirs);
             metadata.insert("managedFields".into(), json!(self.taking(rest, taken)));
             // Without the digest, the apply is not forgotten if the agent dies first.
             let mut annotations = json!({labels::applied(self.work): null});
@@ -98,11 +94,7 @@ impl Subject<'_> {
             |entry: &&ManagedFieldsEntry| tool.is_some_and(|tool| is_tools(tool, live, entry));
         let (theirs, rest): (Vec<_>, Vec<_>) = live.managers().iter().partition(is_theirs);
         let rest: Vec<&Fields> = rest.into_iter().filter_map(fields).collect();
-        let mut taken = Fields::new();
-        theirs
-            .into_iter()
-            .filter_map(fields)
-            .for_each(|set| union(&mut taken, set));
+        let taken = fields_of_all(theirs);
         let drift = Drift {
             added: added::held_alone(&taken, &live.value, &rest),
             ..Drift::default()

@@ -6,7 +6,7 @@ use super::{
     Drift, Fields, ManualManagers, Subject, below, fields,
     path::{Path, Step},
 };
-use crate::live_object::{is_status, manager};
+use crate::live_object::manager;
 
 /// Where each manager's set of fields stands, at one place in the object.
 struct Owners<'a> {
@@ -45,13 +45,7 @@ impl<'a> Owners<'a> {
 }
 
 pub fn find(subject: &Subject<'_>, manifest: &Value, drift: &mut Drift) {
-    let entries = || {
-        subject
-            .live
-            .managers()
-            .iter()
-            .filter(|entry| !is_status(entry))
-    };
+    let entries = || subject.live.writers();
     let others = entries().filter(|entry| !subject.is_ours(entry));
     let owners = Owners {
         ours: entries()

@@ -12,7 +12,7 @@ mod lost;
 pub mod ownership;
 pub mod path;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use pennant_api::text;
 use pennant_manifest::{object_ref::ObjectRef, wildcard};
 use serde_json::{Map, Value};
@@ -21,7 +21,7 @@ pub use self::lost::covers;
 use self::{ownership::Ownership, path::Path};
 use crate::{
     labels,
-    live_object::{LiveObject, is_status, manager},
+    live_object::{LiveObject, manager},
 };
 
 /// A set of fields in the FieldsV1 format: a tree whose keys are `f:<field>`, `k:<keys of a list
@@ -39,10 +39,7 @@ pub struct ManualManagers(pub Vec<String>);
 impl ManualManagers {
     pub fn include(&self, manager: &str) -> bool {
         labels::work_of_manager(manager).is_none()
-            && self
-                .0
-                .iter()
-                .any(|pattern| wildcard::matches(pattern, manager))
+            && self.0.iter().any(|it| wildcard::matches(it, manager))
     }
 
     pub fn is_controller(&self, manager: &str) -> bool {
@@ -98,12 +95,8 @@ impl Drift {
     /// Names fields and managers, never values. `None` if the object matches its manifest.
     pub fn describe(&self) -> Option<String> {
         let paths: Vec<String> = self.paths().iter().map(ToString::to_string).collect();
-        let mut managers: Vec<&str> = self
-            .holders
-            .iter()
-            .chain(&self.adders)
-            .map(String::as_str)
-            .collect();
+        let managers = self.holders.iter().chain(&self.adders);
+        let mut managers: Vec<&str> = managers.map(String::as_str).collect();
         managers.sort_unstable();
         managers.dedup();
         let by = match managers.is_empty() {
@@ -176,10 +169,15 @@ impl Subject<'_> {
 }
 
 fn fields(entry: &ManagedFieldsEntry) -> Option<&Fields> {
-    entry
-        .fields_v1
-        .as_ref()
-        .and_then(|FieldsV1(tree)| tree.as_object())
+    entry.fields_v1.as_ref()?.0.as_object()
+}
+
+fn fields_of_all<'a>(entries: impl IntoIterator<Item = &'a ManagedFieldsEntry>) -> Fields {
+    let mut all = Fields::new();
+    for set in entries.into_iter().filter_map(fields) {
+        union(&mut all, set);
+    }
+    all
 }
 
 fn below<'a>(set: Option<&'a Fields>, key: &str) -> Option<&'a Fields> {
@@ -206,15 +204,7 @@ fn union(into: &mut Fields, other: &Fields) {
 
 /// The value of the annotation that records what an object had before Pennant came.
 pub fn adopted_fields(live: &LiveObject) -> String {
-    let mut all = Fields::new();
-    for set in live
-        .managers()
-        .iter()
-        .filter(|entry| !is_status(entry))
-        .filter_map(fields)
-    {
-        union(&mut all, set);
-    }
+    let mut all = fields_of_all(live.writers());
     // Fields that nobody owns, such as defaults or those of a released object, were there too.
     union(&mut all, &unmanaged(&live.value));
     Some(Value::from(all).to_string())
@@ -224,12 +214,9 @@ pub fn adopted_fields(live: &LiveObject) -> String {
 
 /// The fields of `value`, as far as they can be told without a schema: a list counts as one.
 fn unmanaged(value: &Value) -> Fields {
-    let present = value
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(name, _)| *name != "status");
+    let present = value.as_object().into_iter().flatten();
     present
+        .filter(|(name, _)| *name != "status")
         .map(|(name, child)| (format!("f:{name}"), unmanaged(child).into()))
         .collect()
 }
@@ -239,10 +226,7 @@ pub fn has_injector(live: &LiveObject, manual: &ManualManagers) -> bool {
     fn mentions(set: &Fields) -> bool {
         set.contains_key("f:caBundle") || set.values().filter_map(Value::as_object).any(mentions)
     }
-    let controllers = live
-        .managers()
-        .iter()
-        .filter(|entry| manual.is_controller(manager(entry)));
+    let controllers = (live.managers().iter()).filter(|it| manual.is_controller(manager(it)));
     controllers.filter_map(fields).any(mentions)
 }
 

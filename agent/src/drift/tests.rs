@@ -1,3 +1,5 @@
+//! Tests of finding drift.
+
 use serde_json::json;
 
 use super::*;

@@ -1,4 +1,6 @@
 //! The health rule of each kind. To add one, write a function and name it in [`rule_for`].
+//!
+//! A rule sees only the object. What needs another object to tell is a `Check`.
 
 use serde_json::Value;
 

@@ -8,7 +8,7 @@ pub(super) fn deployment(object: &Value) -> Health {
     let wanted = wanted(object);
     // Nothing is left to roll out, whatever the conditions still say.
     if wanted == 0 {
-        return verdict(surplus(object, wanted));
+        return ready_unless(surplus(object, wanted));
     }
     let lack = short(object, "updatedReplicas", wanted, "replicas updated")
         .or_else(|| short(object, "availableReplicas", wanted, "replicas available"))
@@ -39,7 +39,7 @@ pub(super) fn stateful_set(object: &Value) -> Health {
     let lack = short(object, "readyReplicas", wanted, "replicas ready")
         .or_else(|| surplus(object, wanted));
     if lack.is_some() || wanted == 0 || updates_on_delete(object) {
-        return verdict(lack);
+        return ready_unless(lack);
     }
     let partition = object["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_u64();
     let due = wanted.saturating_sub(partition.unwrap_or(0));
@@ -57,7 +57,7 @@ pub(super) fn stateful_set(object: &Value) -> Health {
 pub(super) fn daemon_set(object: &Value) -> Health {
     let wanted = count(object, "desiredNumberScheduled");
     let due = if updates_on_delete(object) { 0 } else { wanted };
-    verdict(
+    ready_unless(
         short(object, "currentNumberScheduled", wanted, "pods scheduled")
             .or_else(|| short(object, "updatedNumberScheduled", due, "pods updated"))
             .or_else(|| short(object, "numberAvailable", wanted, "pods available")),
@@ -67,7 +67,7 @@ pub(super) fn daemon_set(object: &Value) -> Health {
 /// Also serves ReplicationControllers, whose status has the same fields.
 pub(super) fn replica_set(object: &Value) -> Health {
     let wanted = wanted(object);
-    verdict(
+    ready_unless(
         short(object, "availableReplicas", wanted, "replicas available")
             .or_else(|| surplus(object, wanted))
             .map(|lack| with_replica_failure(object, lack)),
@@ -129,6 +129,6 @@ fn with_replica_failure(object: &Value, lack: String) -> String {
     }
 }
 
-fn verdict(lack: Option<String>) -> Health {
+fn ready_unless(lack: Option<String>) -> Health {
     lack.map_or(Health::Ready, Health::Progressing)
 }

@@ -214,11 +214,8 @@ impl HubConnector<'_> {
                 .into(),
         });
         request.set_timeout(CALL_TIME);
-        let answer = hub
-            .enrol(request)
-            .await
-            .map_err(|status| self.rpc_error(&status))?
-            .into_inner();
+        let answer = hub.enrol(request).await;
+        let answer = answer.map_err(|it| self.rpc_error(&it))?.into_inner();
         // A hub of version 0.1.0 does not check this.
         if let Some(previous) = previous.filter(|it| *it != answer.cluster && !answer.replaces) {
             return Err(Error::Refused(format!(

@@ -60,15 +60,8 @@ impl Queries {
                     None => Part::Done(v1::Done {}),
                 };
                 let last = !matches!(part, Part::Data(_));
-                if sender
-                    .send(v1::Answer {
-                        id,
-                        part: Some(part),
-                    })
-                    .await
-                    .is_err()
-                    || last
-                {
+                let part = Some(part);
+                if sender.send(v1::Answer { id, part }).await.is_err() || last {
                     return;
                 }
                 asked.notified().await;

@@ -62,10 +62,7 @@ impl HubConnector<'_> {
             .map_err(|e| self.dial_error(e))?;
         let mut request = tonic::Request::new(RenewRequest {});
         request.set_timeout(CALL_TIME);
-        let answer = hub
-            .renew(request)
-            .await
-            .map_err(|status| self.rpc_error(&status))?;
+        let answer = hub.renew(request).await.map_err(|it| self.rpc_error(&it))?;
         identity
             .set_certificate(self, answer.into_inner().certificate_pem)
             .await?;

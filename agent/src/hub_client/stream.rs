@@ -143,11 +143,9 @@ impl<'a> Stream<'a> {
             }
             Some(Message::Chunks(chunks)) => {
                 if let Some(mut assembly) = self.assemblies.remove(&chunks.work) {
-                    (chunks
-                        .chunks
-                        .into_iter()
-                        .try_for_each(|chunk| assembly.add(chunk)))
-                    .map_err(broken)?;
+                    for chunk in chunks.chunks {
+                        assembly.add(chunk).map_err(broken)?;
+                    }
                     self.advance(assembly).map_err(broken)?;
                 }
             }

@@ -1,3 +1,5 @@
+//! Tests of the JSONPath dialect.
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 

@@ -61,11 +61,8 @@ fn pack(lines: Vec<Result<Vec<u8>, String>>) -> Vec<Result<Bytes, String>> {
 }
 
 async fn send(lines: &Lines, entry: LogEntry) {
-    drop(
-        lines
-            .send(Ok(format!("{}\n", serde_json::json!(entry)).into_bytes()))
-            .await,
-    );
+    let line = format!("{}\n", serde_json::json!(entry));
+    drop(lines.send(Ok(line.into_bytes())).await);
 }
 
 /// One run of one container.
@@ -145,18 +142,10 @@ async fn read_all(
 fn containers<'a>(pod: &'a Pod, options: &LogOptions) -> Vec<(&'a Pod, &'a ContainerStatus)> {
     let all = pods::containers(&pod.status);
     let has_log = |container: &&ContainerStatus| {
-        let ran_before = container
-            .last_state
-            .as_ref()
-            .is_some_and(|last| last.terminated.is_some());
-        let started = container
-            .state
-            .as_ref()
-            .is_some_and(|state| state.running.is_some() || state.terminated.is_some());
-        options
-            .container
-            .as_ref()
-            .is_none_or(|name| *name == container.name)
+        let (last, state) = (container.last_state.as_ref(), container.state.as_ref());
+        let ran_before = last.is_some_and(|it| it.terminated.is_some());
+        let started = state.is_some_and(|it| it.running.is_some() || it.terminated.is_some());
+        options.container.iter().all(|it| *it == container.name)
             && (ran_before || (started && !options.previous))
     };
     all.filter(has_log)
@@ -208,24 +197,12 @@ async fn read(
                 let text = String::from_utf8_lossy(&line)
                     .trim_end_matches(['\r', '\n'])
                     .to_owned();
-                send(
-                    &lines,
-                    LogEntry::Line {
-                        source: source.clone(),
-                        text,
-                    },
-                )
-                .await;
+                let source = source.clone();
+                send(&lines, LogEntry::Line { source, text }).await;
             }
         }
     };
-    send(
-        &lines,
-        LogEntry::Note(format!(
-            "{source}: {}",
-            pennant_api::text::clip(&cause, 700)
-        )),
-    )
-    .await;
+    let note = format!("{source}: {}", pennant_api::text::clip(&cause, 700));
+    send(&lines, LogEntry::Note(note)).await;
     Ok(())
 }

@@ -166,7 +166,7 @@ mod tests {
         for lacking in [plain, overlaid] {
             assert_eq!(kept.pending_json(&lacking), patches.to_string());
         }
-        // A newer order, which no pass has taken up yet.
+        // A newer order, which no run has taken up yet.
         assert_eq!(kept.pending_json(&with(json!({"patches": patches}))), "");
     }
 

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     bundle::{Bundle, Item, hook::Event},
     cluster::ApiResult,
-    desired::Intent,
+    desired::DesiredWork,
     registry::Waiting,
     wave::Wave,
 };
@@ -297,16 +297,7 @@ pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> ApiResult<W
         }
     }
 
-    let release = run.state().release.clone();
-    let behind = match &run.desired.intent {
-        Intent::Apply(bundle) => {
-            (release.digest != bundle.digest || release.stage != Stage::Done)
-                || results.iter().any(|result| {
-                    waiting.contains(&result.key) || bundle.find(&result.key).is_none()
-                })
-        }
-        _ => !results.is_empty(),
-    };
+    let behind = is_behind(run.desired, &run.state().release, &results, &waiting);
     run.report(results.into_iter().chain(latest_mapped.problems));
     Ok(if outcome == WorkResult::Paused && behind {
         WorkResult::waiting(Reason::Paused, "changes wait for the resume")
@@ -431,6 +422,20 @@ fn is_done(result: &ObjectResult) -> bool {
         && !(result.key.is_crd() && matches!(result.state, ObjectState::Progressing(_)))
 }
 
+/// Whether a resume would change anything. `waiting` are the objects with a manifest that is not applied.
+fn is_behind(
+    desired: &DesiredWork,
+    release: &Release,
+    results: &[ObjectResult],
+    waiting: &HashSet<&ObjectRef>,
+) -> bool {
+    let Some(bundle) = desired.bundle() else {
+        return !results.is_empty();
+    };
+    let changes = |it: &ObjectResult| waiting.contains(&it.key) || bundle.find(&it.key).is_none();
+    release.digest != bundle.digest || release.stage != Stage::Done || results.iter().any(changes)
+}
+
 fn stage(run: &ReconcileRun<'_>) -> Stage {
     run.state().release.stage
 }
@@ -441,8 +446,10 @@ fn set_stage(run: &ReconcileRun<'_>, stage: Stage) {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
-    use crate::test_fixtures::key;
+    use crate::test_fixtures::{config_map, key, order};
 
     #[test]
     fn a_dependency_holds_only_a_bundle_that_has_not_begun() {
@@ -530,6 +537,38 @@ mod tests {
             begin_release(&mut release, digest, hooks);
             assert_eq!((release.number, release.stage), wanted, "{digest} {hooks}");
             assert_eq!((&*release.digest, release.installed), (digest, installed));
+        }
+    }
+
+    #[test]
+    fn a_paused_work_is_behind_if_a_resume_would_apply_prune_or_run_a_hook() {
+        let (work, nil) = (
+            order("w", &[config_map("a")], json!({})),
+            DesiredWork::nil(),
+        );
+        let digest = &*work.bundle().unwrap().digest;
+        for (desired, digest, stage, object, waits, wanted) in [
+            (&work, digest, Stage::Done, Some("a"), false, false),
+            (&work, "old", Stage::Done, Some("a"), false, true),
+            (&work, digest, Stage::PostHooks, Some("a"), false, true),
+            (&work, digest, Stage::Done, Some("a"), true, true),
+            (&work, digest, Stage::Done, Some("dropped"), false, true),
+            (&nil, digest, Stage::Done, Some("a"), false, true),
+            (&nil, "old", Stage::PreHooks, None, false, false),
+        ] {
+            let release = Release {
+                digest: digest.into(),
+                stage,
+                ..Release::default()
+            };
+            let object = object.map(|name| key("", "ConfigMap", "default", name));
+            let results = Vec::from_iter(object.iter().map(ObjectResult::queued));
+            let waiting = object.iter().filter(|_| waits).collect();
+            assert_eq!(
+                is_behind(desired, &release, &results, &waiting),
+                wanted,
+                "{digest} {stage:?} {object:?}"
+            );
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of the rules between works.
+
 use pennant_api::{pause, pause::Scope};
 use proptest::prelude::*;
 use serde_json::{Value, json};
