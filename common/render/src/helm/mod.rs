@@ -92,9 +92,24 @@ pub fn explain(reason: Reason, what: &str, error: sandbox::Error) -> Problem {
             let cause = lines.collect::<Vec<_>>().join(" ");
             Problem::clipped(
                 reason,
-                format!("{what}: {}", cause.trim_start_matches("Problem: ")),
+                format!("{what}: {}", cause.trim_start_matches("Error: ")),
             )
         }
         other => Problem::clipped(reason, format!("{what}: {other}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_is_shown_without_helms_prefix_log_lines_and_advice() {
+        let printed = "level=WARN msg=old\nError: no such chart\n\nUse --debug flag to see more\n";
+        let error = sandbox::Error::Failed(printed.to_owned());
+        assert_eq!(
+            explain(Reason::RenderFailed, "the chart fails", error).message,
+            "the chart fails: no such chart"
+        );
     }
 }
