@@ -10,8 +10,8 @@ use pennant_api::{digest::Digest, limits};
 
 use crate::v1;
 
-const MEAN_PAGE: u8 = 32;
-const LONGEST_PAGE: usize = 256;
+const MEAN_PAGE_OBJECTS: u8 = 32;
+const MAX_PAGE_OBJECTS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -100,10 +100,11 @@ pub enum Gathered {
 impl Packed {
     pub fn new(objects: Vec<Blob>) -> Result<Self, Error> {
         let digests: Vec<Digest> = objects.iter().map(|blob| blob.digest).collect();
-        let pages = (digests.split_inclusive(|digest| digest.0[31].is_multiple_of(MEAN_PAGE)))
-            .flat_map(|run| run.chunks(LONGEST_PAGE))
-            .map(|run| Blob::new(&run.iter().flat_map(|digest| digest.0).collect::<Vec<u8>>()))
-            .collect::<Result<Vec<_>, _>>()?;
+        let pages = (digests
+            .split_inclusive(|digest| digest.0[31].is_multiple_of(MEAN_PAGE_OBJECTS)))
+        .flat_map(|run| run.chunks(MAX_PAGE_OBJECTS))
+        .map(|run| Blob::new(&run.iter().flat_map(|digest| digest.0).collect::<Vec<u8>>()))
+        .collect::<Result<Vec<_>, _>>()?;
         Ok(Self {
             pages: pages.iter().map(|page| page.digest).collect(),
             objects: digests,
@@ -120,10 +121,10 @@ impl Packed {
     ) -> Result<Gathered, Error> {
         let mut blobs = HashMap::new();
         let mut objects = Vec::new();
-        let mut lacks = Vec::new();
+        let mut missing = Vec::new();
         for digest in pages {
             let Some(page) = find(digest) else {
-                lacks.push(*digest);
+                missing.push(*digest);
                 continue;
             };
             for entry in page.open()?.chunks(32) {
@@ -137,13 +138,13 @@ impl Packed {
         for digest in &objects {
             match find(digest) {
                 Some(blob) => drop(blobs.insert(*digest, blob)),
-                None => lacks.push(*digest),
+                None => missing.push(*digest),
             }
         }
-        lacks.sort();
-        lacks.dedup();
-        Ok(if !lacks.is_empty() {
-            Gathered::Lacks(lacks)
+        missing.sort();
+        missing.dedup();
+        Ok(if !missing.is_empty() {
+            Gathered::Lacks(missing)
         } else if objects.is_empty() {
             return Err(Error::BadPage);
         } else {
@@ -205,8 +206,8 @@ mod tests {
             let find = |d: &Digest| old.get(d).or(fetched.get(d)).cloned();
             match Packed::gather(new.pages(), find).unwrap() {
                 Gathered::Whole(whole) => break whole,
-                Gathered::Lacks(lacks) => {
-                    fetched.extend(lacks.iter().map(|d| (*d, new.get(d).unwrap().clone())));
+                Gathered::Lacks(missing) => {
+                    fetched.extend(missing.iter().map(|d| (*d, new.get(d).unwrap().clone())));
                 }
             }
         };

@@ -14,7 +14,7 @@ pub const LABEL: &str = "pennant.dev/instance";
 const RELEASED: &str = "Released";
 const DEFAULT: &str = "default";
 /// It has to fit in the names of a Deployment's pods.
-const LONGEST: usize = 32;
+const MAX_NAME_BYTES: usize = 32;
 
 /// The default instance sorts first. A label can name one that could never exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -78,14 +78,16 @@ impl fmt::Display for Instance {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("an instance's name is up to {LONGEST} lower-case letters, digits and inner hyphens")]
+#[error(
+    "an instance's name is up to {MAX_NAME_BYTES} lower-case letters, digits and inner hyphens"
+)]
 pub struct BadName;
 
 impl FromStr for Instance {
     type Err = BadName;
 
     fn from_str(name: &str) -> Result<Self, BadName> {
-        let fits = name.is_empty() || (name.len() <= LONGEST && names::is_label(name));
+        let fits = name.is_empty() || (name.len() <= MAX_NAME_BYTES && names::is_label(name));
         fits.then(|| name.to_owned().into()).ok_or(BadName)
     }
 }

@@ -121,12 +121,13 @@ impl Pause {
     /// that of the last write by the manager that holds the annotation.
     pub fn read_dated(scope: Scope, metadata: &ObjectMeta) -> Option<Self> {
         let mut pause = Self::read(scope, metadata.annotations.as_ref())?;
-        let holds_it = |set: &FieldsV1| {
+        let owns_annotation = |set: &FieldsV1| {
             set.0["f:metadata"]["f:annotations"][format!("f:{PAUSED}")].is_object()
         };
         let mut entries = metadata.managed_fields.iter().flatten();
         pause.since = pause.since.or_else(|| {
-            let writer = entries.find(|entry| entry.fields_v1.as_ref().is_some_and(holds_it))?;
+            let writer =
+                entries.find(|entry| entry.fields_v1.as_ref().is_some_and(owns_annotation))?;
             Some(writer.time.as_ref()?.0.to_string())
         });
         Some(pause)

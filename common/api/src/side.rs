@@ -50,14 +50,17 @@ impl Side {
         });
         let mut crds = match self {
             Self::Hub => vec![
-                finish(cluster::ManagedCluster::crd(), &label_name),
-                finish(work::ManifestWork::crd(), &any_name),
-                finish(addon::Addon::crd(), &any_name),
+                with_name_rule_and_defaults(cluster::ManagedCluster::crd(), &label_name),
+                with_name_rule_and_defaults(work::ManifestWork::crd(), &any_name),
+                with_name_rule_and_defaults(addon::Addon::crd(), &any_name),
             ],
-            Self::Agent => vec![finish(applied::AppliedWork::crd(), &any_name)],
+            Self::Agent => vec![with_name_rule_and_defaults(
+                applied::AppliedWork::crd(),
+                &any_name,
+            )],
         };
         let requests = self.requests().iter();
-        crds.extend(requests.map(|kind| finish(kind.crd(), &any_name)));
+        crds.extend(requests.map(|kind| with_name_rule_and_defaults(kind.crd(), &any_name)));
         crds
     }
 
@@ -72,7 +75,7 @@ impl Side {
 }
 
 /// Adds what the derive cannot say.
-fn finish(crd: CustomResourceDefinition, name_rule: &Value) -> Value {
+fn with_name_rule_and_defaults(crd: CustomResourceDefinition, name_rule: &Value) -> Value {
     let mut crd = json!(crd);
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     root["x-kubernetes-validations"] = json!([name_rule]);

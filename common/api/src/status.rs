@@ -71,18 +71,18 @@ impl Default for WorkStatus {
 impl WorkStatus {
     /// The same for a report and for what the hub has stored of it, unless the hub has changed that.
     pub fn digest(&self) -> Digest {
-        let mut bare = Self {
+        let mut normalized = Self {
             instance: Instance::default(),
             ..self.clone()
         };
-        bare.conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
-        for condition in &mut bare.conditions {
+        normalized.conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
+        for condition in &mut normalized.conditions {
             (
                 condition.observed_generation,
                 condition.last_transition_time,
             ) = (0, None);
         }
-        let mut json = serde_json::json!(bare);
+        let mut json = serde_json::json!(normalized);
         json.sort_all_objects();
         Digest::of(json.to_string().as_bytes())
     }
@@ -100,9 +100,9 @@ impl WorkStatus {
             .map(|entry| serde_json::to_vec(entry).map_or(usize::MAX, |json| json.len() + 1))
             .collect();
         let mut kept = vec![false; sizes.len()];
-        for dull in [false, true] {
+        for plainly_healthy in [false, true] {
             for ((entry, size), kept) in self.resources.iter().zip(&sizes).zip(&mut kept) {
-                if entry.is_dull() == dull && *size <= room {
+                if entry.is_plainly_healthy() == plainly_healthy && *size <= room {
                     room -= size;
                     *kept = true;
                 }
@@ -144,7 +144,7 @@ pub struct ResourceStatus {
 }
 
 impl ResourceStatus {
-    fn is_dull(&self) -> bool {
+    fn is_plainly_healthy(&self) -> bool {
         self.state == ResourceState::Ready && self.feedback.is_empty() && self.conditions.is_empty()
     }
 }

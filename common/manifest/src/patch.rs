@@ -27,20 +27,20 @@ pub fn append(patches: &[Patch], any: bool) -> impl Iterator<Item = Value> {
     list.into_iter().chain(items)
 }
 
-enum Change {
+enum PatchBody {
     Merge(Value),
     Operations(json_patch::Patch),
 }
 
-struct Parsed<'a> {
+struct ParsedPatch<'a> {
     target: &'a Target,
-    change: Change,
+    change: PatchBody,
     /// It records a hand edit, and so is signed.
     is_kept: bool,
     matched: bool,
 }
 
-pub struct Patches<'a>(Vec<Parsed<'a>>);
+pub struct Patches<'a>(Vec<ParsedPatch<'a>>);
 
 fn refuse(index: usize, cause: impl Into<String>) -> Error {
     Error {
@@ -59,7 +59,7 @@ impl<'a> Patches<'a> {
                 other => other.clone(),
             };
             let change = match patch.kind {
-                PatchKind::StrategicMerge if body.is_object() => Change::Merge(body),
+                PatchKind::StrategicMerge if body.is_object() => PatchBody::Merge(body),
                 PatchKind::StrategicMerge => {
                     return Err(refuse(
                         n,
@@ -67,12 +67,12 @@ impl<'a> Patches<'a> {
                     ));
                 }
                 // Its own message quotes the patch, which may be for a Secret.
-                PatchKind::JsonPatch => Change::Operations(
+                PatchKind::JsonPatch => PatchBody::Operations(
                     serde_json::from_value(body)
                         .map_err(|_| refuse(n, "is not a list of JSON Patch operations"))?,
                 ),
             };
-            Ok(Parsed {
+            Ok(ParsedPatch {
                 target: &patch.target,
                 change,
                 is_kept: patch.at.is_some(),
@@ -87,15 +87,15 @@ impl<'a> Patches<'a> {
             .map(Self)
     }
 
-    /// Returns whether any patch was for this object. `home` is its namespace if it names none.
-    pub fn apply(&mut self, object: &mut Value, home: &str) -> Result<bool, Error> {
+    /// Returns whether any patch was for this object. `default_namespace` is its namespace if it names none.
+    pub fn apply(&mut self, object: &mut Value, default_namespace: &str) -> Result<bool, Error> {
         let identify = |object: &Value| {
             let head = Head::of(object).ok()?;
             Some(
                 [
                     head.group,
                     head.kind,
-                    head.namespace.unwrap_or(home),
+                    head.namespace.unwrap_or(default_namespace),
                     head.name,
                 ]
                 .map(str::to_owned),
@@ -113,10 +113,12 @@ impl<'a> Patches<'a> {
             .filter(|(_, patch)| picks(patch.target, &identity))
         {
             let outcome = match &patch.change {
-                Change::Merge(body) => {
+                PatchBody::Merge(body) => {
                     merge::strategic(group, kind, object, body).map_err(|e| e.to_string())
                 }
-                Change::Operations(operations) => operate(object, operations, patch.is_kept),
+                PatchBody::Operations(operations) => {
+                    apply_operations(object, operations, patch.is_kept)
+                }
             };
             outcome.map_err(|cause| refuse(n, format!("fails on {kind} {name}: {cause}")))?;
             if identify(object).as_ref() != Some(&identity) {
@@ -142,7 +144,7 @@ impl<'a> Patches<'a> {
 }
 
 /// What a kept patch appends is left out if the list has it, as it does once the edit is in Git too.
-fn operate(
+fn apply_operations(
     object: &mut Value,
     operations: &json_patch::Patch,
     is_kept: bool,
@@ -153,7 +155,7 @@ fn operate(
     }
     additions.retain(|list, values| {
         let items = object.pointer(list).and_then(Value::as_array);
-        items.is_some_and(|items| has_run(items, values))
+        items.is_some_and(|items| contains_sequence(items, values))
     });
     for (n, operation) in operations.iter().enumerate() {
         if addition(operation).is_some_and(|(list, _)| additions.contains_key(list)) {
@@ -178,7 +180,7 @@ fn addition(operation: &PatchOperation) -> Option<(&str, &Value)> {
 }
 
 /// Whether `list` has all of `run`, in a row.
-pub(crate) fn has_run(list: &[Value], run: &[Value]) -> bool {
+pub(crate) fn contains_sequence(list: &[Value], run: &[Value]) -> bool {
     (0..list.len()).any(|start| list[start..].starts_with(run))
 }
 

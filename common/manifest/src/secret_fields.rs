@@ -19,9 +19,9 @@ pub const HIDDEN: &str = "(hidden)";
 pub const OTHERS: &str = "*";
 
 /// A shorter word of a secret is cut out of a text only where it stands alone.
-const LONG_WORD: usize = 4;
+const LONG_WORD_BYTES: usize = 4;
 /// A shorter value could be anywhere by chance, so finding it elsewhere hides nothing.
-const TELLING_VALUE: usize = 8;
+const DISTINCTIVE_BYTES: usize = 8;
 
 /// A tree with the shape of an object. A list's items go by a field of theirs, as in `name=app`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,22 +41,22 @@ impl Mask {
         }
     }
 
-    /// Puts what `stand_in` gives in the place of each secret.
-    fn hide(&self, value: &mut Value, stand_in: &mut dyn FnMut(Value) -> String) {
+    /// Puts what `replacement` gives in the place of each secret.
+    fn hide(&self, value: &mut Value, replacement: &mut dyn FnMut(Value) -> String) {
         match (self, value) {
             (Self::All(false), _) | (_, Value::Null) => {}
-            (Self::Parts(parts), Value::Object(map)) => hide_fields(parts, map, stand_in),
+            (Self::Parts(parts), Value::Object(map)) => hide_fields(parts, map, replacement),
             (Self::Parts(parts), Value::Array(items)) if let Some(field) = item_field(parts) => {
                 let hides_others = parts.contains_key(&format!("{field}={OTHERS}"));
                 for item in items {
                     match parts.get(&Self::item_key(field, &item[field])) {
-                        Some(mask) => mask.hide(item, stand_in),
-                        None if hides_others => *item = json!({field: stand_in(item.take())}),
+                        Some(mask) => mask.hide(item, replacement),
+                        None if hides_others => *item = json!({field: replacement(item.take())}),
                         None => {}
                     }
                 }
             }
-            (_, value) => *value = stand_in(value.take()).into(),
+            (_, value) => *value = replacement(value.take()).into(),
         }
     }
 }
@@ -68,12 +68,12 @@ fn item_field(parts: &BTreeMap<String, Mask>) -> Option<&str> {
 fn hide_fields(
     parts: &BTreeMap<String, Mask>,
     map: &mut Map<String, Value>,
-    stand_in: &mut dyn FnMut(Value) -> String,
+    replacement: &mut dyn FnMut(Value) -> String,
 ) {
     let mut others = Vec::new();
     for (name, mut value) in std::mem::take(map) {
         match parts.get(&name) {
-            Some(mask) => mask.hide(&mut value, stand_in),
+            Some(mask) => mask.hide(&mut value, replacement),
             None if parts.contains_key(OTHERS) => {
                 others.push(json!([name, value]));
                 continue;
@@ -83,7 +83,7 @@ fn hide_fields(
         map.insert(name, value);
     }
     if !others.is_empty() {
-        map.insert(HIDDEN.to_owned(), stand_in(others.into()).into());
+        map.insert(HIDDEN.to_owned(), replacement(others.into()).into());
     }
 }
 
@@ -127,10 +127,10 @@ impl SecretFields {
         !self.whole && self.masks.is_empty()
     }
 
-    fn replaced(&self, object: &Value, stand_in: &mut dyn FnMut(Value) -> String) -> Value {
+    fn replaced(&self, object: &Value, replacement: &mut dyn FnMut(Value) -> String) -> Value {
         let mut object = object.clone();
         for mask in &self.masks {
-            mask.hide(&mut object, stand_in);
+            mask.hide(&mut object, replacement);
         }
         object
     }
@@ -230,8 +230,11 @@ impl SecretValues {
     pub fn appear_in(&self, value: &Value) -> bool {
         let mut texts = BTreeSet::new();
         collect(value.clone(), &mut texts);
-        let mut telling = self.0.iter().filter(|secret| secret.len() >= TELLING_VALUE);
-        telling.any(|secret| texts.iter().any(|text| text.contains(secret)))
+        let mut distinctive = self
+            .0
+            .iter()
+            .filter(|secret| secret.len() >= DISTINCTIVE_BYTES);
+        distinctive.any(|secret| texts.iter().any(|text| text.contains(secret)))
     }
 
     /// Cuts them out of a message. It goes by words too, since a message may escape a value or
@@ -248,7 +251,9 @@ impl SecretValues {
                     message[..start].chars().next_back(),
                     message[end..].chars().next(),
                 ];
-                if secret.len() >= LONG_WORD || neighbours.into_iter().flatten().all(is_separator) {
+                if secret.len() >= LONG_WORD_BYTES
+                    || neighbours.into_iter().flatten().all(is_separator)
+                {
                     cut[start..end].fill(true);
                 }
             }

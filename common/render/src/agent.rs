@@ -20,7 +20,7 @@ use serde_json::{Value, value::RawValue};
 use crate::{Inputs, layers, problem};
 
 /// A question may take 64 KiB.
-const LOOKUPS_A_QUESTION: usize = 40;
+const LOOKUPS_PER_QUERY: usize = 40;
 
 /// The objects that each lookup found.
 pub(crate) type Answers = BTreeMap<Lookup, Vec<Box<RawValue>>>;
@@ -57,7 +57,7 @@ impl Agent {
 
     /// `why` starts the message of an error.
     async fn ask<T: DeserializeOwned>(&self, why: &str, need: Need) -> Result<Vec<T>, Problem> {
-        let question = Query::Render {
+        let query = Query::Render {
             instance: self.instance.clone(),
             need,
         };
@@ -66,8 +66,7 @@ impl Agent {
                 return Err(ask::Error::Offline);
             }
             let never = Box::new(|| std::future::ready(false).boxed());
-            let request =
-                OpenRequest::open(&self.client, &self.cluster, &self.work, &question, never);
+            let request = OpenRequest::open(&self.client, &self.cluster, &self.work, &query, never);
             request.await?.values().await
         };
         asking.await.map_err(|error| match error {
@@ -86,7 +85,7 @@ impl Agent {
         hides_names: bool,
     ) -> Result<Answers, Problem> {
         let mut answers = Answers::new();
-        for lookups in lookups.chunks(LOOKUPS_A_QUESTION) {
+        for lookups in lookups.chunks(LOOKUPS_PER_QUERY) {
             let need = Need::Objects {
                 executor: self.executor.clone(),
                 lookups: lookups.to_vec(),

@@ -20,23 +20,27 @@ impl Capabilities {
             apis: self
                 .apis
                 .iter()
-                .filter(|api| !is_of(api, crds))
+                .filter(|api| !is_in_group_of(api, crds))
                 .cloned()
                 .collect(),
         }
     }
 
     /// Takes the groups of these CRDs from `other`.
-    pub(crate) fn with_those_of(&self, other: &Self, crds: &BTreeSet<String>) -> Self {
+    pub(crate) fn with_groups_from(&self, other: &Self, crds: &BTreeSet<String>) -> Self {
         let mut mixed = self.without(crds);
-        mixed
-            .apis
-            .extend(other.apis.iter().filter(|api| is_of(api, crds)).cloned());
+        mixed.apis.extend(
+            other
+                .apis
+                .iter()
+                .filter(|api| is_in_group_of(api, crds))
+                .cloned(),
+        );
         mixed
     }
 }
 
-fn is_of(api: &str, crds: &BTreeSet<String>) -> bool {
+fn is_in_group_of(api: &str, crds: &BTreeSet<String>) -> bool {
     let group = api.split('/').next();
     crds.iter()
         .any(|crd| crd.split_once('.').map(|(_, its)| its) == group)

@@ -17,17 +17,17 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::{
     Capabilities, Inputs, Object, Rendered,
     agent::{Answers, Lookups},
-    carry,
-    carry::Renders,
     chart::Chart,
     helm::{
         Helm,
         template::{MAX_LOOKUPS, Output, Run},
     },
+    merge,
+    merge::Renders,
     placeholder::Vocabulary,
     problem,
-    redact::Twins,
-    renderer::withhold,
+    redact::ControlRenders,
+    rendered::error_without_secrets,
 };
 
 /// How often an answer may lead to further lookups.
@@ -49,7 +49,7 @@ impl Context {
             release: self.release.clone(),
             capabilities: self
                 .capabilities
-                .with_those_of(&other.capabilities, &other.crds),
+                .with_groups_from(&other.capabilities, &other.crds),
             crds: other.crds.clone(),
         }
     }
@@ -120,7 +120,7 @@ impl<'a> ChartRender<'a> {
     }
 
     pub async fn render(&mut self, context: &Context) -> Result<Rendered, Problem> {
-        let objects = self.settle(context).await?;
+        let objects = self.run_until_stable(context).await?;
         self.mark(context, &objects).await
     }
 
@@ -132,30 +132,30 @@ impl<'a> ChartRender<'a> {
         from: Option<&Context>,
         to: &Context,
     ) -> Result<Carried, Problem> {
-        let first = self.settle(to).await?;
+        let first = self.run_until_stable(to).await?;
         let unchanged = match from {
-            Some(from) => Some(self.settle(&from.beside(to)).await?),
+            Some(from) => Some(self.run_until_stable(&from.beside(to)).await?),
             None => None,
         };
         if unchanged.as_ref() == Some(&first) {
             return Ok(Carried::Unchanged);
         }
-        let last = self.settle(to).await?;
+        let last = self.run_until_stable(to).await?;
         let renders = Renders {
             stored: Some(stored),
             first: Some(&first),
             unchanged: unchanged.as_deref(),
             last: Some(&last),
         };
-        let carry = |marked: &[Object], words: &Vocabulary| {
-            tokio::task::block_in_place(|| carry::carry(renders, marked, words))
+        let merge = |marked: &[Object], words: &Vocabulary| {
+            tokio::task::block_in_place(|| merge::merge_renders(renders, marked, words))
         };
         // Most changes do not reach the chart, which shows before the runs that marking takes.
-        if carry(&last, &self.words).is_ok_and(|objects| objects == stored) {
+        if merge(&last, &self.words).is_ok_and(|objects| objects == stored) {
             return Ok(Carried::Unchanged);
         }
         let marked = self.mark(to, &last).await?.objects;
-        Ok(carry(&marked, &self.words).map_or(Carried::Conflict, Carried::Changed))
+        Ok(merge(&marked, &self.words).map_or(Carried::Conflict, Carried::Changed))
     }
 
     fn secrets(&self) -> Secrets {
@@ -178,18 +178,18 @@ impl<'a> ChartRender<'a> {
             .iter()
             .map(|it| self.words.placeholder(it))
             .collect();
-        let disguise = |object: &RawValue| {
+        let substitute = |object: &RawValue| {
             to_raw_value(
                 &self
                     .words
-                    .decoy_object(&serde_json::from_str(object.get()).ok()?),
+                    .placeholder_object(&serde_json::from_str(object.get()).ok()?),
             )
             .ok()
         };
         let answers = (self.answers.iter()).map(|(lookup, found)| {
             (
                 lookup.clone(),
-                found.iter().filter_map(|it| disguise(it)).collect(),
+                found.iter().filter_map(|it| substitute(it)).collect(),
             )
         });
         (!layers.is_empty() || self.has_found()).then(|| Secrets {
@@ -200,14 +200,14 @@ impl<'a> ChartRender<'a> {
     }
 
     /// Runs the chart until the run has gone by the real answers and the real capabilities.
-    async fn settle(&mut self, context: &Context) -> Result<Vec<Object>, Problem> {
+    async fn run_until_stable(&mut self, context: &Context) -> Result<Vec<Object>, Problem> {
         for _ in 0..ROUNDS {
             let outcome = self.run(context, &self.secrets()).await;
             if self.answer_lookups().await? {
                 continue;
             }
             match outcome {
-                Ok(output) if self.is_settled(context, &output) => return Ok(output.objects),
+                Ok(output) if self.is_stable(context, &output) => return Ok(output.objects),
                 Ok(output) => self.own_apis = output.own_apis,
                 Err(error) => return Err(self.explain(context, error).await),
             }
@@ -217,9 +217,9 @@ impl<'a> ChartRender<'a> {
         )))
     }
 
-    fn is_settled(&self, context: &Context, output: &Output) -> bool {
-        let mut misjudged = self.own_apis.symmetric_difference(&output.own_apis);
-        misjudged.all(|api| context.capabilities.apis.contains(api))
+    fn is_stable(&self, context: &Context, output: &Output) -> bool {
+        let mut differing = self.own_apis.symmetric_difference(&output.own_apis);
+        differing.all(|api| context.capabilities.apis.contains(api))
     }
 
     /// Returns whether any of them finds something after all.
@@ -259,44 +259,46 @@ impl<'a> ChartRender<'a> {
 
     async fn explain(&mut self, context: &Context, error: Problem) -> Problem {
         match self.placeholders(true) {
-            Some(placeholders) => withhold(&error, self.run(context, &placeholders).await),
+            Some(placeholders) => {
+                error_without_secrets(&error, self.run(context, &placeholders).await)
+            }
             None => error,
         }
     }
 
     async fn mark(&mut self, context: &Context, objects: &[Object]) -> Result<Rendered, Problem> {
-        let again = match self.run(context, &self.secrets()).await {
+        let repeated = match self.run(context, &self.secrets()).await {
             Ok(output) => output.objects,
             Err(error) => return Err(self.explain(context, error).await),
         };
-        let decoyed = match self.placeholders(false) {
-            Some(placeholders) => Some(self.run_with_decoys(context, placeholders).await?),
+        let with_placeholders = match self.placeholders(false) {
+            Some(placeholders) => Some(self.run_with_placeholders(context, placeholders).await?),
             None => None,
         };
-        let twins = Twins {
-            again: Some(&again),
-            decoyed: decoyed.as_deref(),
+        let controls = ControlRenders {
+            repeated: Some(&repeated),
+            with_placeholders: with_placeholders.as_deref(),
             looked_up: self.has_found(),
         };
         Ok(Rendered {
             looked_up: self.looked_up(),
             warnings: self.chart.warnings.clone(),
-            ..Rendered::new(self.inputs, objects, &twins, &self.words)?
+            ..Rendered::new(self.inputs, objects, &controls, &self.words)?
         })
     }
 
     /// Empty if the chart takes no decoys.
-    async fn run_with_decoys(
+    async fn run_with_placeholders(
         &mut self,
         context: &Context,
         mut placeholders: Secrets,
     ) -> Result<Vec<Object>, Problem> {
-        let mut objects = unless_refused(self.run(context, &placeholders).await)?;
+        let mut objects = objects_or_empty(self.run(context, &placeholders).await)?;
         // A chart that parses what it looks up, such as a certificate, still installs with nothing found.
         if objects.is_empty() && self.has_found() {
             let mut install = context.clone();
             (install.release.revision, placeholders.answers) = (1, Arc::default());
-            objects = unless_refused(self.run(&install, &placeholders).await)?;
+            objects = objects_or_empty(self.run(&install, &placeholders).await)?;
         }
         Ok(objects)
     }
@@ -313,7 +315,7 @@ impl<'a> ChartRender<'a> {
             dropped.remove(&object.key().name);
         }
         if !dropped.is_empty() {
-            let blind = self
+            let without_crds = self
                 .run_once(
                     &context.release,
                     context.capabilities.without(&dropped),
@@ -321,7 +323,7 @@ impl<'a> ChartRender<'a> {
                 )
                 .await;
             // A chart that fails without the CRD relies on another release for it.
-            let objects = unless_refused(blind)?.into_iter();
+            let objects = objects_or_empty(without_crds)?.into_iter();
             output
                 .objects
                 .extend(objects.filter(|it| it.key().is_crd() && dropped.contains(&it.key().name)));
@@ -354,7 +356,7 @@ impl<'a> ChartRender<'a> {
 }
 
 /// No objects if the chart itself fails. A run that was cut short says nothing of the chart.
-fn unless_refused(outcome: Result<Output, Problem>) -> Result<Vec<Object>, Problem> {
+fn objects_or_empty(outcome: Result<Output, Problem>) -> Result<Vec<Object>, Problem> {
     match outcome {
         Err(error) if error.reason == Reason::RenderAborted => Err(error),
         other => Ok(other.map(|output| output.objects).unwrap_or_default()),

@@ -43,7 +43,7 @@ pub struct Choice<'a> {
 /// `place` names the field, for the error.
 pub fn selector(selector: &LabelSelector, place: &str) -> Result<Selector, Problem> {
     // With no values, NotIn would match every cluster.
-    let hollow = (selector.match_expressions.iter().flatten()).any(|term| {
+    let lacks_values = (selector.match_expressions.iter().flatten()).any(|term| {
         term.operator.ends_with("In") && term.values.as_ref().is_none_or(Vec::is_empty)
     });
     let refuse = || {
@@ -54,7 +54,7 @@ pub fn selector(selector: &LabelSelector, place: &str) -> Result<Selector, Probl
     };
     Selector::try_from(selector.clone())
         .ok()
-        .filter(|_| !hollow)
+        .filter(|_| !lacks_values)
         .ok_or_else(refuse)
 }
 

@@ -1,21 +1,26 @@
 //! Renders an Addon for one cluster. The hub does it to make works, and the CLI to show them.
 //!
+//! A module imports only from its own row and the rows below it.
+//!
 //! | Module | Job |
 //! |---|---|
-//! | `renderer`, `chart_render` | one render: the runs that it takes, and its limits |
-//! | `source`, `chart` | fetching a chart, and reading its archive or its folder |
-//! | `helm`, `template`, `jinja`, `sandbox` | the child processes, which have no environment |
-//! | `agent` | what a render asks of the cluster |
-//! | `redact`, `placeholder`, `carry` | pure: which fields are secret, and keeping generated values |
-//! | `masking` | whether a cluster's own patches hide what a revision changes |
-//! | `inputs`, `recipe`, `capabilities`, `object`, `pack` | pure: what goes in and what comes out |
+//! | `masking` | finds a cluster's own patch that hides what a revision changes |
+//! | `renderer` | is the entry point |
+//! | `source` | has a module for each kind of source; **a new kind goes here** |
+//! | `chart_render` | runs Helm as often as one render of a chart needs |
+//! | `helm`, `template`, `jinja`, `sandbox` | run the child processes, which have no environment |
+//! | `store`, `agent` | read from the management cluster and from the managed one |
+//! | `chart` | reads a chart's archive, or packs its folder |
+//! | `rendered`, `redact`, `placeholder` | find and mark the fields that secrets reach |
+//! | `merge` | changes a stored render and keeps its generated values |
+//! | `object`, `pack` | collect the objects and pack them into a work |
+//! | `inputs`, `layers`, `capabilities`, `problem` | describe what goes in and what can go wrong |
 //!
 //! This crate is internal to the workspace: its items change with the binaries that use them.
 #![doc(hidden)]
 
 pub mod agent;
 mod capabilities;
-mod carry;
 pub mod chart;
 mod chart_render;
 mod helm;
@@ -23,14 +28,17 @@ mod inputs;
 mod jinja;
 pub mod layers;
 pub mod masking;
+mod merge;
 mod object;
 pub mod pack;
 mod placeholder;
 pub mod problem;
 mod redact;
+mod rendered;
 mod renderer;
 mod sandbox;
 mod source;
+mod store;
 pub mod template;
 
 pub use self::{
@@ -38,5 +46,7 @@ pub use self::{
     chart_render::{Carried, ChartRender, Context},
     inputs::{Facts, Inputs},
     object::Object,
-    renderer::{Rendered, Renderer},
+    rendered::Rendered,
+    renderer::Renderer,
+    source::SourceOutput,
 };

@@ -17,11 +17,9 @@ use pennant_manifest::{
 use serde_json::{Map, Value};
 
 use crate::{
-    Context, Facts, Object, Renderer,
+    Context, Facts, Object, Renderer, SourceOutput,
     agent::{Agent, Lookups},
-    layers,
-    layers::Origin,
-    object, problem,
+    layers, object, problem,
 };
 
 pub struct Canary<'a> {
@@ -122,10 +120,9 @@ impl Canary<'_> {
             return Ok(Vec::new());
         };
         let agent = Agent::new(renderer.client(), &inputs, self.is_online);
-        let rendered = match inputs.choice.origin {
-            Origin::Literal(workload) => renderer.literal(&inputs, workload).await?,
-            Origin::Template(text) => renderer.template(&inputs, text, &agent).await?,
-            Origin::Chart(chart) => {
+        let rendered = match renderer.render(&inputs, &agent).await? {
+            SourceOutput::Rendered(rendered) => rendered,
+            SourceOutput::Chart(chart) => {
                 let context = Context {
                     release: inputs.release(chart, 1),
                     capabilities: renderer
@@ -154,7 +151,7 @@ fn find(
     before: &[Object],
     after: &[Object],
     patches: &[(String, &Patch)],
-    home: &str,
+    default_namespace: &str,
 ) -> Option<String> {
     let mut slots = object::slots(&[before, after]);
     let (after, before) = (slots.pop()?, HashMap::<_, _>::from_iter(slots.pop()?));
@@ -181,7 +178,10 @@ fn find(
         let mut patched = new;
         let mut found: Option<(&String, &Patch, Path)> = None;
         for (place, patch, change) in &mut parsed {
-            if change.apply(&mut patched, home).unwrap_or(false) {
+            if change
+                .apply(&mut patched, default_namespace)
+                .unwrap_or(false)
+            {
                 let field = masked_field(
                     &old_shown,
                     &new_shown,

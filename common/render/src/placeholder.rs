@@ -61,11 +61,11 @@ impl Vocabulary {
 
     /// Values of the same shape that share nothing else with these, but the keys that are known.
     pub fn placeholder(&self, value: &Value) -> Value {
-        self.disguise(value, text)
+        self.substitute(value, text)
     }
 
     /// The same for an object from a cluster, which must still be readable as one.
-    pub fn decoy_object(&self, object: &Value) -> Value {
+    pub fn placeholder_object(&self, object: &Value) -> Value {
         let mut placeholder = self.placeholder(object);
         let encoded = match object["kind"].as_str() {
             Some("Secret") => "data",
@@ -77,24 +77,24 @@ impl Vocabulary {
             fields.extend(
                 object
                     .get(encoded)
-                    .map(|it| (encoded.to_owned(), self.disguise(it, base64))),
+                    .map(|it| (encoded.to_owned(), self.substitute(it, base64))),
             );
         }
         placeholder
     }
 
-    fn disguise(&self, value: &Value, other: fn(&str) -> String) -> Value {
+    fn substitute(&self, value: &Value, other: fn(&str) -> String) -> Value {
         match value {
             Value::Null => Value::Null,
             Value::Bool(flag) => (!flag).into(),
             Value::Number(number) => (if number.as_i64() == Some(7) { 8 } else { 7 }).into(),
             Value::String(text) => other(text).into(),
-            Value::Array(items) => items.iter().map(|it| self.disguise(it, other)).collect(),
+            Value::Array(items) => items.iter().map(|it| self.substitute(it, other)).collect(),
             Value::Object(map) => {
                 let rename = |(n, (name, field)): (usize, (&String, &Value))| match self.knows(name)
                 {
-                    true => (name.clone(), self.disguise(field, other)),
-                    false => (format!("{}{n}", text(name)), self.disguise(field, other)),
+                    true => (name.clone(), self.substitute(field, other)),
+                    false => (format!("{}{n}", text(name)), self.substitute(field, other)),
                 };
                 map.iter().enumerate().map(rename).collect()
             }
@@ -126,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn a_decoy_differs_in_every_value_and_in_the_keys_that_the_source_does_not_name() {
+    fn a_placeholder_differs_in_every_value_and_in_the_keys_that_the_source_does_not_name() {
         assert_eq!(
             vocabulary().placeholder(&json!({"users": {"alice": ["x!é", 7], "bob": true}})),
             json!({"users": {"xxxxx0": ["yxx", 8], "xxx1": false}})
@@ -134,8 +134,8 @@ mod tests {
     }
 
     #[test]
-    fn a_decoy_of_a_secret_still_decodes() {
-        let placeholder = vocabulary().decoy_object(
+    fn a_placeholder_for_a_secret_still_decodes() {
+        let placeholder = vocabulary().placeholder_object(
             &json!({"apiVersion": "v1", "kind": "Secret", "data": {"tls.key": "cHc="}}),
         );
         assert_eq!(

@@ -18,71 +18,71 @@ const MASK_DEPTH: usize = 12;
 
 /// Renders to compare with the real one. Each is `None` if it could not differ.
 #[derive(Default)]
-pub struct Twins<'a> {
+pub struct ControlRenders<'a> {
     /// With the same inputs.
-    pub again: Option<&'a [Object]>,
+    pub repeated: Option<&'a [Object]>,
     /// With decoys for the secrets. Empty if that failed, so that nothing can be told apart.
-    pub decoyed: Option<&'a [Object]>,
+    pub with_placeholders: Option<&'a [Object]>,
     /// Some of those secrets were looked up.
     pub looked_up: bool,
 }
 
 pub fn mark_all(
     objects: &[Object],
-    twins: &Twins<'_>,
+    controls: &ControlRenders<'_>,
     words: &Vocabulary,
 ) -> Result<Vec<Object>, Problem> {
-    let [again, decoyed] =
-        [twins.again, twins.decoyed].map(|twin| partners(objects, twin.unwrap_or(objects)));
-    let each = objects
-        .iter()
-        .zip(again)
-        .zip(decoyed)
-        .map(|((object, again), decoyed)| {
-            let (is_random, is_derived) = (again != Some(object), decoyed != Some(object));
+    let [repeated, with_placeholders] = [controls.repeated, controls.with_placeholders]
+        .map(|control| counterparts(objects, control.unwrap_or(objects)));
+    let each = objects.iter().zip(repeated).zip(with_placeholders).map(
+        |((object, repeated), with_placeholders)| {
+            let (is_random, is_derived) =
+                (repeated != Some(object), with_placeholders != Some(object));
             if !is_random && !is_derived {
                 return Ok(object.clone());
             }
             let mut value = object.value();
-            let others =
-                [again, decoyed].map(|twin| twin.map_or_else(|| bare(&value), Object::value));
+            let others = [repeated, with_placeholders]
+                .map(|control| control.map_or_else(|| skeleton(&value), Object::value));
             mark(&mut value, others.into(), words);
-            if object.key().is_secret() && (is_random || twins.looked_up) {
+            if object.key().is_secret() && (is_random || controls.looked_up) {
                 annotate(&mut value, names::GENERATED, "true");
             }
             Object::new(value)
-        });
+        },
+    );
     each.collect()
 }
 
-/// For each object, the one of `twin` that stands for it.
-fn partners<'a>(objects: &'a [Object], twin: &'a [Object]) -> Vec<Option<&'a Object>> {
-    let mut both = object::slots(&[objects, twin]);
+/// For each object, the one of `control` that stands for it.
+fn counterparts<'a>(objects: &'a [Object], control: &'a [Object]) -> Vec<Option<&'a Object>> {
+    let mut both = object::slots(&[objects, control]);
     let theirs: HashMap<_, _> = both.pop().into_iter().flatten().collect();
     let ours = both.into_iter().flatten();
     ours.map(|(slot, _)| theirs.get(&slot).copied()).collect()
 }
 
 /// A twin for an object that has none: it shares only the type, and the names of the top fields.
-fn bare(object: &Value) -> Value {
-    let hollow = |map: &Value| -> Value {
+fn skeleton(object: &Value) -> Value {
+    let keys_only = |map: &Value| -> Value {
         let names = map.as_object().into_iter().flat_map(|map| map.keys());
         names.map(|name| (name.clone(), Value::Null)).collect()
     };
-    let mut bare = hollow(object);
-    bare["metadata"] = hollow(&object["metadata"]);
-    (bare["apiVersion"], bare["kind"]) = (object["apiVersion"].clone(), object["kind"].clone());
-    bare
+    let mut skeleton = keys_only(object);
+    skeleton["metadata"] = keys_only(&object["metadata"]);
+    (skeleton["apiVersion"], skeleton["kind"]) =
+        (object["apiVersion"].clone(), object["kind"].clone());
+    skeleton
 }
 
-/// Marks what differs from any of `twins`, and what the object marks already.
-pub fn mark(object: &mut Value, mut twins: Vec<Value>, words: &Vocabulary) {
+/// Marks what differs from any of `controls`, and what the object marks already.
+pub fn mark(object: &mut Value, mut controls: Vec<Value>, words: &Vocabulary) {
     let own = SecretFields::of(object);
-    twins.push(match manifest::is_secret(object) {
+    controls.push(match manifest::is_secret(object) {
         true => own.masked(object),
         false => own.shown(object),
     });
-    let Some(Mask::Parts(mut parts)) = between(object, &Vec::from_iter(&twins), words) else {
+    let Some(Mask::Parts(mut parts)) = between(object, &Vec::from_iter(&controls), words) else {
         return;
     };
     // The agent applies a Secret's stringData as data.
@@ -126,54 +126,57 @@ fn cut(mask: &Mask, depth: usize) -> Mask {
 }
 
 /// `None` if every twin has all that `value` has.
-fn between(value: &Value, twins: &[&Value], words: &Vocabulary) -> Option<Mask> {
-    let twins: Vec<&Value> = twins
+fn between(value: &Value, controls: &[&Value], words: &Vocabulary) -> Option<Mask> {
+    let controls: Vec<&Value> = controls
         .iter()
         .copied()
-        .filter(|twin| *twin != value)
+        .filter(|control| *control != value)
         .collect();
     match value {
-        _ if twins.is_empty() => None,
-        Value::Object(map) if twins.iter().all(|twin| twin.is_object()) => {
+        _ if controls.is_empty() => None,
+        Value::Object(map) if controls.iter().all(|control| control.is_object()) => {
             // A key that a twin lacks may only be switched off there. If the twin has another in its
             // place, the key itself comes from a secret.
-            let is_renamed = (twins.iter().filter_map(|twin| twin.as_object()))
-                .any(|twin| twin.keys().any(|name| !map.contains_key(name)));
+            let is_renamed = (controls.iter().filter_map(|control| control.as_object()))
+                .any(|control| control.keys().any(|name| !map.contains_key(name)));
             let fields = map.iter().map(|(name, field)| {
-                let is_shared = twins.iter().all(|twin| twin.get(name).is_some());
-                let theirs: Vec<&Value> = twins.iter().map(|twin| &twin[name]).collect();
+                let is_shared = controls.iter().all(|control| control.get(name).is_some());
+                let theirs: Vec<&Value> = controls.iter().map(|control| &control[name]).collect();
                 (is_shared || (!is_renamed && words.knows(name)))
                     .then(|| (name.clone(), between(field, &theirs, words)))
             });
-            gather(fields, OTHERS.to_owned())
+            mask_of_parts(fields, OTHERS.to_owned())
         }
-        Value::Array(items) if let Some(field) = common_identity(items, &twins) => {
+        Value::Array(items) if let Some(field) = common_identity(items, &controls) => {
             let items = items.iter().map(|item| {
-                let theirs = twins
-                    .iter()
-                    .map(|twin| twin.as_array()?.iter().find(|it| it[field] == item[field]));
+                let theirs = controls.iter().map(|control| {
+                    control
+                        .as_array()?
+                        .iter()
+                        .find(|it| it[field] == item[field])
+                });
                 let theirs: Vec<&Value> = theirs.collect::<Option<_>>()?;
                 Some((
                     Mask::item_key(field, &item[field]),
                     between(item, &theirs, words),
                 ))
             });
-            gather(items, format!("{field}={OTHERS}"))
+            mask_of_parts(items, format!("{field}={OTHERS}"))
         }
         _ => Some(Mask::All(true)),
     }
 }
 
-fn common_identity(items: &[Value], twins: &[&Value]) -> Option<&'static str> {
-    let mut fields = twins
+fn common_identity(items: &[Value], controls: &[&Value]) -> Option<&'static str> {
+    let mut fields = controls
         .iter()
-        .map(|twin| diff::identity(items, twin.as_array()?));
+        .map(|control| diff::identity(items, control.as_array()?));
     let first = fields.next()??;
     fields.all(|field| field == Some(first)).then_some(first)
 }
 
 /// Each part is `None` if its name is secret, and otherwise has its name and its mask.
-fn gather(
+fn mask_of_parts(
     parts: impl Iterator<Item = Option<(String, Option<Mask>)>>,
     others: String,
 ) -> Option<Mask> {
@@ -211,14 +214,14 @@ mod tests {
     use super::*;
     use crate::object::fixtures::map;
 
-    fn shown_beside(objects: &[Object], decoyed: &[Object]) -> Vec<Value> {
+    fn shown_beside(objects: &[Object], with_placeholders: &[Object]) -> Vec<Value> {
         let mut words = Vocabulary::default();
         words.add_source("optional: 1");
-        let twins = Twins {
-            decoyed: Some(decoyed),
-            ..Twins::default()
+        let controls = ControlRenders {
+            with_placeholders: Some(with_placeholders),
+            ..ControlRenders::default()
         };
-        let marked = mark_all(objects, &twins, &words).unwrap();
+        let marked = mark_all(objects, &controls, &words).unwrap();
         for object in &marked {
             let annotations = object.value()["metadata"]["annotations"].to_string();
             assert!(!annotations.contains("SECRET"), "{annotations}");
@@ -258,7 +261,7 @@ mod tests {
     }
 
     #[test]
-    fn an_object_with_a_random_name_has_a_twin_and_one_with_none_is_all_hidden() {
+    fn an_object_with_a_random_name_has_a_counterpart_and_one_with_none_is_all_hidden() {
         let render = |name| [map("plain", json!({"k": 1})), map(name, json!({"k": 2}))];
         let shown = shown_beside(&render("one"), &render("two"));
         assert_eq!(

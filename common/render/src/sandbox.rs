@@ -8,7 +8,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-const TIME: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MEMORY_BYTES: u64 = 1 << 30;
 const ERROR_BYTES: usize = 64 << 10;
 
@@ -18,10 +18,10 @@ pub enum Error {
     Start(io::Error),
     #[error("{0}")]
     Io(#[from] io::Error),
-    #[error("it ran for more than {} seconds", TIME.as_secs())]
-    Slow,
+    #[error("it ran for more than {} seconds", TIMEOUT.as_secs())]
+    TimedOut,
     #[error("it printed more than {} MiB", limits::BUNDLE_BYTES >> 20)]
-    Long,
+    TooMuchOutput,
     #[error("it needs more than {} MiB of memory, or it crashed", MEMORY_BYTES >> 20)]
     Crashed,
     #[error("{0}")]
@@ -51,20 +51,18 @@ pub async fn run(command: &mut Command, input: &[u8]) -> Result<Vec<u8>, Error> 
         Ok(())
     };
     let running = async {
-        let complaints = async { read(stderr, ERROR_BYTES).await.map_err(|_| Error::Crashed) };
-        let ((), output, log_once) =
-            tokio::try_join!(feed, read(stdout, limits::BUNDLE_BYTES), complaints)?;
+        let read_errors = async { read(stderr, ERROR_BYTES).await.map_err(|_| Error::Crashed) };
+        let ((), output, errors) =
+            tokio::try_join!(feed, read(stdout, limits::BUNDLE_BYTES), read_errors)?;
         match child.wait().await?.code() {
             Some(0) => Ok(output),
-            Some(1) => Err(Error::Failed(
-                String::from_utf8_lossy(&log_once).into_owned(),
-            )),
+            Some(1) => Err(Error::Failed(String::from_utf8_lossy(&errors).into_owned())),
             _ => Err(Error::Crashed),
         }
     };
-    tokio::time::timeout(TIME, running)
+    tokio::time::timeout(TIMEOUT, running)
         .await
-        .map_err(|_| Error::Slow)?
+        .map_err(|_| Error::TimedOut)?
 }
 
 async fn read(pipe: Option<impl AsyncRead + Unpin>, limit: usize) -> Result<Vec<u8>, Error> {
@@ -73,7 +71,7 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>, limit: usize) -> Result<Vec<
         pipe.take(limit as u64 + 1).read_to_end(&mut bytes).await?;
     }
     if bytes.len() > limit {
-        Err(Error::Long)
+        Err(Error::TooMuchOutput)
     } else {
         Ok(bytes)
     }
@@ -122,6 +120,6 @@ mod tests {
             .await
             .unwrap();
         assert_eq!(seen, format!("[]\n{}\n", MEMORY_BYTES >> 10));
-        assert!(matches!(shell("exec yes").await, Err(Error::Long)));
+        assert!(matches!(shell("exec yes").await, Err(Error::TooMuchOutput)));
     }
 }

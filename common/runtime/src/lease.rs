@@ -8,7 +8,7 @@ use std::{sync::LazyLock, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::coordination::v1::{Lease as Record, LeaseSpec},
+    api::coordination::v1::{Lease as LeaseObject, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::api::ObjectMeta;
@@ -63,9 +63,9 @@ impl LeaseGuard {
     }
 
     pub async fn held(&self) {
-        let mut ends = self.0.clone();
+        let mut valid_until = self.0.clone();
         while !self.is_held() {
-            if ends.changed().await.is_err() {
+            if valid_until.changed().await.is_err() {
                 std::future::pending::<()>().await;
             }
         }
@@ -79,8 +79,8 @@ pub struct Lease {
     holder: String,
     duration: Duration,
     /// The record as this process last wrote it.
-    ours: Option<Record>,
-    ends: watch::Sender<Option<Instant>>,
+    ours: Option<LeaseObject>,
+    valid_until: watch::Sender<Option<Instant>>,
     log_once: LogOnce,
 }
 
@@ -93,29 +93,29 @@ impl Lease {
             holder: PROCESS.clone(),
             duration,
             ours: None,
-            ends: watch::Sender::new(None),
+            valid_until: watch::Sender::new(None),
             log_once: LogOnce::default(),
         }
     }
 
     pub fn guard(&self) -> LeaseGuard {
-        LeaseGuard(self.ends.subscribe())
+        LeaseGuard(self.valid_until.subscribe())
     }
 
-    /// Waits until the Lease is this process's. `standing_by` is told of each rival.
-    pub async fn acquire(&mut self, mut standing_by: impl FnMut(&str)) {
+    /// Waits until the Lease is this process's. `on_other_holder` is told of each rival.
+    pub async fn acquire(&mut self, mut on_other_holder: impl FnMut(&str)) {
         let mut seen: Option<(Option<String>, Instant)> = None;
         loop {
             let outcome = match self.read().await {
-                Ok(record) => match self.rival(&record) {
-                    Some((rival, lasts)) => {
+                Ok(record) => match self.other_holder(&record) {
+                    Some((holder, lasts)) => {
                         let version = &record.metadata.resource_version;
                         let since = match &seen {
                             Some((last, since)) if last == version => *since,
                             _ => Instant::now(),
                         };
                         seen = Some((version.clone(), since));
-                        standing_by(&rival);
+                        on_other_holder(&holder);
                         match since.elapsed() >= lasts {
                             true => self.write(record).await,
                             false => Ok(()),
@@ -127,7 +127,7 @@ impl Lease {
             };
             match outcome {
                 Ok(()) if self.ours.is_some() => return,
-                Err(error) if !error.is_conflict() => self.complain(&error),
+                Err(error) if !error.is_conflict() => self.log_failure(&error),
                 _ => {}
             }
             tokio::time::sleep(POLL).await;
@@ -142,12 +142,12 @@ impl Lease {
             pause = match self.renew().await {
                 Ok(true) => self.duration / 4,
                 Ok(false) => {
-                    self.ends.send_replace(None);
+                    self.valid_until.send_replace(None);
                     self.ours = None;
                     return;
                 }
                 Err(error) => {
-                    self.complain(&error);
+                    self.log_failure(&error);
                     POLL
                 }
             };
@@ -156,15 +156,15 @@ impl Lease {
 
     /// Lets the next process start at once. Call it only when no write is in flight.
     pub async fn release(&mut self) {
-        self.ends.send_replace(None);
+        self.valid_until.send_replace(None);
         let Ok(mut record) = self.read().await else {
             return;
         };
         if self.is_ours(&record) {
             record.spec.get_or_insert_default().holder_identity = None;
-            let call = Request::replace(self.path(), &record).within(self.duration / 3);
-            if let Err(error) = self.client.run(call).await {
-                self.complain(&error);
+            let request = Request::replace(self.path(), &record).within(self.duration / 3);
+            if let Err(error) = self.client.run(request).await {
+                self.log_failure(&error);
             }
         }
     }
@@ -181,18 +181,22 @@ impl Lease {
         self.write(record).await.map(|()| true)
     }
 
-    async fn read(&self) -> Result<Record, client::Error> {
-        let call = Request::get(self.path()).within(self.duration / 2);
-        Ok(self.client.find(call).await?.unwrap_or_else(|| Record {
-            metadata: ObjectMeta {
-                name: Some(self.name.clone()),
-                ..ObjectMeta::default()
-            },
-            spec: None,
-        }))
+    async fn read(&self) -> Result<LeaseObject, client::Error> {
+        let request = Request::get(self.path()).within(self.duration / 2);
+        Ok(self
+            .client
+            .find(request)
+            .await?
+            .unwrap_or_else(|| LeaseObject {
+                metadata: ObjectMeta {
+                    name: Some(self.name.clone()),
+                    ..ObjectMeta::default()
+                },
+                spec: None,
+            }))
     }
 
-    async fn write(&mut self, mut record: Record) -> Result<(), client::Error> {
+    async fn write(&mut self, mut record: LeaseObject) -> Result<(), client::Error> {
         let started = Instant::now();
         record.spec = Some(LeaseSpec {
             holder_identity: Some(self.holder.clone()),
@@ -200,19 +204,19 @@ impl Lease {
             renew_time: Some(MicroTime(Timestamp::now())),
             ..LeaseSpec::default()
         });
-        let call = match record.metadata.resource_version {
+        let request = match record.metadata.resource_version {
             Some(_) => Request::replace(self.path(), &record),
             None => Request::create(&self.collection, &record),
         };
-        self.ours = Some(self.client.send(call.within(self.duration / 2)).await?);
-        self.ends
+        self.ours = Some(self.client.send(request.within(self.duration / 2)).await?);
+        self.valid_until
             .send_replace(Some(started + self.duration * 2 / 3));
         self.log_once.reset();
         Ok(())
     }
 
     /// Another holder, and how long its Lease lasts.
-    fn rival(&self, record: &Record) -> Option<(String, Duration)> {
+    fn other_holder(&self, record: &LeaseObject) -> Option<(String, Duration)> {
         let spec = record.spec.as_ref()?;
         let holder = spec.holder_identity.clone()?;
         let seconds = spec
@@ -222,7 +226,7 @@ impl Lease {
             .then(|| (holder, seconds.map_or(self.duration, Duration::from_secs)))
     }
 
-    fn is_ours(&self, record: &Record) -> bool {
+    fn is_ours(&self, record: &LeaseObject) -> bool {
         (record.spec.as_ref())
             .is_some_and(|spec| spec.holder_identity.as_ref() == Some(&self.holder))
     }
@@ -231,7 +235,7 @@ impl Lease {
         format!("{}/{}", self.collection, self.name)
     }
 
-    fn complain(&mut self, error: &client::Error) {
+    fn log_failure(&mut self, error: &client::Error) {
         if self.log_once.should_log(&error.to_string()) {
             tracing::warn!(lease = self.name, %error, "cannot take or renew the Lease; retrying");
         }

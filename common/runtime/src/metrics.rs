@@ -1,10 +1,8 @@
 //! Metrics are worked out at each scrape, so none can go stale. `docs/monitoring.md` lists them.
 
-use std::{
-    fmt,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{fmt, sync::Arc};
 
+use parking_lot::Mutex;
 pub use prometheus_client::metrics::counter::Counter;
 use prometheus_client::{
     collector::Collector,
@@ -80,16 +78,16 @@ impl MetricsEncoder<'_> {
     }
 }
 
-struct Source<F>(F);
+struct FnCollector<F>(F);
 
-impl<F> fmt::Debug for Source<F> {
+impl<F> fmt::Debug for FnCollector<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Source")
+        f.write_str("FnCollector")
     }
 }
 
 impl<F: Fn(&mut MetricsEncoder<'_>) -> fmt::Result + Send + Sync + 'static> Collector
-    for Source<F>
+    for FnCollector<F>
 {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         self.0(&mut MetricsEncoder(encoder))
@@ -114,17 +112,14 @@ impl Metrics {
         &self,
         source: impl Fn(&mut MetricsEncoder<'_>) -> fmt::Result + Send + Sync + 'static,
     ) {
-        let mut registry = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        registry.register_collector(Box::new(Source(source)));
+        let mut registry = self.0.lock();
+        registry.register_collector(Box::new(FnCollector(source)));
     }
 
     /// As OpenMetrics text.
     pub fn scrape(&self) -> Result<String, fmt::Error> {
         let mut text = String::new();
-        encode(
-            &mut text,
-            &self.0.lock().unwrap_or_else(PoisonError::into_inner),
-        )?;
+        encode(&mut text, &self.0.lock())?;
         Ok(text)
     }
 }

@@ -64,12 +64,12 @@ pub fn rebase(target: &Target, before: &Value, after: &Value, base: &Value) -> O
     );
     for difference in differences(&before, &after) {
         let (Some((old, added)), Some(Value::Array(list))) =
-            (growth(&difference), difference.path.get(&result))
+            (appended_items(&difference), difference.path.get(&result))
         else {
             continue;
         };
-        let extra = minus(list, old);
-        let list = [list.clone(), minus(added, &extra)].concat();
+        let extra = without_each(list, old);
+        let list = [list.clone(), without_each(added, &extra)].concat();
         difference.path.replace(&mut result, list.into());
         difference
             .path
@@ -109,7 +109,7 @@ fn assignments(before: &Value, after: &Value, pointer: &str) -> Vec<Value> {
 }
 
 /// Each of `others` takes out one item.
-fn minus(list: &[Value], others: &[Value]) -> Vec<Value> {
+fn without_each(list: &[Value], others: &[Value]) -> Vec<Value> {
     let mut left = list.to_vec();
     for other in others {
         if let Some(n) = left.iter().position(|item| item == other) {
@@ -133,7 +133,7 @@ fn merged(target: &Target, object: &Value, patch: &Value) -> Option<Value> {
 }
 
 /// For a list of scalars that only grew at its end: what it had, and what was added.
-fn growth(difference: &Difference) -> Option<(&[Value], &[Value])> {
+fn appended_items(difference: &Difference) -> Option<(&[Value], &[Value])> {
     let (old, new) = (
         difference.before.as_ref()?.as_array()?,
         difference.after.as_ref()?.as_array()?,
@@ -144,9 +144,9 @@ fn growth(difference: &Difference) -> Option<(&[Value], &[Value])> {
 
 /// The operations for such a list, and the list before them.
 fn appends(object: &Value, difference: &Difference) -> Option<(Vec<Value>, Value)> {
-    let (old, added) = growth(difference)?;
+    let (old, added) = appended_items(difference)?;
     // A kept patch would not append what is there, as with a second `-v`.
-    if patch::has_run(old, added) {
+    if patch::contains_sequence(old, added) {
         return None;
     }
     let (pointer, mut operations) = locate(object, &difference.path)?;

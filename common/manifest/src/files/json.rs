@@ -4,11 +4,11 @@ use serde::Deserialize;
 use serde_json::{Deserializer, Value, value::RawValue};
 
 use super::{
-    Cause, Fault, Lines, MAP_SIZE, MAX_DEPTH, NODE_SIZE, depth, scalar,
+    LineError, Lines, MAP_SIZE, MAX_DEPTH, NODE_SIZE, ParseCause, depth, scalar,
     text::{BYTE_ORDER_MARK, count_breaks},
 };
 
-pub(super) fn read(text: &str) -> Result<Vec<(Value, Lines)>, Fault> {
+pub(super) fn read(text: &str) -> Result<Vec<(Value, Lines)>, LineError> {
     let mut counter = LineCounter {
         rest: text,
         line: 1,
@@ -26,9 +26,9 @@ pub(super) fn read(text: &str) -> Result<Vec<(Value, Lines)>, Fault> {
         let Some(value) = stream.next() else {
             return Ok(trees);
         };
-        let mut value = value.map_err(|error| fault(&error, line))?;
+        let mut value = value.map_err(|error| line_error(&error, line))?;
         if depth(&value) > MAX_DEPTH {
-            return Err(Cause::TooDeep.at(line));
+            return Err(ParseCause::TooDeep.at(line));
         }
         simplify_numbers(&mut value);
         let (source, after) = rest
@@ -68,11 +68,11 @@ fn simplify_numbers(value: &mut Value) {
 }
 
 /// Any JSON fits a `Value`, so the error is one of syntax and quotes nothing.
-fn fault(error: &serde_json::Error, first_line: usize) -> Fault {
+fn line_error(error: &serde_json::Error, first_line: usize) -> LineError {
     let text = error.to_string();
     let position = format!(" at line {} column {}", error.line(), error.column());
     let cause = text.strip_suffix(&position).unwrap_or(&text);
-    Cause::Json(cause.to_owned()).at(first_line + error.line().saturating_sub(1))
+    ParseCause::Json(cause.to_owned()).at(first_line + error.line().saturating_sub(1))
 }
 
 /// Finds the lines of slices of one text, which must be asked for in order.

@@ -8,12 +8,12 @@ use serde_json::json;
 use serde_saphyr::granit_parser::{ErrorKind, Parser};
 
 /// Which bytes to replace, and with what.
-pub(super) type Respelling = (Range<usize>, String);
+pub(super) type Rewrite = (Range<usize>, String);
 
 /// For an error at the offset `at` of a text that starts with its document.
-pub(super) fn after_error(error: &ErrorKind, text: &str, at: usize) -> Option<Respelling> {
+pub(super) fn after_error(error: &ErrorKind, text: &str, at: usize) -> Option<Rewrite> {
     let (before, rest) = text.split_at_checked(at)?;
-    let (length, spelling) = match error {
+    let (length, replacement) = match error {
         ErrorKind::CommentNotSeparated if rest.starts_with('#') => (0, " ".to_owned()),
         ErrorKind::PlainScalarStartsWithDashFlowIndicator if rest.starts_with('-') => {
             (1, "'-'".to_owned())
@@ -28,16 +28,16 @@ pub(super) fn after_error(error: &ErrorKind, text: &str, at: usize) -> Option<Re
         ErrorKind::TabInPlainScalar if ends_in_brackets(before) => return without_tabs(text, at),
         _ => return None,
     };
-    Some((at..at + length, spelling))
+    Some((at..at + length, replacement))
 }
 
 /// For an unquoted scalar at `span`. In brackets, a colon with no space after it is part of one.
-pub(super) fn after_scalar(value: &str, text: &str, span: Range<usize>) -> Option<Respelling> {
-    let is_glued = text
+pub(super) fn after_scalar(value: &str, text: &str, span: Range<usize>) -> Option<Rewrite> {
+    let touches_delimiter = text
         .get(span.end..)?
         .strip_prefix(':')?
         .starts_with([',', ']', '}']);
-    (is_glued && !span.is_empty()).then(|| {
+    (touches_delimiter && !span.is_empty()).then(|| {
         (
             span.start..span.end + 1,
             json!(format!("{value}:")).to_string(),
@@ -46,7 +46,7 @@ pub(super) fn after_scalar(value: &str, text: &str, span: Range<usize>) -> Optio
 }
 
 /// Makes spaces of the next indentation after `from` that has a tab.
-fn without_tabs(text: &str, from: usize) -> Option<Respelling> {
+fn without_tabs(text: &str, from: usize) -> Option<Rewrite> {
     text.get(from..)?.match_indices('\n').find_map(|(n, _)| {
         let start = from + n + 1;
         let line = text.get(start..)?;
@@ -62,18 +62,18 @@ fn ends_in_brackets(text: &str) -> bool {
 
 /// The length of the double-quoted scalar that starts `text`, and that scalar with `'` for `\'`.
 fn without_escaped_apostrophes(text: &str) -> Option<(usize, String)> {
-    let mut spelling = String::from('"');
+    let mut replacement = String::from('"');
     let mut chars = text.strip_prefix('"')?.chars();
     loop {
         match chars.next()? {
             '"' => break,
             '\\' => match chars.next()? {
-                '\'' => spelling.push('\''),
-                other => spelling.extend(['\\', other]),
+                '\'' => replacement.push('\''),
+                other => replacement.extend(['\\', other]),
             },
-            other => spelling.push(other),
+            other => replacement.push(other),
         }
     }
     let length = text.len() - chars.as_str().len() - 1;
-    (spelling.len() < length).then_some((length, spelling))
+    (replacement.len() < length).then_some((length, replacement))
 }

@@ -67,11 +67,11 @@ pub struct Document {
 pub struct Error {
     file: String,
     line: usize,
-    cause: Cause,
+    cause: ParseCause,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Cause {
+enum ParseCause {
     #[error("the input is larger than {} MiB", MAX_BYTES >> 20)]
     TooLarge,
     #[error("maps and lists nest more than {MAX_DEPTH} levels")]
@@ -94,16 +94,16 @@ enum Cause {
     NotText(&'static str),
 }
 
-impl Cause {
-    fn at(self, line: usize) -> Fault {
-        Fault { line, cause: self }
+impl ParseCause {
+    fn at(self, line: usize) -> LineError {
+        LineError { line, cause: self }
     }
 }
 
 /// An [`Error`] that has yet to be given its file's name.
-struct Fault {
+struct LineError {
     line: usize,
-    cause: Cause,
+    cause: ParseCause,
 }
 
 /// Where a value starts, and where its `items` do in case it proves to be a list of objects.
@@ -121,9 +121,9 @@ impl Lines {
 }
 
 /// Takes each document's tree.
-type Visit<'a> = &'a mut dyn FnMut(Value, Lines) -> Result<(), Fault>;
+type Visit<'a> = &'a mut dyn FnMut(Value, Lines) -> Result<(), LineError>;
 
-impl Fault {
+impl LineError {
     fn in_file(self, file: &str) -> Error {
         Error {
             file: file.to_owned(),
@@ -142,12 +142,12 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
 
 /// As [`parse`], for a server: one document is in memory at a time, and its size is limited.
 pub fn for_each(file: &str, bytes: &[u8], mut visit: impl FnMut(Document)) -> Result<(), Error> {
-    objects(bytes, Limits::SERVER, &mut visit).map_err(|fault| fault.in_file(file))
+    objects(bytes, Limits::SERVER, &mut visit).map_err(|error| error.in_file(file))
 }
 
 /// A file as text, however its editor has encoded it.
 pub fn text(file: &str, bytes: &[u8]) -> Result<String, Error> {
-    let text = text::decode(bytes).map_err(|fault| fault.in_file(file))?;
+    let text = text::decode(bytes).map_err(|error| error.in_file(file))?;
     Ok(text.into_owned())
 }
 
@@ -156,9 +156,10 @@ pub fn values(file: &str, bytes: &[u8]) -> Result<Value, Error> {
     let mut found = None;
     let mut visit = |value: Value, lines: Lines| {
         let is_the_map = value.is_object() && found.replace(value).is_none();
-        (is_the_map.then_some(())).ok_or(Cause::Shape("expected one map of values").at(lines.start))
+        (is_the_map.then_some(()))
+            .ok_or(ParseCause::Shape("expected one map of values").at(lines.start))
     };
-    trees(bytes, Limits::SERVER, &mut visit).map_err(|fault| fault.in_file(file))?;
+    trees(bytes, Limits::SERVER, &mut visit).map_err(|error| error.in_file(file))?;
     Ok(found.unwrap_or_else(|| Value::Object(Default::default())))
 }
 
@@ -167,7 +168,7 @@ pub(crate) fn patch(text: &str) -> Option<Value> {
     let mut found = None;
     let mut visit = |value, _| match found.replace(value) {
         None => Ok(()),
-        Some(_) => Err(Cause::Shape("expected one value").at(1)),
+        Some(_) => Err(ParseCause::Shape("expected one value").at(1)),
     };
     trees(text.as_bytes(), Limits::PATCH, &mut visit).ok()?;
     found
@@ -178,16 +179,16 @@ pub fn json_fits(text: &str) -> bool {
     json::size(text) <= Limits::SERVER.document
 }
 
-fn objects(bytes: &[u8], limits: Limits, visit: &mut dyn FnMut(Document)) -> Result<(), Fault> {
+fn objects(bytes: &[u8], limits: Limits, visit: &mut dyn FnMut(Document)) -> Result<(), LineError> {
     trees(bytes, limits, &mut |value, lines| {
         flatten(value, lines, visit)
     })
 }
 
 /// Visits every document that is not empty.
-fn trees(bytes: &[u8], limits: Limits, visit: Visit<'_>) -> Result<(), Fault> {
+fn trees(bytes: &[u8], limits: Limits, visit: Visit<'_>) -> Result<(), LineError> {
     if bytes.len() > MAX_BYTES {
-        return Err(Cause::TooLarge.at(1));
+        return Err(ParseCause::TooLarge.at(1));
     }
     let text = text::decode(bytes)?;
     let mut visit = |value: Value, lines| match value {
@@ -202,7 +203,7 @@ fn trees(bytes: &[u8], limits: Limits, visit: Visit<'_>) -> Result<(), Fault> {
     match json::read(&text) {
         Ok(all) => (all.into_iter()).try_for_each(|(value, lines)| visit(value, lines)),
         Err(json) => yaml::read(text, limits, &mut visit).map_err(|yaml| {
-            let is_syntax = matches!(yaml.cause, Cause::Yaml(_));
+            let is_syntax = matches!(yaml.cause, ParseCause::Yaml(_));
             if is_syntax && yaml.line <= json.line {
                 json
             } else {
@@ -212,7 +213,11 @@ fn trees(bytes: &[u8], limits: Limits, visit: Visit<'_>) -> Result<(), Fault> {
     }
 }
 
-fn flatten(mut object: Value, lines: Lines, visit: &mut dyn FnMut(Document)) -> Result<(), Fault> {
+fn flatten(
+    mut object: Value,
+    lines: Lines,
+    visit: &mut dyn FnMut(Document),
+) -> Result<(), LineError> {
     let line = lines.start;
     let Some(items) = take_items(&mut object).map_err(|cause| cause.at(line))? else {
         check_identity(&object).map_err(|cause| cause.at(line))?;
@@ -240,10 +245,10 @@ fn flatten(mut object: Value, lines: Lines, visit: &mut dyn FnMut(Document)) -> 
 }
 
 /// The items of a list, or `None` for any other object.
-fn take_items(object: &mut Value) -> Result<Option<Vec<Value>>, Cause> {
+fn take_items(object: &mut Value) -> Result<Option<Vec<Value>>, ParseCause> {
     let is_list = manifest::is_list(object);
     let Value::Object(fields) = object else {
-        return Err(Cause::Shape(
+        return Err(ParseCause::Shape(
             "expected an object with apiVersion, kind and metadata",
         ));
     };
@@ -253,11 +258,11 @@ fn take_items(object: &mut Value) -> Result<Option<Vec<Value>>, Cause> {
     match fields.remove("items") {
         Some(Value::Array(items)) => Ok(Some(items)),
         Some(Value::Null) => Ok(Some(Vec::new())),
-        _ => Err(Cause::Shape("a List must have a list of items")),
+        _ => Err(ParseCause::Shape("a List must have a list of items")),
     }
 }
 
-fn check_identity(object: &Value) -> Result<(), Cause> {
+fn check_identity(object: &Value) -> Result<(), ParseCause> {
     let metadata = &object["metadata"];
     let name = match metadata.get("generateName") {
         Some(_) => "metadata.name; generateName can't be applied",
@@ -269,7 +274,7 @@ fn check_identity(object: &Value) -> Result<(), Cause> {
         (name, &metadata["name"]),
     ] {
         if value.is_null() || value == "" {
-            return Err(Cause::Missing(field));
+            return Err(ParseCause::Missing(field));
         }
     }
     // `namespace: no` is a boolean, and must not pass for an object that names no namespace.
@@ -280,7 +285,7 @@ fn check_identity(object: &Value) -> Result<(), Cause> {
         ("metadata.namespace", &metadata["namespace"]),
     ] {
         if !value.is_string() && !value.is_null() {
-            return Err(Cause::NotText(field));
+            return Err(ParseCause::NotText(field));
         }
     }
     Ok(())

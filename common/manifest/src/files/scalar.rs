@@ -3,10 +3,10 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-use super::Cause;
+use super::ParseCause;
 
 /// Reads a scalar that has neither quotes nor a tag. Dates and `1:30` stay strings.
-pub(super) fn plain(text: &str) -> Result<Value, Cause> {
+pub(super) fn plain(text: &str) -> Result<Value, ParseCause> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => true.into(),
@@ -15,15 +15,15 @@ pub(super) fn plain(text: &str) -> Result<Value, Cause> {
         "false" | "False" | "FALSE" => false.into(),
         ".nan" | ".NaN" | ".NAN" | ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF"
         | "-.inf" | "-.Inf" | "-.INF" => {
-            return Err(Cause::Shape("JSON has no infinity or NaN; use quotes"));
+            return Err(ParseCause::Shape("JSON has no infinity or NaN; use quotes"));
         }
         _ => number(text).unwrap_or_else(|| text.into()),
     })
 }
 
 /// Reads a scalar by its standard tag, given without the `!!`. Other tags yield strings.
-pub(super) fn tagged(tag: &str, text: &str) -> Result<Value, Cause> {
-    let mismatch = Cause::Shape("a value does not fit its tag");
+pub(super) fn tagged(tag: &str, text: &str) -> Result<Value, ParseCause> {
+    let mismatch = ParseCause::Shape("a value does not fit its tag");
     let fits = match tag {
         "null" => Value::is_null,
         "bool" => Value::is_boolean,
@@ -33,7 +33,7 @@ pub(super) fn tagged(tag: &str, text: &str) -> Result<Value, Cause> {
             let packed: String = text.split_whitespace().collect();
             let bytes = STANDARD.decode(packed).ok();
             let decoded = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
-            return decoded.map(Value::String).ok_or(Cause::Shape(
+            return decoded.map(Value::String).ok_or(ParseCause::Shape(
                 "a !!binary value must be base64 of UTF-8 text",
             ));
         }
@@ -43,12 +43,12 @@ pub(super) fn tagged(tag: &str, text: &str) -> Result<Value, Cause> {
 }
 
 /// JSON's keys are strings, so `9000` and `on` become `"9000"` and `"true"`.
-pub(super) fn key(value: Value) -> Result<String, Cause> {
+pub(super) fn key(value: Value) -> Result<String, ParseCause> {
     match value {
         Value::String(text) => Ok(text),
         Value::Bool(_) | Value::Number(_) => Ok(value.to_string()),
-        Value::Null => Err(Cause::Shape("a key is empty or null")),
-        Value::Array(_) | Value::Object(_) => Err(Cause::Shape(
+        Value::Null => Err(ParseCause::Shape("a key is empty or null")),
+        Value::Array(_) | Value::Object(_) => Err(ParseCause::Shape(
             "a key is a map or a list; is this a template that was not rendered?",
         )),
     }

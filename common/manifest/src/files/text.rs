@@ -2,22 +2,24 @@
 
 use std::borrow::Cow;
 
-use super::{Cause, Fault};
+use super::{LineError, ParseCause};
 
 pub(super) const BYTE_ORDER_MARK: char = '\u{feff}';
 
-pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Fault> {
+pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, LineError> {
     // A byte order mark selects UTF-16.
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
         let offset = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
-        return Err(Cause::Encoding("bytes that are not UTF-8 or UTF-16")
+        return Err(ParseCause::Encoding("bytes that are not UTF-8 or UTF-16")
             .at(line_at(text.as_bytes(), offset)));
     }
     // Neither format allows these, and a YAML scanner may take a zero for the end of the input.
     let is_control = |byte: u8| byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r');
     if let Some(offset) = text.bytes().position(is_control) {
-        return Err(Cause::Encoding("a control character").at(line_at(text.as_bytes(), offset)));
+        return Err(
+            ParseCause::Encoding("a control character").at(line_at(text.as_bytes(), offset))
+        );
     }
     if !text.contains(BYTE_ORDER_MARK) && !text.contains("---#") {
         return Ok(text);

@@ -11,8 +11,8 @@ use serde_saphyr::granit_parser::{
 };
 
 use super::{
-    Cause, Fault, Limits, Lines, MAP_SIZE, MAX_DEPTH, NODE_SIZE, Visit, children, depth, lenient,
-    scalar,
+    Limits, LineError, Lines, MAP_SIZE, MAX_DEPTH, NODE_SIZE, ParseCause, Visit, children, depth,
+    lenient, scalar,
 };
 
 /// Each respelling has its document read again. This bounds the bytes of that.
@@ -26,7 +26,11 @@ struct Progress {
     left: Limits,
 }
 
-pub(super) fn read(mut text: Cow<'_, str>, limits: Limits, visit: Visit<'_>) -> Result<(), Fault> {
+pub(super) fn read(
+    mut text: Cow<'_, str>,
+    limits: Limits,
+    visit: Visit<'_>,
+) -> Result<(), LineError> {
     let mut progress = Progress {
         offset: 0,
         lines_before: 0,
@@ -36,19 +40,19 @@ pub(super) fn read(mut text: Cow<'_, str>, limits: Limits, visit: Visit<'_>) -> 
     loop {
         let start = progress.offset;
         let mut reader = Reader::new(text.get(start..).unwrap_or_default(), limits, progress);
-        let Err(fault) = reader.documents(&mut progress, visit) else {
+        let Err(error) = reader.documents(&mut progress, visit) else {
             return Ok(());
         };
-        let respelling = reader.respelling.take();
+        let rewrite = reader.rewrite.take();
         drop(reader);
-        let Some((range, spelling)) = respelling.filter(|_| reread <= REREAD_BYTES) else {
-            return Err(fault);
+        let Some((range, replacement)) = rewrite.filter(|_| reread <= REREAD_BYTES) else {
+            return Err(error);
         };
         // Moving the rest of the text is about a hundred times as fast as parsing.
         reread += range.end + text.len() / 100;
         let document = progress.offset;
         text.to_mut()
-            .replace_range(document + range.start..document + range.end, &spelling);
+            .replace_range(document + range.start..document + range.end, &replacement);
     }
 }
 
@@ -66,7 +70,7 @@ struct Reader<'a> {
     /// Where its latest document starts in its text.
     document: usize,
     /// What would get past the latest fault, counted from there.
-    respelling: Option<lenient::Respelling>,
+    rewrite: Option<lenient::Rewrite>,
 }
 
 impl<'a> Reader<'a> {
@@ -82,12 +86,12 @@ impl<'a> Reader<'a> {
             line: start.lines_before + 1,
             offset: 0,
             document: 0,
-            respelling: None,
+            rewrite: None,
             text,
         }
     }
 
-    fn documents(&mut self, progress: &mut Progress, visit: Visit<'_>) -> Result<(), Fault> {
+    fn documents(&mut self, progress: &mut Progress, visit: Visit<'_>) -> Result<(), LineError> {
         let mut tree = None;
         loop {
             match self.next()? {
@@ -110,7 +114,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn next(&mut self) -> Result<Event<'a>, Fault> {
+    fn next(&mut self) -> Result<Event<'a>, LineError> {
         let next = self.parser.next().ok_or_else(|| self.unexpected())?;
         let (start, text) = (
             self.document,
@@ -118,7 +122,7 @@ impl<'a> Reader<'a> {
         );
         let within = |marker: &Marker| marker.byte_offset()?.checked_sub(start);
         let (event, span) = next.map_err(|error| {
-            self.respelling =
+            self.rewrite =
                 within(error.marker()).and_then(|at| lenient::after_error(error.kind(), text, at));
             cause(&error).at(self.start.lines_before + error.marker().line())
         })?;
@@ -126,17 +130,18 @@ impl<'a> Reader<'a> {
         self.offset = span.start.byte_offset().unwrap_or_default();
         if let Some((value, ScalarStyle::Plain { .. })) = event.scalar()
             && let Some((from, to)) = within(&span.start).zip(within(&span.end))
-            && let Some(respelling) = lenient::after_scalar(value, text, from..to)
+            && let Some(rewrite) = lenient::after_scalar(value, text, from..to)
         {
-            self.respelling = Some(respelling);
+            self.rewrite = Some(rewrite);
             return Err(
-                Cause::Yaml("put a value that ends in a colon in quotes".to_owned()).at(self.line),
+                ParseCause::Yaml("put a value that ends in a colon in quotes".to_owned())
+                    .at(self.line),
             );
         }
         Ok(event)
     }
 
-    fn charge(&mut self, bytes: usize) -> Result<(), Fault> {
+    fn charge(&mut self, bytes: usize) -> Result<(), LineError> {
         let (
             Limits {
                 document, total, ..
@@ -144,24 +149,25 @@ impl<'a> Reader<'a> {
             limits,
         ) = (&mut self.left, self.limits);
         for (left, limit) in [(document, limits.document), (total, limits.total)] {
-            *left = (left.checked_sub(bytes)).ok_or(Cause::TooManyNodes(limit).at(self.line))?;
+            *left =
+                (left.checked_sub(bytes)).ok_or(ParseCause::TooManyNodes(limit).at(self.line))?;
         }
         Ok(())
     }
 
     /// Charges for a copy to or from `anchors`.
-    fn charge_copy(&mut self, bytes: usize) -> Result<(), Fault> {
+    fn charge_copy(&mut self, bytes: usize) -> Result<(), LineError> {
         self.left.copied = (self.left.copied.checked_sub(bytes))
-            .ok_or(Cause::TooManyCopies(self.limits.copied).at(self.line))?;
+            .ok_or(ParseCause::TooManyCopies(self.limits.copied).at(self.line))?;
         self.charge(bytes)
     }
 
-    fn unexpected(&self) -> Fault {
-        Cause::Yaml("expected a value".to_owned()).at(self.line)
+    fn unexpected(&self) -> LineError {
+        ParseCause::Yaml("expected a value".to_owned()).at(self.line)
     }
 
     /// Reads the node that `event` starts, inside `level` maps and lists.
-    fn node(&mut self, event: Event, level: usize) -> Result<(Value, Lines), Fault> {
+    fn node(&mut self, event: Event, level: usize) -> Result<(Value, Lines), LineError> {
         let start = self.line;
         let anchor = event.anchor_id();
         self.charge(match &event {
@@ -181,7 +187,7 @@ impl<'a> Reader<'a> {
                 (value.map_err(|cause| cause.at(start))?, Vec::new())
             }
             Event::Alias { anchor_id, .. } => (self.alias(anchor_id, level)?, Vec::new()),
-            _ if level >= MAX_DEPTH => return Err(Cause::TooDeep.at(start)),
+            _ if level >= MAX_DEPTH => return Err(ParseCause::TooDeep.at(start)),
             Event::SequenceStart { .. } => self.sequence(level + 1)?,
             Event::MappingStart { .. } => self.mapping(level + 1)?,
             _ => return Err(self.unexpected()),
@@ -193,17 +199,17 @@ impl<'a> Reader<'a> {
         Ok((value, Lines { start, items }))
     }
 
-    fn alias(&mut self, anchor: usize, level: usize) -> Result<Value, Fault> {
+    fn alias(&mut self, anchor: usize, level: usize) -> Result<Value, LineError> {
         let bytes = match self.anchors.get(&anchor) {
-            None => Err(Cause::Shape("an alias is inside its own anchor")),
-            Some(value) if level + depth(value) > MAX_DEPTH => Err(Cause::TooDeep),
+            None => Err(ParseCause::Shape("an alias is inside its own anchor")),
+            Some(value) if level + depth(value) > MAX_DEPTH => Err(ParseCause::TooDeep),
             Some(value) => Ok(size(value)),
         };
         self.charge_copy(bytes.map_err(|cause| cause.at(self.line))?)?;
         Ok(self.anchors.get(&anchor).cloned().unwrap_or_default())
     }
 
-    fn sequence(&mut self, level: usize) -> Result<(Value, Vec<Lines>), Fault> {
+    fn sequence(&mut self, level: usize) -> Result<(Value, Vec<Lines>), LineError> {
         let (mut items, mut lines) = (Vec::new(), Vec::new());
         loop {
             let (item, line) = match self.next()? {
@@ -216,7 +222,7 @@ impl<'a> Reader<'a> {
     }
 
     /// As in kubectl, the last of two equal keys wins, even if it comes from a `<<`.
-    fn mapping(&mut self, level: usize) -> Result<(Value, Vec<Lines>), Fault> {
+    fn mapping(&mut self, level: usize) -> Result<(Value, Vec<Lines>), LineError> {
         let (mut fields, mut item_lines) = (Map::new(), Vec::new());
         let mut has_kind = false;
         loop {
@@ -237,7 +243,7 @@ impl<'a> Reader<'a> {
                 "items" => item_lines = lines.items,
                 // Letting the last win would drop a whole object, which would then be pruned.
                 "kind" if level == 1 && has_kind => {
-                    return Err(Cause::Shape("a second `kind`; is a `---` missing?").at(line));
+                    return Err(ParseCause::Shape("a second `kind`; is a `---` missing?").at(line));
                 }
                 "kind" => has_kind = true,
                 _ => {}
@@ -248,14 +254,14 @@ impl<'a> Reader<'a> {
 }
 
 /// Applies a `<<`. Of several maps, the first has the last word.
-fn merge(fields: &mut Map<String, Value>, source: Value) -> Result<(), Cause> {
+fn merge(fields: &mut Map<String, Value>, source: Value) -> Result<(), ParseCause> {
     let sources = match source {
         Value::Array(sources) => sources,
         single => vec![single],
     };
     for source in sources.into_iter().rev() {
         let Value::Object(source) = source else {
-            return Err(Cause::Shape("`<<` needs a map or a list of maps"));
+            return Err(ParseCause::Shape("`<<` needs a map or a list of maps"));
         };
         fields.extend(source);
     }
@@ -271,11 +277,13 @@ fn size(value: &Value) -> usize {
     own + children(value).map(size).sum::<usize>()
 }
 
-fn cause(error: &ScanError) -> Cause {
+fn cause(error: &ScanError) -> ParseCause {
     match error.kind() {
         // The parser's own text would show the character.
-        ErrorKind::UnexpectedCharacter { .. } => Cause::Yaml("unexpected character".to_owned()),
-        ErrorKind::RecursionLimitExceeded => Cause::TooDeep,
-        kind => Cause::Yaml(kind.to_string()),
+        ErrorKind::UnexpectedCharacter { .. } => {
+            ParseCause::Yaml("unexpected character".to_owned())
+        }
+        ErrorKind::RecursionLimitExceeded => ParseCause::TooDeep,
+        kind => ParseCause::Yaml(kind.to_string()),
     }
 }

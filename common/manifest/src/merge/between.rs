@@ -4,24 +4,29 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{DELETE_FROM, PATCH, Path, SET_ORDER, schema, schema::Strategy};
+use super::{DELETE_FROM, Location, PATCH, SET_ORDER, schema, schema::Strategy};
 
 type Fields = Map<String, Value>;
 
 /// It names only what differs, so that it still fits when the rest of the object changes. Some
 /// changes have no such patch, so check the result.
 pub fn between(group: &str, kind: &str, before: &Fields, after: &Fields) -> Fields {
-    map(before, after, &Path::Root(kind), schema::is_built_in(group))
+    map(
+        before,
+        after,
+        &Location::Root(kind),
+        schema::is_built_in(group),
+    )
 }
 
-fn map(before: &Fields, after: &Fields, path: &Path, built_in: bool) -> Fields {
+fn map(before: &Fields, after: &Fields, path: &Location, built_in: bool) -> Fields {
     let gone = before.keys().filter(|name| !after.contains_key(*name));
     let mut patch: Fields = gone.map(|name| (name.clone(), Value::Null)).collect();
     for (name, new) in after
         .iter()
         .filter(|(name, new)| before.get(*name) != Some(new))
     {
-        let field = Path::Field(path, name);
+        let field = Location::Field(path, name);
         let strategy = if built_in {
             schema::strategy(&field)
         } else {
@@ -54,7 +59,7 @@ fn map(before: &Fields, after: &Fields, path: &Path, built_in: bool) -> Fields {
 }
 
 /// The items of the patch, and its `$setElementOrder` if it needs one.
-fn keyed(old: &[Value], new: &[Value], key: &str, path: &Path) -> (Vec<Value>, Option<Value>) {
+fn keyed(old: &[Value], new: &[Value], key: &str, path: &Location) -> (Vec<Value>, Option<Value>) {
     fn by_key<'a>(list: &'a [Value], key: &str) -> HashMap<&'a Value, &'a Value> {
         list.iter().map(|item| (&item[key], item)).collect()
     }
@@ -75,7 +80,7 @@ fn keyed(old: &[Value], new: &[Value], key: &str, path: &Path) -> (Vec<Value>, O
             .filter_map(|(n, item)| match (before.get(&item[key]), item) {
                 (Some(was), _) if *was == item => None,
                 (Some(Value::Object(was)), Value::Object(now)) => {
-                    let mut change = map(was, now, &Path::Item(path, n), true);
+                    let mut change = map(was, now, &Location::Item(path, n), true);
                     change.insert(key.to_owned(), item[key].clone());
                     Some(change.into())
                 }

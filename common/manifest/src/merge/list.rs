@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Action, Cause, Error, Path, action, schema, schema::Strategy};
+use super::{Action, Error, Location, MergeCause, action, schema, schema::Strategy};
 
 /// Where each identity first appears in a list.
 type Ranks = HashMap<Value, usize>;
@@ -19,10 +19,10 @@ pub(super) fn merge(
     original: Value,
     patch: &[Value],
     order: Option<&[Value]>,
-    path: &Path,
+    path: &Location,
 ) -> Result<Value, Error> {
     let strategy = schema::strategy(path);
-    let patch = Patch::read(patch, strategy, path)?;
+    let patch = ListPatch::read(patch, strategy, path)?;
     let merges = !patch.replaces && matches!(strategy, Strategy::Set | Strategy::Keyed(_));
     let (mut items, before) = match original {
         Value::Array(mut items) if merges => {
@@ -42,7 +42,7 @@ pub(super) fn merge(
         let mut rest = order.iter().map(|entry| identity(entry, strategy));
         for item in named {
             if !rest.any(|entry| entry == identity(item, strategy)) {
-                return Err(path.error(Cause::OrderMismatch));
+                return Err(path.error(MergeCause::OrderMismatch));
             }
         }
         items = arrange(items, &order_ranks(order, path)?, &before, strategy);
@@ -53,7 +53,11 @@ pub(super) fn merge(
 }
 
 /// Applies a `$setElementOrder` that comes without items.
-pub(super) fn reorder(items: &mut Vec<Value>, order: &[Value], path: &Path) -> Result<(), Error> {
+pub(super) fn reorder(
+    items: &mut Vec<Value>,
+    order: &[Value],
+    path: &Location,
+) -> Result<(), Error> {
     let strategy = schema::strategy(path);
     let (wanted, before) = (order_ranks(order, path)?, ranks(&*items, strategy));
     *items = arrange(mem::take(items), &wanted, &before, strategy);
@@ -62,18 +66,18 @@ pub(super) fn reorder(items: &mut Vec<Value>, order: &[Value], path: &Path) -> R
 
 /// A patch's list, with the directives sorted out.
 #[derive(Default)]
-struct Patch<'a> {
+struct ListPatch<'a> {
     /// The items to merge, each with its index in the patch.
     items: Vec<(usize, &'a Value)>,
     deleted: HashSet<&'a Value>,
     replaces: bool,
 }
 
-impl<'a> Patch<'a> {
-    fn read(items: &'a [Value], strategy: Strategy, path: &Path) -> Result<Self, Error> {
-        let mut patch = Patch::default();
+impl<'a> ListPatch<'a> {
+    fn read(items: &'a [Value], strategy: Strategy, path: &Location) -> Result<Self, Error> {
+        let mut patch = ListPatch::default();
         for (index, item) in items.iter().enumerate() {
-            let path = Path::Item(path, index);
+            let path = Location::Item(path, index);
             let action = match item {
                 Value::Object(fields) => action(fields, &path)?,
                 _ => Action::Merge,
@@ -81,14 +85,14 @@ impl<'a> Patch<'a> {
             match (action, strategy) {
                 (Action::Replace, _) => patch.replaces = true,
                 (_, Strategy::Keyed(key)) if item[key].is_null() => {
-                    return Err(path.error(Cause::NoMergeKey(key)));
+                    return Err(path.error(MergeCause::NoMergeKey(key)));
                 }
                 (Action::Delete, Strategy::Keyed(key)) => {
                     patch.deleted.insert(&item[key]);
                 }
-                (Action::Delete, _) => return Err(path.error(Cause::NotDeletable)),
+                (Action::Delete, _) => return Err(path.error(MergeCause::NotDeletable)),
                 (Action::Merge, Strategy::Set) if !item.is_string() => {
-                    return Err(path.error(Cause::Expected("a string")));
+                    return Err(path.error(MergeCause::Expected("a string")));
                 }
                 (Action::Merge, _) => patch.items.push((index, item)),
             }
@@ -96,10 +100,10 @@ impl<'a> Patch<'a> {
         Ok(patch)
     }
 
-    fn build(&self, path: &Path) -> Result<Vec<Value>, Error> {
+    fn build(&self, path: &Location) -> Result<Vec<Value>, Error> {
         self.items
             .iter()
-            .map(|(index, item)| super::merge(Value::Null, item, &Path::Item(path, *index)))
+            .map(|(index, item)| super::merge(Value::Null, item, &Location::Item(path, *index)))
             .collect()
     }
 
@@ -108,7 +112,7 @@ impl<'a> Patch<'a> {
         &self,
         mut items: Vec<Value>,
         strategy: Strategy,
-        path: &Path,
+        path: &Location,
     ) -> Result<Vec<Value>, Error> {
         if strategy == Strategy::Set {
             let mut seen = HashSet::new();
@@ -118,7 +122,7 @@ impl<'a> Patch<'a> {
         for (index, change) in &self.items {
             let key = identity(change, strategy).clone();
             let position = *positions.entry(key).or_insert(items.len());
-            let path = Path::Item(path, *index);
+            let path = Location::Item(path, *index);
             match items.get_mut(position) {
                 Some(item) => *item = super::merge(item.take(), change, &path)?,
                 None => items.push(super::merge(Value::Null, change, &path)?),
@@ -145,12 +149,12 @@ fn ranks<'a>(items: impl IntoIterator<Item = &'a Value>, strategy: Strategy) -> 
     ranks
 }
 
-fn order_ranks(order: &[Value], path: &Path) -> Result<Ranks, Error> {
+fn order_ranks(order: &[Value], path: &Location) -> Result<Ranks, Error> {
     let strategy = schema::strategy(path);
     let ranks = ranks(order, strategy);
     match strategy {
         Strategy::Keyed(key) if ranks.contains_key(&Value::Null) => {
-            Err(Path::Field(path, "$setElementOrder").error(Cause::NoMergeKey(key)))
+            Err(Location::Field(path, "$setElementOrder").error(MergeCause::NoMergeKey(key)))
         }
         _ => Ok(ranks),
     }

@@ -27,11 +27,11 @@ const DELETE_FROM: &str = "$deleteFromPrimitiveList/";
 #[error("{path}: {cause}")]
 pub struct Error {
     path: String,
-    cause: Cause,
+    cause: MergeCause,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-enum Cause {
+enum MergeCause {
     #[error("must be {0}")]
     Expected(&'static str),
     #[error("lacks `{0}`, by which the list is merged")]
@@ -52,16 +52,16 @@ enum Cause {
 ///
 /// Custom resources declare no merge keys, so they get a JSON Merge Patch.
 pub fn strategic(group: &str, kind: &str, object: &mut Value, patch: &Value) -> Result<(), Error> {
-    let root = Path::Root(kind);
+    let root = Location::Root(kind);
     let Value::Object(fields) = patch else {
-        return Err(root.error(Cause::Expected("a map")));
+        return Err(root.error(MergeCause::Expected("a map")));
     };
     let built_in = schema::is_built_in(group);
     check(patch, &root, built_in, 0)?;
     if !built_in {
         json_patch::merge(object, patch);
     } else if action(fields, &root)? == Action::Delete {
-        return Err(root.error(Cause::NotDeletable));
+        return Err(root.error(MergeCause::NotDeletable));
     } else {
         *object = merge_map(object.clone(), fields, &root)?;
     }
@@ -69,45 +69,45 @@ pub fn strategic(group: &str, kind: &str, object: &mut Value, patch: &Value) -> 
 }
 
 /// A place in the patch. It picks the merge strategy and names the place in errors.
-enum Path<'a> {
+enum Location<'a> {
     /// Holds the object's kind.
     Root(&'a str),
-    Field(&'a Path<'a>, &'a str),
-    Item(&'a Path<'a>, usize),
+    Field(&'a Location<'a>, &'a str),
+    Item(&'a Location<'a>, usize),
 }
 
-impl Path<'_> {
-    fn error(&self, cause: Cause) -> Error {
+impl Location<'_> {
+    fn error(&self, cause: MergeCause) -> Error {
         let path = self.to_string();
         Error { path, cause }
     }
 }
 
-impl fmt::Display for Path<'_> {
+impl fmt::Display for Location<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Path::Root(_) => f.write_str("the patch"),
-            Path::Field(Path::Root(_), name) => f.write_str(name),
-            Path::Field(parent, name) => write!(f, "{parent}.{name}"),
-            Path::Item(parent, index) => write!(f, "{parent}[{index}]"),
+            Location::Root(_) => f.write_str("the patch"),
+            Location::Field(Location::Root(_), name) => f.write_str(name),
+            Location::Field(parent, name) => write!(f, "{parent}.{name}"),
+            Location::Item(parent, index) => write!(f, "{parent}[{index}]"),
         }
     }
 }
 
 /// Bounds the depth, and refuses directives that a JSON Merge Patch would store as data.
-fn check(patch: &Value, path: &Path, built_in: bool, depth: usize) -> Result<(), Error> {
+fn check(patch: &Value, path: &Location, built_in: bool, depth: usize) -> Result<(), Error> {
     if depth > MAX_DEPTH {
-        return Err(path.error(Cause::TooDeep));
+        return Err(path.error(MergeCause::TooDeep));
     }
     for (name, field) in patch.as_object().into_iter().flatten() {
-        let path = Path::Field(path, name);
+        let path = Location::Field(path, name);
         if !built_in && is_directive(name) {
-            return Err(path.error(Cause::CustomResource));
+            return Err(path.error(MergeCause::CustomResource));
         }
         check(field, &path, built_in, depth + 1)?;
     }
     for (index, item) in patch.as_array().into_iter().flatten().enumerate() {
-        check(item, &Path::Item(path, index), built_in, depth + 1)?;
+        check(item, &Location::Item(path, index), built_in, depth + 1)?;
     }
     Ok(())
 }
@@ -126,17 +126,19 @@ enum Action {
     Delete,
 }
 
-fn action(patch: &Map<String, Value>, path: &Path) -> Result<Action, Error> {
+fn action(patch: &Map<String, Value>, path: &Location) -> Result<Action, Error> {
     match patch.get(PATCH).map(Value::as_str) {
         None => Ok(Action::Merge),
         Some(Some("replace")) => Ok(Action::Replace),
         Some(Some("delete")) => Ok(Action::Delete),
-        Some(_) => Err(Path::Field(path, PATCH).error(Cause::Expected("`delete` or `replace`"))),
+        Some(_) => {
+            Err(Location::Field(path, PATCH).error(MergeCause::Expected("`delete` or `replace`")))
+        }
     }
 }
 
 /// Null stands for an absent value, in the arguments and in the result.
-fn merge(original: Value, patch: &Value, path: &Path) -> Result<Value, Error> {
+fn merge(original: Value, patch: &Value, path: &Location) -> Result<Value, Error> {
     match patch {
         Value::Object(fields) => merge_map(original, fields, path),
         Value::Array(items) => list::merge(original, items, None, path),
@@ -144,7 +146,7 @@ fn merge(original: Value, patch: &Value, path: &Path) -> Result<Value, Error> {
     }
 }
 
-fn merge_map(original: Value, patch: &Map<String, Value>, path: &Path) -> Result<Value, Error> {
+fn merge_map(original: Value, patch: &Map<String, Value>, path: &Location) -> Result<Value, Error> {
     let mut merged = match (action(patch, path)?, original) {
         // kubectl empties the map; only a null removes the field.
         (Action::Delete, Value::Object(_)) => return Ok(Map::new().into()),
@@ -159,7 +161,7 @@ fn merge_map(original: Value, patch: &Map<String, Value>, path: &Path) -> Result
     }
     for (name, value) in patch.iter().filter(|(name, _)| !is_directive(name)) {
         let original = merged.remove(name).unwrap_or_default();
-        let field = Path::Field(path, name);
+        let field = Location::Field(path, name);
         let value = match value {
             Value::Array(items) => {
                 let order = directive(patch, &format!("{SET_ORDER}{name}"), path)?;
@@ -179,12 +181,12 @@ fn merge_map(original: Value, patch: &Map<String, Value>, path: &Path) -> Result
 fn directive<'a>(
     patch: &'a Map<String, Value>,
     key: &str,
-    path: &Path,
+    path: &Location,
 ) -> Result<Option<&'a [Value]>, Error> {
     match patch.get(key) {
         None => Ok(None),
         Some(Value::Array(items)) => Ok(Some(items)),
-        Some(_) => Err(Path::Field(path, key).error(Cause::Expected("a list"))),
+        Some(_) => Err(Location::Field(path, key).error(MergeCause::Expected("a list"))),
     }
 }
 
@@ -192,12 +194,12 @@ fn retain_keys(
     merged: &mut Map<String, Value>,
     retained: &[Value],
     patch: &Map<String, Value>,
-    path: &Path,
+    path: &Location,
 ) -> Result<(), Error> {
     let retained: HashSet<&str> = retained.iter().filter_map(Value::as_str).collect();
     for (name, value) in patch {
         if !value.is_null() && !is_directive(name) && !retained.contains(name.as_str()) {
-            return Err(Path::Field(path, name).error(Cause::NotRetained));
+            return Err(Location::Field(path, name).error(MergeCause::NotRetained));
         }
     }
     merged.retain(|name, _| retained.contains(name.as_str()));
@@ -208,7 +210,7 @@ fn retain_keys(
 fn apply_list_directives(
     merged: &mut Map<String, Value>,
     patch: &Map<String, Value>,
-    path: &Path,
+    path: &Location,
 ) -> Result<(), Error> {
     for key in patch.keys() {
         if let Some(name) = key.strip_prefix(DELETE_FROM)
@@ -222,7 +224,7 @@ fn apply_list_directives(
             && !patch.contains_key(name)
             && let Some(Value::Array(items)) = merged.get_mut(name)
         {
-            list::reorder(items, order, &Path::Field(path, name))?;
+            list::reorder(items, order, &Location::Field(path, name))?;
         }
     }
     Ok(())

@@ -4,7 +4,7 @@
 //! A field's name and its parent's are enough to tell them apart, so one entry serves a pod spec
 //! wherever a kind embeds one.
 
-use super::Path;
+use super::Location;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Strategy {
@@ -47,10 +47,10 @@ pub fn is_built_in(group: &str) -> bool {
     }
 }
 
-pub(super) fn strategy(path: &Path) -> Strategy {
+pub(super) fn strategy(path: &Location) -> Strategy {
     use Strategy::{Keyed, Plain, Replace, Set};
 
-    let Path::Field(parent, field) = path else {
+    let Location::Field(parent, field) = path else {
         return Plain;
     };
     match (kind(path), name(parent), *field) {
@@ -87,18 +87,18 @@ pub(super) fn strategy(path: &Path) -> Strategy {
     }
 }
 
-fn kind<'a>(path: &Path<'a>) -> &'a str {
+fn kind<'a>(path: &Location<'a>) -> &'a str {
     match path {
-        Path::Root(kind) => kind,
-        Path::Field(parent, _) | Path::Item(parent, _) => kind(parent),
+        Location::Root(kind) => kind,
+        Location::Field(parent, _) | Location::Item(parent, _) => kind(parent),
     }
 }
 
 /// An item goes by the name of its list, and the root has none.
-fn name<'a>(path: &Path<'a>) -> &'a str {
+fn name<'a>(path: &Location<'a>) -> &'a str {
     match path {
-        Path::Root(_) => "",
-        Path::Field(_, field) => field,
-        Path::Item(list, _) => name(list),
+        Location::Root(_) => "",
+        Location::Field(_, field) => field,
+        Location::Item(list, _) => name(list),
     }
 }

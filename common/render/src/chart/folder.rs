@@ -15,7 +15,7 @@ pub fn pack(root: &Path) -> io::Result<Vec<u8>> {
     };
     let rules = Rules::parse(&String::from_utf8_lossy(&rules)).map_err(io::Error::other)?;
     let mut paths = Vec::new();
-    gather(root, "", &rules, &mut paths)?;
+    list_files(root, "", &rules, &mut paths)?;
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
     let mut room = UNPACKED_BYTES;
     for path in paths {
@@ -27,7 +27,7 @@ pub fn pack(root: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// `folder` is empty, or ends with a slash.
-fn gather(root: &Path, folder: &str, rules: &Rules, paths: &mut Vec<String>) -> io::Result<()> {
+fn list_files(root: &Path, folder: &str, rules: &Rules, paths: &mut Vec<String>) -> io::Result<()> {
     if folder.matches('/').count() > MAX_DEPTH {
         return Err(io::Error::other(format!(
             "{folder} nests more than {MAX_DEPTH} folders deep"
@@ -46,7 +46,7 @@ fn gather(root: &Path, folder: &str, rules: &Rules, paths: &mut Vec<String>) -> 
             continue;
         }
         if on_disk.is_dir() {
-            gather(root, &format!("{path}/"), rules, paths)?;
+            list_files(root, &format!("{path}/"), rules, paths)?;
         } else if on_disk.is_file() {
             paths.push(path);
         } else {

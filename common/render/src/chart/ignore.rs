@@ -1,5 +1,7 @@
 //! `.helmignore`, in Helm's own dialect. Pure.
 
+use regex::Regex;
+
 /// Helm adds it to every chart's rules.
 const HIDDEN_TEMPLATES: &str = "templates/.?*";
 
@@ -10,19 +12,7 @@ struct Rule {
     only_folders: bool,
     /// It has a slash, so it is matched against the whole path and not the last name.
     whole_path: bool,
-    pattern: Vec<Token>,
-}
-
-enum Token {
-    /// Any run of characters but a slash.
-    Star,
-    /// Any one but a slash.
-    One,
-    /// One that is in these ranges or, if negated, one that is not.
-    Class {
-        negated: bool,
-        ranges: Vec<(char, char)>,
-    },
+    pattern: Regex,
 }
 
 impl Rules {
@@ -60,63 +50,47 @@ impl Rule {
             negated: rule != line,
             only_folders: pattern != rule,
             whole_path: pattern.contains('/'),
-            pattern: tokens(pattern.strip_prefix('/').unwrap_or(pattern))
+            pattern: compile(pattern.strip_prefix('/').unwrap_or(pattern))
                 .ok_or("the pattern is malformed")?,
         })
     }
 
     fn matches(&self, path: &str, is_folder: bool) -> bool {
         let name = path.rsplit('/').next().filter(|_| !self.whole_path);
-        let text: Vec<char> = name.unwrap_or(path).chars().collect();
-        // For each length, whether the tokens so far match that much of the text.
-        let mut reached: Vec<bool> = (0..=text.len()).map(|length| length == 0).collect();
-        for token in &self.pattern {
-            let before = reached.clone();
-            reached[0] &= matches!(token, Token::Star);
-            for (n, c) in text.iter().enumerate() {
-                reached[n + 1] = match token {
-                    Token::Star => before[n + 1] || (reached[n] && *c != '/'),
-                    Token::One => before[n] && *c != '/',
-                    Token::Class { negated, ranges } => {
-                        before[n]
-                            && ranges.iter().any(|(low, high)| (low..=high).contains(&c))
-                                != *negated
-                    }
-                };
-            }
-        }
-        reached[text.len()] && (is_folder || !self.only_folders)
+        self.pattern.is_match(name.unwrap_or(path)) && (is_folder || !self.only_folders)
     }
 }
 
-/// The syntax of Go's `filepath.Match`.
-fn tokens(pattern: &str) -> Option<Vec<Token>> {
-    let (mut chars, mut tokens) = (pattern.chars().peekable(), Vec::new());
+/// Translates the syntax of Go's `filepath.Match`. Glob libraries read `{a,b}`, `[!x]` and a
+/// backslash in brackets differently.
+fn compile(pattern: &str) -> Option<Regex> {
+    let escaped = |c: char| format!(r"\x{{{:x}}}", u32::from(c));
+    let (mut chars, mut regex) = (pattern.chars().peekable(), String::new());
     while let Some(c) = chars.next() {
-        tokens.push(match c {
-            '*' => Token::Star,
-            '?' => Token::One,
+        regex += &match c {
+            '*' => "[^/]*".to_owned(),
+            '?' => "[^/]".to_owned(),
             '[' => {
-                let (negated, mut ranges) = (chars.next_if_eq(&'^').is_some(), Vec::new());
+                let negation = chars.next_if_eq(&'^').map_or("", |_| "^");
+                let mut ranges = String::new();
                 while ranges.is_empty() || chars.next_if_eq(&']').is_none() {
                     let low = in_class(&mut chars)?;
                     let high = chars
                         .next_if_eq(&'-')
                         .map_or(Some(low), |_| in_class(&mut chars))?;
-                    ranges.push((low, high));
+                    // In Go a reversed range is empty, and no error.
+                    ranges += &match low <= high {
+                        true => format!("{}-{}", escaped(low), escaped(high)),
+                        false => "[a&&b]".to_owned(),
+                    };
                 }
-                Token::Class { negated, ranges }
+                format!("[{negation}{ranges}]")
             }
-            _ => {
-                let literal = if c == '\\' { chars.next()? } else { c };
-                Token::Class {
-                    negated: false,
-                    ranges: vec![(literal, literal)],
-                }
-            }
-        });
+            '\\' => escaped(chars.next()?),
+            _ => escaped(c),
+        };
     }
-    Some(tokens)
+    Regex::new(&format!("^{regex}$")).ok()
 }
 
 fn in_class(chars: &mut impl Iterator<Item = char>) -> Option<char> {
@@ -144,6 +118,13 @@ mod tests {
             ("a?[b-d][^x]", "a1cy", false, true),
             ("a?[b-d][^x]", "a1cx", false, false),
             (r"\*", "a", false, false),
+            ("{a,b}", "a", false, false),
+            ("{a,b}", "{a,b}", false, true),
+            ("[!x]", "a", false, false),
+            ("[!x]", "!", false, true),
+            (r"[\]]", "]", false, true),
+            ("[z-a]", "m", false, false),
+            ("?", "é", false, true),
             ("!*.yaml", "a.txt", false, true),
             ("!*.yaml", "a.yaml", false, false),
             ("", "templates/.a.swp", false, true),

@@ -176,10 +176,10 @@ impl Reader {
             chart.words.add_source(&String::from_utf8_lossy(&bytes));
         }
         if own == "values.schema.json" {
-            let closed =
-                schema::close(&bytes).map_err(|why| io::Error::other(format!("{path} {why}")))?;
-            chart.warnings.extend(closed.warning(path));
-            bytes = closed.json.into_bytes();
+            let local = schema::localize(&bytes)
+                .map_err(|why| io::Error::other(format!("{path} {why}")))?;
+            chart.warnings.extend(local.warning(path));
+            bytes = local.json.into_bytes();
         }
         append(&mut self.archive, path, &bytes)
     }

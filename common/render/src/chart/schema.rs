@@ -26,15 +26,15 @@ const NAMED: [&str; 6] = [
     "dependencies",
 ];
 /// How many local references in a row are followed to see whether they lead outside.
-const HOPS: usize = 16;
+const MAX_HOPS: usize = 16;
 
-pub struct Closed {
+pub struct LocalSchema {
     pub json: String,
     /// The references that were taken out.
     outside: BTreeSet<String>,
 }
 
-impl Closed {
+impl LocalSchema {
     pub fn warning(&self, path: &str) -> Option<String> {
         let outside: Vec<String> = self.outside.iter().map(|it| text::clip(it, 200)).collect();
         (!outside.is_empty()).then(|| {
@@ -46,7 +46,7 @@ impl Closed {
     }
 }
 
-pub fn close(bytes: &[u8]) -> Result<Closed, &'static str> {
+pub fn localize(bytes: &[u8]) -> Result<LocalSchema, &'static str> {
     let text = str::from_utf8(bytes)
         .map_err(|_| "is not UTF-8")?
         .trim_start_matches('\u{feff}');
@@ -55,36 +55,36 @@ pub fn close(bytes: &[u8]) -> Result<Closed, &'static str> {
     }
     let mut schema: Value =
         serde_json::from_str(text).map_err(|_| "is not JSON, or nests more than 128 deep")?;
-    let mut closer = Closer {
+    let mut localizer = Localizer {
         id: schema["$id"]
             .as_str()
             .unwrap_or_default()
             .trim_end_matches('#')
             .to_owned(),
         outside: BTreeSet::new(),
-        open: BTreeSet::new(),
+        relaxed: BTreeSet::new(),
         local: BTreeSet::new(),
     };
-    closer.walk(&mut schema, "#", false);
-    for _ in 0..HOPS {
-        let known = closer.open.len();
-        closer.follow_local();
-        if closer.open.len() == known {
+    localizer.walk(&mut schema, "#", false);
+    for _ in 0..MAX_HOPS {
+        let known = localizer.relaxed.len();
+        localizer.follow_local();
+        if localizer.relaxed.len() == known {
             break;
         }
     }
-    closer.relax(&mut schema, "#", false);
-    Ok(Closed {
+    localizer.relax(&mut schema, "#", false);
+    Ok(LocalSchema {
         json: schema.to_string(),
-        outside: closer.outside,
+        outside: localizer.outside,
     })
 }
 
-struct Closer {
+struct Localizer {
     id: String,
     outside: BTreeSet<String>,
     /// Where a schema now accepts more than it did, as JSON Pointers.
-    open: BTreeSet<String>,
+    relaxed: BTreeSet<String>,
     /// Each local reference: where it is, and where it leads.
     local: BTreeSet<(String, String)>,
 }
@@ -115,7 +115,7 @@ fn children<'a>(
     }
 }
 
-impl Closer {
+impl Localizer {
     /// It treats every map as a schema, since a reference can lead into an example or a default.
     fn walk(&mut self, value: &mut Value, at: &str, is_named: bool) {
         if let Value::Object(map) = value {
@@ -137,7 +137,7 @@ impl Closer {
                 self.local.insert((at.to_owned(), format!("#{fragment}")));
             } else {
                 map.remove(name);
-                self.open.insert(at.to_owned());
+                self.relaxed.insert(at.to_owned());
                 self.outside.insert(target);
             }
         }
@@ -157,21 +157,24 @@ impl Closer {
         }
     }
 
-    fn is_open(&self, at: &str) -> bool {
+    fn is_relaxed(&self, at: &str) -> bool {
         let below = format!("{at}/");
-        let next = self.open.range(below.clone()..).next();
-        self.open.contains(at) || next.is_some_and(|it| it.starts_with(&below))
+        let next = self.relaxed.range(below.clone()..).next();
+        self.relaxed.contains(at) || next.is_some_and(|it| it.starts_with(&below))
     }
 
     fn follow_local(&mut self) {
-        let leading_out = self.local.iter().filter(|(_, target)| self.is_open(target));
+        let leading_out = self
+            .local
+            .iter()
+            .filter(|(_, target)| self.is_relaxed(target));
         let found: Vec<String> = leading_out.map(|(at, _)| at.clone()).collect();
-        self.open.extend(found);
+        self.relaxed.extend(found);
     }
 
     /// Under some keywords, a schema that accepts more makes the whole accept less.
     fn relax(&self, value: &mut Value, at: &str, is_named: bool) {
-        if !self.is_open(at) {
+        if !self.is_relaxed(at) {
             return;
         }
         for (child, at, is_named) in children(value, at, is_named) {
@@ -180,19 +183,19 @@ impl Closer {
         let Some(map) = value.as_object_mut().filter(|_| !is_named) else {
             return;
         };
-        let is_open = |keyword: &str| self.is_open(&format!("{at}/{keyword}"));
-        let applies_open = self.open.contains(at)
+        let is_relaxed = |keyword: &str| self.is_relaxed(&format!("{at}/{keyword}"));
+        let applies_relaxed = self.relaxed.contains(at)
             || ["allOf", "anyOf", "oneOf", "then", "else"]
                 .into_iter()
-                .any(is_open);
+                .any(is_relaxed);
         map.retain(|keyword, _| match keyword.as_str() {
-            "not" => !is_open("not"),
-            "if" | "then" | "else" => !is_open("if"),
-            "maxContains" => !is_open("contains"),
-            "unevaluatedProperties" | "unevaluatedItems" => !applies_open,
+            "not" => !is_relaxed("not"),
+            "if" | "then" | "else" => !is_relaxed("if"),
+            "maxContains" => !is_relaxed("contains"),
+            "unevaluatedProperties" | "unevaluatedItems" => !applies_relaxed,
             _ => true,
         });
-        if is_open("oneOf")
+        if is_relaxed("oneOf")
             && let Some(choices) = map.remove("oneOf")
             && let Value::Array(all) = map.entry("allOf").or_insert(json!([]))
         {
@@ -205,20 +208,20 @@ impl Closer {
 mod tests {
     use super::*;
 
-    fn closed(schema: &Value) -> (Value, Option<String>) {
-        let closed = close(schema.to_string().as_bytes()).unwrap();
+    fn local(schema: &Value) -> (Value, Option<String>) {
+        let result = localize(schema.to_string().as_bytes()).unwrap();
         (
-            serde_json::from_str(&closed.json).unwrap(),
-            closed.warning("s"),
+            serde_json::from_str(&result.json).unwrap(),
+            result.warning("s"),
         )
     }
 
     #[test]
-    fn a_closed_schema_stays_as_it_is() {
+    fn a_self_contained_schema_stays_as_it_is() {
         let schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "not": {"$ref": "#/a"}, "properties": {"$ref": {"type": "string"}}});
-        assert_eq!(closed(&schema), (schema, None));
+        assert_eq!(local(&schema), (schema, None));
         let own = |target| json!({"$id": "https://example.com/s", "$ref": target});
-        assert_eq!(closed(&own("https://example.com/s#/a")), (own("#/a"), None));
+        assert_eq!(local(&own("https://example.com/s#/a")), (own("#/a"), None));
     }
 
     #[test]
@@ -227,7 +230,7 @@ mod tests {
             json!({"$ref": "https://example.com/k8s.json"}),
             json!({"type": "string"}),
         );
-        let (schema, warning) = closed(&json!({
+        let (schema, warning) = local(&json!({
             "$defs": {"far": outside},
             "required": ["a"],
             "properties": {
@@ -253,7 +256,7 @@ mod tests {
     fn a_schema_of_tiny_maps_is_refused_unparsed() {
         let text = format!("[{}0]", "{},".repeat(200_000));
         assert_eq!(
-            close(text.as_bytes()).err(),
+            localize(text.as_bytes()).err(),
             Some("has too many maps and lists")
         );
     }

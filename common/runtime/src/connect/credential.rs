@@ -14,7 +14,7 @@ use rustls::{
 };
 
 /// How long before its end a credential is renewed, so that it does not end on the way.
-pub const MARGIN: SignedDuration = SignedDuration::from_secs(10);
+pub const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Default)]
 pub struct Credential {

@@ -21,13 +21,13 @@ use super::{
 /// How soon a rotated token file or certificate file is noticed.
 const REREAD: SignedDuration = SignedDuration::from_mins(1);
 
-pub struct Source {
+pub struct CredentialSource {
     user: User,
     oidc: Option<Oidc>,
     caller: Caller,
 }
 
-impl Source {
+impl CredentialSource {
     pub fn new(user: User, caller: Caller) -> Self {
         Self {
             oidc: (user.fields.auth_provider.as_ref())
@@ -43,8 +43,8 @@ impl Source {
         let fields = &self.user.fields;
         let has_files = fields.token_file.is_some() || fields.client_certificate.is_some();
         let mut credential = Credential {
-            authorization: written_authorization(fields)?,
-            identity: written_identity(fields)?,
+            authorization: static_authorization(fields)?,
+            identity: static_identity(fields)?,
             expires: has_files.then(|| Timestamp::now() + REREAD),
         };
         if credential.authorization.is_some() {
@@ -68,7 +68,7 @@ impl Source {
     }
 }
 
-fn written_authorization(fields: &AuthInfo) -> anyhow::Result<Option<HeaderValue>> {
+fn static_authorization(fields: &AuthInfo) -> anyhow::Result<Option<HeaderValue>> {
     let from_file = fields.token_file.as_ref().map(|path| {
         let token = fs::read_to_string(path).context("cannot read the tokenFile")?;
         ensure!(!token.trim().is_empty(), "the tokenFile is empty");
@@ -84,7 +84,7 @@ fn written_authorization(fields: &AuthInfo) -> anyhow::Result<Option<HeaderValue
     }
 }
 
-fn written_identity(fields: &AuthInfo) -> anyhow::Result<Option<Arc<CertifiedKey>>> {
+fn static_identity(fields: &AuthInfo) -> anyhow::Result<Option<Arc<CertifiedKey>>> {
     let certificate = pem::read(
         "client-certificate",
         fields.client_certificate_data.as_deref(),

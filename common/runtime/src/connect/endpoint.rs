@@ -23,7 +23,7 @@ use rustls::{
 use tokio_rustls::TlsConnector;
 use tower::{BoxError, util::BoxCloneSyncService};
 
-use super::{pem, proxy, proxy::Proxy, stream::Stream, trust::Trust};
+use super::{pem, proxy, proxy::Proxy, stream::Stream, trust::TrustedRoots};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
@@ -121,7 +121,7 @@ impl Endpoint {
             (config.rustls_client_config())
                 .map_err(|error| anyhow!("cannot use the system's certificates: {error}"))?
         } else {
-            let trust = Trust::verifier(self.roots.clone(), self.roots_file.clone());
+            let trust = TrustedRoots::verifier(self.roots.clone(), self.roots_file.clone());
             ClientConfig::builder_with_provider(tls::provider())
                 .with_safe_default_protocol_versions()?
                 .dangerous()

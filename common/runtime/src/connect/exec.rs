@@ -38,10 +38,10 @@ pub async fn run(plugin: &ExecConfig, caller: Caller) -> anyhow::Result<Credenti
         .map_err(|error| anyhow!("the exec plugin {program} {error:#}"))
 }
 
-async fn output(program: &str, plugin: &ExecConfig, is_watched: bool) -> anyhow::Result<Vec<u8>> {
+async fn output(program: &str, plugin: &ExecConfig, has_user: bool) -> anyhow::Result<Vec<u8>> {
     let mode = &plugin.interactive_mode;
     let interactive =
-        is_watched && io::stdin().is_terminal() && *mode != Some(ExecInteractiveMode::Never);
+        has_user && io::stdin().is_terminal() && *mode != Some(ExecInteractiveMode::Never);
     ensure!(
         interactive || *mode != Some(ExecInteractiveMode::Always),
         "has interactiveMode Always, and there is no terminal"
@@ -53,7 +53,7 @@ async fn output(program: &str, plugin: &ExecConfig, is_watched: bool) -> anyhow:
         info["spec"]["cluster"] = serde_json::to_value(cluster)?;
     }
     let variables = plugin.env.iter().flatten();
-    let ours_if = |shared| {
+    let inherit_if = |shared| {
         if shared {
             Stdio::inherit()
         } else {
@@ -65,10 +65,10 @@ async fn output(program: &str, plugin: &ExecConfig, is_watched: bool) -> anyhow:
         .envs(variables.filter_map(|it| Some((it.get("name")?, it.get("value")?))))
         .env("KUBERNETES_EXEC_INFO", info.to_string())
         // A pipe may hold the manifests of `-f -`.
-        .stdin(ours_if(interactive))
+        .stdin(inherit_if(interactive))
         .stdout(Stdio::piped())
         // A server's is its log.
-        .stderr(ours_if(is_watched))
+        .stderr(inherit_if(has_user))
         .kill_on_drop(true)
         .spawn()
         .map_err(|error| match (error.kind(), &plugin.install_hint) {
@@ -98,12 +98,12 @@ fn parse(output: &[u8]) -> anyhow::Result<Credential> {
         token.is_some() || certificate.is_some(),
         "gave neither a token nor a certificate"
     );
-    const USELESS: &str = "gave a credential that cannot be used";
+    const UNUSABLE: &str = "gave a credential that cannot be used";
     let key = key.unwrap_or_default();
     let identity = certificate.map(|it| credential::identity(it.as_bytes(), key.as_bytes()));
     Ok(Credential {
-        authorization: (token.as_deref().map(credential::bearer).transpose()).context(USELESS)?,
-        identity: identity.transpose().context(USELESS)?,
+        authorization: (token.as_deref().map(credential::bearer).transpose()).context(UNUSABLE)?,
+        identity: identity.transpose().context(UNUSABLE)?,
         expires: status.expiration_timestamp,
     })
 }

@@ -12,20 +12,20 @@ use tower::{BoxError, Layer};
 
 use super::{
     Caller, Profile,
-    credential::{Credential, MARGIN},
-    credential_source::Source,
+    credential::{Credential, RENEWAL_MARGIN},
+    credential_source::CredentialSource,
     endpoint::{Endpoint, Http},
     throttle,
 };
 
 /// The least time between renewals, so that a burst of requests runs a plugin once.
-const REST: SignedDuration = SignedDuration::from_secs(1);
+const MIN_RENEWAL_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 
 pub struct Session {
     endpoint: Endpoint,
     caller: Caller,
     /// Held for a whole renewal.
-    source: tokio::sync::Mutex<Source>,
+    source: tokio::sync::Mutex<CredentialSource>,
     state: Mutex<State>,
 }
 
@@ -33,7 +33,7 @@ struct State {
     credential: Credential,
     /// Its connections show the credential's certificate.
     http: Http,
-    tried: Timestamp,
+    last_attempt: Timestamp,
     due: Timestamp,
     /// Why the last renewal failed.
     failure: Option<String>,
@@ -46,22 +46,22 @@ impl Session {
         agent: &str,
         caller: Caller,
     ) -> anyhow::Result<(Arc<Self>, kube::Client)> {
-        const USELESS: &str = "cannot use the kubeconfig's credentials";
+        const UNUSABLE: &str = "cannot use the kubeconfig's credentials";
         let mut config = kube::Config::new(profile.endpoint.url.clone());
         config.auth_info = profile.user.fields.clone();
         config.headers.push((header::USER_AGENT, agent.parse()?));
         // Those for impersonation are among them.
         let headers = (config.extra_headers_layer().ok())
             .context("a name to impersonate has a control character")
-            .context(USELESS)?;
+            .context(UNUSABLE)?;
 
-        let mut source = Source::new(profile.user, caller);
-        let credential = source.fetch().await.context(USELESS)?;
+        let mut source = CredentialSource::new(profile.user, caller);
+        let credential = source.fetch().await.context(UNUSABLE)?;
         let now = Timestamp::now();
         let session = Arc::new(Self {
             state: Mutex::new(State {
                 http: profile.endpoint.http(credential.identity.clone())?,
-                tried: now,
+                last_attempt: now,
                 due: due(now, credential.expires),
                 credential,
                 failure: None,
@@ -90,7 +90,7 @@ impl Session {
     pub async fn renew(self: &Arc<Self>) {
         if self.is_due() {
             // A task of its own, since a caller that gives up must not lose a new refresh token.
-            drop(tokio::spawn(self.clone().renew_in_turn()).await);
+            drop(tokio::spawn(self.clone().renew_exclusively()).await);
         }
     }
 
@@ -98,33 +98,34 @@ impl Session {
         self.state.lock().is_due(Timestamp::now())
     }
 
-    async fn renew_in_turn(self: Arc<Self>) {
+    async fn renew_exclusively(self: Arc<Self>) {
         let mut source = self.source.lock().await;
         if !self.is_due() {
             return;
         }
         let outcome = source.fetch().await;
         let mut state = self.state.lock();
-        let outcome = outcome.and_then(|credential| state.take_up(credential, &self.endpoint));
+        let outcome =
+            outcome.and_then(|credential| state.replace_credential(credential, &self.endpoint));
         let failure = outcome
             .err()
             .map(|error| format!("cannot renew the credentials: {error:#}"));
         if let Some(text) = failure.as_ref().filter(|_| failure != state.failure) {
             self.caller.warn(text);
         }
-        (state.tried, state.failure) = (Timestamp::now(), failure);
+        (state.last_attempt, state.failure) = (Timestamp::now(), failure);
     }
 
     async fn send(
         self: Arc<Self>,
         mut request: Request<Body>,
     ) -> Result<Response<Incoming>, BoxError> {
-        let slot = request.extensions_mut().remove::<throttle::Slot>();
+        let slot = request.extensions_mut().remove::<throttle::RetrySlot>();
         // A watch has none. A call has had its renewal, and must not wait now that it is past its fence.
         if slot.is_none() {
             self.renew().await;
         }
-        let (http, authorization, tried) = self.current();
+        let (http, authorization, last_attempt) = self.current();
         *request.uri_mut() = format!("{}{}", self.url(), request.uri()).parse()?;
         (request.headers_mut()).extend(authorization.map(|it| (header::AUTHORIZATION, it)));
         let method = request.method().clone();
@@ -135,8 +136,8 @@ impl Session {
         if response.status() == StatusCode::UNAUTHORIZED {
             let mut state = self.state.lock();
             // As with kubectl, this request fails, and the next has a new credential.
-            if state.tried == tried {
-                state.due = state.due.min(tried);
+            if state.last_attempt == last_attempt {
+                state.due = state.due.min(last_attempt);
             }
             if let Some(failure) = &state.failure {
                 return Err(anyhow!("{failure}").into());
@@ -151,7 +152,7 @@ impl Session {
         (
             state.http.clone(),
             state.credential.authorization.clone(),
-            state.tried,
+            state.last_attempt,
         )
     }
 }
@@ -159,10 +160,14 @@ impl Session {
 impl State {
     fn is_due(&self, now: Timestamp) -> bool {
         // The clock may have been set back.
-        now >= self.due && now.duration_since(self.tried).abs() >= REST
+        now >= self.due && now.duration_since(self.last_attempt).abs() >= MIN_RENEWAL_INTERVAL
     }
 
-    fn take_up(&mut self, credential: Credential, endpoint: &Endpoint) -> anyhow::Result<()> {
+    fn replace_credential(
+        &mut self,
+        credential: Credential,
+        endpoint: &Endpoint,
+    ) -> anyhow::Result<()> {
         let chain = |it: &Credential| it.identity.as_ref().map(|identity| identity.cert.clone());
         if chain(&credential) != chain(&self.credential) {
             self.http = endpoint.http(credential.identity.clone())?;
@@ -178,7 +183,7 @@ fn due(now: Timestamp, expires: Option<Timestamp>) -> Timestamp {
     let Some(expires) = expires else {
         return Timestamp::MAX;
     };
-    let margin = (expires.duration_since(now) / 2).clamp(SignedDuration::ZERO, MARGIN);
+    let margin = (expires.duration_since(now) / 2).clamp(SignedDuration::ZERO, RENEWAL_MARGIN);
     expires.checked_sub(margin).unwrap_or(now)
 }
 

@@ -13,18 +13,18 @@ use jiff::{Timestamp, fmt::rfc2822};
 
 use crate::backoff::Backoff;
 
-const MOST_RETRIES: usize = 10;
+const MAX_RETRIES: usize = 10;
 /// For all the waits of one call.
-pub const PATIENCE: Duration = Duration::from_secs(60);
-const QUIET: Duration = Duration::from_secs(2);
+pub const MAX_TOTAL_WAIT: Duration = Duration::from_secs(60);
+const UNNOTICED_WAIT: Duration = Duration::from_secs(2);
 
 /// A refusal that is safe to try again.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Later {
+pub struct RetryHint {
     retry_after: Option<Duration>,
 }
 
-impl Later {
+impl RetryHint {
     fn of(
         method: &Method,
         status: StatusCode,
@@ -50,47 +50,47 @@ fn delay(text: &str, now: Timestamp) -> Option<Duration> {
 
 /// Goes with a request and takes the verdict on its answer, since kube's errors have no headers.
 #[derive(Clone, Default)]
-pub struct Slot(Arc<OnceLock<Option<Later>>>);
+pub struct RetrySlot(Arc<OnceLock<Option<RetryHint>>>);
 
-impl Slot {
+impl RetrySlot {
     pub fn fill(&self, method: &Method, status: StatusCode, headers: &HeaderMap) {
-        (self.0).get_or_init(|| Later::of(method, status, headers, Timestamp::now()));
+        (self.0).get_or_init(|| RetryHint::of(method, status, headers, Timestamp::now()));
     }
 
-    pub fn later(&self) -> Option<Later> {
+    pub fn hint(&self) -> Option<RetryHint> {
         *self.0.get()?
     }
 }
 
 /// The waits of one call.
-pub struct Waits {
+pub struct RetryBudget {
     retries: usize,
     waited: Duration,
-    patience: Duration,
+    max_total_wait: Duration,
     backoff: Backoff,
 }
 
-impl Waits {
-    pub fn within(patience: Duration) -> Self {
+impl RetryBudget {
+    pub fn within(max_total_wait: Duration) -> Self {
         Self {
             retries: 0,
             waited: Duration::ZERO,
-            patience,
+            max_total_wait,
             backoff: Backoff::quick(),
         }
     }
 
     /// `None` to give up. It never waits less than it was asked to.
-    pub fn next(&mut self, later: Later) -> Option<Duration> {
-        let wait = (later.retry_after).unwrap_or_else(|| self.backoff.next_delay());
+    pub fn next(&mut self, hint: RetryHint) -> Option<Duration> {
+        let wait = (hint.retry_after).unwrap_or_else(|| self.backoff.next_delay());
         self.waited = self.waited.saturating_add(wait);
         self.retries += 1;
-        (self.retries <= MOST_RETRIES && self.waited <= self.patience).then_some(wait)
+        (self.retries <= MAX_RETRIES && self.waited <= self.max_total_wait).then_some(wait)
     }
 
     /// Whether this wait is the one that takes them past what a person would overlook.
-    pub fn become_noticeable(&self, wait: Duration) -> bool {
-        self.waited > QUIET && self.waited.saturating_sub(wait) <= QUIET
+    pub fn becomes_noticeable(&self, wait: Duration) -> bool {
+        self.waited > UNNOTICED_WAIT && self.waited.saturating_sub(wait) <= UNNOTICED_WAIT
     }
 }
 
@@ -98,29 +98,29 @@ impl Waits {
 mod tests {
     use super::*;
 
-    fn later(method: Method, status: u16, retry_after: Option<&str>) -> Option<Later> {
+    fn hint(method: Method, status: u16, retry_after: Option<&str>) -> Option<RetryHint> {
         let headers = retry_after.map(|it| (header::RETRY_AFTER, it.parse().unwrap()));
         let (status, headers) = (status.try_into().unwrap(), headers.into_iter().collect());
-        Later::of(&method, status, &headers, Timestamp::UNIX_EPOCH)
+        RetryHint::of(&method, status, &headers, Timestamp::UNIX_EPOCH)
     }
 
     #[test]
     fn a_write_is_sent_again_only_after_a_429() {
-        assert!(later(Method::POST, 429, None).is_some());
-        assert!(later(Method::POST, 504, Some("1")).is_none());
-        assert!(later(Method::GET, 503, Some("1")).is_some());
-        assert!(later(Method::GET, 503, None).is_none());
-        assert!(later(Method::GET, 403, Some("1")).is_none());
+        assert!(hint(Method::POST, 429, None).is_some());
+        assert!(hint(Method::POST, 504, Some("1")).is_none());
+        assert!(hint(Method::GET, 503, Some("1")).is_some());
+        assert!(hint(Method::GET, 503, None).is_none());
+        assert!(hint(Method::GET, 403, Some("1")).is_none());
     }
 
     #[test]
     fn the_waits_are_as_asked_and_bounded_in_number_and_in_time() {
         let seconds = |retry_after| {
-            let (later, mut waits) = (
-                later(Method::GET, 429, retry_after),
-                Waits::within(PATIENCE),
+            let (hint, mut budget) = (
+                hint(Method::GET, 429, retry_after),
+                RetryBudget::within(MAX_TOTAL_WAIT),
             );
-            let all = std::iter::from_fn(|| waits.next(later?));
+            let all = std::iter::from_fn(|| budget.next(hint?));
             all.map(|wait| wait.as_secs_f64())
                 .take(99)
                 .collect::<Vec<_>>()

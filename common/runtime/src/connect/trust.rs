@@ -16,13 +16,13 @@ use x509_parser::{parse_x509_certificate, x509::X509Version};
 
 /// Takes a chain to one of the roots or, as kubectl does, one of those very certificates.
 #[derive(Debug)]
-pub struct Trust {
+pub struct TrustedRoots {
     roots: Vec<CertificateDer<'static>>,
     /// Read at each handshake, since a cluster's CA can be rotated under a running server.
     file: Option<PathBuf>,
 }
 
-impl Trust {
+impl TrustedRoots {
     pub fn verifier(roots: Vec<CertificateDer<'static>>, file: Option<PathBuf>) -> Verifier<Self> {
         Verifier::new(Self { roots, file })
     }
@@ -58,7 +58,7 @@ fn may_sign(root: &CertificateDer<'_>) -> bool {
     parse_x509_certificate(root).is_ok_and(|(_, it)| it.is_ca() || it.version() == X509Version::V1)
 }
 
-impl ChainCheck for Trust {
+impl ChainCheck for TrustedRoots {
     fn check(
         &self,
         leaf: &CertificateDer<'_>,
@@ -105,7 +105,7 @@ mod tests {
 
     fn verdict(root: &CertificateDer<'static>, leaf: &CertificateDer<'_>, name: &str) -> String {
         let (trust, name) = (
-            Trust::verifier(vec![root.clone()], None),
+            TrustedRoots::verifier(vec![root.clone()], None),
             name.try_into().unwrap(),
         );
         let outcome = trust.verify_server_cert(leaf, &[], &name, &[], UnixTime::now());

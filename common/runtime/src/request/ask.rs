@@ -24,8 +24,8 @@ use crate::{
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(300);
 /// How long an agent must look offline, so that a reconnect fails no request.
-const DOUBT: Duration = Duration::from_secs(2);
-const UNCLAIMED: Duration = Duration::from_secs(30);
+const OFFLINE_GRACE: Duration = Duration::from_secs(2);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(30);
 /// An answer that is not a log. The longest is a bundle, with a line break after each object.
 const ANSWER_BYTES: usize = limits::BUNDLE_BYTES + limits::BUNDLE_OBJECTS;
 
@@ -58,7 +58,7 @@ pub enum Error {
 pub type IsOffline<'a> = Box<dyn Fn() -> BoxFuture<'a, bool> + Send + Sync + 'a>;
 
 #[derive(Deserialize)]
-struct Stored {
+struct StatusOnly {
     #[serde(default)]
     status: RequestStatus,
 }
@@ -78,14 +78,14 @@ impl<'a> OpenRequest<'a> {
         client: &'a Client,
         namespace: &str,
         work: &str,
-        question: &Query,
+        query: &Query,
         is_offline: IsOffline<'a>,
     ) -> Result<Self, Error> {
-        let (kind, key) = (question.kind(), EphemeralKey::new()?);
+        let (kind, key) = (query.kind(), EphemeralKey::new()?);
         let collection = requests_path(kind, namespace);
         let spec = RequestSpec {
             work: work.to_owned(),
-            question: json!(question).to_string(),
+            question: json!(query).to_string(),
             key: key.public.clone(),
             received: 0,
         };
@@ -139,7 +139,7 @@ impl<'a> OpenRequest<'a> {
         loop {
             tokio::time::sleep(interval).await;
             interval = SLOWEST_POLL.min(interval * 3 / 2);
-            let stored: Option<Stored> = self.client.find(Request::get(&self.path)).await?;
+            let stored: Option<StatusOnly> = self.client.find(Request::get(&self.path)).await?;
             let status = stored.ok_or(Error::Deleted)?.status;
             if status.part > self.received {
                 return Ok(status);
@@ -147,10 +147,10 @@ impl<'a> OpenRequest<'a> {
             let (waited, limit, error) = if !status.key.is_empty() {
                 (since, 4 * HEARTBEAT, Error::BrokenOff)
             } else if interval == SLOWEST_POLL && (self.is_offline)().await {
-                (online, DOUBT, Error::Offline)
+                (online, OFFLINE_GRACE, Error::Offline)
             } else {
                 online = Instant::now();
-                (since, UNCLAIMED, Error::Unclaimed)
+                (since, CLAIM_TIMEOUT, Error::Unclaimed)
             };
             if waited.elapsed() >= limit {
                 return Err(error);
@@ -160,8 +160,8 @@ impl<'a> OpenRequest<'a> {
 
     /// If this fails, the answering side deletes the request later.
     pub async fn close(self) {
-        let call = Request::delete(&self.path, &json!({})).within(Duration::from_secs(5));
-        drop(self.client.run(call).await);
+        let request = Request::delete(&self.path, &json!({})).within(Duration::from_secs(5));
+        drop(self.client.run(request).await);
     }
 
     /// The JSON values of the whole answer.

@@ -28,13 +28,13 @@ use crate::{
 };
 
 /// Requests of one kind that one process answers at once.
-const AT_ONCE: usize = 256;
+const MAX_OPEN: usize = 256;
 /// A request that nobody could answer for this long is not answered later.
-const CLAIM_TIME: Duration = Duration::from_secs(60);
+const ACCEPT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A request that stands still for this long has lost its asker, and is deleted.
-const ABANDONED: Duration = Duration::from_secs(300);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long a part waits for more to hold, which bounds the writes for a busy log.
-const GATHERING: Duration = Duration::from_millis(200);
+const BATCH_DELAY: Duration = Duration::from_millis(200);
 
 pub trait Answerer: Send + Sync + 'static {
     /// Waits until this process can answer for the work. Nothing may happen before the answer is
@@ -43,7 +43,7 @@ pub trait Answerer: Send + Sync + 'static {
         &'a self,
         namespace: &'a str,
         work: &'a str,
-        question: Query,
+        query: Query,
     ) -> BoxFuture<'a, Answer>;
 }
 
@@ -58,19 +58,19 @@ pub async fn serve(
         Some(namespace) => Api::namespaced_with(client.kube(), namespace, &kind.resource()),
         None => Api::all_with(client.kube(), &kind.resource()),
     };
-    let turns = Arc::new(Semaphore::new(AT_ONCE));
+    let permits = Arc::new(Semaphore::new(MAX_OPEN));
     let (mut open, mut relist) = (HashMap::new(), Relist::default());
     let handle = |change: Change<DynamicObject>| match change {
         Change::Init => relist.start(open.drain()),
         Change::InitDone => drop(relist.finish()),
         Change::Deleted(object) => drop(open.remove(&object.uid())),
         Change::Present(object) => {
-            let (uid, seen) = (object.uid(), Seen::of(&object));
+            let (uid, observed) = (object.uid(), ObservedRequest::of(&object));
             let known = open.remove(&uid).or_else(|| relist.confirm(&uid));
             let (latest, task) = known.unwrap_or_else(|| {
-                let (latest, changes) = tokio::sync::watch::channel(seen.clone());
+                let (latest, changes) = tokio::sync::watch::channel(observed.clone());
                 let namespace = object.namespace().unwrap_or_default();
-                let errand = RequestHandler {
+                let handler = RequestHandler {
                     path: format!(
                         "{}/{}",
                         requests_path(kind, &namespace),
@@ -78,14 +78,14 @@ pub async fn serve(
                     ),
                     client: client.clone(),
                     answerer: answerer.clone(),
-                    turns: turns.clone(),
+                    permits: permits.clone(),
                     kind,
                     namespace,
                     changes,
                 };
-                (latest, AbortOnDropHandle::new(tokio::spawn(errand.run())))
+                (latest, AbortOnDropHandle::new(tokio::spawn(handler.run())))
             });
-            latest.send_replace(seen);
+            latest.send_replace(observed);
             open.insert(uid, (latest, task));
         }
         Change::Broken { .. } => {}
@@ -94,13 +94,13 @@ pub async fn serve(
 }
 
 #[derive(Clone)]
-struct Seen {
+struct ObservedRequest {
     version: String,
     spec: RequestSpec,
     claimed: bool,
 }
 
-impl Seen {
+impl ObservedRequest {
     fn of(object: &DynamicObject) -> Self {
         Self {
             version: object.resource_version().unwrap_or_default(),
@@ -124,15 +124,15 @@ struct RequestHandler {
     namespace: String,
     path: String,
     answerer: Arc<dyn Answerer>,
-    turns: Arc<Semaphore>,
-    changes: tokio::sync::watch::Receiver<Seen>,
+    permits: Arc<Semaphore>,
+    changes: tokio::sync::watch::Receiver<ObservedRequest>,
 }
 
 impl RequestHandler {
     async fn run(self) {
         let mut changes = self.changes.clone();
         let abandoned =
-            async { while matches!(timeout(ABANDONED, changes.changed()).await, Ok(Ok(()))) {} };
+            async { while matches!(timeout(IDLE_TIMEOUT, changes.changed()).await, Ok(Ok(()))) {} };
         let answering = async {
             match self.answer().await {
                 // Another process has the claim, or the asker has left.
@@ -151,7 +151,7 @@ impl RequestHandler {
     }
 
     async fn answer(&self) -> Result<(), Error> {
-        let Seen {
+        let ObservedRequest {
             version,
             spec,
             claimed: false,
@@ -159,14 +159,14 @@ impl RequestHandler {
         else {
             return Ok(());
         };
-        let question = serde_json::from_str::<Query>(&spec.question).ok();
-        let answer = match question
-            .filter(|question| question.kind() == self.kind && names::is_work_name(&spec.work))
+        let query = serde_json::from_str::<Query>(&spec.question).ok();
+        let answer = match query
+            .filter(|query| query.kind() == self.kind && names::is_work_name(&spec.work))
         {
-            Some(question) => {
+            Some(query) => {
                 timeout(
-                    CLAIM_TIME,
-                    self.answerer.accept(&self.namespace, &spec.work, question),
+                    ACCEPT_TIMEOUT,
+                    self.answerer.accept(&self.namespace, &spec.work, query),
                 )
                 .await
             }
@@ -179,10 +179,10 @@ impl RequestHandler {
         let Ok(mut answer) = answer else {
             return Ok(());
         };
-        let turn = self.turns.try_acquire();
-        if turn.is_err() {
+        let permit = self.permits.try_acquire();
+        if permit.is_err() {
             answer = refusal(format!(
-                "{AT_ONCE} such requests are open already; try again later"
+                "{MAX_OPEN} such requests are open already; try again later"
             ));
         }
 
@@ -198,11 +198,11 @@ impl RequestHandler {
         let mut changes = self.changes.clone();
         while !status.last
             && changes
-                .wait_for(|seen| seen.spec.received >= status.part)
+                .wait_for(|observed| observed.spec.received >= status.part)
                 .await
                 .is_ok()
         {
-            let (data, end) = gather(&mut answer).await;
+            let (data, end) = next_part(&mut answer).await;
             status.part += 1;
             status.data = seal.close(status.part, &data)?;
             status.last = end.is_some();
@@ -220,7 +220,7 @@ impl RequestHandler {
 }
 
 /// The next part, and how the answer ended if it has.
-async fn gather(answer: &mut Answer) -> (Vec<u8>, Option<Result<(), String>>) {
+async fn next_part(answer: &mut Answer) -> (Vec<u8>, Option<Result<(), String>>) {
     let (mut data, mut until) = (Vec::new(), Instant::now() + HEARTBEAT);
     while data.len() < 2 * CHUNK_BYTES {
         match timeout_at(until, answer.next()).await {
@@ -235,7 +235,7 @@ async fn gather(answer: &mut Answer) -> (Vec<u8>, Option<Result<(), String>>) {
             Ok(None) => return (data, Some(Ok(()))),
             Err(_) => break,
         }
-        until = until.min(Instant::now() + GATHERING);
+        until = until.min(Instant::now() + BATCH_DELAY);
     }
     (data, None)
 }

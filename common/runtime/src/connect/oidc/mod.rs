@@ -19,7 +19,7 @@ use kube::config::AuthInfo;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
-use super::{Caller, credential::MARGIN, file::ConfigFile, kubeconfig::User};
+use super::{Caller, credential::RENEWAL_MARGIN, file::ConfigFile, kubeconfig::User};
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
@@ -53,7 +53,7 @@ impl Oidc {
         if let Some(token) = self.valid_token() {
             return Ok(token);
         }
-        let _turn = timeout(DEADLINE, self.turn()).await;
+        let _lock = timeout(DEADLINE, self.lock_folder()).await;
         if let Some(stored) = self.reread().filter(|it| *it != self.stored) {
             (self.settings, self.stored) = (stored.clone(), stored);
         }
@@ -83,13 +83,13 @@ impl Oidc {
 
     fn valid_token(&self) -> Option<(String, Timestamp)> {
         let token = self.settings.get(ID_TOKEN)?;
-        let expires = expiry(token).filter(|it| *it > Timestamp::now() + MARGIN)?;
+        let expires = expiry(token).filter(|it| *it > Timestamp::now() + RENEWAL_MARGIN)?;
         Some((token.clone(), expires))
     }
 
     /// Waits until no other of Pennant's programs refreshes. The lock is on the folder, since a
     /// write replaces the file.
-    async fn turn(&self) -> Option<File> {
+    async fn lock_folder(&self) -> Option<File> {
         let folder = File::open(self.file.canonicalize().ok()?.parent()?).ok()?;
         while let Err(TryLockError::WouldBlock) = folder.try_lock() {
             sleep(LOCK_POLL).await;

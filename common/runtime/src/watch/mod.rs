@@ -1,8 +1,9 @@
 //! Watches that never end, and an envelope that lets them carry any object.
 
-use std::{
-    borrow::Cow, collections::HashMap, fmt::Debug, hash::Hash, marker::PhantomData, pin::pin,
-};
+mod raw_object;
+mod relist;
+
+use std::{fmt::Debug, pin::pin};
 
 use futures::StreamExt;
 use kube::{
@@ -11,9 +12,9 @@ use kube::{
     runtime::{watcher, watcher::Event},
 };
 use pennant_api::text;
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde::de::DeserializeOwned;
 
+pub use self::{raw_object::RawObject, relist::Relist};
 use crate::{backoff::Backoff, log_once::LogOnce};
 
 pub enum Change<K> {
@@ -29,33 +30,6 @@ pub enum Change<K> {
         /// It refuses to list it, so what is known will grow stale.
         unlisted: bool,
     },
-}
-
-/// Finds the objects that were deleted while a watch was down. A new list has no event for them.
-pub struct Relist<K, V = ()>(HashMap<K, V>);
-
-impl<K, V> Default for Relist<K, V> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
-
-impl<K: Eq + Hash, V> Relist<K, V> {
-    /// Call it on `Init`, with what the cache holds.
-    pub fn start(&mut self, cached: impl IntoIterator<Item = (K, V)>) {
-        self.0 = cached.into_iter().collect();
-    }
-
-    /// Call it for each object that is present. It returns the cached value if this is the first
-    /// time that the list has shown the object.
-    pub fn confirm(&mut self, key: &K) -> Option<V> {
-        self.0.remove(key)
-    }
-
-    /// Call it on `InitDone`. It returns what was cached and no longer exists.
-    pub fn finish(&mut self) -> HashMap<K, V> {
-        std::mem::take(&mut self.0)
-    }
 }
 
 /// Feeds every change to `handle`, in order.
@@ -117,77 +91,8 @@ fn explain(error: &watcher::Error) -> (Option<u16>, String) {
     }
 }
 
-/// A `K` whose spec and status are still text, so that one undecodable object cannot stop a watch.
-#[derive(Clone, Debug, Deserialize)]
-pub struct RawObject<K> {
-    pub metadata: ObjectMeta,
-    pub spec: Option<Box<RawValue>>,
-    pub status: Option<Box<RawValue>>,
-    #[serde(skip)]
-    kind: PhantomData<K>,
-}
-
-impl<K> RawObject<K> {
-    pub fn spec_text(&self) -> &str {
-        self.spec.as_deref().map_or("{}", RawValue::get)
-    }
-
-    /// An unreadable status counts as none, since its owner rewrites it.
-    pub fn status<S: DeserializeOwned + Default>(&self) -> S {
-        let status = self.status.as_deref();
-        (status.and_then(|raw| serde_json::from_str(raw.get()).ok())).unwrap_or_default()
-    }
-}
-
-impl<K: Resource<DynamicType = ()>> Resource for RawObject<K> {
-    type DynamicType = ();
-    type Scope = K::Scope;
-
-    fn kind(dt: &()) -> Cow<'_, str> {
-        K::kind(dt)
-    }
-
-    fn group(dt: &()) -> Cow<'_, str> {
-        K::group(dt)
-    }
-
-    fn version(dt: &()) -> Cow<'_, str> {
-        K::version(dt)
-    }
-
-    fn plural(dt: &()) -> Cow<'_, str> {
-        K::plural(dt)
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
-
 /// An object's resourceVersion as a number, to tell which of two reads is newer.
 pub fn version_of(metadata: &ObjectMeta) -> u64 {
     let text = metadata.resource_version.as_deref();
     text.and_then(|text| text.parse().ok()).unwrap_or(0)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_what_the_last_whole_list_left_out_is_gone() {
-        let mut relist = Relist::default();
-        relist.start([("a", 1), ("b", 2)]);
-        assert_eq!(relist.confirm(&"a"), Some(1));
-        // The list fails half way, and starts again.
-        relist.start([("a", 1), ("b", 2)]);
-        assert_eq!(relist.confirm(&"b"), Some(2));
-        assert_eq!(relist.confirm(&"new"), None);
-        assert_eq!(relist.finish(), HashMap::from([("a", 1)]));
-        assert!(relist.finish().is_empty());
-    }
 }

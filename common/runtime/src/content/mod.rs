@@ -3,7 +3,10 @@
 //! The content is one JSON object a line, compressed with zstd. The Secret named after the digest
 //! holds the first part and the number of parts; part `n` is in the Secret `<that name>-<n>`.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+mod digest;
+mod digest_key;
+
+use std::collections::BTreeMap;
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
@@ -12,13 +15,16 @@ use pennant_manifest::manifest;
 use pennant_proto::blob;
 use serde_json::Value;
 
+pub use self::{
+    digest::{BadContentDigest, ContentDigest},
+    digest_key::{KEY_SECRET, find_key, key, key_or},
+};
 use crate::{
     client,
     client::{Client, Request},
     paths,
 };
 
-pub const KEY_SECRET: &str = "pennant-digest-key";
 /// The most parts that one piece of content can have.
 const MAX_PARTS: usize = limits::BUNDLE_BYTES / limits::SECRET_PART_BYTES + 2;
 
@@ -28,103 +34,6 @@ pub const LABEL: &str = "pennant.dev/content";
 pub const RENDERED: &str = "rendered";
 /// On rendered content: since when nothing has used it.
 pub const UNUSED_SINCE: &str = "pennant.dev/unused-since";
-
-/// The key for keyed digests in this namespace, if one has been made.
-pub async fn find_key(client: &Client, namespace: &str) -> Result<Option<Vec<u8>>, client::Error> {
-    let found: Option<Secret> = client
-        .find(Request::get(paths::secret_path(namespace, KEY_SECRET)))
-        .await?;
-    Ok(found.and_then(|secret| Some(secret.data?.remove("key")?.0)))
-}
-
-/// The key for keyed digests in this namespace. The first caller makes it.
-pub async fn key(client: &Client, namespace: &str) -> Result<Vec<u8>, client::Error> {
-    key_or(client, namespace, rand::random::<[u8; 32]>().to_vec()).await
-}
-
-/// The key for keyed digests in this namespace. If there is none, it becomes `key`.
-pub async fn key_or(
-    client: &Client,
-    namespace: &str,
-    key: Vec<u8>,
-) -> Result<Vec<u8>, client::Error> {
-    if let Some(key) = find_key(client, namespace).await? {
-        return Ok(key);
-    }
-    let secret = serde_json::json!({
-        "metadata": {"name": KEY_SECRET},
-        "immutable": true,
-        "data": {"key": ByteString(key.clone())},
-    });
-    match client
-        .run(Request::create(paths::secrets_path(namespace), &secret))
-        .await
-    {
-        Err(error) if error.is_conflict() => find_key(client, namespace).await?.ok_or(error),
-        other => other.map(|()| key),
-    }
-}
-
-/// Names one piece of content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ContentDigest {
-    /// Holds no Secret, and any cluster may have it.
-    Plain(Digest),
-    /// May hold Secrets, and goes only to the cluster or the Addon that it was stored for.
-    Keyed(Digest),
-}
-
-impl ContentDigest {
-    /// The name of the Secret that holds part `n`, counted from 0.
-    pub fn secret_name(&self, n: usize) -> String {
-        let (Self::Plain(digest) | Self::Keyed(digest)) = self;
-        match n {
-            0 => format!("{}{digest}", prefix::CONTENT),
-            _ => format!("{}{digest}-{n}", prefix::CONTENT),
-        }
-    }
-}
-
-impl fmt::Display for ContentDigest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Plain(digest) => write!(f, "sha256:{digest}"),
-            Self::Keyed(digest) => write!(f, "hmac-sha256:{digest}"),
-        }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("a content digest is sha256: or hmac-sha256: and 64 hex digits")]
-pub struct BadContentDigest;
-
-impl serde::Serialize for ContentDigest {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> serde::Deserialize<'de> for ContentDigest {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?
-            .parse()
-            .map_err(serde::de::Error::custom)
-    }
-}
-
-impl FromStr for ContentDigest {
-    type Err = BadContentDigest;
-
-    fn from_str(text: &str) -> Result<Self, BadContentDigest> {
-        let (scheme, hex) = text.split_once(':').ok_or(BadContentDigest)?;
-        let digest = Digest::from_hex(hex).ok_or(BadContentDigest)?;
-        match scheme {
-            "sha256" => Ok(Self::Plain(digest)),
-            "hmac-sha256" => Ok(Self::Keyed(digest)),
-            _ => Err(BadContentDigest),
-        }
-    }
-}
 
 /// The only one who may have a piece of keyed content.
 #[derive(Clone, Debug, PartialEq)]

@@ -42,7 +42,7 @@ impl<T> Renders<T> {
 
 /// `marked` is `renders.last` with its secret fields marked. If the chart cannot be rendered without
 /// the change, `renders.unchanged` is `None`, and all that is not generated is taken from the last.
-pub fn carry(
+pub fn merge_renders(
     renders: Renders<Option<&[Object]>>,
     marked: &[Object],
     words: &Vocabulary,
@@ -67,7 +67,7 @@ pub fn carry(
             marked.get(slot).copied(),
         );
         let comes_or_goes = versions.stored.is_none() || fresh.is_none();
-        result.extend(match carry_object(versions, fresh, words) {
+        result.extend(match merge_object(versions, fresh, words) {
             // What runs once holds no value that must last.
             Err(Conflict) if comes_or_goes && object.runs_once() => fresh.cloned(),
             other => other?,
@@ -76,7 +76,7 @@ pub fn carry(
     Ok(result)
 }
 
-fn carry_object(
+fn merge_object(
     versions: Renders<Option<&Object>>,
     marked: Option<&Object>,
     words: &Vocabulary,
@@ -100,11 +100,11 @@ fn carry_object(
         return Ok(marked.cloned());
     }
     let fresh = marked.map(Object::value).unwrap_or_default();
-    let twin = SecretFields::of(&fresh).masked(&merged);
+    let control = SecretFields::of(&fresh).masked(&merged);
     if let Some(mark) = fresh["metadata"]["annotations"][names::GENERATED].as_str() {
         redact::annotate(&mut merged, names::GENERATED, mark);
     }
-    redact::mark(&mut merged, vec![twin], words);
+    redact::mark(&mut merged, vec![control], words);
     Object::new(merged).map(Some).map_err(|_| Conflict)
 }
 
@@ -203,17 +203,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{object::fixtures::map, redact::Twins};
+    use crate::{object::fixtures::map, redact::ControlRenders};
 
     /// `chart` is given a value that no other run has, and whether the new API is there.
-    fn carried(chart: impl Fn(&str, bool) -> Vec<Object>) -> Result<Vec<Value>, Conflict> {
+    fn merged_renders(chart: impl Fn(&str, bool) -> Vec<Object>) -> Result<Vec<Value>, Conflict> {
         let words = Vocabulary::default();
         let marked = |random: &str, has| {
-            let twins = Twins {
-                again: Some(&chart("twin", has)),
-                ..Twins::default()
+            let controls = ControlRenders {
+                repeated: Some(&chart("twin", has)),
+                ..ControlRenders::default()
             };
-            redact::mark_all(&chart(random, has), &twins, &words).unwrap()
+            redact::mark_all(&chart(random, has), &controls, &words).unwrap()
         };
         let stored = marked("stored", false);
         let (first, unchanged, last) = (chart("1", true), chart("2", false), chart("3", true));
@@ -223,7 +223,7 @@ mod tests {
             unchanged: &unchanged,
             last: &last,
         };
-        let result = carry(renders.map(Some), &marked("3", true), &words)?;
+        let result = merge_renders(renders.map(Some), &marked("3", true), &words)?;
         for object in &result {
             assert!(!redact::shown(object).to_string().contains("stored"));
         }
@@ -235,7 +235,7 @@ mod tests {
 
     #[test]
     fn the_change_arrives_and_generated_values_stay() {
-        let result = carried(|random, has| {
+        let result = merged_renders(|random, has| {
             let extra = has.then(|| json!({"name": "monitor"}));
             let list = Vec::from_iter(
                 extra
@@ -266,10 +266,10 @@ mod tests {
             let object = |random: &str, has| {
                 Vec::from_iter((has == when).then(|| map("a", json!({"pw": random}))))
             };
-            assert_eq!(carried(object), Err(Conflict));
+            assert_eq!(merged_renders(object), Err(Conflict));
             let field =
                 |random: &str, has| vec![map("a", json!({"pw": (has == when).then_some(random)}))];
-            assert_eq!(carried(field), Err(Conflict));
+            assert_eq!(merged_renders(field), Err(Conflict));
         }
     }
 
@@ -300,7 +300,10 @@ mod tests {
             map("stored", json!({"pw": "stored", "k": "new"})),
             last[1].clone(),
         ];
-        assert_eq!(carry(renders, &last, &Vocabulary::default()), Ok(expected));
+        assert_eq!(
+            merge_renders(renders, &last, &Vocabulary::default()),
+            Ok(expected)
+        );
     }
 
     proptest! {
@@ -311,7 +314,7 @@ mod tests {
                 [map("a", json!({"at": time, "args": [time]})), map(&format!("job-{time}"), json!({}))]
             });
             let renders = Renders { stored: &stored[..], first: &first, unchanged: &unchanged, last: &last };
-            prop_assert_eq!(carry(renders.map(Some), &last, &Vocabulary::default()), Ok(stored.to_vec()));
+            prop_assert_eq!(merge_renders(renders.map(Some), &last, &Vocabulary::default()), Ok(stored.to_vec()));
         }
     }
 }

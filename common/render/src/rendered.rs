@@ -1,0 +1,71 @@
+//! The result of a render, with its secret fields marked.
+
+use pennant_api::{Problem, Reason, work::Workload};
+use serde_json::Value;
+
+use crate::{
+    Inputs, Object, layers::Origin, placeholder::Vocabulary, redact, redact::ControlRenders,
+};
+
+#[derive(Default)]
+pub struct Rendered {
+    pub objects: Vec<Object>,
+    /// Another render with the same inputs gives other objects.
+    pub is_random: bool,
+    /// Secret values have reached it.
+    pub is_secret: bool,
+    pub looked_up: bool,
+    pub warnings: Vec<String>,
+}
+
+impl Rendered {
+    /// Marks the secret fields of a render that has succeeded.
+    pub(crate) fn new(
+        inputs: &Inputs<'_>,
+        objects: &[Object],
+        controls: &ControlRenders<'_>,
+        words: &Vocabulary,
+    ) -> Result<Self, Problem> {
+        let is_empty_list = matches!(inputs.choice.origin, Origin::Literal(Workload { manifests: Some(list), content_refs: None }) if list.is_empty());
+        if objects.is_empty() && !is_empty_list && !inputs.recipe.allow_empty {
+            return Err(Problem::clipped(
+                Reason::EmptyRender,
+                "it renders no objects; to remove them all, set allowEmpty or write `manifests: []`",
+            ));
+        }
+        Ok(Self {
+            objects: tokio::task::block_in_place(|| redact::mark_all(objects, controls, words))?,
+            is_random: controls
+                .repeated
+                .is_some_and(|repeated| repeated != objects),
+            is_secret: controls
+                .with_placeholders
+                .is_some_and(|with_placeholders| with_placeholders != objects),
+            ..Self::default()
+        })
+    }
+
+    /// Whether no other cluster may have it.
+    pub fn is_private(&self) -> bool {
+        self.is_random || self.is_secret || self.looked_up
+    }
+
+    /// The objects, with what is secret or generated hidden.
+    pub fn shown(&self) -> Vec<Value> {
+        self.objects.iter().map(redact::shown).collect()
+    }
+}
+
+/// The error to show for a render that failed with secrets in it, since that one may quote them.
+/// The same failure with decoys cannot.
+pub(crate) fn error_without_secrets<T>(
+    error: &Problem,
+    with_placeholders: Result<T, Problem>,
+) -> Problem {
+    with_placeholders.err().unwrap_or_else(|| {
+        Problem::clipped(
+            error.reason.clone(),
+            "it fails with the values from Secrets or lookups; the cause is withheld, since it may quote them",
+        )
+    })
+}

@@ -1,0 +1,58 @@
+//! The ways in which a request to an API server can fail.
+
+use kube::core::Status;
+use pennant_api::{Problem, Reason};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}", .0.message.trim())]
+    Api(Box<Status>),
+    #[error("the API server did not answer: {0}")]
+    Transport(String),
+    #[error("cannot build the request: {0}")]
+    Request(String),
+    // serde's own message can quote the value, which may be a Secret's.
+    #[error("cannot decode the API server's answer at column {0}")]
+    Decode(usize),
+}
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Api(status) => Some(status.code),
+            _ => None,
+        }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    /// Whether a 404 is about the resource itself, and so says nothing of the object.
+    pub fn is_unserved(&self) -> bool {
+        matches!(self, Self::Api(status)
+            if status.code == 404 && status.details.as_ref().is_none_or(|details| details.name.is_empty()))
+    }
+
+    /// A stale precondition, a name that is taken, or a field that another manager owns.
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    /// Whether the same call may succeed later with nothing changed.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Transport(_)) || matches!(self.code(), Some(408 | 409 | 429 | 500..))
+    }
+}
+
+/// The reasons name the hub, so this is only for requests to the management cluster.
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let reason = if error.is_transient() {
+            Reason::HubUnavailable
+        } else {
+            Reason::HubRefused
+        };
+        Self::clipped(reason, error)
+    }
+}

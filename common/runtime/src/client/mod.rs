@@ -1,0 +1,200 @@
+//! Calls to a Kubernetes API server, each with a deadline.
+
+mod error;
+mod request;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use kube::api::ObjectMeta;
+use pennant_api::text;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+pub use self::{
+    error::Error,
+    request::{Request, as_yaml, assign, name_selector},
+};
+use crate::connect::{
+    Caller, Profile, Session, throttle,
+    throttle::{RetryBudget, RetrySlot},
+};
+
+/// How long a server's call waits for new credentials before it goes with the old ones.
+const RENEWAL_WAIT: Duration = Duration::from_secs(4);
+
+/// An answer of which only the metadata matters.
+#[derive(Debug, Deserialize)]
+pub struct Meta {
+    #[serde(default)]
+    pub metadata: ObjectMeta,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    #[serde(default)]
+    metadata: kube::core::ListMeta,
+    items: Option<Vec<T>>,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    inner: kube::Client,
+    session: Arc<Session>,
+    caller: Caller,
+    url: String,
+}
+
+impl Client {
+    /// For a server. It loads `kubeconfig`, or else follows the usual `KUBECONFIG` and in-cluster rules.
+    pub async fn connect(
+        program: &str,
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+    ) -> anyhow::Result<Self> {
+        Self::open(program, Profile::load(kubeconfig, context)?, Caller::Server).await
+    }
+
+    /// `program` is the user agent, from which the server takes the default field manager.
+    pub async fn open(program: &str, profile: Profile, caller: Caller) -> anyhow::Result<Self> {
+        let agent = format!("{program}/{}", pennant_api::VERSION);
+        let (session, inner) = Session::open(profile, &agent, caller).await?;
+        Ok(Self {
+            inner,
+            url: session.url(),
+            session,
+            caller,
+        })
+    }
+
+    /// The API server's address, for messages.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// For watches.
+    pub fn kube(&self) -> kube::Client {
+        self.inner.clone()
+    }
+
+    pub async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T, Error> {
+        self.send_fenced(request, || Ok(())).await
+    }
+
+    /// Sends nothing if `fence` fails. It is asked last, after any wait for credentials.
+    pub async fn send_fenced<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        fence: impl Fn() -> Result<(), Error>,
+    ) -> Result<T, Error> {
+        let text =
+            (self.exchange(request, fence, |request| self.inner.request_text(request))).await?;
+        serde_json::from_str(&text).map_err(|error| Error::Decode(error.column()))
+    }
+
+    /// For an answer that goes on, such as a log. The deadline is for its start.
+    pub async fn stream(&self, request: Request) -> Result<impl futures::AsyncBufRead, Error> {
+        (self.exchange(
+            request,
+            || Ok(()),
+            |request| self.inner.request_stream(request),
+        ))
+        .await
+    }
+
+    /// A server tries once. A command tries again when it is told to come back later.
+    async fn exchange<T, F: Future<Output = kube::Result<T>>>(
+        &self,
+        request: Request,
+        fence: impl Fn() -> Result<(), Error>,
+        send: impl Fn(http::Request<Vec<u8>>) -> F,
+    ) -> Result<T, Error> {
+        let Caller::Command { note } = self.caller else {
+            let deadline = Instant::now() + request.deadline;
+            drop(timeout(RENEWAL_WAIT.min(request.deadline / 2), self.session.renew()).await);
+            fence()?;
+            return await_response(deadline, send(request.build(RetrySlot::default())?)).await;
+        };
+        // A call with a short deadline is not worth a long wait.
+        let mut budget = RetryBudget::within(throttle::MAX_TOTAL_WAIT.min(request.deadline * 2));
+        loop {
+            self.session.renew().await;
+            fence()?;
+            let slot = RetrySlot::default();
+            let attempt = request.clone().build(slot.clone())?;
+            let outcome = await_response(Instant::now() + request.deadline, send(attempt)).await;
+            let Some(wait) = slot.hint().and_then(|hint| budget.next(hint)) else {
+                return outcome;
+            };
+            if budget.becomes_noticeable(wait) {
+                note(&format!("{} is busy; waiting for it", self.url));
+            }
+            sleep(wait).await;
+        }
+    }
+
+    /// Sends a call whose answer does not matter.
+    pub async fn run(&self, request: Request) -> Result<(), Error> {
+        self.send::<IgnoredAny>(request).await.map(drop)
+    }
+
+    /// As `send`, with 404 as `None`.
+    pub async fn find<T: DeserializeOwned>(&self, request: Request) -> Result<Option<T>, Error> {
+        match self.send(request).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Reads a collection page by page, until `visit` returns something.
+    pub async fn scan<T: DeserializeOwned, R>(
+        &self,
+        request: Request,
+        page_size: usize,
+        mut visit: impl FnMut(T) -> Option<R>,
+    ) -> Result<Option<R>, Error> {
+        let first = request.query("limit", &page_size.to_string());
+        let mut next = first.clone();
+        loop {
+            let page: Page<T> = self.send(next).await?;
+            if let Some(found) = page.items.into_iter().flatten().find_map(&mut visit) {
+                return Ok(Some(found));
+            }
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => next = first.clone().query("continue", &token),
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// The metadata of a collection. With no pages, the API server can answer from its cache.
+    pub async fn metadata(&self, request: Request) -> Result<Vec<Meta>, Error> {
+        let page: Page<Meta> = self.send(request.metadata_list()).await?;
+        Ok(page.items.unwrap_or_default())
+    }
+
+    /// Reads a whole collection.
+    pub async fn list<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Error> {
+        let mut items = Vec::new();
+        let keep = |item: T| -> Option<()> {
+            items.push(item);
+            None
+        };
+        self.scan(request, 100, keep).await?;
+        Ok(items)
+    }
+}
+
+async fn await_response<T>(
+    deadline: Instant,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Error> {
+    match timeout_at(deadline, request).await {
+        Ok(Ok(response)) => Ok(response),
+        Ok(Err(kube::Error::Api(status))) => Err(Error::Api(status)),
+        Ok(Err(error)) => Err(Error::Transport(text::root_cause(&error))),
+        Err(_) => Err(Error::Transport("timed out".to_owned())),
+    }
+}
