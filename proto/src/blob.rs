@@ -1,4 +1,4 @@
-//! Bundles as the link carries them: compressed blobs named by digest.
+//! Encodes bundles for the stream to an agent, as compressed blobs that are named by digest.
 //!
 //! A bundle is a list of pages, and a page is a blob that lists objects. Pages end where the
 //! objects' digests say so, not at a fixed count, so one changed object changes one page.
@@ -58,7 +58,7 @@ impl Blob {
         })
     }
 
-    /// The blob's bytes, checked against its digest.
+    /// Decompresses the blob, and checks it against its digest.
     pub fn open(&self) -> Result<Vec<u8>, Error> {
         let bytes = decompress(&self.compressed, limits::OBJECT_BYTES)?;
         if Digest::of(&bytes) != self.digest {
@@ -84,7 +84,7 @@ impl fmt::Debug for Blob {
     }
 }
 
-/// A whole bundle: its pages, and every blob that they lead to.
+/// A packed bundle has its pages and every blob that they list.
 #[derive(Clone, Debug)]
 pub struct Packed {
     pages: Vec<Digest>,
@@ -114,7 +114,8 @@ impl Packed {
         })
     }
 
-    /// Puts the bundle with these pages together from what `find` has, or names what it lacks.
+    /// Assembles the bundle with these pages from the blobs that `find` has, or lists those that
+    /// are missing.
     pub fn gather(
         pages: &[Digest],
         mut find: impl FnMut(&Digest) -> Option<Blob>,
@@ -160,12 +161,12 @@ impl Packed {
         &self.pages
     }
 
-    /// The objects, in the bundle's order.
+    /// Returns the objects in the bundle's order.
     pub fn objects(&self) -> impl Iterator<Item = &Blob> {
         self.objects.iter().filter_map(|digest| self.get(digest))
     }
 
-    /// Pages and objects, in no order.
+    /// Returns the pages and the objects in no particular order.
     pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
         self.blobs.values()
     }

@@ -1,4 +1,5 @@
-//! Prost with small buffers. Each stream keeps two for as long as it lasts, and they grow as needed.
+//! Sets up prost with small buffers. Each stream keeps two for as long as it lasts, and they grow
+//! as needed.
 
 use std::marker::PhantomData;
 

@@ -1,5 +1,5 @@
-//! The gRPC protocol between Pennant's hub and its agents, generated from `pennant/v1/hub.proto`,
-//! with the encoding of bundles and the TLS connection that it runs on.
+//! This crate has the gRPC protocol between Pennant's hub and its agents, which is generated from
+//! `pennant/v1/hub.proto`. It also encodes bundles and opens the TLS connection.
 
 pub mod blob;
 mod codec;
@@ -8,7 +8,7 @@ mod pause;
 pub mod tls;
 pub mod verifier;
 
-/// Package `pennant.v1`.
+/// This is the protobuf package `pennant.v1`.
 pub mod v1 {
     // Orders are built one at a time, so their size does not matter.
     #![allow(clippy::large_enum_variant)]
@@ -37,8 +37,8 @@ pub mod v1 {
     }
 }
 
-/// The largest message that either side accepts, in bytes.
+/// Neither side accepts a larger message.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
-/// The name in the hub's certificate. Agents check it in place of the address they dialled.
+/// The hub's certificate has this name. Agents check it in place of the address they dialled.
 pub const HUB_NAME: &str = "hub.pennant.invalid";

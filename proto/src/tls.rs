@@ -1,4 +1,4 @@
-//! Reading certificates.
+//! Reads certificates.
 
 use std::sync::Arc;
 
@@ -10,30 +10,30 @@ use rustls::{
 };
 use x509_parser::parse_x509_certificate;
 
-/// How long before its making a certificate is valid, to allow for a clock that is behind.
+/// A certificate is valid from this long before it is issued, to allow for a clock that is behind.
 pub const BACKDATE: SignedDuration = SignedDuration::from_hours(24);
 
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
-/// The first certificate in PEM text.
+/// Returns the first certificate in PEM text.
 pub fn certificate(pem: &[u8]) -> Option<CertificateDer<'static>> {
     CertificateDer::from_pem_slice(pem).ok()
 }
 
-/// Those in PEM text, up to the first that is damaged.
+/// Returns the certificates in PEM text, up to the first that is damaged.
 pub fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem)
         .map_while(Result::ok)
         .collect()
 }
 
-/// Who an agent's certificate says it is.
+/// This is the identity that an agent's certificate states.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subject {
     pub cluster: String,
-    /// The SHA-256 of its SubjectPublicKeyInfo.
+    /// This is the SHA-256 of the certificate's SubjectPublicKeyInfo.
     pub key: Digest,
 }
 
@@ -48,7 +48,7 @@ impl Subject {
     }
 }
 
-/// From when one of the hub's certificates was made until it expires.
+/// This is the time from when the hub issued a certificate until it expires.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Validity {
     pub made: Timestamp,
@@ -70,7 +70,7 @@ impl Validity {
         })
     }
 
-    /// How long it is used before it is renewed.
+    /// Returns how long the certificate is used before it is renewed.
     pub fn service(&self) -> SignedDuration {
         self.ends.duration_since(self.made) * 2 / 3
     }

@@ -1,4 +1,4 @@
-//! What every check of a server's certificate has in common.
+//! Holds the part that every check of a server's certificate has in common.
 
 use std::fmt::Debug;
 
@@ -14,7 +14,7 @@ use crate::tls;
 
 pub type Algorithms<'a> = &'a [&'a dyn SignatureVerificationAlgorithm];
 
-/// Decides whether a chain is good for a name.
+/// A check decides whether a chain is valid for a name.
 pub trait ChainCheck: Debug + Send + Sync {
     fn check(
         &self,
@@ -26,7 +26,7 @@ pub trait ChainCheck: Debug + Send + Sync {
     ) -> Result<(), rustls::Error>;
 }
 
-/// Leaves the chain to `C`, and checks the handshake's signature as rustls does.
+/// The verifier leaves the chain to `C`, and checks the handshake's signature as rustls does.
 #[derive(Debug)]
 pub struct Verifier<C> {
     chain_check: C,

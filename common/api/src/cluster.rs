@@ -1,4 +1,4 @@
-//! ManagedCluster.
+//! Defines the ManagedCluster resource.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ use crate::{
     schema::{any_object, is_default, unobserved},
 };
 
-/// Who may connect as this cluster, and its own values.
+/// The spec says which agents may connect as this cluster, and holds the cluster's own values.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "pennant.dev",
@@ -26,7 +26,7 @@ use crate::{
     shortname = "pmc",
     category = "pennant",
     status = "ClusterStatus",
-    doc = "One cluster that Pennant manages. Its works live in the namespace of the same name. Deleting it removes nothing from the cluster.",
+    doc = "A ManagedCluster is one cluster that Pennant manages. Its works live in the namespace of the same name. Deleting it removes nothing from the cluster.",
     printcolumn = r#"{"name":"Connected","type":"string","jsonPath":".status.conditions[?(@.type==\"Connected\")].status"}"#,
     printcolumn = r#"{"name":"Paused","type":"string","jsonPath":".status.conditions[?(@.type==\"Paused\")].status"}"#,
     printcolumn = r#"{"name":"Kubernetes","type":"string","jsonPath":".status.kubernetesVersion"}"#,
@@ -36,12 +36,13 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSpec {
-    /// The agent keys that the hub accepts. The hub writes this when an agent enrols; removing an
-    /// entry revokes it.
+    /// The agent keys that the hub accepts. The hub adds one when an agent enrols, and removing an
+    /// entry revokes that key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub enrolled_keys: Vec<EnrolledKey>,
-    /// Values for this cluster alone, by the name of the Addon. They are the last layer.
+    /// Values for this cluster alone, keyed by the name of the Addon. They are the last layer of
+    /// values.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(schema_with = "any_object")]
     pub values: Map<String, Value>,
@@ -61,7 +62,8 @@ impl ClusterSpec {
         self.key(key).map(|known| &known.instance)
     }
 
-    /// The conflict over an instance's key. It ends when that key is revoked or replaced.
+    /// Returns the conflict over an instance's key. A conflict ends when that key is revoked or
+    /// replaced.
     pub fn conflict<'s>(
         &self,
         status: &'s ClusterStatus,
@@ -71,7 +73,7 @@ impl ClusterSpec {
         conflict.filter(|it| self.enrolled_keys.iter().any(|key| key.sha256 == it.key))
     }
 
-    /// Those that have a key.
+    /// Returns the instances that have an enrolled key.
     pub fn instances(&self) -> BTreeSet<&Instance> {
         self.enrolled_keys.iter().map(|key| &key.instance).collect()
     }
@@ -83,45 +85,49 @@ pub struct EnrolledKey {
     /// The SHA-256 of the public key (SubjectPublicKeyInfo), in hex.
     #[schemars(regex(pattern = "^[0-9a-f]{64}$"))]
     pub sha256: String,
-    /// The agent instance that has it; absent for the default one.
+    /// The agent instance that has the key. It is absent for the default instance.
     #[serde(default, skip_serializing_if = "is_default")]
     pub instance: Instance,
-    /// The UID of kube-system on the cluster that has it; absent until its agent has said.
+    /// The UID of kube-system on the cluster that has the key. It is absent until the agent reports
+    /// it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 64))]
     pub cluster_id: String,
 }
 
-/// What the hub knows of the cluster.
+/// The status shows what the hub knows of the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
-    /// The generation that this status describes; -1 until there is one.
+    /// The generation that this status describes. It is -1 until the first status is written.
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
-    /// Connected, Ready, Reconciling, Stalled and Paused.
+    /// The cluster's conditions, which are Connected, Ready, Reconciling, Stalled and Paused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// The cluster's pause, once the agent has acknowledged it for every work.
+    /// The cluster's pause. It is listed once the agent has acknowledged it for every work.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pauses: Vec<Pause>,
-    /// The agent's version when it last connected. Of several, it is the first connected one's.
+    /// The agent's version when it last connected. With several instances, it is that of the first
+    /// one that is connected.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub agent_version: String,
-    /// The cluster's version, as the agent last reported it.
+    /// The cluster's Kubernetes version, as the agent last reported it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub kubernetes_version: String,
-    /// The digest of the stored list of API versions that the cluster serves, for charts.
+    /// The digest of the stored list of APIs that the cluster serves. Charts and templates are
+    /// rendered with that list.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub apis_digest: String,
-    /// Works that the agent has and the hub does not, up to 200. Their objects are left alone.
+    /// Up to 200 works that the agent has and the hub does not. Their objects are left alone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphaned_works: Vec<String>,
-    /// The agents that have joined.
+    /// The agent instances that have joined.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instances: Vec<InstanceStatus>,
-    /// When the hub first refused an agent of this name, while no key is enrolled.
+    /// The time when the hub first refused an agent of this cluster. It is set only while no key is
+    /// enrolled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refused_at: Option<String>,
 }
@@ -135,12 +141,12 @@ impl ClusterStatus {
         self.instances.iter().find(|entry| entry.name == *name)
     }
 
-    /// The claim on an instance.
+    /// Returns the stream by which a hub replica has claimed this instance.
     pub fn stream(&self, name: &Instance) -> Option<&Stream> {
         self.instance(name)?.stream.as_ref()
     }
 
-    /// Makes the instance's entry if there is none.
+    /// Returns the instance's entry, and adds one if there is none.
     pub fn entry(&mut self, name: &Instance) -> &mut InstanceStatus {
         let at = self
             .instances
@@ -164,27 +170,28 @@ impl ClusterStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct InstanceStatus {
-    /// What a work's label pennant.dev/instance picks it by.
+    /// The name of the instance. A work selects it with the label pennant.dev/instance.
     pub name: Instance,
-    /// Whether it is connected.
+    /// True while the instance is connected to the hub.
     #[serde(default)]
     pub connected: bool,
-    /// When that last changed.
+    /// The time when the instance last connected or disconnected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<String>,
-    /// Its version when it last connected.
+    /// The instance's version when it last connected.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub agent_version: String,
-    /// Those of the cluster's orphaned works that it has.
+    /// The orphaned works that this instance has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphaned_works: Vec<String>,
-    /// Its latest stream, until that has ended. Only that replica writes this entry.
+    /// The instance's open stream to the hub. Only the replica that serves the stream writes this
+    /// entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stream: Option<Stream>,
-    /// The last few processes that have connected with its key, oldest first.
+    /// The last few processes that have connected with the instance's key, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub processes: Vec<String>,
-    /// Set while more than one cluster has its key. The hub refuses them all.
+    /// Set while more than one cluster has the instance's key. The hub refuses them all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conflict: Option<Conflict>,
 }
@@ -192,26 +199,26 @@ pub struct InstanceStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Conflict {
-    /// As in spec.enrolledKeys.
+    /// The SHA-256 of the key, as in spec.enrolledKeys.
     pub key: String,
-    /// The agents that have lately tried to connect with it.
+    /// The agents that have recently tried to connect with the key.
     pub callers: Vec<Caller>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Caller {
-    /// Tells it from the others.
+    /// The name of the agent's process.
     pub process: String,
-    /// When it last tried, to within ten seconds.
+    /// The time when the agent last tried to connect, to within ten seconds.
     pub seen: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Stream {
-    /// The hub replica that serves it.
+    /// The hub replica that serves the stream.
     pub replica: String,
-    /// Tells it from that replica's other streams.
+    /// A number that is unique among that replica's streams.
     pub number: i64,
 }
 
@@ -231,7 +238,7 @@ impl Default for ClusterStatus {
     }
 }
 
-/// Whether a namespace is labelled as that of the cluster with its name.
+/// Returns whether a namespace is labelled as belonging to the cluster of the same name.
 pub fn is_cluster_namespace(namespace: &ObjectMeta) -> bool {
     let owner = (namespace.labels.as_ref()).and_then(|all| all.get(names::CLUSTER_LABEL));
     owner.is_some() && owner == namespace.name.as_ref()

@@ -1,4 +1,4 @@
-//! Conditions, as kstatus and `kubectl wait` read them.
+//! Defines conditions in the form that kstatus and `kubectl wait` read.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -30,21 +30,21 @@ impl From<bool> for ConditionStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// What the condition is about.
+    /// The type of the condition, such as Ready.
     #[serde(rename = "type")]
     pub kind: String,
-    /// Whether it holds.
+    /// Shows whether the condition holds.
     pub status: ConditionStatus,
-    /// Why, in one word for programs.
+    /// One word, for programs, that says why the condition has this status.
     #[schemars(with = "String")]
     pub reason: Reason,
-    /// Why, for people.
+    /// An explanation of the reason, for people.
     #[serde(default)]
     pub message: String,
-    /// The generation that it describes.
+    /// The generation that the condition describes.
     #[serde(default)]
     pub observed_generation: i64,
-    /// When its status last changed.
+    /// The time when the condition's status last changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("format" = "date-time"))]
     pub last_transition_time: Option<String>,
@@ -75,7 +75,7 @@ pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition
     conditions.iter().find(|condition| condition.kind == kind)
 }
 
-/// The condition of this kind, if it is true.
+/// Returns the condition of this type if its status is True.
 pub fn holds<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
     find(conditions, kind).filter(|condition| condition.status == ConditionStatus::True)
 }

@@ -1,4 +1,4 @@
-//! SHA-256 digests, plain and keyed.
+//! Computes SHA-256 digests, plain and keyed.
 
 use std::fmt;
 
@@ -22,7 +22,8 @@ impl Digest {
         Self::copy(context.finish().as_ref())
     }
 
-    /// HMAC-SHA256. A plain digest of a Secret would let its readers test guesses at the values.
+    /// Computes an HMAC-SHA256. A plain digest of a Secret would let its readers test guesses at
+    /// the values.
     pub fn keyed(key: &[u8], bytes: &[u8]) -> Self {
         Self::copy(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), bytes).as_ref())
     }
@@ -35,12 +36,13 @@ impl Digest {
         Self::from_slice(&hex::decode(text).ok()?)
     }
 
-    /// The first 64 bits, in hex: enough to tell one version of a thing from the next.
+    /// Returns the first 64 bits in hex, which is enough to tell one version of a thing from the
+    /// next.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..8])
     }
 
-    /// The first 64 bits, as a number.
+    /// Returns the first 64 bits as a number.
     pub fn number(&self) -> u64 {
         let [a, b, c, d, e, f, g, h, ..] = self.0;
         u64::from_be_bytes([a, b, c, d, e, f, g, h])

@@ -1,4 +1,4 @@
-//! The hub's finalizer in a list of them.
+//! Finds, adds and removes the hub's finalizer in an object's list of finalizers.
 
 use crate::names::FINALIZER;
 

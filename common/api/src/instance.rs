@@ -1,4 +1,4 @@
-//! The name of one of a cluster's agents.
+//! A cluster can run several agents, called instances. This module names them.
 
 use std::{fmt, str::FromStr};
 
@@ -8,15 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::names;
 
-/// On a ManifestWork: the instance that is to run it. On an AppliedWork: the one that does.
+/// On a ManifestWork, this label names the instance that should run it. On an AppliedWork, it names
+/// the instance that does.
 pub const LABEL: &str = "pennant.dev/instance";
-/// The value of [`LABEL`] on an AppliedWork that was let go. No instance's name has a capital.
+/// [`LABEL`] has this value on an AppliedWork that its instance has released. No instance can have
+/// this name, because it has a capital.
 const RELEASED: &str = "Released";
 const DEFAULT: &str = "default";
-/// It has to fit in the names of a Deployment's pods.
+/// An instance's name has to fit in the names of a Deployment's pods.
 const MAX_NAME_BYTES: usize = 32;
 
-/// The default instance sorts first. A label can name one that could never exist.
+/// The default instance sorts first. A name that comes from a label is not checked, so it may be
+/// one that no instance could have.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Instance(Option<String>);
@@ -27,7 +30,7 @@ impl Instance {
         label.cloned().unwrap_or_default().into()
     }
 
-    /// The holder of an AppliedWork that any instance may take.
+    /// Returns the holder of an AppliedWork that any instance may take.
     pub fn released() -> Self {
         Self(Some(RELEASED.to_owned()))
     }
@@ -36,17 +39,17 @@ impl Instance {
         self.0.is_none()
     }
 
-    /// The value of [`LABEL`]. The default instance needs none.
+    /// Returns the value for [`LABEL`]. The default instance needs none.
     pub fn label(&self) -> Option<&str> {
         self.0.as_deref()
     }
 
-    /// As the protocol has it.
+    /// Returns the name as the protocol sends it, which is empty for the default instance.
     pub fn wire(&self) -> String {
         self.0.clone().unwrap_or_default()
     }
 
-    /// The name of its Lease, its Deployment and its account.
+    /// Returns the name of the instance's Lease, Deployment and ServiceAccount.
     pub fn agent_name(&self) -> String {
         match &self.0 {
             Some(name) => format!("{}-{name}", names::AGENT),

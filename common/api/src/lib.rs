@@ -1,5 +1,5 @@
-//! The `pennant.dev/v1` API: its types, names and limits. Nothing here does I/O. Doc comments on the
-//! CRD types become the CRDs' descriptions.
+//! This crate has the types, names and limits of the `pennant.dev/v1` API. Nothing here does I/O.
+//! Doc comments on the CRD types become the CRDs' descriptions and `docs/api.md`.
 //!
 //! This crate is internal to the workspace: its items change with the binaries that use them.
 #![doc(hidden)]
@@ -27,5 +27,5 @@ pub mod work;
 
 pub use self::{problem::Problem, reason::Reason, side::Side};
 
-/// The version of every binary in this build.
+/// Every binary of one build has this version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

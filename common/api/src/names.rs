@@ -1,54 +1,62 @@
-//! Labels, annotations and object names that more than one binary knows.
+//! Lists the labels, annotations and object names that more than one binary knows.
 
 pub const DEFAULT_NAMESPACE: &str = "pennant-system";
 
-/// On a hub namespace or stored content: the cluster that it belongs to.
+/// On a hub namespace or stored content, this label names the cluster that it belongs to.
 pub const CLUSTER_LABEL: &str = "pennant.dev/cluster";
-/// On every ManagedCluster: its own name, for selectors.
+/// Every ManagedCluster has its own name in this label, so that selectors can match it.
 pub const NAME_LABEL: &str = "pennant.dev/name";
-/// On a work or stored content: the Addon that it belongs to.
+/// On a work or stored content, this label names the Addon that it belongs to.
 pub const ADDON_LABEL: &str = "pennant.dev/addon";
-/// On a manifest: treat its values as a Secret's, or those that it names.
+/// On a manifest, this annotation marks all of its values as secret, or the fields that it lists.
 pub const SECRET: &str = "pennant.dev/secret";
-/// On a Secret's manifest: a chart made its values up, or looked them up.
+/// On a Secret's manifest, this annotation says that a chart generated its values or looked them
+/// up.
 pub const GENERATED: &str = "pennant.dev/generated";
-/// On a CRD from a chart's `crds/`: the Addon's `helm.crds`.
+/// On a CRD from a chart's `crds/`, this annotation holds the Addon's `helm.crds`.
 pub const CRDS: &str = "pennant.dev/crds";
-/// On the same: the chart's name and version, with a space between.
+/// On such a CRD, this annotation holds the chart's name and version, with a space between them.
 pub const CHART: &str = "pennant.dev/chart";
-/// On a manifest: `always` or `never`.
+/// On a manifest, this annotation is `always` or `never`.
 pub const PRUNE: &str = "pennant.dev/prune";
-/// On an Addon: `<revision>/<stage>[/<anything>]`, the stage to pass now. Each value counts once.
+/// On an Addon, the value `<revision>/<stage>[/<anything>]` passes that stage now. Each value
+/// counts once.
 pub const PROMOTE: &str = "pennant.dev/promote";
-/// On an Addon: any new value lifts a halt.
+/// On an Addon, any new value of this annotation ends a halt.
 pub const RETRY: &str = "pennant.dev/retry";
-/// On an Addon: `<status.heldRemovals.id>[/<anything>]`, the removals to let go. Each value counts once.
+/// On an Addon, the value `<status.heldRemovals.id>[/<anything>]` approves those removals. Each
+/// value counts once.
 pub const APPROVE: &str = "pennant.dev/approve";
-/// On an Addon or a ManagedCluster: `true` lets a deletion past the admission policies.
+/// On an Addon or a ManagedCluster, the value `true` lets a deletion past the admission policies.
 pub const ALLOW_DELETE: &str = "pennant.dev/allow-delete";
-/// On a generated work: the digest of the revision that it was made from.
+/// On a generated work, this annotation holds the digest of the revision that it was made from.
 pub const REVISION: &str = "pennant.dev/revision";
-/// On an AppliedWork: the Secrets, comma-separated, with patches that the hub has yet to get.
+/// On an AppliedWork, this annotation lists the Secrets with patches that the hub has not received
+/// yet. Commas separate the names.
 pub const KEPT: &str = "pennant.dev/kept";
-/// Holds an Addon until its works are gone, and a ManifestWork until its agent has removed what it applied.
+/// This finalizer keeps an Addon until its works are gone, and a ManifestWork until its agent has
+/// removed what it applied.
 pub const FINALIZER: &str = "pennant.dev/cleanup";
 
 pub const HELM_HOOK: &str = "helm.sh/hook";
-/// On an object of a Helm release: that release's name and namespace.
+/// Helm puts the name and the namespace of the release in these two annotations.
 pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 pub const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
-/// The Lease of the hub replica that leads.
+/// The hub replica that holds this Lease is the leader.
 pub const HUB_LEASE: &str = "pennant-hub";
-/// With a replica's name after it, the Lease that shows that replica to be alive.
+/// Each hub replica shows that it is alive with a Lease that has this prefix and the replica's
+/// name.
 pub const REPLICA_LEASE_PREFIX: &str = "pennant-replica-";
-/// The type of a Secret that [`KEPT`] names. It holds `work`, and `patches` as JSON.
+/// The Secrets that [`KEPT`] names have this type. They hold `work`, and `patches` as JSON.
 pub const KEPT_SECRET_TYPE: &str = "pennant.dev/kept";
 
-/// An agent's Lease, Deployment and account. Another instance's name follows after a dash.
+/// An agent's Lease, Deployment and ServiceAccount have this name. A named instance adds a dash and
+/// its own name.
 pub const AGENT: &str = "pennant-agent";
 
-/// How the names of the servers' own Secrets start. A purge deletes by these lists.
+/// The names of the servers' own Secrets start with these prefixes. A purge deletes the Secrets
+/// that match the two lists.
 pub mod prefix {
     pub const TOKEN: &str = "pennant-token-";
     pub const CONTENT: &str = "pennant-content-";
@@ -64,11 +72,12 @@ pub mod prefix {
     pub const OF_AN_AGENT: &[&str] = &[WORK, PART, EDITS, KEPT];
 }
 
-/// The Secret that holds the hub's CA, and the ConfigMap that publishes its certificate.
+/// The Secret with the hub's CA has this name, and so has the ConfigMap that publishes its
+/// certificate.
 pub const CA: &str = "pennant-ca";
 pub const CA_CERTIFICATE_KEY: &str = "ca.crt";
 
-/// Whether `name` is an RFC 1123 label, as clusters' and namespaces' names must be.
+/// Returns whether `name` is an RFC 1123 label, as clusters' and namespaces' names must be.
 pub fn is_label(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     (1..=63).contains(&name.len())
@@ -77,7 +86,8 @@ pub fn is_label(name: &str) -> bool {
         && !name.ends_with('-')
 }
 
-/// Whether `name` can name a work: labels joined by dots, 63 characters in all.
+/// Returns whether `name` can name a work. It must be labels joined by dots, with at most 63
+/// characters in all.
 pub fn is_work_name(name: &str) -> bool {
     name.len() <= 63 && name.split('.').all(is_label)
 }

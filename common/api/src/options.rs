@@ -1,8 +1,8 @@
-//! Everything in a ManifestWork's spec but its workload.
+//! Defines the fields of a ManifestWork's spec other than its workload.
 //!
 //! `deleteOption`, `manifestConfigs` and `executor` have Open Cluster Management's fields. Those
 //! that Pennant does not support are in the schema with a rule that refuses them, because the API
-//! server would drop an undeclared field in silence.
+//! server would silently drop an undeclared field.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,41 +13,43 @@ use crate::schema::{any_value, is_default};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Options {
-    /// The namespace for objects that name none. It is created if missing. Absent means default.
+    /// The namespace of objects that name none. The agent creates it if it is missing. If it is
+    /// absent, the namespace `default` is used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: Option<String>,
-    /// Changes to the manifests for this cluster, applied in order. One that matches nothing
-    /// stalls the work.
+    /// Patches for the manifests, which apply in order. A patch that matches no manifest stalls the
+    /// work.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 500))]
     pub patches: Vec<Patch>,
-    /// Works on this cluster that must be Ready before this one changes anything. They are
+    /// The works on this cluster that must be Ready before this one changes anything. They are
     /// removed after it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub depends_on: Vec<Dependency>,
-    /// What happens to objects that leave the work, or when it is deleted.
+    /// Sets what happens to objects that leave the work, and to all of them when the work is
+    /// deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delete_option: Option<DeleteOption>,
-    /// Rules for particular objects. For each setting, the first entry that matches and has it
-    /// counts.
+    /// Rules for particular objects. Each setting comes from the first matching entry that has it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 500))]
     pub manifest_configs: Vec<ManifestConfig>,
-    /// Whom the agent impersonates to write and prune this work's objects.
+    /// The identity that the agent impersonates to write and prune this work's objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub executor: Option<Executor>,
-    /// How to make this work's objects stop taking work, before an update of its own or of a work
+    /// Rules that make the objects stop taking on new tasks before an update of this work or of one
     /// that it depends on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub drain: Vec<DrainRule>,
-    /// With PauseAndDrain, an update or a handover first drains the works that depend on this one,
-    /// and then this one.
+    /// With PauseAndDrain, an update or a handover first drains the work's dependents, and then the
+    /// work. The default is Direct.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drain_policy: DrainPolicy,
-    /// Takes objects over from this tool, with its fields, and cuts its hold on them.
+    /// The tool that the agent takes existing objects over from. The agent takes over the tool's
+    /// fields and removes its ownership.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopt: Option<Tool>,
     /// The Helm release that the manifests were rendered for. An Addon sets it.
@@ -57,13 +59,14 @@ pub struct Options {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct HelmRelease {
-    /// The release's name.
+    /// The name of the Helm release.
     #[schemars(length(max = 63))]
     pub name: String,
-    /// Its namespace.
+    /// The namespace of the Helm release.
     #[schemars(length(max = 63))]
     pub namespace: String,
-    /// 1 for an install. Any later one is an upgrade, and runs the hooks of one.
+    /// The revision of the release. 1 is an install, and any later one is an upgrade that runs the
+    /// upgrade hooks.
     #[schemars(range(min = 1))]
     pub revision: i64,
 }
@@ -73,14 +76,15 @@ impl HelmRelease {
         self.revision > 1
     }
 
-    /// Tells it from the cluster's other releases.
+    /// Returns an id that is unique among the cluster's releases.
     pub fn id(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }
 }
 
 impl Options {
-    /// The features that an agent needs for these options: the names of the fields in use.
+    /// Returns the features that an agent needs for these options, which are the names of the
+    /// fields in use.
     pub fn features(&self) -> Vec<&'static str> {
         let used = [
             self.namespace.is_some(),
@@ -99,7 +103,7 @@ impl Options {
     }
 }
 
-/// The features that this version knows. They are the fields of [`Options`] but `release`, which an
+/// This version knows these features. They are the fields of [`Options`] except `release`, which an
 /// agent can do without.
 pub const FEATURES: [&str; 9] = [
     "namespace",
@@ -115,18 +119,21 @@ pub const FEATURES: [&str; 9] = [
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DrainRule {
-    /// The work's objects to drain. A rule that matches none stalls the work.
+    /// Selects the work's objects to drain. A rule that matches none stalls the work.
     pub target: Target,
-    /// As in patches.
+    /// The type of the patch. StrategicMerge merges as kubectl patch does, and JSONPatch follows
+    /// RFC 6902.
     #[serde(rename = "type", default)]
     pub kind: PatchKind,
-    /// What asks an object to stop taking work. It is lifted after the update.
+    /// The patch that tells an object to stop taking on new tasks. The agent removes it after the
+    /// update.
     #[schemars(schema_with = "any_value")]
     pub patch: Value,
-    /// CEL over `object`, which is true once it has stopped.
+    /// A CEL expression over `object` that is true once the object has drained.
     #[schemars(length(min = 1, max = 4096))]
     pub until: String,
-    /// How long that may take before the update stalls, such as 90s or 1h30m. Absent means 10m.
+    /// The time that draining may take before the update stalls, such as 90s or 1h30m. The default
+    /// is 10m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = "^([0-9]{1,6}(h|m|s))+$"))]
     pub timeout: Option<String>,
@@ -148,24 +155,26 @@ pub enum Tool {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Patch {
-    /// The objects to change.
+    /// Selects the objects to patch. An absent field matches every object, and * matches any run of
+    /// characters.
     pub target: Target,
-    /// StrategicMerge merges as kubectl patch does. JSONPatch is RFC 6902.
+    /// The type of the patch. StrategicMerge merges as kubectl patch does, and JSONPatch follows
+    /// RFC 6902.
     #[serde(rename = "type", default)]
     pub kind: PatchKind,
     /// An object for StrategicMerge, or a list of operations for JSONPatch. Either may be given
     /// as YAML text.
     #[schemars(schema_with = "any_value")]
     pub patch: Value,
-    /// Who made it.
+    /// The person who made the patch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
     pub by: Option<String>,
-    /// Why.
+    /// The reason for the patch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 400))]
     pub reason: Option<String>,
-    /// When, as an RFC 3339 time.
+    /// The time when the patch was made, in RFC 3339 format.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub at: Option<String>,
@@ -182,16 +191,16 @@ pub enum PatchKind {
 /// An absent field matches every object, and * matches any run of characters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Target {
-    /// The API group; "" is the core group.
+    /// The API group to match. An empty string is the core group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// The kind.
+    /// The kind to match.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
-    /// The namespace.
+    /// The namespace to match.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    /// The name.
+    /// The name to match.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
 }
@@ -220,10 +229,10 @@ pub struct DeleteOption {
     /// that match a rule.
     #[serde(default)]
     pub propagation_policy: Propagation,
-    /// The objects that SelectivelyOrphan leaves.
+    /// Selects the objects that SelectivelyOrphan leaves on the cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selectively_orphans: Option<Orphans>,
-    /// Not supported.
+    /// Pennant does not support this field of Open Cluster Management, and refuses it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ttl_seconds_after_finished: Option<i64>,
 }
@@ -239,7 +248,7 @@ pub enum Propagation {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Orphans {
-    /// An object that matches any of these is left.
+    /// An object that matches any of these rules is left on the cluster.
     #[serde(default)]
     #[schemars(length(max = 500))]
     pub orphaning_rules: Vec<ResourceIdentifier>,
@@ -248,34 +257,37 @@ pub struct Orphans {
 /// In each field, * matches any run of characters.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceIdentifier {
-    /// The API group; empty is the core group.
+    /// The API group to match. If it is empty, it matches the core group.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub group: String,
-    /// The resource, in lower case and plural, such as deployments.
+    /// The resource to match, in lower case and plural, such as deployments.
     pub resource: String,
-    /// The namespace. Empty matches cluster-scoped objects and those in the work's namespace.
+    /// The namespace to match. If it is empty, it matches cluster-scoped objects and those in the
+    /// work's namespace.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub namespace: String,
-    /// The name.
+    /// The name to match.
     pub name: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ManifestConfig {
-    /// The objects that these rules are for.
+    /// Selects the objects that these rules apply to. In each field, * matches any run of
+    /// characters.
     pub resource_identifier: ResourceIdentifier,
-    /// How the objects are kept up to date.
+    /// Sets how the agent keeps the objects up to date.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub update_strategy: Option<UpdateStrategy>,
-    /// Values to copy from the live object into status.resources.
+    /// Rules that copy values from the live object into status.resources.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub feedback_rules: Vec<FeedbackRule>,
-    /// Either value is accepted: Pennant always watches, and so meets both.
+    /// Both values are accepted and have no effect, because Pennant always watches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub feedback_scrape_type: Option<ScrapeType>,
-    /// Conditions to work out from the live object. One named Ready replaces its usual health.
+    /// Rules that compute conditions from the live object. A condition named Ready replaces the
+    /// usual health check.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub condition_rules: Vec<ConditionRule>,
@@ -290,8 +302,9 @@ pub enum ScrapeType {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UpdateStrategy {
-    /// Update takes the manifest's fields from any controller. ServerSideApply does so only with
-    /// force. CreateOnly never changes an object that exists. ReadOnly never writes it at all.
+    /// Sets when the agent writes the object. Update takes the manifest's fields from any
+    /// controller, and ServerSideApply does so only with force. CreateOnly never changes an object
+    /// that exists, and ReadOnly never writes it at all.
     #[serde(rename = "type", default)]
     pub kind: StrategyKind,
     /// Settings for Update and ServerSideApply.
@@ -311,17 +324,19 @@ pub enum StrategyKind {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServerSideApply {
-    /// Take fields that a controller has changed. Hand edits are undone either way.
+    /// If true, the agent takes over fields that a controller has changed. It undoes hand edits
+    /// either way.
     #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
-    /// Not supported, apart from its default, work-agent. The manager is always pennant/<work>.
+    /// Only the value work-agent is accepted, and it has no effect. The field manager is always
+    /// `pennant/<work>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128), extend("x-kubernetes-validations" = [{
         "rule": "self == 'work-agent'",
         "message": "fieldManager is not supported: the manager is always pennant/<work>",
     }]))]
     pub field_manager: Option<String>,
-    /// Fields to set when the object is created, and then leave to others.
+    /// Fields that the agent sets when it creates the object, and then leaves to others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub ignore_fields: Vec<IgnoreFields>,
@@ -338,15 +353,15 @@ pub struct IgnoreFields {
     /// them until the manifest changes.
     #[serde(default)]
     pub condition: IgnoreCondition,
-    /// The fields, in kubectl's JSONPath.
+    /// The fields to ignore, in kubectl's JSONPath.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub json_paths: Vec<String>,
-    /// The fields, as JSON Pointers.
+    /// The fields to ignore, as JSON Pointers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub json_pointers: Vec<String>,
-    /// Not supported.
+    /// Pennant does not support this field of Open Cluster Management, and refuses it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jq_path_expressions: Option<Vec<String>>,
 }
@@ -361,7 +376,8 @@ pub enum IgnoreCondition {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FeedbackRule {
-    /// WellKnownStatus reports the usual counts of a workload. JSONPaths reports jsonPaths.
+    /// WellKnownStatus reports the usual counts of a workload. JSONPaths reports the values that
+    /// jsonPaths lists.
     #[serde(rename = "type")]
     pub kind: FeedbackKind,
     /// The values to report.
@@ -382,9 +398,9 @@ pub struct NamedPath {
     /// The name to report the value under.
     #[schemars(length(min = 1, max = 63))]
     pub name: String,
-    /// Where the value is, in kubectl's JSONPath.
+    /// The path of the value, in kubectl's JSONPath.
     pub path: String,
-    /// Report it only if the manifest has this API version, such as v1.
+    /// If set, the value is reported only when the manifest has this API version, such as v1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
 }
@@ -392,21 +408,21 @@ pub struct NamedPath {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ConditionRule {
-    /// The condition's type. WellKnownConditions knows Complete, for Jobs and Pods.
+    /// The type of the condition to set. WellKnownConditions knows Complete, for Jobs and Pods.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 63))]
     pub condition: String,
-    /// Where the rule comes from.
+    /// WellKnownConditions uses a built-in rule, and CEL uses celExpressions.
     #[serde(rename = "type")]
     pub kind: ConditionKind,
-    /// CEL over `object`. The condition is true when all of them are.
+    /// CEL expressions over `object`. The condition is true when all of them are.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub cel_expressions: Vec<String>,
-    /// The condition's message.
+    /// The message to give the condition.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    /// CEL over `object` and `result` that gives the message instead.
+    /// A CEL expression over `object` and `result` that gives the message instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message_expression: Option<String>,
 }
@@ -420,12 +436,12 @@ pub enum ConditionKind {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Executor {
-    /// Whom to impersonate.
+    /// The subject to impersonate.
     pub subject: Subject,
 }
 
 impl Executor {
-    /// The user to impersonate.
+    /// Returns the name of the user to impersonate.
     pub fn user(&self) -> String {
         let ServiceAccount { namespace, name } = &self.subject.service_account;
         format!("system:serviceaccount:{namespace}:{name}")
@@ -435,10 +451,10 @@ impl Executor {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Subject {
-    /// The kind of subject.
+    /// The kind of the subject.
     #[serde(rename = "type")]
     pub kind: SubjectKind,
-    /// A service account on the managed cluster.
+    /// A ServiceAccount on the managed cluster.
     pub service_account: ServiceAccount,
 }
 
@@ -449,10 +465,10 @@ pub enum SubjectKind {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceAccount {
-    /// Its namespace.
+    /// The namespace of the ServiceAccount.
     #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: String,
-    /// Its name.
+    /// The name of the ServiceAccount.
     #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
 }

@@ -1,4 +1,4 @@
-//! The pause annotations: reading them, and saying what they mean.
+//! Reads the pause annotations and says what they mean.
 
 use std::collections::BTreeMap;
 
@@ -20,16 +20,17 @@ pub const PAUSED: &str = "pennant.dev/paused";
 pub const UNTIL: &str = "pennant.dev/paused-until";
 pub const BY: &str = "pennant.dev/paused-by";
 pub const REASON: &str = "pennant.dev/pause-reason";
-/// When the pause was set. It also tells a pause from an earlier one that reads the same.
+/// This annotation says when the pause was set. It also tells a pause from an earlier one with the
+/// same text.
 pub const SINCE: &str = "pennant.dev/paused-at";
 pub const ANNOTATIONS: [&str; 5] = [PAUSED, UNTIL, BY, REASON, SINCE];
 
-/// The value of [`BY`] in the pause that a restore sets.
+/// [`BY`] has this value in the pause that a restore sets.
 pub const RESTORER: &str = "pennant restore";
-/// The value of [`BY`] in the pause of a work that an Addon with `createPaused` has made.
+/// [`BY`] has this value on a work that an Addon with `createPaused` has created.
 pub const CREATOR: &str = "pennant createPaused";
 
-/// The annotations of a pause that stops writes and has no end.
+/// Returns the annotations of a pause that stops writes and has no end.
 pub fn stopping(by: Option<&str>, reason: &str, now: Timestamp) -> BTreeMap<String, String> {
     let since = format!("{now:.0}");
     let all = [(PAUSED, "true"), (REASON, reason), (SINCE, &since)];
@@ -38,12 +39,12 @@ pub fn stopping(by: Option<&str>, reason: &str, now: Timestamp) -> BTreeMap<Stri
         .collect()
 }
 
-/// The annotations of a work that starts paused.
+/// Returns the annotations of a work that starts paused.
 pub fn at_creation(by: &str, now: Timestamp) -> BTreeMap<String, String> {
     stopping(Some(by), "read `pennant diff` before you resume", now)
 }
 
-/// What carries a pause.
+/// The scope is the kind of object that has the pause annotations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Scope {
     ManifestWork,
@@ -72,34 +73,35 @@ impl Scope {
     }
 }
 
-/// One pause, as its annotations state it.
+/// Each entry is one pause, as its annotations state it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pause {
-    /// Changes whenever one of the annotations does.
+    /// An id that changes whenever one of the pause annotations does.
     pub id: String,
-    /// What carries the annotations.
+    /// The kind of object that has the pause annotations.
     pub scope: Scope,
     /// The paused object, if the scope is Object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub object: Option<String>,
-    /// The value of pennant.dev/paused.
+    /// The value of the annotation pennant.dev/paused.
     pub value: String,
-    /// The value of pennant.dev/paused-until.
+    /// The value of the annotation pennant.dev/paused-until.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<String>,
-    /// The value of pennant.dev/paused-by.
+    /// The value of the annotation pennant.dev/paused-by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
-    /// The value of pennant.dev/pause-reason.
+    /// The value of the annotation pennant.dev/pause-reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The value of pennant.dev/paused-at, or on a managed cluster when the annotation was written.
+    /// The value of the annotation pennant.dev/paused-at. On a managed cluster it defaults to the
+    /// time when the pause was written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<String>,
 }
 
 impl Pause {
-    /// The pause that these annotations set, expired or not.
+    /// Returns the pause that these annotations set, even if it has expired.
     pub fn read(scope: Scope, annotations: Option<&BTreeMap<String, String>>) -> Option<Self> {
         let get = |key: &str| Some(annotations?.get(key)?.trim());
         let value = get(PAUSED).filter(|value| !value.eq_ignore_ascii_case("false"))?;
@@ -117,8 +119,9 @@ impl Pause {
         })
     }
 
-    /// The same with an age for people. A pause set with kubectl has no time of its own, so it gets
-    /// that of the last write by the manager that holds the annotation.
+    /// Reads a pause as `read` does, and fills in when it began. A pause that was set with kubectl
+    /// has no time of its own, so it gets the time of the last write by the annotation's field
+    /// manager.
     pub fn read_dated(scope: Scope, metadata: &ObjectMeta) -> Option<Self> {
         let mut pause = Self::read(scope, metadata.annotations.as_ref())?;
         let owns_annotation = |set: &FieldsV1| {
@@ -133,7 +136,7 @@ impl Pause {
         Some(pause)
     }
 
-    /// When it ends. An unreadable time is no end.
+    /// Returns when the pause ends. A pause with an unreadable time never does.
     pub fn expiry(&self) -> Option<Timestamp> {
         self.until.as_ref()?.parse().ok()
     }
@@ -142,18 +145,20 @@ impl Pause {
         self.expiry().is_none_or(|end| now < end)
     }
 
-    /// Whether it leaves the agent writing. Any value but `render` stops the agent, so that a
-    /// typo costs nobody their edits.
+    /// Returns whether the pause leaves the agent writing. Any value but `render` stops the agent,
+    /// so that a typo cannot cost someone their edits.
     pub fn is_render_only(&self) -> bool {
         self.scope.is_on_hub() && self.value.eq_ignore_ascii_case("render")
     }
 
-    /// Whether a restore set it. It stops the agent, and has no edits of a person's to guard.
+    /// Returns whether a restore set the pause. Such a pause stops the agent, but protects nobody's
+    /// edits.
     pub fn is_from_restore(&self) -> bool {
         self.by.as_deref() == Some(RESTORER) && !self.is_render_only()
     }
 
-    /// Whether it is there for `pennant diff` to be read, so that the work has to be kept current.
+    /// Returns whether the pause is there so that someone can read `pennant diff`. The hub has to
+    /// keep such a work up to date.
     pub fn is_for_review(&self) -> bool {
         self.is_from_restore() || (self.by.as_deref() == Some(CREATOR) && !self.is_render_only())
     }
@@ -162,7 +167,7 @@ impl Pause {
         self.in_force(now) && !self.is_render_only()
     }
 
-    /// Where it was set, by whom, why and until when.
+    /// Says where the pause was set, by whom, why and until when.
     pub fn describe(&self) -> String {
         let mut out = match &self.object {
             Some(object) => format!("paused on {object}"),
@@ -188,20 +193,20 @@ impl Pause {
     }
 }
 
-/// When the pause annotations are to be cleared. That holds even if the pause itself was lifted by
-/// hand, or the old time would cancel the next pause.
+/// Returns when the pause annotations should be cleared. They are cleared even if the pause was
+/// lifted by hand, because the old time would cancel the next pause.
 pub fn end(annotations: Option<&BTreeMap<String, String>>) -> Option<Timestamp> {
     annotations?.get(UNTIL)?.trim().parse().ok()
 }
 
-/// `metadata.annotations` of a merge patch that lifts a pause.
+/// Returns `metadata.annotations` for a merge patch that lifts a pause.
 pub fn lifted() -> Map<String, Value> {
     (ANNOTATIONS.iter())
         .map(|key| ((*key).to_owned(), Value::Null))
         .collect()
 }
 
-/// The soonest moment after `now` at which one of these pauses ends.
+/// Returns the first moment after `now` at which one of these pauses ends.
 pub fn next_expiry<'a>(
     pauses: impl IntoIterator<Item = &'a Pause>,
     now: Timestamp,
@@ -215,7 +220,7 @@ pub fn describe_all<'a>(pauses: impl IntoIterator<Item = &'a Pause>) -> String {
     each.join("; ")
 }
 
-/// The `Paused` condition for the pauses that an agent has acknowledged.
+/// Returns the `Paused` condition for the pauses that an agent has acknowledged.
 pub fn condition(acknowledged: &[Pause]) -> Condition {
     let (objects, whole): (Vec<&Pause>, Vec<&Pause>) =
         (acknowledged.iter()).partition(|pause| pause.scope == Scope::Object);

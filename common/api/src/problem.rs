@@ -1,4 +1,4 @@
-//! What keeps a work or an Addon from going on, in the form that its conditions show.
+//! A `Problem` is what holds up a work or an Addon, in the form that its conditions show.
 
 use std::fmt::Display;
 
@@ -22,7 +22,7 @@ impl Problem {
         }
     }
 
-    /// Like `new`, for a message that may be long, such as another program's output.
+    /// Shortens a message that may be long, such as another program's output.
     pub fn clipped(reason: Reason, message: impl Display) -> Self {
         Self::new(
             reason,
@@ -30,7 +30,7 @@ impl Problem {
         )
     }
 
-    /// Whether a render only waits for something, so that the Addon is not at fault.
+    /// Returns whether a render only waits for something, so that the Addon is not at fault.
     pub fn is_waiting(&self) -> bool {
         matches!(
             self.reason,

@@ -1,5 +1,5 @@
-//! DiffRequest, LogRequest, ResumeRequest and LookupRequest: one shape under four names, so that
-//! RBAC can tell them apart. `pennant_runtime::request` says how they are answered.
+//! Defines DiffRequest, LogRequest, ResumeRequest and LookupRequest. They have one shape and four
+//! names, so that RBAC can tell them apart. `pennant_runtime::request` says how they are answered.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResource, CustomResourceExt, api::ApiResource};
@@ -11,7 +11,7 @@ pub enum Kind {
     Diff,
     Log,
     Resume,
-    /// Its answers hold Secrets.
+    /// The answers to these requests can hold Secrets.
     Lookup,
 }
 
@@ -54,7 +54,7 @@ impl Kind {
     }
 }
 
-/// What is asked.
+/// The spec holds the query.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "pennant.dev",
@@ -62,44 +62,45 @@ impl Kind {
     kind = "Request",
     namespaced,
     status = "RequestStatus",
-    doc = "A question for an agent. It lasts until its answer has been read.",
+    doc = "A request carries one query to an agent. It is deleted once its answer has been read.",
     printcolumn = r#"{"name":"Work","type":"string","jsonPath":".spec.work"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 pub struct RequestSpec {
-    /// The name of the work that it is about.
+    /// The name of the work that the query is about.
     #[serde(default)]
     #[schemars(length(max = 63))]
     pub work: String,
-    /// The question, as JSON.
+    /// The query, as JSON.
     #[serde(default)]
     #[schemars(length(max = 65536))]
     pub question: String,
-    /// The asker's X25519 public key, in base64. The answer is encrypted for it.
+    /// The client's X25519 public key, in base64. The answer is encrypted for this key.
     #[serde(default)]
     #[schemars(length(max = 64))]
     pub key: String,
-    /// The number of the last part that the asker has read.
+    /// The number of the last part of the answer that the client has read.
     #[serde(default)]
     pub received: i64,
 }
 
-/// The latest part of the answer.
+/// The status holds the latest part of the answer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RequestStatus {
-    /// The public key of the process that answers. Absent until one does.
+    /// The public key of the process that answers. It is absent until a process has claimed the
+    /// request.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub key: String,
-    /// The part's number, from 1.
+    /// The number of this part, counted from 1.
     #[serde(default)]
     pub part: i64,
-    /// The part: compressed, encrypted and in base64.
+    /// The data of this part, which is compressed, encrypted and in base64.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub data: String,
-    /// No part follows.
+    /// True if this is the last part.
     #[serde(default)]
     pub last: bool,
-    /// Why the answer ends early.
+    /// The error that ended the answer early.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub error: String,
 }

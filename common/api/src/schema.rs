@@ -1,4 +1,4 @@
-//! Helpers for the serde and schemars attributes of the CRD types.
+//! These functions serve the serde and schemars attributes of the CRD types.
 
 use schemars::{Schema, SchemaGenerator, json_schema};
 

@@ -1,4 +1,4 @@
-//! The two kinds of cluster, and the CRDs that each one needs.
+//! Lists the CRDs that the management cluster and a managed cluster each need.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -6,12 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{addon, applied, cluster, request, work};
 
-/// Which cluster a CRD belongs on.
+/// A side is the management cluster, which runs the hub, or a managed cluster, which runs an agent.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Side {
-    /// The management cluster
     Hub,
-    /// A managed cluster
     Agent,
 }
 
@@ -23,7 +21,7 @@ impl Side {
         }
     }
 
-    /// The kinds that hold state. A server does not start without them.
+    /// Returns the resources that hold state. A server does not start without them.
     pub fn plurals(self) -> &'static [&'static str] {
         match self {
             Self::Hub => &["managedclusters", "manifestworks", "addons"],
@@ -64,7 +62,7 @@ impl Side {
         crds
     }
 
-    /// The requests that this side's server answers.
+    /// Returns the kinds of request that this side's server answers.
     pub fn requests(self) -> &'static [request::Kind] {
         use request::Kind::{Diff, Log, Lookup, Resume};
         match self {
@@ -74,7 +72,7 @@ impl Side {
     }
 }
 
-/// Adds what the derive cannot say.
+/// Adds the parts of the schema that the derive macro cannot express.
 fn with_name_rule_and_defaults(crd: CustomResourceDefinition, name_rule: &Value) -> Value {
     let mut crd = json!(crd);
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];

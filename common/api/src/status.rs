@@ -1,4 +1,4 @@
-//! The status that a ManifestWork and its AppliedWork share.
+//! Defines the status that a ManifestWork and its AppliedWork share.
 
 use std::collections::BTreeMap;
 
@@ -19,36 +19,38 @@ use crate::{
 const MAX_CONDITIONS: usize = 32;
 const MAX_PAUSES: usize = 20;
 
-/// What the agent last reported.
+/// The status shows what the agent last reported.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-// It has one writer, who replaces it whole. Tracking each field's owner would add a kilobyte to
-// the object, and over a tenth to the time of every write to it, the user's included.
+// The status has one writer, which always replaces all of it. Tracking each field's owner would add
+// a kilobyte to the object, and over a tenth to the time of every write to it, the user's included.
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct WorkStatus {
-    /// The generation that this status describes; -1 until there is one.
+    /// The generation that this status describes. It is -1 until the first status is written.
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
-    /// The agent instance that this status is about; absent for the default one.
+    /// The agent instance that this status is about. It is absent for the default instance.
     #[serde(default, skip_serializing_if = "is_default")]
     pub instance: Instance,
-    /// Applied, Ready, Reconciling, Stalled, Paused and Drifted, and those of conditionRules.
+    /// The work's conditions, which are Applied, Ready, Reconciling, Stalled, Paused, Drifted and
+    /// any that conditionRules add.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The pauses that the agent has acknowledged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pauses: Vec<Pause>,
-    /// Healthy objects out of all, such as 3/4.
+    /// The number of healthy objects out of all the work's objects, such as 3/4.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub healthy: String,
-    /// A bundle has been applied in full, so the next one is an upgrade.
+    /// True once a bundle has been applied in full, so that the next one is an upgrade.
     #[serde(default, skip_serializing_if = "is_default")]
     pub installed: bool,
-    /// One entry per object. When they don't all fit, healthy ones are left out first.
+    /// The status of each object. If the entries do not all fit, those of healthy objects are left
+    /// out first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<ResourceStatus>,
-    /// How many entries were left out of resources.
+    /// The number of entries that were left out of resources.
     #[serde(default, skip_serializing_if = "is_default")]
     pub omitted_resources: i64,
 }
@@ -69,7 +71,8 @@ impl Default for WorkStatus {
 }
 
 impl WorkStatus {
-    /// The same for a report and for what the hub has stored of it, unless the hub has changed that.
+    /// Returns a digest that is the same for an agent's report and for the hub's stored copy,
+    /// unless the hub has changed the copy.
     pub fn digest(&self) -> Digest {
         let mut normalized = Self {
             instance: Instance::default(),
@@ -115,30 +118,30 @@ impl WorkStatus {
     }
 }
 
-/// One object of a work.
+/// Each entry describes one object of the work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceStatus {
-    /// The API group; absent for the core group.
+    /// The API group of the object. It is absent for the core group.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub group: String,
-    /// The kind.
+    /// The kind of the object.
     pub kind: String,
-    /// The namespace; absent if the kind is cluster-scoped.
+    /// The namespace of the object. It is absent if the kind is cluster-scoped.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub namespace: String,
-    /// The name.
+    /// The name of the object.
     pub name: String,
-    /// Where the object stands.
+    /// The state of the object. Released means that it has left the work and was not deleted.
     pub state: ResourceState,
-    /// What holds it back, or what became of it.
+    /// Explains what the object waits for, or what happened to it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// The values that feedbackRules ask for, by name.
+    /// The values that feedbackRules ask for, keyed by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "any_object")]
     pub feedback: BTreeMap<String, Value>,
-    /// The results of conditionRules, by condition.
+    /// The results of conditionRules, keyed by the type of the condition.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub conditions: BTreeMap<String, ConditionStatus>,
 }

@@ -1,4 +1,4 @@
-//! Text for people and from them.
+//! Formats text for people, and parses the durations that they write.
 
 use std::error::Error;
 
@@ -14,12 +14,12 @@ pub fn clip(text: &str, limit: usize) -> String {
     format!("{}{MARK}", &text[..end])
 }
 
-/// Whether `c` can drive a terminal, or make text read in another order.
+/// Returns whether `c` can control a terminal or change the direction of text.
 pub fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Escapes control characters, so that someone else's text cannot drive a terminal.
+/// Escapes control characters, so that someone else's text cannot control a terminal.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
@@ -32,7 +32,7 @@ pub fn printable(text: &str) -> String {
     out
 }
 
-/// The first of `items`, and how many more there are.
+/// Returns the first of `items`, and says how many more there are.
 pub fn first_of(items: &[String]) -> String {
     match items {
         [] => String::new(),
@@ -41,7 +41,7 @@ pub fn first_of(items: &[String]) -> String {
     }
 }
 
-/// "1 object" or "3 objects".
+/// Formats a count, such as "1 object" or "3 objects".
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
@@ -55,7 +55,7 @@ pub fn duration(text: &str) -> Result<SignedDuration, &'static str> {
         .ok_or("use a time such as 90s, 30m, 2h or 7d, of at most ten years")
 }
 
-/// The innermost cause of an error. Transport errors wrap it in layers that say nothing.
+/// Returns the innermost cause of an error. Transport errors wrap it in layers that say nothing.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source())
         .last()

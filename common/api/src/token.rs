@@ -1,4 +1,4 @@
-//! Join tokens, and the Secrets that the hub checks them against.
+//! Defines join tokens and the Secrets that the hub checks them against.
 //!
 //! A token is `pnt1.<id>.<secret>.<SHA-256 of the CA certificate>`. The hub keeps the digest of
 //! `<secret>` in the Secret `pennant-token-<id>`.
@@ -18,7 +18,7 @@ pub const SECRET_TYPE: &str = "pennant.dev/join-token";
 pub struct Token {
     pub id: String,
     secret: String,
-    /// Lets an agent recognise its hub before it shows the token.
+    /// This fingerprint lets an agent recognise its hub before it sends the token.
     pub ca: Digest,
 }
 
@@ -76,22 +76,23 @@ impl FromStr for Token {
     }
 }
 
-/// How far a token has got with enrolling its one key.
+/// A token enrols one key, and goes through these states to do so.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Use {
     Fresh,
-    /// Promised to this key, which the ManagedCluster may not list yet.
+    /// The token is reserved for this key, which the ManagedCluster may not list yet.
     Claimed(Digest),
     Spent(Digest),
 }
 
-/// What the hub knows of a token.
+/// The hub stores this record of a token in a Secret.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub cluster: String,
     pub expires: Timestamp,
     pub used: Use,
-    /// It lets a cluster take the name from another, or give up the name that it has had.
+    /// The token lets a cluster take its name from another cluster, or give up the name that it
+    /// had.
     pub replaces: bool,
     hash: Digest,
 }
@@ -111,7 +112,7 @@ impl Record {
         self.hash.equals_in_constant_time(&token.hash())
     }
 
-    /// `None` if the Secret is not a token's record.
+    /// Returns `None` if the Secret is not a token's record.
     pub fn read(secret: &Secret) -> Option<Self> {
         let data = secret.data.as_ref()?;
         let field = |key: &str| Some(str::from_utf8(&data.get(key)?.0).ok()?.trim());

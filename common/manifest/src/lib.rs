@@ -1,4 +1,4 @@
-//! Pure functions on Kubernetes manifests: parsing, merging, patching and diffing.
+//! This crate parses, merges, patches and compares Kubernetes manifests. Nothing here does I/O.
 //!
 //! This crate is internal to the workspace: its items change with the binaries that use them.
 #![doc(hidden)]

@@ -1,4 +1,4 @@
-//! What every side checks and reads in a manifest.
+//! Reads and checks the parts of a manifest that the hub, the agent and the CLI all need.
 
 use pennant_api::{limits, text};
 use serde_json::Value;
@@ -15,7 +15,7 @@ pub enum Error {
     TooLarge,
 }
 
-/// The fields that say which object a manifest means.
+/// These fields say which object a manifest describes.
 #[derive(Debug, PartialEq)]
 pub struct Head<'a> {
     pub group: &'a str,
@@ -54,7 +54,7 @@ impl<'a> Head<'a> {
         self.group.is_empty() && self.kind == "Secret"
     }
 
-    /// `Kind name`, for messages.
+    /// Returns `Kind name`, for messages.
     pub fn label(&self) -> String {
         text::clip(&format!("{} {}", self.kind, self.name), 320)
     }
@@ -68,13 +68,14 @@ pub fn is_secret(object: &Value) -> bool {
     Head::of(object).is_ok_and(|head| head.is_secret())
 }
 
-/// The events of a Helm hook, as its manifest spells them. Empty for any other object.
+/// Returns the events of a Helm hook as its manifest spells them, or an empty string for any other
+/// object.
 pub fn hook_events(object: &Value) -> &str {
     let events = object["metadata"]["annotations"][pennant_api::names::HELM_HOOK].as_str();
     events.unwrap_or_default().trim()
 }
 
-/// Whether it is a Secret, or is marked as secret in whole or in part.
+/// Returns whether the object is a Secret, or is marked as secret in whole or in part.
 pub fn holds_secrets(object: &Value) -> bool {
     let mark = object["metadata"]["annotations"][pennant_api::names::SECRET].as_str();
     mark.is_some_and(|value| !value.trim().eq_ignore_ascii_case("false")) || is_secret(object)
@@ -88,7 +89,7 @@ fn required<'a>(value: &'a Value, field: &'static str) -> Result<&'a str, Error>
     }
 }
 
-/// The manifest's one spelling as JSON, so that equal objects have equal digests.
+/// Encodes the manifest as JSON with sorted keys, so that equal objects have equal digests.
 pub fn canonical(object: &mut Value) -> Result<Vec<u8>, Error> {
     Head::of(object)?;
     if deeper_than(object, limits::OBJECT_DEPTH) {
@@ -111,7 +112,8 @@ fn deeper_than(value: &Value, levels: usize) -> bool {
     }
 }
 
-/// Whether it only holds other objects. A custom kind may end in "List" too, but then it has a name.
+/// Returns whether the value only holds other objects. A custom kind may end in "List" too, but
+/// then it has a name.
 pub fn is_list(value: &Value) -> bool {
     let kind = value["kind"].as_str().unwrap_or_default();
     kind == "List"

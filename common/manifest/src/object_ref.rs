@@ -1,4 +1,4 @@
-//! An object's identity.
+//! Identifies an object on a cluster.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::manifest::Head;
 
-/// No version, and no namespace on a cluster-scoped kind.
+/// A reference has no API version, and its namespace is empty for a cluster-scoped kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ObjectRef {
@@ -57,7 +57,8 @@ impl ObjectRef {
         self.is("batch", "Job")
     }
 
-    /// Whether deleting it takes data with it, so that it is never deleted to be made again.
+    /// Returns whether deleting the object destroys data. Such an object is never deleted in order
+    /// to recreate it.
     pub fn holds_data(&self) -> bool {
         self.is_namespace() || self.is_crd() || self.is_claim() || self.is_volume()
     }

@@ -1,4 +1,4 @@
-//! Applying a list of `patches` to manifests.
+//! Applies a list of `patches` to manifests.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use crate::{files, manifest, manifest::Head, merge, wildcard};
 
-/// It reads on from the name of the field that holds the list. It never quotes a patch.
+/// The message is meant to follow the name of the field that holds the list, as in `spec.patches[0]
+/// is not valid YAML`. It never quotes a patch.
 #[derive(Debug, thiserror::Error)]
 #[error("[{index}] {cause}")]
 pub struct Error {
@@ -16,7 +17,8 @@ pub struct Error {
     cause: String,
 }
 
-/// JSON Patch operations that add `patches` to the end of a work's. `any` says that it has some.
+/// Returns JSON Patch operations that append `patches` to a work's own. `any` says that the work
+/// has some already.
 pub fn append(patches: &[Patch], any: bool) -> impl Iterator<Item = Value> {
     let add =
         |path: &str, value: Value| serde_json::json!({"op": "add", "path": path, "value": value});
@@ -35,7 +37,7 @@ enum PatchBody {
 struct ParsedPatch<'a> {
     target: &'a Target,
     change: PatchBody,
-    /// It records a hand edit, and so is signed.
+    /// The patch records a hand edit, which its `at` shows.
     is_kept: bool,
     matched: bool,
 }
@@ -66,7 +68,7 @@ impl<'a> Patches<'a> {
                         "is not an object; for a list of operations, set type: JSONPatch",
                     ));
                 }
-                // Its own message quotes the patch, which may be for a Secret.
+                // serde's message quotes the patch, which may be for a Secret.
                 PatchKind::JsonPatch => PatchBody::Operations(
                     serde_json::from_value(body)
                         .map_err(|_| refuse(n, "is not a list of JSON Patch operations"))?,
@@ -143,7 +145,8 @@ impl<'a> Patches<'a> {
     }
 }
 
-/// What a kept patch appends is left out if the list has it, as it does once the edit is in Git too.
+/// A kept patch does not append values that the list already has. That happens once the edit is in
+/// Git too.
 fn apply_operations(
     object: &mut Value,
     operations: &json_patch::Patch,
@@ -171,7 +174,7 @@ fn apply_operations(
     Ok(())
 }
 
-/// The list that an operation appends to, and the value.
+/// Returns the list that an operation appends to, and the value.
 fn addition(operation: &PatchOperation) -> Option<(&str, &Value)> {
     match operation {
         PatchOperation::Add(add) => Some((add.path.as_str().strip_suffix("/-")?, &add.value)),
@@ -179,12 +182,12 @@ fn addition(operation: &PatchOperation) -> Option<(&str, &Value)> {
     }
 }
 
-/// Whether `list` has all of `run`, in a row.
+/// Returns whether the items of `run` appear in `list` one after another.
 pub(crate) fn contains_sequence(list: &[Value], run: &[Value]) -> bool {
     (0..list.len()).any(|start| list[start..].starts_with(run))
 }
 
-/// `identity` is a group, a kind, a namespace and a name.
+/// Returns whether `target` selects the object with this group, kind, namespace and name.
 pub fn picks(target: &Target, identity: &[String; 4]) -> bool {
     let patterns = [&target.group, &target.kind, &target.namespace, &target.name];
     (patterns.into_iter().zip(identity))

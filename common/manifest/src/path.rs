@@ -1,4 +1,4 @@
-//! Paths into an object that stay right when a list is reordered.
+//! Defines paths into an object that stay valid when a list is reordered.
 
 use std::fmt;
 
@@ -7,13 +7,13 @@ use serde_json::{Map, Value};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     Field(String),
-    /// The item of a list that has these fields.
+    /// This step selects the item of a list that has these fields.
     Item(Map<String, Value>),
     Index(usize),
 }
 
 impl Step {
-    /// The step to `list[index]`: by name if it has one of its own.
+    /// Returns the step to `list[index]`. It uses the item's name if that is unique.
     pub fn to(list: &[Value], index: usize) -> Self {
         let name = list
             .get(index)
@@ -68,7 +68,7 @@ impl Path {
         )
     }
 
-    /// `None` if `object` has nothing there.
+    /// Returns `None` if `object` has nothing there.
     pub fn from_pointer(pointer: &str, object: &Value) -> Option<Self> {
         let mut steps = Vec::new();
         let mut here = object;
@@ -154,12 +154,12 @@ impl fmt::Display for Path {
     }
 }
 
-/// A field's name as one step of a JSON Pointer.
+/// Escapes a field's name as one step of a JSON Pointer.
 pub fn token(name: &str) -> String {
     name.replace('~', "~0").replace('/', "~1")
 }
 
-/// The JSON Pointer to one of an object's `labels` or `annotations`.
+/// Returns the JSON Pointer to one of an object's `labels` or `annotations`.
 pub fn in_metadata(map: &str, name: &str) -> String {
     format!("/metadata/{map}/{}", token(name))
 }

@@ -1,4 +1,4 @@
-//! Which fields of a manifest are secret, and how to keep them out of what people see. Pure.
+//! Finds the secret fields of a manifest, and keeps them out of what people see.
 //!
 //! The annotation `pennant.dev/secret` holds `true` for the whole object, or a [`Mask`] as JSON.
 
@@ -13,27 +13,29 @@ use serde_json::{Map, Value, json};
 
 use crate::manifest;
 
-/// Stands for a secret value or key.
+/// This text replaces a secret value or key.
 pub const HIDDEN: &str = "(hidden)";
-/// In a mask, every key or item that it does not list. Their names are secret too.
+/// In a mask, this key stands for every key or item that is not listed. Their names are secret too.
 pub const OTHERS: &str = "*";
 
-/// A shorter word of a secret is cut out of a text only where it stands alone.
+/// A word of a secret that is shorter than this is removed from a text only where it stands alone.
 const LONG_WORD_BYTES: usize = 4;
-/// A shorter value could be anywhere by chance, so finding it elsewhere hides nothing.
+/// A value that is shorter than this could appear anywhere by chance, so copies of it are not
+/// hidden.
 const DISTINCTIVE_BYTES: usize = 8;
 
-/// A tree with the shape of an object. A list's items go by a field of theirs, as in `name=app`.
+/// A mask is a tree with the shape of an object. It names a list's items by one of their fields, as
+/// in `name=app`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Mask {
-    /// Whether all that is here is secret.
+    /// This says whether everything at this place is secret.
     All(bool),
     Parts(BTreeMap<String, Mask>),
 }
 
 impl Mask {
-    /// The key for the item of a list whose `field` has this value.
+    /// Returns the key for the item of a list whose `field` has this value.
     pub fn item_key(field: &str, value: &Value) -> String {
         match value {
             Value::String(text) => format!("{field}={text}"),
@@ -87,7 +89,7 @@ fn hide_fields(
     }
 }
 
-/// What is secret in one object, by all the versions of it that are known.
+/// This says what is secret in one object, according to all of its known versions.
 #[derive(Clone, Debug, Default)]
 pub struct SecretFields {
     /// Every value but the labels is secret.
@@ -108,7 +110,7 @@ impl SecretFields {
         }
     }
 
-    /// What is secret by either.
+    /// Adds what `other` marks as secret.
     pub fn and(mut self, other: &Self) -> Self {
         self.whole |= other.whole;
         for mask in &other.masks {
@@ -135,12 +137,13 @@ impl SecretFields {
         object
     }
 
-    /// The object with [`HIDDEN`] in its masked fields.
+    /// Returns the object with [`HIDDEN`] in its masked fields.
     pub fn masked(&self, object: &Value) -> Value {
         self.replaced(object, &mut |_| HIDDEN.to_owned())
     }
 
-    /// As [`Self::masked`], but two stand-ins are equal only if their secrets are.
+    /// Masks the object as [`Self::masked`] does, with replacements that are equal only if their
+    /// secrets are.
     pub fn comparable(&self, object: &Value) -> Value {
         static KEY: LazyLock<[u8; 32]> = LazyLock::new(rand::random);
         self.replaced(object, &mut |secret| {
@@ -149,7 +152,7 @@ impl SecretFields {
         })
     }
 
-    /// The object as people may see it.
+    /// Returns the object as people may see it.
     pub fn shown(&self, object: &Value) -> Value {
         let masked = self.masked(object);
         let mut shown = masked.clone();
@@ -170,11 +173,11 @@ impl SecretFields {
         shown
     }
 
-    /// What the masked fields of these versions of the object hold.
+    /// Returns what the masked fields of these versions of the object hold.
     pub fn values<'a>(&self, versions: impl IntoIterator<Item = &'a Value>) -> SecretValues {
         let mut secrets = Vec::new();
         for object in versions {
-            // One mask must not hide from the next what it covers.
+            // Each mask gets a fresh copy, so that it sees the values that another mask covers.
             for mask in &self.masks {
                 mask.hide(&mut object.clone(), &mut |secret| {
                     secrets.push(secret);
@@ -208,12 +211,12 @@ fn collect(value: Value, texts: &mut BTreeSet<String>) {
     }
 }
 
-/// Whether [`HIDDEN`] is anywhere in it.
+/// Returns whether [`HIDDEN`] appears anywhere in `value`.
 pub fn has_hidden(value: &impl Serialize) -> bool {
     json!(value).to_string().contains(HIDDEN)
 }
 
-/// The texts in an object's masked fields, keys included.
+/// These are the texts in an object's masked fields, keys included.
 #[derive(Default)]
 pub struct SecretValues(BTreeSet<String>);
 
@@ -226,7 +229,7 @@ impl FromIterator<Value> for SecretValues {
 }
 
 impl SecretValues {
-    /// Whether one has been copied into `value`.
+    /// Returns whether any of the secrets has been copied into `value`.
     pub fn appear_in(&self, value: &Value) -> bool {
         let mut texts = BTreeSet::new();
         collect(value.clone(), &mut texts);
@@ -237,8 +240,8 @@ impl SecretValues {
         distinctive.any(|secret| texts.iter().any(|text| text.contains(secret)))
     }
 
-    /// Cuts them out of a message. It goes by words too, since a message may escape a value or
-    /// quote a part of it.
+    /// Removes the secrets from a message. It also removes their single words, since a message may
+    /// escape a value or quote a part of it.
     pub fn cut_from(&self, message: &str) -> String {
         let is_separator = |c: char| !c.is_alphanumeric();
         let words = self.0.iter().flat_map(|text| text.split(is_separator));
@@ -269,7 +272,7 @@ impl SecretValues {
         rest
     }
 
-    /// Hides each text of `value` into which one has been copied.
+    /// Hides each text of `value` into which a secret has been copied.
     pub fn hide_copies(&self, value: &mut Value) {
         match value {
             Value::Object(map) => {

@@ -1,4 +1,4 @@
-//! Patterns in which `*` matches any run of characters.
+//! Matches patterns in which `*` matches any run of characters.
 
 use wildmatch::WildMatchPattern;
 

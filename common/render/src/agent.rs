@@ -1,5 +1,5 @@
-//! What a render asks of a cluster's agent. It goes through a LookupRequest, which reaches the
-//! agent on whichever hub replica it is connected to.
+//! Asks a cluster's agent for what a render needs. A query goes through a LookupRequest, which
+//! reaches the agent on whichever hub replica it is connected to.
 
 use std::collections::BTreeMap;
 
@@ -19,10 +19,10 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{Inputs, layers, problem};
 
-/// A question may take 64 KiB.
+/// A query may take at most 64 KiB.
 const LOOKUPS_PER_QUERY: usize = 40;
 
-/// The objects that each lookup found.
+/// This maps each lookup to the objects that it found.
 pub(crate) type Answers = BTreeMap<Lookup, Vec<Box<RawValue>>>;
 
 pub struct Agent {
@@ -34,12 +34,12 @@ pub struct Agent {
     pub is_online: bool,
 }
 
-/// Where a chart's lookups get their answers.
+/// This says where a chart's lookups get their answers.
 pub enum Lookups<'a> {
     Ask(&'a Agent),
     /// A chart that looks anything up gets this error.
     Refuse(Problem),
-    /// Only for showing a chart, since it would make up new passwords.
+    /// Use this only to show a chart, because a chart that finds nothing generates new passwords.
     FindNothing,
 }
 
@@ -109,7 +109,7 @@ impl Agent {
         Ok(answers)
     }
 
-    /// The number of the release's latest revision under Helm, if Helm has it installed.
+    /// Returns the number of the release's latest revision under Helm, if Helm has it installed.
     pub async fn helm_revision(&self, release: &HelmRelease) -> Result<Option<i64>, Problem> {
         let need = Need::Release {
             executor: self.executor.clone(),
@@ -132,7 +132,7 @@ impl Agent {
         Ok(latest.and_then(|(number, is_installed)| is_installed.then_some(number)))
     }
 
-    /// The manifests that the agent holds for the work, in order.
+    /// Returns the manifests that the agent holds for the work, in order.
     pub async fn bundle(&self) -> Result<Vec<Box<RawValue>>, Problem> {
         self.ask(
             "its stored content is lost, so it needs the agent's copy",

@@ -1,4 +1,4 @@
-//! A cluster's version and APIs. Pure.
+//! Describes the Kubernetes version and the APIs of a cluster.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Capabilities {
     pub version: String,
-    /// Every `group/version` and `group/version/Kind`, as Helm spells them.
+    /// This has every `group/version` and `group/version/Kind`, as Helm spells them.
     pub apis: BTreeSet<String>,
 }
 
@@ -46,7 +46,7 @@ fn is_in_group_of(api: &str, crds: &BTreeSet<String>) -> bool {
         .any(|crd| crd.split_once('.').map(|(_, its)| its) == group)
 }
 
-/// The APIs that a CRD's manifest would add.
+/// Returns the APIs that a CRD's manifest would add.
 pub fn defined_by(crd: &Value) -> Vec<String> {
     let spec = &crd["spec"];
     let apis = |version: &Value| {

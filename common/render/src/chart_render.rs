@@ -1,7 +1,7 @@
 //! Renders a chart for one cluster, as `helm upgrade --install` would there.
 //!
 //! That takes several runs of Helm: until every lookup has its answer, once more to find what is
-//! generated, and once with decoys to find what is secret.
+//! generated, and once with placeholders to find what is secret.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -30,20 +30,21 @@ use crate::{
     rendered::error_without_secrets,
 };
 
-/// How often an answer may lead to further lookups.
+/// The answers to lookups may lead to further lookups this many times.
 const ROUNDS: usize = 10;
 
-/// What a chart sees besides its values and its lookups.
+/// The context is what a chart sees besides its values and its lookups.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Context {
     pub release: HelmRelease,
     pub capabilities: Capabilities,
-    /// The names of the CRDs that the release has on the cluster.
+    /// These are the names of the CRDs that the release has on the cluster.
     pub crds: BTreeSet<String>,
 }
 
 impl Context {
-    /// Itself, but for the release's own CRDs, which are as in `other` so that they change nothing.
+    /// Returns this context with the release's own CRDs as they are in `other`, so that those cause
+    /// no difference between two renders.
     pub fn beside(&self, other: &Self) -> Self {
         Self {
             release: self.release.clone(),
@@ -62,7 +63,7 @@ pub enum Carried {
     Conflict,
 }
 
-/// The secrets of one run.
+/// These are the inputs of one run that may be secret.
 struct Secrets {
     values: Value,
     answers: Arc<Answers>,
@@ -72,16 +73,16 @@ struct Secrets {
 pub struct ChartRender<'a> {
     helm: &'a Helm,
     limit: &'a Semaphore,
-    /// Held from the first run on, but not while the agent is asked.
+    /// The permit is held from the first run on, except while the render waits for the agent.
     permit: Option<SemaphorePermit<'a>>,
     chart: Arc<Chart>,
     crds: CrdPolicy,
     inputs: &'a Inputs<'a>,
     lookups: Lookups<'a>,
     answers: Arc<Answers>,
-    /// What the latest run looked up and had no answer for.
+    /// The latest run made these lookups and had no answers for them.
     unanswered: BTreeSet<Lookup>,
-    /// What `crds/` adds to the capabilities. Only a run tells which subcharts are switched on.
+    /// `crds/` adds these APIs to the capabilities. Only a run shows which subcharts are enabled.
     own_apis: BTreeSet<String>,
     words: Vocabulary,
 }
@@ -124,8 +125,9 @@ impl<'a> ChartRender<'a> {
         self.mark(context, &objects).await
     }
 
-    /// Makes in `stored`, which was rendered in the context `from`, the changes that `to` calls for.
-    /// With no `from` it was rendered with other patches, and gives only its generated values.
+    /// Updates `stored`, which was rendered in the context `from`, with the changes that the
+    /// context `to` causes. If there is no `from`, `stored` was rendered with other patches, and
+    /// only its generated values are kept.
     pub async fn carry(
         &mut self,
         stored: &[Object],
@@ -150,7 +152,8 @@ impl<'a> ChartRender<'a> {
         let merge = |marked: &[Object], words: &Vocabulary| {
             tokio::task::block_in_place(|| merge::merge_renders(renders, marked, words))
         };
-        // Most changes do not reach the chart, which shows before the runs that marking takes.
+        // Most changes do not affect the chart. Checking that first saves the runs that marking
+        // takes.
         if merge(&last, &self.words).is_ok_and(|objects| objects == stored) {
             return Ok(Carried::Unchanged);
         }
@@ -170,7 +173,7 @@ impl<'a> ChartRender<'a> {
         self.answers.values().any(|found| !found.is_empty())
     }
 
-    /// `None` if there is no secret.
+    /// Returns the inputs with placeholders for their secrets, or `None` if there are no secrets.
     fn placeholders(&self, checks_schema: bool) -> Option<Secrets> {
         let layers: Vec<Value> = self
             .inputs
@@ -199,7 +202,8 @@ impl<'a> ChartRender<'a> {
         })
     }
 
-    /// Runs the chart until the run has gone by the real answers and the real capabilities.
+    /// Runs the chart until a run has had the real answers to all its lookups and the real
+    /// capabilities.
     async fn run_until_stable(&mut self, context: &Context) -> Result<Vec<Object>, Problem> {
         for _ in 0..ROUNDS {
             let outcome = self.run(context, &self.secrets()).await;
@@ -222,7 +226,7 @@ impl<'a> ChartRender<'a> {
         differing.all(|api| context.capabilities.apis.contains(api))
     }
 
-    /// Returns whether any of them finds something after all.
+    /// Gets answers for the unanswered lookups, and returns whether any of them found an object.
     async fn answer_lookups(&mut self) -> Result<bool, Problem> {
         let lookups = Vec::from_iter(std::mem::take(&mut self.unanswered));
         if lookups.is_empty() {
@@ -287,7 +291,7 @@ impl<'a> ChartRender<'a> {
         })
     }
 
-    /// Empty if the chart takes no decoys.
+    /// Returns no objects if the chart fails with placeholders.
     async fn run_with_placeholders(
         &mut self,
         context: &Context,
@@ -303,8 +307,9 @@ impl<'a> ChartRender<'a> {
         Ok(objects)
     }
 
-    /// A template that makes a CRD only where it is missing would drop it once it has made it, and
-    /// all its objects with it. Such a CRD is taken from a run that does not see it.
+    /// A template that creates a CRD only where it is missing would drop the CRD from the next
+    /// render, and all its objects would be deleted. Such a CRD is taken from a run whose
+    /// capabilities lack it.
     async fn run(&mut self, context: &Context, secrets: &Secrets) -> Result<Output, Problem> {
         self.unanswered.clear();
         let mut output = self
@@ -355,7 +360,8 @@ impl<'a> ChartRender<'a> {
     }
 }
 
-/// No objects if the chart itself fails. A run that was cut short says nothing of the chart.
+/// Returns no objects if the chart itself fails. A run that was aborted is still an error, since it
+/// says nothing about the chart.
 fn objects_or_empty(outcome: Result<Output, Problem>) -> Result<Vec<Object>, Problem> {
     match outcome {
         Err(error) if error.reason == Reason::RenderAborted => Err(error),

@@ -1,4 +1,4 @@
-//! What a render is made from. Pure.
+//! Describes the inputs of a render.
 
 use std::collections::BTreeMap;
 
@@ -18,14 +18,14 @@ use crate::{
     layers::{Choice, Origin},
 };
 
-/// What a render may know of a cluster.
+/// A render can see only these facts about a cluster.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct Facts {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub kubernetes_version: String,
     pub apis: Option<ContentDigest>,
-    /// `spec.values` of the ManagedCluster.
+    /// These are the `spec.values` of the ManagedCluster.
     pub values: Map<String, Value>,
 }
 
@@ -35,7 +35,7 @@ impl Facts {
             metadata.name.clone().unwrap_or_default(),
             metadata.labels.clone().unwrap_or_default(),
         );
-        // The hub sets this label, but a selector must not be misled until it has.
+        // The hub sets this label, but selectors must match even before it has.
         labels.insert(names::NAME_LABEL.to_owned(), name.clone());
         Self {
             name,
@@ -47,13 +47,13 @@ impl Facts {
     }
 }
 
-/// All that one render depends on.
+/// One render depends on these inputs and nothing else from the spec.
 pub struct Inputs<'a> {
     pub addon: &'a str,
     pub recipe: &'a AddonTemplate,
     pub facts: &'a Facts,
     pub choice: Choice<'a>,
-    /// The layers from `valuesFrom`.
+    /// These are the layers of values from `valuesFrom`.
     pub(crate) secrets: Vec<Value>,
 }
 
@@ -71,12 +71,13 @@ impl Inputs<'_> {
         layers::namespace(self.recipe)
     }
 
-    /// The chart's release at this revision.
+    /// Returns the chart's release at this revision.
     pub fn release(&self, chart: &Helm, revision: i64) -> HelmRelease {
         layers::release(self.addon, self.recipe, chart, revision)
     }
 
-    /// A digest of all but the cluster's version and APIs. Only a template sees which cluster it is.
+    /// Returns a digest of all the inputs but the cluster's version and APIs. Only a template sees
+    /// which cluster it is.
     pub fn digest(&self) -> Digest {
         let cluster = matches!(self.choice.origin, Origin::Template(_))
             .then_some((&self.facts.name, &self.facts.labels));
@@ -94,7 +95,8 @@ impl Inputs<'_> {
         Digest::of(all.to_string().as_bytes())
     }
 
-    /// A digest of what a chart's generated values may change with: its release, itself and its values.
+    /// Returns a digest of the release, the chart and the values. Generated values may change only
+    /// when this does.
     pub fn values_digest(&self, chart: &Helm) -> Digest {
         let release = self.release(chart, 1).id();
         let mut all = json!([
@@ -108,7 +110,7 @@ impl Inputs<'_> {
         Digest::of(all.to_string().as_bytes())
     }
 
-    /// The cluster's version and APIs, if the source can see them.
+    /// Returns the cluster's version and APIs, if the source can see them.
     pub fn capabilities(&self) -> String {
         match (&self.choice.origin, self.facts.apis) {
             (Origin::Literal(_), _) | (_, None) => String::new(),

@@ -1,4 +1,5 @@
-//! The MiniJinja dialect of templates: what is undefined is an error wherever it goes. Pure.
+//! Evaluates templates with MiniJinja, set up so that an undefined value is an error wherever it is
+//! used.
 
 use std::sync::LazyLock;
 
@@ -10,10 +11,10 @@ use minijinja::{
 use serde_json::Value;
 
 const FUEL: u64 = 5_000_000;
-/// A namespace can hold itself.
+/// A Jinja namespace can contain itself, so the check for undefined values needs a limit.
 const DEPTH: usize = 256;
 
-/// The filters that would turn what is undefined into null, false or nothing.
+/// These filters would turn an undefined value into null, false or an empty string.
 const GUARDED: &str = "abs attr batch bool capitalize chain dictsort e escape float format groupby indent \
     int items join lines list lower max min pprint replace reverse round safe slice sort split string sum \
     title tojson trim unique upper zip";

@@ -1,4 +1,4 @@
-//! What an Addon's spec means for one cluster: its source, values and patches. Pure.
+//! Works out the source, the values and the patches that an Addon's spec gives one cluster.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,8 @@ use pennant_api::{
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-/// A source that is not nil.
+/// An origin is a source that is not nil. The variants' names are part of the digest of a render's
+/// inputs, so a rename would change the digest of every render.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Origin<'a> {
     Literal(&'a Workload),
@@ -36,7 +37,7 @@ impl<'a> Origin<'a> {
 pub struct Choice<'a> {
     pub origin: Origin<'a>,
     values: Vec<&'a Map<String, Value>>,
-    /// Each list with the index of its override.
+    /// Each list comes with the index of its override.
     pub patches: Vec<(usize, &'a [Patch])>,
 }
 
@@ -58,7 +59,7 @@ pub fn selector(selector: &LabelSelector, place: &str) -> Result<Selector, Probl
         .ok_or_else(refuse)
 }
 
-/// `None` if the source is nil for a cluster with these labels.
+/// Returns `None` if the source is nil for a cluster with these labels.
 pub fn choose<'a>(
     recipe: &'a AddonTemplate,
     labels: &BTreeMap<String, String>,
@@ -84,7 +85,8 @@ pub fn choose<'a>(
     }))
 }
 
-/// The agent instance for a cluster with these labels. The last override that names one wins.
+/// Returns the agent instance for a cluster with these labels. The last override that names one
+/// wins.
 pub fn instance(recipe: &AddonTemplate, labels: &BTreeMap<String, String>) -> Instance {
     let picks = |change: &&Override| {
         selector(&change.cluster_selector, "").is_ok_and(|selector| selector.matches(labels))
@@ -97,7 +99,7 @@ pub fn instance(recipe: &AddonTemplate, labels: &BTreeMap<String, String>) -> In
         .unwrap_or_default()
 }
 
-/// The release of an Addon's chart at this revision.
+/// Returns the release of an Addon's chart at this revision.
 pub fn release(addon: &str, recipe: &AddonTemplate, chart: &Helm, revision: i64) -> HelmRelease {
     HelmRelease {
         name: chart.release_name.as_deref().unwrap_or(addon).to_owned(),
@@ -110,7 +112,7 @@ pub fn namespace(recipe: &AddonTemplate) -> &str {
     recipe.namespace.as_deref().unwrap_or("default")
 }
 
-/// Whether no cluster can have a source.
+/// Returns whether the Addon has no source for any cluster.
 pub fn is_nil(recipe: &AddonTemplate) -> bool {
     let sources = recipe.source.iter().chain(
         recipe
@@ -121,7 +123,8 @@ pub fn is_nil(recipe: &AddonTemplate) -> bool {
     sources.filter_map(Origin::of).next().is_none()
 }
 
-/// All the layers as one JSON Merge Patch. Nulls stay, since they remove a chart's defaults.
+/// Combines all the layers into one JSON Merge Patch. Nulls stay, since they remove a chart's
+/// defaults.
 pub fn values(
     recipe: &AddonTemplate,
     secrets: &[Value],
@@ -145,7 +148,7 @@ pub fn overlay(base: &mut Map<String, Value>, layer: &Map<String, Value>) {
     }
 }
 
-/// The source in a few words, for the history.
+/// Describes the source in a few words, for the history.
 pub fn describe(recipe: &AddonTemplate) -> String {
     match recipe.source.as_ref().and_then(Origin::of) {
         Some(Origin::Chart(Helm {

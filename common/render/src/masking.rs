@@ -1,4 +1,5 @@
-//! Whether a cluster's own patches hide what a revision changes, so that it is no test of it.
+//! Finds a patch of one cluster that hides what a revision changes. Such a cluster does not test
+//! the revision.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -26,11 +27,12 @@ pub struct Canary<'a> {
     pub addon: &'a str,
     pub facts: &'a Facts,
     pub is_online: bool,
-    /// Its work's.
+    /// These are the patches of the cluster's work.
     pub patches: &'a [Patch],
 }
 
-/// As `pennant resume --keep` prints them for Git.
+/// Returns whether the override selects the cluster by name, as those from `pennant resume --keep`
+/// do.
 fn is_own(change: &Override, cluster: &str) -> bool {
     let labels = change.cluster_selector.match_labels.as_ref();
     labels
@@ -38,12 +40,12 @@ fn is_own(change: &Override, cluster: &str) -> bool {
         .is_some_and(|name| name == cluster)
 }
 
-/// For the status of a rollout that has gone on all the same.
+/// Returns the warning for a rollout that went on although a patch masked the change.
 pub fn warning(cluster: &str, stage: &str, why: &str) -> String {
     format!("{cluster} proved nothing for the stage {stage}: {why}")
 }
 
-/// Whether the Addon has patches for this cluster alone.
+/// Returns whether the Addon has patches for this cluster alone.
 pub fn has_own_override(recipe: &AddonTemplate, cluster: &str) -> bool {
     recipe
         .overrides
@@ -77,7 +79,8 @@ impl Canary<'_> {
         }))
     }
 
-    /// In the order that they apply, each with where it is.
+    /// Returns the cluster's own patches in the order that they apply, each with the name of its
+    /// field.
     fn own_patches<'p>(
         &'p self,
         recipe: &'p AddonTemplate,
@@ -102,7 +105,8 @@ impl Canary<'_> {
         Ok(all)
     }
 
-    /// Without the cluster's own patches. A chart is rendered as an install, which needs no earlier release.
+    /// Renders without the cluster's own patches. A chart is rendered as an install, which needs no
+    /// earlier release.
     async fn render(
         &self,
         renderer: &Renderer,
@@ -188,7 +192,7 @@ fn find(
                     &secrets.comparable(&patched),
                     Path::default(),
                 );
-                // A later patch may take an earlier one back.
+                // A later patch may undo an earlier one.
                 if found.as_ref().map(|(.., first)| first) != field.as_ref() {
                     found = field.map(|field| (*place, *patch, field));
                 }
@@ -214,7 +218,7 @@ fn find(
     None
 }
 
-/// A field where the change from `old` to `new` does not show in `patched`.
+/// Returns a field where the change from `old` to `new` does not show in `patched`.
 fn masked_field(old: &Value, new: &Value, patched: &Value, path: Path) -> Option<Path> {
     if old == new || new == patched {
         return None;

@@ -1,8 +1,8 @@
-//! Carries the effect of a change over to a stored render, and keeps its generated values. Pure.
+//! Merges the effect of a change into a stored render, and keeps that render's generated values.
 //!
-//! The chart is rendered with the change, without it, and with it again, in that order. What the
-//! change does shows as a field that is the same in the first and the last, and not in between.
-//! A random value or the clock cannot pass for that.
+//! The chart is rendered with the change, without it, and with it again, in that order. A field
+//! that the change affects is the same in the first and the last render, and differs in the one
+//! between. Neither a random value nor the clock behaves that way.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -68,7 +68,7 @@ pub fn merge_renders(
         );
         let comes_or_goes = versions.stored.is_none() || fresh.is_none();
         result.extend(match merge_object(versions, fresh, words) {
-            // What runs once holds no value that must last.
+            // A Job or a hook runs once, so its generated values need not last.
             Err(Conflict) if comes_or_goes && object.runs_once() => fresh.cloned(),
             other => other?,
         });
@@ -119,7 +119,8 @@ fn merge(versions: Renders<&Value>) -> Result<Value, Conflict> {
     if unchanged == first || unchanged == last || stored == first {
         return Ok(stored.clone());
     }
-    // The stored render did without it before the change too.
+    // The stored render lacked this field although the chart produced it before the change, so it
+    // stays out.
     if stored.is_null() && !unchanged.is_null() {
         return Ok(Value::Null);
     }
@@ -147,7 +148,7 @@ fn merge_fields(versions: Renders<&Value>) -> Result<Value, Conflict> {
     let mut merged = Map::new();
     for name in maps.flat_map(Map::keys).collect::<BTreeSet<_>>() {
         let fields = versions.map(|it| &it[name]);
-        // The stored object may have annotations only for its marks.
+        // The stored object may have annotations only because its secret fields were marked.
         let field = match name == "annotations" && fields.stored.is_object() {
             true => merge_fields(fields)?,
             false => merge(fields)?,
@@ -173,7 +174,7 @@ fn merge_items(lists: Renders<&Vec<Value>>) -> Result<Value, Conflict> {
                     .unwrap_or(&Value::Null)
             })
         };
-        // An item that goes must not take a generated value with it.
+        // Removing an item must not lose a generated value.
         for gone in lists
             .stored
             .iter()

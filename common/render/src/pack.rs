@@ -1,4 +1,4 @@
-//! Decides which manifests go into the work itself, and which into stored content. Pure.
+//! Decides which manifests go into the work itself, and which into stored content.
 
 use std::collections::HashMap;
 
@@ -15,14 +15,14 @@ use serde_json::Value;
 /// Small objects stay inline, where `kubectl edit manifestwork` reaches them.
 const INLINE_OBJECT_BYTES: usize = 32 << 10;
 const MEAN_CONTENT_BYTES: usize = 512 << 10;
-/// All the inline objects of what the CLI writes.
+/// This limits all the inline objects of a spec that the CLI writes.
 pub const INLINE_BYTES: usize = 256 << 10;
-/// All those of a generated work, of which there is a copy for each cluster.
+/// A generated work has a lower limit, because each cluster has a copy of it.
 pub const GENERATED_INLINE_BYTES: usize = 32 << 10;
 
 #[derive(Debug)]
 pub struct Manifest {
-    /// Where it came from, such as `FILE:LINE`.
+    /// This says where the manifest came from, such as `FILE:LINE`.
     pub place: String,
     pub object: Value,
 }
@@ -43,17 +43,17 @@ pub enum Error {
     },
 }
 
-/// Manifests that have passed every check, sorted by where they go.
+/// These manifests have passed every check, and are grouped by where they will be stored.
 #[derive(Debug, Default)]
 pub struct Sorted {
     pub inline: Vec<Value>,
-    /// Each as its canonical JSON.
+    /// Each object is in its canonical JSON.
     pub large: Vec<String>,
     pub secrets: Vec<String>,
 }
 
 impl Sorted {
-    /// It holds one parsed object at a time, and those that go inline.
+    /// Only one object is parsed at a time, besides those that go inline.
     pub fn new(
         manifests: impl IntoIterator<Item = Manifest, IntoIter: ExactSizeIterator>,
         inline_bytes: usize,
@@ -73,7 +73,8 @@ impl Sorted {
                 Head::of(&object).map_err(refuse)?,
                 Digest::of(json.as_bytes()),
             );
-            // Hooks are apart from the plain objects and from each other, so they may share a name.
+            // A hook is separate from the plain objects and from other hooks, so it may share a
+            // name with them.
             let hook = (!manifest::hook_events(&object).is_empty()).then_some(digest.0);
             let identity = format!(
                 "{:?}",
@@ -101,7 +102,7 @@ impl Sorted {
                 open.push((json, runs_pods, false));
             }
         }
-        // What runs pods is what people edit, so it gets the room first.
+        // People mostly edit workloads, so those get the room first.
         let mut room = inline_bytes;
         for turn in [true, false] {
             for (json, runs_pods, inline) in &mut open {
@@ -125,7 +126,7 @@ impl Sorted {
     }
 }
 
-/// Packs objects that anyone may have.
+/// Packs objects that any cluster may read.
 pub fn plain(objects: &[String]) -> Vec<Content> {
     let runs = blob::runs(objects, MEAN_CONTENT_BYTES, |json| {
         (Digest::of(json.as_bytes()), json.len())
@@ -134,7 +135,7 @@ pub fn plain(objects: &[String]) -> Vec<Content> {
         .collect()
 }
 
-/// Packs objects that hold secrets. Even where the runs end depends on the key.
+/// Packs objects that hold secrets. Even the boundaries between the pieces depend on the key.
 pub fn keyed(objects: &[String], owner: &Owner, key: &[u8]) -> Vec<Content> {
     let runs = blob::runs(objects, MEAN_CONTENT_BYTES, |json| {
         (Digest::keyed(key, json.as_bytes()), json.len())
@@ -151,7 +152,8 @@ pub fn workload(inline: Vec<Value>, stored: impl IntoIterator<Item = ContentDige
         })
         .collect();
     Workload {
-        // With refs and no list, losing the refs makes the work nil and not empty.
+        // With refs, an empty list is left out. If the refs were then lost, the work would be nil,
+        // which prunes nothing.
         manifests: Some(inline).filter(|inline| !inline.is_empty() || refs.is_empty()),
         content_refs: Some(refs).filter(|refs| !refs.is_empty()),
     }

@@ -1,16 +1,17 @@
-//! Stand-ins for secrets. What differs in a render with them is what the secrets reach. Pure.
+//! Makes placeholders for secret values. The fields that differ in a render with placeholders are
+//! those that the secrets reach.
 
 use std::collections::HashSet;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-/// More than any real chart has. A word that is left out only makes a key count as secret.
+/// No real chart has this many words. A word that is left out only makes a key count as secret.
 const MAX_WORDS: usize = 100_000;
 const WORD_BYTES: usize = 64;
 
-/// The names that a source spells out. A key of a secret that is not among them is data, such as a
-/// user's name, and is as secret as its value.
+/// A vocabulary holds the names that a source spells out. A key of a secret that is not among them
+/// is data, such as a user's name, and is as secret as its value.
 #[derive(Clone, Debug, Default)]
 pub struct Vocabulary(HashSet<Box<str>>);
 
@@ -19,7 +20,8 @@ fn is_separator(c: char) -> bool {
 }
 
 impl Vocabulary {
-    /// Takes the words that a template or a values file uses as names: `.this`, `this:` and `"this"`.
+    /// Adds the words that a template or a values file uses as names: `.this`, `this:` and
+    /// `"this"`.
     pub fn add_source(&mut self, text: &str) {
         for line in text
             .lines()
@@ -37,7 +39,7 @@ impl Vocabulary {
         }
     }
 
-    /// Takes every word of values that are not secret.
+    /// Adds every word of values that are not secret.
     pub fn add_values(&mut self, values: &Value) {
         values
             .to_string()
@@ -59,12 +61,13 @@ impl Vocabulary {
         words.peek().is_some() && words.all(|word| self.0.contains(word))
     }
 
-    /// Values of the same shape that share nothing else with these, but the keys that are known.
+    /// Returns values of the same shape, in which every value and every unknown key is different.
     pub fn placeholder(&self, value: &Value) -> Value {
         self.substitute(value, text)
     }
 
-    /// The same for an object from a cluster, which must still be readable as one.
+    /// Returns a placeholder for an object from a cluster. It keeps the type and valid base64, so
+    /// that a chart can still read it.
     pub fn placeholder_object(&self, object: &Value) -> Value {
         let mut placeholder = self.placeholder(object);
         let encoded = match object["kind"].as_str() {

@@ -1,4 +1,4 @@
-//! The problems that several steps of a render can have.
+//! Builds the problems that several steps of a render can have.
 
 use std::fmt::Display;
 

@@ -1,4 +1,4 @@
-//! Marks the fields that secret and generated values reach, by comparing renders. Pure.
+//! Marks the fields that secret and generated values reach, by comparing renders.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,19 +11,20 @@ use serde_json::{Value, json};
 
 use crate::{object, object::Object, placeholder::Vocabulary};
 
-/// All of an object's annotations may take 256 KiB.
+/// A mask gets only a part of the 256 KiB that all of an object's annotations may take.
 const MASK_BYTES: usize = 32 << 10;
-/// Where a mask that is too large starts to be cut.
+/// A mask that is too large is cut to this depth first, and then to smaller ones.
 const MASK_DEPTH: usize = 12;
 
-/// Renders to compare with the real one. Each is `None` if it could not differ.
+/// These renders are compared with the real one. Each is `None` if it could not differ.
 #[derive(Default)]
 pub struct ControlRenders<'a> {
-    /// With the same inputs.
+    /// This render had the same inputs, so it differs only in generated values.
     pub repeated: Option<&'a [Object]>,
-    /// With decoys for the secrets. Empty if that failed, so that nothing can be told apart.
+    /// This render had placeholders for the secrets. It is empty if it failed, and then every field
+    /// counts as secret.
     pub with_placeholders: Option<&'a [Object]>,
-    /// Some of those secrets were looked up.
+    /// Some of the secrets came from lookups.
     pub looked_up: bool,
 }
 
@@ -54,7 +55,7 @@ pub fn mark_all(
     each.collect()
 }
 
-/// For each object, the one of `control` that stands for it.
+/// Returns the counterpart in `control` of each object.
 fn counterparts<'a>(objects: &'a [Object], control: &'a [Object]) -> Vec<Option<&'a Object>> {
     let mut both = object::slots(&[objects, control]);
     let theirs: HashMap<_, _> = both.pop().into_iter().flatten().collect();
@@ -62,7 +63,8 @@ fn counterparts<'a>(objects: &'a [Object], control: &'a [Object]) -> Vec<Option<
     ours.map(|(slot, _)| theirs.get(&slot).copied()).collect()
 }
 
-/// A twin for an object that has none: it shares only the type, and the names of the top fields.
+/// Returns a control for an object that has no counterpart. It shares only the type and the names
+/// of the top fields.
 fn skeleton(object: &Value) -> Value {
     let keys_only = |map: &Value| -> Value {
         let names = map.as_object().into_iter().flat_map(|map| map.keys());
@@ -111,7 +113,7 @@ pub fn annotate(object: &mut Value, name: &str, value: &str) {
     json_patch::merge(object, &json!({"metadata": {"annotations": {name: value}}}));
 }
 
-/// Hides whole what is below `depth`.
+/// Replaces each part of the mask below `depth` with one that hides everything there.
 fn cut(mask: &Mask, depth: usize) -> Mask {
     match (mask, depth.checked_sub(1)) {
         (Mask::Parts(parts), Some(below)) => Mask::Parts(
@@ -125,7 +127,7 @@ fn cut(mask: &Mask, depth: usize) -> Mask {
     }
 }
 
-/// `None` if every twin has all that `value` has.
+/// Returns the mask of what differs, or `None` if every control has all that `value` has.
 fn between(value: &Value, controls: &[&Value], words: &Vocabulary) -> Option<Mask> {
     let controls: Vec<&Value> = controls
         .iter()
@@ -135,8 +137,8 @@ fn between(value: &Value, controls: &[&Value], words: &Vocabulary) -> Option<Mas
     match value {
         _ if controls.is_empty() => None,
         Value::Object(map) if controls.iter().all(|control| control.is_object()) => {
-            // A key that a twin lacks may only be switched off there. If the twin has another in its
-            // place, the key itself comes from a secret.
+            // A key that a control lacks may only be disabled there. If the control has another key
+            // in its place, the key itself comes from a secret.
             let is_renamed = (controls.iter().filter_map(|control| control.as_object()))
                 .any(|control| control.keys().any(|name| !map.contains_key(name)));
             let fields = map.iter().map(|(name, field)| {
@@ -191,7 +193,7 @@ fn mask_of_parts(
     (!masks.is_empty()).then_some(Mask::Parts(masks))
 }
 
-/// The object as people may see it, without the marks that were put on it here.
+/// Returns the object as people may see it, without the marks that were put on it here.
 pub fn shown(object: &Object) -> Value {
     let mut value = object.value();
     let fields = SecretFields::of(&value);
@@ -281,7 +283,7 @@ mod tests {
         assert_eq!(data(many("SECRET"), many("x")), HIDDEN);
     }
 
-    /// Trees in which some keys, names and values are `SECRET`.
+    /// Generates trees in which some keys, names and values are `SECRET`.
     fn trees() -> impl Strategy<Value = Value> {
         let text = || prop::sample::select(&["SECRET", "open"][..]);
         text()

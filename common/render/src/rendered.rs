@@ -1,4 +1,4 @@
-//! The result of a render, with its secret fields marked.
+//! Holds the result of a render, with its secret fields marked.
 
 use pennant_api::{Problem, Reason, work::Workload};
 use serde_json::Value;
@@ -12,7 +12,7 @@ pub struct Rendered {
     pub objects: Vec<Object>,
     /// Another render with the same inputs gives other objects.
     pub is_random: bool,
-    /// Secret values have reached it.
+    /// Secret values have reached the objects.
     pub is_secret: bool,
     pub looked_up: bool,
     pub warnings: Vec<String>,
@@ -45,19 +45,19 @@ impl Rendered {
         })
     }
 
-    /// Whether no other cluster may have it.
+    /// Returns whether the render must not be shared with another cluster.
     pub fn is_private(&self) -> bool {
         self.is_random || self.is_secret || self.looked_up
     }
 
-    /// The objects, with what is secret or generated hidden.
+    /// Returns the objects with their secret and generated values hidden.
     pub fn shown(&self) -> Vec<Value> {
         self.objects.iter().map(redact::shown).collect()
     }
 }
 
-/// The error to show for a render that failed with secrets in it, since that one may quote them.
-/// The same failure with decoys cannot.
+/// Returns the error to show for a render with secrets that failed. Its own error may quote the
+/// secrets, and the error of a run with placeholders cannot.
 pub(crate) fn error_without_secrets<T>(
     error: &Problem,
     with_placeholders: Result<T, Problem>,

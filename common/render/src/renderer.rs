@@ -1,4 +1,4 @@
-//! The entry point of a render. It reads the inputs and hands them to the source.
+//! A render starts here: the `Renderer` reads the inputs and hands them to the source.
 
 use std::path::PathBuf;
 
@@ -23,7 +23,7 @@ impl Renderer {
         self.sources.store.client.clone()
     }
 
-    /// `namespace` is the hub's.
+    /// `namespace` is the hub's namespace.
     pub fn new(client: Client, namespace: &str, helm: PathBuf) -> Self {
         Self {
             sources: Sources::new(
@@ -36,7 +36,7 @@ impl Renderer {
         }
     }
 
-    /// Fails if there is a `helm`, of a version that does not work.
+    /// Fails if `helm` is installed and has an unsupported version.
     pub async fn check_helm(&self) -> Result<(), Problem> {
         match self.sources.charts.helm.check().await {
             Err(error) if error.reason == Reason::HelmUnsupported => Err(error),
@@ -44,7 +44,7 @@ impl Renderer {
         }
     }
 
-    /// `None` if the Addon has no source for this cluster.
+    /// Returns `None` if the Addon has no source for this cluster.
     pub async fn inputs<'a>(
         &self,
         addon: &'a str,
@@ -77,7 +77,7 @@ impl Renderer {
         }))
     }
 
-    /// The spec of one of the Addon's revisions.
+    /// Reads the spec of one of the Addon's revisions.
     pub async fn revision(&self, addon: &str, digest: &str) -> Result<AddonTemplate, Problem> {
         let address = digest
             .parse()
@@ -86,7 +86,7 @@ impl Renderer {
         serde_json::from_slice(&content.bytes).map_err(|_| content::Error::Damaged(address).into())
     }
 
-    /// `None` until the cluster's agent has told them.
+    /// Returns `None` until the cluster's agent has reported its APIs.
     pub async fn capabilities(
         &self,
         inputs: &Inputs<'_>,

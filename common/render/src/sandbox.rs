@@ -77,7 +77,7 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>, limit: usize) -> Result<Vec<
     }
 }
 
-/// It takes hold before the program is given its input.
+/// The limit applies before the program is given its input.
 #[cfg(target_os = "linux")]
 fn limit_memory(child: &Child) -> io::Result<()> {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
@@ -90,7 +90,7 @@ fn limit_memory(child: &Child) -> io::Result<()> {
         .and_then(|id| Pid::from_raw(id.cast_signed()))
         .map(|pid| prlimit(Some(pid), Resource::Data, limit))
     {
-        // It has ended already, or has a lower limit.
+        // The child has ended already, or has a lower limit.
         Some(Err(error))
             if ![rustix::io::Errno::SRCH, rustix::io::Errno::PERM].contains(&error) =>
         {

@@ -20,7 +20,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Reads content that this Addon may have.
+    /// Reads content that this Addon may use.
     pub async fn content(
         &self,
         addon: &str,

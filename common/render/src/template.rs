@@ -1,7 +1,7 @@
-//! MiniJinja templates.
+//! Runs MiniJinja templates in a child process.
 //!
-//! Fuel bounds a template's steps but not its memory, so each runs in a child: this same binary,
-//! started with one hidden argument.
+//! Fuel bounds a template's steps but not its memory, so each needs a process of its own. The child
+//! is this same binary, started with one hidden argument.
 
 use std::{collections::BTreeSet, io::Write, path::PathBuf, process::ExitCode};
 
@@ -49,7 +49,8 @@ pub(super) async fn render(
         .map_err(|error| failed(&error))
 }
 
-/// Call it first in `main`. If this process is such a child, it renders and says how to exit.
+/// Call this first in `main`. If the process was started to render a template, it does so and
+/// returns the exit code.
 pub fn serve_if_child() -> Option<ExitCode> {
     std::env::args_os()
         .nth(1)

@@ -1,4 +1,4 @@
-//! The admin address: `/healthz`, `/readyz` and `/metrics`.
+//! Serves `/healthz`, `/readyz` and `/metrics` on the admin address.
 
 use std::net::SocketAddr;
 
@@ -10,7 +10,7 @@ use crate::metrics::Metrics;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// What a server is still waiting for, if anything.
+/// This holds what a server is still waiting for, if anything.
 #[derive(Clone, Default)]
 pub struct Readiness(watch::Sender<Option<String>>);
 

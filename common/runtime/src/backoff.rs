@@ -1,4 +1,4 @@
-//! Growing, jittered delays that never give up.
+//! Computes delays for retries, which grow, have jitter and never give up.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ impl Backoff {
         )
     }
 
-    /// For a server that is expected back soon.
+    /// Returns a backoff for a server that is expected back soon.
     pub fn quick() -> Self {
         Self::new(Duration::from_millis(200), Duration::from_secs(8))
     }

@@ -1,4 +1,4 @@
-//! The diff of discarded edits, as the agent and the hub each store it in a Secret.
+//! Packs and reads the diff of discarded edits, which the agent and the hub each store in a Secret.
 
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::limits;
@@ -10,7 +10,7 @@ use crate::{
     client::{Client, Request},
 };
 
-/// Its key in the Secret.
+/// The diff is under this key of the Secret.
 pub const KEY: &str = "diff";
 
 pub fn pack(mut diff: Diff) -> Vec<u8> {
@@ -20,7 +20,7 @@ pub fn pack(mut diff: Diff) -> Vec<u8> {
     blob::compress(&diff.encode()).unwrap_or_default()
 }
 
-/// The `Diff` in the Secret at `path`, as JSON. Empty if there is none.
+/// Returns the `Diff` in the Secret at `path` as JSON, or no bytes if there is none.
 pub async fn read(client: &Client, path: String) -> Result<Vec<u8>, client::Error> {
     let secret: Option<Secret> = client.find(Request::get(path)).await?;
     let diff = secret.and_then(|secret| secret.data?.remove(KEY));

@@ -1,4 +1,4 @@
-//! The oldest Kubernetes that each side runs on.
+//! Checks a cluster against the oldest Kubernetes that each side runs on.
 
 use pennant_api::Side;
 use serde_json::Value;
@@ -14,7 +14,7 @@ const OLDEST_FOR_HUB: Minor = Minor(1, 30);
 /// `pause --local` need SelfSubjectReview, which came to `v1` in 1.28.
 const OLDEST_FOR_AGENT: Minor = Minor(1, 28);
 
-/// A minor release, such as 1.30.
+/// This is a minor release of Kubernetes, such as 1.30.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Minor(u64, u64);
 
@@ -26,7 +26,8 @@ impl Minor {
         }
     }
 
-    /// The cluster's. `None` if it does not say, which is no reason to refuse it.
+    /// Returns the cluster's release, or `None` if the cluster does not say, which is no reason to
+    /// refuse it.
     pub async fn of(client: &Client) -> Result<Option<Self>, client::Error> {
         match client.send(Request::get("/version")).await {
             Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(None),
@@ -48,7 +49,7 @@ impl Minor {
             .or_else(tagged)
     }
 
-    /// What is wrong, if it is too old for `side`.
+    /// Explains the problem if the release is too old for `side`.
     pub fn shortfall(self, side: Side) -> Option<String> {
         let (oldest, side) = (Self::oldest_for(side), side.name());
         (self < oldest).then(|| {
@@ -63,14 +64,14 @@ impl std::fmt::Display for Minor {
     }
 }
 
-/// The refusal for a cluster that is too old for `side`.
+/// Returns an error message if the cluster is too old for `side`.
 pub async fn refusal(client: &Client, side: Side) -> Result<Option<String>, client::Error> {
     let shortfall = Minor::of(client).await?.and_then(|it| it.shortfall(side));
     let url = client.url();
     Ok(shortfall.map(|why| format!("the cluster at {url} is too old: {why}; upgrade it")))
 }
 
-/// Vendors add to it, as in `30+`.
+/// Reads the leading digits, since vendors add suffixes such as in `30+`.
 fn number(text: &str) -> Option<u64> {
     text.split(|c: char| !c.is_ascii_digit())
         .next()?

@@ -1,8 +1,8 @@
-//! Holding a Lease, so that only one process acts at a time.
+//! Holds a Lease, so that only one process acts at a time.
 //!
-//! A rival waits out the Lease's duration on its own clock, from when it last saw the Lease
-//! change. The holder stops acting after two thirds of that, counted from before its last
-//! renewal was sent. So neither trusts the other's clock.
+//! Another process waits out the Lease's duration on its own clock, from when it last saw the Lease
+//! change. The holder stops acting after two thirds of that, counted from before its last renewal
+//! was sent. So neither trusts the other's clock.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -24,7 +24,8 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(500);
 
-/// Names this process: its pod, and a random part for each start. It is an RFC 1123 label.
+/// This names the process by its pod and a random part that is new at each start. It is an RFC 1123
+/// label.
 pub static PROCESS: LazyLock<String> = LazyLock::new(|| {
     let host = std::env::var("HOSTNAME").unwrap_or_default().to_lowercase();
     let host: String = host.chars().take_while(|c| *c != '.').take(54).collect();
@@ -42,7 +43,7 @@ pub fn collection(namespace: &str) -> String {
     )
 }
 
-/// Tells whether the Lease is held at this moment.
+/// A guard tells whether the Lease is held at this moment.
 #[derive(Clone)]
 pub struct LeaseGuard(watch::Receiver<Option<Instant>>);
 
@@ -78,7 +79,7 @@ pub struct Lease {
     name: String,
     holder: String,
     duration: Duration,
-    /// The record as this process last wrote it.
+    /// This is the Lease as this process last wrote it.
     ours: Option<LeaseObject>,
     valid_until: watch::Sender<Option<Instant>>,
     log_once: LogOnce,
@@ -102,7 +103,8 @@ impl Lease {
         LeaseGuard(self.valid_until.subscribe())
     }
 
-    /// Waits until the Lease is this process's. `on_other_holder` is told of each rival.
+    /// Waits until this process holds the Lease. Meanwhile it calls `on_other_holder` with the name
+    /// of the process that does.
     pub async fn acquire(&mut self, mut on_other_holder: impl FnMut(&str)) {
         let mut seen: Option<(Option<String>, Instant)> = None;
         loop {
@@ -215,7 +217,7 @@ impl Lease {
         Ok(())
     }
 
-    /// Another holder, and how long its Lease lasts.
+    /// Returns the holder and the duration of the Lease, if another process holds it.
     fn other_holder(&self, record: &LeaseObject) -> Option<(String, Duration)> {
         let spec = record.spec.as_ref()?;
         let holder = spec.holder_identity.clone()?;

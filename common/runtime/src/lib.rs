@@ -1,4 +1,5 @@
-//! I/O that Pennant's binaries share: the API client, watches, Leases and process setup.
+//! This crate has the I/O that Pennant's binaries share: the API client, watches, Leases and
+//! process setup.
 //!
 //! This crate is internal to the workspace: its items change with the binaries that use them.
 #![doc(hidden)]

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-/// Lets each cause of a lasting failure be logged once, also when causes take turns.
+/// This lets each cause of a lasting failure be logged once, even when the causes alternate.
 #[derive(Debug, Default)]
 pub struct LogOnce(VecDeque<String>);
 
@@ -18,7 +18,7 @@ impl LogOnce {
         should_log
     }
 
-    /// Whether there was a complaint to withdraw.
+    /// Forgets the causes, and returns whether any had been logged.
     pub fn reset(&mut self) -> bool {
         !std::mem::take(&mut self.0).is_empty()
     }

@@ -14,7 +14,7 @@ use prometheus_client::{
 /// Label values are not escaped, so they must be fixed words or Kubernetes names.
 pub type Labels = Vec<(&'static str, String)>;
 
-/// One scrape.
+/// An encoder writes the metrics of one scrape.
 pub struct MetricsEncoder<'a>(DescriptorEncoder<'a>);
 
 impl MetricsEncoder<'_> {
@@ -46,7 +46,7 @@ impl MetricsEncoder<'_> {
         )
     }
 
-    /// One counter for each value of `label`.
+    /// Writes one counter for each value of `label`.
     pub fn counters(
         &mut self,
         name: &str,
@@ -62,7 +62,7 @@ impl MetricsEncoder<'_> {
         })
     }
 
-    /// Both sides have this one.
+    /// Writes when certificates expire, which both the hub and the agent report.
     pub fn expiries(
         &mut self,
         rows: impl IntoIterator<Item = (&'static str, jiff::Timestamp)>,
@@ -116,7 +116,7 @@ impl Metrics {
         registry.register_collector(Box::new(FnCollector(source)));
     }
 
-    /// As OpenMetrics text.
+    /// Returns all the metrics as OpenMetrics text.
     pub fn scrape(&self) -> Result<String, fmt::Error> {
         let mut text = String::new();
         encode(&mut text, &self.0.lock())?;

@@ -1,7 +1,7 @@
-//! What a server does about a panic, so that no task ends while the process looks healthy.
+//! Handles panics in a server, so that no task ends while the process looks healthy.
 //!
-//! A reconciler recovers and reports it, since one work or Addon must not stop the others. Any other
-//! panic ends the server: Kubernetes starts it again, and all state is stored.
+//! A reconciler recovers and reports it, since one work or Addon must not stop the others. Any
+//! other panic ends the server: Kubernetes starts it again, and all state is stored.
 
 use std::{
     cell::{Cell, RefCell},
@@ -20,7 +20,7 @@ thread_local! {
     static LOCATION: RefCell<String> = const { RefCell::new(String::new()) };
 }
 
-/// It leaves out the panic's own message, which may quote a Secret.
+/// The error leaves out the panic's own message, which may quote a Secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("Pennant panicked at {location}; this is a bug, so please report it")]
 pub struct Panic {
@@ -43,7 +43,7 @@ pub fn catch<T>(call: impl FnOnce() -> T) -> Result<T, Panic> {
     })
 }
 
-/// The same for a future. Tasks that it spawns are not covered.
+/// Keeps a panic in a future from ending the server. Tasks that the future spawns are not covered.
 pub async fn recover<T>(future: impl Future<Output = T>) -> Result<T, Panic> {
     let mut future = pin!(future);
     poll_fn(|context| match catch(|| future.as_mut().poll(context)) {

@@ -1,4 +1,4 @@
-//! URL paths of the Kubernetes resources that Pennant reads and writes.
+//! Builds the URL paths of the Kubernetes resources that Pennant reads and writes.
 
 use std::fmt::Display;
 

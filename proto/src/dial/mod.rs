@@ -1,5 +1,5 @@
-//! Connecting to the hub: TCP, through a proxy if one is set, then TLS against a CA that is known by
-//! its fingerprint.
+//! Connects to the hub over TLS, through a proxy if one is set. The hub's CA is known by its
+//! fingerprint.
 
 mod pinned;
 pub mod proxy;
@@ -20,7 +20,7 @@ use crate::HUB_NAME;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
-/// The value of `--hub`.
+/// This is the value of `--hub`.
 #[derive(Clone, Debug)]
 pub struct HubUrl {
     host: String,
@@ -92,7 +92,8 @@ impl Error {
 
 pub type Credentials = (CertificateDer<'static>, PrivateKeyDer<'static>);
 
-/// One connection to a hub whose CA has the fingerprint `ca`. It honours `HTTPS_PROXY` and `NO_PROXY`.
+/// Opens one connection to a hub whose CA has the fingerprint `ca`. It honours `HTTPS_PROXY` and
+/// `NO_PROXY`.
 pub async fn connect(
     address: &HubUrl,
     ca: Digest,

@@ -1,4 +1,4 @@
-//! TLS that trusts one CA, known by its fingerprint.
+//! Configures TLS to trust one CA, which is known by its fingerprint.
 
 use std::sync::Arc;
 
@@ -29,7 +29,8 @@ pub fn config(ca: Digest, credentials: Option<Credentials>) -> Result<ClientConf
     Ok(config)
 }
 
-/// Finds the CA with the expected fingerprint in the hub's chain, then verifies as usual with it.
+/// This check finds the CA with the expected fingerprint in the hub's chain, and then verifies the
+/// chain against it.
 #[derive(Debug)]
 struct Pinned {
     ca: Digest,

@@ -1,4 +1,4 @@
-//! `HTTPS_PROXY` and `NO_PROXY`.
+//! Chooses the proxy for the hub from `HTTPS_PROXY` and `NO_PROXY`, and tunnels through it.
 
 use std::{env, fmt};
 
@@ -12,7 +12,7 @@ use tower::ServiceExt;
 
 use super::{Error, HubUrl};
 
-/// A proxy variable, in upper or in lower case. A blank one is not set.
+/// Reads a proxy variable in upper or lower case. A blank one counts as not set.
 pub fn variable(name: &str) -> Option<String> {
     let values = [name.to_owned(), name.to_lowercase()].map(env::var);
     values
@@ -71,7 +71,7 @@ fn uri(hub: &HubUrl) -> Result<Uri, Error> {
     hub.to_string().parse().map_err(Error::unreachable)
 }
 
-/// Without its credentials.
+/// The proxy's credentials are left out.
 impl fmt::Display for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let authority = self.0.uri().authority().map_or("", |it| it.as_str());

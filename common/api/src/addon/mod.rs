@@ -1,4 +1,4 @@
-//! Addon.
+//! Defines the Addon resource, which runs one source on a selection of clusters.
 
 mod rollout;
 mod source;
@@ -24,7 +24,7 @@ use crate::{
     schema::{any_object, is_default},
 };
 
-/// What to run, where, and how to get there.
+/// The spec says what to run, on which clusters, and how to roll it out.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "pennant.dev",
@@ -33,7 +33,7 @@ use crate::{
     shortname = "pad",
     category = "pennant",
     status = "AddonStatus",
-    doc = "A source and a selector. It yields a ManifestWork of the same name for each selected cluster.",
+    doc = "An Addon runs one source on the clusters that it selects. The hub generates a ManifestWork of the same name for each of them.",
     printcolumn = r#"{"name":"Desired","type":"integer","jsonPath":".status.desired"}"#,
     printcolumn = r#"{"name":"Updated","type":"integer","jsonPath":".status.updated"}"#,
     printcolumn = r#"{"name":"Ready","type":"integer","jsonPath":".status.ready"}"#,
@@ -48,20 +48,23 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase")]
 pub struct AddonSpec {
-    /// The ManagedClusters to run on; {} selects all. Absent or null leaves every cluster as it is.
+    /// Selects the ManagedClusters to run on, and {} selects all of them. If it is absent or null,
+    /// every cluster is left as it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     // Unless it is atomic, a server-side apply that goes from labels to {} leaves null.
     #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
     pub cluster_selector: Option<LabelSelector>,
-    /// How a new revision reaches the clusters. Absent means all at once.
+    /// Sets how a new revision reaches the clusters. If it is absent, they all get it at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
-    /// How many clusters may lose the Addon within an hour unasked, or what percentage. Absent means
-    /// 10%. 100% also lets its last cluster go, and lets the Addon be deleted.
+    /// The number or percentage of clusters that may lose the Addon within an hour without
+    /// approval. The default is 10%. 100% also allows removing it from its last cluster, and
+    /// deleting it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "amount")]
     pub removal_limit: Option<Amount>,
-    /// Each work that it creates starts paused, so that `pennant diff` shows what would change.
+    /// If true, each work that the Addon creates starts paused, so that `pennant diff` can show
+    /// what would change.
     #[serde(default, skip_serializing_if = "is_default")]
     pub create_paused: bool,
     #[serde(flatten)]
@@ -86,7 +89,7 @@ impl AddonSpec {
     }
 }
 
-/// The part of the spec that says where a revision goes, and how.
+/// These fields of the spec say where a revision goes and how. A change to them makes no revision.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Settings {
@@ -98,37 +101,41 @@ pub struct Settings {
     pub removal_limit: Option<Amount>,
 }
 
-/// The part of the spec that makes a revision.
+/// A revision holds these fields of the spec, so a change to any of them makes a new one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AddonTemplate {
-    /// Where the manifests come from. Absent or null leaves every cluster as it is.
+    /// The source of the manifests. If it is absent or null, every cluster is left as it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
-    /// The namespace for objects that name none, and of the Helm release.
+    /// The namespace of objects that name none, and of the Helm release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: Option<String>,
-    /// Lets a template or chart that renders nothing remove everything, instead of failing.
+    /// If true, a template or chart that renders no objects removes them all instead of failing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub allow_empty: bool,
-    /// Values for the template or chart. Later layers combine with them as JSON Merge Patch.
+    /// The first layer of values for the template or chart. Each later layer is applied to it as a
+    /// JSON Merge Patch.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(schema_with = "any_object")]
     pub values: Map<String, Value>,
-    /// The next layers: Secrets in each cluster's namespace on the hub.
+    /// Further layers of values, which are read from Secrets in each cluster's namespace on the
+    /// hub.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub values_from: Vec<ValuesFrom>,
-    /// Changes for some clusters, in order. The ManagedCluster's own values come after them.
+    /// Changes for some of the clusters, which apply in order. A ManagedCluster's own values apply
+    /// after them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 500))]
     pub overrides: Vec<Override>,
-    /// Works or Addons that must be Ready on a cluster first. They are removed after this one.
+    /// The works or Addons that must be Ready on a cluster before this one. They are removed after
+    /// it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub depends_on: Vec<Dependency>,
-    /// Passed on to each ManifestWork.
+    /// Options that the hub copies into each ManifestWork that it generates.
     #[serde(default, skip_serializing_if = "is_default")]
     pub work: WorkOptions,
 }
@@ -136,16 +143,16 @@ pub struct AddonTemplate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ValuesFrom {
-    /// A Secret that holds values as YAML.
+    /// The Secret that holds the values as YAML.
     pub secret_ref: SecretKey,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretKey {
-    /// The Secret's name.
+    /// The name of the Secret.
     #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
-    /// The key to read. Absent means values.yaml, or the Secret's only key.
+    /// The key to read from the Secret. The default is its only key, or else values.yaml.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
 }
@@ -153,20 +160,20 @@ pub struct SecretKey {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Override {
-    /// The clusters that it is for.
+    /// Selects the clusters that this override applies to.
     pub cluster_selector: LabelSelector,
-    /// A layer of values.
+    /// A further layer of values for the selected clusters.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(schema_with = "any_object")]
     pub values: Map<String, Value>,
-    /// Changes to what is rendered. One that matches nothing fails the render.
+    /// Patches for the rendered objects. A patch that matches no object fails the render.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 500))]
     pub patches: Vec<Patch>,
-    /// Takes the place of the Addon's source.
+    /// Replaces the Addon's source on the selected clusters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
-    /// Takes the place of work.instance.
+    /// Replaces work.instance on the selected clusters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub instance: Option<Instance>,
@@ -175,28 +182,30 @@ pub struct Override {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkOptions {
-    /// What happens to objects that leave a work, or when a cluster loses the Addon.
+    /// Sets what happens to objects that leave a work, and to all of them when a cluster loses the
+    /// Addon.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delete_option: Option<DeleteOption>,
-    /// Rules for particular objects.
+    /// Rules for particular objects. Each setting comes from the first matching entry that has it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 500))]
     pub manifest_configs: Vec<ManifestConfig>,
-    /// Whom the agent impersonates.
+    /// The identity that the agent impersonates to write and prune the objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub executor: Option<Executor>,
-    /// The agent instance that runs each work. Absent means default.
+    /// The agent instance that runs each work. If it is absent, the default instance does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub instance: Option<Instance>,
-    /// How to make a work's objects stop taking work.
+    /// Rules that make a work's objects stop taking on new tasks before an update.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub drain: Vec<DrainRule>,
-    /// Whether an update or a handover drains first.
+    /// With PauseAndDrain, an update or a handover first drains the work's dependents, and then the
+    /// work. The default is Direct.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drain_policy: DrainPolicy,
-    /// Takes objects over from this tool.
+    /// The tool that the agent takes existing objects over from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopt: Option<Tool>,
 }

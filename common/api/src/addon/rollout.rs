@@ -1,4 +1,4 @@
-//! The settings for how a revision of an Addon reaches its clusters.
+//! Defines the settings for how a revision of an Addon reaches its clusters.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -6,29 +6,33 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema::is_default;
 
-/// The stage of the clusters that no other stage selects.
+/// The clusters that no other stage selects form a stage of this name.
 pub const LAST_STAGE: &str = "rest";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rollout {
-    /// A cluster is in the first stage that selects it. The others go last.
+    /// The groups of clusters to update first, in order. A cluster belongs to the first stage that
+    /// selects it, and all other clusters go last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub stages: Vec<Stage>,
-    /// How many clusters may be changing at once, or what percentage. Absent means all.
+    /// The number or percentage of clusters that may be changing at once. The default is all of
+    /// them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "amount")]
     pub max_concurrency: Option<Amount>,
-    /// How many clusters may fail before the rollout stops, or what percentage. Absent means 0.
+    /// The number or percentage of clusters that may fail before the rollout halts. The default is
+    /// 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "amount")]
     pub max_failures: Option<Amount>,
-    /// How long a cluster may take to be Ready before it counts as failed. Absent means 10m.
+    /// The time that a cluster has to become Ready before it counts as failed. The default is 10m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = "^([0-9]{1,6}[dhms]){1,4}$"))]
     pub progress_deadline: Option<String>,
-    /// Halt leaves the clusters as they are. Rollback gives them the last good revision.
+    /// When the rollout fails, Halt leaves the clusters as they are, and Rollback gives them the
+    /// last good revision.
     #[serde(default)]
     pub on_failure: OnFailure,
 }
@@ -40,16 +44,17 @@ pub struct Rollout {
     "message": "rest is the name of the last stage, which has all the other clusters",
 }]))]
 pub struct Stage {
-    /// The stage's name.
+    /// The name of the stage.
     #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
-    /// Its clusters, of those that the Addon selects.
+    /// Selects the stage's clusters from those that the Addon selects.
     pub cluster_selector: LabelSelector,
-    /// How long its clusters must stay Ready before the next stage starts.
+    /// The time that the stage's clusters must stay Ready before the next stage starts, such as
+    /// 10m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = "^([0-9]{1,6}[dhms]){1,4}$"))]
     pub soak: Option<String>,
-    /// Skip the stage when it has no cluster. Otherwise the rollout stalls there.
+    /// If true, the rollout skips the stage when it has no clusters. Otherwise it stalls there.
     #[serde(default, skip_serializing_if = "is_default")]
     pub optional: bool,
 }
@@ -62,7 +67,7 @@ pub enum Amount {
 }
 
 impl Amount {
-    /// A percentage is rounded down.
+    /// Returns how many of `clusters` the amount stands for. A percentage is rounded down.
     pub fn of(&self, clusters: usize) -> usize {
         match self {
             Self::Count(count) => *count as usize,

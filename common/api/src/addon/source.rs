@@ -1,4 +1,4 @@
-//! The sources of an Addon's manifests.
+//! Defines the sources that an Addon's manifests can come from.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,10 +13,10 @@ use crate::{schema::is_default, work::Workload};
 pub struct Source {
     #[serde(flatten)]
     pub workload: Workload,
-    /// MiniJinja over YAML. It sees cluster.* and values.*.
+    /// YAML with MiniJinja expressions, which can use `values`, `cluster` and `addon`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub template: Option<String>,
-    /// A Helm chart.
+    /// A Helm chart to render for each cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub helm: Option<Helm>,
 }
@@ -31,39 +31,41 @@ pub struct Source {
     "message": "only a chart from an oci:// repository can be named by digest",
 }]))]
 pub struct Helm {
-    /// An http://, https:// or oci:// repository. Absent for a chart stored by `pennant deploy`.
+    /// The URL of an `http://`, `https://` or `oci://` repository. It is absent for a chart that
+    /// `pennant deploy` has stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048), regex(pattern = "^(https?|oci)://[^@\\s]+$"))]
     pub repo: Option<String>,
     /// The chart's name in the repository, or the digest of a stored chart.
     #[schemars(length(max = 253), regex(pattern = "^[A-Za-z0-9][-A-Za-z0-9_./:]*$"))]
     pub chart: String,
-    /// The chart's exact version.
+    /// The exact version of the chart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(
         length(max = 128),
         regex(pattern = "^v?[0-9]+\\.[0-9]+\\.[0-9]+([-+][-+.A-Za-z0-9]+)?$")
     )]
     pub version: Option<String>,
-    /// The digest of an OCI chart's manifest. With a version too, both must match.
+    /// The digest of an OCI chart's manifest. If a version is given too, both must match.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = "^sha256:[0-9a-f]{64}$"))]
     pub digest: Option<String>,
-    /// The release's name. Absent means the Addon's.
+    /// The name of the Helm release. The default is the Addon's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 53), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
     pub release_name: Option<String>,
-    /// A Secret in the hub's namespace with the repository's username and password.
+    /// A Secret in the hub's namespace that has the repository's username and password.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<Credentials>,
-    /// Reach an OCI registry without TLS.
+    /// If true, the hub connects to an OCI registry without TLS.
     #[serde(default, skip_serializing_if = "is_default")]
     pub plain_http: bool,
     /// A Secret in the hub's namespace whose ca.crt is the repository's CA.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_secret_ref: Option<Credentials>,
-    /// What becomes of the chart's crds/. Create, the default, makes those that are missing and
-    /// upgrades them with the chart. Upgrade also takes over those that are there. Skip leaves all out.
+    /// Sets how the chart's crds/ folder is handled. Create, the default, creates missing CRDs and
+    /// upgrades those with the chart. Upgrade also takes over existing CRDs. Skip leaves them all
+    /// out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub crds: CrdPolicy,
 }
@@ -78,7 +80,7 @@ pub enum CrdPolicy {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Credentials {
-    /// The Secret's name.
+    /// The name of the Secret.
     #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
 }

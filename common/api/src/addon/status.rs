@@ -1,4 +1,4 @@
-//! An Addon's status.
+//! Defines the status of an Addon.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,67 +11,70 @@ use crate::{
     schema::{any_object, is_default, unobserved},
 };
 
-/// How far the Addon has come.
+/// The status shows how far the rollout has come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AddonStatus {
-    /// The generation that this status describes; -1 until there is one.
+    /// The generation that this status describes. It is -1 until the first status is written.
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
-    /// Ready, Reconciling, Stalled and Paused.
+    /// The Addon's conditions, which are Ready, Reconciling, Stalled and Paused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// The Addon's pause, once every cluster has acknowledged it.
+    /// The Addon's pause. It is listed once every cluster has acknowledged it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pauses: Vec<Pause>,
     #[serde(flatten)]
     pub counts: Counts,
-    /// The number of the revision that the spec stands for.
+    /// The number of the revision that matches the current spec.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: i64,
-    /// The stage that the rollout is in; absent once it is over.
+    /// The stage that the rollout is in. It is absent once the rollout is over.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub stage: String,
-    /// Up to ten of the clusters that hold it back, the worst first.
+    /// Up to ten of the clusters that hold the rollout back, with the most serious first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holdouts: Vec<Holdout>,
-    /// Up to ten things to know of this revision that do not hold it back.
+    /// Up to ten warnings about this revision. They do not hold the rollout back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     /// The last ten revisions, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub revisions: Vec<Revision>,
-    /// The last value of pennant.dev/retry that the hub acted on.
+    /// The last value of the annotation pennant.dev/retry that the hub acted on.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub retried: String,
-    /// How many clusters have its work, selected or not. A deletion takes it from all of them.
+    /// The number of clusters that have the Addon's work, whether or not they are selected.
+    /// Deleting the Addon removes it from all of them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub works: i64,
     /// The removals that wait for `pennant rollout approve`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_removals: Option<HeldRemovals>,
-    /// What `pennant rollout undo` puts back, if the last change was not only a revision.
+    /// The settings that `pennant rollout undo` restores, if the last change was to more than the
+    /// revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo: Option<Undo>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HeldRemovals {
-    /// Stands for exactly these clusters, in the annotation pennant.dev/approve.
+    /// Identifies exactly this set of clusters. Put it in the annotation pennant.dev/approve to
+    /// approve the removals.
     pub id: String,
-    /// How many they are.
+    /// The number of clusters whose removal is held.
     pub count: i64,
-    /// The first hundred, by name.
+    /// The names of the first hundred of those clusters.
     pub clusters: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Undo {
-    /// The clusterSelector, rollout and removalLimit to go back to.
+    /// The earlier values of clusterSelector, rollout and removalLimit.
     #[schemars(schema_with = "any_object")]
     pub settings: Settings,
-    /// Whether the same change touched the rest of the spec too.
+    /// True if the same change also made a new revision.
     pub revision: bool,
 }
 
@@ -97,60 +100,60 @@ impl Default for AddonStatus {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Counts {
-    /// Selected clusters.
+    /// The number of clusters that the Addon selects.
     #[serde(default)]
     pub desired: i64,
-    /// Those that have been given this revision.
+    /// The number of selected clusters that have been given the current revision.
     #[serde(default)]
     pub updated: i64,
-    /// Those that are Ready with it.
+    /// The number of clusters that are Ready with the current revision.
     #[serde(default)]
     pub ready: i64,
-    /// Those that are not Ready with it, though they have it, are connected and are not paused.
+    /// The number of connected, unpaused clusters that have the current revision and are not Ready.
     #[serde(default)]
     pub unready: i64,
-    /// Those that have failed with it, or for which it cannot be rendered.
+    /// The number of clusters where the current revision has failed or cannot be rendered.
     #[serde(default)]
     pub failed: i64,
-    /// Those with a pause on this addon.
+    /// The number of clusters where the addon is paused.
     #[serde(default)]
     pub paused: i64,
-    /// Those whose work has patches of its own.
+    /// The number of clusters whose work has patches of its own.
     #[serde(default)]
     pub patched: i64,
-    /// Those whose agent is not connected.
+    /// The number of clusters whose agent is not connected.
     #[serde(default)]
     pub offline: i64,
-    /// Clusters that are no longer selected and still have the addon.
+    /// The number of clusters that are no longer selected and still have the addon.
     #[serde(default)]
     pub removing: i64,
-    /// Ready out of desired and removing, rounded down.
+    /// The ready clusters as a percentage of desired plus removing, rounded down.
     #[serde(default)]
     pub percent: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Holdout {
-    /// The cluster's name.
+    /// The name of the cluster.
     pub cluster: String,
-    /// Why, in one word for programs.
+    /// One word, for programs, that says why the cluster holds the rollout back.
     #[schemars(with = "String")]
     pub reason: Reason,
-    /// Why, for people.
+    /// An explanation of the reason, for people.
     pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Revision {
-    /// Counts up. Going back to an earlier spec gives it a new number.
+    /// The revision's number. A return to an earlier spec gets a new number.
     pub number: i64,
-    /// The stored content that holds its spec.
+    /// The digest of the stored content that holds the revision's spec.
     pub digest: String,
-    /// When the hub first saw it.
+    /// The time when the hub first saw the revision.
     pub created: String,
-    /// What its source is.
+    /// A short description of the revision's source.
     pub source: String,
-    /// How its rollout went.
+    /// The result of the revision's rollout.
     pub outcome: RolloutOutcome,
 }
 

@@ -1,4 +1,4 @@
-//! Where two versions of an object differ.
+//! Finds the fields in which two versions of an object differ.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::path::{Path, Step};
 
-/// Fields that can tell the items of a list apart, the likeliest first.
+/// These fields can tell the items of a list apart. The likeliest comes first.
 const IDENTITIES: [&str; 7] = [
     "mountPath",
     "name",
@@ -32,7 +32,8 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
 }
 
 fn walk(before: &Value, after: &Value, path: &Path, found: &mut Vec<Difference>) {
-    // So that a Secret's first key, or an object's first label, shows by its name.
+    // Near the top, a new map is compared key by key, so that a Secret's first key or an object's
+    // first label shows by its name.
     let by_key = path.0.len() == 1 || (path.0.len() == 2 && path.starts_with(&["metadata"]));
     match (before, after) {
         _ if before == after => {}
@@ -88,7 +89,7 @@ fn index<'a>(list: &'a [Value], key: &str) -> HashMap<&'a Value, &'a Value> {
     named.map(|item| (&item[key], item)).collect()
 }
 
-/// A field that every item of both lists has, each with a value of its own.
+/// Returns a field that every item of both lists has, with a value that is unique in its list.
 pub fn identity(a: &[Value], b: &[Value]) -> Option<&'static str> {
     (IDENTITIES.into_iter()).find(|key| {
         [a, b]

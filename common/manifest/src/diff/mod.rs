@@ -1,6 +1,6 @@
-//! Field-level diffs, as `pennant diff` shows them. Pure.
+//! Builds the field-level diffs that `pennant diff` shows.
 //!
-//! [`Versions`] is the only way to make one with fields, and it hides secret values.
+//! [`Versions`] is the only way to make a diff with fields, and it hides secret values.
 
 mod fields;
 mod patches;
@@ -25,23 +25,23 @@ use crate::{
     secret_fields::{SecretFields, SecretValues},
 };
 
-/// All that differs in one work.
+/// A diff holds everything that differs in one work.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Diff {
-    /// From the bundle to the live objects.
+    /// These are the differences from the bundle to the live objects.
     pub edits: Vec<ObjectDiff>,
-    /// From what an Addon generated to its work as it is now.
+    /// These are the differences from what an Addon generated to its work as it is now.
     pub work_edits: Vec<ObjectDiff>,
-    /// From the bundle that was applied to the one that the agent holds back.
+    /// These are the differences from the applied bundle to the one that the agent holds back.
     pub waiting: Vec<ObjectDiff>,
-    /// From the work to what its Addon would make of it now.
+    /// These are the differences from the work to what its Addon would generate now.
     pub waiting_in_addon: Vec<ObjectDiff>,
-    /// Why the agent has no bundle to apply next, if it has none.
+    /// This says why the agent has no bundle to apply next, if it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_bundle: Option<String>,
     pub notes: Vec<String>,
-    /// What could not be compared. There may be edits that the diff lacks.
+    /// These say what could not be compared. If there are any, the diff may lack some edits.
     pub errors: Vec<String>,
 }
 
@@ -67,7 +67,7 @@ impl Diff {
         .all(|section| section.is_empty())
     }
 
-    /// As JSON, within the limits.
+    /// Encodes the diff as JSON, and shortens it to fit the limits.
     pub fn encode(mut self) -> Vec<u8> {
         for section in [
             &mut self.edits,
@@ -81,7 +81,7 @@ impl Diff {
     }
 }
 
-/// Leaves out the fields and patches of the objects that pass `room` bytes in all.
+/// Drops the fields and patches of each object that does not fit in what is left of `room` bytes.
 pub fn fit(objects: &mut [ObjectDiff], mut room: usize) {
     for object in objects {
         match room.checked_sub(json!(object).to_string().len()) {
@@ -116,16 +116,16 @@ pub struct ObjectDiff {
     #[serde(flatten)]
     pub object: ObjectRef,
     pub change: Change,
-    /// Empty for an object that is added or removed whole.
+    /// This is empty for an object that is added or removed as a whole.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<FieldDiff>,
-    /// What would keep an edit. Empty if nothing can.
+    /// These patches would keep the edit. There are none if it cannot be kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub patches: Vec<Patch>,
-    /// Why it has none, where its fields do not tell.
+    /// This says why there are no patches, if the fields do not show it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cannot_keep: Option<String>,
-    /// The object carries a pause of its own.
+    /// The object has a pause annotation of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -140,7 +140,7 @@ pub struct FieldDiff {
     pub before: Option<Value>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<Value>,
-    /// Why the values are left out.
+    /// This says why the values are left out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hidden: Option<Hidden>,
     #[serde(flatten)]
@@ -153,7 +153,7 @@ pub enum Hidden {
     TooLarge,
 }
 
-/// The field manager that holds a field, and when it last wrote the object.
+/// The author is the field manager that owns a field, with the time when it last wrote the object.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Author {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -183,7 +183,7 @@ impl ObjectDiff {
         }
     }
 
-    /// Why patches cannot keep this edit, if they cannot.
+    /// Returns why patches cannot keep this edit, if they cannot.
     pub fn obstacle(&self) -> Option<&str> {
         let secret = self
             .fields
@@ -201,7 +201,7 @@ impl ObjectDiff {
     }
 }
 
-/// Two versions of an object, with their secret fields covered.
+/// This holds two versions of an object, with their secret fields masked.
 pub struct Versions {
     object: ObjectRef,
     before: Value,
@@ -224,7 +224,7 @@ impl Versions {
         }
     }
 
-    /// `None` if they are the same.
+    /// Returns `None` if the versions are the same.
     pub fn diff(&self, author: impl Fn(&Path) -> Author) -> Option<ObjectDiff> {
         let field = |found: fields::Difference| {
             let values = || found.before.iter().chain(&found.after);
@@ -252,7 +252,8 @@ impl Versions {
         })
     }
 
-    /// The diff with the patches that would keep it, unless they would hold a hidden value.
+    /// Returns the diff with the patches that would keep the edit, unless they would hold a hidden
+    /// value.
     pub fn edit(&self, growth: Growth, author: impl Fn(&Path) -> Author) -> Option<ObjectDiff> {
         let diff = self.diff(author)?;
         if diff.fields.iter().any(|field| field.hidden.is_some()) {

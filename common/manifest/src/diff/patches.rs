@@ -9,7 +9,7 @@ use crate::{
     path::{Path, Step},
 };
 
-/// What becomes of values that were added to the end of a list such as `args`.
+/// This decides how a patch keeps values that were added to the end of a list such as `args`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Growth {
     /// They are appended, so that an upgrade's own change to the list still counts.
@@ -18,7 +18,8 @@ pub enum Growth {
     Replace,
 }
 
-/// Applied to the edited object, they change nothing.
+/// Returns patches that turn `before` into `after`. Applied to the edited object, they change
+/// nothing.
 pub fn patches(target: &Target, before: &Value, after: &Value, growth: Growth) -> Vec<Patch> {
     let (before, mut after) = (without_nulls(before), without_nulls(after));
     let mut operations = Vec::new();
@@ -54,8 +55,8 @@ pub fn patches(target: &Target, before: &Value, after: &Value, growth: Growth) -
     all.into_iter().map(patch).collect()
 }
 
-/// `base` with the edit from `before` to `after`, unless it has that edit already. `None` if the
-/// edit cannot be carried over.
+/// Returns `base` with the edit from `before` to `after`, unless it has that edit already. Returns
+/// `None` if the edit cannot be applied to it.
 pub fn rebase(target: &Target, before: &Value, after: &Value, base: &Value) -> Option<Value> {
     let (mut before, after, mut result) = (
         without_nulls(before),
@@ -85,7 +86,7 @@ pub fn rebase(target: &Target, before: &Value, after: &Value, base: &Value) -> O
     merged(target, &result, &strategic(target, &before, &after)?)
 }
 
-/// Operations that name no place in a list, so that they do the same when applied twice.
+/// Returns operations that use no list index, so that they do the same when applied twice.
 fn assignments(before: &Value, after: &Value, pointer: &str) -> Vec<Value> {
     let add = |value: &Value| json!({"op": "add", "path": pointer, "value": value});
     match (before, after) {
@@ -108,7 +109,7 @@ fn assignments(before: &Value, after: &Value, pointer: &str) -> Vec<Value> {
     }
 }
 
-/// Each of `others` takes out one item.
+/// Removes one equal item from `list` for each of `others`.
 fn without_each(list: &[Value], others: &[Value]) -> Vec<Value> {
     let mut left = list.to_vec();
     for other in others {
@@ -132,7 +133,7 @@ fn merged(target: &Target, object: &Value, patch: &Value) -> Option<Value> {
     Some(result)
 }
 
-/// For a list of scalars that only grew at its end: what it had, and what was added.
+/// Returns the old items and the added ones, if a list of scalars only grew at its end.
 fn appended_items(difference: &Difference) -> Option<(&[Value], &[Value])> {
     let (old, new) = (
         difference.before.as_ref()?.as_array()?,
@@ -142,10 +143,10 @@ fn appended_items(difference: &Difference) -> Option<(&[Value], &[Value])> {
     Some((old.as_slice(), new.strip_prefix(old.as_slice())?)).filter(|_| scalars && !old.is_empty())
 }
 
-/// The operations for such a list, and the list before them.
+/// Returns the operations that append the added items, and the list as it was before them.
 fn appends(object: &Value, difference: &Difference) -> Option<(Vec<Value>, Value)> {
     let (old, added) = appended_items(difference)?;
-    // A kept patch would not append what is there, as with a second `-v`.
+    // A kept patch skips values that the list already has, so it could not add a second `-v`.
     if patch::contains_sequence(old, added) {
         return None;
     }
@@ -157,7 +158,8 @@ fn appends(object: &Value, difference: &Difference) -> Option<(Vec<Value>, Value
     Some((operations, old.into()))
 }
 
-/// A JSON Pointer, and tests that stall the work if an item on the way has moved.
+/// Returns the JSON Pointer for `path`, and `test` operations that stall the work if an item on the
+/// way has moved.
 fn locate(object: &Value, path: &Path) -> Option<(String, Vec<Value>)> {
     let (mut here, mut pointer, mut tests) = (object, String::new(), Vec::new());
     for step in &path.0 {

@@ -212,7 +212,8 @@ proptest! {
         let again = rebase(&ObjectRef::of(&before).unwrap().target(), &before, &after, &base);
         prop_assert_eq!(again, Some(base));
         prop_assert_eq!(patched(&before, &patches), Ok(after.clone()));
-        // The work keeps its own copy, which is signed, once the edit is in Git too.
+        // The work keeps its own copy of the patches, which has a time, even after the edit is in
+        // Git.
         let signed = patches.into_iter().map(|patch| Patch { at: Some("then".into()), ..patch });
         let signed = Vec::from_iter(signed);
         prop_assert_eq!(patched(&before, &signed), Ok(after.clone()));

@@ -39,7 +39,7 @@ pub(super) fn read(text: &str) -> Result<Vec<(Value, Lines)>, LineError> {
     }
 }
 
-/// About how much memory the text takes once it is parsed.
+/// Estimates how much memory the text takes once it is parsed.
 pub(super) fn size(text: &str) -> usize {
     let (mut quoted, mut escaped) = (false, false);
     let charges = text.bytes().map(|byte| match byte {

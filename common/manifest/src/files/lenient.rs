@@ -1,16 +1,18 @@
-//! YAML that the standard forbids, and that the parser of kubectl and Helm takes.
+//! Accepts YAML that the standard forbids but the parser of kubectl and Helm takes.
 //!
-//! Each is respelled where the strict parser has met it, so text that only looks the same is untouched.
+//! The text is rewritten only where the strict parser fails, so text that merely looks the same is
+//! untouched.
 
 use std::ops::Range;
 
 use serde_json::json;
 use serde_saphyr::granit_parser::{ErrorKind, Parser};
 
-/// Which bytes to replace, and with what.
+/// A rewrite is a range of bytes and the text that replaces it.
 pub(super) type Rewrite = (Range<usize>, String);
 
-/// For an error at the offset `at` of a text that starts with its document.
+/// Returns a rewrite that avoids the error at the offset `at`. `text` starts with the document that
+/// has the error.
 pub(super) fn after_error(error: &ErrorKind, text: &str, at: usize) -> Option<Rewrite> {
     let (before, rest) = text.split_at_checked(at)?;
     let (length, replacement) = match error {
@@ -19,7 +21,7 @@ pub(super) fn after_error(error: &ErrorKind, text: &str, at: usize) -> Option<Re
             (1, "'-'".to_owned())
         }
         ErrorKind::UnknownQuotedScalarEscape => without_escaped_apostrophes(rest)?,
-        // A block scalar that starts in the column of its key.
+        // This is a block scalar that starts in the column of its key.
         ErrorKind::SimpleKeyExpected if rest.starts_with(['|', '>']) => (0, " ".to_owned()),
         // In brackets, indentation means nothing.
         ErrorKind::TabInBlockIndentation if ends_in_brackets(before) => {
@@ -31,7 +33,8 @@ pub(super) fn after_error(error: &ErrorKind, text: &str, at: usize) -> Option<Re
     Some((at..at + length, replacement))
 }
 
-/// For an unquoted scalar at `span`. In brackets, a colon with no space after it is part of one.
+/// Returns a rewrite for the unquoted scalar at `span`, if it needs one. In brackets, kubectl reads
+/// a colon with no space after it as part of the scalar.
 pub(super) fn after_scalar(value: &str, text: &str, span: Range<usize>) -> Option<Rewrite> {
     let touches_delimiter = text
         .get(span.end..)?
@@ -45,7 +48,7 @@ pub(super) fn after_scalar(value: &str, text: &str, span: Range<usize>) -> Optio
     })
 }
 
-/// Makes spaces of the next indentation after `from` that has a tab.
+/// Replaces the tabs with spaces in the next indentation after `from` that has any.
 fn without_tabs(text: &str, from: usize) -> Option<Rewrite> {
     text.get(from..)?.match_indices('\n').find_map(|(n, _)| {
         let start = from + n + 1;
@@ -60,7 +63,8 @@ fn ends_in_brackets(text: &str) -> bool {
     error.is_some_and(|it| matches!(it.kind(), ErrorKind::UnclosedFlowCollection { .. }))
 }
 
-/// The length of the double-quoted scalar that starts `text`, and that scalar with `'` for `\'`.
+/// Returns the length of the double-quoted scalar that starts `text`, and that scalar with `'` for
+/// `\'`.
 fn without_escaped_apostrophes(text: &str) -> Option<(usize, String)> {
     let mut replacement = String::from('"');
     let mut chars = text.strip_prefix('"')?.chars();

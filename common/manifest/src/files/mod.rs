@@ -16,27 +16,26 @@ use serde_json::Value;
 
 use crate::manifest;
 
-/// The largest input, in bytes.
 const MAX_BYTES: usize = 128 << 20;
 
-/// What one input may take once it is parsed, in bytes. A map counts as 512, since a tree of small
-/// maps is many times the size of its text.
+/// These limit the memory that one input may take once it is parsed, in bytes. A map counts as 512,
+/// since a tree of small maps is many times the size of its text.
 #[derive(Clone, Copy)]
 struct Limits {
-    /// What anchors and aliases copy.
+    /// This limits what anchors and aliases copy.
     copied: usize,
     document: usize,
     total: usize,
 }
 
 impl Limits {
-    /// For what a person reads on their own machine.
+    /// These apply to files that a person reads on their own machine.
     const FILE: Self = Self {
         copied: 128 << 20,
         document: usize::MAX,
         total: usize::MAX,
     };
-    /// For what a server reads.
+    /// These apply to what a server reads.
     const SERVER: Self = Self {
         copied: 128 << 20,
         document: 48 << 20,
@@ -48,20 +47,21 @@ impl Limits {
     };
 }
 
-/// What a scalar and a map are charged, apart from their text.
+/// A scalar and a map count for this many bytes, besides their text.
 const NODE_SIZE: usize = 32;
 const MAP_SIZE: usize = 512;
 
-/// One object of a file.
+/// A document is one object of a file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Document {
-    /// Where it starts, counted from 1.
+    /// The object starts on this line, counted from 1.
     pub line: usize,
-    /// Has `apiVersion`, `kind` and `metadata.name`.
+    /// The object always has `apiVersion`, `kind` and `metadata.name`.
     pub object: Value,
 }
 
-/// Where a file is wrong, and how. It shows nothing of the file, which may hold a Secret.
+/// The error says where a file is wrong and how. It quotes nothing from the file, which may hold a
+/// Secret.
 #[derive(Debug, thiserror::Error)]
 #[error("{file}:{line}: {cause}")]
 pub struct Error {
@@ -100,13 +100,14 @@ impl ParseCause {
     }
 }
 
-/// An [`Error`] that has yet to be given its file's name.
+/// This is an [`Error`] that does not have its file's name yet.
 struct LineError {
     line: usize,
     cause: ParseCause,
 }
 
-/// Where a value starts, and where its `items` do in case it proves to be a list of objects.
+/// This holds the line where a value starts, and the lines of its `items` in case it is a list of
+/// objects.
 #[derive(Default)]
 struct Lines {
     start: usize,
@@ -120,7 +121,7 @@ impl Lines {
     }
 }
 
-/// Takes each document's tree.
+/// A visitor is called with the tree of each document.
 type Visit<'a> = &'a mut dyn FnMut(Value, Lines) -> Result<(), LineError>;
 
 impl LineError {
@@ -140,18 +141,19 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
     Ok(documents)
 }
 
-/// As [`parse`], for a server: one document is in memory at a time, and its size is limited.
+/// Parses as [`parse`] does, for a server. Only one document is in memory at a time, and its size
+/// is limited.
 pub fn for_each(file: &str, bytes: &[u8], mut visit: impl FnMut(Document)) -> Result<(), Error> {
     objects(bytes, Limits::SERVER, &mut visit).map_err(|error| error.in_file(file))
 }
 
-/// A file as text, however its editor has encoded it.
+/// Decodes a file from UTF-8, or from UTF-16 with a byte order mark.
 pub fn text(file: &str, bytes: &[u8]) -> Result<String, Error> {
     let text = text::decode(bytes).map_err(|error| error.in_file(file))?;
     Ok(text.into_owned())
 }
 
-/// Reads a file of values: one map, or nothing at all.
+/// Reads a file of values, which holds one map or nothing at all.
 pub fn values(file: &str, bytes: &[u8]) -> Result<Value, Error> {
     let mut found = None;
     let mut visit = |value: Value, lines: Lines| {
@@ -163,7 +165,7 @@ pub fn values(file: &str, bytes: &[u8]) -> Result<Value, Error> {
     Ok(found.unwrap_or_else(|| Value::Object(Default::default())))
 }
 
-/// Reads a patch that is given as text: one value.
+/// Reads a patch that is given as text. It must hold exactly one value.
 pub(crate) fn patch(text: &str) -> Option<Value> {
     let mut found = None;
     let mut visit = |value, _| match found.replace(value) {
@@ -174,7 +176,7 @@ pub(crate) fn patch(text: &str) -> Option<Value> {
     found
 }
 
-/// Whether a server may parse this JSON whole.
+/// Returns whether this JSON is small enough for a server to parse in one piece.
 pub fn json_fits(text: &str) -> bool {
     json::size(text) <= Limits::SERVER.document
 }
@@ -199,7 +201,8 @@ fn trees(bytes: &[u8], limits: Limits, visit: Visit<'_>) -> Result<(), LineError
     if !text.trim_start().starts_with('{') || json::size(&text) > limits.document {
         return yaml::read(text, limits, &mut visit);
     }
-    // YAML in flow style starts the same way. The reader that gets further knows the real fault.
+    // YAML in flow style starts the same way. The reader that gets further has found the real
+    // error.
     match json::read(&text) {
         Ok(all) => (all.into_iter()).try_for_each(|(value, lines)| visit(value, lines)),
         Err(json) => yaml::read(text, limits, &mut visit).map_err(|yaml| {
@@ -244,7 +247,7 @@ fn flatten(
     Ok(())
 }
 
-/// The items of a list, or `None` for any other object.
+/// Returns the items of a list, or `None` for any other object.
 fn take_items(object: &mut Value) -> Result<Option<Vec<Value>>, ParseCause> {
     let is_list = manifest::is_list(object);
     let Value::Object(fields) = object else {
@@ -296,7 +299,7 @@ fn children(value: &Value) -> impl Iterator<Item = &Value> {
     fields.chain(value.as_array().into_iter().flatten())
 }
 
-/// The levels of maps and lists in `value`.
+/// Counts the levels of maps and lists in `value`.
 fn depth(value: &Value) -> usize {
     let own = usize::from(value.is_object() || value.is_array());
     own + children(value).map(depth).max().unwrap_or(0)

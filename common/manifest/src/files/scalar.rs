@@ -1,4 +1,5 @@
-//! The types that kubectl gives to YAML scalars: mostly those of YAML 1.1, with Go's integers.
+//! Gives YAML scalars the types that kubectl gives them. They are mostly those of YAML 1.1, with
+//! Go's integers.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::{MAX_BYTES, for_each, parse};
 
-/// Three lines of YAML.
+/// Returns a Secret in three lines of YAML.
 fn yaml(name: &str) -> String {
     format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: {name}}}\n")
 }
@@ -12,7 +12,7 @@ fn object(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}})
 }
 
-/// Each object as `NAME:LINE`.
+/// Returns each object as `NAME:LINE`.
 fn places(bytes: impl AsRef<[u8]>) -> Vec<String> {
     let documents = parse("f", bytes.as_ref()).unwrap();
     let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
@@ -22,7 +22,7 @@ fn places(bytes: impl AsRef<[u8]>) -> Vec<String> {
         .collect()
 }
 
-/// A file whose fourth line starts with `data:`.
+/// Returns a file whose fourth line starts with `data:`.
 fn with_data(text: &str) -> String {
     format!("{}data: {text}\n", yaml("a"))
 }
@@ -200,7 +200,7 @@ fn errors_give_the_line_and_the_cause() {
     }
     assert!(refusal(b"a: 1\nb: \xe9").starts_with("f:2: bytes that are not"));
     assert!(refusal(b"\xff\xfea\0b").starts_with("f:1: bytes that are not"));
-    // UTF-16 without a byte order mark.
+    // This is UTF-16 without a byte order mark.
     assert!(refusal(b"a\0:\0").ends_with("save the file as UTF-8 text"));
 }
 

@@ -14,7 +14,8 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, LineError> {
         return Err(ParseCause::Encoding("bytes that are not UTF-8 or UTF-16")
             .at(line_at(text.as_bytes(), offset)));
     }
-    // Neither format allows these, and a YAML scanner may take a zero for the end of the input.
+    // Neither format allows control characters, and a YAML scanner may take a zero for the end of
+    // the input.
     let is_control = |byte: u8| byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r');
     if let Some(offset) = text.bytes().position(is_control) {
         return Err(
@@ -28,7 +29,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, LineError> {
 }
 
 fn tidy(line: &str) -> &str {
-    // `cat` leaves each file's mark at the start of a line.
+    // `cat` leaves each file's byte order mark at the start of a line.
     let line = line.trim_start_matches(BYTE_ORDER_MARK);
     // YAML wants a space before the comment, but kubectl splits documents here without one.
     if line.starts_with("---#") {

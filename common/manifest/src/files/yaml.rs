@@ -15,10 +15,11 @@ use super::{
     lenient, scalar,
 };
 
-/// Each respelling has its document read again. This bounds the bytes of that.
+/// Each rewrite makes the parser read its document again. This limits the bytes that are read again
+/// in all.
 const REREAD_BYTES: usize = 256 << 20;
 
-/// Where the first document that has not been visited starts, and what the limits have left there.
+/// This records where the first unvisited document starts, and what is left of the limits there.
 #[derive(Clone, Copy)]
 struct Progress {
     offset: usize,
@@ -62,14 +63,14 @@ struct Reader<'a> {
     anchors: HashMap<usize, Value>,
     limits: Limits,
     left: Limits,
-    /// Where its text starts in the whole.
+    /// The reader's text starts at this place in the whole input.
     start: Progress,
-    /// The line of the latest event, and its offset.
+    /// These are the line and the offset of the latest event.
     line: usize,
     offset: usize,
-    /// Where its latest document starts in its text.
+    /// The latest document starts at this offset in the reader's text.
     document: usize,
-    /// What would get past the latest fault, counted from there.
+    /// This rewrite would avoid the latest error. Its range counts from `document`.
     rewrite: Option<lenient::Rewrite>,
 }
 
@@ -253,7 +254,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Applies a `<<`. Of several maps, the first has the last word.
+/// Applies a `<<`. Of several maps, the first takes precedence.
 fn merge(fields: &mut Map<String, Value>, source: Value) -> Result<(), ParseCause> {
     let sources = match source {
         Value::Array(sources) => sources,

@@ -1,4 +1,4 @@
-//! The strategic merge patch that turns one object into another.
+//! Computes the strategic merge patch that turns one object into another.
 
 use std::collections::HashMap;
 
@@ -8,8 +8,8 @@ use super::{DELETE_FROM, Location, PATCH, SET_ORDER, schema, schema::Strategy};
 
 type Fields = Map<String, Value>;
 
-/// It names only what differs, so that it still fits when the rest of the object changes. Some
-/// changes have no such patch, so check the result.
+/// The patch names only what differs, so that it still fits when the rest of the object changes.
+/// Some changes have no such patch, so check the result.
 pub fn between(group: &str, kind: &str, before: &Fields, after: &Fields) -> Fields {
     map(
         before,
@@ -58,14 +58,14 @@ fn map(before: &Fields, after: &Fields, path: &Location, built_in: bool) -> Fiel
     patch
 }
 
-/// The items of the patch, and its `$setElementOrder` if it needs one.
+/// Returns the items for the patch, and its `$setElementOrder` if it needs one.
 fn keyed(old: &[Value], new: &[Value], key: &str, path: &Location) -> (Vec<Value>, Option<Value>) {
     fn by_key<'a>(list: &'a [Value], key: &str) -> HashMap<&'a Value, &'a Value> {
         list.iter().map(|item| (&item[key], item)).collect()
     }
     let (before, after) = (by_key(old, key), by_key(new, key));
     if before.len() < old.len() || after.len() < new.len() {
-        // Items share a key, as port 53 does for TCP and UDP.
+        // Some items share a key, as port 53 does for TCP and UDP, so the list is replaced.
         return (
             new.iter()
                 .cloned()

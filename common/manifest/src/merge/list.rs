@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{Action, Error, Location, MergeCause, action, schema, schema::Strategy};
 
-/// Where each identity first appears in a list.
+/// This maps each identity to the index where it first appears in a list.
 type Ranks = HashMap<Value, usize>;
 
 /// `order` is the list's `$setElementOrder`.
@@ -28,7 +28,8 @@ pub(super) fn merge(
         Value::Array(mut items) if merges => {
             let length = items.len();
             items.retain(|item| !patch.deleted.contains(identity(item, strategy)));
-            // Given an order, kubectl counts as old the new items that fill the deleted ones' room.
+            // With an order, kubectl treats the new items that take the places of deleted ones as
+            // old.
             let old = if order.is_some() { length } else { items.len() };
             let items = patch.merge_into(items, strategy, path)?;
             let before = ranks(items.iter().take(old), strategy);
@@ -64,10 +65,10 @@ pub(super) fn reorder(
     Ok(())
 }
 
-/// A patch's list, with the directives sorted out.
+/// This is one list of a patch, with its directives separated from its items.
 #[derive(Default)]
 struct ListPatch<'a> {
-    /// The items to merge, each with its index in the patch.
+    /// Each item to merge comes with its index in the patch.
     items: Vec<(usize, &'a Value)>,
     deleted: HashSet<&'a Value>,
     replaces: bool,

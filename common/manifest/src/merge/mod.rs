@@ -1,7 +1,7 @@
-//! Strategic merge patch, as `kubectl patch` applies it.
+//! Applies a strategic merge patch as `kubectl patch` does.
 //!
-//! Maps merge field by field, and a null deletes. A list is replaced, unless [`schema`] says how
-//! to tell its items apart. Keys that start with `$` may be directives, which are never stored.
+//! Maps merge field by field, and a null deletes. A list is replaced, unless [`schema`] says how to
+//! tell its items apart. Keys that start with `$` may be directives, which are never stored.
 
 mod between;
 mod list;
@@ -22,7 +22,8 @@ const RETAIN_KEYS: &str = "$retainKeys";
 const SET_ORDER: &str = "$setElementOrder/";
 const DELETE_FROM: &str = "$deleteFromPrimitiveList/";
 
-/// Where a patch is malformed, and how. It never quotes a value, which may be a secret.
+/// The error says where a patch is malformed and how. It never quotes a value, which may be a
+/// secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{path}: {cause}")]
 pub struct Error {
@@ -68,9 +69,9 @@ pub fn strategic(group: &str, kind: &str, object: &mut Value, patch: &Value) -> 
     Ok(())
 }
 
-/// A place in the patch. It picks the merge strategy and names the place in errors.
+/// A location in the patch decides the merge strategy and names the place in errors.
 enum Location<'a> {
-    /// Holds the object's kind.
+    /// The root holds the object's kind.
     Root(&'a str),
     Field(&'a Location<'a>, &'a str),
     Item(&'a Location<'a>, usize),
@@ -118,7 +119,7 @@ fn is_directive(name: &str) -> bool {
         || name.starts_with(DELETE_FROM)
 }
 
-/// What a map's `$patch` asks for.
+/// A map's `$patch` asks for one of these.
 #[derive(Clone, Copy, PartialEq)]
 enum Action {
     Merge,
@@ -177,7 +178,7 @@ fn merge_map(original: Value, patch: &Map<String, Value>, path: &Location) -> Re
     Ok(merged.into())
 }
 
-/// The list that the directive `key` holds, if the patch has one.
+/// Returns the list that the directive `key` holds, if the patch has one.
 fn directive<'a>(
     patch: &'a Map<String, Value>,
     key: &str,

@@ -1,5 +1,5 @@
-//! How the fields of built-in kinds merge: the `patchStrategy` and `patchMergeKey` tags of
-//! Kubernetes 1.34.
+//! Says how the fields of built-in kinds merge, following the `patchStrategy` and `patchMergeKey`
+//! tags of Kubernetes 1.34.
 //!
 //! A field's name and its parent's are enough to tell them apart, so one entry serves a pod spec
 //! wherever a kind embeds one.
@@ -12,9 +12,9 @@ pub(super) enum Strategy {
     Plain,
     /// Even a map is replaced.
     Replace,
-    /// A list of scalars that merges as a set.
+    /// A list of scalars merges as a set.
     Set,
-    /// A list of maps, matched by this field.
+    /// The items of a list are matched by this field.
     Keyed(&'static str),
 }
 

@@ -15,7 +15,7 @@ fn spec(spec: Value, patch: Value) -> Value {
     patched("", "Pod", json!({"spec": spec}), json!({"spec": patch}))["spec"].take()
 }
 
-/// One item for each letter.
+/// Returns a list with one item for each letter.
 fn named(names: &str) -> Value {
     names.chars().map(|name| json!({"name": name})).collect()
 }
@@ -208,7 +208,7 @@ fn errors_name_the_place_and_change_nothing() {
     assert!(refusal("", deep).ends_with("nests more than 100 levels"));
 }
 
-/// Distinct names in any order, each with a number.
+/// Generates distinct names in any order, each with a number.
 fn entries() -> impl Strategy<Value = Vec<(char, u8)>> {
     prop::collection::btree_map(prop::char::range('a', 'f'), 0..3u8, 0..6)
         .prop_map(Vec::from_iter)

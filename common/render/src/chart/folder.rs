@@ -6,7 +6,7 @@ use flate2::{Compression, write::GzEncoder};
 
 use super::{MAX_DEPTH, UNPACKED_BYTES, append, ignore::Rules, in_own_chart, read_file, too_large};
 
-/// Packs the files that `helm package` would. Unlike that it records no times, so the same files
+/// Packs the files that `helm package` would. Unlike Helm, it records no times, so the same files
 /// give the same digest, and deploying them again makes no new revision.
 pub fn pack(root: &Path) -> io::Result<Vec<u8>> {
     let rules = match fs::read(root.join(".helmignore")) {

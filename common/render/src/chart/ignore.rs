@@ -1,8 +1,8 @@
-//! `.helmignore`, in Helm's own dialect. Pure.
+//! Matches paths against `.helmignore`, in Helm's own dialect.
 
 use regex::Regex;
 
-/// Helm adds it to every chart's rules.
+/// Helm adds this rule to those of every chart.
 const HIDDEN_TEMPLATES: &str = "templates/.?*";
 
 pub struct Rules(Vec<Rule>);
@@ -10,7 +10,7 @@ pub struct Rules(Vec<Rule>);
 struct Rule {
     negated: bool,
     only_folders: bool,
-    /// It has a slash, so it is matched against the whole path and not the last name.
+    /// The pattern has a slash, so it is matched against the whole path and not the last name.
     whole_path: bool,
     pattern: Regex,
 }
@@ -31,7 +31,8 @@ impl Rules {
         rules.collect::<Result<_, _>>().map(Self)
     }
 
-    /// Unlike Git's, a `!` rule takes nothing back: it leaves out all that it does not match.
+    /// Unlike in Git, a `!` rule does not undo another rule. It ignores everything that it does not
+    /// match.
     pub fn ignores(&self, path: &str, is_folder: bool) -> bool {
         self.0
             .iter()
@@ -78,7 +79,7 @@ fn compile(pattern: &str) -> Option<Regex> {
                     let high = chars
                         .next_if_eq(&'-')
                         .map_or(Some(low), |_| in_class(&mut chars))?;
-                    // In Go a reversed range is empty, and no error.
+                    // In Go, a reversed range matches nothing and is not an error.
                     ranges += &match low <= high {
                         true => format!("{}-{}", escaped(low), escaped(high)),
                         false => "[a&&b]".to_owned(),

@@ -1,4 +1,4 @@
-//! A chart's archive, checked against the limits and made safe to hand to Helm.
+//! Checks a chart's archive against the limits, and makes it safe to hand to Helm.
 //!
 //! The archive is written anew from what was checked, so Helm cannot read it in another way. Packed
 //! subcharts become folders, so that none has to be held in memory.
@@ -20,19 +20,19 @@ pub use self::folder::pack;
 use crate::{capabilities, placeholder::Vocabulary};
 
 pub const ARCHIVE_BYTES: usize = 16 << 20;
-/// Helm's own limits. Here the first counts for all the subcharts together.
+/// These two limits are Helm's own. Here the first counts for all the subcharts together.
 const UNPACKED_BYTES: u64 = 100 << 20;
 const FILE_BYTES: u64 = 5 << 20;
 const MAX_FILES: usize = 20_000;
-/// Of folders, those of subcharts included.
+/// This limits the nesting of folders, including those of subcharts.
 pub(crate) const MAX_DEPTH: usize = 32;
 const PATH_BYTES: usize = 1_024;
 
 pub(crate) struct Chart {
     archive: Vec<u8>,
-    /// Its name and version.
+    /// The title is the chart's name and version.
     pub title: String,
-    /// The APIs that `crds/` defines, in it and in every subchart.
+    /// These are the APIs that `crds/` defines, in the chart and in every subchart.
     pub own_apis: BTreeSet<String>,
     pub words: Vocabulary,
     pub warnings: Vec<String>,
@@ -63,7 +63,7 @@ impl Chart {
         self.archive.len()
     }
 
-    /// The archive with one more file. Two gzip streams in a row read as one.
+    /// Returns the archive with one more file. Two gzip streams in a row read as one.
     pub fn with_file(&self, path: &str, bytes: &[u8]) -> io::Result<Vec<u8>> {
         let mut entry = tar::Builder::new(Vec::new());
         append(&mut entry, path, bytes)?;
@@ -80,7 +80,7 @@ fn append(archive: &mut tar::Builder<impl Write>, path: &str, bytes: &[u8]) -> i
     archive.append_data(&mut header, format!("chart/{path}"), bytes)
 }
 
-/// A path within the subchart that it belongs to, or within the chart itself.
+/// Returns the path relative to the innermost chart or subchart that contains it.
 pub(crate) fn in_own_chart(path: &str) -> &str {
     let below = path
         .strip_prefix("charts/")
@@ -95,7 +95,7 @@ fn too_large() -> io::Error {
     ))
 }
 
-/// Reads a file of a chart whole.
+/// Reads one file of a chart, up to Helm's limit.
 fn read_file(path: &str, file: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if file.take(FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > FILE_BYTES {
@@ -115,7 +115,8 @@ struct Reader {
 }
 
 impl Reader {
-    /// `folder` is where its files go: empty, or a subchart's with a slash at the end.
+    /// The files go into `folder`, which is empty or is a subchart's folder with a slash at the
+    /// end.
     fn unpack(&mut self, packed: &mut dyn Read, folder: &str) -> io::Result<()> {
         let granted = self.room;
         let mut archive = tar::Archive::new(MultiGzDecoder::new(packed).take(granted));
@@ -185,7 +186,7 @@ impl Reader {
     }
 }
 
-/// The path of an archive's entry, with `folder` in the place of its first segment.
+/// Returns the path of an archive's entry, with `folder` in the place of its first segment.
 fn relocate(name: &[u8], folder: &str) -> io::Result<String> {
     if name.len() > PATH_BYTES {
         return Err(io::Error::other(format!(

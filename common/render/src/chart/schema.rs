@@ -1,5 +1,5 @@
 //! Takes the outside references out of a values schema. Helm would follow them, to a file on the
-//! hub or to any address. The rest of the schema is still checked. Pure.
+//! hub or to any address. The rest of the schema is still checked.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ const DIALECTS: [&str; 6] = [
     "draft/2019-09/schema",
     "draft/2020-12/schema",
 ];
-/// Their keys are the user's names, not keywords.
+/// The keys under these keywords are the user's names, and not keywords themselves.
 const NAMED: [&str; 6] = [
     "properties",
     "patternProperties",
@@ -25,12 +25,12 @@ const NAMED: [&str; 6] = [
     "dependentSchemas",
     "dependencies",
 ];
-/// How many local references in a row are followed to see whether they lead outside.
+/// At most this many local references in a row are followed to see whether they lead outside.
 const MAX_HOPS: usize = 16;
 
 pub struct LocalSchema {
     pub json: String,
-    /// The references that were taken out.
+    /// These references were taken out.
     outside: BTreeSet<String>,
 }
 
@@ -83,19 +83,20 @@ pub fn localize(bytes: &[u8]) -> Result<LocalSchema, &'static str> {
 struct Localizer {
     id: String,
     outside: BTreeSet<String>,
-    /// Where a schema now accepts more than it did, as JSON Pointers.
+    /// These JSON Pointers lead to the schemas that now accept more than they did.
     relaxed: BTreeSet<String>,
-    /// Each local reference: where it is, and where it leads.
+    /// Each pair says where a local reference is and where it leads.
     local: BTreeSet<(String, String)>,
 }
 
-/// The parts of a schema, each with its pointer and whether its keys are the user's names.
+/// Returns the parts of a schema, each with its pointer and whether its keys are the user's names.
 fn children<'a>(
     value: &'a mut Value,
     at: &str,
     is_named: bool,
 ) -> Vec<(&'a mut Value, String, bool)> {
-    // Deeper than any reference leads. It keeps long keys from being copied for each part below.
+    // No real reference is this long. The limit keeps a long key from being copied for each part
+    // below it.
     let below = |name: &str| {
         text::clip(
             &format!("{at}/{}", pennant_manifest::path::token(name)),

@@ -1,4 +1,4 @@
-//! What Helm takes for the cluster: a read-only API server on loopback, for one run.
+//! Runs a read-only API server on loopback, which stands in for the cluster during one run of Helm.
 //!
 //! It serves the cluster's version and APIs, and the answers to lookups that are known already. Any
 //! other lookup finds nothing and is noted, so that the run can be made again with its answer.
@@ -25,7 +25,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Capabilities, agent::Answers};
 
-/// Of one render. One more is noted, so that the caller sees the limit passed.
+/// One render may make this many lookups. The server records one more, so that the caller can see
+/// that the limit was passed.
 pub const MAX_LOOKUPS: usize = 500;
 /// No name or namespace is longer.
 const NAME_BYTES: usize = 253;
@@ -66,7 +67,7 @@ impl ApiServer {
         })
     }
 
-    /// The lookups that had no answer.
+    /// Returns the lookups that had no answer.
     pub fn unanswered(self) -> BTreeSet<Lookup> {
         std::mem::take(&mut self.cluster.unanswered.lock())
     }
@@ -74,7 +75,7 @@ impl ApiServer {
 
 struct Cluster {
     version: String,
-    /// By `group/version`.
+    /// The keys are `group/version`.
     kinds: BTreeMap<String, Vec<String>>,
     answers: Arc<Answers>,
     unanswered: Mutex<BTreeSet<Lookup>>,
@@ -104,7 +105,7 @@ impl Cluster {
         }
     }
 
-    /// `None` is a 404.
+    /// Returns `None` for a 404.
     fn get(&self, path: &str) -> Option<String> {
         let segments = path
             .split('/')
@@ -181,7 +182,8 @@ impl Cluster {
     }
 }
 
-/// Each kind is its own resource name, and is namespaced. The agent knows the real ones.
+/// Lists each kind as namespaced, and with the kind as its resource name. The agent maps them to
+/// the real resources.
 fn resources(api_version: &str, kinds: &[String]) -> Value {
     let resource =
         |kind| json!({"name": kind, "kind": kind, "namespaced": true, "verbs": ["get", "list"]});

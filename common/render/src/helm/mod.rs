@@ -1,4 +1,4 @@
-//! The `helm` program.
+//! Runs the `helm` program.
 //!
 //! Values and passwords go in on standard input or in files. Whatever else comes from the spec is
 //! joined to its flag with `=` or follows `--`, so that none of it can become a flag.
@@ -31,7 +31,7 @@ impl Helm {
         }
     }
 
-    /// Fails unless it runs and is of a version that works. Helm 3 would render with made-up APIs.
+    /// Fails unless Helm runs and has a supported version. Helm 3 would render with made-up APIs.
     pub async fn check(&self) -> Result<(), Problem> {
         let checking = async || {
             let home = TempDir::new().map_err(problem::failed)?;

@@ -16,16 +16,17 @@ use crate::{
     problem, redact,
 };
 
-/// Two levels deep, since a chart that is named `..` climbs one.
+/// The folder is two levels deep, because a chart that is named `..` climbs one.
 pub const FOLDER: &str = "out/put";
 
 pub struct Output {
     pub objects: Vec<Object>,
-    /// The APIs that `crds/` defines, in the chart and in the subcharts that are switched on.
+    /// These are the APIs that `crds/` defines, in the chart and in its enabled subcharts.
     pub own_apis: BTreeSet<String>,
 }
 
-/// `log` is what Helm printed, and has the files in its order. `chart` is the name and version.
+/// `log` is what Helm printed, which lists the files in order. `chart` is the chart's name and
+/// version.
 pub fn read(
     home: &Path,
     log: &str,
@@ -62,7 +63,7 @@ pub fn read(
         let is_in_crds = chart::in_own_chart(within).starts_with("crds/");
         let prepare = |mut object: Value| {
             let key = ObjectRef::of(&object).unwrap_or_default();
-            // Of two copies the first wins.
+            // If an object from crds/ appears again, the first copy wins.
             if in_crds.contains(&key) {
                 return None;
             }
@@ -93,7 +94,7 @@ fn mark_crd(object: &mut Value, chart: &str, policy: CrdPolicy) {
         names::CRDS,
         json!(policy).as_str().unwrap_or_default(),
     );
-    // Helm makes what is in crds/ first, whatever hook it claims to be.
+    // Helm creates the objects in crds/ first, even if they are annotated as hooks.
     json_patch::merge(
         object,
         &json!({"metadata": {"annotations": {names::HELM_HOOK: null}}}),

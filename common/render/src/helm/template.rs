@@ -1,4 +1,4 @@
-//! One run of `helm template`.
+//! Runs `helm template` once.
 //!
 //! `--dry-run=server` gives the chart real capabilities and lookups. `--output-dir` keeps Helm from
 //! also matching the objects to the cluster's kinds, which fails for a chart that brings a CRD.
@@ -26,7 +26,7 @@ pub struct Run<'a> {
 }
 
 impl Helm {
-    /// Adds to `unanswered` the lookups for which the run found nothing without asking.
+    /// Adds to `unanswered` the lookups that the run made and that had no answer yet.
     pub async fn template(
         &self,
         run: &Run<'_>,

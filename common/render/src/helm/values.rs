@@ -1,16 +1,16 @@
-//! Hands values to Helm so that integers stay integers. Pure.
+//! Hands values to Helm so that integers stay integers.
 //!
-//! Helm reads every number of a values file as a float, which prints as `2.0261231e+07`. Only `--set`
-//! gives it an integer.
+//! Helm reads every number of a values file as a float, which prints as `2.0261231e+07`. Only
+//! `--set` gives it an integer.
 
 use serde_json::Value;
 
-/// The most that `--set` can reach.
+/// `--set` reaches no deeper than this, and no higher index than the next.
 const DEPTH: usize = 30;
 const INDEX: usize = 65_536;
 
-/// A `--set` for each integer that `values` and `public` agree on. Other processes can read a
-/// command line, so a secret number stays as a values file gives it.
+/// Returns a `--set` for each integer that `values` and `public` agree on. Other processes can read
+/// a command line, so a secret number stays as a values file gives it.
 pub fn integer_flags(values: &Value, public: &Value) -> Vec<String> {
     let mut flags = Vec::new();
     walk(values, public, "", 0, &mut flags);

@@ -9,7 +9,7 @@ use crate::{Inputs, problem};
 
 pub struct Collector<'a> {
     default_namespace: &'a str,
-    /// Each list with the index of its override.
+    /// Each list comes with the index of its override.
     patches: Vec<(usize, Patches<'a>)>,
     objects: Vec<Object>,
     bytes: usize,
@@ -55,7 +55,7 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
-    /// Takes what `prepare` makes of each object in a program's output.
+    /// Parses a program's output, and collects what `prepare` returns for each object.
     pub fn read(
         &mut self,
         what: &str,

@@ -1,4 +1,4 @@
-//! Rendered objects. They are kept as text, since a parsed tree can be eighty times as large. Pure.
+//! Holds a rendered object as text, since a parsed tree can be eighty times as large.
 
 mod collector;
 mod slot;

@@ -6,19 +6,20 @@ use pennant_manifest::object_ref::ObjectRef;
 
 use super::Object;
 
-/// What makes an object of one render the same as one of another.
+/// Objects of different renders that have the same slot count as the same object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Slot<'a> {
     group: &'a str,
     kind: &'a str,
     hook_events: &'a str,
-    /// `None` if no other render has its namespace and name, as when that is random.
+    /// This is `None` if no other render has the object's namespace and name, as happens when the
+    /// name is random.
     name: Option<(&'a str, &'a str)>,
-    /// How many before it have the same of all that.
+    /// This counts the earlier objects of the render that agree in all the other fields.
     occurrence: usize,
 }
 
-/// The objects of each of several renders, with their slots.
+/// Returns the objects of each of several renders, with their slots.
 pub fn slots<'a>(renders: &[&'a [Object]]) -> Vec<Vec<(Slot<'a>, &'a Object)>> {
     let mut found_in: HashMap<&ObjectRef, Vec<usize>> = HashMap::new();
     for (n, render) in renders.iter().enumerate() {

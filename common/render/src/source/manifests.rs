@@ -1,4 +1,4 @@
-//! The source `manifests`, with `contentRefs`: objects that are taken literally.
+//! Renders a source of `manifests` and `contentRefs`, whose objects are taken literally.
 
 use pennant_api::{Problem, Reason, work::Workload};
 use pennant_manifest::manifest;

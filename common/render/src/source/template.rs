@@ -1,4 +1,4 @@
-//! The source `template`: YAML with MiniJinja expressions.
+//! Renders a `template` source, which is YAML with MiniJinja expressions.
 
 use pennant_api::Problem;
 use serde_json::Value;

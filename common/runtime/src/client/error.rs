@@ -1,4 +1,4 @@
-//! The ways in which a request to an API server can fail.
+//! Describes the ways in which a request to an API server can fail.
 
 use kube::core::Status;
 use pennant_api::{Problem, Reason};
@@ -28,18 +28,19 @@ impl Error {
         self.code() == Some(404)
     }
 
-    /// Whether a 404 is about the resource itself, and so says nothing of the object.
+    /// Returns whether a 404 is about the resource itself, and so says nothing of the object.
     pub fn is_unserved(&self) -> bool {
         matches!(self, Self::Api(status)
             if status.code == 404 && status.details.as_ref().is_none_or(|details| details.name.is_empty()))
     }
 
-    /// A stale precondition, a name that is taken, or a field that another manager owns.
+    /// A conflict is a stale precondition, a name that is taken, or a field that another manager
+    /// owns.
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409)
     }
 
-    /// Whether the same call may succeed later with nothing changed.
+    /// Returns whether the same request may succeed later with nothing changed.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Transport(_)) || matches!(self.code(), Some(408 | 409 | 429 | 500..))
     }

@@ -1,4 +1,4 @@
-//! Calls to a Kubernetes API server, each with a deadline.
+//! Sends requests to a Kubernetes API server, each with a deadline.
 
 mod error;
 mod request;
@@ -22,10 +22,10 @@ use crate::connect::{
     throttle::{RetryBudget, RetrySlot},
 };
 
-/// How long a server's call waits for new credentials before it goes with the old ones.
+/// A server's request waits this long for new credentials, and then uses the old ones.
 const RENEWAL_WAIT: Duration = Duration::from_secs(4);
 
-/// An answer of which only the metadata matters.
+/// This decodes a response of which only the metadata matters.
 #[derive(Debug, Deserialize)]
 pub struct Meta {
     #[serde(default)]
@@ -48,7 +48,8 @@ pub struct Client {
 }
 
 impl Client {
-    /// For a server. It loads `kubeconfig`, or else follows the usual `KUBECONFIG` and in-cluster rules.
+    /// Connects the hub or an agent. It loads `kubeconfig`, or else follows the usual `KUBECONFIG`
+    /// and in-cluster rules.
     pub async fn connect(
         program: &str,
         kubeconfig: Option<&Path>,
@@ -69,12 +70,12 @@ impl Client {
         })
     }
 
-    /// The API server's address, for messages.
+    /// Returns the API server's address, for messages.
     pub fn url(&self) -> &str {
         &self.url
     }
 
-    /// For watches.
+    /// Returns kube's own client, which watches need.
     pub fn kube(&self) -> kube::Client {
         self.inner.clone()
     }
@@ -83,7 +84,7 @@ impl Client {
         self.send_fenced(request, || Ok(())).await
     }
 
-    /// Sends nothing if `fence` fails. It is asked last, after any wait for credentials.
+    /// Sends nothing if `fence` fails. The fence is checked last, after any wait for credentials.
     pub async fn send_fenced<T: DeserializeOwned>(
         &self,
         request: Request,
@@ -94,7 +95,7 @@ impl Client {
         serde_json::from_str(&text).map_err(|error| Error::Decode(error.column()))
     }
 
-    /// For an answer that goes on, such as a log. The deadline is for its start.
+    /// Opens a response that keeps coming, such as a log. The deadline applies only to its start.
     pub async fn stream(&self, request: Request) -> Result<impl futures::AsyncBufRead, Error> {
         (self.exchange(
             request,
@@ -104,7 +105,7 @@ impl Client {
         .await
     }
 
-    /// A server tries once. A command tries again when it is told to come back later.
+    /// A server tries once. A command tries again when the API server asks it to retry later.
     async fn exchange<T, F: Future<Output = kube::Result<T>>>(
         &self,
         request: Request,
@@ -117,7 +118,7 @@ impl Client {
             fence()?;
             return await_response(deadline, send(request.build(RetrySlot::default())?)).await;
         };
-        // A call with a short deadline is not worth a long wait.
+        // A request with a short deadline is not worth a long wait.
         let mut budget = RetryBudget::within(throttle::MAX_TOTAL_WAIT.min(request.deadline * 2));
         loop {
             self.session.renew().await;
@@ -135,12 +136,12 @@ impl Client {
         }
     }
 
-    /// Sends a call whose answer does not matter.
+    /// Sends a request and ignores the body of the response.
     pub async fn run(&self, request: Request) -> Result<(), Error> {
         self.send::<IgnoredAny>(request).await.map(drop)
     }
 
-    /// As `send`, with 404 as `None`.
+    /// Sends a request, and returns `None` for a 404.
     pub async fn find<T: DeserializeOwned>(&self, request: Request) -> Result<Option<T>, Error> {
         match self.send(request).await {
             Err(error) if error.is_not_found() => Ok(None),
@@ -169,7 +170,8 @@ impl Client {
         }
     }
 
-    /// The metadata of a collection. With no pages, the API server can answer from its cache.
+    /// Lists the metadata of a collection. It asks for no pages, so that the API server can answer
+    /// from its cache.
     pub async fn metadata(&self, request: Request) -> Result<Vec<Meta>, Error> {
         let page: Page<Meta> = self.send(request.metadata_list()).await?;
         Ok(page.items.unwrap_or_default())

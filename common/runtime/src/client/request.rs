@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::Error;
 use crate::{connect::throttle::RetrySlot, paths::escape};
 
-/// The server is told to give up first, so a call that timed out here is not still running there.
+/// The server is told to give up first, so a request that timed out here is not still running
+/// there.
 const SERVER_TIMEOUT: &str = "30s";
 const DEADLINE: Duration = Duration::from_secs(35);
 
@@ -72,7 +73,7 @@ impl Request {
         Self::new(Method::PATCH, path).body("application/merge-patch+json", patch)
     }
 
-    /// A JSON Patch that gets 409 unless the object is still at `resource_version`.
+    /// Builds a JSON Patch that gets 409 unless the object is still at `resource_version`.
     pub fn guarded_patch(
         path: impl Display,
         resource_version: &str,
@@ -119,12 +120,12 @@ impl Request {
         }
     }
 
-    /// Asks for the answer's metadata alone.
+    /// Asks only for the object's metadata.
     pub fn metadata(self) -> Self {
         self.accept("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
     }
 
-    /// Asks for the metadata alone of a list's items.
+    /// Asks only for the metadata of a list's items.
     pub fn metadata_list(self) -> Self {
         self.accept(
             "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
@@ -160,7 +161,8 @@ impl Request {
     }
 }
 
-/// JSON that means the same to a YAML parser, which folds or refuses some characters unless escaped.
+/// Returns JSON that means the same to a YAML parser, which folds or refuses some characters unless
+/// escaped.
 pub fn as_yaml(object: &Value) -> String {
     let is_special = |c| {
         matches!(
@@ -179,13 +181,14 @@ pub fn as_yaml(object: &Value) -> String {
     out
 }
 
-/// The field selector for the objects of this name.
+/// Returns the field selector for the objects of this name.
 pub fn name_selector(name: &str) -> String {
     let name = (name.replace('\\', "\\\\").replace(',', "\\,")).replace('=', "\\=");
     format!("metadata.name={name}")
 }
 
-/// JSON Patch operations that set a field, or for null remove it whether or not it is there.
+/// Returns JSON Patch operations that set a field. A null value removes the field, whether or not
+/// it is there.
 pub fn assign(path: &str, value: Value) -> Vec<Value> {
     let removal = value
         .is_null()

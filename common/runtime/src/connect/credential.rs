@@ -1,4 +1,5 @@
-//! What a user shows to the API server: a header, a client certificate, or both.
+//! Builds the credential that a user presents to the API server: a header, a client certificate, or
+//! both.
 
 use std::sync::Arc;
 
@@ -13,18 +14,20 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-/// How long before its end a credential is renewed, so that it does not end on the way.
+/// A credential is renewed this long before it expires, so that it does not expire during a
+/// request.
 pub const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Default)]
 pub struct Credential {
     pub authorization: Option<HeaderValue>,
     pub identity: Option<Arc<CertifiedKey>>,
-    /// When to get another.
+    /// The credential must be renewed by this time.
     pub expires: Option<Timestamp>,
 }
 
-/// Takes PEM. The libraries' errors are left out, since they can quote a line of it.
+/// Reads a certificate and a key in PEM. The libraries' errors are left out, since they can quote a
+/// line of it.
 pub fn identity(certificate: &[u8], key: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
     let chain = tls::certificates(certificate);
     ensure!(!chain.is_empty(), "the client certificate is not in PEM");

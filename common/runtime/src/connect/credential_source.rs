@@ -18,7 +18,7 @@ use super::{
     pem,
 };
 
-/// How soon a rotated token file or certificate file is noticed.
+/// A token file or a certificate file is read again this often, in case it was rotated.
 const REREAD: SignedDuration = SignedDuration::from_mins(1);
 
 pub struct CredentialSource {

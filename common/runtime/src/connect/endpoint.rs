@@ -1,4 +1,4 @@
-//! A server: its address, whom to trust there, and an HTTP client for it.
+//! Holds a server's address and TLS settings, and builds an HTTP client for it.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -32,7 +32,7 @@ pub type Http = legacy::Client<BoxCloneSyncService<Uri, TokioIo<Stream>, BoxErro
 #[derive(Clone)]
 pub struct Endpoint {
     pub url: Uri,
-    /// With none, the system's are trusted.
+    /// If there are no roots, those of the system are trusted.
     roots: Vec<CertificateDer<'static>>,
     roots_file: Option<PathBuf>,
     insecure: bool,
@@ -86,7 +86,7 @@ impl Endpoint {
         self.url.scheme_str() == Some("https")
     }
 
-    /// A client with connections of its own, which show `identity`.
+    /// Builds a client with connections of its own, which present `identity`.
     pub fn http(&self, identity: Option<Arc<CertifiedKey>>) -> anyhow::Result<Http> {
         let needs_tls = self.is_tls() || self.proxy.as_ref().is_some_and(Proxy::is_tls);
         let tls = needs_tls.then(|| self.tls(identity)).transpose()?;
@@ -150,7 +150,8 @@ impl Endpoint {
     }
 }
 
-/// With no scheme it is plain HTTP, as for kubectl, unless the cluster has settings for TLS.
+/// A server with no scheme means plain HTTP, as for kubectl, unless the cluster has settings for
+/// TLS.
 fn parse_url(server: &str, has_tls: bool) -> Option<Uri> {
     let default = if has_tls { "https" } else { "http" };
     let (scheme, rest) = server.split_once("://").unwrap_or((default, server));

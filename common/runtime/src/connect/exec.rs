@@ -1,4 +1,4 @@
-//! Running a kubeconfig's exec plugin.
+//! Runs a kubeconfig's exec plugin.
 //!
 //! Errors name the program alone. Its arguments, its variables and what it prints may hold tokens.
 
@@ -14,7 +14,7 @@ use tokio::process::Command;
 
 use super::{Caller, credential, credential::Credential};
 
-/// A command has no such limit, since its plugin may wait for a person to sign in.
+/// The CLI has no such limit, since its plugin may wait for a person to sign in.
 const SERVER_DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
@@ -67,7 +67,7 @@ async fn output(program: &str, plugin: &ExecConfig, has_user: bool) -> anyhow::R
         // A pipe may hold the manifests of `-f -`.
         .stdin(inherit_if(interactive))
         .stdout(Stdio::piped())
-        // A server's is its log.
+        // A server's standard error is its log, which must not get a token.
         .stderr(inherit_if(has_user))
         .kill_on_drop(true)
         .spawn()

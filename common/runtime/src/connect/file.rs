@@ -1,4 +1,4 @@
-//! Reading one kubeconfig file, and writing it back.
+//! Reads one kubeconfig file, and writes it back.
 
 use std::{
     fs,
@@ -16,15 +16,15 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub struct ConfigFile {
-    /// Absolute, since the paths in it are relative to its folder.
+    /// The path is absolute, since the paths in the file are relative to its folder.
     pub path: PathBuf,
     pub config: Value,
-    /// Further YAML documents, which kubectl ignores.
+    /// This holds any further YAML documents, which kubectl ignores.
     rest: String,
 }
 
 impl ConfigFile {
-    /// `None` if there is no such file.
+    /// Returns `None` if there is no such file.
     pub fn read(path: &Path) -> anyhow::Result<Option<Self>> {
         match fs::read(path) {
             Ok(bytes) => Self::parse(path, &bytes).map(Some),
@@ -44,7 +44,7 @@ impl ConfigFile {
         })
     }
 
-    /// The body of the `cluster`, `context` or `user` of this name.
+    /// Returns the body of the `cluster`, `context` or `user` of this name.
     pub fn entry<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Option<anyhow::Result<T>> {
         let list = self.config[format!("{kind}s")].as_array()?;
         let found = list.iter().find(|entry| entry["name"] == name)?;
@@ -87,7 +87,7 @@ impl ConfigFile {
         Ok(written?)
     }
 
-    /// YAML, or JSON if YAML would not read back the same.
+    /// Returns YAML, or JSON if YAML would not read back the same.
     fn text(&self) -> anyhow::Result<String> {
         let reads_back =
             |yaml: &String| files::values("", yaml.as_bytes()).is_ok_and(|it| it == self.config);

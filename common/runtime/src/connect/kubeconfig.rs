@@ -1,4 +1,4 @@
-//! Which files are read, and which of their entries count.
+//! Finds the kubeconfig files, and chooses a context from them.
 
 use std::{
     env,
@@ -14,9 +14,9 @@ use serde::de::DeserializeOwned;
 
 use super::{endpoint::Endpoint, file::ConfigFile};
 
-/// One context of a kubeconfig, or the pod's account.
+/// A profile is one context of a kubeconfig, or the pod's ServiceAccount.
 pub struct Profile {
-    /// The context's name. A pod has none.
+    /// This is the context's name. A pod has none.
     pub context: Option<String>,
     pub(super) endpoint: Endpoint,
     pub(super) user: User,
@@ -25,9 +25,9 @@ pub struct Profile {
 #[derive(Default)]
 pub(super) struct User {
     pub name: String,
-    /// The file that defines it.
+    /// This file defines the user.
     pub file: PathBuf,
-    /// Its paths are absolute.
+    /// The paths in these fields are absolute.
     pub fields: AuthInfo,
 }
 
@@ -82,7 +82,7 @@ impl Profile {
         resolve(file, &mut cluster.certificate_authority);
         let endpoint = Endpoint::of(&cluster)
             .with_context(|| format!("the cluster {} is wrong", context.cluster))?;
-        // Like kubectl, it sends no credentials in the clear.
+        // Like kubectl, Pennant sends no credentials in the clear.
         let mut user = match context.user.filter(|_| endpoint.is_tls()) {
             Some(name) => User::find(files, name)?,
             None => User::default(),
@@ -99,7 +99,7 @@ impl Profile {
 }
 
 impl User {
-    /// As for kubectl, one that no file defines is anonymous.
+    /// As for kubectl, a user that no file defines is anonymous.
     fn find(files: &[ConfigFile], name: String) -> anyhow::Result<Self> {
         let Some((mut fields, file)) = find::<AuthInfo>(files, "user", &name)? else {
             return Ok(Self::default());

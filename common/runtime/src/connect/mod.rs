@@ -1,4 +1,4 @@
-//! From a kubeconfig to a connection, by kubectl's rules.
+//! Connects to the cluster that a kubeconfig names, by kubectl's rules.
 //!
 //! A [`Profile`] is one context: an endpoint, and a user. The user's fields make a source of
 //! credentials, and a [`Session`] sends requests with the newest one.
@@ -23,12 +23,12 @@ mod trust;
 pub use self::kubeconfig::Profile;
 pub(crate) use self::session::Session;
 
-/// What kind of program connects.
+/// The caller is the kind of program that connects.
 #[derive(Clone, Copy)]
 pub enum Caller {
-    /// Nobody watches it, and it has backoff of its own.
+    /// A server has no user at a terminal, and has its own backoff.
     Server,
-    /// A person waits for it, and reads what `note` is given.
+    /// A command has a user who waits for it, and who sees the text that is passed to `note`.
     Command { note: fn(&str) },
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::Context;
 use base64::{Engine, engine::general_purpose::STANDARD};
 
-/// The PEM text of the field `FIELD-data`, or else of the file that `FIELD` names.
+/// Returns the PEM text of the field `FIELD-data`, or else of the file that `FIELD` names.
 pub fn read(
     field: &str,
     data: Option<&str>,

@@ -1,4 +1,4 @@
-//! The way to a server: direct, or through an HTTP, HTTPS or SOCKS5 proxy.
+//! Opens a connection to a server, directly or through an HTTP, HTTPS or SOCKS5 proxy.
 
 use std::{fmt, net::IpAddr, time::Duration};
 
@@ -21,14 +21,15 @@ use tower::{BoxError, ServiceExt};
 
 use super::stream::Stream;
 
-/// Ends a watch whose peer has gone without a word.
+/// Keepalives end a watch whose peer has disappeared without closing the connection.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Proxy(Intercept);
 
 impl Proxy {
-    /// The kubeconfig's `proxy-url` whatever `NO_PROXY` says, or else the environment's.
+    /// Returns the kubeconfig's `proxy-url`, whatever `NO_PROXY` says, or else the environment's
+    /// proxy.
     pub fn find(server: &Uri, proxy_url: Option<&str>) -> anyhow::Result<Option<Self>> {
         Self::choose(server, proxy_url, variable)
     }
@@ -100,7 +101,7 @@ impl Proxy {
         Ok(self.handshake(stream, server.parse()?).await?.into_inner())
     }
 
-    /// Not an `async fn`, of which the compiler could not prove that it is `Send`.
+    /// This is not an `async fn`, because the compiler could not prove that its future is `Send`.
     fn handshake(
         &self,
         stream: Stream,
@@ -126,7 +127,7 @@ impl Proxy {
     }
 }
 
-/// Without its credentials.
+/// The proxy's credentials are left out.
 impl fmt::Display for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0.uri().authority().map_or("", |it| it.as_str()))
@@ -143,7 +144,7 @@ pub async fn direct(url: &Uri) -> Result<Stream, BoxError> {
     ))
 }
 
-/// Without the brackets of an IPv6 address.
+/// Returns the host without the brackets of an IPv6 address.
 pub fn host(url: &Uri) -> &str {
     url.host().unwrap_or_default().trim_matches(['[', ']'])
 }

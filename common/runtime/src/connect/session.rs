@@ -1,4 +1,4 @@
-//! Sending requests with a credential that is renewed when it runs out.
+//! Sends requests with a credential, and renews that when it expires.
 
 use std::sync::Arc;
 
@@ -18,24 +18,24 @@ use super::{
     throttle,
 };
 
-/// The least time between renewals, so that a burst of requests runs a plugin once.
+/// Renewals are at least this far apart, so that a burst of requests runs a plugin only once.
 const MIN_RENEWAL_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 
 pub struct Session {
     endpoint: Endpoint,
     caller: Caller,
-    /// Held for a whole renewal.
+    /// This lock is held for a whole renewal.
     source: tokio::sync::Mutex<CredentialSource>,
     state: Mutex<State>,
 }
 
 struct State {
     credential: Credential,
-    /// Its connections show the credential's certificate.
+    /// The client's connections present the credential's certificate.
     http: Http,
     last_attempt: Timestamp,
     due: Timestamp,
-    /// Why the last renewal failed.
+    /// This says why the last renewal failed.
     failure: Option<String>,
 }
 
@@ -50,7 +50,7 @@ impl Session {
         let mut config = kube::Config::new(profile.endpoint.url.clone());
         config.auth_info = profile.user.fields.clone();
         config.headers.push((header::USER_AGENT, agent.parse()?));
-        // Those for impersonation are among them.
+        // These headers include those for impersonation.
         let headers = (config.extra_headers_layer().ok())
             .context("a name to impersonate has a control character")
             .context(UNUSABLE)?;
@@ -89,7 +89,8 @@ impl Session {
     /// Returns at once unless the credential is due.
     pub async fn renew(self: &Arc<Self>) {
         if self.is_due() {
-            // A task of its own, since a caller that gives up must not lose a new refresh token.
+            // The renewal has a task of its own, since a caller that gives up must not lose a new
+            // refresh token.
             drop(tokio::spawn(self.clone().renew_exclusively()).await);
         }
     }
@@ -121,7 +122,8 @@ impl Session {
         mut request: Request<Body>,
     ) -> Result<Response<Incoming>, BoxError> {
         let slot = request.extensions_mut().remove::<throttle::RetrySlot>();
-        // A watch has none. A call has had its renewal, and must not wait now that it is past its fence.
+        // Only a watch has no slot. Any other request has renewed already, and must not wait now
+        // that it has passed its fence.
         if slot.is_none() {
             self.renew().await;
         }
@@ -146,7 +148,7 @@ impl Session {
         Ok(response)
     }
 
-    /// After a failed renewal it is the old credential, which may have some time left.
+    /// After a failed renewal this returns the old credential, which may have some time left.
     fn current(&self) -> (Http, Option<HeaderValue>, Timestamp) {
         let state = self.state.lock();
         (
@@ -178,7 +180,8 @@ impl State {
     }
 }
 
-/// When to renew a credential that was got `now`. A short one serves half of its life.
+/// Returns when to renew a credential that was obtained `now`. A short-lived one is used for half
+/// of its life.
 fn due(now: Timestamp, expires: Option<Timestamp>) -> Timestamp {
     let Some(expires) = expires else {
         return Timestamp::MAX;

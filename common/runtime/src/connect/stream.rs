@@ -1,4 +1,4 @@
-//! A connection to a server, whether direct, through a proxy or under TLS.
+//! Defines one type for a connection to a server, whether it is direct, proxied or under TLS.
 
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use tokio::io::{AsyncRead, AsyncWrite};

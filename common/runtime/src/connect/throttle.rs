@@ -1,7 +1,7 @@
-//! When a command sends a call again, because the server has asked it to come back later.
+//! Decides when the CLI repeats a request that the API server has asked it to retry later.
 //!
-//! The servers never do. A write that waited here could start after the Lease had run out, and
-//! would hold up a pause; their own backoff checks both again.
+//! The hub and the agent never retry here. A write that waited could start after the Lease had run
+//! out, and would delay a pause. Their own backoff checks both again.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -14,11 +14,11 @@ use jiff::{Timestamp, fmt::rfc2822};
 use crate::backoff::Backoff;
 
 const MAX_RETRIES: usize = 10;
-/// For all the waits of one call.
+/// All the waits of one request may add up to this.
 pub const MAX_TOTAL_WAIT: Duration = Duration::from_secs(60);
 const UNNOTICED_WAIT: Duration = Duration::from_secs(2);
 
-/// A refusal that is safe to try again.
+/// A hint says that a refused request is safe to send again.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RetryHint {
     retry_after: Option<Duration>,
@@ -40,7 +40,7 @@ impl RetryHint {
     }
 }
 
-/// `Backoff-After` is a number of seconds, or a date.
+/// `Retry-After` is a number of seconds, or a date.
 fn delay(text: &str, now: Timestamp) -> Option<Duration> {
     text.parse().map(Duration::from_secs).ok().or_else(|| {
         let date = rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
@@ -48,7 +48,8 @@ fn delay(text: &str, now: Timestamp) -> Option<Duration> {
     })
 }
 
-/// Goes with a request and takes the verdict on its answer, since kube's errors have no headers.
+/// A slot travels with a request and receives the hint from its response, since kube's errors have
+/// no headers.
 #[derive(Clone, Default)]
 pub struct RetrySlot(Arc<OnceLock<Option<RetryHint>>>);
 
@@ -62,7 +63,7 @@ impl RetrySlot {
     }
 }
 
-/// The waits of one call.
+/// The budget limits the number and the total time of one request's retries.
 pub struct RetryBudget {
     retries: usize,
     waited: Duration,
@@ -80,7 +81,8 @@ impl RetryBudget {
         }
     }
 
-    /// `None` to give up. It never waits less than it was asked to.
+    /// Returns the next wait, or `None` to give up. The wait is never shorter than the server asked
+    /// for.
     pub fn next(&mut self, hint: RetryHint) -> Option<Duration> {
         let wait = (hint.retry_after).unwrap_or_else(|| self.backoff.next_delay());
         self.waited = self.waited.saturating_add(wait);
@@ -88,7 +90,7 @@ impl RetryBudget {
         (self.retries <= MAX_RETRIES && self.waited <= self.max_total_wait).then_some(wait)
     }
 
-    /// Whether this wait is the one that takes them past what a person would overlook.
+    /// Returns whether this is the wait that makes the total long enough for a person to notice.
     pub fn becomes_noticeable(&self, wait: Duration) -> bool {
         self.waited > UNNOTICED_WAIT && self.waited.saturating_sub(wait) <= UNNOTICED_WAIT
     }

@@ -1,4 +1,4 @@
-//! Checking a server's certificate against a kubeconfig's `certificate-authority`.
+//! Checks a server's certificate against a kubeconfig's `certificate-authority`.
 
 use std::{fs, path::PathBuf};
 
@@ -14,11 +14,13 @@ use rustls::{
 };
 use x509_parser::{parse_x509_certificate, x509::X509Version};
 
-/// Takes a chain to one of the roots or, as kubectl does, one of those very certificates.
+/// This accepts a chain to one of the roots. As kubectl does, it also accepts one of the roots
+/// itself.
 #[derive(Debug)]
 pub struct TrustedRoots {
     roots: Vec<CertificateDer<'static>>,
-    /// Read at each handshake, since a cluster's CA can be rotated under a running server.
+    /// The file is read at each handshake, since a cluster's CA can be rotated under a running
+    /// server.
     file: Option<PathBuf>,
 }
 
@@ -35,7 +37,7 @@ impl TrustedRoots {
     }
 }
 
-/// What a chain's check would have covered, but for the issuer.
+/// Checks everything that the check of a chain would, except the issuer.
 fn check_alone(certificate: &CertificateDer<'_>, now: UnixTime) -> Result<(), CertificateError> {
     let (_, parsed) =
         parse_x509_certificate(certificate).map_err(|_| CertificateError::BadEncoding)?;
@@ -53,7 +55,8 @@ fn check_alone(certificate: &CertificateDer<'_>, now: UnixTime) -> Result<(), Ce
     }
 }
 
-/// rustls lets any root sign, even a server's own certificate. Version 1 has no way to say.
+/// rustls lets any root sign, even a server's own certificate. An X.509 version 1 certificate
+/// cannot say whether it is a CA, so it may sign.
 fn may_sign(root: &CertificateDer<'_>) -> bool {
     parse_x509_certificate(root).is_ok_and(|(_, it)| it.is_ca() || it.version() == X509Version::V1)
 }
@@ -75,7 +78,8 @@ impl ChainCheck for TrustedRoots {
             store.add_parsable_certificates(roots.into_iter().filter(may_sign));
             verify_server_cert_signed_by_trust_anchor(&parsed, &store, chain, now, algorithms)
                 .map_err(|error| match error {
-                    // It says "CaUsedAsEndEntity" of a self-signed certificate that is not trusted.
+                    // rustls reports "CaUsedAsEndEntity" for a self-signed certificate that is not
+                    // trusted.
                     _ if chain.is_empty() && may_sign(leaf) => {
                         CertificateError::UnknownIssuer.into()
                     }

@@ -1,4 +1,4 @@
-//! The digest that names a piece of stored content.
+//! Defines the digest that names a piece of stored content.
 
 use std::{fmt, str::FromStr};
 
@@ -6,14 +6,15 @@ use pennant_api::{digest::Digest, names::prefix};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ContentDigest {
-    /// Holds no Secret, and any cluster may have it.
+    /// The content holds no Secret, and any cluster may have it.
     Plain(Digest),
-    /// May hold Secrets, and goes only to the cluster or the Addon that it was stored for.
+    /// The content may hold Secrets, and goes only to the cluster or the Addon that it was stored
+    /// for.
     Keyed(Digest),
 }
 
 impl ContentDigest {
-    /// The name of the Secret that holds part `n`, counted from 0.
+    /// Returns the name of the Secret that holds part `n`, counted from 0.
     pub fn secret_name(&self, n: usize) -> String {
         let (Self::Plain(digest) | Self::Keyed(digest)) = self;
         match n {

@@ -1,4 +1,4 @@
-//! The key for keyed digests. Each of Pennant's namespaces has one, in a Secret.
+//! Reads and creates the key for keyed digests. Each of Pennant's namespaces has one, in a Secret.
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 
@@ -10,7 +10,7 @@ use crate::{
 
 pub const KEY_SECRET: &str = "pennant-digest-key";
 
-/// The key for keyed digests in this namespace, if one has been made.
+/// Returns the namespace's key, if it has one.
 pub async fn find_key(client: &Client, namespace: &str) -> Result<Option<Vec<u8>>, client::Error> {
     let found: Option<Secret> = client
         .find(Request::get(paths::secret_path(namespace, KEY_SECRET)))
@@ -18,12 +18,12 @@ pub async fn find_key(client: &Client, namespace: &str) -> Result<Option<Vec<u8>
     Ok(found.and_then(|secret| Some(secret.data?.remove("key")?.0)))
 }
 
-/// The key for keyed digests in this namespace. The first caller makes it.
+/// Returns the namespace's key. The first caller creates a random one.
 pub async fn key(client: &Client, namespace: &str) -> Result<Vec<u8>, client::Error> {
     key_or(client, namespace, rand::random::<[u8; 32]>().to_vec()).await
 }
 
-/// The key for keyed digests in this namespace. If there is none, it becomes `key`.
+/// Returns the namespace's key. If there is none, it stores `key` first.
 pub async fn key_or(
     client: &Client,
     namespace: &str,

@@ -1,4 +1,5 @@
-//! Stored content: manifests kept in Secrets in the hub's namespace, named by digest.
+//! Reads and writes stored content, which is manifests in Secrets in the hub's namespace, named by
+//! digest.
 //!
 //! The content is one JSON object a line, compressed with zstd. The Secret named after the digest
 //! holds the first part and the number of parts; part `n` is in the Secret `<that name>-<n>`.
@@ -25,17 +26,17 @@ use crate::{
     paths,
 };
 
-/// The most parts that one piece of content can have.
 const MAX_PARTS: usize = limits::BUNDLE_BYTES / limits::SECRET_PART_BYTES + 2;
 
 const SECRET_TYPE: &str = "pennant.dev/content";
-/// `pinned` on what the CLI uploads, and `rendered` on what the hub stores and collects.
+/// This label is `pinned` on content that the CLI uploads, and `rendered` on content that the hub
+/// stores and later deletes.
 pub const LABEL: &str = "pennant.dev/content";
 pub const RENDERED: &str = "rendered";
-/// On rendered content: since when nothing has used it.
+/// On rendered content, this annotation says since when nothing has used it.
 pub const UNUSED_SINCE: &str = "pennant.dev/unused-since";
 
-/// The only one who may have a piece of keyed content.
+/// Only its owner may use a piece of keyed content.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Owner {
     Cluster(String),
@@ -51,7 +52,7 @@ impl Owner {
     }
 }
 
-/// A piece of content, before it is stored or after it is read.
+/// This is a piece of content in memory, before it is stored or after it is read.
 pub struct Content {
     pub address: ContentDigest,
     pub owner: Option<Owner>,
@@ -103,7 +104,7 @@ impl Content {
         }
     }
 
-    /// The Secret that the address names is last, so that content is never found half written.
+    /// The Secret with the first part comes last, so that content is never found half written.
     fn secrets(&self, class: &str) -> Result<Vec<Secret>, Error> {
         let labels = [(LABEL, class)]
             .into_iter()
@@ -131,7 +132,7 @@ impl Content {
         Ok(secrets.collect())
     }
 
-    /// Stores it for good.
+    /// Stores the content permanently.
     pub async fn pin(&self, client: &Client, namespace: &str) -> Result<(), Error> {
         for secret in self.secrets("pinned")? {
             match client
@@ -139,7 +140,8 @@ impl Content {
                 .await
             {
                 Err(error) if error.is_conflict() => {
-                    // The hub may have stored it first. Without the right to pin it, it stays while in use.
+                    // The hub may have stored the content first. If this user may not pin it, it
+                    // still stays while it is in use.
                     let (name, label) = (
                         secret.metadata.name.unwrap_or_default(),
                         serde_json::json!({"metadata": {"labels": {LABEL: "pinned"}}}),
@@ -161,7 +163,7 @@ impl Content {
         Ok(())
     }
 
-    /// Stores it until nothing has used it for a while.
+    /// Stores the content until nothing has used it for a while.
     pub async fn store(&self, client: &Client, namespace: &str) -> Result<(), Error> {
         for secret in self.secrets(RENDERED)? {
             match client
@@ -203,7 +205,7 @@ impl Content {
         whole.open(address)
     }
 
-    /// Fails if it is keyed and was stored for anyone else.
+    /// Fails if the content is keyed and was stored for anyone else.
     pub fn check_owner(
         address: ContentDigest,
         stored_for: Option<&Owner>,
@@ -215,7 +217,8 @@ impl Content {
         }
     }
 
-    /// Its manifests. Content that anyone may have cannot hold a Secret.
+    /// Returns the content's manifests. A Secret in plain content is an error, since any cluster
+    /// may have that.
     pub fn objects(&self) -> impl Iterator<Item = Result<Value, Error>> {
         self.bytes.split(|byte| *byte == b'\n').map(|line| {
             let object = (line.len() <= limits::OBJECT_BYTES)
@@ -231,7 +234,8 @@ impl Content {
     }
 }
 
-/// For the Secret of any part of a piece of content, that of its first. Any other name stays.
+/// Given the name of the Secret with any part of some content, returns the name of the Secret with
+/// its first part. Any other name is returned unchanged.
 pub fn head_of(secret: &str) -> &str {
     secret
         .get(..prefix::CONTENT.len() + 64)
@@ -247,7 +251,7 @@ pub async fn touch(client: &Client, namespace: &str, name: &str) -> Result<(), c
         .await
 }
 
-/// One Secret's share of a piece of content.
+/// A part is the share of a piece of content that one Secret holds.
 struct Part {
     bytes: Vec<u8>,
     total: usize,
@@ -255,7 +259,7 @@ struct Part {
 }
 
 impl Part {
-    /// `None` if the Secret is not stored content.
+    /// Returns `None` if the Secret is not stored content.
     fn read(secret: Secret) -> Option<Self> {
         let mut data = secret.data?;
         let total: usize = str::from_utf8(&data.get("parts")?.0).ok()?.parse().ok()?;

@@ -1,4 +1,5 @@
-//! The flags that the hub and the agent share, and the logging and the client that they set up.
+//! Defines the flags that the hub and the agent share, and sets up logging and the client from
+//! them.
 
 use std::{io::IsTerminal, path::PathBuf, sync::atomic::Ordering, time::Duration};
 
@@ -9,7 +10,8 @@ use tracing_subscriber::{EnvFilter, fmt::writer::MakeWriterExt};
 use super::{SHUTTING_DOWN, preflight};
 use crate::{backoff::Backoff, client::Client};
 
-/// How long start-up waits for CRDs that were applied a moment ago, or an API server that is down.
+/// Start-up waits this long for CRDs that were applied a moment ago, or for an API server that is
+/// down.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

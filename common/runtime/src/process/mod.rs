@@ -1,4 +1,4 @@
-//! What the hub and the agent do alike as processes: flags, logs, start-up checks and shutdown.
+//! Runs the hub or an agent as a process, from its flags and start-up checks to its shutdown.
 
 mod flags;
 mod preflight;
@@ -15,10 +15,11 @@ use tokio_util::sync::CancellationToken;
 pub use self::flags::{Flags, LogFormat};
 use crate::panic;
 
-/// Set while tasks are torn down. Their complaints about each other would mislead.
+/// Logging is off while this is set, because tasks that are being dropped would log misleading
+/// errors about each other.
 static SHUTTING_DOWN: AtomicBool = AtomicBool::new(false);
 
-/// A token that SIGTERM or SIGINT cancels.
+/// Returns a token that SIGTERM or SIGINT cancels.
 pub fn shutdown_signal() -> anyhow::Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;

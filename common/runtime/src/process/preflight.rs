@@ -33,7 +33,8 @@ pub async fn check(client: &Client, side: Side, namespace: &str) -> anyhow::Resu
         }
     }
     if side == Side::Hub {
-        // It is the newest kind. Older CRDs would also drop fields that the hub writes.
+        // LookupRequest is the newest kind, so it shows whether the CRDs are current. Older CRDs
+        // would also drop fields that the hub writes.
         let request = Request::get(requests_path(Kind::Lookup, namespace)).query("limit", "1");
         match client.run(request.metadata_list()).await {
             Err(error) if error.is_not_found() => bail!(

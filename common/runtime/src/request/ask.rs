@@ -1,4 +1,5 @@
-//! The asking side of requests: creates one, reads its answer part by part, and deletes it.
+//! This is the client side of a request. It creates the request, reads its answer part by part, and
+//! deletes it.
 
 use std::time::Duration;
 
@@ -23,10 +24,10 @@ use crate::{
 
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(300);
-/// How long an agent must look offline, so that a reconnect fails no request.
+/// An agent must look offline for this long, so that a reconnect fails no request.
 const OFFLINE_GRACE: Duration = Duration::from_secs(2);
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(30);
-/// An answer that is not a log. The longest is a bundle, with a line break after each object.
+/// This limits any answer but a log. The longest is a bundle, with a line break after each object.
 const ANSWER_BYTES: usize = limits::BUNDLE_BYTES + limits::BUNDLE_OBJECTS;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +36,7 @@ pub enum Error {
     Api(#[from] client::Error),
     #[error(transparent)]
     Seal(#[from] seal::Error),
-    /// In the answerer's words.
+    /// The message comes from the process that answered.
     #[error("{0}")]
     Refused(String),
     #[error("the agent is offline")]
@@ -54,7 +55,7 @@ pub enum Error {
     Unreadable,
 }
 
-/// Tells whether the agent is known to be offline, which ends the wait for a claim.
+/// This callback tells whether the agent is known to be offline, which ends the wait for a claim.
 pub type IsOffline<'a> = Box<dyn Fn() -> BoxFuture<'a, bool> + Send + Sync + 'a>;
 
 #[derive(Deserialize)]
@@ -107,7 +108,7 @@ impl<'a> OpenRequest<'a> {
         })
     }
 
-    /// The next part, which may be empty. `None` at the end.
+    /// Returns the next part, which may be empty, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
         if let Some(end) = self.end.clone() {
             return end.map(|()| None).map_err(Error::Refused);
@@ -158,13 +159,13 @@ impl<'a> OpenRequest<'a> {
         }
     }
 
-    /// If this fails, the answering side deletes the request later.
+    /// Deletes the request. If that fails, the answering side deletes it later.
     pub async fn close(self) {
         let request = Request::delete(&self.path, &json!({})).within(Duration::from_secs(5));
         drop(self.client.run(request).await);
     }
 
-    /// The JSON values of the whole answer.
+    /// Reads the whole answer as JSON values, and closes the request.
     pub async fn values<T: DeserializeOwned>(mut self) -> Result<Vec<T>, Error> {
         let reading = async {
             let mut all = Vec::new();

@@ -1,8 +1,8 @@
-//! Questions for an agent, asked through an API server.
+//! Sends queries to an agent through an API server.
 //!
-//! The asker creates a request object, which RBAC allows or refuses. The process that can answer
+//! The client creates a request object, which RBAC allows or refuses. The process that can answer
 //! claims it, and writes the answer into its status part by part, each once the last was read.
-//! Parts are encrypted for the asker, so that etcd, backups and audit logs learn nothing.
+//! Parts are encrypted for the client, so that etcd, backups and audit logs learn nothing.
 
 pub mod ask;
 mod query;
@@ -18,15 +18,16 @@ pub use self::query::{
     Found, LogEntry, LogOptions, Lookup, MinGeneration, Need, PodProblem, Query, Source,
 };
 
-/// The most that one chunk of an answer holds.
+/// One chunk of an answer holds at most this much.
 pub const CHUNK_BYTES: usize = 128 << 10;
-/// An answerer with nothing to say writes an empty part this often, so each side knows of the other.
+/// A server with no data to send writes an empty part this often, so that each side knows that the
+/// other is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(15);
 
-/// An answer, in chunks. An error is its last item.
+/// An answer is a stream of chunks. An error is its last item.
 pub type Answer = BoxStream<'static, Result<Bytes, String>>;
 
-/// An answer that is made in one piece.
+/// Builds an answer from data that is produced all at once.
 pub fn whole(make: impl Future<Output = Result<Vec<u8>, String>> + Send + 'static) -> Answer {
     let cut = |outcome: Result<Vec<u8>, String>| {
         futures::stream::iter(match outcome.map(Bytes::from) {

@@ -1,22 +1,22 @@
-//! The queries that an agent answers, and the types in its answers.
+//! Defines the queries that an agent answers, and the types in its answers.
 
 use pennant_api::{instance::Instance, options::Executor, pause::Pause, request::Kind};
 use pennant_manifest::object_ref::ObjectRef;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-/// Each is about one work. The answer is a run of JSON values.
+/// Each query is about one work. Its answer is a sequence of JSON values.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "topic")]
 pub enum Query {
-    /// `Diff`s, to be added up.
+    /// The answer is several `Diff`s, which the client combines.
     Diff {
         #[serde(flatten)]
         known: MinGeneration,
     },
-    /// The `Diff` of the edits that the last resume undid.
+    /// The answer is the `Diff` of the edits that the last resume undid.
     Discarded,
-    /// One [`Source`]. `kind` is as for kubectl.
+    /// The answer is one [`Source`]. `kind` is spelled as for kubectl.
     Manifest {
         #[serde(flatten)]
         known: MinGeneration,
@@ -24,19 +24,21 @@ pub enum Query {
         name: String,
         namespace: Option<String>,
     },
-    /// A list of [`PodProblem`].
+    /// The answer is a list of [`PodProblem`]s.
     Pods,
-    /// [`LogEntry`]s, one to a line.
+    /// The answer has one [`LogEntry`] on each line.
     Logs(LogOptions),
-    /// Lifts those of these pauses that are on the managed cluster and are unchanged. No answer.
+    /// The agent lifts each of these pauses that is on the managed cluster and is unchanged. The
+    /// answer is empty.
     #[serde(rename = "Lift")]
     Resume { pauses: Vec<Pause> },
-    /// What a render needs of the cluster. The work may not exist yet, so it names the instance.
+    /// A render needs something from the cluster. The work may not exist yet, so the query names
+    /// the instance.
     Render { instance: Instance, need: Need },
 }
 
 impl Query {
-    /// The kind of request that may ask it.
+    /// Returns the kind of request that may carry this query.
     pub fn kind(&self) -> Kind {
         match self {
             Self::Diff { .. } | Self::Discarded | Self::Manifest { .. } | Self::Pods => Kind::Diff,
@@ -49,24 +51,25 @@ impl Query {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Need {
-    /// A [`Found`] for each lookup.
+    /// The answer has a [`Found`] for each lookup.
     Objects {
         executor: Option<Executor>,
         lookups: Vec<Lookup>,
     },
-    /// A [`Found`] with the labels of each of Helm's records of a release.
+    /// The answer is a [`Found`] with the labels of each of Helm's records of the release.
     Release {
         executor: Option<Executor>,
         namespace: String,
         name: String,
     },
-    /// The manifests of the work's bundle, in order, as the hub sent them.
+    /// The answer is the manifests of the work's bundle, in order, as the hub sent them.
     Bundle,
-    /// The list of the cluster's APIs, as one string.
+    /// The answer is the list of the cluster's APIs, as one string.
     Apis,
 }
 
-/// The arguments of Helm's `lookup`. With no name it lists, and with no namespace in all of them.
+/// These are the arguments of Helm's `lookup`. An empty name asks for a list, and an empty
+/// namespace means all of them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lookup {
@@ -79,11 +82,12 @@ pub struct Lookup {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Found {
     Objects(Vec<Box<RawValue>>),
-    /// Asking again would give the same.
+    /// The lookup failed in a way that a retry would not change.
     Refused(String),
 }
 
-/// The ManifestWork as the asker saw it. The agent waits a little until it has caught up.
+/// This is the version of the ManifestWork that the client saw. The agent waits briefly until it
+/// has that version.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MinGeneration {
     pub generation: i64,
@@ -102,7 +106,7 @@ impl MinGeneration {
 pub struct LogOptions {
     pub follow: bool,
     pub previous: bool,
-    /// Lines for each container. `None` means all.
+    /// This limits the lines from each container. `None` means all of them.
     pub tail: Option<u64>,
     pub container: Option<String>,
 }
@@ -118,17 +122,18 @@ pub enum LogEntry {
     Note(String),
 }
 
-/// A manifest with the work's patches, as the next patch will find it.
+/// This is a manifest with the work's patches applied, which is what a new patch would be applied
+/// to.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Source {
     pub object: ObjectRef,
     pub manifest: Value,
 }
 
-/// Why a pod is not running.
+/// This says why a pod is not running.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PodProblem {
-    /// The work's object that the pod belongs to.
+    /// The pod belongs to this object of the work.
     pub owner: ObjectRef,
     pub pod: String,
     pub container: Option<String>,

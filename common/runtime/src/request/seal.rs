@@ -1,4 +1,5 @@
-//! Encrypts an answer's parts: X25519 with keys made for one request, HKDF, ChaCha20-Poly1305.
+//! Encrypts the parts of an answer with ChaCha20-Poly1305. The key comes from HKDF over an X25519
+//! exchange, with keys that are made for one request.
 
 use aws_lc_rs::{
     aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey},
@@ -9,7 +10,7 @@ use aws_lc_rs::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use pennant_proto::blob;
 
-/// The most that one part holds, uncompressed.
+/// One part holds at most this much before it is compressed.
 const PART_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -22,7 +23,7 @@ fn damaged<E>(_: E) -> Error {
 
 pub struct EphemeralKey {
     private: PrivateKey,
-    /// In base64.
+    /// The public key is in base64.
     pub public: String,
 }
 

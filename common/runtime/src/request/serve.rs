@@ -1,5 +1,4 @@
-//! The answering side of requests. The hub runs it for every cluster, and an agent for its own
-//! namespace.
+//! Answers requests. The hub does so for every cluster, and an agent for its own namespace.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -27,13 +26,13 @@ use crate::{
     watch::{Change, Relist},
 };
 
-/// Requests of one kind that one process answers at once.
+/// One process answers at most this many requests of one kind at once.
 const MAX_OPEN: usize = 256;
 /// A request that nobody could answer for this long is not answered later.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(60);
-/// A request that stands still for this long has lost its asker, and is deleted.
+/// A request that does not change for this long has lost its client, and is deleted.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
-/// How long a part waits for more to hold, which bounds the writes for a busy log.
+/// A part waits this long for more data, which limits the number of writes for a busy log.
 const BATCH_DELAY: Duration = Duration::from_millis(200);
 
 pub trait Answerer: Send + Sync + 'static {
@@ -135,7 +134,7 @@ impl RequestHandler {
             async { while matches!(timeout(IDLE_TIMEOUT, changes.changed()).await, Ok(Ok(()))) {} };
         let answering = async {
             match self.answer().await {
-                // Another process has the claim, or the asker has left.
+                // Another process has the claim, or the client has left.
                 Err(Error::Api(error)) if error.is_conflict() || error.is_not_found() => {}
                 Err(error) => {
                     tracing::warn!(request = self.path, %error, "cannot answer a request")
@@ -219,7 +218,7 @@ impl RequestHandler {
     }
 }
 
-/// The next part, and how the answer ended if it has.
+/// Returns the next part, and how the answer ended if it has.
 async fn next_part(answer: &mut Answer) -> (Vec<u8>, Option<Result<(), String>>) {
     let (mut data, mut until) = (Vec::new(), Instant::now() + HEARTBEAT);
     while data.len() < 2 * CHUNK_BYTES {

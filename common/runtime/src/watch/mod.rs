@@ -1,4 +1,4 @@
-//! Watches that never end, and an envelope that lets them carry any object.
+//! Runs watches that retry for ever.
 
 mod raw_object;
 mod relist;
@@ -27,7 +27,7 @@ pub enum Change<K> {
     Broken {
         /// The server no longer serves this resource.
         gone: bool,
-        /// It refuses to list it, so what is known will grow stale.
+        /// The server refuses to list the resource, so the cache will grow stale.
         unlisted: bool,
     },
 }
@@ -91,7 +91,7 @@ fn explain(error: &watcher::Error) -> (Option<u16>, String) {
     }
 }
 
-/// An object's resourceVersion as a number, to tell which of two reads is newer.
+/// Returns an object's resourceVersion as a number, to tell which of two reads is newer.
 pub fn version_of(metadata: &ObjectMeta) -> u64 {
     let text = metadata.resource_version.as_deref();
     text.and_then(|text| text.parse().ok()).unwrap_or(0)

@@ -6,7 +6,8 @@ use kube::{Resource, api::ObjectMeta};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-/// A `K` whose spec and status are still text, so that one undecodable object cannot stop a watch.
+/// This is a `K` whose spec and status are still text, so that one undecodable object cannot stop a
+/// watch.
 #[derive(Clone, Debug, Deserialize)]
 pub struct RawObject<K> {
     pub metadata: ObjectMeta,

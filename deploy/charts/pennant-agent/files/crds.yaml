@@ -41,15 +41,16 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          The work of this name as the agent sees it. Annotate it with
-          pennant.dev/paused=true to pause the work, with or without a hub.
+          An AppliedWork is the agent's record of the work with the same name, on the
+          managed cluster. Annotate it with pennant.dev/paused=true to pause the work, with or
+          without a hub.
         properties:
           spec:
             default: {}
-            description: The agent's record of what it has applied. Only the agent writes it.
+            description: The spec is the agent's record of what it has applied. Only the agent writes it.
             properties:
               dependsOn:
-                description: The works that it depends on.
+                description: The names of the works that this work depends on.
                 items:
                   type: string
                 type: array
@@ -57,40 +58,42 @@ spec:
                 description: The drains that the work asks for or takes part in.
                 properties:
                   drainedFor:
-                    description: The ids of the updates that it has drained for.
+                    description: The ids of the updates that this work has drained for.
                     items:
                       type: string
                     type: array
                   handedOver:
-                    description: It has come from another instance, which counts as an update.
+                    description: True if the work has come from another instance, which counts as an update.
                     type: boolean
                   state:
-                    description: Where the work's own objects stand.
+                    description: >-
+                      Shows whether the work's own objects are drained. If it is absent, they are
+                      Running.
                     enum:
                     - Running
                     - Draining
                     - Drained
                     type: string
                   timeoutSeconds:
-                    description: >-
-                      The longest timeout of the work's drain rules; absent if it has nothing to
+                    description: |-
+                      The longest timeout of the work's drain rules. It is absent if the work has nothing to
                       drain.
                     format: int64
                     nullable: true
                     type: integer
                   update:
-                    description: >-
-                      An update of this work. While it lasts, the works that depend on this one stay
-                      drained.
+                    description: |-
+                      The update of this work that is in progress. While it lasts, the works that depend on this
+                      one stay drained.
                     nullable: true
                     properties:
                       id:
-                        description: Tells it from every other update.
+                        description: The unique id of the update.
                         type: string
                       phase:
-                        description: >-
-                          Draining holds the update back. Settling keeps the dependents drained until it
-                          is Ready.
+                        description: |-
+                          Draining holds the update back, and Applying writes it. Settling keeps the dependents
+                          drained until the work is Ready.
                         enum:
                         - Draining
                         - Applying
@@ -104,37 +107,39 @@ spec:
               inventory:
                 description: Every object that the work has written or is about to write.
                 items:
-                  description: The objects of one kind in one namespace.
+                  description: Each entry lists the objects of one kind in one namespace.
                   properties:
                     group:
-                      description: The API group; absent for the core group.
+                      description: The API group of the objects. It is absent for the core group.
                       type: string
                     kind:
-                      description: The kind.
+                      description: The kind of the objects.
                       type: string
                     namespace:
-                      description: The namespace; absent if the kind is cluster-scoped.
+                      description: The namespace of the objects. It is absent if the kind is cluster-scoped.
                       type: string
                     objects:
-                      description: The objects.
+                      description: The objects of this kind in this namespace.
                       items:
                         properties:
                           digest:
-                            description: The digest of the manifest that was last applied. A Secret's is keyed.
+                            description: >-
+                              The digest of the manifest that was last applied. For a Secret it is a keyed
+                              digest.
                             nullable: true
                             type: string
                           mutated:
-                            description: >-
-                              A digest of each field that admission changed in that write, where it would
-                              pass for drift.
+                            description: |-
+                              A digest of each field that admission changed in the last write, so that the change is not
+                              taken for drift.
                             items:
                               type: string
                             type: array
                           name:
-                            description: The object's name.
+                            description: The name of the object.
                             type: string
                           outcome:
-                            description: How a Job or a hook ended.
+                            description: The result of a Job or a hook that has ended.
                             enum:
                             - Succeeded
                             - Failed
@@ -142,10 +147,10 @@ spec:
                             nullable: true
                             type: string
                           paused:
-                            description: The object carries a pause of its own.
+                            description: True if the object has a pause annotation of its own.
                             type: boolean
                           prune:
-                            description: What its manifest said of pruning.
+                            description: The object's own rule for pruning, as it was when the object was applied.
                             enum:
                             - Always
                             - Never
@@ -154,11 +159,11 @@ spec:
                             nullable: true
                             type: string
                           stamp:
-                            description: A digest of the object's managedFields when it last matched that manifest.
+                            description: A digest of the object's managedFields from when it last matched its manifest.
                             nullable: true
                             type: string
                           uid:
-                            description: Its UID; absent until the agent has seen it.
+                            description: The UID of the object. It is absent until the agent has seen the object.
                             nullable: true
                             type: string
                         required:
@@ -175,10 +180,10 @@ spec:
                   type: object
                 type: array
               release:
-                description: Which Helm hooks are due.
+                description: The progress of the latest bundle, which decides the Helm hooks that run next.
                 properties:
                   adopted:
-                    description: The tool whose hold the objects have been searched for.
+                    description: The tool that the agent has already adopted the objects from.
                     enum:
                     - helm
                     - ocm
@@ -186,23 +191,25 @@ spec:
                     nullable: true
                     type: string
                   digest:
-                    description: The digest of the latest of them.
+                    description: The digest of the latest bundle.
                     type: string
                   hooks:
-                    description: The digest of its hooks.
+                    description: The digest of the latest bundle's hooks.
                     type: string
                   installed:
-                    description: Whether any has been applied in full, so that the next is an upgrade.
+                    description: True once a bundle has been applied in full, so that the next one is an upgrade.
                     type: boolean
                   name:
-                    description: The namespace and name of the Helm release that the latest of them is of.
+                    description: The namespace and name of the Helm release that the latest bundle belongs to.
                     type: string
                   number:
-                    description: Counts the bundles that the agent has begun to apply.
+                    description: The number of bundles that the agent has begun to apply.
                     format: int64
                     type: integer
                   stage:
-                    description: How far that one has come.
+                    description: >-
+                      The step that the latest bundle has reached. If it is absent, the step is
+                      PreHooks.
                     enum:
                     - PreHooks
                     - Objects
@@ -217,41 +224,41 @@ spec:
             type: object
           status:
             default: {}
-            description: What the agent last reported.
+            description: The status shows what the agent last reported.
             nullable: true
             properties:
               conditions:
-                description: >-
-                  Applied, Ready, Reconciling, Stalled, Paused and Drifted, and those of
-                  conditionRules.
+                description: |-
+                  The work's conditions, which are Applied, Ready, Reconciling, Stalled, Paused, Drifted and
+                  any that conditionRules add.
                 items:
                   properties:
                     lastTransitionTime:
-                      description: When its status last changed.
+                      description: The time when the condition's status last changed.
                       format: date-time
                       nullable: true
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: An explanation of the reason, for people.
                       type: string
                     observedGeneration:
                       default: 0
-                      description: The generation that it describes.
+                      description: The generation that the condition describes.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: One word, for programs, that says why the condition has this status.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Shows whether the condition holds.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: The type of the condition, such as Ready.
                       type: string
                   required:
                   - reason
@@ -263,45 +270,49 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               healthy:
-                description: Healthy objects out of all, such as 3/4.
+                description: The number of healthy objects out of all the work's objects, such as 3/4.
                 type: string
               installed:
-                description: A bundle has been applied in full, so the next one is an upgrade.
+                description: True once a bundle has been applied in full, so that the next one is an upgrade.
                 type: boolean
               instance:
-                description: The agent instance that this status is about; absent for the default one.
+                description: >-
+                  The agent instance that this status is about. It is absent for the default
+                  instance.
                 type: string
               observedGeneration:
                 default: -1
-                description: The generation that this status describes; -1 until there is one.
+                description: >-
+                  The generation that this status describes. It is -1 until the first status is
+                  written.
                 format: int64
                 type: integer
               omittedResources:
-                description: How many entries were left out of resources.
+                description: The number of entries that were left out of resources.
                 format: int64
                 type: integer
               pauses:
                 description: The pauses that the agent has acknowledged.
                 items:
-                  description: One pause, as its annotations state it.
+                  description: Each entry is one pause, as its annotations state it.
                   properties:
                     by:
-                      description: The value of pennant.dev/paused-by.
+                      description: The value of the annotation pennant.dev/paused-by.
                       nullable: true
                       type: string
                     id:
-                      description: Changes whenever one of the annotations does.
+                      description: An id that changes whenever one of the pause annotations does.
                       type: string
                     object:
                       description: The paused object, if the scope is Object.
                       nullable: true
                       type: string
                     reason:
-                      description: The value of pennant.dev/pause-reason.
+                      description: The value of the annotation pennant.dev/pause-reason.
                       nullable: true
                       type: string
                     scope:
-                      description: What carries the annotations.
+                      description: The kind of object that has the pause annotations.
                       enum:
                       - ManifestWork
                       - ManagedCluster
@@ -310,17 +321,17 @@ spec:
                       - Object
                       type: string
                     since:
-                      description: >-
-                        The value of pennant.dev/paused-at, or on a managed cluster when the annotation
-                        was written.
+                      description: |-
+                        The value of the annotation pennant.dev/paused-at. On a managed cluster it defaults to the
+                        time when the pause was written.
                       nullable: true
                       type: string
                     until:
-                      description: The value of pennant.dev/paused-until.
+                      description: The value of the annotation pennant.dev/paused-until.
                       nullable: true
                       type: string
                     value:
-                      description: The value of pennant.dev/paused.
+                      description: The value of the annotation pennant.dev/paused.
                       type: string
                   required:
                   - id
@@ -329,9 +340,11 @@ spec:
                   type: object
                 type: array
               resources:
-                description: One entry per object. When they don't all fit, healthy ones are left out first.
+                description: |-
+                  The status of each object. If the entries do not all fit, those of healthy objects are left
+                  out first.
                 items:
-                  description: One object of a work.
+                  description: Each entry describes one object of the work.
                   properties:
                     conditions:
                       additionalProperties:
@@ -340,29 +353,31 @@ spec:
                         - "False"
                         - Unknown
                         type: string
-                      description: The results of conditionRules, by condition.
+                      description: The results of conditionRules, keyed by the type of the condition.
                       type: object
                     feedback:
-                      description: The values that feedbackRules ask for, by name.
+                      description: The values that feedbackRules ask for, keyed by name.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     group:
-                      description: The API group; absent for the core group.
+                      description: The API group of the object. It is absent for the core group.
                       type: string
                     kind:
-                      description: The kind.
+                      description: The kind of the object.
                       type: string
                     message:
-                      description: What holds it back, or what became of it.
+                      description: Explains what the object waits for, or what happened to it.
                       type: string
                     name:
-                      description: The name.
+                      description: The name of the object.
                       type: string
                     namespace:
-                      description: The namespace; absent if the kind is cluster-scoped.
+                      description: The namespace of the object. It is absent if the kind is cluster-scoped.
                       type: string
                     state:
-                      description: Where the object stands.
+                      description: >-
+                        The state of the object. Released means that it has left the work and was not
+                        deleted.
                       enum:
                       - Ready
                       - Progressing
@@ -417,54 +432,58 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A question for an agent. It lasts until its answer has been read.
+        description: >-
+          A request carries one query to an agent. It is deleted once its answer has been
+          read.
         properties:
           spec:
             default: {}
-            description: What is asked.
+            description: The spec holds the query.
             properties:
               key:
                 default: ""
-                description: The asker's X25519 public key, in base64. The answer is encrypted for it.
+                description: The client's X25519 public key, in base64. The answer is encrypted for this key.
                 maxLength: 64
                 type: string
               question:
                 default: ""
-                description: The question, as JSON.
+                description: The query, as JSON.
                 maxLength: 65536
                 type: string
               received:
                 default: 0
-                description: The number of the last part that the asker has read.
+                description: The number of the last part of the answer that the client has read.
                 format: int64
                 type: integer
               work:
                 default: ""
-                description: The name of the work that it is about.
+                description: The name of the work that the query is about.
                 maxLength: 63
                 type: string
             type: object
           status:
             default: {}
-            description: The latest part of the answer.
+            description: The status holds the latest part of the answer.
             nullable: true
             properties:
               data:
-                description: "The part: compressed, encrypted and in base64."
+                description: The data of this part, which is compressed, encrypted and in base64.
                 type: string
               error:
-                description: Why the answer ends early.
+                description: The error that ended the answer early.
                 type: string
               key:
-                description: The public key of the process that answers. Absent until one does.
+                description: |-
+                  The public key of the process that answers. It is absent until a process has claimed the
+                  request.
                 type: string
               last:
                 default: false
-                description: No part follows.
+                description: True if this is the last part.
                 type: boolean
               part:
                 default: 0
-                description: The part's number, from 1.
+                description: The number of this part, counted from 1.
                 format: int64
                 type: integer
             type: object
@@ -503,54 +522,58 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A question for an agent. It lasts until its answer has been read.
+        description: >-
+          A request carries one query to an agent. It is deleted once its answer has been
+          read.
         properties:
           spec:
             default: {}
-            description: What is asked.
+            description: The spec holds the query.
             properties:
               key:
                 default: ""
-                description: The asker's X25519 public key, in base64. The answer is encrypted for it.
+                description: The client's X25519 public key, in base64. The answer is encrypted for this key.
                 maxLength: 64
                 type: string
               question:
                 default: ""
-                description: The question, as JSON.
+                description: The query, as JSON.
                 maxLength: 65536
                 type: string
               received:
                 default: 0
-                description: The number of the last part that the asker has read.
+                description: The number of the last part of the answer that the client has read.
                 format: int64
                 type: integer
               work:
                 default: ""
-                description: The name of the work that it is about.
+                description: The name of the work that the query is about.
                 maxLength: 63
                 type: string
             type: object
           status:
             default: {}
-            description: The latest part of the answer.
+            description: The status holds the latest part of the answer.
             nullable: true
             properties:
               data:
-                description: "The part: compressed, encrypted and in base64."
+                description: The data of this part, which is compressed, encrypted and in base64.
                 type: string
               error:
-                description: Why the answer ends early.
+                description: The error that ended the answer early.
                 type: string
               key:
-                description: The public key of the process that answers. Absent until one does.
+                description: |-
+                  The public key of the process that answers. It is absent until a process has claimed the
+                  request.
                 type: string
               last:
                 default: false
-                description: No part follows.
+                description: True if this is the last part.
                 type: boolean
               part:
                 default: 0
-                description: The part's number, from 1.
+                description: The number of this part, counted from 1.
                 format: int64
                 type: integer
             type: object

@@ -38,27 +38,29 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          One cluster that Pennant manages. Its works live in the namespace of the same
-          name. Deleting it removes nothing from the cluster.
+          A ManagedCluster is one cluster that Pennant manages. Its works live in the
+          namespace of the same name. Deleting it removes nothing from the cluster.
         properties:
           spec:
             default: {}
-            description: Who may connect as this cluster, and its own values.
+            description: >-
+              The spec says which agents may connect as this cluster, and holds the cluster's
+              own values.
             properties:
               enrolledKeys:
                 description: |-
-                  The agent keys that the hub accepts. The hub writes this when an agent enrols; removing an
-                  entry revokes it.
+                  The agent keys that the hub accepts. The hub adds one when an agent enrols, and removing an
+                  entry revokes that key.
                 items:
                   properties:
                     clusterId:
-                      description: >-
-                        The UID of kube-system on the cluster that has it; absent until its agent has
-                        said.
+                      description: |-
+                        The UID of kube-system on the cluster that has the key. It is absent until the agent reports
+                        it.
                       maxLength: 64
                       type: string
                     instance:
-                      description: The agent instance that has it; absent for the default one.
+                      description: The agent instance that has the key. It is absent for the default instance.
                       type: string
                     sha256:
                       description: The SHA-256 of the public key (SubjectPublicKeyInfo), in hex.
@@ -70,57 +72,59 @@ spec:
                 maxItems: 64
                 type: array
               values:
-                description: >-
-                  Values for this cluster alone, by the name of the Addon. They are the last
-                  layer.
+                description: |-
+                  Values for this cluster alone, keyed by the name of the Addon. They are the last layer of
+                  values.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             type: object
           status:
             default: {}
-            description: What the hub knows of the cluster.
+            description: The status shows what the hub knows of the cluster.
             nullable: true
             properties:
               agentVersion:
-                description: >-
-                  The agent's version when it last connected. Of several, it is the first
-                  connected one's.
+                description: |-
+                  The agent's version when it last connected. With several instances, it is that of the first
+                  one that is connected.
                 type: string
               apisDigest:
-                description: >-
-                  The digest of the stored list of API versions that the cluster serves, for
-                  charts.
+                description: |-
+                  The digest of the stored list of APIs that the cluster serves. Charts and templates are
+                  rendered with that list.
                 type: string
               conditions:
-                description: Connected, Ready, Reconciling, Stalled and Paused.
+                description: >-
+                  The cluster's conditions, which are Connected, Ready, Reconciling, Stalled and
+                  Paused.
                 items:
                   properties:
                     lastTransitionTime:
-                      description: When its status last changed.
+                      description: The time when the condition's status last changed.
                       format: date-time
                       nullable: true
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: An explanation of the reason, for people.
                       type: string
                     observedGeneration:
                       default: 0
-                      description: The generation that it describes.
+                      description: The generation that the condition describes.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: One word, for programs, that says why the condition has this status.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Shows whether the condition holds.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: The type of the condition, such as Ready.
                       type: string
                   required:
                   - reason
@@ -132,25 +136,27 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               instances:
-                description: The agents that have joined.
+                description: The agent instances that have joined.
                 items:
                   properties:
                     agentVersion:
-                      description: Its version when it last connected.
+                      description: The instance's version when it last connected.
                       type: string
                     conflict:
-                      description: Set while more than one cluster has its key. The hub refuses them all.
+                      description: >-
+                        Set while more than one cluster has the instance's key. The hub refuses them
+                        all.
                       nullable: true
                       properties:
                         callers:
-                          description: The agents that have lately tried to connect with it.
+                          description: The agents that have recently tried to connect with the key.
                           items:
                             properties:
                               process:
-                                description: Tells it from the others.
+                                description: The name of the agent's process.
                                 type: string
                               seen:
-                                description: When it last tried, to within ten seconds.
+                                description: The time when the agent last tried to connect, to within ten seconds.
                                 type: string
                             required:
                             - process
@@ -158,7 +164,7 @@ spec:
                             type: object
                           type: array
                         key:
-                          description: As in spec.enrolledKeys.
+                          description: The SHA-256 of the key, as in spec.enrolledKeys.
                           type: string
                       required:
                       - callers
@@ -166,35 +172,39 @@ spec:
                       type: object
                     connected:
                       default: false
-                      description: Whether it is connected.
+                      description: True while the instance is connected to the hub.
                       type: boolean
                     name:
-                      description: What a work's label pennant.dev/instance picks it by.
+                      description: The name of the instance. A work selects it with the label pennant.dev/instance.
                       type: string
                     orphanedWorks:
-                      description: Those of the cluster's orphaned works that it has.
+                      description: The orphaned works that this instance has.
                       items:
                         type: string
                       type: array
                     processes:
-                      description: The last few processes that have connected with its key, oldest first.
+                      description: >-
+                        The last few processes that have connected with the instance's key, oldest
+                        first.
                       items:
                         type: string
                       type: array
                     since:
-                      description: When that last changed.
+                      description: The time when the instance last connected or disconnected.
                       nullable: true
                       type: string
                     stream:
-                      description: Its latest stream, until that has ended. Only that replica writes this entry.
+                      description: |-
+                        The instance's open stream to the hub. Only the replica that serves the stream writes this
+                        entry.
                       nullable: true
                       properties:
                         number:
-                          description: Tells it from that replica's other streams.
+                          description: A number that is unique among that replica's streams.
                           format: int64
                           type: integer
                         replica:
-                          description: The hub replica that serves it.
+                          description: The hub replica that serves the stream.
                           type: string
                       required:
                       - number
@@ -205,42 +215,46 @@ spec:
                   type: object
                 type: array
               kubernetesVersion:
-                description: The cluster's version, as the agent last reported it.
+                description: The cluster's Kubernetes version, as the agent last reported it.
                 type: string
               observedGeneration:
                 default: -1
-                description: The generation that this status describes; -1 until there is one.
+                description: >-
+                  The generation that this status describes. It is -1 until the first status is
+                  written.
                 format: int64
                 type: integer
               orphanedWorks:
                 description: >-
-                  Works that the agent has and the hub does not, up to 200. Their objects are
-                  left alone.
+                  Up to 200 works that the agent has and the hub does not. Their objects are left
+                  alone.
                 items:
                   type: string
                 type: array
               pauses:
-                description: The cluster's pause, once the agent has acknowledged it for every work.
+                description: >-
+                  The cluster's pause. It is listed once the agent has acknowledged it for every
+                  work.
                 items:
-                  description: One pause, as its annotations state it.
+                  description: Each entry is one pause, as its annotations state it.
                   properties:
                     by:
-                      description: The value of pennant.dev/paused-by.
+                      description: The value of the annotation pennant.dev/paused-by.
                       nullable: true
                       type: string
                     id:
-                      description: Changes whenever one of the annotations does.
+                      description: An id that changes whenever one of the pause annotations does.
                       type: string
                     object:
                       description: The paused object, if the scope is Object.
                       nullable: true
                       type: string
                     reason:
-                      description: The value of pennant.dev/pause-reason.
+                      description: The value of the annotation pennant.dev/pause-reason.
                       nullable: true
                       type: string
                     scope:
-                      description: What carries the annotations.
+                      description: The kind of object that has the pause annotations.
                       enum:
                       - ManifestWork
                       - ManagedCluster
@@ -249,17 +263,17 @@ spec:
                       - Object
                       type: string
                     since:
-                      description: >-
-                        The value of pennant.dev/paused-at, or on a managed cluster when the annotation
-                        was written.
+                      description: |-
+                        The value of the annotation pennant.dev/paused-at. On a managed cluster it defaults to the
+                        time when the pause was written.
                       nullable: true
                       type: string
                     until:
-                      description: The value of pennant.dev/paused-until.
+                      description: The value of the annotation pennant.dev/paused-until.
                       nullable: true
                       type: string
                     value:
-                      description: The value of pennant.dev/paused.
+                      description: The value of the annotation pennant.dev/paused.
                       type: string
                   required:
                   - id
@@ -268,7 +282,9 @@ spec:
                   type: object
                 type: array
               refusedAt:
-                description: When the hub first refused an agent of this name, while no key is enrolled.
+                description: |-
+                  The time when the hub first refused an agent of this cluster. It is set only while no key is
+                  enrolled.
                 nullable: true
                 type: string
             type: object
@@ -325,14 +341,18 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: One bundle of manifests for the cluster that its namespace is named after.
+        description: >-
+          A ManifestWork is a bundle of manifests for the cluster that its namespace is
+          named after.
         properties:
           spec:
             default: {}
-            description: The bundle, and how to apply it.
+            description: The spec has the manifests and says how to apply them.
             properties:
               adopt:
-                description: Takes objects over from this tool, with its fields, and cuts its hold on them.
+                description: |-
+                  The tool that the agent takes existing objects over from. The agent takes over the tool's
+                  fields and removes its ownership.
                 enum:
                 - helm
                 - ocm
@@ -340,7 +360,9 @@ spec:
                 nullable: true
                 type: string
               deleteOption:
-                description: What happens to objects that leave the work, or when it is deleted.
+                description: |-
+                  Sets what happens to objects that leave the work, and to all of them when the work is
+                  deleted.
                 nullable: true
                 properties:
                   propagationPolicy:
@@ -354,28 +376,28 @@ spec:
                     - SelectivelyOrphan
                     type: string
                   selectivelyOrphans:
-                    description: The objects that SelectivelyOrphan leaves.
+                    description: Selects the objects that SelectivelyOrphan leaves on the cluster.
                     nullable: true
                     properties:
                       orphaningRules:
                         default: []
-                        description: An object that matches any of these is left.
+                        description: An object that matches any of these rules is left on the cluster.
                         items:
                           description: In each field, * matches any run of characters.
                           properties:
                             group:
-                              description: The API group; empty is the core group.
+                              description: The API group to match. If it is empty, it matches the core group.
                               type: string
                             name:
-                              description: The name.
+                              description: The name to match.
                               type: string
                             namespace:
-                              description: >-
-                                The namespace. Empty matches cluster-scoped objects and those in the work's
-                                namespace.
+                              description: |-
+                                The namespace to match. If it is empty, it matches cluster-scoped objects and those in the
+                                work's namespace.
                               type: string
                             resource:
-                              description: The resource, in lower case and plural, such as deployments.
+                              description: The resource to match, in lower case and plural, such as deployments.
                               type: string
                           required:
                           - name
@@ -385,7 +407,7 @@ spec:
                         type: array
                     type: object
                   ttlSecondsAfterFinished:
-                    description: Not supported.
+                    description: Pennant does not support this field of Open Cluster Management, and refuses it.
                     format: int64
                     nullable: true
                     type: integer
@@ -397,7 +419,7 @@ spec:
                   rule: "!has(self.selectivelyOrphans) || self.propagationPolicy != 'Foreground'"
               dependsOn:
                 description: |-
-                  Works on this cluster that must be Ready before this one changes anything. They are
+                  The works on this cluster that must be Ready before this one changes anything. They are
                   removed after it.
                 items:
                   properties:
@@ -413,50 +435,54 @@ spec:
                 type: array
               drain:
                 description: |-
-                  How to make this work's objects stop taking work, before an update of its own or of a work
+                  Rules that make the objects stop taking on new tasks before an update of this work or of one
                   that it depends on.
                 items:
                   properties:
                     patch:
-                      description: What asks an object to stop taking work. It is lifted after the update.
+                      description: |-
+                        The patch that tells an object to stop taking on new tasks. The agent removes it after the
+                        update.
                       x-kubernetes-preserve-unknown-fields: true
                     target:
-                      description: The work's objects to drain. A rule that matches none stalls the work.
+                      description: Selects the work's objects to drain. A rule that matches none stalls the work.
                       properties:
                         group:
-                          description: The API group; "" is the core group.
+                          description: The API group to match. An empty string is the core group.
                           nullable: true
                           type: string
                         kind:
-                          description: The kind.
+                          description: The kind to match.
                           nullable: true
                           type: string
                         name:
-                          description: The name.
+                          description: The name to match.
                           nullable: true
                           type: string
                         namespace:
-                          description: The namespace.
+                          description: The namespace to match.
                           nullable: true
                           type: string
                       type: object
                     timeout:
-                      description: >-
-                        How long that may take before the update stalls, such as 90s or 1h30m. Absent
-                        means 10m.
+                      description: |-
+                        The time that draining may take before the update stalls, such as 90s or 1h30m. The default
+                        is 10m.
                       maxLength: 32
                       nullable: true
                       pattern: ^([0-9]{1,6}(h|m|s))+$
                       type: string
                     type:
                       default: StrategicMerge
-                      description: As in patches.
+                      description: |-
+                        The type of the patch. StrategicMerge merges as kubectl patch does, and JSONPatch follows
+                        RFC 6902.
                       enum:
                       - StrategicMerge
                       - JSONPatch
                       type: string
                     until:
-                      description: CEL over `object`, which is true once it has stopped.
+                      description: A CEL expression over `object` that is true once the object has drained.
                       maxLength: 4096
                       minLength: 1
                       type: string
@@ -469,29 +495,29 @@ spec:
                 type: array
               drainPolicy:
                 description: |-
-                  With PauseAndDrain, an update or a handover first drains the works that depend on this one,
-                  and then this one.
+                  With PauseAndDrain, an update or a handover first drains the work's dependents, and then the
+                  work. The default is Direct.
                 enum:
                 - Direct
                 - PauseAndDrain
                 type: string
               executor:
-                description: Whom the agent impersonates to write and prune this work's objects.
+                description: The identity that the agent impersonates to write and prune this work's objects.
                 nullable: true
                 properties:
                   subject:
-                    description: Whom to impersonate.
+                    description: The subject to impersonate.
                     properties:
                       serviceAccount:
-                        description: A service account on the managed cluster.
+                        description: A ServiceAccount on the managed cluster.
                         properties:
                           name:
-                            description: Its name.
+                            description: The name of the ServiceAccount.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                             type: string
                           namespace:
-                            description: Its namespace.
+                            description: The namespace of the ServiceAccount.
                             maxLength: 63
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
@@ -500,7 +526,7 @@ spec:
                         - namespace
                         type: object
                       type:
-                        description: The kind of subject.
+                        description: The kind of the subject.
                         enum:
                         - ServiceAccount
                         type: string
@@ -512,37 +538,39 @@ spec:
                 - subject
                 type: object
               manifestConfigs:
-                description: |-
-                  Rules for particular objects. For each setting, the first entry that matches and has it
-                  counts.
+                description: >-
+                  Rules for particular objects. Each setting comes from the first matching entry
+                  that has it.
                 items:
                   properties:
                     conditionRules:
-                      description: >-
-                        Conditions to work out from the live object. One named Ready replaces its usual
-                        health.
+                      description: |-
+                        Rules that compute conditions from the live object. A condition named Ready replaces the
+                        usual health check.
                       items:
                         properties:
                           celExpressions:
-                            description: CEL over `object`. The condition is true when all of them are.
+                            description: CEL expressions over `object`. The condition is true when all of them are.
                             items:
                               type: string
                             maxItems: 16
                             type: array
                           condition:
-                            description: The condition's type. WellKnownConditions knows Complete, for Jobs and Pods.
+                            description: >-
+                              The type of the condition to set. WellKnownConditions knows Complete, for Jobs
+                              and Pods.
                             maxLength: 63
                             type: string
                           message:
-                            description: The condition's message.
+                            description: The message to give the condition.
                             nullable: true
                             type: string
                           messageExpression:
-                            description: CEL over `object` and `result` that gives the message instead.
+                            description: A CEL expression over `object` and `result` that gives the message instead.
                             nullable: true
                             type: string
                           type:
-                            description: Where the rule comes from.
+                            description: WellKnownConditions uses a built-in rule, and CEL uses celExpressions.
                             enum:
                             - WellKnownConditions
                             - CEL
@@ -553,7 +581,7 @@ spec:
                       maxItems: 16
                       type: array
                     feedbackRules:
-                      description: Values to copy from the live object into status.resources.
+                      description: Rules that copy values from the live object into status.resources.
                       items:
                         properties:
                           jsonPaths:
@@ -566,10 +594,12 @@ spec:
                                   minLength: 1
                                   type: string
                                 path:
-                                  description: Where the value is, in kubectl's JSONPath.
+                                  description: The path of the value, in kubectl's JSONPath.
                                   type: string
                                 version:
-                                  description: Report it only if the manifest has this API version, such as v1.
+                                  description: >-
+                                    If set, the value is reported only when the manifest has this API version, such
+                                    as v1.
                                   nullable: true
                                   type: string
                               required:
@@ -579,9 +609,9 @@ spec:
                             maxItems: 32
                             type: array
                           type:
-                            description: >-
-                              WellKnownStatus reports the usual counts of a workload. JSONPaths reports
-                              jsonPaths.
+                            description: |-
+                              WellKnownStatus reports the usual counts of a workload. JSONPaths reports the values that
+                              jsonPaths lists.
                             enum:
                             - WellKnownStatus
                             - JSONPaths
@@ -592,7 +622,7 @@ spec:
                       maxItems: 16
                       type: array
                     feedbackScrapeType:
-                      description: "Either value is accepted: Pennant always watches, and so meets both."
+                      description: Both values are accepted and have no effect, because Pennant always watches.
                       enum:
                       - Poll
                       - Watch
@@ -600,28 +630,30 @@ spec:
                       nullable: true
                       type: string
                     resourceIdentifier:
-                      description: The objects that these rules are for.
+                      description: |-
+                        Selects the objects that these rules apply to. In each field, * matches any run of
+                        characters.
                       properties:
                         group:
-                          description: The API group; empty is the core group.
+                          description: The API group to match. If it is empty, it matches the core group.
                           type: string
                         name:
-                          description: The name.
+                          description: The name to match.
                           type: string
                         namespace:
-                          description: >-
-                            The namespace. Empty matches cluster-scoped objects and those in the work's
-                            namespace.
+                          description: |-
+                            The namespace to match. If it is empty, it matches cluster-scoped objects and those in the
+                            work's namespace.
                           type: string
                         resource:
-                          description: The resource, in lower case and plural, such as deployments.
+                          description: The resource to match, in lower case and plural, such as deployments.
                           type: string
                       required:
                       - name
                       - resource
                       type: object
                     updateStrategy:
-                      description: How the objects are kept up to date.
+                      description: Sets how the agent keeps the objects up to date.
                       nullable: true
                       properties:
                         serverSideApply:
@@ -629,9 +661,9 @@ spec:
                           nullable: true
                           properties:
                             fieldManager:
-                              description: >-
-                                Not supported, apart from its default, work-agent. The manager is always
-                                pennant/<work>.
+                              description: |-
+                                Only the value work-agent is accepted, and it has no effect. The field manager is always
+                                `pennant/<work>`.
                               maxLength: 128
                               nullable: true
                               type: string
@@ -639,10 +671,14 @@ spec:
                               - message: "fieldManager is not supported: the manager is always pennant/<work>"
                                 rule: self == 'work-agent'
                             force:
-                              description: Take fields that a controller has changed. Hand edits are undone either way.
+                              description: |-
+                                If true, the agent takes over fields that a controller has changed. It undoes hand edits
+                                either way.
                               type: boolean
                             ignoreFields:
-                              description: Fields to set when the object is created, and then leave to others.
+                              description: >-
+                                Fields that the agent sets when it creates the object, and then leaves to
+                                others.
                               items:
                                 properties:
                                   condition:
@@ -655,19 +691,19 @@ spec:
                                     - OnSpokeChange
                                     type: string
                                   jqPathExpressions:
-                                    description: Not supported.
+                                    description: Pennant does not support this field of Open Cluster Management, and refuses it.
                                     items:
                                       type: string
                                     nullable: true
                                     type: array
                                   jsonPaths:
-                                    description: The fields, in kubectl's JSONPath.
+                                    description: The fields to ignore, in kubectl's JSONPath.
                                     items:
                                       type: string
                                     maxItems: 64
                                     type: array
                                   jsonPointers:
-                                    description: The fields, as JSON Pointers.
+                                    description: The fields to ignore, as JSON Pointers.
                                     items:
                                       type: string
                                     maxItems: 64
@@ -682,8 +718,9 @@ spec:
                         type:
                           default: Update
                           description: |-
-                            Update takes the manifest's fields from any controller. ServerSideApply does so only with
-                            force. CreateOnly never changes an object that exists. ReadOnly never writes it at all.
+                            Sets when the agent writes the object. Update takes the manifest's fields from any
+                            controller, and ServerSideApply does so only with force. CreateOnly never changes an object
+                            that exists, and ReadOnly never writes it at all.
                           enum:
                           - Update
                           - ServerSideApply
@@ -697,26 +734,26 @@ spec:
                 maxItems: 500
                 type: array
               namespace:
-                description: >-
-                  The namespace for objects that name none. It is created if missing. Absent
-                  means default.
+                description: |-
+                  The namespace of objects that name none. The agent creates it if it is missing. If it is
+                  absent, the namespace `default` is used.
                 maxLength: 63
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               patches:
                 description: |-
-                  Changes to the manifests for this cluster, applied in order. One that matches nothing
-                  stalls the work.
+                  Patches for the manifests, which apply in order. A patch that matches no manifest stalls the
+                  work.
                 items:
                   properties:
                     at:
-                      description: When, as an RFC 3339 time.
+                      description: The time when the patch was made, in RFC 3339 format.
                       maxLength: 64
                       nullable: true
                       type: string
                     by:
-                      description: Who made it.
+                      description: The person who made the patch.
                       maxLength: 128
                       nullable: true
                       type: string
@@ -726,33 +763,37 @@ spec:
                         as YAML text.
                       x-kubernetes-preserve-unknown-fields: true
                     reason:
-                      description: Why.
+                      description: The reason for the patch.
                       maxLength: 400
                       nullable: true
                       type: string
                     target:
-                      description: The objects to change.
+                      description: |-
+                        Selects the objects to patch. An absent field matches every object, and * matches any run of
+                        characters.
                       properties:
                         group:
-                          description: The API group; "" is the core group.
+                          description: The API group to match. An empty string is the core group.
                           nullable: true
                           type: string
                         kind:
-                          description: The kind.
+                          description: The kind to match.
                           nullable: true
                           type: string
                         name:
-                          description: The name.
+                          description: The name to match.
                           nullable: true
                           type: string
                         namespace:
-                          description: The namespace.
+                          description: The namespace to match.
                           nullable: true
                           type: string
                       type: object
                     type:
                       default: StrategicMerge
-                      description: StrategicMerge merges as kubectl patch does. JSONPatch is RFC 6902.
+                      description: |-
+                        The type of the patch. StrategicMerge merges as kubectl patch does, and JSONPatch follows
+                        RFC 6902.
                       enum:
                       - StrategicMerge
                       - JSONPatch
@@ -768,15 +809,17 @@ spec:
                 nullable: true
                 properties:
                   name:
-                    description: The release's name.
+                    description: The name of the Helm release.
                     maxLength: 63
                     type: string
                   namespace:
-                    description: Its namespace.
+                    description: The namespace of the Helm release.
                     maxLength: 63
                     type: string
                   revision:
-                    description: 1 for an install. Any later one is an upgrade, and runs the hooks of one.
+                    description: |-
+                      The revision of the release. 1 is an install, and any later one is an upgrade that runs the
+                      upgrade hooks.
                     format: int64
                     minimum: 1.0
                     type: integer
@@ -787,16 +830,16 @@ spec:
                 type: object
               workload:
                 default: {}
-                description: >-
-                  The objects. With neither manifests nor contentRefs, the agent leaves the
+                description: |-
+                  The objects of the work. If it has neither manifests nor contentRefs, the agent leaves the
                   cluster alone.
                 properties:
                   contentRefs:
-                    description: More objects, from content stored on the hub by `pennant deploy`.
+                    description: References to more objects, which `pennant deploy` has stored on the hub.
                     items:
                       properties:
                         digest:
-                          description: The content's digest.
+                          description: The digest of the stored content.
                           pattern: ^(hmac-)?sha256:[0-9a-f]{64}$
                           type: string
                       required:
@@ -808,8 +851,8 @@ spec:
                     type: array
                   manifests:
                     description: |-
-                      Objects to apply; a List is flattened. Absent or null leaves the cluster alone. An empty
-                      list removes everything that this work applied.
+                      The objects to apply. A List is flattened. If this is absent or null the cluster is left
+                      alone, and an empty list removes everything that was applied.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -819,41 +862,41 @@ spec:
             type: object
           status:
             default: {}
-            description: What the agent last reported.
+            description: The status shows what the agent last reported.
             nullable: true
             properties:
               conditions:
-                description: >-
-                  Applied, Ready, Reconciling, Stalled, Paused and Drifted, and those of
-                  conditionRules.
+                description: |-
+                  The work's conditions, which are Applied, Ready, Reconciling, Stalled, Paused, Drifted and
+                  any that conditionRules add.
                 items:
                   properties:
                     lastTransitionTime:
-                      description: When its status last changed.
+                      description: The time when the condition's status last changed.
                       format: date-time
                       nullable: true
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: An explanation of the reason, for people.
                       type: string
                     observedGeneration:
                       default: 0
-                      description: The generation that it describes.
+                      description: The generation that the condition describes.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: One word, for programs, that says why the condition has this status.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Shows whether the condition holds.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: The type of the condition, such as Ready.
                       type: string
                   required:
                   - reason
@@ -865,45 +908,49 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               healthy:
-                description: Healthy objects out of all, such as 3/4.
+                description: The number of healthy objects out of all the work's objects, such as 3/4.
                 type: string
               installed:
-                description: A bundle has been applied in full, so the next one is an upgrade.
+                description: True once a bundle has been applied in full, so that the next one is an upgrade.
                 type: boolean
               instance:
-                description: The agent instance that this status is about; absent for the default one.
+                description: >-
+                  The agent instance that this status is about. It is absent for the default
+                  instance.
                 type: string
               observedGeneration:
                 default: -1
-                description: The generation that this status describes; -1 until there is one.
+                description: >-
+                  The generation that this status describes. It is -1 until the first status is
+                  written.
                 format: int64
                 type: integer
               omittedResources:
-                description: How many entries were left out of resources.
+                description: The number of entries that were left out of resources.
                 format: int64
                 type: integer
               pauses:
                 description: The pauses that the agent has acknowledged.
                 items:
-                  description: One pause, as its annotations state it.
+                  description: Each entry is one pause, as its annotations state it.
                   properties:
                     by:
-                      description: The value of pennant.dev/paused-by.
+                      description: The value of the annotation pennant.dev/paused-by.
                       nullable: true
                       type: string
                     id:
-                      description: Changes whenever one of the annotations does.
+                      description: An id that changes whenever one of the pause annotations does.
                       type: string
                     object:
                       description: The paused object, if the scope is Object.
                       nullable: true
                       type: string
                     reason:
-                      description: The value of pennant.dev/pause-reason.
+                      description: The value of the annotation pennant.dev/pause-reason.
                       nullable: true
                       type: string
                     scope:
-                      description: What carries the annotations.
+                      description: The kind of object that has the pause annotations.
                       enum:
                       - ManifestWork
                       - ManagedCluster
@@ -912,17 +959,17 @@ spec:
                       - Object
                       type: string
                     since:
-                      description: >-
-                        The value of pennant.dev/paused-at, or on a managed cluster when the annotation
-                        was written.
+                      description: |-
+                        The value of the annotation pennant.dev/paused-at. On a managed cluster it defaults to the
+                        time when the pause was written.
                       nullable: true
                       type: string
                     until:
-                      description: The value of pennant.dev/paused-until.
+                      description: The value of the annotation pennant.dev/paused-until.
                       nullable: true
                       type: string
                     value:
-                      description: The value of pennant.dev/paused.
+                      description: The value of the annotation pennant.dev/paused.
                       type: string
                   required:
                   - id
@@ -931,9 +978,11 @@ spec:
                   type: object
                 type: array
               resources:
-                description: One entry per object. When they don't all fit, healthy ones are left out first.
+                description: |-
+                  The status of each object. If the entries do not all fit, those of healthy objects are left
+                  out first.
                 items:
-                  description: One object of a work.
+                  description: Each entry describes one object of the work.
                   properties:
                     conditions:
                       additionalProperties:
@@ -942,29 +991,31 @@ spec:
                         - "False"
                         - Unknown
                         type: string
-                      description: The results of conditionRules, by condition.
+                      description: The results of conditionRules, keyed by the type of the condition.
                       type: object
                     feedback:
-                      description: The values that feedbackRules ask for, by name.
+                      description: The values that feedbackRules ask for, keyed by name.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     group:
-                      description: The API group; absent for the core group.
+                      description: The API group of the object. It is absent for the core group.
                       type: string
                     kind:
-                      description: The kind.
+                      description: The kind of the object.
                       type: string
                     message:
-                      description: What holds it back, or what became of it.
+                      description: Explains what the object waits for, or what happened to it.
                       type: string
                     name:
-                      description: The name.
+                      description: The name of the object.
                       type: string
                     namespace:
-                      description: The namespace; absent if the kind is cluster-scoped.
+                      description: The namespace of the object. It is absent if the kind is cluster-scoped.
                       type: string
                     state:
-                      description: Where the object stands.
+                      description: >-
+                        The state of the object. Released means that it has left the work and was not
+                        deleted.
                       enum:
                       - Ready
                       - Progressing
@@ -1053,22 +1104,22 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A source and a selector. It yields a ManifestWork of the same name for each
-          selected cluster.
+          An Addon runs one source on the clusters that it selects. The hub generates a
+          ManifestWork of the same name for each of them.
         properties:
           spec:
             default: {}
-            description: What to run, where, and how to get there.
+            description: The spec says what to run, on which clusters, and how to roll it out.
             properties:
               allowEmpty:
                 description: >-
-                  Lets a template or chart that renders nothing remove everything, instead of
-                  failing.
+                  If true, a template or chart that renders no objects removes them all instead
+                  of failing.
                 type: boolean
               clusterSelector:
-                description: >-
-                  The ManagedClusters to run on; {} selects all. Absent or null leaves every
-                  cluster as it is.
+                description: |-
+                  Selects the ManagedClusters to run on, and {} selects all of them. If it is absent or null,
+                  every cluster is left as it is.
                 nullable: true
                 properties:
                   matchExpressions:
@@ -1113,14 +1164,14 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               createPaused:
-                description: >-
-                  Each work that it creates starts paused, so that `pennant diff` shows what
-                  would change.
+                description: |-
+                  If true, each work that the Addon creates starts paused, so that `pennant diff` can show
+                  what would change.
                 type: boolean
               dependsOn:
-                description: >-
-                  Works or Addons that must be Ready on a cluster first. They are removed after
-                  this one.
+                description: |-
+                  The works or Addons that must be Ready on a cluster before this one. They are removed after
+                  it.
                 items:
                   properties:
                     name:
@@ -1134,19 +1185,19 @@ spec:
                 maxItems: 100
                 type: array
               namespace:
-                description: The namespace for objects that name none, and of the Helm release.
+                description: The namespace of objects that name none, and of the Helm release.
                 maxLength: 63
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               overrides:
-                description: >-
-                  Changes for some clusters, in order. The ManagedCluster's own values come after
-                  them.
+                description: |-
+                  Changes for some of the clusters, which apply in order. A ManagedCluster's own values apply
+                  after them.
                 items:
                   properties:
                     clusterSelector:
-                      description: The clusters that it is for.
+                      description: Selects the clusters that this override applies to.
                       properties:
                         matchExpressions:
                           description: >-
@@ -1189,22 +1240,24 @@ spec:
                           type: object
                       type: object
                     instance:
-                      description: Takes the place of work.instance.
+                      description: Replaces work.instance on the selected clusters.
                       maxLength: 32
                       nullable: true
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     patches:
-                      description: Changes to what is rendered. One that matches nothing fails the render.
+                      description: >-
+                        Patches for the rendered objects. A patch that matches no object fails the
+                        render.
                       items:
                         properties:
                           at:
-                            description: When, as an RFC 3339 time.
+                            description: The time when the patch was made, in RFC 3339 format.
                             maxLength: 64
                             nullable: true
                             type: string
                           by:
-                            description: Who made it.
+                            description: The person who made the patch.
                             maxLength: 128
                             nullable: true
                             type: string
@@ -1214,33 +1267,37 @@ spec:
                               as YAML text.
                             x-kubernetes-preserve-unknown-fields: true
                           reason:
-                            description: Why.
+                            description: The reason for the patch.
                             maxLength: 400
                             nullable: true
                             type: string
                           target:
-                            description: The objects to change.
+                            description: |-
+                              Selects the objects to patch. An absent field matches every object, and * matches any run of
+                              characters.
                             properties:
                               group:
-                                description: The API group; "" is the core group.
+                                description: The API group to match. An empty string is the core group.
                                 nullable: true
                                 type: string
                               kind:
-                                description: The kind.
+                                description: The kind to match.
                                 nullable: true
                                 type: string
                               name:
-                                description: The name.
+                                description: The name to match.
                                 nullable: true
                                 type: string
                               namespace:
-                                description: The namespace.
+                                description: The namespace to match.
                                 nullable: true
                                 type: string
                             type: object
                           type:
                             default: StrategicMerge
-                            description: StrategicMerge merges as kubectl patch does. JSONPatch is RFC 6902.
+                            description: |-
+                              The type of the patch. StrategicMerge merges as kubectl patch does, and JSONPatch follows
+                              RFC 6902.
                             enum:
                             - StrategicMerge
                             - JSONPatch
@@ -1252,15 +1309,15 @@ spec:
                       maxItems: 500
                       type: array
                     source:
-                      description: Takes the place of the Addon's source.
+                      description: Replaces the Addon's source on the selected clusters.
                       nullable: true
                       properties:
                         contentRefs:
-                          description: More objects, from content stored on the hub by `pennant deploy`.
+                          description: References to more objects, which `pennant deploy` has stored on the hub.
                           items:
                             properties:
                               digest:
-                                description: The content's digest.
+                                description: The digest of the stored content.
                                 pattern: ^(hmac-)?sha256:[0-9a-f]{64}$
                                 type: string
                             required:
@@ -1271,7 +1328,7 @@ spec:
                           nullable: true
                           type: array
                         helm:
-                          description: A Helm chart.
+                          description: A Helm chart to render for each cluster.
                           nullable: true
                           properties:
                             caSecretRef:
@@ -1279,7 +1336,7 @@ spec:
                               nullable: true
                               properties:
                                 name:
-                                  description: The Secret's name.
+                                  description: The name of the Secret.
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                                   type: string
@@ -1293,41 +1350,44 @@ spec:
                               type: string
                             crds:
                               description: |-
-                                What becomes of the chart's crds/. Create, the default, makes those that are missing and
-                                upgrades them with the chart. Upgrade also takes over those that are there. Skip leaves all out.
+                                Sets how the chart's crds/ folder is handled. Create, the default, creates missing CRDs and
+                                upgrades those with the chart. Upgrade also takes over existing CRDs. Skip leaves them all
+                                out.
                               enum:
                               - Create
                               - Upgrade
                               - Skip
                               type: string
                             digest:
-                              description: The digest of an OCI chart's manifest. With a version too, both must match.
+                              description: >-
+                                The digest of an OCI chart's manifest. If a version is given too, both must
+                                match.
                               nullable: true
                               pattern: ^sha256:[0-9a-f]{64}$
                               type: string
                             plainHttp:
-                              description: Reach an OCI registry without TLS.
+                              description: If true, the hub connects to an OCI registry without TLS.
                               type: boolean
                             releaseName:
-                              description: The release's name. Absent means the Addon's.
+                              description: The name of the Helm release. The default is the Addon's name.
                               maxLength: 53
                               nullable: true
                               pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                               type: string
                             repo:
-                              description: >-
-                                An http://, https:// or oci:// repository. Absent for a chart stored by
-                                `pennant deploy`.
+                              description: |-
+                                The URL of an `http://`, `https://` or `oci://` repository. It is absent for a chart that
+                                `pennant deploy` has stored.
                               maxLength: 2048
                               nullable: true
                               pattern: ^(https?|oci)://[^@\s]+$
                               type: string
                             secretRef:
-                              description: A Secret in the hub's namespace with the repository's username and password.
+                              description: A Secret in the hub's namespace that has the repository's username and password.
                               nullable: true
                               properties:
                                 name:
-                                  description: The Secret's name.
+                                  description: The name of the Secret.
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                                   type: string
@@ -1335,7 +1395,7 @@ spec:
                               - name
                               type: object
                             version:
-                              description: The chart's exact version.
+                              description: The exact version of the chart.
                               maxLength: 128
                               nullable: true
                               pattern: ^v?[0-9]+\.[0-9]+\.[0-9]+([-+][-+.A-Za-z0-9]+)?$
@@ -1350,15 +1410,15 @@ spec:
                             rule: "!has(self.digest) || (has(self.repo) && self.repo.startsWith('oci://'))"
                         manifests:
                           description: |-
-                            Objects to apply; a List is flattened. Absent or null leaves the cluster alone. An empty
-                            list removes everything that this work applied.
+                            The objects to apply. A List is flattened. If this is absent or null the cluster is left
+                            alone, and an empty list removes everything that was applied.
                           items:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           nullable: true
                           type: array
                         template:
-                          description: MiniJinja over YAML. It sees cluster.* and values.*.
+                          description: YAML with MiniJinja expressions, which can use `values`, `cluster` and `addon`.
                           nullable: true
                           type: string
                       type: object
@@ -1366,7 +1426,7 @@ spec:
                       - message: give only one of manifests (with contentRefs), template and helm
                         rule: "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm)].filter(x, x).size() <= 1"
                     values:
-                      description: A layer of values.
+                      description: A further layer of values for the selected clusters.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   required:
@@ -1376,28 +1436,33 @@ spec:
                 type: array
               removalLimit:
                 description: |-
-                  How many clusters may lose the Addon within an hour unasked, or what percentage. Absent means
-                  10%. 100% also lets its last cluster go, and lets the Addon be deleted.
+                  The number or percentage of clusters that may lose the Addon within an hour without
+                  approval. The default is 10%. 100% also allows removing it from its last cluster, and
+                  deleting it.
                 maximum: 1000000.0
                 minimum: 0.0
                 nullable: true
                 pattern: ^(100|[0-9]{1,2})%$
                 x-kubernetes-int-or-string: true
               rollout:
-                description: How a new revision reaches the clusters. Absent means all at once.
+                description: >-
+                  Sets how a new revision reaches the clusters. If it is absent, they all get it
+                  at once.
                 nullable: true
                 properties:
                   maxConcurrency:
-                    description: How many clusters may be changing at once, or what percentage. Absent means all.
+                    description: |-
+                      The number or percentage of clusters that may be changing at once. The default is all of
+                      them.
                     maximum: 1000000.0
                     minimum: 0.0
                     nullable: true
                     pattern: ^(100|[0-9]{1,2})%$
                     x-kubernetes-int-or-string: true
                   maxFailures:
-                    description: >-
-                      How many clusters may fail before the rollout stops, or what percentage. Absent
-                      means 0.
+                    description: |-
+                      The number or percentage of clusters that may fail before the rollout halts. The default is
+                      0.
                     maximum: 1000000.0
                     minimum: 0.0
                     nullable: true
@@ -1405,26 +1470,28 @@ spec:
                     x-kubernetes-int-or-string: true
                   onFailure:
                     default: Halt
-                    description: >-
-                      Halt leaves the clusters as they are. Rollback gives them the last good
-                      revision.
+                    description: |-
+                      When the rollout fails, Halt leaves the clusters as they are, and Rollback gives them the
+                      last good revision.
                     enum:
                     - Halt
                     - Rollback
                     type: string
                   progressDeadline:
                     description: >-
-                      How long a cluster may take to be Ready before it counts as failed. Absent
-                      means 10m.
+                      The time that a cluster has to become Ready before it counts as failed. The
+                      default is 10m.
                     nullable: true
                     pattern: ^([0-9]{1,6}[dhms]){1,4}$
                     type: string
                   stages:
-                    description: A cluster is in the first stage that selects it. The others go last.
+                    description: |-
+                      The groups of clusters to update first, in order. A cluster belongs to the first stage that
+                      selects it, and all other clusters go last.
                     items:
                       properties:
                         clusterSelector:
-                          description: Its clusters, of those that the Addon selects.
+                          description: Selects the stage's clusters from those that the Addon selects.
                           properties:
                             matchExpressions:
                               description: >-
@@ -1467,15 +1534,19 @@ spec:
                               type: object
                           type: object
                         name:
-                          description: The stage's name.
+                          description: The name of the stage.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         optional:
-                          description: Skip the stage when it has no cluster. Otherwise the rollout stalls there.
+                          description: >-
+                            If true, the rollout skips the stage when it has no clusters. Otherwise it
+                            stalls there.
                           type: boolean
                         soak:
-                          description: How long its clusters must stay Ready before the next stage starts.
+                          description: |-
+                            The time that the stage's clusters must stay Ready before the next stage starts, such as
+                            10m.
                           nullable: true
                           pattern: ^([0-9]{1,6}[dhms]){1,4}$
                           type: string
@@ -1493,15 +1564,17 @@ spec:
                     x-kubernetes-list-type: map
                 type: object
               source:
-                description: Where the manifests come from. Absent or null leaves every cluster as it is.
+                description: >-
+                  The source of the manifests. If it is absent or null, every cluster is left as
+                  it is.
                 nullable: true
                 properties:
                   contentRefs:
-                    description: More objects, from content stored on the hub by `pennant deploy`.
+                    description: References to more objects, which `pennant deploy` has stored on the hub.
                     items:
                       properties:
                         digest:
-                          description: The content's digest.
+                          description: The digest of the stored content.
                           pattern: ^(hmac-)?sha256:[0-9a-f]{64}$
                           type: string
                       required:
@@ -1512,7 +1585,7 @@ spec:
                     nullable: true
                     type: array
                   helm:
-                    description: A Helm chart.
+                    description: A Helm chart to render for each cluster.
                     nullable: true
                     properties:
                       caSecretRef:
@@ -1520,7 +1593,7 @@ spec:
                         nullable: true
                         properties:
                           name:
-                            description: The Secret's name.
+                            description: The name of the Secret.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                             type: string
@@ -1534,41 +1607,44 @@ spec:
                         type: string
                       crds:
                         description: |-
-                          What becomes of the chart's crds/. Create, the default, makes those that are missing and
-                          upgrades them with the chart. Upgrade also takes over those that are there. Skip leaves all out.
+                          Sets how the chart's crds/ folder is handled. Create, the default, creates missing CRDs and
+                          upgrades those with the chart. Upgrade also takes over existing CRDs. Skip leaves them all
+                          out.
                         enum:
                         - Create
                         - Upgrade
                         - Skip
                         type: string
                       digest:
-                        description: The digest of an OCI chart's manifest. With a version too, both must match.
+                        description: >-
+                          The digest of an OCI chart's manifest. If a version is given too, both must
+                          match.
                         nullable: true
                         pattern: ^sha256:[0-9a-f]{64}$
                         type: string
                       plainHttp:
-                        description: Reach an OCI registry without TLS.
+                        description: If true, the hub connects to an OCI registry without TLS.
                         type: boolean
                       releaseName:
-                        description: The release's name. Absent means the Addon's.
+                        description: The name of the Helm release. The default is the Addon's name.
                         maxLength: 53
                         nullable: true
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
                       repo:
-                        description: >-
-                          An http://, https:// or oci:// repository. Absent for a chart stored by
-                          `pennant deploy`.
+                        description: |-
+                          The URL of an `http://`, `https://` or `oci://` repository. It is absent for a chart that
+                          `pennant deploy` has stored.
                         maxLength: 2048
                         nullable: true
                         pattern: ^(https?|oci)://[^@\s]+$
                         type: string
                       secretRef:
-                        description: A Secret in the hub's namespace with the repository's username and password.
+                        description: A Secret in the hub's namespace that has the repository's username and password.
                         nullable: true
                         properties:
                           name:
-                            description: The Secret's name.
+                            description: The name of the Secret.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                             type: string
@@ -1576,7 +1652,7 @@ spec:
                         - name
                         type: object
                       version:
-                        description: The chart's exact version.
+                        description: The exact version of the chart.
                         maxLength: 128
                         nullable: true
                         pattern: ^v?[0-9]+\.[0-9]+\.[0-9]+([-+][-+.A-Za-z0-9]+)?$
@@ -1591,15 +1667,15 @@ spec:
                       rule: "!has(self.digest) || (has(self.repo) && self.repo.startsWith('oci://'))"
                   manifests:
                     description: |-
-                      Objects to apply; a List is flattened. Absent or null leaves the cluster alone. An empty
-                      list removes everything that this work applied.
+                      The objects to apply. A List is flattened. If this is absent or null the cluster is left
+                      alone, and an empty list removes everything that was applied.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     nullable: true
                     type: array
                   template:
-                    description: MiniJinja over YAML. It sees cluster.* and values.*.
+                    description: YAML with MiniJinja expressions, which can use `values`, `cluster` and `addon`.
                     nullable: true
                     type: string
                 type: object
@@ -1607,24 +1683,28 @@ spec:
                 - message: give only one of manifests (with contentRefs), template and helm
                   rule: "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm)].filter(x, x).size() <= 1"
               values:
-                description: >-
-                  Values for the template or chart. Later layers combine with them as JSON Merge
-                  Patch.
+                description: |-
+                  The first layer of values for the template or chart. Each later layer is applied to it as a
+                  JSON Merge Patch.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               valuesFrom:
-                description: "The next layers: Secrets in each cluster's namespace on the hub."
+                description: |-
+                  Further layers of values, which are read from Secrets in each cluster's namespace on the
+                  hub.
                 items:
                   properties:
                     secretRef:
-                      description: A Secret that holds values as YAML.
+                      description: The Secret that holds the values as YAML.
                       properties:
                         key:
-                          description: The key to read. Absent means values.yaml, or the Secret's only key.
+                          description: >-
+                            The key to read from the Secret. The default is its only key, or else
+                            values.yaml.
                           nullable: true
                           type: string
                         name:
-                          description: The Secret's name.
+                          description: The name of the Secret.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                           type: string
@@ -1637,10 +1717,10 @@ spec:
                 maxItems: 16
                 type: array
               work:
-                description: Passed on to each ManifestWork.
+                description: Options that the hub copies into each ManifestWork that it generates.
                 properties:
                   adopt:
-                    description: Takes objects over from this tool.
+                    description: The tool that the agent takes existing objects over from.
                     enum:
                     - helm
                     - ocm
@@ -1648,7 +1728,9 @@ spec:
                     nullable: true
                     type: string
                   deleteOption:
-                    description: What happens to objects that leave a work, or when a cluster loses the Addon.
+                    description: |-
+                      Sets what happens to objects that leave a work, and to all of them when a cluster loses the
+                      Addon.
                     nullable: true
                     properties:
                       propagationPolicy:
@@ -1662,28 +1744,28 @@ spec:
                         - SelectivelyOrphan
                         type: string
                       selectivelyOrphans:
-                        description: The objects that SelectivelyOrphan leaves.
+                        description: Selects the objects that SelectivelyOrphan leaves on the cluster.
                         nullable: true
                         properties:
                           orphaningRules:
                             default: []
-                            description: An object that matches any of these is left.
+                            description: An object that matches any of these rules is left on the cluster.
                             items:
                               description: In each field, * matches any run of characters.
                               properties:
                                 group:
-                                  description: The API group; empty is the core group.
+                                  description: The API group to match. If it is empty, it matches the core group.
                                   type: string
                                 name:
-                                  description: The name.
+                                  description: The name to match.
                                   type: string
                                 namespace:
-                                  description: >-
-                                    The namespace. Empty matches cluster-scoped objects and those in the work's
-                                    namespace.
+                                  description: |-
+                                    The namespace to match. If it is empty, it matches cluster-scoped objects and those in the
+                                    work's namespace.
                                   type: string
                                 resource:
-                                  description: The resource, in lower case and plural, such as deployments.
+                                  description: The resource to match, in lower case and plural, such as deployments.
                                   type: string
                               required:
                               - name
@@ -1693,7 +1775,7 @@ spec:
                             type: array
                         type: object
                       ttlSecondsAfterFinished:
-                        description: Not supported.
+                        description: Pennant does not support this field of Open Cluster Management, and refuses it.
                         format: int64
                         nullable: true
                         type: integer
@@ -1704,49 +1786,53 @@ spec:
                     - message: selectivelyOrphans needs propagationPolicy SelectivelyOrphan
                       rule: "!has(self.selectivelyOrphans) || self.propagationPolicy != 'Foreground'"
                   drain:
-                    description: How to make a work's objects stop taking work.
+                    description: Rules that make a work's objects stop taking on new tasks before an update.
                     items:
                       properties:
                         patch:
-                          description: What asks an object to stop taking work. It is lifted after the update.
+                          description: |-
+                            The patch that tells an object to stop taking on new tasks. The agent removes it after the
+                            update.
                           x-kubernetes-preserve-unknown-fields: true
                         target:
-                          description: The work's objects to drain. A rule that matches none stalls the work.
+                          description: Selects the work's objects to drain. A rule that matches none stalls the work.
                           properties:
                             group:
-                              description: The API group; "" is the core group.
+                              description: The API group to match. An empty string is the core group.
                               nullable: true
                               type: string
                             kind:
-                              description: The kind.
+                              description: The kind to match.
                               nullable: true
                               type: string
                             name:
-                              description: The name.
+                              description: The name to match.
                               nullable: true
                               type: string
                             namespace:
-                              description: The namespace.
+                              description: The namespace to match.
                               nullable: true
                               type: string
                           type: object
                         timeout:
-                          description: >-
-                            How long that may take before the update stalls, such as 90s or 1h30m. Absent
-                            means 10m.
+                          description: |-
+                            The time that draining may take before the update stalls, such as 90s or 1h30m. The default
+                            is 10m.
                           maxLength: 32
                           nullable: true
                           pattern: ^([0-9]{1,6}(h|m|s))+$
                           type: string
                         type:
                           default: StrategicMerge
-                          description: As in patches.
+                          description: |-
+                            The type of the patch. StrategicMerge merges as kubectl patch does, and JSONPatch follows
+                            RFC 6902.
                           enum:
                           - StrategicMerge
                           - JSONPatch
                           type: string
                         until:
-                          description: CEL over `object`, which is true once it has stopped.
+                          description: A CEL expression over `object` that is true once the object has drained.
                           maxLength: 4096
                           minLength: 1
                           type: string
@@ -1758,28 +1844,30 @@ spec:
                     maxItems: 32
                     type: array
                   drainPolicy:
-                    description: Whether an update or a handover drains first.
+                    description: |-
+                      With PauseAndDrain, an update or a handover first drains the work's dependents, and then the
+                      work. The default is Direct.
                     enum:
                     - Direct
                     - PauseAndDrain
                     type: string
                   executor:
-                    description: Whom the agent impersonates.
+                    description: The identity that the agent impersonates to write and prune the objects.
                     nullable: true
                     properties:
                       subject:
-                        description: Whom to impersonate.
+                        description: The subject to impersonate.
                         properties:
                           serviceAccount:
-                            description: A service account on the managed cluster.
+                            description: A ServiceAccount on the managed cluster.
                             properties:
                               name:
-                                description: Its name.
+                                description: The name of the ServiceAccount.
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                                 type: string
                               namespace:
-                                description: Its namespace.
+                                description: The namespace of the ServiceAccount.
                                 maxLength: 63
                                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                                 type: string
@@ -1788,7 +1876,7 @@ spec:
                             - namespace
                             type: object
                           type:
-                            description: The kind of subject.
+                            description: The kind of the subject.
                             enum:
                             - ServiceAccount
                             type: string
@@ -1800,41 +1888,47 @@ spec:
                     - subject
                     type: object
                   instance:
-                    description: The agent instance that runs each work. Absent means default.
+                    description: >-
+                      The agent instance that runs each work. If it is absent, the default instance
+                      does.
                     maxLength: 32
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   manifestConfigs:
-                    description: Rules for particular objects.
+                    description: >-
+                      Rules for particular objects. Each setting comes from the first matching entry
+                      that has it.
                     items:
                       properties:
                         conditionRules:
-                          description: >-
-                            Conditions to work out from the live object. One named Ready replaces its usual
-                            health.
+                          description: |-
+                            Rules that compute conditions from the live object. A condition named Ready replaces the
+                            usual health check.
                           items:
                             properties:
                               celExpressions:
-                                description: CEL over `object`. The condition is true when all of them are.
+                                description: CEL expressions over `object`. The condition is true when all of them are.
                                 items:
                                   type: string
                                 maxItems: 16
                                 type: array
                               condition:
-                                description: The condition's type. WellKnownConditions knows Complete, for Jobs and Pods.
+                                description: >-
+                                  The type of the condition to set. WellKnownConditions knows Complete, for Jobs
+                                  and Pods.
                                 maxLength: 63
                                 type: string
                               message:
-                                description: The condition's message.
+                                description: The message to give the condition.
                                 nullable: true
                                 type: string
                               messageExpression:
-                                description: CEL over `object` and `result` that gives the message instead.
+                                description: A CEL expression over `object` and `result` that gives the message instead.
                                 nullable: true
                                 type: string
                               type:
-                                description: Where the rule comes from.
+                                description: WellKnownConditions uses a built-in rule, and CEL uses celExpressions.
                                 enum:
                                 - WellKnownConditions
                                 - CEL
@@ -1845,7 +1939,7 @@ spec:
                           maxItems: 16
                           type: array
                         feedbackRules:
-                          description: Values to copy from the live object into status.resources.
+                          description: Rules that copy values from the live object into status.resources.
                           items:
                             properties:
                               jsonPaths:
@@ -1858,10 +1952,12 @@ spec:
                                       minLength: 1
                                       type: string
                                     path:
-                                      description: Where the value is, in kubectl's JSONPath.
+                                      description: The path of the value, in kubectl's JSONPath.
                                       type: string
                                     version:
-                                      description: Report it only if the manifest has this API version, such as v1.
+                                      description: >-
+                                        If set, the value is reported only when the manifest has this API version, such
+                                        as v1.
                                       nullable: true
                                       type: string
                                   required:
@@ -1871,9 +1967,9 @@ spec:
                                 maxItems: 32
                                 type: array
                               type:
-                                description: >-
-                                  WellKnownStatus reports the usual counts of a workload. JSONPaths reports
-                                  jsonPaths.
+                                description: |-
+                                  WellKnownStatus reports the usual counts of a workload. JSONPaths reports the values that
+                                  jsonPaths lists.
                                 enum:
                                 - WellKnownStatus
                                 - JSONPaths
@@ -1884,7 +1980,7 @@ spec:
                           maxItems: 16
                           type: array
                         feedbackScrapeType:
-                          description: "Either value is accepted: Pennant always watches, and so meets both."
+                          description: Both values are accepted and have no effect, because Pennant always watches.
                           enum:
                           - Poll
                           - Watch
@@ -1892,28 +1988,30 @@ spec:
                           nullable: true
                           type: string
                         resourceIdentifier:
-                          description: The objects that these rules are for.
+                          description: |-
+                            Selects the objects that these rules apply to. In each field, * matches any run of
+                            characters.
                           properties:
                             group:
-                              description: The API group; empty is the core group.
+                              description: The API group to match. If it is empty, it matches the core group.
                               type: string
                             name:
-                              description: The name.
+                              description: The name to match.
                               type: string
                             namespace:
-                              description: >-
-                                The namespace. Empty matches cluster-scoped objects and those in the work's
-                                namespace.
+                              description: |-
+                                The namespace to match. If it is empty, it matches cluster-scoped objects and those in the
+                                work's namespace.
                               type: string
                             resource:
-                              description: The resource, in lower case and plural, such as deployments.
+                              description: The resource to match, in lower case and plural, such as deployments.
                               type: string
                           required:
                           - name
                           - resource
                           type: object
                         updateStrategy:
-                          description: How the objects are kept up to date.
+                          description: Sets how the agent keeps the objects up to date.
                           nullable: true
                           properties:
                             serverSideApply:
@@ -1921,9 +2019,9 @@ spec:
                               nullable: true
                               properties:
                                 fieldManager:
-                                  description: >-
-                                    Not supported, apart from its default, work-agent. The manager is always
-                                    pennant/<work>.
+                                  description: |-
+                                    Only the value work-agent is accepted, and it has no effect. The field manager is always
+                                    `pennant/<work>`.
                                   maxLength: 128
                                   nullable: true
                                   type: string
@@ -1931,10 +2029,14 @@ spec:
                                   - message: "fieldManager is not supported: the manager is always pennant/<work>"
                                     rule: self == 'work-agent'
                                 force:
-                                  description: Take fields that a controller has changed. Hand edits are undone either way.
+                                  description: |-
+                                    If true, the agent takes over fields that a controller has changed. It undoes hand edits
+                                    either way.
                                   type: boolean
                                 ignoreFields:
-                                  description: Fields to set when the object is created, and then leave to others.
+                                  description: >-
+                                    Fields that the agent sets when it creates the object, and then leaves to
+                                    others.
                                   items:
                                     properties:
                                       condition:
@@ -1947,19 +2049,19 @@ spec:
                                         - OnSpokeChange
                                         type: string
                                       jqPathExpressions:
-                                        description: Not supported.
+                                        description: Pennant does not support this field of Open Cluster Management, and refuses it.
                                         items:
                                           type: string
                                         nullable: true
                                         type: array
                                       jsonPaths:
-                                        description: The fields, in kubectl's JSONPath.
+                                        description: The fields to ignore, in kubectl's JSONPath.
                                         items:
                                           type: string
                                         maxItems: 64
                                         type: array
                                       jsonPointers:
-                                        description: The fields, as JSON Pointers.
+                                        description: The fields to ignore, as JSON Pointers.
                                         items:
                                           type: string
                                         maxItems: 64
@@ -1974,8 +2076,9 @@ spec:
                             type:
                               default: Update
                               description: |-
-                                Update takes the manifest's fields from any controller. ServerSideApply does so only with
-                                force. CreateOnly never changes an object that exists. ReadOnly never writes it at all.
+                                Sets when the agent writes the object. Update takes the manifest's fields from any
+                                controller, and ServerSideApply does so only with force. CreateOnly never changes an object
+                                that exists, and ReadOnly never writes it at all.
                               enum:
                               - Update
                               - ServerSideApply
@@ -1992,39 +2095,39 @@ spec:
             type: object
           status:
             default: {}
-            description: How far the Addon has come.
+            description: The status shows how far the rollout has come.
             nullable: true
             properties:
               conditions:
-                description: Ready, Reconciling, Stalled and Paused.
+                description: The Addon's conditions, which are Ready, Reconciling, Stalled and Paused.
                 items:
                   properties:
                     lastTransitionTime:
-                      description: When its status last changed.
+                      description: The time when the condition's status last changed.
                       format: date-time
                       nullable: true
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: An explanation of the reason, for people.
                       type: string
                     observedGeneration:
                       default: 0
-                      description: The generation that it describes.
+                      description: The generation that the condition describes.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: One word, for programs, that says why the condition has this status.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Shows whether the condition holds.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: The type of the condition, such as Ready.
                       type: string
                   required:
                   - reason
@@ -2037,12 +2140,14 @@ spec:
                 x-kubernetes-list-type: map
               desired:
                 default: 0
-                description: Selected clusters.
+                description: The number of clusters that the Addon selects.
                 format: int64
                 type: integer
               failed:
                 default: 0
-                description: Those that have failed with it, or for which it cannot be rendered.
+                description: >-
+                  The number of clusters where the current revision has failed or cannot be
+                  rendered.
                 format: int64
                 type: integer
               heldRemovals:
@@ -2050,16 +2155,18 @@ spec:
                 nullable: true
                 properties:
                   clusters:
-                    description: The first hundred, by name.
+                    description: The names of the first hundred of those clusters.
                     items:
                       type: string
                     type: array
                   count:
-                    description: How many they are.
+                    description: The number of clusters whose removal is held.
                     format: int64
                     type: integer
                   id:
-                    description: Stands for exactly these clusters, in the annotation pennant.dev/approve.
+                    description: |-
+                      Identifies exactly this set of clusters. Put it in the annotation pennant.dev/approve to
+                      approve the removals.
                     type: string
                 required:
                 - clusters
@@ -2067,17 +2174,19 @@ spec:
                 - id
                 type: object
               holdouts:
-                description: Up to ten of the clusters that hold it back, the worst first.
+                description: >-
+                  Up to ten of the clusters that hold the rollout back, with the most serious
+                  first.
                 items:
                   properties:
                     cluster:
-                      description: The cluster's name.
+                      description: The name of the cluster.
                       type: string
                     message:
-                      description: Why, for people.
+                      description: An explanation of the reason, for people.
                       type: string
                     reason:
-                      description: Why, in one word for programs.
+                      description: One word, for programs, that says why the cluster holds the rollout back.
                       type: string
                   required:
                   - cluster
@@ -2087,46 +2196,48 @@ spec:
                 type: array
               observedGeneration:
                 default: -1
-                description: The generation that this status describes; -1 until there is one.
+                description: >-
+                  The generation that this status describes. It is -1 until the first status is
+                  written.
                 format: int64
                 type: integer
               offline:
                 default: 0
-                description: Those whose agent is not connected.
+                description: The number of clusters whose agent is not connected.
                 format: int64
                 type: integer
               patched:
                 default: 0
-                description: Those whose work has patches of its own.
+                description: The number of clusters whose work has patches of its own.
                 format: int64
                 type: integer
               paused:
                 default: 0
-                description: Those with a pause on this addon.
+                description: The number of clusters where the addon is paused.
                 format: int64
                 type: integer
               pauses:
-                description: The Addon's pause, once every cluster has acknowledged it.
+                description: The Addon's pause. It is listed once every cluster has acknowledged it.
                 items:
-                  description: One pause, as its annotations state it.
+                  description: Each entry is one pause, as its annotations state it.
                   properties:
                     by:
-                      description: The value of pennant.dev/paused-by.
+                      description: The value of the annotation pennant.dev/paused-by.
                       nullable: true
                       type: string
                     id:
-                      description: Changes whenever one of the annotations does.
+                      description: An id that changes whenever one of the pause annotations does.
                       type: string
                     object:
                       description: The paused object, if the scope is Object.
                       nullable: true
                       type: string
                     reason:
-                      description: The value of pennant.dev/pause-reason.
+                      description: The value of the annotation pennant.dev/pause-reason.
                       nullable: true
                       type: string
                     scope:
-                      description: What carries the annotations.
+                      description: The kind of object that has the pause annotations.
                       enum:
                       - ManifestWork
                       - ManagedCluster
@@ -2135,17 +2246,17 @@ spec:
                       - Object
                       type: string
                     since:
-                      description: >-
-                        The value of pennant.dev/paused-at, or on a managed cluster when the annotation
-                        was written.
+                      description: |-
+                        The value of the annotation pennant.dev/paused-at. On a managed cluster it defaults to the
+                        time when the pause was written.
                       nullable: true
                       type: string
                     until:
-                      description: The value of pennant.dev/paused-until.
+                      description: The value of the annotation pennant.dev/paused-until.
                       nullable: true
                       type: string
                     value:
-                      description: The value of pennant.dev/paused.
+                      description: The value of the annotation pennant.dev/paused.
                       type: string
                   required:
                   - id
@@ -2155,24 +2266,24 @@ spec:
                 type: array
               percent:
                 default: 0
-                description: Ready out of desired and removing, rounded down.
+                description: The ready clusters as a percentage of desired plus removing, rounded down.
                 format: int64
                 type: integer
               ready:
                 default: 0
-                description: Those that are Ready with it.
+                description: The number of clusters that are Ready with the current revision.
                 format: int64
                 type: integer
               removing:
                 default: 0
-                description: Clusters that are no longer selected and still have the addon.
+                description: The number of clusters that are no longer selected and still have the addon.
                 format: int64
                 type: integer
               retried:
-                description: The last value of pennant.dev/retry that the hub acted on.
+                description: The last value of the annotation pennant.dev/retry that the hub acted on.
                 type: string
               revision:
-                description: The number of the revision that the spec stands for.
+                description: The number of the revision that matches the current spec.
                 format: int64
                 type: integer
               revisions:
@@ -2180,17 +2291,17 @@ spec:
                 items:
                   properties:
                     created:
-                      description: When the hub first saw it.
+                      description: The time when the hub first saw the revision.
                       type: string
                     digest:
-                      description: The stored content that holds its spec.
+                      description: The digest of the stored content that holds the revision's spec.
                       type: string
                     number:
-                      description: Counts up. Going back to an earlier spec gives it a new number.
+                      description: The revision's number. A return to an earlier spec gets a new number.
                       format: int64
                       type: integer
                     outcome:
-                      description: How its rollout went.
+                      description: The result of the revision's rollout.
                       enum:
                       - Rolling
                       - Good
@@ -2198,7 +2309,7 @@ spec:
                       - Superseded
                       type: string
                     source:
-                      description: What its source is.
+                      description: A short description of the revision's source.
                       type: string
                   required:
                   - created
@@ -2209,19 +2320,19 @@ spec:
                   type: object
                 type: array
               stage:
-                description: The stage that the rollout is in; absent once it is over.
+                description: The stage that the rollout is in. It is absent once the rollout is over.
                 type: string
               undo:
-                description: >-
-                  What `pennant rollout undo` puts back, if the last change was not only a
+                description: |-
+                  The settings that `pennant rollout undo` restores, if the last change was to more than the
                   revision.
                 nullable: true
                 properties:
                   revision:
-                    description: Whether the same change touched the rest of the spec too.
+                    description: True if the same change also made a new revision.
                     type: boolean
                   settings:
-                    description: The clusterSelector, rollout and removalLimit to go back to.
+                    description: The earlier values of clusterSelector, rollout and removalLimit.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 required:
@@ -2231,24 +2342,24 @@ spec:
               unready:
                 default: 0
                 description: >-
-                  Those that are not Ready with it, though they have it, are connected and are
-                  not paused.
+                  The number of connected, unpaused clusters that have the current revision and
+                  are not Ready.
                 format: int64
                 type: integer
               updated:
                 default: 0
-                description: Those that have been given this revision.
+                description: The number of selected clusters that have been given the current revision.
                 format: int64
                 type: integer
               warnings:
-                description: Up to ten things to know of this revision that do not hold it back.
+                description: Up to ten warnings about this revision. They do not hold the rollout back.
                 items:
                   type: string
                 type: array
               works:
-                description: >-
-                  How many clusters have its work, selected or not. A deletion takes it from all
-                  of them.
+                description: |-
+                  The number of clusters that have the Addon's work, whether or not they are selected.
+                  Deleting the Addon removes it from all of them.
                 format: int64
                 type: integer
             type: object
@@ -2287,54 +2398,58 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A question for an agent. It lasts until its answer has been read.
+        description: >-
+          A request carries one query to an agent. It is deleted once its answer has been
+          read.
         properties:
           spec:
             default: {}
-            description: What is asked.
+            description: The spec holds the query.
             properties:
               key:
                 default: ""
-                description: The asker's X25519 public key, in base64. The answer is encrypted for it.
+                description: The client's X25519 public key, in base64. The answer is encrypted for this key.
                 maxLength: 64
                 type: string
               question:
                 default: ""
-                description: The question, as JSON.
+                description: The query, as JSON.
                 maxLength: 65536
                 type: string
               received:
                 default: 0
-                description: The number of the last part that the asker has read.
+                description: The number of the last part of the answer that the client has read.
                 format: int64
                 type: integer
               work:
                 default: ""
-                description: The name of the work that it is about.
+                description: The name of the work that the query is about.
                 maxLength: 63
                 type: string
             type: object
           status:
             default: {}
-            description: The latest part of the answer.
+            description: The status holds the latest part of the answer.
             nullable: true
             properties:
               data:
-                description: "The part: compressed, encrypted and in base64."
+                description: The data of this part, which is compressed, encrypted and in base64.
                 type: string
               error:
-                description: Why the answer ends early.
+                description: The error that ended the answer early.
                 type: string
               key:
-                description: The public key of the process that answers. Absent until one does.
+                description: |-
+                  The public key of the process that answers. It is absent until a process has claimed the
+                  request.
                 type: string
               last:
                 default: false
-                description: No part follows.
+                description: True if this is the last part.
                 type: boolean
               part:
                 default: 0
-                description: The part's number, from 1.
+                description: The number of this part, counted from 1.
                 format: int64
                 type: integer
             type: object
@@ -2373,54 +2488,58 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A question for an agent. It lasts until its answer has been read.
+        description: >-
+          A request carries one query to an agent. It is deleted once its answer has been
+          read.
         properties:
           spec:
             default: {}
-            description: What is asked.
+            description: The spec holds the query.
             properties:
               key:
                 default: ""
-                description: The asker's X25519 public key, in base64. The answer is encrypted for it.
+                description: The client's X25519 public key, in base64. The answer is encrypted for this key.
                 maxLength: 64
                 type: string
               question:
                 default: ""
-                description: The question, as JSON.
+                description: The query, as JSON.
                 maxLength: 65536
                 type: string
               received:
                 default: 0
-                description: The number of the last part that the asker has read.
+                description: The number of the last part of the answer that the client has read.
                 format: int64
                 type: integer
               work:
                 default: ""
-                description: The name of the work that it is about.
+                description: The name of the work that the query is about.
                 maxLength: 63
                 type: string
             type: object
           status:
             default: {}
-            description: The latest part of the answer.
+            description: The status holds the latest part of the answer.
             nullable: true
             properties:
               data:
-                description: "The part: compressed, encrypted and in base64."
+                description: The data of this part, which is compressed, encrypted and in base64.
                 type: string
               error:
-                description: Why the answer ends early.
+                description: The error that ended the answer early.
                 type: string
               key:
-                description: The public key of the process that answers. Absent until one does.
+                description: |-
+                  The public key of the process that answers. It is absent until a process has claimed the
+                  request.
                 type: string
               last:
                 default: false
-                description: No part follows.
+                description: True if this is the last part.
                 type: boolean
               part:
                 default: 0
-                description: The part's number, from 1.
+                description: The number of this part, counted from 1.
                 format: int64
                 type: integer
             type: object
@@ -2459,54 +2578,58 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A question for an agent. It lasts until its answer has been read.
+        description: >-
+          A request carries one query to an agent. It is deleted once its answer has been
+          read.
         properties:
           spec:
             default: {}
-            description: What is asked.
+            description: The spec holds the query.
             properties:
               key:
                 default: ""
-                description: The asker's X25519 public key, in base64. The answer is encrypted for it.
+                description: The client's X25519 public key, in base64. The answer is encrypted for this key.
                 maxLength: 64
                 type: string
               question:
                 default: ""
-                description: The question, as JSON.
+                description: The query, as JSON.
                 maxLength: 65536
                 type: string
               received:
                 default: 0
-                description: The number of the last part that the asker has read.
+                description: The number of the last part of the answer that the client has read.
                 format: int64
                 type: integer
               work:
                 default: ""
-                description: The name of the work that it is about.
+                description: The name of the work that the query is about.
                 maxLength: 63
                 type: string
             type: object
           status:
             default: {}
-            description: The latest part of the answer.
+            description: The status holds the latest part of the answer.
             nullable: true
             properties:
               data:
-                description: "The part: compressed, encrypted and in base64."
+                description: The data of this part, which is compressed, encrypted and in base64.
                 type: string
               error:
-                description: Why the answer ends early.
+                description: The error that ended the answer early.
                 type: string
               key:
-                description: The public key of the process that answers. Absent until one does.
+                description: |-
+                  The public key of the process that answers. It is absent until a process has claimed the
+                  request.
                 type: string
               last:
                 default: false
-                description: No part follows.
+                description: True if this is the last part.
                 type: boolean
               part:
                 default: 0
-                description: The part's number, from 1.
+                description: The number of this part, counted from 1.
                 format: int64
                 type: integer
             type: object
@@ -2545,54 +2668,58 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A question for an agent. It lasts until its answer has been read.
+        description: >-
+          A request carries one query to an agent. It is deleted once its answer has been
+          read.
         properties:
           spec:
             default: {}
-            description: What is asked.
+            description: The spec holds the query.
             properties:
               key:
                 default: ""
-                description: The asker's X25519 public key, in base64. The answer is encrypted for it.
+                description: The client's X25519 public key, in base64. The answer is encrypted for this key.
                 maxLength: 64
                 type: string
               question:
                 default: ""
-                description: The question, as JSON.
+                description: The query, as JSON.
                 maxLength: 65536
                 type: string
               received:
                 default: 0
-                description: The number of the last part that the asker has read.
+                description: The number of the last part of the answer that the client has read.
                 format: int64
                 type: integer
               work:
                 default: ""
-                description: The name of the work that it is about.
+                description: The name of the work that the query is about.
                 maxLength: 63
                 type: string
             type: object
           status:
             default: {}
-            description: The latest part of the answer.
+            description: The status holds the latest part of the answer.
             nullable: true
             properties:
               data:
-                description: "The part: compressed, encrypted and in base64."
+                description: The data of this part, which is compressed, encrypted and in base64.
                 type: string
               error:
-                description: Why the answer ends early.
+                description: The error that ended the answer early.
                 type: string
               key:
-                description: The public key of the process that answers. Absent until one does.
+                description: |-
+                  The public key of the process that answers. It is absent until a process has claimed the
+                  request.
                 type: string
               last:
                 default: false
-                description: No part follows.
+                description: True if this is the last part.
                 type: boolean
               part:
                 default: 0
-                description: The part's number, from 1.
+                description: The number of this part, counted from 1.
                 format: int64
                 type: integer
             type: object

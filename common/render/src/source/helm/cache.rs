@@ -10,7 +10,7 @@ use crate::chart::Chart;
 
 const CACHE_BYTES: usize = 64 << 20;
 const CACHED_CHARTS: usize = 100;
-/// How long a failed fetch answers for the next cluster that needs the chart.
+/// A failed fetch is remembered for this long, so that the next cluster does not repeat it.
 const FAILURE_TTL: Duration = Duration::from_secs(3);
 
 type Fetch = OnceCell<(Instant, Result<Arc<Chart>, Problem>)>;
@@ -32,7 +32,7 @@ impl ChartCache {
         self.entry(id).get_or_init(fetching).await.1.clone()
     }
 
-    /// Makes room for it by dropping the oldest charts.
+    /// Returns the chart's entry, and evicts the oldest charts if the cache is over its limits.
     fn entry(&self, id: Digest) -> Arc<Fetch> {
         let mut cache = self.0.lock();
         cache.retain(|_, fetch| match fetch.get() {

@@ -1,4 +1,4 @@
-//! The source `helm`: a chart from stored content, an HTTP repository or an OCI registry.
+//! Fetches the chart of a `helm` source from stored content, an HTTP repository or an OCI registry.
 
 mod cache;
 mod repository;
@@ -20,7 +20,7 @@ use self::{cache::ChartCache, repository::Access};
 use super::RENDERS_AT_ONCE;
 use crate::{ChartRender, Inputs, agent::Lookups, chart::Chart, helm::Helm, store::Store};
 
-/// A repository that never answers holds only its own two of these.
+/// A repository that never answers can block only as many of these as the next limit allows.
 const DOWNLOADS_AT_ONCE: usize = 32;
 const DOWNLOADS_PER_REPOSITORY: usize = 2;
 const OPENED_AT_ONCE: usize = 2;

@@ -13,7 +13,7 @@ use crate::{
     sandbox,
 };
 
-/// What a download needs of the hub's environment. A render gets none of it.
+/// A download gets these variables from the hub's environment. A render gets none.
 const NETWORK_VARIABLES: [&str; 8] = [
     "HTTPS_PROXY",
     "https_proxy",
@@ -27,9 +27,9 @@ const NETWORK_VARIABLES: [&str; 8] = [
 
 #[derive(Default)]
 pub struct Access {
-    /// The username and the password.
+    /// The login is a username and a password.
     pub login: Option<(String, String)>,
-    /// In PEM.
+    /// The CA's certificate is in PEM.
     pub ca: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Trading a refresh token for new tokens. Errors quote no answer, since it may hold one.
+//! Trades a refresh token for new tokens. Errors quote no response, since it may hold a token.
 
 use anyhow::{Context, anyhow, bail, ensure};
 use http::{Request, StatusCode, header};
@@ -15,7 +15,7 @@ use crate::{
 
 const LARGEST_ANSWER: usize = 1 << 20;
 
-/// Either may be empty.
+/// Either token may be empty.
 pub struct Tokens {
     pub id_token: String,
     pub refresh_token: String,

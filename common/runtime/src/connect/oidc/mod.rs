@@ -1,4 +1,5 @@
-//! The `oidc` auth-provider: an ID token, and a refresh token that gets the next.
+//! Implements the `oidc` auth-provider, which has an ID token and a refresh token to get the next
+//! one.
 //!
 //! An issuer may take each refresh token only once. So the kubeconfig is read again before a
 //! refresh, in case another program has made one, and gets the new tokens afterwards.
@@ -27,14 +28,15 @@ const REFRESH_TOKEN: &str = "refresh-token";
 const DEADLINE: Duration = Duration::from_secs(30);
 const LOCK_POLL: Duration = Duration::from_millis(50);
 
-/// The provider's `config`.
+/// The settings are the provider's `config`.
 type Settings = HashMap<String, String>;
 
 pub struct Oidc {
     user: String,
     file: PathBuf,
     settings: Settings,
-    /// What the file had when it was last read or written. It is older if a write has failed.
+    /// The file had these settings when it was last read or written. They are older than `settings`
+    /// if a write has failed.
     stored: Settings,
 }
 
@@ -48,7 +50,7 @@ impl Oidc {
         }
     }
 
-    /// With its expiry.
+    /// Returns a valid ID token and its expiry.
     pub async fn id_token(&mut self, caller: Caller) -> anyhow::Result<(String, Timestamp)> {
         if let Some(token) = self.valid_token() {
             return Ok(token);
@@ -87,8 +89,8 @@ impl Oidc {
         Some((token.clone(), expires))
     }
 
-    /// Waits until no other of Pennant's programs refreshes. The lock is on the folder, since a
-    /// write replaces the file.
+    /// Waits until no other Pennant process is refreshing the tokens. The lock is on the folder,
+    /// since a write replaces the file.
     async fn lock_folder(&self) -> Option<File> {
         let folder = File::open(self.file.canonicalize().ok()?.parent()?).ok()?;
         while let Err(TryLockError::WouldBlock) = folder.try_lock() {
@@ -124,7 +126,7 @@ impl Oidc {
     }
 }
 
-/// The `exp` of a JWT. Checking the rest is the API server's job.
+/// Reads the `exp` of a JWT. Checking the rest is the API server's job.
 fn expiry(token: &str) -> Option<Timestamp> {
     let payload = token.split('.').nth(1)?.trim_end_matches('=');
     let claims: Value = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(payload).ok()?).ok()?;
