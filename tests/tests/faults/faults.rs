@@ -43,30 +43,30 @@ impl<'a> Faults<'a> {
     }
 
     /// Draws a fault, and returns whether there was anything for it to hit.
-    pub fn inject(&mut self, spares_hub: bool, run: &mut Run) -> bool {
+    pub fn inject(&mut self, skips_hub: bool, run: &mut Run) -> bool {
         let (hub, cluster) = (run.rng.random_range(0..2), run.rng.random_range(0..3));
         let member = &self.fleet.clusters[cluster];
-        let (kind, part, freezes) =
-            match run.rng.random_range(0..if spares_hub { 150 } else { 300 }) {
-                0..35 => ("agent killed", Part::Agent(cluster), false),
-                35..70 => ("agent frozen", Part::Agent(cluster), true),
-                70..125 => ("link cut", Part::Link(cluster), false),
-                125..149 => return secrets::lose_on_cluster(member, run),
-                // API servers die rarely, since each start costs seconds of the whole machine.
-                149 => {
-                    run.fault("cluster's API server killed", &member.name);
-                    member.api.restart_api_server().unwrap();
-                    return true;
-                }
-                150..200 => ("hub replica killed", Part::Hub(hub), false),
-                200..245 => ("hub replica frozen", Part::Hub(hub), true),
-                245..298 => return secrets::lose_on_hub(self.fleet, run),
-                _ => {
-                    run.fault("hub's API server killed", "");
-                    self.fleet.hub_api.restart_api_server().unwrap();
-                    return true;
-                }
-            };
+        let (kind, part, freezes) = match run.rng.random_range(0..if skips_hub { 150 } else { 300 })
+        {
+            0..35 => ("agent killed", Part::Agent(cluster), false),
+            35..70 => ("agent frozen", Part::Agent(cluster), true),
+            70..125 => ("link cut", Part::Link(cluster), false),
+            125..149 => return secrets::lose_on_cluster(member, run),
+            // API servers die rarely, since each start costs seconds of the whole machine.
+            149 => {
+                run.fault("cluster's API server killed", &member.name);
+                member.api.restart_api_server().unwrap();
+                return true;
+            }
+            150..200 => ("hub replica killed", Part::Hub(hub), false),
+            200..245 => ("hub replica frozen", Part::Hub(hub), true),
+            245..298 => return secrets::lose_on_hub(self.fleet, run),
+            _ => {
+                run.fault("hub's API server killed", "");
+                self.fleet.hub_api.restart_api_server().unwrap();
+                return true;
+            }
+        };
         // Most faults wait for the recovery from the last, or little would get done between them.
         let is_early = run.rng.random_bool(0.1) && !matches!(part, Part::Link(_));
         if !self.is_up(part) || !(is_early || self.has_recovered(part)) {

@@ -11,8 +11,10 @@
 
 mod addons;
 mod controller;
+mod expected;
 mod faults;
 mod history;
+mod objects;
 mod pause;
 mod rules;
 mod run;
@@ -61,7 +63,7 @@ fn the_four_rules_hold_and_edits_and_passwords_last() {
             let mut world = World::new(&fleet, seed, &mut tally);
             world.converge();
             for round in 1..=rounds {
-                world.suffer(FAULTS_PER_ROUND);
+                world.inject_faults(FAULTS_PER_ROUND);
                 let mended = started.elapsed();
                 world.converge();
                 let converged = started.elapsed();

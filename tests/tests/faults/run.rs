@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 use rand::{SeedableRng, rngs::StdRng};
 
-use crate::rules::Expected;
+use crate::expected::Expected;
 
 #[derive(Default)]
 pub struct Tally {

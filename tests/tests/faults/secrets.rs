@@ -1,12 +1,12 @@
 //! Someone deletes a Secret of Pennant's own.
 //!
-//! Those that only a backup or a new token brings back are spared: the CA, an agent's identity,
+//! Those that only a backup or a new token brings back are left alone: the CA, an agent's identity,
 //! pinned content, and the copies of edits.
 
 use pennant_lab::{ControlPlane, Fleet, Member};
 use rand::seq::IndexedRandom;
 
-use crate::{run::Run, world::names};
+use crate::{objects::names, run::Run};
 
 pub const SECRETS: &str = "/api/v1/namespaces/pennant-system/secrets";
 
@@ -41,7 +41,8 @@ fn lose(
     selector: &str,
     run: &mut Run,
 ) -> bool {
-    let mut all = crate::world::items(api, &format!("{SECRETS}?labelSelector={selector}")).unwrap();
+    let mut all =
+        crate::objects::items(api, &format!("{SECRETS}?labelSelector={selector}")).unwrap();
     all.retain(|it| it["metadata"]["name"].as_str().unwrap().starts_with(prefix));
     // The older ones are mostly of past revisions, which nothing would miss.
     all.sort_by_key(|it| it["metadata"]["creationTimestamp"].to_string());

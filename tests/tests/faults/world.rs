@@ -1,15 +1,13 @@
 //! One seed's fleet, with its users and its faults.
 
 use std::{
-    collections::BTreeSet,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
-use pennant_lab::{ControlPlane, Fleet, condition, wait};
+use anyhow::Result;
+use pennant_lab::{Fleet, wait};
 use rand::{RngExt, seq::IndexedMutRandom};
-use serde_json::Value;
 
 use crate::{
     addons,
@@ -50,7 +48,7 @@ impl<'a> World<'a> {
     }
 
     /// Users act, and this many faults come while their changes are on the way.
-    pub fn suffer(&mut self, faults: u32) {
+    pub fn inject_faults(&mut self, faults: u32) {
         let (started, mut injected) = (Instant::now(), 0);
         while injected < faults {
             let run = &mut self.run;
@@ -59,8 +57,8 @@ impl<'a> World<'a> {
             // Not a wait for anything: it moves the fault to another point of the work in hand.
             thread::sleep(Duration::from_millis(run.rng.random_range(0..250)));
             // A chart's render takes seconds, and starts over at most faults of the hub.
-            let spares_hub = (injected / 12).is_multiple_of(2);
-            if started.elapsed() >= PACE * injected && self.faults.inject(spares_hub, run) {
+            let skips_hub = (injected / 12).is_multiple_of(2);
+            if started.elapsed() >= PACE * injected && self.faults.inject(skips_hub, run) {
                 injected += 1;
             }
             self.faults.mend(run);
@@ -71,7 +69,7 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Mends every fault and slip and ends every pause. Then the clusters must match exactly.
+    /// Mends every fault and mistake and ends every pause. Then the clusters must match exactly.
     pub fn converge(&mut self) {
         self.run.note("converge");
         self.faults.mend_all(&mut self.run);
@@ -83,11 +81,11 @@ impl<'a> World<'a> {
                 .map(|it| it.follow_edit(&mut world.run));
             Vec::from_iter(open).into_iter().collect()
         });
-        self.wait("each slip to be reported", |world| {
+        self.wait("each mistake to be reported", |world| {
             let open = world
                 .addons
                 .iter_mut()
-                .map(|it| it.mend_reported_slip(&mut world.run));
+                .map(|it| it.mend_reported_mistake(&mut world.run));
             Vec::from_iter(open).into_iter().collect()
         });
         self.wait("the deleted works to go", Self::deleted_works_are_gone);
@@ -166,36 +164,4 @@ impl<'a> World<'a> {
         self.run.expected.windows.clear();
         self.run.expected.dropped.clear();
     }
-}
-
-pub fn work_path(cluster: &str, work: &str) -> String {
-    format!("/apis/pennant.dev/v1/namespaces/{cluster}/manifestworks/{work}")
-}
-
-pub fn applied_path(work: &str) -> String {
-    format!("/apis/pennant.dev/v1/appliedworks/{work}")
-}
-
-pub fn items(api: &ControlPlane, path: &str) -> Result<Vec<Value>> {
-    Ok(serde_json::from_value(api.require(path)?["items"].take())?)
-}
-
-pub fn names(objects: &[Value]) -> BTreeSet<String> {
-    let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
-    objects.iter().map(name).collect()
-}
-
-/// The condition, if it is of the object's current generation.
-pub fn current<'v>(object: &'v Value, kind: &str) -> Option<&'v Value> {
-    condition(object, kind)
-        .filter(|it| it["observedGeneration"] == object["metadata"]["generation"])
-}
-
-pub fn ensure_settled(hub: &ControlPlane, path: &str) -> Result<()> {
-    let work = hub.require(path)?;
-    for (kind, status) in [("Ready", "True"), ("Paused", "False"), ("Drifted", "False")] {
-        let holds = current(&work, kind).is_some_and(|it| it["status"] == status);
-        ensure!(holds, "{path} is not {kind}={status}: {}", work["status"]);
-    }
-    Ok(())
 }

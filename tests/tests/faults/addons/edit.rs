@@ -12,12 +12,13 @@ use serde_json::json;
 
 use super::{Addon, NAMESPACE, SHARED, settings};
 use crate::{
-    CLUSTERS, pause,
+    CLUSTERS,
+    expected::{Field, KeptEdit},
+    objects::{applied_path, work_path},
+    pause,
     pause::Window,
-    rules::{Field, KeptEdit},
     run::Run,
     secrets::SECRETS,
-    world::{applied_path, work_path},
 };
 
 #[derive(Clone, Copy, Debug)]

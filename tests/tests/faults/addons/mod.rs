@@ -1,4 +1,4 @@
-//! Three Addons on every cluster: revisions, and slips that the guards must hold.
+//! Three Addons on every cluster: revisions, and mistakes that the guards must hold.
 
 mod edit;
 mod specs;
@@ -15,13 +15,13 @@ use self::edit::Edit;
 pub use self::specs::{NAMES, NAMESPACE, SHARED, revision_of_object, settings};
 use crate::{
     CLUSTERS,
-    rules::{Expected, Field},
+    expected::{Expected, Field},
+    objects::{current, ensure_settled, items, names, work_path},
     run::Run,
-    world::{current, ensure_settled, items, names, work_path},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Slip {
+enum Mistake {
     SelectorTypo,
     BrokenRevision,
 }
@@ -31,7 +31,7 @@ pub struct Addon<'a> {
     name: &'static str,
     /// The latest revision that is not broken.
     revision: u32,
-    slip: Option<Slip>,
+    mistake: Option<Mistake>,
     edit: Option<Edit>,
 }
 
@@ -47,7 +47,7 @@ impl<'a> Addon<'a> {
                 fleet,
                 name,
                 revision: 0,
-                slip: None,
+                mistake: None,
                 edit: None,
             };
             let object = json!({"apiVersion": "pennant.dev/v1", "kind": "Addon", "metadata": {"name": name}, "spec": specs::base(name)});
@@ -66,20 +66,20 @@ impl<'a> Addon<'a> {
     }
 
     pub fn act(&mut self, run: &mut Run) {
-        match (run.rng.random_range(0..100), self.slip) {
+        match (run.rng.random_range(0..100), self.mistake) {
             (0..3, None) => self.upgrade(run),
             // There should mostly be a rollout for the faults to hit, and one that has time to get far.
             (60..100, None) if self.compare_status().is_ok() => self.upgrade(run),
             (6..8, None) => self.break_revision(run),
             (8..10, None) => {
-                run.action("slip: selector typo", self.name);
-                self.slip = Some(Slip::SelectorTypo);
+                run.action("mistake: selector typo", self.name);
+                self.mistake = Some(Mistake::SelectorTypo);
                 let typo = json!({"clusterSelector": {"matchLabels": {"env": "prdo"}}});
                 self.change(typo, self.revision, run);
             }
-            (0..6, Some(_)) => self.mend_slip(run),
+            (0..6, Some(_)) => self.mend_mistake(run),
             (10..13, _) => {
-                run.action("slip: Addon deleted", self.name);
+                run.action("mistake: Addon deleted", self.name);
                 let refusal = self.fleet.hub_api.delete(&self.path()).unwrap_err();
                 assert!(
                     format!("{refusal:#}").contains("removalLimit allows 1"),
@@ -87,7 +87,7 @@ impl<'a> Addon<'a> {
                 );
             }
             (13..21, _) if self.edit.is_none() => self.edit = Some(Edit::begin(self, run)),
-            (21..60, _) => drop(self.mend_reported_slip(run)),
+            (21..60, _) => drop(self.mend_reported_mistake(run)),
             _ => {}
         }
     }
@@ -131,13 +131,13 @@ impl<'a> Addon<'a> {
     fn break_revision(&mut self, run: &mut Run) {
         let revision = next_revision(&run.expected);
         run.expected.broken.insert(revision);
-        self.slip = Some(Slip::BrokenRevision);
-        self.deploy(revision, "slip: broken revision", run);
+        self.mistake = Some(Mistake::BrokenRevision);
+        self.deploy(revision, "mistake: broken revision", run);
     }
 
-    fn mend_slip(&mut self, run: &mut Run) {
-        match self.slip.take() {
-            Some(Slip::SelectorTypo) => {
+    fn mend_mistake(&mut self, run: &mut Run) {
+        match self.mistake.take() {
+            Some(Mistake::SelectorTypo) => {
                 run.note(format_args!("mend the selector of {}", self.name));
                 self.change(
                     json!({"clusterSelector": {"matchLabels": null}}),
@@ -145,8 +145,8 @@ impl<'a> Addon<'a> {
                     run,
                 );
             }
-            Some(Slip::BrokenRevision) if run.rng.random_bool(0.5) => self.upgrade(run),
-            Some(Slip::BrokenRevision) => self.deploy(self.revision, "Addon taken back", run),
+            Some(Mistake::BrokenRevision) if run.rng.random_bool(0.5) => self.upgrade(run),
+            Some(Mistake::BrokenRevision) => self.deploy(self.revision, "Addon taken back", run),
             None => {}
         }
     }
@@ -159,16 +159,16 @@ impl<'a> Addon<'a> {
         Some((text("reason"), text("message")))
     }
 
-    /// Fails for as long as the status does not tell of the slip.
-    pub fn mend_reported_slip(&mut self, run: &mut Run) -> Result<()> {
-        let reasons: &[&str] = match self.slip {
+    /// Fails for as long as the status does not tell of the mistake.
+    pub fn mend_reported_mistake(&mut self, run: &mut Run) -> Result<()> {
+        let reasons: &[&str] = match self.mistake {
             None => {
-                // Another Addon's slip may wait for this one.
+                // Another Addon's mistake may wait for this one.
                 self.unblock(run);
                 return Ok(());
             }
-            Some(Slip::SelectorTypo) => &["RemovalHeld"],
-            Some(Slip::BrokenRevision) => &["Halted", "RolledBack", "GeneratedValuesLost"],
+            Some(Mistake::SelectorTypo) => &["RemovalHeld"],
+            Some(Mistake::BrokenRevision) => &["Halted", "RolledBack", "GeneratedValuesLost"],
         };
         let stall = self.stall();
         let is_reported = stall
@@ -179,8 +179,8 @@ impl<'a> Addon<'a> {
             "{} should be {reasons:?}, and is {stall:?}",
             self.name
         );
-        run.action("slip reported", format_args!("{} {stall:?}", self.name));
-        self.mend_slip(run);
+        run.action("mistake reported", format_args!("{} {stall:?}", self.name));
+        self.mend_mistake(run);
         Ok(())
     }
 

@@ -18,10 +18,10 @@ use self::{
     pauses::{Pause, Scope},
 };
 use crate::{
-    rules::{Expected, Field},
+    expected::{Expected, Field},
+    objects::{ensure_settled, items, names, work_path},
     run::Run,
     secrets::SECRETS,
-    world::{ensure_settled, items, names, work_path},
 };
 
 pub struct Works<'a> {

@@ -7,7 +7,7 @@ use rand::{RngExt, seq::IndexedRandom};
 use serde_json::{Value, json};
 
 use super::{Works, model, model::WORKS, object_path};
-use crate::{addons, pause, pause::Window, run::Run, world::applied_path};
+use crate::{addons, objects::applied_path, pause, pause::Window, run::Run};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scope {
