@@ -6,7 +6,7 @@ use pennant_lab::wait;
 use serde_json::{Value, json};
 
 use crate::{
-    front::Front,
+    api_proxy::ApiProxy,
     support::{Work, run, with},
 };
 
@@ -76,7 +76,7 @@ fn mutate(review: &Value) -> Value {
 #[test]
 fn what_admission_changes_is_no_edit_and_a_real_edit_beside_it_is() {
     let work = Work::new("mutated");
-    let webhook = Front::start(work.api, |_, body| {
+    let webhook = ApiProxy::start(work.api, |_, body| {
         let answer = mutate(&serde_json::from_slice(body).unwrap()).to_string();
         Response::builder()
             .header("content-type", "application/json")

@@ -173,7 +173,7 @@ fn on_an_applied_work_it_shows_on_both_sides() {
 }
 
 #[test]
-fn on_an_object_it_spares_that_object_alone() {
+fn on_an_object_it_pauses_only_that_object() {
     let work = Work::new("pause-object");
     work.deliver(&[work.map("a", "1"), work.map("b", "1"), work.map("c", "1")]);
     annotate(work.api, &work.map_path("a"), json!({PAUSED: "true"}));

@@ -25,12 +25,12 @@ fn failure(label: &str, binary: &str, args: &[&str]) -> impl FnOnce() -> String 
             .lines()
             .map(|line| serde_json::from_str(line).unwrap())
             .collect::<Vec<serde_json::Value>>();
-        let complaints: Vec<_> = lines
+        let errors: Vec<_> = lines
             .iter()
             .filter(|line| line["level"] != "INFO")
             .collect();
-        assert_eq!(complaints.len(), 1, "{lines:?}");
-        complaints[0]["message"].as_str().unwrap().to_owned()
+        assert_eq!(errors.len(), 1, "{lines:?}");
+        errors[0]["message"].as_str().unwrap().to_owned()
     }
 }
 

@@ -95,7 +95,7 @@ fn wait_gone(dir: &Path) -> Result<()> {
 }
 
 #[test]
-fn drop_leaves_nothing_and_spares_other_labs() -> Result<()> {
+fn drop_leaves_nothing_and_other_labs_go_on() -> Result<()> {
     let (lab, other) = (Lab::new()?, Lab::new()?);
     let (process, _bystander) = (stubborn(&lab)?, stubborn(&other)?);
     let dir = lab.dir().to_owned();

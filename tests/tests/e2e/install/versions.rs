@@ -1,4 +1,4 @@
-//! Clusters that are too old. A front makes the lab's API server tell another version.
+//! Clusters that are too old. A proxy makes the lab's API server tell another version.
 
 use axum::response::IntoResponse;
 use parking_lot::Mutex;
@@ -6,7 +6,7 @@ use pennant_api::Side;
 use pennant_runtime::kubernetes::Minor;
 
 use super::*;
-use crate::front::Front;
+use crate::api_proxy::ApiProxy;
 
 #[test]
 fn each_chart_takes_its_sides_oldest_version_and_refuses_the_one_before() {
@@ -34,13 +34,13 @@ fn an_old_cluster_is_refused_before_anything_is_written() {
     let api = &world.apis[0];
     let (minor, writes) = (Arc::new(Mutex::new("")), Arc::new(Mutex::new(0)));
     let (told, counted) = (minor.clone(), writes.clone());
-    let front = Front::start(api, move |head, _| {
+    let api_proxy = ApiProxy::start(api, move |head, _| {
         *counted.lock() += usize::from(head.method != "GET");
         let version = json!({"major": "1", "minor": *told.lock()});
         (head.uri.path() == "/version").then(|| version.to_string().into_response())
     });
     let mut config = read_json(&world.kubeconfig);
-    config["clusters"][0]["cluster"] = front.cluster();
+    config["clusters"][0]["cluster"] = api_proxy.cluster();
     fs::write(&world.kubeconfig, config.to_string()).unwrap();
 
     let install = format!("pennant install hub --image {IMAGE}");
@@ -74,9 +74,9 @@ fn an_old_cluster_is_refused_before_anything_is_written() {
         server.start().unwrap();
         assert_eq!(server.wait_exit(wait::DEADLINE).unwrap().code(), Some(1));
         let log = server.log();
-        let complaints: Vec<_> = log.lines().filter(|it| !it.contains("INFO")).collect();
+        let errors: Vec<_> = log.lines().filter(|it| !it.contains("INFO")).collect();
         assert!(
-            matches!(complaints[..], [only] if only.contains(words)),
+            matches!(errors[..], [only] if only.contains(words)),
             "{log}"
         );
     };

@@ -222,7 +222,7 @@ fn three_works_move_in_one_commit_whichever_arrives_first() {
 }
 
 #[test]
-fn a_drain_outlives_its_agent_stalls_when_late_and_spares_a_pause() {
+fn a_drain_outlives_its_agent_stalls_when_late_and_respects_a_pause() {
     Story::tell(|story| {
         let Story {
             bus,

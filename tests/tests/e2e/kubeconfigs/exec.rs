@@ -6,7 +6,7 @@ use rcgen::{CertificateParams, CertifiedIssuer, KeyPair};
 
 use super::*;
 use crate::{
-    front::{Front, self_signed},
+    api_proxy::{ApiProxy, self_signed},
     support::{Work, assert_has, own_fleet},
 };
 
@@ -74,24 +74,24 @@ fn certificate(ca: &CertifiedIssuer<'_, KeyPair>, seconds: i64) -> Value {
 
 #[test]
 fn a_plugin_runs_once_in_a_command_and_is_told_what_kubectl_tells_it() {
-    let desk = Desk::new("exec");
-    let plugin = Plugin(desk.dir.join("answer"));
-    desk.set_user(plugin.user());
+    let workstation = Workstation::new("exec");
+    let plugin = Plugin(workstation.dir.join("answer"));
+    workstation.set_user(plugin.user());
     for expiry in [None, Some(in_seconds(3600)), Some(in_seconds(55))] {
-        plugin.give(json!({"token": desk.token, "expirationTimestamp": expiry}));
-        desk.kubectl_works();
+        plugin.give(json!({"token": workstation.token, "expirationTimestamp": expiry}));
+        workstation.kubectl_works();
         let mut told = plugin.take_runs();
         told[0]["spec"]["cluster"]
             .as_object_mut()
             .unwrap()
             .remove("config");
-        assert_has(desk.pennant_works().all, &["chatter"]);
+        assert_has(workstation.pennant_works().all, &["chatter"]);
         assert_eq!(plugin.take_runs(), told[..1]);
     }
     // It looks for a hub and for an agent.
-    plugin.give(json!({"token": desk.token}));
+    plugin.give(json!({"token": workstation.token}));
     assert_has(
-        Ran::of(&mut desk.pennant(&["doctor"])).all,
+        Ran::of(&mut workstation.pennant(&["doctor"])).all,
         &["it runs Kubernetes 1."],
     );
     assert_eq!(plugin.take_runs().len(), 1);
@@ -99,7 +99,7 @@ fn a_plugin_runs_once_in_a_command_and_is_told_what_kubectl_tells_it() {
 
 #[test]
 fn a_plugin_that_is_missing_or_fails_is_named_and_what_it_printed_is_not_shown() {
-    let desk = Desk::new("exec-fails");
+    let workstation = Workstation::new("exec-fails");
     for (user, words) in [
         (
             running("no-such-plugin", &["hush"]),
@@ -122,35 +122,38 @@ fn a_plugin_that_is_missing_or_fails_is_named_and_what_it_printed_is_not_shown()
             "no terminal",
         ),
     ] {
-        desk.set_user(user);
-        desk.both_fail(&[words]);
+        workstation.set_user(user);
+        workstation.both_fail(&[words]);
     }
 }
 
 #[test]
 fn a_client_certificate_may_come_from_files_or_from_a_plugin() {
-    let (desk, ca) = (Desk::new("certificate"), authority());
-    let front = Front::start_with(
-        &desk.fleet.hub_api,
+    let (workstation, ca) = (Workstation::new("certificate"), authority());
+    let api_proxy = ApiProxy::start_with(
+        &workstation.fleet.hub_api,
         self_signed("127.0.0.1"),
         Some(ca.der()),
         |_, _| None,
     );
-    let (plugin, issued) = (Plugin(desk.dir.join("answer")), certificate(&ca, 3600));
+    let (plugin, issued) = (
+        Plugin(workstation.dir.join("answer")),
+        certificate(&ca, 3600),
+    );
     for (file, field) in [("crt", "clientCertificateData"), ("key", "clientKeyData")] {
-        fs::write(desk.dir.join(file), issued[field].as_str().unwrap()).unwrap();
+        fs::write(workstation.dir.join(file), issued[field].as_str().unwrap()).unwrap();
     }
     plugin.give(issued);
     for user in [
         json!({"client-certificate": "crt", "client-key": "key"}),
         plugin.user(),
     ] {
-        desk.set(&front.cluster(), &user);
-        desk.both_work();
+        workstation.set(&api_proxy.cluster(), &user);
+        workstation.both_work();
     }
     assert_eq!(plugin.take_runs().len(), 2);
-    desk.set(&front.cluster(), &json!({"token": desk.token}));
-    desk.both_fail(&[]);
+    workstation.set(&api_proxy.cluster(), &json!({"token": workstation.token}));
+    workstation.both_fail(&[]);
 }
 
 #[test]
@@ -159,7 +162,7 @@ fn the_servers_renew_a_plugins_certificate_and_token_and_log_neither() {
     let edge = &fleet.clusters[0];
     let [for_hub, for_agent] =
         ["hub", "agent"].map(|it| Plugin(fleet.dir().join(format!("{it}-answer"))));
-    let hub_front = Front::start_with(
+    let hub_api_proxy = ApiProxy::start_with(
         &fleet.hub_api,
         self_signed("127.0.0.1"),
         Some(ca.der()),
@@ -178,7 +181,7 @@ fn the_servers_renew_a_plugins_certificate_and_token_and_log_neither() {
     for_agent.give(json!({"token": tokens[0], "expirationTimestamp": in_seconds(4)}));
     write_kubeconfig(
         &fleet.hub_api.kubeconfig_of(User::Hub),
-        &hub_front.cluster(),
+        &hub_api_proxy.cluster(),
         &for_hub.user(),
     );
     write_kubeconfig(
@@ -194,7 +197,7 @@ fn the_servers_renew_a_plugins_certificate_and_token_and_log_neither() {
     work.deliver(&[work.map("a", "1")]);
 
     for_hub.give(certificate(&ca, 3600));
-    let is_renewed = || Ok(hub_front.clients.lock().len() == 2);
+    let is_renewed = || Ok(hub_api_proxy.clients.lock().len() == 2);
     fleet
         .hub
         .wait_for("a second certificate", is_renewed)

@@ -18,12 +18,12 @@ use pennant_lab::Fleet;
 use serde_json::{Value, json};
 
 use crate::{
-    front::kubeconfig_of,
+    api_proxy::kubeconfig_of,
     support::{Ran, shared, with},
 };
 
 /// A folder for one test's kubeconfig, which starts as that of the shared hub's `admin`.
-struct Desk {
+struct Workstation {
     fleet: &'static Fleet,
     dir: PathBuf,
     kubeconfig: PathBuf,
@@ -31,7 +31,7 @@ struct Desk {
     token: String,
 }
 
-impl Desk {
+impl Workstation {
     fn new(name: &str) -> Self {
         let fleet = shared();
         let dir = fleet.dir().join(format!("kubeconfigs-{name}"));

@@ -18,7 +18,7 @@ use tokio::{
 
 use super::*;
 use crate::{
-    front::{Front, self_signed},
+    api_proxy::{ApiProxy, self_signed},
     support::loopback_tls,
 };
 
@@ -99,13 +99,13 @@ async fn greet_socks(client: &mut BufReader<TcpStream>, login: Option<&str>) -> 
 
 #[test]
 fn proxy_url_may_be_socks5_http_or_https_and_no_proxy_does_not_cancel_it() {
-    let desk = Desk::new("proxy");
-    let server = desk.cluster["server"].as_str().unwrap();
-    let nowhere = desk.fleet.lab().free_addr().unwrap();
+    let workstation = Workstation::new("proxy");
+    let server = workstation.cluster["server"].as_str().unwrap();
+    let nowhere = workstation.fleet.lab().free_addr().unwrap();
     let (open, tunnels) = proxy(server, None);
     let (guarded, _) = proxy(server, Some("me:hush@1"));
     let through = |url: String| {
-        desk.set_cluster(json!({"server": format!("https://{nowhere}"), "proxy-url": url}));
+        workstation.set_cluster(json!({"server": format!("https://{nowhere}"), "proxy-url": url}));
     };
     for url in [
         format!("socks5://{open}"),
@@ -113,69 +113,74 @@ fn proxy_url_may_be_socks5_http_or_https_and_no_proxy_does_not_cancel_it() {
         format!("http://{open}"),
     ] {
         through(url);
-        desk.both_work_with(&[("NO_PROXY", "*")]);
+        workstation.both_work_with(&[("NO_PROXY", "*")]);
     }
     through(format!("socks5://me:hush@{guarded}"));
-    desk.both_fail(&[&format!("through the proxy {guarded}")]);
+    workstation.both_fail(&[&format!("through the proxy {guarded}")]);
     through(format!("gopher://me:hush@{open}"));
-    desk.both_fail(&["proxy-url must be"]);
+    workstation.both_fail(&["proxy-url must be"]);
 
     let (secure, pem) = behind_tls(open);
     through(format!("https://{secure}"));
-    desk.both_fail(&["UnknownIssuer", &format!("through the proxy {secure}")]);
-    let ca = STANDARD.decode(desk.cluster["certificate-authority-data"].as_str().unwrap());
-    desk.set_cluster(json!({
+    workstation.both_fail(&["UnknownIssuer", &format!("through the proxy {secure}")]);
+    let ca = STANDARD.decode(
+        workstation.cluster["certificate-authority-data"]
+            .as_str()
+            .unwrap(),
+    );
+    workstation.set_cluster(json!({
         "server": format!("https://{nowhere}"), "proxy-url": format!("https://{secure}"),
         "certificate-authority-data": STANDARD.encode([ca.unwrap(), pem.into_bytes()].concat()),
     }));
-    desk.both_work();
+    workstation.both_work();
 
     // The environment's proxy is never for loopback.
     let before = tunnels.load(SeqCst);
-    desk.set_cluster(json!({}));
-    desk.both_work_with(&[("HTTPS_PROXY", format!("socks5://{open}"))]);
+    workstation.set_cluster(json!({}));
+    workstation.both_work_with(&[("HTTPS_PROXY", format!("socks5://{open}"))]);
     assert_eq!(tunnels.load(SeqCst), before);
 }
 
 #[test]
 fn a_self_signed_certificate_is_taken_only_if_it_is_the_trusted_one_and_valid() {
-    let desk = Desk::new("self-signed");
-    let front = |params| Front::start_with(&desk.fleet.hub_api, params, None, |_, _| None);
+    let workstation = Workstation::new("self-signed");
+    let api_proxy =
+        |params| ApiProxy::start_with(&workstation.fleet.hub_api, params, None, |_, _| None);
     let (good, lookalike) = (
-        front(self_signed("127.0.0.1")),
-        front(self_signed("127.0.0.1")),
+        api_proxy(self_signed("127.0.0.1")),
+        api_proxy(self_signed("127.0.0.1")),
     );
-    desk.set_cluster(good.cluster());
-    desk.both_work();
+    workstation.set_cluster(good.cluster());
+    workstation.both_work();
 
     for ca in [
         json!(lookalike.ca_data),
-        desk.cluster["certificate-authority-data"].clone(),
+        workstation.cluster["certificate-authority-data"].clone(),
     ] {
-        desk.set_cluster(json!({"server": good.url, "certificate-authority-data": ca}));
-        desk.both_fail(&["UnknownIssuer"]);
+        workstation.set_cluster(json!({"server": good.url, "certificate-authority-data": ca}));
+        workstation.both_fail(&["UnknownIssuer"]);
     }
     let bare = json!({"server": good.url, "certificate-authority-data": null});
-    desk.set_cluster(bare.clone());
-    desk.both_fail(&["certificate"]);
-    desk.set_cluster(with(
+    workstation.set_cluster(bare.clone());
+    workstation.both_fail(&["certificate"]);
+    workstation.set_cluster(with(
         bare,
         json!({"insecure-skip-tls-verify": true, "server": good.url}),
     ));
-    desk.both_work();
+    workstation.both_work();
 
-    let misnamed = front(self_signed("api.example.com"));
-    desk.set_cluster(misnamed.cluster());
-    desk.both_fail(&["not valid for name"]);
-    desk.set_cluster(with(
+    let misnamed = api_proxy(self_signed("api.example.com"));
+    workstation.set_cluster(misnamed.cluster());
+    workstation.both_fail(&["not valid for name"]);
+    workstation.set_cluster(with(
         misnamed.cluster(),
         json!({"tls-server-name": "api.example.com"}),
     ));
-    desk.both_work();
+    workstation.both_work();
 
     let mut old = self_signed("127.0.0.1");
     old.not_after = rcgen::date_time_ymd(2001, 1, 1);
-    let expired = front(old);
-    desk.set_cluster(expired.cluster());
-    desk.both_fail(&["Expired"]);
+    let expired = api_proxy(old);
+    workstation.set_cluster(expired.cluster());
+    workstation.both_fail(&["Expired"]);
 }

@@ -11,20 +11,20 @@ use parking_lot::Mutex;
 use pennant_lab::in_parallel;
 
 use super::*;
-use crate::front::Front;
+use crate::api_proxy::ApiProxy;
 
 /// Its claims are `{"exp":1}`.
 const EXPIRED: &str = "hush.eyJleHAiOjF9.hush";
 
 /// An issuer that takes each refresh token once, and wants the client named in the form.
 struct Issuer {
-    front: Front,
+    api_proxy: ApiProxy,
     refreshes: Arc<Mutex<usize>>,
 }
 
 impl Issuer {
-    fn start(desk: &Desk, account: &str) -> Self {
-        let api = &desk.fleet.hub_api;
+    fn start(workstation: &Workstation, account: &str) -> Self {
+        let api = &workstation.fleet.hub_api;
         for line in [
             format!("create serviceaccount {account}"),
             format!(
@@ -36,7 +36,7 @@ impl Issuer {
         let id_token = api.kubectl(&["create", "token", account]).unwrap();
         let refreshes = Arc::new(Mutex::new(0));
         let count = refreshes.clone();
-        let front = Front::start(api, move |head, body| {
+        let api_proxy = ApiProxy::start(api, move |head, body| {
             if head.uri.path() == "/.well-known/openid-configuration" {
                 let url = format!("https://{}/token", head.headers["host"].to_str().unwrap());
                 return reply(StatusCode::OK, json!({"token_endpoint": url}));
@@ -61,14 +61,17 @@ impl Issuer {
                 }),
             )
         });
-        let issuer = Self { front, refreshes };
-        desk.set_user(issuer.user());
+        let issuer = Self {
+            api_proxy,
+            refreshes,
+        };
+        workstation.set_user(issuer.user());
         issuer
     }
 
     fn user(&self) -> Value {
         json!({"auth-provider": {"name": "oidc", "config": {
-            "idp-issuer-url": self.front.url, "idp-certificate-authority-data": self.front.ca_data,
+            "idp-issuer-url": self.api_proxy.url, "idp-certificate-authority-data": self.api_proxy.ca_data,
             "client-id": "cli", "id-token": EXPIRED, "refresh-token": "hush+0",
         }}})
     }
@@ -89,43 +92,43 @@ fn reply(status: StatusCode, body: Value) -> Option<Response> {
     )
 }
 
-fn expire(desk: &Desk) {
-    let mut command = desk.fleet.hub_api.kubectl_command();
-    command.env("KUBECONFIG", &desk.kubeconfig);
+fn expire(workstation: &Workstation) {
+    let mut command = workstation.fleet.hub_api.kubectl_command();
+    command.env("KUBECONFIG", &workstation.kubeconfig);
     let argument = format!("--auth-provider-arg=id-token={EXPIRED}");
     Ran::of(command.args(["config", "set-credentials", "me", &argument])).expect(0, &[]);
 }
 
 #[test]
 fn kubectl_and_pennant_take_turns_with_a_refresh_token_that_rotates() {
-    let desk = Desk::new("oidc");
-    let issuer = Issuer::start(&desk, "oidc-turns");
-    let real = desk.dir.join("real");
-    fs::rename(&desk.kubeconfig, &real).unwrap();
-    symlink(&real, &desk.kubeconfig).unwrap();
+    let workstation = Workstation::new("oidc");
+    let issuer = Issuer::start(&workstation, "oidc-turns");
+    let real = workstation.dir.join("real");
+    fs::rename(&workstation.kubeconfig, &real).unwrap();
+    symlink(&real, &workstation.kubeconfig).unwrap();
     fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
 
-    desk.pennant_works();
-    desk.both_work();
+    workstation.pennant_works();
+    workstation.both_work();
     assert_eq!(issuer.refreshes(), 1);
-    assert!(desk.kubeconfig.is_symlink());
+    assert!(workstation.kubeconfig.is_symlink());
     assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o640);
 
-    expire(&desk);
-    desk.both_work();
+    expire(&workstation);
+    workstation.both_work();
     assert_eq!(issuer.refreshes(), 2);
 
-    expire(&desk);
-    in_parallel(0..4, |_| Ok(desk.pennant_works())).unwrap();
-    desk.kubectl_works();
+    expire(&workstation);
+    in_parallel(0..4, |_| Ok(workstation.pennant_works())).unwrap();
+    workstation.kubectl_works();
     assert_eq!(issuer.refreshes(), 3);
 }
 
 #[test]
 fn a_refresh_that_fails_or_cannot_be_saved_says_so_and_shows_no_token() {
-    let desk = Desk::new("oidc-fails");
-    let issuer = Issuer::start(&desk, "oidc-fails");
-    let other_ca = &desk.cluster["certificate-authority-data"];
+    let workstation = Workstation::new("oidc-fails");
+    let issuer = Issuer::start(&workstation, "oidc-fails");
+    let other_ca = &workstation.cluster["certificate-authority-data"];
     for (change, words) in [
         (json!({"refresh-token": "hush-spent"}), "sign in again"),
         (json!({"refresh-token": null}), "has no refresh-token"),
@@ -138,22 +141,22 @@ fn a_refresh_that_fails_or_cannot_be_saved_says_so_and_shows_no_token() {
             "UnknownIssuer",
         ),
     ] {
-        desk.set_user(with(
+        workstation.set_user(with(
             issuer.user(),
             json!({"auth-provider": {"config": change}}),
         ));
-        desk.both_fail(&["OIDC", words]);
+        workstation.both_fail(&["OIDC", words]);
     }
 
-    desk.set_user(issuer.user());
+    workstation.set_user(issuer.user());
     let (lock, before) = (
-        desk.dir.join("config.lock"),
-        fs::read(&desk.kubeconfig).unwrap(),
+        workstation.dir.join("config.lock"),
+        fs::read(&workstation.kubeconfig).unwrap(),
     );
     fs::write(&lock, "").unwrap();
-    let said = desk
+    let said = workstation
         .pennant_works()
         .expect(0, &["warning: cannot save the refreshed OIDC tokens"]);
     assert!(!said.all.contains("hush"));
-    assert!(lock.exists() && fs::read(&desk.kubeconfig).unwrap() == before);
+    assert!(lock.exists() && fs::read(&workstation.kubeconfig).unwrap() == before);
 }

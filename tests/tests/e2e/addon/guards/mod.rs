@@ -1,4 +1,4 @@
-//! Slips that would take an addon off the fleet, with the default settings.
+//! Mistakes that would take an addon off the fleet, with the default settings.
 
 mod identity;
 mod removals;

@@ -3,7 +3,7 @@
 use pennant_lab::wait;
 use serde_json::json;
 
-use super::{Addon, CLUSTER, chart, fleet, fleet_with, password, start, twin::run_helm};
+use super::{Addon, CLUSTER, chart, comparison::run_helm, fleet, fleet_with, password, start};
 use crate::{
     addon::map,
     replicas::{Replica, move_agent},

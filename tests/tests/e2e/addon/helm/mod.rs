@@ -1,12 +1,12 @@
 //! Charts behave as they do under Helm. Some of the charts are in `tests/charts`.
 
+mod comparison;
 mod crds;
 mod limits;
 mod lookups;
 mod parity;
 mod secrecy;
 mod stability;
-mod twin;
 
 use std::{path::Path, sync::LazyLock};
 

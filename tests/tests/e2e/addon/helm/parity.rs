@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use super::{chart, save_chart, twin::Twin};
+use super::{chart, comparison::Comparison, save_chart};
 use crate::addon::repository::archive;
 
 #[test]
 fn a_password_that_is_looked_up_lasts_and_one_that_is_not_changes() {
-    let (mut twin, chart) = (Twin::new("lasting"), chart("database"));
-    twin.step(&chart, &["--set=cookie=true"]);
-    let generated = twin.step(&chart, &["--set=replicas=2"]).generated;
+    let (mut comparison, chart) = (Comparison::new("lasting"), chart("database"));
+    comparison.step(&chart, &["--set=cookie=true"]);
+    let generated = comparison.step(&chart, &["--set=replicas=2"]).generated;
     let expected = json!({
         "apps/v1/deployments/db/spec/template/metadata/annotations/checksum/secret": true,
         "v1/secrets/kept/data/password": true,
@@ -20,14 +20,14 @@ fn a_password_that_is_looked_up_lasts_and_one_that_is_not_changes() {
 
 #[test]
 fn the_release_the_capabilities_and_the_hooks_are_helms() {
-    let (mut twin, chart) = (Twin::new("lifecycle"), chart("lifecycle"));
+    let (mut comparison, chart) = (Comparison::new("lifecycle"), chart("lifecycle"));
     let before = [
         "ConfigMap settings",
         "Credential a-credentials",
         "ConfigMap b-migrate",
     ];
     let twice = ["Job twice turn-1", "Job twice turn-2"];
-    let install = twin.step(&chart, &["--set=step=1"]);
+    let install = comparison.step(&chart, &["--set=step=1"]);
     assert_eq!(
         install.runs,
         [
@@ -41,7 +41,7 @@ fn the_release_the_capabilities_and_the_hooks_are_helms() {
     let once = "v1/secrets/once/data/password";
     assert_eq!(json!(install.generated), json!({once: false}));
     for revision in [2, 3] {
-        let upgrade = twin.step(&chart, &[&format!("--set=step={revision}")]);
+        let upgrade = comparison.step(&chart, &[&format!("--set=step={revision}")]);
         let schema = format!("Job schema-{revision} schema");
         assert_eq!(
             upgrade.runs,
@@ -49,7 +49,7 @@ fn the_release_the_capabilities_and_the_hooks_are_helms() {
         );
         assert_eq!(json!(upgrade.generated), json!({once: true}));
     }
-    let data = twin.ours.data("settings");
+    let data = comparison.ours.data("settings");
     let read = ["role", "policy_v1beta1", "own", "services"].map(|key| &data[key]);
     assert_eq!(read, ["plain", "false", "true", "Service/kubernetes"]);
 }
@@ -79,9 +79,9 @@ spec:
 
 #[test]
 fn files_flags_and_yaml_are_read_as_helm_reads_them() {
-    let mut twin = Twin::new("dialects");
+    let mut comparison = Comparison::new("dialects");
     let sub = "{apiVersion: v1, kind: ConfigMap, metadata: {name: sub}, data: {k: '{{ .Values.global.size }}'}}";
-    twin.ours.save(
+    comparison.ours.save(
         "chart/charts/sub-1.0.0.tgz",
         archive("sub", "1.0.0", &[("templates/a.yaml", sub)]),
     );
@@ -103,13 +103,13 @@ fn files_flags_and_yaml_are_read_as_helm_reads_them() {
         ("templates/.all.yaml.swp", "{{ fail 1 }}"),
     ];
     let chart = save_chart(
-        &twin.ours,
+        &comparison.ours,
         "1.0.0",
         &[&files[..], &empty.map(|name| (name, ""))].concat(),
     );
     let note = format!(
         "--set-file=note={}",
-        twin.ours.save("note.txt", "two\nlines\n")
+        comparison.ours.save("note.txt", "two\nlines\n")
     );
     let flags = [
         "--set-string=text=007,flag=true",
@@ -117,9 +117,9 @@ fn files_flags_and_yaml_are_read_as_helm_reads_them() {
         r"--set=dotted\.name.n=-5,text=overridden",
         &note,
     ];
-    let step = twin.step(&chart, &flags);
+    let step = comparison.step(&chart, &flags);
     assert!(step.generated.is_empty(), "{step:?}");
-    let data = twin.ours.data("values");
+    let data = comparison.ours.data("values");
     let read = ["tag", "switch", "files", "apostrophe"].map(|key| &data[key]);
     assert_eq!(
         read,
@@ -130,5 +130,5 @@ fn files_flags_and_yaml_are_read_as_helm_reads_them() {
             "a'b"
         ]
     );
-    assert_eq!(twin.ours.data("sub"), json!({"k": "1000000"}));
+    assert_eq!(comparison.ours.data("sub"), json!({"k": "1000000"}));
 }

@@ -49,7 +49,7 @@ pub struct Step {
     pub generated: BTreeMap<String, bool>,
 }
 
-pub struct Twin {
+pub struct Comparison {
     pub addon: Addon<'static>,
     pub ours: Work<'static>,
     theirs: Work<'static>,
@@ -66,7 +66,7 @@ pub fn run_helm(work: &Work, args: &[&str]) -> anyhow::Result<String> {
     run(command, None)
 }
 
-impl Twin {
+impl Comparison {
     pub fn new(name: &str) -> Self {
         static OTHER: LazyLock<ControlPlane> = LazyLock::new(|| {
             let planes = [("twin", Controllers::Housekeeping)];

@@ -12,7 +12,7 @@ use crate::{
 const OVER_LIMIT: &str = r#"pennant_hub_refusals_total{reason="limit"}"#;
 
 /// Repeats a call until the hub says that it is too much, and returns how many it took before.
-fn until_rationed<T>(mut call: impl FnMut() -> Result<T, Status>) -> usize {
+fn until_rate_limited<T>(mut call: impl FnMut() -> Result<T, Status>) -> usize {
     let refused = |_: &usize| call().is_err_and(|status| status.code() == Code::ResourceExhausted);
     (0..1_000).find(refused).unwrap()
 }
@@ -24,10 +24,10 @@ fn floods_are_refused_and_others_are_served_meanwhile() {
     let key = || KeyPair::generate().unwrap();
     let tokens = ["greedy", "crowd", "large"].map(|name| token(&fleet, name, &[]));
 
-    let mut stranger = dial(&fleet, None);
+    let mut unauthenticated = dial(&fleet, None);
     let mut attempt = |token: &str, bytes: usize| {
         let signing_request = vec![0; bytes].into();
-        block_on(stranger.enrol(v1::EnrolRequest {
+        block_on(unauthenticated.enrol(v1::EnrolRequest {
             instance: String::new(),
             token: token.into(),
             signing_request,
@@ -37,7 +37,7 @@ fn floods_are_refused_and_others_are_served_meanwhile() {
     // A guess at a real token's secret must not use up that token's attempts.
     let parts: Vec<&str> = tokens[0].split('.').collect();
     let guess = [parts[0], parts[1], &"0".repeat(48), parts[3]].join(".");
-    assert!(until_rationed(|| attempt(&guess, 1)) >= 20);
+    assert!(until_rate_limited(|| attempt(&guess, 1)) >= 20);
     let [greedy, crowd, large] = tokens
         .each_ref()
         .map(|token| Some(enrol(&fleet, token, &key()).unwrap()));
@@ -51,7 +51,7 @@ fn floods_are_refused_and_others_are_served_meanwhile() {
         "{cut_short:?}"
     );
 
-    assert!(until_rationed(|| Peer::link(&fleet, greedy.clone(), &[])) >= 20);
+    assert!(until_rate_limited(|| Peer::link(&fleet, greedy.clone(), &[])) >= 20);
     work.member.relay.cut().unwrap();
     work.member.relay.mend().unwrap();
     work.deliver(&[work.map("a", "1")]);

@@ -26,7 +26,7 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 type Certificates = Arc<Mutex<HashSet<Vec<u8>>>>;
 
-pub struct Front {
+pub struct ApiProxy {
     pub url: String,
     /// Its certificate, as a kubeconfig has it.
     pub ca_data: String,
@@ -46,7 +46,7 @@ pub fn kubeconfig_of(api: &ControlPlane) -> Value {
     serde_json::from_slice(&fs::read(api.kubeconfig()).unwrap()).unwrap()
 }
 
-impl Front {
+impl ApiProxy {
     /// Passes on the requests for which `answer` has none.
     pub fn start(
         api: &ControlPlane,
@@ -82,12 +82,12 @@ impl Front {
         block_on(async {
             let tcp = TcpListener::bind("127.0.0.1:0").await?;
             let url = format!("https://{}", tcp.local_addr()?);
-            let door = Door {
+            let tls_listener = TlsListener {
                 tcp,
                 tls,
                 clients: clients.clone(),
             };
-            let serving = axum::serve(door, Router::new().fallback(handle));
+            let serving = axum::serve(tls_listener, Router::new().fallback(handle));
             Ok(Self {
                 url,
                 ca_data: STANDARD.encode(certificate.pem()),
@@ -104,7 +104,7 @@ impl Front {
     }
 }
 
-impl Drop for Front {
+impl Drop for ApiProxy {
     fn drop(&mut self) {
         self.task.abort();
     }
@@ -150,13 +150,13 @@ fn upstream(api: &ControlPlane, as_admin: bool) -> kube::Client {
     block_on(async { Ok(config.try_into()?) }).unwrap()
 }
 
-struct Door {
+struct TlsListener {
     tcp: TcpListener,
     tls: TlsAcceptor,
     clients: Certificates,
 }
 
-impl Listener for Door {
+impl Listener for TlsListener {
     type Io = TlsStream<TcpStream>;
     type Addr = SocketAddr;
 
