@@ -28,7 +28,7 @@ use crate::{
     load,
     load::{Direct, by_clients},
     probe,
-    probe::{PATIENCE, Sight, is},
+    probe::{DEADLINE, Watch, is},
 };
 
 const ADDONS: [&str; 5] = ["a", "b", "c", "d", "e"];
@@ -39,13 +39,13 @@ const FEWEST_UPDATES: usize = 2000;
 /// The same at every size, so that pauses take the same share of each rollout.
 const BETWEEN_PAUSES: Duration = Duration::from_millis(200);
 /// A group for a copy of the ManifestWork CRD, whose objects no hub reacts to.
-const TWIN: &str = "twin.example.com";
+const BASELINE_GROUP: &str = "copy.example.com";
 
 struct Bench<'a> {
     fleet: &'a Fleet,
     size: usize,
     hub: Direct,
-    addons: Sight,
+    addons: Watch,
     orders: Arc<AtomicUsize>,
 }
 
@@ -93,7 +93,7 @@ pub fn measure(report: &mut Report, size: usize) -> Result<Costs> {
     report.heading(&format!("A fleet of {size} clusters"));
     let fleet = &Fleet::start(&[])?;
     let hub = Direct::to(&fleet.hub_api, User::Agent)?;
-    let addons = Sight::of(&hub, "pennant.dev", "Addon", "")?;
+    let addons = Watch::of(&hub, "pennant.dev", "Addon", "")?;
     let bench = Bench {
         fleet,
         size,
@@ -179,7 +179,7 @@ impl Bench<'_> {
 
     fn wait_streams(&self) -> Result<()> {
         let all = format!("\npennant_hub_streams {}\n", self.size);
-        wait::until_within(PATIENCE, "every stream", || {
+        wait::until_within(DEADLINE, "every stream", || {
             sleep(Duration::from_millis(500));
             Ok(http_get(self.fleet.hub_admin, "/metrics")?
                 .1
@@ -206,37 +206,40 @@ impl Bench<'_> {
     }
 
     /// Makes a copy of the work `a` in each cluster's namespace. Returns a status to write to them.
-    fn make_twins(&self) -> Result<Value> {
+    fn make_baseline_works(&self) -> Result<Value> {
         let is_works = |crd: &Value| crd["spec"]["names"]["kind"] == "ManifestWork";
         let mut crd = Side::Hub
             .crds()
             .into_iter()
             .find(is_works)
             .context("no CRD")?;
-        (crd["metadata"]["name"], crd["spec"]["group"]) =
-            (json!(format!("manifestworks.{TWIN}")), json!(TWIN));
+        (crd["metadata"]["name"], crd["spec"]["group"]) = (
+            json!(format!("manifestworks.{BASELINE_GROUP}")),
+            json!(BASELINE_GROUP),
+        );
         self.hub.send(Request::create(
             "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
             &crd,
         ))?;
         wait::holds("the copy of the CRD", || {
-            Ok(self.fleet.hub_api.get(&twins(0))?.is_some())
+            Ok(self.fleet.hub_api.get(&baseline_works_path(0))?.is_some())
         })?;
         let mut work = self
             .fleet
             .hub_api
             .require(&paths::work_path(&cluster(0), "a"))?;
-        let twin = json!({"apiVersion": format!("{TWIN}/v1"), "kind": "ManifestWork", "metadata": {"name": "a"}, "spec": work["spec"]});
+        let copy = json!({"apiVersion": format!("{BASELINE_GROUP}/v1"), "kind": "ManifestWork", "metadata": {"name": "a"}, "spec": work["spec"]});
         by_clients(self.size, |n| {
-            self.hub.send(Request::create(twins(n), &twin).metadata())
+            self.hub
+                .send(Request::create(baseline_works_path(n), &copy).metadata())
         })?;
         Ok(work["status"].take())
     }
 
     /// Returns the milliseconds that each took per cluster.
     fn rollouts(&self, report: &mut Report) -> Result<Sample> {
-        let (mut status, first) = (self.make_twins()?, cluster(0));
-        let works = Sight::of(&self.hub, "pennant.dev", "ManifestWork", &first)?;
+        let (mut status, first) = (self.make_baseline_works()?, cluster(0));
+        let works = Watch::of(&self.hub, "pennant.dev", "ManifestWork", &first)?;
         let pause = || time_pause(&self.hub, &works, &first, "b");
         let [mut directs, mut times, mut ratios, mut idle, mut busy] =
             [(); 5].map(|()| Sample::default());
@@ -255,11 +258,16 @@ impl Bench<'_> {
             let direct = time(|| {
                 by_clients(self.size, |n| {
                     self.hub.send(
-                        Request::json_patch(format!("{}/a", twins(n)), spec.clone()).metadata(),
+                        Request::json_patch(format!("{}/a", baseline_works_path(n)), spec.clone())
+                            .metadata(),
                     )?;
                     let report = json!({"op": "add", "path": "/status", "value": status});
                     self.hub.send(
-                        Request::json_patch(format!("{}/a/status", twins(n)), [report]).metadata(),
+                        Request::json_patch(
+                            format!("{}/a/status", baseline_works_path(n)),
+                            [report],
+                        )
+                        .metadata(),
                     )
                 })
             })?;
@@ -363,6 +371,9 @@ impl Bench<'_> {
     }
 }
 
-fn twins(n: usize) -> String {
-    format!("/apis/{TWIN}/v1/namespaces/{}/manifestworks", cluster(n))
+fn baseline_works_path(n: usize) -> String {
+    format!(
+        "/apis/{BASELINE_GROUP}/v1/namespaces/{}/manifestworks",
+        cluster(n)
+    )
 }

@@ -1,4 +1,4 @@
-//! Ways to see what happens: watches, the audit log and a process's memory and CPU time.
+//! Ways to see what happens: watches, the audit log and a process's memory.
 
 use std::{
     collections::HashMap,
@@ -21,18 +21,18 @@ use tokio::task::AbortHandle;
 
 use crate::load::Direct;
 
-pub const PATIENCE: Duration = Duration::from_mins(15);
+pub const DEADLINE: Duration = Duration::from_mins(15);
 
 /// By name, each with the time at which that version arrived.
 pub type Objects = HashMap<String, (Value, Instant)>;
 
 /// A watch. Waiting on it adds no polling interval to what is measured.
-pub struct Sight {
+pub struct Watch {
     seen: Arc<(Mutex<Objects>, Condvar)>,
     task: AbortHandle,
 }
 
-impl Sight {
+impl Watch {
     /// `group` is empty for the core group, and `namespace` for a kind that has none.
     pub fn of(direct: &Direct, group: &str, kind: &str, namespace: &str) -> Result<Self> {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
@@ -67,7 +67,7 @@ impl Sight {
     }
 
     pub fn until<T>(&self, what: &str, test: impl Fn(&Objects) -> Option<T>) -> Result<T> {
-        let (mut all, deadline) = (self.seen.0.lock(), Instant::now() + PATIENCE);
+        let (mut all, deadline) = (self.seen.0.lock(), Instant::now() + DEADLINE);
         loop {
             if let Some(found) = test(&all) {
                 return Ok(found);
@@ -89,7 +89,7 @@ impl Sight {
     }
 }
 
-impl Drop for Sight {
+impl Drop for Watch {
     fn drop(&mut self) {
         self.task.abort();
     }
@@ -118,13 +118,4 @@ pub fn resident(process: &Process) -> Result<f64> {
         .context("no VmRSS")?
         .parse()?;
     Ok(kib / 1024.0)
-}
-
-/// The milliseconds of CPU that it has used so far.
-pub fn cpu(process: &Process) -> Result<f64> {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.pid()?))?;
-    // User and system time, in hundredths of a second. The name before them may hold spaces.
-    let (_, fields) = stat.rsplit_once(')').context("no name in stat")?;
-    let ticks = fields.split_whitespace().skip(11).take(2);
-    ticks.map(|it| Ok(it.parse::<f64>()? * 10.0)).sum()
 }

@@ -14,7 +14,7 @@ use crate::{
     load,
     load::{Direct, by_clients},
     probe,
-    probe::{Sight, is},
+    probe::{Watch, is},
 };
 
 /// New bundles, sent to a new agent.
@@ -23,8 +23,6 @@ pub struct Delivery {
     started: Timestamp,
     /// Milliseconds until all are Applied.
     pub taken: f64,
-    /// Milliseconds of the hub's and the agent's CPU in that time.
-    pub cpu: f64,
     /// Milliseconds for as many direct applies.
     pub direct: f64,
     /// The agent's, in MiB.
@@ -33,18 +31,17 @@ pub struct Delivery {
 
 impl Bench<'_> {
     pub fn deliver(&self, namespace: &str, bundles: usize) -> Result<Delivery> {
-        let (agent, twin) = (self.agent()?, format!("{namespace}-direct"));
-        [namespace, &twin]
+        let (agent, direct_namespace) = (self.agent()?, format!("{namespace}-direct"));
+        [namespace, &direct_namespace]
             .into_iter()
             .try_for_each(|name| self.edge.namespace(name))?;
         let make = |namespace: &str| {
             Vec::from_iter((0..bundles).map(|n| load::bundle(namespace, &format!("w{n}"))))
         };
-        let (all, twins) = (make(namespace), make(&twin).concat());
-        let direct = time(|| by_clients(twins.len(), |n| self.edge.apply(&twins[n])))?;
+        let (all, copies) = (make(namespace), make(&direct_namespace).concat());
+        let direct = time(|| by_clients(copies.len(), |n| self.edge.apply(&copies[n])))?;
         sleep(Duration::from_secs(1));
-        let used = || anyhow::Ok(probe::cpu(&self.fleet.hub)? + probe::cpu(&agent)?);
-        let (started, used_before) = (Timestamp::now(), used()?);
+        let started = Timestamp::now();
         let taken = time(|| {
             by_clients(bundles, |n| self.create(&format!("w{n}"), &all[n]))?;
             (0..bundles).try_for_each(|n| {
@@ -53,9 +50,8 @@ impl Bench<'_> {
                     .map(drop)
             })
         })?;
-        let cpu = used()? - used_before;
         // The agent stores each result after it has told the hub, and those requests count too.
-        let records = Sight::of(
+        let records = Watch::of(
             &Direct::to(&self.member.api, User::Admin)?,
             "pennant.dev",
             "AppliedWork",
@@ -67,9 +63,9 @@ impl Bench<'_> {
         sleep(Duration::from_secs(1));
         let memory = probe::resident(&agent)?;
         // Or the next agent's first listing would pay for them, and a small delivery the most.
-        by_clients(twins.len(), |n| {
-            let name = twins[n]["metadata"]["name"].as_str().unwrap_or_default();
-            let path = format!("{}/{name}", load::maps_path(&twin));
+        by_clients(copies.len(), |n| {
+            let name = copies[n]["metadata"]["name"].as_str().unwrap_or_default();
+            let path = format!("{}/{name}", load::maps_path(&direct_namespace));
             self.edge.send(Request::delete(path, &json!({})))
         })?;
         Ok(Delivery {
@@ -77,7 +73,6 @@ impl Bench<'_> {
             agent,
             started,
             taken,
-            cpu,
             direct,
         })
     }

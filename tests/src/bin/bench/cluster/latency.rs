@@ -16,7 +16,7 @@ use crate::{
     figures::{Report, Sample, millis, time},
     load,
     load::Direct,
-    probe::{Sight, is},
+    probe::{Watch, is},
 };
 
 const ROUNDS: usize = 51;
@@ -25,7 +25,7 @@ const BREATH: Duration = Duration::from_millis(100);
 
 impl Bench<'_> {
     /// Changes one object of the work `one`. Returns the times until it is live and until it is Applied.
-    fn change(&self, maps: &Sight) -> Result<[f64; 2]> {
+    fn change(&self, maps: &Watch) -> Result<[f64; 2]> {
         let (value, before) = (
             load::text(1024),
             self.works
@@ -46,7 +46,7 @@ impl Bench<'_> {
 
     pub fn latencies(&self, report: &mut Report) -> Result<()> {
         self.edge.namespace("one")?;
-        let maps = Sight::of(&self.edge, "", "ConfigMap", "one")?;
+        let maps = Watch::of(&self.edge, "", "ConfigMap", "one")?;
         self.create("one", &load::bundle("one", "one"))?;
         self.works.when("one", |it| is(it, "Applied"))?;
         let [mut direct, mut live, mut applied, mut repaired, mut paused] =
@@ -131,7 +131,7 @@ impl Bench<'_> {
 }
 
 /// Pauses a work and resumes it, and returns how long the pause took to be acknowledged.
-pub fn time_pause(hub: &Direct, works: &Sight, cluster: &str, name: &str) -> Result<f64> {
+pub fn time_pause(hub: &Direct, works: &Watch, cluster: &str, name: &str) -> Result<f64> {
     let set = |value: Value| {
         hub.send(Request::merge_patch(
             paths::work_path(cluster, name),

@@ -17,7 +17,7 @@ use crate::{
     figures::Report,
     load,
     load::{Direct, by_clients},
-    probe::Sight,
+    probe::Watch,
 };
 
 const EDGE: &str = "edge";
@@ -27,7 +27,7 @@ struct Bench<'a> {
     member: &'a Member,
     hub: Direct,
     edge: Direct,
-    works: Sight,
+    works: Watch,
 }
 
 pub fn measure(report: &mut Report) -> Result<()> {
@@ -42,18 +42,9 @@ pub fn measure(report: &mut Report) -> Result<()> {
     })
 }
 
-/// Twenty rounds in all, because five are too few to tell a tenth.
 pub fn measure_scale(report: &mut Report) -> Result<()> {
     report.heading("10,000 objects against 1,000");
-    let mut all = Vec::new();
-    for run in 1..=4 {
-        let rounds = on_new_servers(|bench| bench.warm_up().and_then(|()| bench.rounds()))?;
-        let name = format!("Time per object, run {run}");
-        report.note(&name, &scale::times(&rounds), "x");
-        all.extend(rounds);
-    }
-    scale::judge(report, &all);
-    Ok(())
+    on_new_servers(|bench| bench.scale(report))
 }
 
 fn on_new_servers<T>(job: impl FnOnce(&Bench) -> Result<T>) -> Result<T> {
@@ -67,7 +58,7 @@ fn on_new_servers<T>(job: impl FnOnce(&Bench) -> Result<T>) -> Result<T> {
         fleet.cluster(EDGE)?,
         Direct::to(&fleet.hub_api, User::Agent)?,
     );
-    let works = Sight::of(&hub, "pennant.dev", "ManifestWork", EDGE)?;
+    let works = Watch::of(&hub, "pennant.dev", "ManifestWork", EDGE)?;
     job(&Bench {
         fleet,
         member,
