@@ -31,6 +31,8 @@ pub struct Options {
     pub agents: bool,
     /// Rules that go before the lab's own in every control plane's audit policy.
     pub audit_rules: Vec<Value>,
+    /// The folder of the hub, agents and CLI that it starts with. Default: where [`binary`] looks.
+    pub binaries: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -42,6 +44,7 @@ impl Default for Options {
             cluster_controllers: Controllers::Housekeeping,
             agents: true,
             audit_rules: Vec::new(),
+            binaries: None,
         }
     }
 }
@@ -81,6 +84,10 @@ impl Fleet {
 
     /// Like [`Self::start`], with options.
     pub fn start_with(names: &[&str], options: Options) -> Result<Self> {
+        let binary = |name| match &options.binaries {
+            Some(folder) => Ok(folder.join(name)),
+            None => binary(name),
+        };
         // Looked up first, so that a missing one fails before the slow part.
         let cli = binary("pennant")?;
         let hub_binary = binary("pennant-hub")?;

@@ -5,7 +5,6 @@
 //! so tests are plain `#[test]` functions.
 //! docs/testing.md lists the variables that it reads.
 
-mod api;
 mod audit;
 mod browser;
 mod command;
@@ -22,11 +21,10 @@ pub mod wait;
 mod watchdog;
 mod webhook;
 
-pub use api::{ApiError, condition};
 pub use audit::AuditEvent;
 pub use browser::Browser;
 pub use command::{run, run_within};
-pub use control_plane::{ControlPlane, Controllers};
+pub use control_plane::{ApiError, ControlPlane, Controllers, condition};
 pub use credentials::User;
 pub use fleet::{Fleet, Member, Options};
 pub use lab::Lab;

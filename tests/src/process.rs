@@ -64,6 +64,11 @@ impl Process {
         self
     }
 
+    /// Sets the program for the starts to come, as an upgrade does.
+    pub fn set_program(&mut self, program: PathBuf) {
+        self.program = program;
+    }
+
     /// Sets a variable for the starts to come.
     pub fn set_env(&self, name: &str, value: &str) {
         self.variables

@@ -1,16 +1,21 @@
-//! conda-forge's builds, which include the controller manager.
+//! Programs from conda-forge: Kubernetes with its controller manager, helm and Firefox.
 
-use std::{path::PathBuf, process::Command};
+use std::{fs::File, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
 
-use super::{Sources, Tools, cache, which};
+use super::{Sources, Tools, cache, micromamba, which};
 
 const KUBERNETES: &str = "1.34.3";
 // Too old for streaming lists (`sendInitialEvents`), which the API server then refuses.
 const ETCD: &str = "3.4.16";
 // The one in the image.
 const HELM: &str = include_str!("../../../deploy/image/helm-version").trim_ascii();
+const FIREFOX: &str = "157.0";
+const GECKODRIVER: &str = "0.37.1";
+/// Firefox loads these on Linux even when it is headless, but its package does not ask for them.
+/// GTK brings the X libraries and fonts.
+const FIREFOX_LIBRARIES: [&str; 3] = ["gtk3=3.24", "alsa-lib=1", "dbus=1"];
 
 pub(super) fn install(sources: &Sources) -> Result<Tools> {
     install_version(sources, KUBERNETES)
@@ -39,6 +44,22 @@ pub(super) fn install_helm(sources: &Sources) -> Result<PathBuf> {
     )
 }
 
+/// Returns the folder that holds `bin` and `lib`.
+pub(super) fn install_firefox(sources: &Sources) -> Result<PathBuf> {
+    let mut packages = vec![
+        format!("firefox={FIREFOX}"),
+        format!("geckodriver={GECKODRIVER}"),
+    ];
+    if cfg!(target_os = "linux") {
+        packages.extend(FIREFOX_LIBRARIES.map(String::from));
+    }
+    let name = format!("firefox-{FIREFOX}-geckodriver-{GECKODRIVER}");
+    create(sources, &name, &packages, |bin| {
+        which("firefox", bin).and(which("geckodriver", bin))
+    })?;
+    Ok(sources.cache.join(name))
+}
+
 fn create<T>(
     sources: &Sources,
     name: &str,
@@ -46,12 +67,11 @@ fn create<T>(
     search: impl Fn(&[PathBuf]) -> Option<T>,
 ) -> Result<T> {
     cache::get_or_install(&sources.cache, name, search, |install| {
-        let client = ["micromamba", "mamba", "conda"]
-            .iter()
-            .find_map(|client| which(client, &sources.path))
-            .context("found no micromamba, mamba or conda")?;
+        let mut create = client(sources)?;
+        // Installs of different tools share the client's package cache, so they take turns.
+        let turn = File::create(sources.cache.join("conda.lock"))?;
+        turn.lock().context("locking the cache")?;
         eprintln!("Installing {name} in {}", sources.cache.display());
-        let mut create = Command::new(client);
         create
             .args(["create", "-y", "-q", "-p"])
             .arg(install.dir)
@@ -59,4 +79,18 @@ fn create<T>(
             .args(packages);
         install.run(create).map(drop)
     })
+}
+
+/// The conda client on PATH, or else the lab's own.
+fn client(sources: &Sources) -> Result<Command> {
+    let names = ["micromamba", "mamba", "conda"];
+    if let Some(found) = names.iter().find_map(|name| which(name, &sources.path)) {
+        return Ok(Command::new(found));
+    }
+    let program = micromamba::install(sources)
+        .context("found no micromamba, mamba or conda on PATH, and could not install one")?;
+    let mut command = Command::new(program);
+    // Its downloads would otherwise go into the user's home.
+    command.env("MAMBA_ROOT_PREFIX", sources.cache.join("micromamba-root"));
+    Ok(command)
 }

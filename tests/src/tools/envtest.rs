@@ -1,12 +1,12 @@
-//! The Kubernetes project's envtest releases, for machines without a conda client.
+//! The Kubernetes project's envtest releases, for when conda-forge is out of reach.
 
 use std::{collections::HashMap, env::consts, fs, process::Command};
 
-use anyhow::{Context, Result, ensure};
-use aws_lc_rs::digest::{SHA512, digest};
+use anyhow::{Context, Result};
+use aws_lc_rs::digest::SHA512;
 use serde::Deserialize;
 
-use super::{Sources, Tools, cache};
+use super::{Sources, Tools, cache, download};
 
 pub(super) const INDEX: &str =
     "https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml";
@@ -30,7 +30,7 @@ pub(super) fn install(sources: &Sources) -> Result<Tools> {
     let name = format!("envtest-{VERSION}-{}", platform());
     cache::get_or_install(&sources.cache, &name, Tools::search, |install| {
         eprintln!("Installing {name} in {}", sources.cache.display());
-        let index = install.run(curl(&sources.envtest_index))?;
+        let index = download::text(install, &sources.envtest_index)?;
         let index: Index = serde_saphyr::from_str(&index).context("reading the index")?;
         let file = format!("{name}.tar.gz");
         let archive = index
@@ -42,16 +42,9 @@ pub(super) fn install(sources: &Sources) -> Result<Tools> {
         let bin = install.dir.join("bin");
         fs::create_dir_all(&bin)?;
         let path = install.dir.join(&file);
-        let mut download = curl(&archive.url);
-        download.arg("--output").arg(&path);
-        install.run(download)?;
-
-        let sum = hex::encode(digest(&SHA512, &fs::read(&path)?));
-        ensure!(
-            sum.eq_ignore_ascii_case(&archive.hash),
-            "{file} has the SHA-512 checksum {sum}, but the index says {}",
-            archive.hash
-        );
+        let content =
+            download::checked(install, &archive.url, ("SHA-512", &SHA512), &archive.hash)?;
+        fs::write(&path, content)?;
 
         // The archive holds controller-tools/envtest/PROGRAM.
         let mut unpack = Command::new("tar");
@@ -60,17 +53,6 @@ pub(super) fn install(sources: &Sources) -> Result<Tools> {
         install.run(unpack)?;
         Ok(fs::remove_file(path)?)
     })
-}
-
-fn curl(url: &str) -> Command {
-    let mut curl = Command::new("curl");
-    curl.args(["--fail", "--silent", "--show-error", "--location"])
-        .args(["--retry", "2", "--connect-timeout", "20", "--url", url]);
-    // No proxy can reach a mirror on this machine's loopback.
-    if url.starts_with("http://127.0.0.1:") {
-        curl.args(["--noproxy", "127.0.0.1"]);
-    }
-    curl
 }
 
 /// This machine, in Go's terms.

@@ -3,7 +3,9 @@
 mod cache;
 mod conda;
 pub mod debian;
+mod download;
 mod envtest;
+mod micromamba;
 
 use std::{
     env,
@@ -34,6 +36,8 @@ pub struct Sources {
     pub cache: PathBuf,
     /// The URL of envtest's list of releases and checksums.
     pub envtest_index: String,
+    /// The URL of the conda channel that has micromamba, for when `path` has no client.
+    pub micromamba_channel: String,
 }
 
 impl Sources {
@@ -49,6 +53,7 @@ impl Sources {
             path,
             cache,
             envtest_index: envtest::INDEX.to_owned(),
+            micromamba_channel: micromamba::CHANNEL.to_owned(),
         })
     }
 }
@@ -118,6 +123,31 @@ pub fn helm() -> Result<&'static Path> {
     });
     HELM.as_deref()
         .map_err(|error| anyhow!("found no helm on PATH, and could not install it: {error:#}"))
+}
+
+/// The browser that the dashboard's tests drive.
+pub(crate) enum WebDriver {
+    Chromium { driver: PathBuf },
+    Firefox { prefix: PathBuf },
+}
+
+impl WebDriver {
+    /// The ChromeDriver that `PENNANT_LAB_CHROMEDRIVER` names or PATH has, or else conda-forge's
+    /// Firefox. An empty variable chooses Firefox even if PATH has a ChromeDriver.
+    pub(crate) fn obtain() -> Result<Self> {
+        let sources = Sources::from_env()?;
+        let driver = match env::var_os("PENNANT_LAB_CHROMEDRIVER") {
+            Some(named) => (!named.is_empty()).then(|| named.into()),
+            None => which("chromedriver", &sources.path),
+        };
+        if let Some(driver) = driver {
+            return Ok(Self::Chromium { driver });
+        }
+        let prefix = conda::install_firefox(&sources).context(
+            "could not install Firefox; the dashboard's tests can also use a chromedriver on PATH",
+        )?;
+        Ok(Self::Firefox { prefix })
+    }
 }
 
 /// The path of one of Pennant's own binaries.

@@ -1,5 +1,6 @@
 //! Tests of the lab itself. They need none of Pennant's binaries.
 
+mod browser;
 mod cleanup;
 mod control_plane;
 mod process;

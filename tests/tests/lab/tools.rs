@@ -85,6 +85,7 @@ impl Mirror {
             path: path.to_vec(),
             cache: self.file("cache"),
             envtest_index: format!("{}/index", self.url),
+            micromamba_channel: self.url.clone(),
         })
     }
 
@@ -96,7 +97,16 @@ impl Mirror {
 fn respond(mut stream: TcpStream, root: &Path, downloads: &AtomicUsize) -> Result<()> {
     let lines = BufReader::new(&stream).lines().map_while(Result::ok);
     let head: String = lines.take_while(|line| !line.is_empty()).collect();
-    let name = head.split([' ', '/']).nth(2).context("no path")?;
+    let name = head
+        .split(' ')
+        .nth(1)
+        .and_then(|path| path.rsplit('/').next());
+    let name = name.context("no path")?;
+    let name = if name.starts_with("micromamba-") {
+        "micromamba"
+    } else {
+        name
+    };
     downloads.fetch_add(usize::from(name == "archive"), Ordering::SeqCst);
     let (status, body) = match fs::read(root.join(name)) {
         Ok(body) => ("200 OK", body),
@@ -160,6 +170,17 @@ fn a_wrong_checksum_is_refused_and_not_cached() -> Result<()> {
     fs::write(mirror.file("archive"), &mirror.archive)?;
     mirror.obtain(&[])?;
     assert_eq!(mirror.downloads(), 2);
+    Ok(())
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_micromamba_with_a_wrong_checksum_is_refused() -> Result<()> {
+    let mirror = Mirror::start()?;
+    fs::remove_file(mirror.file("archive"))?;
+    fs::write(mirror.file("micromamba"), "another program")?;
+    let message = failure(mirror.obtain(&[]))?;
+    assert!(message.contains("SHA-256 checksum"), "{message}");
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! The dashboard, in headless Chromium.
+//! The dashboard, in a headless browser.
 
 use std::{net::SocketAddr, thread};
 
@@ -102,7 +102,7 @@ fn every_view_loads_and_follows_the_fleet_and_markup_stays_text() {
             .unwrap(),
         json!([true, 0])
     );
-    assert_eq!(browser.complaints().unwrap(), json!([]));
+    assert_eq!(browser.console_errors().unwrap(), [""; 0]);
     for path in ["/", "/api/events", "/api/work/edge-1/logging"] {
         assert_eq!(
             http(addr, "example.com", &format!("GET {path}"), "")
@@ -219,5 +219,5 @@ fn two_thousand_clusters_can_be_searched_filtered_and_paged() {
         browser.evaluate("document.activeElement.id").unwrap(),
         "search"
     );
-    assert_eq!(browser.complaints().unwrap(), json!([]));
+    assert_eq!(browser.console_errors().unwrap(), [""; 0]);
 }

@@ -1,15 +1,19 @@
-//! Headless Chromium, driven through ChromeDriver.
+//! A headless browser, driven through WebDriver.
 
-use std::{env, fs, net::SocketAddr, sync::Arc};
+mod chromium;
+mod firefox;
+
+use std::{fs, net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use crate::{Lab, Process, http, http_get, wait};
+use crate::{Lab, Process, http, http_get, tools::WebDriver, wait};
 
 /// A browser window. It ends with the lab.
 pub struct Browser {
+    kind: WebDriver,
     addr: SocketAddr,
     session: String,
     _driver: Process,
@@ -19,53 +23,27 @@ pub struct Browser {
 impl Browser {
     /// Starts one that can reach nothing but loopback.
     pub fn start(lab: &Arc<Lab>) -> Result<Self> {
-        let addr = lab.free_addr()?;
-        let program = env::var_os("PENNANT_LAB_CHROMEDRIVER").unwrap_or("chromedriver".into());
-        let driver = Process::new(
-            lab,
-            "chromedriver",
-            program,
-            [format!("--port={}", addr.port())],
-        )?;
-        driver.start().context("the dashboard's tests need Chromium and ChromeDriver; on Debian, install chromium-driver")?;
-        driver.wait_for("ChromeDriver", || Ok(http_get(addr, "/status")?.0 == 200))?;
-
-        let profile = format!(
-            "--user-data-dir={}/chromium-{}",
-            lab.dir().display(),
-            addr.port()
-        );
-        let mut args = vec![
-            "--headless",
-            "--disable-gpu",
-            "--disable-quic",
-            "--disable-dev-shm-usage",
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-            "--no-first-run",
-            "--no-proxy-server",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-            "--window-size=1280,900",
-            &profile,
-        ];
-        // As root, Chromium does not start with its sandbox.
-        args.extend(
-            rustix::process::geteuid()
-                .is_root()
-                .then_some("--no-sandbox"),
-        );
-        let wishes = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "WARNING"}});
+        let (kind, addr) = (WebDriver::obtain()?, lab.free_addr()?);
+        let (driver, capabilities) = match &kind {
+            WebDriver::Chromium { driver } => chromium::prepare(lab, driver, addr)?,
+            WebDriver::Firefox { prefix } => firefox::prepare(lab, prefix, addr)?,
+        };
+        driver.start()?;
+        driver.wait_for("the browser's driver", || {
+            Ok(http_get(addr, "/status")?.0 == 200)
+        })?;
         let session = call(
             addr,
             "POST /session",
-            &json!({"capabilities": {"alwaysMatch": wishes}}),
-        )?;
+            &json!({"capabilities": {"alwaysMatch": capabilities}}),
+        )
+        .with_context(|| driver.log_tail())?;
         Ok(Self {
+            kind,
             addr,
             session: session["sessionId"]
                 .as_str()
-                .context("ChromeDriver gave no session")?
+                .context("the driver gave no session")?
                 .to_owned(),
             _driver: driver,
             lab: lab.clone(),
@@ -154,9 +132,12 @@ impl Browser {
         })
     }
 
-    /// The warnings and errors in the console since the last call.
-    pub fn complaints(&self) -> Result<Value> {
-        self.command("POST", "/se/log", json!({"type": "browser"}))
+    /// The page's warnings and errors. A later call may or may not repeat them.
+    pub fn console_errors(&self) -> Result<Vec<String>> {
+        match self.kind {
+            WebDriver::Chromium { .. } => chromium::console_errors(self),
+            WebDriver::Firefox { .. } => firefox::console_errors(self),
+        }
     }
 
     /// Saves what the window shows as `<name>.png`, beside the lab's logs.

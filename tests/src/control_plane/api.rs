@@ -36,7 +36,7 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     conditions.iter().find(|entry| entry["type"] == kind)
 }
 
-pub(crate) fn client(server: SocketAddr, credentials: Credentials) -> Result<kube::Client> {
+pub(super) fn client(server: SocketAddr, credentials: Credentials) -> Result<kube::Client> {
     // Not from the kubeconfig, since loading one also picks up the environment's proxy.
     let mut config = kube::Config::new(format!("https://{server}").parse()?);
     config.root_cert = Some(vec![credentials.ca_der]);

@@ -1,5 +1,7 @@
 //! Starting etcd, API servers and controller managers.
 
+mod api;
+
 use std::{
     fs,
     net::{Ipv4Addr, SocketAddr},
@@ -10,8 +12,9 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+pub use self::api::{ApiError, condition};
 use crate::{
-    AuditEvent, Lab, Process, Tools, User, api, audit, credentials, http_get, runtime::in_parallel,
+    AuditEvent, Lab, Process, Tools, User, audit, credentials, http_get, runtime::in_parallel,
 };
 
 const HOUSEKEEPING: &[&str] = &[
@@ -43,8 +46,8 @@ pub struct ControlPlane {
     dir: PathBuf,
     kubeconfig: PathBuf,
     audit_log: PathBuf,
-    pub(crate) client: kube::Client,
-    pub(crate) tools: &'static Tools,
+    client: kube::Client,
+    tools: &'static Tools,
     controller_manager: Option<Process>,
     api_server: Process,
     _etcd: Arc<Etcd>,
