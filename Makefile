@@ -16,12 +16,15 @@ binaries.release := $(TARGET)/release
 PACKED := $(or $(PROFILE),release)
 TESTED := $(or $(PROFILE),dev)
 
-.PHONY: build release image dist demo test test-pods soak bench fuzz lint
+.PHONY: build release image dist demo test test-pods test-upgrade soak bench fuzz lint
 
 # Always the whole workspace: a build of one package picks other features, and compiles the
 # dependencies again.
 build:
 	$(CARGO) build --workspace --all-targets --locked
+
+# Builds no tests. With `--workspace` the dependencies get the same features as in `build`.
+BUILD_PROGRAMS = $(CARGO) build --workspace --locked --bin pennant --bin pennant-hub --bin pennant-agent
 
 release:
 	$(CARGO) build --release --locked -p pennant -p pennant-hub -p pennant-agent
@@ -44,7 +47,8 @@ dist: $(goal.$(PACKED))
 	$(call archive,$(PACKED),$(DIST))
 
 # `make demo KEEP=1` leaves the fleet up until Ctrl-C.
-demo: build
+demo:
+	$(BUILD_PROGRAMS) --bin kubectl-pennant --bin demo
 	@"$(TARGET)/debug/demo" $(if $(filter-out 0,$(KEEP)),--keep)
 
 # The end-to-end tests mostly wait, so more of them run at once than there are cores.
@@ -56,6 +60,25 @@ test-pods: build $(goal.$(TESTED))
 	$(call image,$(TESTED),$(TARGET)/pods)
 	$(call archive,$(TESTED),$(TARGET)/pods)
 	"$(TARGET)/debug/pods" "$(TARGET)/pods/pennant-image.tar" "$(TARGET)/pods/$(ARCHIVE).tar.gz"
+
+# The commit that `make test-upgrade` upgrades from.
+LAST_RELEASE := 207eb32
+OLD := $(abspath $(TARGET))/last-release/$(LAST_RELEASE)
+
+test-upgrade: $(OLD)/bin
+	$(BUILD_PROGRAMS) --bin upgrade
+	"$(TARGET)/debug/upgrade" "$(OLD)/bin"
+
+# This shares compiled dependencies with the checkout. Cargo would give the crates of both the same
+# file names, but it counts a workspace wrapper in those names, so `env` keeps them apart.
+# `bin` appears last, so an interrupted build starts again.
+$(OLD)/bin:
+	rm -rf "$(OLD)" && mkdir -p "$(OLD)/src"
+	git archive --output "$(OLD)/src.tar" $(LAST_RELEASE)
+	tar -xmf "$(OLD)/src.tar" -C "$(OLD)/src"
+	cd "$(OLD)/src" && RUSTC_WORKSPACE_WRAPPER=env CARGO_BUILD_BUILD_DIR="$(abspath $(TARGET))" \
+		$(BUILD_PROGRAMS) --target-dir "$(OLD)/target"
+	mv "$(OLD)/target/debug" "$@"
 
 lint:
 	$(CARGO) fmt --all --check

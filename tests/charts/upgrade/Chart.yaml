@@ -1,0 +1,3 @@
+apiVersion: v2
+name: upgrade
+version: 1.0.0
