@@ -80,9 +80,25 @@ $(OLD)/bin:
 		$(BUILD_PROGRAMS) --target-dir "$(OLD)/target"
 	mv "$(OLD)/target/debug" "$@"
 
-lint:
+DENY_VERSION := 0.19.0
+DENY_ROOT := $(abspath $(TARGET))/cargo-deny-$(DENY_VERSION)
+CARGO_DENY ?= $(DENY_ROOT)/bin/cargo-deny
+
+# The quick checks come first. Advisories are left out, since they change without a commit and
+# need the network.
+lint: $(filter $(DENY_ROOT)/%,$(CARGO_DENY))
 	$(CARGO) fmt --all --check
+	$(CARGO) run --quiet --locked -p pennant-layers
+	"$(CARGO_DENY)" --locked check licenses sources
 	$(CARGO) clippy --workspace --all-targets --features pennant-fuzz/entry --locked -- -D warnings
+
+# conda-forge's build takes seconds to install, and compiling it takes minutes.
+$(DENY_ROOT)/bin/cargo-deny:
+	rm -rf "$(DENY_ROOT)"
+	{ client=$$(command -v micromamba || command -v mamba || command -v conda) && \
+		"$$client" create -y -q -p "$(DENY_ROOT)" --override-channels -c conda-forge cargo-deny=$(DENY_VERSION); } || \
+		$(CARGO) install --locked --debug --root "$(DENY_ROOT)" --target-dir "$(DENY_ROOT)/build" cargo-deny@$(DENY_VERSION)
+	rm -rf "$(DENY_ROOT)/build"
 
 # The fault test with 2,000 faults. Each seed starts a fleet, and each round has 100 faults.
 # `make soak SEEDS=7 ROUNDS=1` runs one round.
