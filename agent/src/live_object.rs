@@ -164,7 +164,7 @@ impl Summary {
                     ..pause
                 })
             }),
-            pause_ends: pause::end(metadata.annotations.as_ref()),
+            pause_ends: pause::clear_at(metadata.annotations.as_ref()),
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             deleting: metadata.deletion_timestamp.is_some(),
             pods_due: pods_due(key, object),

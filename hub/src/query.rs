@@ -18,7 +18,7 @@ use pennant_proto::{
 };
 use pennant_runtime::{
     request,
-    request::{Answer, Query, serve, serve::Answerer},
+    request::{Answer, Query, serve, serve::QueryResponder},
 };
 use tokio::sync::oneshot;
 
@@ -81,7 +81,7 @@ fn sender_for(cluster: &Cluster, work: &str, question: &Query) -> Option<QuerySe
 
 struct Relay(Arc<AddonContext>);
 
-impl Answerer for Relay {
+impl QueryResponder for Relay {
     fn accept<'a>(
         &'a self,
         cluster: &'a str,
@@ -100,10 +100,10 @@ impl Answerer for Relay {
             let from_agent = OpenQuery::new(sender, work, &question).answer();
             let (ctx, cluster, work) = (self.0.clone(), cluster.to_owned(), work.to_owned());
             let from_hub = match question {
-                Query::Diff { .. } => request::whole(async move {
+                Query::Diff { .. } => request::answer_once(async move {
                     Ok(addon::preview(&ctx, &cluster, &work).await.encode())
                 }),
-                Query::Discarded => request::whole(async move {
+                Query::Discarded => request::answer_once(async move {
                     let copy = addon::discarded::read(&ctx, &cluster, &work).await;
                     copy.map_err(|error| error.to_string())
                 }),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use jiff::Timestamp;
 use pennant_api::{
-    condition::{DRIFTED, PAUSED, READY, RECONCILING, STALLED, holds},
+    condition::{DRIFTED, PAUSED, READY, RECONCILING, STALLED, find_true},
     pause::Pause,
 };
 use pennant_runtime::metrics::{Labels, MetricsEncoder};
@@ -56,7 +56,7 @@ impl FleetMetrics {
             self.own_pause(["cluster", name, ""], &managed.meta, now);
         }
         for (work_name, work) in &cluster.works {
-            let has = |kind: &str| holds(&work.status.conditions, kind).is_some();
+            let has = |kind: &str| find_true(&work.status.conditions, kind).is_some();
             self.works += 1;
             for (count, kind) in self.conditions.iter_mut().zip(CONDITIONS) {
                 *count += i64::from(has(kind));
@@ -90,7 +90,7 @@ impl FleetMetrics {
             states
                 .map(|(state, count)| (labels([("addon", &addon.name), ("state", state)]), count)),
         );
-        let stalled = holds(&addon.status.conditions, STALLED).is_some();
+        let stalled = find_true(&addon.status.conditions, STALLED).is_some();
         self.addons_stalled
             .push((labels([("addon", &addon.name)]), stalled.into()));
     }

@@ -92,9 +92,9 @@ pub struct Packed {
     blobs: HashMap<Digest, Blob>,
 }
 
-pub enum Gathered {
-    Whole(Packed),
-    Lacks(Vec<Digest>),
+pub enum BlobSearch {
+    Complete(Packed),
+    Missing(Vec<Digest>),
 }
 
 impl Packed {
@@ -119,7 +119,7 @@ impl Packed {
     pub fn gather(
         pages: &[Digest],
         mut find: impl FnMut(&Digest) -> Option<Blob>,
-    ) -> Result<Gathered, Error> {
+    ) -> Result<BlobSearch, Error> {
         let mut blobs = HashMap::new();
         let mut objects = Vec::new();
         let mut missing = Vec::new();
@@ -145,11 +145,11 @@ impl Packed {
         missing.sort();
         missing.dedup();
         Ok(if !missing.is_empty() {
-            Gathered::Lacks(missing)
+            BlobSearch::Missing(missing)
         } else if objects.is_empty() {
             return Err(Error::BadPage);
         } else {
-            Gathered::Whole(Self {
+            BlobSearch::Complete(Self {
                 pages: pages.to_vec(),
                 objects,
                 blobs,
@@ -206,8 +206,8 @@ mod tests {
         let whole = loop {
             let find = |d: &Digest| old.get(d).or(fetched.get(d)).cloned();
             match Packed::gather(new.pages(), find).unwrap() {
-                Gathered::Whole(whole) => break whole,
-                Gathered::Lacks(missing) => {
+                BlobSearch::Complete(whole) => break whole,
+                BlobSearch::Missing(missing) => {
                     fetched.extend(missing.iter().map(|d| (*d, new.get(d).unwrap().clone())));
                 }
             }

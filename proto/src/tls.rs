@@ -31,13 +31,13 @@ pub fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
 
 /// This is the identity that an agent's certificate states.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Subject {
+pub struct CertificateSubject {
     pub cluster: String,
     /// This is the SHA-256 of the certificate's SubjectPublicKeyInfo.
     pub key: Digest,
 }
 
-impl Subject {
+impl CertificateSubject {
     pub fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
         let (_, parsed) = parse_x509_certificate(certificate).ok()?;
         let name = parsed.subject().iter_common_name().next()?.as_str().ok()?;
@@ -71,7 +71,7 @@ impl Validity {
     }
 
     /// Returns how long the certificate is used before it is renewed.
-    pub fn service(&self) -> SignedDuration {
+    pub fn renew_after(&self) -> SignedDuration {
         self.ends.duration_since(self.made) * 2 / 3
     }
 }

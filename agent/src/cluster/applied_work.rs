@@ -66,7 +66,7 @@ impl AppliedWorkStore {
     pub fn load(&mut self, object: AppliedWork) {
         let spec = object.spec;
         self.inventory = Arc::new(Inventory::from_groups(spec.inventory));
-        (self.release, self.dependencies) = (spec.release, spec.ties);
+        (self.release, self.dependencies) = (spec.release, spec.dependencies);
         self.work_generation = spec.work_generation;
         self.status = object.status.unwrap_or_default();
         self.set_metadata(&object.metadata);
@@ -138,7 +138,7 @@ impl AppliedWorkStore {
             work_generation,
             inventory: inventory.groups(),
             release: release.clone(),
-            ties: dependencies.clone(),
+            dependencies: dependencies.clone(),
         };
         let work = &self.work;
         let call = match self.exists() {
@@ -163,7 +163,7 @@ impl AppliedWorkStore {
     pub async fn write_status(&mut self, mut status: WorkStatus) -> ApiResult<()> {
         status.observed_generation = self.generation;
         status.fit(self.inventory.bytes(|_| false));
-        condition::stamp(
+        condition::set_times_and_generation(
             &mut status.conditions,
             &self.status.conditions,
             self.generation,

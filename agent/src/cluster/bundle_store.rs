@@ -15,7 +15,7 @@ use pennant_api::{digest::Digest, limits, names::prefix, options::Patch};
 use pennant_manifest::diff::{Diff, ObjectDiff};
 use pennant_proto::{
     blob,
-    blob::{Blob, Gathered, Packed},
+    blob::{Blob, BlobSearch, Packed},
     v1,
 };
 use pennant_runtime::{
@@ -143,7 +143,7 @@ pub fn decode(bytes: &[u8], key: &[u8]) -> Option<StoredWork> {
     let read = |wire: v1::Order| {
         let packed =
             match pages_of(&wire).map(|pages| Packed::gather(&pages, |d| blobs.get(d).cloned())) {
-                Some(Ok(Gathered::Whole(packed))) => Some(packed),
+                Some(Ok(BlobSearch::Complete(packed))) => Some(packed),
                 Some(_) => return None,
                 None => None,
             };

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use pennant_api::{digest::Digest, limits};
 use pennant_proto::{
     blob,
-    blob::{Blob, Gathered, Packed},
+    blob::{Blob, BlobSearch, Packed},
     v1,
     v1::order::Intent,
 };
@@ -102,8 +102,8 @@ impl Assembly {
         while self.awaited.is_empty() {
             let find = |digest: &_| self.received.get(digest).cloned().or_else(|| held(digest));
             let lacks = match Packed::gather(&pages, find)? {
-                Gathered::Whole(packed) => return Ok(Progress::Whole(Some(packed))),
-                Gathered::Lacks(lacks) => lacks,
+                BlobSearch::Complete(packed) => return Ok(Progress::Whole(Some(packed))),
+                BlobSearch::Missing(lacks) => lacks,
             };
             self.awaited.extend(&lacks);
             for chunk in std::mem::take(&mut self.ahead) {

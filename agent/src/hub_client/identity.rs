@@ -8,7 +8,7 @@ use pennant_api::{digest::Digest, token::Token};
 use pennant_proto::{
     dial::Credentials,
     tls,
-    tls::{Subject, Validity},
+    tls::{CertificateSubject, Validity},
 };
 use pennant_runtime::{client::Request, paths};
 use rcgen::KeyPair;
@@ -76,7 +76,9 @@ impl Identity {
 
     /// The name that it has enrolled under.
     pub fn cluster(&self) -> Option<String> {
-        Some(Subject::of(&tls::certificate(self.text(CERTIFICATE)?.as_bytes())?)?.cluster)
+        Some(
+            CertificateSubject::of(&tls::certificate(self.text(CERTIFICATE)?.as_bytes())?)?.cluster,
+        )
     }
 
     pub fn validity(&self) -> Option<Validity> {

@@ -14,7 +14,7 @@ const LONGEST_WAIT: Duration = Duration::from_hours(1);
 /// How long until the certificate is due. For one that has just come it is never too soon, or an
 /// agent whose clock is ahead would renew without a break.
 fn wait(validity: Validity, now: Timestamp, just_renewed: bool) -> Duration {
-    let service = validity.service();
+    let service = validity.renew_after();
     let least = if just_renewed {
         service / 2
     } else {

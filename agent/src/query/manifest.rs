@@ -2,7 +2,7 @@
 
 use pennant_api::text;
 use pennant_manifest::object_ref::ObjectRef;
-use pennant_runtime::request::Source;
+use pennant_runtime::request::PatchedManifest;
 
 use crate::{
     bundle::Item,
@@ -16,7 +16,7 @@ pub async fn find(
     kind: &str,
     name: &str,
     namespace: Option<&str>,
-) -> Result<Source, String> {
+) -> Result<PatchedManifest, String> {
     let bundle = match &desired.intent {
         Intent::Apply(bundle) => bundle,
         Intent::Stall(problem) => return Err(format!("the work has stalled: {}", problem.message)),
@@ -55,7 +55,7 @@ pub async fn find(
             "{} holds secret values, which never go into a patch; change its source",
             key_of(item)
         )),
-        [item] => Ok(Source {
+        [item] => Ok(PatchedManifest {
             object: key_of(item),
             manifest: item
                 .secrets

@@ -12,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use pennant_runtime::{
     request,
-    request::{Answer, MinGeneration, Query, serve::Answerer},
+    request::{Answer, MinGeneration, Query, serve::QueryResponder},
 };
 use serde::Serialize;
 use tokio::time::Instant;
@@ -35,14 +35,14 @@ impl QueryHandler {
     pub fn answer(&self, work: String, query: Query) -> Answer {
         let ctx = self.ctx.clone();
         match query {
-            Query::Diff { known } => request::whole(async move {
+            Query::Diff { known } => request::answer_once(async move {
                 let view = view(&ctx, &work, &known).await?;
                 Ok(diff::diff(&ctx, &work, &view)
                     .await
                     .map_err(to_message)?
                     .encode())
             }),
-            Query::Discarded => request::whole(async move {
+            Query::Discarded => request::answer_once(async move {
                 bundle_store::discarded(&ctx.writer, &work)
                     .await
                     .map_err(to_message)
@@ -52,13 +52,13 @@ impl QueryHandler {
                 kind,
                 name,
                 namespace,
-            } => request::whole(async move {
+            } => request::answer_once(async move {
                 let view = view(&ctx, &work, &known).await?;
                 to_json(
                     &manifest::find(&ctx, &view.latest, &kind, &name, namespace.as_deref()).await?,
                 )
             }),
-            Query::Pods => request::whole(async move {
+            Query::Pods => request::answer_once(async move {
                 let found = pods::PodFinder::default().find(&ctx, &work).await?;
                 to_json(&pod_problems::of_all(&found))
             }),
@@ -66,7 +66,7 @@ impl QueryHandler {
                 request::refusal("this agent does not hand out logs; start it with --allow-logs")
             }
             Query::Logs(options) => logs::stream(ctx, work, options),
-            Query::Resume { pauses } => request::whole(async move {
+            Query::Resume { pauses } => request::answer_once(async move {
                 let view = view(&ctx, &work, &MinGeneration::default()).await?;
                 resume::resume(&ctx, &work, &view, &pauses)
                     .await
@@ -74,7 +74,7 @@ impl QueryHandler {
                 Ok(Vec::new())
             }),
             Query::Render { need, .. } => {
-                request::whole(async move { render::answer(&ctx, &work, need).await })
+                request::answer_once(async move { render::answer(&ctx, &work, need).await })
             }
         }
     }
@@ -109,7 +109,7 @@ async fn view(ctx: &Context, work: &str, known: &MinGeneration) -> Result<WorkVi
 }
 
 /// Answers requests that are made on the managed cluster itself.
-impl Answerer for QueryHandler {
+impl QueryResponder for QueryHandler {
     fn accept<'a>(&'a self, _: &'a str, work: &'a str, query: Query) -> BoxFuture<'a, Answer> {
         async move {
             // Every instance sees the request, and the one that runs the work answers it.

@@ -6,7 +6,7 @@ use pennant_runtime::{
     client,
     client::{Meta, Request},
     paths,
-    request::{Found, Lookup, Need},
+    request::{Lookup, LookupResult, RenderQuery},
 };
 use serde_json::{Value, json, value::to_raw_value};
 use tokio::time::Instant;
@@ -31,9 +31,9 @@ impl From<client::Error> for Error {
     }
 }
 
-pub async fn answer(ctx: &Context, work: &str, need: Need) -> Result<Vec<u8>, String> {
+pub async fn answer(ctx: &Context, work: &str, need: RenderQuery) -> Result<Vec<u8>, String> {
     match need {
-        Need::Objects { executor, lookups } => {
+        RenderQuery::Objects { executor, lookups } => {
             let (mut answer, started) = (Vec::new(), Instant::now());
             for lookup in &lookups {
                 let room = limits::LOOKUP_BYTES.saturating_sub(answer.len());
@@ -43,23 +43,23 @@ pub async fn answer(ctx: &Context, work: &str, need: Need) -> Result<Vec<u8>, St
             }
             Ok(answer)
         }
-        Need::Release {
+        RenderQuery::Release {
             executor,
             namespace,
             name,
         } => encode(release(ctx, executor.as_ref(), &namespace, &name).await),
-        Need::Bundle => bundle(ctx, work),
-        Need::Apis => {
+        RenderQuery::Bundle => bundle(ctx, work),
+        RenderQuery::Apis => {
             let mapper = ctx.discovery.read(None).await.map_err(to_message)?;
             to_json(&Vec::from_iter(mapper.versions.iter().map(String::as_str)).join("\n"))
         }
     }
 }
 
-fn encode(outcome: Result<Found, Error>) -> Result<Vec<u8>, String> {
+fn encode(outcome: Result<LookupResult, Error>) -> Result<Vec<u8>, String> {
     match outcome {
         Ok(found) => to_json(&found),
-        Err(Error::Refused(why)) => to_json(&Found::Refused(why)),
+        Err(Error::Refused(why)) => to_json(&LookupResult::Refused(why)),
         Err(Error::Transient(why)) => Err(why),
     }
 }
@@ -80,7 +80,7 @@ async fn look_up(
     lookup: &Lookup,
     started: Instant,
     mut room: usize,
-) -> Result<Found, Error> {
+) -> Result<LookupResult, Error> {
     let user = user(ctx, executor)?;
     let (group, version) = manifest::group_and_version(&lookup.api_version);
     let mut key = ObjectRef {
@@ -102,7 +102,7 @@ async fn look_up(
             )));
         }
         // It is one of the chart's own CRDs, which have yet to be made.
-        None => return Ok(Found::Objects(Vec::new())),
+        None => return Ok(LookupResult::Objects(Vec::new())),
     };
     if !served.namespaced {
         key.namespace.clear();
@@ -133,7 +133,7 @@ async fn look_up(
         }
     };
     match overflow {
-        None => Ok(Found::Objects(objects)),
+        None => Ok(LookupResult::Objects(objects)),
         Some(()) => Err(Error::Refused(format!(
             "the chart looks up more than {} MiB",
             limits::LOOKUP_BYTES >> 20
@@ -146,7 +146,7 @@ async fn release(
     executor: Option<&Executor>,
     namespace: &str,
     name: &str,
-) -> Result<Found, Error> {
+) -> Result<LookupResult, Error> {
     let list = Request::get(paths::secrets_path(namespace))
         .query("labelSelector", &format!("owner=helm,name={name}"))
         .impersonate(user(ctx, executor)?.as_deref());
@@ -154,7 +154,7 @@ async fn release(
     let labels = records
         .iter()
         .filter_map(|it| to_raw_value(&it.metadata.labels).ok());
-    Ok(Found::Objects(labels.collect()))
+    Ok(LookupResult::Objects(labels.collect()))
 }
 
 /// An order whose content the hub has lost has no bundle, so the one before it answers.

@@ -47,7 +47,7 @@ async fn clear(ctx: &Context, path: &str, user: Option<&str>, pause: &Pause) -> 
         let Some(found) = found.filter(is_it) else {
             return Ok(());
         };
-        let metadata = json!({"resourceVersion": found.metadata.resource_version, "annotations": pause::lifted()});
+        let metadata = json!({"resourceVersion": found.metadata.resource_version, "annotations": pause::removal_patch()});
         let call = Request::merge_patch(path, &json!({"metadata": metadata})).impersonate(user);
         attempts += 1;
         match ctx.writer.write::<IgnoredAny>(call.metadata()).await {

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
     Problem, Reason,
-    applied::{DrainRecord, DrainState, Stage, UpdatePhase},
+    applied::{DrainRecord, DrainState, ReleaseStage, UpdatePhase},
     condition,
     condition::READY,
     options::DrainPolicy,
@@ -121,7 +121,7 @@ impl WorkReconciler {
             timeout_seconds: bundle::drain::longest(&rules),
             changed: state.release.digest != bundle.digest && has_applied,
             waits: awaited.is_some(),
-            settled: condition::holds(&self.applied_work.status.conditions, READY).is_some()
+            settled: condition::find_true(&self.applied_work.status.conditions, READY).is_some()
                 || clock.since(before, &neighbours).elapsed() >= SETTLING,
         };
         let new_id = || format!("{:016x}", rand::random::<u64>());
@@ -180,7 +180,7 @@ impl DrainPlan {
         let written = outcome == WorkResult::Enforced && locked.results.iter().all(|it| it.applied);
         let applied = !self.held
             && outcome == WorkResult::Enforced
-            && locked.state.release.stage >= Stage::PostHooks;
+            && locked.state.release.stage >= ReleaseStage::PostHooks;
         let record = drain::after_run(&before, running.is_empty(), applied);
         if record != before && !locked.halted {
             locked.state.dependencies.drain = record;

@@ -158,7 +158,7 @@ impl WorkReconciler {
         }
         let drain = &self.state.dependencies.drain;
         // Once the work is Ready, its update is over.
-        let is_ready = condition::holds(&status.conditions, condition::READY).is_some();
+        let is_ready = condition::find_true(&status.conditions, condition::READY).is_some();
         if drain.update.is_some() && is_ready && matches!(goal, Goal::Enforce(_)) {
             requeue.no_later_than(Instant::now());
         }

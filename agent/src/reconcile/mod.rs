@@ -249,7 +249,9 @@ impl WorkReconciler {
         match plan::next_action(&desired, &work) {
             WorkAction::Forget => self.forget().await,
             WorkAction::LiftExpiredPause => {
-                self.applied_work.annotate(pause::lifted().into()).await?;
+                self.applied_work
+                    .annotate(pause::removal_patch().into())
+                    .await?;
                 Ok(Requeue::now())
             }
             WorkAction::AwaitOrder => Ok(Requeue::after(Duration::from_secs(5))),

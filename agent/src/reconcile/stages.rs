@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use futures::FutureExt;
 use pennant_api::{
     Problem, Reason,
-    applied::{Release, Stage},
+    applied::{Release, ReleaseStage},
     limits,
     options::Propagation,
 };
@@ -76,8 +76,8 @@ pub async fn enforce(
     // While an event's hooks run, a plain object that shares a name with one is the hook's.
     let shared_with = |event| shared_with_hooks(bundle, &all.hooks, event);
     let shared_now = match stage(run) {
-        Stage::PreHooks if may_start => shared_with(before),
-        Stage::PostHooks => shared_with(after),
+        ReleaseStage::PreHooks if may_start => shared_with(before),
+        ReleaseStage::PostHooks => shared_with(after),
         _ => Vec::new(),
     };
     all.objects.retain(|it| !shared_now.contains(&&it.key));
@@ -90,16 +90,16 @@ pub async fn enforce(
     let can_hook = bundle.items.iter().all(|item| item.hook.is_none()) || (applied && hooks_mapped);
     if may_start
         && can_hook
-        && stage(run) == Stage::PreHooks
+        && stage(run) == ReleaseStage::PreHooks
         && hooks::run_all(run, &all.hooks, before).await?
     {
-        set_stage(run, Stage::Objects);
+        set_stage(run, ReleaseStage::Objects);
         if !shared_now.is_empty() {
             run.wake_at(Instant::now());
             return Ok(WorkResult::Unfinished);
         }
     }
-    let past_pre_hooks = may_start && stage(run) > Stage::PreHooks;
+    let past_pre_hooks = may_start && stage(run) > ReleaseStage::PreHooks;
     for wave in rest.chunk_by(|a, b| Wave::of(&a.key) == Wave::of(&b.key)) {
         applied &= sync_wave(run, wave, mode(past_pre_hooks)).await;
     }
@@ -108,7 +108,7 @@ pub async fn enforce(
     let leftovers = run.keys(|key, _| !wanted.contains(key) && bundle.find(key).is_none());
     if !(past_pre_hooks && applied && all_mapped) {
         run.report_queued_leftovers(&leftovers);
-        return Ok(if may_start && stage(run) == Stage::PreHooks {
+        return Ok(if may_start && stage(run) == ReleaseStage::PreHooks {
             WorkResult::Unfinished
         } else {
             outcome
@@ -119,15 +119,15 @@ pub async fn enforce(
     }
     retention::keep_with_claims(run, &leftovers).await?;
     prune::prune(run, leftovers).await?;
-    if stage(run) < Stage::Done {
-        set_stage(run, Stage::PostHooks);
+    if stage(run) < ReleaseStage::Done {
+        set_stage(run, ReleaseStage::PostHooks);
         let shared_last = shared_with(after);
         queue_shared(run, &shared_last);
         if hooks::run_all(run, &all.hooks, after).await? {
             if !shared_last.is_empty() {
                 run.wake_at(Instant::now());
             }
-            set_stage(run, Stage::Done);
+            set_stage(run, ReleaseStage::Done);
             run.state().release.installed = true;
         }
     }
@@ -159,7 +159,7 @@ pub async fn enforce_previous(run: &ReconcileRun<'_>, bundle: &Bundle) -> ApiRes
 /// Whether the bundle's objects are being applied, or have been.
 pub fn has_begun(run: &ReconcileRun<'_>, bundle: &Bundle) -> bool {
     let release = &run.state().release;
-    release.digest == bundle.digest && release.stage > Stage::PreHooks
+    release.digest == bundle.digest && release.stage > ReleaseStage::PreHooks
 }
 
 /// The plain objects that share their name with a hook of this event.
@@ -221,18 +221,21 @@ pub async fn remove(run: &ReconcileRun<'_>) -> ApiResult<WorkResult> {
             return Ok(WorkResult::Stalled(problem));
         }
         let hooks = all.hooks;
-        if stage(run) == Stage::PreHooks && hooks::run_all(run, &hooks, Event::PreDelete).await? {
-            set_stage(run, Stage::Objects);
+        if stage(run) == ReleaseStage::PreHooks
+            && hooks::run_all(run, &hooks, Event::PreDelete).await?
+        {
+            set_stage(run, ReleaseStage::Objects);
         }
         // The last hooks still need their namespaces, and what earlier hooks have left.
         let objects = run.keys(|key, _| {
             Wave::of(key) != Wave::NamespacesAndCrds
                 && bundle.find_all(key).all(|it| it.hook.is_none())
         });
-        if stage(run) == Stage::Objects && prune::prune(run, objects).await? {
-            set_stage(run, Stage::PostHooks);
+        if stage(run) == ReleaseStage::Objects && prune::prune(run, objects).await? {
+            set_stage(run, ReleaseStage::PostHooks);
         }
-        if stage(run) != Stage::PostHooks || !hooks::run_all(run, &hooks, Event::PostDelete).await?
+        if stage(run) != ReleaseStage::PostHooks
+            || !hooks::run_all(run, &hooks, Event::PostDelete).await?
         {
             return Ok(WorkResult::Unfinished);
         }
@@ -240,7 +243,7 @@ pub async fn remove(run: &ReconcileRun<'_>) -> ApiResult<WorkResult> {
         run.save().await?;
     }
     run.state().release.installed = false;
-    set_stage(run, Stage::Done);
+    set_stage(run, ReleaseStage::Done);
     match prune::prune(run, everything()).await? {
         true => Ok(WorkResult::Removed),
         false => Ok(WorkResult::Unfinished),
@@ -365,20 +368,24 @@ fn begin_release(release: &mut Release, digest: &str, hooks: &str) {
             number: release.number.saturating_add((!goes_on).into()),
             hooks: hooks.to_owned(),
             digest: digest.to_owned(),
-            stage: Stage::PreHooks,
+            stage: ReleaseStage::PreHooks,
             ..std::mem::take(release)
         };
     }
 }
 
 /// Returns `Enforced` if its dependencies let the work go on. A bundle that has begun does not wait.
-fn dependency_gate(waiting: Option<Waiting>, stage: Stage, skips_dependencies: bool) -> WorkResult {
+fn dependency_gate(
+    waiting: Option<Waiting>,
+    stage: ReleaseStage,
+    skips_dependencies: bool,
+) -> WorkResult {
     match waiting {
         Some(Waiting::Cycle(works)) => {
             let message = format!("dependsOn goes in a circle: {}", works.join(" -> "));
             WorkResult::stalled(Reason::DependencyCycle, message)
         }
-        Some(Waiting::For(work)) if stage == Stage::PreHooks && !skips_dependencies => {
+        Some(Waiting::For(work)) if stage == ReleaseStage::PreHooks && !skips_dependencies => {
             awaiting(&work)
         }
         _ => WorkResult::Enforced,
@@ -433,14 +440,16 @@ fn is_behind(
         return !results.is_empty();
     };
     let changes = |it: &ObjectResult| waiting.contains(&it.key) || bundle.find(&it.key).is_none();
-    release.digest != bundle.digest || release.stage != Stage::Done || results.iter().any(changes)
+    release.digest != bundle.digest
+        || release.stage != ReleaseStage::Done
+        || results.iter().any(changes)
 }
 
-fn stage(run: &ReconcileRun<'_>) -> Stage {
+fn stage(run: &ReconcileRun<'_>) -> ReleaseStage {
     run.state().release.stage
 }
 
-fn set_stage(run: &ReconcileRun<'_>, stage: Stage) {
+fn set_stage(run: &ReconcileRun<'_>, stage: ReleaseStage) {
     run.state().release.stage = stage;
 }
 
@@ -460,11 +469,11 @@ mod tests {
             "dependsOn goes in a circle: a -> a",
         );
         for (waiting, stage, skips, wanted) in [
-            (None, Stage::PreHooks, false, WorkResult::Enforced),
-            (waits(), Stage::PreHooks, false, awaiting("a")),
-            (waits(), Stage::PreHooks, true, WorkResult::Enforced),
-            (waits(), Stage::Objects, false, WorkResult::Enforced),
-            (cycle, Stage::Done, true, stalled),
+            (None, ReleaseStage::PreHooks, false, WorkResult::Enforced),
+            (waits(), ReleaseStage::PreHooks, false, awaiting("a")),
+            (waits(), ReleaseStage::PreHooks, true, WorkResult::Enforced),
+            (waits(), ReleaseStage::Objects, false, WorkResult::Enforced),
+            (cycle, ReleaseStage::Done, true, stalled),
         ] {
             assert_eq!(dependency_gate(waiting, stage, skips), wanted);
         }
@@ -520,17 +529,17 @@ mod tests {
     #[test]
     fn a_new_bundle_is_a_new_release_unless_it_continues_an_install_with_the_same_hooks() {
         for (installed, before, digest, hooks, wanted) in [
-            (true, "h1", "v1", "h1", (1, Stage::Objects)),
-            (true, "h1", "v2", "h1", (2, Stage::PreHooks)),
-            (false, "h1", "v2", "h1", (1, Stage::PreHooks)),
-            (false, "h1", "v2", "h2", (2, Stage::PreHooks)),
-            (false, "", "v2", "", (2, Stage::PreHooks)),
+            (true, "h1", "v1", "h1", (1, ReleaseStage::Objects)),
+            (true, "h1", "v2", "h1", (2, ReleaseStage::PreHooks)),
+            (false, "h1", "v2", "h1", (1, ReleaseStage::PreHooks)),
+            (false, "h1", "v2", "h2", (2, ReleaseStage::PreHooks)),
+            (false, "", "v2", "", (2, ReleaseStage::PreHooks)),
         ] {
             let mut release = Release {
                 number: 1,
                 digest: "v1".into(),
                 hooks: before.into(),
-                stage: Stage::Objects,
+                stage: ReleaseStage::Objects,
                 installed,
                 ..Release::default()
             };
@@ -548,13 +557,27 @@ mod tests {
         );
         let digest = &*work.bundle().unwrap().digest;
         for (desired, digest, stage, object, waits, wanted) in [
-            (&work, digest, Stage::Done, Some("a"), false, false),
-            (&work, "old", Stage::Done, Some("a"), false, true),
-            (&work, digest, Stage::PostHooks, Some("a"), false, true),
-            (&work, digest, Stage::Done, Some("a"), true, true),
-            (&work, digest, Stage::Done, Some("dropped"), false, true),
-            (&nil, digest, Stage::Done, Some("a"), false, true),
-            (&nil, "old", Stage::PreHooks, None, false, false),
+            (&work, digest, ReleaseStage::Done, Some("a"), false, false),
+            (&work, "old", ReleaseStage::Done, Some("a"), false, true),
+            (
+                &work,
+                digest,
+                ReleaseStage::PostHooks,
+                Some("a"),
+                false,
+                true,
+            ),
+            (&work, digest, ReleaseStage::Done, Some("a"), true, true),
+            (
+                &work,
+                digest,
+                ReleaseStage::Done,
+                Some("dropped"),
+                false,
+                true,
+            ),
+            (&nil, digest, ReleaseStage::Done, Some("a"), false, true),
+            (&nil, "old", ReleaseStage::PreHooks, None, false, false),
         ] {
             let release = Release {
                 digest: digest.into(),

@@ -118,7 +118,7 @@ impl WorkReconciler {
         self.answered = Some(revision);
         status.observed_generation = desired.wire.generation;
         status.fit(0);
-        let holds = |kind| condition::holds(&status.conditions, kind).is_some();
+        let holds = |kind| condition::find_true(&status.conditions, kind).is_some();
         if let Some(ready) = condition::find(&status.conditions, condition::READY) {
             let (generation, paused) = (desired.wire.generation, holds(condition::PAUSED));
             let summary = format!("{generation} {paused} {}", ready.reason);

@@ -57,7 +57,7 @@ impl AppliedWorkMeta {
                 .collect(),
             version: version_of(metadata),
             pause: Pause::read_dated(Scope::AppliedWork, metadata).filter(|_| !deleted),
-            pause_ends: pause::end(metadata.annotations.as_ref()).filter(|_| !deleted),
+            pause_ends: pause::clear_at(metadata.annotations.as_ref()).filter(|_| !deleted),
             holder: (!deleted).then(|| Instance::of(metadata)),
         }
     }
@@ -167,8 +167,8 @@ impl WorkEntry {
         Self {
             ready: meta.holder != Some(Instance::released())
                 && object.metadata.generation == Some(status.observed_generation)
-                && condition::holds(&status.conditions, READY).is_some(),
-            ..Self::stored(meta, inventory, object.spec.ties, &status)
+                && condition::find_true(&status.conditions, READY).is_some(),
+            ..Self::stored(meta, inventory, object.spec.dependencies, &status)
         }
     }
 

@@ -3,7 +3,7 @@
 use pennant_api::options::{Options, Tool};
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_proto::{
-    blob::{Blob, Gathered, Packed},
+    blob::{Blob, BlobSearch, Packed},
     v1::{HubMessage, hub_message::Message},
 };
 use prost::Message as _;
@@ -62,7 +62,7 @@ pub fn bundle(objects: &[Vec<u8>], options: &Options) -> bool {
     let Ok(sent) = blobs.and_then(Packed::new) else {
         return false;
     };
-    let Ok(Gathered::Whole(packed)) = Packed::gather(sent.pages(), |it| sent.get(it).cloned())
+    let Ok(BlobSearch::Complete(packed)) = Packed::gather(sent.pages(), |it| sent.get(it).cloned())
     else {
         return false;
     };

@@ -19,7 +19,7 @@ use pennant_manifest::{
     object_ref::ObjectRef,
     secret_fields::SecretFields,
 };
-use pennant_runtime::request::{Query, Source};
+use pennant_runtime::request::{PatchedManifest, Query};
 use serde_json::Value;
 
 use crate::{
@@ -83,7 +83,7 @@ pub async fn run(hub: &ClusterClient, args: &EditArgs) -> Result<()> {
         name: object,
         namespace: args.namespace.clone(),
     };
-    let source: Source = (query::send(hub, &target, name, &query).await?.pop())
+    let source: PatchedManifest = (query::send(hub, &target, name, &query).await?.pop())
         .context("the agent sent no manifest")?;
 
     let file = tempfile::Builder::new()
@@ -109,7 +109,7 @@ async fn change(
     hub: &ClusterClient,
     args: &EditArgs,
     target: &Target,
-    source: &Source,
+    source: &PatchedManifest,
     file: &Path,
 ) -> Result<()> {
     run_editor(file)?;
@@ -180,7 +180,7 @@ fn run_editor(file: &Path) -> Result<()> {
 }
 
 /// The edit in a saved file, with its patches. `None` if there is none.
-fn read(source: &Source, file: &str, bytes: &[u8]) -> Result<Option<ObjectDiff>> {
+fn read(source: &PatchedManifest, file: &str, bytes: &[u8]) -> Result<Option<ObjectDiff>> {
     let mut documents = files::parse(file, bytes)?;
     ensure!(
         documents.len() <= 1,
@@ -229,8 +229,8 @@ fn outcome(work: &Work, object: &ObjectRef) -> Progress<PatchOutcome> {
         .map(|entry| entry.state);
     let unhealthy = |stalled: &&condition::Condition| stalled.reason == Reason::Unhealthy;
     match (
-        condition::holds(all, STALLED).filter(|stalled| !unhealthy(stalled)),
-        condition::holds(all, PAUSED),
+        condition::find_true(all, STALLED).filter(|stalled| !unhealthy(stalled)),
+        condition::find_true(all, PAUSED),
     ) {
         _ if applied.status == true.into() => Progress::Done(PatchOutcome::Applied),
         // With no entry, it is the bundle as a whole that is refused.
@@ -265,7 +265,7 @@ mod tests {
     fn a_saved_file_gives_a_patch_nothing_or_an_error() {
         let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": "1", "mode": "0644"}});
         let text = output::to_yaml(&manifest).unwrap();
-        let source = Source {
+        let source = PatchedManifest {
             object: ObjectRef {
                 kind: "ConfigMap".into(),
                 name: "a".into(),

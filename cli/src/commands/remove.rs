@@ -90,7 +90,7 @@ async fn remove_addon(hub: &ClusterClient, args: &RemoveArgs) -> Result<()> {
             return Ok(Progress::Done(()));
         };
         let conditions = current_status(&addon).map_or(&[][..], |status| &status.conditions);
-        if let Some(stalled) = condition::holds(conditions, STALLED) {
+        if let Some(stalled) = condition::find_true(conditions, STALLED) {
             bail!("the removal has stalled, and the agent keeps trying: {}; to leave the objects, pass --keep", stalled.message);
         }
         Ok(Progress::Waiting(progress_message(&addon)))

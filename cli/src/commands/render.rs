@@ -68,7 +68,10 @@ pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
         }
         None => {
             let latest = current_status(&addon).and_then(|status| status.revisions.last());
-            (latest.map(|it| &it.digest), addon.spec.recipe.clone())
+            (
+                latest.map(|it| &it.digest),
+                addon.spec.addon_template.clone(),
+            )
         }
     };
     let inputs = renderer.inputs(name, &template, &facts).await?;

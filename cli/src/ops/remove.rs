@@ -115,7 +115,7 @@ pub async fn remove_work(
         let Some(conditions) = work.current_conditions() else {
             return Ok(Progress::Waiting(work.progress_message()));
         };
-        if let Some(stalled) = condition::holds(conditions, STALLED) {
+        if let Some(stalled) = condition::find_true(conditions, STALLED) {
             bail!("the removal has stalled, and the agent keeps trying: {}; to leave the objects, pass --keep", stalled.message);
         }
         if hub.is_offline(cluster, Some(&work.instance())).await {

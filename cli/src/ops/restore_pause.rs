@@ -24,7 +24,11 @@ pub fn set(metadata: &mut ObjectMeta, scope: Scope, backup: Timestamp, now: Time
     }
     let by = own.map_or(Some(pause::RESTORER.to_owned()), |own| own.by);
     annotations.retain(|name, _| !pause::ANNOTATIONS.contains(&name.as_str()));
-    annotations.extend(pause::stopping(by.as_deref(), &reason, now));
+    annotations.extend(pause::annotations_without_expiry(
+        by.as_deref(),
+        &reason,
+        now,
+    ));
 }
 
 /// The ManagedCluster of a cluster that joined after the backup was made.
@@ -32,7 +36,11 @@ pub fn paused_late_joiner(name: &str, now: Timestamp) -> ManagedCluster {
     let mut cluster = ManagedCluster::new(name, ClusterSpec::default());
     let reason =
         format!("{RESTORED} a time before it joined; read `pennant diff` before you resume");
-    cluster.metadata.annotations = Some(pause::stopping(Some(pause::RESTORER), &reason, now));
+    cluster.metadata.annotations = Some(pause::annotations_without_expiry(
+        Some(pause::RESTORER),
+        &reason,
+        now,
+    ));
     cluster
 }
 

@@ -69,7 +69,7 @@ pub async fn follow(
         Some((_, Reason::Halted | Reason::RolledBack)) => bail!(
             "{message}; fix the spec, or run `pennant rollout undo {name}` or `pennant rollout retry {name}`"
         ),
-        _ if condition::holds(&status.conditions, STALLED).is_some() => {
+        _ if condition::find_true(&status.conditions, STALLED).is_some() => {
             bail!("{name} has stalled on {message}")
         }
         _ => bail!("gave up after {timeout:#}, and the rollout goes on: {message}"),
@@ -96,8 +96,8 @@ async fn show_progress(
     let addon = loop {
         let addon = hub.addon(name).await?;
         let status = current_status(&addon);
-        let reconciling =
-            status.and_then(|status| condition::holds(&status.conditions, condition::RECONCILING));
+        let reconciling = status
+            .and_then(|status| condition::find_true(&status.conditions, condition::RECONCILING));
         if started.elapsed() >= timeout.unsigned_abs()
             || (status.is_some()
                 && reconciling.is_none_or(|it| it.reason == Reason::AwaitingClusters))

@@ -37,7 +37,7 @@ pub struct AppliedSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub release: Release,
     #[serde(flatten)]
-    pub ties: Dependencies,
+    pub dependencies: Dependencies,
 }
 
 /// Other works read these fields, even when another instance runs them.
@@ -169,7 +169,7 @@ pub struct Release {
     pub hooks: String,
     /// The step that the latest bundle has reached. If it is absent, the step is PreHooks.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub stage: Stage,
+    pub stage: ReleaseStage,
     /// True once a bundle has been applied in full, so that the next one is an upgrade.
     #[serde(default, skip_serializing_if = "is_default")]
     pub installed: bool,
@@ -184,7 +184,7 @@ pub struct Release {
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema,
 )]
-pub enum Stage {
+pub enum ReleaseStage {
     #[default]
     PreHooks,
     Objects,

@@ -134,7 +134,7 @@ pub struct ClusterStatus {
 
 impl ClusterStatus {
     pub fn is_connected(&self) -> bool {
-        condition::holds(&self.conditions, condition::CONNECTED).is_some()
+        condition::find_true(&self.conditions, condition::CONNECTED).is_some()
     }
 
     pub fn instance(&self, name: &Instance) -> Option<&InstanceStatus> {

@@ -76,7 +76,7 @@ pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition
 }
 
 /// Returns the condition of this type if its status is True.
-pub fn holds<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+pub fn find_true<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
     find(conditions, kind).filter(|condition| condition.status == ConditionStatus::True)
 }
 
@@ -89,7 +89,12 @@ pub fn set(conditions: &mut Vec<Condition>, new: Condition) {
 
 /// Fills in generations and times. A time moves only when the status does, so an unchanged
 /// status compares equal and is not written.
-pub fn stamp(conditions: &mut [Condition], before: &[Condition], generation: i64, now: Timestamp) {
+pub fn set_times_and_generation(
+    conditions: &mut [Condition],
+    before: &[Condition],
+    generation: i64,
+    now: Timestamp,
+) {
     for condition in conditions {
         let same = find(before, &condition.kind).filter(|old| old.status == condition.status);
         let time = same.and_then(|old| old.last_transition_time.clone());
@@ -106,7 +111,7 @@ mod tests {
     fn the_time_moves_only_with_the_status() {
         let stamped = |status: bool, before: &[Condition], second| {
             let mut now = [Condition::new(READY, status, Reason::Ready, "")];
-            stamp(&mut now, before, 1, Timestamp::new(second, 500).unwrap());
+            set_times_and_generation(&mut now, before, 1, Timestamp::new(second, 500).unwrap());
             now
         };
         let first = stamped(true, &[], 0);

@@ -31,7 +31,11 @@ pub const RESTORER: &str = "pennant restore";
 pub const CREATOR: &str = "pennant createPaused";
 
 /// Returns the annotations of a pause that stops writes and has no end.
-pub fn stopping(by: Option<&str>, reason: &str, now: Timestamp) -> BTreeMap<String, String> {
+pub fn annotations_without_expiry(
+    by: Option<&str>,
+    reason: &str,
+    now: Timestamp,
+) -> BTreeMap<String, String> {
     let since = format!("{now:.0}");
     let all = [(PAUSED, "true"), (REASON, reason), (SINCE, &since)];
     (all.into_iter().chain(by.map(|by| (BY, by))))
@@ -41,7 +45,7 @@ pub fn stopping(by: Option<&str>, reason: &str, now: Timestamp) -> BTreeMap<Stri
 
 /// Returns the annotations of a work that starts paused.
 pub fn at_creation(by: &str, now: Timestamp) -> BTreeMap<String, String> {
-    stopping(Some(by), "read `pennant diff` before you resume", now)
+    annotations_without_expiry(Some(by), "read `pennant diff` before you resume", now)
 }
 
 /// The scope is the kind of object that has the pause annotations.
@@ -195,12 +199,12 @@ impl Pause {
 
 /// Returns when the pause annotations should be cleared. They are cleared even if the pause was
 /// lifted by hand, because the old time would cancel the next pause.
-pub fn end(annotations: Option<&BTreeMap<String, String>>) -> Option<Timestamp> {
+pub fn clear_at(annotations: Option<&BTreeMap<String, String>>) -> Option<Timestamp> {
     annotations?.get(UNTIL)?.trim().parse().ok()
 }
 
 /// Returns `metadata.annotations` for a merge patch that lifts a pause.
-pub fn lifted() -> Map<String, Value> {
+pub fn removal_patch() -> Map<String, Value> {
     (ANNOTATIONS.iter())
         .map(|key| ((*key).to_owned(), Value::Null))
         .collect()

@@ -78,7 +78,7 @@ impl FromStr for Token {
 
 /// A token enrols one key, and goes through these states to do so.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Use {
+pub enum TokenState {
     Fresh,
     /// The token is reserved for this key, which the ManagedCluster may not list yet.
     Claimed(Digest),
@@ -90,7 +90,7 @@ pub enum Use {
 pub struct Record {
     pub cluster: String,
     pub expires: Timestamp,
-    pub used: Use,
+    pub used: TokenState,
     /// The token lets a cluster take its name from another cluster, or give up the name that it
     /// had.
     pub replaces: bool,
@@ -102,7 +102,7 @@ impl Record {
         Self {
             cluster: cluster.to_owned(),
             expires,
-            used: Use::Fresh,
+            used: TokenState::Fresh,
             replaces: false,
             hash: token.hash(),
         }
@@ -117,9 +117,9 @@ impl Record {
         let data = secret.data.as_ref()?;
         let field = |key: &str| Some(str::from_utf8(&data.get(key)?.0).ok()?.trim());
         let used = match (field("claimed-by"), field("spent-by")) {
-            (_, Some(key)) => Use::Spent(Digest::from_hex(key)?),
-            (Some(key), None) => Use::Claimed(Digest::from_hex(key)?),
-            (None, None) => Use::Fresh,
+            (_, Some(key)) => TokenState::Spent(Digest::from_hex(key)?),
+            (Some(key), None) => TokenState::Claimed(Digest::from_hex(key)?),
+            (None, None) => TokenState::Fresh,
         };
         let record = Self {
             cluster: field("cluster")
@@ -135,9 +135,9 @@ impl Record {
 
     pub fn to_secret(&self, metadata: ObjectMeta) -> Secret {
         let used = match self.used {
-            Use::Fresh => None,
-            Use::Claimed(key) => Some(("claimed-by", key.to_string())),
-            Use::Spent(key) => Some(("spent-by", key.to_string())),
+            TokenState::Fresh => None,
+            TokenState::Claimed(key) => Some(("claimed-by", key.to_string())),
+            TokenState::Spent(key) => Some(("spent-by", key.to_string())),
         };
         let fields = [
             ("cluster", self.cluster.clone()),
@@ -184,7 +184,7 @@ mod tests {
     fn the_record_holds_only_a_hash() {
         let token = Token::generate(Digest::of(b"ca"));
         let mut record = Record::new(&token, "edge-1", Timestamp::UNIX_EPOCH);
-        (record.used, record.replaces) = (Use::Spent(Digest::of(b"key")), true);
+        (record.used, record.replaces) = (TokenState::Spent(Digest::of(b"key")), true);
         let secret = record.to_secret(ObjectMeta::default());
         for value in secret.data.as_ref().unwrap().values() {
             assert!(!String::from_utf8_lossy(&value.0).contains(&token.secret));

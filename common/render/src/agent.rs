@@ -12,7 +12,7 @@ use pennant_api::{
 use pennant_manifest::secret_fields::SecretValues;
 use pennant_runtime::{
     client::Client,
-    request::{Found, Lookup, Need, Query, ask, ask::OpenRequest},
+    request::{Lookup, LookupResult, Query, RenderQuery, ask, ask::OpenRequest},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
@@ -49,14 +49,18 @@ impl Agent {
             client,
             cluster: inputs.facts.name.clone(),
             work: inputs.addon.to_owned(),
-            instance: layers::instance(inputs.recipe, &inputs.facts.labels),
-            executor: inputs.recipe.work.executor.clone(),
+            instance: layers::instance(inputs.addon_template, &inputs.facts.labels),
+            executor: inputs.addon_template.work.executor.clone(),
             is_online,
         }
     }
 
     /// `why` starts the message of an error.
-    async fn ask<T: DeserializeOwned>(&self, why: &str, need: Need) -> Result<Vec<T>, Problem> {
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        why: &str,
+        need: RenderQuery,
+    ) -> Result<Vec<T>, Problem> {
         let query = Query::Render {
             instance: self.instance.clone(),
             need,
@@ -86,7 +90,7 @@ impl Agent {
     ) -> Result<Answers, Problem> {
         let mut answers = Answers::new();
         for lookups in lookups.chunks(LOOKUPS_PER_QUERY) {
-            let need = Need::Objects {
+            let need = RenderQuery::Objects {
                 executor: self.executor.clone(),
                 lookups: lookups.to_vec(),
             };
@@ -111,7 +115,7 @@ impl Agent {
 
     /// Returns the number of the release's latest revision under Helm, if Helm has it installed.
     pub async fn helm_revision(&self, release: &HelmRelease) -> Result<Option<i64>, Problem> {
-        let need = Need::Release {
+        let need = RenderQuery::Release {
             executor: self.executor.clone(),
             namespace: release.namespace.clone(),
             name: release.name.clone(),
@@ -136,23 +140,23 @@ impl Agent {
     pub async fn bundle(&self) -> Result<Vec<Box<RawValue>>, Problem> {
         self.ask(
             "its stored content is lost, so it needs the agent's copy",
-            Need::Bundle,
+            RenderQuery::Bundle,
         )
         .await
     }
 
     pub(crate) async fn apis(&self) -> Result<String, Problem> {
         let lists = self
-            .ask("the stored list of its APIs is lost", Need::Apis)
+            .ask("the stored list of its APIs is lost", RenderQuery::Apis)
             .await;
         lists?.pop().ok_or_else(problem::no_apis)
     }
 }
 
-fn objects(found: Option<Found>, what: &str) -> Result<Vec<Box<RawValue>>, Problem> {
+fn objects(found: Option<LookupResult>, what: &str) -> Result<Vec<Box<RawValue>>, Problem> {
     let why = match found {
-        Some(Found::Objects(objects)) => return Ok(objects),
-        Some(Found::Refused(why)) => why,
+        Some(LookupResult::Objects(objects)) => return Ok(objects),
+        Some(LookupResult::Refused(why)) => why,
         None => "the agent's answer lacks it".to_owned(),
     };
     Err(Problem::clipped(

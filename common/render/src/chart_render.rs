@@ -45,7 +45,7 @@ pub struct Context {
 impl Context {
     /// Returns this context with the release's own CRDs as they are in `other`, so that those cause
     /// no difference between two renders.
-    pub fn beside(&self, other: &Self) -> Self {
+    pub fn with_crds_of(&self, other: &Self) -> Self {
         Self {
             release: self.release.clone(),
             capabilities: self
@@ -56,7 +56,7 @@ impl Context {
     }
 }
 
-pub enum Carried {
+pub enum MergeOutcome {
     Unchanged,
     Changed(Vec<Object>),
     /// The change would add or drop a generated value.
@@ -128,19 +128,19 @@ impl<'a> ChartRender<'a> {
     /// Updates `stored`, which was rendered in the context `from`, with the changes that the
     /// context `to` causes. If there is no `from`, `stored` was rendered with other patches, and
     /// only its generated values are kept.
-    pub async fn carry(
+    pub async fn merge_into(
         &mut self,
         stored: &[Object],
         from: Option<&Context>,
         to: &Context,
-    ) -> Result<Carried, Problem> {
+    ) -> Result<MergeOutcome, Problem> {
         let first = self.run_until_stable(to).await?;
         let unchanged = match from {
-            Some(from) => Some(self.run_until_stable(&from.beside(to)).await?),
+            Some(from) => Some(self.run_until_stable(&from.with_crds_of(to)).await?),
             None => None,
         };
         if unchanged.as_ref() == Some(&first) {
-            return Ok(Carried::Unchanged);
+            return Ok(MergeOutcome::Unchanged);
         }
         let last = self.run_until_stable(to).await?;
         let renders = Renders {
@@ -155,10 +155,10 @@ impl<'a> ChartRender<'a> {
         // Most changes do not affect the chart. Checking that first saves the runs that marking
         // takes.
         if merge(&last, &self.words).is_ok_and(|objects| objects == stored) {
-            return Ok(Carried::Unchanged);
+            return Ok(MergeOutcome::Unchanged);
         }
         let marked = self.mark(to, &last).await?.objects;
-        Ok(merge(&marked, &self.words).map_or(Carried::Conflict, Carried::Changed))
+        Ok(merge(&marked, &self.words).map_or(MergeOutcome::Conflict, MergeOutcome::Changed))
     }
 
     fn secrets(&self) -> Secrets {

@@ -50,7 +50,7 @@ impl Facts {
 /// One render depends on these inputs and nothing else from the spec.
 pub struct Inputs<'a> {
     pub addon: &'a str,
-    pub recipe: &'a AddonTemplate,
+    pub addon_template: &'a AddonTemplate,
     pub facts: &'a Facts,
     pub choice: Choice<'a>,
     /// These are the layers of values from `valuesFrom`.
@@ -60,7 +60,7 @@ pub struct Inputs<'a> {
 impl Inputs<'_> {
     pub(crate) fn values(&self, secrets: &[Value]) -> Value {
         layers::values(
-            self.recipe,
+            self.addon_template,
             secrets,
             &self.choice,
             self.facts.values.get(self.addon),
@@ -68,12 +68,12 @@ impl Inputs<'_> {
     }
 
     pub fn namespace(&self) -> &str {
-        layers::namespace(self.recipe)
+        layers::namespace(self.addon_template)
     }
 
     /// Returns the chart's release at this revision.
     pub fn release(&self, chart: &Helm, revision: i64) -> HelmRelease {
-        layers::release(self.addon, self.recipe, chart, revision)
+        layers::release(self.addon, self.addon_template, chart, revision)
     }
 
     /// Returns a digest of all the inputs but the cluster's version and APIs. Only a template sees
@@ -84,7 +84,7 @@ impl Inputs<'_> {
         let mut all = json!([
             self.addon,
             self.namespace(),
-            self.recipe.allow_empty,
+            self.addon_template.allow_empty,
             self.choice.origin,
             self.choice.patches,
             self.values(&self.secrets),

@@ -61,12 +61,12 @@ pub fn selector(selector: &LabelSelector, place: &str) -> Result<Selector, Probl
 
 /// Returns `None` if the source is nil for a cluster with these labels.
 pub fn choose<'a>(
-    recipe: &'a AddonTemplate,
+    addon_template: &'a AddonTemplate,
     labels: &BTreeMap<String, String>,
 ) -> Result<Option<Choice<'a>>, Problem> {
-    let mut origin = recipe.source.as_ref().and_then(Origin::of);
+    let mut origin = addon_template.source.as_ref().and_then(Origin::of);
     let (mut values, mut patches) = (Vec::new(), Vec::new());
-    for (n, change) in recipe.overrides.iter().enumerate() {
+    for (n, change) in addon_template.overrides.iter().enumerate() {
         if selector(
             &change.cluster_selector,
             &format!("spec.overrides[{n}].clusterSelector"),
@@ -87,35 +87,40 @@ pub fn choose<'a>(
 
 /// Returns the agent instance for a cluster with these labels. The last override that names one
 /// wins.
-pub fn instance(recipe: &AddonTemplate, labels: &BTreeMap<String, String>) -> Instance {
+pub fn instance(addon_template: &AddonTemplate, labels: &BTreeMap<String, String>) -> Instance {
     let picks = |change: &&Override| {
         selector(&change.cluster_selector, "").is_ok_and(|selector| selector.matches(labels))
     };
-    let mut overrides = recipe.overrides.iter().rev().filter(picks);
+    let mut overrides = addon_template.overrides.iter().rev().filter(picks);
     let named = overrides.find_map(|change| change.instance.as_ref());
     named
-        .or(recipe.work.instance.as_ref())
+        .or(addon_template.work.instance.as_ref())
         .cloned()
         .unwrap_or_default()
 }
 
 /// Returns the release of an Addon's chart at this revision.
-pub fn release(addon: &str, recipe: &AddonTemplate, chart: &Helm, revision: i64) -> HelmRelease {
+pub fn release(
+    addon: &str,
+    addon_template: &AddonTemplate,
+    chart: &Helm,
+    revision: i64,
+) -> HelmRelease {
     HelmRelease {
         name: chart.release_name.as_deref().unwrap_or(addon).to_owned(),
-        namespace: namespace(recipe).to_owned(),
+        namespace: namespace(addon_template).to_owned(),
         revision,
     }
 }
 
-pub fn namespace(recipe: &AddonTemplate) -> &str {
-    recipe.namespace.as_deref().unwrap_or("default")
+pub fn namespace(addon_template: &AddonTemplate) -> &str {
+    addon_template.namespace.as_deref().unwrap_or("default")
 }
 
 /// Returns whether the Addon has no source for any cluster.
-pub fn is_nil(recipe: &AddonTemplate) -> bool {
-    let sources = recipe.source.iter().chain(
-        recipe
+pub fn is_nil(addon_template: &AddonTemplate) -> bool {
+    let sources = addon_template.source.iter().chain(
+        addon_template
             .overrides
             .iter()
             .filter_map(|change| change.source.as_ref()),
@@ -126,12 +131,12 @@ pub fn is_nil(recipe: &AddonTemplate) -> bool {
 /// Combines all the layers into one JSON Merge Patch. Nulls stay, since they remove a chart's
 /// defaults.
 pub fn values(
-    recipe: &AddonTemplate,
+    addon_template: &AddonTemplate,
     secrets: &[Value],
     choice: &Choice<'_>,
     own: Option<&Value>,
 ) -> Value {
-    let mut all = recipe.values.clone();
+    let mut all = addon_template.values.clone();
     let layers = (secrets.iter().filter_map(Value::as_object)).chain(choice.values.iter().copied());
     layers
         .chain(own.and_then(Value::as_object))
@@ -149,8 +154,8 @@ pub fn overlay(base: &mut Map<String, Value>, layer: &Map<String, Value>) {
 }
 
 /// Describes the source in a few words, for the history.
-pub fn describe(recipe: &AddonTemplate) -> String {
-    match recipe.source.as_ref().and_then(Origin::of) {
+pub fn describe(addon_template: &AddonTemplate) -> String {
+    match addon_template.source.as_ref().and_then(Origin::of) {
         Some(Origin::Chart(Helm {
             chart,
             version: Some(version),
@@ -177,7 +182,7 @@ mod tests {
     #[test]
     fn layers_come_in_order_and_a_later_source_wins() {
         let prod = json!({"matchLabels": {"env": "prod"}});
-        let recipe: AddonTemplate = serde_json::from_value(json!({
+        let addon_template: AddonTemplate = serde_json::from_value(json!({
             "source": {"template": "base"},
             "values": {"a": 1, "b": 1, "c": 1, "d": 1, "map": {"x": 1, "y": 1}},
             "overrides": [
@@ -187,12 +192,12 @@ mod tests {
             ],
         }))
         .unwrap();
-        let choice = choose(&recipe, &[("env".into(), "prod".into())].into())
+        let choice = choose(&addon_template, &[("env".into(), "prod".into())].into())
             .unwrap()
             .unwrap();
         assert_eq!(choice.origin, Origin::Template("prod"));
         let all = values(
-            &recipe,
+            &addon_template,
             &[json!({"b": 2, "c": 2})],
             &choice,
             Some(&json!({"d": 4})),

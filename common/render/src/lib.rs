@@ -43,7 +43,7 @@ pub mod template;
 
 pub use self::{
     capabilities::Capabilities,
-    chart_render::{Carried, ChartRender, Context},
+    chart_render::{ChartRender, Context, MergeOutcome},
     inputs::{Facts, Inputs},
     object::Object,
     rendered::Rendered,

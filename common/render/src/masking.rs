@@ -46,8 +46,8 @@ pub fn warning(cluster: &str, stage: &str, why: &str) -> String {
 }
 
 /// Returns whether the Addon has patches for this cluster alone.
-pub fn has_own_override(recipe: &AddonTemplate, cluster: &str) -> bool {
-    recipe
+pub fn has_own_override(addon_template: &AddonTemplate, cluster: &str) -> bool {
+    addon_template
         .overrides
         .iter()
         .any(|it| is_own(it, cluster) && !it.patches.is_empty())
@@ -55,14 +55,14 @@ pub fn has_own_override(recipe: &AddonTemplate, cluster: &str) -> bool {
 
 impl Canary<'_> {
     /// Names the first patch that overrides a field which differs between the revision with the
-    /// digest `good` and `recipe`.
+    /// digest `good` and `addon_template`.
     pub async fn masking_patch(
         &self,
         renderer: &Renderer,
         good: Option<&str>,
-        recipe: &AddonTemplate,
+        addon_template: &AddonTemplate,
     ) -> Result<Option<String>, Problem> {
-        let patches = self.own_patches(recipe)?;
+        let patches = self.own_patches(addon_template)?;
         if patches.is_empty() {
             return Ok(None);
         }
@@ -73,9 +73,9 @@ impl Canary<'_> {
             }
             None => Vec::new(),
         };
-        let after = self.render(renderer, recipe).await?;
+        let after = self.render(renderer, addon_template).await?;
         Ok(tokio::task::block_in_place(|| {
-            find(&before, &after, &patches, layers::namespace(recipe))
+            find(&before, &after, &patches, layers::namespace(addon_template))
         }))
     }
 
@@ -83,14 +83,14 @@ impl Canary<'_> {
     /// field.
     fn own_patches<'p>(
         &'p self,
-        recipe: &'p AddonTemplate,
+        addon_template: &'p AddonTemplate,
     ) -> Result<Vec<(String, &'p Patch)>, Problem> {
         let mut all = Vec::new();
-        for (n, patches) in layers::choose(recipe, &self.facts.labels)?
+        for (n, patches) in layers::choose(addon_template, &self.facts.labels)?
             .into_iter()
             .flat_map(|it| it.patches)
         {
-            if recipe
+            if addon_template
                 .overrides
                 .get(n)
                 .is_some_and(|it| is_own(it, &self.facts.name))
@@ -110,17 +110,20 @@ impl Canary<'_> {
     async fn render(
         &self,
         renderer: &Renderer,
-        recipe: &AddonTemplate,
+        addon_template: &AddonTemplate,
     ) -> Result<Vec<Object>, Problem> {
-        let mut recipe = recipe.clone();
-        for change in recipe
+        let mut addon_template = addon_template.clone();
+        for change in addon_template
             .overrides
             .iter_mut()
             .filter(|it| is_own(it, &self.facts.name))
         {
             change.patches.clear();
         }
-        let Some(inputs) = renderer.inputs(self.addon, &recipe, self.facts).await? else {
+        let Some(inputs) = renderer
+            .inputs(self.addon, &addon_template, self.facts)
+            .await?
+        else {
             return Ok(Vec::new());
         };
         let agent = Agent::new(renderer.client(), &inputs, self.is_online);

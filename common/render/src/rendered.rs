@@ -27,7 +27,7 @@ impl Rendered {
         words: &Vocabulary,
     ) -> Result<Self, Problem> {
         let is_empty_list = matches!(inputs.choice.origin, Origin::Literal(Workload { manifests: Some(list), content_refs: None }) if list.is_empty());
-        if objects.is_empty() && !is_empty_list && !inputs.recipe.allow_empty {
+        if objects.is_empty() && !is_empty_list && !inputs.addon_template.allow_empty {
             return Err(Problem::clipped(
                 Reason::EmptyRender,
                 "it renders no objects; to remove them all, set allowEmpty or write `manifests: []`",

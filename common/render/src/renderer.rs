@@ -48,10 +48,10 @@ impl Renderer {
     pub async fn inputs<'a>(
         &self,
         addon: &'a str,
-        recipe: &'a AddonTemplate,
+        addon_template: &'a AddonTemplate,
         facts: &'a Facts,
     ) -> Result<Option<Inputs<'a>>, Problem> {
-        let Some(choice) = layers::choose(recipe, &facts.labels)? else {
+        let Some(choice) = layers::choose(addon_template, &facts.labels)? else {
             return Ok(None);
         };
         let mut secrets = Vec::new();
@@ -59,7 +59,7 @@ impl Renderer {
         for from in if is_literal {
             &[][..]
         } else {
-            &recipe.values_from
+            &addon_template.values_from
         } {
             secrets.push(
                 self.sources
@@ -70,7 +70,7 @@ impl Renderer {
         }
         Ok(Some(Inputs {
             addon,
-            recipe,
+            addon_template,
             facts,
             choice,
             secrets,

@@ -50,7 +50,7 @@ impl Minor {
     }
 
     /// Explains the problem if the release is too old for `side`.
-    pub fn shortfall(self, side: Side) -> Option<String> {
+    pub fn too_old_for(self, side: Side) -> Option<String> {
         let (oldest, side) = (Self::oldest_for(side), side.name());
         (self < oldest).then(|| {
             format!("it runs Kubernetes {self}, and Pennant's {side} needs {oldest} or later")
@@ -65,8 +65,8 @@ impl std::fmt::Display for Minor {
 }
 
 /// Returns an error message if the cluster is too old for `side`.
-pub async fn refusal(client: &Client, side: Side) -> Result<Option<String>, client::Error> {
-    let shortfall = Minor::of(client).await?.and_then(|it| it.shortfall(side));
+pub async fn version_error(client: &Client, side: Side) -> Result<Option<String>, client::Error> {
+    let shortfall = Minor::of(client).await?.and_then(|it| it.too_old_for(side));
     let url = client.url();
     Ok(shortfall.map(|why| format!("the cluster at {url} is too old: {why}; upgrade it")))
 }
@@ -112,7 +112,7 @@ mod tests {
     #[test]
     fn each_side_takes_its_oldest_and_refuses_the_one_before() {
         let takes =
-            |side| [9, 27, 28, 29, 30, 100].map(|it| Minor(1, it).shortfall(side).is_none());
+            |side| [9, 27, 28, 29, 30, 100].map(|it| Minor(1, it).too_old_for(side).is_none());
         assert_eq!(takes(Side::Agent), [false, false, true, true, true, true]);
         assert_eq!(takes(Side::Hub), [false, false, false, false, true, true]);
     }

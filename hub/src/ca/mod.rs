@@ -155,7 +155,7 @@ impl Authority {
     pub fn serving(&self, now: Timestamp) -> anyhow::Result<ServingTls> {
         let mut current = self.serving.lock();
         let young = |serving: &&ServingTls| {
-            now.duration_since(serving.validity.made).abs() < serving.validity.service() / 2
+            now.duration_since(serving.validity.made).abs() < serving.validity.renew_after() / 2
         };
         if let Some(serving) = current.as_ref().filter(young) {
             return Ok(serving.clone());
@@ -294,7 +294,7 @@ mod tests {
         let agent_key = AgentKey::from_request(request.der()).unwrap();
         let pem = authority.sign(&agent_key, "edge-1").unwrap();
         let der = tls::certificate(pem.as_bytes()).unwrap();
-        let subject = tls::Subject::of(&der).unwrap();
+        let subject = tls::CertificateSubject::of(&der).unwrap();
         assert_eq!(
             (subject.cluster.as_str(), subject.key),
             ("edge-1", agent_key.fingerprint())

@@ -234,7 +234,7 @@ async fn perform(
         WriteOp::WriteWorkStatus(status) => Request::set(status_path, &version, "status", status),
         WriteOp::SetFinalizers(all) => metadata("finalizers", json!(all)),
         WriteOp::SetInstance(name) => metadata("labels", json!({instance::LABEL: name.label()})),
-        WriteOp::ClearExpiredPause => metadata("annotations", json!(pause::lifted())),
+        WriteOp::ClearExpiredPause => metadata("annotations", json!(pause::removal_patch())),
         WriteOp::AddPatches(operations) => {
             Request::guarded_patch(&path, &version, operations.clone())
         }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use pennant_proto::tls::Subject;
+use pennant_proto::tls::CertificateSubject;
 use rustls::pki_types::CertificateDer;
 
 /// Who is calling. Each request carries it.
@@ -10,5 +10,5 @@ use rustls::pki_types::CertificateDer;
 pub struct Caller {
     pub address: SocketAddr,
     /// From the hub's CA, and perhaps expired.
-    pub certificate: Option<(Subject, CertificateDer<'static>)>,
+    pub certificate: Option<(CertificateSubject, CertificateDer<'static>)>,
 }

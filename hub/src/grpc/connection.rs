@@ -9,7 +9,7 @@ use std::{
 };
 
 use pennant_api::digest::Digest;
-use pennant_proto::tls::Subject;
+use pennant_proto::tls::CertificateSubject;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
@@ -59,7 +59,7 @@ impl TlsConnection {
     ) -> Option<Self> {
         let (_, tls) = stream.get_ref();
         let shown = tls.peer_certificates().and_then(<[_]>::first);
-        let certificate = shown.and_then(|der| Some((Subject::of(der)?, der.clone())));
+        let certificate = shown.and_then(|der| Some((CertificateSubject::of(der)?, der.clone())));
         let access = match &certificate {
             Some((subject, _)) => Access::Authenticated {
                 _permit: limits.connections.take(subject.key)?,

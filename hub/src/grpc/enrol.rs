@@ -10,7 +10,7 @@ use pennant_api::{
     cluster::{EnrolledKey, ManagedCluster},
     digest::Digest,
     instance::Instance,
-    token::{Record, Token, Use},
+    token::{Record, Token, TokenState},
 };
 use pennant_proto::v1::{EnrolRequest, EnrolResponse};
 use pennant_runtime::{client, client::Request, paths};
@@ -104,7 +104,7 @@ pub async fn enrol(ctx: &GrpcContext, request: &EnrolRequest) -> Result<EnrolRes
     // Before the claim, so that a token in the wrong hands is still good for the right ones.
     keys(&cluster)?;
 
-    if record.used != Use::Spent(key) {
+    if record.used != TokenState::Spent(key) {
         // The Secret's resourceVersion lets only one of two racing keys through.
         let used = |used, metadata| {
             let mut record = record.clone();
@@ -113,11 +113,11 @@ pub async fn enrol(ctx: &GrpcContext, request: &EnrolRequest) -> Result<EnrolRes
         };
         let claimed: Secret = ctx
             .client
-            .send(used(Use::Claimed(key), secret.metadata))
+            .send(used(TokenState::Claimed(key), secret.metadata))
             .await?;
         list_key(ctx, cluster, keys).await?;
         ctx.client
-            .run(used(Use::Spent(key), claimed.metadata))
+            .run(used(TokenState::Spent(key), claimed.metadata))
             .await?;
     }
     Ok(EnrolResponse {
@@ -180,11 +180,11 @@ async fn list_key(
 fn admit(record: &Record, key: Digest, enrolled: bool, now: Timestamp) -> Result<(), Refusal> {
     match record.used {
         // A spent token must not bring back a key that has since been revoked or replaced.
-        Use::Spent(by) if by == key && enrolled => Ok(()),
-        Use::Spent(_) => Err(Refusal::Used),
-        Use::Claimed(by) if by != key => Err(Refusal::Used),
+        TokenState::Spent(by) if by == key && enrolled => Ok(()),
+        TokenState::Spent(_) => Err(Refusal::Used),
+        TokenState::Claimed(by) if by != key => Err(Refusal::Used),
         _ if now >= record.expires => Err(Refusal::Expired(record.expires)),
-        Use::Fresh | Use::Claimed(_) => Ok(()),
+        TokenState::Fresh | TokenState::Claimed(_) => Ok(()),
     }
 }
 
@@ -246,12 +246,24 @@ mod tests {
                 Timestamp::from_second(second).unwrap(),
             )
         };
-        assert_eq!(verdict(Use::Fresh, false, 99), Ok(()));
-        assert_eq!(verdict(Use::Fresh, false, 100), Err(Refusal::Expired(end)));
-        assert_eq!(verdict(Use::Claimed(key), false, 99), Ok(()));
-        assert_eq!(verdict(Use::Claimed(other), false, 99), Err(Refusal::Used));
-        assert_eq!(verdict(Use::Spent(key), true, 200), Ok(()));
-        assert_eq!(verdict(Use::Spent(key), false, 99), Err(Refusal::Used));
-        assert_eq!(verdict(Use::Spent(other), true, 99), Err(Refusal::Used));
+        assert_eq!(verdict(TokenState::Fresh, false, 99), Ok(()));
+        assert_eq!(
+            verdict(TokenState::Fresh, false, 100),
+            Err(Refusal::Expired(end))
+        );
+        assert_eq!(verdict(TokenState::Claimed(key), false, 99), Ok(()));
+        assert_eq!(
+            verdict(TokenState::Claimed(other), false, 99),
+            Err(Refusal::Used)
+        );
+        assert_eq!(verdict(TokenState::Spent(key), true, 200), Ok(()));
+        assert_eq!(
+            verdict(TokenState::Spent(key), false, 99),
+            Err(Refusal::Used)
+        );
+        assert_eq!(
+            verdict(TokenState::Spent(other), true, 99),
+            Err(Refusal::Used)
+        );
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
 use pennant_proto::{
-    tls::{Subject, Validity},
+    tls::{CertificateSubject, Validity},
     v1,
     v1::hub_server,
 };
@@ -27,7 +27,10 @@ impl Service {
         Status::resource_exhausted("too many attempts; the hub takes one a second")
     }
 
-    fn admit<T>(&self, request: &Request<T>) -> Result<(Subject, CertificateDer<'static>), Status> {
+    fn admit<T>(
+        &self,
+        request: &Request<T>,
+    ) -> Result<(CertificateSubject, CertificateDer<'static>), Status> {
         let (subject, certificate) = (request.extensions().get::<Caller>())
             .and_then(|caller| caller.certificate.clone())
             .ok_or_else(|| {

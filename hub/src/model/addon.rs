@@ -51,7 +51,9 @@ impl Addon {
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = &Dependency> {
-        self.spec.iter().flat_map(|spec| &spec.recipe.depends_on)
+        self.spec
+            .iter()
+            .flat_map(|spec| &spec.addon_template.depends_on)
     }
 
     /// Whether it is going to give a cluster with these labels a work.
@@ -61,7 +63,7 @@ impl Addon {
         };
         let selects = |it| layers::selector(it, "").is_ok_and(|it| it.matches(labels));
         spec.cluster_selector.as_ref().is_some_and(selects)
-            && matches!(layers::choose(&spec.recipe, labels), Ok(Some(_)))
+            && matches!(layers::choose(&spec.addon_template, labels), Ok(Some(_)))
     }
 
     pub fn has_finalizer(&self) -> bool {

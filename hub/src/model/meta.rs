@@ -43,7 +43,7 @@ impl Meta {
             pause: Pause::read(scope, metadata.annotations.as_ref()),
             paused_at: Pause::read_dated(scope, metadata)
                 .and_then(|pause| pause.since.and_then(|since| since.parse().ok()).or(created)),
-            pause_ends: pause::end(metadata.annotations.as_ref()),
+            pause_ends: pause::clear_at(metadata.annotations.as_ref()),
             ..before
         }
     }

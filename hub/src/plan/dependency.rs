@@ -48,7 +48,7 @@ pub fn update_missing(
         };
         // A new hub goes on from the stall that the last one wrote.
         let has_stalled = work.is_described_by(&work.status)
-            && condition::holds(&work.status.conditions, STALLED)
+            && condition::find_true(&work.status.conditions, STALLED)
                 .is_some_and(|it| it.reason == Reason::DependencyMissing);
         let since = if has_stalled {
             Timestamp::UNIX_EPOCH
@@ -67,7 +67,7 @@ pub fn first_unready<'d>(
 ) -> Option<&'d str> {
     let is_ready = |work: &Work| {
         work.is_described_by(&work.status)
-            && condition::holds(&work.status.conditions, READY).is_some()
+            && condition::find_true(&work.status.conditions, READY).is_some()
     };
     let found = all.find(|it| !cluster.works.get(&it.name).is_some_and(|it| is_ready(it)));
     found.map(|it| it.name.as_str())

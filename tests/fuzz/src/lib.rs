@@ -162,7 +162,7 @@ fn annotations(data: &[u8]) -> bool {
     all.iter()
         .flatten()
         .for_each(|(_, value)| _ = text::duration(value));
-    pause::end(all.as_ref());
+    pause::clear_at(all.as_ref());
     if let Some(pause) = Pause::read(Scope::ManifestWork, all.as_ref()) {
         pause::next_expiry([&pause], Timestamp::UNIX_EPOCH);
         pause.describe();

@@ -173,7 +173,7 @@ impl ObjectReconciler<'_, '_> {
 
     pub async fn clear_pause(&mut self, over: &Summary) -> Result<Summary> {
         let permit = self.permit(Purpose::Write)?;
-        let patch = json!({"metadata": {"annotations": pause::lifted()}});
+        let patch = json!({"metadata": {"annotations": pause::removal_patch()}});
         self.merge(&permit, over, patch).await
     }
 

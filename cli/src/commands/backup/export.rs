@@ -87,7 +87,7 @@ pub async fn export(hub: &ClusterClient) -> Result<Export> {
         let status: WorkStatus = status_of(&work)?;
         let cluster = work.namespace().unwrap_or_default();
         let label = format!("{} on {cluster}", work.name());
-        match condition::holds(&status.conditions, DRIFTED) {
+        match condition::find_true(&status.conditions, DRIFTED) {
             _ if work.is_deleting() || !is_paused(&status) => {}
             Some(drift) => edited.push(format!("{label}: {}", drift.message)),
             None if offline.contains(cluster) => offline_paused.push(label),

@@ -251,9 +251,11 @@ async fn remove_workloads(
     args: &LeaveArgs,
 ) -> Result<()> {
     // A deletion goes ahead under a pause, but no Addon makes its work again.
-    let mut annotations = pause::lifted();
+    let mut annotations = pause::removal_patch();
     let by = hub.user().await;
-    for (name, value) in pause::stopping(by.as_deref(), "leaving the fleet", Timestamp::now()) {
+    for (name, value) in
+        pause::annotations_without_expiry(by.as_deref(), "leaving the fleet", Timestamp::now())
+    {
         annotations.insert(name, value.into());
     }
     let patch = json!({"metadata": {"uid": record.metadata.uid, "annotations": annotations}});

@@ -94,9 +94,12 @@ pub async fn deploy(hub: &ClusterClient, args: &DeployArgs, input: Input) -> Res
 /// Sets what the flags name. `source` counts only if there is no chart.
 fn set_spec(spec: &mut AddonSpec, args: &DeployArgs, chart: Option<&Chart>, source: &Source) {
     spec.cluster_selector = Some(args.selector.clone().unwrap_or_default());
-    spec.recipe.namespace = args.namespace.clone().or(spec.recipe.namespace.take());
+    spec.addon_template.namespace = args
+        .namespace
+        .clone()
+        .or(spec.addon_template.namespace.take());
     spec.create_paused |= args.paused;
-    let work = &mut spec.recipe.work;
+    let work = &mut spec.addon_template.work;
     work.adopt = args.adopt.or(work.adopt);
     work.instance = args
         .instance
@@ -104,8 +107,8 @@ fn set_spec(spec: &mut AddonSpec, args: &DeployArgs, chart: Option<&Chart>, sour
         .or(work.instance.take())
         .filter(|it| !it.is_default());
     match chart {
-        Some(chart) => chart.apply(&mut spec.recipe),
-        None => spec.recipe.source = Some(source.clone()),
+        Some(chart) => chart.apply(&mut spec.addon_template),
+        None => spec.addon_template.source = Some(source.clone()),
     }
 }
 

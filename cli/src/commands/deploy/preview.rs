@@ -44,8 +44,8 @@ pub async fn changes(
             (true, Some(false)) => "keep its hand-written work of that name",
             (true, Some(true))
                 if before.is_some_and(|before| {
-                    effective_template(&before.recipe, &labels)
-                        == effective_template(&after.recipe, &labels)
+                    effective_template(&before.addon_template, &labels)
+                        == effective_template(&after.addon_template, &labels)
                 }) =>
             {
                 same += 1;

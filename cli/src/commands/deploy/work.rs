@@ -70,7 +70,7 @@ pub async fn deploy(
     } else if let Some(paused) = work
         .status
         .as_ref()
-        .and_then(|status| condition::holds(&status.conditions, PAUSED))
+        .and_then(|status| condition::find_true(&status.conditions, PAUSED))
     {
         output::note(&format!(
             "Changes wait for the resume: {}",
@@ -226,7 +226,7 @@ async fn wait(
         let lasts = |stalled: &&Condition| {
             stalled.reason != Reason::ContentUnavailable || started.elapsed() > CONTENT_RETRY
         };
-        if let Some(stalled) = condition::holds(conditions, STALLED).filter(lasts) {
+        if let Some(stalled) = condition::find_true(conditions, STALLED).filter(lasts) {
             bail!(
                 "{} has stalled on {cluster}: {}",
                 args.name,
@@ -234,7 +234,9 @@ async fn wait(
             );
         }
         Ok(
-            match condition::holds(conditions, READY).and(condition::holds(conditions, APPLIED)) {
+            match condition::find_true(conditions, READY)
+                .and(condition::find_true(conditions, APPLIED))
+            {
                 Some(applied) => Progress::Done(applied.message.clone()),
                 None => Progress::Waiting(work.progress_message()),
             },

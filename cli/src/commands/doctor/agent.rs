@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use pennant_api::{
     cluster::ManagedCluster,
     digest::Digest,
-    token::{Malformed, Record, Token, Use},
+    token::{Malformed, Record, Token, TokenState},
 };
 use pennant_proto::dial::HubUrl;
 use pennant_runtime::paths;
@@ -170,7 +170,7 @@ fn enrolment(
             }
             None => "the hub does not know its token".to_owned(),
             Some(Record {
-                used: Use::Spent(_),
+                used: TokenState::Spent(_),
                 ..
             }) => "its token has been used".to_owned(),
             Some(Record { expires, .. }) if now >= *expires => {

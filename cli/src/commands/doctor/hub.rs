@@ -11,7 +11,7 @@ use pennant_api::{
     digest::Digest,
     text::{count, first_of},
     token,
-    token::{Record, Use},
+    token::{Record, TokenState},
 };
 use pennant_proto::{dial, dial::HubUrl};
 use pennant_runtime::{client::Request, paths};
@@ -94,7 +94,7 @@ async fn policies(hub: &Installation) -> Result<Finding> {
 
 fn identities(clusters: &[ManagedCluster]) -> Finding {
     let conflicts: Vec<String> = (clusters.iter())
-        .filter_map(|it| condition::holds(&it.status.as_ref()?.conditions, condition::STALLED))
+        .filter_map(|it| condition::find_true(&it.status.as_ref()?.conditions, condition::STALLED))
         .filter(|stalled| stalled.reason == Reason::IdentityConflict)
         .map(|stalled| stalled.message.clone())
         .collect();
@@ -196,7 +196,7 @@ async fn tokens(hub: &Installation, clusters: &[ManagedCluster]) -> Result<Findi
         .query("fieldSelector", &format!("type={}", token::SECRET_TYPE));
     let secrets: Vec<Secret> = hub.list(list).await?;
     let usable: Vec<Record> = (secrets.iter().filter_map(Record::read))
-        .filter(|it| !matches!(it.used, Use::Spent(_)) && Timestamp::now() < it.expires)
+        .filter(|it| !matches!(it.used, TokenState::Spent(_)) && Timestamp::now() < it.expires)
         .collect();
     let (waiting, stuck): (Vec<String>, Vec<String>) = (clusters.iter())
         .filter(|it| it.spec.enrolled_keys.is_empty())

@@ -35,7 +35,7 @@ pub async fn run(connection: &Connection, args: &DoctorArgs) -> Result<ExitCode>
     let (has_hub, has_agent) = (is_installed(&here).await?, is_installed(&agent).await?);
     if !has_hub && !has_agent {
         // The advice below would lead nowhere.
-        if let Ok(Some(refusal)) = kubernetes::refusal(&here.api, Side::Agent).await {
+        if let Ok(Some(refusal)) = kubernetes::version_error(&here.api, Side::Agent).await {
             bail!("{refusal}");
         }
         bail!(

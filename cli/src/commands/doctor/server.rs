@@ -41,7 +41,7 @@ async fn kubernetes(server: &Installation) -> Result<Finding> {
             "it does not tell its version".to_owned(),
         ));
     };
-    Ok(match minor.shortfall(server.side) {
+    Ok(match minor.too_old_for(server.side) {
         Some(what) => fault(what, "upgrade the cluster"),
         None => Finding::Fine(format!("it runs Kubernetes {minor}")),
     })

@@ -172,7 +172,9 @@ impl Resumer<'_> {
             )
             .await?;
         }
-        self.subject.annotate(self.client, pause::lifted()).await?;
+        self.subject
+            .annotate(self.client, pause::removal_patch())
+            .await?;
         let lifted: Vec<&Pause> = local.iter().flat_map(|(.., pauses)| pauses).collect();
         let works = wait_for(self.args.subject.timeout, async || {
             self.acted_on(&lifted).await
@@ -360,8 +362,8 @@ impl Resumer<'_> {
                     .map(still),
             );
             let conditions = &work.status.conditions;
-            let stalled = condition::holds(conditions, STALLED)
-                .filter(|_| condition::holds(conditions, APPLIED).is_none());
+            let stalled = condition::find_true(conditions, STALLED)
+                .filter(|_| condition::find_true(conditions, APPLIED).is_none());
             let hint = patches::how_to_remove(target, work)
                 .map(|how| format!("; {how}"))
                 .unwrap_or_default();

@@ -37,7 +37,7 @@ pub async fn undo(hub: &ClusterClient, name: &str, number: Option<i64>) -> Resul
         (None, _) => last_good(hub, &addon, &status).await?,
     };
     if let Some(to) = to {
-        spec.recipe = hub.renderer().revision(name, &to.digest).await?;
+        spec.addon_template = hub.renderer().revision(name, &to.digest).await?;
         done.push(format!("revision {}", to.number));
     }
     if let Some(change) = last_change {
@@ -96,7 +96,7 @@ async fn last_good<'s>(
         .renderer()
         .revision(&addon.name_any(), &latest.digest)
         .await?;
-    Ok(if template == addon.spec.recipe {
+    Ok(if template == addon.spec.addon_template {
         good.next()
     } else {
         Some(latest)

@@ -284,7 +284,7 @@ fn work_causes(work: &Work, pods: &[PodProblem]) -> Vec<Cause> {
         .iter()
         .any(|(object, ..)| ready.message.contains(&format!("{object}: ")));
     if ready.status != ConditionStatus::True && !about_an_object && all.is_empty() {
-        let stalled = condition::holds(conditions, STALLED).is_some();
+        let stalled = condition::find_true(conditions, STALLED).is_some();
         all.push(cause(
             if stalled || ready.reason != Reason::Paused {
                 ready.reason.as_str()
@@ -314,7 +314,8 @@ fn work_causes(work: &Work, pods: &[PodProblem]) -> Vec<Cause> {
             ),
         ));
     }
-    if ready.status == ConditionStatus::True && condition::holds(conditions, DRIFTED).is_none() {
+    if ready.status == ConditionStatus::True && condition::find_true(conditions, DRIFTED).is_none()
+    {
         all.push(cause(
             Reason::Ready,
             format!("{} objects are healthy", work.status.healthy),

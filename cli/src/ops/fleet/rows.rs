@@ -176,11 +176,11 @@ impl Row for AddonRow {
                 .last()
                 .map(|latest| latest.digest.clone())
                 .unwrap_or_default(),
-            source: layers::describe(&addon.spec.recipe),
+            source: layers::describe(&addon.spec.addon_template),
             state: ready
                 .map_or(&Reason::Pending, |ready| &ready.reason)
                 .to_string(),
-            stalled: condition::holds(&status.conditions, STALLED).is_some(),
+            stalled: condition::find_true(&status.conditions, STALLED).is_some(),
             note: note.map(|found| found.message.clone()).unwrap_or_default(),
             manual_changes: manual_changes::from_annotations(Scope::Addon, &addon.metadata)
                 .into_iter()

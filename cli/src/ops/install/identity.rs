@@ -3,7 +3,7 @@
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{cluster::ManagedCluster, digest::Digest, instance::Instance};
-use pennant_proto::{tls, tls::Subject};
+use pennant_proto::{tls, tls::CertificateSubject};
 use pennant_runtime::paths;
 
 use super::installation::Installation;
@@ -31,7 +31,7 @@ impl Identity {
         Ok(secret.and_then(|secret| {
             let data = secret.data?;
             let certificate = tls::certificate(&data.get("tls.crt")?.0)?;
-            let Subject { cluster, key } = Subject::of(&certificate)?;
+            let CertificateSubject { cluster, key } = CertificateSubject::of(&certificate)?;
             let ca = Digest::from_hex(str::from_utf8(&data.get("ca.sha256")?.0).ok()?)?;
             Some(Self { cluster, key, ca })
         }))

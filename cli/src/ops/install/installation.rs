@@ -85,7 +85,7 @@ impl Installation {
 
     /// Fails if the cluster's Kubernetes is too old for the server.
     pub async fn check_version(&self) -> Result<()> {
-        let refusal = kubernetes::refusal(&self.api, self.side).await;
+        let refusal = kubernetes::version_error(&self.api, self.side).await;
         match refusal.map_err(|error| self.explain(error))? {
             Some(refusal) => bail!("nothing was changed, since {refusal}"),
             None => Ok(()),

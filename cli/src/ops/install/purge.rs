@@ -50,7 +50,7 @@ pub async fn works(
             if let Some(stalled) = work
                 .current_conditions()
                 .filter(|_| work.metadata.deletion_timestamp.is_some())
-                .and_then(|all| condition::holds(all, STALLED))
+                .and_then(|all| condition::find_true(all, STALLED))
             {
                 bail!(
                     "the removal of {name} from {cluster} has stalled: {}; clear that, or run \

@@ -68,7 +68,7 @@ pub struct AddonSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub create_paused: bool,
     #[serde(flatten)]
-    pub recipe: AddonTemplate,
+    pub addon_template: AddonTemplate,
 }
 
 impl AddonSpec {

@@ -236,7 +236,7 @@ impl Content {
 
 /// Given the name of the Secret with any part of some content, returns the name of the Secret with
 /// its first part. Any other name is returned unchanged.
-pub fn head_of(secret: &str) -> &str {
+pub fn first_part_name(secret: &str) -> &str {
     secret
         .get(..prefix::CONTENT.len() + 64)
         .filter(|_| secret.starts_with(prefix::CONTENT))

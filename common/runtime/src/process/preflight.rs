@@ -22,7 +22,10 @@ pub async fn check(client: &Client, side: Side, namespace: &str) -> anyhow::Resu
         };
         anyhow::anyhow!("cannot use the cluster at {url}: {error}; {advice}")
     };
-    if let Some(refusal) = kubernetes::refusal(client, side).await.map_err(explain)? {
+    if let Some(refusal) = kubernetes::version_error(client, side)
+        .await
+        .map_err(explain)?
+    {
         bail!("{refusal}");
     }
     for plural in side.plurals() {

@@ -15,7 +15,8 @@ use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 
 pub use self::query::{
-    Found, LogEntry, LogOptions, Lookup, MinGeneration, Need, PodProblem, Query, Source,
+    LogEntry, LogOptions, Lookup, LookupResult, MinGeneration, PatchedManifest, PodProblem, Query,
+    RenderQuery,
 };
 
 /// One chunk of an answer holds at most this much.
@@ -28,7 +29,7 @@ pub const HEARTBEAT: Duration = Duration::from_secs(15);
 pub type Answer = BoxStream<'static, Result<Bytes, String>>;
 
 /// Builds an answer from data that is produced all at once.
-pub fn whole(make: impl Future<Output = Result<Vec<u8>, String>> + Send + 'static) -> Answer {
+pub fn answer_once(make: impl Future<Output = Result<Vec<u8>, String>> + Send + 'static) -> Answer {
     let cut = |outcome: Result<Vec<u8>, String>| {
         futures::stream::iter(match outcome.map(Bytes::from) {
             Ok(all) => all
@@ -42,5 +43,5 @@ pub fn whole(make: impl Future<Output = Result<Vec<u8>, String>> + Send + 'stati
 }
 
 pub fn refusal(why: impl Into<String>) -> Answer {
-    whole(std::future::ready(Err(why.into())))
+    answer_once(std::future::ready(Err(why.into())))
 }

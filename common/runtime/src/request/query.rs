@@ -16,7 +16,7 @@ pub enum Query {
     },
     /// The answer is the `Diff` of the edits that the last resume undid.
     Discarded,
-    /// The answer is one [`Source`]. `kind` is spelled as for kubectl.
+    /// The answer is one [`PatchedManifest`]. `kind` is spelled as for kubectl.
     Manifest {
         #[serde(flatten)]
         known: MinGeneration,
@@ -34,7 +34,10 @@ pub enum Query {
     Resume { pauses: Vec<Pause> },
     /// A render needs something from the cluster. The work may not exist yet, so the query names
     /// the instance.
-    Render { instance: Instance, need: Need },
+    Render {
+        instance: Instance,
+        need: RenderQuery,
+    },
 }
 
 impl Query {
@@ -50,13 +53,13 @@ impl Query {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Need {
-    /// The answer has a [`Found`] for each lookup.
+pub enum RenderQuery {
+    /// The answer has a [`LookupResult`] for each lookup.
     Objects {
         executor: Option<Executor>,
         lookups: Vec<Lookup>,
     },
-    /// The answer is a [`Found`] with the labels of each of Helm's records of the release.
+    /// The answer is a [`LookupResult`] with the labels of each of Helm's records of the release.
     Release {
         executor: Option<Executor>,
         namespace: String,
@@ -80,7 +83,7 @@ pub struct Lookup {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Found {
+pub enum LookupResult {
     Objects(Vec<Box<RawValue>>),
     /// The lookup failed in a way that a retry would not change.
     Refused(String),
@@ -125,7 +128,7 @@ pub enum LogEntry {
 /// This is a manifest with the work's patches applied, which is what a new patch would be applied
 /// to.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Source {
+pub struct PatchedManifest {
     pub object: ObjectRef,
     pub manifest: Value,
 }

@@ -35,7 +35,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// A part waits this long for more data, which limits the number of writes for a busy log.
 const BATCH_DELAY: Duration = Duration::from_millis(200);
 
-pub trait Answerer: Send + Sync + 'static {
+pub trait QueryResponder: Send + Sync + 'static {
     /// Waits until this process can answer for the work. Nothing may happen before the answer is
     /// first polled, since another process may win the claim.
     fn accept<'a>(
@@ -51,7 +51,7 @@ pub async fn serve(
     client: Client,
     kind: Kind,
     namespace: Option<String>,
-    answerer: Arc<dyn Answerer>,
+    responder: Arc<dyn QueryResponder>,
 ) {
     let api = match &namespace {
         Some(namespace) => Api::namespaced_with(client.kube(), namespace, &kind.resource()),
@@ -76,7 +76,7 @@ pub async fn serve(
                         escape(&object.name_any())
                     ),
                     client: client.clone(),
-                    answerer: answerer.clone(),
+                    responder: responder.clone(),
                     permits: permits.clone(),
                     kind,
                     namespace,
@@ -122,7 +122,7 @@ struct RequestHandler {
     kind: Kind,
     namespace: String,
     path: String,
-    answerer: Arc<dyn Answerer>,
+    responder: Arc<dyn QueryResponder>,
     permits: Arc<Semaphore>,
     changes: tokio::sync::watch::Receiver<ObservedRequest>,
 }
@@ -165,7 +165,7 @@ impl RequestHandler {
             Some(query) => {
                 timeout(
                     ACCEPT_TIMEOUT,
-                    self.answerer.accept(&self.namespace, &spec.work, query),
+                    self.responder.accept(&self.namespace, &spec.work, query),
                 )
                 .await
             }

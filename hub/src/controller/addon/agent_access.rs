@@ -18,7 +18,7 @@ pub struct AgentAccess {
 
 impl AgentAccess {
     pub fn new(ctx: &AddonContext, inputs: &Inputs<'_>) -> Self {
-        let (template, facts) = (inputs.recipe, inputs.facts);
+        let (template, facts) = (inputs.addon_template, inputs.facts);
         let instance = layers::instance(template, &facts.labels);
         let read = |cluster: &Cluster| {
             let entry = cluster

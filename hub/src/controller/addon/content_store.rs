@@ -54,7 +54,7 @@ impl StoredNames {
             Change::Deleted(secret) => {
                 let name = secret.name_any();
                 // Content that lacks any part has to be stored again.
-                let had = [&name, content::head_of(&name)].map(|it| self.names.remove(it));
+                let had = [&name, content::first_part_name(&name)].map(|it| self.names.remove(it));
                 self.losses += u64::from(had.contains(&true));
             }
             Change::Broken { .. } => {}

@@ -68,7 +68,7 @@ async fn round(ctx: &AddonContext, lease_guard: &LeaseGuard) -> Result<(), clien
     for Meta { metadata } in &stored {
         let name = metadata.name.as_deref().unwrap_or_default();
         let now = Timestamp::now();
-        let (path, head) = (ctx.secret_path(name), content::head_of(name));
+        let (path, head) = (ctx.secret_path(name), content::first_part_name(name));
         let action = decide(metadata, used.contains(head), ctx.content_retention, now)
             .filter(|action| *action != GcAction::Delete || !kept.contains(head));
         let mark = |value: Option<Timestamp>| {

@@ -149,7 +149,7 @@ impl HistoryStore {
         usable: bool,
         now: Timestamp,
     ) -> Result<(), Problem> {
-        let template = &spec.recipe;
+        let template = &spec.addon_template;
         let content = self.content_of(template);
         let digest = content.address.to_string();
         let mut history = self.history.clone();

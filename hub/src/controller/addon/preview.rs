@@ -192,29 +192,30 @@ impl<'a> PreviewedWork<'a> {
         let Some((spec, Some(selector))) = spec.map(|it| (it, &it.cluster_selector)) else {
             return Ok(());
         };
-        let next =
-            if layers::selector(selector, "spec.clusterSelector")?.matches(&self.facts.labels) {
-                let renderer = &self.ctx.renderer;
-                let Some(inputs) = renderer
-                    .inputs(self.name, &spec.recipe, &self.facts)
-                    .await?
-                else {
-                    return Ok(());
-                };
-                // Otherwise its options may be a person's, which `work_edits` shows.
-                if self.is_intact {
-                    let change = self.between(self.options(), generate::options(&spec.recipe));
-                    diff.waiting_in_addon.extend(change);
-                }
-                if self.was_made_from(&inputs).await? {
-                    return Ok(());
-                }
-                self.render(&inputs, true).await?
-            } else {
-                diff.notes
-                    .push("The Addon no longer selects this cluster.".to_owned());
-                Vec::new()
+        let next = if layers::selector(selector, "spec.clusterSelector")?
+            .matches(&self.facts.labels)
+        {
+            let renderer = &self.ctx.renderer;
+            let Some(inputs) = renderer
+                .inputs(self.name, &spec.addon_template, &self.facts)
+                .await?
+            else {
+                return Ok(());
             };
+            // Otherwise its options may be a person's, which `work_edits` shows.
+            if self.is_intact {
+                let change = self.between(self.options(), generate::options(&spec.addon_template));
+                diff.waiting_in_addon.extend(change);
+            }
+            if self.was_made_from(&inputs).await? {
+                return Ok(());
+            }
+            self.render(&inputs, true).await?
+        } else {
+            diff.notes
+                .push("The Addon no longer selects this cluster.".to_owned());
+            Vec::new()
+        };
         let base = match base {
             Some(base) => base,
             None => self.objects().await?,

@@ -37,7 +37,7 @@ pub fn inherited_revision(
         release.or_else(|| {
             declared(
                 &name,
-                &ctx.cache.addon(&name)?.spec.as_ref()?.recipe,
+                &ctx.cache.addon(&name)?.spec.as_ref()?.addon_template,
                 inputs.facts,
             )
         })

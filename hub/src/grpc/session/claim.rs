@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use pennant_api::cluster::{ManagedCluster, Stream};
-use pennant_proto::tls::Subject;
+use pennant_proto::tls::CertificateSubject;
 use pennant_runtime::{client, client::Request, paths, watch::version_of};
 use serde_json::json;
 use tonic::Status;
@@ -22,7 +22,10 @@ pub fn unavailable(error: client::Error) -> Status {
 }
 
 /// The subject's ManagedCluster by an uncached read, if that lists its key.
-pub async fn enrolled(ctx: &GrpcContext, subject: &Subject) -> Result<ManagedCluster, Status> {
+pub async fn enrolled(
+    ctx: &GrpcContext,
+    subject: &CertificateSubject,
+) -> Result<ManagedCluster, Status> {
     let read = Request::get(paths::cluster_path(&subject.cluster));
     let found: Option<ManagedCluster> = ctx.client.find(read).await.map_err(unavailable)?;
     let managed = match found.filter(|it| it.metadata.deletion_timestamp.is_none()) {
@@ -46,7 +49,7 @@ pub async fn enrolled(ctx: &GrpcContext, subject: &Subject) -> Result<ManagedClu
 /// Ties a key that version 0.1.0 enrolled to the first cluster that shows it.
 async fn bind_key(
     ctx: &GrpcContext,
-    subject: &Subject,
+    subject: &CertificateSubject,
     managed: &mut ManagedCluster,
     cluster_id: &str,
 ) -> Result<(), client::Error> {
@@ -74,7 +77,7 @@ async fn bind_key(
 /// Returns the ManagedCluster's version with the claim in it.
 pub async fn claim(
     ctx: &GrpcContext,
-    subject: &Subject,
+    subject: &CertificateSubject,
     mut managed: ManagedCluster,
     agent: AgentIdentity<'_>,
     stream: &Stream,
@@ -89,7 +92,7 @@ pub async fn claim(
 
 async fn try_claim(
     ctx: &GrpcContext,
-    subject: &Subject,
+    subject: &CertificateSubject,
     mut managed: ManagedCluster,
     agent: AgentIdentity<'_>,
     stream: &Stream,

@@ -15,7 +15,7 @@ use std::{
 use bytes::Bytes;
 use futures::FutureExt;
 use pennant_api::{cluster::Stream, digest::Digest, instance::Instance, limits, names, text::clip};
-use pennant_proto::{tls::Subject, v1, v1::agent_message};
+use pennant_proto::{tls::CertificateSubject, v1, v1::agent_message};
 use pennant_runtime::lease::PROCESS;
 use tokio::{sync::mpsc, time::timeout};
 use tonic::{Status, Streaming};
@@ -93,7 +93,7 @@ impl Drop for Opening {
 
 pub async fn open(
     ctx: Arc<GrpcContext>,
-    subject: Subject,
+    subject: CertificateSubject,
     inbound: &mut Streaming<v1::AgentMessage>,
 ) -> Result<Session, Status> {
     let stream = Stream {

@@ -87,7 +87,7 @@ pub fn of_cluster(
 
     set_paused(&mut status, cluster, managed, conflict, now);
     status.observed_generation = managed.meta.generation;
-    condition::stamp(
+    condition::set_times_and_generation(
         &mut status.conditions,
         &managed.status.conditions,
         managed.meta.generation,

@@ -36,10 +36,10 @@ pub fn of_work(
     let report = report.as_ref();
     let mut status = report.cloned().unwrap_or_else(|| work.full_status());
     let current = work.is_described_by(&status);
-    let unfinished = condition::holds(&status.conditions, RECONCILING).is_some()
+    let unfinished = condition::find_true(&status.conditions, RECONCILING).is_some()
         || condition::find(&status.conditions, APPLIED)
             .is_some_and(|c| c.reason == Reason::Pending)
-        || condition::holds(&status.conditions, STALLED)
+        || condition::find_true(&status.conditions, STALLED)
             .is_some_and(|c| HUB_STALLS.contains(&c.reason));
     let conflict = || identity_conflict(cluster_name, cluster, &work.instance);
     let obstacle = cluster_obstacle(cluster_name, cluster)
@@ -85,7 +85,7 @@ pub fn of_work(
     status.observed_generation = work.meta.generation;
     status.instance = work.instance.clone();
     status.fit(work.spec.bytes);
-    condition::stamp(
+    condition::set_times_and_generation(
         &mut status.conditions,
         &work.status.conditions,
         work.meta.generation,

@@ -157,7 +157,8 @@ fn selects(addon: &Addon, cluster: &ManagedCluster) -> bool {
         (addon.spec.cluster_selector.as_ref()).and_then(|it| layers::selector(it, "").ok());
     addon.metadata.deletion_timestamp.is_none()
         && selector.is_some_and(|selector| selector.matches(cluster.labels()))
-        && layers::choose(&addon.spec.recipe, cluster.labels()).is_ok_and(|choice| choice.is_some())
+        && layers::choose(&addon.spec.addon_template, cluster.labels())
+            .is_ok_and(|choice| choice.is_some())
 }
 
 impl Review<'_> {
@@ -193,7 +194,7 @@ impl Review<'_> {
     async fn compare(&self, target: &Target, work: &Work) -> Option<StillPaused> {
         let _permit = self.diffs.acquire().await;
         let name = work.name().to_owned();
-        let is_stalled = condition::holds(&work.status.conditions, STALLED).is_some();
+        let is_stalled = condition::find_true(&work.status.conditions, STALLED).is_some();
         match diff::fetch(self.hub, target, work).await {
             Err(error) => Some(StillPaused::Unreadable(format!(
                 "cannot compare {name}: {error:#}"

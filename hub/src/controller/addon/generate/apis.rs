@@ -1,7 +1,7 @@
 //! Carries a change of a cluster's APIs over to its stored render, and changes nothing else in it.
 
 use pennant_api::{Problem, addon::Helm};
-use pennant_render::{Capabilities, Carried, Context};
+use pennant_render::{Capabilities, Context, MergeOutcome};
 
 use super::ClusterRender;
 use crate::controller::addon::stored_render::{RenderBasis, StoredRender};
@@ -29,7 +29,7 @@ impl<'a> ClusterRender<'a> {
             capabilities: to.capabilities.clone(),
             crds: to.crds.clone(),
         });
-        let change = (self.digest, [from.beside(&to), to]);
+        let change = (self.digest, [from.with_crds_of(&to), to]);
         let (_, [from, to]) = &change;
         if from == to || self.generator.noop_changes.has(&change) {
             return Ok(render);
@@ -37,20 +37,20 @@ impl<'a> ClusterRender<'a> {
         let objects = self.objects(&render.manifests).await?;
         let mut chart = self.open(chart, self.access.lookups()).await?;
         let (carried, looked_up) = (
-            chart.carry(&objects, Some(from), to).await?,
+            chart.merge_into(&objects, Some(from), to).await?,
             chart.looked_up(),
         );
         drop(chart);
         match carried {
-            Carried::Unchanged if looked_up => {}
-            Carried::Unchanged => self.generator.noop_changes.insert(change, ()),
-            Carried::Changed(objects) => {
+            MergeOutcome::Unchanged if looked_up => {}
+            MergeOutcome::Unchanged => self.generator.noop_changes.insert(change, ()),
+            MergeOutcome::Changed(objects) => {
                 render.manifests = self
                     .store_for_cluster(&self.pack_and_store(&objects).await?)
                     .await?;
                 render.basis = Some(RenderBasis::new(to.capabilities.clone(), &objects));
             }
-            Carried::Conflict => {
+            MergeOutcome::Conflict => {
                 let warning = format!(
                     "{}: what its new APIs change waits for the next revision, since it would add or drop a generated value",
                     self.inputs.facts.name

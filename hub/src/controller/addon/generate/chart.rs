@@ -6,7 +6,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use k8s_openapi::ByteString;
 use pennant_api::{Problem, Reason, addon::Helm, digest::Digest};
 use pennant_render::{
-    Capabilities, Carried, ChartRender, Context, Rendered, agent::Lookups, problem,
+    Capabilities, ChartRender, Context, MergeOutcome, Rendered, agent::Lookups, problem,
 };
 
 use super::{ClusterRender, Generator, PackedChart};
@@ -244,10 +244,10 @@ impl<'a> ClusterRender<'a> {
         }
         let objects = self.objects(manifests).await?;
         let mut chart = self.open(chart, self.access.lookups()).await?;
-        match chart.carry(&objects, from.as_ref(), to).await? {
-            Carried::Unchanged => rendered.objects = objects,
-            Carried::Changed(objects) => rendered.objects = objects,
-            Carried::Conflict => rendered.warnings.push(format!(
+        match chart.merge_into(&objects, from.as_ref(), to).await? {
+            MergeOutcome::Unchanged => rendered.objects = objects,
+            MergeOutcome::Changed(objects) => rendered.objects = objects,
+            MergeOutcome::Conflict => rendered.warnings.push(format!(
                 "{}: its generated values are made anew, since the earlier ones no longer fit its objects",
                 self.inputs.facts.name
             )),

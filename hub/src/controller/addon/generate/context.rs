@@ -83,7 +83,7 @@ impl ClusterRender<'_> {
         {
             return Ok(revision);
         }
-        let under_helm = match self.inputs.recipe.work.adopt {
+        let under_helm = match self.inputs.addon_template.work.adopt {
             Some(Tool::Helm) => self.access.agent.helm_revision(wanted).await?,
             Some(Tool::Ocm) | None => None,
         };

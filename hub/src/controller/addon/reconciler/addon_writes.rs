@@ -49,7 +49,7 @@ impl AddonReconciler {
                 self.set_metadata(addon, "finalizers", json!(all)).await?;
             }
             _ if addon.meta.pause_ends.is_some_and(|end| end <= now) => {
-                self.set_metadata(addon, "annotations", json!(pause::lifted()))
+                self.set_metadata(addon, "annotations", json!(pause::removal_patch()))
                     .await?;
             }
             _ => {

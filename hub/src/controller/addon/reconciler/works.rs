@@ -93,7 +93,7 @@ impl AddonReconciler {
             return None;
         }
         let spec = addon.spec.as_ref();
-        let option = spec.and_then(|spec| spec.recipe.work.delete_option.clone());
+        let option = spec.and_then(|spec| spec.addon_template.work.delete_option.clone());
         let write = match action {
             TargetAction::Empty => WorkWrite::Empty(option),
             _ => WorkWrite::Delete(option),

@@ -59,7 +59,7 @@ impl RenderTarget {
                 attached: work.has_finalizer(),
                 acknowledged: work.status.pauses.clone(),
                 release: ReleaseState::of(work),
-                lacks_content: condition::holds(&work.status.conditions, STALLED)
+                lacks_content: condition::find_true(&work.status.conditions, STALLED)
                     .is_some_and(|stalled| stalled.reason == Reason::ContentUnavailable),
             }),
             wait_digest: wait_digest(addon, cluster),

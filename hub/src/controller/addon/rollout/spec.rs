@@ -36,12 +36,12 @@ impl<'a> ValidatedSpec<'a> {
             .cluster_selector
             .as_ref()
             .ok_or_else(|| idle(Reason::NoSelector, "clusterSelector"))?;
-        if layers::is_nil(&spec.recipe) {
+        if layers::is_nil(&spec.addon_template) {
             return Err(idle(Reason::NoSource, "source"));
         }
-        layers::choose(&spec.recipe, &Default::default()).map_err(stall)?;
+        layers::choose(&spec.addon_template, &Default::default()).map_err(stall)?;
         Ok(Self {
-            template: &spec.recipe,
+            template: &spec.addon_template,
             selector: layers::selector(selector, "spec.clusterSelector").map_err(stall)?,
             policy: Policy::read(spec).map_err(stall)?,
         })

@@ -58,7 +58,7 @@ pub fn finish(
     status.revisions.clone_from(&history.revisions);
     status.warnings.clone_from(&history.warnings);
     status.retried.clone_from(&history.retried);
-    condition::stamp(
+    condition::set_times_and_generation(
         &mut status.conditions,
         &addon.status.conditions,
         addon.meta.generation,

@@ -193,14 +193,14 @@ fn current_work(work: &Work, provenance: &RenderAnnotations) -> CurrentWork {
         Health::Progressing("waiting for its agent's report".to_owned())
     } else if !work.is_intact() && phase != Phase::Deleting {
         Health::Progressing("its work has been edited by hand".to_owned())
-    } else if let Some(stalled) = condition::holds(all, STALLED) {
+    } else if let Some(stalled) = condition::find_true(all, STALLED) {
         match stalled.reason == Reason::ContentUnavailable {
             // The hub stores it again, or the render says why it cannot. It is no fault of the revision.
             true => Health::Progressing("its stored content is lost, and is being rebuilt".into()),
             false => Health::Stalled(message(stalled)),
         }
-    } else if condition::holds(all, READY)
-        .and(condition::holds(all, APPLIED))
+    } else if condition::find_true(all, READY)
+        .and(condition::find_true(all, APPLIED))
         .is_some()
     {
         Health::Ready
@@ -225,7 +225,7 @@ fn current_work(work: &Work, provenance: &RenderAnnotations) -> CurrentWork {
         since,
         updated: provenance.updated,
         flaps: 0,
-        is_drifted: condition::holds(all, condition::DRIFTED).is_some(),
+        is_drifted: condition::find_true(all, condition::DRIFTED).is_some(),
         attached: work.has_finalizer(),
     }
 }
