@@ -16,7 +16,7 @@ binaries.release := $(TARGET)/release
 PACKED := $(or $(PROFILE),release)
 TESTED := $(or $(PROFILE),dev)
 
-.PHONY: build release image dist demo test test-pods test-upgrade soak bench fuzz lint
+.PHONY: build release image dist demo test test-pods test-upgrade soak bench fuzz lint generate
 
 # Always the whole workspace: a build of one package picks other features, and compiles the
 # dependencies again.
@@ -28,6 +28,13 @@ BUILD_PROGRAMS = $(CARGO) build --workspace --locked --bin pennant --bin pennant
 
 release:
 	$(CARGO) build --release --locked -p pennant -p pennant-hub -p pennant-agent
+
+# Rewrites the files that come from the API types: the charts' CRDs and docs/api.md.
+generate:
+	$(BUILD_PROGRAMS)
+	for side in hub agent; do \
+		"$(TARGET)/debug/pennant" crds $$side >deploy/charts/pennant-$$side/files/crds.yaml || exit; done
+	PENNANT_UPDATE_DOCS=1 $(CARGO) test --workspace --locked --test reference
 
 # Both take a profile and a folder.
 define image

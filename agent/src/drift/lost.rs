@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Drift, Fields, ManualManagers, Subject, below, fields,
-    path::{Path, Step},
+    path::{Path, Step, covers},
 };
 use crate::live_object::manager;
 
@@ -197,25 +197,5 @@ fn compare(
         if !drift.holders.iter().any(|known| known == name) {
             drift.holders.push((*name).to_owned());
         }
-    }
-}
-
-/// Whether `live` has all that `wanted` says.
-pub fn covers(live: Option<&Value>, wanted: &Value) -> bool {
-    match (live, wanted) {
-        (_, Value::Null) => true,
-        (Some(Value::Object(live)), Value::Object(map)) => {
-            map.iter().all(|(k, v)| covers(live.get(k), v))
-        }
-        (Some(Value::Array(live)), Value::Array(items)) => {
-            live.len() == items.len()
-                && live
-                    .iter()
-                    .zip(items)
-                    .all(|(live, item)| covers(Some(live), item))
-        }
-        (Some(live), _) => live == wanted,
-        (None, Value::Array(items)) => items.is_empty(),
-        (None, _) => false,
     }
 }

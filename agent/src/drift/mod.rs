@@ -17,7 +17,7 @@ use pennant_api::text;
 use pennant_manifest::{object_ref::ObjectRef, wildcard};
 use serde_json::{Map, Value};
 
-pub use self::lost::covers;
+pub use self::path::covers;
 use self::{ownership::Ownership, path::Path};
 use crate::{
     labels,

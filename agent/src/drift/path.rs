@@ -51,9 +51,29 @@ pub fn blanks(object: &Value) -> Vec<Path> {
 /// The fields that change from `last` to `next`, and that `live` has as `next` does.
 pub fn reached(last: &Value, next: &Value, live: &Value) -> Vec<Path> {
     let is_reached = |path: &Path| match path.get(next).filter(|value| !value.is_null()) {
-        Some(wanted) => super::covers(path.get(live), wanted),
+        Some(wanted) => covers(path.get(live), wanted),
         None => path.get(live).is_none(),
     };
     let changes = diff::differences(last, next).into_iter().map(|it| it.path);
     changes.filter(is_reached).collect()
+}
+
+/// Whether `live` has all that `wanted` says.
+pub fn covers(live: Option<&Value>, wanted: &Value) -> bool {
+    match (live, wanted) {
+        (_, Value::Null) => true,
+        (Some(Value::Object(live)), Value::Object(map)) => {
+            map.iter().all(|(k, v)| covers(live.get(k), v))
+        }
+        (Some(Value::Array(live)), Value::Array(items)) => {
+            live.len() == items.len()
+                && live
+                    .iter()
+                    .zip(items)
+                    .all(|(live, item)| covers(Some(live), item))
+        }
+        (Some(live), _) => live == wanted,
+        (None, Value::Array(items)) => items.is_empty(),
+        (None, _) => false,
+    }
 }

@@ -11,10 +11,9 @@ use pennant_api::{
     text::printable,
 };
 use pennant_render::{
-    Context as ChartContext, Facts, Inputs, Rendered, Renderer,
+    Context as ChartContext, Facts, Inputs, Rendered, Renderer, SourceOutput,
     agent::{Agent, Lookups},
     layers,
-    layers::Origin,
     masking::Canary,
     problem,
 };
@@ -81,10 +80,9 @@ pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
     let instance = status.instance(&layers::instance(&template, &facts.labels));
     let is_online = instance.is_some_and(|it| it.connected);
     let agent = Agent::new(hub.api.clone(), &inputs, is_online);
-    let rendered = match inputs.choice.origin {
-        Origin::Literal(workload) => renderer.literal(&inputs, workload).await?,
-        Origin::Template(text) => renderer.template(&inputs, text, &agent).await?,
-        Origin::Chart(spec) => {
+    let rendered = match renderer.render(&inputs, &agent).await? {
+        SourceOutput::Rendered(rendered) => rendered,
+        SourceOutput::Chart(spec) => {
             let work: Option<Work> = hub.find(paths::work_path(cluster, name)).await?;
             let context = ChartContext {
                 release: inputs.release(spec, work.as_ref().map_or(1, |it| revision(it, digest))),

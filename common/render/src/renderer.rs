@@ -117,15 +117,7 @@ impl Renderer {
             .await
     }
 
-    pub async fn template(
-        &self,
-        inputs: &Inputs<'_>,
-        text: &str,
-        agent: &Agent,
-    ) -> Result<Rendered, Problem> {
-        self.sources.template(inputs, text, agent).await
-    }
-
+    /// Renders literal manifests, which need no agent and are the same for every cluster.
     pub async fn literal(
         &self,
         inputs: &Inputs<'_>,

@@ -16,7 +16,9 @@ use pennant_manifest::{
     object_ref::ObjectRef,
     secret_fields::SecretFields,
 };
-use pennant_render::{Context, Facts, Inputs, Object, layers, layers::Origin, problem};
+use pennant_render::{
+    Context, Facts, Inputs, Object, SourceOutput, layers, layers::Origin, problem,
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -132,10 +134,9 @@ impl<'a> PreviewedWork<'a> {
     /// With `next`, a chart is rendered as the revision that would follow the work's.
     async fn render(&self, inputs: &Inputs<'_>, next: bool) -> Result<Vec<Value>, Problem> {
         let (renderer, access) = (&self.ctx.renderer, AgentAccess::new(self.ctx, inputs));
-        let rendered = match inputs.choice.origin {
-            Origin::Literal(workload) => renderer.literal(inputs, workload).await?,
-            Origin::Template(text) => renderer.template(inputs, text, &access.agent).await?,
-            Origin::Chart(chart) => {
+        let rendered = match renderer.render(inputs, &access.agent).await? {
+            SourceOutput::Rendered(rendered) => rendered,
+            SourceOutput::Chart(chart) => {
                 let first = inputs.release(chart, 1);
                 let last = match self.spec.release.clone() {
                     Some(last) => Some(last),

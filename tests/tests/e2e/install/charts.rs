@@ -15,7 +15,7 @@ fn the_charts_have_this_builds_crds_and_version() {
         let current = run(command(&lab, &format!("pennant crds {side}"))).unwrap();
         assert!(
             read("files/crds.yaml").unwrap() == current,
-            "stale; run `target/debug/pennant crds {side} > deploy/charts/pennant-{side}/files/crds.yaml`"
+            "the CRDs in the chart pennant-{side} are stale; run `make generate`"
         );
         let version = pennant_api::VERSION;
         assert_has(

@@ -17,7 +17,7 @@ use pennant_api::{
     work::WorkSpec,
 };
 use pennant_render::{
-    Facts, Inputs, Object, layers,
+    Facts, Inputs, Object, SourceOutput, layers,
     layers::Origin,
     pack,
     pack::{Manifest, Sorted},
@@ -200,24 +200,18 @@ impl ClusterRender<'_> {
     async fn run(&self) -> Result<StoredRender, Problem> {
         let renderer = &self.ctx.renderer;
         let packed = match self.inputs.choice.origin {
-            Origin::Chart(chart) => return self.chart(chart).await,
-            Origin::Template(text) => {
-                let rendered = renderer
-                    .template(self.inputs, text, &self.access.agent)
-                    .await?;
-                Arc::new(self.pack_and_store(&rendered.objects).await?)
-            }
-            Origin::Literal(workload) => {
+            Origin::Literal(workload) if !self.skip_cache => {
                 let building = async {
                     let rendered = renderer.literal(self.inputs, workload).await?;
                     self.pack_and_store(&rendered.objects).await.map(Arc::new)
                 };
                 let shared = &self.generator.literals;
-                match self.skip_cache {
-                    true => building.await?,
-                    false => shared.get_or(self.shared_key(()), building).await?,
-                }
+                shared.get_or(self.shared_key(()), building).await?
             }
+            _ => match renderer.render(self.inputs, &self.access.agent).await? {
+                SourceOutput::Chart(chart) => return self.chart(chart).await,
+                SourceOutput::Rendered(it) => Arc::new(self.pack_and_store(&it.objects).await?),
+            },
         };
         Ok(StoredRender {
             manifests: self.store_for_cluster(&packed).await?,
