@@ -1,4 +1,4 @@
-//! `spec.adopt`: ending another tool's hold, so that removing that tool deletes nothing.
+//! Carries out `spec.adopt`, so that removing the tool that installed the objects deletes nothing.
 
 use std::collections::BTreeMap;
 
@@ -12,12 +12,12 @@ use super::{
 };
 use crate::{cluster::ApiResult, drift::foreign_owner, live_object::LiveObject};
 
-/// Comes before any object is written, since that takes off the marks that lead to Helm's records.
-/// Returns whether the run can go on.
+/// Prepares the adoption, and returns whether the run can go on. It must come before any write,
+/// since a write removes the annotations that lead to Helm's release records.
 pub async fn prepare(run: &ReconcileRun<'_>, objects: &[MappedObject<'_>]) -> ApiResult<bool> {
     let tool = run.desired.options.adopt;
     if tool.is_some() && run.state().release.adopted != tool {
-        // The work's namespace may be another release's, and is not taken.
+        // An implied namespace may belong to another release, so it is not adopted.
         let own: Vec<&MappedObject<'_>> = (objects.iter())
             .filter(|it| !it.is_read_only() && !it.item.implied)
             .collect();
@@ -50,7 +50,7 @@ async fn retire_release(run: &ReconcileRun<'_>, objects: &[&MappedObject<'_>]) -
     let Some(((namespace, name), mapped)) = releases.pop_first() else {
         return Ok(true);
     };
-    // What comes next is an upgrade, whose hooks are not those of an install.
+    // Helm has installed the release, so the hooks to run are those of an upgrade.
     run.state().release.installed = true;
     run.save().await?;
     let mut object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
@@ -66,7 +66,7 @@ async fn retire_release(run: &ReconcileRun<'_>, objects: &[&MappedObject<'_>]) -
     Ok(is_done)
 }
 
-/// A work adopts one release at most. Each is given by its namespace and name.
+/// Fails if there is more than one release. Each is given by its namespace and name.
 fn check_single<'a>(releases: impl Iterator<Item = &'a (String, String)>) -> Result<(), Failure> {
     let all = Vec::from_iter(releases.map(|(namespace, name)| format!("{namespace}/{name}")));
     if all.len() <= 1 {

@@ -13,7 +13,7 @@ use crate::bundle::rules::RuleResults;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
     Write,
-    /// Undo drift, but apply nothing new: a hook or a dependency comes first.
+    /// Undo drift but apply nothing new, because a hook or a dependency comes first.
     Repair,
     Observe,
 }
@@ -25,18 +25,17 @@ impl Mode {
     }
 }
 
-/// What is remembered of an object that is not simply in sync. It keeps runs from repeating
-/// requests whose answers cannot have changed.
+/// What is remembered of one object. An object that is simply in sync needs no entry.
 #[derive(Default)]
 pub struct ObjectCache {
-    /// It has no label, so it is watched on its own.
+    /// The object lacks the agent's label, so it needs a watch of its own.
     pub unlabelled: bool,
     pub retry: Option<Box<RetryState>>,
     pub observation: Option<Box<LastObservation>>,
     pub repairs: Option<RepairBackoff>,
-    /// When the agent last deleted it.
+    /// When the agent last deleted the object.
     pub deleted_at: Option<Instant>,
-    /// What the rules made of this version.
+    /// A resourceVersion, and the results of the feedback and condition rules for it.
     pub observed: Option<Box<(u64, RuleResults)>>,
 }
 
@@ -64,14 +63,14 @@ pub struct RetryState {
     pub drift: Option<String>,
     pub attempts: u32,
     pub again: Instant,
-    /// The stamp that the object had. If it changes, someone may have fixed the cause.
+    /// The object's stamp at the failure. If it changes, someone may have fixed the cause.
     pub stamp: Option<u64>,
     /// A work in conflict with this one, and the digest of its manifest.
     pub conflict: Option<(String, Option<String>)>,
     pub backoff: Backoff,
 }
 
-/// A reading after which nothing was written.
+/// The result of a read after which the object was left unchanged.
 pub struct LastObservation {
     pub version: Option<u64>,
     pub mode: Mode,
@@ -84,21 +83,21 @@ pub struct LastObservation {
 #[derive(Clone, Copy, Debug)]
 pub struct RepairBackoff {
     repairs: u32,
-    /// When the next repair was allowed from.
+    /// The earliest time for the next repair.
     allowed: Instant,
 }
 
 impl RepairBackoff {
-    /// Against a named controller.
+    /// How many repairs need no wait when a known controller changes the fields.
     pub const FREE_IF_CONTESTED: u32 = 3;
-    /// Against a deletion or a removed field, which names nobody and is usually a person.
+    /// The same for a deletion or a removed field, which names no manager and is usually manual.
     pub const FREE_OTHERWISE: u32 = 10;
-    /// Drift that comes later than this after a repair was allowed starts a new count.
+    /// Drift that comes this long after `allowed` starts a new count.
     const RESET_AFTER: Duration = Duration::from_secs(30);
     const FIRST_WAIT: Duration = Duration::from_secs(15);
     const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
-    /// Counts a repair, or says until when to wait.
+    /// Counts a repair, or fails with the time to wait for. The first `free` repairs need no wait.
     pub fn repair(before: Option<Self>, free: u32, now: Instant) -> Result<Self, Instant> {
         let repairs = match before {
             Some(before) if now < before.allowed => return Err(before.allowed),

@@ -20,7 +20,7 @@ pub struct Context {
     pub informers: Informers,
     pub discovery: Discovery,
     pub limits: Arc<Limits>,
-    /// It keys the digests of Secrets.
+    /// The key for the digests of Secrets.
     pub hmac_key: Vec<u8>,
     pub manual_managers: ManualManagers,
     pub require_executor: bool,
@@ -29,13 +29,13 @@ pub struct Context {
 }
 
 impl Context {
-    /// A store that knows of no AppliedWork yet.
+    /// Returns an empty store, which has not read the work's AppliedWork.
     pub fn applied_work(&self, work: &str) -> AppliedWorkStore {
         AppliedWorkStore::new(self.writer.clone(), self.registry.clone(), work)
     }
 }
 
-/// Lets one work at a time hold another instance's Lease, so that none releases it under another.
+/// Lets one work at a time hold another instance's Lease, so that no work releases it early.
 #[derive(Default)]
 pub struct LeaseLocks(parking_lot::Mutex<BTreeMap<Instance, Arc<tokio::sync::Mutex<()>>>>);
 

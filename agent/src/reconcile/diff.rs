@@ -25,7 +25,7 @@ use crate::{
 
 const MAX_ERRORS: usize = 20;
 
-/// Writes nothing, and leaves no trace in the work's own memory.
+/// Computes the diff. It writes nothing, and works on a copy of the work's state.
 pub async fn diff(ctx: &Context, work: &str, view: &WorkView) -> ApiResult<Diff> {
     let mut state = WorkState {
         inventory: (*view.inventory).clone(),
@@ -47,7 +47,7 @@ pub async fn diff(ctx: &Context, work: &str, view: &WorkView) -> ApiResult<Diff>
     let mapper = mapping::rest_mapper(run, latest.or(enforced)).await?;
     let [next, applied] = mapping::map_both(run, &mapper);
     let mut diff = Diff::default();
-    // Nil and a stall leave everything as it is.
+    // These intents prune nothing.
     let leaves = matches!(
         run.desired.intent,
         Intent::Nil | Intent::Orphan | Intent::Release | Intent::Stall(_)
@@ -126,7 +126,7 @@ fn unreadable(key: &ObjectRef, error: ObjectError) -> String {
     }
 }
 
-/// The edits to objects that wait to be pruned, or whose stored bundle was lost.
+/// Finds the edits to objects that wait to be pruned, or whose stored bundle was lost.
 pub async fn unlisted_edits(
     run: &ReconcileRun<'_>,
     mapper: &RestMapper,

@@ -1,5 +1,5 @@
-//! Pause-and-drain in a run: which manifests to enforce, whether the objects have stopped, and what
-//! the status says of that. The steps themselves are in [`crate::drain`].
+//! Carries out pause-and-drain in a run: chooses the manifests to enforce, checks whether the
+//! objects have stopped, and reports that. The state machine is in [`crate::drain`].
 
 use std::{sync::Arc, time::Duration};
 
@@ -41,30 +41,30 @@ use crate::{
 
 const UNWRITTEN: &str = "its patch has not been written";
 const PATCH_RETRY: Duration = Duration::from_secs(5);
-/// How long dependents stay drained for an update that is not yet Ready, and a failure is tolerated.
+/// The longest that dependents stay drained for an unready update, or a failure is tolerated.
 const SETTLING: Duration = Duration::from_mins(10);
 
-/// What a run that may write does about drains.
+/// What an enforcing run does about drains.
 pub struct DrainPlan {
-    /// The bundle to enforce, with the patches that are due.
+    /// The bundle to enforce, with any drain patches that apply now.
     pub enforced: Arc<DesiredWork>,
-    /// That is the last bundle, since the new one has to wait.
+    /// `enforced` is the previous bundle, because the new one has to wait.
     held: bool,
-    /// Its dependencies were Ready when its update began. To wait for them again could be to wait for
-    /// one that needs it drained, which its half-applied bundle cannot be.
+    /// The dependencies were Ready when the update began. Waiting for them again could deadlock:
+    /// one may need this work drained, and a half-applied bundle cannot be drained.
     skips_dependencies: bool,
-    /// The dependency that it waits for.
+    /// The dependency that the work waits for.
     awaited: Option<String>,
     neighbours: Neighbours,
     since: Instant,
 }
 
-/// Since when a drain has stood where it does. It is not stored, so time in which no agent could act
-/// does not count towards a timeout.
+/// Records when a drain reached its current position. It is not stored, so time in which no agent
+/// could act does not count towards a timeout.
 #[derive(Default)]
 pub struct DrainClock(Option<(DrainPosition, Instant)>);
 
-/// The last says whether a dependent is paused.
+/// The `bool` says whether a dependent is paused.
 type DrainPosition = (Option<UpdatePhase>, DrainState, bool);
 
 impl DrainClock {
@@ -90,7 +90,7 @@ impl WorkReconciler {
         }
     }
 
-    /// For a run that applies no bundle.
+    /// Updates the drain record for a run that applies no bundle.
     pub(super) fn suspend_drain(&mut self, desired: &DesiredWork) {
         let may_go_on = matches!(desired.intent, Intent::Apply(_) | Intent::Stall(_));
         let (neighbours, before) = (self.neighbours(desired), &self.state.dependencies.drain);
@@ -101,7 +101,7 @@ impl WorkReconciler {
         self.drain_clock = DrainClock::default();
     }
 
-    /// Moves the work's record on. Nothing is stored or written yet.
+    /// Advances the drain record in memory, and chooses the bundle to enforce. It writes nothing.
     pub(super) fn plan_drain(
         &mut self,
         desired: &Arc<DesiredWork>,
@@ -131,7 +131,7 @@ impl WorkReconciler {
             DrainState::Running => Vec::new(),
             DrainState::Draining | DrainState::Drained => rules,
         };
-        // The last one may have these patches already, which saves reading the bundle again.
+        // The last enforced bundle may have these patches already, which saves parsing it again.
         let base = last.filter(|last| held || (!rules.is_empty() && last.wire == desired.wire));
         let base = base.as_ref().unwrap_or(desired);
         let enforced = match base.drained == rules {
@@ -155,7 +155,7 @@ impl WorkReconciler {
 }
 
 impl DrainPlan {
-    /// Enforces the bundle, and moves the record on by what that shows.
+    /// Enforces the bundle, and advances the drain record according to the result.
     pub async fn enforce(&self, run: &ReconcileRun<'_>, bundle: &Bundle) -> ApiResult<WorkResult> {
         let before = run.state().dependencies.drain.clone();
         if before.timeout_seconds.is_some() || before.update.is_some() || self.held {
@@ -194,7 +194,7 @@ impl DrainPlan {
         })
     }
 
-    /// What the drain keeps the work from, if anything. It has no effect but on `requeue`.
+    /// Returns what the drain is waiting for, if anything. It changes only `requeue`.
     fn blocked_by(
         &self,
         record: &DrainRecord,
@@ -242,7 +242,7 @@ impl DrainPlan {
                 "the update waits, since the work {work} is paused and cannot be drained"
             ))
         } else if is_updating && !undrained.is_empty() {
-            // They may have to drain one after another.
+            // The dependents may have to drain one after another, so their timeouts add up.
             let seconds =
                 (neighbours.dependents.iter()).map(|it| it.timeout_seconds.clamp(0, 1 << 30));
             let limit = Duration::from_secs(seconds.sum::<i64>().unsigned_abs());
@@ -266,7 +266,7 @@ impl DrainPlan {
     }
 }
 
-/// An object that fails in the middle of a change to several works has not stalled.
+/// Reports unhealthy objects as progressing, not stalled, during a change to several works.
 fn tolerate_failures(run: &ReconcileRun<'_>, record: &DrainRecord) {
     let fails = |state: &ObjectState| matches!(state, ObjectState::Unhealthy(_));
     if !run.lock().results.iter().any(|it| fails(&it.state)) {
@@ -293,7 +293,7 @@ fn tolerate_failures(run: &ReconcileRun<'_>, record: &DrainRecord) {
     }
 }
 
-/// What has yet to stop, each with its rule's timeout.
+/// Describes each object that has not stopped yet, with its drain rule's timeout.
 async fn still_running(
     run: &ReconcileRun<'_>,
     bundle: &Bundle,
@@ -331,15 +331,15 @@ async fn check_stopped(
     }))
 }
 
-/// Drains an object whose own manifest the agent lacks, as when its stored bundle was lost. Returns
-/// why that is not done yet.
+/// Drains an object whose applied manifest the agent lacks, as when the stored bundle was lost.
+/// Returns why the patch is not in place yet, or `None` once it is.
 async fn patch_alone(
     run: &ReconcileRun<'_>,
     bundle: &Bundle,
     mapped: &MappedObject<'_>,
     live: &LiveObject,
 ) -> Option<String> {
-    // No manifest has this digest, so the next one is applied in full.
+    // No manifest has this digest, so the next manifest is applied in full.
     let name = labels::applied(run.work);
     let mark = format!("{}~", mapped.item.digest);
     if live.annotation(&name) == Some(&mark) {

@@ -1,4 +1,4 @@
-//! Why the work on one object stopped, in words that are safe for status.
+//! The errors of reconciling one object, with messages that are safe to show in a status.
 
 use std::fmt;
 
@@ -10,8 +10,8 @@ use super::status::ObjectState;
 use crate::registry::Denial;
 
 const MESSAGE_BYTES: usize = 700;
-/// The server answers 500 to a manifest that it can never take, and only its first words tell that
-/// from an outage.
+/// The server answers 500 to some invalid manifests. Only the start of the message distinguishes
+/// those from an outage.
 const PERMANENT_500_PREFIXES: [&str; 5] = [
     "failed to create typed patch object",
     "failed to convert new object",
@@ -24,7 +24,7 @@ pub type Result<T, E = ObjectError> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub enum ObjectError {
-    /// The object changed under us. Read it and try again.
+    /// The object has changed since it was read. Read it and try again.
     Stale,
     Denied(Denial),
     Failed(Failure),
@@ -33,7 +33,7 @@ pub enum ObjectError {
 #[derive(Clone, PartialEq)]
 pub struct Failure {
     pub problem: Problem,
-    /// Whether it may pass without a person.
+    /// Whether the failure may clear without a person's help.
     pub transient: bool,
 }
 
@@ -52,7 +52,7 @@ impl Failure {
         }
     }
 
-    /// `secret` says that all of the object is. Otherwise only `values` are.
+    /// Classifies `error`. With `secret` its text is withheld, and otherwise only `values` are.
     pub fn of(secret: bool, values: &SecretValues, error: &client::Error) -> Self {
         let client::Error::Api(status) = error else {
             return Self::transient(Reason::Retrying, error.to_string());
@@ -65,7 +65,7 @@ impl Failure {
             || error.is_unserved()
             || causes().any(|cause| cause.reason == "NamespaceTerminating");
         let message = if secret {
-            // Validation and webhooks quote values, and a key can be one too.
+            // Validation and webhooks quote values, and a map key can be secret too.
             let fields: Vec<&str> = causes()
                 .map(|cause| cause.field.split('[').next().unwrap_or_default())
                 .filter(|f| !f.is_empty())
@@ -118,7 +118,7 @@ impl From<Problem> for ObjectError {
     }
 }
 
-// A log line shows this, so it keeps its flat form.
+// This output appears in a log line, so it lists the fields of `problem` without nesting.
 impl fmt::Debug for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Failure")
@@ -162,7 +162,7 @@ mod tests {
     }
 
     #[test]
-    fn the_servers_words_about_a_secret_are_withheld() {
+    fn the_servers_message_about_a_secret_is_withheld() {
         let cause = json!({"field": "data[k]", "message": "Invalid value: hunter2"});
         for status in [
             json!({"code": 422, "reason": "Invalid", "message": "hunter2", "details": {"causes": [cause]}}),

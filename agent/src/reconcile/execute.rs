@@ -36,7 +36,7 @@ impl WorkReconciler {
         let enforced = self.store_desired(&goal, desired, snapshot).await?;
         let from_hub = snapshot.desired.as_ref();
         if from_hub.is_some_and(|it| self.local_patches.is_on_hub(it)) {
-            // The list goes first, since a Secret that it names must not be missing.
+            // Remove the annotation first, since a listed Secret that is missing stalls the work.
             let no_list = json!({names::KEPT: null});
             self.applied_work.annotate(no_list).await?;
             self.local_patches.delete(&self.ctx.writer).await?;
@@ -85,7 +85,7 @@ impl WorkReconciler {
         Ok(requeue)
     }
 
-    /// Ends a pause that is over, and moves the drain record on. A faulty drain rule stalls the work.
+    /// Resumes after a pause, and advances the drain record. A faulty drain rule stalls the work.
     async fn prepare(
         &mut self,
         goal: Goal<&Bundle>,
@@ -116,7 +116,7 @@ impl WorkReconciler {
         Ok(goal)
     }
 
-    /// Stores the latest bundle and the enforced one before any object is written. Returns the latter.
+    /// Stores the latest and the enforced bundle before any object is written. Returns the latter.
     async fn store_desired(
         &mut self,
         goal: &Goal<DrainPlan>,

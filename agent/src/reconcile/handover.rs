@@ -1,7 +1,7 @@
-//! Letting a work go to another instance, and taking one over.
+//! Releases a work to another agent instance, or takes one over.
 //!
-//! A label on the AppliedWork says which instance runs the work. Only that instance changes it, or
-//! another while it holds that one's Lease. So the old one has stopped before the new one starts.
+//! A label on the AppliedWork names the instance that runs the work. Another instance changes it
+//! only while holding that instance's Lease, so the old one has stopped before the new one starts.
 
 use pennant_api::{Reason, applied::UpdatePhase, instance::Instance};
 use pennant_runtime::{client, lease::Lease};
@@ -18,7 +18,7 @@ impl WorkReconciler {
             .is_some_and(|holder| *holder != self.ctx.writer.instance)
     }
 
-    /// Moves the work on in its lifecycle. Returns `None` if it is this instance's to run.
+    /// Takes over, releases or retires the work. Returns `None` if this instance is to run it.
     pub(super) async fn hand_over(&mut self, desired: &DesiredWork) -> ApiResult<Option<Requeue>> {
         let registry = &self.ctx.registry;
         if !self.applied_work.exists() && registry.read(|works| works.is_foreign(&self.name)) {
@@ -38,7 +38,7 @@ impl WorkReconciler {
     }
 
     async fn release_work(&mut self) -> ApiResult<()> {
-        // Nobody may take it, and its dependents must not wait for that.
+        // The work may never be taken over, so its dependents must not wait for its update.
         let update = &mut self.state.dependencies.drain.update;
         update.take_if(|update| update.phase != UpdatePhase::Applying);
         self.store_spec(self.applied_work.work_generation).await?;
@@ -47,7 +47,7 @@ impl WorkReconciler {
         Ok(())
     }
 
-    /// Returns early if the order or the AppliedWork changes.
+    /// Takes the work from `holder`. Returns early if the order or the AppliedWork changes.
     async fn take_from(&mut self, holder: &Instance, desired: &DesiredWork) -> ApiResult<()> {
         if *holder == Instance::released() {
             return self.take(holder).await;
@@ -58,7 +58,7 @@ impl WorkReconciler {
         let outcome = WorkResult::waiting(Reason::HandingOver, message);
         let status = status::status(&outcome, Vec::new(), &[], Vec::new());
         self.publish(desired, self.revision, status);
-        self.answered = None;
+        self.reported_revision = None;
 
         let ctx = self.ctx.clone();
         let lock = ctx.lease_locks.of(holder);
@@ -78,13 +78,13 @@ impl WorkReconciler {
             lock = borrowing => lock,
             () = waker.notified() => return Ok(()),
         };
-        // A claim that outlasted the Lease would meet the old instance, started again.
+        // The takeover must end within the Lease, or it could race with a restarted old instance.
         let taken = tokio::time::timeout(ctx.lease_duration / 2, self.take(holder)).await;
         lease.release().await;
         taken.map_err(|_| client::Error::Transport("the handover took too long".to_owned()))?
     }
 
-    /// All is read before the claim, so a claim whose answer is lost leaves nothing undone.
+    /// Reads everything before it changes the label, so a lost response leaves nothing undone.
     async fn take(&mut self, holder: &Instance) -> ApiResult<()> {
         let (ctx, name) = (self.ctx.clone(), self.name.clone());
         self.applied_work.reload().await?;

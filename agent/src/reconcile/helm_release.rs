@@ -1,4 +1,4 @@
-//! Makes the hooks that run those of the install or the upgrade that a chart was rendered as.
+//! Chooses between install and upgrade hooks, to match how the hub rendered the chart.
 
 use pennant_api::{
     applied::{Prune, Release},
@@ -9,8 +9,8 @@ use pennant_runtime::client::{Meta, Request};
 use super::{mapping::MappedObject, run::ReconcileRun};
 use crate::cluster::ApiResult;
 
-/// Returns false for an upgrade of a release that is not here, as on a cluster that was built anew.
-/// The hub then renders it as an install.
+/// Records whether the release is installed. Returns false for an upgrade of a release that is not
+/// here, as on a rebuilt cluster. The hub then renders the chart as an install.
 pub async fn sync_installed(
     run: &ReconcileRun<'_>,
     digest: &str,
@@ -32,14 +32,14 @@ pub async fn sync_installed(
     Ok(true)
 }
 
-/// Whether another work has taken this one's release over, as after a rename. Removing this one is
-/// then no uninstall.
+/// Whether another work has taken over this work's release, as after a rename. If so, removing this
+/// work is not an uninstall.
 pub fn is_taken_over(run: &ReconcileRun<'_>) -> bool {
     let id = run.state().release.name.clone();
     !id.is_empty() && run.registry(|works| works.has_release(&id, run.work))
 }
 
-/// What may outlive a release proves nothing.
+/// Whether any of the objects exists, not counting those that can outlive an uninstall.
 async fn any_exists(run: &ReconcileRun<'_>, objects: &[MappedObject<'_>]) -> ApiResult<bool> {
     let may_stay = |it: &MappedObject<'_>| {
         it.key.holds_data() || it.key.is_secret() || it.prune.is_some_and(|it| it != Prune::Always)
@@ -54,7 +54,7 @@ async fn any_exists(run: &ReconcileRun<'_>, objects: &[MappedObject<'_>]) -> Api
 }
 
 fn is_recorded_as_installed(helm: &HelmRelease, recorded: &Release, digest: &str) -> bool {
-    // An older agent recorded no name, and nor does a work that is not of a chart.
+    // The name is empty if an older agent wrote the record, or if the work had no chart.
     let is_same = match recorded.name.is_empty() {
         true => helm.is_upgrade() || recorded.digest == digest,
         false => recorded.name == helm.id(),

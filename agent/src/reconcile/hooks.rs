@@ -59,7 +59,7 @@ pub async fn run_all(
     Ok(true)
 }
 
-/// For a run that runs no hooks: one that is running may succeed and expire meanwhile.
+/// Watches unfinished hooks in a run that starts none, since one may succeed and expire meanwhile.
 pub async fn watch_running(run: &ReconcileRun<'_>, mapper: &RestMapper) {
     let running =
         run.keys(|_, it| it.digest.as_deref().is_some_and(is_run_id) && it.outcome.is_none());
@@ -69,7 +69,7 @@ pub async fn watch_running(run: &ReconcileRun<'_>, mapper: &RestMapper) {
         };
         let mut object = ObjectReconciler::begin(run, key, served);
         object.seen().await;
-        // A failure is left for the run that reports it.
+        // Leave a failure unrecorded, so that a later run reports it.
         object
             .entry
             .outcome
@@ -78,7 +78,7 @@ pub async fn watch_running(run: &ReconcileRun<'_>, mapper: &RestMapper) {
     }
 }
 
-/// Hooks that share an object use it one after another, each as a run of its own.
+/// Gives each hook a run id. Hooks that share an object use it in turn, under different ids.
 fn run_ids<'a>(release: &str, keys: impl Iterator<Item = &'a ObjectRef>) -> Vec<String> {
     let mut earlier = HashMap::new();
     let id = |key| match *earlier.entry(key).and_modify(|n| *n += 1).or_insert(0) {

@@ -1,7 +1,7 @@
-//! Patches that `pennant resume --keep --meta` left on this cluster, until the hub has them.
+//! Holds the patches that `pennant resume --keep --local` left here, until the hub has them.
 //!
-//! They are in Secrets in the agent's namespace, and the AppliedWork only names those: the right to
-//! pause a work must not be the right to change it.
+//! The patches are in Secrets in the agent's namespace, and the AppliedWork only names them,
+//! because the right to pause a work must not include the right to change it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,14 +24,14 @@ pub const RECHECK: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct LocalPatches {
-    /// As the AppliedWork last listed them.
+    /// The names of the Secrets, as the AppliedWork last listed them.
     listed: Vec<String>,
-    /// Those that turned out to be this work's.
+    /// The listed Secrets that hold patches for this work.
     secrets: Vec<String>,
-    /// Those that do not exist.
+    /// The listed Secrets that do not exist.
     lost: Vec<String>,
     patches: Vec<Patch>,
-    /// The hub's latest order, and the same with the patches.
+    /// The hub's latest order, and a copy of it with the patches added.
     overlaid: Option<(Arc<DesiredWork>, Arc<DesiredWork>)>,
 }
 
@@ -74,32 +74,33 @@ impl LocalPatches {
         Ok(has_changed)
     }
 
-    /// Those that the order lacks. They are told by their time, since a person may edit the hub's copy.
+    /// Returns the patches that `desired` lacks. They are matched by time and author, since a
+    /// person may edit the hub's copy.
     fn pending(&self, desired: &DesiredWork) -> Vec<Patch> {
         let on_hub = &desired.options.patches;
         let has = |kept: &Patch| (on_hub.iter()).any(|it| (&it.at, &it.by) == (&kept.at, &kept.by));
         self.patches.iter().filter(|it| !has(it)).cloned().collect()
     }
 
-    /// What a report on `order` has to carry, as JSON. `order` is the hub's, or its overlay.
+    /// Returns the pending patches as JSON for a report. `desired` may be plain or overlaid.
     pub fn pending_json(&self, desired: &DesiredWork) -> Bytes {
         let overlaid = self.overlaid.as_ref();
         let overlaid = overlaid.filter(|(_, it)| std::ptr::eq(&**it, desired));
         let desired = overlaid.map_or(desired, |(plain, _)| plain);
         let pending = self.pending(desired);
-        // An agent too old for the order cannot tell which patches it has.
+        // An agent too old to parse the order cannot tell which patches the order has.
         match pending.is_empty() || desired.bundle().is_none() {
             true => Bytes::new(),
             false => json!(pending).to_string().into(),
         }
     }
 
-    /// Whether the hub has them all, so that the list can go.
+    /// Whether the hub has every patch, so that the list and its Secrets can be deleted.
     pub fn is_on_hub(&self, desired: &DesiredWork) -> bool {
         !self.listed.is_empty() && self.lost.is_empty() && self.pending(desired).is_empty()
     }
 
-    /// To go on without patches that have been lost would undo the edits that they kept.
+    /// Returns a stall if a Secret is lost, since going on would undo the edits that it held.
     pub fn lost_problem(&self, work: &str) -> Option<Problem> {
         let secret = self.lost.first()?;
         let message = format!(
@@ -110,7 +111,7 @@ impl LocalPatches {
         Some(Problem::new(Reason::KeptEditsLost, message))
     }
 
-    /// The order with the pending patches after its own.
+    /// Returns `desired` with the pending patches added after its own.
     pub fn overlay(&mut self, key: &[u8], desired: &Arc<DesiredWork>) -> Arc<DesiredWork> {
         if let Some((plain, overlaid)) = &self.overlaid
             && Arc::ptr_eq(plain, desired)
@@ -166,7 +167,7 @@ mod tests {
         for lacking in [plain, overlaid] {
             assert_eq!(kept.pending_json(&lacking), patches.to_string());
         }
-        // A newer order, which no run has taken up yet.
+        // This order is newer than any that a run has seen.
         assert_eq!(kept.pending_json(&with(json!({"patches": patches}))), "");
     }
 

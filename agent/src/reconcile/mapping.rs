@@ -30,7 +30,7 @@ pub struct MappedObject<'a> {
     pub settings: Settings<'a>,
     /// The bundle's own CRD that has to be established first.
     pub crd: Option<&'a str>,
-    /// The same for a plain object and the hooks of its name, since they share an inventory entry.
+    /// A plain object and any hooks with its name share this policy, and one inventory entry.
     pub prune: Option<Prune>,
 }
 
@@ -44,13 +44,13 @@ impl MappedObject<'_> {
         self.item.implied || !self.settings.strategy.keeps_up_to_date()
     }
 
-    /// Why this live object is not written, if it is a chart's CRD that must not be.
+    /// Returns why the live object must not be written, if it is a chart's CRD to skip.
     pub fn skip_reason(&self, work: &str, live: &LiveObject) -> Option<SkipReason> {
         let crd = self.item.chart_crd.as_ref()?;
         crd.skip_reason(work, &self.item.digest, live)
     }
 
-    /// Its hook, if that runs at this event.
+    /// Returns the object's hook, if it runs at `event`.
     pub fn hook_for(&self, event: Event) -> Option<&Hook> {
         let hook = self.item.hook.as_deref();
         hook.filter(|hook| hook.events.contains(&event) && !self.is_read_only())
@@ -85,7 +85,7 @@ fn serve<'a>(
     Some((served, own.map(|(crd, _)| crd.as_str())))
 }
 
-/// The mapper, read again if it lacks a kind of the bundle and it is time to.
+/// Returns the mapper. If it lacks a kind of the bundle, rereads discovery, with a backoff.
 pub async fn rest_mapper(
     run: &ReconcileRun<'_>,
     bundle: Option<&Bundle>,
@@ -118,7 +118,7 @@ pub async fn rest_mapper(
     Ok(mapper)
 }
 
-/// A dependency that has become Ready may have brought the kinds that were missing.
+/// Tracks the wait for dependencies, since one that becomes Ready may bring missing kinds.
 pub fn note_dependencies(run: &ReconcileRun<'_>, waits: bool) {
     let state = &mut *run.state();
     match (state.dependency_wait, waits) {
@@ -131,8 +131,8 @@ pub fn note_dependencies(run: &ReconcileRun<'_>, waits: bool) {
     }
 }
 
-/// Discovery lags behind a new CRD, and an operator may be Ready before it has made its own. A
-/// stall in that time would halt a sound rollout.
+/// Retries unknown kinds for a while, since a stall would halt a sound rollout. Discovery lags
+/// behind a new CRD, and an operator may be Ready before it has created its CRDs.
 pub fn tolerate_new_kinds(run: &ReconcileRun<'_>, all: &mut MappedBundle<'_>) {
     let follows_dependency = matches!(run.state().dependency_wait, DependencyWait::Ended(at) if at.elapsed() < SCHEMA_DELAY);
     for problem in &mut all.problems {
@@ -145,7 +145,7 @@ pub fn tolerate_new_kinds(run: &ReconcileRun<'_>, all: &mut MappedBundle<'_>) {
     }
 }
 
-/// Pure.
+/// Matches each manifest to a served resource, and separates the hooks. It does no I/O.
 pub fn map_bundle<'a>(bundle: &'a Bundle, mapper: &'a RestMapper) -> MappedBundle<'a> {
     let mut all = MappedBundle::default();
     let mut mapped: Vec<Option<MappedObject<'a>>> = Vec::new();
@@ -160,7 +160,7 @@ pub fn map_bundle<'a>(bundle: &'a Bundle, mapper: &'a RestMapper) -> MappedBundl
         if !served.namespaced {
             key.namespace.clear();
         }
-        // Hooks are apart from the plain objects and from each other, so they may share a name.
+        // A hook may share its name with a plain object or with another hook.
         let hook_digest = item.hook.as_ref().map(|_| item.digest.as_str());
         let identity = (key.clone(), hook_digest);
         if let Some(first) = positions.get(&identity).and_then(|n| mapped.get_mut(*n)) {
@@ -210,7 +210,7 @@ fn unserved(mapper: &RestMapper, item: &Item) -> ObjectState {
     ObjectState::refused(Reason::UnknownKind, message)
 }
 
-/// Maps the latest bundle and the enforced one. One that the work lacks is empty.
+/// Maps the latest bundle and the enforced one. A missing bundle maps to an empty one.
 pub fn map_both<'a>(run: &'a ReconcileRun<'_>, mapper: &'a RestMapper) -> [MappedBundle<'a>; 2] {
     let bundles = [run.desired.bundle(), run.enforced_bundle()];
     bundles.map(|it| it.map(|it| map_bundle(it, mapper)).unwrap_or_default())

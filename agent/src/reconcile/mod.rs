@@ -1,17 +1,18 @@
-//! Reconciles works. Each has one task, which sleeps until something changes, does one run over the
-//! work's objects, and then stores and reports the status.
+//! Reconciles works. Each work has one task, which sleeps until something changes, makes one *run*
+//! over the work's objects, and then stores and reports the status. An *order* is what the hub
+//! sends for a work, and [`DesiredWork`] is its parsed form.
 //!
 //! | Modules, from the top | Job |
 //! |---|---|
 //! | this one | the loop: wait, reconcile, requeue |
 //! | `execute` | carries out a goal, and reports the result |
-//! | `handover`, `resume`, `drain`, `status_writer` | moving between instances, ending a pause, pause-and-drain, status |
+//! | `handover`, `resume`, `drain`, `status_writer` | handovers, resumes, drains, status writes |
 //! | `plan` | decides the lifecycle state and the next action |
 //! | `stages` | the order of a run that enforces, removes or observes |
-//! | `hooks`, `prune`, `adopt`, `helm_release`, `retention`, `diff` | one stage, over many objects |
+//! | `hooks`, `prune`, `adopt`, `helm_release`, `retention`, `diff` | one stage each |
 //! | `object` | one object: what to do, doing it, and the deletion guard |
-//! | `run`, `mapping`, `local_patches` | a run's state, the served kinds, and edits kept on this cluster |
-//! | `context`, `cache`, `error`, `status` | plain data, and the status that it adds up to |
+//! | `run`, `mapping`, `local_patches` | a run's state, served kinds, locally kept edits |
+//! | `context`, `cache`, `error`, `status` | plain data, and the status computed from it |
 
 mod adopt;
 mod cache;
@@ -61,7 +62,7 @@ use crate::{
     registry::Snapshot,
 };
 
-/// How often the agent's own records may fail to be written before the hub is told.
+/// How many reconciles in a row must fail before the hub is told.
 const UNREPORTED_FAILURES: u32 = 4;
 
 pub struct WorkReconciler {
@@ -73,15 +74,15 @@ pub struct WorkReconciler {
     local_patches: LocalPatches,
     drain_clock: drain::DrainClock,
     revision: u64,
-    /// The revision that the AppliedWork's status is known to answer.
-    answered: Option<u64>,
+    /// The revision that the AppliedWork's status is known to describe.
+    reported_revision: Option<u64>,
     status_sync: StatusSync,
-    /// When a status was first deferred. It outlasts later runs, so that they cannot defer it for ever.
+    /// When a status was first deferred. Later runs keep it, so they cannot defer for ever.
     deferred_since: Option<Instant>,
     /// How many reconciles in a row could not use the work's own records.
     failures: u32,
-    /// The last reason and message that were logged.
-    logged: String,
+    /// The generation, pause state and Ready reason that were last logged.
+    last_logged: String,
 }
 
 impl WorkReconciler {
@@ -107,11 +108,11 @@ impl WorkReconciler {
             local_patches: LocalPatches::default(),
             drain_clock: drain::DrainClock::default(),
             revision: 0,
-            answered: None,
+            reported_revision: None,
             status_sync: StatusSync::Stored,
             deferred_since: None,
             failures: 0,
-            logged: String::new(),
+            last_logged: String::new(),
         }
     }
 
@@ -127,7 +128,7 @@ impl WorkReconciler {
         let mut retry = Backoff::quick();
         loop {
             let slot = self.wait_for_slot(&waker).await;
-            // This reconcile sees all that has happened so far, so none of that calls for another.
+            // This reconcile sees every change so far, so discard the pending wake-ups.
             waker.notified().now_or_never();
             changes.mark_unchanged();
             let Some(snapshot) = ctx.registry.snapshot(&self.name, Timestamp::now()) else {
@@ -148,15 +149,15 @@ impl WorkReconciler {
                     Ok(()) => continue,
                     Err(error) => Err(error),
                 },
-                // The future is boxed, so that an idle work does not carry the room for a run.
+                // The future is boxed, so that an idle work does not hold the memory for a run.
                 _ => panic::recover(Box::pin(self.reconcile(&snapshot)))
                     .await
                     .unwrap_or_else(|panic| Ok(self.report_panic(&snapshot, &panic))),
             };
             drop(slot);
             let outcome = match outcome {
-                // A deferred status can be worked out from the objects again, so it gives way to other
-                // works, and to this one's next run.
+                // A deferred status can be computed from the objects again, so storing it yields to
+                // other works, and to this work's next run.
                 Ok(requeue) if self.status_sync.is_deferred() => {
                     let since = *self.deferred_since.get_or_insert_with(Instant::now);
                     tokio::select! {
@@ -193,7 +194,7 @@ impl WorkReconciler {
         }
     }
 
-    /// Waits for a slot, for as long as the next run would be the first for a bundle.
+    /// Waits for a concurrency slot, but only while the next run would start a new bundle.
     async fn wait_for_slot(&self, waker: &Notify) -> Option<Slot> {
         let mut slot = pin!(self.ctx.limits.for_bundle());
         loop {
@@ -202,7 +203,7 @@ impl WorkReconciler {
             let desired = snapshot.desired.as_ref()?;
             let is_new = snapshot.revision != self.revision
                 && desired.bundle()?.digest != self.state.release.digest;
-            // A handover only waits, and a result that is not stored yet must not grow old in line.
+            // A deferred status and a pause must not be delayed, and a handover needs no slot.
             let may_wait = !self.status_sync.is_deferred()
                 && plan::pauses(desired, &snapshot.meta, now).is_empty()
                 && !self.ctx.registry.read(|works| works.is_foreign(&self.name));
@@ -269,7 +270,7 @@ impl WorkReconciler {
         ReconcileRun::begin(ctx, work, desired, enforced, revision, state, applied_work)
     }
 
-    /// Ends the work's task, unless a newer order has come meanwhile.
+    /// Ends the work's task, unless a newer order has arrived meanwhile.
     fn retire(&self) -> Requeue {
         Requeue {
             retired: self.ctx.registry.retire(&self.name, self.revision),
@@ -283,7 +284,7 @@ impl WorkReconciler {
         if self.is_foreign() {
             return Ok(());
         }
-        // It may be a record that this task has never seen, restored or made by hand.
+        // The AppliedWork may be new to this task, if it was restored or made by hand.
         self.state
             .inventory
             .merge(self.applied_work.inventory.groups());
@@ -294,7 +295,7 @@ impl WorkReconciler {
         Ok(())
     }
 
-    /// Deletes the work's records. The order goes last, so that a crash in between resumes here.
+    /// Deletes the work's records. The stored order goes last, so a restart repeats this step.
     async fn forget(&mut self) -> ApiResult<Requeue> {
         self.local_patches.delete(&self.ctx.writer).await?;
         self.applied_work.delete().await?;

@@ -1,4 +1,4 @@
-//! Decides what a reconcile does with a work. Pure.
+//! Decides what a reconcile does with a work. It does no I/O.
 
 use jiff::Timestamp;
 use pennant_api::{Problem, Reason, instance::Instance, pause::Pause};
@@ -10,22 +10,22 @@ use crate::{
     registry::AppliedWorkMeta,
 };
 
-/// How a work stands to this agent's instance.
+/// How a work relates to this agent's instance.
 #[derive(Debug, PartialEq)]
 pub enum Lifecycle {
-    /// This instance runs it, and [`next_action`] says how.
+    /// This instance runs the work, and [`next_action`] says how.
     Running,
-    /// The hub has assigned it to this instance, and this other one still holds its AppliedWork.
+    /// The hub has assigned the work here, but the given instance still holds its AppliedWork.
     TakingOver(Instance),
-    /// The hub has assigned it elsewhere, and this instance still holds its AppliedWork.
+    /// The hub has assigned the work elsewhere, but this instance still holds its AppliedWork.
     Releasing,
-    /// This instance neither holds it nor is meant to, so its task ends.
+    /// This instance neither holds the work nor is assigned it, so the work's task ends.
     Retiring,
 }
 
 impl Lifecycle {
-    /// `holder` is the instance on the AppliedWork. `is_from_hub` is false for an intent that was only
-    /// loaded from the cluster, which may be out of date.
+    /// `holder` is the instance that the AppliedWork names. `is_from_hub` is false for an intent
+    /// that was only loaded from the cluster, and so may be out of date.
     pub fn of(
         holder: Option<&Instance>,
         own: &Instance,
@@ -69,16 +69,16 @@ pub enum WorkAction<'a> {
     Run(Goal<&'a Bundle>),
 }
 
-/// What a run does to the work's objects. `T` is the bundle, and later the drain plan for it.
+/// What a run does to the work's objects. `T` is first the bundle, and later its drain plan.
 #[derive(Debug)]
 pub enum Goal<T> {
-    /// Write to no object, and report this as the reason.
+    /// Write to no object, and report the given result as the reason.
     Observe(WorkResult),
     Enforce(T),
     Remove,
 }
 
-/// The first rule that matches wins.
+/// Chooses the next action. The first rule that matches wins.
 pub fn next_action<'a>(desired: &'a DesiredWork, work: &WorkSnapshot) -> WorkAction<'a> {
     let has_executor =
         desired.options.executor.is_some() || (desired.is_removal() && work.enforced_has_executor);
@@ -104,7 +104,7 @@ pub fn next_action<'a>(desired: &'a DesiredWork, work: &WorkSnapshot) -> WorkAct
     }
 }
 
-/// The pauses that stop this work. A removal goes ahead despite them.
+/// Returns the pauses that stop this work. None of them stops the removal of a deleted work.
 pub fn pauses(desired: &DesiredWork, meta: &AppliedWorkMeta, now: Timestamp) -> Vec<Pause> {
     let all = desired.pauses.iter().chain(&meta.pause);
     let stopping = all.filter(|pause| pause.stops_writes(now) && !desired.is_removal());
@@ -136,7 +136,7 @@ mod tests {
     }
 
     #[test]
-    fn a_work_is_taken_from_another_instance_only_on_the_hubs_word() {
+    fn a_work_is_taken_from_another_instance_only_if_the_hub_assigns_it() {
         use Lifecycle::*;
         let (own, other) = (Instance::default(), Instance::from("other".to_owned()));
         for (holder, intent, is_from_hub, wanted) in [

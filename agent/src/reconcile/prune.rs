@@ -1,4 +1,4 @@
-//! Prunes a work's objects wave by wave, in the reverse of the order of applying.
+//! Prunes a work's objects wave by wave, in the reverse of the apply order.
 
 use std::collections::HashSet;
 
@@ -58,7 +58,7 @@ pub async fn prune(run: &ReconcileRun<'_>, mut keys: Vec<ObjectRef>) -> ApiResul
     Ok(!unfinished)
 }
 
-/// A pod that is stopping still needs its account and its settings, so later waves wait for it.
+/// A stopping pod still needs its ServiceAccount and configuration, so later waves wait for it.
 fn cascade(key: &ObjectRef, is_last_wave: bool) -> Cascade {
     let has_pods = Wave::of(key) == Wave::Workloads
         && live_object::pod_spec(key).is_some()
@@ -69,8 +69,8 @@ fn cascade(key: &ObjectRef, is_last_wave: bool) -> Cascade {
     }
 }
 
-/// What is left may need all that comes after it: a custom resource its operator, and a pod its
-/// account and its settings. A setting that is only held needs nothing.
+/// An object that remains may need the later waves: a custom resource needs its operator, and a pod
+/// its ServiceAccount and configuration. Configuration that is only held needs nothing.
 fn blocks_later_waves(left: &ObjectResult) -> bool {
     !matches!(left.state, ObjectState::Held(..)) || Wave::of(&left.key) >= Wave::Workloads
 }

@@ -1,4 +1,4 @@
-//! The end of a pause: the copy of its edits, and the bundle that they are measured against.
+//! Ends a pause: saves the edits made during it, and finds the bundle to compare them with.
 
 use std::sync::Arc;
 
@@ -14,15 +14,15 @@ use crate::{
 };
 
 impl WorkReconciler {
-    /// If the stored bundle has been lost, the latest one is the best measure of hand edits.
+    /// Returns the last enforced bundle. If it was lost, `latest` is the best baseline for edits.
     pub(super) fn last_enforced(&self, latest: &Arc<DesiredWork>) -> Option<Arc<DesiredWork>> {
         let inventory = &self.state.inventory;
         let is_fallback = || latest.bundle().is_some() && inventory.any(|it| it.stamp.is_some());
         (self.store.stored.enforced.clone()).or_else(|| is_fallback().then(|| latest.clone()))
     }
 
-    /// Before anything is undone: keeps the edits of pauses that have ended, and takes back the
-    /// word that the work is paused.
+    /// Saves the edits of pauses that have ended, and stops reporting the work as paused. It must
+    /// run before any edit is undone.
     pub(super) async fn resume(&mut self, desired: &Arc<DesiredWork>) -> ApiResult<()> {
         let ctx = self.ctx.clone();
         let whole = self.applied_work.reports_paused();
@@ -30,7 +30,7 @@ impl WorkReconciler {
             let enforced = self.last_enforced(desired);
             let run = self.begin_run(desired, enforced.as_deref());
             keep_edits(&run, whole).await?;
-            // Or a restart would find the edits undone, and keep none.
+            // Otherwise a restart would find the edits undone, and replace the saved copy.
             run.save().await?;
         }
         if whole {
@@ -44,8 +44,8 @@ impl WorkReconciler {
             if self.applied_work.exists() {
                 self.applied_work.write_status(status.clone()).await?;
             }
-            // With a new order, the rest of this status would be out of date, and the hub knows.
-            if self.answered == Some(self.revision) {
+            // With a new order this status is out of date, and the hub knows of the resume.
+            if self.reported_revision == Some(self.revision) {
                 self.publish(desired, self.revision, status);
             }
         }
@@ -74,7 +74,7 @@ async fn keep_edits(run: &ReconcileRun<'_>, whole: bool) -> ApiResult<()> {
                 patches.extend(edit.patches);
                 diffs.push(edit.diff);
             }
-            // Waiting could take for ever: it may be the resume that makes it readable again.
+            // Do not wait for the object: it may become readable only through the resume.
             Err(error) => {
                 tracing::warn!(object = %key, cause = ?error, "cannot read it to keep its edits")
             }

@@ -1,5 +1,5 @@
-//! What a chart's work leaves on the cluster although it no longer lists it, since a password may
-//! be in it.
+//! Marks objects that stay on the cluster after they leave a chart's work, since they may hold a
+//! password.
 
 use pennant_api::{applied::Prune, names};
 use pennant_manifest::object_ref::ObjectRef;
@@ -13,8 +13,8 @@ use serde_json::Value;
 use super::{object::hook, run::ReconcileRun};
 use crate::cluster::ApiResult;
 
-/// Marks what hooks have made as never to be pruned. Helm never prunes it, and a chart that makes its
-/// Secret in an install hook relies on that. Jobs and Pods have done their work.
+/// Marks the objects that hooks created, except Jobs and Pods, as never to be pruned. Helm never
+/// prunes them, and a chart that creates its Secret in an install hook relies on that.
 pub fn keep_hook_objects(run: &ReconcileRun<'_>, leaving: &[ObjectRef]) {
     let inventory = &mut run.state().inventory;
     for key in leaving
@@ -29,10 +29,10 @@ pub fn keep_hook_objects(run: &ReconcileRun<'_>, leaving: &[ObjectRef]) {
     }
 }
 
-/// A generated password is the key to the data in a work's claims, so it stays when they do.
+/// Keeps the generated Secrets among `leaving` if PersistentVolumeClaims will be left behind.
 ///
-/// Marks the generated Secrets among `leaving` as never to be pruned, if claims will be left behind.
-/// The mark is stored first, since the StatefulSet that tells it is the first to go.
+/// A generated password may be the key to the data in those claims. The mark is stored before any
+/// pruning, since the StatefulSet that shows the need for it is deleted first.
 pub async fn keep_with_claims(run: &ReconcileRun<'_>, leaving: &[ObjectRef]) -> ApiResult<()> {
     let prune = |key: &ObjectRef| Some(run.entry(key).filter(|it| it.uid.is_some())?.prune);
     let secrets: Vec<&ObjectRef> = (leaving.iter())
@@ -58,7 +58,7 @@ pub async fn keep_with_claims(run: &ReconcileRun<'_>, leaving: &[ObjectRef]) -> 
     run.save().await
 }
 
-/// Whether one of these is a StatefulSet whose claims outlive it.
+/// Whether one of `keys` is a StatefulSet whose PersistentVolumeClaims outlive it.
 async fn has_claims(run: &ReconcileRun<'_>, keys: &[ObjectRef]) -> ApiResult<bool> {
     for key in keys.iter().filter(|key| key.is("apps", "StatefulSet")) {
         let (namespace, name) = (escape(&key.namespace), escape(&key.name));

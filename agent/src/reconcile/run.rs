@@ -37,18 +37,18 @@ use crate::{
     wave::Wave,
 };
 
-/// Enough for a small bundle to queue just once, so that works finish in turn and not all at the end.
+/// Lets a small bundle queue just once, so that works finish in turn and not all at the end.
 const OBJECTS_AT_ONCE: usize = 12;
-/// Unlabelled objects take a watch each. Past this many, a work polls.
+/// Each unlabelled object needs its own watch. Beyond this many, a work polls instead.
 const MAX_SINGLE_INFORMERS: usize = 100;
 
 #[derive(Default)]
 pub struct WorkState {
-    /// Can be ahead of the AppliedWork, but never lists less than has been written.
+    /// It may be ahead of the AppliedWork, and always lists every object that was written.
     pub inventory: Inventory,
     pub release: Release,
     pub dependencies: Dependencies,
-    /// What the generation `released_in` left behind instead of deleting.
+    /// The objects that generation `released_in` left on the cluster instead of deleting.
     pub released: Vec<ResourceStatus>,
     pub released_in: i64,
     /// Since when some object has been unhealthy.
@@ -58,7 +58,7 @@ pub struct WorkState {
     /// When to read discovery again for a kind that was not served.
     pub rediscover: Option<(Instant, Backoff)>,
     pub dependency_wait: DependencyWait,
-    /// The enforced bundle only stands in for one that was lost, or whose digests' key was.
+    /// The enforced bundle is a substitute, because the real one or its HMAC key was lost.
     pub is_fallback: bool,
 }
 
@@ -71,7 +71,7 @@ pub enum DependencyWait {
 }
 
 impl WorkState {
-    /// Lets everything be tried again at once.
+    /// Lets every failed request be retried at once.
     pub fn reset_backoff(&mut self) {
         self.objects
             .values_mut()
@@ -80,11 +80,11 @@ impl WorkState {
     }
 }
 
-/// When the next run is due, besides when the work's order or objects change.
+/// When the next run is due. A change to the work's order or objects also starts one.
 #[derive(Default)]
 pub struct Requeue {
     pub at: Option<Instant>,
-    /// Also when another work changes.
+    /// Whether a change to another work also starts a run.
     pub on_others: bool,
     pub retired: bool,
 }
@@ -106,7 +106,7 @@ impl Requeue {
     }
 }
 
-/// When to look at the clock for `time`. At most a minute off, in case the clock is set meanwhile.
+/// Converts `time` to a wake-up at most a minute away, in case the system clock is set meanwhile.
 pub fn instant_of(time: Timestamp) -> Instant {
     let wait = Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default();
     Instant::now() + wait.min(Duration::from_secs(60))
@@ -119,7 +119,7 @@ pub struct RunState<'a> {
     /// The run is out of date, and its results are not to be reported.
     pub halted: bool,
     informers: HashMap<WatchKey, Arc<Informer>>,
-    /// By namespace: the group, kind and name of what autoscalers scale.
+    /// The targets of the autoscalers in each namespace that this run has checked.
     autoscaled: HashMap<String, Vec<ObjectRef>>,
 }
 
@@ -166,7 +166,7 @@ impl<'a> ReconcileRun<'a> {
         }
     }
 
-    /// `None` if the run was halted.
+    /// Returns the results and the next wake-up, or `None` if the run was halted.
     pub fn end(self) -> Option<(Vec<ObjectResult>, Requeue)> {
         let locked = self.locked.into_inner();
         if locked.halted {
@@ -179,8 +179,8 @@ impl<'a> ReconcileRun<'a> {
         Some((locked.results, locked.requeue))
     }
 
-    /// Whose `deleteOption` counts. A work that is deleted without having applied anything, and says
-    /// nothing itself, removes an orphan's objects as the orphan would have.
+    /// Returns the options whose `deleteOption` applies. A work that is deleted before it applied
+    /// anything, and sets none, uses that of the orphaned work whose objects it inherited.
     pub fn pruning_options(&self) -> &Options {
         let desired = self.desired;
         let inherits = desired.is_removal() && desired.options.delete_option.is_none();
@@ -214,7 +214,7 @@ impl<'a> ReconcileRun<'a> {
         self.state().inventory.get(key).cloned()
     }
 
-    /// The objects in the inventory that `picks` accepts.
+    /// Returns the objects in the inventory that `picks` accepts.
     pub fn keys(&self, picks: impl Fn(&ObjectRef, &Entry) -> bool) -> Vec<ObjectRef> {
         let state = self.state();
         let picked = state.inventory.iter().filter(|(key, it)| picks(key, it));
@@ -243,7 +243,7 @@ impl<'a> ReconcileRun<'a> {
         self.lock().requeue.on_others = true;
     }
 
-    /// Stores what is remembered in the AppliedWork, if that has changed.
+    /// Stores the inventory, release and dependencies in the AppliedWork, if they have changed.
     pub async fn save(&self) -> ApiResult<()> {
         let (inventory, release, dependencies) = {
             let state = &self.state();
@@ -259,8 +259,8 @@ impl<'a> ReconcileRun<'a> {
             .await
     }
 
-    /// Whether the result may be told before it is stored. A prune, an object's pause and a Job's
-    /// end could not be worked out again. Other works and other instances go by what is stored.
+    /// Whether the status may be reported before it is stored. A prune, an object's pause and a
+    /// Job's outcome cannot be recomputed, and other works and instances read what is stored.
     pub fn can_defer_status_write(&self, recorded: &Inventory) -> bool {
         let is_alone = self.ctx.registry.read(RegistryState::is_alone);
         let can_repeat = |item: &Item| item.hook.is_none() && !item.key.is_job();
@@ -273,7 +273,7 @@ impl<'a> ReconcileRun<'a> {
             && locked.results.iter().all(|it| it.pause.is_none())
     }
 
-    /// The inventory as the AppliedWork has it.
+    /// Returns the inventory that is stored in the AppliedWork.
     pub async fn recorded(&self) -> Arc<Inventory> {
         let applied_work = self.applied_work.lock().await;
         match applied_work.exists() {
@@ -282,7 +282,7 @@ impl<'a> ReconcileRun<'a> {
         }
     }
 
-    /// `None` if the work has too many single-object informers to start another.
+    /// Returns `None` if the work has too many single-object informers to start another.
     pub async fn informer(&self, watch_key: WatchKey) -> Option<Arc<Informer>> {
         {
             let informers = &self.lock().informers;
@@ -299,7 +299,7 @@ impl<'a> ReconcileRun<'a> {
         Some(informer)
     }
 
-    /// Has the next run read whatever in this namespace an autoscaler could have been scaling.
+    /// Makes the next run read every object in `namespace` that an autoscaler could have scaled.
     pub fn invalidate_workloads(&self, namespace: &str) {
         let mut locked = self.lock();
         locked.state.inventory.invalidate(|key| {
@@ -308,8 +308,8 @@ impl<'a> ReconcileRun<'a> {
         locked.requeue.no_later_than(Instant::now());
     }
 
-    /// Autoscalers leave no reliable trace on what they scale, so this reads their targets. Those
-    /// of the bundle count before they exist, or dropping `replicas` for one would leave a single pod.
+    /// Reads the autoscalers' targets, since they leave no reliable trace on what they scale. One
+    /// in the bundle counts before it exists, or dropping `replicas` for it would leave one pod.
     pub async fn is_autoscaled(&self, key: &ObjectRef) -> ApiResult<bool> {
         if let Some(targets) = self.lock().autoscaled.get(&key.namespace) {
             return Ok(targets.contains(key));
@@ -341,7 +341,7 @@ fn is_autoscaler(key: &ObjectRef) -> bool {
     key.is("autoscaling", "HorizontalPodAutoscaler") || key.is("keda.sh", "ScaledObject")
 }
 
-/// The defaults are a ScaledObject's.
+/// Returns what an autoscaler scales. Missing fields get the defaults of a KEDA ScaledObject.
 fn scale_target(autoscaler: &Value, namespace: &str) -> Option<ObjectRef> {
     let target = &autoscaler["spec"]["scaleTargetRef"];
     let api_version = target["apiVersion"].as_str().unwrap_or("apps/v1");
@@ -353,7 +353,7 @@ fn scale_target(autoscaler: &Value, namespace: &str) -> Option<ObjectRef> {
     })
 }
 
-/// Runs one future per item, a few at a time, and keeps their order.
+/// Runs one future per item, a few at a time, and returns the results in the items' order.
 pub async fn concurrently<'f, I, T>(
     items: &'f [I],
     start: impl Fn(&'f I) -> BoxFuture<'f, T> + Send + Sync,

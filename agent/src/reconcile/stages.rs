@@ -1,6 +1,6 @@
-//! The order of a run: enforcing a bundle, removing a work's objects, or only observing them.
+//! Orders the stages of a run that enforces a bundle, removes objects, or only observes them.
 //!
-//! A bundle goes through namespaces and CRDs, the pre hooks, the other waves, pruning and the post hooks.
+//! Enforcing goes through namespaces and CRDs, pre hooks, the other waves, pruning and post hooks.
 
 use std::collections::{HashMap, HashSet};
 
@@ -32,7 +32,7 @@ use crate::{
     wave::Wave,
 };
 
-/// Stands for a bundle's digest in the release that removes a work's objects.
+/// Takes the place of a bundle's digest in the release that removes a work's objects.
 const REMOVAL: &str = "removal";
 
 /// Applies a bundle, as far as its dependencies and hooks let it.
@@ -73,7 +73,7 @@ pub async fn enforce(
     let is_hook = |key: &ObjectRef| bundle.find_all(key).any(Item::is_hook);
     let hooks_mapped = !all.problems.iter().any(|it| is_hook(&it.key));
     run.lock().results.append(&mut all.problems);
-    // While an event's hooks run, a plain object that shares a name with one is the hook's.
+    // While an event's hooks run, a plain object with a hook's name is left to that hook.
     let shared_with = |event| shared_with_hooks(bundle, &all.hooks, event);
     let shared_now = match stage(run) {
         ReleaseStage::PreHooks if may_start => shared_with(before),
@@ -139,8 +139,8 @@ pub fn awaiting(work: &str) -> WorkResult {
     WorkResult::waiting(Reason::DependencyNotReady, message)
 }
 
-/// Keeps the last bundle's objects as it says, while a newer one waits. It runs no hook, and neither
-/// makes nor prunes anything.
+/// Enforces the previous bundle while a newer one waits. It runs no hook, prunes nothing, and
+/// writes only objects that were applied before.
 pub async fn enforce_previous(run: &ReconcileRun<'_>, bundle: &Bundle) -> ApiResult<WorkResult> {
     let mapper = mapping::rest_mapper(run, Some(bundle)).await?;
     hooks::watch_running(run, &mapper).await;
@@ -162,7 +162,7 @@ pub fn has_begun(run: &ReconcileRun<'_>, bundle: &Bundle) -> bool {
     release.digest == bundle.digest && release.stage > ReleaseStage::PreHooks
 }
 
-/// The plain objects that share their name with a hook of this event.
+/// Returns the plain objects that share their name with a hook of `event`.
 fn shared_with_hooks<'p>(
     bundle: &Bundle,
     hooks: &'p [MappedObject<'_>],
@@ -181,7 +181,7 @@ fn queue_shared(run: &ReconcileRun<'_>, keys: &[&ObjectRef]) {
     }
 }
 
-/// For an empty list and for a deleted work.
+/// Removes the objects of a work that was deleted, or whose manifest list is empty.
 pub async fn remove(run: &ReconcileRun<'_>) -> ApiResult<WorkResult> {
     let everything = || run.keys(|_, _| true);
 
@@ -226,7 +226,7 @@ pub async fn remove(run: &ReconcileRun<'_>) -> ApiResult<WorkResult> {
         {
             set_stage(run, ReleaseStage::Objects);
         }
-        // The last hooks still need their namespaces, and what earlier hooks have left.
+        // Post-delete hooks still need their namespaces, and the objects of earlier hooks.
         let objects = run.keys(|key, _| {
             Wave::of(key) != Wave::NamespacesAndCrds
                 && bundle.find_all(key).all(|it| it.hook.is_none())
@@ -250,13 +250,13 @@ pub async fn remove(run: &ReconcileRun<'_>) -> ApiResult<WorkResult> {
     }
 }
 
-/// Writes nothing to any object. Drift is measured against the manifest that each was applied from.
+/// Reports on the objects and writes to none. Drift is measured against the applied manifests.
 pub async fn observe(run: &ReconcileRun<'_>, outcome: WorkResult) -> ApiResult<WorkResult> {
     let (latest, enforced) = (run.desired.bundle(), run.enforced_bundle());
     let mapper = mapping::rest_mapper(run, latest.or(enforced)).await?;
     hooks::watch_running(run, &mapper).await;
     let [latest_mapped, enforced_mapped] = mapping::map_both(run, &mapper);
-    // Claims are stored even now, so that a work which drops one of these objects does not delete it.
+    // Store the claims even while paused, so that another work does not prune these objects.
     if outcome == WorkResult::Paused {
         write_ahead(run, &latest_mapped).await?;
     }
@@ -352,7 +352,7 @@ async fn write_ahead(run: &ReconcileRun<'_>, all: &MappedBundle<'_>) -> ApiResul
             }
         }
     }
-    // Hooks are named after the release, so that has to be stored first too.
+    // Hook run ids contain the release number, so the release has to be stored first too.
     if needed || !all.hooks.is_empty() {
         run.save().await?;
     }
@@ -374,7 +374,7 @@ fn begin_release(release: &mut Release, digest: &str, hooks: &str) {
     }
 }
 
-/// Returns `Enforced` if its dependencies let the work go on. A bundle that has begun does not wait.
+/// Returns `Enforced` if the dependencies let the work go on. A started bundle does not wait.
 fn dependency_gate(
     waiting: Option<Waiting>,
     stage: ReleaseStage,
@@ -392,7 +392,7 @@ fn dependency_gate(
     }
 }
 
-/// What a removal has to wait for, if anything.
+/// Returns what a removal has to wait for, if anything.
 fn removal_gate(
     dependent: Option<String>,
     checkpointed: bool,
@@ -411,7 +411,7 @@ fn removal_gate(
     }
 }
 
-/// Whether a custom resource has to wait for the bundle's own CRD, which is in this state.
+/// Whether a custom resource has to wait for the bundle's own CRD, whose state is `crd`.
 fn awaits_crd(crd: Option<&ObjectState>, mode: Mode, exists: bool) -> bool {
     match crd {
         Some(ObjectState::Healthy) => false,
@@ -423,13 +423,13 @@ fn awaits_crd(crd: Option<&ObjectState>, mode: Mode, exists: bool) -> bool {
     }
 }
 
-/// An object that a pause holds back is no error, and keeps no other from being pruned.
+/// An object that a pause holds back counts as done, so it does not block pruning.
 fn is_done(result: &ObjectResult) -> bool {
     (result.applied || matches!(result.state, ObjectState::Held(..)))
         && !(result.key.is_crd() && matches!(result.state, ObjectState::Progressing(_)))
 }
 
-/// Whether a resume would change anything. `waiting` are the objects with a manifest that is not applied.
+/// Whether a resume would change anything. `waiting` has the objects with unapplied manifests.
 fn is_behind(
     desired: &DesiredWork,
     release: &Release,

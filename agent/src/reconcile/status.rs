@@ -1,4 +1,4 @@
-//! From what a run found to a status. Pure.
+//! Computes a work's status from the results of a run. It does no I/O.
 
 use std::collections::BTreeMap;
 
@@ -23,14 +23,14 @@ const ENTRY_MESSAGE_BYTES: usize = 400;
 /// How a run ended, for the work as a whole.
 #[derive(Clone, Debug, PartialEq)]
 pub enum WorkResult {
-    /// The results tell the rest.
+    /// The bundle was enforced, and the objects' results decide the status.
     Enforced,
-    /// Not applied, and the results say why.
+    /// The bundle is not fully applied, and the objects' results say why.
     Unfinished,
     Removed,
     Nil,
     Orphan,
-    /// Paused, with no change waiting.
+    /// The work is paused, and no change is waiting.
     Paused,
     Waiting(Problem),
     Stalled(Problem),
@@ -46,7 +46,7 @@ impl WorkResult {
     }
 }
 
-/// Each message continues "<object>: ".
+/// The state of one object. Each message is shown after the prefix `<object>: `.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ObjectState {
     Healthy,
@@ -54,11 +54,11 @@ pub enum ObjectState {
     Unhealthy(String),
     /// Something else in the work comes first.
     Queued,
-    /// It will pass by itself.
+    /// The problem should clear by itself.
     Waiting(Problem),
     /// A pause or another work stands in the way.
     Held(Problem),
-    /// It needs a person.
+    /// A person has to act.
     Refused(Problem),
 }
 
@@ -75,7 +75,7 @@ impl ObjectState {
         Self::Refused(Problem::new(reason, message))
     }
 
-    /// How pressing it is, lowest first, with a reason and a message.
+    /// Returns the state's rank, 0 being the most urgent, with its reason and message.
     fn obstacle(&self) -> Option<(u8, Reason, &str)> {
         Some(match self {
             Self::Healthy => return None,
@@ -103,7 +103,7 @@ impl From<Health> for ObjectState {
 pub enum Role {
     Object,
     Hook(Event),
-    /// It has left the bundle and not yet the cluster.
+    /// The object has left the bundle, but is still on the cluster.
     Leftover,
 }
 
@@ -205,7 +205,7 @@ impl Obstacle {
     }
 }
 
-/// The most pressing obstacle among these results.
+/// Returns the most urgent obstacle among the results.
 fn worst<'a>(results: impl Iterator<Item = &'a ObjectResult>) -> Option<Obstacle> {
     let all: Vec<_> = results
         .filter_map(|result| Some((result.state.obstacle()?, result)))
@@ -221,7 +221,7 @@ fn worst<'a>(results: impl Iterator<Item = &'a ObjectResult>) -> Option<Obstacle
     })
 }
 
-/// Generations and times are left for whoever stores the status.
+/// Builds the status, without generations and times: the code that stores it sets those.
 pub fn status(
     outcome: &WorkResult,
     results: Vec<ObjectResult>,
@@ -282,7 +282,7 @@ fn progress(outcome: &WorkResult, results: &[ObjectResult], released: usize) -> 
     };
     let is_applied =
         *outcome != WorkResult::Unfinished && results.iter().all(|result| result.applied);
-    // A queued object waits for another, which is the one to name.
+    // A queued object only waits for another, so the message names that other object.
     let causes = || {
         results
             .iter()
@@ -331,7 +331,7 @@ fn progress(outcome: &WorkResult, results: &[ObjectResult], released: usize) -> 
     conditions
 }
 
-/// For a work that the agent leaves alone. It is on its way to nothing, but it still has a health.
+/// Returns the conditions of a work that the agent leaves alone. Only its health is known.
 fn left_alone(reason: Reason, message: &str, results: &[ObjectResult]) -> Vec<Condition> {
     let ready = match worst(results.iter()) {
         Some(obstacle) => obstacle.condition(READY),
@@ -404,20 +404,20 @@ mod tests {
 
     #[test]
     fn nil_is_unknown_but_still_has_a_health() {
-        let truths = |results| {
+        let statuses = |results| {
             let status = status(&WorkResult::Nil, results, &[], vec![]);
             [APPLIED, READY].map(|kind| find(&status.conditions, kind).unwrap().status)
         };
         assert_eq!(
-            truths(vec![]),
+            statuses(vec![]),
             [ConditionStatus::Unknown, ConditionStatus::Unknown]
         );
         assert_eq!(
-            truths(vec![result("a", true, ObjectState::Healthy)]),
+            statuses(vec![result("a", true, ObjectState::Healthy)]),
             [ConditionStatus::Unknown, ConditionStatus::True]
         );
         assert_eq!(
-            truths(vec![result("a", true, ObjectState::Unhealthy("x".into()))]),
+            statuses(vec![result("a", true, ObjectState::Unhealthy("x".into()))]),
             [ConditionStatus::Unknown, ConditionStatus::False]
         );
     }

@@ -1,4 +1,4 @@
-//! Stores a work's status in its AppliedWork and publishes it to the hub, also after a failure or a panic.
+//! Stores a work's status in its AppliedWork and sends it to the hub, even after a failure.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +16,7 @@ use crate::{
 
 const RETRY_AFTER_PANIC: Duration = Duration::from_secs(30);
 
-/// How the AppliedWork stands to what the hub was last told.
+/// Whether the AppliedWork has the status that the hub was last sent.
 #[derive(Debug, Default, PartialEq)]
 pub enum StatusSync {
     /// Nothing waits to be stored.
@@ -24,7 +24,7 @@ pub enum StatusSync {
     Stored,
     /// The hub has this status, and the AppliedWork gets it once the agent is idle.
     Deferred(WorkStatus),
-    /// A reconcile failed or panicked, so the AppliedWork has to be read again before the next.
+    /// A reconcile failed or panicked, so the AppliedWork must be reread before the next one.
     Unknown,
 }
 
@@ -49,7 +49,7 @@ impl StatusSync {
 }
 
 impl WorkReconciler {
-    /// `recorded` is the inventory that the AppliedWork has.
+    /// Leaves `status` to be stored later. `recorded` is the inventory in the AppliedWork.
     pub(super) fn defer_status(
         &mut self,
         desired: &DesiredWork,
@@ -101,7 +101,7 @@ impl WorkReconciler {
         Requeue::after(RETRY_AFTER_PANIC)
     }
 
-    /// Tells the hub of a step that did not get as far as a status of its own.
+    /// Reports a reconcile that ended before it had computed a status.
     fn report(&mut self, snapshot: &Snapshot, outcome: &WorkResult) {
         let desired = snapshot.desired.clone().unwrap_or_else(DesiredWork::nil);
         let mut pauses = plan::pauses(&desired, &snapshot.meta, Timestamp::now());
@@ -111,18 +111,18 @@ impl WorkReconciler {
             ..status::status(outcome, Vec::new(), &[], pauses)
         };
         self.publish(&desired, snapshot.revision, status);
-        self.answered = None;
+        self.reported_revision = None;
     }
 
     pub(super) fn publish(&mut self, desired: &DesiredWork, revision: u64, mut status: WorkStatus) {
-        self.answered = Some(revision);
+        self.reported_revision = Some(revision);
         status.observed_generation = desired.wire.generation;
         status.fit(0);
         let holds = |kind| condition::find_true(&status.conditions, kind).is_some();
         if let Some(ready) = condition::find(&status.conditions, condition::READY) {
             let (generation, paused) = (desired.wire.generation, holds(condition::PAUSED));
             let summary = format!("{generation} {paused} {}", ready.reason);
-            if std::mem::replace(&mut self.logged, summary.clone()) != summary {
+            if std::mem::replace(&mut self.last_logged, summary.clone()) != summary {
                 tracing::info!(
                     generation,
                     paused,

@@ -18,7 +18,7 @@ use crate::{
     registry::Purpose,
 };
 
-/// Before the name of a release record, it names the copy.
+/// The copy of a Helm release record has the record's name after this prefix.
 const COPY_PREFIX: &str = "pennant-adopted.";
 
 impl ObjectReconciler<'_, '_> {
@@ -66,7 +66,7 @@ impl ObjectReconciler<'_, '_> {
         Ok(())
     }
 
-    /// The patch that ends the hold of the tool that the work adopts from, if it has one.
+    /// Returns the patch that detaches the object from the `spec.adopt` tool, if one is needed.
     pub fn detach_patch(&self, mapped: &MappedObject<'_>, live: &LiveObject) -> Option<Value> {
         let tool = self.run.desired.options.adopt?;
         let is_prepared = self.run.state().release.adopted == Some(tool);

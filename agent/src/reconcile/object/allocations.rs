@@ -1,4 +1,4 @@
-//! What an object holds that its successor needs: room in a quota, and a Service's addresses. Pure.
+//! Works out what an object holds that its replacement needs: quota, and a Service's addresses.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::drift;
 
-/// A Service's cluster IPs and node ports.
+/// Returns a Service's cluster IPs and node ports.
 pub fn addresses(service: &Value) -> Vec<&Value> {
     let spec = &service["spec"];
     let list = |name: &str| spec[name].as_array().into_iter().flatten();
@@ -19,8 +19,8 @@ pub fn addresses(service: &Value) -> Vec<&Value> {
         .collect()
 }
 
-/// The manifest for a trial beside `live`. The server allocates addresses before it validates, so
-/// a clash with the old Service would hide every other fault.
+/// Returns the manifest for a dry-run create while `live` exists. The server allocates addresses
+/// before it validates, so a clash with the old Service would hide every other fault.
 pub fn without_addresses_of(key: &ObjectRef, manifest: &Value, live: &Value) -> Value {
     let mut trial = manifest.clone();
     if !key.is("", "Service") {
@@ -28,7 +28,7 @@ pub fn without_addresses_of(key: &ObjectRef, manifest: &Value, live: &Value) -> 
     }
     let (held, spec) = (addresses(live), &manifest["spec"]);
     let is_held = |value: &Value| held.contains(&value);
-    // An address that the new spec must not have stays, so that the trial fails.
+    // An address that is invalid in the new spec is kept, so that the dry run fails.
     let ports = spec["ports"].as_array().map_or(&[][..], Vec::as_slice);
     let socket = |port: &Value| {
         (
@@ -79,8 +79,8 @@ pub fn is_over_quota(error: &client::Error) -> bool {
     quota_message(error).is_some()
 }
 
-/// Whether a trial was refused only for the quota that `live` takes up. Quotas are checked last, so
-/// the manifest is valid.
+/// Whether a dry run was refused only for the quota that `live` takes up. Quotas are checked last,
+/// so the manifest is valid.
 pub fn fits_once_deleted(
     key: &ObjectRef,
     manifest: &Value,
@@ -91,7 +91,7 @@ pub fn fits_once_deleted(
         && needs_no_more(key, &manifest["spec"], &live["spec"])
 }
 
-/// A quota that was lowered below what is in use would not let the object back in.
+/// Whether usage is within the quota. If it is not, a deleted object could not be created again.
 fn is_within_limits(message: &str) -> bool {
     let amounts = |part: &str| -> Option<HashMap<&str, f64>> {
         let list = message.split(", ").find_map(|it| it.strip_prefix(part))?;

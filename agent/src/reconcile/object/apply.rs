@@ -1,4 +1,4 @@
-//! Brings one object in line with its manifest, or only finds out how it stands.
+//! Brings one object in line with its manifest, or only observes it.
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -44,17 +44,17 @@ pub async fn sync(run: &ReconcileRun<'_>, mapped: &MappedObject<'_>, mode: Mode)
             Some(remembered) => remembered,
             None => {
                 let _slot = run.ctx.limits.for_object().await;
-                // Boxed, so that the many objects that wait for a slot take little room.
+                // The future is boxed, so that the many objects that wait for a slot stay small.
                 let attempt = Box::pin(object.attempt(mapped, action, &seen, mode));
                 attempt.await.map_err(|error| object.handle_error(error))
             }
         },
     };
-    // If the waiting change is taken back, those fields are drift again.
+    // Force a read next time: if the waiting change is reverted, its fields become drift.
     if object.has_pending_fields && object.entry.stamp.is_some() {
         object.entry.stamp = Some(desired.invalid_stamp());
     }
-    // A pause protects the objects whose UID is stored, so also those that it caught unwritten.
+    // A pause protects objects by their stored UID, so record it for unwritten objects too.
     if mode == Mode::Observe && object.entry.uid.is_none() {
         object.entry.uid = object.summary.as_ref().map(|summary| summary.uid.clone());
     }
@@ -147,7 +147,7 @@ impl ObjectReconciler<'_, '_> {
         let body = self.with_markers(mapped.item.manifest()?, &mapped.item.digest, None);
         let permit = self.permit(Purpose::Write)?;
         let summary = match self.apply(&permit, &body, over, true).await {
-            // It takes the live object to tell an invalid manifest from an impossible change.
+            // Only the live object shows whether the manifest is invalid or the field immutable.
             Err(error) if error.code() == Some(422) => return Err(ObjectError::Stale),
             other => other.map_err(|error| self.object_error(&error))?,
         };
@@ -217,7 +217,7 @@ impl ObjectReconciler<'_, '_> {
             self.entry.digest.as_deref() == Some(desired.digest) && self.entry.stamp.is_some();
         let current = !adopting && (marked || is_recorded);
         if marked && self.entry.digest.is_none() {
-            // The agent died between writing it and recording that.
+            // The agent stopped after it wrote the object, and before it recorded that.
             self.record_applied(summary, desired.digest, Some(desired.invalid_stamp()));
         }
         let ignoring = self.ignored_fields(mapped, live, &manifest, !current);

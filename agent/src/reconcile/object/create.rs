@@ -1,4 +1,4 @@
-//! Creates an object, or deletes one to create it again when the server will not change it in place.
+//! Creates an object, or deletes and recreates one that the server will not change in place.
 
 use std::time::Duration;
 
@@ -33,8 +33,8 @@ impl<'p> ObjectReconciler<'_, 'p> {
         }
     }
 
-    /// For an update that was refused for the cause `why`. If the manifest would do for a new
-    /// object, what the server refused was the change.
+    /// Handles an update that was refused because of `why`. If a dry run shows the manifest to be
+    /// valid for a new object, only the change was refused, so the object may be recreated.
     pub async fn recreate_if_valid(
         &mut self,
         permit: Permit<'p>,
@@ -106,7 +106,7 @@ impl<'p> ObjectReconciler<'_, 'p> {
         }
     }
 
-    /// The end of a message that names the other Service with one of this one's addresses, if any.
+    /// Returns a message suffix that names another Service with one of `body`'s addresses.
     async fn address_holder(&self, body: &Value) -> String {
         let wanted = allocations::addresses(body);
         if !self.key.is("", "Service") || wanted.is_empty() {

@@ -1,6 +1,6 @@
-//! Decides what to do about one object of a bundle. Pure.
+//! Decides what to do about one object of a bundle. It does no I/O.
 //!
-//! [`before_read`] goes by the inventory and the informer, and settles most objects without a request.
+//! [`before_read`] uses the inventory and the informer, and settles most objects without a request.
 //! The others are read. [`when_absent`] decides about a missing one. For one that exists,
 //! [`after_read`] has the rules that need no manifest, and [`after_compare`] has the rest.
 
@@ -27,7 +27,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DesiredObject<'a> {
     pub digest: &'a str,
-    /// Of its update strategy.
+    /// A hash of the object's update strategy.
     pub fingerprint: u64,
     pub left_alone: bool,
     pub read_only: bool,
@@ -56,7 +56,7 @@ impl<'a> DesiredObject<'a> {
         format!("{:016x}{}", summary.stamp, self.invalid_stamp())
     }
 
-    /// A stamp that matches no object, so that the next run reads it. It names only the strategy.
+    /// Returns a stamp that keeps the strategy but matches no object, so the next run reads it.
     pub fn invalid_stamp(&self) -> String {
         match self.fingerprint {
             0 => String::new(),
@@ -64,7 +64,7 @@ impl<'a> DesiredObject<'a> {
         }
     }
 
-    /// Whether the object was last written under this strategy, and so with these fields ignored.
+    /// Whether the object was last written under this strategy, with the same ignored fields.
     pub fn has_strategy_of(&self, entry: &Entry) -> bool {
         (entry.stamp.as_deref()).is_none_or(|stamp| {
             stamp.trim_start_matches(|c: char| c != '-') == self.invalid_stamp()
@@ -75,13 +75,13 @@ impl<'a> DesiredObject<'a> {
 #[derive(Debug, PartialEq)]
 pub enum CacheAction<'a> {
     InSync,
-    /// A Job that has ended, and is gone or going.
+    /// The object is a Job that has ended, and is deleted or being deleted.
     Ended(Outcome),
-    /// It has never been seen.
+    /// The object is absent, and the work has never seen it.
     Create,
     /// Apply over this version without reading it.
     Update(&'a Summary),
-    /// Read it, then decide.
+    /// Read the object, then decide.
     Examine,
 }
 
@@ -129,13 +129,13 @@ pub fn before_read<'a>(
     }
 }
 
-/// How an object stands after a reconcile that did not fail.
+/// The state of an object after a reconcile that did not fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ApplyResult {
     Applied,
     NotApplied,
     Ended(Outcome),
-    /// A Job that Kubernetes has deleted while nobody watched. It may not be safe to run twice.
+    /// Kubernetes deleted the Job before its outcome was seen. It may not be safe to run twice.
     Expired,
 }
 
@@ -149,7 +149,7 @@ impl ApplyResult {
     }
 }
 
-/// A live object beside its manifest, with all that an apply over it needs.
+/// A live object and its manifest, with everything that an apply over it needs.
 pub struct Update<'a> {
     pub mapped: &'a MappedObject<'a>,
     pub live: &'a LiveObject,
@@ -166,11 +166,11 @@ pub struct Update<'a> {
 
 #[derive(Debug, PartialEq)]
 pub enum AbsentAction {
-    /// The work only reads the object, so its absence is no drift.
+    /// The work only reads the object, so its absence is not drift.
     LeaveReadOnly,
-    /// It is a Job that must not run again now.
+    /// The object is a Job that must not run again now.
     SkipJob(ApplyResult),
-    /// This run may not create it. `current` says that this manifest was applied, so someone deleted it.
+    /// This run may not create the object. With `current`, it was applied and then deleted.
     Leave {
         current: bool,
     },
@@ -193,7 +193,7 @@ pub fn when_absent(
         (Some(outcome), _) if has_run && (outcome == Outcome::Succeeded || desired.expires) => {
             SkipJob(ApplyResult::Ended(outcome))
         }
-        // The watch is about to say how it ended.
+        // The watch is about to report how the Job ended.
         (None, Seen::Present(_)) if has_run => SkipJob(ApplyResult::Applied),
         (None, Seen::Absent(None) | Seen::Unknown) if has_run && desired.expires => {
             SkipJob(ApplyResult::Expired)
@@ -206,21 +206,21 @@ pub fn when_absent(
 /// What to do about an object that has been read.
 pub enum ObjectAction<'a> {
     AwaitDeletion,
-    /// It is a chart's CRD that must not be written.
+    /// The object is a chart's CRD that must not be written.
     SkipCrd(SkipReason),
-    /// Take it from the tool that the work adopts from. It is a repair if that was done before.
+    /// Detach the object from the tool that the work adopts from. Doing so again is a repair.
     Detach {
         patch: Value,
         is_repair: bool,
     },
-    /// It only has to exist.
+    /// The object only has to exist.
     Accept,
-    /// Its pause has just ended. Its edits have to be saved first, which the next run does.
+    /// The object's pause has just ended. Its edits must be saved first, which the next run does.
     RestartRun,
     /// Remove the annotations of a pause whose time is over.
     ClearPause,
     InSync,
-    /// It differs and may not be written. `until` is the end of its pause.
+    /// The object differs but may not be written. `until` is the end of its pause.
     Leave {
         current: bool,
         until: Option<Timestamp>,
@@ -232,7 +232,7 @@ pub enum ObjectAction<'a> {
     },
 }
 
-/// The first rule that matches wins. `None` means that the object has to be compared with its manifest.
+/// The first rule that matches wins. `None` asks for a comparison with the manifest.
 pub fn after_read<'a>(
     desired: &DesiredObject<'_>,
     entry: &Entry,

@@ -1,7 +1,7 @@
 //! Decides whether an object may be deleted.
 //!
-//! A delete needs a [`DeletePermit`], and only this module can make one. So every rule that keeps an
-//! object from being deleted with more than it should is here.
+//! A delete needs a [`DeletePermit`], which only this module can make. The rules here protect data
+//! and other works' objects. The registry checks pauses and claims when it grants the [`Permit`].
 
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
@@ -25,7 +25,7 @@ use crate::{
     registry::{Denial, Permit, Purpose},
 };
 
-/// How often to look again before an object that cannot be checked is released.
+/// How often a failed check is retried before the object is released instead of deleted.
 const MAX_CHECK_ATTEMPTS: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
@@ -39,11 +39,11 @@ pub enum Cascade {
 enum DeleteCause {
     /// The object has left its work.
     Prune(Cascade),
-    /// The server refuses to change it in place.
+    /// The server refuses to change the object in place.
     Recreate,
-    /// It is a hook's object that has to make room, or whose delete policy says so.
+    /// A hook's object is in the way of the next run, or its delete policy asks for deletion.
     Hook,
-    /// It is a record of a Helm release that is being adopted, and it has been copied.
+    /// The object is a record of a Helm release that is being adopted, and has been copied.
     HelmRecord,
 }
 
@@ -56,7 +56,7 @@ pub struct DeletePermit<'a> {
 }
 
 impl DeletePermit<'_> {
-    /// The write permit, and the one request that it is for.
+    /// Returns the write permit, and the one DELETE request that it allows.
     pub fn request(&self) -> (&Permit<'_>, Request) {
         let mut options = match self.cause {
             DeleteCause::Prune(cascade) => json!({"propagationPolicy": cascade}),
@@ -70,7 +70,7 @@ impl DeletePermit<'_> {
     }
 }
 
-/// The guard's answer. An object that stays comes with the permit to write to it instead.
+/// The guard's decision. If the object stays, the caller gets a permit to write to it instead.
 pub enum Clearance<'a, Why = ()> {
     Delete(DeletePermit<'a>),
     Keep(Permit<'a>, Why),
@@ -78,13 +78,13 @@ pub enum Clearance<'a, Why = ()> {
 
 #[derive(Debug, PartialEq)]
 pub enum RecreateRefusal {
-    /// Deleting it would lose data, take it from another work, or run a Job a second time.
+    /// Deleting the object would lose data, take it from another work, or rerun a Job.
     Unsafe,
-    /// Its manifest does not allow it.
+    /// The manifest lacks the annotation that allows recreation.
     NotAllowed,
 }
 
-/// What stands between an object that has left its work and its deletion.
+/// What keeps an object that has left its work from being deleted, or has to be checked first.
 #[derive(Debug, PartialEq)]
 enum Protection {
     None,
@@ -122,7 +122,7 @@ fn protection(
     })
 }
 
-/// A check that fails is tried again, and in the end the object stays. It is never deleted unchecked.
+/// Retries a failed check, and finally keeps the object. Nothing is deleted unchecked.
 fn after_failed_check(cause: &str, attempts: u32) -> Result<String, Failure> {
     if attempts >= MAX_CHECK_ATTEMPTS {
         return Ok(format!("what it holds cannot be checked: {cause}"));
@@ -131,7 +131,7 @@ fn after_failed_check(cause: &str, attempts: u32) -> Result<String, Failure> {
     Err(Failure::transient(Reason::Pruning, message))
 }
 
-/// `current` says that this manifest has been applied before, and `allowed` that it asks for this.
+/// `current` says that this manifest was applied before, and `allowed` that it permits recreation.
 fn may_recreate(
     key: &ObjectRef,
     is_shared: bool,
@@ -149,7 +149,7 @@ fn may_delete_hook(key: &ObjectRef, is_shared: bool, summary: &Summary, now: Tim
 }
 
 impl<'p> ObjectReconciler<'_, 'p> {
-    /// For an object that no work wants any more.
+    /// Decides whether to delete or release an object that no work wants any more.
     pub async fn guard_prune(
         &self,
         live: &LiveObject,
@@ -184,7 +184,7 @@ impl<'p> ObjectReconciler<'_, 'p> {
         Ok(self.grant(permit, DeleteCause::Recreate, over))
     }
 
-    /// For an object that is in the way of a hook's next run.
+    /// Decides whether to delete or overwrite an object that is in the way of a hook's next run.
     pub fn guard_hook_replacement(
         &self,
         hook: &Hook,
@@ -203,7 +203,7 @@ impl<'p> ObjectReconciler<'_, 'p> {
         Ok(Clearance::Delete(permit))
     }
 
-    /// For the object of a hook that has ended. `None` if it has to stay.
+    /// Permits deleting the object of a hook that has ended. Returns `None` if it has to stay.
     pub fn guard_hook_cleanup(&self, over: &Summary) -> Result<Option<DeletePermit<'p>>, Denial> {
         if !may_delete_hook(self.key, self.is_shared(), over, Timestamp::now()) {
             return Ok(None);
@@ -226,7 +226,7 @@ impl<'p> ObjectReconciler<'_, 'p> {
     }
 }
 
-/// For a Helm release's Secret whose copy is stored. It holds only for the version that was copied.
+/// Permits deleting the copied version of a Helm release's Secret. Store the copy first.
 pub fn guard_helm_record<'p>(
     permit: Permit<'p>,
     namespace: &str,
@@ -240,7 +240,7 @@ pub fn guard_helm_record<'p>(
     }
 }
 
-/// Kubernetes does not let a volume go while its claim is there, whatever the manifest says.
+/// Keeps a PersistentVolume whose claim exists, since Kubernetes would block its deletion.
 async fn check_volume_claim(
     object: &ObjectReconciler<'_, '_>,
     live: &LiveObject,
@@ -262,7 +262,7 @@ async fn check_volume_claim(
     Ok(stays.then(|| format!("the claim {namespace}/{name} still uses it")))
 }
 
-/// Why the namespace has to stay, if it has to. An error means that the check failed.
+/// Returns why the namespace has to stay, if it has to. An error means that the check failed.
 async fn check_namespace(object: &ObjectReconciler<'_, '_>) -> Result<Option<String>, String> {
     let (ctx, name) = (object.run.ctx, &object.key.name);
 
@@ -292,7 +292,7 @@ async fn check_namespace(object: &ObjectReconciler<'_, '_>) -> Result<Option<Str
     }
     match mapper.down.first() {
         Some(group) => Err(format!("the API {group} is not answering")),
-        // A work may have arrived while all that was being listed.
+        // A work may have arrived while the namespace was being listed.
         None => Ok(in_use(object, inside)),
     }
 }
@@ -304,7 +304,7 @@ fn in_use(object: &ObjectReconciler<'_, '_>, picks: impl Fn(&ObjectRef) -> bool)
     Some(format!("the work {work} still uses it"))
 }
 
-/// Kinds that only ever describe other objects, or the processes that ran here.
+/// Whether the kind only describes other objects, or the processes that ran in the namespace.
 fn is_ephemeral(served: &ServedResource) -> bool {
     let kind = (served.group.as_str(), served.kind.as_str());
     matches!(
@@ -345,7 +345,7 @@ fn keeps_namespace_alive(
     metadata.deletion_timestamp.is_none() && (claim || !((core && automatic) || owned_here))
 }
 
-/// Why the CRD has to stay, if it has to. An error means that the check failed.
+/// Returns why the CRD has to stay, if it has to. An error means that the check failed.
 async fn check_crd(
     object: &ObjectReconciler<'_, '_>,
     crd: &Value,

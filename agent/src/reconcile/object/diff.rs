@@ -28,14 +28,14 @@ use crate::{
     },
 };
 
-/// What was done to one object by others.
+/// The changes that others made to one object.
 pub struct Edit {
     pub diff: ObjectDiff,
-    /// Unlike the diff's, these may hold a Secret's values.
+    /// Unlike `diff`, the patches may hold a Secret's values.
     pub patches: Vec<Patch>,
 }
 
-/// What would change in an object that the work has never applied, and that may be there already.
+/// Returns what the work's first write would change in an object, which may exist already.
 pub async fn first_write(
     run: &ReconcileRun<'_>,
     mapped: &MappedObject<'_>,
@@ -56,7 +56,7 @@ pub async fn first_write(
     }
 }
 
-/// One object's edit, and the change that waits for it.
+/// Returns one object's manual edit, and the change that waits for it.
 pub async fn compare(
     run: &ReconcileRun<'_>,
     mapped: &MappedObject<'_>,
@@ -132,7 +132,7 @@ impl ObjectReconciler<'_, '_> {
         tool.is_some_and(|tool| self.subject(live, &[]).detach_patch(tool, true).is_some())
     }
 
-    /// What writing `item` would change, with the fields that an adoption drops.
+    /// Returns what writing `item` would change, including the fields that an adoption drops.
     async fn on_first_write(
         &self,
         mapped: &MappedObject<'_>,
@@ -153,7 +153,7 @@ impl ObjectReconciler<'_, '_> {
         [marked, self.entry.digest.as_deref()].contains(&Some(&mapped.item.digest))
     }
 
-    /// The latest order's patches, if they are not those of the bundle that was applied.
+    /// Returns the latest order's patches, if they differ from those that were applied.
     fn waiting_patches(&self) -> Option<&[Patch]> {
         let (latest, enforced) = (self.run.desired, self.run.enforced?);
         let differ = !matches!(latest.intent, Intent::Orphan)
@@ -188,7 +188,7 @@ impl ObjectReconciler<'_, '_> {
         let mut drift = self.inspect(&self.subject(live, &ignored), Some(&manifest));
         let mut is_uncertain = false;
         if !self.is_applied(mapped, Some(live)) {
-            // The manifest is newer than the object, so only what a person holds is an edit.
+            // The manifest is newer than the object, so only fields that a person owns are edits.
             let by_hand = |by: String| self.run.ctx.manual_managers.include(&by);
             let is_fallback = written && self.run.state().is_fallback;
             let may_be_removed = |path: &Path| is_fallback && path.get(&live.value).is_none();
@@ -197,7 +197,7 @@ impl ObjectReconciler<'_, '_> {
                 may_be_removed(path) || edits::author(live, path).by.is_some_and(by_hand)
             });
             drift.reordered.clear();
-            // What an object has before its first write stays.
+            // Fields that exist before the agent's first write stay, so they are not edits.
             drift.added.retain(|_| written);
         }
         if drift.paths().is_empty() {
@@ -214,7 +214,7 @@ impl ObjectReconciler<'_, '_> {
         let mut before = comparable(mapped.item.source()?)?;
         let mut after = edits::edited(&before, &live.value, &drift);
         if let Some(patches) = self.waiting_patches() {
-            // So that an edit which a patch has taken over no longer counts.
+            // Rebase onto the new patches, so that an edit which one of them holds is not shown.
             let base = comparable(mapped.item.under(patches)?)?;
             let rebased = diff::rebase(&self.key.target(), &before, &after, &base);
             after = rebased.unwrap_or_else(|| edits::edited(&base, &live.value, &drift));
@@ -232,8 +232,8 @@ impl ObjectReconciler<'_, '_> {
     }
 }
 
-/// The edits to an object whose manifest the agent no longer has. Only the fields that a person
-/// owns can be told.
+/// Finds the edits to an object whose manifest the agent no longer has. Only the fields that a
+/// person owns can be detected.
 pub async fn unlisted_edit(
     run: &ReconcileRun<'_>,
     mapper: &RestMapper,
@@ -262,8 +262,8 @@ impl ObjectReconciler<'_, '_> {
     }
 }
 
-/// The edits that are about to be undone on one object, if a pause on it has ended. The outer
-/// `None` means that none has. `whole` says that the work's own has.
+/// Returns the edits that the end of a pause is about to undo on one object, or `None` if no pause
+/// on it has ended. `whole` says that a pause of the whole work has ended.
 pub async fn edits_after_pause(
     run: &ReconcileRun<'_>,
     mapped: &MappedObject<'_>,

@@ -102,14 +102,14 @@ impl ObjectReconciler<'_, '_> {
         }
     }
 
-    /// The object's health, with what only its manifest, its class or its CRD can tell.
+    /// Returns the object's health, checking its manifest, StorageClass or CRD where needed.
     pub async fn health(&mut self, summary: &Summary, item: Option<&Item>) -> ObjectState {
         let ctx = self.run.ctx;
         let is_suspended =
             |item: &Item| item.source().is_ok_and(|it| it["spec"]["suspend"] == true);
         let settled = match summary.check.as_deref() {
             None => Ok(None),
-            // A queue may have suspended it, and then it has yet to run.
+            // A Job that a queue suspended has yet to run, so only the manifest's value counts.
             Some(Check::SuspendedOnPurpose) => Ok(item
                 .is_some_and(is_suspended)
                 .then_some(ObjectState::Healthy)),
@@ -136,14 +136,14 @@ impl ObjectReconciler<'_, '_> {
         };
         settled
             .unwrap_or_else(|why| {
-                // No watch shows when that changes.
+                // No watch covers the StorageClass or the CRD, so poll.
                 self.run.wake_at(Instant::now() + RECHECK);
                 Some(ObjectState::Progressing(why))
             })
             .unwrap_or_else(|| summary.health.clone().into())
     }
 
-    /// Runs the work's rules on the object. It is read as the executor, since values reach the hub.
+    /// Runs the work's rules on the object, which it reads as the executor: values reach the hub.
     async fn observe(
         &mut self,
         mapped: &MappedObject<'_>,

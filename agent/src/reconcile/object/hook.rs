@@ -1,6 +1,6 @@
 //! Runs one Helm hook, and cleans up after it.
 //!
-//! A hook's object carries the id of its run in place of a digest, so a restarted agent can tell this
+//! A hook's object carries its run id in place of a digest, so a restarted agent can tell this
 //! run's object from an earlier one.
 
 use jiff::{SignedDuration, Timestamp};
@@ -26,7 +26,7 @@ use crate::{
     registry::Purpose,
 };
 
-/// Whether an inventory entry has a hook's run in place of a digest, which is all hex digits.
+/// Whether an inventory entry holds a hook's run id, and not a digest, which is all hex digits.
 pub fn is_run_id(digest: &str) -> bool {
     digest.contains('-')
 }
@@ -34,11 +34,11 @@ pub fn is_run_id(digest: &str) -> bool {
 /// What the informer alone says about a run of a hook.
 #[derive(Debug, PartialEq)]
 enum HookAction<'a> {
-    /// This is the run's object, so its state tells how the run stands.
+    /// The object belongs to this run, so its state is the run's state.
     Check(&'a Summary),
-    /// The run's object went before it was seen to succeed.
+    /// The run's object was deleted before it was seen to succeed.
     Fail(&'a str),
-    /// Read the object, and start the run unless that shows that it has started.
+    /// Read the object, and start the run unless the object shows that it has started.
     Read,
 }
 
@@ -90,7 +90,7 @@ fn progress<'a>(
     }
 }
 
-/// The state of a hook that has yet to succeed.
+/// The state of a hook that has yet to succeed, or `None` once it has.
 type HookResult = Result<Option<ObjectState>>;
 
 fn still_running(why: &str) -> HookResult {
@@ -98,7 +98,7 @@ fn still_running(why: &str) -> HookResult {
 }
 
 impl ObjectReconciler<'_, '_> {
-    /// `None` once the hook has succeeded.
+    /// Starts or checks the hook. Returns `None` once it has succeeded.
     pub async fn run_hook(
         &mut self,
         mapped: &MappedObject<'_>,
@@ -208,7 +208,7 @@ impl ObjectReconciler<'_, '_> {
         Failure::permanent(Reason::HookFailed, format!("{why}; it will be run again")).into()
     }
 
-    /// `None` once the object of a hook that succeeded is gone, if its policy says that it goes.
+    /// Deletes a successful hook's object if its policy says so. Returns `None` when done.
     pub async fn clean_up(&mut self, hook: &Hook) -> Option<ObjectState> {
         if !hook.delete_on_success {
             return None;

@@ -29,7 +29,7 @@ impl ObjectReconciler<'_, '_> {
         }
     }
 
-    /// The fields that are left to others.
+    /// Returns the fields that are left to other managers.
     pub async fn ignored_fields(
         &self,
         mapped: &MappedObject<'_>,
@@ -47,7 +47,7 @@ impl ObjectReconciler<'_, '_> {
         if drift::has_injector(live, &self.run.ctx.manual_managers) {
             ignored.extend(path::ca_bundles(self.key, manifest));
         }
-        // In an object that is being adopted, the other tool is no controller that fills in blanks.
+        // During an adoption, the other tool must not count as a controller that fills in fields.
         if live.works().next().is_some() || self.key.is_secret() {
             ignored.extend(self.subject(live, &[]).filled_in(manifest));
         }
@@ -61,7 +61,7 @@ impl ObjectReconciler<'_, '_> {
         Ok(ignored)
     }
 
-    /// An autoscaler does not scale up from a zero that a drain has written.
+    /// Whether a drain has set `replicas` to zero, from which an autoscaler does not scale up.
     fn is_drained_to_zero(&self, mapped: &MappedObject<'_>, live: &LiveObject) -> bool {
         let bundle = self.run.enforced_bundle();
         let mut drains = bundle.iter().flat_map(|it| &it.drains);

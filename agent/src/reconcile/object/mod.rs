@@ -1,12 +1,12 @@
-//! Reconciles one object within a run. This file holds its state, reads it, and schedules its retries.
+//! Reconciles one object within a run. This file has its state, its reads and its retries.
 //!
 //! | Modules, from the top | Job |
 //! |---|---|
 //! | `apply`, `hook`, `prune`, `diff`, `adopt` | what a stage asks of one object |
-//! | `update`, `create`, `health` | applying over a live object, creating it, and the state to report |
+//! | `update`, `create`, `health` | updating it, creating it, and the state to report |
 //! | `write` | the requests that change it |
 //! | `deletion_guard` | whether it may be deleted |
-//! | `ignored_fields`, `pending_fields`, `mutations`, `redact` | fields that are no drift, and values that are secret |
+//! | `ignored_fields`, `pending_fields`, `mutations`, `redact` | non-drift and secret fields |
 //! | `decide`, `allocations`, `nulls` | pure decisions |
 
 mod adopt;
@@ -63,10 +63,10 @@ pub struct ObjectReconciler<'a, 'p> {
     pub cache: ObjectCache,
     /// The object as last seen. `None` if it is absent.
     pub summary: Option<Summary>,
-    /// How it differs from its manifest, until that is repaired.
+    /// How the object differs from its manifest, until that is repaired.
     pub drift: Option<String>,
     pub conflict: Option<(String, Option<String>)>,
-    /// Some of its fields are left as a waiting change wants them.
+    /// Some fields keep the values that a waiting change will give them.
     pub has_pending_fields: bool,
     informer: Option<Arc<Informer>>,
 }
@@ -102,7 +102,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         }
     }
 
-    /// Ends the work on the object and takes the object out of the inventory.
+    /// Ends the reconcile, and removes the object from the inventory.
     pub fn forget(self) {
         self.run.state().inventory.remove(self.key);
         self.informer.inspect(|informer| informer.forget(self.key));
@@ -121,7 +121,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         self.served.path(self.key)
     }
 
-    /// What the watch shows.
+    /// Returns what the informer knows of the object, and starts an informer if needed.
     pub async fn seen(&mut self) -> Seen {
         let only = self.cache.unlabelled.then(|| self.key.clone());
         self.informer = self.run.informer((self.served.clone(), only)).await;
@@ -154,7 +154,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         }
     }
 
-    /// Takes in an answer from the API server.
+    /// Records an object that the API server returned, here and in the informer.
     pub async fn record_response(&mut self, object: &LiveObject) -> Summary {
         let summary = Summary::of(self.key, object);
         if object.is_labelled() {
@@ -169,12 +169,12 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         summary
     }
 
-    /// For an object that is left as it is: sees to it that a change to it is noticed.
+    /// Makes sure that changes are noticed to an object that stays unwritten and has no label.
     pub async fn keep_watching(&mut self, object: &LiveObject) {
         if !object.is_labelled() && !std::mem::replace(&mut self.cache.unlabelled, true) {
             let read = self.summary.take();
             self.seen().await;
-            // The new informer's listing wakes the work, and may already be ahead of this reading.
+            // The new informer may be ahead of this read. Its first list wakes the work anyway.
             self.summary = read;
         }
     }
@@ -186,7 +186,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         self.summary = Some(summary);
     }
 
-    /// Records that this object stands for the manifest with `digest`.
+    /// Records that the live object corresponds to the manifest with `digest`.
     pub fn record_applied(&mut self, summary: &Summary, digest: &str, stamp: Option<String>) {
         if self.entry.uid.as_ref() != Some(&summary.uid) {
             self.entry.outcome = summary.outcome;
@@ -204,7 +204,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         self.record_applied(summary, desired.digest, Some(desired.stamp(summary)));
     }
 
-    /// For values that reach the hub, which must be ones that the executor may read.
+    /// Reads the object as the executor. Use it for any values that reach the hub.
     pub async fn read_as_executor(&self) -> Result<Option<LiveObject>, Failure> {
         let read = Request::get(self.path()).impersonate(self.run.executor.as_deref());
         let live = self.run.client().find(read).await;
@@ -234,7 +234,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         }
     }
 
-    /// The last failure, if it is too soon to try again.
+    /// Returns the last failure, if it is too soon to try again.
     pub fn pending_retry(&mut self) -> Option<ObjectState> {
         let stamp = self.summary.as_ref().map(|summary| summary.stamp);
         let holds = |last: &&RetryState| Instant::now() < last.again && last.stamp == stamp;
@@ -256,7 +256,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
         Some(item.map(|it| it.digest.clone()).unwrap_or_default())
     }
 
-    /// Turns an error into a state to report, and sees to the next attempt.
+    /// Turns an error into a state to report, and schedules the next attempt.
     pub fn handle_error(&mut self, error: ObjectError) -> ObjectState {
         let failure = match error {
             ObjectError::Failed(failure) => failure,

@@ -1,7 +1,7 @@
-//! Tells what admission has changed in the agent's own write from what others changed later.
+//! Distinguishes admission's changes to the agent's own write from later changes by others.
 //!
-//! Most such fields stay ours, and never look like drift. A value inside an atomic map, the order of
-//! a list and `replicas` do, so the inventory remembers those.
+//! The agent still owns most mutated fields, so they never look like drift. A value in an atomic
+//! map, the order of a list and `replicas` do, so the inventory remembers those.
 
 use pennant_api::digest::Digest;
 use pennant_manifest::path::Path;
@@ -13,11 +13,11 @@ use crate::{
     live_object::LiveObject,
 };
 
-/// Of one object. Any more show as drift.
+/// The most mutations that are remembered for one object. Any more show as drift.
 const MAX_MUTATIONS: usize = 16;
 
 impl ObjectReconciler<'_, '_> {
-    /// `answer` is what the server made of `body`.
+    /// Records how the server's `answer` differs from the `body` that was sent.
     pub fn note_mutations(&mut self, body: &Value, answer: &LiveObject) {
         let mut drift = match answer.value["kind"] == "PartialObjectMetadata" {
             true => Drift::default(),
@@ -31,7 +31,7 @@ impl ObjectReconciler<'_, '_> {
         self.entry.mutated = digests.take(MAX_MUTATIONS).collect();
     }
 
-    /// How the object differs from what the server made of its manifest.
+    /// Returns the object's drift, without the mutations that admission made.
     pub fn inspect(&self, subject: &Subject<'_>, manifest: Option<&Value>) -> Drift {
         let mut drift = subject.inspect(manifest);
         if !self.entry.mutated.is_empty() {
@@ -45,7 +45,7 @@ impl ObjectReconciler<'_, '_> {
         drift
     }
 
-    /// It is keyed, since the value may be secret.
+    /// Returns a digest of the field and its value. It is keyed, since the value may be secret.
     fn mutation_digest(&self, path: &Path, live: &LiveObject, reordered: &[Path]) -> String {
         let value = match path.get(&live.value) {
             Some(Value::Array(items)) if reordered.contains(path) => items

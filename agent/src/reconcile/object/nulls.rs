@@ -1,12 +1,12 @@
-//! The server drops a custom resource's nulls when kubectl sends them, and refuses them in an apply.
-//! Only the refused ones go, since a null can mean something where the schema allows it. Pure.
+//! Removes a custom resource's nulls that the server refuses in an apply, though it drops them when
+//! kubectl sends them. Other nulls stay, since a null can mean something in the schema.
 
 use std::collections::HashSet;
 
 use pennant_runtime::client;
 use serde_json::Value;
 
-/// `None` if the refusal names no null of `body`.
+/// Returns `body` without the refused nulls, or `None` if the error names none of them.
 pub fn without_refused(body: &Value, error: &client::Error) -> Option<Value> {
     let client::Error::Api(status) = error else {
         return None;
@@ -18,7 +18,7 @@ pub fn without_refused(body: &Value, error: &client::Error) -> Option<Value> {
     (rest != *body).then_some(rest)
 }
 
-/// The server counts the items of the merged list, which may have other managers' too.
+/// Drops list indices: the server's refer to the merged list, which may have others' items.
 fn without_indices(field: &str) -> String {
     let parts = field
         .split(['[', ']'])

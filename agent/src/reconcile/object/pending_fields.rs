@@ -12,8 +12,8 @@ use crate::{
 };
 
 impl ObjectReconciler<'_, '_> {
-    /// Puts those fields into `manifest`, and returns whether there are any. A drain's own patches
-    /// still count.
+    /// Copies the fields that already have their next value into `manifest`, and returns whether
+    /// there are any. A drain's patches take precedence.
     pub fn keep_pending_fields(
         &self,
         mapped: &MappedObject<'_>,
@@ -28,7 +28,7 @@ impl ObjectReconciler<'_, '_> {
         };
         let last = item.prepared(item.under(&enforced.options.patches)?)?;
         let drained = manifest.clone();
-        // The edit is in the work's patches, or has moved into its source.
+        // The kept edit is either in the work's patches or, by now, in its source.
         let patched = item.prepared(item.under(&latest.options.patches)?)?;
         let next = latest.find(self.key).and_then(|it| it.manifest().ok());
         for next in [patched].into_iter().chain(next) {
@@ -43,8 +43,8 @@ impl ObjectReconciler<'_, '_> {
         Ok(*manifest != drained)
     }
 
-    /// The digest on the object. It tells a manifest with such fields from the plain one, so that
-    /// the plain one is applied again if the waiting change is taken back.
+    /// Returns the digest to put on the object. A suffix marks pending fields, so that the plain
+    /// manifest is applied again if the waiting change is reverted.
     pub fn applied_digest(&self, mapped: &MappedObject<'_>) -> String {
         let suffix = if self.has_pending_fields { "+" } else { "" };
         format!("{}{suffix}", mapped.item.digest)

@@ -34,15 +34,15 @@ use crate::{
 };
 
 enum PruneResult {
-    /// Deleted, absent, or somebody else's now.
+    /// The object is deleted or absent, or now belongs to someone else.
     Gone,
-    /// Left on the cluster, for this reason.
+    /// The object was left on the cluster, for this reason.
     Released(String),
     Terminating,
     Paused(Pause),
 }
 
-/// `None` once the object has left the inventory.
+/// Prunes one object. Returns `None` once it has left the inventory.
 pub async fn prune_one(
     run: &ReconcileRun<'_>,
     mapper: &RestMapper,
@@ -118,7 +118,7 @@ pub async fn prune_one(
     result
 }
 
-/// Whether its deletion has waited long enough for its pods.
+/// Whether a foreground deletion has waited long enough for the object's pods.
 fn is_overdue(summary: &Summary, now: Timestamp) -> bool {
     summary.pods_due.is_some_and(|due| due <= now) && summary.pause_in_force(now).is_none()
 }
@@ -126,19 +126,19 @@ fn is_overdue(summary: &Summary, now: Timestamp) -> bool {
 /// What to do about a live object that has left its work.
 #[derive(Debug, PartialEq)]
 enum PruneAction<'a> {
-    /// It is not this work's to prune, so it only leaves the inventory.
+    /// The object is not this work's to prune, so it only leaves the inventory.
     Forget,
-    /// Stop waiting for its pods, since one on a dead node never goes.
+    /// Stop waiting for the object's pods, since a pod on a dead node never ends.
     RemoveFinalizer,
     AwaitDeletion,
-    /// It is paused and its work is being deleted, so it stays on the cluster.
+    /// The object is paused and its work is being deleted, so it stays on the cluster.
     LeavePaused,
     AwaitResume(&'a Pause),
     /// Give up the claim. The last work to do so asks the deletion guard.
     GiveUpClaim,
 }
 
-/// `staying_uids` are those of the work's other objects. The first rule that matches wins.
+/// `staying_uids` are the UIDs of the objects that the work keeps. The first matching rule wins.
 fn prune_action<'a>(
     entry: &Entry,
     live: &LiveObject,
@@ -173,7 +173,7 @@ fn share_action(work: &str, live: &LiveObject, keepers: &[String], stays: bool) 
     let has_written = |work: &str| live.works().any(|it| it == work);
     match has_written(work) {
         true if stays => ShareAction::KeepFields,
-        // If no keeper has applied it yet, removing our fields would empty it.
+        // If no other work has applied the object yet, removing this work's fields would empty it.
         true if keepers.iter().any(|it| has_written(it)) => ShareAction::RemoveFields,
         _ => ShareAction::Nothing,
     }
@@ -268,7 +268,7 @@ impl ObjectReconciler<'_, '_> {
         }
     }
 
-    /// Discovery that lacks a kind is not proof that its objects are gone. The lack of its CRD is.
+    /// Checks that the CRD is gone, since a kind missing from discovery may still have objects.
     async fn confirm_kind_is_gone(&mut self, mapper: &RestMapper) -> Result<PruneResult> {
         let group = &self.key.group;
         let path = paths::crd_path(&format!("{}.{group}", self.served.resource));

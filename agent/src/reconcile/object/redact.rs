@@ -17,12 +17,12 @@ impl ObjectReconciler<'_, '_> {
         (self.items()).fold(SecretFields::default(), |all, item| all.and(&item.secrets))
     }
 
-    /// Whether none of its values may be shown.
+    /// Whether all of the object's values are secret.
     pub fn is_secret(&self) -> bool {
         self.key.is_secret() || self.items().any(|item| item.secrets.is_whole())
     }
 
-    /// What its secret fields hold, in its manifests and in `live`.
+    /// Returns the values of the secret fields, from the object's manifests and from `live`.
     pub fn secret_values(&self, live: Option<&Value>) -> SecretValues {
         let fields = self.secret_fields();
         if fields.is_empty() {
@@ -32,8 +32,8 @@ impl ObjectReconciler<'_, '_> {
         fields.values(manifests.iter().chain(live))
     }
 
-    /// The live object as rules may see it, since they copy values into status. `None` if it has
-    /// nothing to hide.
+    /// Returns the live object with its secrets masked, since rules copy values into the status.
+    /// Returns `None` if it has nothing to hide.
     pub fn for_rules(&self, live: &Value) -> Option<Value> {
         let fields = Some(self.secret_fields()).filter(|fields| !fields.is_empty())?;
         let mut open = fields.masked(live);

@@ -73,7 +73,7 @@ impl ObjectReconciler<'_, '_> {
         let repaired = self.drift.take();
         self.record_in_sync(mapped, &summary);
         if update.current && !force && !update.drift.contested.is_empty() {
-            // What was left to a controller is still drift, which the next look will report.
+            // The fields left to a controller are still drift, which the next run reports.
             self.entry.stamp = Some(DesiredObject::of(mapped).invalid_stamp());
             self.run.wake_at(tokio::time::Instant::now());
         }
@@ -91,7 +91,7 @@ impl ObjectReconciler<'_, '_> {
                 path.remove(&mut manifest);
             }
         }
-        // Also when the manifest has just stopped setting replicas, which would reset them.
+        // Keep the live `replicas` even if the manifest has just dropped it, which would reset it.
         if update.ignored.contains(&path::replicas())
             && let Some(Value::Object(spec)) = manifest.get_mut("spec")
         {
@@ -100,7 +100,7 @@ impl ObjectReconciler<'_, '_> {
         let subject = self.subject(live, &update.ignored);
         let filled = subject.filled_in(&manifest);
         subject.keep_ignored(&mut manifest);
-        // These stay their operator's alone.
+        // Leave out the fields that an operator filled in, so that it stays their only owner.
         for path in filled.iter().rev().filter(|it| update.ignored.contains(it)) {
             path.remove(&mut manifest);
         }
@@ -134,7 +134,7 @@ impl ObjectReconciler<'_, '_> {
                 }
                 continue;
             };
-            // A work with no claim left its name behind when it could not write.
+            // A work with no claim could not remove its manager entry, so its fields may be taken.
             let claimant = self.run.registry(|works| works.claimant(work, self.key));
             let Some(desired) = claimant.filter(|_| work != self.run.work) else {
                 continue;
@@ -162,7 +162,7 @@ impl ObjectReconciler<'_, '_> {
     }
 }
 
-/// The managers that an apply conflicted with. The server names them only in its message.
+/// Returns the managers that an apply conflicted with. The server names them only in its message.
 fn conflicts<'a>(error: &client::Error, live: &'a LiveObject) -> Option<Vec<&'a str>> {
     let client::Error::Api(status) = error else {
         return None;

@@ -36,7 +36,7 @@ impl ObjectReconciler<'_, '_> {
         }
     }
 
-    /// The manifest with the agent's marks. Those that `live` carries for good are carried over.
+    /// Adds the agent's label and annotations, and copies the permanent ones from `live`.
     pub fn with_markers(
         &self,
         mut manifest: Value,
@@ -117,7 +117,7 @@ impl ObjectReconciler<'_, '_> {
         body: &Value,
         next: &Value,
     ) -> ApiResult<Summary> {
-        // A patch would drop an unknown field, or quote the whole object in refusing it.
+        // Dry-run first: a patch would drop an unknown field, or quote the object in its error.
         let trial = self
             .send::<IgnoredAny>(permit, self.apply_call(body, true).dry_run(true))
             .await;
@@ -145,8 +145,8 @@ impl ObjectReconciler<'_, '_> {
         Ok(self.record_response(&object).await)
     }
 
-    /// Makes the fields added by hand ours. The digest goes too, so that the apply which drops them
-    /// is not forgotten if the agent dies first.
+    /// Takes ownership of the fields that were added by hand. It also removes the digest, so that
+    /// the apply which drops those fields still happens if the agent stops first.
     pub async fn take_over(
         &mut self,
         permit: &Permit<'_>,
@@ -177,14 +177,14 @@ impl ObjectReconciler<'_, '_> {
         self.merge(&permit, over, patch).await
     }
 
-    /// Gives up our share of an object. The fields that no other work sets go.
+    /// Gives up this work's share of an object, which removes the fields that only it sets.
     pub async fn release_share(&mut self, permit: &Permit<'_>, over: &Summary) -> Result<()> {
         let bare = json!({"apiVersion": self.served.api_version(), "kind": self.key.kind, "metadata": {"name": self.key.name}});
         let applied = self.apply(permit, &bare, over, false).await;
         applied.map(drop).map_err(|error| self.object_error(&error))
     }
 
-    /// Lets go of an object and leaves its fields as they are. The last work takes every mark along.
+    /// Releases an object and keeps its fields. With `last`, every work's markers are removed.
     pub async fn disown(
         &mut self,
         permit: &Permit<'_>,
@@ -235,7 +235,7 @@ impl ObjectReconciler<'_, '_> {
         self.send(permit, call).await
     }
 
-    /// Leaves an Event on the object, as the agent itself. One that fails is only logged.
+    /// Creates an Event on the object, as the agent and not the executor. A failure is only logged.
     pub async fn record_event(&self, _: &Permit<'_>, about: &Summary, reason: &str, message: &str) {
         tracing::info!(object = %self.key, reason, detail = message, "event");
         let namespace = Some(self.key.namespace.as_str())
