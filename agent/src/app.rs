@@ -33,7 +33,7 @@ use crate::{
     startup,
 };
 
-/// How long writes in flight get to end at shutdown.
+/// How long the writes in flight may take to finish at shutdown.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Pennant's agent: applies the hub's bundles on this cluster, and keeps them applied.
@@ -130,7 +130,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     }
 
     let reconcilers = TaskTracker::new();
-    // A task of its own, so that reading a large bundle cannot hold up a renewal.
+    // The Lease has its own task, so that reading a large bundle cannot delay a renewal.
     let done = CancellationToken::new();
     let stop = done.clone();
     let mut keeping = tokio::spawn(async move {
@@ -244,7 +244,7 @@ async fn serve(
     }
 }
 
-/// Empty if the agent may not read it, in which case the hub goes by the key alone.
+/// Returns the UID of `kube-system`. If it is unreadable, the hub checks only the agent's key.
 async fn cluster_id(client: &Client) -> String {
     let mut retry = Backoff::quick();
     loop {

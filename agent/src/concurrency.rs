@@ -1,5 +1,5 @@
-//! Limits how many requests the agent has under way. Each one more takes a connection, with its
-//! handshake and its buffers, and a busy API server gets no more done.
+//! Limits how many requests the agent has in flight. Each extra request costs a connection, with
+//! its handshake and buffers, and makes a busy API server no faster.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,26 +9,26 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-/// Works that are starting on a new bundle. The others wait whole, so that results reach the hub in
-/// a steady flow, and a pause or a repair does not queue behind the requests of them all.
+/// How many works may start on a new bundle at once. The rest wait, so that results reach the hub
+/// steadily, and a pause or a repair does not queue behind every work's requests.
 const BUNDLES: usize = 8;
-/// Objects being read or written, across all works. One work alone takes half of them at most.
+/// How many objects may be read or written at once. A single work takes at most half the slots.
 const OBJECTS: usize = 24;
-/// A bundle or an object that takes longer, as behind a slow webhook, gives its slot to another.
+/// A bundle or an object loses its slot after this long, for example behind a slow webhook.
 const SLOT_TIMEOUT: Duration = Duration::from_millis(500);
-const RECORDS: usize = 4;
-/// How long what nothing waits for gives way to the rest.
+const OWN_WRITES: usize = 4;
+/// The longest time that a deferred status write gives way to other requests.
 const MAX_DEFERRAL: Duration = Duration::from_secs(30);
 
-/// Ends when it is dropped, or after [`SLOT_TIMEOUT`].
+/// A slot is freed when it is dropped, or after [`SLOT_TIMEOUT`].
 pub type Slot = AbortOnDropHandle<()>;
 
 pub struct Limits {
     bundles: Arc<Semaphore>,
     objects: Arc<Semaphore>,
-    records: Semaphore,
+    own_writes: Semaphore,
     deferred_status: Semaphore,
-    /// Has a receiver for each slot of the first three kinds that is taken or waited for.
+    /// Has a receiver for each slot that is taken or waited for, except in `deferred_status`.
     busy: watch::Sender<()>,
 }
 
@@ -37,7 +37,7 @@ impl Default for Limits {
         Self {
             bundles: Arc::new(Semaphore::new(BUNDLES)),
             objects: Arc::new(Semaphore::new(OBJECTS)),
-            records: Semaphore::new(RECORDS),
+            own_writes: Semaphore::new(OWN_WRITES),
             deferred_status: Semaphore::new(1),
             busy: watch::Sender::new(()),
         }
@@ -61,15 +61,15 @@ impl Limits {
         }))
     }
 
-    /// For a write of the agent's own records.
+    /// Waits for a slot to write an AppliedWork or one of the agent's Secrets.
     pub async fn for_own_write(&self) -> impl Sized {
-        (self.busy.subscribe(), self.records.acquire().await)
+        (self.busy.subscribe(), self.own_writes.acquire().await)
     }
 
-    /// For storing what the hub was told at `told`, which nothing waits for.
-    pub async fn for_deferred_status(&self, told: Instant) -> impl Sized {
+    /// Waits until the agent is idle, or the wait is overdue, to store a status that the hub has.
+    pub async fn for_deferred_status(&self, since: Instant) -> impl Sized {
         loop {
-            let is_overdue = (timeout_at(told + MAX_DEFERRAL, self.busy.closed()).await).is_err();
+            let is_overdue = (timeout_at(since + MAX_DEFERRAL, self.busy.closed()).await).is_err();
             let slot = self.deferred_status.acquire().await;
             if is_overdue || self.busy.is_closed() {
                 return slot;
@@ -85,7 +85,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn what_nothing_waits_for_comes_after_the_rest() {
+    async fn a_deferred_status_waits_for_other_requests() {
         let (limits, now) = (Limits::default(), Instant::now());
         let record = limits.for_own_write().await;
         let mut patient = std::pin::pin!(limits.for_deferred_status(now));
@@ -107,7 +107,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn what_hangs_keeps_no_other_waiting_for_good() {
+    async fn a_hung_request_loses_its_slot() {
         let limits = Limits::default();
         outwait(&limits.objects, OBJECTS, || limits.for_object()).await;
         outwait(&limits.bundles, BUNDLES, || limits.for_bundle()).await;

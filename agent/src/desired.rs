@@ -1,4 +1,4 @@
-//! An order from the hub, read and checked.
+//! Parses and checks an order: the hub's message that says what one work should be.
 
 use std::sync::Arc;
 
@@ -20,30 +20,30 @@ pub enum Intent {
     Apply(Bundle),
     Remove,
     Orphan,
-    /// It is another instance's now.
+    /// The work has moved to another instance.
     Release,
     Stall(Problem),
 }
 
 #[derive(Debug)]
 pub struct DesiredWork {
-    /// As received, apart from its serial. This and `packed` are what is stored.
+    /// The order as received, without its serial. Only this and `packed` are stored.
     pub wire: v1::Order,
     pub packed: Option<Packed>,
     pub pauses: Vec<Pause>,
     pub options: Options,
     pub intent: Intent,
-    /// The rules whose patches are on its bundle. Only an enforced order has any.
+    /// The drain rules whose patches are applied to the bundle. Only an enforced order has any.
     pub drained: Vec<DrainRule>,
 }
 
 impl DesiredWork {
-    /// `packed` holds the blobs, if the order is a bundle. `key` keys the digests of Secrets.
+    /// `packed` holds the blobs of a bundle order. `key` is the HMAC key for secret digests.
     pub fn read(wire: v1::Order, packed: Option<Packed>, key: &[u8]) -> Arc<Self> {
         Arc::new(Self::plain(wire, packed, key))
     }
 
-    /// It stands in for an order that was lost. Like any silence, it removes nothing.
+    /// Returns a placeholder for an order that was lost. It removes nothing.
     pub fn nil() -> Arc<Self> {
         let nil = v1::Order {
             intent: Some(order::Intent::Nil(v1::Nil {})),
@@ -52,7 +52,7 @@ impl DesiredWork {
         Self::read(nil, None, &[])
     }
 
-    /// The same order with the patches of these drain rules, and of no others.
+    /// Returns this order with the patches of these drain rules, and of no others.
     pub fn drained(self: &Arc<Self>, rules: Vec<DrainRule>, key: &[u8]) -> Arc<Self> {
         if self.drained == rules {
             return self.clone();
@@ -133,7 +133,8 @@ impl DesiredWork {
         matches!(self.intent, Intent::Remove)
     }
 
-    /// An order without a bundle acts on what `enforced` applied, and so as its executor.
+    /// Returns the user to impersonate. An order with no bundle acts on what `enforced` applied,
+    /// and so falls back to that order's executor.
     pub fn executor_after(&self, enforced: Option<&Self>) -> Option<String> {
         self.executor()
             .or_else(|| enforced?.executor().filter(|_| self.bundle().is_none()))
@@ -145,7 +146,7 @@ impl DesiredWork {
     }
 }
 
-/// The pages of an order that is a bundle. A malformed digest makes it one with none.
+/// Returns the page digests of a bundle order. The list is empty if any digest is malformed.
 pub fn pages_of(order: &v1::Order) -> Option<Vec<Digest>> {
     let Some(order::Intent::Bundle(bundle)) = &order.intent else {
         return None;

@@ -22,10 +22,10 @@ use tokio::{sync::Mutex, time::Instant};
 
 use crate::health::Reported;
 
-/// Nothing watches the CRDs that others install.
+/// How long a CRD's Ready column is cached. The cache is not refreshed by a watch.
 const COLUMN_LIFETIME: Duration = Duration::from_mins(10);
 
-/// Each API server takes up a changed CRD in its own time, and nothing says when all have.
+/// How long to allow for all API servers to load a changed CRD. Nothing reports when they have.
 pub const SCHEMA_DELAY: Duration = Duration::from_secs(10);
 
 /// One version of one kind.
@@ -41,7 +41,7 @@ pub struct ServedResource {
 }
 
 impl ServedResource {
-    /// The versions that a CRD's manifest would have served.
+    /// Returns the versions that a CRD's manifest serves once it is applied.
     pub fn defined_by(crd: &Value) -> impl Iterator<Item = Self> {
         let spec = &crd["spec"];
         let versions = spec["versions"].as_array().into_iter().flatten();
@@ -66,7 +66,7 @@ impl ServedResource {
         }
     }
 
-    /// The collection in one namespace, or with an empty `namespace` in all.
+    /// Returns the collection's path in one namespace, or in all if `namespace` is empty.
     pub fn collection(&self, namespace: &str) -> String {
         let root = match self.group.as_str() {
             "" => "/api".to_owned(),
@@ -99,9 +99,9 @@ impl ServedResource {
 
 #[derive(Debug, Default)]
 pub struct RestMapper {
-    /// By kind. Within a group, the preferred version comes first.
+    /// The served versions of each kind. Within a group, the preferred version comes first.
     kinds: HashMap<String, Vec<ServedResource>>,
-    /// By group and kind.
+    /// kubectl's short names, by group and kind.
     short_names: HashMap<(String, String), Vec<String>>,
     /// Groups whose server did not answer, so that what they serve is not known.
     pub down: BTreeSet<String>,
@@ -110,13 +110,13 @@ pub struct RestMapper {
 }
 
 impl RestMapper {
-    /// The kind at `version`, or at the preferred one.
+    /// Finds the key's kind at `version`, or else at the preferred version if `version` is `None`.
     pub fn find(&self, key: &ObjectRef, version: Option<&str>) -> Option<&ServedResource> {
         let mut all = self.kinds.get(&key.kind)?.iter();
         all.find(|served| served.group == key.group && version.is_none_or(|v| v == served.version))
     }
 
-    /// Whether kubectl would take `word`, such as `deploy` or `deployments.apps`, for the key's kind.
+    /// Whether kubectl would take `word`, such as `deploy` or `deployments.apps`, for this kind.
     pub fn matches_kind(&self, key: &ObjectRef, word: &str) -> bool {
         let (word, group) = word.split_once('.').unwrap_or((word, &key.group));
         let kind = (key.group.clone(), key.kind.clone());
@@ -191,7 +191,7 @@ pub struct Discovery {
     reading: Mutex<()>,
     /// By API group, when the agent last wrote one of its CRDs.
     crd_writes: parking_lot::Mutex<HashMap<String, Instant>>,
-    /// With when each was read.
+    /// What each kind's Ready column promises, and when its CRD was read.
     ready_columns: Mutex<HashMap<ServedResource, (Instant, Reported)>>,
 }
 
@@ -206,7 +206,7 @@ impl Discovery {
         }
     }
 
-    /// A mapper that was read after `since`, or with `None` any.
+    /// Returns a mapper that was read after `since`. With `None`, any cached mapper will do.
     pub async fn read(&self, since: Option<Instant>) -> Result<Arc<RestMapper>, client::Error> {
         let cached = || {
             let latest = self.latest.lock().clone();
@@ -232,8 +232,8 @@ impl Discovery {
         Ok(mapper)
     }
 
-    /// What a custom kind's objects have to report before they are ready. A kind whose CRD the agent
-    /// may not read, or that has none, promises nothing.
+    /// Returns what a custom kind's objects must report before they are ready. That is nothing if
+    /// the kind has no CRD, or the agent may not read it.
     pub async fn ready_column(&self, served: &ServedResource) -> Result<Reported, client::Error> {
         let mut known = self.ready_columns.lock().await;
         let written = self.crd_writes.lock().get(&served.group).copied();
@@ -267,7 +267,7 @@ impl Discovery {
         (self.crd_writes.lock().get(group)).is_some_and(|at| at.elapsed() < SCHEMA_DELAY)
     }
 
-    /// For when the server turned out not to serve what the mapper says.
+    /// Drops the cached mapper, after the server turned out not to serve what it lists.
     pub fn invalidate(&self) {
         *self.latest.lock() = None;
     }

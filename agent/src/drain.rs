@@ -1,8 +1,8 @@
 //! The steps of pause-and-drain. Pure.
 //!
-//! Works meet only in their AppliedWorks, so it is the same on one instance as over several. A work
-//! that is to be updated records an update with an id. Each work that depends on it drains, and
-//! records that id. The update goes ahead, and the others run again once they see that it is over.
+//! Works coordinate only through their AppliedWorks, so the steps are the same across instances. A
+//! work that is to be updated records an update with an id. Each dependent drains and records that
+//! id. The update then goes ahead, and the dependents run again once it is over.
 
 use pennant_api::applied::{DrainRecord, DrainState, DrainedUpdate, UpdatePhase};
 
@@ -36,7 +36,7 @@ impl Neighbours {
         self.dependents.iter().filter(lacks)
     }
 
-    /// A dependent that a pause keeps from draining.
+    /// Returns a dependent that cannot drain because it is paused.
     pub fn blocker(&self) -> Option<&Dependent> {
         self.dependents
             .iter()
@@ -51,22 +51,22 @@ impl Neighbours {
     }
 }
 
-/// A work that is free to write its bundle.
+/// The state of a work that may write its bundle.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DrainInput {
-    /// Its policy is PauseAndDrain.
+    /// The work's policy is PauseAndDrain.
     pub drains_first: bool,
-    /// `None` if it has no rules.
+    /// `None` if the work has no drain rules.
     pub timeout_seconds: Option<i64>,
-    /// It has applied another bundle than the one that is ordered.
+    /// The applied bundle differs from the ordered one.
     pub changed: bool,
-    /// It waits for a dependency.
+    /// The work waits for a dependency.
     pub waits: bool,
-    /// It is Ready, or has had its time to be.
+    /// The work is Ready, or its time to become Ready has run out.
     pub settled: bool,
 }
 
-/// The record for the next run, and whether that run has to keep to the last bundle.
+/// Returns the record for the next reconcile, and whether it must stay on the previous bundle.
 pub fn advance(
     before: &DrainRecord,
     own: DrainInput,
@@ -80,7 +80,7 @@ pub fn advance(
     let has_rules = own.timeout_seconds.is_some();
     let drains = own.drains_first && (has_rules || !neighbours.dependents.is_empty());
     let due = drains && (own.changed || record.handed_over);
-    // Stopping early would only lengthen the outage, unless it is stopped already.
+    // A drain before the dependencies are ready would lengthen the outage, unless it has begun.
     let can_drain = due && neighbours.blocker().is_none();
     let starts = can_drain && (!own.waits || record.state != DrainState::Running);
     record.update = match record.update.take().filter(|_| drains) {
@@ -116,11 +116,12 @@ pub fn advance(
     }
     let held = due && phase(&record) != Some(UpdatePhase::Applying);
     record.handed_over &= held;
-    // The last bundle is what a drain for a dependency's update has to patch.
+    // A drain for a dependency's update has to patch the previous bundle, so stay on that.
     (record, held || (has_rules && own.changed && own.waits))
 }
 
-/// The record after a run, which found the drained objects `stopped` and the new bundle `applied`.
+/// Returns the record after a reconcile, given whether the drained objects have `stopped` and the
+/// new bundle is `applied`.
 pub fn after_run(before: &DrainRecord, stopped: bool, applied: bool) -> DrainRecord {
     let mut record = before.clone();
     if record.state == DrainState::Draining && stopped {
@@ -135,8 +136,8 @@ pub fn after_run(before: &DrainRecord, stopped: bool, applied: bool) -> DrainRec
     record
 }
 
-/// The record of a work that cannot write. It keeps no other drained, unless it is half updated.
-/// `may_go_on` says that its bundle is only paused or out of reach.
+/// Returns the record of a work that cannot write. Only a half-applied update keeps its dependents
+/// drained. `may_go_on` means that the bundle is only paused or unavailable.
 pub fn suspend(before: &DrainRecord, may_go_on: bool, neighbours: &Neighbours) -> DrainRecord {
     let mut record = before.clone();
     record
@@ -175,7 +176,7 @@ mod tests {
         }
     }
 
-    /// One run of one work, whose objects do at once what they are asked.
+    /// Reconciles one work, whose objects react at once.
     fn reconcile(chain: &mut [Work], n: usize, ids: &mut u32) {
         let request = |work: &Work| {
             Some(DrainRequest {

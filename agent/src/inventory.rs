@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use pennant_api::applied::{Entry, InventoryGroup};
 use pennant_manifest::object_ref::ObjectRef;
 
-/// The JSON of a filled-in entry and of a group, names aside.
+/// Estimated JSON sizes, without names.
 const FULL_ENTRY_BYTES: usize = 160;
 const MUTATION_BYTES: usize = 24;
 const GROUP_BYTES: usize = 70;
@@ -13,7 +13,7 @@ const GROUP_BYTES: usize = 70;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
     entries: BTreeMap<ObjectRef, Entry>,
-    /// By group and kind. It outlives discovery, so that a kind's CRD can still be looked for.
+    /// Resource names by group and kind, so that a CRD can be looked up once discovery drops it.
     resources: BTreeMap<(String, String), String>,
 }
 
@@ -24,7 +24,7 @@ impl Inventory {
         inventory
     }
 
-    /// Adds what is on these groups and not yet here.
+    /// Adds the entries of these groups that are not here yet.
     pub fn merge(&mut self, groups: Vec<InventoryGroup>) {
         for group in groups {
             for entry in group.objects {
@@ -59,7 +59,7 @@ impl Inventory {
         entries.chunk_by(together).filter_map(group).collect()
     }
 
-    /// Makes room for an object. Returns whether it is new.
+    /// Adds an empty entry for an object that has none. Returns whether it was added.
     pub fn insert(&mut self, key: &ObjectRef, resource: &str) -> bool {
         if self.entries.contains_key(key) {
             return false;
@@ -82,7 +82,7 @@ impl Inventory {
         self.entries.get_mut(key)
     }
 
-    /// Cuts these entries' stamps down to the part that names their strategy, so that none matches.
+    /// Cuts the picked entries' stamps down to their strategy, so that they match no live object.
     pub fn invalidate(&mut self, picks: impl Fn(&ObjectRef) -> bool) {
         let picked = self.entries.iter_mut().filter(|(key, _)| picks(key));
         for stamp in picked.filter_map(|(_, entry)| entry.stamp.as_mut()) {
@@ -115,7 +115,7 @@ impl Inventory {
         self.resources.get(&kind).map_or("", String::as_str)
     }
 
-    /// About how large this is as JSON. Entries that `fills` picks count as filled in.
+    /// Estimates the size as JSON. Entries that `fills` picks count as filled in.
     pub fn bytes(&self, fills: impl Fn(&ObjectRef) -> bool) -> usize {
         let mut last: Option<&ObjectRef> = None;
         let sizes = self.entries.iter().map(|(key, entry)| {
@@ -132,7 +132,7 @@ impl Inventory {
         sizes.sum()
     }
 
-    /// Equal but for stamps, which save a read after a restart and are not worth a write.
+    /// Compares without the stamps' values, which only save a read and are not worth a write.
     pub fn matches(&self, other: &Self) -> bool {
         let same = |((a_key, a), (b_key, b)): ((&ObjectRef, &Entry), (&ObjectRef, &Entry))| {
             a_key == b_key

@@ -2,11 +2,11 @@
 
 use pennant_api::pause;
 
-/// Scopes the agent's watches.
+/// The label that the agent's watches select.
 pub const MANAGED: &str = "pennant.dev/managed";
-/// On a namespace that Pennant created.
+/// Marks a namespace that Pennant created.
 pub const CREATED: &str = "pennant.dev/created";
-/// The fields that an object had before Pennant came, as FieldsV1.
+/// Records the fields that an object had before Pennant adopted it, as FieldsV1.
 pub const ADOPTED: &str = "pennant.dev/adopted-fields";
 /// On a chart's CRD: the digests of the manifests that it had before, the latest first.
 pub const SUPERSEDED: &str = "pennant.dev/superseded";
@@ -35,7 +35,7 @@ pub fn work_of_applied(annotation: &str) -> Option<&str> {
     annotation.strip_prefix(APPLIED_PREFIX)
 }
 
-/// Whether a label or an annotation is no part of any manifest.
+/// Whether a label or an annotation is reserved, and so is stripped from manifests.
 pub fn is_reserved(name: &str) -> bool {
     pause::ANNOTATIONS.contains(&name)
         || [MANAGED, CREATED, ADOPTED, SUPERSEDED].contains(&name)

@@ -1,6 +1,6 @@
 //! `pennant-agent`: applies the hub's bundles on one cluster, repairs drift and reports status.
 //!
-//! A module imports only from the rows below its own, and from its own row without a circle.
+//! A module imports only from the rows below its own, and from its own row without a cycle.
 //!
 //! | Modules | Job |
 //! |---|---|
@@ -12,7 +12,8 @@
 //! | `desired`, `bundle` | the parsed desired state |
 //! | `drift` | how a live object differs from its manifest |
 //! | `live_object`, `discovery`, `inventory` | objects, served kinds, and what a work has applied |
-//! | `health`, `drain`, `wave`, `labels`, `jsonpath`, `cel_expression`, `concurrency`, `counters` | rules and tools |
+//! | `health`, `drain`, `wave`, `labels` | rules for health, drains, write order and labels |
+//! | `jsonpath`, `cel_expression`, `concurrency`, `counters` | expressions, limits and counters |
 //!
 //! It is a library only for the benchmark and the fuzz targets. Nothing here is a stable interface.
 

@@ -1,4 +1,4 @@
-//! A live object, and the little that is remembered of it.
+//! A live object, and the summary of it that the agent keeps in memory.
 
 use std::borrow::Cow;
 
@@ -27,7 +27,7 @@ use crate::{
 };
 
 pub const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
-/// How long a pod may take to go beyond its grace period. One on a dead node never does.
+/// How long to wait for a pod beyond its grace period. A pod on a dead node never goes away.
 const STOPPING_MARGIN: SignedDuration = SignedDuration::from_secs(30);
 
 /// `value` has no `managedFields` or `deletionTimestamp`; `metadata` has both.
@@ -52,7 +52,7 @@ impl TryFrom<Value> for LiveObject {
     }
 }
 
-// It may be a Secret.
+// Prints only the name, since the object may be a Secret.
 impl std::fmt::Debug for LiveObject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.metadata.name.fmt(f)
@@ -64,7 +64,7 @@ impl LiveObject {
         self.metadata.managed_fields.as_deref().unwrap_or_default()
     }
 
-    /// The managers of anything but its status.
+    /// Returns the `managedFields` entries, except those of the status subresource.
     pub fn writers(&self) -> impl Iterator<Item = &ManagedFieldsEntry> {
         self.managers().iter().filter(|entry| !is_status(entry))
     }
@@ -119,10 +119,10 @@ impl Resource for LiveObject {
 pub struct Summary {
     pub uid: String,
     pub version: u64,
-    /// Changes whenever a field changes hands, which every edit of a field of ours makes it do.
+    /// A hash that changes when a field changes owner, as any edit of a work's field makes it do.
     pub stamp: u64,
     pub health: Health,
-    /// What may overrule `health`.
+    /// A further check that may overrule `health`.
     pub check: Option<Box<Check>>,
     /// How a Job or a Pod ended.
     pub outcome: Option<Outcome>,
@@ -130,9 +130,9 @@ pub struct Summary {
     pub pause_ends: Option<Timestamp>,
     pub created: Option<Timestamp>,
     pub deleting: bool,
-    /// If its deletion waits for its pods: when they should be gone.
+    /// When the object's pods should be gone, if its deletion waits for them.
     pub pods_due: Option<Timestamp>,
-    /// Whether the manifest alone is enough to update it: nothing to carry over, cede or share.
+    /// Whether an update needs only the manifest, with no field to carry over, ignore or share.
     pub simple: bool,
 }
 
@@ -176,7 +176,7 @@ impl Summary {
         }
     }
 
-    /// Whether it has pause annotations to clear.
+    /// Whether the object has expired pause annotations to clear.
     pub fn pause_has_ended(&self, now: Timestamp) -> bool {
         self.pause_ends.is_some_and(|end| end <= now)
     }
@@ -211,7 +211,7 @@ fn stamp(object: &LiveObject) -> u64 {
             .filter(|(name, _)| labels::work_of_applied(name).is_some())
             .map(|(_, v)| v.clone()),
     );
-    // A reordered list moves no field, only the generation.
+    // Reordering a list changes no field's owner, but does change the generation.
     parts.push(object.metadata.generation.unwrap_or_default().to_string());
     Digest::of_parts(parts).number()
 }

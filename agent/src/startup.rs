@@ -1,4 +1,4 @@
-//! Loads the works that are stored on this cluster, and keeps the registry in step with the AppliedWorks.
+//! Loads the works stored on this cluster, and keeps the registry in step with the AppliedWorks.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -23,7 +23,7 @@ use crate::{
 
 pub type StoredWorks = BTreeMap<String, (BundleStore, AppliedWorkStore)>;
 
-/// Returns the key for digests, and this instance's works. All are in the registry before any starts.
+/// Returns the HMAC key and this instance's works, all of which are then in the registry.
 pub async fn load(
     writer: &Arc<Writer>,
     registry: &Arc<WorkRegistry>,
@@ -46,7 +46,7 @@ pub async fn load(
         applied_work.load(object);
         found.push((bundles, applied_work, meta));
     }
-    // With no AppliedWork, only the stored order says whose it is.
+    // Without an AppliedWork, only the stored order says which instance a work belongs to.
     for (name, bundles) in stores {
         let latest = bundles.stored.latest.as_ref();
         if latest.map_or("", |it| &it.wire.instance) == instance.wire() {
@@ -101,7 +101,7 @@ async fn watch_metadata(client: &Client, registry: &WorkRegistry) {
     watch::run("AppliedWorks", api, Config::default(), handle).await;
 }
 
-/// Those of the other instances are needed whole. For an agent that is alone there are none.
+/// Watches other instances' AppliedWorks in full. There are none if the agent is alone.
 async fn watch_foreign(client: &Client, instance: &Instance, registry: &WorkRegistry) {
     let selector = match instance.label() {
         Some(name) => format!("{}!={name}", instance::LABEL),

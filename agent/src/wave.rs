@@ -5,9 +5,9 @@ use pennant_manifest::{merge, object_ref::ObjectRef};
 /// Objects are applied wave by wave, and pruned in the reverse order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wave {
-    /// Namespaces and CRDs, which hold the rest.
+    /// Namespaces and CRDs, which other objects need in order to exist.
     NamespacesAndCrds,
-    /// What pods and bindings refer to.
+    /// The objects that pods and bindings refer to.
     Settings,
     Bindings,
     Workloads,

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{labels, live_object::LiveObject};
 
-/// An Addon keeps as many revisions.
+/// How many earlier digests a CRD records. An Addon keeps the same number of revisions.
 const SUPERSEDED_KEPT: usize = 10;
 
 #[derive(Debug)]
@@ -25,7 +25,7 @@ pub enum SkipReason {
 }
 
 impl SkipReason {
-    /// What the status says if it differs from the chart's.
+    /// The status message for a live CRD that differs from the chart's copy.
     pub fn difference(&self) -> &'static str {
         match self {
             Self::Foreign => {
@@ -48,7 +48,7 @@ impl ChartCrd {
         })
     }
 
-    /// `None` if `work` may write the manifest with this digest over `live`.
+    /// Returns `None` if `work` may write the manifest with this digest over `live`.
     pub fn skip_reason(&self, work: &str, digest: &str, live: &LiveObject) -> Option<SkipReason> {
         let is_own =
             live.works().any(|it| it == work) && live.annotation(labels::ADOPTED).is_none();
@@ -62,7 +62,7 @@ impl ChartCrd {
         let is_older = versions.is_some_and(|((its_chart, its), (chart, version))| {
             its_chart == chart && version.cmp_precedence(&its).is_lt()
         });
-        // A chart from a folder often changes and keeps its version.
+        // Digests count too, since a chart from a folder often changes but keeps its version.
         (is_older || superseded(live).any(|it| it == digest)).then_some(SkipReason::Newer)
     }
 }
@@ -78,7 +78,7 @@ fn superseded(live: &LiveObject) -> impl Iterator<Item = &str> {
         .split_whitespace()
 }
 
-/// The value of [`labels::SUPERSEDED`] once `digest` is written, if that changes it.
+/// Returns the new value of [`labels::SUPERSEDED`], if writing `digest` changes it.
 pub fn superseded_after(work: &str, digest: &str, live: &LiveObject) -> Option<String> {
     let last = live
         .annotation(&labels::applied(work))
@@ -90,7 +90,7 @@ pub fn superseded_after(work: &str, digest: &str, live: &LiveObject) -> Option<S
     Some(all.collect::<Vec<_>>().join(" "))
 }
 
-/// Whether two CRDs define other versions or schemas.
+/// Whether two CRDs differ in their versions or schemas.
 pub fn differ(a: &Value, b: &Value) -> bool {
     significant(&a["spec"]["versions"]) != significant(&b["spec"]["versions"])
 }

@@ -68,14 +68,14 @@ impl Drain {
 }
 
 impl Item {
-    /// A Job that has expired would run again when its manifest changes back.
+    /// Jobs with a TTL are exempt: a deleted one would run again when the patch is undone.
     fn is_drainable(&self) -> bool {
         self.hook.is_none() && !self.implied && !self.expires
     }
 }
 
 impl Bundle {
-    /// Finds a faulty rule when it is written, and not when it is first needed.
+    /// Tries every rule, so that a faulty one is reported at once and not at the first drain.
     pub(super) fn check_drains(&self) -> Result<(), Problem> {
         let mut patches = Vec::new();
         let mut parsed = parse(&self.drains, &mut patches)?;
@@ -85,7 +85,7 @@ impl Bundle {
         parsed.check_all_matched().map_err(invalid)
     }
 
-    /// A live object with the patches of its manifest's rules.
+    /// Returns `live` with the patches of the drain rules that target it.
     pub fn with_drain_patches(&self, item: &Item, live: &Value) -> Result<Value, Problem> {
         let (mut patches, mut object) = (Vec::new(), live.clone());
         let mut parsed = parse(&self.drains, &mut patches)?;
@@ -99,8 +99,8 @@ impl Bundle {
         (self.items.iter()).filter(|item| self.drains.iter().any(|drain| drain.is_for(item)))
     }
 
-    /// Puts these rules in the place of its own, and their patches on its manifests. Its digest
-    /// stays, so that no hook runs.
+    /// Replaces the drain rules, and applies their patches to the manifests. The bundle's digest
+    /// does not change, so that no hook runs.
     pub fn drained(mut self, rules: &[DrainRule], secret_key: &[u8]) -> Result<Self, Problem> {
         self.drains = Drain::read_all(rules)?;
         let mut patches = Vec::new();

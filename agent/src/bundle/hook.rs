@@ -9,7 +9,7 @@ use crate::labels;
 
 const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
-/// Helm's order of kinds. Any other comes after these, by its name.
+/// Helm's order of kinds. Other kinds come after these, sorted by name.
 const KINDS: [&str; 33] = [
     "PriorityClass",
     "Namespace",
@@ -80,10 +80,10 @@ impl Event {
 
 #[derive(Debug, PartialEq)]
 pub struct Hook {
-    /// Empty if it is only for tests or rollbacks.
+    /// Empty if the hook is only for tests or rollbacks.
     pub events: Vec<Event>,
     pub weight: i64,
-    /// Whether it may delete someone else's object of its name, as Helm would.
+    /// Whether the hook may delete someone else's object of the same name, as Helm would.
     pub replaces: bool,
     pub delete_on_success: bool,
     pub delete_on_failure: bool,
@@ -102,7 +102,7 @@ impl Hook {
         )
     }
 
-    /// `None` if the annotations are not a hook's. An error quotes no value, which may be secret.
+    /// Returns `None` if the object is no hook. Errors quote no values, which may be secret.
     pub fn read(annotations: &Value) -> Result<Option<Self>, String> {
         let text = |name: &str| annotations[name].as_str().map(str::trim);
         let words = |name: &str| -> Vec<String> {
@@ -112,7 +112,7 @@ impl Hook {
                 .collect()
         };
         let mut names = words(names::HELM_HOOK);
-        // Helm 2's way to put CRDs first. They go first anyway.
+        // Helm 2 used this hook to put CRDs first, which the agent does anyway.
         names.retain(|name| name != "crd-install");
         if names.is_empty() {
             return Ok(None);

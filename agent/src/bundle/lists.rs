@@ -1,4 +1,4 @@
-//! Gives each item of a built-in kind's keyed lists a key of its own. kubectl takes lists that
+//! Makes the keys unique in the keyed lists of built-in kinds. kubectl accepts duplicates that
 //! server-side apply refuses or mixes up. Pure.
 
 use std::collections::HashSet;
@@ -32,7 +32,7 @@ fn drop_repeats(items: &mut Vec<Value>) {
     items.retain(|item| seen.insert(item.clone()));
 }
 
-/// The last value of a name wins. An earlier one that `$(NAME)` reads stays under another name.
+/// Keeps the last value of each variable. An earlier value that `$(NAME)` reads is renamed.
 fn shadow_variables(env: &mut Vec<Value>) {
     let (mut seen, mut unused) = (HashSet::new(), HashSet::new());
     let names: Vec<Option<String>> = (env.iter())

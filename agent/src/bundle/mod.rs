@@ -1,6 +1,6 @@
-//! A bundle as the agent works with it. Pure.
+//! A parsed and validated bundle. Pure.
 //!
-//! Manifests stay compressed. What each run needs to know of them is worked out once, here.
+//! Manifests stay compressed. What each reconcile needs to know of them is computed once, here.
 
 pub mod chart_crd;
 pub mod drain;
@@ -48,24 +48,24 @@ fn invalid_patch(error: patch::Error) -> Problem {
 
 #[derive(Debug)]
 pub struct Item {
-    /// With the namespace that it would have if its kind were namespaced. Only discovery can tell.
+    /// Always has a namespace, since only discovery can tell whether the kind is namespaced.
     pub key: ObjectRef,
     pub version: String,
-    /// Of the manifest as it is applied.
+    /// The digest of the manifest as it is applied.
     pub digest: String,
     pub hook: Option<Box<Hook>>,
     pub prune: Option<Prune>,
     pub recreate: bool,
     pub chart_crd: Option<Box<ChartCrd>>,
     pub secrets: SecretFields,
-    /// A Job that Kubernetes deletes when it has finished.
+    /// Whether this is a Job that Kubernetes deletes when it has finished.
     pub expires: bool,
-    /// It cannot be updated unread, since the server would keep or spoil some of the old fields.
+    /// An update must read the object first, or the server would keep or spoil old fields.
     pub needs_read: bool,
-    /// The work's own namespace, which no manifest lists.
+    /// Whether this is the work's own namespace, added because no manifest lists it.
     pub implied: bool,
     blob: Blob,
-    /// What it was before the work's patches, if one is for it.
+    /// The manifest before the work's patches, if any of them targets it.
     unpatched: Option<Box<Blob>>,
 }
 
@@ -84,7 +84,8 @@ impl Item {
         self.prepared(self.source()?)
     }
 
-    /// The manifest under other patches. One that does not fit is for another version, and is skipped.
+    /// Returns the manifest with `patches` in place of the work's own. A patch that fails is meant
+    /// for another version of the manifest, and is skipped.
     pub fn under(&self, patches: &[Patch]) -> Result<Value, Problem> {
         let object = open(self.unpatched.as_deref().unwrap_or(&self.blob))?;
         let step = |object: Value, patch| {
@@ -94,7 +95,7 @@ impl Item {
         Ok(patches.iter().fold(object, step))
     }
 
-    /// `None` if the patches fail on this version of the manifest.
+    /// Returns `None` if the patches fail on this version of the manifest.
     pub fn patched(&self, object: &Value, patches: &[Patch]) -> Option<Value> {
         let mut object = object.clone();
         Patches::read(patches)
@@ -107,7 +108,7 @@ impl Item {
     pub fn prepared(&self, mut object: Value) -> Result<Value, Problem> {
         prepare::prepare(&self.key, &mut object)
             .map_err(|cause| invalid_manifest(&self.key, cause))?;
-        // Not in `prepare`, since that would change the digests of what is applied already.
+        // Doing this in `prepare` would change the digests of objects that are already applied.
         if merge::is_built_in(&self.key.group) {
             lists::normalise(&mut object);
         }
@@ -118,9 +119,9 @@ impl Item {
 #[derive(Debug)]
 pub struct Bundle {
     pub items: Vec<Item>,
-    /// Changes when any manifest or its place does.
+    /// Changes when any manifest or its namespace does.
     pub digest: String,
-    /// The same of its hooks alone; empty if it has none.
+    /// The digest of the hooks alone. Empty if there are none.
     pub hooks: String,
     /// The kinds that the bundle's own CRDs define, each with its CRD's name.
     pub defines: Vec<(String, ServedResource)>,
@@ -204,12 +205,12 @@ impl Bundle {
         }
     }
 
-    /// The item for an object. Of a plain one and hooks of its name, it is the plain one.
+    /// Returns an object's item. A plain manifest wins over hooks of the same name.
     pub fn find(&self, key: &ObjectRef) -> Option<&Item> {
         self.find_all(key).min_by_key(|item| item.hook.is_some())
     }
 
-    /// A key with no namespace is of a cluster-scoped kind.
+    /// A key with no namespace stands for a cluster-scoped object.
     pub fn find_all<'a, 'k>(
         &'a self,
         key: &'k ObjectRef,
@@ -222,7 +223,7 @@ impl Bundle {
     }
 }
 
-/// Sorted, so that moving a manifest within the list runs no hooks.
+/// Sorts the items first, so that moving a manifest within the list runs no hooks.
 fn digest_of<'a>(items: impl Iterator<Item = &'a Item>) -> String {
     let mut parts: Vec<[&str; 2]> = items.map(|i| [&*i.digest, &*i.key.namespace]).collect();
     parts.sort_unstable();
@@ -257,7 +258,7 @@ fn identify(object: &Value, default_namespace: &str) -> Result<(ObjectRef, Strin
     Ok((key, head.version.to_owned()))
 }
 
-/// `None` for a hook that Pennant never runs.
+/// Returns `None` for a test or rollback hook, which Pennant never runs.
 fn item(
     mut object: Value,
     blob: Blob,

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::{drift::path, labels};
 
-/// What a manifest exported from a live cluster carries, and the namespace, which is in the key.
+/// The metadata that an export from a live cluster carries, and the namespace, which is in the key.
 const NOT_APPLIED: [&str; 9] = [
     "creationTimestamp",
     "deletionGracePeriodSeconds",

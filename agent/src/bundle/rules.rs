@@ -12,11 +12,11 @@ use serde_json::Value;
 
 use crate::{cel_expression::Expression, jsonpath::JsonPath};
 
-/// One feedback value, as JSON.
+/// The largest size of one feedback value, as JSON.
 const VALUE_BYTES: usize = 1_024;
 const COMPLETE: &str = "Complete";
 
-/// What the rules made of an object.
+/// The results of the rules for one object.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RuleResults {
     pub feedback: BTreeMap<String, Value>,
@@ -26,7 +26,7 @@ pub struct RuleResults {
 #[derive(Debug)]
 pub struct Feedback {
     well_known: bool,
-    /// Name, path, and the only API version that it is for.
+    /// Each path's name, the path, and the API version that it is limited to, if any.
     paths: Vec<(String, JsonPath, Option<String>)>,
 }
 
@@ -82,7 +82,7 @@ impl Feedback {
     }
 }
 
-/// Under the names that Open Cluster Management gives them.
+/// Returns a kind's well-known status fields, named as in Open Cluster Management.
 fn well_known<'a>(key: &ObjectRef, object: &'a Value) -> Vec<(&'static str, &'a Value)> {
     let status = &object["status"];
     match (key.group.as_str(), key.kind.as_str()) {
@@ -117,7 +117,7 @@ fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
 
 #[derive(Debug)]
 enum Test {
-    /// A Job or a Pod has ended, well or not.
+    /// A Job or a Pod has ended, whether it succeeded or failed.
     Complete,
     All(Vec<Expression>),
 }

@@ -1,4 +1,4 @@
-//! A work's `manifestConfigs` and `deleteOption`, as they bear on one object.
+//! Finds the `manifestConfigs` and the `deleteOption` that apply to one object.
 
 use pennant_api::{
     Problem, Reason,
@@ -25,7 +25,7 @@ pub struct Strategy {
     pub kind: StrategyKind,
     /// Whether to take fields from a controller.
     pub force: bool,
-    /// Changes with the settings, so that objects are looked at again when they do.
+    /// A hash of the settings, so that objects are checked again when the settings change.
     pub fingerprint: u64,
     ignored: Vec<(IgnoreCondition, Locator)>,
 }
@@ -75,7 +75,7 @@ impl Strategy {
         !self.ignored.is_empty()
     }
 
-    /// The fields of `object` to leave to others. `changed` says that the manifest has.
+    /// Returns the fields to leave to other managers. `changed` means that the manifest changed.
     pub fn ignored(&self, object: &Value, changed: bool) -> Vec<Path> {
         let in_force = (self.ignored.iter())
             .filter(|(when, _)| !changed || *when == IgnoreCondition::OnSpokePresent);

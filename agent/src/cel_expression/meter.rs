@@ -33,11 +33,11 @@ const NODE_SIZE: usize = 32;
 /// A backstop for what size does not predict, such as compiling a regular expression.
 const DEADLINE: Duration = Duration::from_secs(2);
 
-/// No expression can spell these names.
+/// The names of the charging functions. No expression can spell them.
 const LINEAR: &str = "@linear";
 const QUADRATIC: &str = "@quadratic";
 
-/// Their work is the product of their operands' sizes, so each operand is charged its square.
+/// These functions cost the product of their operands' sizes, so each size is charged squared.
 const MULTIPLYING: [&str; 5] = ["indexOf", "join", "lastIndexOf", "matches", "replace"];
 
 /// Adds the charges to a parsed expression, and refuses one that nests too deeply.
@@ -68,7 +68,7 @@ fn visit(node: &mut IdedExpr, depth: u16, bound: &[&str]) -> Result<(), Error> {
             let multiplies = MULTIPLYING.contains(&call.func_name.as_str());
             let target = call.target.as_deref_mut();
             for operand in target.into_iter().chain(&mut call.args) {
-                // The wrapper is a level of its own.
+                // The wrapping call adds a level of nesting.
                 visit(operand, depth + 1 + u16::from(multiplies), bound)?;
                 if multiplies {
                     wrap(operand, QUADRATIC);
@@ -91,7 +91,7 @@ fn visit(node: &mut IdedExpr, depth: u16, bound: &[&str]) -> Result<(), Error> {
         }
         Expr::Struct(_) => Err(Error::Syntax("message literals are not supported".into())),
         Expr::Unspecified => Err(Error::Library),
-        // A type, a function's namespace or a loop's accumulator, which the crate knows by shape.
+        // Types, namespaces and accumulators stay unwrapped: the crate recognises their shape.
         Expr::Ident(_) | Expr::Literal(_) => Ok(()),
     }
 }
@@ -130,7 +130,7 @@ type Function = Box<
         + Sync,
 >;
 
-/// What is left to one evaluation.
+/// The remaining budget of one evaluation.
 pub(super) struct Meter {
     left: AtomicUsize,
     started: Instant,

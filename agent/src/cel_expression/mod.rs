@@ -83,7 +83,7 @@ impl Expression {
         Ok(Expression { source, tree })
     }
 
-    /// Evaluates a condition. Reading a field that the object lacks is an error, as CEL has it.
+    /// Evaluates a condition. In CEL, reading a field that the object lacks is an error.
     pub fn test(&self, object: &Value) -> Result<bool, Error> {
         match self.evaluate(object, None)? {
             Cel::Bool(answer) => Ok(answer),
@@ -119,7 +119,7 @@ impl Expression {
             .map_err(|error| Error::Evaluation(one_line(&self.describe(&error))))
     }
 
-    /// The crate's own texts print the operands, which may come from a Secret.
+    /// Replaces the crate's error messages, which print operands that may come from a Secret.
     fn describe(&self, error: &ExecutionError) -> String {
         match error {
             ExecutionError::NoSuchKey(key) if self.source.contains(key.as_str()) => {

@@ -1,7 +1,7 @@
-//! One work's AppliedWork.
+//! Reads and writes one work's AppliedWork.
 //!
-//! Every write is guarded by the resourceVersion whose annotations the run saw, so a status never
-//! answers for a local pause that the agent has not read.
+//! Every write is conditional on the resourceVersion that the reconcile saw, so no status is
+//! written after a local pause that the agent has not read.
 
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ pub struct AppliedWorkStore {
 }
 
 impl AppliedWorkStore {
-    /// It starts as if the work had no AppliedWork.
+    /// The store starts empty, as if the work had no AppliedWork.
     pub fn new(writer: Arc<Writer>, registry: Arc<WorkRegistry>, work: &str) -> Self {
         Self {
             writer,
@@ -98,7 +98,7 @@ impl AppliedWorkStore {
         reports_paused(&self.status)
     }
 
-    /// Takes in what the watch has shown, if that is newer than the last write.
+    /// Adopts the version and the holder from the watch, if they are newer than the last write.
     pub fn catch_up(&mut self, meta: &AppliedWorkMeta) {
         if meta.version > self.version {
             (self.version, self.holder) = (meta.version, meta.holder.clone());
@@ -130,7 +130,7 @@ impl AppliedWorkStore {
             && (&self.release, &self.dependencies, self.work_generation)
                 == (release, dependencies, work_generation);
         if same && self.exists() {
-            // It may have been told of a change that was undone before it was stored.
+            // The registry may have been told of a change that was undone before it was stored.
             self.share_claims();
             return Ok(());
         }
@@ -159,7 +159,7 @@ impl AppliedWorkStore {
         Ok(())
     }
 
-    /// `kubectl wait` compares generations with this object's own, so those are what it gets.
+    /// Writes the status with the AppliedWork's own generation, which `kubectl wait` compares.
     pub async fn write_status(&mut self, mut status: WorkStatus) -> ApiResult<()> {
         status.observed_generation = self.generation;
         status.fit(self.inventory.bytes(|_| false));
@@ -199,7 +199,7 @@ impl AppliedWorkStore {
         }
         let call = Request::merge_patch(path(&self.work), &patch);
         let object: AppliedWork = self.writer.write(call).await?;
-        // The other works must not lose sight of it until the watch has caught up.
+        // Other works must still see this work's claims before the watch catches up.
         if !is_own {
             self.registry.on_foreign(object.clone());
         }

@@ -1,8 +1,8 @@
 //! Keeps each work's orders and manifests in Secrets in the agent's namespace.
 //!
 //! The Secret `pennant-work-<name>` lists `parts`, which are other Secrets, and holds the `rest`.
-//! End to end they make one `Saved` message. Parts are named by what they hold and never change,
-//! so writing that one Secret moves from one whole state to the next.
+//! Joined, they make one `Saved` message. Parts are named by their content and never change, so one
+//! write of the first Secret replaces the whole state atomically.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -53,8 +53,8 @@ struct Saved {
 #[derive(Clone, Default)]
 pub struct StoredWork {
     pub latest: Option<Arc<DesiredWork>>,
-    /// The last bundle that the agent began to apply. It is what drift is measured against while
-    /// a newer order waits, and it holds the delete hooks.
+    /// The last bundle that the agent began to apply. Drift is measured against it while a newer
+    /// order waits, and it holds the delete hooks.
     pub enforced: Option<Arc<DesiredWork>>,
 }
 
@@ -69,7 +69,7 @@ impl StoredWork {
 pub struct BundleStore {
     pub stored: StoredWork,
     exists: bool,
-    /// Every part that may exist, and whether it is known to.
+    /// Every part that may exist, and whether it is known to exist.
     parts: HashMap<String, bool>,
 }
 
@@ -81,7 +81,7 @@ fn edits_name(work: &str) -> String {
     format!("{}{work}", prefix::EDITS)
 }
 
-/// Reads the store of one work, or those of all.
+/// Reads the stores of all works, or only that of the work `only`.
 pub async fn load(
     client: &Client,
     namespace: &str,
@@ -165,7 +165,7 @@ pub fn decode(bytes: &[u8], key: &[u8]) -> Option<StoredWork> {
     })
 }
 
-/// The state as messages that can be joined, each with a digest of what it holds.
+/// Splits the state into messages that can be concatenated, each with a digest of its content.
 fn segments(stored: &StoredWork) -> Vec<(Digest, Saved)> {
     let all = stored.latest.iter().chain(&stored.enforced);
     let mut blobs: Vec<&Blob> = all
@@ -329,7 +329,7 @@ pub async fn keep_edits(
     put(writer, work, &edits_name(work), false, data).await
 }
 
-/// The `Diff` of those edits, as JSON.
+/// Returns the edits that [`keep_edits`] stored, as a `Diff` in JSON.
 pub async fn discarded(writer: &Writer, work: &str) -> ApiResult<Vec<u8>> {
     let path = paths::secret_path(&writer.namespace, &edits_name(work));
     discarded::read(&writer.client, path).await
@@ -342,7 +342,7 @@ async fn put<const N: usize>(
     exists: bool,
     data: [(&str, Vec<u8>); N],
 ) -> ApiResult<()> {
-    // The empty entry stops the API server from tracking who owns which field, a quarter of its work.
+    // The empty entry turns off field tracking, a quarter of the API server's work for the write.
     let secret = json!({
         "metadata": {"name": name, "labels": {WORK_LABEL: work}, "managedFields": [{}]},
         "type": "pennant.dev/work",

@@ -28,9 +28,9 @@ use tokio::{
 use super::ApiResult;
 use crate::discovery::{Discovery, RestMapper};
 
-/// Lets a burst of CRDs pass, and discovery catch up with them.
+/// The wait for a burst of CRD changes to end, and for discovery to catch up with them.
 const DEBOUNCE: Duration = Duration::from_millis(300);
-/// How often to look for a CRD in discovery. One that is never established never shows.
+/// How many times to look for a CRD in discovery. A CRD that is not established never appears.
 const MAX_CHECKS: u32 = 7;
 
 pub async fn watch(client: &Client, discovery: &Discovery, apis: Sender<Option<Apis>>) {
@@ -84,7 +84,7 @@ pub async fn watch(client: &Client, discovery: &Discovery, apis: Sender<Option<A
     );
 }
 
-/// A broken watch counts too: the API server may be coming back as a newer version.
+/// Signals a change. A broken watch counts, since the API server may return as a newer version.
 fn wake<K>(change: &Change<K>, changed: &Notify) {
     if !matches!(change, Change::Init) {
         changed.notify_one();

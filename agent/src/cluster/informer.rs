@@ -1,7 +1,7 @@
 //! Watches on the objects that works have applied.
 //!
-//! An informer watches one kind's labelled objects, or one unlabelled object, and keeps a summary of
-//! each. Works share informers, and an informer ends when the last of them lets go of it.
+//! An informer watches one kind's labelled objects, or one unlabelled object, and keeps a summary
+//! of each. Works share informers, and an informer stops when the last work drops it.
 
 use std::{
     collections::HashMap,
@@ -27,13 +27,13 @@ use crate::{
     registry::WorkRegistry,
 };
 
-/// How long a run waits for a new informer before it reads objects one by one.
+/// How long a reconcile waits for a new informer before it reads objects one by one.
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Seen {
     Present(Summary),
-    /// With the object as it was deleted, if the informer saw that happen.
+    /// Holds the object's last state, if the informer saw the deletion.
     Absent(Option<Summary>),
     /// The informer has not been able to list.
     Unknown,
@@ -48,21 +48,20 @@ enum WatchState {
     Ended,
 }
 
-/// A namespace and a name.
 type NamespacedName = (String, String);
 
 struct CacheEntry {
     summary: Summary,
-    /// A deleted object's entry stays as a tombstone while a work wants it. It holds how a Job ended,
-    /// and keeps a late answer from bringing the object back.
+    /// A deleted object's entry stays as a tombstone while a work needs it. It records how a Job
+    /// ended, and keeps a late API response from bringing the object back.
     deleted: bool,
 }
 
 #[derive(Default)]
 struct Entries {
     by_name: HashMap<NamespacedName, CacheEntry>,
-    /// These date from before the latest list. Any version replaces them, since a restore of etcd
-    /// takes versions back.
+    /// The entries from before the latest list. Any version replaces them, since a restore of etcd
+    /// lowers resourceVersions.
     unconfirmed: Relist<NamespacedName>,
 }
 
@@ -72,14 +71,14 @@ impl Entries {
         self.unconfirmed.start(cached);
     }
 
-    /// Drops what neither the list nor an answer to the agent has shown. Tombstones stay unconfirmed.
+    /// Drops the entries that neither the list nor a response confirmed, except tombstones.
     fn end_list(&mut self) {
         let mut missing = self.unconfirmed.finish();
         (self.by_name).retain(|name, it| it.deleted || missing.remove(name).is_none());
         self.unconfirmed.start(missing);
     }
 
-    /// Returns whether this was news.
+    /// Stores the summary unless a confirmed entry is as new, and returns whether it was stored.
     fn put(&mut self, key: &ObjectRef, summary: Summary, deleted: bool) -> bool {
         let name = name_of(key);
         let is_newer =
@@ -105,7 +104,7 @@ pub struct Informer {
     _task: AbortOnDropHandle<()>,
 }
 
-/// A kind, and the one object of it to watch in place of all that are labelled.
+/// A kind, and optionally one object to watch in place of all labelled objects of that kind.
 pub type WatchKey = (ServedResource, Option<ObjectRef>);
 
 pub struct Informers {
@@ -177,12 +176,12 @@ impl Informer {
         }
     }
 
-    /// Records an answer from the API server, which the watch may not have caught up with.
+    /// Records a response from the API server, which the watch may not have caught up with.
     pub fn record_response(&self, key: &ObjectRef, summary: &Summary) {
         self.cache.entries.lock().put(key, summary.clone(), false);
     }
 
-    /// Frees what is kept of a deleted object.
+    /// Drops the tombstone of a deleted object.
     pub fn forget(&self, key: &ObjectRef) {
         let (entries, name) = (&mut self.cache.entries.lock().by_name, name_of(key));
         if entries.get(&name).is_some_and(|entry| entry.deleted) {

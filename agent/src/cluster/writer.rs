@@ -25,7 +25,7 @@ pub struct Writer {
     pub counters: Arc<Counters>,
 }
 
-/// An object in which the agent keeps its own state, by its name.
+/// Names an object in which the agent keeps its own state.
 pub enum OwnObject<'a> {
     Secret(&'a str),
     AppliedWork(&'a str),
@@ -56,7 +56,7 @@ impl Writer {
         self.write(call).await
     }
 
-    /// Creates or replaces one of its Secrets. `exists` is a guess that saves a request.
+    /// Creates or replaces one of the agent's Secrets. `exists` is a guess that saves a request.
     pub async fn put_secret(&self, name: &str, secret: &Value, exists: bool) -> ApiResult<()> {
         let call = |replace: bool| match replace {
             true => Request::replace(paths::secret_path(&self.namespace, name), secret).metadata(),
@@ -71,7 +71,7 @@ impl Writer {
         .map(drop)
     }
 
-    /// Every delete of one of the agent's own objects goes through here. A missing one is no error.
+    /// Deletes one of the agent's own objects, if it exists. All such deletes go through here.
     pub async fn delete_own(&self, object: OwnObject<'_>) -> ApiResult<()> {
         let path = match object {
             OwnObject::Secret(name) => paths::secret_path(&self.namespace, name),

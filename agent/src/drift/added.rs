@@ -17,8 +17,8 @@ use crate::{
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 struct Splitter<'a> {
-    /// The live values that are left alone, with all below them.
-    spared: Vec<&'a Value>,
+    /// The live values that never count as added, nor does anything below them.
+    exempt: Vec<&'a Value>,
     added: Vec<Path>,
 }
 
@@ -32,25 +32,25 @@ pub fn find(subject: &Subject<'_>, drift: &mut Drift) {
         Some(Ok(fields)) => fields,
         None => Fields::new(),
     };
-    // A departed work's entry, or the Update entry of a merge patch of ours, would keep its fields
-    // alive after the manifest has dropped them.
+    // A departed work's entry, or the Update entry of this work's merge patch, would keep its
+    // fields alive after the manifest has dropped them.
     let is_stray = |entry: &ManagedFieldsEntry| {
         labels::work_of_manager(manager(entry)).is_some_and(|work| {
             subject.departed.contains(&work) || (work == subject.work && !subject.is_ours(entry))
         })
     };
-    let is_hand = |entry: &ManagedFieldsEntry| {
+    let is_manual = |entry: &ManagedFieldsEntry| {
         !is_status(entry) && (subject.manual.include(manager(entry)) || is_stray(entry))
     };
     let rest = live
         .managers()
         .iter()
-        .filter(|entry| !is_hand(entry))
+        .filter(|entry| !is_manual(entry))
         .filter_map(fields);
     let wanted: Vec<&Fields> = rest.chain([&adopted]).collect();
     let bundles = path::ca_bundles(subject.key, &live.value);
-    let mut sifter = Splitter {
-        spared: subject
+    let mut splitter = Splitter {
+        exempt: subject
             .ignored
             .iter()
             .chain(&bundles)
@@ -62,15 +62,15 @@ pub fn find(subject: &Subject<'_>, drift: &mut Drift) {
     let mut taken = Fields::new();
     let mut entries = Vec::new();
     for entry in live.managers() {
-        let Some(set) = fields(entry).filter(|_| is_hand(entry)) else {
+        let Some(set) = fields(entry).filter(|_| is_manual(entry)) else {
             entries.push(entry.clone());
             continue;
         };
-        let listed = sifter.added.len();
-        let (moved, stays) = sifter.split(set, &live.value, &wanted, &Path::default());
+        let listed = splitter.added.len();
+        let (moved, stays) = splitter.split(set, &live.value, &wanted, &Path::default());
         union(&mut taken, &moved);
         if is_stray(entry) {
-            sifter.added.truncate(listed);
+            splitter.added.truncate(listed);
         } else if !moved.is_empty() {
             drift.adders.push(manager(entry).to_owned());
         }
@@ -84,23 +84,23 @@ pub fn find(subject: &Subject<'_>, drift: &mut Drift) {
     if taken.is_empty() && !live.managers().iter().any(is_stray) {
         return;
     }
-    drift.added = sifter.added;
-    drift.takeover = Some(subject.taking(entries, taken));
+    drift.added = splitter.added;
+    drift.takeover = Some(subject.with_taken_fields(entries, taken));
 }
 
 /// The fields of `set` that none of `others` has.
 pub fn held_alone(set: &Fields, live: &Value, others: &[&Fields]) -> Vec<Path> {
-    let mut sifter = Splitter {
-        spared: Vec::new(),
+    let mut splitter = Splitter {
+        exempt: Vec::new(),
         added: Vec::new(),
     };
-    sifter.split(set, live, others, &Path::default());
-    sifter.added
+    splitter.split(set, live, others, &Path::default());
+    splitter.added
 }
 
 impl Subject<'_> {
-    /// `entries` with these fields added to the work's own.
-    pub(super) fn taking(
+    /// Returns `entries` with the `taken` fields added to this work's entry.
+    pub(super) fn with_taken_fields(
         &self,
         mut entries: Vec<ManagedFieldsEntry>,
         mut taken: Fields,
@@ -126,8 +126,8 @@ impl Subject<'_> {
 }
 
 impl Splitter<'_> {
-    /// Splits a hand's fields into those to take over and those that it keeps. `wanted` holds the
-    /// other sets that reach this far.
+    /// Splits a manual manager's fields into those to take over and those that it keeps. `wanted`
+    /// holds the other managers' field sets at this path.
     fn split(
         &mut self,
         set: &Fields,
@@ -180,9 +180,9 @@ impl Splitter<'_> {
     }
 
     fn is_exempt(&self, value: &Value, path: &Path) -> bool {
-        self.spared
+        self.exempt
             .iter()
-            .any(|spared| std::ptr::eq(*spared, value))
+            .any(|exempt| std::ptr::eq(*exempt, value))
             || path.ends_with(RESTARTED_AT)
             || pause::ANNOTATIONS.iter().any(|name| path.ends_with(name))
     }

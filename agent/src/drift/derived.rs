@@ -1,6 +1,6 @@
-//! Fields that the server works out from others. Nobody owns them, so an apply that changes the
-//! cause leaves them as they were. Once they are ours the apply drops them, and the server works
-//! them out again. Pure.
+//! Fields that the server derives from others. Nobody owns them, so they go stale when an apply
+//! changes their source. If the work takes them over first, the apply drops them and the server
+//! derives them again. Pure.
 
 use pennant_manifest::object_ref::ObjectRef;
 use serde_json::{Map, Value, json};
@@ -71,7 +71,7 @@ fn stale(key: &ObjectRef, manifest: &Value, owners: &Ownership<'_>) -> Vec<Path>
     found.retain(|path| path.get(manifest).is_none_or(Value::is_null));
     if let Some(pod) = pod_spec(key) {
         found.extend(account(key, &pod, manifest, owners));
-        // A Pod's own cannot change.
+        // These fields are immutable in a bare Pod.
         if !key.is("", "Pod") {
             found.extend(item_defaults(&pod, manifest, live));
         }
@@ -99,7 +99,7 @@ fn account(key: &ObjectRef, pod: &Path, manifest: &Value, owners: &Ownership<'_>
         (Some(_), _) => false,
         (None, Some(wanted)) => both[0].get(owners.live()).and_then(text) != Some(wanted),
         (None, None) => {
-            // Admission names a Pod's account, and neither a Pod's nor a Job's can change.
+            // Admission sets a Pod's account, and the account of a Pod or a Job is immutable.
             let is_fixed = key.is("", "Pod") || key.is_job();
             both.iter().any(|path| owners.is_ours(path))
                 || (!is_fixed && both.iter().all(|path| owners.is_nobodys(path)))
@@ -108,7 +108,7 @@ fn account(key: &ObjectRef, pod: &Path, manifest: &Value, owners: &Ownership<'_>
     both.into_iter().filter(|_| is_stale).collect()
 }
 
-/// The pull policy that follows from an image's tag, and the `emptyDir` of a volume with no source.
+/// Finds stale defaults: a pull policy from an image's tag, or a sourceless volume's `emptyDir`.
 fn item_defaults(pod: &Path, manifest: &Value, live: &Value) -> Vec<Path> {
     let mut found = Vec::new();
     for list in ["containers", "initContainers", "volumes"].map(|name| pod.join(field(name))) {

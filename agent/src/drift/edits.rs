@@ -32,7 +32,7 @@ pub fn edited(manifest: &Value, live: &Value, drift: &Drift) -> Value {
     edited
 }
 
-/// Follows `steps` in both. What `live` lacks is removed, and `finish` gets the two ends.
+/// Follows `steps` in both values and calls `finish` at the end. Removes what `live` lacks.
 fn copy(here: &mut Value, live: &Value, steps: &[Step], finish: fn(&mut Value, &Value)) {
     let Some((step, rest)) = steps.split_first() else {
         return finish(here, live);
@@ -63,7 +63,7 @@ fn copy(here: &mut Value, live: &Value, steps: &[Step], finish: fn(&mut Value, &
             let all = live.as_array().map_or(&[][..], Vec::as_slice);
             let twin = |item: &Value| all.iter().position(|other| fits(keys, item, other));
             let place = step.position(all);
-            // Of a repeated variable, the last counts.
+            // If a variable is repeated, its last value counts.
             let n = list
                 .iter()
                 .rposition(|item| twin(item) == place)
@@ -100,7 +100,7 @@ fn reorder(here: &mut Value, live: &Value) {
     here.clone_from(live);
 }
 
-/// What `live` has of the fields that `manifest` names.
+/// Returns `live`, reduced to the fields that `manifest` names.
 pub fn project(live: &Value, manifest: &Value) -> Value {
     match (live, manifest) {
         (Value::Object(live), Value::Object(map)) => {
@@ -127,8 +127,8 @@ pub fn project(live: &Value, manifest: &Value) -> Value {
     }
 }
 
-/// Of the managers that hold the field, works aside, the one that wrote last. A field that was
-/// removed has none.
+/// Returns the manager that wrote last among those that own the field, ignoring works. A field that
+/// was removed has no author.
 pub fn author(live: &LiveObject, path: &Path) -> Author {
     let others = (live.writers()).filter(|entry| labels::work_of_manager(manager(entry)).is_none());
     let holders =
@@ -140,7 +140,7 @@ pub fn author(live: &LiveObject, path: &Path) -> Author {
     }
 }
 
-/// An empty set on the way is a value that is held whole.
+/// Whether the set owns the field. An empty set along the path owns everything below it.
 pub fn holds(set: &Fields, live: &Value, steps: &[Step]) -> bool {
     reaches(set, live, steps, true)
 }

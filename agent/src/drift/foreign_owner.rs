@@ -28,7 +28,7 @@ fn ocm_owners(live: &LiveObject) -> impl Iterator<Item = &str> {
         .map(|owner| owner.uid.as_str())
 }
 
-/// A manager is named after its program, so one is also known by holding the tool's own mark.
+/// Whether the entry is the tool's. Manager names vary, so owning the tool's marker counts too.
 fn is_tools(tool: Tool, live: &LiveObject, entry: &ManagedFieldsEntry) -> bool {
     let (name, metadata) = (manager(entry), below(fields(entry), "f:metadata"));
     let holds =
@@ -44,7 +44,7 @@ fn is_tools(tool: Tool, live: &LiveObject, entry: &ManagedFieldsEntry) -> bool {
     is_its && !is_status(entry) && labels::work_of_manager(name).is_none()
 }
 
-/// Whether the manager has applied a manifest of its own, and is no operator that fills things in.
+/// Whether the manager installs manifests, unlike an operator that fills in fields.
 pub fn is_installer(live: &LiveObject, entry: &ManagedFieldsEntry) -> bool {
     [
         "argocd-controller",
@@ -59,8 +59,8 @@ pub fn is_installer(live: &LiveObject, entry: &ManagedFieldsEntry) -> bool {
 }
 
 impl Subject<'_> {
-    /// A merge patch that ends the hold, if there is one. With `fields` it makes the tool's fields
-    /// ours, so that the next apply drops those that the manifest lacks.
+    /// Returns a merge patch that detaches the object from `tool`, if one is needed. `with_fields`
+    /// also takes over the tool's fields, so that the next apply drops those the manifest lacks.
     pub fn detach_patch(&self, tool: Tool, with_fields: bool) -> Option<Value> {
         let live = self.live;
         let mut metadata = serde_json::Map::new();
@@ -75,8 +75,11 @@ impl Subject<'_> {
             (live.managers().iter().cloned()).partition(|entry| is_tools(tool, live, entry));
         if with_fields && !theirs.is_empty() {
             let taken = fields_of_all(&theirs);
-            metadata.insert("managedFields".into(), json!(self.taking(rest, taken)));
-            // Without the digest, the apply is not forgotten if the agent dies first.
+            metadata.insert(
+                "managedFields".into(),
+                json!(self.with_taken_fields(rest, taken)),
+            );
+            // Removing the digest forces the apply, even if the agent dies before it.
             let mut annotations = json!({labels::applied(self.work): null});
             if live.works().next().is_none() && !self.key.is_namespace() {
                 annotations[labels::ADOPTED] = super::adopted_fields(live).into();
@@ -86,8 +89,8 @@ impl Subject<'_> {
         (!metadata.is_empty()).then(|| json!({"metadata": metadata}))
     }
 
-    /// What the object has now of all that the first write of `manifest` can change. The tool's own
-    /// marks are left out.
+    /// Returns the live values of all fields that the first write of `manifest` can change. The
+    /// tool's own labels and annotations are left out.
     pub fn before_adoption(&self, tool: Option<Tool>, manifest: &Value) -> Value {
         let live = self.live;
         let is_theirs =
@@ -105,7 +108,7 @@ impl Subject<'_> {
     }
 }
 
-/// Takes out of `before` what only seems to differ from `manifest`.
+/// Removes the defaults and empty values by which `before` only seems to differ from `manifest`.
 fn drop_defaults(before: &mut Value, manifest: &Value) {
     match before {
         Value::Object(map) => {
@@ -143,7 +146,7 @@ fn is_empty_value(value: &Value) -> bool {
     value.is_null() || *value == json!({}) || *value == json!([])
 }
 
-/// A tool that does not apply on the server owns the defaults too, and the server sets those again.
+/// A client-side tool also owns defaulted fields, which the server sets again if they are dropped.
 fn is_server_default(name: &str, value: &Value) -> bool {
     let text = value
         .as_str()
@@ -185,7 +188,7 @@ mod tests {
     use super::*;
     use crate::{drift::ManualManagers, test_fixtures::key};
 
-    /// A ConfigMap that OCM's agent has made under another program's name, and a person has added to.
+    /// A ConfigMap that OCM's agent made under another manager name, with a field added by hand.
     fn live() -> LiveObject {
         let owner =
             |api: &str, uid: &str| json!({"apiVersion": api, "kind": "K", "name": "n", "uid": uid});

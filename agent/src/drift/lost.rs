@@ -1,4 +1,4 @@
-//! Finds the fields of a manifest that are no longer ours.
+//! Finds the fields of a manifest that the work no longer owns.
 
 use serde_json::{Map, Value};
 
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::live_object::manager;
 
-/// Where each manager's set of fields stands, at one place in the object.
+/// Each manager's field set at one path in the object.
 struct Owners<'a> {
     ours: Option<&'a Fields>,
     others: Vec<(&'a str, &'a Fields)>,
@@ -92,9 +92,9 @@ fn walk(wanted: &Value, live: Option<&Value>, owners: &Owners<'_>, path: &Path, 
     match wanted {
         Value::Null => {}
         Value::Array(items) if items.is_empty() => {}
-        // An empty set also remains when every field below was taken from us.
+        // An empty set also remains when every field below was taken, so compare the values too.
         Value::Object(_) if owned_whole && covers(live, wanted) => {}
-        // The server leaves out empty maps and zero values, which we own all the same.
+        // The server omits empty maps and zero values, but the work still owns them.
         Value::Object(map) if live.is_some() || owners.ours.is_some() => {
             walk_map(map, live, owners, path, drift)
         }

@@ -1,8 +1,8 @@
 //! How a live object differs from its manifest. Pure.
 //!
 //! The server defaults and normalises values, so comparing them would see drift everywhere. This
-//! reads `managedFields` instead. A field of the manifest that we no longer own has been changed
-//! or removed. A field that only a person's tool owns has been added by hand.
+//! module reads `managedFields` instead. A manifest's field that the work no longer owns has been
+//! changed or removed. A field that only a person's tool owns has been added by hand.
 
 mod added;
 pub mod derived;
@@ -28,11 +28,11 @@ use crate::{
 /// item>`, `v:<value in a set>`, and `.` for the node itself.
 type Fields = Map<String, Value>;
 
-/// Past this, an adopted object's fields are not listed, and none of its fields is ever removed.
+/// Above this size, an adopted object's fields are not recorded, and none is ever removed.
 const ADOPTED_BYTES: usize = 16 << 10;
 const EVERYTHING: &str = "*";
 
-/// The field managers that mean a person, as patterns.
+/// Patterns for the field managers that stand for a person, such as kubectl.
 #[derive(Clone, Debug)]
 pub struct ManualManagers(pub Vec<String>);
 
@@ -53,9 +53,9 @@ pub struct Subject<'a> {
     pub work: &'a str,
     pub live: &'a LiveObject,
     pub manual: &'a ManualManagers,
-    /// Fields that are left to others.
+    /// Fields that are left to other managers.
     pub ignored: &'a [Path],
-    /// Works that let go of the object at a time when they could not write to it.
+    /// Works that gave up the object while they could not write to it.
     pub departed: Vec<&'a str>,
 }
 
@@ -63,19 +63,19 @@ pub struct Subject<'a> {
 pub struct Drift {
     /// Fields of the manifest that were changed, removed or reordered.
     pub lost: Vec<Path>,
-    /// Those of the lost fields that are lists in another order.
+    /// The lost fields that are lists in another order.
     pub reordered: Vec<Path>,
     /// The managers that hold the lost fields now.
     pub holders: Vec<String>,
-    /// Those of the lost fields that a controller holds.
+    /// The lost fields that a controller owns.
     pub contested: Vec<Path>,
     /// Fields added by hand.
     pub added: Vec<Path>,
-    /// The tools that added them.
+    /// The managers of the added fields.
     pub adders: Vec<String>,
     /// Some field has the right value under another owner, where a change would go unseen.
     pub unowned: bool,
-    /// `managedFields` with the added fields made ours, so that the next apply drops them.
+    /// `managedFields` with the added fields given to the work, so that the next apply drops them.
     pub takeover: Option<Vec<ManagedFieldsEntry>>,
 }
 
@@ -109,7 +109,7 @@ impl Drift {
 }
 
 impl Subject<'_> {
-    /// With no manifest, only what was added by hand can be seen.
+    /// Finds the drift. Without a manifest, it finds only the fields that were added by hand.
     pub fn inspect(&self, manifest: Option<&Value>) -> Drift {
         let mut drift = Drift::default();
         if let Some(manifest) = manifest {
@@ -120,7 +120,7 @@ impl Subject<'_> {
                 .rev()
                 .for_each(|path| path.remove(&mut kept));
             lost::find(self, &kept, &mut drift);
-            // We own the value that an autoscaler chose, and it outlives the autoscaler.
+            // The work can own the count that an autoscaler chose, even once that is gone.
             let replicas = path::replicas();
             let wanted = replicas.get(&kept).filter(|wanted| wanted.is_number());
             let differs = wanted
@@ -131,15 +131,15 @@ impl Subject<'_> {
             }
         }
         added::find(self, &mut drift);
-        // A field that a hand has set to the manifest's own value is taken back, but is no drift.
+        // A field set by hand to the manifest's own value is taken back, but is not drift.
         drift.added.retain(|path| {
             manifest.and_then(|wanted| path.get(wanted)) != path.get(&self.live.value)
         });
         drift
     }
 
-    /// The fields that the manifest leaves as empty strings, and that a controller has filled in.
-    /// One that we hold too has a value of an earlier manifest.
+    /// Returns the fields that the manifest leaves as empty strings and a controller has filled in.
+    /// A field that the work owns too is excluded, since its value is from an earlier manifest.
     pub fn filled_in(&self, manifest: &Value) -> Vec<Path> {
         let mut blanks = path::blanks(manifest);
         blanks.retain(|path| path.get(&self.live.value).is_some_and(|value| value != ""));
@@ -152,7 +152,7 @@ impl Subject<'_> {
         blanks
     }
 
-    /// Gives ignored fields their live values. Leaving one out would reset it if we were its last owner.
+    /// Gives ignored fields their live values. Omitting one resets it if no other manager owns it.
     pub fn keep_ignored(&self, manifest: &mut Value) {
         for path in self.ignored.iter().rev() {
             match path.get(&self.live.value) {
@@ -192,7 +192,7 @@ fn union(into: &mut Fields, other: &Fields) {
         match into.get_mut(key).and_then(Value::as_object_mut) {
             None => drop(into.insert(key.clone(), child.clone().into())),
             Some(present) => {
-                // A leaf is a member. Once it has children, that takes a `.` to say.
+                // A leaf is a member of the set, but a parent is one only with a `.` key.
                 if present.is_empty() != child.is_empty() {
                     present.insert(".".to_owned(), Map::new().into());
                 }
@@ -230,8 +230,8 @@ pub fn has_injector(live: &LiveObject, manual: &ManualManagers) -> bool {
     controllers.filter_map(fields).any(mentions)
 }
 
-/// Whether two works' manifests can both hold. Without the schema, a map that differs in its keys
-/// counts as a disagreement, unless it is one that the server is known to merge.
+/// Whether two works can both apply their manifests. Without the schema, maps with different keys
+/// count as a conflict, unless the server is known to merge them.
 pub fn agree(a: &Value, b: &Value) -> bool {
     fn at(field: &str, a: &Value, b: &Value) -> bool {
         let (Value::Object(a), Value::Object(b)) = (a, b) else {

@@ -1,4 +1,4 @@
-//! Who holds which field of a live object when the apply arrives. Pure.
+//! Which manager owns which field of a live object at the time of an apply. Pure.
 
 use std::{borrow::Cow, collections::BTreeSet};
 
@@ -30,7 +30,7 @@ impl<'a> Ownership<'a> {
         }
     }
 
-    /// As the drift's takeover leaves it.
+    /// Returns the ownership as it will be after the drift's takeover.
     pub fn after(subject: &'a Subject<'a>, drift: &'a Drift) -> Self {
         let entries = drift.takeover.as_deref().unwrap_or(subject.live.managers());
         Self {
@@ -43,7 +43,7 @@ impl<'a> Ownership<'a> {
         &self.subject.live.value
     }
 
-    /// Those that hold the field, or something below it.
+    /// Returns the managers that own the field, or something below it.
     pub fn holders<'s>(&'s self, path: &'s Path) -> impl Iterator<Item = &'s ManagedFieldsEntry> {
         self.entries.iter().filter(|entry| {
             let set = fields(entry).filter(|set| !set.is_empty() && !is_status(entry));
@@ -73,7 +73,7 @@ impl<'a> Ownership<'a> {
         sets.any(|set| !set.is_empty() && edits::holds(set, self.live(), &path.0))
     }
 
-    /// Makes a field ours alone.
+    /// Makes the work the only owner of a field.
     pub fn take(&mut self, path: &Path) {
         let keys: Vec<String> = path.0.iter().map(key_of).collect();
         for entry in self.entries.to_mut() {
@@ -89,11 +89,12 @@ impl<'a> Ownership<'a> {
     }
 
     pub fn into_entries(self) -> Vec<ManagedFieldsEntry> {
-        self.subject.taking(self.entries.into_owned(), self.taken)
+        self.subject
+            .with_taken_fields(self.entries.into_owned(), self.taken)
     }
 
-    /// The object as the apply would leave it, if `manifest` empties a map or a list of all that is
-    /// in it. The server's own apply turns such a one into null. What others hold stays as it is.
+    /// Returns the intended result of the apply, if `manifest` empties a map or a list. Server-side
+    /// apply would turn that map or list into null. Fields that other managers own are kept.
     pub fn emptied(&self, manifest: &Value) -> Option<Value> {
         let set = fields(
             self.entries
@@ -132,7 +133,7 @@ impl<'a> Ownership<'a> {
     }
 }
 
-/// An empty list, or a map with nothing but nulls.
+/// Whether the value is an empty list, or a map with nothing but nulls.
 pub fn is_empty_value(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.is_empty(),
@@ -165,7 +166,7 @@ fn key_of(step: &Step) -> String {
     }
 }
 
-/// A parent that is left with no children goes too, or it would read as held whole.
+/// Removes a field, and any parent left empty, since an empty set means that all of it is owned.
 fn remove(set: &mut Fields, keys: &[String]) {
     let Some((key, rest)) = keys.split_first() else {
         return;

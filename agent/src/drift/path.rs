@@ -1,10 +1,10 @@
-//! Finds the fields that are left to others.
+//! Finds fields in an object, such as those that are left to other managers.
 
 pub use pennant_manifest::path::{Path, Step};
 use pennant_manifest::{diff, object_ref::ObjectRef};
 use serde_json::Value;
 
-/// The `caBundle` fields that `object` has, of those that injectors fill in.
+/// Returns the `caBundle` fields of `object` that an injector may fill in.
 pub fn ca_bundles(key: &ObjectRef, object: &Value) -> Vec<Path> {
     let pointers = match key.group.as_str() {
         "admissionregistration.k8s.io" => (0..object["webhooks"].as_array().map_or(0, Vec::len))
@@ -48,7 +48,7 @@ pub fn blanks(object: &Value) -> Vec<Path> {
     found
 }
 
-/// The fields that change from `last` to `next`, and that `live` has as `next` does.
+/// Returns the fields that differ between `last` and `next`, and already match `next` in `live`.
 pub fn reached(last: &Value, next: &Value, live: &Value) -> Vec<Path> {
     let is_reached = |path: &Path| match path.get(next).filter(|value| !value.is_null()) {
         Some(wanted) => covers(path.get(live), wanted),
@@ -58,7 +58,7 @@ pub fn reached(last: &Value, next: &Value, live: &Value) -> Vec<Path> {
     changes.filter(is_reached).collect()
 }
 
-/// Whether `live` has all that `wanted` says.
+/// Whether `live` has every value that `wanted` sets.
 pub fn covers(live: Option<&Value>, wanted: &Value) -> bool {
     match (live, wanted) {
         (_, Value::Null) => true,

@@ -30,7 +30,7 @@ fn ours() -> Value {
     all
 }
 
-/// The manifest as a server would hold it after `edit`, less `lost` of our fields.
+/// Returns the live object after `edit`, with the work no longer owning the `lost` fields.
 fn live(edit: impl FnOnce(&mut Value), lost: Value, others: &[(&str, Value)]) -> LiveObject {
     let mut value = manifest();
     value["spec"].as_object_mut().unwrap().remove("hostNetwork");
@@ -84,7 +84,7 @@ fn defaults_and_what_controllers_add_are_not_drift() {
 }
 
 #[test]
-fn a_changed_field_names_its_manager_unless_it_is_ceded_or_changed_back() {
+fn a_changed_field_names_its_manager_unless_it_is_ignored_or_changed_back() {
     let taken = |image: &str| {
         let others = [("operator", in_app(json!({"f:image": {}})))];
         live(

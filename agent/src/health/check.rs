@@ -1,11 +1,11 @@
-//! What an object cannot tell of its own health.
+//! Health checks that need more than the live object.
 
 use pennant_manifest::merge;
 use serde_json::{Map, Value};
 
 use super::{Health, condition::Condition};
 
-/// How much an operator has written.
+/// How much status an operator has written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reported {
     Nothing,

@@ -1,4 +1,4 @@
-//! Reads `status.conditions`, and makes other controllers' words fit for our own status.
+//! Reads `status.conditions`, and shortens other controllers' messages for a work's status.
 
 use serde_json::Value;
 
@@ -52,7 +52,7 @@ pub(super) fn explain(summary: &str, source: &Value) -> String {
     }
 }
 
-/// One short line. Times of day are left out: each retry would otherwise cost a status write.
+/// Returns `text` as one short line. Times are left out, or each retry would cost a status write.
 pub(super) fn quote(text: &str) -> String {
     let words: Vec<&str> = text
         .split_whitespace()

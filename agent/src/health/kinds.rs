@@ -1,12 +1,12 @@
 //! The health rule of each kind. To add one, write a function and name it in [`rule_for`].
 //!
-//! A rule sees only the object. What needs another object to tell is a `Check`.
+//! A rule sees only the object. A test that needs another object is a `Check`.
 
 use serde_json::Value;
 
 use super::{Health, condition::Condition, pod, waiting, workload};
 
-/// It gets an object that is not being deleted, and whose status is not of an older generation.
+/// Judges an object that is not being deleted, and whose status is not of an older generation.
 pub type Rule = fn(&Value) -> Health;
 
 /// A kind without a rule is judged by its Stalled, Reconciling and Ready conditions.
@@ -21,7 +21,7 @@ pub fn rule_for(group: &str, kind: &str) -> Option<Rule> {
         ("", "PersistentVolumeClaim") => claim,
         ("", "Service") => service,
         ("", "Namespace") => namespace,
-        // A budget that allows no disruption is doing its job.
+        // A budget that allows no disruption is still healthy.
         ("policy", "PodDisruptionBudget") => |_| Health::Ready,
         ("apiextensions.k8s.io", "CustomResourceDefinition") => definition,
         ("apiregistration.k8s.io", "APIService") => |it| require(it, "Available", "not available"),
@@ -29,7 +29,7 @@ pub fn rule_for(group: &str, kind: &str) -> Option<Rule> {
     })
 }
 
-/// The agent watches only the metadata of these, unless they have a rule.
+/// The agent watches only the metadata of these kinds, unless they have a rule.
 pub fn is_healthy_by_existing(group: &str, kind: &str) -> bool {
     matches!(
         (group, kind),
@@ -71,7 +71,7 @@ pub fn is_healthy_by_existing(group: &str, kind: &str) -> bool {
     )
 }
 
-/// These controllers always report a generation, so without one the zeros in a status mean nothing.
+/// Waits for an `observedGeneration`. Without one, the zeros in a workload's status mean nothing.
 fn once_observed(object: &Value, rule: Rule) -> Health {
     match object["status"]["observedGeneration"] {
         Value::Null => waiting(super::UNOBSERVED),

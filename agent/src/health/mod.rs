@@ -1,7 +1,7 @@
 //! Whether a live object is healthy, after the rules of kstatus.
 //!
-//! Every kind must first be current: not terminating, and seen by its controller at this generation.
-//! It is then judged by its rule in [`kinds`], which is where a new rule goes, or else by its conditions.
+//! An object must first be current: not terminating, and observed at its latest generation. It is
+//! then judged by its kind's rule in [`kinds`], where new rules go, or else by its conditions.
 
 mod check;
 mod condition;
@@ -20,11 +20,11 @@ const UNOBSERVED: &str = "waiting for its controller to see this generation";
 /// The verdict on one object. Messages hold no times, so they change only when the object does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
-    /// It does what its spec asks.
+    /// The object does what its spec asks.
     Ready,
-    /// It may yet get there unaided.
+    /// The object may still become ready without help.
     Progressing(String),
-    /// Its controller has given up.
+    /// The object's controller has given up.
     Failed(String),
 }
 
@@ -60,7 +60,7 @@ fn is_behind(report: &Value, object: &Value) -> bool {
         .is_some_and(|(observed, generation)| observed < generation)
 }
 
-/// A resource with none of the three conditions has no way to say that it is unwell.
+/// Judges by the Stalled, Reconciling and Ready conditions. An object with none is ready.
 fn standard(object: &Value) -> Health {
     let raised = |name| Condition::find(object, name).filter(Condition::is_true);
     if let Some(stalled) = raised("Stalled") {

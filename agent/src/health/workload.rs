@@ -46,7 +46,7 @@ pub(super) fn stateful_set(object: &Value) -> Health {
     if let Some(lack) = short(object, "updatedReplicas", due, "replicas updated") {
         return Health::Progressing(lack);
     }
-    // Behind a partition the two revisions differ for good.
+    // With a partition, the two revisions never become equal.
     let status = &object["status"];
     if due == wanted && status["currentRevision"] != status["updateRevision"] {
         return waiting("rollout not finished");
@@ -103,7 +103,7 @@ fn count(object: &Value, field: &str) -> u64 {
     object["status"][field].as_u64().unwrap_or(0)
 }
 
-/// Old pods then stay until a person deletes them, so there is no rollout to wait for.
+/// With OnDelete, old pods stay until a person deletes them, so there is no rollout to wait for.
 fn updates_on_delete(object: &Value) -> bool {
     object["spec"]["updateStrategy"]["type"] == "OnDelete"
 }
@@ -121,7 +121,7 @@ fn surplus(object: &Value, wanted: u64) -> Option<String> {
     }
 }
 
-/// A quota or an admission policy that refuses pods shows nowhere else.
+/// Adds the ReplicaFailure message, the only sign that a quota or a policy refuses the pods.
 fn with_replica_failure(object: &Value, lack: String) -> String {
     match Condition::find(object, "ReplicaFailure").filter(Condition::is_true) {
         Some(failure) => failure.explain(&lack),

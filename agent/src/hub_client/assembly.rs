@@ -13,7 +13,7 @@ use pennant_proto::{
 
 use crate::desired::pages_of;
 
-/// Compression can add a little to what does not compress.
+/// The largest compressed blob. Compression makes incompressible data slightly larger.
 const BLOB_BYTES: usize = limits::OBJECT_BYTES + (64 << 10);
 const BUNDLE_BYTES: usize = limits::BUNDLE_BYTES + (2 << 20);
 
@@ -36,7 +36,7 @@ pub enum Progress {
 pub struct Assembly {
     pub order: v1::Order,
     received: HashMap<Digest, Blob>,
-    /// What came with the order, and has not been needed so far.
+    /// The chunks that came with the order, and have not been needed so far.
     ahead: Vec<v1::Chunk>,
     awaited: HashSet<Digest>,
     partial: Vec<u8>,
@@ -49,7 +49,7 @@ impl Assembly {
         let (received, bytes) = (superseded.filter(|old| old.bytes <= BUNDLE_BYTES))
             .map(|old| (old.received, old.bytes))
             .unwrap_or_default();
-        // They are slices of the stream's buffer, all of which they would keep in memory.
+        // Copy these fields: as slices, they would keep the stream's whole buffer in memory.
         let pages = match &mut order.intent {
             Some(Intent::Bundle(bundle)) => bundle.pages.as_mut_slice(),
             _ => &mut [],

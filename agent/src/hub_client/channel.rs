@@ -14,7 +14,7 @@ use tonic::transport::{Channel, Endpoint};
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
-/// It does not reconnect; the caller does, with a delay.
+/// Opens a client that never reconnects. The caller does that, after a delay.
 pub async fn open(
     address: &HubUrl,
     ca: Digest,

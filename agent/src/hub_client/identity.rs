@@ -21,9 +21,9 @@ use crate::cluster::{ApiResult, writer::Writer};
 const KEY: &str = "tls.key";
 const CERTIFICATE: &str = "tls.crt";
 const CA: &str = "ca.sha256";
-/// A declared token may be replaced under the same id.
+/// Identifies the token that was used. Its id would not, since a declared token can be replaced.
 const TOKEN_DIGEST: &str = "token.sha256";
-/// The key being enrolled. It is stored before the token is shown, since a token enrols one key.
+/// The key being enrolled. It is stored before the token is sent, since a token enrols one key.
 const NEXT_KEY: &str = "next.key";
 
 pub type SecretData = BTreeMap<String, ByteString>;
@@ -67,14 +67,14 @@ impl Identity {
         str::from_utf8(&self.0.get(field)?.0).ok()
     }
 
-    /// The hub's CA, and what to show it. `None` until the agent has enrolled.
+    /// Returns the digest of the hub's CA and the client credentials, once the agent has enrolled.
     pub fn credentials(&self) -> Option<(Digest, Credentials)> {
         let certificate = tls::certificate(self.text(CERTIFICATE)?.as_bytes())?;
         let key = PrivateKeyDer::from_pem_slice(self.text(KEY)?.as_bytes()).ok()?;
         Some((Digest::from_hex(self.text(CA)?)?, (certificate, key)))
     }
 
-    /// The name that it has enrolled under.
+    /// Returns the cluster name that the agent enrolled under.
     pub fn cluster(&self) -> Option<String> {
         Some(
             CertificateSubject::of(&tls::certificate(self.text(CERTIFICATE)?.as_bytes())?)?.cluster,

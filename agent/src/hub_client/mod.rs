@@ -33,8 +33,8 @@ use self::{
 };
 use crate::{counters::Counters, registry::WorkRegistry};
 
-/// After a start, works wait this long for a hub that may have paused them meanwhile. Once
-/// connected, they wait longer for it to finish speaking.
+/// After a start, works wait this long for the hub, which may have paused them meanwhile. Once
+/// connected, they wait up to `WAIT_CONNECTED` for its first checkpoint.
 const WAIT_UNCONNECTED: Duration = Duration::from_secs(10);
 const WAIT_CONNECTED: Duration = Duration::from_secs(60);
 /// A stream that lasted this long was not refused, so the next attempt can come soon.
@@ -84,7 +84,7 @@ pub struct HubConnector<'a> {
     pub cluster_id: String,
     /// The agent's Lease, if it has one.
     pub lease_guard: Option<&'a LeaseGuard>,
-    /// Keys the digests of Secrets.
+    /// The HMAC key for the digests of Secrets.
     pub key: &'a [u8],
     pub counters: &'a Counters,
     pub answerer: Answerer,
@@ -95,8 +95,8 @@ pub struct HubConnector<'a> {
 }
 
 impl HubConnector<'_> {
-    /// Returns only if the agent has never enrolled and cannot. One that has enrolled keeps its
-    /// works in repair, whatever the hub says.
+    /// Returns only if the agent cannot read its identity, or has never enrolled and cannot. An
+    /// enrolled agent keeps repairing its works, even if the hub refuses it.
     pub async fn run(&self) -> Error {
         let (connected, mut watcher) = watch::channel(false);
         let hub_timeout = async {

@@ -1,4 +1,4 @@
-//! The queries that are open on one stream. Each makes one answer, and then waits to be asked for more.
+//! The open queries of one stream. Each sends one part, and waits until the hub asks for more.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -13,14 +13,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 const MAX_OPEN: usize = 32;
 
-/// From a work's name and a question to the answer.
+/// Answers a query about the named work.
 pub type Answerer = Arc<dyn Fn(String, Query) -> Answer + Send + Sync>;
 
 pub struct Queries {
     answerer: Answerer,
     open: HashMap<u64, (Arc<Notify>, AbortOnDropHandle<()>)>,
     sender: mpsc::Sender<v1::Answer>,
-    /// What is to be sent.
+    /// The answer parts that wait to be sent to the hub.
     pub answers: mpsc::Receiver<v1::Answer>,
 }
 

@@ -1,4 +1,4 @@
-//! Keeping the agent's certificate fresh. Its key stays the same.
+//! Renews the agent's certificate. The key stays the same.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -11,16 +11,16 @@ use super::{CALL_TIME, Error, HubConnector, channel, identity::Identity};
 /// The clock is read again at least this often, since it may be set or the machine suspended.
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
 
-/// How long until the certificate is due. For one that has just come it is never too soon, or an
-/// agent whose clock is ahead would renew without a break.
+/// Returns the time until the next renewal. A minimum applies just after a renewal, or an agent
+/// whose clock is ahead would renew in a loop.
 fn wait(validity: Validity, now: Timestamp, just_renewed: bool) -> Duration {
-    let service = validity.renew_after();
+    let renew_after = validity.renew_after();
     let least = if just_renewed {
-        service / 2
+        renew_after / 2
     } else {
         Default::default()
     };
-    (service - now.duration_since(validity.made))
+    (renew_after - now.duration_since(validity.made))
         .max(least)
         .unsigned_abs()
 }

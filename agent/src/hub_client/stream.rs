@@ -23,7 +23,7 @@ use super::{
 };
 use crate::desired::DesiredWork;
 
-/// Compressed. A larger bundle is worth the cost of telling the runtime that reading it will block.
+/// From this compressed size on, a bundle is worth parsing in `block_in_place`.
 const SMALL_BYTES: usize = 16 << 10;
 const OPENING_TIME: Duration = Duration::from_secs(30);
 
@@ -34,9 +34,9 @@ pub struct Stream<'a> {
     apis: watch::Receiver<Option<v1::Apis>>,
     queries: Queries,
     assemblies: HashMap<String, Assembly>,
-    /// At most one per work, waiting for room in the stream.
+    /// Requests for blobs that wait for room in the stream, at most one per work.
     wants: BTreeMap<String, v1::Want>,
-    /// Whether the hub's last word, blobs aside, was a checkpoint that is yet to take effect.
+    /// Whether a checkpoint has followed the last order, and has yet to take effect.
     checkpoint: bool,
 }
 

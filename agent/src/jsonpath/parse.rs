@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Comparison, Error, Key, MAX_LENGTH, MAX_STEPS, Operand, Selector, Step};
 
-/// A bare name may hold anything else, such as the `/` and `-` of a label.
+/// The characters that end a bare name. It may hold others, such as the `/` and `-` of a label.
 const NAME_ENDS: &str = ".,[]{}()$@*=!<>'\"";
 
 /// Longer symbols come before their prefixes.
@@ -176,7 +176,7 @@ impl<'a> Parser<'a> {
         Ok(Some(text))
     }
 
-    /// A backslash takes the special meaning from the character after it.
+    /// Reads up to a character that `ends` accepts. A backslash escapes the character after it.
     fn unescape_until(&mut self, ends: impl Fn(char) -> bool) -> Result<String, Error> {
         let mut text = String::new();
         loop {
@@ -212,7 +212,7 @@ impl<'a> Parser<'a> {
         rest.is_some()
     }
 
-    /// Like `eat`, where spaces may come first.
+    /// Like `eat`, but skips spaces first.
     fn token(&mut self, symbol: &str) -> bool {
         self.skip_spaces();
         self.eat(symbol)

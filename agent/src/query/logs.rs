@@ -19,7 +19,7 @@ use super::{
 };
 use crate::reconcile::context::Context;
 
-/// Containers that one request follows at once.
+/// The most containers that one request follows at once.
 const MAX_FOLLOWED: usize = 50;
 /// A longer line is split. As JSON it can grow sixfold, and must fit in a chunk.
 const LINE_BYTES: u64 = 16 << 10;
@@ -138,7 +138,7 @@ async fn read_all(
     }
 }
 
-/// The containers that have such a log.
+/// Returns the containers that have the log that `options` asks for.
 fn containers<'a>(pod: &'a Pod, options: &LogOptions) -> Vec<(&'a Pod, &'a ContainerStatus)> {
     let all = pods::containers(&pod.status);
     let has_log = |container: &&ContainerStatus| {
@@ -172,7 +172,7 @@ fn run(pod: &Pod, container: &ContainerStatus, options: &LogOptions) -> Containe
     }
 }
 
-/// Fails only if it is forbidden. Other trouble is one container's, and becomes a note.
+/// Streams one container's log. Only a 403 is an error; any other failure becomes a note.
 async fn read(
     ctx: Arc<Context>,
     ContainerLog { source, call }: ContainerLog,

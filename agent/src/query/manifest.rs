@@ -42,7 +42,7 @@ pub async fn find(
         text::clip(&names.join(", "), 600)
     };
     let mut meant: Vec<&Item> = of_kind.iter().filter(is_meant).copied().collect();
-    // A patch reaches every manifest of a name, so the hooks that share one need no choice.
+    // A patch applies to all manifests of one name, so hooks that share a name are not ambiguous.
     meant.sort_by_key(|item| (&item.key, item.hook.is_some()));
     meant.dedup_by_key(|item| item.key.clone());
     match meant[..] {

@@ -1,4 +1,4 @@
-//! Answers questions about a work, from the hub's stream or from this cluster's own API.
+//! Answers queries about a work, which come over the hub's stream or through this cluster's API.
 
 mod logs;
 mod manifest;
@@ -23,7 +23,7 @@ use crate::{
     registry::WorkView,
 };
 
-/// How long a question waits for the work's task to take up the order that the asker knows of.
+/// How long a query waits for the work's task to reach the generation that the caller knows.
 const GENERATION_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct QueryHandler {

@@ -23,7 +23,7 @@ pub fn of_all(pods: &[(ObjectRef, Pod)]) -> Vec<PodProblem> {
     pods.iter().filter_map(problem).take(MAX_PODS).collect()
 }
 
-/// The container, a reason and a message.
+/// Returns the container at fault, if any, a reason and a message.
 fn of(status: &PodStatus) -> Option<(Option<String>, String, String)> {
     let text = |text: &Option<String>| text.clone().unwrap_or_default();
     if status.phase.as_deref() == Some("Succeeded") {
@@ -48,7 +48,7 @@ fn of(status: &PodStatus) -> Option<(Option<String>, String, String)> {
     }
 }
 
-/// A termination message is left out: the container wrote it, as it does its log.
+/// Leaves out the termination message, which is the container's own output, like its log.
 fn of_container(container: &ContainerStatus) -> Option<(String, String)> {
     let state = container.state.as_ref()?;
     let last = container

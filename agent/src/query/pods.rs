@@ -1,6 +1,6 @@
 //! Finds a work's pods: those whose owners lead to an object that it has applied.
 //!
-//! Labels would not do, since any pod can have them.
+//! Matching by label would be unsafe, since any pod can have any labels.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -23,7 +23,7 @@ use crate::{cluster::ApiResult, reconcile::context::Context};
 /// Enough for an operator's resource, a CronJob, a Job and its pod, with room to spare.
 const MAX_OWNERS: usize = 6;
 
-/// Without its spec, which can hold secrets.
+/// A pod without its spec, which can hold secrets.
 #[derive(Deserialize)]
 pub struct Pod {
     pub metadata: ObjectMeta,
@@ -39,12 +39,12 @@ pub fn containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> 
 /// Remembers owners from one search to the next.
 #[derive(Default)]
 pub struct PodFinder {
-    /// By UID: the references of owners that are not the work's.
+    /// The owner references of each intermediate owner, by that owner's UID.
     owners: HashMap<String, Vec<OwnerReference>>,
 }
 
 impl PodFinder {
-    /// Each pod comes with the work's object that it belongs to.
+    /// Returns the work's pods, each with the applied object that it belongs to.
     pub async fn find(
         &mut self,
         ctx: &Context,

@@ -17,7 +17,7 @@ use crate::{discovery::RestMapper, reconcile::context::Context};
 const PAGE: usize = 100;
 
 enum Error {
-    /// It fails the whole answer, so that the hub asks again.
+    /// Fails the whole answer, so that the hub asks again.
     Transient(String),
     Refused(String),
 }
@@ -101,7 +101,7 @@ async fn look_up(
                 "the API {group} is not answering"
             )));
         }
-        // It is one of the chart's own CRDs, which have yet to be made.
+        // The kind may be from one of the chart's own CRDs, which do not exist yet.
         None => return Ok(LookupResult::Objects(Vec::new())),
     };
     if !served.namespaced {
@@ -109,7 +109,7 @@ async fn look_up(
     }
 
     let mut objects = Vec::new();
-    // Returns something once the objects no longer fit.
+    // Returns `Some` once the objects no longer fit, which ends the scan.
     let mut keep = |mut object: Value| {
         // The items of a list come without their type.
         let head = json!({"apiVersion": lookup.api_version, "kind": lookup.kind, "metadata": {"managedFields": null}});
@@ -157,7 +157,7 @@ async fn release(
     Ok(LookupResult::Objects(labels.collect()))
 }
 
-/// An order whose content the hub has lost has no bundle, so the one before it answers.
+/// Returns the work's manifests. If the hub has lost the latest, the enforced ones are used.
 fn bundle(ctx: &Context, work: &str) -> Result<Vec<u8>, String> {
     let Some(view) = ctx.registry.view(work) else {
         return match ctx.registry.snapshot(work, jiff::Timestamp::now()) {

@@ -35,7 +35,7 @@ pub async fn resume(ctx: &Context, work: &str, view: &WorkView, pauses: &[Pause]
     Ok(())
 }
 
-/// Leaves a pause that has changed since the asker saw it.
+/// Removes the pause, unless it has changed since the caller saw it.
 async fn clear(ctx: &Context, path: &str, user: Option<&str>, pause: &Pause) -> ApiResult<()> {
     let mut attempts = 0;
     loop {

@@ -19,7 +19,7 @@ pub enum Waiting {
 
 impl WorkEntry {
     fn dependencies(&self) -> impl Iterator<Item = &str> {
-        // An order to release a work says nothing of it.
+        // An order to release a work carries no dependencies, so the stored ones apply.
         let desired =
             (self.desired.as_ref()).filter(|desired| !matches!(desired.intent, Intent::Release));
         let ordered = desired
@@ -30,7 +30,7 @@ impl WorkEntry {
         ordered.map(|it| &it.name).chain(stored).map(String::as_str)
     }
 
-    /// Its task may have yet to store the rules of a new order.
+    /// Prefers the latest order's drain rules, which the work's task may not have stored yet.
     fn drain_timeout(&self) -> Option<i64> {
         let ordered = self
             .bundle()
@@ -53,7 +53,7 @@ impl RegistryState {
         Some(Waiting::For(waited.to_owned()))
     }
 
-    /// A work that has to be removed before this one. Works in a cycle do not wait for each other.
+    /// Returns a dependent that must be removed first. Works in a cycle don't wait for each other.
     pub fn dependent(&self, work: &str) -> Option<String> {
         let mut waiting = self.others(work).filter(|(name, other)| {
             other.dependencies().any(|dependency| dependency == work)
@@ -63,7 +63,7 @@ impl RegistryState {
         waiting.next().map(|(name, _)| name.clone())
     }
 
-    /// The drains of the works that this one depends on or that depend on it, at any remove.
+    /// Returns the drain state of the work's dependencies and dependents, direct or indirect.
     pub fn neighbours(&self, work: &str, now: Timestamp) -> Neighbours {
         let needs = |a: &str, b: &str| self.route(a, b).is_some() && self.route(b, a).is_none();
         let mut found = Neighbours::default();
@@ -88,15 +88,15 @@ impl RegistryState {
         found
     }
 
-    /// A work next to this one that is on another instance, or a dependency that is being changed.
-    /// Until they match, their controllers may well complain.
+    /// Returns a dependency or dependent on another instance, or a dependency that is being
+    /// updated. Until their versions match, the controllers of both works may report errors.
     pub fn changing_neighbour(&self, work: &str) -> Option<String> {
         let own = self.works.get(work)?;
         let (name, _) = self.others(work).find(|(name, other)| {
             let leaves =
                 (other.desired.as_ref()).is_some_and(|it| matches!(it.intent, Intent::Release));
             let (is_away, drain) = (self.is_foreign(name) || leaves, &other.dependencies.drain);
-            // A dependent's update waits for this work, and so explains nothing.
+            // Only a dependency's update counts, since a dependent's update waits for this work.
             let is_changing = drain.handed_over || drain.update.is_some();
             (own.dependencies().any(|it| it == *name) && (is_away || is_changing))
                 || (other.dependencies().any(|it| it == work) && is_away)

@@ -1,4 +1,4 @@
-//! Which works may have or want an object, so that no write has to ask them all. Pure.
+//! Finds the works that may have or want an object, so that no write has to scan them all. Pure.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -12,12 +12,12 @@ use pennant_manifest::object_ref::ObjectRef;
 pub struct Index {
     hasher: RandomState,
     works: BTreeSet<(u64, Arc<str>)>,
-    /// By work, sorted.
+    /// The sorted hashes of each work's objects.
     hashes: HashMap<Arc<str>, Box<[u64]>>,
 }
 
 impl Index {
-    /// Without the namespace, which a manifest may give to a kind that has none.
+    /// Ignores the namespace, which a manifest may set on a cluster-scoped kind.
     fn hash(&self, key: &ObjectRef) -> u64 {
         self.hasher.hash_one((&key.kind, &key.name))
     }
@@ -38,7 +38,7 @@ impl Index {
         }
     }
 
-    /// Every work that lists the object, and any that lists a namesake.
+    /// Returns every work that lists the object, or another object of the same kind and name.
     pub fn find(&self, key: &ObjectRef) -> impl Iterator<Item = &str> + use<'_> {
         let hash = self.hash(key);
         (self.works.range((hash, Arc::default())..))

@@ -1,7 +1,7 @@
 //! What the agent's works know of each other, behind one lock.
 //!
-//! The hub connector puts orders in and takes reports out. Each work's task reads its own entry, and asks
-//! here for a permit before every write. Pauses take hold under the same lock, which is why no write
+//! The hub connector puts orders in and takes reports out. Each work's task reads its own entry,
+//! and asks for a permit before every write. Pauses take effect under the same lock, so no write
 //! starts after one.
 
 mod dependencies;
@@ -43,9 +43,9 @@ use crate::{desired::DesiredWork, inventory::Inventory};
 
 pub struct WorkRegistry {
     state: Mutex<RegistryState>,
-    /// Moves when one work's change may let another go on.
+    /// Signals a change in one work that may unblock another.
     changes: watch::Sender<()>,
-    /// Moves when a write ends.
+    /// Signals the end of a write.
     writes: watch::Sender<()>,
     /// Tells the hub connector that there are reports to send.
     pub reports: Notify,
@@ -53,18 +53,18 @@ pub struct WorkRegistry {
     new_works: mpsc::UnboundedSender<String>,
 }
 
-/// One work's entry at the start of a run.
+/// One work's entry at the start of a reconcile.
 pub struct Snapshot {
     pub desired: Option<Arc<DesiredWork>>,
     pub revision: u64,
     pub meta: AppliedWorkMeta,
     /// A pause has arrived, and the rest of its order has not.
     pub pause_arriving: bool,
-    /// Whether the hub has had its chance to speak since the agent started.
+    /// Whether the hub has sent this work's order or a checkpoint, or the wait for it timed out.
     pub hub_synced_or_timed_out: bool,
 }
 
-/// Leave to write one object. A pause is acknowledged only once every such permit is dropped.
+/// Permission to write one object. A pause is acknowledged only once its permits are dropped.
 pub struct Permit<'a> {
     registry: &'a WorkRegistry,
     key: ObjectRef,
@@ -96,12 +96,12 @@ impl WorkRegistry {
         (Arc::new(registry), receiver)
     }
 
-    /// Asks a question of all the entries at once.
-    pub fn read<R>(&self, question: impl FnOnce(&RegistryState) -> R) -> R {
-        question(&self.state.lock())
+    /// Runs a function on all entries, under the lock.
+    pub fn read<R>(&self, read: impl FnOnce(&RegistryState) -> R) -> R {
+        read(&self.state.lock())
     }
 
-    /// `None` until the work's task has made a start.
+    /// Returns `None` until the work's task has called [`Self::set_current`].
     pub fn view(&self, work: &str) -> Option<WorkView> {
         let state = self.state.lock();
         let entry = state.works.get(work)?;
@@ -124,7 +124,7 @@ impl WorkRegistry {
         result
     }
 
-    /// For whatever may change the objects that a work has or wants.
+    /// Makes a change that may affect which objects a work has or wants, and updates the index.
     fn change_objects<R>(&self, work: &str, change: impl FnOnce(&mut RegistryState) -> R) -> R {
         self.change(|state| {
             let result = change(state);
@@ -145,7 +145,7 @@ impl WorkRegistry {
         self.change_objects(work, |state| state.works.insert(work.to_owned(), entry));
     }
 
-    /// Lets works start without word from the hub.
+    /// Lets works start although the hub has sent no checkpoint.
     pub fn start_without_hub(&self) {
         self.change(|state| state.hub_synced_or_timed_out = true);
     }
@@ -162,9 +162,9 @@ impl WorkRegistry {
     }
 }
 
-/// For the hub connector.
+/// Methods for the hub connector.
 impl WorkRegistry {
-    /// Starts a stream: gives the digest of every order held, and queues every report again.
+    /// Returns the digest of each work's order for a new stream, and queues every report again.
     pub fn start_stream(&self) -> HashMap<String, Bytes> {
         let mut state = self.state.lock();
         state.forgotten.clear();
@@ -177,7 +177,7 @@ impl WorkRegistry {
         held.collect()
     }
 
-    /// An order has begun to arrive. Its pauses count from now; a resume waits for the rest.
+    /// Notes the start of an order. Its pauses count at once, but a resume waits for its blobs.
     pub fn order_arriving(&self, order: &v1::Order) {
         let mut state = self.state.lock();
         state.checkpointed = false;
@@ -186,7 +186,7 @@ impl WorkRegistry {
         }
     }
 
-    /// The work's latest order, whose blobs a new one may share.
+    /// Returns a lookup of the blobs of the work's last bundle, which a new order may reuse.
     pub fn blobs(&self, work: &str) -> impl Fn(&Digest) -> Option<Blob> + use<> {
         let last = |entry: &WorkEntry| entry.last_packed.clone().or(entry.desired.clone());
         let held = self.state.lock().works.get(work).and_then(last);
@@ -212,7 +212,7 @@ impl WorkRegistry {
         });
     }
 
-    /// The orders so far add up to one view of the hub.
+    /// Records a checkpoint: the orders so far add up to one consistent view of the hub.
     pub fn checkpoint(&self) {
         self.change(|state| {
             (state.checkpointed, state.hub_synced_or_timed_out) = (true, true);
@@ -224,7 +224,7 @@ impl WorkRegistry {
         });
     }
 
-    /// The hub needs a work's report whole.
+    /// Queues a work's full report, because the hub has asked for it.
     pub fn repeat(&self, work: &str) {
         if let Some(entry) = self.state.lock().works.get_mut(work) {
             entry.pending_report = PendingReport::Whole;
@@ -267,7 +267,7 @@ impl WorkRegistry {
     }
 }
 
-/// For watches.
+/// Methods for watches.
 impl WorkRegistry {
     /// Wakes the works that have this object. Returns whether there are any.
     pub fn wake_holders(&self, key: &ObjectRef) -> bool {
@@ -290,7 +290,7 @@ impl WorkRegistry {
         let instance = self.read(|state| state.instance.clone());
         self.change_work(work, |entry| {
             let newer = meta.version > entry.meta.version;
-            // That the work's own AppliedWork has come to exist is no news.
+            // The creation of the work's own AppliedWork does not count as a change of holder.
             let before = entry.meta.holder.as_ref().unwrap_or(&instance);
             let matters = newer
                 && (meta.holder.as_ref() != Some(before)
@@ -307,7 +307,7 @@ impl WorkRegistry {
         });
     }
 
-    /// Takes in an AppliedWork that is not this instance's.
+    /// Records an AppliedWork that is not this instance's.
     pub fn on_foreign(&self, object: AppliedWork) {
         let (work, entry) = (object.name_any(), WorkEntry::foreign(object));
         self.change_objects(&work, |state| {
@@ -318,7 +318,7 @@ impl WorkRegistry {
         });
     }
 
-    /// As of `version`, it was deleted or had become this instance's.
+    /// Forgets a foreign AppliedWork that was deleted, or became this instance's, at `version`.
     pub fn drop_foreign(&self, work: &str, version: u64) {
         self.change_objects(work, |state| {
             if (state.foreign.get(work)).is_some_and(|known| known.meta.version <= version) {
@@ -344,14 +344,14 @@ fn versions(works: &BTreeMap<String, WorkEntry>) -> Vec<(String, u64)> {
         .collect()
 }
 
-/// For a work's own task.
+/// Methods for a work's own task.
 impl WorkRegistry {
     pub fn waker(&self, work: &str) -> Arc<Notify> {
         let waker = self.read(|state| Some(state.works.get(work)?.wake.clone()));
         waker.unwrap_or_default()
     }
 
-    /// `None` once the agent is shutting down.
+    /// Returns `None` if the work has no entry, or the agent is shutting down.
     pub fn snapshot(&self, work: &str, now: Timestamp) -> Option<Snapshot> {
         let state = self.state.lock();
         let entry = state.works.get(work).filter(|_| !state.closed)?;
@@ -380,19 +380,20 @@ impl WorkRegistry {
         })
     }
 
-    /// Waits until no work is writing an object of this one.
+    /// Waits until no work is writing any object in this work's inventory.
     pub async fn writes_ended(&self, work: &str) {
         let mut writes = self.writes.subscribe();
         while self.read(|state| state.is_being_written(work)) && writes.changed().await.is_ok() {}
     }
 
-    /// Gives up this work's claim on an object, and names the works that keep one. Of two works
-    /// that leave at once, the second finds itself the last.
+    /// Gives up this work's claim on an object, and returns the works that still claim it. If two
+    /// works leave at once, the second gets an empty list.
     pub fn leave(&self, work: &str, revision: u64, key: &ObjectRef) -> Result<Vec<String>, Denial> {
         self.state.lock().leave(work, revision, key)
     }
 
-    /// The claims and dependencies must be those in the AppliedWork. The rest may be ahead of it.
+    /// Records a work's inventory and dependencies. The claims and dependencies must already be
+    /// stored in the AppliedWork. Other details of the inventory may be newer.
     pub fn record(&self, work: &str, inventory: Arc<Inventory>, dependencies: Dependencies) {
         let mut state = self.state.lock();
         let Some(entry) = state.works.get_mut(work) else {
@@ -440,7 +441,7 @@ impl WorkRegistry {
         });
     }
 
-    /// Ends a work's entry, unless a newer order has come meanwhile.
+    /// Removes a work's entry, unless a newer order has come meanwhile. Returns whether it did.
     pub fn retire(&self, work: &str, revision: u64) -> bool {
         self.change_objects(work, |state| {
             let entry = state.works.get(work).filter(|it| it.revision == revision);

@@ -37,7 +37,7 @@ pub struct AppliedWorkMeta {
     pub version: u64,
     pub pause: Option<Pause>,
     pub pause_ends: Option<Timestamp>,
-    /// The Secrets with patches that were kept here.
+    /// The Secrets that hold the patches kept on this cluster.
     pub patch_secrets: Vec<String>,
     /// The instance that runs the work. `None` if there is no AppliedWork.
     pub holder: Option<Instance>,
@@ -63,10 +63,10 @@ impl AppliedWorkMeta {
     }
 }
 
-/// What a work's task goes by, for those who ask about it.
+/// The orders and the inventory that a work's task is using, for answering queries.
 #[derive(Clone)]
 pub struct WorkView {
-    /// With the patches that were kept here.
+    /// The latest order, with the patches that were kept on this cluster.
     pub latest: Arc<DesiredWork>,
     pub enforced: Option<Arc<DesiredWork>>,
     /// `enforced` may not be what was applied, since the record of that was lost.
@@ -98,12 +98,12 @@ impl Report {
     }
 }
 
-/// What the hub is owed of a work's report.
+/// How much of a work's report has yet to be sent to the hub.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum PendingReport {
     #[default]
     Nothing,
-    /// It may have the report from before this stream.
+    /// Only the digest, since the hub may have the report from an earlier stream.
     Digest,
     Whole,
 }
@@ -116,7 +116,7 @@ pub fn reports_paused(status: &WorkStatus) -> bool {
 #[derive(Default)]
 pub struct WorkEntry {
     pub desired: Option<Arc<DesiredWork>>,
-    /// The last order before it that had blobs, kept until another has.
+    /// The last order that had blobs. It is kept only while `desired` has none.
     pub last_packed: Option<Arc<DesiredWork>>,
     /// Counts the orders that this process has received.
     pub revision: u64,
@@ -125,25 +125,25 @@ pub struct WorkEntry {
     /// The pauses of an order whose blobs are still on their way.
     pub arriving: Vec<Pause>,
     pub meta: AppliedWorkMeta,
-    /// Its claims are as stored in the AppliedWork.
+    /// The work's objects. The claims on them are those stored in the AppliedWork.
     pub inventory: Arc<Inventory>,
     pub dependencies: Dependencies,
     /// Objects in the inventory that the work has given up.
     pub leaving: HashSet<ObjectRef>,
-    /// It has said that it is paused. Its objects stay protected until it has kept their edits.
+    /// The work has reported its pause. Its objects stay protected until it has saved their edits.
     pub acknowledged: bool,
     pub ready: bool,
-    /// The latest order and the enforced one, as the work's task last took them up.
+    /// The latest order and the enforced one that the work's task is using.
     pub current: Option<(Arc<DesiredWork>, Option<Arc<DesiredWork>>)>,
     pub is_fallback: bool,
-    /// What answers the order.
+    /// The report on `desired`. `None` until the work's task publishes one.
     pub report: Option<Report>,
     pub pending_report: PendingReport,
     pub wake: Arc<Notify>,
 }
 
 impl WorkEntry {
-    /// The entry of a work as its AppliedWork has it.
+    /// Builds a work's entry from the contents of its AppliedWork.
     pub fn stored(
         meta: AppliedWorkMeta,
         inventory: Arc<Inventory>,
@@ -208,7 +208,7 @@ impl WorkEntry {
         self.desired.as_ref()?.bundle()
     }
 
-    /// Whether it has stored a claim on the object.
+    /// Whether the work has stored a claim on the object.
     fn claims(&self, key: &ObjectRef) -> bool {
         self.inventory
             .get(key)
@@ -216,7 +216,7 @@ impl WorkEntry {
             && !self.leaving.contains(key)
     }
 
-    /// Whether its bundle lists an object that it has yet to store a claim on.
+    /// Whether the work's bundle lists the object, but no claim on it is stored yet.
     fn is_about_to_claim(&self, key: &ObjectRef) -> bool {
         let Some(bundle) = self.bundle().filter(|bundle| bundle.find(key).is_some()) else {
             return false;
@@ -238,24 +238,24 @@ pub enum Purpose {
 
 #[derive(Debug, PartialEq)]
 pub enum Denial {
-    /// The run is out of date, and has to start again.
+    /// The reconcile is out of date, and has to start again.
     Halted,
     /// The object is shared with this paused work.
     PausedBy(String),
-    /// The object is on its way into this work.
+    /// This other work claims the object, or is about to.
     ClaimedBy(String),
-    /// The hub has more to say, which might be about this object.
+    /// More orders may be coming, and one of them may claim the object.
     AwaitingCheckpoint,
 }
 
 #[derive(Default)]
 pub struct RegistryState {
     pub(super) instance: Instance,
-    /// Those that this agent has an order or a record for.
+    /// The works that this agent has an order or stored state for.
     pub(super) works: BTreeMap<String, WorkEntry>,
     /// The AppliedWorks that are not this instance's. Their objects and drains count too.
     pub(super) foreign: BTreeMap<String, WorkEntry>,
-    /// Of both. [`Self::reindex`] follows every change of an inventory or an order.
+    /// Indexes both maps. Call [`Self::reindex`] after every change of an inventory or an order.
     pub(super) index: Index,
     /// The objects with a write in flight.
     pub(super) writing: Vec<ObjectRef>,
@@ -294,7 +294,7 @@ impl RegistryState {
         self.foreign.contains_key(work) && !self.works.get(work).is_some_and(holder)
     }
 
-    /// As whoever runs the work has it.
+    /// Returns the work's foreign entry if it has one in effect, or else this instance's.
     pub(super) fn entry(&self, work: &str) -> Option<&WorkEntry> {
         match self.is_foreign(work) {
             true => self.foreign.get(work),
@@ -318,7 +318,7 @@ impl RegistryState {
         self.all().filter(move |(name, _)| *name != work)
     }
 
-    /// Those of the others that may have the object, or want it.
+    /// Returns the other works that may have the object, or want it.
     fn sharers<'a>(
         &'a self,
         work: &'a str,
@@ -394,13 +394,13 @@ impl RegistryState {
         let own = self.works.get_mut(work);
         let own = own.filter(|own| own.revision == revision);
         own.ok_or(Denial::Halted)?.leaving.insert(key.clone());
-        let keepers = self
+        let claimants = self
             .sharers(work, key)
             .filter(|(_, other)| other.claims(key));
-        Ok(keepers.map(|(name, _)| name.to_owned()).collect())
+        Ok(claimants.map(|(name, _)| name.to_owned()).collect())
     }
 
-    /// The order of a work that has a claim on this object. The outer `None` means no claim.
+    /// Returns the order of `work` if it claims the object or is about to, and `None` otherwise.
     pub fn claimant(&self, work: &str, key: &ObjectRef) -> Option<Option<Arc<DesiredWork>>> {
         let entry = self
             .entry(work)
@@ -422,7 +422,7 @@ impl RegistryState {
         self.sharers(work, key).any(|(_, other)| other.claims(key))
     }
 
-    /// Another work that keeps the object up to date. Another instance's is taken to.
+    /// Returns another work that updates the object. Another instance's work is assumed to do so.
     pub fn co_writer(&self, work: &str, key: &ObjectRef) -> Option<String> {
         let writes = |other: &WorkEntry| {
             let listed = other
@@ -439,8 +439,8 @@ impl RegistryState {
         found.map(|(name, _)| name.to_owned())
     }
 
-    /// A work that has or wants an object that `picks` accepts. What `work` itself has is being
-    /// pruned, unless it wants it.
+    /// Returns a work that has or wants an object that `picks` accepts. For `work` itself only the
+    /// bundle counts, since the rest of its inventory is being pruned.
     pub fn user(&self, work: &str, picks: impl Fn(&ObjectRef) -> bool) -> Option<String> {
         let uses = |name: &str, entry: &WorkEntry| {
             (name != work

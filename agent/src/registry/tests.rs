@@ -180,8 +180,8 @@ proptest! {
     ) {
         let registry = registry(&["a", "b", "c", "d"].map(|name| (name, json!({}))));
         for (n, work) in limits.iter().enumerate() {
-            let keepers = registry.leave(work, 1, &shared()).unwrap();
-            prop_assert_eq!(keepers.len(), 3 - n);
+            let claimants = registry.leave(work, 1, &shared()).unwrap();
+            prop_assert_eq!(claimants.len(), 3 - n);
             prop_assert_eq!(denial(&registry, work, Purpose::Prune).is_none(), n == 3);
             if recorded[n] {
                 registry.record(work, Arc::default(), Dependencies::default());

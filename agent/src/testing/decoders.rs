@@ -1,4 +1,4 @@
-//! The agent's ways of reading outside input, for the fuzz targets. Each says whether it took its input.
+//! The agent's parsers, for the fuzz targets. Each returns whether it accepted its input.
 
 use pennant_api::options::{Options, Tool};
 use pennant_manifest::object_ref::ObjectRef;
@@ -21,7 +21,7 @@ use crate::{
 
 const KEY: &[u8] = b"key";
 
-/// Messages from a hub, each after its length.
+/// Reads length-delimited messages from a hub.
 pub fn stream(mut bytes: &[u8]) -> bool {
     let mut open: Option<Assembly> = None;
     while let Ok(HubMessage { message }) = HubMessage::decode_length_delimited(&mut bytes) {

@@ -1,5 +1,5 @@
-//! An agent with no cluster, for the benchmark. Its hub connector is the real one, and so are its orders and
-//! the form of its reports. Whatever it is sent counts as applied and healthy at once.
+//! An agent with no cluster, for the benchmark. It uses the real hub connector, order parsing and
+//! report format. Whatever it is sent counts as applied and healthy at once.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -23,7 +23,7 @@ use crate::{
     registry::{Report, WorkRegistry},
 };
 
-/// The hub connector holds its identity for as long as it runs.
+/// Stores nothing, since the hub connector keeps the identity in memory while it runs.
 struct NoStore;
 
 impl IdentityStore for NoStore {
@@ -36,7 +36,7 @@ impl IdentityStore for NoStore {
     }
 }
 
-/// Calls `on_order` for each order that it gets. It returns only if it cannot enrol.
+/// Calls `on_order` for each order. Returns only if the agent cannot enrol.
 pub async fn run(
     address: HubUrl,
     token_file: PathBuf,
