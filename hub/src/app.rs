@@ -32,8 +32,8 @@ use crate::{
 
 /// How long open calls get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(3);
-/// This is longer than an agent's longest wait between attempts to connect. A younger process takes
-/// no replica for dead, so that a restart of the whole hub marks no cluster offline.
+/// How long a new process waits before it declares any replica dead. This exceeds an agent's
+/// longest reconnect delay, so that a restart of the whole hub marks no cluster offline.
 const STARTUP_GRACE: Duration = Duration::from_secs(15);
 
 /// Pennant's hub: serves manifest bundles to the agents of managed clusters.

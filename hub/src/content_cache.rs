@@ -1,4 +1,4 @@
-//! Reading stored content from the hub's namespace.
+//! Reads stored content from the hub's namespace, and caches it while works use it.
 
 use std::sync::{Arc, Weak};
 
@@ -15,15 +15,15 @@ use weak_table::WeakValueHashMap;
 
 use crate::work_spec::{BundleBuilder, too_large};
 
-/// Each read can hold a whole bundle uncompressed.
+/// Kept low, because each read can hold a whole uncompressed bundle in memory.
 const READS_AT_ONCE: usize = 2;
 
 pub enum Error {
-    /// The API server is having a bad moment.
+    /// The API server has failed in a way that a retry may fix.
     Transient,
-    /// The content may yet turn up.
+    /// The content is missing or unreadable now, but may appear later.
     Unavailable(Problem),
-    /// Only a new spec can end it.
+    /// Only a change to the work's spec can fix the problem.
     Permanent(Problem),
 }
 

@@ -1,4 +1,4 @@
-//! `pennant-hub`: rolls Addons out, serves ManifestWorks to agents, and writes back what they report.
+//! `pennant-hub`: rolls Addons out, serves ManifestWorks to agents, and stores their reports.
 
 mod app;
 mod ca;

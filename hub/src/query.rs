@@ -1,4 +1,4 @@
-//! Passes requests on to the agents whose streams this replica holds.
+//! Relays users' queries to the agents whose streams this replica holds.
 
 use std::{
     collections::HashMap,
@@ -27,7 +27,7 @@ use crate::{
     model::{Cluster, QueryRequest, QuerySender},
 };
 
-/// How often an unclaimed request looks for its cluster's stream.
+/// How often a query checks whether its agent has connected to this replica.
 const RECHECK: Duration = Duration::from_millis(250);
 
 static NEXT_QUERY: AtomicU64 = AtomicU64::new(1);
@@ -37,7 +37,7 @@ static NEXT_QUERY: AtomicU64 = AtomicU64::new(1);
 pub struct PendingQueries(HashMap<u64, oneshot::Sender<Part>>);
 
 impl PendingQueries {
-    /// Gives the message to send.
+    /// Records where the reply goes, and returns the message to send.
     pub fn register(&mut self, request: QueryRequest) -> Message {
         match request.reply {
             Some(reply) => self.0.insert(request.id, reply),
@@ -65,7 +65,7 @@ pub fn start(ctx: &Arc<AddonContext>) {
     }
 }
 
-/// The way to the instance that has a work, if this replica serves it.
+/// Returns the sender for the instance that has the work, if this replica serves it.
 fn sender_for(cluster: &Cluster, work: &str, question: &Query) -> Option<QuerySender> {
     let connection = match (question, cluster.works.get(work)) {
         (Query::Render { instance, .. }, _) => cluster.connections.get(instance),
@@ -118,7 +118,7 @@ impl QueryResponder for Relay {
 struct OpenQuery {
     id: u64,
     sender: QuerySender,
-    /// The message that opens it, until that is sent.
+    /// The query's first message, until that is sent.
     opening: Option<Message>,
 }
 

@@ -30,19 +30,19 @@ pub fn units(bytes: usize) -> u32 {
     u32::try_from(bytes.div_ceil(UNIT_BYTES).max(1)).unwrap_or(u32::MAX)
 }
 
-/// One caller's use of a rate: the time by which it has all been given back.
+/// One caller's use of a rate, stored as the time at which the bucket is full again.
 #[derive(Clone, Copy)]
 pub struct Bucket(pub Instant);
 
 impl Bucket {
-    /// Adds to it, and returns when it will be within the rate's burst.
+    /// Charges `units`, and returns when the caller will be within the rate's burst again.
     pub fn charge(&mut self, rate: Rate, units: u32, now: Instant) -> Instant {
         self.0 = self.0.max(now) + rate.period * units;
         (self.0.checked_sub(rate.period * rate.burst)).map_or(now, |time| time.max(now))
     }
 }
 
-/// A bucket for each caller. The keys are ones that the hub has given out, so their number is bounded.
+/// A bucket for each caller. The hub issues the keys, so their number is bounded.
 pub struct KeyedLimiter<K> {
     rate: Rate,
     buckets: Mutex<HashMap<K, Bucket>>,
@@ -56,7 +56,7 @@ impl<K: Eq + Hash> KeyedLimiter<K> {
         }
     }
 
-    /// What is refused costs nothing, so a caller that slows down gets through.
+    /// A refused attempt is not charged, so a caller that slows down gets through.
     pub fn take(&self, key: K, units: u32, now: Instant) -> bool {
         let mut buckets = self.buckets.lock();
         if buckets.len() == buckets.capacity() {
@@ -69,7 +69,7 @@ impl<K: Eq + Hash> KeyedLimiter<K> {
     }
 }
 
-/// Counts what each caller has open.
+/// Limits how many connections or streams each caller has open.
 pub struct ConnectionLimit<K> {
     each: usize,
     taken: Arc<Mutex<HashMap<K, usize>>>,
@@ -112,7 +112,7 @@ impl<K: Eq + Hash> Drop for ConnectionPermit<K> {
 }
 
 pub struct Limits {
-    /// Attempts to enrol, by the id of a real token. All others share `None`.
+    /// Attempts to enrol, by token ID. Attempts with unknown tokens share `None`.
     pub enrolments: KeyedLimiter<Option<String>>,
     /// Streams opened and certificates renewed, by key.
     pub calls: KeyedLimiter<Digest>,
@@ -120,11 +120,11 @@ pub struct Limits {
     pub apis: KeyedLimiter<String>,
     /// Connections in their handshake or with no certificate, by address.
     pub unauthenticated: ConnectionLimit<IpAddr>,
-    /// Other connections, by key.
+    /// Authenticated connections, by key.
     pub connections: ConnectionLimit<Digest>,
     /// Streams that are being opened, each of which takes a few requests.
     pub openings: Semaphore,
-    /// The same, with those that wait for their turn, by key.
+    /// Streams that are being opened or wait for a permit, by key.
     pub openings_by_key: ConnectionLimit<Digest>,
 }
 

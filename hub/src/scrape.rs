@@ -28,7 +28,7 @@ pub struct ScrapeContext {
 
 type Rows = Vec<(Labels, i64)>;
 
-/// Only what is amiss gets a series for each work, so their number follows the clusters'.
+/// Only stalled or paused works get a series each, so series grow with clusters and not works.
 #[derive(Default)]
 struct FleetMetrics {
     streams: i64,
@@ -101,7 +101,7 @@ impl FleetMetrics {
         }
     }
 
-    /// One with no readable start counts as old, so that it is not forgotten.
+    /// A pause with no readable start time counts as old, so that alerts do not miss it.
     fn pause(
         &mut self,
         [scope, cluster, work]: [&str; 3],

@@ -1,5 +1,5 @@
-//! A cache of the join tokens' hashes. It only tells whose rate limit an attempt counts against, so that
-//! made-up tokens cannot keep a real one waiting. Enrolment itself reads the API server.
+//! A cache of the join tokens' hashes. It only picks the rate limit for an attempt, so that fake
+//! tokens cannot delay a real one. Enrolment itself reads from the API server.
 
 use std::collections::HashMap;
 
@@ -12,12 +12,12 @@ use pennant_api::{
 };
 use pennant_runtime::{client::Client, watch, watch::Change};
 
-/// By the name of the Secret.
+/// Keyed by the name of the token's Secret.
 #[derive(Default)]
 pub struct Tokens(Mutex<HashMap<String, Record>>);
 
 impl Tokens {
-    /// The token's id, if it is one of this hub's.
+    /// Returns the token's ID, if this hub issued the token.
     pub fn recognise(&self, text: &str) -> Option<String> {
         let token: Token = text.parse().ok()?;
         let matches = self.0.lock().get(&token.secret_name())?.matches(&token);

@@ -1,4 +1,4 @@
-//! Reading a work's spec: nil, empty, or objects.
+//! Parses a work's spec, whose manifests are absent (nil), an empty list, or a bundle of objects.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -29,7 +29,7 @@ pub fn too_large() -> Problem {
     Problem::new(Reason::TooLarge, message)
 }
 
-/// Objects on their way into a bundle, kept within its limits.
+/// Collects the objects of a bundle, and enforces its size limits.
 #[derive(Clone, Debug, Default)]
 pub struct BundleBuilder {
     blobs: Vec<Blob>,
@@ -37,7 +37,7 @@ pub struct BundleBuilder {
 }
 
 impl BundleBuilder {
-    /// `place` says where the object was, should it be refused.
+    /// `place` names the object's position in the error, if the object is refused.
     pub fn push(&mut self, mut object: Value, place: impl Fn() -> String) -> Result<(), Problem> {
         let refuse =
             |cause: &dyn std::error::Error| invalid_manifest(format!("{} {cause}", place()));
@@ -96,7 +96,7 @@ pub struct Spec {
     pub source: Source,
     /// Whether the options could be read. A removal has to wait until they can.
     pub readable: bool,
-    /// A digest of all in it that an Addon decides, to tell a hand edit by.
+    /// A digest of the fields that an Addon sets, which reveals hand edits.
     pub generated: String,
     pub patched: bool,
     pub delete_option: Option<DeleteOption>,
@@ -111,7 +111,7 @@ pub fn generated_digest(spec: &WorkSpec) -> String {
     Digest::of(json.to_string().as_bytes()).short()
 }
 
-/// That digest with the work's instance in it.
+/// Adds the work's instance to a `generated_digest`.
 pub fn digest_with_instance(generated: &str, instance: &Instance) -> String {
     match instance.label() {
         Some(name) => Digest::of_parts([generated, name]).short(),
@@ -120,7 +120,7 @@ pub fn digest_with_instance(generated: &str, instance: &Instance) -> String {
 }
 
 impl Spec {
-    /// Only `generated`.
+    /// Computes only the `generated` digest, without building the bundle.
     pub fn read_generated(text: &str) -> String {
         serde_json::from_str(text).map_or_else(
             |_| Digest::of(text.as_bytes()).short(),
@@ -135,7 +135,7 @@ impl Spec {
             .map_or_else(|_| Self::read_generated(text), generated_digest);
         let (options, source) = match parsed {
             Ok(spec) => (Some(spec.options), source(spec.workload)),
-            // The CRD's schema has checked the types, which leaves nesting and unknown values.
+            // The CRD's schema has checked the types, so the cause is nesting or an unknown value.
             Err(error) => {
                 let message = format!(
                     "the hub cannot read the spec at byte {}: it nests too deeply, or is newer than the hub",
@@ -168,7 +168,7 @@ impl Spec {
         }
     }
 
-    /// `None` if it has no manifests that can be read.
+    /// Returns the inline manifests, or `None` if the spec is nil or unreadable.
     pub fn inline(&self) -> Option<Vec<Value>> {
         match &self.source {
             Source::Nil | Source::Invalid(_) => None,
@@ -179,7 +179,7 @@ impl Spec {
     }
 }
 
-/// `None` if one of them is no object.
+/// Decodes blobs as JSON. Returns `None` if any of them cannot be decoded.
 pub fn open<'b>(blobs: impl Iterator<Item = &'b Blob>) -> Option<Vec<Value>> {
     blobs
         .map(|blob| serde_json::from_slice(&blob.open().ok()?).ok())

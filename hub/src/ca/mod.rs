@@ -27,40 +27,40 @@ use x509_parser::parse_x509_certificate;
 pub use self::store::Store;
 use self::verifier::Verifier;
 
-/// Of a CA that the hub makes.
+/// The lifetime of a CA that the hub generates.
 pub const LIFETIME: Duration = Duration::from_hours(3650 * 24);
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
-    /// The CA's certificate, then any earlier ones for the same key that agents may know it by.
+    /// The CA's certificate, then earlier ones for the same key, which agents may have pinned.
     certificates: Vec<CertificateDer<'static>>,
     pem: String,
     pub fingerprint: Digest,
     pub ends: Timestamp,
     verifier: Arc<Verifier>,
-    /// Of the certificates that it signs.
+    /// The lifetime of the certificates that this CA signs.
     lifetime: Duration,
     serving: Mutex<Option<ServingTls>>,
 }
 
-/// TLS for the agents' address. Its key is never stored.
+/// The TLS configuration of the gRPC listener. Its private key is never stored.
 #[derive(Clone)]
 pub struct ServingTls {
     pub config: Arc<ServerConfig>,
     pub validity: Validity,
 }
 
-/// A key whose holder has asked for a certificate.
+/// The public key of an agent that has asked for a certificate.
 pub struct AgentKey(SubjectPublicKeyInfo);
 
 impl AgentKey {
-    /// Checks the request's signature, and drops all that it asks for.
+    /// Checks the signing request's signature, and takes only the key from the request.
     pub fn from_request(der: &[u8]) -> Option<Self> {
         let request = CertificateSigningRequestParams::from_der(&der.into()).ok()?;
         Self::from_key(&request.public_key.subject_public_key_info())
     }
 
-    /// For a certificate that was shown in a handshake.
+    /// Takes the key from a certificate that a TLS handshake has verified.
     pub fn from_certificate(certificate: &CertificateDer<'_>) -> Option<Self> {
         Self::from_key(parse_x509_certificate(certificate).ok()?.1.public_key().raw)
     }
@@ -109,7 +109,7 @@ impl Authority {
         Ok(authority)
     }
 
-    /// A given CA may have a name or constraints that no certificate of ours can meet.
+    /// Signs test certificates, since a user's CA may have constraints that rule out the hub's.
     fn self_test(&self) -> anyhow::Result<()> {
         let leaf = self.leaf(ExtendedKeyUsagePurpose::ClientAuth, "rehearsal")?;
         let leaf = leaf.signed_by(&KeyPair::generate()?, &self.issuer)?;
@@ -126,12 +126,12 @@ impl Authority {
         self.serving(Timestamp::now()).map(drop)
     }
 
-    /// Whether `fingerprint` is that of a certificate that the hub shows.
+    /// Whether `fingerprint` matches one of the CA certificates that the hub presents.
     pub fn is_known_as(&self, fingerprint: Digest) -> bool {
         (self.certificates.iter()).any(|certificate| Digest::of(certificate) == fingerprint)
     }
 
-    /// A certificate for client use only, as PEM.
+    /// Issues a PEM certificate that is valid only for client authentication.
     pub fn sign(&self, agent_key: &AgentKey, cluster: &str) -> Result<String, rcgen::Error> {
         let leaf = self.leaf(ExtendedKeyUsagePurpose::ClientAuth, cluster)?;
         Ok(leaf.signed_by(&agent_key.0, &self.issuer)?.pem())
@@ -151,20 +151,20 @@ impl Authority {
         Ok(params)
     }
 
-    /// It is made anew after a third of its life, so that an agent whose clock is ahead takes it.
+    /// Renews the certificate after a third of its life, since an agent's clock may be ahead.
     pub fn serving(&self, now: Timestamp) -> anyhow::Result<ServingTls> {
         let mut current = self.serving.lock();
-        let young = |serving: &&ServingTls| {
+        let is_fresh = |serving: &&ServingTls| {
             now.duration_since(serving.validity.made).abs() < serving.validity.renew_after() / 2
         };
-        if let Some(serving) = current.as_ref().filter(young) {
+        if let Some(serving) = current.as_ref().filter(is_fresh) {
             return Ok(serving.clone());
         }
         let key = KeyPair::generate()?;
         let leaf = self.leaf(ExtendedKeyUsagePurpose::ServerAuth, "Pennant hub")?;
         let leaf = leaf.signed_by(&key, &self.issuer)?.der().clone();
         let validity = Validity::of(&leaf).context("the new certificate has no dates")?;
-        // The CA rides along, because an agent knows it only by its fingerprint.
+        // The chain includes the CA, because an agent knows the CA only by its fingerprint.
         let chain = [&[leaf], self.certificates.as_slice()].concat();
         let mut config = ServerConfig::builder_with_provider(tls::provider())
             .with_protocol_versions(&[&rustls::version::TLS13])?
@@ -255,7 +255,7 @@ mod tests {
     }
 
     #[test]
-    fn an_expired_certificate_still_shows_its_key_and_a_strangers_never_does() {
+    fn an_expired_certificate_is_accepted_and_one_from_another_ca_is_not() {
         let (ours, other) = (authority(), authority());
         let later =
             UnixTime::since_unix_epoch(Duration::from_secs(UnixTime::now().as_secs()) + 2 * HOUR);

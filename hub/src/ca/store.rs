@@ -1,4 +1,4 @@
-//! The CA's Secret: finding or making it, following it, and publishing its certificate.
+//! Finds or creates the CA's Secret, watches it, and publishes its certificate.
 
 use std::{sync::Arc, time::Duration};
 
@@ -49,7 +49,7 @@ impl Store {
         self.current.borrow().clone()
     }
 
-    /// Takes up a replaced CA, as after a restore. A deleted or unusable one changes nothing.
+    /// Loads a replaced CA, as after a restore. A deleted or unusable Secret changes nothing.
     pub async fn watch(&self) {
         let mut replaced = self.current.subscribe();
         let publishing = async {

@@ -14,8 +14,8 @@ use rustls::{
     },
 };
 
-/// As usual, but it lets in a caller with no certificate, to enrol, and one whose certificate has
-/// expired, to renew. A stream refuses both.
+/// The standard verifier, except that it admits a caller with no certificate, to enrol, and a
+/// caller with an expired one, to renew. Neither can open a stream.
 #[derive(Debug)]
 pub struct Verifier(Arc<dyn ClientCertVerifier>);
 
@@ -37,7 +37,7 @@ impl ClientCertVerifier for Verifier {
         self.0.root_hint_subjects()
     }
 
-    /// The hub signs with the CA's own key, so no intermediate counts.
+    /// Ignores intermediates, because the hub signs with the CA's own key.
     fn verify_client_cert(
         &self,
         leaf: &CertificateDer<'_>,

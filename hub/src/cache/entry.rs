@@ -19,7 +19,7 @@ impl ClusterEntry {
         self.update_for(None, change)
     }
 
-    /// If a work is named, the change must bear on no other work's order.
+    /// Replans only `work` if one is named, so the change must not affect other works' orders.
     pub fn update_for<R>(&self, work: Option<&str>, change: impl FnOnce(&mut Cluster) -> R) -> R {
         let mut cluster = self.state.lock();
         let result = change(&mut cluster);

@@ -22,23 +22,23 @@ use crate::{
     work_spec::Spec,
 };
 
-/// An Addon, and what wakes its task.
+/// An Addon, and the signal that wakes its reconciler.
 type AddonEntry = (Arc<Addon>, Arc<Notify>);
 
 pub struct Cache {
     entries: Mutex<BTreeMap<String, Arc<ClusterEntry>>>,
-    /// Each entry is sent once.
+    /// Hands each new entry to the cluster controller, once.
     new_entries: mpsc::UnboundedSender<Arc<ClusterEntry>>,
     /// Which watches have finished their latest listing.
     synced: Sender<[bool; 4]>,
     logged_missing_crds: AtomicBool,
     addons: Mutex<BTreeMap<String, AddonEntry>>,
     addon_pauses: Mutex<Arc<BTreeMap<String, AddonPauses>>>,
-    /// Changes when an Addon comes or goes.
+    /// Signals that an Addon has been created or deleted.
     pub addon_names: Sender<()>,
     /// The newest resourceVersion that the watch of works has shown.
     newest_work: Sender<u64>,
-    /// By digest, so that the clusters of an Addon share one.
+    /// Parsed specs by digest, so that identical works on many clusters share one copy.
     specs: Mutex<WeakValueHashMap<Digest, Weak<Spec>>>,
 }
 
@@ -64,7 +64,7 @@ impl Cache {
         self.entries.lock().get(name).cloned()
     }
 
-    /// In order of name.
+    /// Returns all entries, sorted by cluster name.
     pub fn entries(&self) -> Vec<Arc<ClusterEntry>> {
         self.entries.lock().values().cloned().collect()
     }
@@ -77,20 +77,19 @@ impl Cache {
         self.addons.lock().values().cloned().collect()
     }
 
-    /// Waits until the cache shows the write of a work. A new listing may skip it, hence the limit.
+    /// Waits until the works' watch reaches `version`. It times out, as a relist may skip that.
     pub async fn wait_for_work(&self, version: u64) {
         let mut newest = self.newest_work.subscribe();
         let reached = newest.wait_for(|newest| *newest >= version);
         drop(tokio::time::timeout(Duration::from_secs(10), reached).await);
     }
 
-    /// Drops the entry if nothing is left in it.
     pub fn remove_if_unused(&self, entry: &ClusterEntry) -> bool {
         let mut entries = self.entries.lock();
         entry.state.lock().is_unused() && entries.remove(&entry.name).is_some()
     }
 
-    /// Whether the cache is one view. In the middle of a listing it mixes old and new.
+    /// Whether no watch is listing. During a list, the cache mixes old and new objects.
     pub fn is_synced(&self) -> bool {
         *self.synced.borrow() == [true; 4]
     }
@@ -106,7 +105,6 @@ impl Cache {
         }
     }
 
-    /// Changes the entry of this name, which is made if need be.
     pub fn update_or_create(
         &self,
         name: &str,

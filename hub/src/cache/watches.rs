@@ -93,7 +93,7 @@ impl Cache {
         keys
     }
 
-    /// Drops what a list did not show. Readers are woken only once the kind counts as synced.
+    /// Drops the objects that a list lacked. Readers are woken only once the kind is synced.
     fn sweep(&self, kind: WatchedKind, gone: impl Iterator<Item = ObjectKey>) {
         let entries = self.entries();
         for (namespace, name) in gone {
@@ -163,7 +163,7 @@ impl Cache {
         }
     }
 
-    /// Most events are status writes. Reading a spec is slow, and is done outside the locks.
+    /// Reuses a parsed spec, as most events are status writes. Parsing is slow, so holds no lock.
     fn spec(&self, text: &str) -> Arc<Spec> {
         let digest = Digest::of(text.as_bytes());
         if let Some(known) = self.specs.lock().get(&digest) {
@@ -178,7 +178,7 @@ impl Cache {
         let name = object.name_any();
         let before = self.addon(&name);
         let addon = exists.then(|| Arc::new(Addon::read(object, before.as_deref())));
-        // The clusters come first: whoever sees the Addon at a version relies on them to have its pause.
+        // Update the clusters first: a reader that sees this Addon expects them to have its pause.
         self.propagate_pauses(&name, addon.as_deref().and_then(Addon::pauses));
         let same = before.map(|before| before.meta.uid.clone())
             == addon.as_ref().map(|addon| addon.meta.uid.clone());

@@ -34,9 +34,9 @@ use crate::{
     },
 };
 
-/// More would only queue up in a busy API server, ahead of someone's pause.
+/// More writes would only queue in a busy API server, and delay a user's pause.
 const WRITES_AT_ONCE: usize = 8;
-/// Fewer, so that a cluster whose writes hang leaves room for the others.
+/// Below `WRITES_AT_ONCE`, so that a cluster whose writes hang leaves room for the others.
 const WRITES_PER_CLUSTER: usize = 6;
 const NAMESPACE_RETRY: SignedDuration = SignedDuration::from_secs(30);
 
@@ -51,9 +51,9 @@ pub struct ClusterContext {
 enum WriteOutcome {
     /// The object has changed, by this write or another, and the watch will show it.
     Superseded,
-    /// The object is as it was.
+    /// The object has not changed, so no watch event will follow.
     Unchanged,
-    /// The object, its namespace or the claim on the cluster is gone. No event may say so.
+    /// The object, its namespace or the claim on the cluster is gone, perhaps with no event.
     Missing,
     RemovalConfirmed,
     ApisStored(ContentDigest),
@@ -64,11 +64,11 @@ pub async fn run(
     ctx: Arc<ClusterContext>,
     mut entries: mpsc::UnboundedReceiver<Arc<ClusterEntry>>,
 ) {
-    // The second lane is for pauses, which must not wait behind a rollout.
+    // The second semaphore is for pauses, which must not wait behind a rollout.
     let permits = Arc::new([(); 2].map(|()| Semaphore::new(WRITES_AT_ONCE)));
     while let Some(entry) = entries.recv().await {
         let span = tracing::info_span!("keeper", cluster = entry.name);
-        // Stopping first keeps a shutdown from marking every agent offline.
+        // The task stops at once on shutdown, or it would mark every agent offline.
         let reconciling = reconcile(ctx.clone(), entry, permits.clone()).instrument(span);
         tokio::spawn(ctx.shutdown.clone().run_until_cancelled_owned(reconciling));
     }

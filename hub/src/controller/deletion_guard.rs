@@ -1,5 +1,5 @@
-//! Uncached checks before any removal. They tell an object that a person deleted from one that is
-//! going with its cluster, namespace or CRD. That one is detached: its objects stay where they are.
+//! Uncached checks before any removal. They tell a deliberate deletion from one caused by deleting
+//! a cluster, namespace or CRD. The latter only detaches: the deployed objects stay in place.
 
 use kube::api::ObjectMeta;
 use pennant_api::{Side, cluster::ManagedCluster};
@@ -9,8 +9,8 @@ use pennant_runtime::{
     paths,
 };
 
-/// Deleting a namespace or a CRD marks the works in it as deleted too. A cache may show the works
-/// first, so this asks the API server.
+/// Deleting a namespace or a CRD marks its works as deleted too. The cache may show the works'
+/// deletion first, so this reads from the API server.
 pub async fn is_work_detaching(
     client: &Client,
     cluster: &str,
@@ -32,7 +32,7 @@ pub async fn is_work_detaching(
     }
     let namespace = read_metadata(client, &paths::namespace_path(cluster)).await?;
     Ok(!namespace.is_some_and(|namespace| {
-        is_intact_holder(&namespace, &work)
+        is_intact_container(&namespace, &work)
             && pennant_api::cluster::is_cluster_namespace(&namespace)
     }))
 }
@@ -52,9 +52,11 @@ async fn read_metadata(client: &Client, path: &str) -> Result<Option<ObjectMeta>
         .map(|found| found.metadata))
 }
 
-/// A holder that is younger than the object was forced out and made again, which left it marked.
-fn is_intact_holder(holder: &ObjectMeta, object: &ObjectMeta) -> bool {
-    holder.deletion_timestamp.is_none() && holder.creation_timestamp <= object.creation_timestamp
+/// Whether a namespace or CRD is intact. One that is newer than `object` was force-deleted and
+/// created again, which left `object` marked as deleted.
+fn is_intact_container(container: &ObjectMeta, object: &ObjectMeta) -> bool {
+    container.deletion_timestamp.is_none()
+        && container.creation_timestamp <= object.creation_timestamp
 }
 
 /// Whether the deletion of `object`, one of `own_plural`, cannot be due to that of a CRD.
@@ -67,7 +69,7 @@ async fn crds_are_intact(
         let crd = read_metadata(client, &paths::crd_path(&format!("{plural}.pennant.dev"))).await?;
         if !crd.is_some_and(|crd| {
             crd.deletion_timestamp.is_none()
-                && (*plural != own_plural || is_intact_holder(&crd, object))
+                && (*plural != own_plural || is_intact_container(&crd, object))
         }) {
             return Ok(false);
         }

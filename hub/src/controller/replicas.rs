@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use crate::{cache::Cache, rate_limit::Limits};
 
-/// How many checks mark no claim as stale while a dead replica's agents may be waiting in line here.
+/// How many checks in a row may skip marking stale claims while agents queue to connect here.
 const MAX_POSTPONED: u32 = 12;
 
 pub struct ReplicasContext {
@@ -39,8 +39,8 @@ struct ReplicaLiveness {
 }
 
 impl ReplicaLiveness {
-    /// The replicas' Leases that have run out. After a gap of more than `longest_gap`, as when the
-    /// API server was down for all, each gets its whole time again.
+    /// Returns the expired Leases. After a gap in checks of more than `longest_gap`, as in an
+    /// outage of the API server, every Lease gets its full duration again.
     fn expired<'a>(
         &mut self,
         leases: &'a [Lease],
@@ -139,7 +139,7 @@ async fn check_once(
 mod tests {
     use super::*;
 
-    /// How many have run out at each call, given its second and the version that it saw.
+    /// Returns the number of expired Leases at each check, given its second and resourceVersion.
     fn checks<const N: usize>(all: [(u64, &str); N]) -> [usize; N] {
         let (mut liveness, start) = (ReplicaLiveness::default(), Instant::now());
         all.map(|(second, version)| {

@@ -1,5 +1,5 @@
-//! This process among the hub's replicas. Each holds a Lease of its own to show that it is alive,
-//! and one holds the Lease `pennant-hub` too, and leads.
+//! Leader election. Each replica holds a Lease of its own to show that it is alive, and the leader
+//! also holds the Lease `pennant-hub`.
 
 pub mod ownership;
 
@@ -22,7 +22,7 @@ pub struct Replica {
     lease_duration: Duration,
 }
 
-/// What keeps a [`Replica`] true.
+/// The two Leases whose state a [`Replica`] reports.
 pub struct Leases {
     own: Lease,
     leader: Lease,
@@ -48,8 +48,8 @@ impl Replica {
         }
     }
 
-    /// Waits until its own Lease has gone unrenewed for twice its duration. The leader has taken it
-    /// for dead by then, and its agents are better off elsewhere.
+    /// Waits until the replica's own Lease has gone unrenewed for twice its duration. By then the
+    /// leader has declared the replica dead, and its agents should connect to another.
     pub async fn lease_lost(&self) {
         self.alive.lapsed(self.lease_duration * 4 / 3).await;
     }
@@ -90,7 +90,7 @@ impl Leases {
         };
         let all = async { tokio::join!(renewing, reporting, lead(&mut leader, leader_tasks)) };
         shutdown.run_until_cancelled(all).await;
-        // A write that is still in flight is guarded by a resourceVersion, so a successor may start.
+        // Writes in flight are guarded by resourceVersions, so a successor may start at once.
         leader.release().await;
     }
 }

@@ -1,7 +1,7 @@
 //! Which replica makes the writes for an agent instance and its works. Pure.
 //!
-//! It is the one that serves the instance, since only that one hears its reports. The leader sees to
-//! those that nobody serves.
+//! The replica that serves an instance writes for it, since only that replica gets its reports. The
+//! leader writes for the instances that no replica serves.
 
 use pennant_api::instance::Instance;
 
@@ -11,16 +11,16 @@ use crate::model::Cluster;
 pub enum Ownership {
     /// This replica has the stream.
     Serving,
-    /// Its stream has ended, and it has only to say so. The works are left for the leader, in case
-    /// the agent is at another replica already.
+    /// This replica's stream has ended, and it writes only that fact. It leaves the works to the
+    /// leader, in case the agent has already connected to another replica.
     Disconnected,
     /// Nobody serves the instance, and this replica leads.
     Unserved,
-    /// Another replica's, or about to change hands.
+    /// Another replica owns the instance, or is about to.
     NotOwned,
 }
 
-/// A replica, as far as ownership goes.
+/// A replica's name, and whether it leads.
 #[derive(Clone, Copy)]
 pub struct Role<'a> {
     pub replica: &'a str,
@@ -50,7 +50,7 @@ impl Role<'_> {
         }
     }
 
-    /// One for each instance. With none, the cluster's own writes go as the default one's would.
+    /// Returns each instance's ownership. A cluster with no instance counts as having the default.
     pub fn ownerships(self, cluster: &Cluster) -> Vec<Ownership> {
         let (mut all, default) = (cluster.instances(), Instance::default());
         if all.is_empty() {

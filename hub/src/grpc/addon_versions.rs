@@ -1,4 +1,4 @@
-//! The Addons' resourceVersions by an uncached read, which streams that open together share.
+//! Reads the Addons' resourceVersions uncached, once for all streams that open together.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 type Versions = Arc<[(String, u64)]>;
 
-/// The last uncached reading of the Addons and when it began, so that streams can share one.
+/// The last read's start time and result.
 #[derive(Default)]
 pub struct AddonVersions(Mutex<Option<(Instant, Versions)>>);
 

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use pennant_proto::tls::CertificateSubject;
 use rustls::pki_types::CertificateDer;
 
-/// Who is calling. Each request carries it.
+/// Attached to each gRPC request.
 #[derive(Clone)]
 pub struct Caller {
     pub address: SocketAddr,
-    /// From the hub's CA, and perhaps expired.
+    /// Signed by the hub's CA, but possibly expired.
     pub certificate: Option<(CertificateSubject, CertificateDer<'static>)>,
 }

@@ -26,7 +26,7 @@ use crate::rate_limit::{ConnectionPermit, Limits};
 const UNAUTHENTICATED_BYTES: usize = 64 << 10;
 const UNAUTHENTICATED_TIME: Duration = Duration::from_secs(45);
 
-/// Permits for an unauthenticated connection: of the total, and of its address.
+/// An unauthenticated connection's permits, from the global and the per-address limit.
 pub struct UnauthenticatedPermit {
     pub _all: OwnedSemaphorePermit,
     pub _address: ConnectionPermit<IpAddr>,
@@ -50,7 +50,7 @@ pub struct TlsConnection {
 }
 
 impl TlsConnection {
-    /// `None` if its key has too many already.
+    /// Returns `None` if the caller's key has too many connections already.
     pub fn admit(
         stream: TlsStream<TcpStream>,
         address: SocketAddr,
@@ -80,7 +80,7 @@ impl TlsConnection {
         })
     }
 
-    /// Reads and writes both ask, since a caller may stall either.
+    /// Enforces the unauthenticated time limit on reads and writes, as a caller may stall either.
     fn check_time(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         match &mut self.access {
             Access::Unauthenticated { end, .. } => match end.as_mut().poll(cx) {

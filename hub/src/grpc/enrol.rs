@@ -1,6 +1,6 @@
-//! Trading a join token for a certificate.
+//! Exchanges a join token for a certificate.
 //!
-//! The token is claimed for the key, the key is put on the ManagedCluster, and the token is marked
+//! The hub claims the token for the key, adds the key to the ManagedCluster, and marks the token
 //! spent. An agent that got no answer can repeat the call with the same key at any point.
 
 use jiff::Timestamp;
@@ -57,7 +57,7 @@ impl From<Error> for Status {
         match error {
             Error::Refused(refusal) => Self::permission_denied(refusal.to_string()),
             Error::BadRequest => Self::invalid_argument(error.to_string()),
-            // The caller is nobody yet, so the details stay in the hub's log.
+            // The caller is not authenticated yet, so the details stay in the hub's log.
             Error::Sign(_) | Error::Api(_) => {
                 Self::unavailable("the hub cannot enrol now; see its log")
             }
@@ -101,7 +101,7 @@ pub async fn enrol(ctx: &GrpcContext, request: &EnrolRequest) -> Result<EnrolRes
             &record,
         )
     };
-    // Before the claim, so that a token in the wrong hands is still good for the right ones.
+    // Check before the claim, so that use on the wrong cluster does not spend the token.
     keys(&cluster)?;
 
     if record.used != TokenState::Spent(key) {
@@ -115,7 +115,7 @@ pub async fn enrol(ctx: &GrpcContext, request: &EnrolRequest) -> Result<EnrolRes
             .client
             .send(used(TokenState::Claimed(key), secret.metadata))
             .await?;
-        list_key(ctx, cluster, keys).await?;
+        add_key(ctx, cluster, keys).await?;
         ctx.client
             .run(used(TokenState::Spent(key), claimed.metadata))
             .await?;
@@ -128,7 +128,7 @@ pub async fn enrol(ctx: &GrpcContext, request: &EnrolRequest) -> Result<EnrolRes
     })
 }
 
-/// The keys with `new` in the place of its instance's. `previous` is the name that its agent has had.
+/// Replaces the instance's key with `new`. `previous` is the agent's earlier cluster name.
 fn keys_after(
     keys: &[EnrolledKey],
     new: &EnrolledKey,
@@ -138,7 +138,7 @@ fn keys_after(
     let others = || keys.iter().filter(|known| known.sha256 != new.sha256);
     let is_on_other_cluster =
         |known: &EnrolledKey| identity::is_on_other_cluster(known, &new.cluster_id);
-    // Without both IDs, only the name that it has had shows that an agent takes its own place.
+    // Without both cluster IDs, only `previous` shows that an agent replaces its own key.
     let is_unproven = |known: &EnrolledKey| {
         known.instance == new.instance
             && previous.is_empty()
@@ -155,7 +155,7 @@ fn keys_after(
     Ok(staying.chain([new]).cloned().collect())
 }
 
-async fn list_key(
+async fn add_key(
     ctx: &GrpcContext,
     mut cluster: ManagedCluster,
     keys: impl Fn(&ManagedCluster) -> Result<Vec<EnrolledKey>, Refusal>,
@@ -166,7 +166,7 @@ async fn list_key(
         let version = cluster.metadata.resource_version;
         let patch =
             json!({"metadata": {"resourceVersion": version}, "spec": {"enrolledKeys": keys}});
-        // An older CRD would drop the instance in silence, and so make this the default's key.
+        // An older CRD would silently drop `instance`, and make this the default instance's key.
         let call = Request::merge_patch(&path, &patch).query("fieldValidation", "Strict");
         match ctx.client.run(call).await {
             Err(error) if error.is_conflict() => {

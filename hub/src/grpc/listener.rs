@@ -1,4 +1,4 @@
-//! The agents' address: TLS, then gRPC.
+//! The listener that agents connect to: TLS, then gRPC.
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -19,10 +19,10 @@ use super::{
     service::Service,
 };
 
-/// Connections in their handshake or with no certificate. More wait in the socket's backlog.
+/// Limits connections in their handshake or with no certificate. Others wait in the backlog.
 const MAX_UNAUTHENTICATED: usize = 1_024;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// A silent agent is pinged after this long, and counts as gone after as long again.
+/// The hub pings a silent agent after this long, and disconnects it after as long again.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const CALLS_PER_CONNECTION: u32 = 2;
 

@@ -1,4 +1,4 @@
-//! The gRPC handlers. They rate-limit, convert and call.
+//! The gRPC handlers, which apply rate limits and then call `enrol` or `session`.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use crate::ca::AgentKey;
 pub struct Service(pub Arc<GrpcContext>);
 
 impl Service {
-    /// It is counted and not logged, so that a flood does not fill the log.
+    /// Counts the refusal without logging it, so that a flood does not fill the log.
     fn too_many(&self) -> Status {
         self.0.counters.over_limit.inc();
         Status::resource_exhausted("too many attempts; the hub takes one a second")

@@ -20,7 +20,7 @@ pub struct Addon {
     pub name: String,
     pub meta: Meta,
     pub finalizers: Vec<String>,
-    /// `None` if it nests too deeply, or is newer than the hub.
+    /// `None` if the spec nests too deeply, or is newer than the hub.
     pub spec: Option<Arc<AddonSpec>>,
     pub status: AddonStatus,
     pub promote: String,
@@ -56,7 +56,7 @@ impl Addon {
             .flat_map(|spec| &spec.addon_template.depends_on)
     }
 
-    /// Whether it is going to give a cluster with these labels a work.
+    /// Whether the Addon will generate a work for a cluster with these labels.
     pub fn is_for(&self, labels: &BTreeMap<String, String>) -> bool {
         let Some(spec) = self.spec.as_ref().filter(|_| !self.meta.deleting) else {
             return false;

@@ -11,7 +11,7 @@ const RENDER: &str = "pennant.dev/render";
 const CLUSTER_UID: &str = "pennant.dev/cluster-uid";
 const UPDATED_AT: &str = "pennant.dev/updated-at";
 
-/// How a work was generated. With it, a restarted hub sees without a render that a work is right.
+/// How a work was generated. A restarted hub uses this to verify the work without a render.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RenderAnnotations {
     /// The digest of the revision.
@@ -22,7 +22,7 @@ pub struct RenderAnnotations {
     pub capabilities: String,
     /// A digest of the spec, without the user's patches.
     pub spec: String,
-    /// Of an emptied work, the inputs that it had. Its cluster may run that render for long yet.
+    /// The inputs that an emptied work had before. Its cluster may still be running that render.
     pub emptied_from: String,
     pub updated: Timestamp,
     /// The UID of the ManagedCluster when the Addon last selected it. Version 0.1.0 left it empty.
@@ -30,10 +30,10 @@ pub struct RenderAnnotations {
 }
 
 impl RenderAnnotations {
-    /// The cluster has lost the Addon.
+    /// The value of `inputs` on a work that was emptied to remove the Addon from its cluster.
     pub const EMPTIED: &str = "emptied";
 
-    /// For a render of `inputs`, whose digest is `digest`.
+    /// Describes a render of `inputs`, whose digest is `digest`.
     pub fn of(key: &[u8], revision: &str, inputs: &Inputs<'_>, digest: Digest) -> Self {
         let own = Digest::of_parts([inputs.facts.name.as_bytes(), &digest.0]);
         Self {
@@ -44,7 +44,7 @@ impl RenderAnnotations {
         }
     }
 
-    /// `None` for a hand-written work.
+    /// Returns `None` for a hand-written work.
     pub fn read(metadata: &ObjectMeta) -> Option<Self> {
         if !is_generated(metadata) {
             return None;

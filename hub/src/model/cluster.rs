@@ -26,11 +26,11 @@ use super::{
 #[derive(Debug, Default)]
 pub struct Cluster {
     pub managed: Option<CachedCluster>,
-    /// Set while the namespace of this name is labelled as the cluster's.
+    /// Set while the hub's namespace with the cluster's name is labelled as the cluster's.
     pub namespace: Option<Namespace>,
     /// Why the hub could not make that namespace, and when to try again.
     pub namespace_problem: Option<(String, Timestamp)>,
-    /// Boxed, since the map takes room for eleven at a time.
+    /// Boxed, since a `BTreeMap` allocates room for eleven values at a time.
     pub works: BTreeMap<String, Box<Work>>,
     /// The streams that this replica serves.
     pub connections: BTreeMap<Instance, Connection>,
@@ -40,7 +40,7 @@ pub struct Cluster {
     pub stale_claims: BTreeMap<Instance, Stream>,
     /// The Addons that are paused, by name. Every cluster has the same map.
     pub addon_pauses: Arc<BTreeMap<String, AddonPauses>>,
-    /// The works whose writes have to be looked at again.
+    /// The works that `plan::writes` has to check again.
     pub dirty: BTreeSet<String>,
 }
 
@@ -72,7 +72,7 @@ impl Cluster {
         self.live_managed().map_or(&[], |it| &it.status.instances)
     }
 
-    /// The instances that have a key.
+    /// Returns the instances that have an enrolled key.
     pub fn instances(&self) -> BTreeSet<&Instance> {
         (self.live_managed().map(|it| it.spec.instances())).unwrap_or_default()
     }
@@ -86,7 +86,7 @@ impl Cluster {
         self.dirty.extend(self.works.keys().cloned());
     }
 
-    /// Has the next plan of each stream look at one work, or at all of them.
+    /// Makes each stream's next delivery plan check `work`, or all works if that is `None`.
     pub fn replan(&mut self, work: Option<&str>) {
         for connection in self.connections.values_mut() {
             match work {
@@ -96,7 +96,7 @@ impl Cluster {
         }
     }
 
-    /// The pauses that bear on a work, in force or not.
+    /// Returns the pauses on a work, its cluster and its Addon, including expired ones.
     pub fn pauses<'a>(
         &'a self,
         name: &str,
@@ -109,14 +109,14 @@ impl Cluster {
         work.meta.pause.iter().chain(own).chain(addon)
     }
 
-    /// A hand-written work is not the Addon's, whatever its name.
+    /// Returns `None` for a hand-written work, even if an Addon has the same name.
     pub fn addon_pauses(&self, name: &str, work: &Work) -> Option<&AddonPauses> {
         self.addon_pauses
             .get(name)
             .filter(|_| work.provenance.is_some())
     }
 
-    /// The agent's answer to the latest order for this work.
+    /// Returns the agent's report on the latest order for this work.
     pub fn report(&self, name: &str, work: &Work) -> Option<&AgentReport> {
         let sent = self.connection_for(work)?.sent.get(name)?;
         sent.report

@@ -15,10 +15,9 @@ use pennant_proto::{
 use pennant_runtime::content::ContentDigest;
 use tokio::sync::{mpsc, oneshot};
 
-/// The stream of one of the cluster's agents.
 #[derive(Debug, Default)]
 pub struct Connection {
-    /// As in its claim.
+    /// The stream's number, as in its claim in the ManagedCluster's status.
     pub number: i64,
     pub agent_version: String,
     pub apis: Option<ApiList>,
@@ -28,15 +27,15 @@ pub struct Connection {
     /// The order that the agent holds for each work, or will once it has read the stream.
     pub sent: BTreeMap<String, SentOrder>,
     pub unplanned: Unplanned,
-    /// The works that cannot be ordered until they change. No checkpoint is sent meanwhile.
+    /// The works whose orders cannot be sent yet. No checkpoint is sent while there are any.
     pub held_back: BTreeSet<String>,
     /// When the agent last reported on any work.
     pub last_report_at: Timestamp,
-    /// For people's questions.
+    /// Passes users' queries, such as diffs and logs, to the session.
     pub query_sender: Option<QuerySender>,
 }
 
-/// The works whose orders may be out of date, so that one change does not cost a look at them all.
+/// The works whose orders may be out of date, so that one change does not replan every work.
 #[derive(Debug, Default)]
 pub enum Unplanned {
     #[default]
@@ -55,7 +54,7 @@ impl Unplanned {
     }
 }
 
-/// What the cluster serves, as its agent last said.
+/// The APIs that the cluster serves, as its agent last reported them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ApiList {
     pub kubernetes_version: String,
@@ -72,7 +71,7 @@ pub struct SentOrder {
     pub work: Option<(String, i64)>,
     pub bundle: Option<Arc<Packed>>,
     pub report: Option<AgentReport>,
-    /// The patches, made on the cluster, that came with the answer.
+    /// The patches that were made on the cluster and came with the report.
     pub kept_patches: Vec<Patch>,
 }
 
@@ -103,12 +102,12 @@ impl AgentReport {
     }
 }
 
-/// A message for the agent, and where its answer goes. Without that, the query is over.
+/// A query's next message for the agent, and where the reply goes. `None` ends the query.
 pub struct QueryRequest {
     pub id: u64,
     pub message: Message,
     pub reply: Option<oneshot::Sender<Part>>,
 }
 
-/// The way into a session. It holds at most two messages for each request that is being answered.
+/// Sends queries to a session. It is unbounded, but each open query queues at most two messages.
 pub type QuerySender = mpsc::UnboundedSender<Box<QueryRequest>>;

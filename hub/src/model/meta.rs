@@ -20,9 +20,9 @@ pub struct Meta {
     pub pause: Option<Pause>,
     pub paused_at: Option<Timestamp>,
     pub pause_ends: Option<Timestamp>,
-    /// A write on top of `version` has been sent, so the next must wait for the watch.
+    /// A write based on `version` has been sent, so the next write must wait for the watch.
     pub written: bool,
-    /// The pauses that such a write acknowledges, in case it has landed.
+    /// The pauses that the unconfirmed write acknowledges, in case it has succeeded.
     pub acknowledging: Vec<Pause>,
 }
 

@@ -36,8 +36,8 @@ impl ReleaseState {
         }
     }
 
-    /// The revision that follows `last`, which a work in this state has. `None` if the work cannot
-    /// tell, since the release is not its own yet.
+    /// Returns the revision after `last` for a work in this state, or `None` if the work has not
+    /// installed the wanted release.
     pub fn next_revision(self, last: Option<&HelmRelease>, wanted: &HelmRelease) -> Option<i64> {
         match (self, last) {
             (Self::Missing, _) => Some(1),

@@ -21,26 +21,26 @@ pub struct Work {
     pub meta: Meta,
     pub finalizers: Vec<String>,
     pub instance: Instance,
-    /// Set if an Addon generates it.
+    /// Set if an Addon generates the work.
     pub provenance: Option<RenderAnnotations>,
     pub has_annotations: bool,
     pub spec: Arc<Spec>,
-    /// Without its `resources`, which are most of it and which no decision reads.
+    /// The status without `resources`, which is its largest part and which no decision reads.
     pub status: WorkStatus,
-    /// As JSON.
+    /// The status's `resources`, as JSON.
     pub(super) resources: Box<[u8]>,
     pub stored: StoredBundle,
     /// Keeps content in memory from one generation to the next.
     pub contents: Vec<Arc<CachedContent>>,
-    /// When uncached reads last showed that a person deleted this work, and not all around it.
+    /// When uncached reads last confirmed a deliberate deletion. See `deletion_guard`.
     pub removal_checked: Option<Timestamp>,
-    /// When the hub began to wait for the agent's answer.
+    /// When the hub began to wait for the agent's report.
     pub waiting_since: Option<Timestamp>,
     pub missing: Option<MissingDependency>,
 }
 
 impl Work {
-    /// `spec` is the object's, already read.
+    /// `spec` is the object's spec, already parsed.
     pub fn read(object: &RawObject<ManifestWork>, spec: Arc<Spec>, before: Option<Self>) -> Self {
         let metadata = &object.metadata;
         let before = before.filter(|before| metadata.uid.as_ref() == Some(&before.meta.uid));
@@ -82,17 +82,17 @@ impl Work {
         }
     }
 
-    /// Whether its status describes it as it is. A change of instance moves no generation.
+    /// Whether `status` is current. The instance is compared too, as it changes no generation.
     pub fn is_described_by(&self, status: &WorkStatus) -> bool {
         (status.observed_generation, &status.instance) == (self.meta.generation, &self.instance)
     }
 
-    /// A digest of all that an Addon decides.
+    /// Returns a digest of the parts of the work that an Addon sets.
     pub fn generated(&self) -> String {
         work_spec::digest_with_instance(&self.spec.generated, &self.instance)
     }
 
-    /// False if an Addon generates it and someone has edited it by hand.
+    /// Returns false if an Addon generates the work and someone has edited it by hand.
     pub fn is_intact(&self) -> bool {
         self.provenance
             .as_ref()
@@ -103,7 +103,7 @@ impl Work {
         finalizer::is_in(&self.finalizers)
     }
 
-    /// Whether only someone else's finalizer keeps it. For the agent it is gone.
+    /// Whether only a foreign finalizer keeps the work. Agents are told that such a work is gone.
     pub fn finalizer_removed(&self) -> bool {
         self.meta.deleting && !self.has_finalizer()
     }
@@ -116,11 +116,11 @@ pub enum StoredBundle {
     Unread,
     Reading,
     Read(Arc<Packed>),
-    /// Reading goes on, in case the content turns up.
+    /// The hub keeps retrying a read that failed because the content was unavailable.
     Failed(Problem),
 }
 
-/// A dependency that nothing is going to give a cluster.
+/// A dependency that no work or Addon will provide on a cluster.
 #[derive(Clone, Debug)]
 pub struct MissingDependency {
     name: String,
@@ -128,10 +128,10 @@ pub struct MissingDependency {
 }
 
 impl MissingDependency {
-    /// Files are applied in any order, and labels are set one by one.
+    /// Delays the stall, since users apply files in any order and set labels one by one.
     const GRACE: SignedDuration = SignedDuration::from_secs(30);
 
-    /// What follows `before`, now that `name` is found missing.
+    /// Keeps `before`, with its start time, if `name` is the same dependency.
     pub fn next(before: Option<Self>, name: Option<&str>, now: Timestamp) -> Option<Self> {
         let name = name?;
         let same = before.filter(|it| it.name == name);

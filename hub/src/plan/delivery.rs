@@ -1,4 +1,4 @@
-//! Which orders an agent still needs. Pure.
+//! Decides which orders an agent still needs. An order is the desired state of one work. Pure.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -16,7 +16,7 @@ use crate::{
     work_spec::{Source, Spec},
 };
 
-/// The most of blobs that goes out at a time, so that a pause is not stuck behind them for long.
+/// The most bytes of blobs to send at a time, so that a pause does not wait long behind them.
 pub const BLOBS_BYTES: usize = 128 << 10;
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ pub fn plan(cluster: &mut Cluster, instance: &Instance, now: Timestamp) -> Deliv
     };
     let mut room = BLOBS_BYTES;
     let names = take_unplanned(cluster, &mut connection);
-    // First, since one that is forgotten makes room for a work that is over the limit.
+    // Disown first, since a forgotten work makes room for one that is over the limit.
     plan.messages = disown_orders(cluster, instance, &mut connection, &names);
     let is_own = |work: &Work| work.instance == *instance && !work.finalizer_removed();
     let works = names
@@ -157,7 +157,7 @@ fn blobs_to_send_ahead(
     Some(chunks)
 }
 
-/// Whether the hub has no trace of a work that the agent holds.
+/// Whether a work that the agent holds no longer exists on the hub.
 pub fn is_orphan(cluster: &Cluster, name: &str) -> bool {
     cluster
         .works
@@ -165,7 +165,7 @@ pub fn is_orphan(cluster: &Cluster, name: &str) -> bool {
         .is_none_or(|work| work.finalizer_removed())
 }
 
-/// The orders for what the agent holds and is not to run: orphans, and other instances' works.
+/// Returns orders for works that the agent holds but must not run: orphans and other instances'.
 fn disown_orders(
     cluster: &Cluster,
     instance: &Instance,
@@ -245,7 +245,7 @@ enum Payload<'a> {
     Nil,
     Empty,
     Remove,
-    /// `None` while its content is unread.
+    /// `None` until the bundle's stored content has been read.
     Bundle(Option<&'a Arc<Packed>>),
     Unavailable(&'a Problem),
 }
@@ -292,8 +292,8 @@ impl<'a> Payload<'a> {
     }
 }
 
-/// Made from the spec and not from the content it names, so that a restarted hub need not read
-/// content to see that an agent is up to date.
+/// Digests an order from the spec and not from the content that it names, so that a restarted hub
+/// need not read content to see that an agent is up to date.
 fn digest(work: &Work, payload: &Payload<'_>, pauses: &[Pause]) -> Digest {
     let outcome = match payload {
         Payload::Remove => "remove",
@@ -488,7 +488,7 @@ mod tests {
         assert_eq!(next(&mut cluster), ["Empty 0", "checkpoint"]);
     }
 
-    /// One of the things that can happen to a single work.
+    /// Applies one of the events that can happen to a single work.
     fn happen(to: &mut Cluster, name: &str, event: u8) {
         if event == 0 {
             let work = cluster().works.remove("app").unwrap();

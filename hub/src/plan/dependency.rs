@@ -1,4 +1,4 @@
-//! Tells a dependency that is on its way from one that will never come. Pure.
+//! Tells a dependency that is still to be deployed from one that never will be. Pure.
 
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ use pennant_api::{
 
 use crate::model::{Addon, Cluster, MissingDependency, Work};
 
-/// No event tells a cluster of an Addon that has yet to reach it.
+/// The check polls, since a change to an Addon does not wake the cluster controller.
 const RECHECK: SignedDuration = SignedDuration::from_secs(10);
 
-/// The first of `all` that is no work of the cluster's, and no Addon that selects it.
+/// Returns the first dependency that is neither a work on the cluster nor an Addon that selects it.
 pub fn missing<'d>(
     cluster: &Cluster,
     all: impl Iterator<Item = &'d Dependency>,
@@ -27,7 +27,7 @@ pub fn missing<'d>(
     all.map(|it| it.name.as_str()).find(|name| !exists(name))
 }
 
-/// Brings `missing` of the changed works up to date. Returns when to look at them again.
+/// Updates `Work::missing` of the dirty works. Returns when to check them again.
 pub fn update_missing(
     cluster: &mut Cluster,
     addon: impl Fn(&str) -> Option<Arc<Addon>>,
@@ -46,7 +46,7 @@ pub fn update_missing(
         let Some(work) = cluster.works.get_mut(name) else {
             continue;
         };
-        // A new hub goes on from the stall that the last one wrote.
+        // Keep a stall that an earlier hub process wrote, without a new grace period.
         let has_stalled = work.is_described_by(&work.status)
             && condition::find_true(&work.status.conditions, STALLED)
                 .is_some_and(|it| it.reason == Reason::DependencyMissing);

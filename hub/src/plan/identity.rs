@@ -1,7 +1,7 @@
-//! Keeps a key to one physical cluster. Pure.
+//! Detects an agent's key in use on more than one physical cluster. Pure.
 //!
-//! A copy of a key on another cluster shows by that cluster's ID. A clone has the same ID, and shows
-//! when a process connects again after another has taken its place, which one cluster's Lease rules out.
+//! A key copied to another cluster comes with another cluster ID. A clone has the same ID, but is
+//! caught when a replaced process reconnects, which the agent's Lease prevents in one cluster.
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
@@ -11,13 +11,13 @@ use pennant_api::{
 
 /// Longer than an agent's longest wait between attempts to connect, with [`SEEN_INTERVAL`] on top.
 const GONE_AFTER: SignedDuration = SignedDuration::from_secs(45);
-/// Spares the API server a write for each attempt.
+/// How often a refused caller's time is updated, so that not every attempt costs a write.
 const SEEN_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 const PROCESSES: usize = 4;
-/// Of a cluster's ID, as in the CRD.
+/// The longest cluster ID that the CRD allows.
 pub const ID_BYTES: usize = 64;
 
-/// What an agent says of itself. Both are empty for one of version 0.1.0.
+/// The identity in an agent's Hello. Version 0.1.0 leaves both fields empty.
 #[derive(Clone, Copy)]
 pub struct AgentIdentity<'a> {
     pub cluster_id: &'a str,
@@ -30,7 +30,7 @@ pub enum Admission {
     Refuse,
 }
 
-/// Whether both are known, and differ.
+/// Whether the key's cluster ID and `cluster_id` are both known, and differ.
 pub fn is_on_other_cluster(key: &EnrolledKey, cluster_id: &str) -> bool {
     !key.cluster_id.is_empty() && !cluster_id.is_empty() && key.cluster_id != cluster_id
 }
@@ -67,7 +67,7 @@ pub fn admit(
     }
     if !is_on_other_cluster(key, agent.cluster_id) && callers.iter().all(|it| it.process == process)
     {
-        // One that has lost its Lease takes nobody's place. One of version 0.1.0 may have done so.
+        // An agent without its Lease replaces no process. One of version 0.1.0 may have.
         if !agent.process.is_empty() || agent.cluster_id.is_empty() {
             entry.processes.retain(|it| *it != process);
             entry.processes.push(process);
@@ -102,8 +102,8 @@ fn keep_last<T>(list: &mut Vec<T>) {
 mod tests {
     use super::*;
 
-    /// Each attempt is `<key><cluster><process>@<second>`. The key belongs to the cluster `x`, and `-` is an
-    /// agent of version 0.1.0.
+    /// Each attempt is `<key><cluster><process>@<second>`. The key belongs to the cluster `x`, and
+    /// `-` is an agent of version 0.1.0.
     fn admitted(attempts: &str) -> String {
         let mut entry = InstanceStatus::default();
         let admission = |attempt: &str| {

@@ -20,11 +20,11 @@ use crate::{
     model::{AgentReport, ApiList, Cluster, Meta, Work},
 };
 
-/// How long an agent gets to answer before the hub writes that it is waiting.
+/// How long an agent gets to report before the hub writes a waiting status.
 const REPORT_TIME: SignedDuration = SignedDuration::from_secs(2);
-/// How much longer it gets while it keeps answering for other works.
+/// How much longer an agent gets while it keeps reporting on other works.
 const BUSY_TIME: SignedDuration = SignedDuration::from_secs(60);
-/// How often a deletion is checked again while what is around it may be going too.
+/// How often a deletion is rechecked while its cluster or namespace may be going too.
 const DETACH_RECHECK: SignedDuration = SignedDuration::from_secs(1);
 /// How often a deletion that has not finished is checked again.
 const RECHECK: SignedDuration = SignedDuration::from_secs(15);
@@ -37,9 +37,9 @@ pub enum WriteOp {
     WriteClusterStatus(ClusterStatus),
     WriteWorkStatus(WorkStatus),
     SetFinalizers(Vec<String>),
-    /// For a deleted work whose own instance has not joined, and so cannot remove it.
+    /// Reassigns a deleted work whose own instance has not joined, and so cannot remove it.
     SetInstance(Instance),
-    /// Holds the finalizers to leave, should the deletion turn out to be a detachment.
+    /// Runs the deletion guard. Holds the finalizers that remain if the work is only detached.
     CheckRemoval(Vec<String>),
     ClearExpiredPause,
     /// Adds patches that were made on the cluster. It holds JSON Patch operations.
@@ -51,12 +51,12 @@ pub type InstanceClaim = (Instance, Option<Stream>);
 
 #[derive(Debug)]
 pub struct PendingWrite {
-    /// `None` for the ManagedCluster.
+    /// The work to write to, or `None` for the ManagedCluster.
     pub work: Option<String>,
     pub version: u64,
-    /// The claim on the work's instance, if the write is right only while that still stands.
+    /// A claim on the work's instance that an uncached read must confirm before the write.
     pub required_claim: Option<InstanceClaim>,
-    /// It acknowledges a pause or a resume.
+    /// The write acknowledges a pause or a resume.
     pub is_urgent: bool,
     pub op: WriteOp,
 }
@@ -64,7 +64,7 @@ pub struct PendingWrite {
 #[derive(Default)]
 pub struct WritePlan {
     pub writes: Vec<PendingWrite>,
-    /// When to look at everything again, even if nothing changes.
+    /// When to plan all writes again, even if nothing changes.
     pub wake: Option<Timestamp>,
 }
 
@@ -102,7 +102,7 @@ impl WritePlan {
     }
 }
 
-/// Takes the writes that are due, of those that are this replica's.
+/// Returns the due writes that this replica owns, and marks their objects as written.
 pub fn plan_writes(name: &str, cluster: &mut Cluster, role: Role<'_>, now: Timestamp) -> WritePlan {
     let mut plan = WritePlan::default();
     if role
@@ -155,14 +155,14 @@ fn plan_work(
                     .map(|since| last_report_at.clamp(since, since + BUSY_TIME) + REPORT_TIME);
                 status_op(work, status, defer_until.filter(|end| now < *end), plan)
             })
-            // Last, so that patches which the API server refuses hold no status back.
+            // Patches come last, so that refused patches cannot block status writes.
             .or_else(|| patches_op(cluster, work_name, work))
     });
     if let Some((op, work)) = op.zip(cluster.works.get_mut(work_name))
         && !work.meta.written
     {
-        // The cache may not show yet that the agent is at another replica: it may have heard of
-        // a resume there, and it is not offline.
+        // The agent may have moved to another replica without the cache showing it. It would then
+        // not be offline, and may have been told to resume.
         let needs_claim = matches!(&op, WriteOp::WriteWorkStatus(next) if ownership == Ownership::Unserved
                 || next.pauses.iter().any(|pause| !work.status.pauses.contains(pause)));
         plan.add(
@@ -230,13 +230,13 @@ fn metadata_op(
     } else if work.has_finalizer() && !attached {
         return Some(WriteOp::SetFinalizers(others()));
     } else if !work.has_finalizer() && !work.meta.deleting && enrolled {
-        // No order is sent until it is there, so a deletion cannot get ahead of it.
+        // No order is sent before the finalizer is set, so a deletion cannot bypass the agent.
         return Some(WriteOp::SetFinalizers(finalizer::added(&work.finalizers)));
     }
     expired_pause_op(&work.meta, now, plan)
 }
 
-/// The write moves the work's generation, which ends the answer that the patches came with.
+/// The write bumps the work's generation, which retires the report, so patches are added once.
 fn patches_op(cluster: &Cluster, name: &str, work: &Work) -> Option<WriteOp> {
     cluster.report(name, work).filter(|_| !work.meta.deleting)?;
     let kept_patches = &cluster.connection_for(work)?.sent.get(name)?.kept_patches;
@@ -250,7 +250,7 @@ fn status_op(
     defer_until: Option<Timestamp>,
     plan: &mut WritePlan,
 ) -> Option<WriteOp> {
-    // Only an answer can add a pause, so there is no need to work the status out.
+    // Only a report can add a pause, so the status need not be computed yet.
     if let Some(end) = defer_until.filter(|_| work.status.pauses.is_empty()) {
         plan.wake_at(end);
         return None;

@@ -10,7 +10,7 @@ use pennant_render::{
 use super::context::AddonContext;
 use crate::{model::Cluster, plan::dependency};
 
-/// The agent that a render may ask.
+/// The cluster's agent as a render uses it, and the first dependency that is not Ready.
 pub struct AgentAccess {
     pub agent: Agent,
     unready: Option<String>,
@@ -38,7 +38,7 @@ impl AgentAccess {
         }
     }
 
-    /// What a dependency has yet to make would be looked up in vain, and be made up instead.
+    /// Refuses lookups until dependencies are Ready, or the chart would invent what it misses.
     pub fn lookups(&self) -> Lookups<'_> {
         match self.unready.as_ref().filter(|_| self.agent.is_online) {
             Some(work) => Lookups::Refuse(Problem::clipped(

@@ -15,7 +15,7 @@ use pennant_runtime::{
 
 #[derive(Default)]
 struct StoredNames {
-    /// The Secrets that exist and are not on their way to being collected.
+    /// The Secrets that exist and are not marked for garbage collection.
     names: HashSet<String>,
     is_synced: bool,
     losses: u64,
@@ -53,7 +53,7 @@ impl StoredNames {
             }
             Change::Deleted(secret) => {
                 let name = secret.name_any();
-                // Content that lacks any part has to be stored again.
+                // Content that has lost any of its parts has to be stored again.
                 let had = [&name, content::first_part_name(&name)].map(|it| self.names.remove(it));
                 self.losses += u64::from(had.contains(&true));
             }
@@ -85,7 +85,7 @@ impl ContentStore {
             self.cache.send_modify(|cache| cache.record_losses += 1);
             on_loss();
         };
-        // A listing may hide a deletion.
+        // A relist counts as a loss, because it may hide a deletion.
         let is_record_lost = |change: &Change<PartialObjectMeta<Secret>>| match change {
             Change::Deleted(secret) => {
                 let name = secret.name_any();
@@ -128,7 +128,7 @@ impl ContentStore {
         self.cache.borrow().record_losses
     }
 
-    /// False also for a Secret that was made a moment ago.
+    /// Also returns false for a new Secret that the watch has not shown yet.
     pub fn has(&self, secret: &str) -> bool {
         self.cache.borrow().names.contains(secret)
     }
@@ -137,7 +137,7 @@ impl ContentStore {
         self.has(&address.secret_name(0))
     }
 
-    /// With `distrust`, it does not take the cache's word that the content is there.
+    /// With `skip_cache`, stores the content even if the cache says that it exists.
     pub async fn store(
         &self,
         content: &Content,
@@ -149,7 +149,7 @@ impl ContentStore {
         Ok(content.address)
     }
 
-    /// `None` if it is lost.
+    /// Returns `None` if the content is missing.
     pub async fn read(&self, address: ContentDigest) -> Result<Option<Content>, content::Error> {
         match Content::read(&self.client, &self.namespace, address).await {
             Err(content::Error::Missing(_)) => Ok(None),
@@ -157,7 +157,7 @@ impl ContentStore {
         }
     }
 
-    /// Whether all of it is there. That keeps it from being collected.
+    /// Returns whether all the content exists, and clears its marks for garbage collection.
     pub async fn keep(
         &self,
         addresses: &[ContentDigest],

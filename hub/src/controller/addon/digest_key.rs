@@ -1,5 +1,5 @@
-//! Finds the digest key, or a copy of it. With another key every cluster would seem to have new
-//! values, and its charts would make new passwords.
+//! Finds the HMAC key for render digests, or a copy of it. With another key, every cluster would
+//! seem to have new values, and its charts would generate new passwords.
 
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{Problem, Reason, names::prefix};

@@ -19,7 +19,7 @@ use serde_json::json;
 use super::{context::AddonContext, preview};
 use crate::model::Addon;
 
-/// The diff may need a render, and the Addon's other writes wait meanwhile.
+/// Limits the diff, which may need a render and blocks the Addon's other writes.
 const DIFF_TIME: Duration = Duration::from_secs(5);
 
 fn secret_name(cluster: &str, work: &str) -> String {
@@ -30,7 +30,7 @@ fn path(ctx: &AddonContext, cluster: &str, work: &str) -> String {
     ctx.secret_path(&secret_name(cluster, work))
 }
 
-/// `version` is that of the edited work.
+/// Stores the hand edits of the work whose resourceVersion is `version`.
 pub async fn keep(
     ctx: &AddonContext,
     cluster: &str,
@@ -40,7 +40,7 @@ pub async fn keep(
     let name = &addon.name;
     let read = Request::get(paths::work_path(cluster, name));
     let work: RawObject<ManifestWork> = ctx.client.send(read).await?;
-    // It may be overwritten already. The write that follows is refused too.
+    // The edits may be overwritten already. The caller's write will get a conflict too.
     if version_of(&work.metadata) != version {
         return Ok(());
     }
@@ -80,7 +80,7 @@ pub async fn keep(
     ctx.client.run(store.metadata()).await
 }
 
-/// The `Diff` of those edits, as JSON. Empty if there are none.
+/// Returns the `Diff` of the discarded edits as JSON, or no bytes if there are none.
 pub async fn read(ctx: &AddonContext, cluster: &str, work: &str) -> Result<Vec<u8>, client::Error> {
     discarded::read(&ctx.client, path(ctx, cluster, work)).await
 }

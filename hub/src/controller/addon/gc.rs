@@ -1,7 +1,7 @@
 //! Deletes what the hub has stored, once nothing has used it for `--content-retention`.
 //!
-//! One round marks what is unused, and a later one deletes what is still marked. Whoever starts to
-//! use something again lifts the mark, which makes a deletion that is under way fail.
+//! One round marks unused Secrets, and a later round deletes those that are still marked. Using a
+//! Secret again removes its mark, which makes a concurrent deletion fail its precondition.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -62,7 +62,7 @@ async fn round(ctx: &AddonContext, lease_guard: &LeaseGuard) -> Result<(), clien
         let refs = stored.iter().flat_map(|it| it.manifests.refs());
         used.extend(refs.map(|it| it.secret_name(0)));
     }
-    // The first part of a piece of content comes first, and decides for the others.
+    // Sorting puts a content's first part first. If that part is kept, so are the others.
     stored.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     let mut kept = HashSet::new();
     for Meta { metadata } in &stored {
@@ -119,8 +119,8 @@ fn decide(
     }
 }
 
-/// The inputs of the works that were emptied, or edited by hand. Undoing that takes the content
-/// that they had.
+/// Returns the input digests of emptied or hand-edited works. Restoring such a work needs the
+/// content of its last render.
 fn inputs_to_keep(ctx: &AddonContext) -> Vec<String> {
     let mut all = Vec::new();
     for entry in ctx.cache.entries() {
@@ -135,7 +135,7 @@ fn inputs_to_keep(ctx: &AddonContext) -> Vec<String> {
     all
 }
 
-/// The names of the Secrets in use, or `None` if that cannot be told.
+/// Returns the names of the Secrets in use, or `None` if the hub cannot be sure of them.
 fn used(ctx: &AddonContext, histories: Vec<Secret>) -> Option<HashSet<String>> {
     let name_of = |digest: &str| Some(digest.parse::<ContentDigest>().ok()?.secret_name(0));
     let mut used = HashSet::new();

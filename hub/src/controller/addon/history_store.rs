@@ -1,4 +1,4 @@
-//! Where an Addon's history and revisions are kept: Secrets in the hub's namespace.
+//! Stores an Addon's history and revisions in Secrets in the hub's namespace.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -37,7 +37,7 @@ impl HistoryStore {
     pub async fn open(ctx: &AddonContext, addon: &str) -> Result<Self, Problem> {
         let name = format!("{}{addon}", prefix::HISTORY);
         let (secret, bytes) = VersionedSecret::open(ctx, name.clone(), HISTORY_KEY).await?;
-        // Starting afresh would forget a halt, and let a bad revision go on.
+        // An empty history would forget a halt, and let a bad revision continue.
         let damaged = |_| {
             Problem::clipped(
                 Reason::HistoryDamaged,
@@ -59,7 +59,7 @@ impl HistoryStore {
         })
     }
 
-    /// A history that was lost while no hub led comes back as far as the Addon's status shows it.
+    /// Rebuilds a history that was deleted while no hub led, as far as the status shows it.
     pub fn rebuild_from_status(&mut self, addon: &Addon, now: Timestamp) {
         if self.secret.version.is_some() || addon.status.revisions.is_empty() {
             return;
@@ -72,8 +72,8 @@ impl HistoryStore {
         };
     }
 
-    /// Stores the key and the history again if they have been deleted. Each has the other's copy of
-    /// the key, so neither may stay lost until the other goes too.
+    /// Stores the digest key and the history again if they have been deleted. The history backs up
+    /// the key, so each must be restored before the other is lost too.
     pub async fn restore_records(&mut self, ctx: &AddonContext) -> Result<(), Problem> {
         if self.secret.is_deleted(ctx).await? {
             tracing::warn!("its history has been deleted; storing it again");
@@ -82,11 +82,11 @@ impl HistoryStore {
         self.share_key(ctx).await
     }
 
-    /// Stores the deleted revisions again that are in memory. That is true of the last good one,
-    /// which a rollback needs and which no spec has any more.
+    /// Stores deleted revisions again from memory. The last good revision is always loaded, because
+    /// a rollback needs it and no spec contains it any more.
     pub async fn restore_revisions(&mut self, ctx: &AddonContext) -> Result<(), Problem> {
         if let Some(good) = self.history.good.clone() {
-            // If it is lost already, whatever needs it says so.
+            // If the revision is lost already, the code that needs it reports the error.
             drop(self.template(ctx, &good).await);
         }
         for (digest, template) in &self.templates {
@@ -109,7 +109,7 @@ impl HistoryStore {
         Content::keyed(json.to_string().into_bytes(), owner, self.key())
     }
 
-    /// Gives the history its copy of the key, or the hub its key back from that copy.
+    /// Copies the digest key into the history, or restores the key's Secret from that copy.
     pub async fn share_key(&mut self, ctx: &AddonContext) -> Result<(), Problem> {
         if let Some(key) = &self.history.key {
             content::key_or(&ctx.client, &ctx.namespace, key.0.clone()).await?;
@@ -141,7 +141,7 @@ impl HistoryStore {
         Ok(())
     }
 
-    /// Records a change to the spec. If that is `usable`, its template becomes the latest revision.
+    /// Records a change to the spec. A `usable` spec's template becomes the latest revision.
     pub async fn record_change(
         &mut self,
         ctx: &AddonContext,

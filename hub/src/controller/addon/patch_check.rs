@@ -1,4 +1,4 @@
-//! Finds out, beside an Addon's loop, whether a canary's patches hide what a revision changes.
+//! Checks in the background whether a canary's patches hide what a revision changes.
 
 use std::{
     collections::HashMap,
@@ -20,7 +20,7 @@ use crate::work_spec::Spec;
 
 const RETRY: SignedDuration = SignedDuration::from_secs(30);
 
-/// All that the answer depends on.
+/// Everything that a check's result depends on.
 #[derive(Clone, PartialEq)]
 struct CheckKey {
     good: Option<String>,
@@ -40,7 +40,7 @@ pub struct PatchChecks {
     ctx: Arc<AddonContext>,
     addon: String,
     wake: Arc<Notify>,
-    /// By cluster.
+    /// The latest check of each cluster, by cluster name.
     checks: HashMap<String, PatchCheck>,
 }
 
@@ -54,7 +54,7 @@ impl PatchChecks {
         }
     }
 
-    /// Sets the evidence of each patched cluster that could pass a stage. Returns when to call it again.
+    /// Sets `evidence` on each patched cluster that could pass a stage. Returns a retry time.
     pub fn update(
         &mut self,
         validated: &ValidatedSpec<'_>,

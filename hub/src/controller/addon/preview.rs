@@ -1,6 +1,6 @@
-//! The hub's part of a diff: hand edits to a generated work, and what its Addon holds back.
+//! The hub's part of a diff: hand edits to a generated work, and its Addon's pending changes.
 //!
-//! It renders, and stores nothing.
+//! A preview may render, but it stores nothing.
 
 use std::sync::Arc;
 
@@ -41,7 +41,7 @@ struct PreviewedWork<'a> {
     release: ReleaseState,
 }
 
-/// What has been done by hand to a generated work.
+/// Returns the hand edits to a generated work.
 pub async fn hand_edits(
     ctx: &AddonContext,
     cluster: &str,
@@ -53,7 +53,7 @@ pub async fn hand_edits(
     }
 }
 
-/// Empty for a hand-written work.
+/// Returns an empty diff for a hand-written work.
 pub async fn preview(ctx: &AddonContext, cluster: &str, name: &str) -> Diff {
     let mut diff = Diff::default();
     let Some(previewed) = PreviewedWork::find(ctx, cluster, name) else {
@@ -68,7 +68,7 @@ pub async fn preview(ctx: &AddonContext, cluster: &str, name: &str) -> Diff {
             )),
         }
     }
-    if let Err(error) = previewed.waiting(base, &mut diff).await {
+    if let Err(error) = previewed.add_pending_changes(base, &mut diff).await {
         diff.notes.push(format!(
             "What the Addon would change cannot be shown: {error}"
         ));
@@ -92,12 +92,12 @@ impl<'a> PreviewedWork<'a> {
         })
     }
 
-    /// The objects that the Addon generated, and what has been done to the work since.
+    /// Returns the objects that the Addon generated, and the hand edits made since.
     async fn edits(&self) -> Result<(Vec<Value>, Vec<ObjectDiff>), Problem> {
         let revision = &self.provenance.revision;
         let template = self.ctx.renderer.revision(self.name, revision).await?;
         let (generated, edited) = (self.generated(&template).await?, self.objects().await?);
-        // The work has these edits already, so its patches must not make them twice.
+        // The work's manifests have these edits already, so a patch must not repeat them.
         let mut edits = diff::lists(&generated, &edited, Some(Growth::Replace));
 
         let own = self.options().patches;
@@ -106,12 +106,12 @@ impl<'a> PreviewedWork<'a> {
                 .any(|own| (&own.target, &own.patch) == (&patch.target, &patch.patch))
         };
         edits.retain(|edit| edit.patches.is_empty() || !edit.patches.iter().all(is_own));
-        let in_spec = self.between(generate::options(&template), self.options());
+        let in_spec = self.diff_options(generate::options(&template), self.options());
         edits.extend(in_spec.map(|edit| edit.unkeepable("a patch changes only manifests")));
         Ok((generated, edits))
     }
 
-    /// A chart's objects are stored, since a second render would have other generated values.
+    /// Prefers the stored render, since rendering a chart again would change generated values.
     async fn generated(&self, template: &AddonTemplate) -> Result<Vec<Value>, Problem> {
         if let Some(stored) = RenderSecret::open(self.ctx, &self.provenance.inputs)
             .await?
@@ -171,8 +171,8 @@ impl<'a> PreviewedWork<'a> {
         serde_json::from_slice(&self.spec.options).unwrap_or_default()
     }
 
-    /// The patches and the release are left out, since no Addon's spec has them.
-    fn between(&self, before: Options, after: Options) -> Option<ObjectDiff> {
+    /// Diffs two sets of options. It skips patches and the release, which no Addon's spec has.
+    fn diff_options(&self, before: Options, after: Options) -> Option<ObjectDiff> {
         let work = ObjectRef {
             group: "pennant.dev".to_owned(),
             kind: "ManifestWork".to_owned(),
@@ -186,37 +186,41 @@ impl<'a> PreviewedWork<'a> {
         Versions::new(work, &before, &after, &SecretFields::default()).diff(|_| Author::default())
     }
 
-    /// `base` is what the Addon generated, if the work no longer has that.
-    async fn waiting(&self, base: Option<Vec<Value>>, diff: &mut Diff) -> Result<(), Problem> {
+    /// Adds the Addon's pending changes. `base` has the generated objects of an edited work.
+    async fn add_pending_changes(
+        &self,
+        base: Option<Vec<Value>>,
+        diff: &mut Diff,
+    ) -> Result<(), Problem> {
         let addon = self.ctx.cache.addon(self.name);
         let spec = addon.as_ref().and_then(|addon| addon.spec.as_deref());
         let Some((spec, Some(selector))) = spec.map(|it| (it, &it.cluster_selector)) else {
             return Ok(());
         };
-        let next = if layers::selector(selector, "spec.clusterSelector")?
-            .matches(&self.facts.labels)
-        {
-            let renderer = &self.ctx.renderer;
-            let Some(inputs) = renderer
-                .inputs(self.name, &spec.addon_template, &self.facts)
-                .await?
-            else {
-                return Ok(());
+        let next =
+            if layers::selector(selector, "spec.clusterSelector")?.matches(&self.facts.labels) {
+                let renderer = &self.ctx.renderer;
+                let Some(inputs) = renderer
+                    .inputs(self.name, &spec.addon_template, &self.facts)
+                    .await?
+                else {
+                    return Ok(());
+                };
+                // An edited work's options may be hand edits, which `work_edits` shows already.
+                if self.is_intact {
+                    let change =
+                        self.diff_options(self.options(), generate::options(&spec.addon_template));
+                    diff.waiting_in_addon.extend(change);
+                }
+                if self.was_made_from(&inputs).await? {
+                    return Ok(());
+                }
+                self.render(&inputs, true).await?
+            } else {
+                diff.notes
+                    .push("The Addon no longer selects this cluster.".to_owned());
+                Vec::new()
             };
-            // Otherwise its options may be a person's, which `work_edits` shows.
-            if self.is_intact {
-                let change = self.between(self.options(), generate::options(&spec.addon_template));
-                diff.waiting_in_addon.extend(change);
-            }
-            if self.was_made_from(&inputs).await? {
-                return Ok(());
-            }
-            self.render(&inputs, true).await?
-        } else {
-            diff.notes
-                .push("The Addon no longer selects this cluster.".to_owned());
-            Vec::new()
-        };
         let base = match base {
             Some(base) => base,
             None => self.objects().await?,
@@ -226,7 +230,7 @@ impl<'a> PreviewedWork<'a> {
         Ok(())
     }
 
-    /// A change of APIs alone renders no chart anew.
+    /// Ignores the cluster's APIs for a chart, since a change to them causes no new render.
     async fn was_made_from(&self, inputs: &Inputs<'_>) -> Result<bool, Problem> {
         let store = HistoryStore::open(self.ctx, self.name).await?;
         let fresh = RenderAnnotations::of(store.key(), "", inputs, inputs.digest());
@@ -235,7 +239,7 @@ impl<'a> PreviewedWork<'a> {
             && (is_chart || fresh.capabilities == self.provenance.capabilities))
     }
 
-    /// A work may name any content, so this reads it as the agent's session would.
+    /// A work may name any content, so this checks the owner as the agent's session does.
     async fn objects(&self) -> Result<Vec<Value>, Problem> {
         let unreadable = || {
             Problem::clipped(

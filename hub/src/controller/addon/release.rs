@@ -1,4 +1,4 @@
-//! Finds the Helm release that a chart's render follows, where its own work names none.
+//! Finds the Helm release that a chart's render upgrades, when the work's spec names none.
 
 use pennant_api::{Problem, addon::AddonTemplate, options::HelmRelease};
 use pennant_render::{Facts, Inputs, layers, layers::Origin};
@@ -9,8 +9,8 @@ use crate::{
     work_spec::Source,
 };
 
-/// The revision that follows what another Addon has installed as this release, as before a rename,
-/// or what the agent still has of a work that the hub has lost.
+/// Returns the next revision of a release that another Addon installed, as before a rename, or that
+/// the agent still runs for a work that the hub has lost.
 pub fn inherited_revision(
     ctx: &AddonContext,
     inputs: &Inputs<'_>,
@@ -47,8 +47,8 @@ pub fn inherited_revision(
         .max()
 }
 
-/// The release of a generated work that names none: one from a version that did not count revisions,
-/// or one that is not of a chart.
+/// Finds the release of a generated work whose spec names none, because an older hub wrote the work
+/// or because its source is not a chart.
 pub async fn unnamed(
     ctx: &AddonContext,
     inputs: &Inputs<'_>,
@@ -62,7 +62,7 @@ pub async fn unnamed(
     {
         Ok(template) => Ok(declared(inputs.addon, &template, inputs.facts)),
         Err(error) if error.is_waiting() => Err(error),
-        // If that is wrong, the agent finds nothing to upgrade, and says so.
+        // Assume that the release exists. If not, the agent reports nothing to upgrade.
         Err(_) => Ok(Some(wanted.clone())),
     }
 }

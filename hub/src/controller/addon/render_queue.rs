@@ -1,5 +1,5 @@
-//! The renders of one Addon that are running, done or failed. They run beside its loop, so that a
-//! slow one holds up no pause and no status.
+//! Tracks one Addon's running, finished and failed renders. They run in the background, so that a
+//! slow render delays no pause and no status.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -24,7 +24,7 @@ use crate::model::ReleaseState;
 const JOBS_AT_ONCE: usize = 64;
 const EVICT_INTERVAL: Duration = Duration::from_secs(60);
 
-/// All that can make a work wrong. While it stands, the last result does.
+/// Everything that a render's result depends on. The result is reused while the key is equal.
 #[derive(Clone, PartialEq)]
 pub struct RenderKey {
     pub revision: String,
@@ -33,7 +33,7 @@ pub struct RenderKey {
     pub secrets: u64,
     /// Counts the deletions of stored content.
     pub losses: u64,
-    /// A digest of the work's annotations and spec, where its release stands, and whether it lacks content.
+    /// A digest of the work's annotations and spec, its release state, and `lacks_content`.
     pub work: Option<(Digest, Option<ReleaseState>, bool)>,
 }
 
@@ -42,7 +42,7 @@ enum JobState {
     /// The work needs no write.
     UpToDate,
     Prepared(Box<PreparedSpec>),
-    /// It is tried again, and its error stands until that ends.
+    /// A failed job that is due for a retry. Its error is reported until the retry ends.
     Due,
     Failed,
 }
@@ -51,7 +51,7 @@ struct RenderJob {
     key: RenderKey,
     state: JobState,
     render_error: Option<Problem>,
-    /// The render target's, when the job started.
+    /// The render target's `wait_digest` when the job started.
     wait_digest: u64,
 }
 
@@ -87,12 +87,12 @@ impl RenderQueue {
             .filter(|error| error.reason != Reason::HubUnavailable)
     }
 
-    /// What the cluster's running job has been waiting for.
+    /// Returns what the cluster's running job is waiting for.
     pub fn notice(&self, cluster: &str) -> Option<String> {
         self.generator.notice(cluster)
     }
 
-    /// Spares a job that had to wait the rest of its delay, once its wait may be over.
+    /// Retries a waiting job early, once the agent or dependency that it waits for has changed.
     pub fn retry_if_ready(&mut self, cluster: &str, target: &RenderTarget) {
         if let Some(job) = self.jobs.get_mut(cluster)
             && matches!(job.state, JobState::Failed)
@@ -166,7 +166,7 @@ impl RenderQueue {
         );
     }
 
-    /// Forgets every other cluster.
+    /// Aborts and forgets the jobs of all clusters except `clusters`.
     pub fn keep_only(&mut self, clusters: &HashSet<&str>) {
         self.jobs.retain(|name, job| {
             let keeps = clusters.contains(name.as_str());
@@ -177,7 +177,7 @@ impl RenderQueue {
         });
     }
 
-    /// The API server has refused what was prepared.
+    /// Records a failed render or a refused write, and schedules a retry.
     pub fn record_failure(&mut self, cluster: &str, error: Problem) {
         if let Some(job) = self.jobs.get_mut(cluster) {
             if job.render_error.as_ref() != Some(&error) {
@@ -205,11 +205,11 @@ impl RenderQueue {
         }
     }
 
-    /// Takes in the jobs that have ended.
+    /// Records the results of finished jobs, and marks failed jobs that are due for a retry.
     pub fn collect_finished(&mut self) {
         self.generator.evict_expired();
         while let Some(ended) = self.tasks.try_join_next() {
-            self.take(ended.ok());
+            self.record_result(ended.ok());
         }
         if self.retry_at.is_some_and(|at| at <= Instant::now()) {
             self.retry_failures();
@@ -224,13 +224,13 @@ impl RenderQueue {
             .then(|| Instant::now() + EVICT_INTERVAL);
         let wake = self.retry_at.into_iter().chain(evict_at).min();
         tokio::select! {
-            Some(ended) = self.tasks.join_next() => self.take(ended.ok()),
+            Some(ended) = self.tasks.join_next() => self.record_result(ended.ok()),
             () = tokio::time::sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
             else => std::future::pending().await,
         }
     }
 
-    fn take(&mut self, task: Option<FinishedJob>) {
+    fn record_result(&mut self, task: Option<FinishedJob>) {
         let Some((cluster, key, result)) = task else {
             return;
         };

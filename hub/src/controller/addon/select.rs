@@ -1,4 +1,4 @@
-//! Gathers the clusters that concern an Addon from the cache.
+//! Reads the clusters that an Addon selects, or has a work on, from the cache.
 
 use jiff::Timestamp;
 use kube::core::SelectorExt;
@@ -9,9 +9,9 @@ use crate::{cache::Cache, model::Addon, plan::dependency};
 
 #[derive(Default)]
 pub struct Selection {
-    /// By name, each with its render target at the same index.
+    /// Sorted by cluster name. Each has its render target at the same index.
     pub targets: Vec<RolloutTarget>,
-    /// Those of the targets, and then those of clusters whose works are left alone.
+    /// One for each of `targets`, followed by the clusters whose works the plan leaves alone.
     pub render_targets: Vec<RenderTarget>,
 }
 
@@ -39,7 +39,7 @@ pub fn select(
             (Some((validated, labels)), _) => {
                 layers::choose(validated.template, labels).is_ok_and(|choice| choice.is_some())
             }
-            // A deleted ManagedCluster's work goes only once no agent can take that for a removal.
+            // A deleted ManagedCluster's work must be detached first, or its agent would prune.
             (None, Some(work)) if labels.is_none() && work.attached => false,
             (None, Some(_)) => validated.is_some() || addon.meta.deleting,
             (None, None) => false,

@@ -1,5 +1,5 @@
-//! What a chart gave one cluster. A hand edit is undone from this, and a change of the cluster's
-//! APIs is made in it, since another render would make up other passwords.
+//! A chart's output for one cluster. The hub reuses it to undo hand edits and to follow changes in
+//! the cluster's APIs, because a new render would generate other passwords.
 //!
 //! It is JSON, compressed with zstd, in the Secret `pennant-render-<inputs>`.
 
@@ -28,7 +28,7 @@ pub struct Manifests {
     pub inline: Vec<Value>,
     pub large: Vec<ContentDigest>,
     pub secrets: Vec<ContentDigest>,
-    /// Version 0.1.0 stored the secrets that were generated apart from the others.
+    /// Version 0.1.0 stored generated Secrets here, apart from the others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub random: Vec<ContentDigest>,
 }
@@ -73,29 +73,29 @@ impl Manifests {
 pub struct StoredRender {
     #[serde(flatten)]
     pub manifests: Manifests,
-    /// As in the annotations of the work that has these manifests.
+    /// The same digest as in `RenderAnnotations::capabilities` of the work with these manifests.
     pub capabilities: String,
     /// A keyed digest of the chart and its values.
     #[serde(default)]
     pub values: String,
-    /// As in that work's spec.
+    /// The Helm release, as in the work's spec.
     #[serde(default)]
     pub release: Option<HelmRelease>,
-    /// `None` if that was not recorded, or has been lost.
+    /// `None` if the basis was not recorded, or has been lost.
     #[serde(default)]
     pub basis: Option<RenderBasis>,
     #[serde(default)]
     pub warnings: Vec<String>,
-    /// A copy of the digest key, without which nothing would lead to this render.
+    /// A backup of the digest key, which the name of this render's Secret is derived from.
     #[serde(default)]
     pub key: Option<ByteString>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct RenderBasis {
-    /// What the manifests are for.
+    /// The Kubernetes version and APIs that the manifests were rendered for.
     pub capabilities: Capabilities,
-    /// The names of the CRDs among them.
+    /// The names of the CRDs among the manifests.
     pub crds: BTreeSet<String>,
 }
 

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Default)]
 struct ChangeCounts {
-    /// A listing may hide a deletion, so it counts for every namespace.
+    /// A relist may hide a deletion, so it counts as a change in every namespace.
     listings: u64,
     by_namespace: HashMap<String, u64>,
 }

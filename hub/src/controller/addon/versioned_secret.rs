@@ -38,7 +38,7 @@ impl VersionedSecret {
         Ok((Self { name, key, version }, value.map(|it| it.0)))
     }
 
-    /// Gets 409 if someone else has written it meanwhile. One that has been deleted is made again.
+    /// Fails with 409 after a concurrent write. Creates the Secret again if it has been deleted.
     pub async fn put(
         &mut self,
         ctx: &AddonContext,

@@ -34,7 +34,7 @@ use crate::{
 
 pub enum WorkWrite {
     Spec(Box<PreparedSpec>),
-    /// Both carry the Addon's `deleteOption` of today, which may be newer than the work's revision.
+    /// Both removals carry the Addon's current `deleteOption`, which the work may not have yet.
     Empty(Option<DeleteOption>),
     Delete(Option<DeleteOption>),
     /// Records which ManagedCluster the Addon has selected, and changes nothing else.
@@ -161,7 +161,7 @@ async fn write_spec(
     let call = match work {
         Some(work) => {
             let spec = json!(spec);
-            // The patches are the user's.
+            // The work's patches belong to the user, so they are never overwritten.
             let options = FEATURES.into_iter().filter(|field| *field != "patches");
             let fields = options
                 .chain(["release", "workload"])
@@ -188,7 +188,7 @@ fn create(
         false => BTreeMap::new(),
     };
     annotations.extend((provenance.to_map().into_iter()).map(|(name, it)| (name.to_owned(), it)));
-    // It saves the cluster controller a write.
+    // Adding the finalizer now saves the cluster controller a write.
     let finalizers =
         Vec::from_iter((target.enrolled && instance.is_default()).then_some(names::FINALIZER));
     let metadata = json!({"name": addon.name, "labels": labels, "annotations": annotations, "finalizers": finalizers});
@@ -216,8 +216,8 @@ fn update(
     Request::guarded_patch(path, &work.version.to_string(), metadata.chain(fields))
 }
 
-/// If the spec is stored otherwise than its annotations say, this corrects them. The difference
-/// would pass for a hand edit, and be reverted for ever.
+/// Sends a write, and corrects the annotated digest if the API server stored a different spec.
+/// Otherwise the difference would look like a hand edit, and be reverted for ever.
 async fn send(
     client: &Client,
     path: &str,

@@ -13,8 +13,8 @@ use tonic::Status;
 use super::claim::unavailable;
 use crate::{cache::ClusterEntry, grpc::context::GrpcContext, model::Cluster};
 
-/// Waits until the cache shows what the API server does. An agent may have heard of that state
-/// from another replica, and must not be taken back.
+/// Waits until the cache is as new as the API server. The agent may have got that state from
+/// another replica, and must not be sent older orders.
 pub async fn catch_up(
     ctx: &GrpcContext,
     entry: &ClusterEntry,
@@ -49,7 +49,7 @@ pub async fn catch_up(
                     cached(work).is_some_and(|w| w.meta.version >= version_of(&work.metadata))
                 })
         };
-        // If a work comes or goes meanwhile the two never agree, so look again before long.
+        // If a work is created or deleted meanwhile, the cache never matches, so list again soon.
         for _ in 0..50 {
             if shows_addons() && shows(&entry.state.lock()) {
                 return Ok(());

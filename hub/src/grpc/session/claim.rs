@@ -21,7 +21,7 @@ pub fn unavailable(error: client::Error) -> Status {
     Status::unavailable("the hub cannot use its API server")
 }
 
-/// The subject's ManagedCluster by an uncached read, if that lists its key.
+/// Reads the subject's ManagedCluster uncached. Fails unless it lists the subject's key.
 pub async fn enrolled(
     ctx: &GrpcContext,
     subject: &CertificateSubject,
@@ -33,20 +33,20 @@ pub async fn enrolled(
         other => other,
     };
     ctx.counters.bad_keys.inc();
-    let is_news = |it: &ManagedCluster| {
+    let is_first_refusal = |it: &ManagedCluster| {
         it.spec.enrolled_keys.is_empty()
             && it.status.as_ref().is_none_or(|it| it.refused_at.is_none())
     };
-    if managed.is_some_and(|it| is_news(&it)) {
+    if managed.is_some_and(|it| is_first_refusal(&it)) {
         let patch = json!({"status": {"refusedAt": format!("{:.0}", Timestamp::now())}});
         let path = format!("{}/status", paths::cluster_path(&subject.cluster));
-        // The agent's next attempt tries again.
+        // If this write fails, the agent's next connection attempt repeats it.
         drop(ctx.client.run(Request::merge_patch(path, &patch)).await);
     }
     Err(revoked(&subject.cluster))
 }
 
-/// Ties a key that version 0.1.0 enrolled to the first cluster that shows it.
+/// Binds a key that version 0.1.0 enrolled, with no cluster ID, to the first cluster to use it.
 async fn bind_key(
     ctx: &GrpcContext,
     subject: &CertificateSubject,
@@ -74,7 +74,7 @@ async fn bind_key(
     Ok(())
 }
 
-/// Returns the ManagedCluster's version with the claim in it.
+/// Records the stream in the ManagedCluster's status, and returns the new resourceVersion.
 pub async fn claim(
     ctx: &GrpcContext,
     subject: &CertificateSubject,

@@ -23,7 +23,7 @@ use crate::{
 const APIS_RETRY: Duration = Duration::from_secs(60);
 const REPORT_BYTES: usize = 512 << 10;
 
-/// A list of APIs counts as what it may unpack to.
+/// Returns a message's rate-limit units. An API list is charged its largest unpacked size.
 pub(super) fn cost(message: &v1::AgentMessage) -> u32 {
     let is_packed = matches!(message.message, Some(agent_message::Message::Apis(_)));
     rate_limit::units(message.encoded_len() + usize::from(is_packed) * limits::APIS_BYTES)
@@ -75,7 +75,7 @@ impl Session {
         });
     }
 
-    /// Blobs come only from the bundle of this cluster's own order, whatever is asked for.
+    /// Queues requested blobs, but only from the bundle of this cluster's own order.
     fn on_want(&mut self, want: v1::Want) {
         let bundle = (self.latest_order(&mut self.entry.state.lock(), &want.work, want.serial))
             .and_then(|sent| sent.bundle.clone());
@@ -117,7 +117,7 @@ impl Session {
             .filter(|json| !forgotten && json.len() <= limits::KEPT_BYTES);
         let kept_patches = kept_patches.and_then(|json| serde_json::from_slice(json).ok());
         let mut cluster = self.entry.state.lock();
-        // Nothing shows the status of a work that the hub lacks, and an agent can name thousands.
+        // Ignore statuses of unknown works: nothing shows them, and an agent can name thousands.
         if (forgotten || cluster.works.contains_key(&report.work))
             && let Some(sent) = self.latest_order(&mut cluster, &report.work, report.serial)
         {
@@ -135,11 +135,11 @@ impl Session {
         forgotten
     }
 
-    /// The stored status, if it has this digest. Otherwise the agent is asked for its own.
+    /// Returns the stored status if it has this digest, or else asks the agent for a full report.
     fn stored_report(&mut self, name: &str, digest: &[u8]) -> Option<AgentReport> {
         let cluster = self.entry.state.lock();
         let work = cluster.works.get(name)?;
-        // The check costs far more than the message, so each work gets one.
+        // The check costs far more than the message, so each work is checked once per stream.
         if self.digest_checked.insert(name.to_owned()) {
             let status = work.full_status();
             if status.instance == self.instance && status.digest().0 == digest {

@@ -32,10 +32,10 @@ use crate::{
     rate_limit::Bucket,
 };
 
-/// How long the reason for a stream's end waits for room.
+/// How long an ending stream waits for room in the channel to send its final status.
 const CLOSE_TIME: Duration = Duration::from_secs(15);
 
-/// Boxed, since a channel takes room for 32 items at a time, and there is one for each agent.
+/// Items are boxed, since each agent has a channel, which allocates 32 items at a time.
 type Outbound = mpsc::Sender<Box<Result<v1::HubMessage, Status>>>;
 
 pub struct Session {
@@ -53,7 +53,7 @@ pub struct Session {
     digest_checked: BTreeSet<String>,
     query_requests: mpsc::UnboundedReceiver<Box<QueryRequest>>,
     queries: PendingQueries,
-    /// A list of APIs that was over the rate limit, and when to try it again. The agent sends it once.
+    /// An API list that was over the rate limit, and when to retry it. The agent never resends it.
     deferred_apis: Option<(Instant, v1::Apis)>,
 }
 
@@ -107,7 +107,7 @@ impl Session {
                 () = &mut shutdown => return Status::unavailable("the hub is shutting down"),
                 () = &mut lapse => return lease_lost(),
                 _ = changed.changed() => stale = true,
-                // Only between plans, so that questions can neither pile up nor hold an order back.
+                // Take queries only between plans, so that they neither pile up nor delay an order.
                 Some(request) = self.query_requests.recv(), if self.queue.is_empty() => self.queue.push_back(self.queries.register(*request)),
                 permit = outbound.reserve(), if has_more => match permit {
                     Ok(permit) => permit.send(Box::new(Ok(v1::HubMessage { message: self.next_message() }))),
@@ -152,7 +152,7 @@ impl Session {
         }
     }
 
-    /// `None` once another stream has taken its place.
+    /// Returns this session's connection, or `None` once another stream has replaced it.
     fn connection<'a>(&self, cluster: &'a mut Cluster) -> Option<&'a mut Connection> {
         let connection = cluster.connections.get_mut(&self.instance);
         connection.filter(|connection| connection.number == self.stream.number)

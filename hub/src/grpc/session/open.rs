@@ -1,7 +1,7 @@
-//! Opening a stream: wait for a turn, check the key, claim its instance for this replica, then catch up.
+//! Opens a stream: waits for a permit, checks the key, claims the instance, and catches up.
 //!
-//! The claim is in `status.instances` of the ManagedCluster. It ends the stream before it, on whichever
-//! replica. Catching up comes after it, so that it covers all that the last stream was told.
+//! The claim is in `status.instances` of the ManagedCluster, and ends the previous stream on any
+//! replica. The cache catches up after the claim, so that it covers all that stream was sent.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -38,7 +38,7 @@ const OPENING_TIME: Duration = Duration::from_secs(15);
 
 static NEXT_STREAM: AtomicI64 = AtomicI64::new(1);
 
-/// While it lives, the cluster controller does not take a claim with no stream for one that has ended.
+/// Marks a stream as opening, so that the cluster controller does not clear its claim as ended.
 struct Opening(Arc<ClusterEntry>, Instance);
 
 impl Opening {
@@ -104,7 +104,7 @@ pub async fn open(
     let hello = timeout(OPENING_TIME, hello(inbound))
         .await
         .map_err(silent)??;
-    // After a restart all come at once, and would otherwise all run out of time together.
+    // After a restart all agents connect at once. Without a limit, all would time out together.
     let busy = || {
         ctx.counters.over_limit.inc();
         Status::unavailable("the hub is busy opening other streams")

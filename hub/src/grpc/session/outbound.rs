@@ -18,13 +18,13 @@ use crate::{
 };
 
 impl Session {
-    /// Returns false if the cache is in no state to plan from.
+    /// Queues the due orders. Returns false if the cache is unsynced or the stream is replaced.
     pub(super) fn plan(&mut self) -> bool {
         let mut cluster = self.entry.state.lock();
         if !self.ctx.cache.is_synced() || self.connection(&mut cluster).is_none() {
             return false;
         }
-        // Or the queue would keep the room of its longest plan.
+        // Otherwise the queue would keep the capacity of its longest plan.
         self.queue.shrink_to_fit();
         let plan = delivery::plan(&mut cluster, &self.instance, Timestamp::now());
         drop(cluster);

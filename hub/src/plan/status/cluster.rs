@@ -1,7 +1,7 @@
 //! The status that a cluster should have. Pure.
 //!
-//! Its instances may be at several replicas, which all write it. So each changes only the entries
-//! that it owns, and works out the rest from the entries alone.
+//! Several replicas may serve a cluster's instances, and all write its status. So each changes only
+//! the instance entries that it owns, and derives the other fields from the entries alone.
 
 use std::collections::BTreeSet;
 
@@ -106,7 +106,7 @@ fn set_paused(
 ) {
     let connected = status.instances.iter().any(|entry| entry.connected);
     let in_force = Vec::from_iter(managed.meta.pause_in_force(now));
-    // A work made since then gets the pause with its first order, so it cannot undo the answer.
+    // A newer work gets the pause with its first order, so an acknowledged pause stays so.
     let acknowledged = |pause: &&&Pause| {
         let mut works = cluster
             .works
@@ -151,7 +151,7 @@ fn instance_status(
     entry.stream.take_if(|_| connection.is_none());
     if let Some(connection) = connection {
         entry.agent_version.clone_from(&connection.agent_version);
-        // This runs at every change, so only those whose order is for no work are looked up.
+        // This runs on every change, so it looks up only the orders that match no work.
         let kept = (connection.sent.iter()).filter(|(_, sent)| {
             sent.work.is_none() && !matches!(sent.report, Some(AgentReport::Forgotten))
         });
@@ -197,18 +197,18 @@ mod tests {
         );
         claim(&mut cluster, "b", other.replica, 0);
         let mut elsewhere = cluster.connections.split_off(&b);
-        let truths = |status: &ClusterStatus| {
+        let statuses = |status: &ClusterStatus| {
             [CONNECTED, READY].map(|kind| condition::find(&status.conditions, kind).unwrap().status)
         };
         assert_eq!(
-            truths(&write(&mut cluster, LEADER)),
+            statuses(&write(&mut cluster, LEADER)),
             [ConditionStatus::True, ConditionStatus::False]
         );
 
         std::mem::swap(&mut cluster.connections, &mut elsewhere);
         let both = write(&mut cluster, other);
         assert_eq!(
-            truths(&both),
+            statuses(&both),
             [ConditionStatus::True, ConditionStatus::True]
         );
         std::mem::swap(&mut cluster.connections, &mut elsewhere);

@@ -13,10 +13,9 @@ use crate::{
     plan::identity,
 };
 
-/// What stands between the hub and a cluster's agent.
 pub struct Obstacle {
     pub problem: Problem,
-    /// Whether it takes a person to clear it.
+    /// Whether a person has to act to clear the obstacle.
     pub stalls: bool,
 }
 
@@ -36,7 +35,7 @@ impl Obstacle {
         }
     }
 
-    /// Ready, Reconciling and Stalled for something that it holds back.
+    /// Returns Ready, Reconciling and Stalled for the work or cluster that is blocked.
     pub fn conditions(&self) -> [Condition; 3] {
         let Problem { reason, message } = &self.problem;
         let only_if = |kind, holds| {
@@ -55,7 +54,7 @@ impl Obstacle {
     }
 }
 
-/// What keeps every agent away.
+/// Returns an obstacle that blocks all of the cluster's agents.
 pub fn cluster_obstacle(name: &str, cluster: &Cluster) -> Option<Obstacle> {
     let Some(managed) = cluster.live_managed() else {
         let message =
@@ -82,7 +81,7 @@ pub fn identity_conflict(name: &str, cluster: &Cluster, instance: &Instance) -> 
     conflict.map(|_| Obstacle::stalling(Reason::IdentityConflict, identity::conflict_message(name)))
 }
 
-/// `Paused` for what is paused, while the agent that acknowledged that may not be the only one.
+/// Returns `Paused=Unknown`, since a second agent may not have acknowledged the pause.
 pub fn unsafe_pause(conflict: &Obstacle) -> Condition {
     let reason = conflict.problem.reason.clone();
     let message = "two agents may have its identity, so it is not safe to edit";
@@ -97,7 +96,7 @@ pub fn offline(name: &str, instance: &Instance) -> Obstacle {
     Obstacle::waiting(Reason::AgentOffline, message)
 }
 
-/// What keeps a work from its own instance, or its instance's answer from the hub.
+/// Returns why a work has not reached its instance, or the instance has not reported on it.
 pub fn delivery_obstacle(
     cluster_name: &str,
     cluster: &Cluster,

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::model::{AgentReport, Cluster, Work};
 
-/// The stalls that the hub finds by itself, and has to end by itself.
+/// The stalls that the hub sets, and so has to clear without a report from the agent.
 const HUB_STALLS: [Reason; 5] = [
     Reason::NoCluster,
     Reason::NoNamespace,
@@ -49,8 +49,8 @@ pub fn of_work(
         let unknown = |kind| Condition::new(kind, ConditionStatus::Unknown, Reason::Pending, "");
         status.conditions = vec![unknown(APPLIED), unknown(DRIFTED)];
     }
-    // A finished work keeps its status when the agent goes away, so that a flapping link costs
-    // no writes. The ManagedCluster says that it is offline.
+    // A finished work keeps its status when the agent disconnects, so that a flapping connection
+    // costs no writes. The ManagedCluster shows that the agent is offline.
     if !current || (unfinished && report.is_none()) || obstacle.stalls {
         for blocked in obstacle.conditions() {
             condition::set(&mut status.conditions, blocked);
@@ -170,7 +170,7 @@ mod tests {
         sent.report = Some(AgentReport::of(&report));
     }
 
-    /// Writes the work's status, and gives one condition of it.
+    /// Writes the work's status, and returns one of its conditions.
     fn write(cluster: &mut Cluster, kind: &str) -> (ConditionStatus, Reason) {
         let status = of_work("edge-1", cluster, "app", &cluster.works["app"], NOW);
         let found = condition::find(&status.conditions, kind).unwrap().clone();

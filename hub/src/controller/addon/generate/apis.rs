@@ -1,4 +1,4 @@
-//! Carries a change of a cluster's APIs over to its stored render, and changes nothing else in it.
+//! Updates a stored render for a change in the cluster's APIs, and keeps its generated values.
 
 use pennant_api::{Problem, addon::Helm};
 use pennant_render::{Capabilities, Context, MergeOutcome};
@@ -36,12 +36,12 @@ impl<'a> ClusterRender<'a> {
         }
         let objects = self.objects(&render.manifests).await?;
         let mut chart = self.open(chart, self.access.lookups()).await?;
-        let (carried, looked_up) = (
+        let (outcome, looked_up) = (
             chart.merge_into(&objects, Some(from), to).await?,
             chart.looked_up(),
         );
         drop(chart);
-        match carried {
+        match outcome {
             MergeOutcome::Unchanged if looked_up => {}
             MergeOutcome::Unchanged => self.generator.noop_changes.insert(change, ()),
             MergeOutcome::Changed(objects) => {

@@ -1,5 +1,5 @@
-//! A chart is rendered anew only when Helm would do so: for a new chart or new values. In between,
-//! a cluster keeps its stored render, and only what a change of its APIs calls for is changed in it.
+//! Renders a chart only when Helm would: for a new chart or new values. Otherwise a cluster keeps
+//! its stored render, which is updated only for changes in the cluster's APIs.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -18,19 +18,19 @@ use crate::{
     model::ReleaseState,
 };
 
-/// How long a fetch may take before the status names it.
+/// How long a chart's download may take before the status mentions it.
 const QUIET_FETCH: Duration = Duration::from_secs(1);
 
 /// A render whose generated values the next one takes over.
 #[derive(Clone, Copy)]
 enum EarlierRender<'r> {
-    /// What the cluster has now, of the same chart and values.
+    /// The cluster's current render, which has the same chart and values.
     OtherPatches(&'r StoredRender),
-    /// What it had when it last had these inputs, as for `helm rollback`.
+    /// The cluster's last render with these same inputs, as in `helm rollback`.
     SameInputs(&'r StoredRender),
 }
 
-/// Says what a cluster's job waits for, until it is dropped.
+/// Shows in the status what a cluster's render waits for, until the notice is dropped.
 struct WaitNotice<'a>(&'a Generator, &'a str);
 
 impl<'a> WaitNotice<'a> {
@@ -47,11 +47,11 @@ impl Drop for WaitNotice<'_> {
     }
 }
 
-/// What a work was given, by itself if nobody has edited it and otherwise by its stored render.
+/// Returns a work's render: from its spec if nobody has edited that, or else from `stored`.
 fn current_render(work: &GeneratedWork, stored: Option<StoredRender>) -> Option<StoredRender> {
     let is_pristine = work.is_intact() && !work.provenance.is_emptied();
     match (Manifests::of(&work.spec).filter(|_| is_pristine), stored) {
-        // It has a change of APIs that the work has yet to get.
+        // The stored render includes a change of APIs that the work has yet to get.
         (_, Some(stored))
             if stored.basis.is_some() && stored.capabilities != work.provenance.capabilities =>
         {
@@ -90,7 +90,7 @@ impl<'a> ClusterRender<'a> {
             Digest::keyed(&self.generator.key, &self.inputs.values_digest(chart).0).to_string();
         let mut render = match last {
             Some(last) if self.work.is_some_and(|work| self.has_inputs(work)) => {
-                self.keep(chart, last, capabilities).await?
+                self.reuse_render(chart, last, capabilities).await?
             }
             last => {
                 let context = self
@@ -121,7 +121,7 @@ impl<'a> ClusterRender<'a> {
         }
     }
 
-    async fn keep(
+    async fn reuse_render(
         &'a self,
         chart: &'a Helm,
         last: StoredRender,
@@ -131,7 +131,7 @@ impl<'a> ClusterRender<'a> {
         if self.recover(chart, &last.manifests, &context).await? {
             return self.apply_api_changes(chart, last, capabilities).await;
         }
-        // The agent never got it, so nothing depends on its generated values.
+        // The agent never got the lost render, so nothing depends on its generated values.
         let context = Context {
             capabilities,
             ..context
@@ -221,7 +221,7 @@ impl<'a> ClusterRender<'a> {
         })
     }
 
-    /// Gives `rendered` the generated values of `earlier`, if they are still there and still fit.
+    /// Gives `rendered` the generated values of `earlier`, if those are stored and still fit.
     async fn reuse_generated_values(
         &'a self,
         chart: &'a Helm,
@@ -231,7 +231,7 @@ impl<'a> ClusterRender<'a> {
     ) -> Result<(), Problem> {
         let (manifests, from) = match earlier {
             EarlierRender::OtherPatches(last) => (&last.manifests, None),
-            // What the chart looked up then may have changed since.
+            // The objects that the chart looked up for the old render may have changed since.
             EarlierRender::SameInputs(_) if rendered.looked_up => return Ok(()),
             EarlierRender::SameInputs(old) => (
                 &old.manifests,

@@ -14,7 +14,7 @@ use crate::controller::addon::{
 };
 
 impl ClusterRender<'_> {
-    /// What a render was made for. Where that is not known, it is taken to be the cluster as it is.
+    /// Returns the context that `render` was made for. Unknown parts default to current values.
     pub(super) fn context_of(
         &self,
         chart: &Helm,

@@ -1,7 +1,7 @@
-//! From a revision and a cluster to a work's spec: rendering, and storing what does not go inline.
+//! Turns a revision into one cluster's work spec, and stores the objects that do not go inline.
 //!
-//! Clusters with the same inputs share a render, unless it has something generated, secret or looked
-//! up in it.
+//! Clusters with the same inputs share a render, unless it contains generated, secret or looked-up
+//! values.
 
 mod apis;
 mod chart;
@@ -36,7 +36,7 @@ use super::{
 };
 use crate::model::{ReleaseState, RenderAnnotations};
 
-/// Of one Addon. Each holds several copies of a render.
+/// The limit on one Addon's concurrent chart renders, each of which holds several copies.
 const CHARTS_AT_ONCE: usize = 8;
 
 /// A spec that is ready to be written.
@@ -52,18 +52,18 @@ pub struct PreparedSpec {
 struct PackedRender {
     inline: Vec<Value>,
     large: Vec<ContentDigest>,
-    /// Each cluster gets a copy of its own.
+    /// The Secrets are not stored yet, because each cluster gets its own copy.
     secrets: Vec<String>,
 }
 
-/// A chart's render with what its stored form needs besides.
+/// A packed chart render, with the other fields that a `StoredRender` needs.
 struct PackedChart {
     packed: PackedRender,
     basis: RenderBasis,
     warnings: Vec<String>,
 }
 
-/// A digest of the inputs, the losses of content so far, and what else the render goes by.
+/// The digest of the inputs, the count of content losses, and any other input of the render.
 type SharedKey<T> = (Digest, u64, T);
 
 pub struct Generator {
@@ -72,16 +72,16 @@ pub struct Generator {
     key: Vec<u8>,
     wake: Arc<Notify>,
     literals: SharedResults<SharedKey<()>, Arc<PackedRender>>,
-    /// `None` says that each cluster needs its own.
+    /// `None` means that the chart has to be rendered separately for each cluster.
     charts: SharedResults<SharedKey<pennant_render::Context>, Option<Arc<PackedChart>>>,
-    /// The changes of context that are known to do nothing.
+    /// The changes of context that are known to leave a render unchanged.
     noop_changes: SharedResults<(Digest, [pennant_render::Context; 2]), ()>,
     limit: Semaphore,
-    /// By cluster.
+    /// What each cluster's render is waiting for, by cluster name.
     notices: Mutex<HashMap<String, String>>,
 }
 
-/// The work on one cluster's spec.
+/// The state of one render for one cluster.
 struct ClusterRender<'a> {
     generator: &'a Generator,
     ctx: &'a AddonContext,
@@ -90,7 +90,7 @@ struct ClusterRender<'a> {
     provenance: &'a RenderAnnotations,
     work: Option<&'a GeneratedWork>,
     access: AgentAccess,
-    /// Content has failed to be read, whatever the cache says of it.
+    /// Set when the work's content could not be read, so the cache of Secret names is suspect.
     skip_cache: bool,
 }
 
@@ -109,21 +109,20 @@ impl Generator {
         }
     }
 
-    /// Drops what is too old to rely on, and returns whether anything is left.
+    /// Drops expired shared results, and returns whether any are left.
     pub fn evict_expired(&self) -> bool {
-        // A shared render names content that must not have been collected.
-        let lasts = self.ctx.content_retention / 4;
-        self.literals.evict_expired(lasts)
-            | self.charts.evict_expired(lasts)
-            | self.noop_changes.evict_expired(lasts)
+        // A shared render must expire before the content that it names can be collected.
+        let max_age = self.ctx.content_retention / 4;
+        self.literals.evict_expired(max_age)
+            | self.charts.evict_expired(max_age)
+            | self.noop_changes.evict_expired(max_age)
     }
 
-    /// What the cluster's job has been waiting for.
     pub fn notice(&self, cluster: &str) -> Option<String> {
         self.notices.lock().get(cluster).cloned()
     }
 
-    /// `None` if `work` is right already, or the revision has no source for this cluster.
+    /// Returns `None` if `work` is up to date, or the revision has no source for this cluster.
     pub async fn prepare(
         &self,
         revision: &str,
@@ -185,7 +184,7 @@ impl Generator {
         }))
     }
 
-    /// Whether all that belongs to the work is known to be stored.
+    /// Whether the work's content and stored render are all known to exist.
     fn is_stored(&self, work: &GeneratedWork, inputs: &Inputs<'_>) -> bool {
         let store = &self.ctx.content_store;
         // A chart's work that names no release may have a stored render that lacks its basis.
@@ -242,7 +241,7 @@ impl ClusterRender<'_> {
         })
     }
 
-    /// Stores the secrets for this cluster alone.
+    /// Stores the render's Secrets as content that only this cluster can read.
     async fn store_for_cluster(&self, packed: &PackedRender) -> Result<Manifests, Problem> {
         let secrets = pack::keyed(&packed.secrets, &self.owner(), &self.generator.key);
         Ok(Manifests {

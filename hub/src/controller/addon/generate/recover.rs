@@ -9,12 +9,12 @@ use pennant_render::{
 use super::ClusterRender;
 use crate::{controller::addon::stored_render::Manifests, model::ReleaseState};
 
-/// Version 0.1.0 packed the generated secrets apart, after the others. This many are looked for.
+/// How many splits to try, as version 0.1.0 packed generated Secrets apart, after the others.
 const GENERATED_SECRETS: usize = 64;
 
 impl<'a> ClusterRender<'a> {
-    /// Returns whether all the content is there in the end. It fails if that is not so, and the
-    /// cluster may run with generated values that another render would replace.
+    /// Returns whether all the content exists afterwards. Fails instead if content stays lost and
+    /// the cluster may be running with generated values that a new render would replace.
     pub(super) async fn recover(
         &'a self,
         chart: &'a Helm,
@@ -29,7 +29,7 @@ impl<'a> ClusterRender<'a> {
             cluster = self.inputs.facts.name,
             "stored content is gone; rebuilding it"
         );
-        // Most charts give the same bytes again, which takes no agent.
+        // Most charts render the same bytes again, so the agent's copy is not needed.
         let rendered = self.render_alone(chart, context).await;
         if let Some(rendered) = rendered.as_ref().ok().filter(|it| !it.is_random) {
             self.store_for_cluster(&self.pack_and_store(&rendered.objects).await?)
@@ -54,7 +54,7 @@ impl<'a> ClusterRender<'a> {
                 place: String::new(),
                 object: serde_json::from_str(json.get()).unwrap_or_default(),
             });
-        // The same objects are packed into the same pieces.
+        // Packing is deterministic, so the same objects get the same content digests.
         let Ok(sorted) = tokio::task::block_in_place(|| Sorted::new(stored, 0)) else {
             return Ok(false);
         };

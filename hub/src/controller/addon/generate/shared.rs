@@ -1,4 +1,4 @@
-//! Results that one cluster's job works out for the others.
+//! Caches the results of one cluster's render for other clusters with the same inputs.
 
 use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use pennant_api::Problem;
 use tokio::{sync::OnceCell, time::Instant};
 
-/// How long a failure answers for the next cluster with the same inputs.
+/// How long a failure is reused for other clusters with the same inputs.
 const FAILURE_TTL: Duration = Duration::from_secs(1);
 const RESULT_TTL: Duration = Duration::from_secs(600);
 
@@ -44,7 +44,7 @@ impl<K: Eq + Hash, V: Clone> SharedResults<K, V> {
         self.0.lock().insert(key, Arc::new(entry));
     }
 
-    /// Drops what is older than `lasts`, and returns whether anything is left.
+    /// Drops the results that are older than `max_age`, and returns whether any are left.
     pub fn evict_expired(&self, max_age: Duration) -> bool {
         let mut all = self.0.lock();
         all.retain(|_, entry| match entry.get() {

@@ -26,13 +26,13 @@ use crate::{
     model::Addon,
 };
 
-/// Between two statuses that differ only in their counts and messages.
+/// The least time between two status writes that differ only in counts and messages.
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 /// How often a deletion that has not finished is checked again.
 const RECHECK: Duration = Duration::from_secs(15);
 
 impl AddonReconciler {
-    /// Sees to the Addon's finalizer and its expired pause. Returns whether the pass ends here.
+    /// Updates the finalizer, and clears an expired pause. Returns true to end this reconcile.
     pub(super) async fn reconcile_metadata(
         &mut self,
         addon: &Addon,
@@ -61,7 +61,7 @@ impl AddonReconciler {
         Ok(true)
     }
 
-    /// Deleting a CRD marks its objects as deleted too, and that must remove nothing.
+    /// Deleting a CRD marks its Addons as deleted too, and that must not remove their works.
     async fn is_detaching(&mut self, addon: &Addon) -> Result<bool, client::Error> {
         if self
             .removal_checked
@@ -97,7 +97,7 @@ impl AddonReconciler {
         addon: &Addon,
         status: AddonStatus,
     ) -> Result<(), Problem> {
-        let gist = |status: &AddonStatus| {
+        let key_fields = |status: &AddonStatus| {
             let conditions = status.conditions.iter();
             let conditions = Vec::from_iter(conditions.map(|it| (it.status, it.reason.clone())));
             (
@@ -110,7 +110,9 @@ impl AddonReconciler {
         if status == addon.status {
             return Ok(());
         }
-        if gist(&status) == gist(&addon.status) && self.written.1.elapsed() < STATUS_INTERVAL {
+        if key_fields(&status) == key_fields(&addon.status)
+            && self.written.1.elapsed() < STATUS_INTERVAL
+        {
             self.wake_at(Timestamp::now().checked_add(STATUS_INTERVAL).ok());
             return Ok(());
         }
@@ -127,7 +129,7 @@ impl AddonReconciler {
     }
 }
 
-/// Says in the status what keeps the hub from acting at all.
+/// Writes an error that stopped the whole reconcile to the Addon's status.
 pub(super) async fn report_failure(ctx: &AddonContext, addon: &Addon, error: Problem) {
     let before = &addon.status;
     let history = History {

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::model::Addon;
 
-/// Lets a burst of events become one pass.
+/// The least time between reconciles, so that a burst of events causes only one.
 const RECONCILE_INTERVAL: Duration = Duration::from_millis(10);
 
 struct AddonReconciler {
@@ -35,11 +35,11 @@ struct AddonReconciler {
     renders: RenderQueue,
     secrets: ValuesSecrets,
     observations: Observations,
-    /// The UID and generation whose spec is stored and in the history, and the losses of content by then.
+    /// The UID and generation of the last recorded spec, and the count of content losses then.
     recorded: Option<((String, i64), u64)>,
-    /// The losses of the key or of a history that have been seen to.
+    /// The value of `record_losses` when the key and the history were last restored.
     restored: u64,
-    /// The Addon's resourceVersion after the last write to it, and the time of that.
+    /// The Addon's resourceVersion after the hub's last write, and the time of that write.
     written: (u64, Instant),
     /// Removals that the API server has refused, and when to try them again.
     failed_removals: HashMap<String, (Timestamp, Problem)>,
@@ -50,7 +50,7 @@ struct AddonReconciler {
     idle_until: Instant,
 }
 
-/// Runs until it is aborted. After an error it starts afresh from what is stored.
+/// Runs until it is aborted. After an error, it reloads its state from the stored history.
 pub async fn run(
     ctx: Arc<AddonContext>,
     name: String,
@@ -110,7 +110,7 @@ impl AddonReconciler {
         store.rebuild_from_status(addon, Timestamp::now());
         store.share_key(ctx).await?;
         ctx.content_store.synced().await;
-        // The last leader's writes have to be in the cache, or their slots would be given out twice.
+        // The cache must show the last leader's writes, or `maxConcurrency` could be exceeded.
         let list = Request::get(paths::ALL_WORKS).named(name);
         let works = ctx.client.metadata(list).await?;
         let newest = works.iter().map(|work| version_of(&work.metadata)).max();

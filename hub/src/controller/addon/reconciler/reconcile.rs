@@ -23,7 +23,7 @@ use crate::{
     model::Addon,
 };
 
-/// A pass reads every cluster. After one that had nothing to do, the next waits this long for each.
+/// The delay, per cluster, after a reconcile with nothing to do. Each one reads every cluster.
 const IDLE_INTERVAL: Duration = Duration::from_micros(150);
 
 impl AddonReconciler {
@@ -94,7 +94,7 @@ impl AddonReconciler {
             .await
     }
 
-    /// Stores lost records again, and records a new spec. Returns false if the cached Addon is stale.
+    /// Restores a lost key or history, and records a new spec. Returns false for a stale Addon.
     async fn sync_history(
         &mut self,
         addon: &Addon,
@@ -138,7 +138,7 @@ impl AddonReconciler {
         } = selection;
         let mut plan = plan::plan(input, targets, &mut history);
         self.wake_at(plan.wake);
-        let (writes, settled) = self.dispatch(addon, selection, &plan).await;
+        let (writes, all_up_to_date) = self.dispatch(addon, selection, &plan).await;
         for (_, write) in &writes {
             if let WorkWrite::Spec(prepared) = write
                 && prepared.provenance.revision == history.latest()
@@ -146,7 +146,7 @@ impl AddonReconciler {
                 prepared.warnings.iter().for_each(|it| history.warn(it));
             }
         }
-        if settled && writes.is_empty() {
+        if all_up_to_date && writes.is_empty() {
             self.idle_until = Instant::now() + IDLE_INTERVAL * render_targets.len() as u32;
         }
 
@@ -174,8 +174,8 @@ impl AddonReconciler {
             plan: &plan,
         }
         .summarize();
-        // A work that has yet to be checked may turn out to be wrong.
-        if settled || !matches!(summary, Summary::Ready(..)) {
+        // Report Ready only once every work has been checked against its render.
+        if all_up_to_date || !matches!(summary, Summary::Ready(..)) {
             let status =
                 status::finish(status, &summary, addon, history, render_targets, input.now);
             self.write_status(addon, status).await?;
@@ -184,7 +184,7 @@ impl AddonReconciler {
         Ok(())
     }
 
-    /// Whether the cache shows the Addon as it is. A stale spec would be taken for a new revision.
+    /// Whether the cached Addon is current. A stale spec would be recorded as a new revision.
     async fn is_current(&self, addon: &Addon) -> Result<bool, client::Error> {
         let read = Request::get(paths::addon_path(&self.name)).metadata();
         let live: Option<Meta> = self.ctx.client.find(read).await?;

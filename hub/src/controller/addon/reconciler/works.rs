@@ -19,20 +19,20 @@ use crate::{
 };
 
 const WRITES_AT_ONCE: usize = 4;
-/// After a restore every work needs one, and a pause must not wait for them all.
+/// After a restore every work needs its cluster's new UID, and a pause must not wait for all.
 const UIDS_AT_ONCE: usize = 100;
 const REMOVAL_RETRY: SignedDuration = SignedDuration::from_secs(5);
 
 impl AddonReconciler {
     /// Starts the renders that the plan needs. Returns the writes that are ready, and whether every
-    /// work is known to be as it should.
+    /// work is known to be up to date.
     pub(super) async fn dispatch(
         &mut self,
         addon: &Addon,
         selection: &Selection,
         plan: &RolloutPlan,
     ) -> (Vec<(usize, WorkWrite)>, bool) {
-        let (mut writes, mut settled, mut in_use) = (Vec::new(), true, HashSet::new());
+        let (mut writes, mut all_up_to_date, mut in_use) = (Vec::new(), true, HashSet::new());
         for (n, (target, render_target)) in selection.iter().enumerate() {
             let action = &plan.actions[n];
             let revision = match action {
@@ -42,7 +42,7 @@ impl AddonReconciler {
                     writes.extend(write.map(|write| (n, write)));
                     continue;
                 }
-                // It is only tried, to see whether the error has gone.
+                // Render without writing, to see whether the error has gone.
                 None if target.render_error.is_some()
                     && target.stage.is_some()
                     && plan.states[n] != TargetState::Paused =>
@@ -55,7 +55,7 @@ impl AddonReconciler {
                 continue;
             };
             in_use.insert(target.name.as_str());
-            settled &= self.renders.is_up_to_date(&target.name, &key);
+            all_up_to_date &= self.renders.is_up_to_date(&target.name, &key);
             if let Some(prepared) = self
                 .renders
                 .prepared(&target.name, &key)
@@ -75,7 +75,7 @@ impl AddonReconciler {
         if writes.is_empty() {
             writes.extend(self.unrecorded_clusters(selection));
         }
-        (writes, settled)
+        (writes, all_up_to_date)
     }
 
     /// Returns `None` if the removal is written already, or has failed and is not due again yet.
@@ -101,7 +101,7 @@ impl AddonReconciler {
         (!write.is_done(target.work.as_ref()?)).then_some(write)
     }
 
-    /// The selected clusters whose works were made for another ManagedCluster of their name.
+    /// Returns UID updates for works that were made for an earlier ManagedCluster of that name.
     fn unrecorded_clusters(&mut self, selection: &Selection) -> Vec<(usize, WorkWrite)> {
         let is_due = |(_, (target, render_target)): &(usize, (&RolloutTarget, &RenderTarget))| {
             let work = render_target
@@ -122,7 +122,7 @@ impl AddonReconciler {
         writes
     }
 
-    /// Shows why an action is not carried out, where the plan does not know.
+    /// Adds render errors, refused writes and slow renders to the plan's states, for the status.
     pub(super) fn add_obstacles(&mut self, selection: &Selection, plan: &mut RolloutPlan) {
         let mut failed_removals = std::mem::take(&mut self.failed_removals);
         let planned = selection.targets.iter().zip(&plan.actions);
@@ -167,7 +167,7 @@ impl AddonReconciler {
                 &provenance.spec,
                 &work.digest,
             ]);
-            // Only a chart is rendered otherwise once it is installed.
+            // Only a chart's render depends on whether its release is installed.
             (
                 digest,
                 work.spec.release.as_ref().map(|_| work.release),
@@ -216,7 +216,7 @@ impl AddonReconciler {
                     Reason::WorkRefused,
                     format!("the hub's API server refuses the change to its work: {error}"),
                 ),
-                // The watch is about to show what has changed.
+                // The cache was stale. The watch will soon show what has changed.
                 Ok(None) | Err(_) => {
                     self.wake_at([Timestamp::now() + SignedDuration::from_millis(500)]);
                     continue;

@@ -17,23 +17,23 @@ const UNKNOWN_CAUSE: &str = "an earlier attempt";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct History {
-    /// Oldest first. The last is the one that the spec stands for.
+    /// Oldest first. The last one is the target of the current rollout.
     pub revisions: Vec<Revision>,
-    /// The digest of the last revision whose rollout ended well. It is always kept.
+    /// The digest of the last revision that rolled out completely. It is never dropped.
     pub good: Option<String>,
     /// The stages that the latest revision has passed.
     pub passed: Vec<String>,
-    /// Why its rollout has stopped.
+    /// Why the rollout of the latest revision has halted.
     pub halt: Option<String>,
-    /// It was good before, so it need not soak.
+    /// The latest revision was good before, so it need not soak.
     pub proven: bool,
-    /// When its rollout began, or was last retried.
+    /// When the current rollout began, or was last retried.
     pub attempt: Timestamp,
     /// The last value of `pennant.dev/retry` that was acted on.
     pub retried: String,
-    /// The same of `pennant.dev/promote`.
+    /// The last value of `pennant.dev/promote` that was acted on.
     pub promoted: String,
-    /// What the renders of the latest revision have had to say.
+    /// Warnings from the renders and stages of the latest revision.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     /// The digests of earlier revisions that halted, each with its cause, oldest first.
@@ -43,14 +43,14 @@ pub struct History {
     pub removals: Removals,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<SpecChanges>,
-    /// A copy of the key that its digests were made with. With another key, every cluster would seem
-    /// to have new values, and would get new passwords.
+    /// A backup of the digest key. With another key, every cluster would seem to have new values,
+    /// and would get new passwords.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<ByteString>,
 }
 
 impl History {
-    /// What a status still shows of a history that is lost. Stages are passed again.
+    /// Rebuilds a lost history from the Addon's status. Stages have to be passed again.
     pub fn from_status(status: &AddonStatus, now: Timestamp) -> Self {
         let mut revisions = status.revisions.iter();
         let has_failed =
@@ -106,7 +106,7 @@ impl History {
         passes
     }
 
-    /// The revision to go back to.
+    /// Returns the last good revision, unless that is also the latest.
     pub fn fallback(&self) -> Option<&str> {
         self.good.as_deref().filter(|good| *good != self.latest())
     }
@@ -123,7 +123,7 @@ impl History {
             .last()
             .map(|left| (&left.digest, left.outcome))
         {
-            // Going back to it did not finish, which does not make it less good.
+            // A good revision stays good even if a rollback to it did not finish.
             Some((left, _)) if Some(left) == self.good.as_ref() => self.mark(RolloutOutcome::Good),
             Some((_, RolloutOutcome::Rolling)) => self.mark(RolloutOutcome::Superseded),
             Some((left, _)) => self
@@ -154,7 +154,7 @@ impl History {
         }
     }
 
-    /// Why the revision halted when it was last tried, if it did.
+    /// Removes and returns the cause of the revision's last halt, if it had one.
     fn take_halt(&mut self, digest: &str) -> Option<String> {
         let known = self.halted.iter().position(|(halted, _)| halted == digest);
         let why = known.map(|at| self.halted.remove(at).1);
@@ -211,7 +211,7 @@ impl History {
 
 #[cfg(test)]
 impl History {
-    /// A name that starts with `g` stands for a revision that went well.
+    /// A name that starts with `g` is a revision that completed, unless it ends with `?`.
     pub fn of(names: &[&str]) -> Self {
         let mut history = Self::default();
         for name in names {

@@ -15,7 +15,7 @@ pub enum Hold {
     TooManyFailures,
     /// The cluster's stage has not begun.
     EarlierStage,
-    /// Clusters whose removal is held may come back, and must then find the rollout as it was.
+    /// The stage waits, since clusters whose removal is held may be selected again.
     RemovalsHeld,
     /// The stage has none of the Addon's clusters.
     EmptyStage,
@@ -31,7 +31,7 @@ pub enum Hold {
 }
 
 impl Hold {
-    /// When it ends by itself. The Addon is reconciled again then.
+    /// Returns when the hold ends by itself. The Addon is reconciled again then.
     pub fn ends(self) -> Option<Timestamp> {
         match self {
             Self::Soaking { until } => Some(until),
@@ -40,10 +40,10 @@ impl Hold {
     }
 }
 
-/// A step forward that can be held. Rollbacks, repairs and removals are no such steps.
+/// A step forward that can be held. Rollbacks, repairs and removals are never held here.
 #[derive(Clone, Copy)]
 pub enum Step {
-    /// Gives the latest revision to a cluster of `stage`. `current` is `None` after the last stage.
+    /// Gives the latest revision to a cluster of `stage`. `current` is `None` once all passed.
     Update {
         stage: usize,
         current: Option<usize>,
@@ -56,12 +56,12 @@ pub enum Step {
 pub struct StageProgress {
     pub is_last: bool,
     pub soak: SignedDuration,
-    /// Someone has asked to pass it with `pennant rollout promote`.
+    /// Someone has asked to pass the stage with `pennant rollout promote`.
     pub is_promoted: bool,
     pub is_empty: bool,
     pub is_busy: bool,
     pub has_masked: bool,
-    /// When the last of its Ready clusters became Ready. Masked clusters do not count.
+    /// When the last of the stage's Ready clusters became Ready. Masked clusters do not count.
     pub ready_since: Option<Timestamp>,
 }
 

@@ -1,11 +1,11 @@
-//! What a plan goes by, besides the clusters and the history.
+//! The planner's inputs, other than the clusters and the history.
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{history::History, policy::Policy};
 
-/// Longer than an agent's longest wait between attempts to connect. Until then, what a new leader
-/// finds in a status may be out of date.
+/// How long a new leader distrusts the statuses that it finds. This exceeds an agent's longest
+/// reconnect delay.
 const GRACE: SignedDuration = SignedDuration::from_secs(30);
 
 pub struct PlanInput<'a> {
@@ -17,7 +17,6 @@ pub struct PlanInput<'a> {
     pub promote: &'a str,
     /// The value of `pennant.dev/approve`.
     pub approve: &'a str,
-    /// The Addon is being deleted.
     pub deleting: bool,
 }
 

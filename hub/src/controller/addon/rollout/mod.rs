@@ -1,7 +1,7 @@
 //! Decides how an Addon's revisions reach its clusters. Nothing here does I/O.
 //!
 //! `plan` takes the `policy`, the `history` and one `target` for each cluster, and says what to
-//! write. `hold` has every reason for it to wait. `progress`, `summary` and `status` report on it.
+//! write. `hold` has every reason to wait. `progress`, `summary` and `status` report on the plan.
 
 mod history;
 mod hold;

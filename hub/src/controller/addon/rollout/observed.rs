@@ -1,4 +1,4 @@
-//! What only watching a cluster over time can tell. A new leader starts afresh. Pure.
+//! What the leader learns by watching a cluster over time. A new leader starts afresh. Pure.
 
 use std::collections::HashMap;
 
@@ -7,10 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use super::target::{CurrentWork, Health, Phase, RolloutTarget, WorkPresence};
 use crate::model::MissingDependency;
 
-/// Being Ready for less than this does not start the deadline anew.
+/// A work must stay Ready for this long to restart its progress deadline.
 const STEADY: SignedDuration = SignedDuration::from_secs(30);
 
-/// By cluster.
+/// Keyed by cluster name.
 pub type Observations = HashMap<String, ObservedCluster>;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub struct ObservedCluster {
 }
 
 impl ObservedCluster {
-    /// Fills in the target's times and counts. `missing` is a dependency that it cannot get.
+    /// Fills in the target's times and counts. `missing` names a dependency that will not come.
     pub fn update(&mut self, target: &mut RolloutTarget, missing: Option<&str>, now: Timestamp) {
         self.deselected_at = target
             .stage
@@ -40,10 +40,10 @@ impl ObservedCluster {
 #[derive(Default)]
 struct ObservedWork {
     updated: Timestamp,
-    /// When it last had its deadline paused, and whether it still has.
+    /// When the work's deadline was last paused, and whether it still is.
     deadline_paused: (Timestamp, bool),
     ready_at: Option<Timestamp>,
-    /// When its deadline began.
+    /// When the work's deadline began to run.
     unready_since: Option<Timestamp>,
     flaps: u32,
 }

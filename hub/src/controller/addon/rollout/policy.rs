@@ -1,4 +1,4 @@
-//! `spec.rollout` and the selectors, read into what the plan needs. Pure.
+//! Parses `spec.rollout` and `spec.removalLimit` for the planner. Pure.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,7 @@ pub struct Stage {
 }
 
 pub struct Policy {
-    /// The last one selects every cluster.
+    /// The last stage selects every cluster.
     pub stages: Vec<Stage>,
     /// `None` means all at once, with no deadline and no halt.
     rollout: Option<Rollout>,
@@ -99,14 +99,14 @@ impl Policy {
             .count()
     }
 
-    /// Rounded down, but at least one.
+    /// Resolves `maxConcurrency`. A percentage is rounded down, but to at least one.
     pub fn concurrency(&self, clusters: usize) -> usize {
         let rollout = self.rollout.as_ref();
         let amount = rollout.and_then(|it| it.max_concurrency.as_ref());
         amount.map_or(usize::MAX, |amount| amount.of(clusters).max(1))
     }
 
-    /// Rounded down.
+    /// Resolves `maxFailures`. A percentage is rounded down.
     pub fn failures(&self, clusters: usize) -> usize {
         let rollout = self.rollout.as_ref();
         let amount = rollout.and_then(|it| it.max_failures.as_ref());

@@ -20,7 +20,7 @@ const HOLDOUT_BYTES: usize = 400;
 pub struct PendingCluster<'a> {
     pub target: &'a RolloutTarget,
     pub state: &'a TargetState,
-    /// How pressing it is, lowest first.
+    /// The lower the rank, the more urgent the problem.
     pub rank: i8,
     pub problem: Problem,
 }
@@ -35,7 +35,7 @@ pub struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    /// The status without its conditions, and the pending clusters, the most pressing first.
+    /// Returns the status without its conditions, and the pending clusters, most urgent first.
     pub fn count(&self) -> (AddonStatus, Vec<PendingCluster<'a>>) {
         let (input, history) = (self.input, self.history);
         let (mut counts, mut pending) = (Counts::default(), Vec::new());

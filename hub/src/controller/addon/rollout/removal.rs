@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::target::{Phase, RolloutTarget};
 
 const WINDOW: SignedDuration = SignedDuration::from_hours(1);
-/// Labels change one cluster at a time. Waiting for the next makes one command count as one change.
+/// Labels change one cluster at a time. This wait makes one command count as one change.
 const QUIET: SignedDuration = SignedDuration::from_secs(2);
 const NAMED: usize = 100;
 
@@ -35,25 +35,25 @@ impl RemovalLimit {
     }
 }
 
-/// It is part of the stored history, so that a hold outlives its leader.
+/// Part of the stored history, so that a hold survives a change of leader.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Removals {
-    /// A cluster stays here until it is approved or selected again. Otherwise the last few of a
-    /// slip would go while it is being mended.
+    /// A cluster stays here until it is approved or selected again. Otherwise, while a mistake is
+    /// being corrected, the last few clusters would fit the limit and lose the Addon.
     held: BTreeSet<String>,
-    /// These may go, and have yet to start.
+    /// The clusters whose removal is allowed, and has yet to start.
     allowed: BTreeSet<String>,
-    /// Those that were allowed unasked within the last hour, and when.
+    /// The removals that were allowed without approval in the last hour, and when.
     recent: BTreeMap<String, Timestamp>,
-    /// The limit that `held` was judged by.
+    /// The limit that was in force when `held` was decided.
     limit: RemovalLimit,
     /// The last value of `pennant.dev/approve` that was acted on.
     approved: String,
 }
 
 impl Removals {
-    /// The holds that a status names. `approval` may be of an earlier slip, so it counts as used.
+    /// Rebuilds the holds from a status. `approval` may be for an old hold, so it counts as used.
     pub fn from_status(status: &AddonStatus, limit: Option<Amount>, approval: &str) -> Self {
         let held = status.held_removals.iter().flat_map(|it| &it.clusters);
         Self {
@@ -88,7 +88,7 @@ impl Removals {
         })
     }
 
-    /// `approval` is the value of `pennant.dev/approve`. Returns when to call it again.
+    /// Holds or allows each new removal, applies `approval`, and returns when to review again.
     pub fn review(
         &mut self,
         targets: &[RolloutTarget],
@@ -138,7 +138,7 @@ impl Removals {
         }
     }
 
-    /// An approval of other clusters is used up too, so that it cannot come to fit a later slip.
+    /// An approval that does not match is used up too, so that it cannot match a later mistake.
     fn approve(&mut self, request: &str) {
         if request.is_empty() || request == self.approved {
             return;
@@ -153,13 +153,13 @@ impl Removals {
     }
 
     fn is_too_many(&self, new: usize, targets: &[RolloutTarget]) -> bool {
-        let holders = || {
+        let live_targets = || {
             targets.iter().filter(|it| {
                 it.work().is_some_and(|work| work.phase == Phase::Live) && !self.allows(&it.name)
             })
         };
-        let before = holders().count() + self.recent.len();
-        let takes_the_last = holders().all(|it| it.stage.is_none());
+        let before = live_targets().count() + self.recent.len();
+        let takes_the_last = live_targets().all(|it| it.stage.is_none());
         takes_the_last || self.recent.len() + self.held.len() + new > self.limit.of(before)
     }
 }

@@ -16,14 +16,14 @@ use crate::{
     work_spec::Spec,
 };
 
-/// What renders and writes go by.
+/// The counterpart of `RolloutTarget`, with the fields that the planner does not need.
 #[derive(Clone)]
 pub struct RenderTarget {
     /// `None` once the ManagedCluster is gone.
     pub facts: Option<(Arc<Facts>, Digest)>,
     pub cluster_version: u64,
     pub cluster_uid: String,
-    /// Two agents have the identity of its work's instance.
+    /// Two agents claim the identity of the instance that runs the work.
     pub has_identity_conflict: bool,
     /// Whether the default instance has joined.
     pub enrolled: bool,
@@ -73,19 +73,19 @@ pub struct GeneratedWork {
     pub provenance: RenderAnnotations,
     pub has_annotations: bool,
     pub instance: Instance,
-    /// Of all that an Addon decides.
+    /// A digest of the parts of the work that the Addon sets.
     pub digest: String,
     pub spec: Arc<Spec>,
     pub deleting: bool,
     pub attached: bool,
     pub acknowledged: Vec<Pause>,
     pub release: ReleaseState,
-    /// The hub could not read its stored content.
+    /// The hub could not read the work's stored content.
     pub lacks_content: bool,
 }
 
 impl GeneratedWork {
-    /// Nobody has edited it by hand.
+    /// Whether nobody has edited the work by hand.
     pub fn is_intact(&self) -> bool {
         self.provenance.spec == self.digest
     }

@@ -9,7 +9,6 @@ use pennant_render::layers;
 
 use super::{policy::Policy, summary::Summary};
 
-/// A spec that can be acted on.
 pub struct ValidatedSpec<'a> {
     pub template: &'a AddonTemplate,
     pub selector: Selector,
@@ -17,7 +16,7 @@ pub struct ValidatedSpec<'a> {
 }
 
 impl<'a> ValidatedSpec<'a> {
-    /// Without one, every cluster is left as it is, and the summary says why.
+    /// On an error, every cluster is left as it is, and the returned summary says why.
     pub fn read(spec: Option<&'a AddonSpec>) -> Result<Self, Summary> {
         let stall = |error: Problem| Summary::Stalled(error.reason, error.message);
         let idle = |reason, what: &str| {

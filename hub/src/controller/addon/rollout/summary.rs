@@ -17,11 +17,11 @@ use super::{
 /// How many clusters a message names.
 const NAMED: usize = 5;
 
-/// The one thing to know of an Addon.
+/// The state, reason and message that an Addon's conditions are derived from.
 #[derive(Debug, PartialEq)]
 pub enum Summary {
     Ready(Reason, String),
-    /// Its spec is nil, so it is on its way to nothing.
+    /// The Addon has no selector or no source, so there is nothing to roll out.
     Idle(Reason, String),
     Reconciling(Reason, String),
     Stalled(Reason, String),

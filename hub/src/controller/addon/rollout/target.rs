@@ -9,46 +9,46 @@ use pennant_api::{
 
 use crate::model::{Cluster, MissingDependency, RenderAnnotations, Work};
 
-/// What the plan goes by.
+/// What the planner knows of one cluster.
 #[derive(Clone, Debug)]
 pub struct RolloutTarget {
     pub name: String,
-    /// `None` if the Addon does not select it.
+    /// The index of the cluster's stage, or `None` if the Addon does not select the cluster.
     pub stage: Option<usize>,
     pub online: bool,
     /// When `online` last changed.
     pub online_changed_at: Timestamp,
-    /// Some pause stops the hub from regenerating its work.
+    /// A pause stops the hub from regenerating the cluster's work.
     pub paused: bool,
-    /// It is paused only by a restore or by `createPaused`, and its work has no hand edits.
+    /// The work is paused only by a restore or by `createPaused`, and has no hand edits.
     pub in_review: bool,
     pub patched: bool,
     pub presence: WorkPresence,
-    /// Why the latest revision cannot be rendered for it.
+    /// Why the latest revision cannot be rendered for the cluster.
     pub render_error: Option<Problem>,
-    /// Its ManagedCluster has been deleted and made again since the Addon last selected it.
+    /// The ManagedCluster has been deleted and created again since the Addon last selected it.
     pub is_recreated: bool,
-    /// When this leader first saw that the Addon does not select it.
+    /// When this leader first saw that the Addon does not select the cluster.
     pub deselected_at: Option<Timestamp>,
-    /// A dependency that nothing is going to give it, and since when.
+    /// A dependency that no work or Addon will provide on the cluster.
     pub missing: Option<MissingDependency>,
     pub evidence: Evidence,
 }
 
-/// Whether being Ready on a cluster says anything of the latest revision.
+/// Whether a Ready cluster proves that the latest revision works.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
     Valid,
-    /// It has patches, which have yet to be compared with the revision.
+    /// The cluster has patches that have yet to be compared with the revision.
     Unchecked,
-    /// One of them overrides a field that the revision changes.
+    /// One of the cluster's patches overrides a field that the revision changes.
     Masked(String),
 }
 
 #[derive(Clone, Debug)]
 pub enum WorkPresence {
     Absent,
-    /// It can be given no work.
+    /// The hub cannot create a work for the cluster.
     Blocked(Problem),
     Present(CurrentWork),
 }
@@ -58,22 +58,22 @@ pub struct CurrentWork {
     pub revision: String,
     pub phase: Phase,
     pub health: Health,
-    /// When it last changed, or last had its deadline paused.
+    /// When the work or its conditions last changed, or its deadline was last paused.
     pub since: Timestamp,
-    /// When the hub last changed it.
+    /// When the hub last changed the work.
     pub updated: Timestamp,
-    /// How often it has stopped being Ready since then.
+    /// How often the work has stopped being Ready since `updated`.
     pub flaps: u32,
-    /// Its live objects have been edited by hand.
+    /// The work's live objects have been edited by hand.
     pub is_drifted: bool,
-    /// An agent may have heard of it.
+    /// The work has the hub's finalizer, so an agent may have received it.
     pub attached: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
     Live,
-    /// It has been given an empty list, and goes once that is applied.
+    /// The work has been given an empty list, and is deleted once the agent has applied that.
     Emptied,
     Deleting,
 }
@@ -82,13 +82,13 @@ pub enum Phase {
 pub enum Health {
     Ready,
     Progressing(String),
-    /// Another work comes first, which is no fault of this one's.
+    /// The work waits for a dependency or a drain, which does not count against it.
     Waiting(String),
     Stalled(String),
 }
 
 impl RolloutTarget {
-    /// What depends on the Addon's spec, on renders or on time is left for the caller.
+    /// The caller fills in the fields that depend on the Addon's spec, on renders or on time.
     pub fn read(addon: &str, name: &str, cluster: &Cluster, now: Timestamp) -> Self {
         let (managed, work) = (cluster.live_managed(), cluster.works.get(addon));
         let (online, since) = connection_state(cluster, work.map(Box::as_ref));
@@ -137,7 +137,7 @@ impl RolloutTarget {
         }
     }
 
-    /// Its work, if that is of this revision.
+    /// Returns the cluster's work, if that is live and has this revision.
     pub fn work_at(&self, revision: &str) -> Option<&CurrentWork> {
         self.work()
             .filter(|work| work.phase == Phase::Live && work.revision == revision)
@@ -149,7 +149,7 @@ fn connection_state<'c>(cluster: &'c Cluster, work: Option<&Work>) -> (bool, Opt
     let managed = cluster.live_managed();
     let connected =
         managed.and_then(|managed| condition::find(&managed.status.conditions, CONNECTED));
-    // A work for an instance that has not joined stalls, which must not pass for being offline.
+    // A work for an instance that has not joined is stalled, and must not look offline.
     match managed
         .zip(work)
         .and_then(|(managed, work)| managed.status.instance(&work.instance))
@@ -195,7 +195,7 @@ fn current_work(work: &Work, provenance: &RenderAnnotations) -> CurrentWork {
         Health::Progressing("its work has been edited by hand".to_owned())
     } else if let Some(stalled) = condition::find_true(all, STALLED) {
         match stalled.reason == Reason::ContentUnavailable {
-            // The hub stores it again, or the render says why it cannot. It is no fault of the revision.
+            // Not the revision's fault: the hub stores the content again, or the render fails.
             true => Health::Progressing("its stored content is lost, and is being rebuilt".into()),
             false => Health::Stalled(message(stalled)),
         }
@@ -211,7 +211,7 @@ fn current_work(work: &Work, provenance: &RenderAnnotations) -> CurrentWork {
     } else {
         Health::Progressing(ready.map(message).unwrap_or_default())
     };
-    // A deadline runs on while a work gets as far as being applied.
+    // Becoming Applied does not restart the deadline of a work that is not Ready yet.
     let since = [READY, PAUSED]
         .into_iter()
         .chain((health == Health::Ready).then_some(APPLIED))
@@ -234,7 +234,7 @@ fn changed_at(condition: Option<&Condition>) -> Timestamp {
     second_after(condition.and_then(|found| found.last_transition_time.as_ref()))
 }
 
-/// Times in a status are cut to the second, and no soak or deadline may be cut short by that.
+/// Rounds a status time up. Status times are truncated, which must not shorten a soak or deadline.
 fn second_after(time: Option<&String>) -> Timestamp {
     let time = time.and_then(|time| time.parse::<Timestamp>().ok());
     time.and_then(|time| time.checked_add(SignedDuration::from_secs(1)).ok())

@@ -1,4 +1,4 @@
-//! What the last change to an Addon's spec was, for `pennant rollout undo`. Pure.
+//! Records the last change to an Addon's spec, for `pennant rollout undo`. Pure.
 
 use pennant_api::addon::{Settings, Undo};
 use serde::{Deserialize, Serialize};
@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SpecChanges {
     settings: Settings,
-    /// The digest of the rest of the spec, which need not be fit for a revision.
+    /// The digest of the spec's template, which may be invalid and so not be a revision.
     #[serde(rename = "recipe")]
     template_digest: String,
-    /// `None` if there is only a revision to take back.
+    /// `None` if the last change left no settings to restore.
     pub undo: Option<Undo>,
 }
 
@@ -27,7 +27,7 @@ impl SpecChanges {
             .is_some_and(|it| it.settings.cluster_selector != self.settings.cluster_selector)
     }
 
-    /// `is_held` says that the spec so far has had removals held.
+    /// `is_held` says that removals were held under the previous spec.
     pub fn record_change(&mut self, settings: Settings, template_digest: String, is_held: bool) {
         let revision = template_digest != self.template_digest;
         if !revision && settings == self.settings {
@@ -35,14 +35,14 @@ impl SpecChanges {
         }
         let mut before = self.settings.clone();
         if revision {
-            // Taking a bad revision back must not take away the stages that came with it.
+            // Undoing a bad revision must not remove the stages that were added with it.
             before = Settings {
                 cluster_selector: before.cluster_selector,
                 ..settings.clone()
             };
         }
         let earlier = self.undo.take().map(|undo| undo.settings);
-        // A second typo is taken back together with the first.
+        // After a second mistyped selector, undo restores the one from before the first.
         if let Some(earlier) = earlier
             .as_ref()
             .filter(|_| is_held && before.cluster_selector != settings.cluster_selector)

@@ -6,7 +6,7 @@ use crate::controller::addon::rollout::{
     target::{Health, Phase, RolloutTarget},
 };
 
-/// What a cluster's work should be. A work that is so already needs no write.
+/// What a cluster's work should be. A work that already matches needs no write.
 #[derive(Clone, Debug, PartialEq)]
 pub enum TargetAction {
     Revision(String),
@@ -15,7 +15,7 @@ pub enum TargetAction {
 }
 
 impl TargetAction {
-    /// Whether it is more than keeping the work as it is.
+    /// Whether the action changes the target's work, and does not just keep it.
     pub fn changes(&self, target: &RolloutTarget) -> bool {
         let phase = target.work().map(|work| work.phase);
         match self {
@@ -52,7 +52,7 @@ impl Planner<'_> {
                         && (self.input.deleting || self.history.removals.allows(&target.name)) =>
                 {
                     free_slots -= 1;
-                    // An empty list waits at the agent for a pause that the hub has not heard of.
+                    // Unlike a deletion, an empty list respects a local pause that the hub missed.
                     if self.input.deleting {
                         TargetAction::Delete
                     } else {
@@ -88,21 +88,21 @@ impl Planner<'_> {
             let (target, current) = (&targets[n], self.plan.stage);
             let is_held = self.plan.states[n] == TargetState::Queued
                 && self.is_held(Step::Update { stage, current }, too_many_failures);
-            // An emptied work that has not let go of its objects yet still counts as its revision.
+            // An emptied work still runs its revision until its objects are pruned.
             let running = target.work().filter(|work| {
                 work.phase == Phase::Live
                     || (work.phase == Phase::Emptied && work.health != Health::Ready)
             });
             let revision = match (&self.plan.states[n], running, &rollback) {
-                // This goes ahead under a pause too, or the resume would remove everything.
+                // Restore an emptied work even under a pause, or the resume would prune everything.
                 (_, Some(work), _)
                     if work.phase == Phase::Emptied
                         && self.history.find(&work.revision).is_some() =>
                 {
                     &work.revision
                 }
-                // A resume would first apply the work as it is, and not what the diff has shown.
-                // Its agent writes nothing yet, so the work need not wait its turn.
+                // Update a work that is paused for review, so that a resume applies what the diff
+                // showed. Its agent writes nothing yet, so the work needs no slot.
                 (TargetState::Paused, ..) if target.in_review && !halted => &latest,
                 (TargetState::Paused, Some(_), Some(good)) if target.in_review => good,
                 (TargetState::Paused | TargetState::Blocked(_), ..) => continue,
@@ -129,7 +129,7 @@ impl Planner<'_> {
         }
     }
 
-    /// How many clusters may start on the latest revision, and how many new ones on `good`.
+    /// Returns how many clusters may start the latest revision, and how many new ones `good`.
     fn update_slots(&mut self, good: Option<&String>) -> (usize, usize) {
         let targets = self.targets;
         let (mut free_slots, mut newcomer_slots) = (
@@ -138,7 +138,7 @@ impl Planner<'_> {
         );
         for (n, target) in targets.iter().enumerate() {
             let Some(work) = target.work() else { continue };
-            // A removal that is stuck must not keep a fix from the others for ever.
+            // A stuck removal frees its slot at the deadline, so that it cannot block a fix.
             let removing = matches!(self.plan.states[n], TargetState::Removing(_))
                 && !self.is_late(work.since);
             if removing
@@ -168,8 +168,8 @@ impl Planner<'_> {
         (self.input.policy.concurrency(self.targets.len())).saturating_sub(taken.count())
     }
 
-    /// Whether it has got the latest revision and has yet to show that it works. Pausing a cluster
-    /// to debug that revision must not send it on to the next.
+    /// Whether the cluster has the latest revision but has not proved it. Such a cluster keeps its
+    /// slot, so that pausing it to debug the revision does not spread the revision further.
     fn is_undecided(&self, target: &RolloutTarget) -> bool {
         let work = target
             .work_at(self.history.latest())

@@ -17,15 +17,15 @@ use super::{
 
 #[derive(Debug, Default)]
 pub struct RolloutPlan {
-    /// One for each target.
+    /// The state of each target, in the order of the targets.
     pub states: Vec<TargetState>,
-    /// One for each target. `None` leaves its work as it is.
+    /// The action for each target. `None` leaves the target's work as it is.
     pub actions: Vec<Option<TargetAction>>,
-    /// `None` once the rollout is over.
+    /// The index of the current stage, or `None` once the rollout is complete.
     pub stage: Option<usize>,
     /// What keeps the stage from passing, and queued clusters from being updated.
     pub holds: Vec<Hold>,
-    /// When a deadline or a hold ends.
+    /// When the next deadline or hold ends, and the plan has to be made again.
     pub wake: Option<Timestamp>,
 }
 
@@ -36,7 +36,7 @@ struct Planner<'a> {
     plan: RolloutPlan,
 }
 
-/// Moves `history` on, and says what to write.
+/// Advances `history`, and returns what to write.
 pub fn plan(
     input: &PlanInput<'_>,
     targets: &[RolloutTarget],
@@ -80,8 +80,8 @@ impl<'a> Planner<'a> {
         policy.is_gradual() && self.has_passed(self.input.end_of(since, policy.deadline))
     }
 
-    /// Whether a work of the latest revision is a test of it. On the way back to a good revision,
-    /// those that never left it are not.
+    /// Whether a work of the latest revision tests that revision. In a rollback to a good revision,
+    /// the works that never left it do not.
     fn is_under_test(&self, work: &CurrentWork) -> bool {
         self.input.is_rolling(self.history)
             && (work.updated >= self.history.began() || !self.history.proven)
@@ -100,7 +100,7 @@ impl<'a> Planner<'a> {
         self.count(TargetState::is_failure) > self.input.policy.failures(self.selected().count())
     }
 
-    /// Records what holds `step`, if anything does.
+    /// Returns whether `step` is held, and records the hold in the plan.
     fn is_held(&mut self, step: Step, too_many_failures: bool) -> bool {
         let Some(hold) = hold::decide(step, self.input, self.history, too_many_failures) else {
             return false;

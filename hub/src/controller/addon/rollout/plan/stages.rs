@@ -13,7 +13,7 @@ use crate::controller::addon::rollout::{
 impl Planner<'_> {
     pub(super) fn advance_stages(&mut self) {
         let (policy, desired) = (self.input.policy, self.selected().count());
-        // The clusters that are held may come back, and must then find the rollout as it was.
+        // Clusters whose removal is held may be selected again, so the rollout must not finish.
         let removals_held = self.history.removals.holds_any();
         let ready = self.count(|state| *state == TargetState::Ready);
         if !removals_held && desired > 0 && ready == desired {
@@ -25,13 +25,13 @@ impl Planner<'_> {
         for (n, stage) in policy.stages.iter().enumerate() {
             let is_last = n + 1 == policy.stages.len();
             let is_empty = self.selected().all(|(stage, ..)| stage != n);
-            // A way back needs no canary.
+            // A rollback to a good revision needs no canary.
             let is_skipped =
                 is_empty && ((stage.optional && !removals_held) || self.history.proven);
             if !is_last && (is_skipped || self.history.passed.contains(&stage.name)) {
                 continue;
             }
-            // A last stage with no cluster of its own goes by all the others.
+            // An empty last stage is judged by the clusters of all the other stages.
             let own: Vec<_> = (self.selected())
                 .filter(|(stage, ..)| *stage == n || (is_last && is_empty))
                 .map(|(_, target, state)| (target, state))
@@ -47,7 +47,7 @@ impl Planner<'_> {
                 has_masked: !warnings.is_empty(),
                 ready_since: ready_since(&own),
             };
-            // Whatever the budget, a stage that has only failures can go nowhere.
+            // A stage with only failures can never pass, whatever `maxFailures` allows.
             if has_failure && !progress.is_busy && progress.ready_since.is_none() {
                 self.halt();
             }
@@ -65,7 +65,7 @@ impl Planner<'_> {
         }
     }
 
-    /// The last stage also waits for the late clusters of all the others.
+    /// Whether the stage has clusters in progress. The last stage waits for those of all stages.
     fn is_busy(&self, stage: usize, is_last: bool) -> bool {
         let mut awaited = self.selected().filter(|(n, ..)| is_last || *n == stage);
         awaited.any(|(_, target, state)| {

@@ -1,4 +1,4 @@
-//! Where each cluster stands with the latest revision.
+//! Assesses each cluster's progress towards the latest revision.
 
 use pennant_api::{Problem, Reason};
 
@@ -7,13 +7,13 @@ use crate::controller::addon::rollout::target::{
     CurrentWork, Health, Phase, RolloutTarget, WorkPresence,
 };
 
-/// A crash loop is Ready now and then, which can start the deadline anew each time.
+/// Fails a crash loop, which is Ready now and then and so can keep restarting the deadline.
 const MAX_FLAPS: u32 = 3;
 
-/// Where a cluster stands with the latest revision, the most pressing first.
+/// A cluster's progress towards the latest revision. The most urgent states come first.
 #[derive(Clone, Debug, PartialEq)]
 pub enum TargetState {
-    /// It is no longer selected, and its removal waits for approval.
+    /// The cluster is no longer selected, and its removal waits for approval.
     RemovalHeld,
     Failed(Problem),
     Unrenderable(Problem),
@@ -31,17 +31,17 @@ impl TargetState {
         Self::Failed(Problem::new(reason, message))
     }
 
-    /// Whether it counts against `maxFailures`.
+    /// Whether the state counts against `maxFailures`.
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Failed(_) | Self::Unrenderable(_))
     }
 
-    /// For a cluster whose render has no result.
+    /// Returns the state of a cluster whose render has failed or is waiting.
     pub fn of_render_error(error: &Problem, online: bool) -> Self {
         match error.reason {
             _ if !error.is_waiting() => Self::Unrenderable(error.clone()),
             _ if !online => Self::Offline,
-            // It keeps its slot and holds its stage, as a work that waits for a dependency does.
+            // The cluster keeps its slot and holds its stage, as any work awaiting a dependency.
             Reason::DependencyNotReady => Self::Updating(error.message.clone()),
             _ => Self::Blocked(error.clone()),
         }
@@ -120,7 +120,7 @@ impl Planner<'_> {
             }
             Health::Stalled(why) => return TargetState::failed(Reason::Stalled, why),
             Health::Waiting(what) if target.online => return TargetState::Updating(what.clone()),
-            // The update may be what has cut its network, so it keeps its slot.
+            // The update may have cut the cluster's network, so the cluster keeps its slot.
             _ if !target.online => {
                 let since = if work.health == Health::Ready {
                     target.online_changed_at.max(work.since)

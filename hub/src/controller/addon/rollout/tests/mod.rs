@@ -1,4 +1,4 @@
-//! The planner, against a fleet that does as it is told.
+//! Tests of the planner against a simulated fleet.
 
 mod guards;
 mod properties;
@@ -102,7 +102,7 @@ impl World {
         (plan, summary)
     }
 
-    /// Plans and writes. Gives each cluster's revision, or `-` for a work that is going or gone.
+    /// Plans and writes. Returns each cluster's revision, or `-` for an emptied or absent work.
     fn step(&mut self) -> String {
         let (plan, _) = self.plan();
         for (target, action) in self.targets.iter_mut().zip(plan.actions) {

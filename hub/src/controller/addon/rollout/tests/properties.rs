@@ -6,14 +6,14 @@ use proptest::prelude::*;
 use super::*;
 use crate::controller::addon::rollout::plan::TargetState;
 
-/// What an agent reports once it has had time. `bad` stalls, and `hang` never gets anywhere.
+/// Simulates an agent's final report. `bad` stalls, and `hang` never becomes Ready.
 fn settle(world: &mut World, n: usize) {
     let (now, target) = (world.now, &mut world.targets[n]);
     let (true, WorkPresence::Present(work)) = (target.online, &mut target.presence) else {
         return;
     };
     let health = match work.revision.as_str() {
-        // An engineer has mended it by hand.
+        // An engineer has fixed the paused cluster by hand.
         _ if target.paused => Health::Ready,
         "bad" => Health::Stalled("bad".into()),
         "hang" => starting(),
