@@ -15,8 +15,8 @@ use anyhow::{Context, Result, bail, ensure};
 use pennant_manifest::files;
 use pennant_render::pack::Manifest;
 
-/// One byte more than the parser takes, so that it refuses a longer input instead of a part of it
-/// passing for the whole.
+/// This is one byte more than the parser accepts, so that a longer input is refused and not
+/// silently truncated.
 const READ_LIMIT: u64 = (128 << 20) + 1;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -45,7 +45,7 @@ pub fn read_files(sources: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>>
     Ok(manifests)
 }
 
-/// Builds what `-k` names. Lines count in the builder's output, and its own messages go to stderr.
+/// Builds what `-k` names. Line numbers refer to the builder's output. Its stderr is passed on.
 pub fn read_kustomization(dir: &Path) -> Result<Vec<Manifest>> {
     build(dir, &BUILDERS)
 }
@@ -81,7 +81,7 @@ fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Manifest>> {
     Ok(manifests.collect())
 }
 
-/// The files that a source stands for. One that is named outright may have any extension.
+/// Returns the files of a source. A file that is named directly may have any extension.
 fn expand(source: &Path, recursive: bool) -> Result<Vec<PathBuf>> {
     if !source.is_dir() {
         return Ok(vec![source.to_owned()]);
@@ -98,7 +98,7 @@ fn expand(source: &Path, recursive: bool) -> Result<Vec<PathBuf>> {
 
 fn list(dir: &Path, recursive: bool) -> Result<Vec<PathBuf>> {
     let shown = dir.display();
-    // Its files are patches and bases, which would be wrong if applied as they are.
+    // A kustomization's files are patches and bases, which must not be applied as they are.
     ensure!(
         !is_kustomization(dir),
         "{shown} holds a kustomization; use -k {shown}"
@@ -133,7 +133,7 @@ fn build(dir: &Path, builders: &[(&str, &str)]) -> Result<Vec<Manifest>> {
         is_kustomization(dir),
         "{shown} is not a directory with a kustomization.yaml"
     );
-    // An absolute path can be taken for neither a flag nor a URL.
+    // An absolute path cannot be mistaken for a flag or a URL.
     let absolute = path::absolute(dir).with_context(|| format!("cannot resolve {shown}"))?;
     for (program, subcommand) in builders {
         let output = Command::new(program)
@@ -173,7 +173,7 @@ mod tests {
         root
     }
 
-    /// The places found in `source`, or the error, with `root` left out.
+    /// Returns the locations of the manifests in `source`, or the error, without `root`.
     fn outcome(root: &TempDir, source: &str, recursive: bool) -> String {
         let text = match read_files(&[root.path().join(source)], recursive) {
             Ok(found) => Vec::from_iter(found.into_iter().map(|found| found.place)).join(" "),

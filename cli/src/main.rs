@@ -23,11 +23,11 @@ fn main() -> ExitCode {
     template::serve_if_child().unwrap_or_else(command)
 }
 
-// A render blocks in place, which takes a worker beside this thread.
+// Rendering calls `block_in_place`, which needs the multi-threaded runtime.
 #[tokio::main(worker_threads = 1)]
 async fn command() -> ExitCode {
     let cli = Cli::parse();
-    // As for `kubectl diff`, 1 says that there are differences.
+    // As with `kubectl diff`, exit code 1 means that there are differences, so an error is 2.
     let failure = if matches!(cli.command, Command::Diff(_)) {
         2
     } else {

@@ -1,11 +1,11 @@
-//! Label selectors, as kubectl's `--selector` takes them.
+//! Parses label selectors in the syntax of kubectl's `--selector`.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 const USAGE: &str = "expected terms such as env=prod, env!=dev, 'zone in (a,b)', 'zone notin (c)', gpu or !gpu, joined by commas";
 
 pub fn parse(text: &str) -> Result<LabelSelector, &'static str> {
-    // A variable that is not set must not select the whole fleet.
+    // An unset shell variable must not select the whole fleet.
     if text.trim().is_empty() {
         return Err("it is empty; for every cluster, pass --all-clusters");
     }

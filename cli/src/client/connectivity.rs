@@ -5,14 +5,14 @@ use pennant_api::{cluster::ManagedCluster, condition, instance::Instance};
 use super::ClusterClient;
 
 impl ClusterClient {
-    /// False also for someone who may not read the ManagedCluster.
+    /// Returns false if the user may not read the ManagedCluster.
     pub async fn is_offline(&self, cluster: &str, instance: Option<&Instance>) -> bool {
         let found = self.find_cluster(cluster).await;
         found.is_ok_and(|cluster| cluster.is_some_and(|cluster| is_offline(&cluster, instance)))
     }
 }
 
-/// With no instance named, whether all are.
+/// Returns whether `instance` is offline or, with `None`, whether the whole cluster is.
 pub fn is_offline(cluster: &ManagedCluster, instance: Option<&Instance>) -> bool {
     if let Some(entry) = cluster
         .status

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::ClusterClient;
 
 impl ClusterClient {
-    /// Something that is gone already is no error.
+    /// Succeeds if the object is already gone.
     pub async fn delete(&self, path: &str, options: &Value) -> Result<()> {
         let deleted = self
             .api
@@ -19,7 +19,7 @@ impl ClusterClient {
         deleted.map(drop).map_err(|error| self.explain(error))
     }
 
-    /// Deletes an Addon or a ManagedCluster that the admission policies would protect, if it is there.
+    /// Deletes an Addon or a ManagedCluster, with the annotation that admission policies ask for.
     pub async fn delete_protected(&self, path: &str, uid: Option<&str>) -> Result<()> {
         let mut patch =
             json!({"metadata": {"annotations": {pennant_api::names::ALLOW_DELETE: "true"}}});
@@ -35,7 +35,7 @@ impl ClusterClient {
             .await
     }
 
-    /// Lifts the hub's finalizer, unless the object has changed since `metadata` was read.
+    /// Removes the hub's finalizer, unless the object has changed since `metadata` was read.
     pub async fn remove_finalizer(&self, path: &str, metadata: &ObjectMeta) -> Result<()> {
         let others = finalizer::without(metadata.finalizers.as_deref().unwrap_or_default());
         let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": others}});
@@ -50,7 +50,7 @@ impl ClusterClient {
     }
 }
 
-/// Whether the hub's finalizer is on it.
+/// Returns whether the object has the hub's finalizer.
 pub fn has_finalizer(metadata: &ObjectMeta) -> bool {
     metadata.finalizers.as_deref().is_some_and(finalizer::is_in)
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::{ClusterClient, work::Work};
 
 impl ClusterClient {
-    /// Asks whether the most similar name in a collection was meant.
+    /// Returns a "did you mean" hint, if the collection has a similar name.
     pub async fn suggest(&self, collection: &str, name: &str) -> Option<String> {
         let all: Vec<Meta> = self
             .api
@@ -67,7 +67,7 @@ impl ClusterClient {
             format!("work {name} on {cluster}"),
         );
         let found = self.named(&works, name, &what, &advice).await;
-        // It may be the cluster's name that is mistyped.
+        // The mistyped name may be the cluster's.
         if found.is_err()
             && matches!(
                 self.find::<Meta>(paths::cluster_path(cluster)).await,
@@ -90,7 +90,7 @@ pub fn works_named(name: &str) -> Request {
     Request::get(paths::ALL_WORKS).named(name)
 }
 
-/// The name that `typed` is a slip for, or the start of.
+/// Returns the name that `typed` most likely misspells or abbreviates.
 fn closest_name<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let scored = names.map(|name| (strsim::damerau_levenshtein(typed, name), name));
     let close = scored.filter(|(distance, name)| {
@@ -102,7 +102,7 @@ fn closest_name<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option
 #[cfg(test)]
 mod tests {
     #[test]
-    fn a_slip_or_a_start_gets_a_suggestion_and_another_word_does_not() {
+    fn a_typo_or_a_prefix_gets_a_suggestion_and_another_word_does_not() {
         let closest_name = |typed| {
             super::closest_name(
                 typed,

@@ -1,4 +1,4 @@
-//! A client for the kubeconfig's cluster, which is the hub's or a managed one. Its errors say what to do next.
+//! A client for the management cluster or a managed one. Its errors say what to do next.
 
 mod connectivity;
 mod delete;
@@ -31,7 +31,7 @@ use crate::{flags::Connection, output};
 pub struct ClusterClient {
     pub api: Client,
     pub side: Side,
-    /// Where that side's server runs.
+    /// The namespace that the hub or the agent runs in.
     pub namespace: String,
 }
 
@@ -105,7 +105,7 @@ impl ClusterClient {
             .await
     }
 
-    /// Asks the API server who we are.
+    /// Asks the API server for the user's name.
     pub async fn user(&self) -> Option<String> {
         let answer: Value = self.send(who_am_i()).await.ok()?;
         answer["status"]["userInfo"]["username"]
@@ -120,7 +120,7 @@ impl ClusterClient {
             .map_err(|error| self.explain(error))
     }
 
-    /// Renders as the hub does, with the `helm` on this machine.
+    /// Returns a renderer like the hub's, which uses the `helm` on this machine.
     pub fn renderer(&self) -> Renderer {
         Renderer::new(
             self.api.clone(),
@@ -132,7 +132,7 @@ impl ClusterClient {
     }
 }
 
-/// One for each context, so that its exec plugin runs once in a command.
+/// Keeps one client for each context, so that an exec plugin runs only once in a command.
 async fn cached_client(flags: &Connection, context: Option<&str>) -> Result<Client> {
     static OPEN: Mutex<BTreeMap<Option<String>, Client>> = Mutex::const_new(BTreeMap::new());
     let mut open = OPEN.lock().await;

@@ -11,8 +11,8 @@ use pennant_api::{
 };
 use serde::Deserialize;
 
-/// A ManifestWork or an AppliedWork without most of its spec, which can be large, or nest too deeply
-/// to decode.
+/// A ManifestWork or an AppliedWork without most of its spec, which can be large, or nest too
+/// deeply to decode.
 #[derive(Deserialize)]
 pub struct Work {
     pub metadata: ObjectMeta,
@@ -32,7 +32,7 @@ pub struct SpecSummary {
 
 #[derive(Default, Deserialize)]
 pub struct ReleaseSummary {
-    /// Only a chart's ManifestWork has one.
+    /// Only a ManifestWork that was rendered from a chart has a release revision.
     pub revision: Option<i64>,
 }
 

@@ -68,7 +68,7 @@ fn object(text: &str) -> Result<(String, String), &'static str> {
 
 enum PatchOutcome {
     Applied,
-    /// With what it waits for.
+    /// The patch is stored, and the text says what it waits for.
     Waits(String),
     Refused(String),
 }
@@ -123,7 +123,7 @@ async fn change(
     ))?;
     let (name, mut all): (_, Vec<Patch>) = (&args.work.name, edit.patches);
     patches::set_author(hub, &mut all, args.reason.as_deref()).await;
-    // The patch is not to blame for what the cluster refused before.
+    // If the work was already refused, the new patch is not the cause, and must not be withdrawn.
     let before = outcome(&target.work(hub, name).await?, &source.object);
     let was_refused = matches!(before, Progress::Done(PatchOutcome::Refused(_)));
     let patched = patches::add(hub, target, name, &all, 0).await?;
@@ -155,7 +155,7 @@ async fn change(
     patches::print_for_git(target, &patched, &all)
 }
 
-/// The variable holds a command line, as it does for kubectl. The file's name is passed apart from it.
+/// The variable holds a command line, as for kubectl. The file name is a separate argument.
 fn run_editor(file: &Path) -> Result<()> {
     let set = |name| {
         std::env::var(name)
@@ -179,7 +179,7 @@ fn run_editor(file: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The edit in a saved file, with its patches. `None` if there is none.
+/// Returns the edit in a saved file, with its patches, or `None` if nothing was changed.
 fn read(source: &PatchedManifest, file: &str, bytes: &[u8]) -> Result<Option<ObjectDiff>> {
     let mut documents = files::parse(file, bytes)?;
     ensure!(
@@ -217,7 +217,7 @@ fn outcome(work: &Work, object: &ObjectRef) -> Progress<PatchOutcome> {
     else {
         return Progress::Waiting(work.progress_message());
     };
-    let is_it = |entry: &&pennant_api::status::ResourceStatus| {
+    let is_the_object = |entry: &&pennant_api::status::ResourceStatus| {
         (&entry.group, &entry.kind, &entry.namespace, &entry.name)
             == (&object.group, &object.kind, &object.namespace, &object.name)
     };
@@ -225,7 +225,7 @@ fn outcome(work: &Work, object: &ObjectRef) -> Progress<PatchOutcome> {
         .status
         .resources
         .iter()
-        .find(is_it)
+        .find(is_the_object)
         .map(|entry| entry.state);
     let unhealthy = |stalled: &&condition::Condition| stalled.reason == Reason::Unhealthy;
     match (
@@ -233,7 +233,7 @@ fn outcome(work: &Work, object: &ObjectRef) -> Progress<PatchOutcome> {
         condition::find_true(all, PAUSED),
     ) {
         _ if applied.status == true.into() => Progress::Done(PatchOutcome::Applied),
-        // With no entry, it is the bundle as a whole that is refused.
+        // These two reasons refuse the whole bundle, so the object may have no status entry.
         (Some(stalled), _)
             if state == Some(ResourceState::Failed)
                 || [Reason::InvalidPatch, Reason::InvalidManifest].contains(&stalled.reason) =>

@@ -1,4 +1,4 @@
-//! The subcommands. Each has a module with its flags and a function `run`, and none imports another.
+//! The subcommands. Each has a module with its flags and a `run`, and none imports another.
 
 mod backup;
 mod cluster;

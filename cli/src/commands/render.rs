@@ -107,7 +107,7 @@ pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
     output::yaml(&shown)
 }
 
-/// The output lacks the work's own patches, so it says if one of them hides what is new in it.
+/// The output omits the work's own patches, so this warns if one hides a change in the revision.
 async fn warn_of_patches(
     hub: &ClusterClient,
     addon: &Addon,
@@ -144,7 +144,7 @@ async fn warn_of_patches(
     output::note(&printable(&format!("warning: on {}, {why}", facts.name)));
 }
 
-/// The release's revision that the Addon's revision with this digest has on the work, or would get.
+/// Returns the Helm release revision that the work has, or would get, for this Addon revision.
 fn revision(work: &Work, digest: Option<&String>) -> i64 {
     let has = work.annotation(names::REVISION);
     let own = work.spec.release.revision.unwrap_or(1);
@@ -157,7 +157,7 @@ fn crds(work: &Work) -> impl Iterator<Item = String> {
         .map(|it| it.name.clone())
 }
 
-/// Nothing is applied from this render, so it can do without the agent.
+/// Falls back to empty lookups without the agent, which is safe since nothing is applied.
 async fn chart(
     renderer: &Renderer,
     inputs: &Inputs<'_>,

@@ -97,10 +97,10 @@ pub async fn run(connection: &Connection, args: &UninstallHubArgs) -> Result<()>
     ))
 }
 
-/// Says what became of them.
+/// Returns a sentence that says which workloads were removed.
 async fn remove_workloads(hub: &Installation, removal: &RemovalArgs) -> Result<String> {
     let clusters: Vec<ManagedCluster> = all(hub, Request::get(paths::CLUSTERS)).await?;
-    // With no hub, nothing has updated their status.
+    // Without a running hub, a cluster's status may wrongly say that it is connected.
     let running = !leases::live_holders(hub).await?.is_empty();
     let (online, offline): (Vec<_>, Vec<_>) = (clusters.iter())
         .filter(|cluster| !cluster.spec.enrolled_keys.is_empty())
@@ -120,7 +120,7 @@ async fn remove_workloads(hub: &Installation, removal: &RemovalArgs) -> Result<S
     );
     output::require_consent(removal.yes, &question)?;
     if !online.is_empty() {
-        // Otherwise one that came back in time would be told of the Addons' deletion.
+        // Detach offline clusters first, or one that reconnected would delete its workloads too.
         for name in &offline {
             cluster::forget(hub, name, removal.timeout).await?;
         }
@@ -137,7 +137,7 @@ async fn remove_workloads(hub: &Installation, removal: &RemovalArgs) -> Result<S
     ))
 }
 
-/// Empty if the CRD is gone.
+/// Returns an empty list if the CRD is gone.
 async fn all<T: serde::de::DeserializeOwned>(
     hub: &Installation,
     request: Request,
@@ -148,7 +148,7 @@ async fn all<T: serde::de::DeserializeOwned>(
     }
 }
 
-/// With the hub gone, nothing else would, and deleting a work, a namespace or a CRD would hang.
+/// Without the hub, its finalizers would block deleting a work, a namespace or a CRD for ever.
 async fn remove_finalizers(hub: &Installation, timeout: SignedDuration) -> Result<()> {
     wait_for(timeout, async || {
         let mut held = 0;

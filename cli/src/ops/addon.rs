@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::client::ClusterClient;
 
-/// The Addon's status, if it describes its current generation.
+/// Returns the Addon's status, if it describes the current generation.
 pub fn current_status(addon: &Addon) -> Option<&AddonStatus> {
     addon
         .status
@@ -46,8 +46,8 @@ pub fn find_revision(addon: &Addon, number: i64) -> Result<&Revision> {
         })
 }
 
-/// Writes only the fields that differ, so that those of a newer hub stay. `None` if the spec has
-/// changed since `addon` was read. The guard is the generation, which status writes do not move.
+/// Writes only the fields that differ, so that a newer hub's fields stay. Returns `None` if the
+/// spec has changed since `addon` was read. It tests the generation, which status writes keep.
 pub async fn change_spec(
     hub: &ClusterClient,
     addon: &Addon,
@@ -68,7 +68,7 @@ pub async fn change_spec(
         Ok(changed) => return Ok(Some(changed)),
         Err(error) => error,
     };
-    // A failed test has the same code as an invalid spec.
+    // A failed JSON Patch `test` gives 422, as an invalid spec does, so check the generation.
     match hub.find::<Meta>(path).await {
         Ok(now)
             if error.code() == Some(422)

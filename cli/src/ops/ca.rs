@@ -15,11 +15,10 @@ use crate::{
 /// How long to wait for a hub that was started a moment ago.
 const HUB_START: SignedDuration = SignedDuration::from_secs(10);
 
-/// The hub's CA.
 pub struct HubCa {
     pub fingerprint: Digest,
     pub ends: Timestamp,
-    /// Of every certificate that the hub shows. An agent may know it by an earlier one.
+    /// The fingerprints of all published certificates. An agent may have pinned an earlier one.
     pub known_as: Vec<Digest>,
 }
 

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Deletes a ManagedCluster and its works, with or without a running hub. A work is deleted only
-/// once it has no finalizer, so that no agent can take that for an order to remove its objects.
+/// once it has no finalizer, so that no agent sees the deletion and removes the work's objects.
 pub async fn forget(hub: &ClusterClient, name: &str, timeout: SignedDuration) -> Result<()> {
     let path = paths::cluster_path(name);
     hub.delete_protected(&path, None).await?;
@@ -42,7 +42,7 @@ pub async fn forget(hub: &ClusterClient, name: &str, timeout: SignedDuration) ->
     .await
 }
 
-/// Works may be left from an earlier deletion of the ManagedCluster, but not in any namespace.
+/// Lists a cluster's works, which can outlive its ManagedCluster, if the namespace is a cluster's.
 pub async fn own_works(hub: &ClusterClient, name: &str) -> Result<Vec<Work>> {
     let namespace: Option<Meta> = hub.find(paths::namespace_path(name)).await?;
     match namespace {

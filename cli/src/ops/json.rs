@@ -1,4 +1,4 @@
-//! Reads JSON that has no type.
+//! Reads untyped JSON.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! Stores a person's patches: in the work, or on the managed cluster until the hub can have them.
+//! Stores a user's patches in the work or, with `--local`, on the managed cluster.
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ use crate::{
 
 const ATTEMPTS: usize = 20;
 
-/// Notes who made them, why and when.
+/// Records who made the patches, why and when.
 pub async fn set_author(client: &ClusterClient, patches: &mut [Patch], reason: Option<&str>) {
     let (by, at) = (client.user().await, Timestamp::now().to_string());
     for patch in patches {
@@ -28,7 +28,7 @@ pub async fn set_author(client: &ClusterClient, patches: &mut [Patch], reason: O
     }
 }
 
-/// Changes the work by a JSON Patch that is made from it as it stands.
+/// Applies a JSON Patch that is built from the current work, and retries on a conflict.
 async fn change(
     client: &ClusterClient,
     target: &Target,
@@ -95,7 +95,7 @@ async fn add_locally(client: &ClusterClient, name: &str, patches: &[Patch]) -> R
     change(client, &Target::Local, name, operations).await
 }
 
-/// Takes out the patches that were signed together with this one.
+/// Removes the patches that have the same author and time as `authored`.
 pub async fn withdraw(
     client: &ClusterClient,
     target: &Target,
@@ -116,7 +116,7 @@ pub async fn withdraw(
     change(client, target, name, operations).await.map(drop)
 }
 
-/// `None` if the work has no patches that can be taken out from here.
+/// Says how to remove the work's patches, or returns `None` if it has none at this target.
 pub fn how_to_remove(target: &Target, work: &Work) -> Option<String> {
     let name = work.name();
     match target {

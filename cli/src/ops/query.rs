@@ -34,7 +34,7 @@ pub fn explain(client: &ClusterClient, target: &Target, error: Error) -> anyhow:
     }
 }
 
-/// The JSON values of a whole answer.
+/// Sends a query, and returns all the JSON values of its answer.
 pub async fn send<T: DeserializeOwned>(
     client: &ClusterClient,
     target: &Target,

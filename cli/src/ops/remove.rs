@@ -38,7 +38,8 @@ struct DeletedSpec {
     delete_option: Option<DeleteOption>,
 }
 
-/// A nil work of its name takes the orphan's objects back without a write, and can then be deleted.
+/// Creates a work with no `manifests`, which claims the orphan's objects without writing to them.
+/// Deleting that work then removes them.
 pub fn adopt_orphan_request(cluster: &ManagedCluster, name: &str) -> Request {
     let mut metadata = json!({"name": name, "finalizers": [names::FINALIZER]});
     if let Some(instance) = instance_with_orphan(cluster, name).and_then(Instance::label) {
@@ -49,7 +50,6 @@ pub fn adopt_orphan_request(cluster: &ManagedCluster, name: &str) -> Request {
     Request::create(paths::works_path(&cluster.name_any()), &work).metadata()
 }
 
-/// The instance that has an orphan.
 fn instance_with_orphan<'a>(cluster: &'a ManagedCluster, orphan: &str) -> Option<&'a Instance> {
     let mut all = cluster.status.iter().flat_map(|status| &status.instances);
     all.find(|it| it.orphaned_works.iter().any(|name| name == orphan))

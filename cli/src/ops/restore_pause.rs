@@ -1,4 +1,4 @@
-//! The pause that a restore sets. Pure.
+//! Builds the pause that a restore sets. It does no I/O.
 
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 const RESTORED: &str = "restored from the backup of";
 
-/// Pauses an object with no expiry. If a person had paused it, the pause stays theirs and quotes what it was.
+/// Pauses an object with no expiry. An earlier pause keeps its author, and is quoted in the reason.
 pub fn set(metadata: &mut ObjectMeta, scope: Scope, backup: Timestamp, now: Timestamp) {
     let annotations = metadata.annotations.get_or_insert_default();
     let own = Pause::read(scope, Some(annotations))
@@ -31,7 +31,7 @@ pub fn set(metadata: &mut ObjectMeta, scope: Scope, backup: Timestamp, now: Time
     ));
 }
 
-/// The ManagedCluster of a cluster that joined after the backup was made.
+/// Returns a paused ManagedCluster for a cluster that joined after the backup was made.
 pub fn paused_late_joiner(name: &str, now: Timestamp) -> ManagedCluster {
     let mut cluster = ManagedCluster::new(name, ClusterSpec::default());
     let reason =
@@ -44,12 +44,12 @@ pub fn paused_late_joiner(name: &str, now: Timestamp) -> ManagedCluster {
     cluster
 }
 
-/// True also if it took the place of a person's pause.
+/// Returns true even if the restore's pause replaced a person's, and so has their name on it.
 pub fn came_from_a_restore(pause: &Pause) -> bool {
     (pause.reason.as_ref()).is_some_and(|reason| reason.starts_with(RESTORED))
 }
 
-/// `metadata.annotations` of a merge patch that sets the pause of `paused`, and no other.
+/// Returns the annotations for a merge patch that replaces any pause with that of `paused`.
 pub fn patch(paused: &ObjectMeta) -> Map<String, Value> {
     let value = |name: &str| json!(paused.annotations.as_ref().and_then(|all| all.get(name)));
     Map::from_iter(pause::ANNOTATIONS.map(|name| (name.to_owned(), value(name))))

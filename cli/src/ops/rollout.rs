@@ -22,7 +22,7 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(200);
 
-/// Waits for the rollout, and fails unless it succeeds. `to_stderr` keeps standard output free.
+/// Waits for the rollout, and fails unless it succeeds. `to_stderr` keeps standard output clean.
 pub async fn follow(
     hub: &ClusterClient,
     name: &str,
@@ -76,8 +76,8 @@ pub async fn follow(
     }
 }
 
-/// Shows a bar on a terminal, and otherwise a line for each change. It returns the Addon once the
-/// rollout or the time is over.
+/// Shows a bar on a terminal, and otherwise a line for each change. Returns the Addon once the
+/// rollout ends or the timeout passes.
 async fn show_progress(
     hub: &ClusterClient,
     name: &str,

@@ -1,4 +1,4 @@
-//! Where a work is: on a cluster that the hub manages, or on the cluster of the kubeconfig.
+//! Names where a work is read: on the hub, or with `--local` on the managed cluster itself.
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
@@ -42,7 +42,7 @@ impl TargetArgs {
         ClusterClient::at(flags, flags.context.as_deref(), side).await
     }
 
-    /// The variable is read here, since to clap it would conflict with the other ways to say where.
+    /// Reads PENNANT_CLUSTER here, since in clap it would conflict with `--local` and the like.
     pub fn cluster(&self) -> Result<Option<String>> {
         let variable = std::env::var("PENNANT_CLUSTER")
             .ok()
@@ -79,7 +79,7 @@ impl Target {
         }
     }
 
-    /// The same, for a command to suggest.
+    /// Returns the flag that names this target, for use in a suggested command.
     pub fn flag(&self) -> String {
         match self {
             Self::Cluster(name) => format!("--cluster {name}"),
@@ -87,7 +87,7 @@ impl Target {
         }
     }
 
-    /// What stands for a work here.
+    /// Returns the scope of a pause that is set on a work at this target.
     pub fn scope(&self) -> Scope {
         match self {
             Self::Cluster(_) => Scope::ManifestWork,
@@ -110,7 +110,7 @@ impl Target {
         }
     }
 
-    /// Says how to lift a pause that bears on the work `name`.
+    /// Says how to lift a pause that covers the work `name`.
     pub fn how_to_lift(&self, pause: &Pause, name: &str) -> String {
         let (flag, on_hub) = (self.flag(), pause.scope.is_on_hub());
         let arguments = match pause.scope {
@@ -143,8 +143,8 @@ impl Target {
         client.list(Request::get(self.collection())).await
     }
 
-    /// Of the instance that has this work, or with `None` of all. False also for someone who may not
-    /// find out.
+    /// Checks the instance that runs `work` or, with `None`, all instances. Returns false if the
+    /// user lacks the right to find out.
     pub async fn is_offline(&self, client: &ClusterClient, work: Option<&str>) -> bool {
         let mut instance = None;
         if let Some(work) = work {
@@ -175,15 +175,14 @@ impl Target {
                 .map(Vec::from_iter),
             None => client.list::<Lease>(Request::get(all)).await,
         };
-        let is_an_agents = |lease: &Lease| lease.name_any().starts_with(&name);
+        let is_agent_lease = |lease: &Lease| lease.name_any().starts_with(&name);
         leases.is_ok_and(|all| {
             !all.into_iter()
-                .filter(is_an_agents)
+                .filter(is_agent_lease)
                 .any(|it| is_live(it) == Some(true))
         })
     }
 
-    /// Says that the agent is offline.
     pub fn offline_message(&self, client: &ClusterClient) -> String {
         match self {
             Self::Cluster(name) => format!("the agent of {name} is offline"),

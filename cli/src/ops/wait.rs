@@ -18,7 +18,7 @@ const SHOW_PROGRESS_AFTER: Duration = Duration::from_secs(2);
 
 pub enum Progress<T> {
     Done(T),
-    /// With what is being waited for.
+    /// The text says what is being waited for.
     Waiting(String),
 }
 

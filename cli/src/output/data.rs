@@ -16,14 +16,14 @@ pub enum Format {
 
 pub fn to_yaml(value: &Value) -> Result<String> {
     let yaml = serde_saphyr::to_string(value)?;
-    // JSON is YAML too, and can spell any character.
+    // Fall back to JSON, which is valid YAML and can escape any character.
     match yaml.contains(|c| text::is_control(c) && !matches!(c, '\n' | '\t')) {
         true => Ok(to_json(value) + "\n"),
         false => Ok(yaml),
     }
 }
 
-/// serde_json leaves some control characters as they are.
+/// Also escapes the control characters that serde_json leaves as they are.
 fn to_json(value: &Value) -> String {
     let mut out = String::new();
     for c in format!("{value:#}").chars() {

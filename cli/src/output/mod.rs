@@ -26,7 +26,7 @@ pub fn try_print(text: &str) -> Result<bool> {
     }
 }
 
-/// Writes to standard output. A reader that has left, such as `head`, is no error.
+/// Writes to standard output. A closed pipe, as after `head`, is not an error.
 pub fn print(text: &str) -> Result<()> {
     try_print(text).map(drop)
 }
@@ -36,7 +36,7 @@ pub fn note(text: &str) {
     drop(writeln!(std::io::stderr(), "{text}"));
 }
 
-/// Writes to standard error if standard output is taken.
+/// Writes to standard output, or to standard error if standard output is reserved for data.
 pub fn print_or_note(to_stderr: bool, text: &str) -> Result<()> {
     if !to_stderr {
         return print(text);
@@ -51,7 +51,7 @@ pub fn confirm_unless(yes: bool, question: &str) -> Result<()> {
     Ok(())
 }
 
-/// Asks for a yes. Without a terminal, nobody can object.
+/// Asks for confirmation. Without a terminal, the answer is yes.
 fn confirm(question: &str) -> Result<bool> {
     if !std::io::stdin().is_terminal() {
         return Ok(true);
@@ -62,7 +62,7 @@ fn confirm(question: &str) -> Result<bool> {
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
-/// Fails without a yes, from `--yes` or from a person at a terminal.
+/// Like [`confirm_unless`], but without a terminal it fails unless `yes` is set.
 pub fn require_consent(yes: bool, question: &str) -> Result<()> {
     anyhow::ensure!(
         yes || std::io::stdin().is_terminal(),
@@ -94,7 +94,7 @@ pub fn paint(style: anstyle::Style, text: &str) -> String {
     }
 }
 
-/// A time in short, such as `90s`, `2h05m` or `3d`.
+/// Formats a duration briefly, as in `90s`, `2h05m` or `3d`.
 pub fn age(time: SignedDuration) -> String {
     match time.as_secs().max(0) {
         seconds @ ..120 => format!("{seconds}s"),
@@ -104,7 +104,7 @@ pub fn age(time: SignedDuration) -> String {
     }
 }
 
-/// How long ago an RFC 3339 time was.
+/// Returns how long ago an RFC 3339 time was.
 pub fn since(time: Option<&str>, now: Timestamp) -> Option<String> {
     Some(age(now.duration_since(time?.parse().ok()?)))
 }

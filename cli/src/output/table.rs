@@ -5,10 +5,10 @@ use std::io::Write;
 use pennant_api::{text, text::printable};
 use tabwriter::TabWriter;
 
-/// The last column of a table that is not wide.
+/// The last column is cut to this size, unless the table is wide.
 const NOTE_BYTES: usize = 160;
 
-/// Lines up rows of other people's text in columns.
+/// Lines up rows in columns, and escapes control characters in the cells.
 pub fn table<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -16,7 +16,7 @@ pub fn table<const N: usize>(
     Table { wide: true }.of(heading, rows)
 }
 
-/// Unless it is wide, it leaves out the columns whose heading starts with `+`, and cuts the last short.
+/// A narrow table omits the columns whose heading starts with `+`, and shortens the last one.
 pub struct Table {
     pub wide: bool,
 }

@@ -1,7 +1,7 @@
 //! Reads a hub's state.
 //!
-//! The hub runs meanwhile, so whatever names something is read before what it names: works before
-//! their Addons, and Secrets last. Content outlives its last use by a day, so none is missed.
+//! The hub keeps running, so each object is read before those that it refers to: works before their
+//! Addons, and Secrets last. Stored content outlives its last use by a day, so none is missed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,16 +27,16 @@ use serde_json::{json, value::to_raw_value};
 use super::snapshot::{Header, Object, ObjectKind, Snapshot};
 use crate::client::ClusterClient;
 
-/// Works and Secrets can be a megabyte each.
+/// Pages are small, because a work or a Secret can take a megabyte.
 const PAGE: usize = 50;
 
 pub struct Export {
     pub snapshot: Snapshot,
     /// Paused works whose live objects differ from their bundles.
     pub edited: Vec<String>,
-    /// Paused works of which that is not known.
+    /// Paused works on offline clusters, which may have edits that the hub has not heard of.
     pub offline_paused: Vec<String>,
-    /// What is being deleted. Without a trace on the hub, its objects are left alone.
+    /// Objects left out as being deleted. Agents leave alone what a restored hub has no record of.
     pub deleting: Vec<String>,
 }
 
@@ -56,9 +56,9 @@ struct SourceRefs {
 
 #[derive(Default)]
 struct SecretNames {
-    /// In each cluster's namespace.
+    /// Secrets for `valuesFrom`, which are in each cluster's namespace.
     values: BTreeSet<String>,
-    /// In the hub's.
+    /// Secrets for chart repositories, which are in the hub's namespace.
     own: BTreeSet<String>,
 }
 
@@ -152,7 +152,7 @@ pub async fn export(hub: &ClusterClient) -> Result<Export> {
     })
 }
 
-/// Also returns the names of those that are offline.
+/// Returns the ManagedClusters, and the names of the offline ones.
 async fn clusters(hub: &ClusterClient) -> Result<(Vec<Object>, BTreeSet<String>)> {
     let (mut clusters, mut offline) = (Vec::new(), BTreeSet::new());
     for cluster in hub.list::<Object>(Request::get(paths::CLUSTERS)).await? {
@@ -160,7 +160,7 @@ async fn clusters(hub: &ClusterClient) -> Result<(Vec<Object>, BTreeSet<String>)
         if !status.is_connected() {
             offline.insert(cluster.name().to_owned());
         }
-        // A render sees these, and without them might drop objects while the agent is away.
+        // Renders use these facts, and without them might drop objects while the agent is offline.
         let facts = json!({"kubernetesVersion": status.kubernetes_version, "apisDigest": status.apis_digest});
         clusters.push(Object {
             status: Some(to_raw_value(&facts)?),
@@ -170,7 +170,7 @@ async fn clusters(hub: &ClusterClient) -> Result<(Vec<Object>, BTreeSet<String>)
     Ok((clusters, offline))
 }
 
-/// Whether a pause, of the work or of one of its objects, may be keeping edits from being undone.
+/// Returns whether a pause of the work, or of one of its objects, may be preserving edits.
 fn is_paused(status: &WorkStatus) -> bool {
     let paused = condition::find(&status.conditions, PAUSED);
     !status.pauses.is_empty()
@@ -197,7 +197,7 @@ async fn scan(
         .map_or(Ok(()), Err)
 }
 
-/// Earlier revisions count too: clusters may still have one, and a rollback needs it.
+/// Covers earlier revisions too, since a cluster may still run one and a rollback needs one.
 async fn named_secrets(hub: &ClusterClient, addons: &[Object]) -> Result<SecretNames> {
     let mut named = SecretNames::default();
     for addon in addons.iter().filter(|addon| !addon.is_deleting()) {
@@ -222,7 +222,7 @@ async fn named_secrets(hub: &ClusterClient, addons: &[Object]) -> Result<SecretN
     Ok(named)
 }
 
-/// Those of the clusters, and any other that holds a work.
+/// Returns the clusters' namespaces, and any other namespace that holds a work.
 async fn namespaces(hub: &ClusterClient, objects: &[Object]) -> Result<Vec<Object>> {
     let with_works: BTreeSet<&str> = objects.iter().filter_map(Object::namespace).collect();
     let mut all: Vec<Object> = hub.list(Request::get("/api/v1/namespaces")).await?;

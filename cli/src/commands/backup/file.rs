@@ -1,8 +1,9 @@
 //! The backup file.
 //!
-//! In the clear it is the line `pennant-backup 1`, then one zstd frame with a checksum. That holds
-//! JSON, one value a line: a header, and then the objects. Encrypted, it is the line
-//! `pennant-backup 2`, a line with the CA's fingerprint, and then an age file that holds the former.
+//! A plaintext file is the line `pennant-backup 1`, then one zstd frame with a checksum. The frame
+//! holds JSON, one value a line: a header, and then the objects. An encrypted file is the line
+//! `pennant-backup 2`, a line with the CA's fingerprint, and then a plaintext file encrypted by
+//! age.
 
 use std::{
     fs,
@@ -24,13 +25,13 @@ use super::{
 const MAGIC: &str = "pennant-backup ";
 const CLEAR: u32 = 1;
 const ENCRYPTED: u32 = 2;
-/// Before compression.
+/// The limit on a backup's size before compression.
 const TOTAL_BYTES: u64 = 4 << 30;
 /// Room for the largest object that etcd takes, even if JSON escapes all of it.
 const LINE_BYTES: u64 = 16 << 20;
 const OBJECTS: usize = 2_000_000;
 
-/// Counts lines and their bytes, so that what can be written can be read.
+/// Enforces the same size limits on writing and reading, so that every backup can be read.
 #[derive(Default)]
 struct SizeCounter {
     lines: usize,
@@ -61,7 +62,7 @@ struct Lines<R: BufRead> {
 }
 
 impl<R: BufRead> Lines<R> {
-    /// `source` is past the first line.
+    /// Reads the header. The caller must have read the preamble from `source`.
     fn open(source: R) -> Result<(Header, Self)> {
         let mut lines = Self {
             source: BufReader::new(zstd::Decoder::with_buffer(source)?),
@@ -87,10 +88,10 @@ impl<R: BufRead> Lines<R> {
     }
 }
 
-/// What a file starts with.
+/// The plain text at the start of a file, which names its format.
 enum Preamble {
     Clear,
-    /// The CA is not secret, and a later backup has to know it without the key.
+    /// The CA's fingerprint is no secret, and a later backup must compare it without the key.
     Encrypted {
         ca: String,
     },
@@ -142,7 +143,7 @@ fn decode_frame(source: impl BufRead) -> Result<Snapshot> {
 
 fn line(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(value)?;
-    // A spec is as the API server spelled it, and JSON has line ends only between its tokens.
+    // A raw spec may have line breaks. JSON has them only between tokens, so they can go.
     line.retain(|byte| *byte != b'\n');
     line.push(b'\n');
     Ok(line)
@@ -172,7 +173,7 @@ fn encrypt(snapshot: &Snapshot, encryptor: Encryptor, mut sink: impl Write) -> R
     Ok(())
 }
 
-/// The CA of the hub that a backup is of.
+/// Returns the fingerprint of the CA of the hub that was backed up.
 fn read_ca(mut source: impl BufRead) -> Result<String> {
     match Preamble::read(&mut source)? {
         Preamble::Clear => Ok(Lines::open(source)?.0.ca),
@@ -185,16 +186,16 @@ pub fn read(path: &Path, keys: DecryptionKeys<'_>) -> Result<Snapshot> {
     decode(BufReader::new(File::open(path)?), keys)
 }
 
-/// A path that a backup may take.
+/// A path that a backup may be written to.
 pub struct Destination {
     path: PathBuf,
-    /// The CA of the backup that is there now.
+    /// The CA fingerprint of the backup that is already at the path.
     ca: Option<String>,
 }
 
 impl Destination {
     pub fn open(path: &Path) -> Result<Self> {
-        // A link is followed, or it would be replaced and its target left to grow old.
+        // Follow a symlink. Otherwise it would be replaced, and its target would go stale.
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let ca = match fs::metadata(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -209,15 +210,15 @@ impl Destination {
         Ok(Self { path, ca })
     }
 
-    /// The path has the older backup or the whole new one, whatever happens.
+    /// Writes atomically: the path holds either the older backup or the whole new one.
     pub fn write(self, snapshot: &Snapshot, encryptor: Option<Encryptor>) -> Result<()> {
-        // A scheduled backup of a hub that was just installed again must not take the good one's place.
+        // A scheduled backup of a freshly reinstalled hub must not replace the good backup.
         ensure!(
             self.ca.is_none_or(|ca| ca == snapshot.header.ca),
             "it holds the backup of a hub with another CA; choose another name, or delete it"
         );
         let folder = self.path.parent().context("it names no file")?;
-        // It is made with mode 0600, and deleted if it is dropped.
+        // The temporary file has mode 0600, and is deleted on drop.
         let mut file = tempfile::Builder::new()
             .prefix(".pennant-backup-")
             .tempfile_in(folder)?;
@@ -227,7 +228,7 @@ impl Destination {
         }
         file.as_file().sync_all()?;
         file.persist(&self.path).map_err(|refusal| refusal.error)?;
-        // Not every file system can sync a folder, and the backup is whole by now.
+        // Not every file system can sync a folder, and the backup is already complete.
         drop(File::open(folder).and_then(|folder| folder.sync_all()));
         Ok(())
     }
@@ -242,7 +243,7 @@ mod tests {
     use super::*;
     use crate::commands::backup::{keys, snapshot::ObjectKind};
 
-    /// Every release must open it. Its CA has no key.
+    /// Every release must be able to open this backup. Its CA has no private key.
     const VERSION_1: &[u8] = include_bytes!("../../../../tests/fixtures/version-1.backup");
 
     fn decode(bytes: &[u8]) -> Result<Snapshot> {
@@ -293,7 +294,7 @@ mod tests {
         for at in (0..whole.len()).step_by(7) {
             let mut damaged = whole.clone();
             damaged[at] ^= 1 << (at % 8);
-            // A frame has a few bits that change nothing.
+            // A zstd frame has a few bits that do not affect its content.
             if let Ok(read) = decode(&damaged[..]) {
                 assert!(encoded(&read) == whole, "{at}");
             }
@@ -339,7 +340,7 @@ mod tests {
     }
 
     #[test]
-    fn other_files_are_named_for_what_they_are() {
+    fn a_file_that_is_not_a_backup_gets_a_specific_error() {
         assert_eq!(problem(b""), "it is empty");
         assert_eq!(problem(b"apiVersion: v1\n"), "it is not a Pennant backup");
         assert!(problem(b"pennant-backup 3\nanything").contains("version 3"));

@@ -15,12 +15,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::BackupArgs;
 use crate::input;
 
-/// As the age program's. It takes about a second and 256 MiB.
+/// The scrypt cost that the `age` program uses. It takes about a second and 256 MiB.
 const WORK_FACTOR: u8 = 18;
-/// What a file may ask for. Otherwise the limit would depend on the machine that reads it.
+/// The highest cost that a file may ask for. age's own limit depends on the reading machine.
 const MAX_WORK_FACTOR: u8 = 20;
 
-/// `None` for `--plaintext`.
+/// Returns `None` for `--plaintext`.
 pub fn encryptor(args: &BackupArgs) -> Result<Option<Encryptor>> {
     let passphrase = match &args.passphrase_file {
         Some(file) => read_passphrase(file)?,
@@ -42,7 +42,7 @@ pub fn to_recipients(keys: &[String]) -> Result<Encryptor> {
         "a backup holds the CA's key and every Secret; encrypt it with --recipient, --passphrase or \
          --passphrase-file, or pass --plaintext"
     );
-    // The error quotes nothing, since it may have been given the secret key.
+    // The error quotes no input, since the user may have passed the secret key by mistake.
     let recipients = (keys
         .iter()
         .map(|key| recipient(key.trim()))
@@ -63,7 +63,7 @@ fn recipient(key: &str) -> Option<Box<dyn Recipient>> {
     }
 }
 
-/// What a restore was given to open a backup with.
+/// The files that a restore may decrypt a backup with.
 #[derive(Clone, Copy, Default)]
 pub struct DecryptionKeys<'a> {
     pub identity: Option<&'a Path>,
@@ -109,7 +109,7 @@ impl DecryptionKeys<'_> {
     }
 }
 
-/// An editor's last line break is no part of it.
+/// Drops the trailing line break that an editor adds.
 fn read_passphrase(file: &Path) -> Result<String> {
     Ok(input::read_text(file)?
         .trim_end_matches(['\r', '\n'])

@@ -1,7 +1,7 @@
-//! `pennant backup`, and `pennant restore` below it.
+//! `pennant backup`, and `pennant restore` in the submodule `restore`.
 //!
-//! `snapshot` is what a backup holds, `export` reads that from a hub, `file` stores it, and `keys`
-//! encrypts the file.
+//! `snapshot` defines what a backup holds, `export` reads it from a hub, `file` stores it, and
+//! `keys` encrypts the file.
 
 mod export;
 mod file;
@@ -18,7 +18,7 @@ use pennant_api::text::printable;
 use self::{file::Destination, restore::progress::RestoreProgress};
 use crate::{client::ClusterClient, output};
 
-/// How many lines a list gets before the rest are counted.
+/// A list shows this many items, and only counts the rest.
 const MAX_LISTED: usize = 50;
 
 #[derive(Args)]

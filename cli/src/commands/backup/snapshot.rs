@@ -1,4 +1,4 @@
-//! What a backup holds. Pure.
+//! Defines what a backup holds. It does no I/O.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -15,14 +15,14 @@ use serde_json::value::RawValue;
 pub enum ObjectKind {
     Namespace,
     ManagedCluster,
-    /// The items of the API server's own lists name no kind.
+    /// This is the default because the items in a list of a built-in kind have no `kind`.
     #[default]
     Secret,
     ManifestWork,
     Addon,
 }
 
-/// A Kubernetes object. Its spec stays text, so that nothing in it is lost, however new or deep.
+/// A Kubernetes object. Its spec stays raw JSON, so that unknown or deep fields survive.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Object {
@@ -46,7 +46,7 @@ impl Object {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
-    /// `None` for a Secret in the hub's namespace, which a restore may give another name.
+    /// Returns `None` for a Secret in the hub's namespace, which may differ after a restore.
     pub fn namespace(&self) -> Option<&str> {
         self.metadata.namespace.as_deref()
     }
@@ -77,10 +77,10 @@ impl Object {
         }
     }
 
-    /// Without its status, and all else that belongs to the API server that it came from.
+    /// Strips the status, and the metadata that only means something to the source API server.
     pub fn portable(self, kind: ObjectKind) -> Self {
         let (old, is_namespace) = (self.metadata, kind == ObjectKind::Namespace);
-        // Without these, a later server-side apply could not remove the fields that it once set.
+        // Without managedFields, a server-side apply could not remove the fields that it once set.
         let mut managers = old.managed_fields.unwrap_or_default();
         managers.retain(|entry| entry.subresource.is_none());
         let applied = (managers.iter()).any(|entry| entry.operation.as_deref() == Some("Apply"));
@@ -109,9 +109,9 @@ impl Object {
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
-    /// It also tells one backup from another.
+    /// The time also identifies the backup.
     pub created: Timestamp,
-    /// The version that wrote it.
+    /// The version of Pennant that wrote the backup.
     pub pennant: String,
     /// The SHA-256 of the CA certificate.
     pub ca: String,
@@ -124,7 +124,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Fails unless the objects make a hub.
+    /// Fails unless the objects are complete and consistent, and include the CA.
     pub fn new(header: Header, objects: Vec<Object>) -> Result<Self> {
         ensure!(
             objects.len() == header.objects,
@@ -214,7 +214,7 @@ mod tests {
     }
 
     #[test]
-    fn objects_that_make_no_hub_are_refused() {
+    fn an_incomplete_or_inconsistent_snapshot_is_refused() {
         let named = |kind, namespace: Option<&str>, name| {
             object(&json!({"kind": kind, "metadata": {"namespace": namespace, "name": name}}))
         };

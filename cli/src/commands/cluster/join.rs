@@ -35,7 +35,7 @@ use crate::{
     output,
 };
 
-/// Long enough for a cluster whose nodes are still to come.
+/// A token lasts long enough for a cluster that has no nodes yet.
 const TOKEN_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Args)]
@@ -131,7 +131,7 @@ pub async fn run(connection: &Connection, args: &JoinArgs) -> Result<()> {
     output::note(&format!("Installing the agent on {}.", agent.api.url()));
     let before = pod_template(&agent).await?;
     agent.install(&objects, args.timeout).await?;
-    // A new pod is ready while it stands by, so only a new stream shows that it works.
+    // A new pod is Ready even as a standby, so only a new stream to the hub shows that it works.
     let replaced = pod_template(&agent).await? != before;
     let old_stream = record
         .as_ref()
@@ -155,7 +155,7 @@ pub async fn run(connection: &Connection, args: &JoinArgs) -> Result<()> {
     ))
 }
 
-/// Is done once the agent is connected on another stream than `old_stream`.
+/// Reports done once the agent is connected on a stream other than `old_stream`.
 async fn connection_progress(
     hub: &Installation,
     agent: &Installation,
@@ -205,14 +205,14 @@ async fn token_if_needed(
 enum Enrolment {
     Valid,
     Needed,
-    /// In the place of another agent, which the user has agreed to cut off.
+    /// The agent replaces another, which the user has agreed to cut off.
     Replacing,
     /// The agent enrolled with this hub, which has no trace of it. So the hub was restored from an
     /// older backup, and its Addons may be older than what the cluster runs.
     Forgotten,
 }
 
-/// Fails unless the cluster may have this name on this hub.
+/// Decides whether the agent needs a token. Fails if it may not have this name on this hub.
 async fn enrolment(
     hub: &Installation,
     agent: &Installation,
@@ -261,7 +261,7 @@ async fn enrolment(
     Ok(Enrolment::Replacing)
 }
 
-/// Works move between the instances of a name, so all of them have to be on one cluster.
+/// Works move between a ManagedCluster's instances, so they must all run on one cluster.
 async fn check_siblings(agent: &Installation, record: &ManagedCluster) -> Result<()> {
     for sibling in record
         .spec

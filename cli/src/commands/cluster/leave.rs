@@ -1,6 +1,6 @@
 //! `pennant cluster leave`.
 //!
-//! The hub's part comes first and the agent's identity goes last, so a run that failed can be repeated.
+//! The hub is cleaned up first and the agent's identity last, so a failed run can be repeated.
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
@@ -147,7 +147,7 @@ async fn delete_credentials(agent: &Installation) -> Result<()> {
     Ok(())
 }
 
-/// Removes one instance from a cluster that has more.
+/// Removes one instance from a cluster that has several.
 async fn remove_instance(
     hub: &Installation,
     agent: &Installation,
@@ -215,7 +215,7 @@ async fn remove_instance(
     output::print(&format!("The instance {instance} has left {name}."))
 }
 
-/// The hub's record of this name, unless that is some other cluster's.
+/// Returns the ManagedCluster of this name, unless another agent has enrolled as it.
 async fn own_record(
     hub: &Installation,
     agent: &Installation,
@@ -250,7 +250,7 @@ async fn remove_workloads(
     record: &ManagedCluster,
     args: &LeaveArgs,
 ) -> Result<()> {
-    // A deletion goes ahead under a pause, but no Addon makes its work again.
+    // The pause lets deletions go ahead, and stops Addons from recreating their works.
     let mut annotations = pause::removal_patch();
     let by = hub.user().await;
     for (name, value) in

@@ -1,4 +1,4 @@
-//! `pennant deploy --selector` and `--all-clusters`: an Addon.
+//! `pennant deploy --selector` and `--all-clusters`, which write an Addon.
 
 use anyhow::{Result, bail, ensure};
 use pennant_api::{
@@ -30,7 +30,7 @@ pub async fn deploy(hub: &ClusterClient, args: &DeployArgs, input: Input) -> Res
         }
         Input::Chart(mut given) => {
             let what = format!("the chart {}", args.chart.as_deref().unwrap_or_default());
-            // A chart's files can hold secrets, so it is stored as they are.
+            // A chart's files can hold secrets, so it gets a keyed digest, as Secrets do.
             if let Some(archive) = given.archive.take() {
                 let content = Content::keyed(archive, owner, &storage::key(hub, args).await?);
                 given.helm.chart = content.address.to_string();
@@ -91,7 +91,7 @@ pub async fn deploy(hub: &ClusterClient, args: &DeployArgs, input: Input) -> Res
     Ok(())
 }
 
-/// Sets what the flags name. `source` counts only if there is no chart.
+/// Sets the fields that the flags name. `source` is used only if there is no chart.
 fn set_spec(spec: &mut AddonSpec, args: &DeployArgs, chart: Option<&Chart>, source: &Source) {
     spec.cluster_selector = Some(args.selector.clone().unwrap_or_default());
     spec.addon_template.namespace = args
@@ -112,7 +112,7 @@ fn set_spec(spec: &mut AddonSpec, args: &DeployArgs, chart: Option<&Chart>, sour
     }
 }
 
-/// `createPaused` pauses only the works that are yet to be made.
+/// Fails if the Addon has running works, since `createPaused` pauses only new ones.
 async fn check_no_work_runs(hub: &ClusterClient, name: &str) -> Result<()> {
     let is_unresumed = |work: &Work| {
         let own = work.own_pause();

@@ -1,4 +1,4 @@
-//! `--chart`, `--version` and the flags for values.
+//! Reads `--chart`, `--version` and the flags for values.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ pub struct Chart {
     pub helm: Helm,
     /// A local chart, which has yet to be stored.
     pub archive: Option<Vec<u8>>,
-    /// `None` keeps the Addon's values.
+    /// The merged `--values` files. `None` keeps the Addon's values.
     files: Option<Map<String, Value>>,
     assignments: Vec<Assignment>,
 }
@@ -69,7 +69,7 @@ impl Chart {
                 .iter()
                 .for_each(|layer| overlay(&mut merged, layer));
         }
-        // Helm takes the flags in this order, wherever they stand.
+        // Helm applies these flags in this order, whatever their order on the command line.
         let mut assignments = Vec::new();
         for (flag, texts, mode) in [
             ("--set", &args.set, ValueMode::Typed),
@@ -90,7 +90,7 @@ impl Chart {
         })
     }
 
-    /// The release keeps its name and its rule for CRDs, and the same repository its credentials.
+    /// Keeps the release name, the CRD policy and, for the same repository, the credentials.
     pub fn apply(&self, template: &mut AddonTemplate) {
         let before = template
             .source

@@ -15,7 +15,7 @@ use serde_json::Value;
 use self::{args::DeployArgs, chart::Chart};
 use crate::{client::ClusterClient, flags::Connection, input, output};
 
-/// The hub writes status to the same object, so a guarded write can lose a few times.
+/// The hub writes status to the same object, so a conditional write can conflict a few times.
 const ATTEMPTS: usize = 10;
 
 enum Input {
@@ -64,7 +64,7 @@ fn is_for_the_hub(object: &Value) -> bool {
         .is_some_and(|it| it.starts_with("pennant.dev/"))
 }
 
-/// With `-o`, standard output is the object's alone.
+/// With `-o`, the summary goes to standard error, so that standard output has only the object.
 fn show(args: &DeployArgs, summary: &str, object: Value) -> Result<()> {
     if let Some(format) = args.output {
         output::data(format, &object)?;

@@ -1,4 +1,4 @@
-//! Which clusters a change to an Addon would reach.
+//! Lists the clusters that a change to an Addon would affect.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -66,7 +66,7 @@ pub async fn changes(
     })
 }
 
-/// What of a template bears on a cluster with these labels.
+/// Returns the parts of a template that apply to a cluster with these labels.
 fn effective_template(
     template: &AddonTemplate,
     labels: &BTreeMap<String, String>,

@@ -1,17 +1,17 @@
-//! Helm's dialect for `--set`, as in `a.b=1,c[0].d={x,y}`. A backslash makes the next character plain.
+//! Parses Helm's `--set` syntax, as in `a.b=1,c[0].d={x,y}`. A backslash escapes a character.
 //!
-//! An error quotes nothing, since a value may be a password.
+//! Errors quote no input, since a value may be a password.
 
 use std::str::Chars;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
-/// Helm's own limits.
+/// These two limits are the same as Helm's.
 const MAX_INDEX: usize = 65_536;
 const MAX_DOTS: usize = 30;
 
-/// What the text of a value stands for.
+/// How to interpret the text of a value.
 #[derive(Clone, Copy)]
 pub enum ValueMode {
     Typed,
@@ -30,7 +30,7 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    /// Whatever is on the way and is no map or list gives way to one.
+    /// A value on the path that is not the map or list that the path needs is replaced by one.
     pub fn apply(&self, values: &mut Map<String, Value>) {
         let mut root = Value::Object(std::mem::take(values));
         let slot = self.path.iter().fold(&mut root, |here, step| match step {
@@ -63,7 +63,7 @@ pub fn parse(text: &str, mode: ValueMode) -> Result<Vec<Assignment>> {
     Ok(all)
 }
 
-/// The text before the first of `stops`, and that character unless the input ends first.
+/// Returns the text before the first of `stops`, and that character if there is one.
 fn until(chars: &mut Chars<'_>, stops: &str) -> (String, Option<char>) {
     let mut text = String::new();
     loop {
@@ -128,7 +128,7 @@ fn value(chars: &mut Chars<'_>, mode: ValueMode) -> Result<Value> {
     }
 }
 
-/// `1.10` and `007` stay text.
+/// Infers types as Helm does, so `1.10` and `007` stay strings.
 fn scalar(text: String, mode: ValueMode) -> Result<Value> {
     Ok(
         match (mode, text.to_lowercase().as_str(), text.parse::<i64>()) {

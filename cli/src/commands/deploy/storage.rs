@@ -14,7 +14,7 @@ use crate::client::ClusterClient;
 
 const UPLOADS_AT_ONCE: usize = 4;
 
-/// The key for keyed digests. A dry run does not make one.
+/// Returns the key for keyed digests. A dry run does not store a new one.
 pub async fn key(hub: &ClusterClient, args: &DeployArgs) -> Result<Vec<u8>> {
     let key = match args.dry_run {
         false => content::key(&hub.api, &hub.namespace).await.map(Some),

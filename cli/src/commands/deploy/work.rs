@@ -1,4 +1,4 @@
-//! `pennant deploy --cluster`: one ManifestWork.
+//! `pennant deploy --cluster`, which writes one ManifestWork.
 
 use std::time::{Duration, Instant};
 
@@ -24,7 +24,7 @@ use crate::{
     output,
 };
 
-/// Longer than the hub waits before it looks for missing content again.
+/// This is longer than the hub waits before it looks for missing content again.
 const CONTENT_RETRY: Duration = Duration::from_secs(40);
 
 pub async fn deploy(
@@ -91,7 +91,7 @@ pub async fn deploy(
     Ok(())
 }
 
-/// Sets the workload, and what the flags name. The rest of the spec is the user's.
+/// Sets the workload and the fields that the flags name, and keeps the rest of the spec.
 async fn write(
     hub: &ClusterClient,
     args: &DeployArgs,

@@ -1,4 +1,4 @@
-//! The agent's own checks: its token or identity, its way to the hub, and what the hub says of it.
+//! Checks an agent's token or identity, the hub's address, and the hub's view of the agent.
 
 use anyhow::Result;
 use jiff::Timestamp;

@@ -1,4 +1,4 @@
-//! The hub's own checks: its admission policies, its CA, its address and its clusters.
+//! Checks the hub's admission policies, CA, address and clusters.
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
@@ -123,7 +123,7 @@ fn ca_expiry(ca: Option<&HubCa>, now: Timestamp) -> Finding {
     }
 }
 
-/// The address to try, or why there is none.
+/// Returns the address to try, or a finding that says why there is none.
 async fn address(hub: &Installation, given: Option<&HubUrl>) -> Result<Result<HubUrl, Finding>> {
     if let Some(given) = given {
         return Ok(Ok(given.clone()));
@@ -145,8 +145,8 @@ async fn address(hub: &Installation, given: Option<&HubUrl>) -> Result<Result<Hu
     })
 }
 
-/// Dials as an agent does, and returns the topic with the finding. If the address is `in_use` by
-/// an agent, then only this machine's network is in the way.
+/// Dials as an agent does, and returns the topic with the finding. If the address is `in_use` by an
+/// agent, a failure to reach it is only a note, since the cause is this machine's network.
 pub async fn try_dial(url: &HubUrl, ca: Digest, in_use: bool) -> (&'static str, Finding) {
     let Err(error) = dial::connect(url, ca, None).await else {
         return (

@@ -1,4 +1,4 @@
-//! `pennant doctor`: looks at whichever servers a cluster has, and writes nothing.
+//! `pennant doctor`, which checks the hub or the agent on a cluster, and writes nothing.
 
 mod agent;
 mod hub;
@@ -34,7 +34,7 @@ pub async fn run(connection: &Connection, args: &DoctorArgs) -> Result<ExitCode>
     let agent = Installation::connect_agent(connection, &args.managed).await?;
     let (has_hub, has_agent) = (is_installed(&here).await?, is_installed(&agent).await?);
     if !has_hub && !has_agent {
-        // The advice below would lead nowhere.
+        // On a cluster that is too old, the advice below would not work.
         if let Ok(Some(refusal)) = kubernetes::version_error(&here.api, Side::Agent).await {
             bail!("{refusal}");
         }

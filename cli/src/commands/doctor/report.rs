@@ -1,4 +1,4 @@
-//! Findings, printed as they come.
+//! Prints each finding as it is made, and counts the faults.
 
 use std::process::ExitCode;
 
@@ -12,9 +12,9 @@ use crate::{ops::install::Installation, output};
 #[derive(Debug, PartialEq)]
 pub enum Finding {
     Fine(String),
-    /// Worth knowing, and may be as it should be.
+    /// Something that is worth knowing, and may be intended.
     Note(String),
-    /// With the reason.
+    /// The check was skipped for this reason.
     Unchecked(String),
     Fault {
         what: String,
@@ -41,7 +41,7 @@ impl DoctorReport {
         output::print(&format!("The {side} at {url}, in {}", server.namespace))
     }
 
-    /// A check that could not be made is a fault, unless this person may not make it.
+    /// A check that failed to run counts as a fault, or as skipped if the user lacks the right.
     pub fn add(&mut self, topic: &str, outcome: Result<Finding>) -> Result<()> {
         let finding = outcome.unwrap_or_else(|error| {
             match error

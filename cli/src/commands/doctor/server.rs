@@ -1,4 +1,4 @@
-//! The checks that both servers get: Kubernetes, CRDs, process, rights and clocks.
+//! The checks for both the hub and the agent: Kubernetes, CRDs, process, rights and clocks.
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};
@@ -16,7 +16,7 @@ use crate::{
     output,
 };
 
-/// Pauses and tokens end by the clock.
+/// Clock skew matters because pauses and tokens expire by the wall clock.
 const MAX_SKEW: SignedDuration = SignedDuration::from_secs(30);
 const REVIEWS_AT_ONCE: usize = 8;
 
@@ -47,7 +47,7 @@ async fn kubernetes(server: &Installation) -> Result<Finding> {
     })
 }
 
-/// How to put a side's objects back as they should be.
+/// Returns advice on how to restore the objects of an installation.
 fn reinstall(side: Side) -> &'static str {
     match side {
         Side::Hub => "run `pennant install hub` again, or `helm upgrade`",
@@ -122,7 +122,7 @@ async fn running(server: &Installation) -> Result<Finding> {
     })
 }
 
-/// Each single thing that the rules allow, as the attributes of an access review.
+/// Expands RBAC rules into the attributes of one access review for each permission.
 fn required_access(rules: &Value, namespace: &str) -> Vec<Value> {
     let mut all = Vec::new();
     for (scope, namespace) in [("cluster", ""), ("namespace", namespace)] {
@@ -203,7 +203,7 @@ async fn rbac(server: &Installation) -> Result<Finding> {
 async fn clocks(server: &Installation) -> Result<Finding> {
     let before = Timestamp::now();
     let server_time = leases::server_time(server).await?;
-    // The time that the call took is not skew.
+    // The request's own duration does not count as skew.
     let own = server_time
         .clamp(before, Timestamp::now().max(before))
         .duration_since(server_time);
@@ -217,7 +217,7 @@ async fn clocks(server: &Installation) -> Result<Finding> {
     Ok(skew(&clocks))
 }
 
-/// Takes how far each clock is ahead of the API server's.
+/// `clocks` says how far each clock is ahead of the API server's.
 fn skew(clocks: &[(String, SignedDuration)]) -> Finding {
     let worst = clocks.iter().max_by_key(|(_, ahead)| ahead.abs());
     match worst.filter(|(_, ahead)| ahead.abs() > MAX_SKEW) {

@@ -1,4 +1,4 @@
-//! A ClusterManagementAddOn, with all that it refers to, as an Addon's spec.
+//! Converts a ClusterManagementAddOn, and all that it refers to, to an Addon's spec.
 //!
 //! In OCM a more specific config replaces a general one, while Pennant merges values. So
 //! `values.configs` holds each config whole, and an override only changes `values.config`, the name
@@ -23,7 +23,7 @@ use super::{
     terms::Term,
 };
 
-/// The template and the configs for some clusters. What it lacks comes from the layer below.
+/// The template and the configs for some clusters. `None` inherits from the layer below.
 #[derive(Clone, Default)]
 struct Layer<'c> {
     template: Option<&'c Entry>,
@@ -48,7 +48,7 @@ impl<'c> Layer<'c> {
         if kind == (TEMPLATE.group(), TEMPLATE.plural()) {
             self.template = catalog.require(TEMPLATE, "", &name, location, Level::Fault);
         } else if kind == (CONFIG.group(), CONFIG.plural()) {
-            // Going on without it would move pods and blank their variables.
+            // Going on without the config would move pods and blank their variables.
             let found = catalog.require(
                 CONFIG,
                 namespace.as_deref().unwrap_or(home),
@@ -130,7 +130,7 @@ pub fn convert(catalog: &Catalog, entry: &Entry) -> Draft {
         }
         Layers::new()
     };
-    // OCM owns those that it has made for a placement.
+    // A ManagedClusterAddOn that OCM made for a placement has an owner reference.
     let by_hand = (catalog.named(CLUSTER_ADDON, &entry.name).into_iter())
         .filter(|install| placed && install.object["metadata"]["ownerReferences"].is_null());
     for install in by_hand {
@@ -138,7 +138,7 @@ pub fn convert(catalog: &Catalog, entry: &Entry) -> Draft {
             "was made by hand, and its cluster gets the addon only if a placement selects it";
         catalog.location(install).lost(text);
     }
-    // With no default and a config for every cluster, an empty one would only raise false alarms.
+    // If every cluster has a config, an empty default would only cause false remarks.
     let covered = match placed {
         true => !layers.is_empty() && layers.iter().all(|(_, layer)| layer.configs.is_some()),
         false => !installs.is_empty() && installs.iter().all(|(_, layer)| layer.configs.is_some()),
@@ -188,7 +188,7 @@ fn default_layer<'c>(catalog: &'c Catalog, spec: &mut Field) -> Layer<'c> {
     base
 }
 
-/// A template whose ClusterManagementAddOn is missing.
+/// Converts an AddOnTemplate whose ClusterManagementAddOn is missing.
 pub fn convert_lone_template(catalog: &Catalog, template: &Entry, addon: &str) -> Draft {
     let (location, mut draft) = (catalog.location(template), Draft::addon(addon, json!({})));
     catalog.require(ADDON, "", addon, &location, Level::Lost);
@@ -218,7 +218,7 @@ fn placements<'c>(
                 .at("configs")
                 .lost("no override selects these, since the Placement's clusters cannot be said");
         }
-        // For a cluster in two placements only the later counts, so it must undo the earlier.
+        // In OCM only a cluster's last placement counts, so this layer must undo earlier ones.
         if layers.iter().any(|(_, earlier)| earlier.template.is_some()) {
             layer.template = layer.template.or(base.template);
         }
@@ -235,7 +235,7 @@ fn placements<'c>(
     layers
 }
 
-/// The addon's ManagedClusterAddOns, by cluster.
+/// Returns a layer for each of the addon's ManagedClusterAddOns, with its cluster's name.
 fn installs<'c>(catalog: &'c Catalog, addon: &str, draft: &mut Draft) -> Vec<(String, Layer<'c>)> {
     let install = |entry: &Entry| {
         let (metadata, mut spec) = catalog.open(entry);
@@ -245,7 +245,7 @@ fn installs<'c>(catalog: &'c Catalog, addon: &str, draft: &mut Draft) -> Vec<(St
                 .at("namespace")
                 .fault("must be the cluster's name");
         }
-        // Its annotations can hold values, or move the agent to another cluster.
+        // The annotations can hold values, or move the addon's agent to another cluster.
         draft.must_start_paused |= catalog
             .report
             .with_worst_level(|| metadata::read(metadata, Role::Part))
@@ -271,7 +271,7 @@ fn installs<'c>(catalog: &'c Catalog, addon: &str, draft: &mut Draft) -> Vec<(St
         .collect()
 }
 
-/// Clusters with the same template and configs share an override, of which an Addon has few.
+/// Groups clusters with the same template and configs, since an Addon's overrides are limited.
 fn by_cluster(installs: Vec<(String, Layer<'_>)>) -> Layers<'_> {
     let mut alike = BTreeMap::new();
     for (cluster, layer) in installs {
@@ -360,7 +360,7 @@ fn read_templates<'l, 'c: 'l>(
             let text = "has no manifests, and its clusters would get those of the addon's default template";
             catalog.location(entry).fault(text);
         }
-        // An Addon has one set of these: those of its first template.
+        // An Addon has one set of work options, which comes from its first template.
         let options = draft
             .spec
             .entry("work")

@@ -1,4 +1,4 @@
-//! The input's objects by kind and name, and which of them have been read.
+//! Indexes the input's objects by kind and name, and records which have been read.
 
 use std::{cell::Cell, collections::BTreeMap};
 
@@ -16,7 +16,7 @@ use crate::ops::json::text_at;
 pub struct OcmKind {
     pub name: &'static str,
     area: &'static str,
-    /// In order of preference.
+    /// The supported API versions, in order of preference.
     pub versions: &'static [&'static str],
     namespaced: bool,
 }
@@ -77,7 +77,7 @@ pub const KINDS: [OcmKind; 11] = [
 
 pub struct Entry {
     pub name: String,
-    /// Empty if it names none.
+    /// The namespace is empty if the object names none.
     pub namespace: String,
     pub object: Value,
     label: String,
@@ -89,7 +89,7 @@ impl Entry {
         self.opened.get()
     }
 
-    /// A file with no namespace is applied to whichever kubectl is given.
+    /// An object with no namespace matches any, since kubectl could have applied it anywhere.
     pub fn is_in(&self, namespace: &str) -> bool {
         self.namespace.is_empty() || self.namespace == namespace
     }
@@ -97,7 +97,7 @@ impl Entry {
 
 pub struct Catalog<'r> {
     pub report: &'r ImportReport,
-    /// By kind, and then by name and namespace.
+    /// The entries by kind, and then by name and namespace.
     entries: BTreeMap<&'static str, BTreeMap<(String, String), Entry>>,
 }
 
@@ -164,7 +164,7 @@ impl<'r> Catalog<'r> {
             .flat_map(BTreeMap::values)
     }
 
-    /// Those of this name, in any namespace.
+    /// Returns the objects of this kind and name, in any namespace.
     pub fn named(&self, kind: OcmKind, name: &str) -> Vec<&Entry> {
         let all = self.entries.get(kind.name).into_iter();
         all.flat_map(|all| all.range((name.to_owned(), String::new())..))
@@ -179,7 +179,7 @@ impl<'r> Catalog<'r> {
         within(namespace).or_else(|| within(""))
     }
 
-    /// As [`Self::find`], but `user` gets a remark if it is missing.
+    /// Like [`Self::find`], but adds a remark at `user` if the object is missing.
     pub fn require(
         &self,
         kind: OcmKind,
@@ -200,7 +200,7 @@ impl<'r> Catalog<'r> {
         Location::new(self.report, &entry.label)
     }
 
-    /// Its metadata and its spec, without what the servers wrote there.
+    /// Marks the entry as read, and returns its metadata and its spec. The status is dropped.
     pub fn open(&self, entry: &Entry) -> (Field<'r>, Field<'r>) {
         entry.opened.set(true);
         let mut object = self.location(entry).field_of(entry.object.clone());

@@ -1,4 +1,4 @@
-//! AddOnDeploymentConfigs, as the values that the template reads under the name `config`.
+//! Converts AddOnDeploymentConfigs to the values that the template reads as `config`.
 
 use std::collections::BTreeSet;
 
@@ -24,13 +24,13 @@ pub type Config = Map<String, Value>;
 /// What a config's patterns can match in the addon's templates.
 #[derive(Default)]
 pub struct WorkloadIds {
-    /// As in `deployments:NAME`.
+    /// Each has the form `deployments:NAME`.
     pub workloads: BTreeSet<String>,
-    /// As in `deployments:NAME:CONTAINER`.
+    /// Each has the form `deployments:NAME:CONTAINER`.
     pub containers: BTreeSet<String>,
 }
 
-/// Later ones win: variable by variable, and otherwise setting by setting.
+/// Merges configs. Later ones win, for each variable and for each other setting.
 pub fn read(catalog: &Catalog, entries: &[&Entry], targets: &WorkloadIds) -> Config {
     let (mut config, mut variables) = (Config::new(), Map::new());
     for entry in entries {
@@ -91,7 +91,7 @@ fn variable(mut variable: Field) -> (String, Value) {
             .at("name")
             .fault("must be letters, digits and underscores");
     }
-    // OCM pastes the value into a JSON string, so there its escapes are read.
+    // OCM pastes the value into a JSON string, so JSON escapes in it take effect.
     let pasted = serde_json::from_str::<String>(&format!("\"{value}\""));
     if pasted.is_err() {
         variable.location.at("value").lost("OCM would paste its quotes or line breaks into the manifest's JSON; here it stays text");
@@ -181,7 +181,7 @@ fn proxy(mut proxy: Field) -> Option<Value> {
     Some(settings.into())
 }
 
-/// For each target, the setting of the last rule that matches it.
+/// Returns, for each target, the setting of the last rule that matches it.
 fn matched(
     rules: Field,
     id: &str,
@@ -205,7 +205,7 @@ fn matched(
     (!settings.is_empty()).then(|| settings.into())
 }
 
-/// Every setting that any of them has, so that the template asks only for those.
+/// Returns every setting that any config has, so that the template tests only for those.
 pub fn union<'a>(configs: impl Iterator<Item = &'a Config>) -> Value {
     let mut all = Map::new();
     configs.for_each(|config| overlay(&mut all, config));

@@ -25,7 +25,7 @@ use super::{
 const REPLICA_SET_LABEL: &str = "work.open-cluster-management.io/manifestworkreplicaset";
 const ADDON_LABEL: &str = "open-cluster-management.io/addon-name";
 
-/// Pennant's objects, with clusters first so that selectors find their labels.
+/// Returns Pennant's objects, with clusters first so that selectors find their labels.
 pub fn all(input: Vec<Manifest>, paused: bool) -> Result<(Vec<Value>, Vec<Remark>)> {
     let report = ImportReport::default();
     let catalog = Catalog::new(input, &report)?;
@@ -91,7 +91,7 @@ fn cluster(catalog: &Catalog, entry: &Entry) -> Draft {
             .at("name")
             .fault("is also a namespace's, and can have no dots");
     }
-    // These describe the link to OCM's agent. Pennant's has its own.
+    // These fields configure the connection to OCM's agent, and mean nothing to Pennant.
     for key in [
         "hubAcceptsClient",
         "leaseDurationSeconds",
@@ -138,7 +138,7 @@ fn literal(manifests: Vec<Value>) -> Option<Value> {
 fn replica_set(catalog: &Catalog, entry: &Entry) -> Draft {
     let (metadata, mut spec) = catalog.open(entry);
     let mut draft = Draft::addon(&entry.name, metadata::read(metadata, Role::Result));
-    // An Addon has no namespace to tell it from others of its name.
+    // Addons have no namespace, so a name that is not unique gets the namespace as a suffix.
     if catalog.named(REPLICA_SET, &entry.name).len() + catalog.named(ADDON, &entry.name).len() > 1
         && !entry.namespace.is_empty()
     {
@@ -174,7 +174,7 @@ fn replica_set(catalog: &Catalog, entry: &Entry) -> Draft {
     draft
 }
 
-/// The works that nothing generated. The others are told of, by what made them.
+/// Returns the hand-written works. Generated works get one remark for each generator.
 fn hand_written<'c>(catalog: &'c Catalog) -> Vec<&'c Entry> {
     let (mut works, mut generated) = (Vec::new(), BTreeMap::new());
     for entry in catalog.all(WORK) {

@@ -1,6 +1,6 @@
-//! An AddOnTemplate as a template that changes its manifests as OCM's addon manager does.
+//! Converts an AddOnTemplate to a template that changes manifests as OCM's addon manager does.
 //!
-//! With the same result, taking over a running addon restarts no pod.
+//! The manifests come out the same, so taking over a running addon restarts no pod.
 
 use std::collections::BTreeSet;
 
@@ -43,9 +43,9 @@ const MIRRORED: &str = r#"{%- macro mirrored(image) %}
 pub struct Template {
     addon: String,
     pub work: ImportedWork,
-    /// Those that a config must give.
+    /// The variables that a config must set.
     pub variables: BTreeSet<String>,
-    /// Whether it has the field `registration`, for which OCM sets `HUB_KUBECONFIG`.
+    /// Whether the template has the field `registration`, for which OCM sets `HUB_KUBECONFIG`.
     pub registers: bool,
     mounts: Vec<Mount>,
 }
@@ -124,7 +124,7 @@ impl Template {
         out
     }
 
-    /// OCM's own agent makes the addon's namespace, so most templates have none.
+    /// Adds a Namespace if the template has none. Most have none, since OCM's agent creates it.
     fn namespace(&self, used: &Value) -> Yaml {
         let all = &self.work.manifests;
         if all.iter().any(|manifest| manifest["kind"] == "Namespace") {
@@ -249,7 +249,7 @@ fn code(text: &str) -> Yaml {
     Yaml::Expression(text.to_owned())
 }
 
-/// The mount stays, so that a running agent keeps the credentials that it has.
+/// Returns the mount for a registration, so that a running addon keeps its credentials.
 fn credentials(registration: Field, addon: &str) -> Option<Mount> {
     let item = registration.peek();
     let (name, folder, secret) = match (
@@ -279,7 +279,8 @@ fn credentials(registration: Field, addon: &str) -> Option<Mount> {
     })
 }
 
-/// Without these, an object to keep would be deleted, and a cleanup Job would run at once.
+/// Adds Pennant's annotations. Otherwise a kept object would be pruned, and a cleanup Job would run
+/// at once.
 fn translate_annotations(manifest: &mut Value) {
     let runs = manifest["kind"] == "Job" || manifest["kind"] == "Pod";
     let Some(Value::Object(metadata)) = manifest.get_mut("metadata") else {
@@ -353,8 +354,8 @@ fn override_by_id(yaml: &mut Yaml, path: &str, setting: &str, id: &str, used: &V
     }
 }
 
-/// Adds `item` to a list, under `name`. OCM would add a second of that name, which an apply
-/// refuses, so here it takes the first one's place.
+/// Adds `item` to a list under `name`, or replaces the item of that name. OCM would add a
+/// duplicate, which a server-side apply refuses.
 fn put(parent: &mut Yaml, path: &str, name: &str, mut item: Yaml, test: Option<&str>) {
     item.change("name", |_| Yaml::Fixed(name.into()));
     let guarded = |new: Yaml, own| match test {

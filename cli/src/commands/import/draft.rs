@@ -1,4 +1,4 @@
-//! One of Pennant's objects while it is being built, and its last checks.
+//! Builds one of Pennant's objects, and validates it.
 
 use pennant_api::{limits::STORED_OBJECT_BYTES, names, pause};
 use serde_json::{Map, Value, json};
@@ -13,13 +13,13 @@ use super::{
 /// Without `--server-side`, kubectl copies an object into an annotation of at most this size.
 const ANNOTATION_BYTES: usize = 256 << 10;
 
-/// One of Pennant's objects, before its last checks.
+/// An object that has yet to be validated.
 pub struct Draft {
     pub kind: &'static str,
     pub name: String,
     pub metadata: Value,
     pub spec: Map<String, Value>,
-    /// It lost something that held OCM back, so it must start paused.
+    /// The conversion lost a setting that limited what OCM wrote.
     pub must_start_paused: bool,
 }
 
@@ -42,7 +42,7 @@ impl Draft {
         self.spec.extend(value.map(|value| (key.to_owned(), value)));
     }
 
-    /// Where it goes and how fast, from placements that each come with a rollout strategy.
+    /// Sets `clusterSelector` and `rollout`, from placements and their rollout strategies.
     pub fn place(&mut self, placements: &[Placement], strategies: Vec<Field>, location: &Location) {
         let selector = placement::selector(&Vec::from_iter(placements), location);
         self.set("clusterSelector", selector);

@@ -1,4 +1,4 @@
-//! Reads input objects field by field. Whatever is left in a [`Field`] when it is dropped is reported.
+//! Reads input objects field by field. Dropping a [`Field`] reports whatever was not read.
 
 use std::rc::Rc;
 
@@ -85,12 +85,12 @@ impl<'r> Field<'r> {
         self.location.at(key).field_of(value.unwrap_or_default())
     }
 
-    /// All of it, for a caller that passes it on unchanged.
+    /// Takes the whole value, so that no part of it is reported as unknown.
     pub fn into_value(mut self) -> Value {
         self.value.take()
     }
 
-    /// The value, if it is present and `fits`. Any other is a fault.
+    /// Returns the value if it is present and `fits`. A value that does not fit is a fault.
     pub fn typed(mut self, fits: impl Fn(&Value) -> bool, what: &str) -> Option<Value> {
         self.check(fits, what);
         Some(self.into_value()).filter(|value| !value.is_null())
@@ -101,7 +101,7 @@ impl<'r> Field<'r> {
         value.as_str().map(str::to_owned)
     }
 
-    /// As [`Self::text`], but absence is a fault.
+    /// Like [`Self::text`], but an absent or empty value is a fault.
     pub fn name(self) -> String {
         if self.value.is_null() || self.value == "" {
             self.location.fault("is missing");
@@ -134,7 +134,7 @@ impl<'r> Field<'r> {
         map.into_iter().map(entry).collect()
     }
 
-    /// Drops it with a remark, unless it says nothing, as the `{}` that Go writes for a struct.
+    /// Drops the field with a remark, unless it is blank, like the `{}` of an empty Go struct.
     pub fn discard(mut self, level: Level, why: impl Into<String>) {
         if !is_blank(&self.value.take()) {
             self.location.remark(level, why);

@@ -6,7 +6,7 @@ use super::{fields::Field, report::Level, terms, terms::Term};
 
 #[derive(Default)]
 pub struct Groups {
-    /// By name. A group whose clusters cannot be said has no term.
+    /// Each group's name and term. There is no term if no selector can express the group.
     pub named: Vec<(String, Option<Term>)>,
     /// The most clusters in one group, if that is less than all.
     pub size: Option<Value>,
@@ -36,7 +36,7 @@ impl Groups {
     }
 }
 
-/// A count or a percentage. Zero is OCM's way to give none.
+/// Reads a count or a percentage. In OCM, zero means unset.
 pub fn amount(field: Field) -> Option<Value> {
     let parse = |value: &Value| {
         let text = value

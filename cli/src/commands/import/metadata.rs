@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{catalog::DOMAIN, fields::Field, report::Level};
 
-/// The object's identity, which the catalog has read, and what servers keep for themselves.
+/// These fields identify the object, which [`super::catalog`] handles, or belong to the server.
 const BOOKKEEPING: [&str; 10] = [
     "name",
     "namespace",
@@ -17,10 +17,10 @@ const BOOKKEEPING: [&str; 10] = [
     "selfLink",
     "finalizers",
 ];
-/// A copy of the object, Secrets and all.
+/// This annotation holds a copy of the object, including any Secrets.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const LIFECYCLE: &str = "addon.open-cluster-management.io/lifecycle";
-/// Argo CD, Flux and Helm would take an object with these for their own, and could prune it.
+/// Argo CD, Flux and Helm would claim an object that has these keys, and could prune it.
 const TRACKING: [&str; 6] = [
     "app.kubernetes.io/instance",
     "app.kubernetes.io/managed-by",
@@ -32,15 +32,15 @@ const TRACKING: [&str; 6] = [
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// It becomes a work or an Addon.
+    /// The object becomes a work or an Addon.
     Result,
-    /// It becomes a ManagedCluster, and selectors may name any of its labels.
+    /// The object becomes a ManagedCluster, and selectors may name any of its labels.
     Cluster,
-    /// It is folded into another object.
+    /// The object is merged into another.
     Part,
 }
 
-/// The labels and annotations to carry over.
+/// Returns the labels and annotations to carry over.
 pub fn read(mut metadata: Field, role: Role) -> Value {
     for key in BOOKKEEPING {
         metadata.take(key).into_value();

@@ -1,7 +1,7 @@
-//! `pennant import ocm`: Open Cluster Management's objects as Pennant's.
+//! `pennant import ocm`, which converts Open Cluster Management's (OCM's) objects to Pennant's.
 //!
-//! Only this file and `ocm_hub` do I/O. The rest reads its input through `fields`, which reports
-//! whatever nobody took, so that a field cannot be dropped in silence.
+//! Only this file and `ocm_hub` do I/O. The other modules read their input through `fields`, which
+//! reports every unread field, so that none is silently dropped.
 
 mod addon;
 mod catalog;
@@ -32,7 +32,7 @@ use pennant_api::text::{count, printable};
 use self::report::Level;
 use crate::{flags::Connection, input, output};
 
-/// 1 is an error, and 2 is a wrong flag.
+/// The exit code for an incomplete conversion. 1 means an error, and 2 a wrong flag.
 const INCOMPLETE: u8 = 3;
 
 #[derive(Subcommand)]
@@ -76,7 +76,7 @@ pub async fn run(connection: &Connection, args: &ImportOcmArgs) -> Result<ExitCo
         for object in &objects {
             text += &format!("---\n{}", output::to_yaml(object)?);
         }
-        // Printing trims the end, which would otherwise be part of the last value.
+        // Printing trims trailing whitespace, so a last comment protects that of the last value.
         output::print(&format!("{text}# Converted by `pennant import ocm`."))?;
     }
     for remark in &remarks {

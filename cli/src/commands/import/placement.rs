@@ -1,4 +1,4 @@
-//! Which clusters a Placement selects. What cannot be said exactly is never said more widely.
+//! Converts a Placement to a selector. An inexact result never selects more than OCM did.
 
 use std::collections::BTreeSet;
 
@@ -20,14 +20,14 @@ use crate::ops::json::items;
 const SET_LABEL: &str = "cluster.open-cluster-management.io/clusterset";
 const PLACEMENT_LABEL: &str = "cluster.open-cluster-management.io/placement";
 const FEATURE_LABELS: &str = "feature.open-cluster-management.io/";
-/// Sets times predicates. Merging takes time in the square of this.
-const MOST_TERMS: usize = 500;
+/// The limit on sets times predicates. The time to merge terms grows with its square.
+const MAX_TERMS: usize = 500;
 
 #[derive(Default)]
 pub struct Placement {
-    /// A cluster is selected if it matches any. `None` if that cannot be said.
+    /// A cluster is selected if it matches any term. `None` if no terms can express the Placement.
     pub terms: Option<Vec<Term>>,
-    /// The clusters that OCM has chosen, if the input says.
+    /// The clusters that OCM has chosen, if the input has the PlacementDecisions.
     decided: Option<BTreeSet<String>>,
     pub groups: Groups,
 }
@@ -44,7 +44,7 @@ pub fn read(catalog: &Catalog, namespace: &str, name: &str, user: &Location) -> 
     let decided = decided(catalog, namespace, name);
     let (metadata, mut spec) = catalog.open(entry);
     let groups = Groups::read(spec.take("decisionStrategy"));
-    // Any loss counts, since a field that is not known here may be one that narrows.
+    // Any lost field makes the terms inexact, since an unknown field may narrow the selection.
     let (exact, worst) = catalog.report.with_worst_level(|| {
         metadata::read(metadata, Role::Part);
         exact_terms(catalog, namespace, spec)
@@ -77,7 +77,7 @@ pub fn read(catalog: &Catalog, namespace: &str, name: &str, user: &Location) -> 
     }
 }
 
-/// The selector for the clusters of all these. `None` makes an Addon that reaches no cluster.
+/// Returns one selector for all the placements. With `None`, the Addon selects no cluster.
 pub fn selector(placements: &[&Placement], user: &Location) -> Option<Value> {
     let terms: Option<Vec<_>> = placements.iter().map(|p| p.terms.clone()).collect();
     let term = match terms.map(|all| terms::merge(all.concat())).as_deref() {
@@ -131,9 +131,9 @@ fn exact_terms(catalog: &Catalog, namespace: &str, mut spec: Field) -> Vec<Term>
     if predicates.is_empty() {
         predicates.push(Term::default());
     }
-    if sets.len().saturating_mul(predicates.len()) > MOST_TERMS {
+    if sets.len().saturating_mul(predicates.len()) > MAX_TERMS {
         spec.location.lost(format!(
-            "has more than {MOST_TERMS} pairs of a set and a predicate"
+            "has more than {MAX_TERMS} pairs of a set and a predicate"
         ));
         return Vec::new();
     }
@@ -165,7 +165,7 @@ fn sets(catalog: &Catalog, namespace: &str, wanted: Field) -> Vec<Term> {
         );
         let name = binding.take("clusterSet").name();
         let by_label = Term::of(SET_LABEL, "In", [name.clone()].into());
-        // Every hub makes these two.
+        // Every OCM hub creates these two sets.
         match (name.as_str(), catalog.find(SET, "", &name)) {
             ("global", None) => return Some(Term::default()),
             ("default", None) => return Some(by_label),
@@ -194,7 +194,7 @@ fn sets(catalog: &Catalog, namespace: &str, wanted: Field) -> Vec<Term> {
     names.iter().filter_map(set).collect()
 }
 
-/// Sets and bindings are only consulted, so their metadata is not at stake.
+/// Ignores the metadata, since sets and bindings are only consulted and never converted.
 fn open_spec<'r>(catalog: &Catalog<'r>, entry: &Entry) -> Field<'r> {
     let (metadata, spec) = catalog.open(entry);
     metadata.into_value();
@@ -214,7 +214,7 @@ fn decided(catalog: &Catalog, namespace: &str, name: &str) -> Option<BTreeSet<St
     )
 }
 
-/// The taints that keep a cluster from being selected, apart from those for being offline.
+/// Returns the taints that keep a cluster from being selected, except those for being offline.
 pub fn blocking_taints(taints: &Value) -> impl Iterator<Item = &Value> {
     items(taints).filter(|taint| {
         let key = taint["key"].as_str().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! What the conversion has to say. A remark names objects and fields, and quotes no other value.
+//! Collects the conversion's remarks. They name objects and fields, and quote no other value.
 
 use std::{
     cell::{Cell, RefCell},
@@ -13,7 +13,7 @@ pub enum Level {
     Note,
     /// The result lacks something.
     Lost,
-    /// There is no result.
+    /// The object is not converted.
     Fault,
 }
 
@@ -53,7 +53,7 @@ impl ImportReport {
         self.remarks.borrow_mut().push(remark);
     }
 
-    /// Also returns the level of the worst remark that `step` made.
+    /// Runs `step`, and returns its result with the level of the worst remark that it made.
     pub fn with_worst_level<T>(&self, step: impl FnOnce() -> T) -> (T, Level) {
         let before = self.worst.take();
         let result = step();
@@ -62,7 +62,7 @@ impl ImportReport {
         (result, worst)
     }
 
-    /// Each remark once, although an object is read once for each of its users.
+    /// Returns the remarks without duplicates, which arise when several objects refer to one.
     pub fn finish(self) -> Vec<Remark> {
         let (mut remarks, mut seen) = (self.remarks.into_inner(), HashSet::new());
         remarks.retain(|remark| seen.insert(remark.clone()));

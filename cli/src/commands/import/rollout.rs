@@ -1,4 +1,4 @@
-//! A rollout strategy and a Placement's decision groups, as an Addon's `rollout`.
+//! Converts a rollout strategy and a Placement's decision groups to an Addon's `rollout`.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ use super::{
 /// OCM waits for ever by default, and Pennant always has a deadline.
 const NO_DEADLINE: &str = "365d";
 
-/// An Addon has one rollout, so the first that is progressive counts for every placement.
+/// An Addon has one rollout, so the first progressive strategy applies to every placement.
 pub fn choose<'a, 'r>(
     strategies: impl IntoIterator<Item = (Field<'r>, &'a Placement)>,
 ) -> Option<Value> {
@@ -139,7 +139,7 @@ fn stages(order: &[usize], groups: &Groups, soak: Option<&str>) -> Vec<Value> {
     order.iter().filter_map(stage).collect()
 }
 
-/// In whole seconds, rounded up. Zero and `None` are OCM's ways to give none.
+/// Rounds up to whole seconds. In OCM, zero and `None` mean unset.
 fn duration(field: Field) -> Option<String> {
     let seconds = |value: &Value| match value.as_str()? {
         "None" | "0" | "" => Some(0),

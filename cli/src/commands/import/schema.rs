@@ -1,4 +1,4 @@
-//! Takes from a field what Pennant's CRDs accept, so that no second list of their fields is needed.
+//! Filters fields by the schemas of Pennant's CRDs, so that no second list of fields is needed.
 
 use std::sync::LazyLock;
 
@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::fields::Field;
 
-/// The schema of the spec of one of the hub's kinds.
+/// Returns the schema of the spec of one of the hub's kinds.
 pub fn spec_of(kind: &str) -> &'static Value {
     static CRDS: LazyLock<Vec<Value>> = LazyLock::new(|| Side::Hub.crds());
     let crd = CRDS.iter().find(|crd| crd["spec"]["names"]["kind"] == kind);
@@ -16,7 +16,7 @@ pub fn spec_of(kind: &str) -> &'static Value {
         .unwrap_or(&Value::Null)
 }
 
-/// Checks types, choices, lengths and required fields. Patterns and CEL rules are the caller's.
+/// Checks types, enums, lengths and required fields, but not patterns or CEL rules.
 pub fn filter_by_schema(mut field: Field, schema: &Value) -> Option<Value> {
     if field.peek().is_null() {
         return None;

@@ -1,7 +1,7 @@
 //! Writes manifests as MiniJinja over YAML.
 //!
 //! Every expression yields a whole scalar or collection through `tojson`, so no value can change
-//! the structure around it. No text of the user's is ever written where MiniJinja looks for tags.
+//! the structure around it. The user's text is never written where MiniJinja looks for tags.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -42,7 +42,7 @@ impl Yaml {
         Self::If(test.to_owned(), self.into(), otherwise.into())
     }
 
-    /// The field at a dotted path, which may be [`Self::Absent`]. `None` if its parent is no map.
+    /// Returns the field at a dotted path, possibly [`Self::Absent`], or `None` outside a map.
     pub fn at(&mut self, path: &str) -> Option<&mut Self> {
         path.split('.').try_fold(self, |node, key| match node {
             Self::Map(map) => Some(map.entry(key.to_owned()).or_default()),
@@ -63,7 +63,7 @@ impl Yaml {
         }
     }
 
-    /// Appends it as one document, or as none.
+    /// Appends one YAML document, or nothing for [`Self::Absent`].
     pub fn write(&self, out: &mut String) {
         self.write_after("---", 0, out);
     }
@@ -116,7 +116,7 @@ fn print(code: &str) -> String {
     }
 }
 
-/// A string that YAML and MiniJinja both read as `text`, and in which neither sees a tag.
+/// Returns a literal that YAML and MiniJinja both read as `text`, and that opens no tag.
 pub fn quote(text: &str) -> String {
     let (mut out, mut chars) = (String::from('"'), text.chars().peekable());
     while let Some(c) = chars.next() {
@@ -154,7 +154,7 @@ fn is_in_name(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-/// Each `{{NAME}}` with the text before it, and the text after the last.
+/// Returns each `{{NAME}}` with the text before it, and the text after the last.
 fn split(text: &str) -> (Vec<(&str, &str)>, &str) {
     let (mut found, mut done) = (Vec::new(), 0);
     for (start, _) in text.match_indices('{') {
@@ -174,7 +174,7 @@ pub fn has_variable(text: &str) -> bool {
     !split(text).0.is_empty()
 }
 
-/// The expression for a string that has variables.
+/// Returns the expression for a string, or `None` if the string has no variables.
 fn interpolation(text: &str) -> Option<String> {
     let (found, end) = Some(split(text)).filter(|(found, _)| !found.is_empty())?;
     let literal = |text: &str| (!text.is_empty()).then(|| quote(text));

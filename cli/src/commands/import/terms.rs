@@ -1,4 +1,4 @@
-//! Label selectors as sets of rules. OCM can OR them and Pennant cannot, so they must be merged.
+//! Label selectors as sets of rules. OCM can OR selectors and Pennant cannot, so they are merged.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +32,7 @@ impl Term {
         )
     }
 
-    /// `None` for no clusters, which no selector can say.
+    /// Selects clusters by name. Returns `None` for an empty set, since `In` needs a value.
     pub fn named(clusters: BTreeSet<String>) -> Option<Self> {
         (!clusters.is_empty()).then(|| Self::of(NAME_LABEL, "In", clusters))
     }
@@ -73,7 +73,7 @@ impl Term {
         self.0.iter().map(|rule| rule.key.as_str())
     }
 
-    /// The one term that selects exactly what either does, if there is one.
+    /// Returns the single term that selects exactly the union of both, if there is one.
     fn or(&self, other: &Self) -> Option<Self> {
         let (mine, theirs) = (&self.0 - &other.0, &other.0 - &self.0);
         let shared = Self(&self.0 & &other.0);
@@ -116,7 +116,7 @@ impl Term {
     }
 }
 
-/// Fewer terms, if it can, that together select the same clusters.
+/// Merges terms where it can. The result selects the same clusters.
 pub fn merge(terms: impl IntoIterator<Item = Term>) -> Vec<Term> {
     let mut merged: Vec<Term> = Vec::new();
     for mut term in terms {

@@ -18,7 +18,7 @@ fn ocm(kind: &str, name: &str, rest: &str) -> Value {
 
 struct Outcome {
     objects: Vec<Value>,
-    /// The remarks above a note.
+    /// The remarks that are worse than a note.
     listed: Vec<String>,
     said: String,
 }
@@ -190,7 +190,7 @@ fn sets_and_predicates_merge_where_that_is_exact() {
 }
 
 #[test]
-fn narrowing_that_cannot_be_said_reaches_no_cluster_or_only_those_decided() {
+fn an_inexpressible_placement_selects_no_cluster_or_only_those_decided() {
     let decision = ocm(
         "PlacementDecision",
         "team/where-1",
@@ -305,7 +305,7 @@ fn decision_groups_become_stages_with_the_mandatory_ones_first() {
 }
 
 #[test]
-fn generated_works_are_skipped_and_listed_if_their_maker_is_missing() {
+fn generated_works_are_skipped_and_listed_if_their_generator_is_missing() {
     let made_by = |name, set| {
         let rest = format!(
             "metadata: {{labels: {{work.open-cluster-management.io/manifestworkreplicaset: {set}}}}}"
@@ -330,7 +330,7 @@ fn generated_works_are_skipped_and_listed_if_their_maker_is_missing() {
     );
 }
 
-/// One of each kind that makes an Addon.
+/// Returns one object of each kind that goes into an Addon.
 fn whole_addon() -> Vec<Value> {
     let config = |name| reference("addondeploymentconfigs", name);
     let addon = format!(
@@ -430,7 +430,7 @@ fn an_unknown_field_is_listed_wherever_it_is_and_no_type_panics() {
 }
 
 #[test]
-fn only_variables_become_tags_and_ocms_marks_become_pennants() {
+fn only_variables_become_tags_and_ocm_annotations_are_translated() {
     let outcome = Outcome::of([template(
         "{apiVersion: batch/v1, kind: Job, metadata: {name: a, annotations: \
          {addon.open-cluster-management.io/addon-pre-delete: '', addon.open-cluster-management.io/deletion-orphan: ''}}, \

@@ -1,4 +1,4 @@
-//! A ManifestWork's spec, which replica sets and addon templates hold too.
+//! Converts the spec of OCM's ManifestWork, which replica sets and addon templates also hold.
 
 use pennant_api::names;
 use pennant_manifest::{manifest, manifest::Head};
@@ -11,11 +11,11 @@ use super::{
 };
 
 pub struct ImportedWork {
-    /// Empty only with a remark. It must become nil, since `[]` would order a removal.
+    /// An empty list gets a remark, and must be left out of the result, since `[]` removes objects.
     pub manifests: Vec<Value>,
     /// `deleteOption`, `manifestConfigs` and `executor`.
     pub options: Map<String, Value>,
-    /// It lost a rule, and so may write what OCM left alone.
+    /// The conversion lost a rule, so the work may write what OCM left alone.
     pub must_start_paused: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What a resume would discard in one work.
+//! Finds the edits that a resume would discard in one work.
 
 use std::collections::HashMap;
 
@@ -17,7 +17,7 @@ use crate::{
     ops::{diff, diff::show, target::Target},
 };
 
-/// The pauses of clusters and Addons, by name. A work's status lacks those that stop only rendering.
+/// The pauses of clusters and Addons, by name. A work's status omits render-only pauses.
 #[derive(Default)]
 pub struct ParentPauses {
     clusters: HashMap<String, Pause>,
@@ -25,7 +25,7 @@ pub struct ParentPauses {
 }
 
 impl ParentPauses {
-    /// What may not be read counts as not paused.
+    /// A cluster or an Addon that cannot be read counts as not paused.
     pub async fn read(client: &ClusterClient, subject: &PauseSubject) -> Self {
         let cluster = match subject {
             PauseSubject::Work(Target::Local, _) => return Self::default(),
@@ -55,7 +55,7 @@ impl ParentPauses {
         }
     }
 
-    /// Every pause in force on the work.
+    /// Returns every pause in force on the work.
     pub fn pauses(&self, target: &Target, work: &Work) -> Vec<Pause> {
         let own = Pause::read(target.scope(), work.metadata.annotations.as_ref());
         let addon = self.addons.get(work.name()).filter(|_| work.is_generated());
@@ -74,7 +74,7 @@ impl ParentPauses {
     }
 }
 
-/// Which of a work's edits a resume is about.
+/// The kinds of edit that a resume affects.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ResumeScope {
     pub live: bool,
@@ -84,13 +84,13 @@ pub struct ResumeScope {
 }
 
 impl ResumeScope {
-    /// The edits that are lost once only these pauses are left.
+    /// Returns the kinds of edit that are lost once only `pauses` remain.
     pub fn with_remaining(pauses: &[Pause], paused_objects: bool) -> Self {
         Self {
             live: pauses
                 .iter()
                 .all(|pause| pause.scope == Scope::Object || pause.is_render_only()),
-            // A local pause holds these too, but whoever lifts that one cannot see them.
+            // A local pause also preserves edits to the work, but whoever lifts it cannot see them.
             work: pauses.iter().all(|pause| !pause.scope.is_on_hub()),
             paused_objects,
         }
@@ -123,7 +123,7 @@ impl DiscardPreview {
             .flat_map(|diff| diff.work_edits.iter().chain(&diff.edits))
     }
 
-    /// Why there may be more edits than are known.
+    /// Returns the errors that may have hidden some edits.
     pub fn read_errors(&self) -> Vec<String> {
         self.diff.as_ref().map_or_else(
             |error| vec![format!("{error:#}")],
@@ -131,9 +131,9 @@ impl DiscardPreview {
         )
     }
 
-    /// Why its edits cannot all be kept.
+    /// Returns the reasons why some edits cannot become patches.
     pub fn obstacles(&self) -> Vec<String> {
-        // The agent lays local patches over a bundle, and the hub takes them only with one.
+        // Local patches need a bundle: the agent applies them to one, and the hub requires one.
         let no_bundle = self
             .diff
             .as_ref()
@@ -165,7 +165,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_pause_that_stays_shields_its_own_kind_of_edit() {
+    fn each_remaining_pause_preserves_its_own_kind_of_edit() {
         let lost = |scope, value: &str| {
             let pause = Pause::read(
                 scope,

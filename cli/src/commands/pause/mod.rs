@@ -1,4 +1,4 @@
-//! `pennant pause`, and `pennant resume` below it.
+//! `pennant pause`, and `pennant resume` in the submodule `resume`.
 
 mod discard_preview;
 pub mod resume;
@@ -41,7 +41,7 @@ pub struct PauseArgs {
 
 pub async fn run(connection: &Connection, args: &PauseArgs) -> Result<()> {
     let client = &args.subject.target.connect(connection).await?;
-    // All are set before any is waited for, so that an absent agent leaves none out.
+    // Set every pause before waiting for any, so that an offline agent leaves no work unpaused.
     let mut set = Vec::new();
     for subject in PauseSubject::all(client, &args.subject).await? {
         set.push((annotate(client, &subject, args).await?, subject));
@@ -122,7 +122,7 @@ async fn acknowledged(
         bail!("the pause has been lifted or replaced meanwhile; do not edit yet");
     }
     if ours.is_render_only() {
-        // Any pause stops the rendering.
+        // Any kind of pause stops rendering, so a full pause counts too.
         let paused = condition::find(&state.conditions, PAUSED);
         let is_paused =
             paused.is_some_and(|it| it.reason == Reason::RenderOnly || it.status != false.into());

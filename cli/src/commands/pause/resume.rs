@@ -1,4 +1,4 @@
-//! `pennant resume`. No pause is lifted until the edits have been shown, or the agent has their patches.
+//! `pennant resume`. It lifts a pause only after the edits have been shown or kept as patches.
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
@@ -78,7 +78,7 @@ pub async fn run(connection: &Connection, args: &ResumeArgs) -> Result<()> {
         client
             .merge_patch(&paths::addon_path(&name), &patch)
             .await?;
-        // A stage that these resumes have let begin may have made more.
+        // These resumes may have started the next stage, and so created more paused works.
         resume_each(
             client,
             args,
@@ -107,7 +107,7 @@ async fn resume_each(
         }
         .run()
         .await;
-        // One work's trouble keeps no other paused.
+        // A failure on one work must not keep the others paused.
         if resumed.is_err()
             && let Err(earlier) = std::mem::replace(&mut outcome, resumed)
         {
@@ -117,7 +117,7 @@ async fn resume_each(
     outcome
 }
 
-/// The works that an Addon's `createPaused` has paused.
+/// Returns the works that an Addon's `createPaused` has paused.
 async fn works_created_paused(
     client: &ClusterClient,
     addon: &PauseSubject,
@@ -160,7 +160,7 @@ impl Resumer<'_> {
             "{} has been paused again meanwhile",
             self.subject.label()
         );
-        // These go first: they can be refused, and then nothing has been discarded.
+        // Lift local pauses first. The agent may refuse, and then nothing has been discarded.
         for (target, name, pauses) in &local {
             query::send::<IgnoredAny>(
                 self.client,
@@ -183,7 +183,7 @@ impl Resumer<'_> {
         self.report(&works, !lifted.is_empty())
     }
 
-    /// Those that --also-local lifts.
+    /// Returns the pauses that `--also-local` lifts.
     fn local_pauses(&self, work: &Work) -> Vec<Pause> {
         let is_lifted = |pause: &&Pause| {
             self.args.also_local && !pause.scope.is_on_hub() && pause.scope != self.subject.scope()
@@ -196,10 +196,10 @@ impl Resumer<'_> {
             .collect()
     }
 
-    /// `None` if the resume is about none of its edits.
+    /// Returns `None` if the resume affects none of the work's edits.
     fn scope(&self, target: &Target, work: &Work) -> Option<ResumeScope> {
         let (local, mut left) = (self.local_pauses(work), self.parents.pauses(target, work));
-        // A pause that stays can expire, so --keep does not count on it.
+        // A remaining pause can expire, so --keep does not rely on it to preserve edits.
         left.retain(|pause| {
             !self.args.keep && pause.scope != self.subject.scope() && !local.contains(pause)
         });
@@ -209,7 +209,7 @@ impl Resumer<'_> {
             .then_some(scope)
     }
 
-    /// Every agent is asked, since what a status says of drift may be out of date.
+    /// Asks every agent for a diff, since the drift in a status may be out of date.
     async fn previews(&self, works: Vec<(Target, Work)>) -> Vec<DiscardPreview> {
         let reached = works
             .into_iter()
@@ -283,7 +283,7 @@ impl Resumer<'_> {
             .all()
             .flat_map(|edit| edit.patches.clone())
             .collect();
-        // Edits to the work were made under its patches, and edits to live objects on top of them.
+        // Edits to the ManifestWork go before its existing patches, and live edits after them.
         let early = preview
             .diff
             .iter()
@@ -308,7 +308,7 @@ impl Resumer<'_> {
         patches::print_for_git(target, work, &all)
     }
 
-    /// Gives the works once their agents have acted on the resume.
+    /// Returns the works once their agents have acted on the resume.
     async fn acted_on(&self, lifted: &[&Pause]) -> Result<Progress<Vec<(Target, Work)>>> {
         let state = self.subject.read(self.client).await?;
         if state.own.is_some() {

@@ -53,7 +53,7 @@ pub struct PauseState {
 }
 
 impl PauseSubject {
-    /// One, except that without the hub a whole cluster is each of its works.
+    /// Returns one subject, except that `--local` without a name gives one for each work.
     pub async fn all(client: &ClusterClient, args: &SubjectArgs) -> Result<Vec<Self>> {
         if let Some(name) = args.name.clone().filter(|_| args.all_clusters) {
             return Ok(vec![Self::Addon(name)]);
@@ -122,7 +122,7 @@ impl PauseSubject {
         })
     }
 
-    /// The works that its pause bears on.
+    /// Returns the works that the subject's pause covers.
     pub async fn works(&self, client: &ClusterClient) -> Result<Vec<(Target, Work)>> {
         let mut works = match self {
             Self::Work(target, name) => {
@@ -141,7 +141,7 @@ impl PauseSubject {
             .collect())
     }
 
-    /// Returns the pause that it then has.
+    /// Returns the pause that the subject has afterwards.
     pub async fn annotate(
         &self,
         client: &ClusterClient,
@@ -158,7 +158,7 @@ impl PauseSubject {
     }
 }
 
-/// Says so, if there are places and every one's agent is offline.
+/// Returns a message if there are targets and the agents of all of them are offline.
 pub async fn all_offline(
     client: &ClusterClient,
     targets: &[Target],

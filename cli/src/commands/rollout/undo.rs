@@ -18,15 +18,15 @@ use crate::{
     output,
 };
 
-/// It owns what an undo has written only until that is handed back.
+/// This field manager owns what an undo writes, until `restore_field_managers` has run.
 const MANAGER: &str = "pennant-undo";
-/// The hub writes status to the same object, so a guarded write can lose a few times.
+/// The hub writes status to the same object, so a conditional write can conflict a few times.
 const ATTEMPTS: usize = 20;
 
 pub async fn undo(hub: &ClusterClient, name: &str, number: Option<i64>) -> Result<()> {
     let (addon, status) = wait_for_status(hub, name).await?;
     let (mut spec, mut done) = (addon.spec.clone(), Vec::new());
-    // After a halt, whoever has since changed only `rollout` still means the revision.
+    // After a halt, undo the failed revision, even if a setting such as `rollout` changed later.
     let last_change = status.undo.as_ref().filter(|it| {
         number.is_none()
             && (!is_halted(&status) || it.settings.cluster_selector != spec.cluster_selector)
@@ -78,7 +78,7 @@ fn changed_settings(before: &AddonSpec, after: &AddonSpec) -> impl Iterator<Item
         .filter(move |field| before[field] != after[field])
 }
 
-/// The latest good revision, other than the one that the spec stands for.
+/// Returns the latest good revision that differs from the current spec.
 async fn last_good<'s>(
     hub: &ClusterClient,
     addon: &Addon,
@@ -103,7 +103,7 @@ async fn last_good<'s>(
     })
 }
 
-/// Leaves no owner that the next server-side apply would conflict with.
+/// Removes the undo's field manager, which the next server-side apply would conflict with.
 async fn restore_field_managers(hub: &ClusterClient, before: &Addon) -> Result<()> {
     let (path, mut attempts) = (paths::addon_path(&before.name_any()), 1..ATTEMPTS);
     loop {
@@ -135,8 +135,8 @@ fn spec_fields(entry: &ManagedFieldsEntry) -> &Value {
         .map_or(&Value::Null, |fields| &fields.0["f:spec"])
 }
 
-/// Gives each field of the spec that the undo has written to whoever alone applied it before, so that
-/// their next apply can also remove it. A field that several had is left with no owner.
+/// Gives each spec field that the undo wrote back to its one earlier applier, so that their next
+/// apply can also remove it. A field that had several owners is left with none.
 fn restored_managers(
     before: &[ManagedFieldsEntry],
     now: Vec<ManagedFieldsEntry>,
@@ -151,7 +151,7 @@ fn restored_managers(
         .filter_map(|it| spec_fields(it).as_object())
         .flatten()
     {
-        // A field that the last change had removed was theirs who apply the source.
+        // A field that the last change had removed goes to the manager that applies `source`.
         let appliers = Some(owners(field))
             .filter(|all| !all.is_empty())
             .unwrap_or_else(|| owners("f:source"));

@@ -49,7 +49,7 @@ pub async fn run(connection: &Connection, args: &StatusArgs) -> Result<()> {
     if !args.watch {
         return output::print(&read(client, args, target.as_ref()).await?);
     }
-    // A whole fleet is too much to read again and again.
+    // A whole fleet is too large to poll, so it is watched.
     let live = match target {
         None => Some(live::start(Arc::new(client.clone())).await?),
         Some(_) => None,
@@ -63,7 +63,7 @@ pub async fn run(connection: &Connection, args: &StatusArgs) -> Result<()> {
             ),
             None => read(client, args, target.as_ref()).await,
         };
-        // After a first success, the watch outlasts trouble.
+        // Only an error on the first read ends the watch.
         let text = if shown.is_none() {
             Ok(text?)
         } else {
@@ -118,7 +118,7 @@ async fn read(
     Ok(stale + &tables::overview(args, &fleet)?)
 }
 
-/// A line to start with, if the agent is offline.
+/// Returns a first line for the output, which is empty unless the agent is offline.
 async fn offline_notice(client: &ClusterClient, args: &StatusArgs, target: &Target) -> String {
     match args.output.data().is_none() && target.is_offline(client, args.name.as_deref()).await {
         true => format!("As last reported: {}.\n\n", target.offline_message(client)),

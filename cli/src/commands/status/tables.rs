@@ -41,7 +41,7 @@ pub fn overview(args: &StatusArgs, fleet: &Fleet) -> Result<String> {
         );
     }
     let wide = args.output.is_wide();
-    // On a whole fleet an Addon's row stands for those of its works that need nobody.
+    // For a whole fleet, an Addon's row replaces those of its works that need no attention.
     works.retain(|work| {
         wide || matches!(
             work.state,

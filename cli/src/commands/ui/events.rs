@@ -12,7 +12,7 @@ use crate::ops::fleet::{Fleet, RowMap, live::LiveFleet, rows::AddonRow};
 /// Lets a burst of changes become one event.
 const INTERVAL: Duration = Duration::from_millis(300);
 
-/// What one page has been told.
+/// What has been sent to one page.
 #[derive(Default)]
 struct SentState {
     fleet: Fleet,
@@ -64,7 +64,7 @@ impl SentState {
     }
 }
 
-/// A row that has gone is null.
+/// Returns the changed rows by key, with null for a deleted row.
 fn changes<R: Serialize>(before: &RowMap<R>, after: &RowMap<R>) -> Map<String, Value> {
     let gone = before
         .keys()
@@ -79,7 +79,7 @@ fn changes<R: Serialize>(before: &RowMap<R>, after: &RowMap<R>) -> Map<String, V
         .collect()
 }
 
-/// The clusters that the Addon selects, stage by stage.
+/// Returns the clusters that the Addon selects, stage by stage.
 fn stages(addon: &AddonRow, fleet: &Fleet) -> Value {
     let placed: Vec<(&str, &String)> = (fleet.clusters.iter())
         .filter_map(|(name, cluster)| Some((addon.stage_of(&cluster.labels)?, name)))

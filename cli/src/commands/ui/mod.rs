@@ -1,7 +1,7 @@
 //! `pennant ui`: the dashboard's server.
 //!
-//! It holds the user's credentials and asks for none, so it listens on loopback and answers only
-//! requests that name a loopback host and come from its own pages.
+//! The server holds the user's credentials and has no login. So it listens on loopback, and answers
+//! only requests that name a loopback host and come from its own pages.
 
 mod events;
 
@@ -134,7 +134,7 @@ async fn guard(request: Request, next: Next) -> Response {
     response
 }
 
-/// Any port will do, since an SSH tunnel may have another. Other sites may link to the page, no more.
+/// Allows any port, since an SSH tunnel may change it. Other sites may only link to the page.
 fn is_allowed(headers: &HeaderMap, path: &str) -> bool {
     let host = headers
         .get(header::HOST)
@@ -177,7 +177,7 @@ async fn work_diff(
     State(Dashboard { hub, .. }): State<Dashboard>,
     Path((cluster, name)): Path<(String, String)>,
 ) -> Response {
-    // A task of its own, so that the request is deleted even if the browser leaves.
+    // A separate task deletes the request object even if the browser disconnects.
     let asking = tokio::spawn(async move {
         let target = Target::Cluster(cluster);
         let diff = diff::fetch(&hub, &target, &target.work(&hub, &name).await?).await?;
@@ -186,7 +186,7 @@ async fn work_diff(
     reply(asking.await.unwrap_or_else(|error| Err(error.into())))
 }
 
-/// An error is for the page to show, and so is an answer like any other.
+/// Sends an error as JSON with status 200, so that the page can show it.
 fn reply(outcome: Result<Value>) -> Response {
     let body = outcome.unwrap_or_else(|error| json!({"error": format!("{error:#}")}));
     (

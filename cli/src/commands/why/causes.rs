@@ -29,7 +29,7 @@ const MAX_OBJECTS: usize = 10;
 
 #[derive(Debug, Serialize)]
 pub struct Cause {
-    /// One word, for programs.
+    /// A single word that programs can match on.
     pub reason: String,
     pub message: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -44,7 +44,7 @@ fn cause(reason: impl ToString, message: impl Into<String>) -> Cause {
     }
 }
 
-/// Everything that keeps the work from being Ready and current, from the outside in. Pure.
+/// Returns every cause, in the order of cluster, pauses, Addon and work.
 pub fn find(
     name: &str,
     cluster: &ManagedCluster,
@@ -222,7 +222,7 @@ fn addon_cause(
     })
 }
 
-/// What the status says of a patch of this cluster's that hides the latest revision.
+/// Returns the status message about a patch on this cluster that hides the latest revision.
 fn masking_patch<'a>(addon: &'a Addon, cluster: &str) -> Option<&'a String> {
     let status = current_status(addon)?;
     let holdout = status
@@ -236,7 +236,7 @@ fn masking_patch<'a>(addon: &'a Addon, cluster: &str) -> Option<&'a String> {
         .or_else(|| status.warnings.iter().find(|it| it.starts_with(start)))
 }
 
-/// The objects that are not healthy, the failed ones first.
+/// Returns the objects that are not healthy, the failed ones first.
 pub fn unhealthy(work: &Work) -> Vec<(ObjectRef, ResourceState, &str)> {
     let mut all: Vec<_> = (work.status.resources.iter())
         .filter(|entry| {
@@ -279,7 +279,7 @@ fn work_causes(work: &Work, pods: &[PodProblem]) -> Vec<Cause> {
     {
         all.push(cause(&nil.reason, &nil.message));
     }
-    // Otherwise its message only repeats that of an object.
+    // Skip the Ready condition if its message only repeats that of an object.
     let about_an_object = unhealthy
         .iter()
         .any(|(object, ..)| ready.message.contains(&format!("{object}: ")));

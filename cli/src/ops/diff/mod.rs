@@ -13,7 +13,7 @@ use crate::{
     output,
 };
 
-/// The diff of at least this generation of the work.
+/// Returns the diff, once the agent has at least this generation of the work.
 pub async fn fetch(client: &ClusterClient, target: &Target, work: &Work) -> Result<Diff> {
     let query = Query::Diff {
         known: target.min_generation(work),

@@ -22,7 +22,7 @@ pub enum LineKind {
     Plain,
 }
 
-/// Its text has no control characters, and reads the same without the mark.
+/// The text has no control characters, and is understandable without the styling of `mark`.
 #[derive(Debug, Serialize)]
 pub struct DiffLine {
     pub mark: LineKind,
@@ -54,7 +54,7 @@ pub fn all(diff: &Diff, now: Timestamp) -> Vec<DiffLine> {
         .collect()
 }
 
-/// It starts with a blank line, and is empty if `objects` is.
+/// Returns a blank line, a heading and the objects, or nothing if `objects` is empty.
 pub fn section(title: &str, objects: &[ObjectDiff], now: Timestamp) -> Vec<DiffLine> {
     let mut lines = Vec::new();
     if !objects.is_empty() {
@@ -109,7 +109,7 @@ fn field(field: &FieldDiff, now: Timestamp, lines: &mut Vec<DiffLine>) {
     let [mut before, mut after] =
         [&field.before, &field.after].map(|value| value.as_ref().map(text).unwrap_or_default());
     if before == after {
-        // They differ only in what their lines do not show, such as the last line's end.
+        // The values differ only in something invisible, such as a final line break.
         [before, after] = [&field.before, &field.after]
             .map(|value| format!("{}\n", value.as_ref().unwrap_or_default()));
     }
@@ -135,7 +135,7 @@ fn field(field: &FieldDiff, now: Timestamp, lines: &mut Vec<DiffLine>) {
     }
 }
 
-/// Lines, each with its end.
+/// Formats a value as lines that each end with a line break.
 fn text(value: &Value) -> String {
     let text = match value {
         Value::String(file) if file.contains('\n') => file.clone(),

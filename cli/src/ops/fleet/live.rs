@@ -29,13 +29,13 @@ pub struct LiveFleet {
     synced_watches: usize,
 }
 
-/// Returns once all is listed. The watches last as long as the program.
+/// Returns after the first full list. The watches last as long as the program.
 pub async fn start(hub: Arc<ClusterClient>) -> Result<Receiver<LiveFleet>> {
     probe(&hub).await?;
     let (sender, mut live) = tokio::sync::watch::channel(LiveFleet::default());
     tokio::spawn(async move {
         let broken = Notify::new();
-        // A watch gives no sign when it has recovered, so this finds out.
+        // A broken watch gives no sign when it recovers, so probe until the API server answers.
         let probing = async {
             loop {
                 broken.notified().await;
@@ -61,12 +61,12 @@ pub async fn start(hub: Arc<ClusterClient>) -> Result<Receiver<LiveFleet>> {
     problem.map_or(Ok(live), |problem| Err(anyhow::anyhow!(problem)))
 }
 
-/// Fails as the watches would.
+/// Tries a list and a watch of each kind, to get the error that the real watches would get.
 async fn probe(hub: &ClusterClient) -> Result<()> {
     for path in [paths::CLUSTERS, paths::ADDONS, paths::ALL_WORKS] {
         hub.send::<IgnoredAny>(Request::get(path).query("limit", "1").metadata_list())
             .await?;
-        // With no version, the server first waits seconds for its cache to be the latest.
+        // With no resourceVersion, the server may wait seconds for its cache to catch up.
         let watch = Request::get(path)
             .query("watch", "true")
             .query("resourceVersion", "0")

@@ -18,15 +18,15 @@ pub enum ManualChangeKind {
 pub struct ManualChange {
     #[serde(rename = "type")]
     pub kind: ManualChangeKind,
-    /// `None` means every one.
+    /// For this field and `work`, `None` means all.
     pub cluster: Option<String>,
     pub work: Option<String>,
-    /// What carries the pause, or what the patch changes.
+    /// The kind or the object that carries the pause, or the object that the patch changes.
     pub on: String,
     pub by: Option<String>,
     pub reason: Option<String>,
     pub since: Option<String>,
-    /// Only a time that will come.
+    /// When the pause expires, if it has a valid expiry.
     pub until: Option<String>,
 }
 
@@ -52,7 +52,7 @@ impl ManualChange {
     }
 }
 
-/// The pause of an object's own annotations.
+/// Returns the pause that is in force by an object's own annotations.
 pub fn from_annotations(scope: Scope, metadata: &ObjectMeta) -> Option<ManualChange> {
     let pause =
         Pause::read_dated(scope, metadata).filter(|pause| pause.in_force(Timestamp::now()))?;
@@ -91,7 +91,7 @@ pub fn of_work(work: &Work) -> Vec<ManualChange> {
         .chain(local.map(|pause| ManualChange::of(pause, cluster, name)))
         .chain(patches)
         .collect();
-    // One edit can take two patches.
+    // One edit can produce two patches, and is listed once.
     all.dedup_by(|a, b| a == b && a.since.is_some());
     all
 }

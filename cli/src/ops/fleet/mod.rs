@@ -16,7 +16,7 @@ use self::{
 };
 use crate::client::{ClusterClient, works_named};
 
-/// By each row's key. A row that has not changed keeps its `Arc`.
+/// Rows by their key. A row that has not changed keeps its `Arc`.
 pub type RowMap<R> = BTreeMap<String, Arc<R>>;
 
 #[derive(Clone, Default)]
@@ -35,7 +35,7 @@ pub fn row_map<R: Row>(objects: &[R::Object]) -> RowMap<R> {
 }
 
 impl Fleet {
-    /// Every pause and patch.
+    /// Returns every pause and patch.
     pub fn manual_changes(&self) -> Vec<&ManualChange> {
         let addons = self.addons.values().flat_map(|addon| &addon.manual_changes);
         let clusters = self
@@ -48,7 +48,7 @@ impl Fleet {
             .collect()
     }
 
-    /// For one cluster, the Addons are left out.
+    /// Reads no Addons if `cluster` is given.
     pub async fn read(
         hub: &ClusterClient,
         cluster: Option<&str>,

@@ -1,6 +1,6 @@
-//! What is worth knowing of a cluster, an Addon and a work. Pure.
+//! Summarizes a cluster, an Addon or a work as a row. It does no I/O.
 //!
-//! As JSON, these are the output of `-o json`: fields may be added, and none may go.
+//! The rows are also the output of `-o json`, so fields may be added but never removed.
 
 use std::collections::BTreeMap;
 
@@ -48,7 +48,7 @@ pub struct ClusterRow {
 }
 
 impl ClusterRow {
-    /// As `a=1,b=2`, without the label that every cluster has.
+    /// Formats the labels as `a=1,b=2`, without the name label that every cluster has.
     pub fn own_labels(&self) -> String {
         let own = self
             .labels
@@ -69,11 +69,11 @@ impl Row for ClusterRow {
             |kind| condition::find(&status.conditions, kind).map(|found| found.message.clone());
         let orphans = (!status.orphaned_works.is_empty())
             .then(|| format!("orphaned: {}", status.orphaned_works.join(", ")));
-        let is_plain = status.instances.iter().all(|it| it.name.is_default());
+        let only_default = status.instances.iter().all(|it| it.name.is_default());
         let instances =
             (status.instances.iter()).map(|it| format!("{} {}", it.name, it.agent_version));
         let instances =
-            (!is_plain).then(|| format!("instances: {}", Vec::from_iter(instances).join(", ")));
+            (!only_default).then(|| format!("instances: {}", Vec::from_iter(instances).join(", ")));
         let notes = [message(READY), message(PAUSED), orphans, instances]
             .into_iter()
             .flatten()
@@ -112,7 +112,7 @@ pub struct AddonRow {
     pub revision: i64,
     pub revision_digest: String,
     pub source: String,
-    /// The reason of its Ready condition.
+    /// The reason of the Addon's Ready condition.
     pub state: String,
     pub stalled: bool,
     /// The stage that the rollout is in.
@@ -129,7 +129,7 @@ pub struct AddonRow {
 }
 
 impl AddonRow {
-    /// In order, the last one included.
+    /// Returns the names of the stages in order, including the implicit last stage.
     pub fn stages(&self) -> impl Iterator<Item = &str> {
         self.stages
             .iter()
@@ -137,7 +137,7 @@ impl AddonRow {
             .chain([LAST_STAGE])
     }
 
-    /// `None` if the Addon does not select a cluster with these labels.
+    /// Returns `None` if the Addon does not select a cluster with these labels.
     pub fn stage_of(&self, labels: &BTreeMap<String, String>) -> Option<&str> {
         self.selector
             .as_ref()
@@ -225,7 +225,7 @@ pub enum WorkState {
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkRow {
-    /// Empty under `--local`.
+    /// The cluster's name, which is empty with `--local`.
     pub cluster: String,
     pub name: String,
     pub generation: i64,
@@ -234,7 +234,7 @@ pub struct WorkRow {
     pub note: String,
     pub healthy: String,
     pub patches: usize,
-    /// The revision that its Addon made it from. `None` for a hand-written work.
+    /// The Addon revision that the work was generated from. `None` for a hand-written work.
     pub revision_digest: Option<String>,
     #[serde(skip)]
     pub manual_changes: Vec<ManualChange>,
@@ -272,7 +272,7 @@ impl Row for WorkRow {
     }
 }
 
-/// The one thing to know about a work, and the condition that says it.
+/// Returns the work's most important state, and the condition that shows it.
 fn summarize(work: &Work) -> (WorkState, Option<&Condition>) {
     let Some(all) = work.current_conditions() else {
         return (WorkState::Pending, None);
@@ -295,7 +295,7 @@ fn summarize(work: &Work) -> (WorkState, Option<&Condition>) {
         ),
         (WorkState::Reconciling, is(READY, ConditionStatus::False)),
         (WorkState::Drifted, is(DRIFTED, ConditionStatus::True)),
-        // Its message names any objects that are paused on their own.
+        // The Paused condition's message names any objects that have their own pause.
         (
             WorkState::Ready,
             condition::find(all, PAUSED).filter(|_| is(READY, ConditionStatus::True).is_some()),
@@ -307,7 +307,7 @@ fn summarize(work: &Work) -> (WorkState, Option<&Condition>) {
         .unwrap_or((WorkState::Unknown, None))
 }
 
-/// One work in full.
+/// A work's row, with its conditions and objects.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkDetails {

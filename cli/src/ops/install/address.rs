@@ -1,4 +1,4 @@
-//! Where the hub's Service can be reached.
+//! Finds the address at which the hub's Service can be reached.
 
 use anyhow::Result;
 use pennant_runtime::client::Request;
@@ -9,11 +9,11 @@ use crate::ops::json::{items, text_at};
 
 #[derive(Debug, PartialEq)]
 pub enum Reachability {
-    /// From other clusters, at this URL.
+    /// Other clusters can reach the Service at this URL.
     Outside(String),
-    /// From the hub's own cluster alone.
+    /// Only the hub's own cluster can reach the Service.
     Inside,
-    /// With what it waits for.
+    /// The Service has no address yet, for this reason.
     Pending(&'static str),
 }
 
@@ -54,7 +54,7 @@ impl Service {
         })
     }
 
-    /// Its URL for an agent on that cluster, if that is the hub's own.
+    /// Returns the in-cluster URL, if `server` is on the same cluster as the hub.
     pub async fn url_within(&self, server: &Installation, has_dns: bool) -> Result<Option<String>> {
         let text = |pointer| text_at(&self.0, pointer);
         let (name, namespace) = (text("/metadata/name"), text("/metadata/namespace"));

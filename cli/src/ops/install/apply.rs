@@ -1,4 +1,4 @@
-//! Installs or upgrades a server.
+//! Installs or upgrades the hub or an agent.
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::SignedDuration;
@@ -23,7 +23,7 @@ use crate::ops::{
 };
 
 impl Installation {
-    /// The settings of the last run. Fails if this program should not change the install.
+    /// Returns the last run's settings. Fails if this program must not change the installation.
     pub async fn settings<T: DeserializeOwned + Default>(&self, flags: &PodArgs) -> Result<T> {
         if let Some(owner) = self.owner().await? {
             bail!(
@@ -38,13 +38,13 @@ impl Installation {
             None => json!({}),
         };
         if let Some(version) = metadata["labels"][objects::VERSION_LABEL].as_str() {
-            // Its CRDs would lose fields, and the objects their values.
+            // An older program would drop CRD fields, and objects would lose their values.
             ensure!(
                 major_minor(version) <= major_minor(VERSION),
                 "{} is at {version}, and this program at {VERSION}; use a `pennant` that is no older",
                 self.name()
             );
-            // The label is all that says which version runs.
+            // Only the label records the version, so it must not change without the image.
             if let Some(image) = saved["pod"]["image"].as_str() {
                 ensure!(
                     version == VERSION || flags.image.is_some(),

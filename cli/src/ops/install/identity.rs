@@ -1,4 +1,4 @@
-//! Who an agent has enrolled as, and whether a hub agrees.
+//! Reads the identity that an agent enrolled with, and checks it against a hub.
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
@@ -16,7 +16,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// `None` until the agent has enrolled.
+    /// Returns `None` until the agent has enrolled.
     pub async fn read(agent: &Installation) -> Result<Option<Self>> {
         Self::of(agent, &agent.instance).await
     }
@@ -49,7 +49,7 @@ impl Identity {
         found.is_some_and(|(status, instance)| record.spec.conflict(status, instance).is_some())
     }
 
-    /// Why a hub would not take it. Its age is no reason, since an enrolled key can always renew.
+    /// Says why a hub would reject the identity. Expiry is no reason, as an enrolled key can renew.
     pub fn rejection(&self, ca: &HubCa, record: Option<&ManagedCluster>) -> Option<&'static str> {
         match record {
             _ if !ca.known_as.contains(&self.ca) => {

@@ -1,4 +1,4 @@
-//! The hub or an agent on one cluster, and what can be read of it.
+//! Reads the installation of a server, which is the hub or an agent, on one cluster.
 
 use std::ops::Deref;
 
@@ -16,8 +16,8 @@ use super::{flags::ManagedArgs, objects};
 use crate::{client::ClusterClient, flags::Connection, ops::json::items};
 
 pub struct Installation {
-    hub: ClusterClient,
-    /// The default one, for the hub's side.
+    client: ClusterClient,
+    /// The agent's instance. For the hub, it is always the default.
     pub instance: Instance,
 }
 
@@ -25,23 +25,23 @@ impl Deref for Installation {
     type Target = ClusterClient;
 
     fn deref(&self) -> &ClusterClient {
-        &self.hub
+        &self.client
     }
 }
 
 impl Installation {
-    /// That side on the cluster of `--context`.
+    /// Connects to the cluster of `--context`.
     pub async fn connect(flags: &Connection, side: Side) -> Result<Self> {
         Self::at(flags, flags.context.as_deref(), side).await
     }
 
-    /// The hub, for a command whose `--context` is a managed cluster.
+    /// Connects to the hub, for a command whose `--context` is a managed cluster.
     pub async fn connect_hub_context(flags: &Connection, managed: &ManagedArgs) -> Result<Self> {
         let server = Self::at(flags, managed.hub_context.as_deref(), Side::Hub).await;
         server.context("cannot use the hub's context, which is the current one or --hub-context")
     }
 
-    /// The agent, on a cluster that is never taken for granted.
+    /// Connects to a managed cluster, which the user must name with `--context`.
     pub async fn connect_managed(flags: &Connection, managed: &ManagedArgs) -> Result<Self> {
         ensure!(
             flags.context.is_some(),
@@ -58,18 +58,18 @@ impl Installation {
 
     async fn at(flags: &Connection, context: Option<&str>, side: Side) -> Result<Self> {
         Ok(Self {
-            hub: ClusterClient::at(flags, context, side).await?,
+            client: ClusterClient::at(flags, context, side).await?,
             instance: Instance::default(),
         })
     }
 
-    /// `None` also if the kind is not served.
+    /// Returns `None` if the object is missing or its kind is not served.
     pub async fn read<T: DeserializeOwned>(&self, path: impl AsRef<str>) -> Result<Option<T>> {
         let found = self.api.find(Request::get(path.as_ref())).await;
         found.map_err(|error| self.explain(error))
     }
 
-    /// The path of a collection in the server's namespace. `api` is as in `api/v1`.
+    /// Returns the path of a collection in the server's namespace. `api` is like `api/v1`.
     pub fn collection(&self, api: &str, plural: &str) -> String {
         format!("/{api}/namespaces/{}/{plural}", escape(&self.namespace))
     }
@@ -92,7 +92,7 @@ impl Installation {
         }
     }
 
-    /// Whether the cluster has the CRDs of `side`.
+    /// Returns whether the cluster has the CRDs of `side`.
     pub async fn serves(&self, side: Side) -> Result<bool> {
         let groups: Option<Value> = self.read("/apis/pennant.dev/v1").await?;
         let served = groups.iter().flat_map(|it| items(&it["resources"]));
@@ -100,7 +100,7 @@ impl Installation {
         Ok(names.any(|name| side.plurals().contains(&name)))
     }
 
-    /// Whether the namespace has the Secret that says who the server is.
+    /// Returns whether the namespace has the hub's CA or the agent's identity Secret.
     pub async fn has_identity(&self) -> Result<bool> {
         let name = match self.side {
             Side::Hub => names::CA.to_owned(),
@@ -110,7 +110,7 @@ impl Installation {
         Ok(self.read::<Meta>(path).await?.is_some())
     }
 
-    /// Whether anything of the server is left to remove.
+    /// Returns whether anything of the server is left to remove.
     pub async fn has_remains(&self) -> Result<bool> {
         Ok(self.serves(self.side).await?
             || self.deployment().await?.is_some()

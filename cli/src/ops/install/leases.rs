@@ -1,4 +1,4 @@
-//! What the Leases say of the servers: which are alive, and how far off their clocks are.
+//! Reads from Leases which servers are alive, and how far off their clocks are.
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
@@ -19,13 +19,13 @@ use crate::{
 #[derive(Debug, PartialEq)]
 pub struct LeaseHolder {
     pub identity: String,
-    /// How far its clock is ahead of the API server's.
+    /// How far the holder's clock is ahead of the API server's.
     pub ahead: SignedDuration,
 }
 
 impl LeaseHolder {
-    /// The API server dates each write in `managedFields`, so the holder's clock does not count
-    /// towards whether it is alive.
+    /// Returns the holder if it is alive. That is judged by the API server's timestamps in
+    /// `managedFields`, so a wrong clock on the holder does not matter.
     fn of(lease: Lease, side: Side, instance: &Instance, now: Timestamp) -> Option<Self> {
         let name = lease.metadata.name?;
         let is_own = match side {
@@ -47,7 +47,7 @@ impl LeaseHolder {
     }
 }
 
-/// The API server's time, to the second. Anyone may ask who they are, and the answer is dated.
+/// Returns the API server's time, to the second, from a SelfSubjectReview, which needs no rights.
 pub async fn server_time(server: &Installation) -> Result<Timestamp> {
     let answer: Meta = server.send(who_am_i()).await?;
     let time = answer.metadata.creation_timestamp;
@@ -87,7 +87,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn life_goes_by_the_api_servers_clock_and_not_the_holders() {
+    fn liveness_uses_the_api_servers_clock_and_not_the_holders() {
         let ahead = |name: &str, holder: &str, now: &str| {
             let lease = json!({
                 "metadata": {"name": name, "managedFields": [{"time": "2030-01-01T12:00:00Z"}]},

@@ -1,6 +1,6 @@
-//! The objects of an install. Pure.
+//! Builds the objects of an installation. It does no I/O.
 //!
-//! They are the charts' objects, and a test holds the two together. Rules and defaults are read from
+//! They equal the Helm charts' objects, which a test checks. RBAC rules and defaults are read from
 //! the charts' own files.
 
 use anyhow::Result;
@@ -31,7 +31,7 @@ macro_rules! chart_file {
     };
 }
 
-/// The name of a side's Deployment, its account and its roles.
+/// Returns the name of a side's Deployment, ServiceAccount and roles.
 pub fn name(side: Side, instance: &Instance) -> String {
     match side {
         Side::Hub => "pennant-hub".to_owned(),
@@ -50,7 +50,7 @@ pub fn rules(side: Side) -> Result<Value, files::Error> {
     }
 }
 
-/// The path of one of these objects.
+/// Returns the API path of an object that this module builds.
 pub fn path(object: &Value) -> String {
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
     let version = text("/apiVersion").unwrap_or_default();
@@ -66,7 +66,7 @@ pub fn path(object: &Value) -> String {
     )
 }
 
-/// The admission policies. They come and go with the CRDs, since they guard what those store.
+/// Returns the admission policies, which are installed and removed with the CRDs they guard.
 pub fn policies(side: Side) -> Result<Vec<Value>, files::Error> {
     Ok(match side {
         Side::Hub => (files::parse("policies.yaml", include_bytes!("policies.yaml"))?.into_iter())
@@ -76,7 +76,7 @@ pub fn policies(side: Side) -> Result<Vec<Value>, files::Error> {
     })
 }
 
-/// As the charts have them, so that they outlive an uninstall.
+/// Adds Helm's `keep` policy, as the charts do, so that the objects outlive an uninstall.
 pub fn with_keep_policy(mut objects: Vec<Value>) -> Vec<Value> {
     for object in &mut objects {
         object["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
@@ -84,7 +84,7 @@ pub fn with_keep_policy(mut objects: Vec<Value>) -> Vec<Value> {
     objects
 }
 
-/// In the order to apply them, with the Deployment last.
+/// Returns the hub's objects in the order to apply them, with the Deployment last.
 pub fn hub(namespace: &str, image: &str, settings: &HubSettings) -> Result<Vec<Value>> {
     let builder = ObjectBuilder::new(Side::Hub, &Instance::default(), namespace);
     let (values, mut rules) = (chart_file!("pennant-hub/values.yaml")?, rules(Side::Hub)?);
@@ -136,7 +136,7 @@ pub fn hub(namespace: &str, image: &str, settings: &HubSettings) -> Result<Vec<V
     Ok(all)
 }
 
-/// In the order to apply them, with the Deployment last. The token's Secret is not among them.
+/// Returns the agent's objects in order, with the Deployment last, and without the token's Secret.
 pub fn agent(
     namespace: &str,
     instance: &Instance,
@@ -253,7 +253,7 @@ impl<'a> ObjectBuilder<'a> {
         self.rbac(&format!("{kind}Binding"), name, fields)
     }
 
-    /// The server's account, and its rights.
+    /// Returns the server's ServiceAccount, with its roles and their bindings.
     fn account(&self, rules: &Value) -> Vec<Value> {
         let mut all = vec![self.object("v1", "ServiceAccount", &self.name, json!({}))];
         for (kind, scope) in [("ClusterRole", "cluster"), ("Role", "namespace")] {
@@ -331,7 +331,6 @@ impl<'a> ObjectBuilder<'a> {
     }
 }
 
-/// A version's major and minor numbers.
 pub fn major_minor(version: &str) -> Option<(u64, u64)> {
     let mut numbers = version.trim_start_matches('v').split('.').map(str::parse);
     numbers.next()?.ok().zip(numbers.next()?.ok())

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::{installation::Installation, objects, objects::describe};
 
-/// Whoever installed a server, if this program did not.
+/// The tool that installed a server, if this program did not.
 pub struct ForeignOwner {
-    /// Says who, and of which object.
+    /// A clause for messages that names the tool and the object that it owns.
     pub claim: String,
-    /// The arguments that name its Helm release.
+    /// The `helm` arguments that name the release.
     release: Option<String>,
 }
 
@@ -33,7 +33,7 @@ impl ForeignOwner {
         }
     }
 
-    /// How to `upgrade` or `uninstall` it.
+    /// Says how to `upgrade` or `uninstall` the server with that tool.
     pub fn how_to(&self, verb: &str) -> String {
         match &self.release {
             Some(release) if verb == "upgrade" => format!("run `helm upgrade {release} CHART`"),
@@ -44,7 +44,7 @@ impl ForeignOwner {
 }
 
 impl Installation {
-    /// Fails if the server is in another namespace, since a cluster has one set of its roles.
+    /// Fails if the server is in another namespace, since its ClusterRoles allow only one copy.
     pub async fn owner(&self) -> Result<Option<ForeignOwner>> {
         let (binding, side) = (self.binding(self.side).await?, self.side.name());
         let home = (binding.as_ref()).and_then(|it| it["subjects"][0]["namespace"].as_str());
@@ -53,8 +53,8 @@ impl Installation {
                 "this cluster's {side} is in the namespace {home}; pass --{side}-namespace {home}"
             );
         }
-        let marks = self.deployment().await?.into_iter().chain(binding);
-        Ok(marks
+        let installed = self.deployment().await?.into_iter().chain(binding);
+        Ok(installed
             .into_iter()
             .find_map(|object| ForeignOwner::of(&object)))
     }

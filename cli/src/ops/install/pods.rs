@@ -1,4 +1,4 @@
-//! Whether a server's Deployment has rolled out, and if not, why.
+//! Finds out whether a server's Deployment has rolled out, and if not, why.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub fn container(deployment: &Value) -> &Value {
     &deployment["spec"]["template"]["spec"]["containers"][0]
 }
 
-/// What keeps the Deployment from being rolled out, if anything.
+/// Returns what keeps the Deployment from being rolled out, if anything.
 pub async fn problem(server: &Installation, deployment: &Value) -> Result<Option<String>> {
     let Some(count) = unfinished(deployment) else {
         return Ok(None);
@@ -56,7 +56,7 @@ fn unfinished(deployment: &Value) -> Option<String> {
         number(&status["observedGeneration"]) >= number(&deployment["metadata"]["generation"]);
     let [all, updated, available] =
         ["replicas", "updatedReplicas", "availableReplicas"].map(|field| number(&status[field]));
-    // Old pods count as available too.
+    // `availableReplicas` includes old pods, so subtract them.
     let ready = if seen {
         (available - (all - updated)).max(0)
     } else {
@@ -66,7 +66,7 @@ fn unfinished(deployment: &Value) -> Option<String> {
         .then(|| format!("{ready} of {wanted} new pods ready"))
 }
 
-/// The pod's condition of this type, if it does not hold.
+/// Returns the pod's condition of this type unless it is true. A missing one is null.
 fn lacks<'a>(pod: &'a Value, kind: &str) -> Option<&'a Value> {
     match items(&pod["status"]["conditions"]).find(|it| it["type"] == kind) {
         Some(found) => (found["status"] != "True").then_some(found),
@@ -104,13 +104,13 @@ fn cause(pod: &Value) -> Option<String> {
     }
 }
 
-/// The message of a server's last line of log.
+/// Returns the message of the last line in a server's log.
 fn last_line(log: &str) -> Option<String> {
     let line = log.lines().rfind(|line| !line.trim().is_empty())?;
     Some(serde_json::from_str(line).map_or_else(|_| line.to_owned(), |entry| message(&entry)))
 }
 
-/// A pod that runs and is not ready says why only in its log.
+/// Reads the log, which is the only place where a running pod says why it is not ready.
 async fn last_log_message(server: &Installation, path: &str) -> Option<String> {
     let request = Request::get(path)
         .query("tailLines", "1")
@@ -155,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn a_crash_is_told_in_the_servers_own_words() {
+    fn a_crash_is_reported_with_the_servers_last_log_message() {
         let log = "{\"message\":\"starting\"}\n{\"message\":\"the token expired\"}\n";
         let crashing = json!({"status": {"containerStatuses": [{
             "state": {"waiting": {"reason": "CrashLoopBackOff", "message": "back-off"}},

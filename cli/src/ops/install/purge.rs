@@ -1,4 +1,4 @@
-//! Has agents remove all that they applied.
+//! Makes agents remove everything that they applied.
 
 use anyhow::{Result, bail};
 use jiff::SignedDuration;
@@ -17,8 +17,8 @@ use crate::{
     },
 };
 
-/// Deletes the works of these clusters, orphans included, and waits for their agents. Nothing may
-/// be generating works for them.
+/// Deletes the works of these clusters, orphans included, and waits for their agents. The caller
+/// must first stop Addons from generating works for them.
 pub async fn works(
     hub: &Installation,
     clusters: &[&ManagedCluster],

@@ -1,5 +1,5 @@
-//! What a person chose for an install. It is kept on the Deployment, so that an upgrade changes only
-//! what its flags name.
+//! The settings of an installation. They are stored on the Deployment, so that an upgrade changes
+//! only what its flags name.
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -24,7 +24,7 @@ pub enum ServiceType {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSettings {
-    /// An agent without one runs the hub's.
+    /// With `None`, an agent runs the hub's image.
     pub image: Option<String>,
     pub image_pull_secret: String,
     pub https_proxy: String,
@@ -45,12 +45,12 @@ pub struct HubSettings {
 #[serde(default, rename_all = "camelCase")]
 pub struct AgentSettings {
     pub pod: PodSettings,
-    /// Without one, each run asks the hub's Service.
+    /// With `None`, each run takes the address from the hub's Service.
     pub hub_url: Option<String>,
     pub allow_logs: bool,
     pub host_network: bool,
     pub api_server: Option<(String, u16)>,
-    /// Of the latest token. A new one starts a new pod.
+    /// The ID of the latest token. It is in the pod template, so a new token starts a new pod.
     pub token_id: Option<String>,
 }
 
@@ -58,7 +58,7 @@ impl PodSettings {
     pub fn with(self, flags: &PodArgs) -> Result<Self> {
         let flag = |value: &Option<String>, before| value.clone().unwrap_or(before);
         let https_proxy = flag(&flags.https_proxy, self.https_proxy);
-        // Not left to clap, whose message would show a password.
+        // clap does not check this, because its error would show the password.
         ensure!(
             https_proxy.is_empty() || https_proxy.starts_with("http://"),
             "--https-proxy must be http://[USER:PASSWORD@]HOST:PORT"

@@ -14,7 +14,7 @@ use super::{installation::Installation, leases, objects, objects::describe, owne
 use crate::ops::wait::{Progress, wait_for};
 
 impl Installation {
-    /// Deletes the Deployment first, so that the server still has the right to give its Lease up.
+    /// Deletes the Deployment before the roles, so that the server can still release its Lease.
     pub async fn uninstall(&self, timeout: SignedDuration) -> Result<()> {
         let mut objects = match self.side {
             Side::Hub => objects::hub(&self.namespace, "", &Default::default())?,
@@ -27,7 +27,7 @@ impl Installation {
         }
         leases::wait_until_stopped(self, timeout).await?;
         for object in objects.iter().rev() {
-            // A role of the same name may be someone's own.
+            // An object of the same name may belong to someone else.
             let live: Option<Value> = self.read(objects::path(object)).await?;
             if live.is_some_and(|live| ForeignOwner::of(&live).is_none()) {
                 self.delete(&objects::path(object), &json!({})).await?;
@@ -36,7 +36,7 @@ impl Installation {
         Ok(())
     }
 
-    /// Deletes all that a server that is gone has stored, but not what the other side uses.
+    /// Deletes an uninstalled server's state and CRDs, except those that the other side uses.
     pub async fn purge_state(&self, timeout: SignedDuration) -> Result<()> {
         let shared = self.serves(self.other_side()).await?;
         let secrets = paths::secrets_path(&self.namespace);
@@ -80,7 +80,7 @@ impl Installation {
     }
 }
 
-/// Whether a Secret or a Lease of this name is the server's own.
+/// Returns whether a Secret or a Lease of this name belongs to the server.
 fn is_state(side: Side, is_lease: bool, name: &str) -> bool {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     match (side, is_lease) {

@@ -1,5 +1,5 @@
-//! `pennant restore`. `progress` decides whether it may go on, `write` fills the hub, and `review`
-//! lifts its pause where that holds nothing back.
+//! `pennant restore`. `progress` decides whether a restore may go on, `write` fills the hub, and
+//! `review` resumes the clusters on which that changes nothing.
 
 pub mod progress;
 mod review;

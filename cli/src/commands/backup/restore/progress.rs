@@ -1,6 +1,6 @@
-//! Whether a restore may write to a hub, and how far it has come.
+//! Checks that a restore may write to a hub, and records how far it has come.
 //!
-//! The ConfigMap `pennant-restore` is a restore's first write, and deleting it is the last.
+//! A restore's first write creates the ConfigMap `pennant-restore`, and its last deletes it.
 
 use std::collections::HashSet;
 
@@ -25,9 +25,9 @@ const NAME: &str = "pennant-restore";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
-    /// Nothing uses the state yet, so all of it can be written again.
+    /// Nothing uses the restored state yet, so a second run may overwrite all of it.
     Storing,
-    /// Addons run and agents connect, so only what is missing is added.
+    /// Addons may be running and agents connecting, so a second run adds only what is missing.
     Opening,
 }
 
@@ -67,7 +67,7 @@ async fn record(hub: &ClusterClient, snapshot: &Snapshot, stage: Stage) -> Resul
     hub.send::<Meta>(request).await.map(drop)
 }
 
-/// Checks the hub before anything is written to it, and says where to start.
+/// Checks the hub before anything is written to it, and returns the stage to start in.
 pub async fn begin(hub: &ClusterClient, snapshot: &Snapshot) -> Result<Stage> {
     let works = first(hub, paths::ALL_WORKS).await?;
     let namespaces: Vec<Meta> = hub
@@ -106,7 +106,7 @@ pub async fn begin(hub: &ClusterClient, snapshot: &Snapshot) -> Result<Stage> {
 
 /// Ends [`Stage::Storing`].
 pub async fn open(hub: &ClusterClient, snapshot: &Snapshot) -> Result<()> {
-    // GitOps may have made an Addon meanwhile.
+    // A GitOps tool may have created an Addon meanwhile.
     ensure_idle(hub).await?;
     record(hub, snapshot, Stage::Opening).await
 }
@@ -126,8 +126,8 @@ async fn ensure_idle(hub: &ClusterClient) -> Result<()> {
         "this hub has enrolled clusters: {}. A restore needs a new hub; check --kubeconfig and --context",
         first_of(&enrolled)
     );
-    // A hub holds each Addon's history and the digest key in memory, and with its own it would
-    // give every chart new passwords.
+    // A running hub caches each Addon's history and the digest key. If it kept those in place of
+    // the backup's, it would give every chart new passwords.
     if let Some(addon) = first(hub, paths::ADDONS).await? {
         bail!(
             "this hub has Addons, such as {addon}; stop whatever applies them, delete them, and apply them again after the restore"
@@ -136,7 +136,7 @@ async fn ensure_idle(hub: &ClusterClient) -> Result<()> {
     Ok(())
 }
 
-/// The name of any one object in a collection.
+/// Returns the name of any one object in a collection.
 async fn first(hub: &ClusterClient, collection: &str) -> Result<Option<String>> {
     let list = Request::get(collection).metadata_list();
     let found = hub.api.scan(list, 1, |it: Meta| it.metadata.name).await;

@@ -1,4 +1,4 @@
-//! `pennant restore --resume-unchanged`: reads every diff, and resumes the clusters that have none.
+//! `pennant restore --resume-unchanged`: resumes the clusters whose diffs are all empty.
 
 use std::collections::BTreeMap;
 
@@ -41,11 +41,11 @@ use crate::{
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum StillPaused {
     Differs(String),
-    /// The Addon selects it, and it has no work of that name.
+    /// This Addon selects the cluster, which has no work of that name yet.
     WouldGain(String),
     Unreadable(String),
     NoAnswer,
-    /// It may have joined since the backup, and then its works are as old as any.
+    /// The cluster may have joined since the backup, so its restored works may be out of date.
     NotEnrolled,
     PausedBefore,
 }
@@ -136,7 +136,7 @@ pub async fn resume_unchanged(hub: &ClusterClient, timeout: SignedDuration) -> R
     Ok(())
 }
 
-/// The clusters that still have the pause which a restore gave them.
+/// Returns the clusters that still have the pause that a restore set.
 async fn restored(hub: &ClusterClient) -> Result<Vec<(ManagedCluster, Pause)>> {
     let all = hub.clusters().await?;
     let with_pause = |cluster: ManagedCluster| {
@@ -146,7 +146,7 @@ async fn restored(hub: &ClusterClient) -> Result<Vec<(ManagedCluster, Pause)>> {
     Ok(all.into_iter().filter_map(with_pause).collect())
 }
 
-/// Until then the agent has the lost hub's orders, and would compare those.
+/// Until the agent acknowledges the pause, it would diff against the lost hub's bundles.
 fn has_answered(cluster: &ManagedCluster, pause: &Pause) -> bool {
     (cluster.status.as_ref())
         .is_some_and(|status| status.pauses.contains(pause) && status.is_connected())
@@ -162,7 +162,7 @@ fn selects(addon: &Addon, cluster: &ManagedCluster) -> bool {
 }
 
 impl Review<'_> {
-    /// Resumes the cluster, or gives the reasons not to.
+    /// Resumes the cluster, or returns the reasons not to.
     async fn resume(&self, cluster: &ManagedCluster, pause: &Pause) -> Result<Vec<StillPaused>> {
         if !pause.is_from_restore() {
             return Ok(vec![StillPaused::PausedBefore]);
@@ -199,7 +199,7 @@ impl Review<'_> {
             Err(error) => Some(StillPaused::Unreadable(format!(
                 "cannot compare {name}: {error:#}"
             ))),
-            // A note, or a bundle that the agent cannot read yet, stands for changes that are not shown.
+            // A note, or a bundle that the agent cannot read yet, may hide changes.
             Ok(diff) => (!diff.is_empty()
                 || !diff.errors.is_empty()
                 || !diff.notes.is_empty()
@@ -208,7 +208,7 @@ impl Review<'_> {
         }
     }
 
-    /// Fails if someone has paused it anew meanwhile.
+    /// Lifts the restore's pause. Fails if someone has replaced that pause meanwhile.
     async fn lift(&self, cluster: &ManagedCluster) -> Result<()> {
         let at = |name: &str| in_metadata("annotations", name);
         let tests = [pause::BY, pause::REASON, pause::SINCE]

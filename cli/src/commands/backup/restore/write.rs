@@ -1,7 +1,8 @@
 //! A restore's writes, in an order that is safe at every step with the hub running.
 //!
-//! Clusters come first, paused and without keys, so that nothing acts on what follows. Addons come
-//! once their histories, renders and works are there, and keys last, so that no agent meets half a hub.
+//! Clusters come first, paused and without enrolled keys, so that no agent acts on what follows.
+//! Addons follow their histories, renders and works. The keys come last, so that no agent connects
+//! to a half-restored hub.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -61,7 +62,7 @@ pub async fn write_all(hub: &ClusterClient, snapshot: &Snapshot, stage: Stage) -
         each(snapshot.of(ObjectKind::ManifestWork), async |work| {
             match work.namespace().is_some_and(|name| known.contains(name)) {
                 true => replace(work).await,
-                // Its cluster may have joined since the backup, and has no pause to cover it.
+                // The work's cluster is not in the backup, so no cluster pause would cover it.
                 false => replace(&with_pause(work, Scope::ManifestWork, backup, now)).await,
             }
         })
@@ -100,7 +101,7 @@ async fn each<'a>(
         .await
 }
 
-/// Conflicts count as passing too: a running hub writes to the same objects.
+/// Retries transient errors. Those include conflicts, since a running hub writes the same objects.
 async fn retrying(write: impl AsyncFn() -> Result<(), client::Error>) -> Result<(), client::Error> {
     let mut retry = Backoff::quick();
     for _ in 1..ATTEMPTS {
@@ -112,7 +113,7 @@ async fn retrying(write: impl AsyncFn() -> Result<(), client::Error>) -> Result<
     write().await
 }
 
-/// A cluster's spec without its keys, and the keys.
+/// Splits a cluster's spec into the rest and its enrolled keys.
 fn split_keys(cluster: &Object) -> Result<(Box<RawValue>, Option<Value>)> {
     let spec = cluster.spec.as_ref().map_or("{}", |spec| spec.get());
     let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec)?;
@@ -120,7 +121,7 @@ fn split_keys(cluster: &Object) -> Result<(Box<RawValue>, Option<Value>)> {
     Ok((to_raw_value(&fields)?, keys.transpose()?))
 }
 
-/// Gives a cluster its keys, and with them the pause again, in case something has lifted it.
+/// Restores a cluster's enrolled keys, and sets the pause again in case something lifted it.
 async fn restore_keys(
     hub: &ClusterClient,
     paused: &Object,
@@ -128,7 +129,7 @@ async fn restore_keys(
 ) -> Result<(), client::Error> {
     let path = paths::cluster_path(paused.name());
     let live: Option<ManagedCluster> = hub.api.find(Request::get(&path)).await?;
-    // Since an earlier run, a person may have removed the cluster, or resumed it.
+    // Since an earlier run, a person may have removed the cluster or resumed it. Leave that alone.
     let Some(live) = live.filter(|live| live.spec.enrolled_keys.is_empty()) else {
         return Ok(());
     };
@@ -154,7 +155,7 @@ async fn put(hub: &ClusterClient, object: &Object, existing: Existing) -> Result
             Err(error) if error.is_conflict() => overwrite(hub, &collection, &path, object).await?,
             other => other?,
         }
-        // A create takes neither of these.
+        // A create ignores managedFields and status, so each needs its own patch.
         if let Some(managers) = &object.metadata.managed_fields {
             let patch = json!({"metadata": {"managedFields": managers}});
             hub.api
@@ -174,7 +175,7 @@ async fn put(hub: &ClusterClient, object: &Object, existing: Existing) -> Result
     retrying(writing).await.map_err(|error| hub.explain(error))
 }
 
-/// CRDs that are older than the backup would otherwise drop fields without a word.
+/// Refuses unknown fields, which CRDs that are older than the backup would silently drop.
 fn strict(request: Request) -> Request {
     request.query("fieldValidation", "Strict").metadata()
 }
@@ -190,7 +191,7 @@ async fn overwrite(
         let mut new = object.clone();
         new.metadata.resource_version = live.metadata.resource_version;
         match hub.api.run(strict(Request::replace(path, &new))).await {
-            // It is immutable, as the digest key is, or has another type.
+            // The Secret is immutable, like the digest key, or has another type. Recreate it.
             Err(error) if error.code() == Some(422) && object.kind == ObjectKind::Secret => {}
             other => return other,
         }
