@@ -86,7 +86,7 @@ impl Item {
 
     /// Returns the manifest with `patches` in place of the work's own. A patch that fails is meant
     /// for another version of the manifest, and is skipped.
-    pub fn under(&self, patches: &[Patch]) -> Result<Value, Problem> {
+    pub fn with_patches(&self, patches: &[Patch]) -> Result<Value, Problem> {
         let object = open(self.unpatched.as_deref().unwrap_or(&self.blob))?;
         let step = |object: Value, patch| {
             self.patched(&object, std::slice::from_ref(patch))

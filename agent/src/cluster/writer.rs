@@ -77,6 +77,10 @@ impl Writer {
             OwnObject::Secret(name) => paths::secret_path(&self.namespace, name),
             OwnObject::AppliedWork(work) => paths::applied_path(work),
         };
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "these are the agent's own objects"
+        )]
         let call = Request::delete(path, &json!({}));
         match self.write_own::<IgnoredAny>(call).await {
             Err(error) if error.is_not_found() => Ok(()),

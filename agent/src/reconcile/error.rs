@@ -122,7 +122,7 @@ impl From<Problem> for ObjectError {
 impl fmt::Debug for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Failure")
-            .field("reason", &self.problem.reason)
+            .field("reason", &self.problem.reason.as_str())
             .field("message", &self.problem.message)
             .field("transient", &self.transient)
             .finish()

@@ -441,7 +441,7 @@ impl RegistryState {
 
     /// Returns a work that has or wants an object that `picks` accepts. For `work` itself only the
     /// bundle counts, since the rest of its inventory is being pruned.
-    pub fn user(&self, work: &str, picks: impl Fn(&ObjectRef) -> bool) -> Option<String> {
+    pub fn work_using(&self, work: &str, picks: impl Fn(&ObjectRef) -> bool) -> Option<String> {
         let uses = |name: &str, entry: &WorkEntry| {
             (name != work
                 && entry

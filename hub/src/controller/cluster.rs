@@ -67,7 +67,7 @@ pub async fn run(
     // The second semaphore is for pauses, which must not wait behind a rollout.
     let permits = Arc::new([(); 2].map(|()| Semaphore::new(WRITES_AT_ONCE)));
     while let Some(entry) = entries.recv().await {
-        let span = tracing::info_span!("keeper", cluster = entry.name);
+        let span = tracing::info_span!("cluster_controller", cluster = entry.name);
         // The task stops at once on shutdown, or it would mark every agent offline.
         let reconciling = reconcile(ctx.clone(), entry, permits.clone()).instrument(span);
         tokio::spawn(ctx.shutdown.clone().run_until_cancelled_owned(reconciling));

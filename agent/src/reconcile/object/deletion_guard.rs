@@ -57,6 +57,7 @@ pub struct DeletePermit<'a> {
 
 impl DeletePermit<'_> {
     /// Returns the write permit, and the one DELETE request that it allows.
+    #[expect(clippy::disallowed_methods, reason = "this is the one place")]
     pub fn request(&self) -> (&Permit<'_>, Request) {
         let mut options = match self.cause {
             DeleteCause::Prune(cascade) => json!({"propagationPolicy": cascade}),
@@ -300,7 +301,7 @@ async fn check_namespace(object: &ObjectReconciler<'_, '_>) -> Result<Option<Str
 fn in_use(object: &ObjectReconciler<'_, '_>, picks: impl Fn(&ObjectRef) -> bool) -> Option<String> {
     let work = object
         .run
-        .registry(|works| works.user(object.run.work, picks))?;
+        .registry(|works| works.work_using(object.run.work, picks))?;
     Some(format!("the work {work} still uses it"))
 }
 

@@ -215,7 +215,7 @@ impl ObjectReconciler<'_, '_> {
         let mut after = edits::edited(&before, &live.value, &drift);
         if let Some(patches) = self.waiting_patches() {
             // Rebase onto the new patches, so that an edit which one of them holds is not shown.
-            let base = comparable(mapped.item.under(patches)?)?;
+            let base = comparable(mapped.item.with_patches(patches)?)?;
             let rebased = diff::rebase(&self.key.target(), &before, &after, &base);
             after = rebased.unwrap_or_else(|| edits::edited(&base, &live.value, &drift));
             before = base;

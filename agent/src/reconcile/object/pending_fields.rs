@@ -26,10 +26,10 @@ impl ObjectReconciler<'_, '_> {
         let Some(enforced) = self.run.enforced.filter(is_held) else {
             return Ok(false);
         };
-        let last = item.prepared(item.under(&enforced.options.patches)?)?;
+        let last = item.prepared(item.with_patches(&enforced.options.patches)?)?;
         let drained = manifest.clone();
         // The kept edit is either in the work's patches or, by now, in its source.
-        let patched = item.prepared(item.under(&latest.options.patches)?)?;
+        let patched = item.prepared(item.with_patches(&latest.options.patches)?)?;
         let next = latest.find(self.key).and_then(|it| it.manifest().ok());
         for next in [patched].into_iter().chain(next) {
             let mut added = path::reached(&last, &next, &live.value);

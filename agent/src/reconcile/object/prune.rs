@@ -169,12 +169,12 @@ enum ShareAction {
 }
 
 /// `stays` says that the work would not have deleted the object had it been the last.
-fn share_action(work: &str, live: &LiveObject, keepers: &[String], stays: bool) -> ShareAction {
+fn share_action(work: &str, live: &LiveObject, claimants: &[String], stays: bool) -> ShareAction {
     let has_written = |work: &str| live.works().any(|it| it == work);
     match has_written(work) {
         true if stays => ShareAction::KeepFields,
         // If no other work has applied the object yet, removing this work's fields would empty it.
-        true if keepers.iter().any(|it| has_written(it)) => ShareAction::RemoveFields,
+        true if claimants.iter().any(|it| has_written(it)) => ShareAction::RemoveFields,
         _ => ShareAction::Nothing,
     }
 }
@@ -225,12 +225,12 @@ impl ObjectReconciler<'_, '_> {
         cascade: Cascade,
     ) -> Result<PruneResult> {
         let run = self.run;
-        let keepers = run.ctx.registry.leave(run.work, run.revision, self.key)?;
+        let claimants = run.ctx.registry.leave(run.work, run.revision, self.key)?;
         let orphaned = settings::orphans(run.pruning_options(), self.key, &self.served.resource);
-        if !keepers.is_empty() {
+        if !claimants.is_empty() {
             let stays = orphaned || self.entry.prune == Some(Prune::Never);
             match self.permit(Purpose::Write) {
-                Ok(permit) => match share_action(run.work, live, &keepers, stays) {
+                Ok(permit) => match share_action(run.work, live, &claimants, stays) {
                     ShareAction::KeepFields => self.disown(&permit, live, summary, false).await?,
                     ShareAction::RemoveFields => self.release_share(&permit, summary).await?,
                     ShareAction::Nothing => {}
@@ -336,17 +336,17 @@ mod tests {
     }
 
     #[test]
-    fn a_shared_object_loses_our_fields_only_once_a_keeper_has_applied_it() {
+    fn a_shared_object_loses_our_fields_only_once_another_work_has_applied_it() {
         use ShareAction::*;
         for (writers, stays, wanted) in [
-            (&["w", "keeper"][..], false, RemoveFields),
-            (&["w", "keeper"], true, KeepFields),
+            (&["w", "other"][..], false, RemoveFields),
+            (&["w", "other"], true, KeepFields),
             (&["w"], true, KeepFields),
             (&["w", "gone"], false, Nothing),
-            (&["keeper"], true, Nothing),
+            (&["other"], true, Nothing),
         ] {
             assert_eq!(
-                share_action("w", &live(json!({}), writers), &["keeper".into()], stays),
+                share_action("w", &live(json!({}), writers), &["other".into()], stays),
                 wanted,
                 "{writers:?} {stays}"
             );

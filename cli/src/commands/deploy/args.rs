@@ -29,7 +29,7 @@ pub struct DeployArgs {
     pub filename: Vec<PathBuf>,
 
     /// Read the directories of -f with their subdirectories
-    #[arg(short = 'R', long, requires = "filename", conflicts_with_all = ["kustomize", "chart", "empty"])]
+    #[arg(short = 'R', long, requires = "filename", conflicts_with_all = ["kustomize", "chart"])]
     pub recursive: bool,
 
     /// A directory with a kustomization
@@ -137,10 +137,15 @@ mod tests {
     #[test]
     fn deploy_refuses_recursive_without_a_filename() {
         assert!(deploy("-R -f dir").unwrap().recursive);
-        for source in ["-k dir", "--chart dir", "--empty"] {
+        assert!(deploy("-R -f dir --empty").is_ok());
+        for (source, cause) in [
+            ("-k dir", "--recursive"),
+            ("--chart dir", "--recursive"),
+            ("--empty", "--filename"),
+        ] {
             assert!(deploy(source).is_ok(), "{source}");
             let error = deploy(&format!("-R {source}")).err().unwrap();
-            assert!(error.to_string().contains("--recursive"), "{error}");
+            assert!(error.to_string().contains(cause), "{error}");
         }
     }
 
