@@ -1,4 +1,17 @@
 //! `pennant-hub`: rolls Addons out, serves ManifestWorks to agents, and stores their reports.
+//!
+//! A module imports only from the rows below its own, and from its own row without a circle.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `app`, `scrape` | wiring, and the fleet's metrics |
+//! | `grpc` | the server for agents |
+//! | `query` | relaying queries to agents |
+//! | `controller` | the loops that write to the API server, for clusters, replicas and Addons |
+//! | `plan` | pure decisions on what to send to an agent and what to write about it |
+//! | `cache`, `election` | the watches, and which replica does what |
+//! | `model`, `content_cache` | plain data, and stored content |
+//! | `ca`, `work_spec`, `rate_limit`, `tokens`, `counters` | rules and tools |
 
 mod app;
 mod ca;
