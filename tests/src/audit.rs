@@ -1,4 +1,4 @@
-//! The API server's own record of what the hub and the agents asked of it.
+//! Reads an API server's audit log, which records the requests of the hub and the agents.
 
 use std::{
     collections::HashMap,
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::User;
 
-/// One request. Text that does not apply to it is empty.
+/// One request from the audit log. A text field that does not apply to the request is empty.
 #[derive(Clone, Debug, Default)]
 pub struct AuditEvent {
     pub user: String,
@@ -26,25 +26,25 @@ pub struct AuditEvent {
     pub subresource: String,
     pub namespace: String,
     pub name: String,
-    /// Absent until the response starts.
+    /// The HTTP status code. It is `None` until the response starts.
     pub code: Option<u16>,
     pub received: Timestamp,
-    /// Absent while the request is in flight, and for good if the server died meanwhile.
+    /// `None` while the request is in flight, and for ever if the server died during the request.
     pub completed: Option<Timestamp>,
-    /// The two bodies. They are null unless one of [`crate::Options::audit_rules`] asks for them.
+    /// The request and response bodies are null unless [`crate::Options::audit_rules`] logs them.
     pub request: Value,
     pub response: Value,
 }
 
 impl AuditEvent {
-    /// Whether the request asks for a change, granted or not. A dry run does not.
+    /// Whether the request asks for a change, even a refused one. A dry run is not a write.
     pub fn is_write(&self) -> bool {
         let verbs = ["create", "update", "patch", "delete", "deletecollection"];
         verbs.contains(&self.verb.as_str()) && !self.uri.contains("dryRun=All")
     }
 }
 
-/// Every stage is kept, so that a request shows before it takes effect.
+/// Returns an audit policy that logs every stage, so a request shows before it takes effect.
 pub(crate) fn policy(first_rules: &[Value]) -> Value {
     let usual = json!({"level": "Metadata", "users": [User::Hub.name(), User::Agent.name()]});
     json!({
@@ -54,7 +54,7 @@ pub(crate) fn policy(first_rules: &[Value]) -> Value {
     })
 }
 
-/// Returns the latest stage of each request after `offset`, in order of arrival, and moves `offset` on.
+/// Returns each request after `offset` at its latest stage, oldest first, and advances `offset`.
 pub(crate) fn read(path: &Path, offset: &mut u64) -> Result<Vec<AuditEvent>> {
     let mut file = fs::File::open(path).with_context(|| format!("reading {}", path.display()))?;
     let mut log = Vec::new();
@@ -74,7 +74,7 @@ pub(crate) fn read(path: &Path, offset: &mut u64) -> Result<Vec<AuditEvent>> {
     Ok(events)
 }
 
-/// Drops a line that SIGKILL cut short, which the next server would otherwise append to.
+/// Drops a last line that SIGKILL cut short, since the next server would append to that line.
 pub(crate) fn trim(path: &Path) -> Result<()> {
     let log = fs::read(path)?;
     let whole = log.iter().rposition(|byte| *byte == b'\n');

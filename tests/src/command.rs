@@ -10,15 +10,15 @@ use tokio::{io::AsyncWriteExt, time::timeout};
 
 use crate::block_on;
 
-/// Longer than a wait's deadline, so that a command's own timeout gets to explain itself.
+/// This exceeds [`crate::wait::DEADLINE`], so a command's own timeout can report its error first.
 const DEADLINE: Duration = Duration::from_secs(180);
 
-/// Returns the command's standard output, or an error that holds all it printed.
+/// Runs a command with `input` on stdin, and returns its stdout. An error has all that it printed.
 pub fn run(command: Command, input: Option<&str>) -> Result<String> {
     run_within(DEADLINE, command, input)
 }
 
-/// Like [`run`], and kills the command at the deadline.
+/// Like [`run`], but kills the command after `deadline`.
 pub fn run_within(deadline: Duration, command: Command, input: Option<&str>) -> Result<String> {
     let line = describe(&command);
     let mut command = tokio::process::Command::from(command);

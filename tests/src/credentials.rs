@@ -11,8 +11,8 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 
-/// Who a kubeconfig signs in as. All may do anything; they differ so that the audit log can tell
-/// them apart.
+/// The user that a kubeconfig signs in as. Every user has full rights; there are three only so that
+/// the audit log can tell them apart.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum User {
     Admin,
@@ -21,7 +21,7 @@ pub enum User {
 }
 
 impl User {
-    /// The name that the API server knows the user by.
+    /// Returns the name by which the API server knows the user.
     pub fn name(self) -> &'static str {
         match self {
             Self::Admin => "admin",
@@ -35,7 +35,7 @@ impl User {
     }
 }
 
-/// What the lab's own client needs.
+/// The credentials of the lab's own API client.
 pub(crate) struct Credentials {
     pub(crate) ca_der: Vec<u8>,
     pub(crate) admin_token: String,
@@ -50,7 +50,7 @@ pub(crate) fn write(dir: &Path, cluster: &str, server: SocketAddr) -> Result<Cre
     fs::write(dir.join("ca.crt"), ca.pem())?;
 
     let key = KeyPair::generate()?;
-    // Pods use the first address of the Services' range.
+    // Pods reach the API server at the first address of the Service range.
     let addresses = [server.ip().to_string(), "10.96.0.1".to_owned()];
     let certificate = CertificateParams::new(addresses)?.signed_by(&key, &ca)?;
     fs::write(dir.join("tls.crt"), certificate.pem())?;
@@ -69,7 +69,7 @@ pub(crate) fn write(dir: &Path, cluster: &str, server: SocketAddr) -> Result<Cre
     ] {
         let name = user.name();
         tokens += &format!("{token},{name},{name},system:masters\n");
-        // Named apart, so that the kubeconfigs of two clusters can be merged.
+        // The entry has the cluster's name in it, so that two clusters' kubeconfigs can be merged.
         let entry = format!("{cluster}-{name}");
         let kubeconfig = json!({
             "apiVersion": "v1",

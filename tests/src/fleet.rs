@@ -16,22 +16,22 @@ use crate::{
     runtime::in_parallel, wait,
 };
 
-/// How a fleet differs from the usual one.
+/// The settings for [`Fleet::start_with`].
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Added to the hub's arguments. A `--lease-duration` here replaces the lab's.
+    /// Extra arguments for the hub. A `--lease-duration` here replaces the lab's short one.
     pub hub_args: Vec<String>,
-    /// Added to every agent's arguments. A `--lease-duration` here replaces the lab's.
+    /// Extra arguments for every agent. A `--lease-duration` here replaces the lab's short one.
     pub agent_args: Vec<String>,
     /// The controllers of the hub's control plane. Default: off.
     pub hub_controllers: Controllers,
     /// The controllers of each managed cluster. Default: housekeeping.
     pub cluster_controllers: Controllers,
-    /// If false, each cluster gets its token, but its agent waits for [`Process::start`].
+    /// Whether to start the agents. If false, each gets a token, and the test starts it.
     pub agents: bool,
     /// Rules that go before the lab's own in every control plane's audit policy.
     pub audit_rules: Vec<Value>,
-    /// The folder of the hub, agents and CLI that it starts with. Default: where [`binary`] looks.
+    /// The folder of the hub, agent and CLI binaries. Default: where [`binary`] looks.
     pub binaries: Option<PathBuf>,
 }
 
@@ -51,7 +51,7 @@ impl Default for Options {
 
 /// A running hub and its managed clusters. Threads can share one.
 pub struct Fleet {
-    // The hub goes first, so that its last lines aren't about the teardown.
+    // The hub is dropped first, so that its log does not end with errors from the teardown.
     pub hub: Process,
     pub clusters: Vec<Member>,
     /// The management cluster.
@@ -72,7 +72,7 @@ pub struct Member {
     /// Where the agent serves `/healthz`, `/readyz` and `/metrics`.
     pub admin: SocketAddr,
     pub token_file: PathBuf,
-    /// The agent's only way to the hub.
+    /// The agent connects to the hub through this relay, so a test can cut the connection.
     pub relay: Relay,
 }
 
@@ -88,7 +88,7 @@ impl Fleet {
             Some(folder) => Ok(folder.join(name)),
             None => binary(name),
         };
-        // Looked up first, so that a missing one fails before the slow part.
+        // The binaries are found first, so that a missing one fails before the slow startup.
         let cli = binary("pennant")?;
         let hub_binary = binary("pennant-hub")?;
         let agent_binary = binary("pennant-agent")?;
@@ -131,7 +131,7 @@ impl Fleet {
         Ok(fleet)
     }
 
-    /// The managed cluster of that name.
+    /// Returns the managed cluster with this name.
     pub fn cluster(&self, name: &str) -> Result<&Member> {
         let found = self.clusters.iter().find(|member| member.name == name);
         found.with_context(|| format!("the fleet has no cluster named {name:?}"))
@@ -144,21 +144,21 @@ impl Fleet {
         command::run(command, None)
     }
 
-    /// `pennant`, pointed at the management cluster as `admin`.
+    /// Returns a `pennant` command that is pointed at the management cluster as `admin`.
     pub fn pennant_command(&self) -> Command {
         let mut command = self.lab.command(&self.cli);
         command.env("KUBECONFIG", self.hub_api.kubeconfig());
         command
     }
 
-    /// Starts one more of Pennant's binaries, with exactly these arguments.
+    /// Starts another of Pennant's binaries with exactly these arguments. `label` names its log.
     pub fn spawn(&self, label: &str, binary_name: &str, args: &[&str]) -> Result<Process> {
         let process = Process::new(&self.lab, label, binary(binary_name)?, args)?;
         process.start()?;
         Ok(process)
     }
 
-    /// The lab that it runs in, for more processes.
+    /// Returns the fleet's lab, in which a test can start more processes.
     pub fn lab(&self) -> &Arc<Lab> {
         &self.lab
     }
@@ -170,20 +170,20 @@ impl Fleet {
         })
     }
 
-    /// A folder that goes with the fleet.
+    /// Returns a temporary folder that is removed with the fleet's lab.
     pub fn dir(&self) -> &Path {
         self.lab.dir()
     }
 
-    /// The last lines that the hub and the agents logged. A panic prints them when it drops the
-    /// fleet; this is for a returned error, or a fleet in a `static`.
+    /// Returns the last log lines of the hub and the agents. A panic that drops the fleet prints
+    /// them anyway, so call this for a returned error, or for a fleet in a `static`.
     pub fn log_tails(&self) -> String {
         let agents = self.clusters.iter().map(|member| &member.agent);
         let processes = std::iter::once(&self.hub).chain(agents);
         processes.map(Process::log_tail).collect()
     }
 
-    /// Gives a control plane the CRDs of one side, and Pennant's namespace.
+    /// Installs Pennant's namespace and the CRDs of `side`, which is `hub` or `agent`.
     fn install(&self, api: &ControlPlane, side: &str) -> Result<()> {
         let crds = self.pennant(&["crds", side])?;
         api.kubectl_stdin(&["apply", "--server-side", "-f", "-"], &crds)?;
@@ -234,7 +234,7 @@ impl Fleet {
     }
 }
 
-/// A successor waits out the Lease after a SIGKILL, and the default is long for a test.
+/// Sets a short Lease, since after a SIGKILL the next process must wait for the Lease to expire.
 fn shorten_lease(args: &mut Vec<String>) {
     if !args.iter().any(|arg| arg.starts_with("--lease-duration")) {
         args.push("--lease-duration=6s".to_owned());

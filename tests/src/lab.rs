@@ -19,10 +19,10 @@ use parking_lot::Mutex;
 
 use crate::{net::Port, watchdog::Watchdog};
 
-/// A temporary folder and a process group. Both go when the last handle is dropped or this
-/// process ends, even by SIGKILL.
+/// A temporary folder and a process group. The folder is removed and the group is killed when the
+/// last handle is dropped, or when this process ends, even by SIGKILL.
 pub struct Lab {
-    // First, so that processes end before their ports are given up.
+    // This field is dropped first, so that processes end before their ports are released.
     watchdog: Watchdog,
     dir: PathBuf,
     logs: PathBuf,
@@ -30,7 +30,6 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// Makes an empty lab.
     pub fn new() -> Result<Arc<Self>> {
         let temp = tempfile::Builder::new()
             .prefix("pennant-lab-")
@@ -49,17 +48,17 @@ impl Lab {
         }))
     }
 
-    /// The temporary folder.
+    /// Returns the lab's temporary folder.
     pub fn dir(&self) -> &Path {
         &self.dir
     }
 
-    /// The folder of log files.
+    /// Returns the folder of log files, which outlives the lab if `PENNANT_LAB_LOGS` is set.
     pub fn logs(&self) -> &Path {
         &self.logs
     }
 
-    /// A free loopback address, which no other lab gets while this one lives.
+    /// Reserves a free loopback address, which no other lab gets while this one lives.
     pub fn free_addr(&self) -> Result<SocketAddr> {
         let port = Port::reserve()?;
         let addr = (Ipv4Addr::LOCALHOST, port.number).into();
@@ -67,7 +66,8 @@ impl Lab {
         Ok(addr)
     }
 
-    /// A command that ends with the lab, and that the caller's environment can't point elsewhere.
+    /// Returns a command that is killed with the lab. It does not inherit the caller's proxy,
+    /// Kubernetes, etcd or Pennant variables, which could point it at another cluster.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         for (name, _) in env::vars_os().filter(|(name, _)| is_withheld(name)) {

@@ -1,9 +1,10 @@
 //! Real Kubernetes control planes on loopback, for Pennant's end-to-end tests and demo.
 //!
-//! A [`Fleet`] is a hub and its managed clusters, each with a [`ControlPlane`] of its own. All of
-//! it runs in one [`Lab`], which leaves nothing behind however the test ends. Every call blocks,
-//! so tests are plain `#[test]` functions.
-//! docs/testing.md lists the variables that it reads.
+//! Start with [`Fleet::start`]. A [`Fleet`] is a hub and its managed clusters, each with its own
+//! [`ControlPlane`]. They run in one [`Lab`], which leaves nothing behind however the test ends.
+//! Every call blocks, so tests are plain `#[test]` functions, and they poll with [`wait`].
+//!
+//! docs/testing.md has an example, and lists the environment variables that the lab reads.
 
 mod audit;
 mod browser;

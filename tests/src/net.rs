@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::net::TcpSocket;
 
-// Below the ephemeral range, so no outgoing connection takes a port while its server restarts.
+// These are below the ephemeral range, so no outgoing connection takes a restarting server's port.
 const PORTS: Range<u16> = 20_000..30_000;
 
 const HTTP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -35,7 +35,7 @@ impl Port {
     fn claim(number: u16) -> io::Result<Self> {
         let addr = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
         let _claim = UdpSocket::bind(addr)?;
-        // The probe never listens, so a copy in a child that is being forked blocks nobody.
+        // The probe never listens, so it blocks no server if a forked child inherits it.
         let probe = TcpSocket::new_v4()?;
         probe.set_reuseaddr(true)?;
         probe.bind(addr)?;
@@ -48,7 +48,7 @@ pub fn http_get(addr: SocketAddr, path: &str) -> Result<(u16, String)> {
     http(addr, &addr.to_string(), &format!("GET {path}"), "")
 }
 
-/// The same for a request such as `POST /session`, with this Host header.
+/// Like [`http_get`], for a `request` such as `POST /session`, with this Host header and body.
 pub fn http(addr: SocketAddr, host: &str, request: &str, body: &str) -> Result<(u16, String)> {
     let exchange = || -> Result<(u16, String)> {
         let mut stream = TcpStream::connect_timeout(&addr, HTTP_TIMEOUT)?;
@@ -66,7 +66,7 @@ pub fn http(addr: SocketAddr, host: &str, request: &str, body: &str) -> Result<(
         let code = head
             .first()
             .and_then(|line| line.split(' ').nth(1)?.parse().ok());
-        // ChromeDriver keeps the connection open all the same.
+        // ChromeDriver ignores `Connection: close`, so the read must stop at the content length.
         let length = head.iter().find_map(|line| {
             line.to_lowercase()
                 .strip_prefix("content-length:")?

@@ -32,7 +32,7 @@ pub struct Process {
     lab: Arc<Lab>,
 }
 
-/// The latest start.
+/// The most recent run of the program.
 struct Run {
     child: Child,
     log_offset: usize,
@@ -64,19 +64,19 @@ impl Process {
         self
     }
 
-    /// Sets the program for the starts to come, as an upgrade does.
+    /// Sets the program that later starts will run, as in an upgrade.
     pub fn set_program(&mut self, program: PathBuf) {
         self.program = program;
     }
 
-    /// Sets a variable for the starts to come.
+    /// Sets an environment variable for later starts.
     pub fn set_env(&self, name: &str, value: &str) {
         self.variables
             .lock()
             .insert(name.to_owned(), value.to_owned());
     }
 
-    /// Starts the process, for the first time or again. Its log is appended to.
+    /// Starts the process, for the first time or again. Its output is appended to the same log.
     pub fn start(&self) -> Result<()> {
         let mut run = self.run.lock();
         if let Some(run) = &mut *run {
@@ -104,19 +104,19 @@ impl Process {
         self.wait_exit(wait::DEADLINE)
     }
 
-    /// Holds the process still, as a starved or suspended machine would.
+    /// Suspends the process with SIGSTOP, to imitate a starved or suspended machine.
     pub fn freeze(&self) -> Result<()> {
         self.signal(Signal::STOP)
     }
 
-    /// Lets a frozen process go on.
+    /// Resumes a frozen process.
     pub fn thaw(&self) -> Result<()> {
         self.signal(Signal::CONT)
     }
 
     fn signal(&self, signal: Signal) -> Result<()> {
         self.with_run(|run| {
-            // Until it is reaped, which takes this lock, the id can't pass to another process.
+            // The pid can't be reused until the child is reaped, and reaping needs this lock.
             if run.child.try_wait()?.is_none() {
                 kill_process(Pid::from_child(&run.child), signal)?;
             }
@@ -133,12 +133,12 @@ impl Process {
         })
     }
 
-    /// The process id of the latest start.
+    /// Returns the process id of the latest run.
     pub fn pid(&self) -> Result<u32> {
         self.with_run(|run| Ok(run.child.id()))
     }
 
-    /// Whether it has been started and has not ended. A frozen process runs.
+    /// Whether the process has started and not ended. A frozen process counts as running.
     pub fn is_running(&self) -> bool {
         matches!(self.exit_status(), Ok(None))
     }
@@ -150,7 +150,7 @@ impl Process {
             .map_err(|error| self.with_tail(&error))
     }
 
-    /// Waits for `text` in the log of the latest start; an earlier run's lines don't count.
+    /// Waits until the latest run logs `text`. The lines of earlier runs don't count.
     pub fn wait_log(&self, text: &str) -> Result<()> {
         let offset = self.with_run(|run| Ok(run.log_offset))?;
         self.wait_for(&format!("{text:?} in the log of {}", self.label), || {
@@ -163,7 +163,7 @@ impl Process {
     pub fn wait_for(&self, what: &str, mut probe: impl FnMut() -> Result<bool>) -> Result<()> {
         self.exit_status()?;
         let outcome = wait::until(what, || {
-            // Read first, so that the probe sees all that the process did before it ended.
+            // Check for an exit first, so that the probe sees all that the process did before it.
             let exit = self.exit_status()?;
             match (probe(), exit) {
                 (Ok(true), _) => Ok(Some(None)),
@@ -181,12 +181,12 @@ impl Process {
         }
     }
 
-    /// Standard output and standard error of every start so far.
+    /// Returns the standard output and standard error of every run so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
-    /// The last lines of the log, under a heading.
+    /// Returns the last lines of the log, under a heading.
     pub fn log_tail(&self) -> String {
         let log = self.log();
         let mut lines: Vec<_> = log.lines().rev().take(TAIL_LINES).collect();
@@ -219,7 +219,7 @@ impl Drop for Process {
     }
 }
 
-/// Numbers a label that is used again, so that no two processes share a log.
+/// Creates a log file. A reused label gets a number, so that no two processes share a log.
 fn new_log(lab: &Lab, label: &str) -> Result<PathBuf> {
     let mut path = lab.logs().join(format!("{label}.log"));
     let mut number = 1;

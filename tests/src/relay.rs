@@ -1,5 +1,5 @@
-//! The network between a client and its server, which tests cut, slow down and meter. The client is
-//! an agent and the server the hub, unless a test says otherwise.
+//! A TCP relay that lets a test cut, delay and measure a connection. The names here assume that the
+//! client is an agent and the server is the hub, but any client and server will do.
 
 use std::{
     io,
@@ -30,7 +30,7 @@ pub struct Relay {
     addr: SocketAddr,
     link: Arc<Link>,
     serving: Mutex<Option<Serving>>,
-    // The lab holds the claim on `addr`.
+    // Keeping the lab alive keeps `addr` reserved.
     _lab: Arc<Lab>,
 }
 
@@ -42,14 +42,14 @@ struct Link {
     held_since: Mutex<Option<Instant>>,
 }
 
-/// Dropping `alive` ends the task.
+/// The task that accepts connections. Dropping `alive` ends it.
 struct Serving {
     alive: oneshot::Sender<()>,
     task: JoinHandle<()>,
 }
 
 impl Relay {
-    /// Starts relaying to `hub`.
+    /// Starts relaying to `hub`, from a free address of the lab.
     pub fn start(lab: &Arc<Lab>, hub: SocketAddr) -> Result<Self> {
         let relay = Self {
             addr: lab.free_addr()?,
@@ -67,12 +67,12 @@ impl Relay {
         Ok(relay)
     }
 
-    /// The address for the agent to dial.
+    /// Returns the address that the agent should dial.
     pub fn addr(&self) -> SocketAddr {
         self.addr
     }
 
-    /// Drops every connection and refuses new ones. No byte is forwarded after it returns.
+    /// Drops every connection, and refuses new ones until [`Self::mend`]. No byte passes meanwhile.
     pub fn cut(&self) -> Result<()> {
         let mut serving = self.serving.lock();
         let Some(Serving { alive, task }) = serving.take() else {
@@ -82,7 +82,7 @@ impl Relay {
         block_on(async { Ok(task.await?) })
     }
 
-    /// Accepts connections again, on the same address.
+    /// Accepts connections again after [`Self::cut`], on the same address.
     pub fn mend(&self) -> Result<()> {
         let mut serving = self.serving.lock();
         if serving.is_none() {
@@ -99,28 +99,28 @@ impl Relay {
         Ok(())
     }
 
-    /// Sends new connections to another hub. Open ones stay as they are.
+    /// Sends new connections to another hub. Open connections are not affected.
     pub fn retarget(&self, hub: SocketAddr) {
         *self.link.hub.lock() = hub;
     }
 
-    /// Holds back what the hub sends, for this long at each read.
+    /// Delays each chunk of bytes from the hub by `lag`.
     pub fn set_lag(&self, lag: Duration) {
         *self.link.lag.lock() = lag;
     }
 
-    /// Holds back the answers to all that was asked before now, or lets them go. In front of an API
-    /// server it stops the client's watches, while its other calls go on.
+    /// Starts or stops holding back the responses to requests that were sent before this call. In
+    /// front of an API server, this stalls the client's watches while its new requests succeed.
     pub fn hold_back(&self, held: bool) {
         *self.link.held_since.lock() = held.then(Instant::now);
     }
 
-    /// Bytes sent by the agent, over all connections so far.
+    /// Returns the bytes that the agent has sent, over all connections so far.
     pub fn bytes_to_hub(&self) -> u64 {
         self.link.to_hub.load(Ordering::SeqCst)
     }
 
-    /// Bytes sent by the hub, over all connections so far.
+    /// Returns the bytes that the hub has sent, over all connections so far.
     pub fn bytes_to_agent(&self) -> u64 {
         self.link.to_agent.load(Ordering::SeqCst)
     }
@@ -188,7 +188,7 @@ async fn pump<F: Future<Output = ()>>(
             return to.shutdown().await;
         }
         before_each().await;
-        // Counted first, so that whoever sees the bytes' effect also sees them in the count.
+        // Count before writing, so that a test that sees the bytes' effect also sees the count.
         count.fetch_add(length as u64, Ordering::SeqCst);
         to.write_all(&buffer[..length]).await?;
     }

@@ -1,11 +1,11 @@
-//! The concurrency behind the blocking API.
+//! The async runtime and the threads behind the lab's blocking API.
 
 use std::{sync::LazyLock, thread};
 
 use anyhow::{Result, anyhow};
 use tokio::runtime::{Builder, Runtime};
 
-// Global, since connections and relays outlive the test thread that opened them.
+// The runtime is global, since connections and relays outlive the test thread that opened them.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread()
         .worker_threads(2)
@@ -21,7 +21,7 @@ pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     }
 }
 
-/// Runs `job` on every item at once, and returns the results in order.
+/// Runs `job` on every item at once, each on its own thread, and returns the results in order.
 pub fn in_parallel<I: Send, T: Send>(
     items: impl IntoIterator<Item = I>,
     job: impl Fn(I) -> Result<T> + Sync,

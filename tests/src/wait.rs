@@ -7,17 +7,17 @@ use std::{
 
 use anyhow::{Result, bail};
 
-/// Generous, since it only runs out in a failing test and CI machines are busy.
+/// The default deadline. It is generous, since CI is busy and only a failing test waits it out.
 pub const DEADLINE: Duration = Duration::from_secs(90);
 
 const INTERVAL: Duration = Duration::from_millis(40);
 
-/// Polls until `probe` returns a value, for up to [`DEADLINE`].
+/// Polls until `probe` returns `Some`, for up to [`DEADLINE`]. A timeout's message names `what`.
 pub fn until<T>(what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     until_within(DEADLINE, what, probe)
 }
 
-/// Polls until `probe` returns a value. An error counts as "not yet", and a timeout quotes the last.
+/// Like [`until`], with a deadline. Errors count as "not yet", and a timeout quotes the last one.
 pub fn until_within<T>(
     deadline: Duration,
     what: &str,

@@ -20,7 +20,7 @@ use anyhow::{Context, Result};
 
 const LEADER: &str = "read -r _; kill -s KILL 0";
 
-// A dying process can finish one more write, which fails the first attempt.
+// The sweeper tries twice, since a dying process can finish a write that makes the first `rm` fail.
 const SWEEPER: &str = r#"read -r _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
 
 pub(crate) struct Watchdog {
@@ -44,7 +44,7 @@ impl Watchdog {
         Ok(Self { leader, sweeper })
     }
 
-    /// The process group that ends with the lab.
+    /// Returns the id of the process group that is killed when the lab ends.
     pub(crate) fn group(&self) -> i32 {
         self.leader.id().cast_signed()
     }
@@ -62,7 +62,7 @@ fn shell(script: &str) -> Command {
     let mut command = Command::new("sh");
     command
         .arg("-c")
-        // An orphaned group with a stopped member gets SIGHUP, just when the script has work to do.
+        // An orphaned group with a stopped member gets SIGHUP, just when the script must clean up.
         .arg(format!("trap '' HUP INT TERM; {script}"))
         .arg("pennant-lab-watchdog")
         .stderr(Stdio::null())

@@ -1,4 +1,4 @@
-//! An admission webhook that holds requests up.
+//! An admission webhook that makes requests hang.
 
 use std::net::{TcpListener, TcpStream};
 
@@ -9,15 +9,15 @@ use crate::ControlPlane;
 
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 
-/// It takes calls and never answers. An API server has room for one.
+/// A webhook that accepts calls and never answers. Its name is fixed, so use one per API server.
 pub struct SilentWebhook<'a> {
     api: &'a ControlPlane,
     socket: TcpListener,
 }
 
 impl<'a> SilentWebhook<'a> {
-    /// Holds up writes to objects of a core resource that have these labels, or are in a
-    /// namespace that has. `selector` is `objectSelector` or `namespaceSelector`.
+    /// Registers the webhook for writes to a core `resource`. `selector` is `objectSelector` or
+    /// `namespaceSelector`, and says whether the object or its namespace must have `labels`.
     pub fn on(
         api: &'a ControlPlane,
         resource: &str,
@@ -36,12 +36,12 @@ impl<'a> SilentWebhook<'a> {
         Ok(Self { api, socket })
     }
 
-    /// A call that has come in. It fails when this is dropped.
+    /// Returns a pending call from the API server, if any. Dropping the stream fails that call.
     pub fn call(&self) -> Option<TcpStream> {
         self.socket.accept().ok().map(|(call, _)| call)
     }
 
-    /// Also fails the calls that wait.
+    /// Unregisters the webhook, and fails the calls that are pending.
     pub fn remove(self) -> Result<()> {
         self.api.delete(&format!("{WEBHOOKS}/silent"))
     }

@@ -1,4 +1,4 @@
-//! One target for each kind of input from outside. None may panic, hang or eat memory.
+//! One fuzz target for each kind of outside input. No target may panic, hang or exhaust memory.
 
 #![allow(clippy::expect_used, reason = "a panic is how a target reports")]
 
@@ -32,7 +32,7 @@ use serde_json::Value;
 
 pub struct Target {
     pub name: &'static str,
-    /// Returns whether the input was taken as good, as every seed has to be.
+    /// Returns whether the input was accepted. Every seed must be accepted.
     pub run: fn(&[u8]) -> bool,
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
@@ -75,7 +75,7 @@ pub const TARGETS: [Target; 7] = [
     },
 ];
 
-/// A token, or the Secret that declares one.
+/// Reads a join token, or the Secret that declares one.
 fn tokens(data: &[u8]) -> bool {
     let Ok(token) = String::from_utf8_lossy(data).parse::<Token>() else {
         return serde_json::from_slice(data).is_ok_and(|secret| Record::read(&secret).is_some());
@@ -85,7 +85,7 @@ fn tokens(data: &[u8]) -> bool {
     true
 }
 
-/// The first byte says which way the stream goes.
+/// Reads stream messages. The first byte chooses the direction: even is to the agent.
 fn streams(data: &[u8]) -> bool {
     let [way, rest @ ..] = data else { return false };
     if way % 2 == 0 {
@@ -109,7 +109,7 @@ fn streams(data: &[u8]) -> bool {
     }
 }
 
-/// A work's spec, from the hub's reading of it to its rules on the agent.
+/// Reads a work's spec as the hub does, and then reads its rules as the agent does.
 fn specs(data: &[u8]) -> bool {
     let Ok(spec) = serde_json::from_slice::<WorkSpec>(data) else {
         return false;
@@ -121,7 +121,7 @@ fn specs(data: &[u8]) -> bool {
     canonical.is_ok_and(|objects| decoders::bundle(&objects, &spec.options))
 }
 
-/// The hub's stored content, packed or not, its address, and the agent's stored orders.
+/// Reads the hub's stored content, packed or not, a content digest, and the agent's stored bundles.
 fn content(data: &[u8]) -> bool {
     let unpacked = blob::decompress(data, limits::BUNDLE_BYTES).unwrap_or_else(|_| data.to_vec());
     Content::plain(unpacked)
@@ -139,7 +139,7 @@ fn files(data: &[u8]) -> bool {
     files::parse("file", data).is_ok_and(|all| all.into_iter().all(is_good))
 }
 
-/// An object and patches for it. The way back from the result to patches is tried too.
+/// Applies patches to an object, and then derives patches from the result.
 fn patches(data: &[u8]) -> bool {
     let Ok((before, patches)) = serde_json::from_slice::<(Value, Vec<Patch>)>(data) else {
         return false;
@@ -152,7 +152,7 @@ fn patches(data: &[u8]) -> bool {
     matches!(applied, Ok(true))
 }
 
-/// A live object, with its annotations and managed fields, and its manifest.
+/// Reads a live object, with its annotations and managed fields, and its manifest.
 fn annotations(data: &[u8]) -> bool {
     let Ok((live, manifest)) = serde_json::from_slice::<(Value, Value)>(data) else {
         return false;

@@ -1,4 +1,4 @@
-//! Good input to start from.
+//! Valid inputs for the fuzzer to start from.
 
 use pennant_api::{digest::Digest, token::Token};
 use pennant_proto::{
@@ -33,7 +33,7 @@ pub fn tokens() -> Vec<Vec<u8>> {
     ]
 }
 
-/// An order for one object, and the chunks of its page and of that object.
+/// Returns an `Order` message for one object, and the chunks of its page and of that object.
 fn order() -> (v1::Order, Vec<v1::Chunk>) {
     let blob = Blob::new(deployment().to_string().as_bytes()).expect("it is small");
     let packed = Packed::new(vec![blob]).expect("it has an object");

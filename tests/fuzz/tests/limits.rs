@@ -1,5 +1,5 @@
-//! Input past each limit of size, nesting or expansion is refused, in a process of little memory.
-//! `--nocapture` shows how long each takes.
+//! Checks that input past each limit of size, nesting or expansion is refused in little memory.
+//! `--nocapture` shows how long each case takes.
 
 #![allow(clippy::unwrap_used)]
 
@@ -50,7 +50,7 @@ fn patched(kind: &str, patch: Value) -> Vec<u8> {
     json!([map("a", json!({"a": "x".repeat(1000)})), [{"target": {}, "type": kind, "patch": patch}]]).to_string().into()
 }
 
-/// A small frame of many, each of which unpacks to a megabyte.
+/// Returns many small compressed frames, each of which unpacks to a megabyte.
 fn bomb(megabytes: usize) -> Vec<u8> {
     let line = map("a", json!({"a": "x".repeat(1 << 20)})).to_string();
     let [first, next] =
@@ -58,7 +58,7 @@ fn bomb(megabytes: usize) -> Vec<u8> {
     [first, next.repeat(megabytes - 1)].concat()
 }
 
-/// A name, a target, input of some size, a size that it takes and one that it refuses.
+/// A name, a target, a maker of input of a given size, an accepted size and a refused size.
 type Case = (
     &'static str,
     &'static str,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 pub const CLI: &str = "pennant";
 
-/// From the bottom up.
+/// The layers, from the bottom up.
 const LAYERS: &[&[&str]] = &[
     &["pennant-api"],
     &["pennant-manifest", "pennant-proto"],

@@ -44,7 +44,7 @@ pub fn resolve(modules: &Modules) -> Vec<Import> {
 
 enum Target {
     Module(Segments),
-    /// An item of this crate, or anything that `use` took from another.
+    /// An item of this crate, or anything that `use` took from another crate.
     Item,
 }
 

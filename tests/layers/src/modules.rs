@@ -55,7 +55,7 @@ fn sibling_graph(imports: &[Import]) -> Graph<'_> {
     let mut graph = Graph::new();
     for import in imports {
         let (from, to) = (&import.from, &import.to);
-        // The paths do not differ at any place if one module contains the other.
+        // If one module contains the other, their paths have no differing segment.
         if let Some(place) = from.iter().zip(to).position(|(a, b)| a != b) {
             let imported = graph.entry(&from[..=place]).or_default();
             imported.entry(&to[..=place]).or_insert(import);

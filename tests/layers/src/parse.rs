@@ -22,11 +22,11 @@ pub type Modules = BTreeMap<Segments, Module>;
 #[derive(Default)]
 pub struct Module {
     pub file: PathBuf,
-    /// The names of its types, functions and constants.
+    /// The names of the module's types, functions and constants.
     pub defines: BTreeSet<String>,
     /// The names that `use` brings in, each with the path that it stands for.
     pub aliases: BTreeMap<String, Segments>,
-    /// The paths that it imports with `*`.
+    /// The paths that the module imports with `*`.
     pub globs: Vec<Segments>,
     /// Every path as it is written, with its line.
     pub paths: Vec<(Segments, usize)>,

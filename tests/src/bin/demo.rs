@@ -36,7 +36,7 @@ fn main() -> Result<()> {
     };
 
     println!("Starting three Kubernetes control planes, a hub and two agents...");
-    // The tour needs no helm, but whoever plays on afterwards may.
+    // The tour needs no helm, but a user who keeps the fleet may deploy charts.
     let helm = keep.then(helm).and_then(|found| {
         found
             .inspect_err(|error| eprintln!("Charts will not work: {error}"))
@@ -135,7 +135,7 @@ impl<'a> Demo<'a> {
         Ok(())
     }
 
-    /// Shows the line of `rollout status` that has these words.
+    /// Expects `rollout status` to fail, and shows the line of its output that has these words.
     fn expect_stall(&self, words: &str) -> Result<()> {
         let Err(stall) = self.pennant(&["rollout", "status", "banner", "--timeout", "90s"]) else {
             bail!("the change was rolled out");
@@ -220,7 +220,7 @@ impl<'a> Demo<'a> {
     }
 
     fn nil(&self) -> Result<()> {
-        // By UID, so that a deletion followed by a new object does not pass.
+        // Comparing UIDs catches an object that was deleted and then created again.
         let uids = || -> Result<Vec<Value>> {
             let uid = |path| Ok(self.edge_1.require(path)?["metadata"]["uid"].clone());
             [HELLO, SETTINGS].into_iter().map(uid).collect()
@@ -290,7 +290,7 @@ impl<'a> Demo<'a> {
         kubectl_patch(&self.fleet.hub_api, &work, &patch)
     }
 
-    /// Waits for a condition of edge-1's work that describes its latest generation.
+    /// Waits until edge-1's work has this condition for its latest generation.
     fn wait_condition(&self, kind: &str, status: &str) -> Result<Value> {
         wait::until(&format!("{kind}={status} on edge-1's work"), || {
             let work = self.fleet.hub_api.require(WORK)?;
@@ -351,7 +351,7 @@ fn checked(outcome: &str) {
     println!("  ok: {outcome}");
 }
 
-/// The prompt names the cluster that the command talks to.
+/// Prints a command after a prompt that names the cluster it talks to.
 fn show_command(cluster: &ControlPlane, program: &str, args: &[&str]) {
     let words: Vec<_> = args.iter().map(|arg| quote(arg)).collect();
     println!("  {}$ {program} {}", cluster.name(), words.join(" "));

@@ -1,4 +1,4 @@
-//! An installed Chromium, through its ChromeDriver.
+//! Drives an installed Chromium through its ChromeDriver.
 
 use std::{net::SocketAddr, path::Path, sync::Arc};
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Browser;
 use crate::{Lab, Process};
 
-/// The driver's process, and the capabilities to ask it for.
+/// Returns the driver's process, not yet started, and the WebDriver capabilities to request.
 pub(super) fn prepare(lab: &Arc<Lab>, driver: &Path, addr: SocketAddr) -> Result<(Process, Value)> {
     let port = addr.port();
     let process = Process::new(lab, "chromedriver", driver, [format!("--port={port}")])?;

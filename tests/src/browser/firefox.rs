@@ -1,4 +1,4 @@
-//! conda-forge's Firefox, through geckodriver.
+//! Drives conda-forge's Firefox through geckodriver.
 
 use std::{
     fs,
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::Browser;
 use crate::{Lab, Process};
 
-/// The driver's process, and the capabilities to ask it for. `prefix` is conda's folder.
+/// Returns the driver's process and the WebDriver capabilities. `prefix` is the conda prefix.
 pub(super) fn prepare(lab: &Arc<Lab>, prefix: &Path, addr: SocketAddr) -> Result<(Process, Value)> {
     let home = lab.dir().join(format!("firefox-{}", addr.port()));
     fs::create_dir(&home)?;
@@ -21,7 +21,7 @@ pub(super) fn prepare(lab: &Arc<Lab>, prefix: &Path, addr: SocketAddr) -> Result
         format!("--port={}", addr.port()),
         format!("--marionette-port={}", lab.free_addr()?.port()),
         format!("--profile-root={}", home.display()),
-        // Only Firefox's own scripts may read the console.
+        // `console_errors` needs this, since only Firefox's own scripts may read the console.
         "--allow-system-access".into(),
     ];
     let process = Process::new(lab, "geckodriver", prefix.join("bin/geckodriver"), args)?;
@@ -29,7 +29,7 @@ pub(super) fn prepare(lab: &Arc<Lab>, prefix: &Path, addr: SocketAddr) -> Result
         ("HOME", home.clone()),
         ("XDG_CACHE_HOME", home.join("cache")),
         ("XDG_CONFIG_HOME", home.join("config")),
-        // This is Mozilla's own build, which does not know of the libraries and fonts beside it.
+        // The package is Mozilla's own build, which does not look for conda's libraries and fonts.
         ("LD_LIBRARY_PATH", prefix.join("lib")),
         ("FONTCONFIG_PATH", prefix.join("etc/fonts")),
     ] {
@@ -40,7 +40,7 @@ pub(super) fn prepare(lab: &Arc<Lab>, prefix: &Path, addr: SocketAddr) -> Result
         process.set_env(bus, "disabled:");
     }
 
-    // Firefox bypasses a proxy for loopback only, and nothing listens at this one.
+    // Firefox sends all but loopback traffic to this proxy port, on which nothing listens.
     let dead_proxy = lab.free_addr()?.port();
     let capabilities = json!({
         "moz:firefoxOptions": {
@@ -64,15 +64,15 @@ pub(super) fn prepare(lab: &Arc<Lab>, prefix: &Path, addr: SocketAddr) -> Result
     Ok((process, capabilities))
 }
 
-/// geckodriver refuses `bin/firefox`, which is a script.
+/// Returns the real Firefox binary. geckodriver refuses `bin/firefox`, which is a script.
 fn program(prefix: &Path) -> PathBuf {
     let is_mac = cfg!(target_os = "macos");
     let folder = if is_mac { "Contents/MacOS" } else { "" };
     prefix.join("bin/FirefoxApp").join(folder).join("firefox")
 }
 
-/// Firefox has no one log of a page's problems, so this gathers them from two places. Neither has
-/// what a script passes to `console.error`, which the dashboard never calls.
+/// Gathers a page's errors from two places, since Firefox has no single log of them. Neither place
+/// has what a script passes to `console.error`, but the dashboard never calls that.
 pub(super) fn console_errors(browser: &Browser) -> Result<Vec<String>> {
     let failed_requests = browser.evaluate(
         "performance.getEntriesByType('resource')
@@ -80,7 +80,7 @@ pub(super) fn console_errors(browser: &Browser) -> Result<Vec<String>> {
             .map((it) => `${it.name}: ${it.responseStatus}`)",
     )?;
 
-    // These are uncaught exceptions, and what the content security policy refused.
+    // The console service has uncaught exceptions and content security policy violations.
     browser.command("POST", "/moz/context", json!({"context": "chrome"}))?;
     let reported = browser.evaluate(
         "Services.console.getMessageArray()

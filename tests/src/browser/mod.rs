@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{Lab, Process, http, http_get, tools::WebDriver, wait};
 
-/// A browser window. It ends with the lab.
+/// A browser window. The browser ends when the lab does.
 pub struct Browser {
     kind: WebDriver,
     addr: SocketAddr,
@@ -21,7 +21,7 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// Starts one that can reach nothing but loopback.
+    /// Starts a browser that can reach only loopback.
     pub fn start(lab: &Arc<Lab>) -> Result<Self> {
         let (kind, addr) = (WebDriver::obtain()?, lab.free_addr()?);
         let (driver, capabilities) = match &kind {
@@ -58,12 +58,12 @@ impl Browser {
         )
     }
 
-    /// Goes to an address.
+    /// Loads a URL.
     pub fn open(&self, url: &str) -> Result<()> {
         self.command("POST", "/url", json!({"url": url})).map(drop)
     }
 
-    /// The value of a JavaScript expression.
+    /// Returns the value of a JavaScript expression.
     pub fn evaluate(&self, expression: &str) -> Result<Value> {
         self.command(
             "POST",
@@ -72,7 +72,7 @@ impl Browser {
         )
     }
 
-    /// The text of each element that a CSS selector finds, with single spaces.
+    /// Returns the text of each element that matches a CSS selector, with whitespace collapsed.
     pub fn texts(&self, selector: &str) -> Result<Vec<String>> {
         let all = format!("[...document.querySelectorAll({})]", json!(selector));
         Ok(serde_json::from_value(self.evaluate(&format!(
@@ -80,7 +80,7 @@ impl Browser {
         ))?)?)
     }
 
-    /// Waits until one of those elements has all these texts.
+    /// Waits until one element that matches the selector contains all of `parts`.
     pub fn wait_text(&self, selector: &str, parts: &[&str]) -> Result<()> {
         let has = |text: &String| parts.iter().all(|part| text.contains(part));
         wait::holds(&format!("{parts:?} in {selector}"), || {
@@ -89,7 +89,7 @@ impl Browser {
         .with_context(|| format!("the page reads {:?}", self.texts("body")))
     }
 
-    /// Clicks the link that has this text in it.
+    /// Clicks the link whose text contains `text`.
     pub fn follow(&self, text: &str) -> Result<()> {
         self.act(
             json!({"using": "partial link text", "value": text}),
@@ -98,7 +98,7 @@ impl Browser {
         )
     }
 
-    /// Clicks an element.
+    /// Clicks the first element that matches a CSS selector.
     pub fn click(&self, selector: &str) -> Result<()> {
         self.act(
             json!({"using": "css selector", "value": selector}),
@@ -107,7 +107,7 @@ impl Browser {
         )
     }
 
-    /// Types into an element.
+    /// Types into the first element that matches a CSS selector.
     pub fn type_into(&self, selector: &str, text: &str) -> Result<()> {
         self.act(
             json!({"using": "css selector", "value": selector}),
@@ -116,7 +116,7 @@ impl Browser {
         )
     }
 
-    /// Tries again if the page changes under it.
+    /// Finds an element and acts on it. Retries on failure, since the page may change in between.
     fn act(&self, finder: Value, action: &str, body: Value) -> Result<()> {
         wait::holds(&format!("the element {finder}"), || {
             let found = self.command("POST", "/element", finder.clone())?;
@@ -132,7 +132,7 @@ impl Browser {
         })
     }
 
-    /// The page's warnings and errors. A later call may or may not repeat them.
+    /// Returns the page's warnings and errors. A later call may or may not repeat them.
     pub fn console_errors(&self) -> Result<Vec<String>> {
         match self.kind {
             WebDriver::Chromium { .. } => chromium::console_errors(self),

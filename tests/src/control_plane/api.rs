@@ -15,7 +15,7 @@ const MERGE_PATCH: &str = "application/merge-patch+json";
 const JSON_PATCH: &str = "application/json-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
 
-/// The API server's refusal of a request. Reach it with `error.downcast_ref()`.
+/// An error response from the API server. Get it from an error with `error.downcast_ref()`.
 #[derive(Debug)]
 pub struct ApiError {
     pub code: u16,
@@ -30,14 +30,14 @@ impl fmt::Display for ApiError {
 
 impl std::error::Error for ApiError {}
 
-/// The entry of `status.conditions` with the given type.
+/// Returns the entry of the object's `status.conditions` whose type is `kind`.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     let conditions = object["status"]["conditions"].as_array()?;
     conditions.iter().find(|entry| entry["type"] == kind)
 }
 
 pub(super) fn client(server: SocketAddr, credentials: Credentials) -> Result<kube::Client> {
-    // Not from the kubeconfig, since loading one also picks up the environment's proxy.
+    // The kubeconfig is not loaded, since kube would then also use the environment's proxy.
     let mut config = kube::Config::new(format!("https://{server}").parse()?);
     config.root_cert = Some(vec![credentials.ca_der]);
     config.auth_info.token = Some(credentials.admin_token.into());
@@ -67,24 +67,24 @@ impl ControlPlane {
         self.request(Method::POST, &path, JSON, Some(object))
     }
 
-    /// A hand edit, as by `kubectl patch --type merge`.
+    /// Makes a hand edit, under the field manager of `kubectl patch --type merge`.
     pub fn merge_patch(&self, path: &str, patch: &Value) -> Result<Value> {
         self.merge_patch_as("kubectl-patch", path, patch)
     }
 
-    /// A hand edit, as by `kubectl patch --type json`.
+    /// Makes a hand edit, under the field manager of `kubectl patch --type json`.
     pub fn json_patch(&self, path: &str, patch: &Value) -> Result<Value> {
         let path = managed_by("kubectl-patch", path);
         self.request(Method::PATCH, &path, JSON_PATCH, Some(patch))
     }
 
-    /// A merge patch under the given field manager.
+    /// Sends a merge patch under the given field manager.
     pub fn merge_patch_as(&self, manager: &str, path: &str, patch: &Value) -> Result<Value> {
         let path = managed_by(manager, path);
         self.request(Method::PATCH, &path, MERGE_PATCH, Some(patch))
     }
 
-    /// A server-side apply that another manager's fields can stop.
+    /// Sends a server-side apply without force, so a conflict with another manager is an error.
     pub fn apply_unforced(&self, manager: &str, path: &str, object: &Value) -> Result<Value> {
         self.request(
             Method::PATCH,
@@ -94,13 +94,13 @@ impl ControlPlane {
         )
     }
 
-    /// A forced server-side apply under the given field manager.
+    /// Sends a forced server-side apply under the given field manager.
     pub fn apply_as(&self, manager: &str, path: &str, object: &Value) -> Result<Value> {
         let path = managed_by(manager, path) + "&force=true";
         self.request(Method::PATCH, &path, APPLY, Some(object))
     }
 
-    /// Asks for a deletion, and does not wait for finalizers. A missing object is an error.
+    /// Deletes an object, and does not wait for finalizers. A missing object is an error.
     pub fn delete(&self, path: &str) -> Result<()> {
         self.request(Method::DELETE, path, JSON, None).map(drop)
     }
@@ -115,7 +115,7 @@ impl ControlPlane {
         self.run_kubectl(args, Some(input))
     }
 
-    /// kubectl, pointed at this control plane.
+    /// Returns a kubectl command that is pointed at this control plane.
     pub fn kubectl_command(&self) -> Command {
         let mut command = self.lab.command(&self.tools.kubectl);
         command.env("KUBECONFIG", self.kubeconfig());

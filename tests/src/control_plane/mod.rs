@@ -28,15 +28,15 @@ const HOUSEKEEPING: &[&str] = &[
     "ttl-after-finished-controller",
 ];
 
-/// Which of Kubernetes' controllers run. None do if [`Tools`] has no controller manager.
+/// Which of Kubernetes' controllers run. None run if [`Tools`] has no controller manager.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Controllers {
     /// No controller manager, so a deleted namespace never goes away.
     Off,
-    /// Namespaces, garbage collection, role aggregation and the like. Nothing touches the status
-    /// of a workload, so a test can play its controller.
+    /// The controllers for namespaces, garbage collection, role aggregation and the like. None of
+    /// them writes a workload's status, so a test can write that status itself.
     Housekeeping,
-    /// All that run by default. Without a node, pods stay pending.
+    /// Every controller that runs by default. Without a node, pods stay pending.
     All,
 }
 
@@ -66,8 +66,8 @@ impl ControlPlane {
         Self::start_on(lab, Ipv4Addr::LOCALHOST, planes, &[])
     }
 
-    /// Starts control planes for real nodes to join: on `ip`, which must be in a network namespace
-    /// of the caller's, and with every controller. Their audit logs cover service accounts too.
+    /// Starts control planes for real nodes to join. They run every controller, and also audit
+    /// service accounts. They listen on `ip`, which must be in the caller's own network namespace.
     pub fn start_for_nodes(lab: &Arc<Lab>, ip: Ipv4Addr, names: &[&str]) -> Result<Vec<Self>> {
         let planes: Vec<_> = names.iter().map(|name| (*name, Controllers::All)).collect();
         let accounts = json!({"level": "Metadata", "userGroups": ["system:serviceaccounts"]});
@@ -90,17 +90,16 @@ impl ControlPlane {
         })
     }
 
-    /// The name that it was started with.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The kubeconfig of `admin`.
+    /// Returns the path of the kubeconfig of [`User::Admin`].
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig
     }
 
-    /// The kubeconfig of any user.
+    /// Returns the path of the given user's kubeconfig.
     pub fn kubeconfig_of(&self, user: User) -> PathBuf {
         user.kubeconfig_in(&self.dir)
     }
@@ -110,13 +109,13 @@ impl ControlPlane {
         self.controller_manager.is_some()
     }
 
-    /// Every request of [`User::Hub`] and [`User::Agent`] so far, in order of arrival.
+    /// Returns every request of [`User::Hub`] and [`User::Agent`] so far, in order of arrival.
     pub fn audit(&self) -> Result<Vec<AuditEvent>> {
         self.audit_after(&mut 0)
     }
 
-    /// Like [`Self::audit`], from where the last call left `offset`. A request that was in flight
-    /// then comes again.
+    /// Like [`Self::audit`], but continues from `offset` and advances it. A request that was in
+    /// flight at the last call is returned again.
     pub fn audit_after(&self, offset: &mut u64) -> Result<Vec<AuditEvent>> {
         audit::read(&self.audit_log, offset)
     }
@@ -158,7 +157,7 @@ impl ControlPlane {
                 // A node's name does not resolve.
                 "--kubelet-preferred-address-types=InternalIP".into()
             } else {
-                // The reconciler refuses a loopback address.
+                // The endpoint reconciler refuses a loopback address.
                 "--endpoint-reconciler-type=none".into()
             },
             // Without this, a webhook makes the server dial a cluster IP, off this machine.
@@ -175,7 +174,7 @@ impl ControlPlane {
             format!("--audit-policy-file={files}/audit-policy.json"),
             format!("--audit-log-path={}", audit_log.display()),
             "--audit-log-mode=blocking".into(),
-            // In MiB. A rotation would hide earlier requests from `audit`.
+            // The size is in MiB. A log rotation would hide earlier requests from `audit`.
             "--audit-log-maxsize=100000".into(),
         ];
         let label = format!("{name}-apiserver");
@@ -197,7 +196,7 @@ impl ControlPlane {
         self.api_server.start()?;
         let what = format!("the API server of {}", self.name);
         self.api_server.wait_for(&what, || {
-            // The namespace is made in the background, and readiness does not cover it.
+            // The default namespace is created in the background, and /readyz does not wait for it.
             Ok(self.get("/readyz")?.is_some() && self.get("/api/v1/namespaces/default")?.is_some())
         })
     }
@@ -218,7 +217,7 @@ impl ControlPlane {
             "--kube-api-burst=400".into(),
             format!("--root-ca-file={files}/ca.crt"),
             format!("--service-account-private-key-file={files}/sa.key"),
-            // It creates this folder, by default under /usr.
+            // The controller manager creates this folder, which by default is under /usr.
             format!("--flex-volume-plugin-dir={files}/volume-plugins"),
         ];
         let label = format!("{}-controllers", self.name);
@@ -239,7 +238,8 @@ fn kubernetes_process(
     args: impl IntoIterator<Item = String>,
 ) -> Result<Process> {
     let process = Process::new(lab, label, program, args)?.quiet();
-    // The tests run dozens at once, and more threads each only cost time. The benchmark is a release build.
+    // Tests run dozens of these at once, so extra threads only cost time. The benchmark is a
+    // release build, and keeps its threads.
     if cfg!(debug_assertions) {
         process.set_env("GOMAXPROCS", "1");
     }

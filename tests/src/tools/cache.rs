@@ -1,4 +1,4 @@
-//! Installing once, whoever else is at it and however the last attempt ended.
+//! Installs each tool once, even if several processes try at once or an earlier attempt died.
 
 use std::{
     fs,
@@ -16,20 +16,20 @@ const DEADLINE: Duration = Duration::from_secs(15 * 60);
 
 /// The exclusive right to fill one folder of the cache.
 pub(super) struct Install<'a> {
-    /// Does not exist at first. The programs belong in its `bin`.
+    /// The folder to fill, which does not exist at first. The programs belong in its `bin`.
     pub(super) dir: &'a Path,
     lock: File,
 }
 
 impl Install<'_> {
     pub(super) fn run(&self, mut command: Command) -> Result<String> {
-        // The command shares the lock, so nobody installs over it if it outlives this process.
+        // The command inherits the lock, which then holds even if this process dies first.
         command.stdin(self.lock.try_clone()?);
         command::run_within(DEADLINE, command, None)
     }
 }
 
-/// Returns what `search` finds in the cache's folder `name`, after calling `fill` unless it is whole.
+/// Returns what `search` finds in the cache's folder `name`. Calls `fill` if that is incomplete.
 pub(super) fn get_or_install<T>(
     cache: &Path,
     name: &str,
@@ -41,7 +41,7 @@ pub(super) fn get_or_install<T>(
     lock.lock().context("locking the cache")?;
 
     let dir = cache.join(name);
-    // A marker and not a rename, since a conda prefix can't be moved.
+    // A marker file shows completion. A rename could not, since a conda prefix can't be moved.
     let marker = dir.join(".complete");
     let bin = [dir.join("bin")];
     if marker.exists()

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use super::{Sources, Tools, cache, micromamba, which};
 
 const KUBERNETES: &str = "1.34.3";
-// Too old for streaming lists (`sendInitialEvents`), which the API server then refuses.
+// This etcd is too old for streaming lists (`sendInitialEvents`), so the API server refuses them.
 const ETCD: &str = "3.4.16";
-// The one in the image.
+// The same version of helm as in Pennant's image.
 const HELM: &str = include_str!("../../../deploy/image/helm-version").trim_ascii();
 const FIREFOX: &str = "157.0";
 const GECKODRIVER: &str = "0.37.1";
@@ -44,7 +44,7 @@ pub(super) fn install_helm(sources: &Sources) -> Result<PathBuf> {
     )
 }
 
-/// Returns the folder that holds `bin` and `lib`.
+/// Installs Firefox and geckodriver, and returns the folder that holds `bin` and `lib`.
 pub(super) fn install_firefox(sources: &Sources) -> Result<PathBuf> {
     let mut packages = vec![
         format!("firefox={FIREFOX}"),
@@ -81,7 +81,7 @@ fn create<T>(
     })
 }
 
-/// The conda client on PATH, or else the lab's own.
+/// Returns the conda client on PATH, or else installs micromamba.
 fn client(sources: &Sources) -> Result<Command> {
     let names = ["micromamba", "mamba", "conda"];
     if let Some(found) = names.iter().find_map(|name| which(name, &sources.path)) {
@@ -90,7 +90,7 @@ fn client(sources: &Sources) -> Result<Command> {
     let program = micromamba::install(sources)
         .context("found no micromamba, mamba or conda on PATH, and could not install one")?;
     let mut command = Command::new(program);
-    // Its downloads would otherwise go into the user's home.
+    // micromamba's downloads would otherwise go into the user's home.
     command.env("MAMBA_ROOT_PREFIX", sources.cache.join("micromamba-root"));
     Ok(command)
 }

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, anyhow};
 
 use super::{Sources, cache, which};
 
-/// The `promtool` on PATH, or else Debian's. conda-forge's Prometheus has none.
+/// Returns the `promtool` on PATH, or else installs Debian's. conda-forge's Prometheus has none.
 pub fn promtool() -> Result<PathBuf> {
-    // Later releases give it a package of its own.
+    // Later Debian releases have promtool in a package of its own.
     obtain("promtool", &["promtool", "prometheus"])
 }
 
-/// The same for Lua 5.1, which is Argo CD's dialect.
+/// Returns the Lua 5.1 on PATH, or else installs Debian's. Argo CD's scripts use that version.
 pub fn lua() -> Result<PathBuf> {
     obtain("lua5.1", &["lua5.1"])
 }
@@ -31,7 +31,7 @@ fn obtain(program: &str, packages: &[&str]) -> Result<PathBuf> {
         for folder in [&lists.join("partial"), &download, &install.dir.join("bin")] {
             fs::create_dir_all(folder)?;
         }
-        // With lists of its own, since the system's may be missing and only root can update them.
+        // apt gets private package lists: the system's may be missing, and only root updates them.
         let apt = |args: &[&str]| {
             let mut command = Command::new("apt-get");
             command

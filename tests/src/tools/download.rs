@@ -1,4 +1,4 @@
-//! Downloads, through `curl`, which knows this machine's proxies and certificates.
+//! Downloads files with `curl`, which knows this machine's proxies and certificates.
 
 use std::{fs, process::Command};
 
@@ -11,7 +11,7 @@ pub(super) fn text(install: &Install, url: &str) -> Result<String> {
     install.run(curl(url))
 }
 
-/// Returns the file's content, unless its checksum is not the expected one.
+/// Downloads a file and returns its content. A wrong checksum is an error.
 pub(super) fn checked(
     install: &Install,
     url: &str,

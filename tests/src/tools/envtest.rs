@@ -15,7 +15,7 @@ const VERSION: &str = "v1.34.1";
 
 #[derive(Deserialize)]
 struct Index {
-    /// By version, then by file name.
+    /// The archives, by version and then by file name.
     releases: HashMap<String, HashMap<String, Archive>>,
 }
 
@@ -55,7 +55,7 @@ pub(super) fn install(sources: &Sources) -> Result<Tools> {
     })
 }
 
-/// This machine, in Go's terms.
+/// Returns this machine's OS and architecture, as Go names them.
 fn platform() -> String {
     let os = match consts::OS {
         "macos" => "darwin",

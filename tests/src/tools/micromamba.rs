@@ -12,7 +12,7 @@ pub(super) const CHANNEL: &str = "https://conda.anaconda.org/conda-forge";
 
 const VERSION: &str = "2.9.0-0";
 
-/// This machine in conda's terms, and the SHA-256 of its package.
+/// Returns conda's name for this platform, and the SHA-256 of micromamba's package for it.
 fn package() -> Result<(&'static str, &'static str)> {
     Ok(match (consts::OS, consts::ARCH) {
         ("linux", "x86_64") => (

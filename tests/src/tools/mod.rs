@@ -23,7 +23,7 @@ pub struct Tools {
     pub etcd: PathBuf,
     pub api_server: PathBuf,
     pub kubectl: PathBuf,
-    /// Absent from envtest's releases.
+    /// `None` if the tools come from envtest's releases, which have no controller manager.
     pub controller_manager: Option<PathBuf>,
 }
 
@@ -59,7 +59,7 @@ impl Sources {
 }
 
 impl Tools {
-    /// The tools that the environment leads to, found or installed once per process.
+    /// Returns the tools that the environment selects, found or installed once per process.
     pub fn get() -> Result<&'static Self> {
         static TOOLS: LazyLock<Result<Tools>> =
             LazyLock::new(|| match env::var("PENNANT_LAB_KUBERNETES") {
@@ -69,7 +69,7 @@ impl Tools {
         TOOLS.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 
-    /// Those of one version of Kubernetes, such as `1.30.3`, from conda-forge.
+    /// Installs the tools of one Kubernetes version, such as `1.30.3`, from conda-forge.
     pub fn of_version(version: &str) -> Result<Self> {
         conda::install_version(&Sources::from_env()?, version)
             .with_context(|| format!("installing Kubernetes {version}"))
@@ -90,7 +90,7 @@ impl Tools {
         })
     }
 
-    /// Another of Kubernetes' programs, of the API server's version.
+    /// Returns another Kubernetes program from the API server's folder, so that the versions match.
     pub fn beside(&self, name: &str) -> Result<PathBuf> {
         let path = self.api_server.with_file_name(name);
         ensure!(
@@ -103,7 +103,7 @@ impl Tools {
 
     fn search(folders: &[PathBuf]) -> Option<Self> {
         let api_server = which("kube-apiserver", folders)?;
-        // The API server's neighbours match its version; a kubectl on PATH may not.
+        // Programs in the API server's folder match its version, and a kubectl on PATH may not.
         let beside = [api_server.parent()?.to_owned()];
         let find = |name| which(name, &beside).or_else(|| which(name, folders));
         Some(Self {
@@ -115,7 +115,7 @@ impl Tools {
     }
 }
 
-/// The `helm` on PATH, or else conda-forge's. Only the tests of charts need it.
+/// Returns the `helm` on PATH, or else installs conda-forge's. Only the tests of charts need it.
 pub fn helm() -> Result<&'static Path> {
     static HELM: LazyLock<Result<PathBuf>> = LazyLock::new(|| {
         let sources = Sources::from_env()?;
@@ -132,7 +132,7 @@ pub(crate) enum WebDriver {
 }
 
 impl WebDriver {
-    /// The ChromeDriver that `PENNANT_LAB_CHROMEDRIVER` names or PATH has, or else conda-forge's
+    /// Uses the ChromeDriver in `PENNANT_LAB_CHROMEDRIVER` or on PATH, or else conda-forge's
     /// Firefox. An empty variable chooses Firefox even if PATH has a ChromeDriver.
     pub(crate) fn obtain() -> Result<Self> {
         let sources = Sources::from_env()?;
@@ -150,7 +150,7 @@ impl WebDriver {
     }
 }
 
-/// The path of one of Pennant's own binaries.
+/// Returns the path of one of Pennant's binaries, in `PENNANT_LAB_BIN` or Cargo's target folder.
 pub fn binary(name: &str) -> Result<PathBuf> {
     let folder = match folder_in("PENNANT_LAB_BIN") {
         Some(folder) => folder,

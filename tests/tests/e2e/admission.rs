@@ -1,4 +1,4 @@
-//! What operators fill in and what admission changes is no drift.
+//! Fields that an operator fills in, or that admission changes, are not drift.
 
 use axum::response::Response;
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -44,7 +44,7 @@ fn a_blank_that_an_operator_fills_in_stays_filled() {
         (work.data("ca"), work.status_of("Drifted")),
         (json!({"k": "ca"}), json!("False"))
     );
-    // A person is no operator.
+    // A person's edit to a blank field is still reverted.
     work.api
         .merge_patch(&path, &json!({"data": {"tls.key": "aGFuZA=="}}))
         .unwrap();

@@ -52,7 +52,7 @@ fn a_helm_release_is_adopted_with_no_rollout_and_its_fields_can_then_be_removed(
         },
     )
     .unwrap();
-    // Helm 4 applies on the server. Helm 3 did not, and so owns the defaults too.
+    // Helm 4 uses server-side apply. Helm 3 did not, and so its manager owns the defaults too.
     for (name, server_side) in [("applied", "true"), ("updated", "false")] {
         let work = Work::on(&fleet, "edge-1", name);
         work.save("templates/all.yaml", DEPLOYMENT);
@@ -173,14 +173,14 @@ fn what_is_adopted_from_ocm_outlives_its_applied_manifest_work() {
     assert!(work.writes("taken").is_empty());
     work.pennant("resume", &[]).unwrap();
     work.wait_data("taken", json!({"k": "1"}));
-    // OCM's agent, if it still runs, takes hold again.
+    // If OCM's agent still runs, it adds its owner reference again.
     work.api
         .merge_patch_as("registration-operator", &path, &hold)
         .unwrap();
     work.wait_live(&path, "/metadata/ownerReferences", Value::Null);
 
     work.api.delete(&format!("{all}/hub-app")).unwrap();
-    // The collector takes a while to learn of a kind, and backs off from what it met before that.
+    // The garbage collector is slow to learn a new kind, and backs off from objects it saw earlier.
     let mut tries = 0;
     let collected = wait::holds("an object that OCM still holds to be collected", || {
         tries += 1;

@@ -28,14 +28,14 @@ type Certificates = Arc<Mutex<HashSet<Vec<u8>>>>;
 
 pub struct ApiProxy {
     pub url: String,
-    /// Its certificate, as a kubeconfig has it.
+    /// The proxy's certificate, encoded as in a kubeconfig.
     pub ca_data: String,
-    /// The client certificates that it has seen.
+    /// The client certificates that the proxy has seen.
     pub clients: Certificates,
     task: JoinHandle<()>,
 }
 
-/// As `openssl req -x509` makes one: self-signed, and marked as a CA.
+/// Returns parameters like those of `openssl req -x509`: self-signed, and marked as a CA.
 pub fn self_signed(name: &str) -> CertificateParams {
     let mut params = CertificateParams::new([name.to_owned()]).unwrap();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -47,7 +47,7 @@ pub fn kubeconfig_of(api: &ControlPlane) -> Value {
 }
 
 impl ApiProxy {
-    /// Passes on the requests for which `answer` has none.
+    /// Starts a proxy that forwards each request for which `answer` returns `None`.
     pub fn start(
         api: &ControlPlane,
         answer: impl Fn(&Parts, &[u8]) -> Option<Response> + Send + Sync + 'static,
@@ -55,7 +55,7 @@ impl ApiProxy {
         Self::start_with(api, self_signed("127.0.0.1"), None, answer)
     }
 
-    /// With `client_ca`, callers need a certificate from it, and are then `admin`.
+    /// Serves the certificate `own`. With `client_ca`, callers need mTLS, and act as `admin`.
     pub fn start_with(
         api: &ControlPlane,
         own: CertificateParams,
@@ -98,7 +98,7 @@ impl ApiProxy {
         .unwrap()
     }
 
-    /// The `cluster` of a kubeconfig that leads here.
+    /// Returns the `cluster` entry of a kubeconfig for this proxy.
     pub fn cluster(&self) -> Value {
         json!({"server": self.url, "certificate-authority-data": self.ca_data})
     }

@@ -60,7 +60,7 @@ fn the_order_of_the_list_does_not_matter() {
         );
     }
 
-    // Its operator may still be needed, so nothing else goes while a custom resource is going.
+    // Nothing else is deleted while a custom resource is terminating, as it may need its operator.
     let finalizers = |all: Value| {
         work.api
             .merge_patch_as("operator", &path, &json!({"metadata": {"finalizers": all}}))
@@ -186,7 +186,7 @@ fn an_immutable_change_stalls_unless_the_manifest_allows_a_new_object() {
         work.wait_reason("Stalled", "Immutable"),
         &["immutable/a", "pennant.dev/recreate"],
     );
-    // An object is not deleted for a manifest that could not replace it.
+    // The agent does not delete an object if the new manifest could not be created in its place.
     work.apply(&[
         recreate(with(frozen("2"), json!({"data": {"bad key": ""}}))),
         claim("ReadWriteMany"),
@@ -357,7 +357,7 @@ fn an_object_that_its_crd_refuses_stalls_only_once_the_new_schema_has_had_time()
     }
     assert!(!work.log().contains("Refused"), "{}", work.log());
 
-    // The agent cannot tell this from a server that is behind.
+    // The agent cannot tell this typo from a server that has yet to load the new schema.
     deliver(&["e", "f"], "typo");
     assert_has(work.wait_reason("Reconciling", "Retrying"), &["typo"]);
     assert_has(work.wait("Stalled", "True"), &["typo"]);

@@ -1,4 +1,4 @@
-//! Stored content, and what crosses the link.
+//! Stored content, and the bytes that the hub sends to the agent.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rand::{Rng, SeedableRng, rngs::StdRng};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Work, assert_has, own_fleet, run, shared};
 
-/// Text that does not compress below three quarters.
+/// Returns text that compresses by a quarter at most.
 fn noise(rng: &mut StdRng, length: usize) -> String {
     let mut bytes = vec![0; length * 3 / 4];
     rng.fill_bytes(&mut bytes);
@@ -27,7 +27,7 @@ fn a_bundle_of_5000_objects_and_32_mib_is_delivered_changed_and_removed() {
         })
         .collect();
     assert!(json!(bundle).to_string().len() > 32 << 20);
-    // Beside other tests on a slow machine, this comes close to the lab's deadline for a command.
+    // The lab's deadline for a command is too tight for this bundle on a slow, busy machine.
     let patiently = |args: &[&str]| {
         let rest = ["--cluster", "edge-1", "--timeout", "10m", "large"];
         run(&fleet, &[args, &rest].concat()).expect(0, &[])
@@ -42,7 +42,7 @@ fn a_bundle_of_5000_objects_and_32_mib_is_delivered_changed_and_removed() {
     assert_eq!(status["healthy"], "5000/5000");
     assert!(status.to_string().len() < 256 << 10 && status["omittedResources"].as_i64() > Some(0));
 
-    // Both sides come back from what they stored.
+    // The hub and the agent restart from what they stored.
     fleet.hub.stop().unwrap();
     work.member.agent.stop().unwrap();
     let (sent, writes) = (

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Work, assert_has, manifest, with};
 
-/// Returns once the agent has been through the work's objects after what came before.
+/// Returns once the agent has reconciled all of the work's objects since this call.
 fn settle(work: &Work) {
     let writes = || work.writes("probe").len();
     let before = writes();
@@ -77,7 +77,7 @@ fn replicas_that_give_way_to_an_autoscaler_in_one_upgrade_stay() {
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "a"});
     let spec = json!({"spec": {"scaleTargetRef": target, "maxReplicas": 9}});
     let autoscaler = work.manifest("autoscaling/v2", "HorizontalPodAutoscaler", "a", spec);
-    // With no CRD for it, this one never comes to exist.
+    // The cluster has no CRD for a ScaledObject, so this one is never created.
     let scaled = work.manifest(
         "keda.sh/v1alpha1",
         "ScaledObject",

@@ -25,7 +25,7 @@ fn the_namespace_the_cluster_and_the_crds_can_each_go() {
     work.deliver(&bundle);
     let uid = work.uid(&work.map_path("a"));
 
-    // Once with the hub watching, and once with a hub that finds it all afterwards.
+    // Delete the namespace once while the hub runs, and once while it is down.
     for hub_is_down in [false, true] {
         let namespace =
             hub.require("/api/v1/namespaces/edge-1").unwrap()["metadata"]["uid"].clone();

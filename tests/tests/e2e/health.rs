@@ -1,4 +1,4 @@
-//! Health that an object alone does not tell.
+//! Health that depends on more than the object's own status.
 
 use serde_json::json;
 
@@ -54,7 +54,7 @@ fn a_claim_that_waits_for_a_pod_and_a_job_that_is_shipped_suspended_are_ready() 
     ];
     work.apply(&idle);
     work.wait("Ready", "True");
-    // It has not run, so it is no Job that has succeeded and may go.
+    // The Job has not run, so the agent recreates it, unlike a Job that has succeeded.
     let job = work.at("batch/v1/jobs", "j");
     work.api
         .delete(&format!("{job}?propagationPolicy=Background"))

@@ -46,7 +46,7 @@ fn hooks_run_once_each_in_order_through_install_upgrade_and_delete() {
     assert!(!exists("second"));
     work.finish_job("first", true);
     wait_running(&work, "pre-install", "second");
-    // A hook's objects stay until the last hook of the event has had the use of them.
+    // A hook's objects stay until the event's last hook has finished, since it may use them.
     assert_eq!(
         (work.data("a"), work.data("hook-config")),
         (Value::Null, json!({"k": "1"}))

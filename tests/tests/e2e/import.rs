@@ -86,7 +86,7 @@ spec:
               - {name: side, image: other.example/a/side}
 "#;
 
-/// The exit code, standard output and standard error.
+/// Runs `pennant import ocm`, and returns the exit code, standard output and standard error.
 fn import(fleet: &Fleet, args: &[&str]) -> (i32, String, String) {
     let output = fleet
         .pennant_command()

@@ -103,7 +103,7 @@ fn a_given_ca_and_a_declared_token_enrol_an_agent_and_the_ca_can_be_reissued() {
     give(&(given.pem() + &root.pem()));
     fleet.hub.start().unwrap();
 
-    // As docs/security.md describes it, with no help from the CLI.
+    // Declare the token as docs/security.md describes, with no help from the CLI.
     let secret = "0123456789abcdefghijABCDEFGHIJ0123456789";
     let data = json!({"cluster": "edge-1", "expires": "2999-01-01T00:00:00Z", "sha256": Digest::of(secret.as_bytes()).to_string()});
     let fields = json!({"type": "pennant.dev/join-token", "stringData": data});
@@ -184,7 +184,7 @@ fn an_agent_reaches_the_hub_through_a_proxy_and_its_own_cluster_directly() {
         args,
     )
     .unwrap();
-    // Here the API server would go through it too.
+    // With an empty NO_PROXY, requests to the API server would use the proxy too.
     agent.set_env("NO_PROXY", "");
     agent.set_env("HTTPS_PROXY", &format!("gopher://agent:s3cret@{addr}"));
     agent.start().unwrap();

@@ -1,10 +1,10 @@
-//! Pennant's binaries against real API servers.
+//! Tests of Pennant's binaries against real API servers. `support` has the shared helpers.
 //!
-//! Most tests share one fleet, and keep to works and a namespace of their own. A test that stops a
+//! Most tests share one fleet, and use only their own works and namespace. A test that stops a
 //! process, or counts requests, starts its own fleet.
 //!
 //! To show that something does not happen, a test waits until the status says that the agent has
-//! seen the cause, and then looks.
+//! seen the cause, and then checks.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod addon;

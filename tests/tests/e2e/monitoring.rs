@@ -48,7 +48,7 @@ fn every_alert_passes_its_tests_and_is_in_the_manual() {
     assert_eq!(words(&manual(), "Pennant"), alerts);
 }
 
-/// As Argo CD passes an object to its script.
+/// Formats a value as a Lua literal, in the form in which Argo CD passes an object to a script.
 fn to_lua(value: &Value) -> String {
     let table = |entries: Vec<String>| format!("{{{}}}", entries.join(","));
     let text = |text: &str| {
@@ -94,7 +94,7 @@ impl Argo {
         Self(data)
     }
 
-    /// Argo CD gives a script no string library.
+    /// Runs the health script on an object. As in Argo CD, the script has no string library.
     fn health(&self, object: &Value) -> anyhow::Result<String> {
         let kind = object["kind"].as_str().unwrap();
         let script = &self.0[format!("resource.customizations.health.pennant.dev_{kind}")];
@@ -126,7 +126,7 @@ impl Argo {
     }
 }
 
-/// Leaves a paused work, a stalled one, Addons, and a cluster that has never joined.
+/// Checks Argo CD's health. Leaves a paused work, a stalled one, Addons and an unjoined cluster.
 fn check_health(fleet: &Fleet) {
     let (hub, argo) = (&fleet.hub_api, Argo::install(&fleet.hub_api));
     let both = |work: &Work, status, message| {
@@ -182,7 +182,7 @@ fn check_health(fleet: &Fleet) {
     argo.wait(hub, &cluster_path("edge-1"), "Degraded", "offline");
 }
 
-/// A series' name, and those of its own labels.
+/// Returns a series' name and its label names, without those that Prometheus adds.
 fn shape(series: &str) -> (&str, BTreeSet<&str>) {
     let (name, labels) = series.split_once('{').unwrap_or((series, ""));
     let labels = labels
@@ -196,7 +196,7 @@ fn shape(series: &str) -> (&str, BTreeSet<&str>) {
     )
 }
 
-/// Gives each series and its value, once Prometheus' own OpenMetrics parser has read them.
+/// Returns each series and its value, after checking them with Prometheus' OpenMetrics parser.
 fn scrape(fleet: &Fleet) -> Vec<(String, String)> {
     let mut samples = Vec::new();
     for (job, address) in [("hub", fleet.hub_admin), ("agent", fleet.clusters[0].admin)] {
@@ -252,7 +252,7 @@ fn check_metrics(fleet: &Fleet) {
         );
     }
 
-    // Every query of the dashboard finds something in these very samples.
+    // Every query of the dashboard must match something in the scraped samples.
     let dashboard: Value = read("dashboard.json").parse().unwrap();
     let targets = dashboard["panels"]
         .as_array()

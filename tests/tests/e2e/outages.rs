@@ -146,7 +146,7 @@ fn idling_asks_nothing_and_a_restart_rewrites_nothing() {
         Ok(work.api.get(&work.at("batch/v1/jobs", "j"))?.is_none())
     })
     .unwrap();
-    // A pause and a resume are acknowledged by whole passes, so they show that the agent has caught up.
+    // Acknowledging a pause and a resume takes whole reconciles, so the agent has then caught up.
     let catch_up =
         |work: &Work| ["pause", "resume"].map(|command| work.pennant(command, &[]).unwrap());
     catch_up(&work);
@@ -179,7 +179,7 @@ fn idling_asks_nothing_and_a_restart_rewrites_nothing() {
     ]
     .concat();
     writes.retain(|event| {
-        // The new stream claims its cluster.
+        // The hub records the new stream in the ManagedCluster's status, which is expected.
         let claim = event.resource == "managedclusters" && event.subresource == "status";
         event.is_write() && !claim && !event.name.contains("probe") && event.name != "pennant-ca"
     });
@@ -240,7 +240,7 @@ fn a_busy_agent_knows_what_it_has_told_and_stores_it_before_it_stops() {
     let kept = annotated(work.map("kept", "1"), json!({"pennant.dev/prune": "never"}));
     work.deliver(&[work.map("a", "1"), kept]);
 
-    // A webhook that never answers holds up another work's record, so the agent is never quiet.
+    // A webhook blocks the write of another work's Secret, so the agent is never idle.
     let stuck = json!({"pennant.dev/work": "busy-stuck"});
     let webhook = SilentWebhook::on(work.api, "secrets", "objectSelector", stuck).unwrap();
     let _held = wait::until("a call to the webhook", || {
@@ -276,8 +276,8 @@ fn bundles_that_hang_keep_no_other_in_line_for_good() {
     })
     .unwrap();
 
-    // The API server gives a webhook's handshake ten seconds, so eight at a time these would
-    // outlast the deadline. They reach the agent all at once, and before the free one.
+    // The API server gives a webhook's handshake ten seconds, so at eight at a time these works
+    // would outlast the deadline. They all reach the agent at once, and before the work `free`.
     let all = Vec::from_iter((0..96).map(|n| hung.sibling(&n.to_string())));
     work.member.agent.stop().unwrap();
     for it in &all {

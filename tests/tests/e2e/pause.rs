@@ -139,7 +139,7 @@ fn on_a_cluster_it_covers_every_work_and_leaves_other_scopes() {
 fn on_an_applied_work_it_shows_on_both_sides() {
     let work = Work::new("pause-local");
     work.deliver(&[work.map("a", "1")]);
-    // `render` is for hub objects, so here it is just another word.
+    // `render` is special only on hub objects, so here it pauses like any other value.
     work.api
         .kubectl(&[
             "annotate",

@@ -1,4 +1,4 @@
-//! An agent played by the test, for what a real one would never do.
+//! A fake agent, for sending the hub what a real agent never would.
 
 use pennant_lab::{Fleet, wait};
 use pennant_proto::{
@@ -106,7 +106,7 @@ impl Peer {
         }));
     }
 
-    /// The next message that is not a checkpoint.
+    /// Returns the next message that is not a checkpoint.
     pub fn receive(&mut self) -> Result<Message, Status> {
         loop {
             match block_on(async {

@@ -230,7 +230,7 @@ fn objects_that_come_and_go_at_once_do_not_leak() {
     work.deliver(&[work.map("stays", "1")]);
     for n in 0..40 {
         work.apply(&[work.map("stays", "1"), work.map(&format!("brief-{n}"), "1")]);
-        // Sweeps the second change across the agent's pass.
+        // The growing delay makes the second change arrive at each point of the agent's reconcile.
         std::thread::sleep(std::time::Duration::from_millis(2 * n));
         work.apply(&[work.map("stays", "1")]);
     }

@@ -11,7 +11,7 @@ use crate::{
 
 const OVER_LIMIT: &str = r#"pennant_hub_refusals_total{reason="limit"}"#;
 
-/// Repeats a call until the hub says that it is too much, and returns how many it took before.
+/// Repeats a call until the hub rate-limits it, and returns how many calls came before that.
 fn until_rate_limited<T>(mut call: impl FnMut() -> Result<T, Status>) -> usize {
     let refused = |_: &usize| call().is_err_and(|status| status.code() == Code::ResourceExhausted);
     (0..1_000).find(refused).unwrap()

@@ -73,7 +73,7 @@ fn any_replica_serves_an_agent_and_the_leader_finds_a_dead_ones_clusters_offline
         [fleet.hub_admin, other.admin].map(|admin| metric(admin, "pennant_hub_streams").unwrap());
     assert_eq!(streams, [0, 1]);
 
-    // A frozen replica closes no connection, so only its Lease tells.
+    // A frozen replica closes no connection, so only its expired Lease shows that it is dead.
     let name = claim(&fleet, member)["replica"].clone();
     let lease = format!(
         "/apis/coordination.k8s.io/v1/namespaces/pennant-system/leases/pennant-replica-{}",
@@ -155,7 +155,7 @@ fn two_agents_never_write_together() {
             .collect()
     };
     work.deliver(&bundle("1"));
-    // Another user, so that the API server's log tells the two apart.
+    // The second agent is another user, so that the audit log tells the two apart.
     let args = [
         &format!(
             "--kubeconfig={}",
@@ -173,14 +173,14 @@ fn two_agents_never_write_together() {
     work.resume();
     work.wait_reason("Paused", "NotPaused");
 
-    // The first wakes up to drift and to a new order, and believes that it has the Lease.
+    // The first agent wakes up to drift and a new bundle, and believes that it has the Lease.
     first.freeze().unwrap();
     work.edit("m0", json!({"k": "edited"}));
     work.deliver(&bundle("3"));
     first.thaw().unwrap();
     assert_eq!(first.wait_exit(wait::DEADLINE).unwrap().code(), Some(1));
 
-    // A rolling update, in the middle of a pass.
+    // Replace the agent in the middle of a reconcile, as a rolling update would.
     first.start().unwrap();
     first.wait_log("standing by").unwrap();
     work.apply(&bundle("4"));

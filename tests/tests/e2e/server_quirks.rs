@@ -17,7 +17,7 @@ fn container(fields: Value) -> Value {
     json!({"containers": [with(json!({"name": "app", "image": "app:1"}), fields)]})
 }
 
-/// Each is a kind and its path, with its spec before and after.
+/// Returns the cases: an API version, a kind and its plural, with the spec before and after.
 fn changes() -> Vec<([&'static str; 3], Value, Value)> {
     let [deployment, daemons, set] = [
         ["Deployment", "deployments"],
@@ -296,7 +296,7 @@ fn a_kind_that_a_dependency_brings_never_stalls_its_dependent() {
         json!({"dependsOn": [{"name": base.name}]}),
     );
     dependent.wait_reason("Reconciling", "DependencyNotReady");
-    // As an operator does, it makes its CRD a moment after it is Ready.
+    // Like an operator, the dependency creates its CRD a moment after it is Ready.
     base.finish_job("install", true);
     dependent.wait_reason("Reconciling", "Retrying");
     let crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -361,7 +361,7 @@ fn an_account_that_another_work_still_names_stays() {
     for it in [&work, &other] {
         it.deliver(&[app(json!({"serviceAccountName": "a"}))]);
     }
-    // Under this the other work could not put it back.
+    // With a nil list, the other work could not put the account back if it were removed.
     other
         .fleet
         .hub_api

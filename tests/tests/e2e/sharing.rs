@@ -45,7 +45,7 @@ fn an_object_that_moves_between_works_is_never_deleted() {
         (from, to) = (to, from);
     }
 
-    // Also when the work that takes it cannot apply it yet. What only the first set goes in the end.
+    // The object also stays if its new work cannot apply it yet. Its old fields go later.
     from.deliver(&[with(from.map("x", "1"), json!({"data": {"old": "1"}}))]);
     to.apply_with(
         &[to.map("x", "2")],
@@ -81,7 +81,7 @@ fn works_that_disagree_do_not_fight() {
 
     first.deliver(&[first.map("x", "2")]);
     second.wait("Applied", "True");
-    // Each now holds the value, so neither can move on without the other.
+    // Both works now own the field, so neither can change its value without the other.
     first.apply(&[first.map("x", "3")]);
     first.wait_reason("Stalled", "Conflict");
     second.deliver(&[own_key(second.map("x", "3"))]);
@@ -133,7 +133,7 @@ fn a_pause_also_shields_what_its_work_had_yet_to_write() {
         &["shared with the paused work", &paused.name],
     );
 
-    // What does not exist has no edits to shield, so another work may still create it.
+    // A missing object has no edits to protect, so another work may still create it.
     owner.apply(&[owner.map("x", "1"), owner.map("absent", "1")]);
     owner.wait_data("absent", json!({"k": "1"}));
     assert_eq!(owner.data("x")["k"], "edited");

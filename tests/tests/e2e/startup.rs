@@ -4,7 +4,7 @@ use pennant_lab::{User, http_get, wait};
 
 use crate::support::{assert_has, shared};
 
-/// Starts a server that is bound to fail, and returns its one error.
+/// Starts a server that must fail. The closure waits for the exit, and returns the only error.
 fn failure(label: &str, binary: &str, args: &[&str]) -> impl FnOnce() -> String + use<> {
     let own: &[&str] = if binary == "pennant-hub" {
         &["--listen", "127.0.0.1:0"]

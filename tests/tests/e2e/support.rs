@@ -1,4 +1,4 @@
-//! Short words for what the tests do all the time. They panic on failure.
+//! Helpers that most end-to-end tests use. Most of them panic on failure.
 
 use std::{
     net::SocketAddr,
@@ -13,13 +13,13 @@ use pennant_lab::{
 use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use serde_json::{Value, json};
 
-// Spelled out, and not taken from the product, since users spell them out too.
+// These are spelled out, and not imported from the product, since users spell them out too.
 pub const PAUSED: &str = "pennant.dev/paused";
 pub const ADDONS: &str = "/apis/pennant.dev/v1/addons";
 pub const WORKS: &str = "/apis/pennant.dev/v1/manifestworks";
 pub const SECRETS: &str = "/api/v1/namespaces/pennant-system/secrets";
 
-/// One test pauses `edge-2` as a whole for a while, so the others prefer `edge-1`.
+/// Returns the fleet that tests share. Prefer `edge-1`, since one test pauses all of `edge-2`.
 pub fn shared() -> &'static Fleet {
     static FLEET: LazyLock<Fleet> = LazyLock::new(|| Fleet::start(&["edge-1", "edge-2"]).unwrap());
     &FLEET
@@ -29,7 +29,7 @@ pub fn own_fleet() -> Fleet {
     Fleet::start(&["edge-1"]).unwrap()
 }
 
-/// Its cluster has a token, and the agent has yet to be started.
+/// Starts a fleet whose only cluster has a token, but whose agent is not started.
 pub fn fleet_with_no_agent() -> Fleet {
     let options = Options {
         agents: false,
@@ -38,7 +38,7 @@ pub fn fleet_with_no_agent() -> Fleet {
     Fleet::start_with(&["edge-1"], options).unwrap()
 }
 
-/// Another agent on the first cluster of `fleet`, which dials the hub of `dialled`.
+/// Starts another agent on the first cluster of `fleet`, which dials the hub of `dialled`.
 pub fn second_agent(fleet: &Fleet, dialled: &Fleet) -> Process {
     let kubeconfig = fleet.clusters[0].api.kubeconfig_of(User::Agent);
     let hub = format!("https://{}", dialled.hub_addr);
@@ -53,7 +53,7 @@ pub fn second_agent(fleet: &Fleet, dialled: &Fleet) -> Process {
     fleet.spawn("second", "pennant-agent", &args).unwrap()
 }
 
-/// A work, and a namespace for its objects.
+/// A handle for one ManifestWork, and for the namespace of its objects on the managed cluster.
 #[derive(Clone)]
 pub struct Work<'a> {
     pub fleet: &'a Fleet,
@@ -70,7 +70,7 @@ impl Work<'static> {
 }
 
 impl<'a> Work<'a> {
-    /// Makes the namespace, which is named as the work is. The work itself comes with `apply`.
+    /// Creates a namespace with the work's name. [`Self::apply`] creates the work itself.
     pub fn on(fleet: &'a Fleet, cluster: &str, name: &str) -> Self {
         let member = fleet.cluster(cluster).unwrap();
         make_namespace(&member.api, name);
@@ -83,7 +83,7 @@ impl<'a> Work<'a> {
         }
     }
 
-    /// Another work with the same namespace.
+    /// Returns a handle for the work `<name>-<suffix>`, which uses the same namespace.
     pub fn sibling(&self, suffix: &str) -> Self {
         Self {
             name: format!("{}-{suffix}", self.name),
@@ -91,7 +91,7 @@ impl<'a> Work<'a> {
         }
     }
 
-    /// The same work with a namespace that does not exist yet.
+    /// Returns a handle for the same work, with a namespace that does not exist yet.
     pub fn elsewhere(&self, suffix: &str) -> Self {
         Self {
             namespace: format!("{}-{suffix}", self.namespace),
@@ -131,7 +131,7 @@ impl<'a> Work<'a> {
         self.apply_with(manifests, json!({}));
     }
 
-    /// Applies, and waits for `Applied`.
+    /// Applies the work with these manifests, and waits for `Applied=True`.
     pub fn deliver(&self, manifests: &[Value]) {
         self.apply(manifests);
         self.wait("Applied", "True");
@@ -176,7 +176,7 @@ impl<'a> Work<'a> {
             .unwrap_or_else(|error| panic!("{error:#}\n{:#}\n{}", self.get()["status"], self.log()))
     }
 
-    /// The agent's lines about this work.
+    /// Returns the agent's log lines about this work.
     pub fn log(&self) -> String {
         let (log, mark) = (
             self.member.agent.log(),
@@ -192,7 +192,7 @@ impl<'a> Work<'a> {
         condition(&self.get(), kind).unwrap()["status"].clone()
     }
 
-    /// The entry of `status.resources` for the object with this name.
+    /// Returns the entry of `status.resources` for the object with this name, or null.
     pub fn resource(&self, name: &str) -> Value {
         let work = self.get();
         let mut all = work["status"]["resources"].as_array().into_iter().flatten();
@@ -219,7 +219,7 @@ impl<'a> Work<'a> {
         self.wait_gone();
     }
 
-    /// The path of an object in the work's namespace. `api` is as in `apps/v1/deployments`.
+    /// Returns the path of an object in the work's namespace. `api` is like `apps/v1/deployments`.
     pub fn at(&self, api: &str, name: &str) -> String {
         let (version, resource) = api.rsplit_once('/').unwrap();
         let root = if version == "v1" { "api" } else { "apis" };
@@ -250,7 +250,7 @@ impl<'a> Work<'a> {
         self.live(path)["metadata"]["uid"].clone()
     }
 
-    /// The data of a ConfigMap, or null if there is no such ConfigMap.
+    /// Returns the data of a live ConfigMap, or null if there is no such ConfigMap.
     pub fn data(&self, name: &str) -> Value {
         self.api
             .get(&self.map_path(name))
@@ -286,7 +286,7 @@ impl<'a> Work<'a> {
             .unwrap();
     }
 
-    /// Plays the object's controller.
+    /// Patches a live object's status, as its controller would.
     pub fn set_status(&self, path: &str, status: Value) {
         self.api
             .merge_patch_as(
@@ -303,7 +303,7 @@ impl<'a> Work<'a> {
         finish_job(self.api, &path, succeeded);
     }
 
-    /// The agent's writes to objects of this name in the work's namespace.
+    /// Returns the agent's writes to objects of this name in the work's namespace.
     pub fn writes(&self, name: &str) -> Vec<AuditEvent> {
         let mut all = self.api.audit().unwrap();
         all.retain(|event| {
@@ -357,7 +357,7 @@ impl<'a> Work<'a> {
         format!("/api/v1/namespaces/{}", self.namespace)
     }
 
-    /// A CRD for Widgets in a group of the work's own, and its path.
+    /// Returns a CRD for Widgets, in an API group that only this test uses, and the CRD's path.
     pub fn crd(&self) -> (Value, String) {
         let (group, schema) = (
             format!("{}.example.com", self.namespace),
@@ -415,7 +415,7 @@ impl<'a> Work<'a> {
     }
 }
 
-/// What a command did.
+/// The exit code and the output of a finished command.
 #[derive(Debug)]
 pub struct Ran {
     pub code: i32,
@@ -452,7 +452,7 @@ pub fn run(fleet: &Fleet, args: &[&str]) -> Ran {
     Ran::of(fleet.pennant_command().args(args))
 }
 
-/// What a server needs for TLS on 127.0.0.1, and its certificate in PEM.
+/// Returns a TLS server configuration for 127.0.0.1, and its certificate in PEM.
 pub fn loopback_tls() -> (Arc<ServerConfig>, String) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
@@ -465,7 +465,7 @@ pub fn loopback_tls() -> (Arc<ServerConfig>, String) {
     (Arc::new(config.unwrap()), made.cert.pem())
 }
 
-/// Plays the Job's controller.
+/// Marks a Job as succeeded or failed, as its controller would.
 pub fn finish_job(api: &ControlPlane, path: &str, succeeded: bool) {
     let now = format!("{:.0}", Timestamp::now());
     let conditions = |kinds: &[&str], reason| -> Value {
@@ -509,7 +509,7 @@ pub fn manifest(api_version: &str, kind: &str, name: &str, fields: Value) -> Val
     )
 }
 
-/// `base` after a JSON Merge Patch.
+/// Returns `base` with a JSON Merge Patch applied.
 pub fn with(mut base: Value, patch: Value) -> Value {
     pennant_manifest::merge::strategic("example.com", "Any", &mut base, &patch).unwrap();
     base
@@ -524,7 +524,7 @@ pub fn annotate(api: &ControlPlane, path: &str, annotations: Value) {
         .unwrap();
 }
 
-/// Deletes an Addon or a ManagedCluster past the admission policies.
+/// Deletes an Addon or a ManagedCluster, with the annotation that the admission policies require.
 pub fn delete_on_purpose(api: &ControlPlane, path: &str) {
     annotate(api, path, json!({"pennant.dev/allow-delete": "true"}));
     api.delete(path).unwrap();
@@ -566,7 +566,7 @@ pub fn assert_has(text: impl std::fmt::Display, parts: &[&str]) {
     }
 }
 
-/// One series of a server's metrics, as in `pennant_works{condition="Ready"}`.
+/// Returns the value of one metric series, such as `pennant_works{condition="Ready"}`.
 pub fn metric(admin: SocketAddr, series: &str) -> anyhow::Result<i64> {
     let (_, page) = http_get(admin, "/metrics")?;
     let value = page

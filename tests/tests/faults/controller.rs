@@ -1,4 +1,4 @@
-//! Plays the controllers that the lab lacks: it ends and collects hook Jobs, and drains Pipelines.
+//! Plays the missing controllers: it completes and releases hook Jobs, and drains Pipelines.
 
 use std::{
     sync::{mpsc, mpsc::RecvTimeoutError},
@@ -22,7 +22,7 @@ pub fn beside(fleet: &Fleet, test: impl FnOnce()) {
         scope.spawn(move || {
             while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 for member in &fleet.clusters {
-                    // An API server may be down, and the next turn tries again.
+                    // Errors are ignored, since an API server may be down. The loop tries again.
                     drop((finish_job(&member.api), drain(&member.api)));
                 }
             }

@@ -1,4 +1,4 @@
-//! What the users have asked for, which the rules hold the audit logs against.
+//! What the users have asked for. The checks in `rules` compare the audit logs with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,19 +11,19 @@ use crate::pause::Window;
 pub struct Expected {
     /// The acknowledged pauses since the last check.
     pub windows: Vec<Window>,
-    /// By cluster and object of a work, when it stopped being wanted since the last check.
+    /// By cluster and object, the times since the last check at which it stopped being wanted.
     pub dropped: BTreeMap<(String, String), Vec<Timestamp>>,
-    /// By the UID and generation of a work or an Addon.
+    /// What each spec asks for, by the UID and generation of its work or Addon.
     pub orders: BTreeMap<(String, i64), Order>,
     /// The revisions that no cluster can apply. No two Addons use the same number.
     pub broken: BTreeSet<u32>,
-    /// By revision, how often an Addon's spec has been set to it.
+    /// For each revision, how often an Addon's spec has been set to it.
     pub deployed: BTreeMap<u32, usize>,
-    /// Oldest first.
+    /// The edits that are to be kept, oldest first.
     pub kept: Vec<KeptEdit>,
 }
 
-/// A spec, as the fields that it gives objects on clusters.
+/// One generation of a spec: when it was written, and the fields that it sets on the clusters.
 pub struct Order {
     pub at: Timestamp,
     pub fields: Vec<Field>,
@@ -37,7 +37,7 @@ pub struct Field {
     pub value: Value,
 }
 
-/// A hand edit that is to be kept, from the moment at which it was made.
+/// A hand edit that is to be kept. `at` is when the edit was made.
 pub struct KeptEdit {
     pub at: Timestamp,
     pub work: &'static str,
@@ -45,7 +45,7 @@ pub struct KeptEdit {
 }
 
 impl Expected {
-    /// `written` is the API server's answer to a write that was sent at `at`.
+    /// Records a spec. `written` is the API server's response to the write that was sent at `at`.
     pub fn order(&mut self, written: &Value, at: Timestamp, fields: Vec<Field>) {
         let metadata = &written["metadata"];
         let uid = metadata["uid"].as_str().unwrap().to_owned();
@@ -53,7 +53,7 @@ impl Expected {
         self.orders.entry(key).or_insert(Order { at, fields });
     }
 
-    /// The latest edit to each object before `time`.
+    /// Returns the latest kept edit to each object of the cluster before `time`.
     pub fn kept_at(&self, cluster: &str, time: Timestamp) -> BTreeMap<&str, &KeptEdit> {
         let made = (self.kept.iter()).filter(|it| it.field.cluster == cluster && it.at < time);
         made.map(|it| (it.field.object.as_str(), it)).collect()

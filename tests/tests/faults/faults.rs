@@ -1,4 +1,4 @@
-//! What goes wrong, and its mending. A fault is counted only if it has hit something that worked.
+//! Injects faults and ends them. A fault is counted only if its target was working.
 
 use std::{
     net::SocketAddr,
@@ -19,9 +19,9 @@ enum Part {
 
 pub struct Faults<'a> {
     fleet: &'a Fleet,
-    /// The second replica of the hub, and where it serves agents and metrics.
+    /// The hub's second replica, with its address for agents and its admin address.
     replica: (Process, SocketAddr, SocketAddr),
-    /// What is dead, frozen or cut, and until when.
+    /// The parts that are killed, frozen or cut, each with the time at which its outage ends.
     outages: Vec<(Part, Instant)>,
 }
 
@@ -42,7 +42,7 @@ impl<'a> Faults<'a> {
         }
     }
 
-    /// Draws a fault, and returns whether there was anything for it to hit.
+    /// Injects a random fault. Returns false if the fault had no working target.
     pub fn inject(&mut self, skips_hub: bool, run: &mut Run) -> bool {
         let (hub, cluster) = (run.rng.random_range(0..2), run.rng.random_range(0..3));
         let member = &self.fleet.clusters[cluster];
@@ -52,7 +52,7 @@ impl<'a> Faults<'a> {
             35..70 => ("agent frozen", Part::Agent(cluster), true),
             70..125 => ("link cut", Part::Link(cluster), false),
             125..149 => return secrets::lose_on_cluster(member, run),
-            // API servers die rarely, since each start costs seconds of the whole machine.
+            // API servers are rarely killed, since each restart occupies the machine for seconds.
             149 => {
                 run.fault("cluster's API server killed", &member.name);
                 member.api.restart_api_server().unwrap();
@@ -67,7 +67,7 @@ impl<'a> Faults<'a> {
                 return true;
             }
         };
-        // Most faults wait for the recovery from the last, or little would get done between them.
+        // Most faults wait until the part has recovered, or the fleet would make little progress.
         let is_early = run.rng.random_bool(0.1) && !matches!(part, Part::Link(_));
         if !self.is_up(part) || !(is_early || self.has_recovered(part)) {
             return false;
@@ -78,7 +78,7 @@ impl<'a> Faults<'a> {
             Some(process) => process.kill().unwrap(),
             None => member.relay.cut().unwrap(),
         }
-        // The long ones outlast a Lease.
+        // A long outage can outlast a Lease.
         let longest = if run.rng.random_bool(0.25) { 6000 } else { 600 };
         let lasts = Duration::from_millis(run.rng.random_range(0..longest));
         self.outages.push((part, Instant::now() + lasts));
@@ -90,7 +90,7 @@ impl<'a> Faults<'a> {
         self.mend(run);
     }
 
-    /// Ends the outages that are due, and does the work of a kubelet and of a load balancer.
+    /// Ends due outages, restarts dead servers like a kubelet, and routes like a load balancer.
     pub fn mend(&mut self, run: &mut Run) {
         let now = Instant::now();
         for (part, _) in Vec::from_iter(self.outages.extract_if(.., |(_, until)| *until <= now)) {
@@ -114,7 +114,7 @@ impl<'a> Faults<'a> {
         }
     }
 
-    /// A restart would hide a panic from every other check.
+    /// Searches the servers' logs, since a restart hides a panic from every other check.
     pub fn assert_no_panic(&self) {
         for part in Self::servers() {
             let log = self.process(part).unwrap().log();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{addons, works};
 
-/// The writes that the checks read are logged with their bodies. Reads would only fill the disk.
+/// Returns audit rules that log the checked writes with their bodies. Reads would fill the disk.
 pub fn audit_rules() -> Vec<Value> {
     let statuses =
         json!([{"group": "pennant.dev", "resources": ["addons/status", "manifestworks/status"]}]);
@@ -25,7 +25,7 @@ pub fn audit_rules() -> Vec<Value> {
 pub struct History {
     /// The writes since the last check.
     pub recent: Vec<AuditEvent>,
-    /// The writes to each of the test's objects that were not refused, from the start.
+    /// By object name, every write to the test's objects that was not refused.
     objects: BTreeMap<String, Vec<AuditEvent>>,
     offset: u64,
 }
@@ -41,24 +41,24 @@ impl History {
         }
     }
 
-    /// The agent's recent writes that took effect.
+    /// Returns the agent's recent writes that took effect.
     pub fn agent_writes(&self) -> impl Iterator<Item = &AuditEvent> {
         (self.recent.iter()).filter(|it| is_agents(it) && is_done(it))
     }
 
-    /// Everyone's writes to an object before `time`, the latest first.
+    /// Returns everyone's writes to an object before `time`, the latest first.
     pub fn before(&self, name: &str, time: Timestamp) -> impl Iterator<Item = &AuditEvent> {
         let all = self.objects.get(name).into_iter().flatten().rev();
         all.filter(move |write| write.received < time)
     }
 
-    /// What the agent had last applied before `time`.
+    /// Returns the object as the agent had last applied it before `time`.
     pub fn applied(&self, name: &str, time: Timestamp) -> Option<&Value> {
         let own = self.before(name, time).filter(|it| is_agents(it));
         own.filter_map(object).next()
     }
 
-    /// Whether the agent had applied an object that passes `test`, at some moment between the two.
+    /// Whether the agent's version of the object may have passed `test` between `from` and `to`.
     pub fn had(
         &self,
         name: &str,
@@ -85,13 +85,13 @@ pub fn is_agents(write: &AuditEvent) -> bool {
     write.user == User::Agent.name()
 }
 
-/// A write that is neither done nor refused met a dying client or server, and may have taken effect.
+/// Whether a write succeeded. A write that a crash interrupted may have taken effect all the same.
 pub fn is_done(write: &AuditEvent) -> bool {
     matches!(write.code, Some(200..300))
 }
 
-/// The object as a write left it. The agent often asks for no more than metadata in the answer,
-/// and then the manifest that it sent stands in. An apply of nothing only gives up its share.
+/// Returns the object as a write left it. If the response has only metadata, as the agent often
+/// asks, this uses the request. An empty apply only releases the agent's fields, and gives `None`.
 pub fn object(write: &AuditEvent) -> Option<&Value> {
     let is_whole = |body: &&Value| ["data", "spec"].iter().any(|it| body.get(it).is_some());
     [&write.response, &write.request]
@@ -100,14 +100,14 @@ pub fn object(write: &AuditEvent) -> Option<&Value> {
         .filter(|_| write.verb != "delete")
 }
 
-/// The status that the hub set with a write.
+/// Returns the status that a successful write by the hub set.
 pub fn status(write: &AuditEvent) -> Option<&Value> {
     let mut operations = write.request.as_array()?.iter();
     let found = operations.find(|it| it["path"] == "/status" && is_done(write));
     found.map(|it| &it["value"])
 }
 
-/// The label `revision`, which an Addon's objects carry.
+/// Returns the label `revision`, which an Addon's objects carry.
 pub fn revision(object: &Value) -> Option<u32> {
     object["metadata"]["labels"]["revision"]
         .as_str()?

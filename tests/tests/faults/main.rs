@@ -28,7 +28,7 @@ use pennant_lab::{Controllers, Fleet, Options, helm};
 
 use self::{run::Tally, world::World};
 
-/// Each is a stage of every rollout, in this order.
+/// Each cluster is a stage of every rollout, in this order.
 const CLUSTERS: [&str; 3] = ["canary", "east", "west"];
 const FAULTS_PER_ROUND: u32 = 100;
 const LEASE: &str = "--lease-duration=3s";

@@ -23,7 +23,7 @@ pub fn names(objects: &[Value]) -> BTreeSet<String> {
     objects.iter().map(name).collect()
 }
 
-/// The condition, if it is of the object's current generation.
+/// Returns the condition, if it describes the object's current generation.
 pub fn current<'v>(object: &'v Value, kind: &str) -> Option<&'v Value> {
     condition(object, kind)
         .filter(|it| it["observedGeneration"] == object["metadata"]["generation"])

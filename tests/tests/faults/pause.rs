@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use pennant_lab::ControlPlane;
 use serde_json::{Value, json};
 
-/// From when the test saw a pause acknowledged until just before it lifted it.
+/// The time from when the test saw a pause acknowledged until just before the test lifted it.
 #[derive(Clone, Debug)]
 pub struct Window {
     pub cluster: String,
     pub reason: String,
-    /// It covers the objects whose names start with one of these.
+    /// The pause covers the objects whose names start with one of these prefixes.
     pub prefixes: Vec<String>,
     pub start: Timestamp,
     pub end: Timestamp,
@@ -36,7 +36,7 @@ impl Window {
     }
 }
 
-/// `reason` tells this pause's acknowledgement from an earlier one's. Returns whether the object exists.
+/// Sets a pause, and returns false if the object is missing. `reason` must identify this pause.
 pub fn set(api: &ControlPlane, path: &str, reason: &str) -> bool {
     let annotations = json!({"pennant.dev/paused": "true", "pennant.dev/pause-reason": reason});
     api.merge_patch(path, &json!({"metadata": {"annotations": annotations}}))
@@ -50,7 +50,7 @@ pub fn lift(api: &ControlPlane, path: &str) {
     }
 }
 
-/// The object's status, if that lists the pause.
+/// Returns the object's status, if the status lists the pause with this reason.
 pub fn acknowledgement(api: &ControlPlane, path: &str, reason: &str) -> Option<Value> {
     let status = api.get(path).unwrap()?["status"].take();
     let is_listed = (status["pauses"].as_array()?.iter()).any(|it| it["reason"] == reason);

@@ -1,4 +1,4 @@
-//! What the audit logs must not show, not even for a moment.
+//! Checks that the audit logs show no broken rule. The numbers are those of docs/concepts.md.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ use crate::{
 pub struct Checks<'a> {
     pub expected: &'a Expected,
     pub hub: &'a History,
-    /// In the order of [`CLUSTERS`].
+    /// The clusters' histories, in the order of [`CLUSTERS`].
     pub clusters: &'a [History; 3],
     pub tally: &'a mut Tally,
     pub wrong: Vec<String>,
@@ -54,8 +54,8 @@ impl Checks<'_> {
         }
     }
 
-    /// Rule 1. An object of a work may go once for each time that it stopped being wanted. One of an
-    /// Addon may go if it is a hook, or belongs to a revision that the cluster has left.
+    /// Rule 1. A work's object may be deleted once for each time that it stopped being wanted. An
+    /// Addon's object may be deleted if it is a hook, or if the cluster has left its revision.
     fn deletes_are_ordered(&mut self, cluster: &str, history: &History) {
         let mut dropped = self.expected.dropped.clone();
         for write in history.agent_writes().filter(|it| it.verb == "delete") {
@@ -86,7 +86,7 @@ impl Checks<'_> {
         }
     }
 
-    /// Rule 2. No write starts, or is still in flight, during a window.
+    /// Rule 2. No write starts, or is still in flight, during an acknowledged pause.
     fn pauses_stop_writes(&mut self, cluster: &str, history: &History) {
         for write in (history.recent.iter()).filter(|it| is_agents(it) && is_on_object(it)) {
             let broken = self.expected.windows.iter().find(|window| {
@@ -105,7 +105,7 @@ impl Checks<'_> {
         }
     }
 
-    /// Rule 3. A work or an Addon is Ready only once its clusters have what that generation asks for.
+    /// Rule 3. A work or an Addon is Ready only once its clusters have that generation's fields.
     fn ready_is_true(&mut self) {
         for write in &self.hub.recent {
             let conditions = history::status(write).and_then(|it| it["conditions"].as_array());
@@ -134,7 +134,7 @@ impl Checks<'_> {
         }
     }
 
-    /// Rule 4, and the order of hooks and drains, for each write that gives a cluster another revision.
+    /// Rule 4. A cluster gets a revision only after the stage before it, its hook and its drain.
     fn updates_wait_their_turn(&mut self, stage: usize, history: &History) {
         let cluster = CLUSTERS[stage];
         for write in history.agent_writes() {
@@ -189,7 +189,7 @@ impl Checks<'_> {
         }
     }
 
-    /// Whatever the work applies after the edit has the edit.
+    /// Every write by the work after a kept edit must include the edit.
     fn kept_edits_last(&mut self, cluster: &str, history: &History) {
         for write in history.agent_writes() {
             let kept = self.expected.kept_at(cluster, write.received);
@@ -204,8 +204,8 @@ impl Checks<'_> {
         }
     }
 
-    /// The password that the chart looks up never changes. The one that it only generates may change
-    /// once for each time that its revision was deployed. Nothing installs the chart a second time.
+    /// The password that the chart looks up never changes. The generated one may change once for
+    /// each time that its revision was deployed. The install hook runs only once.
     fn passwords_last(&mut self, cluster: &str, history: &History) {
         for write in history.agent_writes() {
             let Some(applied) = object(write) else {

@@ -64,7 +64,7 @@ impl<'a> Run<'a> {
         self.note(format_args!("{kind}: {detail}"));
     }
 
-    /// A text that no other step has.
+    /// Returns a text that no other step has.
     pub fn unique(&self) -> String {
         format!("step-{}.", self.steps.len())
     }

@@ -1,7 +1,7 @@
-//! Someone deletes a Secret of Pennant's own.
+//! Faults that delete one of Pennant's own Secrets.
 //!
-//! Those that only a backup or a new token brings back are left alone: the CA, an agent's identity,
-//! pinned content, and the copies of edits.
+//! The test spares the Secrets that only a backup or a new token brings back: the CA, an agent's
+//! identity, pinned content, and the copies of edits.
 
 use pennant_lab::{ControlPlane, Fleet, Member};
 use rand::seq::IndexedRandom;
@@ -44,7 +44,7 @@ fn lose(
     let mut all =
         crate::objects::items(api, &format!("{SECRETS}?labelSelector={selector}")).unwrap();
     all.retain(|it| it["metadata"]["name"].as_str().unwrap().starts_with(prefix));
-    // The older ones are mostly of past revisions, which nothing would miss.
+    // Choose among the newest Secrets. Older ones are mostly of past revisions, and unused.
     all.sort_by_key(|it| it["metadata"]["creationTimestamp"].to_string());
     let newest = Vec::from_iter(names(&all[all.len().saturating_sub(9)..]));
     let lost = newest.choose(&mut run.rng);

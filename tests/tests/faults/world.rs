@@ -26,7 +26,7 @@ pub struct World<'a> {
     fleet: &'a Fleet,
     run: Run<'a>,
     faults: Faults<'a>,
-    /// One for each cluster.
+    /// The hand-written works of each cluster.
     works: Vec<Works<'a>>,
     addons: Vec<Addon<'a>>,
     hub_history: History,
@@ -47,16 +47,16 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Users act, and this many faults come while their changes are on the way.
+    /// Lets the users act, and injects this many faults while their changes are being delivered.
     pub fn inject_faults(&mut self, faults: u32) {
         let (started, mut injected) = (Instant::now(), 0);
         while injected < faults {
             let run = &mut self.run;
             self.works.choose_mut(&mut run.rng).unwrap().act(run);
             self.addons.choose_mut(&mut run.rng).unwrap().act(run);
-            // Not a wait for anything: it moves the fault to another point of the work in hand.
+            // This sleep waits for nothing. It varies the point at which the fault interrupts.
             thread::sleep(Duration::from_millis(run.rng.random_range(0..250)));
-            // A chart's render takes seconds, and starts over at most faults of the hub.
+            // Spare the hub half the time: a chart renders for seconds, and most faults restart it.
             let skips_hub = (injected / 12).is_multiple_of(2);
             if started.elapsed() >= PACE * injected && self.faults.inject(skips_hub, run) {
                 injected += 1;
@@ -101,7 +101,7 @@ impl<'a> World<'a> {
         self.check_histories();
     }
 
-    /// Afterwards nothing may be left but the chart's CRD.
+    /// Deletes every work and Addon, and checks that only the chart's CRD is left.
     pub fn remove_everything(&mut self) {
         (self.works.iter_mut()).for_each(|it| it.delete_all(&mut self.run));
         self.wait("the deleted works to go", Self::deleted_works_are_gone);
@@ -125,7 +125,7 @@ impl<'a> World<'a> {
             Ok(true)
         });
         if let Err(error) = reached {
-            // A broken rule may be the cause, and would say more.
+            // Check the rules first: a broken rule may be the cause, and explains more.
             eprintln!("{error:#}\n{}", self.statuses());
             self.check_histories();
             panic!("{error:#}");
@@ -147,7 +147,7 @@ impl<'a> World<'a> {
 
     fn check_histories(&mut self) {
         self.faults.assert_no_panic();
-        // The hub's comes first, so that every write that a status speaks of is read after it.
+        // Read the hub's log first, so that the clusters' logs have every write that it reports.
         self.hub_history.read_on(&self.fleet.hub_api);
         for (history, member) in self.cluster_histories.iter_mut().zip(&self.fleet.clusters) {
             history.read_on(&member.api);

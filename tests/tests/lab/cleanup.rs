@@ -20,7 +20,7 @@ fn is_copy() -> bool {
     env::var_os(IS_COPY).is_some()
 }
 
-/// A command that runs the current test again, in a group of its own like a shell's job.
+/// Returns a command that reruns the current test in its own process group, like a shell's job.
 fn copy() -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command
@@ -31,7 +31,7 @@ fn copy() -> Result<Command> {
     Ok(command)
 }
 
-/// Starts a shell that ignores polite signals and has a child. Both name the lab's folder.
+/// Starts a shell that ignores HUP, INT and TERM, and its child. Both name the lab's folder.
 fn stubborn(lab: &Arc<Lab>) -> Result<Process> {
     let script = r#"trap '' HUP INT TERM; sh -c 'echo up; sleep 600; :' "$0" & wait"#;
     let dir = lab.dir().display().to_string();
@@ -41,7 +41,7 @@ fn stubborn(lab: &Arc<Lab>) -> Result<Process> {
     Ok(process)
 }
 
-/// The copy's part: says where its lab is, then waits for its input to close.
+/// Runs in the copy: prints the lab's folder, and then waits for standard input to close.
 fn hold(lab: &Lab) -> Result<()> {
     println!("\nlab={}", lab.dir().display());
     io::stdin().read_line(&mut String::new())?;
@@ -79,7 +79,7 @@ impl Owner {
     }
 }
 
-/// The command lines that mention `dir`.
+/// Returns the command lines of the running processes that mention `dir`.
 fn running_in(dir: &Path) -> Result<String> {
     let ps = Command::new("ps").args(["-Aww", "-o", "args="]).output()?;
     anyhow::ensure!(ps.status.success(), "ps failed");

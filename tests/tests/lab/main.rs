@@ -10,7 +10,7 @@ mod wait;
 
 use anyhow::{Result, bail};
 
-/// The whole message of the error that `result` must be.
+/// Returns the whole message of the error in `result`, and fails if `result` is `Ok`.
 fn failure<T>(result: Result<T>) -> Result<String> {
     match result {
         Ok(_) => bail!("expected an error"),

@@ -6,7 +6,7 @@ use std::{
 use anyhow::Result;
 use pennant_lab::{Lab, Relay, wait};
 
-/// The agent's and the hub's ends of a new connection.
+/// Returns the agent's and the hub's ends of a new connection through the relay.
 fn connect(relay: &Relay, hub: &TcpListener) -> Result<(TcpStream, TcpStream)> {
     let ends = (TcpStream::connect(relay.addr())?, hub.accept()?.0);
     ends.0.set_read_timeout(Some(wait::DEADLINE))?;

@@ -1,4 +1,4 @@
-//! Samples, and the report that holds them against their targets.
+//! Samples, and the report that compares them with their targets.
 
 use std::{
     process::ExitCode,
@@ -42,7 +42,7 @@ impl Sample {
         self.quantile(0.5)
     }
 
-    /// Each value as a multiple of the baseline's median.
+    /// Returns each value as a multiple of the baseline's median.
     pub fn against(&self, baseline: &Self) -> Self {
         self.0
             .iter()
@@ -50,7 +50,7 @@ impl Sample {
             .collect()
     }
 
-    /// The median, with the 10th and the 90th percentile.
+    /// Formats the median, with the 10th and the 90th percentile.
     fn show(&self, unit: &str) -> String {
         let digits = if self.median().abs() >= 100.0 || self.0.iter().all(|it| it.fract() == 0.0) {
             0
@@ -69,7 +69,7 @@ pub fn millis(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }
 
-/// In milliseconds.
+/// Returns how long `job` took, in milliseconds.
 pub fn time(job: impl FnOnce() -> Result<()>) -> Result<f64> {
     let started = Instant::now();
     job()?;

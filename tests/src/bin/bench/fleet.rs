@@ -1,4 +1,4 @@
-//! The real hub and its API server, with simulated agents of five works each.
+//! Measures the real hub and its API server, with simulated agents that have five works each.
 
 use std::{
     sync::{
@@ -34,11 +34,11 @@ use crate::{
 const ADDONS: [&str; 5] = ["a", "b", "c", "d", "e"];
 const FEWEST_ROLLOUTS: usize = 3;
 const MOST_ROLLOUTS: usize = 20;
-/// A small fleet's rollout is over in seconds, so it takes more of them to even out the machine.
+/// A small fleet's rollout takes only seconds, so it needs more rollouts to average out noise.
 const FEWEST_UPDATES: usize = 2000;
-/// The same at every size, so that pauses take the same share of each rollout.
+/// This is the same for every fleet size, so that pauses take the same share of each rollout.
 const BETWEEN_PAUSES: Duration = Duration::from_millis(200);
-/// A group for a copy of the ManifestWork CRD, whose objects no hub reacts to.
+/// The API group of a copy of the ManifestWork CRD. The hub ignores the objects of that copy.
 const BASELINE_GROUP: &str = "copy.example.com";
 
 struct Bench<'a> {
@@ -53,15 +53,15 @@ fn cluster(n: usize) -> String {
     format!("c{n}")
 }
 
-/// What each cluster of a fleet cost.
+/// The cost of a fleet, per cluster.
 pub struct Costs {
     size: usize,
     rollouts: Sample,
     memory: Sample,
 }
 
-/// Holds each fleet against all those of the smallest size. The machine's speed drifts, so one of
-/// those should run before it and one after.
+/// Compares each larger fleet with all fleets of the smallest size. The machine's speed drifts, so
+/// a small fleet should run both before and after a large one.
 pub fn compare(report: &mut Report, fleets: &[Costs]) {
     let least = fleets.iter().map(|it| it.size).min().unwrap_or_default();
     let (small, large): (Vec<_>, Vec<_>) = fleets.iter().partition(|it| it.size == least);
@@ -205,7 +205,7 @@ impl Bench<'_> {
         self.addons.when(name, done).map(drop)
     }
 
-    /// Makes a copy of the work `a` in each cluster's namespace. Returns a status to write to them.
+    /// Copies the work `a` into each cluster's namespace. Returns a status to write to the copies.
     fn make_baseline_works(&self) -> Result<Value> {
         let is_works = |crd: &Value| crd["spec"]["names"]["kind"] == "ManifestWork";
         let mut crd = Side::Hub
@@ -236,7 +236,7 @@ impl Bench<'_> {
         Ok(work["status"].take())
     }
 
-    /// Returns the milliseconds that each took per cluster.
+    /// Measures several rollouts, and returns the milliseconds per cluster of each.
     fn rollouts(&self, report: &mut Report) -> Result<Sample> {
         let (mut status, first) = (self.make_baseline_works()?, cluster(0));
         let works = Watch::of(&self.hub, "pennant.dev", "ManifestWork", &first)?;
@@ -348,7 +348,7 @@ impl Bench<'_> {
             " s",
             60.0,
         );
-        // Long enough for it to lead, and to check every work against its Addon.
+        // The hub needs this long to become the leader and check every work against its Addon.
         sleep(Duration::from_secs(20));
         report.check(
             "Orders sent again",

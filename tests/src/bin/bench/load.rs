@@ -8,11 +8,11 @@ use pennant_runtime::client::{Client, Request};
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::{Value, json};
 
-/// In a bundle.
+/// The number of objects in a bundle.
 pub const OBJECTS: usize = 10;
 const CLIENTS: usize = 8;
 
-/// Random, so that it does not compress away.
+/// Returns random text, so that compression does not hide its size.
 pub fn text(bytes: usize) -> String {
     Alphanumeric.sample_string(&mut rand::rng(), bytes)
 }
@@ -37,7 +37,7 @@ pub fn work(name: &str, manifests: &[Value]) -> Value {
     json!({"apiVersion": "pennant.dev/v1", "kind": "ManifestWork", "metadata": {"name": name}, "spec": spec})
 }
 
-/// A client like Pennant's own, and audited as that is, so that baselines bear the same costs.
+/// A client that is built and audited like Pennant's own, so that baselines bear the same costs.
 pub struct Direct(pub Client);
 
 impl Direct {
@@ -69,7 +69,7 @@ impl Direct {
     }
 }
 
-/// Does `job` for each number below `count`, by eight clients.
+/// Runs `job` for each number below `count`, on eight threads.
 pub fn by_clients(count: usize, job: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
     let next = AtomicUsize::new(0);
     let client = |_| {

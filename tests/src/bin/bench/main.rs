@@ -14,7 +14,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use crate::figures::Report;
 
 fn main() -> Result<ExitCode> {
-    // Each simulated agent takes a socket here and one in the hub.
+    // Each simulated agent needs a socket in this process and another in the hub.
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum.or(files.current);
     setrlimit(Resource::Nofile, files)?;

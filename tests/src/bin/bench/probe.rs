@@ -23,10 +23,10 @@ use crate::load::Direct;
 
 pub const DEADLINE: Duration = Duration::from_mins(15);
 
-/// By name, each with the time at which that version arrived.
+/// Objects by name, each with the time at which its latest version arrived.
 pub type Objects = HashMap<String, (Value, Instant)>;
 
-/// A watch. Waiting on it adds no polling interval to what is measured.
+/// A watch on one kind. Waiting on a watch adds no polling interval to a measurement.
 pub struct Watch {
     seen: Arc<(Mutex<Objects>, Condvar)>,
     task: AbortHandle,
@@ -79,7 +79,7 @@ impl Watch {
         }
     }
 
-    /// When the version of an object that passes the test arrived.
+    /// Waits until the named object passes `test`, and returns the time that version arrived.
     pub fn when(&self, name: &str, test: impl Fn(&Value) -> bool) -> Result<Instant> {
         self.until(name, |all| {
             all.get(name)
@@ -95,21 +95,21 @@ impl Drop for Watch {
     }
 }
 
-/// Whether a condition is true of the object's current generation.
+/// Whether a condition is True for the object's current generation.
 pub fn is(object: &Value, kind: &str) -> bool {
     condition(object, kind).is_some_and(|it| {
         it["status"] == "True" && it["observedGeneration"] == object["generation"]
     })
 }
 
-/// A user's requests since a time, but not those for Leases.
+/// Returns a user's requests since a given time, except those for Leases.
 pub fn requests(api: &ControlPlane, user: User, since: Timestamp) -> Result<Vec<AuditEvent>> {
     let mut all = api.audit()?;
     all.retain(|it| it.user == user.name() && it.received >= since && it.resource != "leases");
     Ok(all)
 }
 
-/// In MiB.
+/// Returns the process's resident memory, in MiB.
 pub fn resident(process: &Process) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid()?))?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));

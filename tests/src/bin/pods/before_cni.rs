@@ -14,13 +14,13 @@ use crate::{
     world::{TIMEOUT, World},
 };
 
-/// Its own cluster name and namespace, so that the later install starts from nothing.
+/// This agent's cluster name and namespace. The later install uses others, so it starts clean.
 const BARE: &str = "bare";
 
 pub fn deliver_the_cni(world: &World) -> Result<()> {
     step("Installing an agent on a node with no CNI");
     let edge = &world.edge;
-    // Only this level allows the node's network.
+    // Only this Pod Security level allows `hostNetwork`.
     edge.namespace(BARE, "privileged")?;
     let token = world.pennant(&["token", "create", BARE])?;
     let values = json!({"hub": {"url": world.hub_url(), "token": token}, "hostNetwork": true});

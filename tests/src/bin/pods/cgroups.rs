@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-/// Waits for this process to end, however it does. A group can go only once it is empty.
+/// A script that removes the trees however this process ends. It retries until they are empty.
 const SWEEPER: &str = r#"
 trap '' HUP INT TERM
 read -r _
@@ -23,7 +23,7 @@ done
 "#;
 
 pub struct Cgroups {
-    /// In each hierarchy: the tree, and the hierarchy's mount point.
+    /// For each cgroup hierarchy, the test's tree and the hierarchy's mount point.
     trees: Vec<(PathBuf, PathBuf)>,
     sweeper: Child,
 }
@@ -52,7 +52,7 @@ impl Cgroups {
         Ok(cgroups)
     }
 
-    /// Each tree, and the mount point of its hierarchy.
+    /// Returns each tree, with the mount point of its hierarchy.
     pub fn mounts(&self) -> impl Iterator<Item = (&Path, &Path)> {
         (self.trees.iter()).map(|(tree, point)| (tree.as_path(), point.as_path()))
     }
@@ -60,26 +60,26 @@ impl Cgroups {
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
-        // Waiting closes its input.
+        // `wait` closes the sweeper's input, which starts the removal.
         let _ = self.sweeper.wait();
     }
 }
 
-/// Where the tree goes, and the mount point, if this line of `/proc/self/mounts` is a hierarchy.
+/// For a cgroup line of `/proc/self/mounts`, returns the tree's parent folder and the mount point.
 fn parent(mount: &str, own: &str) -> Option<(PathBuf, PathBuf)> {
     let [_, point, kind, options, ..] = mount.split(' ').collect::<Vec<_>>()[..] else {
         return None;
     };
     let point = PathBuf::from(point);
     let parent = match kind {
-        // Under this process's group, so that its limits hold.
+        // The tree goes under this process's group, so that the group's limits still apply.
         "cgroup" => own.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
             let first = controllers.split(',').next()?;
             let group = point.join(path.trim_start_matches('/'));
             (options.split(',').any(|option| option == first) && group.is_dir()).then_some(group)
         }),
-        // In version 2, a group with processes can't hand controllers down.
+        // In cgroup v2, a group that has processes can't delegate controllers, so use the root.
         "cgroup2" => None,
         _ => return None,
     };
@@ -88,7 +88,7 @@ fn parent(mount: &str, own: &str) -> Option<(PathBuf, PathBuf)> {
 
 fn make_group(group: &Path) -> Result<()> {
     fs::create_dir(group)?;
-    // In version 1 these start empty, and then no process can join.
+    // In cgroup v1 these files start empty, and no process can join the group until they are set.
     for file in ["cpuset.cpus", "cpuset.mems"] {
         if let Ok(value) = fs::read(group.with_file_name(file)) {
             fs::write(group.join(file), value)?;

@@ -12,7 +12,7 @@ use crate::{
     world::{EDGE, NAMESPACE, NODE_PORT, TIMEOUT, World},
 };
 
-/// Each is the name of a chart, its release and its service account.
+/// Each of these names a chart, its release and its service account.
 pub const HUB: &str = "pennant-hub";
 pub const AGENT: &str = "pennant-agent";
 
@@ -41,7 +41,7 @@ impl Side<'_> {
             .check_never_forbidden(NAMESPACE, self.chart, Timestamp::MIN)
     }
 
-    /// For each CRD, whether the live one is the release's. A missing one is an error.
+    /// Returns whether each live CRD matches the release's. A missing CRD is an error.
     fn crds_are_current(&self, world: &World) -> Result<Vec<bool>> {
         let is_current = |crd: &Value| {
             let live = self.cluster.api.require(&format!("{CRDS}/{}", name(crd)))?;
@@ -110,7 +110,7 @@ pub fn upgrade(world: &World) -> Result<()> {
         );
         side.wait_running(VERSION)
     })?;
-    // Once the new pods have delivered something, they have had their chance to do harm.
+    // After a delivery, the new pods have had their chance to disturb the workload.
     workload::deliver_note(world, "upgraded")?;
     world.doctor()?;
     before.check_untouched(world)
@@ -124,9 +124,9 @@ pub fn uninstall(world: &World) -> Result<()> {
         !finalized(hub)?.is_empty(),
         "the hub should hold finalizers"
     );
-    // The hub goes first, so that the agent has the chance to take that badly.
+    // The hub is uninstalled first, to show that the agent removes nothing when the hub goes.
     for side in Side::both(world) {
-        // Not afterwards: helm takes a pod's rights away while it is still ending.
+        // Check before the uninstall, since helm removes a pod's rights while it is terminating.
         side.wait_running(VERSION)?;
         let args = ["uninstall", side.chart, "--namespace", NAMESPACE];
         side.cluster.helm(&[&args[..], &WAIT].concat())?;
@@ -149,7 +149,7 @@ pub fn uninstall(world: &World) -> Result<()> {
     before.check_untouched(world)
 }
 
-/// The objects of Pennant's kinds that have a finalizer.
+/// Returns the objects of Pennant's kinds that have a finalizer.
 fn finalized(cluster: &Cluster) -> Result<Vec<String>> {
     let mut found = Vec::new();
     for crd in cluster.items(CRDS)? {

@@ -1,4 +1,4 @@
-//! A control plane with a scheduler and a node, and what the test asks of it.
+//! A control plane with a scheduler and a node, and helpers to inspect it.
 
 use std::{collections::BTreeSet, path::Path, sync::Arc};
 
@@ -64,7 +64,7 @@ impl Cluster {
         self.items(&format!("/api/v1/namespaces/{namespace}/pods"))
     }
 
-    /// Waits until the namespace has this many pods and no others, all Ready and as `wanted`.
+    /// Waits until the namespace has exactly `count` pods, all Ready and accepted by `wanted`.
     pub fn settled(
         &self,
         namespace: &str,

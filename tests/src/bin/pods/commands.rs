@@ -1,4 +1,4 @@
-//! The same from `pennant` alone, starting from what the charts left behind.
+//! Installs and removes Pennant with the CLI alone, starting from what the charts left behind.
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;

@@ -1,4 +1,4 @@
-//! A name server for one name, since an image with no distribution can easily lack a resolver.
+//! A DNS server for one name. It tests that Pennant's minimal image can resolve host names.
 
 use std::{
     net::{Ipv4Addr, UdpSocket},
@@ -11,7 +11,7 @@ use crate::network::BRIDGE;
 
 const HEADER: usize = 12;
 
-/// Answers until the process ends.
+/// Answers queries on a background thread until the process ends.
 pub fn serve(name: &str, address: Ipv4Addr) -> Result<()> {
     let socket = UdpSocket::bind((BRIDGE, 53)).context("starting the name server")?;
     let mut encoded = Vec::new();
@@ -30,7 +30,7 @@ pub fn serve(name: &str, address: Ipv4Addr) -> Result<()> {
     Ok(())
 }
 
-/// Any question but the name's IPv4 address gets an answer with no records. See RFC 1035, 4.1.
+/// Answers a query for the name's IPv4 address. Other queries get no records. See RFC 1035, 4.1.
 fn answer(query: &[u8], name: &[u8], address: Ipv4Addr) -> Option<Vec<u8>> {
     let rest = query.get(HEADER..)?;
     // The name ends in a zero, and a type and a class follow.

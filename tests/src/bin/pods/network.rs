@@ -1,4 +1,4 @@
-//! A network that leads nowhere else.
+//! The test's network, which has no route to the outside.
 //!
 //! ```text
 //! bridge 192.0.2.1: API servers, DNS, helm and pennant
@@ -37,7 +37,7 @@ impl Site {
         format!("10.244.{}.0/24", self.0)
     }
 
-    /// Plugs in the network namespace of the process `pid`.
+    /// Connects the network namespace of the process `pid` to the bridge.
     pub fn connect(self, lab: &Lab, pid: u32) -> Result<()> {
         let (number, address, pods) = (self.0, self.address(), self.pods());
         let script = format!(

@@ -21,7 +21,7 @@ pub const CNI_CONFIG: &str = "/run/cni/net.d";
 
 const SOCKET: &str = "/run/containerd/containerd.sock";
 
-/// Holds the namespaces. Whatever a node writes goes under these folders.
+/// A script that keeps the node's namespaces alive. The node writes only under these tmpfs mounts.
 const MACHINE: &str = r#"
 for folder in /run /var/lib /var/log; do mount -n -t tmpfs tmpfs "$folder"; done
 mkdir -p "$2"
@@ -91,7 +91,7 @@ impl Node {
                 "--proxy-mode=nftables",
                 &format!("--cluster-cidr={}", site.pods()),
                 "--oom-score-adj=0",
-                // At zero it leaves the machine's settings alone.
+                // With these at zero, kube-proxy leaves the machine's conntrack settings alone.
                 "--conntrack-max-per-core=0",
                 "--conntrack-tcp-timeout-established=0",
                 "--conntrack-tcp-timeout-close-wait=0",
@@ -101,7 +101,7 @@ impl Node {
         Ok(node)
     }
 
-    /// The path of its Node object.
+    /// Returns the URL path of the Node object.
     pub fn path(&self) -> String {
         format!("/api/v1/nodes/{}", self.name)
     }
@@ -186,13 +186,13 @@ fn kubelet_config(resolver: &str) -> Value {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": format!("unix://{SOCKET}"),
-        // Only the test's own network reaches it.
+        // The kubelet can be open, since only the test's own network reaches it.
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
         "clusterDNS": [BRIDGE],
         "resolvConf": resolver,
         "nodeStatusUpdateFrequency": "1s",
-        // The machine is not its to manage.
+        // The kubelet must not manage the machine that runs the test.
         "cgroupDriver": "cgroupfs",
         "cgroupsPerQOS": false,
         "enforceNodeAllocatable": [],

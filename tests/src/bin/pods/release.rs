@@ -1,4 +1,4 @@
-//! What a user is given: the unpacked archive. And the test's own image.
+//! The release archive that a user would get, and the image for the test's workloads.
 
 use std::{
     env, fs,
@@ -56,7 +56,7 @@ impl Release {
         Ok(all)
     }
 
-    /// Makes a chart to upgrade from. It names another image, and each of its CRDs differs.
+    /// Makes an older chart to upgrade from. It names another image, and each of its CRDs differs.
     pub fn old_chart(&self, lab: &Lab, name: &str) -> Result<String> {
         let old = format!("{}/old-{name}", lab.dir().display());
         let mut copy = lab.command("cp");
@@ -78,10 +78,10 @@ impl Release {
     }
 }
 
-/// Where the old CRDs differ.
+/// The field in which the old chart's CRDs differ from the current ones.
 pub const DESCRIPTION: &str = "/spec/versions/0/schema/openAPIV3Schema/description";
 
-/// Makes the image [`BUSYBOX`] of this machine's busybox, since nothing can be pulled.
+/// Builds the image [`BUSYBOX`] from this machine's busybox, since no image can be pulled.
 pub fn busybox(lab: &Lab) -> Result<PathBuf> {
     let program = env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .map(|folder| folder.join("busybox"))

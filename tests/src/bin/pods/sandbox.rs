@@ -11,7 +11,7 @@ use crate::{cgroups::Cgroups, node};
 
 pub const INSIDE: &str = "--inside";
 
-/// Programs, with their Debian packages.
+/// The programs that the test needs, each with its Debian package.
 const NEEDS: [(&str, &str); 8] = [
     ("unshare", "util-linux"),
     ("nsenter", "util-linux"),
@@ -23,7 +23,7 @@ const NEEDS: [(&str, &str); 8] = [
     ("busybox", "busybox-static"),
 ];
 
-/// The shell stays, to reap orphans.
+/// The first process in the namespaces. It does not `exec` the test, since it must reap orphans.
 const INIT: &str = r#"
 set -e
 # Without -n, mount keeps notes in the machine's /run.
@@ -49,7 +49,7 @@ shift
 exit
 "#;
 
-/// Runs this program again, inside.
+/// Runs this program again, inside new namespaces.
 pub fn run(args: &[OsString]) -> Result<()> {
     ensure!(
         geteuid().is_root(),
@@ -61,7 +61,7 @@ pub fn run(args: &[OsString]) -> Result<()> {
         ensure!(found, "found no {program} on PATH; install {package}");
     }
     node::cni_plugins()?;
-    // Nothing can be downloaded inside.
+    // Install the tools now, since nothing can be downloaded inside the namespaces.
     Tools::get()?.beside("kubelet")?;
     helm()?;
 
@@ -93,7 +93,7 @@ pub fn run(args: &[OsString]) -> Result<()> {
     Ok(())
 }
 
-/// What follows changes the network, so it must never run on the machine's own.
+/// Fails outside the namespaces, since the test must never change the machine's own network.
 pub fn check_inside() -> Result<()> {
     let routes = std::fs::read_to_string("/proc/net/route")?;
     ensure!(

@@ -14,7 +14,7 @@ pub const ADDON: &str = "/apis/pennant.dev/v1/addons/greeter";
 pub const WORK: &str = "/apis/pennant.dev/v1/namespaces/edge/manifestworks/greeter";
 pub const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/greeter/deployments/greeter";
 
-/// Of the Addon, its Deployment and their namespace.
+/// The name of the Addon, of its Deployment and of their namespace.
 const NAME: &str = "greeter";
 
 pub fn roll_out(world: &World) -> Result<()> {
@@ -50,7 +50,7 @@ pub fn debug(world: &World) -> Result<()> {
     wait_saying(world, "hello")
 }
 
-/// Waits until the one pod has this text, and its log comes through the hub.
+/// Waits until the only pod is set to print this text, and `pennant logs` shows it.
 fn wait_saying(world: &World, text: &str) -> Result<()> {
     let says = |pod: &Value| pod["spec"]["containers"][0]["env"][0]["value"] == text;
     world.edge.settled(NAME, 1, says)?;
@@ -62,7 +62,7 @@ fn wait_saying(world: &World, text: &str) -> Result<()> {
     })
 }
 
-/// Sends a second Addon, which takes a leader, a stream and an agent that holds its Lease.
+/// Delivers a second Addon. That needs a hub leader, a stream and an agent that holds its Lease.
 pub fn deliver_note(world: &World, text: &str) -> Result<()> {
     let note = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "note"}, "data": {"text": text}});
     world.write("note.json", &note.to_string())?;
@@ -82,7 +82,7 @@ pub fn deliver_note(world: &World, text: &str) -> Result<()> {
     Ok(())
 }
 
-/// What would change if the workload were rewritten, replaced or restarted.
+/// The fields that would change if the workload were rewritten, replaced or restarted.
 #[derive(Debug, PartialEq)]
 pub struct Snapshot {
     uid: Value,

@@ -1,4 +1,4 @@
-//! The two clusters, and a user's tools for them.
+//! The two clusters, and the commands that a user runs against them.
 
 use std::{env, fs, path, path::Path, sync::Arc};
 
@@ -17,14 +17,14 @@ pub const NAMESPACE: &str = "pennant-system";
 pub const NODE_PORT: u16 = 30443;
 /// The managed cluster's context, and its name on the hub.
 pub const EDGE: &str = "edge";
-/// For commands that wait.
+/// The timeout flag for commands that wait.
 pub const TIMEOUT: &str = "--timeout=90s";
 
 const HUB_HOST: &str = "hub.pennant.test";
 
 pub struct World {
     pub hub: Cluster,
-    /// It starts with no CNI.
+    /// The managed cluster, which starts with no CNI.
     pub edge: Cluster,
     pub release: Release,
     pub lab: Arc<Lab>,
@@ -74,7 +74,7 @@ impl World {
         self.pennant(&["doctor", "--context", EDGE]).map(drop)
     }
 
-    /// Writes a file where [`Self::pennant`] runs.
+    /// Writes a file into the folder in which [`Self::pennant`] runs.
     pub fn write(&self, name: &str, text: &str) -> Result<()> {
         let path = self.lab.dir().join(name);
         fs::create_dir_all(path.parent().unwrap_or(&path))?;

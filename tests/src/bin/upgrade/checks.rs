@@ -1,4 +1,4 @@
-//! What must hold during and after the upgrade, measured against what the release left.
+//! Checks, during and after the upgrade, that the state which the last release made is intact.
 
 use std::{collections::BTreeMap, thread, time::Duration};
 
@@ -17,8 +17,8 @@ use crate::{
     },
 };
 
-/// No status says that a new hub has finished looking at every Addon, and a render takes seconds.
-/// A write that comes even later is still caught, since each step compares with the first snapshot.
+/// How long to wait for a stray write. No status says that a new hub has checked every Addon, and a
+/// render takes seconds. A later write is still caught, as each step uses the first snapshot.
 const TIME_TO_MISBEHAVE: Duration = Duration::from_secs(5);
 
 pub struct Checks {
@@ -31,7 +31,7 @@ pub struct Checks {
 
 impl Checks {
     pub fn record(it: &Installation) -> Result<Self> {
-        // An Addon's counts follow its works' statuses by a moment.
+        // An Addon's counts lag a moment behind the statuses of its works.
         thread::sleep(TIME_TO_MISBEHAVE);
         let mut edits = BTreeMap::new();
         for work in [PAUSED_WORK, PAUSED_ADDON] {
@@ -86,7 +86,7 @@ impl Checks {
         Ok(())
     }
 
-    /// An untouched object says nothing of what the agent would write. A repair shows that.
+    /// Deletes objects, since only a repair shows what the agent would write.
     pub fn deleted_objects_come_back(&mut self, it: &Installation) -> Result<()> {
         let api = it.cluster(CANARY)?;
         let secrets = [
@@ -135,7 +135,7 @@ impl Checks {
         Ok(())
     }
 
-    /// As under Helm, a new revision keeps the password that the chart looks up, and not the other.
+    /// As under Helm, a new revision keeps a looked-up password and replaces a generated one.
     pub fn password_outlasts_a_revision(&mut self, it: &Installation) -> Result<()> {
         let name = REVISED_CHART;
         let passwords = || -> Result<Vec<Value>> {
@@ -193,7 +193,7 @@ impl Checks {
         Ok(())
     }
 
-    /// Accepts that a step has updated these objects. None may have been replaced.
+    /// Updates the snapshots of objects that a step was meant to change. No UID may have changed.
     fn accept_updates(&mut self, it: &Installation, keys: &[String]) -> Result<()> {
         for (before, now) in [
             (&mut self.clusters, Snapshot::of_clusters(it)?),
@@ -225,7 +225,7 @@ fn every_agent_takes_a_change(it: &Installation) -> Result<()> {
     Ok(())
 }
 
-/// The lines of `pennant diff`, without the age in `(by kubectl-patch, 9s ago)`.
+/// Returns the lines of `pennant diff`, without the age in `(by kubectl-patch, 9s ago)`.
 fn edits_in_diff(it: &Installation, work: &str) -> Result<Vec<String>> {
     let without_age = |line: &str| match line.rsplit_once(", ") {
         Some((start, age)) if age.ends_with(" ago)") => start.to_owned(),

@@ -1,4 +1,4 @@
-//! A hub, its agents and a CLI, each of which is either the release's or this checkout's.
+//! A hub, its agents and a CLI, each of which runs either the last release or this checkout.
 
 use std::{fmt, fs, path::PathBuf};
 
@@ -43,9 +43,9 @@ impl fmt::Display for Agent {
 pub struct Installation {
     agents: Vec<(Agent, Process)>,
     clusters: Vec<ControlPlane>,
-    /// The agents' address for the hub, which outlasts the hub's replacement.
+    /// The agents reach the hub through this relay, so its address survives the hub's replacement.
     relay: Relay,
-    /// The hub alone. The agents are not the fleet's, since they join at different times.
+    /// A fleet with only the hub. The agents are kept apart, since they join at different times.
     pub fleet: Fleet,
     release: PathBuf,
     cli: Version,
@@ -96,14 +96,14 @@ impl Installation {
         self.pennant_with(line, &[])
     }
 
-    /// The same, with more arguments that are not split.
+    /// Like [`Self::pennant`], with more arguments that are not split.
     pub fn pennant_with(&self, line: &str, more: &[&str]) -> Result<String> {
         let mut command = self.pennant_command(line)?;
         command.args(more);
         run(command, None)
     }
 
-    /// The output of a `pennant diff` that finds differences.
+    /// Returns the output of `pennant diff`, and fails if it finds no differences.
     pub fn diff(&self, work: &str, cluster: &str) -> Result<String> {
         let line = format!("diff {work} --cluster {cluster}");
         let output = self.pennant_command(&line)?.output()?;
@@ -171,7 +171,7 @@ impl Installation {
         Ok(())
     }
 
-    /// Starts this checkout's hub after [`Self::lose_hub`], and points the agents' address at it.
+    /// Starts this checkout's hub after [`Self::lose_hub`], and points the relay at it.
     pub fn start_replacement_hub(&mut self) -> Result<()> {
         let lab = self.fleet.lab().clone();
         let (listen, admin) = (lab.free_addr()?, lab.free_addr()?);

@@ -1,4 +1,4 @@
-//! What the hub and the clusters hold at one moment, and how two such moments differ.
+//! Snapshots of the objects on the hub and the clusters, and their comparison.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use crate::{
     state::{CLUSTERS, NAMESPACE},
 };
 
-/// The works that the test changes to see that an agent is alive. Snapshots leave them out.
+/// The prefix of the works that only test whether an agent is alive. Snapshots leave them out.
 pub const PROBE_PREFIX: &str = "probe-";
 
 /// The fields that must not change, by a key such as `edge-1 secrets db-password`.
@@ -19,7 +19,7 @@ pub const PROBE_PREFIX: &str = "probe-";
 pub struct Snapshot(BTreeMap<String, Value>);
 
 impl Snapshot {
-    /// The applied objects, and the agents' records of them.
+    /// Records the applied objects and the AppliedWorks.
     pub fn of_clusters(it: &Installation) -> Result<Self> {
         let mut snapshot = Self::default();
         for cluster in CLUSTERS {
@@ -47,7 +47,7 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// The works with their patches and pauses, and the Addons with the progress of their rollouts.
+    /// Records the works with their patches and pauses, and the Addons with their rollout progress.
     pub fn of_hub(it: &Installation) -> Result<Self> {
         let mut snapshot = Self::default();
         for cluster in CLUSTERS {
@@ -75,13 +75,13 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// The same objects with only these fields.
+    /// Returns the same objects with only these fields.
     pub fn only(&self, fields: &[&str]) -> Self {
         let pick = |all: &Value| Value::from_iter(fields.iter().map(|&it| (it, all[it].clone())));
         Self((self.0.iter().map(|(key, all)| (key.clone(), pick(all)))).collect())
     }
 
-    /// Fails with every field that is different in `now`.
+    /// Fails if `now` differs, and lists every field that does.
     pub fn ensure_same(&self, now: &Self) -> Result<()> {
         let mut changes = Vec::new();
         for key in BTreeSet::from_iter(self.0.keys().chain(now.0.keys())) {
@@ -99,7 +99,7 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Takes these objects as they are in `now`, after a step that was meant to change them.
+    /// Copies the objects with these keys from `now`, after a step that was meant to change them.
     pub fn accept(&mut self, now: &Self, keys: &[String]) {
         let changed = now.0.iter().filter(|(key, _)| keys.contains(key));
         (self.0).extend(changed.map(|(key, fields)| (key.clone(), fields.clone())));

@@ -1,4 +1,4 @@
-//! The state that the release makes, with its own CLI and its own CRDs.
+//! Creates the state that must survive the upgrade, with the last release's CLI and CRDs.
 
 use std::fs;
 
@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::installation::{Agent, Installation};
 
-/// Holds every object that must outlast the upgrade.
+/// The namespace of every applied object that must survive the upgrade.
 pub const NAMESPACE: &str = "apps";
-/// The clusters that every Addon selects. Works and pauses are on the first.
+/// The clusters that every Addon selects. The hand-written works and the pauses are on the first.
 pub const CLUSTERS: [&str; 2] = [CANARY, LAST_STAGE];
 pub const CANARY: &str = Agent::CANARY.cluster;
 pub const LAST_STAGE: &str = Agent::LAST_STAGE.cluster;
@@ -20,10 +20,10 @@ pub const LAST_STAGE: &str = Agent::LAST_STAGE.cluster;
 /// Two Addons of the chart in `tests/charts/upgrade`. Only the second ever gets another revision.
 pub const CHART: &str = "db";
 pub const REVISED_CHART: &str = "cache";
-/// These are paused, and their ConfigMaps have the hand edits of [`edited`].
+/// A work and an Addon that stay paused. Their ConfigMaps have the hand edits of [`edited`].
 pub const PAUSED_WORK: &str = "paused-work";
 pub const PAUSED_ADDON: &str = "paused-addon";
-/// These have the same edits as kept patches. The work runs on the named instance.
+/// A work and an Addon that have the same edits as kept patches. The work is on the named instance.
 pub const PATCHED_WORK: &str = "patched-work";
 pub const PATCHED_ADDON: &str = "patched-addon";
 /// An Addon whose second revision is soaking on the canary.
@@ -129,7 +129,7 @@ pub fn deploy(it: &Installation, name: &str, objects: &[Value], flags: &str) -> 
     Ok(())
 }
 
-/// Waits for a condition of a work that describes its latest generation.
+/// Waits until a work has this condition for its latest generation.
 pub fn wait_condition(
     it: &Installation,
     cluster: &str,

@@ -95,7 +95,7 @@ fn a_chart_installs_upgrades_and_uninstalls_and_each_cluster_keeps_its_own_passw
     let passwords: Vec<String> = addon.works().map(|work| password(&work)).collect();
     assert!(passwords[0].len() == 24 && passwords[0] != passwords[1]);
 
-    // A hand edit makes the new hub generate the work again.
+    // A hand edit makes the restarted hub generate the work again.
     fleet.hub.kill().unwrap();
     let east = addon.work("east");
     let (spec, before) = (east.get()["spec"].clone(), addon.generations());
@@ -251,7 +251,7 @@ fn a_chart_cannot_read_the_hubs_files_or_environment() {
         );
     }
 
-    // What was stored for one Addon is not another's.
+    // One Addon cannot use the content that was stored for another.
     let other = Addon::new("nosier");
     other.deliver(with(map("1"), json!({"clusterSelector": named("east")})));
     other.apply(json!({"source": addon.get()["spec"]["source"]}));

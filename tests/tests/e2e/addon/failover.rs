@@ -19,7 +19,7 @@ fn a_rollout_finishes_with_either_replica_killed_and_no_agent_goes_back() {
 
     for (revision, victim, survivor, leads) in [(2, follower, leader, 0), (3, leader, follower, 1)]
     {
-        // The victim serves the cluster whose turn it is when it dies, and one that is done.
+        // The victim serves the finished canary, and east, which is mid-update when it dies.
         for (member, hub) in fleet.clusters.iter().zip([victim, victim, survivor]) {
             move_agent(&fleet, member, hub.1);
             member.relay.retarget(survivor.1);
@@ -47,7 +47,7 @@ fn a_rollout_finishes_with_either_replica_killed_and_no_agent_goes_back() {
         addon.work("west").finish_job(&job, true);
         addon.wait("Ready", "Ready");
 
-        // A step back would have taken one more of each.
+        // A return to the old revision would have added a generation and a write.
         assert_eq!(addon.values(), format!("{revision} {revision} {revision}"));
         assert_eq!(addon.generations(), [revision; 3]);
         assert!(addon.works().all(|work| work.writes("a").len() == revision));

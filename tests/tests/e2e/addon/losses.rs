@@ -18,7 +18,7 @@ fn delete(fleet: &Fleet, secret: &str) {
     fleet.hub_api.delete(&path).unwrap();
 }
 
-/// Revision 1 is on both clusters, and revision 2 has halted at the canary.
+/// Returns an Addon whose revision 1 reached both clusters, and whose revision 2 has halted.
 fn halted<'a>(fleet: &'a Fleet, name: &str) -> Addon<'a> {
     let addon = Addon::on(fleet, name);
     addon.deliver(map("1"));
@@ -62,7 +62,7 @@ fn a_history_that_was_lost_with_no_hub_comes_back_from_the_status_and_another_ad
     held.deliver(with(map("1"), json!({"removalLimit": 1})));
     held.patch(json!({"clusterSelector": named("typo")}));
     held.wait("Stalled", "RemovalHeld");
-    // One cluster would be within the limit, had it not been held with the other.
+    // One removal is within the limit, but east stays held because it was held with the canary.
     held.patch(json!({"clusterSelector": named("canary")}));
     held.wait_status(json!({"heldRemovals": {"clusters": ["east"]}}));
     let (key, revisions) = (data(&fleet, KEY), addon.get()["status"]["revisions"].take());
@@ -71,7 +71,7 @@ fn a_history_that_was_lost_with_no_hub_comes_back_from_the_status_and_another_ad
     for secret in [KEY, "pennant-rollout-recalled", "pennant-rollout-held"] {
         delete(&fleet, secret);
     }
-    // A new generation shows that the status is the next leader's.
+    // A new generation shows that the restarted hub wrote the status.
     held.patch(json!({"rollout": {"maxFailures": 1}}));
     fleet.hub.start().unwrap();
     assert_rolls_back(&addon);

@@ -42,7 +42,7 @@ fn shared() -> &'static Fleet {
     &FLEET
 }
 
-/// An Addon, whose objects go into the namespace of its name.
+/// A handle for an Addon, whose objects go into the namespace of the same name.
 struct Addon<'a> {
     fleet: &'a Fleet,
     name: String,
@@ -55,7 +55,7 @@ impl Addon<'static> {
 }
 
 impl<'a> Addon<'a> {
-    /// Gives every cluster the label that it selects.
+    /// Gives every cluster the label that the Addon selects. `apply` creates the Addon itself.
     fn on(fleet: &'a Fleet, name: &str) -> Self {
         let addon = Self {
             fleet,
@@ -87,8 +87,8 @@ impl<'a> Addon<'a> {
         self.fleet.hub_api.require(&self.path()).unwrap()
     }
 
-    /// `spec` is a merge patch of one that selects the clusters, names the namespace and lets any
-    /// removal through.
+    /// Applies the Addon. `spec` is merged over a base that selects the labelled clusters, names
+    /// the namespace and allows any removal.
     fn apply(&self, spec: Value) {
         let spec = with(
             json!({"clusterSelector": {"matchLabels": {&self.name: "yes"}}, "namespace": self.name, "removalLimit": "100%"}),
@@ -165,7 +165,7 @@ impl<'a> Addon<'a> {
             .map(|member| self.work(&member.name))
     }
 
-    /// The key `k` of the ConfigMap `a` on each cluster, or `-`.
+    /// Returns the key `k` of the ConfigMap `a` on each cluster, or `-`, joined by spaces.
     fn values(&self) -> String {
         self.works()
             .map(|work| work.data("a")["k"].as_str().unwrap_or("-").to_owned())
@@ -209,12 +209,12 @@ impl<'a> Addon<'a> {
     }
 }
 
-/// A spec with one ConfigMap, `a`, whose key `k` has this value.
+/// Returns a spec with one ConfigMap, `a`, whose key `k` has this value.
 fn map(value: &str) -> Value {
     json!({"source": {"manifests": [manifest("v1", "ConfigMap", "a", json!({"data": {"k": value}}))]}})
 }
 
-/// The same as a template: `value` may have tags.
+/// Like [`map`], but the source is a template, so `value` may have template tags.
 fn template(value: &str) -> Value {
     json!({"source": {"template": format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\ndata:\n  k: \"{value}\"")}})
 }

@@ -1,4 +1,4 @@
-//! A chart repository and OCI registry on loopback, which wants a password.
+//! A chart repository and OCI registry on loopback, which requires a password.
 
 use std::{
     collections::HashMap,
@@ -15,7 +15,7 @@ use pennant_render::chart;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
-/// `reader:letmein`
+/// The credentials `reader:letmein`.
 const AUTHORIZATION: &str = "Basic cmVhZGVyOmxldG1laW4=";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
@@ -39,12 +39,12 @@ pub fn archive(name: &str, version: &str, files: &[(&str, &str)]) -> Vec<u8> {
 }
 
 impl Repository {
-    /// Also stores its password on the hub, in the Secret `repository`.
+    /// Starts a repository, and stores its password on the hub in the Secret `repository`.
     pub fn start(fleet: &Fleet) -> Self {
         Self::listen(fleet, None)
     }
 
-    /// Also returns its certificate.
+    /// Like [`Self::start`], but serves TLS, and also returns the certificate in PEM.
     pub fn start_with_tls(fleet: &Fleet) -> (Self, String) {
         let (tls, certificate) = crate::support::loopback_tls();
         (Self::listen(fleet, Some(tls)), certificate)
@@ -82,7 +82,7 @@ impl Repository {
         repository
     }
 
-    /// Returns the digest of the chart's OCI manifest.
+    /// Publishes a chart in both formats, and returns the digest of its OCI manifest.
     pub fn publish(&self, name: &str, version: &str, archive: Vec<u8>) -> String {
         let (mut files, mut entries) = (self.files.lock(), self.entries.lock());
         let about = json!({"apiVersion": "v2", "name": name, "version": version, "urls": [format!("{name}-{version}.tgz")]});

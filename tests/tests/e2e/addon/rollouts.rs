@@ -12,7 +12,7 @@ fn staged(spec: Value, soak: &str, rollout: Value) -> Value {
     with(spec, json!({"rollout": with(stages, rollout)}))
 }
 
-/// The ConfigMap, and another that the API server refuses.
+/// Returns the spec of [`map`], plus a ConfigMap that the API server refuses.
 fn bad(value: &str) -> Value {
     plus(
         value,
@@ -20,7 +20,7 @@ fn bad(value: &str) -> Value {
     )
 }
 
-/// The ConfigMap, and a Job that runs until the test ends it.
+/// Returns the spec of [`map`], plus a Job that runs until the test ends it.
 fn gated(addon: &Addon, value: &str) -> Value {
     plus(
         value,
@@ -57,7 +57,7 @@ fn a_bad_revision_stops_at_the_canary_and_going_back_skips_the_soak() {
         &["halted"],
     );
 
-    // A newcomer gets the good revision.
+    // A newly selected cluster gets the last good revision.
     addon.label("west", false);
     addon.work("west").wait_gone();
     addon.label("west", true);
@@ -168,7 +168,7 @@ fn reconciling_holds_from_the_change_until_the_last_cluster_is_ready() {
     ])
     .unwrap();
 
-    // Every version that the Addon went through, as kstatus would read it.
+    // Check every version that the Addon went through, as kstatus would read it.
     let watch = format!(
         "/apis/pennant.dev/v1/addons?watch=1&timeoutSeconds=2&fieldSelector=metadata.name=follows&resourceVersion={version}"
     );
@@ -211,7 +211,7 @@ fn a_silent_canary_fails_at_the_deadline_and_progress_survives_the_hub() {
     addon.deliver(map("1"));
     let before = addon.generations();
 
-    // It is Ready with the new revision, and then that cuts its network.
+    // The canary gets Ready, and then loses its network as if the new revision had cut it.
     addon.apply(staged(map("2"), "1h", json!({"onFailure": "Rollback"})));
     addon.wait("Reconciling", "Soaking");
     relay.cut().unwrap();
@@ -226,7 +226,7 @@ fn a_silent_canary_fails_at_the_deadline_and_progress_survives_the_hub() {
     })
     .unwrap();
 
-    // The halt is not in the status alone.
+    // The halt survives a restart and the loss of the status.
     restart();
     fleet
         .hub_api
@@ -240,7 +240,7 @@ fn a_silent_canary_fails_at_the_deadline_and_progress_survives_the_hub() {
     addon.wait_values("1 1");
     assert_eq!(addon.generations()[1], before[1]);
 
-    // Nor is a stage that has passed.
+    // The record of a passed stage also survives a restart.
     addon.apply(staged(gated(&addon, "3"), "1h", json!({})));
     addon.work("canary").finish_job("job-3", true);
     addon.wait("Reconciling", "Soaking");

@@ -1,4 +1,4 @@
-//! Sources and values, and what a bad one leaves alone.
+//! Sources and values, and that a bad source or value changes no cluster.
 
 use serde_json::json;
 
@@ -72,7 +72,7 @@ fn nil_and_failed_renders_leave_every_cluster_as_it_was_and_only_an_empty_list_e
         );
     }
 
-    // The agents go on enforcing what they have, a hand edit to a work included.
+    // The agents go on enforcing their works, even a work that was edited by hand.
     let east = addon.work("east");
     let edit =
         json!([{"op": "replace", "path": "/spec/workload/manifests/0/data/k", "value": "by-hand"}]);

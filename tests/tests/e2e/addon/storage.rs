@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Addon, fleet_with, map};
 use crate::support::{SECRETS, annotate, items, manifest};
 
-/// Text that compresses by a quarter at most.
+/// Returns text that compresses by a quarter at most.
 fn noise(seed: usize, bytes: usize) -> String {
     STANDARD.encode(
         (0..bytes * 3 / 128 + 1)
@@ -93,7 +93,7 @@ fn content_is_collected_once_no_work_or_revision_uses_it() {
     wait::holds("the old render to go", || Ok(!exists(&old))).unwrap();
     assert!(exists(&new));
 
-    // A mark on what is in use is lifted, however old.
+    // The hub removes the unused-since mark from content that is in use, however old the mark.
     annotate(
         &fleet.hub_api,
         &new,

@@ -32,7 +32,7 @@ fn pennant(fleet: &Fleet, line: &str, code: i32, parts: &[&str]) -> String {
     Ran::of(&mut command).expect(code, parts).all
 }
 
-/// Its objects are in the namespace `apps`.
+/// Returns a handle for a work whose objects are in the namespace `apps`.
 fn work<'a>(fleet: &'a Fleet, cluster: &str, name: &str) -> Work<'a> {
     let member = fleet.cluster(cluster).unwrap();
     Work {
@@ -71,7 +71,7 @@ fn wait_ready(fleet: &Fleet, name: &str) {
     });
 }
 
-/// A staged Addon. `edge-2` goes last, and has these ConfigMaps.
+/// Returns the spec of a staged Addon. `edge-2` goes last, and has these ConfigMaps.
 fn web(maps: &[&str]) -> Value {
     let named = |name| json!({"matchLabels": {"pennant.dev/name": name}});
     json!({
@@ -82,7 +82,7 @@ fn web(maps: &[&str]) -> Value {
     })
 }
 
-/// What the agents have written, other than their own records.
+/// Returns the agents' writes to applied objects and to their identities.
 fn writes(fleet: &Fleet) -> Vec<String> {
     let all = fleet
         .clusters
@@ -95,7 +95,7 @@ fn writes(fleet: &Fleet) -> Vec<String> {
     .collect()
 }
 
-/// The Addon `db` has an earlier revision, which names another Secret.
+/// Creates the state to back up. The Addon `db` has an earlier revision that names another Secret.
 fn populate(fleet: &Fleet, repository: &Repository) {
     for member in &fleet.clusters {
         make_namespace(&member.api, "apps");
@@ -239,7 +239,7 @@ fn a_lost_hub_comes_back_with_no_new_token_and_no_object_rewritten() {
         &["nothing was written", "enrolled clusters: edge-1"],
     );
 
-    // The backup grows old: edge-2 gains an object in a work, and another in an Addon.
+    // After the backup, edge-2 gains an object in a work, and another in an Addon.
     notes.resume();
     notes.deliver(&[notes.map("old", "1"), notes.map("new", "1")]);
     let history = pennant(&fleet, "rollout history db", 0, &[]);
@@ -328,7 +328,7 @@ fn a_lost_hub_comes_back_with_no_new_token_and_no_object_rewritten() {
     assert!(!pennant(&fleet, "restore --resume-unchanged", 1, &left).contains("web"));
     assert_eq!(writes(&fleet), before);
 
-    // The work's diff is accepted. Its own pause has come back too.
+    // The user accepts the work's diff. The restore has also brought back the work's own pause.
     pennant(
         &fleet,
         "resume --cluster edge-2",

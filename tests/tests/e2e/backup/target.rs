@@ -1,4 +1,4 @@
-//! What a restore asks of the cluster that it fills, and how it goes on after an interruption.
+//! What a restore requires of its target cluster, and how it continues after an interruption.
 
 use std::{fs, path::Path};
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{ADDONS, CLUSTERS, Management, SECRETS, WORKS, make_namespace};
 use crate::support::{annotate, cluster_path, manifest};
 
-/// Every release must restore it. Its CA has no key.
+/// A backup from version 1, which every release must be able to restore. Its CA has no key.
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/version-1.backup");
 
 /// Takes a field out of a CRD, as in a release older than the backup.
@@ -155,7 +155,7 @@ fn goes_on_after_each_interruption(new: &Management) {
     new.expect(1, &["restore", FIXTURE], &["enrolled clusters"]);
 }
 
-/// The fixture's CA has no key, so a hub needs another.
+/// Replaces the fixture's CA, which has no key, so that a hub can start. Returns the new PEM.
 fn give_a_ca(new: &Management) -> String {
     let (key, mut params) = (
         rcgen::KeyPair::generate().unwrap(),
@@ -217,7 +217,7 @@ fn restores_a_large_fleet_before_the_hub_starts(new: &Management) {
     new.api.delete(SECRETS).unwrap();
 
     new.expect(0, &["restore", file.to_str().unwrap()], &["202 clusters"]);
-    // A work with no ManagedCluster gets the pause itself.
+    // A work with no ManagedCluster is paused directly.
     assert_eq!(
         new.items(early)[0]["metadata"]["annotations"]["pennant.dev/paused"],
         "true"
@@ -241,7 +241,7 @@ fn restores_a_large_fleet_before_the_hub_starts(new: &Management) {
         &["never", "until 2999-01-01T00:00:00Z: a fix"],
     );
 
-    // The manual's way to pick the clusters that only the restore has paused.
+    // Run the manual's query for the clusters that only the restore has paused.
     let manual =
         fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/backup.md"))
             .unwrap();

@@ -1,4 +1,4 @@
-//! kubectl's habits, the lists, and removing clusters.
+//! The CLI's kubectl conventions, its lists, and the removal of clusters.
 
 use pennant_lab::{binary, wait};
 use serde_json::{Value, json};

@@ -13,7 +13,7 @@ use crate::support::{Work, with};
 
 const GUIDE: &str = include_str!("../../../../docs/debugging.md");
 
-/// What each `pennant` command has to print.
+/// The text that each `pennant` command in the guide must print, in order.
 const PRINTED: [&str; 16] = [
     "Reconciling",
     "CrashLoopBackOff: it last exited with 137 (OOMKilled)",
@@ -74,7 +74,7 @@ fn the_debugging_guide_works_as_written() {
     let mut printed = PRINTED.into_iter();
     for line in blocks.flat_map(str::lines) {
         if line == "pennant pauses" {
-            // A person would take this long to type it.
+            // Wait for the agent to catch up, as it would while a person types the command.
             work.wait_message("Paused", "AppliedWork");
             work.wait_live(
                 &work.applied_path(),

@@ -15,7 +15,7 @@ fn generation(work: &Work) -> Value {
     work.live(&work.app_path())["metadata"]["generation"].clone()
 }
 
-/// The YAML that a command printed to be committed.
+/// Returns the YAML that a command printed for the user to commit to Git.
 fn for_git(printed: &str) -> Value {
     serde_saphyr::from_str(
         printed
@@ -90,7 +90,7 @@ fn with_the_hub_alone_a_fix_outlives_the_resume_and_an_upgrade() {
     assert_eq!(with(work.app(), fixed("--v4")), work.app());
     work.upgrade(2);
 
-    // It does the same once the work's own patches are gone.
+    // The override alone gives the same result, once the work's own patches are gone.
     work.fleet
         .hub_api
         .merge_patch(&work.path(), &json!({"spec": {"patches": null}}))
@@ -138,7 +138,7 @@ fn with_the_hub_down_a_fix_outlives_the_resume_a_restart_and_an_upgrade() {
     work.run_locally("diff", &[])
         .expect(2, &["no agent is running"]);
     work.member.agent.start().unwrap();
-    // It is enforced, not merely left alone.
+    // The agent enforces the kept edit, and does not merely leave it alone.
     work.api
         .json_patch(
             &work.app_path(),
@@ -151,7 +151,7 @@ fn with_the_hub_down_a_fix_outlives_the_resume_a_restart_and_an_upgrade() {
         json!(["--v1", "--debug", "--trace"]),
     );
 
-    // The upgrade is there before the hub has heard of the fix.
+    // The Addon is upgraded before the hub has heard of the fix.
     let source = json!({"spec": {"source": {"manifests": [work.version(2)]}}});
     fleet
         .hub_api
@@ -191,7 +191,7 @@ fn with_the_hub_down_a_fix_outlives_the_resume_a_restart_and_an_upgrade() {
     wait_cluster(&fleet, "edge-1", "Connected", "False");
     work.run("diff", &[])
         .expect(2, &["the agent of edge-1 is offline"]);
-    // Its last word was that nothing has drifted, but that may no longer hold.
+    // The offline agent last reported no drift, but that may no longer be true.
     run(&fleet, &["resume", "--cluster", "edge-1", "--keep"])
         .expect(1, &["nothing was changed", "offline"]);
     work.run("why", &[])
@@ -295,7 +295,7 @@ fn hand_edits_to_a_generated_work_are_shown_and_kept() {
         json!([{"path": "spec.template.spec.containers[app].tty", "change": "Added", "after": true}])
     );
     assert!(!diff["waitingInAddon"].to_string().contains("tty"));
-    // With a local pause left, this is the last resume that can see the edit.
+    // A local pause remains, but this resume is the last that can see the edit to the work.
     work.run_locally("pause", &[]).expect(0, &[]);
     work.wait_message("Paused", "AppliedWork");
     at_a_terminal(&mut work.command("resume", &[]), "n\n").expect(1, &["Discarding", "tty"]);

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Work, loopback_tls};
 
-/// By `pod`, or `pod previous`.
+/// The log lines, by the key `POD` or `POD previous`.
 type Logs = Arc<Mutex<HashMap<String, Vec<String>>>>;
 
 pub struct Kubelet<'a> {
@@ -25,7 +25,7 @@ pub struct Kubelet<'a> {
 }
 
 impl<'a> Kubelet<'a> {
-    /// The node has the name of the work's namespace.
+    /// Registers a node that is named after the work's namespace, and starts serving logs.
     pub fn start(work: &Work<'a>) -> Self {
         let (tls, _) = loopback_tls();
         let (listener, logs) = (TcpListener::bind("127.0.0.1:0").unwrap(), Logs::default());
@@ -55,8 +55,8 @@ impl<'a> Kubelet<'a> {
         }
     }
 
-    /// Makes a ReplicaSet and a pod, each of this name, for a Deployment. They have its labels, and
-    /// are its own only if `owned`.
+    /// Creates a ReplicaSet and a pod, both called `name`, with a Deployment's labels. The
+    /// Deployment owns them only if `owned` is true.
     pub fn pod(&self, name: &str, deployment: &str, owned: bool, container: Value) {
         let work = &self.work;
         let parent = work.live(&work.at("apps/v1/deployments", deployment));
@@ -75,7 +75,7 @@ impl<'a> Kubelet<'a> {
             template["metadata"]["ownerReferences"],
         ) = (json!(name), owner(&set));
         template["spec"]["nodeName"] = json!(work.namespace);
-        // It is refused until the namespace has its service account.
+        // The API server refuses the pod until the namespace has its service account.
         wait::until("the pod", || {
             work.api
                 .create(&work.at("v1/pods", ""), &template)
@@ -133,7 +133,7 @@ fn serve(mut stream: StreamOwned<ServerConnection, TcpStream>, logs: &Logs) -> s
     });
     stream
         .write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n")?;
-    // It follows until the test has let go of the logs.
+    // With `follow`, keep sending until dropping the `Kubelet` clears the logs.
     loop {
         let all = lines();
         stream.write_all(

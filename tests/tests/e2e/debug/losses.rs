@@ -29,7 +29,7 @@ fn a_kept_edit_stays_while_the_update_waits_for_a_dependency_or_a_drain() {
     );
     work.apply_with(&[with(work.version(1), placed), service], spec);
     work.wait("Applied", "True");
-    // Nothing makes a Deployment ready here.
+    // The dependency now stays unready, since nothing makes a Deployment ready in the lab.
     base.deliver(&[base.deployment("base", 1, json!({}))]);
 
     work.pause();
@@ -127,10 +127,10 @@ fn edits_outlive_the_agents_stored_bundles() {
             &json!([{"op": "remove", "path": format!("{APP}/args")}]),
         )
         .unwrap();
-    // The only manifest that the agent will have of this work lacks the edited ConfigMap.
+    // After the loss, the agent will have only this bundle, which lacks the edited ConfigMap.
     discarded.edit("a", json!({"k": "precious"}));
     discarded.apply(&[discarded.version(2)]);
-    // The digest of this one is keyed, so without the key it looks like another manifest.
+    // This manifest has a keyed digest, so it looks changed once the digest key is lost.
     let keyed = Work::on(&fleet, "edge-1", "keyed");
     keyed.deliver(&[annotated(
         keyed.version(1),

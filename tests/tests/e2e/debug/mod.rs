@@ -52,7 +52,7 @@ fn start(fleet: &Fleet, args: &[&str]) -> Process {
         .unwrap()
 }
 
-/// Runs it with a terminal for its input, at which `typed` is typed.
+/// Runs a command with a pseudo-terminal as its input, and types `typed` into it.
 fn at_a_terminal(command: &mut Command, typed: &str) -> Ran {
     let master = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
     pty::grantpt(&master)
@@ -66,7 +66,7 @@ fn at_a_terminal(command: &mut Command, typed: &str) -> Ran {
 }
 
 impl Work<'_> {
-    /// `pennant COMMAND <work> --cluster <cluster> ARGS`, with the hub's kubeconfig alone.
+    /// Returns `pennant COMMAND <work> --cluster <cluster> ARGS`, with only the hub's kubeconfig.
     fn command(&self, command: &str, args: &[&str]) -> Command {
         let mut all = self.fleet.pennant_command();
         all.args([command, &self.name, "--cluster", &self.member.name])
@@ -78,7 +78,7 @@ impl Work<'_> {
         Ran::of(&mut self.command(command, args))
     }
 
-    /// The same with `--local`, and the managed cluster's kubeconfig alone.
+    /// Runs `pennant COMMAND <work> --local ARGS`, with only the managed cluster's kubeconfig.
     fn run_locally(&self, command: &str, args: &[&str]) -> Ran {
         let mut all = self.fleet.pennant_command();
         Ran::of(
@@ -88,7 +88,7 @@ impl Work<'_> {
         )
     }
 
-    /// `pennant edit`, with sed for the editor.
+    /// Runs `pennant edit`, with a sed script as the editor.
     fn edit_with(&self, object: &str, script: &str) -> Ran {
         let mut command = self.command("edit", &[object]);
         Ran::of(
@@ -108,12 +108,12 @@ impl Work<'_> {
         self.at("apps/v1/deployments", "app")
     }
 
-    /// The container of the Deployment `app`.
+    /// Returns the live container of the Deployment `app`.
     fn app(&self) -> Value {
         self.live(&self.app_path()).pointer(APP).unwrap().clone()
     }
 
-    /// The Deployment `app`, whose image and flag both name the version.
+    /// Returns a manifest of the Deployment `app`, whose image and flag both name the version.
     fn version(&self, version: u32) -> Value {
         self.deployment(
             "app",
@@ -144,7 +144,7 @@ impl Work<'_> {
         .unwrap();
     }
 
-    /// Rolls an Addon with that version out.
+    /// Rolls out the Addon with this version, and waits until it is applied.
     fn upgrade(&self, version: u32) {
         self.addon(&[self.version(version)], json!({}));
         self.wait_live(
@@ -155,7 +155,7 @@ impl Work<'_> {
         self.wait("Applied", "True");
     }
 
-    /// A kubeconfig for the hub with these rights in the cluster's namespace, and no others.
+    /// Returns a kubeconfig for the hub that has only these rights, in the cluster's namespace.
     fn kubeconfig_with(&self, user: &str, rights: &[(&str, &str)]) -> String {
         let (hub, user) = (&self.fleet.hub_api, format!("{}-{user}", self.name));
         for (n, (verbs, resources)) in rights.iter().enumerate() {

@@ -29,14 +29,14 @@ fn no_edit_is_overwritten_when_a_push_a_pause_and_the_edit_come_at_once() {
     work.deliver(&bundle("0"));
     let (mut random, mut took, mut pushes_first) = (StdRng::seed_from_u64(5), Duration::ZERO, 0);
     for round in 1..=100 {
-        // On a quick link, even a pause that nobody waited for would get there before the edit.
+        // Without lag, even a pause that did not wait for the agent would arrive before the edit.
         work.member
             .relay
             .set_lag(Duration::from_millis(random.random_range(0..80)));
         let (pushed, edit) = (round.to_string(), format!("edit {round}"));
-        // From before the pause is asked for until after it has returned, whatever the machine.
+        // The delays scale with the last pause, so pushes land before, during and after a pause.
         let (lead, delay) = (took, took.mul_f64(random.random_range(0.0..1.5)));
-        // In the other rounds the last resume, which undoes its edits, is still under way too.
+        // In the other rounds, the previous resume is still undoing its edits.
         if round % 4 < 2 {
             work.wait_reason("Drifted", "InSync");
         }

@@ -128,7 +128,7 @@ fn every_view_loads_and_follows_the_fleet_and_markup_stays_text() {
     sees("#problem", &["out of date"]);
 }
 
-/// Writes a cluster and its works as the hub would have, had it such an agent.
+/// Writes a ManagedCluster and its work, with the statuses that a real agent would lead to.
 fn invent(fleet: &Fleet, n: usize) {
     let (api, name) = (&fleet.hub_api, format!("edge-{n}"));
     let put = |collection: &str, object: Value, conditions: Value, mut status: Value| {
@@ -176,7 +176,7 @@ fn invent(fleet: &Fleet, n: usize) {
 #[test]
 fn two_thousand_clusters_can_be_searched_filtered_and_paged() {
     let fleet = Fleet::start(&[]).unwrap();
-    // It would call the invented agents offline.
+    // A running hub would mark the invented agents as offline.
     fleet.hub.stop().unwrap();
     thread::scope(|scope| {
         for first in 1..=4 {

@@ -1,4 +1,4 @@
-//! The charts as files.
+//! Checks Pennant's own charts without a cluster.
 
 use std::fs;
 

@@ -34,7 +34,7 @@ fn a_fleet_is_installed_upgraded_and_removed_from_the_binary_alone() {
         Node::start(&world, management, "hub"),
         Node::start(&world, edge, "agent"),
     );
-    // The image is that of the first run.
+    // With no --image, the install keeps the image of the first run.
     assert_has(
         world.install_hub(""),
         &[IMAGE, &world.hub_url(), "pennant cluster join"],
@@ -46,7 +46,7 @@ fn a_fleet_is_installed_upgraded_and_removed_from_the_binary_alone() {
     upgrades(&world, management);
     mistaken_clusters_are_refused(&world);
 
-    // The hub goes and comes back, and the agent notices nothing but the gap.
+    // Uninstalling and reinstalling the hub changes nothing on the managed cluster.
     let before = items(edge, "/api/v1/namespaces/default/configmaps");
     world.fails(
         "pennant uninstall hub",
@@ -77,7 +77,7 @@ fn a_fleet_is_installed_upgraded_and_removed_from_the_binary_alone() {
     );
     assert_eq!(items(edge, "/api/v1/namespaces/default/configmaps"), before);
 
-    // It comes back with `work` as an orphan, which a purge removes too.
+    // The cluster rejoins with `work` as an orphan, which a purge removes too.
     agent.power(true);
     world.ok(JOIN);
     world.ok("pennant rollout status addon");
@@ -86,7 +86,7 @@ fn a_fleet_is_installed_upgraded_and_removed_from_the_binary_alone() {
     assert_eq!(management.get(&cluster_path("edge")).unwrap(), None);
     assert_eq!(names(management, WORKS), [""; 0]);
 
-    // The hub's purge reaches the clusters that are online, and is not held by the others.
+    // The hub's purge reaches the clusters that are online, and does not wait for the others.
     world.ok(JOIN);
     world.deploy("work", "--cluster edge");
     world.ok("pennant rollout status addon");
@@ -169,7 +169,7 @@ fn upgrades(world: &World, management: &ControlPlane) {
     );
     assert_eq!(key(), first_key);
 
-    // The old agent's connection does not pass for the new one's.
+    // The join does not mistake the old agent's connection for the new agent's.
     let nowhere = format!("https://{}", world.lab.free_addr().unwrap());
     world.fails(
         &format!("{JOIN} --hub-url {nowhere} --timeout 1s"),
@@ -221,7 +221,7 @@ const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissio
 const POLICY_BINDINGS: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
 
-/// Compares each object with what the API server would make of the chart's.
+/// Compares each installed object with a server-side dry run of the chart's object.
 fn same_as_the_charts(world: &World, tag: u8, hub_flags: &str, agent_flags: &str) {
     let token = world.apis[1]
         .require(&secret_path("pennant-agent-token"))
@@ -273,7 +273,7 @@ fn same_as_the_charts(world: &World, tag: u8, hub_flags: &str, agent_flags: &str
     }
 }
 
-/// Without what the API server adds, and what says who installed it.
+/// Strips the fields that the API server adds, and those that say who installed the object.
 fn essence(mut object: Value) -> Value {
     let fields = object.as_object_mut().unwrap();
     fields.retain(|name, _| !["apiVersion", "kind", "status"].contains(&name.as_str()));
@@ -329,7 +329,7 @@ fn a_cluster_that_a_restored_hub_never_knew_joins_paused() {
             .take()
     };
 
-    // A person's removal leaves the namespace, and needs no such care.
+    // Removing a cluster leaves its namespace on the hub, so the next join is not paused.
     world.ok("pennant cluster remove own --yes");
     world.ok(join);
     assert_eq!(paused(), Value::Null);

@@ -106,7 +106,7 @@ fn the_doctor_finds_each_usual_fault() {
     world.ok(JOIN);
     world.is_well();
 
-    // As an agent whose node is three hours ahead renews its Lease.
+    // Renew the Lease as an agent would if its node's clock were three hours ahead.
     agent.power(false);
     let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/pennant-agent");
     let ahead = format!(

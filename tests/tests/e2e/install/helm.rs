@@ -97,7 +97,7 @@ fn both_charts_work_on_one_cluster_and_leave_their_workloads_behind() {
         [""; 0]
     );
 
-    // What is left is no longer Helm's. The hub's purge spares what the agent shares with it.
+    // Helm no longer owns what is left. The hub's purge spares what the agent also uses.
     assert_has(
         world.ok("pennant uninstall hub --purge --yes"),
         &["no hub is running"],
@@ -114,7 +114,7 @@ fn both_charts_work_on_one_cluster_and_leave_their_workloads_behind() {
 
 fn pods_are_restricted(world: &World, api: &ControlPlane) {
     let admit = |mut spec: Value| {
-        // The Job's own account comes with the Job.
+        // The Job's own service account exists only while the hook runs, so use the hub's.
         spec["serviceAccountName"] = json!("pennant-hub");
         let pod = json!({"metadata": {"name": "trial"}, "spec": spec});
         api.create(

@@ -32,7 +32,7 @@ struct World {
     lab: Arc<Lab>,
     apis: Vec<Arc<ControlPlane>>,
     kubeconfig: PathBuf,
-    /// Where a [`Node`] has the hub listen.
+    /// The address on which a [`Node`] makes the hub listen.
     hub_addr: SocketAddr,
 }
 
@@ -65,7 +65,7 @@ impl World {
         format!("https://{}", self.hub_addr)
     }
 
-    /// Runs a command line of `pennant` or `helm`, whose words have no spaces.
+    /// Runs a command line of `pennant` or `helm`. The line is split at whitespace.
     fn try_run(&self, line: &str) -> Result<String> {
         let mut command = command(&self.lab, line);
         command.env("KUBECONFIG", &self.kubeconfig);
@@ -97,7 +97,7 @@ impl World {
         })
     }
 
-    /// Delivers a ConfigMap of this name. `target` is as in `--cluster edge`.
+    /// Delivers a ConfigMap of this name. `target` is a flag such as `--cluster edge`.
     #[track_caller]
     fn deploy(&self, name: &str, target: &str) {
         self.ok(&format!(
@@ -114,7 +114,7 @@ impl World {
     }
 }
 
-/// It runs in the folder of the charts.
+/// Returns the command for a line, set to run in the folder of the charts.
 fn command(lab: &Lab, line: &str) -> Command {
     let mut words = line.split_whitespace();
     let mut command = match words.next().unwrap() {
@@ -175,12 +175,12 @@ fn names(api: &ControlPlane, collection: &str) -> Vec<String> {
     items(api, collection).iter().map(name).collect()
 }
 
-/// The ConfigMaps that `deploy` made, and that are still there.
+/// Returns the ConfigMaps that [`World::deploy`] made and that still exist.
 fn workloads(api: &ControlPlane) -> Vec<String> {
     names(api, "/api/v1/namespaces/default/configmaps")
 }
 
-/// How many works and Addons have a finalizer.
+/// Counts the works and Addons that have a finalizer.
 fn held(api: &ControlPlane) -> usize {
     let all = [WORKS, ADDONS].into_iter().flat_map(|it| items(api, it));
     all.filter(|it| it["metadata"]["finalizers"].is_array())

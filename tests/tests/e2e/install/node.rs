@@ -31,12 +31,12 @@ pub struct Node {
 struct Runner {
     lab: Arc<Lab>,
     api: Arc<ControlPlane>,
-    /// Its Deployment's name, after `pennant-`.
+    /// The name of the Deployment to run, without the prefix `pennant-`.
     side: &'static str,
     hub_addr: SocketAddr,
     admin: SocketAddr,
     on: bool,
-    /// With the template that it was started from.
+    /// The running process, with the pod template that it was started from.
     pod: Option<(Value, Process)>,
     earlier_logs: String,
 }
@@ -57,7 +57,7 @@ impl Node {
         let (shared, ended) = (runner.clone(), ending.clone());
         let thread = thread::spawn(move || {
             while !ended.load(Ordering::SeqCst) {
-                // A step can race a command, and the next one mends that.
+                // A step can fail in a race with a command, and the next step makes up for it.
                 drop(shared.lock().step());
                 thread::sleep(Duration::from_millis(100));
             }
@@ -76,7 +76,7 @@ impl Node {
         runner.step().unwrap();
     }
 
-    /// All that its processes have logged.
+    /// Returns the logs of every process that the node has run.
     pub fn log(&self) -> String {
         let runner = self.runner.lock();
         let latest = runner.pod.as_ref().map(|(_, process)| process.log());

@@ -1,4 +1,4 @@
-//! Clusters that are too old. A proxy makes the lab's API server tell another version.
+//! Clusters that are too old. A proxy makes the lab's API server report another version.
 
 use axum::response::IntoResponse;
 use parking_lot::Mutex;
@@ -57,7 +57,7 @@ fn an_old_cluster_is_refused_before_anything_is_written() {
     for line in [join, "pennant doctor"] {
         world.fails(line, &[for_agent]);
     }
-    // With its CRDs and its namespace, nothing else would stop a server.
+    // Install the CRDs and the namespace, so that only the version can stop a server.
     for side in ["hub", "agent"] {
         let crds = world.ok(&format!("pennant crds {side}"));
         api.kubectl_stdin(&["apply", "--server-side", "-f", "-"], &crds)

@@ -1,4 +1,4 @@
-//! A message bus, a pipeline that depends on it and can drain, and a job that can't.
+//! Draining, with a message bus, a pipeline that depends on it and drains, and a job that doesn't.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering::SeqCst},
@@ -18,7 +18,7 @@ struct Story<'a> {
     bus: Work<'a>,
     pipeline: Work<'a>,
     job: Work<'a>,
-    /// Whether the messages in flight get done.
+    /// Whether the messages in flight get processed, so that a drain can finish.
     flowing: AtomicBool,
     /// Each change that the controller has seen.
     seen: Mutex<Vec<String>>,
@@ -26,7 +26,7 @@ struct Story<'a> {
 }
 
 impl Story<'_> {
-    /// Starts with all three at version 1 on a.
+    /// Runs a test, starting with all three works at version 1 on the instance `a`.
     fn tell(plot: impl FnOnce(&Story)) {
         let pair = Pair::start();
         let base = pair.work("flow");
@@ -80,7 +80,7 @@ impl Story<'_> {
         work.live(&Self::path(work))["spec"].take()
     }
 
-    /// A pipeline fails while its version is not the bus's.
+    /// Plays the objects' controller. A pipeline fails while its version differs from the bus's.
     fn control(&self) -> anyhow::Result<()> {
         let mut bus = Value::Null;
         for work in self.all() {
@@ -160,7 +160,7 @@ impl Story<'_> {
             .wait_live(&Self::path(&self.pipeline), "/status/phase", json!(phase));
     }
 
-    /// What has happened to the bus and the pipeline since the last call.
+    /// Returns what has happened to the bus and the pipeline since the last call.
     fn changes(&self) -> String {
         let mut all = std::mem::take(&mut *self.seen.lock());
         all.retain(|it| !it.starts_with("task"));
@@ -175,7 +175,7 @@ fn three_works_move_in_one_commit_whichever_arrives_first() {
             bus, pipeline, job, ..
         } = story;
 
-        // Together: one drain covers both updates, and the job does not wait for it.
+        // If the works move together, one drain covers both updates, and the job does not wait.
         story.flowing.store(false, SeqCst);
         story
             .all()
@@ -200,7 +200,7 @@ fn three_works_move_in_one_commit_whichever_arrives_first() {
         story.settle("b", 2);
         assert_eq!(story.changes(), "Drained, bus 2, pipeline 2, Running");
 
-        // Far apart, each way round. In between they are on two instances, and the pipeline fails.
+        // Move the works one by one, in both orders. The pipeline fails while they are apart.
         for (first, second, instance, version) in [(bus, pipeline, "a", 3), (pipeline, bus, "b", 4)]
         {
             story.commit(first, instance, version);
@@ -231,7 +231,7 @@ fn a_drain_outlives_its_agent_stalls_when_late_and_respects_a_pause() {
             ..
         } = story;
 
-        // Killed in mid-drain, it is started again, or the other instance steps in.
+        // The agent is killed in mid-drain. Either it restarts, or the other instance takes over.
         for (version, successor) in [(2, "a"), (3, "b")] {
             story.flowing.store(false, SeqCst);
             story
@@ -260,7 +260,7 @@ fn a_drain_outlives_its_agent_stalls_when_late_and_respects_a_pause() {
             );
         }
 
-        // Late: the update stalls, and taking it back ends the drain.
+        // If the drain times out, the update stalls, and taking the update back ends the drain.
         story.flowing.store(false, SeqCst);
         story.commit_with(pipeline, "b", 3, "1s");
         pipeline.wait("Ready", "True");

@@ -1,4 +1,4 @@
-//! Who runs a work, and handing it over.
+//! Which instance runs a work, and the handover from one instance to another.
 
 use pennant_lab::{User, wait};
 use serde_json::{Value, json};
@@ -53,7 +53,7 @@ fn each_instance_keeps_to_its_own_works_and_a_move_rewrites_nothing() {
         (json!({"k": "1"}), Value::Null)
     );
 
-    // With a pause, its edit goes along.
+    // A paused work keeps its hand edit when it moves.
     let identity = || ["uid", "generation"].map(|field| one.live(&path)["metadata"][field].clone());
     let before = (identity(), one.writes("app").len());
     one.pause();
@@ -69,7 +69,7 @@ fn each_instance_keeps_to_its_own_works_and_a_move_rewrites_nothing() {
     one.resume();
     one.wait_data("a", json!({"k": "1"}));
 
-    // Moves in the middle of updates.
+    // Move the work in the middle of updates.
     for (n, instance) in ["a", "b"].repeat(5).into_iter().enumerate() {
         let value = n.to_string();
         let mut bundle = bundle("").to_vec();
@@ -161,7 +161,7 @@ fn a_dead_instances_work_is_taken_once_its_lease_has_run_out() {
     wait_on(&work, "a", "Ready");
     let uid = work.uid(&work.map_path("a"));
 
-    // Frozen, it wakes up believing that the work is still its own.
+    // The frozen instance will wake up believing that it still runs the work.
     pair.a.freeze().unwrap();
     apply_on(&work, "b", &[work.map("a", "2")], json!({}));
     assert_has(

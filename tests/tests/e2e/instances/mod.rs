@@ -12,7 +12,7 @@ use crate::support::{Work, cluster_path, fleet_with_no_agent, with};
 
 const LABEL: &str = "pennant.dev/instance";
 
-/// A cluster with the instances a and b, and no default one. Each is another user in the audit log.
+/// A cluster with only the instances `a` and `b`, which are different users in the audit log.
 struct Pair {
     a: Process,
     b: Process,
@@ -72,7 +72,7 @@ impl Pair {
     }
 }
 
-/// Writes the label and the spec at once, as a commit would.
+/// Writes the instance label and the spec in one request, as a Git commit would.
 fn apply_on(work: &Work, instance: &str, manifests: &[Value], mut spec: Value) {
     spec["workload"] = json!({"manifests": manifests});
     let object = with(
@@ -93,7 +93,7 @@ fn move_to(work: &Work, instance: &str) {
         .unwrap();
 }
 
-/// A label moves no generation, so the conditions alone may still be the last instance's.
+/// Waits for the instance and then the condition, since a label change keeps the generation.
 #[track_caller]
 fn wait_on(work: &Work, instance: &str, kind: &str) {
     wait::holds("its status", || {
@@ -103,7 +103,7 @@ fn wait_on(work: &Work, instance: &str, kind: &str) {
     work.wait(kind, "True");
 }
 
-/// Who has written an object, turn by turn. No two turns may overlap.
+/// Returns the instances that wrote an object, in turn. Asserts that no two turns overlap.
 fn writers(work: &Work, name: &str) -> Vec<&'static str> {
     let writes = work.writes(name);
     let turns: Vec<_> = writes.chunk_by(|a, b| a.user == b.user).collect();

@@ -18,7 +18,7 @@ use crate::api_proxy::ApiProxy;
 
 type Arrivals = Arc<Mutex<Vec<Instant>>>;
 
-/// Refuses the first `times` requests of this method, and notes when each of that method came.
+/// Refuses the first `times` requests with this method, and records when each such request came.
 fn busy(
     workstation: &Workstation,
     method: Method,

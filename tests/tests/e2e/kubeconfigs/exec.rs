@@ -10,7 +10,7 @@ use crate::{
     support::{Work, assert_has, own_fleet},
 };
 
-/// A plugin that prints a file, complains on standard error, and counts its runs.
+/// An exec plugin that prints a file, writes to standard error, and records its runs.
 struct Plugin(PathBuf);
 
 impl Plugin {
@@ -32,7 +32,7 @@ impl Plugin {
         user
     }
 
-    /// What it was told at each run since the last call.
+    /// Returns the `KUBERNETES_EXEC_INFO` of each run since the last call.
     fn take_runs(&self) -> Vec<Value> {
         let path = self.0.with_extension("runs");
         let text = fs::read_to_string(&path).unwrap_or_default();
@@ -88,7 +88,7 @@ fn a_plugin_runs_once_in_a_command_and_is_told_what_kubectl_tells_it() {
         assert_has(workstation.pennant_works().all, &["chatter"]);
         assert_eq!(plugin.take_runs(), told[..1]);
     }
-    // It looks for a hub and for an agent.
+    // The doctor looks for both a hub and an agent, and still runs the plugin only once.
     plugin.give(json!({"token": workstation.token}));
     assert_has(
         Ran::of(&mut workstation.pennant(&["doctor"])).all,
@@ -203,12 +203,12 @@ fn the_servers_renew_a_plugins_certificate_and_token_and_log_neither() {
         .wait_for("a second certificate", is_renewed)
         .unwrap();
 
-    // A plugin that fails for a while is outlived.
+    // The agent keeps running while its plugin fails.
     for_agent.give(json!("hush"));
     edge.agent
         .wait_log("cannot renew the credentials: the exec plugin sh")
         .unwrap();
-    // This one never expires, so only its refusal can lead to the next.
+    // This token never expires, so only the API server's refusal can make the plugin run again.
     for_agent.give(json!({"token": "hush"}));
     for_agent.take_runs();
     let mut runs = 0;
@@ -217,7 +217,7 @@ fn the_servers_renew_a_plugins_certificate_and_token_and_log_neither() {
         Ok(runs >= 2)
     };
     wait::holds("a run after a refusal", is_refused).unwrap();
-    // The audit log has only the agent's own user.
+    // The audit log records only the agent's own user, so it grows once this token is in use.
     let before = edge.api.audit().unwrap().len();
     for_agent.give(json!({"token": tokens[1]}));
     let is_back = || Ok(edge.api.audit()?.len() > before);

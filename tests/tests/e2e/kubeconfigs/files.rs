@@ -7,7 +7,7 @@ fn a_list_of_kubeconfigs_may_have_missing_and_empty_files() {
     let workstation = Workstation::new("list");
     workstation.both_fail(&["there is no file", "kubeconfigs-list/config"]);
     workstation.set_cluster(json!({}));
-    // As `kubectl config` leaves a file with no current context.
+    // `kubectl config` leaves a file like this when there is no current context.
     fs::write(
         workstation.dir.join("blank"),
         "current-context: ''\nusers: null\n",
@@ -58,7 +58,7 @@ fn a_server_with_no_scheme_is_understood_and_a_bad_one_is_named() {
         .replace("https://", "");
     workstation.set_cluster(json!({"server": bare}));
     workstation.pennant_works();
-    // With no CA it is plain HTTP, as for `kubectl proxy`.
+    // With no CA, the server is taken to use plain HTTP, as `kubectl proxy` does.
     workstation.set_cluster(json!({"server": bare, "certificate-authority-data": null}));
     workstation.both_fail(&[]);
     for bad in ["/api", "ftp://me:hush@127.0.0.1", "https://127.0.0.1:99999"] {

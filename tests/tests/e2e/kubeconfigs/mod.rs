@@ -1,4 +1,4 @@
-//! Kubeconfigs that work with kubectl, which is run on each to show that it does.
+//! The CLI accepts the kubeconfigs that kubectl accepts. The tests run both on each file.
 
 mod busy;
 mod exec;
@@ -22,7 +22,7 @@ use crate::{
     support::{Ran, shared, with},
 };
 
-/// A folder for one test's kubeconfig, which starts as that of the shared hub's `admin`.
+/// A folder with one test's kubeconfig, whose defaults are those of the shared hub's `admin`.
 struct Workstation {
     fleet: &'static Fleet,
     dir: PathBuf,
@@ -98,7 +98,7 @@ impl Workstation {
         }
     }
 
-    /// Every secret of these tests is the token or has `hush` in it.
+    /// Also checks that no secret is shown. Every secret here is the token or contains `hush`.
     #[track_caller]
     fn pennant_fails(&self, parts: &[&str]) {
         let said = Ran::of(&mut self.pennant(&["cluster", "list"]))

@@ -22,7 +22,7 @@ use crate::{
     support::loopback_tls,
 };
 
-/// A SOCKS5 and HTTP proxy that leads to `target`, whatever it is asked for. It counts its tunnels.
+/// Starts a SOCKS5 and HTTP proxy that always connects to `target`, and counts its tunnels.
 fn proxy(target: &str, login: Option<&'static str>) -> (SocketAddr, Arc<AtomicUsize>) {
     let target: SocketAddr = target.trim_start_matches("https://").parse().unwrap();
     let tunnels = Arc::new(AtomicUsize::new(0));
@@ -134,7 +134,7 @@ fn proxy_url_may_be_socks5_http_or_https_and_no_proxy_does_not_cancel_it() {
     }));
     workstation.both_work();
 
-    // The environment's proxy is never for loopback.
+    // A proxy from the environment is never used for loopback.
     let before = tunnels.load(SeqCst);
     workstation.set_cluster(json!({}));
     workstation.both_work_with(&[("HTTPS_PROXY", format!("socks5://{open}"))]);

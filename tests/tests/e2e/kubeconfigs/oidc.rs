@@ -13,10 +13,10 @@ use pennant_lab::in_parallel;
 use super::*;
 use crate::api_proxy::ApiProxy;
 
-/// Its claims are `{"exp":1}`.
+/// An expired ID token, whose claims are `{"exp":1}`.
 const EXPIRED: &str = "hush.eyJleHAiOjF9.hush";
 
-/// An issuer that takes each refresh token once, and wants the client named in the form.
+/// An OIDC issuer that accepts each refresh token once, and requires `client_id` in the form.
 struct Issuer {
     api_proxy: ApiProxy,
     refreshes: Arc<Mutex<usize>>,

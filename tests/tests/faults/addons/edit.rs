@@ -39,10 +39,10 @@ pub struct Edit {
     addon: &'static str,
     scope: Scope,
     keeps: bool,
-    /// Its value is also the reason of the pause.
+    /// The edited field. Its unique value is also the reason of the pause.
     field: Field,
     step: Step,
-    /// `pennant resume --keep`, which is run again until it succeeds.
+    /// The running `pennant resume --keep`, which is retried until it succeeds.
     command: Option<JoinHandle<Result<String>>>,
 }
 
@@ -98,7 +98,7 @@ impl Edit {
         )
     }
 
-    /// What carries the pause.
+    /// Returns the API server and the path of the object that has the pause annotation.
     fn place<'f>(&self, fleet: &'f Fleet) -> (&'f ControlPlane, String) {
         match self.scope {
             Scope::Addon => (
@@ -110,7 +110,7 @@ impl Edit {
         }
     }
 
-    /// Fails for as long as there are steps to come.
+    /// Takes the next step. Returns an error until the last step is done.
     pub fn advance(&mut self, fleet: &Fleet, run: &mut Run) -> Result<()> {
         let (api, path) = self.place(fleet);
         match &mut self.step {
@@ -189,7 +189,7 @@ impl Edit {
                 run.action("edit kept", &self);
                 return Ok(());
             }
-            // That is the answer while `web` lists the object too. The edit is still there, to be discarded.
+            // `--keep` refuses while `web` lists the object too. The edit remains, so discard it.
             Some(Err(error))
                 if self.field.object == SHARED
                     && format!("{error:#}").contains("has this object too") =>
@@ -212,7 +212,7 @@ impl Edit {
         bail!("{self} is not kept yet")
     }
 
-    /// Rule 2: by the time that the edit is undone, there is a copy of it.
+    /// Checks that a copy of the edit is saved by the time that the edit is undone.
     fn follow_discarding(&self, fleet: &Fleet, run: &mut Run) -> Result<()> {
         ensure!(!self.is_live(fleet), "{self} is still there");
         let copy = self

@@ -1,4 +1,4 @@
-//! Three Addons on every cluster: revisions, and mistakes that the guards must hold.
+//! The users of three Addons, who deploy revisions and make mistakes that the guards must stop.
 
 mod edit;
 mod specs;
@@ -68,7 +68,7 @@ impl<'a> Addon<'a> {
     pub fn act(&mut self, run: &mut Run) {
         match (run.rng.random_range(0..100), self.mistake) {
             (0..3, None) => self.upgrade(run),
-            // There should mostly be a rollout for the faults to hit, and one that has time to get far.
+            // Keep a rollout running for the faults to hit, but let each get far before the next.
             (60..100, None) if self.compare_status().is_ok() => self.upgrade(run),
             (6..8, None) => self.break_revision(run),
             (8..10, None) => {
@@ -96,7 +96,7 @@ impl<'a> Addon<'a> {
         format!("/apis/pennant.dev/v1/addons/{}", self.name)
     }
 
-    /// `revision` is the one that the spec has afterwards.
+    /// Patches the spec, and records that the clusters should then get `revision`.
     fn change(&self, spec: Value, revision: u32, run: &mut Run) {
         let at = Timestamp::now();
         let written = self
@@ -151,7 +151,7 @@ impl<'a> Addon<'a> {
         }
     }
 
-    /// The reason and the message of `Stalled`, if it holds.
+    /// Returns the reason and the message of `Stalled`, if that condition is True.
     fn stall(&self) -> Option<(String, String)> {
         let addon = self.fleet.hub_api.require(&self.path()).unwrap();
         let stalled = current(&addon, "Stalled").filter(|it| it["status"] == "True")?;
@@ -159,11 +159,11 @@ impl<'a> Addon<'a> {
         Some((text("reason"), text("message")))
     }
 
-    /// Fails for as long as the status does not tell of the mistake.
+    /// Corrects the mistake once the status reports it. Returns an error until then.
     pub fn mend_reported_mistake(&mut self, run: &mut Run) -> Result<()> {
         let reasons: &[&str] = match self.mistake {
             None => {
-                // Another Addon's mistake may wait for this one.
+                // The report of another Addon's mistake may be waiting for this Addon.
                 self.unblock(run);
                 return Ok(());
             }
@@ -184,14 +184,14 @@ impl<'a> Addon<'a> {
         Ok(())
     }
 
-    /// Does what the status asks for, where a fault has stopped a sound revision.
+    /// Does what the status asks for, if a fault has stopped a sound revision.
     pub fn unblock(&mut self, run: &mut Run) {
         let Some((reason, message)) = self.stall() else {
             return;
         };
         let (kind, command) = match reason.as_str() {
             "Halted" | "RolledBack" => ("sound revision retried", "retry"),
-            // The last good revision can be lost for good, if that happens while no replica leads.
+            // The last good revision is unrecoverable if it is deleted while no replica leads.
             "MaskedByPatch" if message.contains("cannot be compared") => {
                 ("stage promoted", "promote")
             }
@@ -206,7 +206,7 @@ impl<'a> Addon<'a> {
         }
     }
 
-    /// A cluster that has lost those of an earlier revision gets new ones in its turn.
+    /// Whether a cluster lost the latest revision's values. The rollout replaces older ones anyway.
     fn has_lost_its_latest_values(&self) -> bool {
         let hub = &self.fleet.hub_api;
         let status = hub.require(&self.path()).unwrap()["status"].take();
@@ -220,7 +220,7 @@ impl<'a> Addon<'a> {
             })
     }
 
-    /// Takes the hand edit a step further. Fails for as long as it is not over.
+    /// Takes the hand edit a step further. Returns an error until the edit is finished.
     pub fn follow_edit(&mut self, run: &mut Run) -> Result<()> {
         if let Some(edit) = &mut self.edit {
             edit.advance(self.fleet, run)?;
@@ -253,7 +253,7 @@ fn next_revision(expected: &Expected) -> u32 {
     expected.deployed.keys().last().map_or(1, |last| last + 1)
 }
 
-/// Each cluster must have exactly the objects of these Addons' revisions, with the edits that were kept.
+/// Checks that each cluster has exactly the objects of these Addons' revisions, with kept edits.
 pub fn compare_objects(fleet: &Fleet, addons: &[Addon], expected: &Expected) -> Result<()> {
     let mut wanted = BTreeSet::new();
     for Addon { name, revision, .. } in addons {

@@ -27,7 +27,7 @@ pub fn revision_of_object(name: &str) -> Option<(&str, u32)> {
     Some((addon, revision.parse().ok()?))
 }
 
-/// The other ConfigMaps, Secrets and Jobs of an Addon.
+/// Returns the names of an Addon's other ConfigMaps, Secrets and Jobs.
 pub fn lasting_objects(addon: &str) -> &'static [&'static str] {
     match addon {
         "web" => &["web-token"],
@@ -36,7 +36,7 @@ pub fn lasting_objects(addon: &str) -> &'static [&'static str] {
     }
 }
 
-/// What never changes.
+/// Returns the part of an Addon's spec that is the same in every revision.
 pub fn base(addon: &str) -> Value {
     let stage = |name| json!({"name": name, "clusterSelector": {"matchLabels": {"pennant.dev/name": name}}});
     let mut spec = json!({"namespace": NAMESPACE, "rollout": {"stages": [stage(CLUSTERS[0]), stage(CLUSTERS[1])]}});
@@ -56,7 +56,7 @@ pub fn base(addon: &str) -> Value {
     spec
 }
 
-/// A merge patch of the spec. The API server refuses one ConfigMap of a broken revision.
+/// Returns a revision as a merge patch of the spec. A broken one has an invalid ConfigMap.
 pub fn revision(addon: &str, number: u32, is_broken: bool) -> Value {
     let key = if is_broken { "not a key" } else { "key" };
     if addon == "db" {

@@ -1,4 +1,4 @@
-//! Three hand-written works on one cluster, which share objects: changes, nils and deletions.
+//! The user of three hand-written works that share objects, who changes, nils and deletes them.
 
 mod model;
 mod pauses;
@@ -131,7 +131,7 @@ impl<'a> Works<'a> {
 
     fn delete(&mut self, work: &'static str, run: &mut Run) {
         let (hub, path) = (&self.fleet.hub_api, self.path(work));
-        // Without its finalizer a work goes at once, which orphans what an earlier one applied.
+        // A work with no finalizer yet would vanish at once, and orphan its predecessor's objects.
         if hub.require(&path).unwrap()["metadata"]["finalizers"].is_null() {
             return;
         }
@@ -160,7 +160,7 @@ impl<'a> Works<'a> {
         Ok(())
     }
 
-    /// Under a nil the model cannot tell what the cluster should have.
+    /// Gives every work a list, since the model can't tell what a cluster holds for a nil list.
     pub fn give_each_a_list(&mut self, run: &mut Run) {
         for work in WORKS {
             if !matches!(self.model.spec(work), Spec::List(_)) {
@@ -169,7 +169,7 @@ impl<'a> Works<'a> {
         }
     }
 
-    /// Hands over what may have been deleted. The cluster must match the specs by now.
+    /// Moves the permitted deletions into `expected`. The cluster must match the specs by now.
     pub fn start_afresh(&mut self, expected: &mut Expected) {
         for (object, times) in std::mem::take(&mut self.model.dropped) {
             expected
@@ -180,7 +180,7 @@ impl<'a> Works<'a> {
         self.removed.clear();
     }
 
-    /// The cluster must have exactly what is listed, and the agent records of these works and `others`.
+    /// Checks the cluster's objects against the specs, and its records against these and `others`.
     pub fn compare(&self, others: &[&str]) -> Result<()> {
         let (api, cluster) = (&self.member.api, &self.member.name);
         let mut works = BTreeSet::from_iter(others.iter().map(ToString::to_string));

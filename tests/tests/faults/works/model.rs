@@ -1,4 +1,4 @@
-//! What the test has ordered, and so what may be deleted.
+//! Models the works' specs, to know which objects the agent may delete.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ pub const NAMESPACE: &str = "default";
 /// Object names and their values.
 pub type List = BTreeMap<String, String>;
 
-/// The objects that a work may list. Every work gives the shared ones the same value.
+/// Returns the objects that a work may list. Every work gives the shared ones the same value.
 pub fn pool(work: &str) -> Vec<String> {
     let own = ["a", "b", "c", "secret"].map(|name| format!("{work}-{name}"));
     own.into_iter()
@@ -37,10 +37,10 @@ pub enum Spec {
 #[derive(Debug, Default)]
 pub struct Model {
     pub specs: BTreeMap<&'static str, Spec>,
-    /// What each work has listed without a break since the last convergence. An agent can miss
-    /// any version in between, so under a nil it is sure to hold only these.
+    /// The objects that each work has listed without a break since the last convergence. An agent
+    /// can miss any version in between, so under a nil list it is sure to hold only these.
     pub held: BTreeMap<&'static str, BTreeSet<String>>,
-    /// For each object, the moments since then at which it stopped being wanted.
+    /// For each object, the times since the last convergence at which it stopped being wanted.
     pub dropped: BTreeMap<String, Vec<Timestamp>>,
 }
 
@@ -58,7 +58,7 @@ impl Model {
         self.specs.iter().flat_map(of).collect()
     }
 
-    /// Call it before the change is sent.
+    /// Records a spec. Call this before sending the change, so that it predates any deletion.
     pub fn set(&mut self, work: &'static str, spec: Spec) {
         let before = self.wanted();
         let held = self.held.entry(work).or_default();
@@ -76,7 +76,7 @@ impl Model {
         }
     }
 
-    /// Starts afresh from a cluster that matches the specs.
+    /// Resets the model, once the cluster matches the specs.
     pub fn converged(&mut self) {
         self.dropped.clear();
         for (work, spec) in &self.specs {

@@ -52,7 +52,7 @@ impl<'a> Works<'a> {
             reason,
             acknowledged: None,
         });
-        // Like an engineer: wait for the word, and edit at once.
+        // As an engineer would, wait for the acknowledgement and then edit at once.
         let _ = wait::until_within(Duration::from_millis(300), "the acknowledgement", || {
             self.follow_pauses(run);
             Ok(self
@@ -96,7 +96,7 @@ impl<'a> Works<'a> {
         }
     }
 
-    /// The prefixes of the objects that an acknowledged pause stops all writes to.
+    /// Returns the name prefixes of the objects to which an acknowledged pause stops all writes.
     fn shielded(&self, scope: &Scope, status: &Value) -> Vec<String> {
         let applied = (status["resources"].as_array().into_iter().flatten())
             .filter(|entry| entry["state"] == "Ready" || entry["state"] == "Drifted")
@@ -133,7 +133,7 @@ impl<'a> Works<'a> {
         }
     }
 
-    /// A deletion beats a pause, and would leave a paused object behind.
+    /// Ends a work's pauses before its deletion, which overrides them but leaves paused objects.
     pub(super) fn end_pauses_of(&mut self, work: &str, run: &mut Run) {
         for n in (0..self.pauses.len()).rev() {
             match self.pauses[n].scope {

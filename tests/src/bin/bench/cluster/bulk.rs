@@ -1,4 +1,4 @@
-//! What many bundles at once cost.
+//! Measures the cost of delivering many bundles at once.
 
 use std::{thread::sleep, time::Duration};
 
@@ -17,15 +17,15 @@ use crate::{
     probe::{Watch, is},
 };
 
-/// New bundles, sent to a new agent.
+/// The measurements from sending new bundles to a newly started agent.
 pub struct Delivery {
     agent: Process,
     started: Timestamp,
-    /// Milliseconds until all are Applied.
+    /// Milliseconds until every work is Applied.
     pub taken: f64,
-    /// Milliseconds for as many direct applies.
+    /// Milliseconds to apply the same number of objects directly, as a baseline.
     pub direct: f64,
-    /// The agent's, in MiB.
+    /// The agent's resident memory, in MiB.
     pub memory: f64,
 }
 
@@ -50,7 +50,7 @@ impl Bench<'_> {
                     .map(drop)
             })
         })?;
-        // The agent stores each result after it has told the hub, and those requests count too.
+        // The agent stores each result after it reports to the hub, and those requests count too.
         let records = Watch::of(
             &Direct::to(&self.member.api, User::Admin)?,
             "pennant.dev",
@@ -62,7 +62,7 @@ impl Bench<'_> {
         }
         sleep(Duration::from_secs(1));
         let memory = probe::resident(&agent)?;
-        // Or the next agent's first listing would pay for them, and a small delivery the most.
+        // The copies would slow the next agent's first list, which skews a small delivery most.
         by_clients(copies.len(), |n| {
             let name = copies[n]["metadata"]["name"].as_str().unwrap_or_default();
             let path = format!("{}/{name}", load::maps_path(&direct_namespace));
@@ -82,7 +82,7 @@ impl Bench<'_> {
         delivery.agent.stop().map(drop)
     }
 
-    /// Leaves 100 works, and no agent.
+    /// Measures deliveries of 100 bundles. Leaves 100 works in place, and no agent running.
     pub fn hundreds(&self, report: &mut Report) -> Result<()> {
         let [mut ratios, mut directs, mut requests, mut memory] =
             [(); 4].map(|()| Sample::default());
@@ -119,7 +119,7 @@ impl Bench<'_> {
         agent.stop().map(drop)
     }
 
-    /// They are of a kind that the agent watches.
+    /// Measures the memory that unrelated objects cost, when the agent watches their kind.
     pub fn others(&self, report: &mut Report) -> Result<()> {
         let Delivery { agent, memory, .. } = self.deliver("beside", 100)?;
         self.edge.namespace("others")?;

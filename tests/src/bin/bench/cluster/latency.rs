@@ -1,4 +1,4 @@
-//! How long one change, one repair and one pause take.
+//! Measures how long one change, one repair and one pause take.
 
 use std::{
     thread::sleep,
@@ -20,11 +20,11 @@ use crate::{
 };
 
 const ROUNDS: usize = 51;
-/// Between rounds, so that each starts on idle servers.
+/// The sleep between rounds, so that each round starts on idle servers.
 const BREATH: Duration = Duration::from_millis(100);
 
 impl Bench<'_> {
-    /// Changes one object of the work `one`. Returns the times until it is live and until it is Applied.
+    /// Changes an object of the work `one`. Returns the milliseconds until it is live, and Applied.
     fn change(&self, maps: &Watch) -> Result<[f64; 2]> {
         let (value, before) = (
             load::text(1024),
@@ -130,7 +130,7 @@ impl Bench<'_> {
     }
 }
 
-/// Pauses a work and resumes it, and returns how long the pause took to be acknowledged.
+/// Pauses and resumes a work. Returns the milliseconds until the pause was acknowledged.
 pub fn time_pause(hub: &Direct, works: &Watch, cluster: &str, name: &str) -> Result<f64> {
     let set = |value: Value| {
         hub.send(Request::merge_patch(

@@ -1,4 +1,4 @@
-//! One real agent on one real cluster.
+//! Measures one real agent on one real cluster.
 
 mod bulk;
 mod latency;
@@ -69,7 +69,7 @@ fn on_new_servers<T>(job: impl FnOnce(&Bench) -> Result<T>) -> Result<T> {
 }
 
 impl Bench<'_> {
-    /// A new one, with no relay in its way.
+    /// Starts a new agent that connects straight to the hub, with no relay.
     fn agent(&self) -> Result<Process> {
         let args = [
             &format!(
@@ -94,7 +94,7 @@ impl Bench<'_> {
     }
 
     fn remove_all(&self) -> Result<()> {
-        // One request for a thousand would outlast the API server's patience.
+        // Deleting a thousand works in one request would exceed the API server's timeout.
         let names =
             (self.works).until("the works", |all| Some(Vec::from_iter(all.keys().cloned())))?;
         by_clients(names.len(), |n| {

@@ -1,4 +1,4 @@
-//! What an object costs among 10,000, against one among 1,000.
+//! Compares the cost per object at 10,000 objects with the cost at 1,000.
 
 use anyhow::Result;
 
@@ -8,12 +8,12 @@ use crate::{
     load::OBJECTS,
 };
 
-/// In works.
+/// The sizes of the deliveries, in works.
 const SMALL: usize = 100;
 const LARGE: usize = 1000;
 const LARGE_DELIVERIES: usize = 3;
 
-/// What one object of a delivery cost.
+/// The cost of a delivery, per object.
 struct Cost {
     millis: f64,
     /// The agent's resident memory, in MiB.
@@ -31,7 +31,7 @@ impl Bench<'_> {
         let mut before = self.cost("small-0", SMALL)?;
         for n in 1..=LARGE_DELIVERIES {
             let large = self.cost(&format!("large-{n}"), LARGE)?;
-            // This one is not counted, since the large one's removal may still slow the servers.
+            // This delivery is not counted, since removing the large one may slow the servers.
             self.cost(&format!("uncounted-{n}"), SMALL)?;
             let after = self.cost(&format!("small-{n}"), SMALL)?;
             times.add(large.millis);

@@ -1,4 +1,4 @@
-//! Bytes between the hub and the agent.
+//! Measures the bytes sent between the hub and the agent.
 
 use std::{thread::sleep, time::Duration};
 
@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl Bench<'_> {
-    /// Through the relay, which counts bytes as they cross the wire. Expects 100 works.
+    /// Runs the agent through the relay, which counts the bytes. Expects 100 works to exist.
     pub fn traffic(&self, report: &mut Report) -> Result<()> {
         let (agent, relay) = (&self.member.agent, &self.member.relay);
         let quiet = || {

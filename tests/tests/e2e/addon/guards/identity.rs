@@ -53,7 +53,7 @@ fn a_token_for_another_cluster_is_refused_unless_it_was_made_to_replace(fleet: &
     west.agent
         .wait_log("the token is for east, and this cluster has had another name")
         .unwrap();
-    // Without its identity it has had no name, and is still another cluster.
+    // With its identity deleted, the agent has no earlier name, but the hub still refuses it.
     west.agent.stop().unwrap();
     west.api.delete(&identity_path()).unwrap();
     west.agent.start().unwrap();
@@ -84,8 +84,8 @@ fn a_token_for_another_cluster_is_refused_unless_it_was_made_to_replace(fleet: &
     );
 }
 
-/// An agent with the identity of `of`, in a namespace of its own on the cluster of `on`. On the same
-/// cluster it stands for a clone, which has the same UIDs and a Lease of its own.
+/// Starts an agent with the identity of `of`, in its own namespace on the cluster of `on`. If those
+/// are the same cluster, it imitates a clone, which has the same UIDs but its own Lease.
 fn copy_agent(fleet: &Fleet, of: &Member, on: &Member) -> Process {
     crate::support::make_namespace(&on.api, "copy");
     let identity = of.api.require(&identity_path()).unwrap();
@@ -147,7 +147,7 @@ fn two_agents_with_one_identity_get_no_orders_and_no_pause_is_safe(fleet: &Fleet
     east.agent.wait_log("identity of east is in use").unwrap();
     assert_eq!(addon.values(), "2 1 -");
 
-    // A new key for the right one locks the copy out.
+    // Enrolling a new key for the real agent locks the copy out.
     hand_token(fleet, east, &["east", "--replace"]);
     addon.wait("Ready", "Ready");
     copy.wait_log("key is not enrolled").unwrap();

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Addon;
 use crate::support::{Ran, run};
 
-/// `spec` with the default `removalLimit`.
+/// Returns `spec` with the default `removalLimit`.
 fn guarded(mut spec: Value) -> Value {
     spec["removalLimit"] = Value::Null;
     spec
@@ -24,7 +24,7 @@ impl Addon<'_> {
         )
     }
 
-    /// Moves when the hub changes a work's spec, or an agent writes the ConfigMap `a`.
+    /// Returns counts that grow when the hub changes a work or an agent writes the ConfigMap `a`.
     fn writes(&self) -> (Vec<Value>, Vec<usize>) {
         (
             self.generations(),

@@ -1,4 +1,4 @@
-//! Selectors, labels and deletions.
+//! Guards against removals by a selector, a label or a deletion.
 
 use pennant_lab::wait;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-/// A server-side apply that forces nothing, as from Git.
+/// Applies the Addon as a GitOps tool would, with a server-side apply that forces nothing.
 fn apply_from_git(addon: &Addon<'_>, label: &str, spec: Value) -> anyhow::Result<String> {
     let spec = with(
         spec,
@@ -121,7 +121,7 @@ fn deleting_an_addon_is_refused_past_its_limit_unless_it_is_meant() {
         addon.patch(json!({"removalLimit": limit}));
         assert_eq!(delete().is_ok(), goes, "{limit}");
     }
-    // It selects nothing now, and its works would go with it all the same.
+    // The Addon now selects nothing, but deleting it would still remove its works.
     addon.patch(json!({"removalLimit": null, "clusterSelector": null}));
     addon.wait("Ready", "NoSelector");
     assert_has(delete().unwrap_err(), &advice);
@@ -149,14 +149,14 @@ fn holds_outlive_the_leader_and_a_cluster_that_is_made_again_loses_nothing() {
     hub.kubectl(&["label", "managedclusters", "--all", "held-"])
         .unwrap();
     held(&CLUSTERS);
-    // One alone would be within the limit, had it not been held with the others.
+    // One removal is within the limit, but west stays held because it was held with the others.
     addon.label("canary", true);
     addon.label("east", true);
     held(&["west"]);
     let other = Replica::start(&fleet);
     let is_still_held = |leader, failures: u32| {
         wait_metric(leader, "pennant_hub_leader", |it| it == 1);
-        // A new generation shows that the status is this leader's.
+        // A new generation shows that the current leader wrote the status.
         addon.patch(json!({"rollout": {"maxFailures": failures}}));
         held(&["west"]);
     };
@@ -207,7 +207,7 @@ fn holds_outlive_the_leader_and_a_cluster_that_is_made_again_loses_nothing() {
     addon.wait("Ready", "Ready");
     assert_eq!(addon.writes(), before);
 
-    // Once selected it is a cluster like any other: the first in an hour goes, and the second waits.
+    // Once selected, west is treated as usual: one removal proceeds, and the hour's second waits.
     let uid = hub.require(&cluster_path("west")).unwrap()["metadata"]["uid"].clone();
     wait::holds("the work to name the new cluster", || {
         Ok(addon.work("west").get()["metadata"]["annotations"]["pennant.dev/cluster-uid"] == uid)

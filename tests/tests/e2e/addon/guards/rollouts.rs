@@ -65,7 +65,7 @@ fn a_canary_whose_patch_hides_the_change_proves_nothing() {
         "hot fix",
         "overrides data.k of ConfigMap",
     ];
-    // The second still has the change that no canary has tried.
+    // The second revision still has the change that no canary has tried.
     for other in ["2", "3"] {
         addon.apply(spec("bad", other));
         assert_has(addon.wait("Stalled", "MaskedByPatch"), &patch);
@@ -91,7 +91,7 @@ fn a_canary_whose_patch_hides_the_change_proves_nothing() {
         .expect(0, &["canary proved nothing"]);
     assert_eq!(addon.values(), "fixed 2 2");
 
-    // The same patch in the Addon, as `resume --keep` prints it for Git.
+    // The patch also masks the change from inside the Addon, where `resume --keep` says to put it.
     let patches = canary.get()["spec"]["patches"].clone();
     canary
         .fleet

@@ -21,7 +21,7 @@ const KINDS: [&str; 6] = [
     "batch/v1/jobs",
     "lifecycle.example.com/v1/credentials",
 ];
-/// Parts of the paths of what the API server, Helm and Pennant each add of their own.
+/// A field is ignored if its path has one of these, since the API server, Helm or Pennant adds it.
 const NOT_COMPARED: [&str; 12] = [
     "/status/",
     "/managedFields/",
@@ -43,9 +43,9 @@ type Fields = BTreeMap<String, Value>;
 /// What one install or upgrade did.
 #[derive(Debug, Default)]
 pub struct Step {
-    /// The hooks, and the Jobs that are none, in the order in which they were made.
+    /// The hooks and the other Jobs, in the order in which they were created.
     pub runs: Vec<String>,
-    /// The fields that each cluster has a value of its own for, each with whether the step kept that.
+    /// The fields whose values differ between the two clusters, and whether the step kept each.
     pub generated: BTreeMap<String, bool>,
 }
 
@@ -87,7 +87,7 @@ impl Comparison {
         }
     }
 
-    /// Gives both the chart and these flags, and checks that they do the same.
+    /// Deploys the chart with these flags through Helm and Pennant, and checks that they agree.
     pub fn step(&mut self, chart: &str, flags: &[&str]) -> Step {
         let works = [&self.ours, &self.theirs];
         let since =
@@ -158,13 +158,13 @@ fn finish_hooks(work: &Work) {
     }
 }
 
-/// A watch that starts in the past also tells of what has been deleted since.
+/// Returns the hooks and Jobs created since a resourceVersion. A watch also finds deleted ones.
 fn runs(work: &Work, since: &str) -> Vec<String> {
     let served = KINDS
         .into_iter()
         .filter(|kind| work.api.get(&work.at(kind, "")).unwrap().is_some());
     let watches = in_parallel(served, |kind| {
-        // A new kind's history starts when it does.
+        // The chart's own kind may be newer than `since`, and has no history from then.
         let from = if kind.contains("example.com") {
             "0"
         } else {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{fleet, install_crd, save_chart, start};
 use crate::support::{Work, assert_has, with};
 
-/// The work's CRD, whose objects have these fields.
+/// Returns the work's CRD, with a schema that has these fields.
 fn crd(work: &Work, fields: &[&str]) -> Value {
     let fields: Value = fields
         .iter()

@@ -15,7 +15,7 @@ use crate::{
 const ABOUT: &[u8] = b"{apiVersion: v2, name: own, version: 1.0.0}";
 const MAP: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {k: '1'}}";
 
-/// Unlike `pennant deploy`, it packs anything.
+/// Packs a chart archive, even from files that `pennant deploy` would refuse.
 fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
     for (path, bytes) in files.iter().chain([&("Chart.yaml", ABOUT)]) {
@@ -49,7 +49,7 @@ fn a_repository_that_never_answers_delays_no_other_addon() {
         &save_chart(&work, "1.0.0", &[("templates/a.yaml", MAP)]),
         &["--wait"],
     );
-    // None has given up, so none has made room.
+    // No stuck download has timed out, so the other Addons did not just take a freed slot.
     assert!(stuck.iter().all(|it| it.get()["status"]["failed"] == 0));
     stuck.iter().for_each(Addon::delete);
 }
@@ -154,7 +154,7 @@ fn a_private_ca_is_trusted_and_a_digest_names_an_oci_chart() {
         .unwrap();
     let trusted = json!({"name": "charts-ca"});
     addon.deliver(from(json!({"repo": https, "caSecretRef": trusted})));
-    // The tag moves on, and the digest does not.
+    // The tag now names another chart, but the digest still names the first.
     repository.publish(
         "own",
         "1.0.0",

@@ -1,4 +1,4 @@
-//! A password that a chart looks up lasts, and a render that cannot look waits.
+//! A password that a chart looks up is kept, and a render waits if it cannot do its lookups.
 
 use pennant_lab::wait;
 use serde_json::json;
@@ -14,7 +14,7 @@ fn revision(work: &Work) -> i64 {
     work.get()["spec"]["release"]["revision"].as_i64().unwrap()
 }
 
-/// Makes another Addon for the release of `old`.
+/// Creates an Addon with a new name for the same Helm release as `old`.
 fn rename(old: &Addon, name: &str, chart: &str, flag: &str) -> Addon<'static> {
     let new = Addon::on(fleet(), name);
     let args = [
@@ -140,7 +140,7 @@ fn a_render_waits_for_the_agent_and_reaches_it_on_another_replica() {
     let waiting = json!({"cluster": CLUSTER, "reason": "Offline", "message": "its agent is offline, and its render waits for it"});
     addon.wait_status(json!({"holdouts": [waiting]}));
     assert_eq!(addon.generations(), generation);
-    // A chart that never looks up needs no agent.
+    // A chart with no lookups renders without the agent.
     let (plain, other) = start(&fleet, "near");
     let template = map("1")["source"]["manifests"][0].to_string();
     plain.deploy_chart(
@@ -183,7 +183,7 @@ fn a_render_waits_for_the_agent_and_reaches_it_on_another_replica() {
     });
     assert_has(refusal.unwrap(), &["as a DiffRequest"]);
 
-    // On a cluster that has nothing of the release, as after a rebuild, it is an install again.
+    // If the cluster has nothing of the release, as after a rebuild, the render is an install.
     work.member.agent.kill().unwrap();
     let gone = [
         "delete",

@@ -47,14 +47,14 @@ impl Addon<'_> {
         self.pennant("deploy", &[&args, flags].concat()).unwrap();
     }
 
-    /// Waits until the cluster has applied the latest revision. No workload gets Ready here.
+    /// Waits until the cluster has applied the latest revision. Pods never get Ready in the lab.
     #[track_caller]
     fn wait_applied(&self) {
         self.wait_status(json!({"updated": 1, "failed": 0}));
         self.work(CLUSTER).wait("Applied", "True");
     }
 
-    /// Waits until the hub has been through the cluster's latest APIs, of which `api` is one.
+    /// Waits until the hub has checked the render against the cluster's latest APIs, such as `api`.
     #[track_caller]
     fn wait_apis(&self, api: &str) {
         let work = self.work(CLUSTER);
@@ -81,7 +81,7 @@ impl Addon<'_> {
     }
 }
 
-/// The key `password` of a Secret.
+/// Returns the decoded key `password` of a Secret.
 fn password(work: &Work, secret: &str) -> String {
     let encoded = work.live(&work.at("v1/secrets", secret))["data"]["password"].take();
     String::from_utf8(STANDARD.decode(encoded.as_str().unwrap()).unwrap()).unwrap()
@@ -98,7 +98,7 @@ fn install_crd(work: &Work, name: &str) -> String {
     format!("{name}.example.com/v1")
 }
 
-/// The Addon on its one cluster, with its namespace made there.
+/// Returns an Addon and its work on the only cluster, and creates the Addon's namespace there.
 fn start<'a>(fleet: &'a Fleet, name: &str) -> (Addon<'a>, Work<'a>) {
     let addon = Addon::on(fleet, name);
     let work = addon.work(CLUSTER);

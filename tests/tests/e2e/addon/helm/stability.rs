@@ -32,7 +32,7 @@ spec:
 {{- end }}
 "#;
 
-/// The password, and what would restart the pods.
+/// Returns the password and the pod template, any change to which would restart the pods.
 fn running(work: &Work, secret: &str) -> (String, Value) {
     let deployment = work.live(&work.at("apps/v1/deployments", "db"));
     (
@@ -149,7 +149,7 @@ fn no_patch_and_no_removal_that_is_taken_back_changes_a_generated_value() {
         Ok(work.get()["spec"]["workload"] == json!({"manifests": []}))
     })
     .unwrap();
-    // Once this is collected, so is all that has been unused for as long.
+    // Once the hub collects this Secret, it has collected all content that was unused as long.
     let unused =
         json!({"metadata": {"name": "unused", "labels": {"pennant.dev/content": "rendered"}}});
     fleet.hub_api.create(SECRETS, &unused).unwrap();
@@ -216,7 +216,7 @@ fn a_key_that_is_lost_with_every_history_is_found_in_a_render_or_missed_and_neve
         hub.delete(&path).unwrap();
         let delete = ["delete", "secret", "--namespace=pennant-system", selector];
         hub.kubectl(&delete).unwrap();
-        // A new generation shows that the status is the next leader's.
+        // A new generation shows that the restarted hub wrote the status.
         addon.patch(json!({"rollout": {"maxFailures": failures}}));
         fleet.hub.start().unwrap();
     };
@@ -247,7 +247,7 @@ fn a_chart_that_version_1_rendered_keeps_its_objects_and_its_password() {
         .hub_api
         .kubectl_stdin(&["create", "-f", "-"], VERSION_1)
         .unwrap();
-    // Undoing this takes the render as that version stored it.
+    // To undo this edit, the hub must read the render that version 1 stored.
     let (addon, work) = start(&fleet, "released");
     let edit = json!({"spec": {"workload": {"manifests": null, "contentRefs": null}}});
     fleet.hub_api.merge_patch(&work.path(), &edit).unwrap();
