@@ -234,7 +234,7 @@ fn while_an_api_is_down_others_go_on_and_nothing_is_pruned_on_a_guess() {
 }
 
 #[test]
-fn a_busy_agent_knows_what_it_has_told_and_stores_it_before_it_stops() {
+fn a_busy_agent_remembers_its_reported_status_and_stores_it_before_it_stops() {
     let fleet = own_fleet();
     let work = Work::on(&fleet, "edge-1", "busy");
     let kept = annotated(work.map("kept", "1"), json!({"pennant.dev/prune": "never"}));
@@ -262,7 +262,7 @@ fn a_busy_agent_knows_what_it_has_told_and_stores_it_before_it_stops() {
 }
 
 #[test]
-fn bundles_that_hang_keep_no_other_in_line_for_good() {
+fn works_that_hang_do_not_block_another_work_for_ever() {
     let fleet = own_fleet();
     let (work, hung) = (
         Work::on(&fleet, "edge-1", "free"),

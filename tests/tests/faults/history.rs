@@ -31,7 +31,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn read_on(&mut self, api: &ControlPlane) {
+    pub fn read_recent(&mut self, api: &ControlPlane) {
         self.recent = api.audit_after(&mut self.offset).unwrap();
         self.recent.retain(AuditEvent::is_write);
         let is_refused = |write: &AuditEvent| matches!(write.code, Some(400..499));
@@ -43,7 +43,7 @@ impl History {
 
     /// Returns the agent's recent writes that took effect.
     pub fn agent_writes(&self) -> impl Iterator<Item = &AuditEvent> {
-        (self.recent.iter()).filter(|it| is_agents(it) && is_done(it))
+        (self.recent.iter()).filter(|it| is_by_agent(it) && is_done(it))
     }
 
     /// Returns everyone's writes to an object before `time`, the latest first.
@@ -54,7 +54,7 @@ impl History {
 
     /// Returns the object as the agent had last applied it before `time`.
     pub fn applied(&self, name: &str, time: Timestamp) -> Option<&Value> {
-        let own = self.before(name, time).filter(|it| is_agents(it));
+        let own = self.before(name, time).filter(|it| is_by_agent(it));
         own.filter_map(object).next()
     }
 
@@ -65,7 +65,7 @@ impl History {
         (from, to): (Timestamp, Timestamp),
         test: impl Fn(&Value) -> bool,
     ) -> bool {
-        for write in self.before(name, to).filter(|it| is_agents(it)) {
+        for write in self.before(name, to).filter(|it| is_by_agent(it)) {
             if !is_done(write) || object(write).is_some_and(&test) {
                 return true;
             }
@@ -81,7 +81,7 @@ pub fn is_on_object(write: &AuditEvent) -> bool {
     [works::NAMESPACE, addons::NAMESPACE].contains(&write.namespace.as_str())
 }
 
-pub fn is_agents(write: &AuditEvent) -> bool {
+pub fn is_by_agent(write: &AuditEvent) -> bool {
     write.user == User::Agent.name()
 }
 

@@ -1,7 +1,7 @@
 //! Users change works and Addons at random, while processes die or freeze, links are cut and
 //! Pennant's own Secrets are lost. docs/testing.md lists what is drawn and what is checked.
 //!
-//! A seed fixes the random numbers. What they meet depends on timing, so a failure prints the steps.
+//! A seed fixes the random numbers. Their effect depends on timing, so a failure prints the steps.
 //!
 //! | Variable | Default | Is |
 //! |---|---|---|

@@ -10,7 +10,7 @@ use crate::{
     CLUSTERS, addons,
     expected::Expected,
     history,
-    history::{History, is_agents, is_done, is_on_object, object, revision},
+    history::{History, is_by_agent, is_done, is_on_object, object, revision},
     run::Tally,
     works,
 };
@@ -88,7 +88,7 @@ impl Checks<'_> {
 
     /// Rule 2. No write starts, or is still in flight, during an acknowledged pause.
     fn pauses_stop_writes(&mut self, cluster: &str, history: &History) {
-        for write in (history.recent.iter()).filter(|it| is_agents(it) && is_on_object(it)) {
+        for write in (history.recent.iter()).filter(|it| is_by_agent(it) && is_on_object(it)) {
             let broken = self.expected.windows.iter().find(|window| {
                 window.cluster == cluster
                     && window.covers(&write.name)

@@ -148,11 +148,11 @@ impl<'a> World<'a> {
     fn check_histories(&mut self) {
         self.faults.assert_no_panic();
         // Read the hub's log first, so that the clusters' logs have every write that it reports.
-        self.hub_history.read_on(&self.fleet.hub_api);
+        self.hub_history.read_recent(&self.fleet.hub_api);
         for (history, member) in self.cluster_histories.iter_mut().zip(&self.fleet.clusters) {
-            history.read_on(&member.api);
+            history.read_recent(&member.api);
         }
-        (self.works.iter_mut()).for_each(|it| it.start_afresh(&mut self.run.expected));
+        (self.works.iter_mut()).for_each(|it| it.record_dropped(&mut self.run.expected));
         let checks = Checks {
             expected: &self.run.expected,
             hub: &self.hub_history,

@@ -32,7 +32,7 @@ pub fn roll_out(world: &World) -> Result<()> {
         pods.iter().any(|pod| is(pod, "Ready")),
         "the Addon is Ready before its pod"
     );
-    wait_saying(world, "hello")
+    wait_logging(world, "hello")
 }
 
 pub fn debug(world: &World) -> Result<()> {
@@ -43,15 +43,15 @@ pub fn debug(world: &World) -> Result<()> {
     wait::holds("the agent to report the edit", || {
         Ok(is(&world.hub.api.require(WORK)?, "Drifted"))
     })?;
-    wait_saying(world, "edited")?;
+    wait_logging(world, "edited")?;
 
     step("Resuming it");
     world.pennant(&["resume", NAME, "--cluster", EDGE, "--yes", TIMEOUT])?;
-    wait_saying(world, "hello")
+    wait_logging(world, "hello")
 }
 
 /// Waits until the only pod is set to print this text, and `pennant logs` shows it.
-fn wait_saying(world: &World, text: &str) -> Result<()> {
+fn wait_logging(world: &World, text: &str) -> Result<()> {
     let says = |pod: &Value| pod["spec"]["containers"][0]["env"][0]["value"] == text;
     world.edge.settled(NAME, 1, says)?;
     let line = format!("greeter says {text}");

@@ -84,13 +84,13 @@ fn refuses_a_hub_in_use(new: &Management) {
 fn goes_on_after_each_interruption(new: &Management) {
     let probe = |kind, spec| manifest("pennant.dev/v1", kind, "probe", json!({"spec": spec}));
     let works = "/apis/pennant.dev/v1/namespaces/default/manifestworks";
-    let is_shut = || {
+    let is_locked_and_paused = || {
         let clusters = new.items(CLUSTERS);
-        let is_shut = |it: &Value| {
+        let is_locked_and_paused = |it: &Value| {
             it["spec"]["enrolledKeys"].is_null()
                 && it["metadata"]["annotations"]["pennant.dev/paused"] == "true"
         };
-        clusters.len() == 2 && clusters.iter().all(is_shut)
+        clusters.len() == 2 && clusters.iter().all(is_locked_and_paused)
     };
     drop_field(
         new,
@@ -111,7 +111,7 @@ fn goes_on_after_each_interruption(new: &Management) {
         &["restore", FIXTURE],
         &["run it again", "ManifestWork edge-", "unknown field"],
     );
-    assert!(is_shut() && new.items(ADDONS).is_empty());
+    assert!(is_locked_and_paused() && new.items(ADDONS).is_empty());
     new.expect(
         1,
         &[
@@ -141,7 +141,7 @@ fn goes_on_after_each_interruption(new: &Management) {
         Ok(restore().is_err_and(|error| error.to_string().contains("cannot write the Addon")))
     })
     .unwrap();
-    assert!(is_shut() && new.items(WORKS).len() == 6);
+    assert!(is_locked_and_paused() && new.items(WORKS).len() == 6);
 
     new.install_crds();
     wait::until("the restore to finish", || restore().map(Some)).unwrap();

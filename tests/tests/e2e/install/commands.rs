@@ -249,7 +249,7 @@ fn same_as_the_charts(world: &World, tag: u8, hub_flags: &str, agent_flags: &str
         );
         let wanted: Vec<Value> = serde_json::Deserializer::from_str(&wanted.unwrap())
             .into_iter::<Value>()
-            .map(|it| essence(it.unwrap()))
+            .map(|it| comparable(it.unwrap()))
             .collect();
         let live: Vec<Value> = installed(api)
             .into_iter()
@@ -258,7 +258,7 @@ fn same_as_the_charts(world: &World, tag: u8, hub_flags: &str, agent_flags: &str
                     .into_iter()
                     .flat_map(|it| items(api, it)),
             )
-            .map(essence)
+            .map(comparable)
             .collect();
         let labels = |all: &[Value]| -> BTreeSet<String> {
             all.iter().map(|it| it["metadata"].to_string()).collect()
@@ -274,7 +274,7 @@ fn same_as_the_charts(world: &World, tag: u8, hub_flags: &str, agent_flags: &str
 }
 
 /// Strips the fields that the API server adds, and those that say who installed the object.
-fn essence(mut object: Value) -> Value {
+fn comparable(mut object: Value) -> Value {
     let fields = object.as_object_mut().unwrap();
     fields.retain(|name, _| !["apiVersion", "kind", "status"].contains(&name.as_str()));
     let kept = ["name", "namespace", "labels", "annotations"];

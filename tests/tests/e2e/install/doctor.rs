@@ -31,7 +31,7 @@ impl World {
     }
 
     #[track_caller]
-    fn is_well(&self) {
+    fn assert_no_faults(&self) {
         for line in [HUB, EDGE] {
             let report = wait::until("no fault", || self.try_run(line).map(Some)).unwrap();
             assert!(
@@ -53,7 +53,7 @@ fn the_doctor_finds_each_usual_fault() {
     );
     world.install_hub(&format!("--image {IMAGE}"));
     world.ok(JOIN);
-    world.is_well();
+    world.assert_no_faults();
     assert_has(
         world.ok(&format!("{EDGE} --hub-context edge")),
         &["skip   link", "--hub-context"],
@@ -104,7 +104,7 @@ fn the_doctor_finds_each_usual_fault() {
     world.fails("pennant install hub", &["which is at 0.0.1", "--image"]);
     world.ok(&format!("pennant install hub --image {IMAGE}"));
     world.ok(JOIN);
-    world.is_well();
+    world.assert_no_faults();
 
     // Renew the Lease as an agent would if its node's clock were three hours ahead.
     agent.power(false);
@@ -128,7 +128,7 @@ fn the_doctor_finds_each_usual_fault() {
     tokens(&world);
     agent.power(true);
     world.ok(JOIN);
-    world.is_well();
+    world.assert_no_faults();
 }
 
 fn tokens(world: &World) {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Pair, apply_on, wait_on};
 use crate::support::{Work, annotated, assert_has, with};
 
-struct Story<'a> {
+struct Scenario<'a> {
     pair: &'a Pair,
     bus: Work<'a>,
     pipeline: Work<'a>,
@@ -25,9 +25,9 @@ struct Story<'a> {
     over: AtomicBool,
 }
 
-impl Story<'_> {
+impl Scenario<'_> {
     /// Runs a test, starting with all three works at version 1 on the instance `a`.
-    fn tell(plot: impl FnOnce(&Story)) {
+    fn run(test: impl FnOnce(&Scenario)) {
         let pair = Pair::start();
         let base = pair.work("flow");
         let crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -37,7 +37,7 @@ impl Story<'_> {
             base.api.create(crds, &with(base.crd().0, names)).unwrap();
         }
         let [bus, pipeline, job] = ["bus", "pipeline", "task"].map(|name| base.sibling(name));
-        let story = Story {
+        let scenario = Scenario {
             pair: &pair,
             bus,
             pipeline,
@@ -48,21 +48,21 @@ impl Story<'_> {
         };
         thread::scope(|scope| {
             scope.spawn(|| {
-                while !story.over.load(SeqCst) {
-                    drop(story.control());
+                while !scenario.over.load(SeqCst) {
+                    drop(scenario.control());
                     thread::sleep(Duration::from_millis(40));
                 }
             });
             let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                story
+                scenario
                     .all()
                     .into_iter()
-                    .for_each(|work| story.commit(work, "a", 1));
-                story.settle("a", 1);
-                story.changes();
-                plot(&story);
+                    .for_each(|work| scenario.commit(work, "a", 1));
+                scenario.settle("a", 1);
+                scenario.changes();
+                test(&scenario);
             }));
-            story.over.store(true, SeqCst);
+            scenario.over.store(true, SeqCst);
             outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         });
     }
@@ -170,17 +170,17 @@ impl Story<'_> {
 
 #[test]
 fn three_works_move_in_one_commit_whichever_arrives_first() {
-    Story::tell(|story| {
-        let Story {
+    Scenario::run(|scenario| {
+        let Scenario {
             bus, pipeline, job, ..
-        } = story;
+        } = scenario;
 
         // If the works move together, one drain covers both updates, and the job does not wait.
-        story.flowing.store(false, SeqCst);
-        story
+        scenario.flowing.store(false, SeqCst);
+        scenario
             .all()
             .into_iter()
-            .for_each(|work| story.commit(work, "b", 2));
+            .for_each(|work| scenario.commit(work, "b", 2));
         wait_on(job, "b", "Ready");
         assert_has(
             bus.wait_reason("Reconciling", "Draining"),
@@ -191,30 +191,30 @@ fn three_works_move_in_one_commit_whichever_arrives_first() {
             pipeline.pennant("why", &[]).unwrap(),
             &["Draining", "Pipeline flow/pipeline"],
         );
-        let specs = story.all().map(|work| story.spec(work));
+        let specs = scenario.all().map(|work| scenario.spec(work));
         assert_eq!(
             json!(specs),
             json!([{"version": 1}, {"version": 1, "paused": true}, {"version": 2}])
         );
-        story.flowing.store(true, SeqCst);
-        story.settle("b", 2);
-        assert_eq!(story.changes(), "Drained, bus 2, pipeline 2, Running");
+        scenario.flowing.store(true, SeqCst);
+        scenario.settle("b", 2);
+        assert_eq!(scenario.changes(), "Drained, bus 2, pipeline 2, Running");
 
         // Move the works one by one, in both orders. The pipeline fails while they are apart.
         for (first, second, instance, version) in [(bus, pipeline, "a", 3), (pipeline, bus, "b", 4)]
         {
-            story.commit(first, instance, version);
+            scenario.commit(first, instance, version);
             pipeline.wait_message("Reconciling", "the bus differs, while the work flow-bus");
-            story.commit(second, instance, version);
-            story.commit(job, instance, version);
-            story.settle(instance, version);
+            scenario.commit(second, instance, version);
+            scenario.commit(job, instance, version);
+            scenario.settle(instance, version);
             let [first, second] = [first, second].map(|it| &it.name["flow-".len()..]);
             assert_eq!(
-                story.changes(),
+                scenario.changes(),
                 format!("Drained, {first} {version}, Failed, Drained, {second} {version}, Running")
             );
         }
-        for agent in [&story.pair.a, &story.pair.b] {
+        for agent in [&scenario.pair.a, &scenario.pair.b] {
             assert!(!agent.log().contains("Unhealthy"), "{}", agent.log());
         }
         assert_eq!(job.writes("task").len(), 4);
@@ -223,78 +223,78 @@ fn three_works_move_in_one_commit_whichever_arrives_first() {
 
 #[test]
 fn a_drain_outlives_its_agent_stalls_when_late_and_respects_a_pause() {
-    Story::tell(|story| {
-        let Story {
+    Scenario::run(|scenario| {
+        let Scenario {
             bus,
             pipeline,
             pair,
             ..
-        } = story;
+        } = scenario;
 
         // The agent is killed in mid-drain. Either it restarts, or the other instance takes over.
         for (version, successor) in [(2, "a"), (3, "b")] {
-            story.flowing.store(false, SeqCst);
-            story
+            scenario.flowing.store(false, SeqCst);
+            scenario
                 .all()
                 .into_iter()
-                .for_each(|work| story.commit(work, "a", version));
+                .for_each(|work| scenario.commit(work, "a", version));
             pipeline.wait_live(
                 &pipeline.applied_path(),
                 "/spec/drain/update/phase",
                 json!("Draining"),
             );
-            story.wait_phase("Draining");
+            scenario.wait_phase("Draining");
             pair.a.kill().unwrap();
-            story.flowing.store(true, SeqCst);
+            scenario.flowing.store(true, SeqCst);
             match successor {
                 "a" => pair.a.start().unwrap(),
-                _ => story
+                _ => scenario
                     .all()
                     .into_iter()
-                    .for_each(|work| story.commit(work, "b", version)),
+                    .for_each(|work| scenario.commit(work, "b", version)),
             }
-            story.settle(successor, version);
+            scenario.settle(successor, version);
             assert_eq!(
-                story.changes(),
+                scenario.changes(),
                 format!("Drained, bus {version}, pipeline {version}, Running")
             );
         }
 
         // If the drain times out, the update stalls, and taking the update back ends the drain.
-        story.flowing.store(false, SeqCst);
-        story.commit_with(pipeline, "b", 3, "1s");
+        scenario.flowing.store(false, SeqCst);
+        scenario.commit_with(pipeline, "b", 3, "1s");
         pipeline.wait("Ready", "True");
-        story.commit(bus, "b", 4);
+        scenario.commit(bus, "b", 4);
         assert_has(
             bus.wait_reason("Stalled", "DrainTimeout"),
             &["within 1s", "flow-pipeline"],
         );
-        story.commit(bus, "b", 3);
-        story.settle("b", 3);
-        story.commit_with(pipeline, "b", 4, "1s");
+        scenario.commit(bus, "b", 3);
+        scenario.settle("b", 3);
+        scenario.commit_with(pipeline, "b", 4, "1s");
         assert_has(
             pipeline.wait_reason("Stalled", "DrainTimeout"),
             &["Pipeline flow/pipeline"],
         );
-        story.commit(pipeline, "b", 3);
-        story.settle("b", 3);
-        assert_eq!(story.changes(), "Running, Running");
+        scenario.commit(pipeline, "b", 3);
+        scenario.settle("b", 3);
+        assert_eq!(scenario.changes(), "Running, Running");
 
-        story.flowing.store(true, SeqCst);
+        scenario.flowing.store(true, SeqCst);
         pipeline.pause();
         let writes = pipeline.writes("pipeline").len();
-        story
+        scenario
             .all()
             .into_iter()
-            .for_each(|work| story.commit(work, "b", 4));
+            .for_each(|work| scenario.commit(work, "b", 4));
         bus.wait_message("Reconciling", "flow-pipeline is paused");
         assert_eq!(
-            (story.spec(bus), pipeline.writes("pipeline").len()),
+            (scenario.spec(bus), pipeline.writes("pipeline").len()),
             (json!({"version": 3}), writes)
         );
         pipeline.resume();
-        story.settle("b", 4);
-        assert_eq!(story.changes(), "Drained, bus 4, pipeline 4, Running");
+        scenario.settle("b", 4);
+        assert_eq!(scenario.changes(), "Drained, bus 4, pipeline 4, Running");
         wait::holds("no trace", || {
             Ok(pipeline.live(&pipeline.applied_path())["spec"]["drain"]
                 == json!({"timeoutSeconds": 300}))

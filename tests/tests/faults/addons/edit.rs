@@ -78,7 +78,7 @@ impl Edit {
             command: None,
         };
         run.action("pause", format_args!("{:?} for {edit}", edit.scope));
-        let (api, path) = edit.place(addon.fleet);
+        let (api, path) = edit.paused_object(addon.fleet);
         assert!(pause::set(api, &path, edit.value()), "{path} is gone");
         edit
     }
@@ -99,7 +99,7 @@ impl Edit {
     }
 
     /// Returns the API server and the path of the object that has the pause annotation.
-    fn place<'f>(&self, fleet: &'f Fleet) -> (&'f ControlPlane, String) {
+    fn paused_object<'f>(&self, fleet: &'f Fleet) -> (&'f ControlPlane, String) {
         match self.scope {
             Scope::Addon => (
                 &fleet.hub_api,
@@ -112,7 +112,7 @@ impl Edit {
 
     /// Takes the next step. Returns an error until the last step is done.
     pub fn advance(&mut self, fleet: &Fleet, run: &mut Run) -> Result<()> {
-        let (api, path) = self.place(fleet);
+        let (api, path) = self.paused_object(fleet);
         match &mut self.step {
             Step::Pausing => {
                 let status = pause::acknowledgement(api, &path, self.value());
@@ -169,7 +169,7 @@ impl Edit {
                 .arg("--local")
                 .env("KUBECONFIG", self.cluster(fleet).kubeconfig()),
         };
-        // A request that a dead replica has claimed takes a minute to fail, and a user would not wait.
+        // A request that a dead replica claimed takes a minute to fail, and a user would not wait.
         thread::spawn(|| pennant_lab::run_within(Duration::from_secs(12), command, None))
     }
 
@@ -198,7 +198,7 @@ impl Edit {
                 run.expected
                     .kept
                     .retain(|it| it.field.value != self.field.value);
-                let (api, path) = self.place(fleet);
+                let (api, path) = self.paused_object(fleet);
                 pause::lift(api, &path);
                 self.step = Step::Discarding;
                 bail!("{self} is being discarded");

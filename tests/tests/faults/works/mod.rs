@@ -170,7 +170,7 @@ impl<'a> Works<'a> {
     }
 
     /// Moves the permitted deletions into `expected`. The cluster must match the specs by now.
-    pub fn start_afresh(&mut self, expected: &mut Expected) {
+    pub fn record_dropped(&mut self, expected: &mut Expected) {
         for (object, times) in std::mem::take(&mut self.model.dropped) {
             expected
                 .dropped

@@ -24,7 +24,7 @@ pub struct Pause {
 }
 
 impl<'a> Works<'a> {
-    fn place(&self, scope: &Scope) -> (&'a ControlPlane, String) {
+    fn paused_object(&self, scope: &Scope) -> (&'a ControlPlane, String) {
         let (hub, Member { api, name, .. }) = (&self.fleet.hub_api, self.member);
         match scope {
             Scope::Cluster => (hub, format!("/apis/pennant.dev/v1/managedclusters/{name}")),
@@ -36,7 +36,7 @@ impl<'a> Works<'a> {
 
     pub(super) fn pause(&mut self, scope: Scope, run: &mut Run) {
         let removing = matches!(scope, Scope::Local(work) | Scope::Object(work, _) if self.removed.contains(work));
-        let ((api, path), reason) = (self.place(&scope), run.unique());
+        let ((api, path), reason) = (self.paused_object(&scope), run.unique());
         if removing
             || self.pauses.iter().any(|it| it.scope == scope)
             || !pause::set(api, &path, &reason)
@@ -79,14 +79,18 @@ impl<'a> Works<'a> {
                 continue;
             }
             let (api, path) = match scope {
-                Scope::Object(work, _) => self.place(&Scope::Local(work)),
-                other => self.place(other),
+                Scope::Object(work, _) => self.paused_object(&Scope::Local(work)),
+                other => self.paused_object(other),
             };
             let Some(status) = pause::acknowledgement(api, &path, reason) else {
                 continue;
             };
             run.action("pause acknowledged", reason);
-            let window = Window::open(&self.member.name, reason, self.shielded(scope, &status));
+            let window = Window::open(
+                &self.member.name,
+                reason,
+                self.covered_prefixes(scope, &status),
+            );
             let mut objects = Vec::from_iter(WORKS.into_iter().flat_map(model::pool));
             objects.retain(|it| window.covers(it));
             self.pauses[n].acknowledged = Some(window);
@@ -97,7 +101,7 @@ impl<'a> Works<'a> {
     }
 
     /// Returns the name prefixes of the objects to which an acknowledged pause stops all writes.
-    fn shielded(&self, scope: &Scope, status: &Value) -> Vec<String> {
+    fn covered_prefixes(&self, scope: &Scope, status: &Value) -> Vec<String> {
         let applied = (status["resources"].as_array().into_iter().flatten())
             .filter(|entry| entry["state"] == "Ready" || entry["state"] == "Drifted")
             .map(|entry| entry["name"].as_str().unwrap().to_owned());
@@ -123,7 +127,7 @@ impl<'a> Works<'a> {
     pub(super) fn resume(&mut self, n: usize, run: &mut Run) {
         let scope = self.forget(n, run);
         run.note(format_args!("resume {scope:?} on {}", self.member.name));
-        let (api, path) = self.place(&scope);
+        let (api, path) = self.paused_object(&scope);
         pause::lift(api, &path);
     }
 

@@ -83,7 +83,7 @@ impl Bench<'_> {
     }
 
     /// Measures deliveries of 100 bundles. Leaves 100 works in place, and no agent running.
-    pub fn hundreds(&self, report: &mut Report) -> Result<()> {
+    pub fn hundred_bundles(&self, report: &mut Report) -> Result<()> {
         let [mut ratios, mut directs, mut requests, mut memory] =
             [(); 4].map(|()| Sample::default());
         let mut round = |n: usize| -> Result<Delivery> {
@@ -120,7 +120,7 @@ impl Bench<'_> {
     }
 
     /// Measures the memory that unrelated objects cost, when the agent watches their kind.
-    pub fn others(&self, report: &mut Report) -> Result<()> {
+    pub fn unrelated_objects(&self, report: &mut Report) -> Result<()> {
         let Delivery { agent, memory, .. } = self.deliver("beside", 100)?;
         self.edge.namespace("others")?;
         by_clients(50_000, |n| {

@@ -21,7 +21,7 @@ use crate::{
 
 const ROUNDS: usize = 51;
 /// The sleep between rounds, so that each round starts on idle servers.
-const BREATH: Duration = Duration::from_millis(100);
+const BETWEEN_ROUNDS: Duration = Duration::from_millis(100);
 
 impl Bench<'_> {
     /// Changes an object of the work `one`. Returns the milliseconds until it is live, and Applied.
@@ -33,7 +33,7 @@ impl Bench<'_> {
         );
         let change =
             json!({"op": "replace", "path": "/spec/workload/manifests/0/data/k", "value": value});
-        sleep(BREATH);
+        sleep(BETWEEN_ROUNDS);
         let started = Instant::now();
         self.hub
             .send(Request::json_patch(paths::work_path(EDGE, "one"), [change]))?;
@@ -53,7 +53,7 @@ impl Bench<'_> {
             [(); 5].map(|()| Sample::default());
         for _ in 0..ROUNDS {
             let map = load::map("one", "direct", 1024);
-            sleep(BREATH);
+            sleep(BETWEEN_ROUNDS);
             direct.add(time(|| self.edge.apply(&map))?);
             let times = self.change(&maps)?;
             live.add(times[0]);
@@ -63,7 +63,7 @@ impl Bench<'_> {
                 maps.until("one-1", |all| Some(all.get("one-1")?.0["data"].clone()))?,
                 load::maps_path("one") + "/one-1",
             );
-            sleep(BREATH);
+            sleep(BETWEEN_ROUNDS);
             let started = Instant::now();
             self.edge.send(
                 Request::merge_patch(path, &json!({"data": {"k": "edited"}}))
@@ -138,7 +138,7 @@ pub fn time_pause(hub: &Direct, works: &Watch, cluster: &str, name: &str) -> Res
             &json!({"metadata": {"annotations": {PAUSED: value}}}),
         ))
     };
-    sleep(BREATH);
+    sleep(BETWEEN_ROUNDS);
     let started = Instant::now();
     set(json!("true"))?;
     let acknowledged = works.when(name, |it| is(it, "Paused"))?;

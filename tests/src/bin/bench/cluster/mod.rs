@@ -36,9 +36,9 @@ pub fn measure(report: &mut Report) -> Result<()> {
         let agent = bench.agent()?;
         bench.latencies(report)?;
         agent.stop()?;
-        bench.hundreds(report)?;
+        bench.hundred_bundles(report)?;
         bench.traffic(report)?;
-        bench.others(report)
+        bench.unrelated_objects(report)
     })
 }
 

@@ -232,7 +232,7 @@ fn a_key_that_is_lost_with_every_history_is_found_in_a_render_or_missed_and_neve
     assert_eq!(password(&work, "db"), first);
 }
 
-/// What the hub of 0.1.0 stored for the chart `database` with `cookie=true`, on the cluster `edge-1`.
+/// What the hub of 0.1.0 stored for the chart `database` with `cookie=true`, on `edge-1`.
 const VERSION_1: &str = include_str!("../../../../fixtures/version-1-chart.json");
 
 #[test]
