@@ -2,9 +2,10 @@
 
 use std::{fmt, net::SocketAddr, process::Command, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use http::{Method, Request, header::CONTENT_TYPE};
-use serde_json::Value;
+use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use crate::{ControlPlane, block_on, command, credentials::Credentials};
 
@@ -59,6 +60,34 @@ impl ControlPlane {
     pub fn require(&self, path: &str) -> Result<Value> {
         self.get(path)?
             .with_context(|| format!("{path} does not exist on {}", self.name()))
+    }
+
+    /// Returns the objects in a collection. A missing collection is an error.
+    pub fn items(&self, collection_path: &str) -> Result<Vec<Value>> {
+        let list = self.require(collection_path)?;
+        let kind = list["kind"].as_str().unwrap_or_default();
+        ensure!(kind.ends_with("List"), "{collection_path} is not a list");
+        // Kubernetes 1.30 leaves the items out of an empty list of some kinds.
+        Ok(list["items"].as_array().cloned().unwrap_or_default())
+    }
+
+    /// Returns the status of a Job that has just finished, in a form that this API server accepts.
+    pub fn finished_job_status(&self, succeeded: bool) -> Result<Value> {
+        let now = format!("{:.0}", Timestamp::now());
+        let entry = |kind: &str, reason: &str| json!({"type": kind, "status": "True", "reason": reason, "lastTransitionTime": now});
+        if !succeeded {
+            let conditions =
+                ["FailureTarget", "Failed"].map(|kind| entry(kind, "BackoffLimitExceeded"));
+            return Ok(json!({"startTime": now, "failed": 1, "conditions": conditions}));
+        }
+        let mut conditions = Vec::new();
+        // Kubernetes 1.30 refuses this condition, and later versions need it.
+        if self.require("/version")?["minor"] != "30" {
+            conditions.push(entry("SuccessCriteriaMet", "CompletionsReached"));
+        }
+        conditions.push(entry("Complete", "CompletionsReached"));
+        let status = json!({"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions});
+        Ok(status)
     }
 
     /// Creates an object, under the field manager of `kubectl create`.

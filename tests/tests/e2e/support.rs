@@ -6,7 +6,6 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use jiff::Timestamp;
 use pennant_lab::{
     AuditEvent, ControlPlane, Fleet, Member, Options, Process, User, condition, http_get, wait,
 };
@@ -467,21 +466,7 @@ pub fn loopback_tls() -> (Arc<ServerConfig>, String) {
 
 /// Marks a Job as succeeded or failed, as its controller would.
 pub fn finish_job(api: &ControlPlane, path: &str, succeeded: bool) {
-    let now = format!("{:.0}", Timestamp::now());
-    let conditions = |kinds: &[&str], reason| -> Value {
-        (kinds.iter()).map(|kind| json!({"type": kind, "status": "True", "reason": reason, "lastTransitionTime": now})).collect()
-    };
-    // Kubernetes 1.30 refuses the first of these, and later versions need it.
-    let ends = &["SuccessCriteriaMet", "Complete"]
-        [usize::from(api.require("/version").unwrap()["minor"] == "30")..];
-    let status = match succeeded {
-        true => {
-            json!({"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions(ends, "CompletionsReached")})
-        }
-        false => {
-            json!({"startTime": now, "failed": 1, "conditions": conditions(&["FailureTarget", "Failed"], "BackoffLimitExceeded")})
-        }
-    };
+    let status = api.finished_job_status(succeeded).unwrap();
     api.merge_patch_as(
         "controller",
         &format!("{path}/status"),
@@ -496,10 +481,7 @@ pub fn make_namespace(api: &ControlPlane, name: &str) {
 }
 
 pub fn items(api: &ControlPlane, collection: &str) -> Vec<Value> {
-    // Kubernetes 1.30 leaves the items out of an empty list of some kinds.
-    let list = api.require(collection).unwrap();
-    assert!(list["kind"].as_str().unwrap().ends_with("List"));
-    list["items"].as_array().cloned().unwrap_or_default()
+    api.items(collection).unwrap()
 }
 
 pub fn manifest(api_version: &str, kind: &str, name: &str, fields: Value) -> Value {

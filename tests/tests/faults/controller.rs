@@ -7,7 +7,6 @@ use std::{
 };
 
 use anyhow::Result;
-use jiff::Timestamp;
 use pennant_lab::{ControlPlane, Fleet};
 use serde_json::{Value, json};
 
@@ -42,13 +41,7 @@ fn finish_job(api: &ControlPlane) -> Result<()> {
     if job["status"]["succeeded"] == 1 {
         return Ok(());
     }
-    let now = format!("{:.0}", Timestamp::now());
-    let conditions = ["SuccessCriteriaMet", "Complete"].map(
-        |kind| json!({"type": kind, "status": "True", "reason": "CompletionsReached", "lastTransitionTime": now}),
-    );
-    let status =
-        json!({"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions});
-    set_status(api, &path, &job, status)
+    set_status(api, &path, &job, api.finished_job_status(true)?)
 }
 
 fn drain(api: &ControlPlane) -> Result<()> {

@@ -14,10 +14,6 @@ pub fn applied_path(work: &str) -> String {
     format!("/apis/pennant.dev/v1/appliedworks/{work}")
 }
 
-pub fn items(api: &ControlPlane, path: &str) -> Result<Vec<Value>> {
-    Ok(serde_json::from_value(api.require(path)?["items"].take())?)
-}
-
 pub fn names(objects: &[Value]) -> BTreeSet<String> {
     let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
     objects.iter().map(name).collect()

@@ -41,8 +41,9 @@ fn lose(
     selector: &str,
     run: &mut Run,
 ) -> bool {
-    let mut all =
-        crate::objects::items(api, &format!("{SECRETS}?labelSelector={selector}")).unwrap();
+    let mut all = api
+        .items(&format!("{SECRETS}?labelSelector={selector}"))
+        .unwrap();
     all.retain(|it| it["metadata"]["name"].as_str().unwrap().starts_with(prefix));
     // Choose among the newest Secrets. Older ones are mostly of past revisions, and unused.
     all.sort_by_key(|it| it["metadata"]["creationTimestamp"].to_string());

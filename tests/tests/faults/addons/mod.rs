@@ -16,7 +16,7 @@ pub use self::specs::{NAMES, NAMESPACE, SHARED, revision_of_object, settings};
 use crate::{
     CLUSTERS,
     expected::{Expected, Field},
-    objects::{current, ensure_settled, items, names, work_path},
+    objects::{current, ensure_settled, names, work_path},
     run::Run,
 };
 
@@ -262,8 +262,8 @@ pub fn compare_objects(fleet: &Fleet, addons: &[Addon], expected: &Expected) -> 
     }
     for member in &fleet.clusters {
         let (api, cluster) = (&member.api, &member.name);
-        let list = |resource| items(api, &format!("/api/v1/namespaces/{NAMESPACE}/{resource}"));
-        let jobs = items(api, &format!("/apis/batch/v1/namespaces/{NAMESPACE}/jobs"))?;
+        let list = |resource| api.items(&format!("/api/v1/namespaces/{NAMESPACE}/{resource}"));
+        let jobs = api.items(&format!("/apis/batch/v1/namespaces/{NAMESPACE}/jobs"))?;
         let objects = [list("configmaps")?, list("secrets")?, jobs].concat();
         let live = names(&objects);
         ensure!(
@@ -286,7 +286,7 @@ pub fn compare_objects(fleet: &Fleet, addons: &[Addon], expected: &Expected) -> 
         }
         // The list fails if the chart's CRD is gone.
         let path = format!("/apis/faults.example.com/v1/namespaces/{NAMESPACE}/pipelines");
-        let specs = Vec::from_iter(items(api, &path)?.iter().map(|it| it["spec"].clone()));
+        let specs = Vec::from_iter(api.items(&path)?.iter().map(|it| it["spec"].clone()));
         let running = addons.iter().filter(|it| it.name == "pipeline");
         let running = Vec::from_iter(running.map(|it| json!({"revision": it.revision})));
         ensure!(

@@ -19,7 +19,7 @@ use self::{
 };
 use crate::{
     expected::{Expected, Field},
-    objects::{ensure_settled, items, names, work_path},
+    objects::{ensure_settled, names, work_path},
     run::Run,
     secrets::SECRETS,
 };
@@ -196,7 +196,7 @@ impl<'a> Works<'a> {
         }
         let mut live = BTreeMap::new();
         for resource in ["configmaps", "secrets"] {
-            for object in items(api, &format!("/api/v1/namespaces/{NAMESPACE}/{resource}"))? {
+            for object in api.items(&format!("/api/v1/namespaces/{NAMESPACE}/{resource}"))? {
                 let name = object["metadata"]["name"].as_str().unwrap().to_owned();
                 live.insert(name, object["data"].clone());
             }
@@ -206,8 +206,8 @@ impl<'a> Works<'a> {
             "{cluster} has {live:?}, and should have {objects:?}"
         );
 
-        let applied = names(&items(api, "/apis/pennant.dev/v1/appliedworks")?);
-        let secrets = items(api, &format!("{SECRETS}?labelSelector=pennant.dev/work"))?;
+        let applied = names(&api.items("/apis/pennant.dev/v1/appliedworks")?);
+        let secrets = api.items(&format!("{SECRETS}?labelSelector=pennant.dev/work"))?;
         let owner = |it: &Value| {
             it["metadata"]["labels"]["pennant.dev/work"]
                 .as_str()
