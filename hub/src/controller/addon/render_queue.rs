@@ -147,7 +147,7 @@ impl RenderQueue {
                     .prepare(&own.revision, &*template?, &facts, work.as_ref())
                     .await
             };
-            let result = async { panic::recover(preparing).await? }.await;
+            let result = async { panic::recover(Box::pin(preparing)).await? }.await;
             (facts.name.clone(), own, result)
         };
         let state = JobState::Running(self.tasks.spawn(task.in_current_span()));

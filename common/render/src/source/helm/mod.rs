@@ -70,7 +70,7 @@ impl Charts {
             access.ca
         ]);
         let id = Digest::of(id.to_string().as_bytes());
-        let fetch = self.fetch(store, inputs.addon, spec, &access);
+        let fetch = Box::pin(self.fetch(store, inputs.addon, spec, &access));
         let chart = self.cache.get_or_fetch(id, fetch).await?;
         Ok(ChartRender::new(
             &self.helm,

@@ -186,7 +186,7 @@ impl<'a> ClusterRender<'a> {
             Ok(None)
         };
         let key = self.shared_key(context.clone());
-        let packed = match self.generator.charts.get_or(key, for_all).await? {
+        let packed = match self.generator.charts.get_or(key, Box::pin(for_all)).await? {
             Some(shared) => shared,
             None => {
                 let mut rendered = match private {
