@@ -191,7 +191,19 @@ impl Checks<'_> {
 
     /// Every write by the work after a kept edit must include the edit.
     fn kept_edits_last(&mut self, cluster: &str, history: &History) {
-        for write in history.agent_writes() {
+        // A repair first patches only metadata, and the response to that still shows the hand edit.
+        let is_metadata_patch = |write: &AuditEvent| {
+            let in_metadata = |it: &Value| {
+                it["path"]
+                    .as_str()
+                    .is_some_and(|path| path.starts_with("/metadata/"))
+            };
+            write
+                .request
+                .as_array()
+                .is_some_and(|all| all.iter().all(in_metadata))
+        };
+        for write in history.agent_writes().filter(|it| !is_metadata_patch(it)) {
             let kept = self.expected.kept_at(cluster, write.received);
             if let (Some(edit), Some(applied)) = (kept.get(write.name.as_str()), object(write))
                 && write

@@ -189,11 +189,9 @@ impl Edit {
                 run.action("edit kept", &self);
                 return Ok(());
             }
-            // `--keep` refuses while `web` lists the object too. The edit remains, so discard it.
-            Some(Err(error))
-                if self.field.object == SHARED
-                    && format!("{error:#}").contains("has this object too") =>
-            {
+            // `--keep` refuses while an object that two works list has an edit, even another user's.
+            // This pause keeps that edit from being undone, so a retry cannot succeed. Discard instead.
+            Some(Err(error)) if format!("{error:#}").contains("has this object too") => {
                 run.action("edit to a shared object refused by --keep", &self);
                 run.expected
                     .kept
