@@ -72,11 +72,12 @@ pub async fn diff(ctx: &Context, work: &str, view: &WorkView) -> ApiResult<Diff>
             Err(error) => diff.errors.push(unreadable(&mapped.key, error)),
         }
     }
+    let why_unlisted = why_unlisted(&run.desired.intent, enforced.is_some());
     for (key, result) in unlisted_edits(run, &mapper).await {
         match result {
             Ok(edit) => diff
                 .edits
-                .extend(edit.map(|edit| edit.diff.unkeepable("the work no longer lists it"))),
+                .extend(edit.map(|edit| edit.diff.unkeepable(why_unlisted))),
             Err(error) => diff.errors.push(unreadable(&key, error)),
         }
     }
@@ -126,6 +127,16 @@ fn unreadable(key: &ObjectRef, error: ObjectError) -> String {
     }
 }
 
+/// Says why no patch can keep an edit to an object for which the agent has no manifest.
+fn why_unlisted(intent: &Intent, has_enforced: bool) -> &'static str {
+    match intent {
+        Intent::Stall(_) if !has_enforced => {
+            "the agent has lost its manifest, and the work is stalled"
+        }
+        _ => "the work no longer lists it",
+    }
+}
+
 /// Finds the edits to objects that wait to be pruned, or whose stored bundle was lost.
 pub async fn unlisted_edits(
     run: &ReconcileRun<'_>,
@@ -136,4 +147,26 @@ pub async fn unlisted_edits(
         .keys(|key, entry| entry.stamp.is_some() && bundle.is_none_or(|it| it.find(key).is_none()));
     let results = run::concurrently(&keys, |key| unlisted_edit(run, mapper, key).boxed()).await;
     keys.into_iter().zip(results).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use pennant_api::{Problem, Reason};
+
+    use super::*;
+
+    #[test]
+    fn a_lost_manifest_is_not_taken_for_a_removed_one() {
+        let stalled = Intent::Stall(Problem::new(Reason::ContentUnavailable, ""));
+        for (intent, has_enforced, wanted) in [
+            (&stalled, false, "has lost"),
+            (&stalled, true, "no longer lists"),
+            (&Intent::Empty, false, "no longer lists"),
+        ] {
+            assert!(
+                why_unlisted(intent, has_enforced).contains(wanted),
+                "{wanted}"
+            );
+        }
+    }
 }
