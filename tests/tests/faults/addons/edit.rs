@@ -32,6 +32,8 @@ enum Step {
     Pausing,
     Edited(Vec<Window>),
     Keeping,
+    /// `--keep` has refused, and the user has lifted the pause.
+    Refused,
     Discarding,
 }
 
@@ -134,6 +136,7 @@ impl Edit {
                 };
             }
             Step::Keeping => return self.follow_keeping(fleet, run),
+            Step::Refused => return self.follow_refused(fleet, run),
             Step::Discarding => return self.follow_discarding(fleet, run),
         }
         bail!("{self} is paused")
@@ -189,17 +192,13 @@ impl Edit {
                 run.action("edit kept", &self);
                 return Ok(());
             }
-            // `--keep` refuses while an object that two works list has an edit, even another user's.
-            // This pause keeps that edit from being undone, so a retry cannot succeed. Discard instead.
-            Some(Err(error)) if format!("{error:#}").contains("has this object too") => {
-                run.action("edit to a shared object refused by --keep", &self);
-                run.expected
-                    .kept
-                    .retain(|it| it.field.value != self.field.value);
+            Some(Err(error)) if let Some(refusal) = lasting_refusal(&format!("{error:#}")) => {
+                run.action(refusal, &self);
+
                 let (api, path) = self.paused_object(fleet);
                 pause::lift(api, &path);
-                self.step = Step::Discarding;
-                bail!("{self} is being discarded");
+                self.step = Step::Refused;
+                bail!("{self} was refused");
             }
             Some(Err(error)) => run.note(format_args!("{error:#}")),
             None => {}
@@ -208,6 +207,22 @@ impl Edit {
             self.command = Some(self.start_keeping(fleet));
         }
         bail!("{self} is not kept yet")
+    }
+
+    /// An interrupted `--keep` may have stored the patch before a later one refused.
+    fn follow_refused(&self, fleet: &Fleet, run: &mut Run) -> Result<()> {
+        let work = fleet
+            .hub_api
+            .require(&work_path(&self.field.cluster, self.addon))?;
+        if work["spec"]["patches"].to_string().contains(self.value()) {
+            run.action("edit kept", self);
+            return Ok(());
+        }
+        self.follow_discarding(fleet, run)?;
+        run.expected
+            .kept
+            .retain(|it| it.field.value != self.field.value);
+        Ok(())
     }
 
     /// Checks that a copy of the edit is saved by the time that the edit is undone.
@@ -225,6 +240,19 @@ impl Edit {
         );
         run.action("edit discarded, and its copy found", self);
         Ok(())
+    }
+}
+
+/// Names a refusal of `--keep` that lasts as long as the pause, so that the user discards instead.
+fn lasting_refusal(error: &str) -> Option<&'static str> {
+    if error.contains("has this object too") {
+        // The edit may be another user's, which this pause keeps from being undone.
+        Some("edit to a shared object refused by --keep")
+    } else if error.contains("has lost its manifest") {
+        // The hub does not render a paused work again, even if its content is lost there too.
+        Some("edit without a manifest refused by --keep")
+    } else {
+        None
     }
 }
 
