@@ -192,6 +192,11 @@ impl Edit {
                 run.action("edit kept", &self);
                 return Ok(());
             }
+            // The resume is done, and the command also reports a broken revision that followed it.
+            Some(Err(error)) if format!("{error:#}").contains("the work has stalled") => {
+                run.action("edit kept", &self);
+                return Ok(());
+            }
             Some(Err(error)) if let Some(refusal) = lasting_refusal(&format!("{error:#}")) => {
                 run.action(refusal, &self);
 
