@@ -6,11 +6,9 @@ use anyhow::{Context as _, bail};
 use pennant_api::{Side, instance::Instance};
 use pennant_proto::dial::HubUrl;
 use pennant_runtime::{
-    admin,
-    admin::Readiness,
+    admin::{self, Readiness},
     backoff::Backoff,
-    client,
-    client::{Client, Request},
+    client::{self, Client, Request},
     lease::Lease,
     log_once::LogOnce,
     paths, process,

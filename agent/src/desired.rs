@@ -9,7 +9,10 @@ use pennant_api::{
     pause::Pause,
 };
 use pennant_manifest::object_ref::ObjectRef;
-use pennant_proto::{blob::Packed, v1, v1::order};
+use pennant_proto::{
+    blob::Packed,
+    v1::{self, order},
+};
 
 use crate::bundle::{Bundle, Item};
 

@@ -12,10 +12,8 @@ use kube::{
 };
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::{
-    client,
-    client::{Client, Request},
-    paths,
-    paths::escape,
+    client::{self, Client, Request},
+    paths::{self, escape},
 };
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};

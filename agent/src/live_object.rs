@@ -12,8 +12,7 @@ use kube::{
 use pennant_api::{
     applied::Outcome,
     digest::Digest,
-    pause,
-    pause::{Pause, Scope},
+    pause::{self, Pause, Scope},
 };
 use pennant_manifest::{object_ref::ObjectRef, path::Path};
 use pennant_runtime::watch::version_of;
@@ -21,8 +20,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    health,
-    health::{Check, Health},
+    health::{self, Check, Health},
     labels,
 };
 

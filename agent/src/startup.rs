@@ -3,19 +3,24 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
-use pennant_api::{Side, applied::AppliedWork, instance, instance::Instance};
+use pennant_api::{
+    Side,
+    applied::AppliedWork,
+    instance::{self, Instance},
+};
 use pennant_runtime::{
     client::{Client, Request},
     content,
     log_once::LogOnce,
     paths::APPLIED_WORKS,
-    watch,
-    watch::{Change, Relist},
+    watch::{self, Change, Relist},
 };
 
 use crate::{
     cluster::{
-        ApiResult, applied_work::AppliedWorkStore, bundle_store, bundle_store::BundleStore,
+        ApiResult,
+        applied_work::AppliedWorkStore,
+        bundle_store::{self, BundleStore},
         writer::Writer,
     },
     registry::{AppliedWorkMeta, WorkRegistry},

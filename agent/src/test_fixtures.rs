@@ -3,15 +3,11 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use pennant_api::{
-    pause,
-    pause::{Pause, Scope},
-};
+use pennant_api::pause::{self, Pause, Scope};
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_proto::{
     blob::{Blob, Packed},
-    v1,
-    v1::order,
+    v1::{self, order},
 };
 use serde_json::{Value, json};
 

@@ -2,12 +2,9 @@
 
 use std::{
     ffi::OsStr,
-    fs,
-    fs::File,
-    io,
-    io::{ErrorKind, Read},
-    path,
-    path::{Path, PathBuf},
+    fs::{self, File},
+    io::{self, ErrorKind, Read},
+    path::{self, Path, PathBuf},
     process::{Command, Stdio},
 };
 

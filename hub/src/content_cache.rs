@@ -7,8 +7,7 @@ use pennant_api::{Problem, Reason};
 use pennant_proto::blob::Packed;
 use pennant_runtime::{
     client::Client,
-    content,
-    content::{Content, ContentDigest, Owner},
+    content::{self, Content, ContentDigest, Owner},
 };
 use tokio::sync::Semaphore;
 use weak_table::WeakValueHashMap;

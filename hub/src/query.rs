@@ -12,18 +12,15 @@ use std::{
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use pennant_api::Side;
-use pennant_proto::{
-    v1,
-    v1::{answer::Part, hub_message::Message},
-};
-use pennant_runtime::{
-    request,
-    request::{Answer, Query, serve, serve::QueryResponder},
+use pennant_proto::v1::{self, answer::Part, hub_message::Message};
+use pennant_runtime::request::{
+    self, Answer, Query,
+    serve::{self, QueryResponder},
 };
 use tokio::sync::oneshot;
 
 use crate::{
-    controller::{addon, addon::AddonContext},
+    controller::addon::{self, AddonContext},
     model::{Cluster, QueryRequest, QuerySender},
 };
 

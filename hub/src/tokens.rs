@@ -6,11 +6,11 @@ use std::collections::HashMap;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt, runtime::watcher::Config};
 use parking_lot::Mutex;
-use pennant_api::{
-    token,
-    token::{Record, Token},
+use pennant_api::token::{self, Record, Token};
+use pennant_runtime::{
+    client::Client,
+    watch::{self, Change},
 };
-use pennant_runtime::{client::Client, watch, watch::Change};
 
 /// Keyed by the name of the token's Secret.
 #[derive(Default)]

@@ -5,8 +5,7 @@ use std::fmt::Debug;
 use rustls::{
     DigitallySignedStruct, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto,
-    crypto::WebPkiSupportedAlgorithms,
+    crypto::{self, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, UnixTime},
 };
 

@@ -1,8 +1,7 @@
 //! Loopback ports and plain HTTP.
 
 use std::{
-    io,
-    io::{BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket},
     ops::Range,
     time::Duration,

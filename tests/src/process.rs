@@ -3,8 +3,7 @@
 use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
-    fs,
-    fs::File,
+    fs::{self, File},
     path::{Path, PathBuf},
     process::{Child, ExitStatus},
     sync::Arc,

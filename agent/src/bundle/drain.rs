@@ -7,7 +7,10 @@ use pennant_api::{
     options::{DrainRule, Patch},
     text,
 };
-use pennant_manifest::{object_ref::ObjectRef, patch, patch::Patches};
+use pennant_manifest::{
+    object_ref::ObjectRef,
+    patch::{self, Patches},
+};
 use serde_json::Value;
 
 use super::{Bundle, Item};

@@ -20,7 +20,10 @@ use pennant_api::{
     options::{Options, Patch},
 };
 use pennant_manifest::{
-    manifest, manifest::Head, merge, object_ref::ObjectRef, patch, patch::Patches,
+    manifest::{self, Head},
+    merge,
+    object_ref::ObjectRef,
+    patch::{self, Patches},
     secret_fields::SecretFields,
 };
 use pennant_proto::blob::{Blob, Packed};

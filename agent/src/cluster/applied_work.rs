@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::{
     applied::{AppliedSpec, AppliedWork, Dependencies, Release},
-    condition, instance,
-    instance::Instance,
+    condition,
+    instance::{self, Instance},
     status::WorkStatus,
 };
 use pennant_runtime::{

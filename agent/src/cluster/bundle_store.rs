@@ -14,8 +14,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use pennant_api::{digest::Digest, limits, names::prefix, options::Patch};
 use pennant_manifest::diff::{Diff, ObjectDiff};
 use pennant_proto::{
-    blob,
-    blob::{Blob, BlobSearch, Packed},
+    blob::{self, Blob, BlobSearch, Packed},
     v1,
 };
 use pennant_runtime::{

@@ -15,10 +15,8 @@ use parking_lot::Mutex;
 use pennant_proto::{blob, v1::Apis};
 use pennant_runtime::{
     backoff::Backoff,
-    client,
-    client::{Client, Request},
-    watch,
-    watch::Change,
+    client::{self, Client, Request},
+    watch::{self, Change},
 };
 use tokio::{
     sync::{Notify, watch::Sender},

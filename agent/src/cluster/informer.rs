@@ -14,8 +14,7 @@ use parking_lot::Mutex;
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::{
     client::{Client, name_selector},
-    watch,
-    watch::{Change, Relist},
+    watch::{self, Change, Relist},
 };
 use tokio::sync::watch::Sender;
 use tokio_util::task::AbortOnDropHandle;

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use pennant_api::instance::Instance;
 use pennant_runtime::{
-    client,
-    client::{Client, Request},
+    client::{self, Client, Request},
     lease::LeaseGuard,
     paths,
 };

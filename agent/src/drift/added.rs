@@ -5,8 +5,8 @@ use pennant_api::pause;
 use serde_json::Value;
 
 use super::{
-    Drift, Fields, Subject, below, fields, path,
-    path::{Path, Step},
+    Drift, Fields, Subject, below, fields,
+    path::{self, Path, Step},
     union,
 };
 use crate::{

@@ -1,6 +1,6 @@
 //! Carries drift over to a manifest, so that the two compare without the server's defaults.
 
-use pennant_manifest::{diff, diff::Author};
+use pennant_manifest::diff::{self, Author};
 use serde_json::{Map, Value};
 
 use super::{

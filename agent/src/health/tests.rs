@@ -3,7 +3,10 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Health, Health::Ready, UNOBSERVED, assess, has_status, waiting};
+use super::{
+    Health::{self, Ready},
+    UNOBSERVED, assess, has_status, waiting,
+};
 
 /// Judges an object whose controller has seen its generation, unless `status` says otherwise.
 fn judge(group: &str, kind: &str, spec: &Value, mut status: Value) -> Health {

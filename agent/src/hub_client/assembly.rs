@@ -5,10 +5,8 @@ use std::collections::{HashMap, HashSet};
 use bytes::Bytes;
 use pennant_api::{digest::Digest, limits};
 use pennant_proto::{
-    blob,
-    blob::{Blob, BlobSearch, Packed},
-    v1,
-    v1::order::Intent,
+    blob::{self, Blob, BlobSearch, Packed},
+    v1::{self, order::Intent},
 };
 
 use crate::desired::pages_of;

@@ -6,8 +6,8 @@ use http::Uri;
 use hyper_util::rt::TokioIo;
 use pennant_api::digest::Digest;
 use pennant_proto::{
-    HUB_NAME, MAX_MESSAGE_BYTES, dial,
-    dial::{Credentials, Error, HubUrl},
+    HUB_NAME, MAX_MESSAGE_BYTES,
+    dial::{self, Credentials, Error, HubUrl},
     v1::hub_client::HubClient,
 };
 use tonic::transport::{Channel, Endpoint};

@@ -7,8 +7,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use pennant_api::{digest::Digest, token::Token};
 use pennant_proto::{
     dial::Credentials,
-    tls,
-    tls::{CertificateSubject, Validity},
+    tls::{self, CertificateSubject, Validity},
 };
 use pennant_runtime::{client::Request, paths};
 use rcgen::KeyPair;

@@ -15,8 +15,7 @@ use std::{
 
 use pennant_api::{instance::Instance, text, token::Token};
 use pennant_proto::{
-    dial,
-    dial::HubUrl,
+    dial::{self, HubUrl},
     v1::{Apis, EnrolRequest},
 };
 use pennant_runtime::{

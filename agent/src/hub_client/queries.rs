@@ -3,11 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::StreamExt;
-use pennant_proto::{v1, v1::answer::Part};
-use pennant_runtime::{
-    request,
-    request::{Answer, Query},
-};
+use pennant_proto::v1::{self, answer::Part};
+use pennant_runtime::request::{self, Answer, Query};
 use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 

@@ -8,8 +8,7 @@ use std::{
 use pennant_api::{limits, names};
 use pennant_proto::{
     blob::Packed,
-    v1,
-    v1::{agent_message, hub_client::HubClient, hub_message::Message},
+    v1::{self, agent_message, hub_client::HubClient, hub_message::Message},
 };
 use pennant_runtime::lease::PROCESS;
 use tokio::sync::{mpsc, watch};
@@ -17,8 +16,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming, transport::Channel};
 
 use super::{
-    HubConnector, assembly,
-    assembly::{Assembly, Progress},
+    HubConnector,
+    assembly::{self, Assembly, Progress},
     queries::Queries,
 };
 use crate::desired::DesiredWork;

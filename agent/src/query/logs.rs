@@ -13,10 +13,7 @@ use pennant_runtime::{
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{
-    pods,
-    pods::{Pod, PodFinder},
-};
+use super::pods::{self, Pod, PodFinder};
 use crate::reconcile::context::Context;
 
 /// The most containers that one request follows at once.

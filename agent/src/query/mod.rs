@@ -10,10 +10,7 @@ mod resume;
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use pennant_runtime::{
-    request,
-    request::{Answer, MinGeneration, Query, serve::QueryResponder},
-};
+use pennant_runtime::request::{self, Answer, MinGeneration, Query, serve::QueryResponder};
 use serde::Serialize;
 use tokio::time::Instant;
 

@@ -5,7 +5,7 @@ use pennant_api::text::clip;
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::request::PodProblem;
 
-use super::{pods, pods::Pod};
+use super::pods::{self, Pod};
 
 const MAX_PODS: usize = 100;
 

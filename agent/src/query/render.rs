@@ -3,8 +3,7 @@
 use pennant_api::{limits, options::Executor};
 use pennant_manifest::{manifest, object_ref::ObjectRef};
 use pennant_runtime::{
-    client,
-    client::{Meta, Request},
+    client::{self, Meta, Request},
     paths,
     request::{Lookup, LookupResult, RenderQuery},
 };

@@ -1,9 +1,6 @@
 //! Lifts pauses that were set on this cluster, for someone who can reach only the hub.
 
-use pennant_api::{
-    pause,
-    pause::{Pause, Scope},
-};
+use pennant_api::pause::{self, Pause, Scope};
 use pennant_runtime::{
     client::{Meta, Request},
     paths,

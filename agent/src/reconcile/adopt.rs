@@ -7,7 +7,10 @@ use pennant_api::{Reason, options::Tool};
 use pennant_runtime::client::Request;
 
 use super::{
-    error::Failure, mapping::MappedObject, object::ObjectReconciler, run, run::ReconcileRun,
+    error::Failure,
+    mapping::MappedObject,
+    object::ObjectReconciler,
+    run::{self, ReconcileRun},
     status::ObjectResult,
 };
 use crate::{cluster::ApiResult, drift::foreign_owner, live_object::LiveObject};

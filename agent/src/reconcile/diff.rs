@@ -12,11 +12,9 @@ use pennant_manifest::{
 use super::{
     context::Context,
     error::ObjectError,
-    mapping,
-    mapping::MappedObject,
+    mapping::{self, MappedObject},
     object::diff::{Edit, compare, first_write, unlisted_edit},
-    run,
-    run::{ReconcileRun, WorkState},
+    run::{self, ReconcileRun, WorkState},
 };
 use crate::{
     bundle::hook::Event, cluster::ApiResult, desired::Intent, discovery::RestMapper,

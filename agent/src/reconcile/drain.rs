@@ -8,8 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
     Problem, Reason,
     applied::{DrainRecord, DrainState, ReleaseStage, UpdatePhase},
-    condition,
-    condition::READY,
+    condition::{self, READY},
     options::DrainPolicy,
     text,
 };
@@ -19,21 +18,17 @@ use tokio::time::Instant;
 use super::{
     WorkReconciler,
     error::ObjectError,
-    mapping,
-    mapping::MappedObject,
+    mapping::{self, MappedObject},
     object::ObjectReconciler,
-    run,
-    run::{ReconcileRun, Requeue},
+    run::{self, ReconcileRun, Requeue},
     stages,
     status::{ObjectState, WorkResult},
 };
 use crate::{
-    bundle,
-    bundle::Bundle,
+    bundle::{self, Bundle},
     cluster::ApiResult,
     desired::{DesiredWork, Intent},
-    drain,
-    drain::{Dependent, DrainInput, Neighbours},
+    drain::{self, Dependent, DrainInput, Neighbours},
     labels,
     live_object::{LiveObject, Summary},
     registry::{Purpose, Waiting},

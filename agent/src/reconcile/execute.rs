@@ -5,16 +5,21 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use pennant_api::{
     applied::{Dependencies, DrainState},
-    condition, names, pause,
-    pause::Pause,
+    condition, names,
+    pause::{self, Pause},
     status::WorkStatus,
 };
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    WorkReconciler, drain::DrainPlan, local_patches, plan::Goal, run, run::Requeue, stages, status,
-    status::WorkResult,
+    WorkReconciler,
+    drain::DrainPlan,
+    local_patches,
+    plan::Goal,
+    run::{self, Requeue},
+    stages,
+    status::{self, WorkResult},
 };
 use crate::{
     bundle::Bundle,

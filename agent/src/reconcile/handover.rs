@@ -6,7 +6,12 @@
 use pennant_api::{Reason, applied::UpdatePhase, instance::Instance};
 use pennant_runtime::{client, lease::Lease};
 
-use super::{WorkReconciler, plan::Lifecycle, run::Requeue, status, status::WorkResult};
+use super::{
+    WorkReconciler,
+    plan::Lifecycle,
+    run::Requeue,
+    status::{self, WorkResult},
+};
 use crate::{
     cluster::{ApiResult, bundle_store},
     desired::DesiredWork,

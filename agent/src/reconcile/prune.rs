@@ -8,8 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     object::{deletion_guard::Cascade, prune::prune_one},
-    run,
-    run::ReconcileRun,
+    run::{self, ReconcileRun},
     status::{ObjectResult, ObjectState},
 };
 use crate::{cluster::ApiResult, live_object, wave::Wave};

@@ -6,7 +6,9 @@ use futures::FutureExt;
 use pennant_api::{Reason, condition, pause::Scope};
 
 use super::{
-    WorkReconciler, diff, mapping, object::diff::edits_after_pause, run, run::ReconcileRun,
+    WorkReconciler, diff, mapping,
+    object::diff::edits_after_pause,
+    run::{self, ReconcileRun},
 };
 use crate::{
     cluster::{ApiResult, bundle_store},

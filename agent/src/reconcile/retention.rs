@@ -5,8 +5,7 @@ use pennant_api::{applied::Prune, names};
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::{
     client::{Meta, Request},
-    paths,
-    paths::escape,
+    paths::{self, escape},
 };
 use serde_json::Value;
 

@@ -17,11 +17,11 @@ use tokio::time::Instant;
 use super::{
     adopt,
     cache::Mode,
-    helm_release, hooks, mapping,
-    mapping::{MappedBundle, MappedObject},
+    helm_release, hooks,
+    mapping::{self, MappedBundle, MappedObject},
     object::{ObjectReconciler, apply},
-    prune, retention, run,
-    run::ReconcileRun,
+    prune, retention,
+    run::{self, ReconcileRun},
     status::{ObjectResult, ObjectState, WorkResult},
 };
 use crate::{

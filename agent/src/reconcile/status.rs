@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use pennant_api::{
     Problem, Reason,
     condition::{APPLIED, Condition, ConditionStatus, DRIFTED, READY, RECONCILING, STALLED},
-    pause,
-    pause::Pause,
+    pause::{self, Pause},
     status::{ResourceState, ResourceStatus, WorkStatus},
-    text,
-    text::clip,
+    text::{self, clip},
 };
 use pennant_manifest::object_ref::ObjectRef;
 

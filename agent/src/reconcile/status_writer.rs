@@ -6,7 +6,11 @@ use jiff::Timestamp;
 use pennant_api::{Reason, condition, status::WorkStatus};
 use pennant_runtime::{client, panic::Panic};
 
-use super::{WorkReconciler, plan, run::Requeue, status, status::WorkResult};
+use super::{
+    WorkReconciler, plan,
+    run::Requeue,
+    status::{self, WorkResult},
+};
 use crate::{
     cluster::ApiResult,
     desired::DesiredWork,

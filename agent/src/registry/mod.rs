@@ -26,8 +26,7 @@ use pennant_api::{
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_proto::{
     blob::Blob,
-    v1,
-    v1::{order, report::State},
+    v1::{self, order, report::State},
 };
 use tokio::sync::{Notify, mpsc, watch};
 

@@ -10,14 +10,12 @@ use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::{
     applied::{AppliedWork, Dependencies, Entry, Prune},
-    condition,
-    condition::READY,
+    condition::{self, READY},
     digest::Digest,
     instance::Instance,
     names,
     options::StrategyKind,
-    pause,
-    pause::{Pause, Scope},
+    pause::{self, Pause, Scope},
     status::WorkStatus,
 };
 use pennant_manifest::object_ref::ObjectRef;

@@ -1,6 +1,6 @@
 //! Tests of the rules between works.
 
-use pennant_api::{pause, pause::Scope};
+use pennant_api::pause::{self, Scope};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 

@@ -13,8 +13,7 @@ use crate::{
     bundle::Bundle,
     cluster::bundle_store,
     desired::DesiredWork,
-    drift,
-    drift::{ManualManagers, Subject},
+    drift::{self, ManualManagers, Subject},
     hub_client::assembly::{Assembly, Progress},
     live_object::{LiveObject, Summary},
 };

@@ -16,10 +16,7 @@ use crate::{
         HubConnector,
         identity::{IdentityStore, SecretData},
     },
-    reconcile::{
-        status,
-        status::{ObjectResult, ObjectState, WorkResult},
-    },
+    reconcile::status::{self, ObjectResult, ObjectState, WorkResult},
     registry::{Report, WorkRegistry},
 };
 

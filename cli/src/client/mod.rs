@@ -11,8 +11,7 @@ use anyhow::{Result, anyhow};
 use pennant_api::{Side, text::printable};
 use pennant_render::Renderer;
 use pennant_runtime::{
-    client,
-    client::{Client, Meta, Request},
+    client::{self, Client, Meta, Request},
     connect::{Caller, Profile},
 };
 use serde::de::DeserializeOwned;

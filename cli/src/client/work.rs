@@ -2,8 +2,7 @@
 
 use kube::api::ObjectMeta;
 use pennant_api::{
-    condition,
-    condition::Condition,
+    condition::{self, Condition},
     instance::Instance,
     options::Target,
     pause::{Pause, Scope},

@@ -11,13 +11,11 @@ use pennant_runtime::request::Query;
 use crate::{
     flags::{Connection, work_name},
     ops::{
-        diff,
-        diff::show,
+        diff::{self, show},
         query,
         target::{Target, TargetArgs},
     },
-    output,
-    output::Format,
+    output::{self, Format},
 };
 
 #[derive(Args)]

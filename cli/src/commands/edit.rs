@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
-    Reason, condition,
-    condition::{APPLIED, PAUSED, STALLED},
+    Reason,
+    condition::{self, APPLIED, PAUSED, STALLED},
     options::Patch,
     status::ResourceState,
     text::{duration, printable},
@@ -26,8 +26,7 @@ use crate::{
     client::{ClusterClient, Work},
     flags::{WorkArgs, label},
     ops::{
-        diff,
-        diff::show,
+        diff::{self, show},
         patches, query,
         target::Target,
         wait::{Progress, wait_for},

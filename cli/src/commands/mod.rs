@@ -28,7 +28,10 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{
-    backup::{BackupArgs, restore, restore::RestoreArgs},
+    backup::{
+        BackupArgs,
+        restore::{self, RestoreArgs},
+    },
     cluster::ClusterCommand,
     completion::CompletionArgs,
     crds::CrdsArgs,
@@ -39,7 +42,10 @@ use self::{
     import::ImportCommand,
     install::InstallCommand,
     logs::LogsArgs,
-    pause::{PauseArgs, resume, resume::ResumeArgs},
+    pause::{
+        PauseArgs,
+        resume::{self, ResumeArgs},
+    },
     pauses::PausesArgs,
     remove::RemoveArgs,
     render::RenderArgs,

@@ -9,12 +9,8 @@ use serde_json::json;
 use crate::{
     client::ClusterClient,
     flags::{OutputArgs, label},
-    ops::{
-        fleet,
-        fleet::{Fleet, manual_changes::ManualChange},
-    },
-    output,
-    output::Table,
+    ops::fleet::{self, Fleet, manual_changes::ManualChange},
+    output::{self, Table},
 };
 
 #[derive(Args)]

@@ -3,7 +3,11 @@
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
 use jiff::SignedDuration;
-use pennant_api::{addon::Addon, condition, condition::STALLED, text, text::duration};
+use pennant_api::{
+    addon::Addon,
+    condition::{self, STALLED},
+    text::{self, duration},
+};
 use pennant_runtime::paths;
 use serde_json::json;
 

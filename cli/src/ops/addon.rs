@@ -6,12 +6,10 @@ use anyhow::{Context, Result};
 use kube::ResourceExt;
 use pennant_api::{
     addon::{Addon, AddonSpec, AddonStatus, Revision},
-    condition,
-    condition::READY,
+    condition::{self, READY},
 };
 use pennant_runtime::{
-    client,
-    client::{Meta, Request},
+    client::{self, Meta, Request},
     paths,
 };
 use serde_json::{Value, json};

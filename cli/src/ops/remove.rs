@@ -5,10 +5,8 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 use pennant_api::{
     cluster::ManagedCluster,
-    condition,
-    condition::STALLED,
-    instance,
-    instance::Instance,
+    condition::{self, STALLED},
+    instance::{self, Instance},
     names,
     options::{DeleteOption, Propagation},
 };

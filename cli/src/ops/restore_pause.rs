@@ -4,8 +4,7 @@ use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::{
     cluster::{ClusterSpec, ManagedCluster},
-    pause,
-    pause::{Pause, Scope},
+    pause::{self, Pause, Scope},
 };
 use serde_json::{Map, Value, json};
 

@@ -8,8 +8,7 @@ use jiff::SignedDuration;
 use pennant_api::{
     Reason,
     addon::Addon,
-    condition,
-    condition::{ConditionStatus, READY, STALLED},
+    condition::{self, ConditionStatus, READY, STALLED},
     text::printable,
 };
 use tokio::time::Instant;

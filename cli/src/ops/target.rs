@@ -12,8 +12,8 @@ use pennant_api::{
 };
 use pennant_runtime::{
     client::{Meta, Request},
-    lease, paths,
-    paths::escape,
+    lease,
+    paths::{self, escape},
     request::MinGeneration,
 };
 

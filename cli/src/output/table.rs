@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use pennant_api::{text, text::printable};
+use pennant_api::text::{self, printable};
 use tabwriter::TabWriter;
 
 /// The last column is cut to this size, unless the table is wide.

@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    condition,
-    condition::Condition,
+    condition::{self, Condition},
     digest::Digest,
     instance::Instance,
     names,

@@ -9,11 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    Reason, condition,
-    condition::{Condition, ConditionStatus},
+    Reason,
+    condition::{self, Condition, ConditionStatus},
     digest::Digest,
-    text,
-    text::clip,
+    text::{self, clip},
 };
 
 pub const PAUSED: &str = "pennant.dev/paused";

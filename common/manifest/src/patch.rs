@@ -6,7 +6,11 @@ use json_patch::PatchOperation;
 use pennant_api::options::{Patch, PatchKind, Target};
 use serde_json::Value;
 
-use crate::{files, manifest, manifest::Head, merge, wildcard};
+use crate::{
+    files,
+    manifest::{self, Head},
+    merge, wildcard,
+};
 
 /// The message is meant to follow the name of the field that holds the list, as in `spec.patches[0]
 /// is not valid YAML`. It never quotes a patch.

@@ -12,7 +12,10 @@ use pennant_api::{
 use pennant_manifest::secret_fields::SecretValues;
 use pennant_runtime::{
     client::Client,
-    request::{Lookup, LookupResult, Query, RenderQuery, ask, ask::OpenRequest},
+    request::{
+        Lookup, LookupResult, Query, RenderQuery,
+        ask::{self, OpenRequest},
+    },
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};

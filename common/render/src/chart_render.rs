@@ -5,7 +5,12 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use pennant_api::{Problem, Reason, addon, addon::CrdPolicy, limits, options::HelmRelease};
+use pennant_api::{
+    Problem, Reason,
+    addon::{self, CrdPolicy},
+    limits,
+    options::HelmRelease,
+};
 use pennant_manifest::files;
 use pennant_runtime::request::Lookup;
 use serde_json::{
@@ -22,8 +27,7 @@ use crate::{
         Helm,
         template::{MAX_LOOKUPS, Output, Run},
     },
-    merge,
-    merge::Renders,
+    merge::{self, Renders},
     placeholder::Vocabulary,
     problem,
     redact::ControlRenders,

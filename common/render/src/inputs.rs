@@ -13,10 +13,7 @@ use pennant_api::{
 use pennant_runtime::content::ContentDigest;
 use serde_json::{Map, Value, json};
 
-use crate::{
-    layers,
-    layers::{Choice, Origin},
-};
+use crate::layers::{self, Choice, Origin};
 
 /// A render can see only these facts about a cluster.
 #[derive(Clone, Debug, Default, serde::Serialize)]

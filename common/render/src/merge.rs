@@ -10,7 +10,11 @@ use pennant_api::names;
 use pennant_manifest::{diff, secret_fields::SecretFields};
 use serde_json::{Map, Value};
 
-use crate::{object, object::Object, placeholder::Vocabulary, redact};
+use crate::{
+    object::{self, Object},
+    placeholder::Vocabulary,
+    redact,
+};
 
 /// The change cannot be made without a new generated value, or without losing one.
 #[derive(Debug, PartialEq)]

@@ -7,7 +7,7 @@ use pennant_api::{
     limits,
     work::{ContentRef, Workload},
 };
-use pennant_manifest::{manifest, manifest::Head};
+use pennant_manifest::manifest::{self, Head};
 use pennant_proto::blob;
 use pennant_runtime::content::{Content, ContentDigest, Owner};
 use serde_json::Value;

@@ -9,7 +9,10 @@ use pennant_manifest::{
 };
 use serde_json::{Value, json};
 
-use crate::{object, object::Object, placeholder::Vocabulary};
+use crate::{
+    object::{self, Object},
+    placeholder::Vocabulary,
+};
 
 /// A mask gets only a part of the 256 KiB that all of an object's annotations may take.
 const MASK_BYTES: usize = 32 << 10;

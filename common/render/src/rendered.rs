@@ -4,7 +4,10 @@ use pennant_api::{Problem, Reason, work::Workload};
 use serde_json::Value;
 
 use crate::{
-    Inputs, Object, layers::Origin, placeholder::Vocabulary, redact, redact::ControlRenders,
+    Inputs, Object,
+    layers::Origin,
+    placeholder::Vocabulary,
+    redact::{self, ControlRenders},
 };
 
 #[derive(Default)]

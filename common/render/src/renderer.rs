@@ -2,14 +2,17 @@
 
 use std::path::PathBuf;
 
-use pennant_api::{Problem, Reason, addon, addon::AddonTemplate, work::Workload};
+use pennant_api::{
+    Problem, Reason,
+    addon::{self, AddonTemplate},
+    work::Workload,
+};
 use pennant_runtime::{client::Client, content};
 
 use crate::{
     Capabilities, ChartRender, Facts, Inputs, Rendered,
     agent::{Agent, Lookups},
-    layers,
-    layers::Origin,
+    layers::{self, Origin},
     source::{SourceOutput, Sources},
     store::Store,
 };

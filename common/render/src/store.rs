@@ -5,8 +5,7 @@ use pennant_api::{Problem, Reason, addon::SecretKey};
 use pennant_manifest::files;
 use pennant_runtime::{
     client::{Client, Request},
-    content,
-    content::{Content, ContentDigest, Owner},
+    content::{self, Content, ContentDigest, Owner},
     paths,
 };
 use serde_json::Value;

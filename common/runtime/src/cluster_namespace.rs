@@ -4,8 +4,7 @@ use pennant_api::{cluster::is_cluster_namespace, names};
 use serde_json::json;
 
 use crate::{
-    client,
-    client::{Client, Meta, Request},
+    client::{self, Client, Meta, Request},
     paths,
 };
 

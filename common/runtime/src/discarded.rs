@@ -2,13 +2,10 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::limits;
-use pennant_manifest::{diff, diff::Diff};
+use pennant_manifest::diff::{self, Diff};
 use pennant_proto::blob;
 
-use crate::{
-    client,
-    client::{Client, Request},
-};
+use crate::client::{self, Client, Request};
 
 /// The diff is under this key of the Secret.
 pub const KEY: &str = "diff";

@@ -3,10 +3,7 @@
 use pennant_api::Side;
 use serde_json::Value;
 
-use crate::{
-    client,
-    client::{Client, Request},
-};
+use crate::client::{self, Client, Request};
 
 /// The guards are ValidatingAdmissionPolicies, which came to `v1` in 1.30.
 const OLDEST_FOR_HUB: Minor = Minor(1, 30);

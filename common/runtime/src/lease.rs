@@ -16,8 +16,7 @@ use pennant_api::names;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    client,
-    client::{Client, Request},
+    client::{self, Client, Request},
     log_once::LogOnce,
     paths::escape,
 };

@@ -6,8 +6,7 @@
 use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
-    panic,
-    panic::AssertUnwindSafe,
+    panic::{self, AssertUnwindSafe},
     pin::pin,
     task::Poll,
 };

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use pennant_api::digest::Digest;
-use pennant_proto::{tls, tls::Validity};
+use pennant_proto::tls::{self, Validity};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
     DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,

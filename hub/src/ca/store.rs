@@ -8,11 +8,10 @@ use kube::{Api, runtime::watcher::Config};
 use pennant_api::{cluster::ManagedCluster, names};
 use pennant_runtime::{
     backoff::Backoff,
-    client,
-    client::{Client, Request},
+    client::{self, Client, Request},
     log_once::LogOnce,
-    paths, watch,
-    watch::Change,
+    paths,
+    watch::{self, Change},
 };
 use serde_json::json;
 use tokio::sync::watch::Sender;

@@ -7,8 +7,7 @@ use kube::{Api, Resource, ResourceExt, core::PartialObjectMeta, runtime::watcher
 use pennant_api::{Side, cluster::ManagedCluster, digest::Digest, names, work::ManifestWork};
 use pennant_runtime::{
     client::Client,
-    watch,
-    watch::{Change, RawObject, Relist},
+    watch::{self, Change, RawObject, Relist},
 };
 
 use super::Cache;

@@ -9,11 +9,9 @@ use pennant_api::{cluster::ManagedCluster, instance, limits, names, pause};
 use pennant_proto::blob;
 use pennant_runtime::{
     backoff::Backoff,
-    client,
-    client::{Client, Meta, Request},
+    client::{self, Client, Meta, Request},
     cluster_namespace::claim_namespace,
-    content,
-    content::{Content, ContentDigest},
+    content::{self, Content, ContentDigest},
     log_once::LogOnce,
     paths,
     watch::version_of,
@@ -29,8 +27,8 @@ use crate::{
     election::Replica,
     model::Cluster,
     plan::{
-        dependency, writes,
-        writes::{PendingWrite, WriteOp},
+        dependency,
+        writes::{self, PendingWrite, WriteOp},
     },
 };
 

@@ -4,8 +4,7 @@
 use kube::api::ObjectMeta;
 use pennant_api::{Side, cluster::ManagedCluster};
 use pennant_runtime::{
-    client,
-    client::{Client, Meta, Request},
+    client::{self, Client, Meta, Request},
     paths,
 };
 

@@ -6,10 +6,8 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use pennant_api::names;
 use pennant_runtime::{
-    client,
-    client::{Client, Request},
-    lease,
-    lease::{LeaseGuard, PROCESS},
+    client::{self, Client, Request},
+    lease::{self, LeaseGuard, PROCESS},
     log_once::LogOnce,
     paths::escape,
 };

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use pennant_runtime::{
-    client,
-    client::{Client, Meta, Request},
+    client::{self, Client, Meta, Request},
     paths,
     watch::version_of,
 };

@@ -13,7 +13,10 @@ use pennant_api::{
     token::{Record, Token, TokenState},
 };
 use pennant_proto::v1::{EnrolRequest, EnrolResponse};
-use pennant_runtime::{client, client::Request, paths};
+use pennant_runtime::{
+    client::{self, Request},
+    paths,
+};
 use serde_json::json;
 use tonic::Status;
 

@@ -6,8 +6,7 @@ use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
 use pennant_proto::{
     tls::{CertificateSubject, Validity},
-    v1,
-    v1::hub_server,
+    v1::{self, hub_server},
 };
 use rustls::pki_types::CertificateDer;
 use tokio::{sync::mpsc, time::Instant};

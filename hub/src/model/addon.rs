@@ -4,8 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{ResourceExt, core::SelectorExt};
 use pennant_api::{
-    addon,
-    addon::{AddonSpec, AddonStatus},
+    addon::{self, AddonSpec, AddonStatus},
     finalizer, names,
     options::Dependency,
     pause::{Pause, Scope},

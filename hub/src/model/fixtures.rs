@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use pennant_api::{
     cluster::{EnrolledKey, Stream},
     instance::Instance,
-    names, pause,
-    pause::{Pause, Scope},
+    names,
+    pause::{self, Pause, Scope},
     status::WorkStatus,
 };
 

@@ -2,10 +2,7 @@
 
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
-use pennant_api::{
-    pause,
-    pause::{Pause, Scope},
-};
+use pennant_api::pause::{self, Pause, Scope};
 use pennant_runtime::watch::version_of;
 
 /// The metadata that the hub uses, and the state of its own writes.

@@ -1,6 +1,10 @@
 //! Whether a work's Helm release is installed, going by the work's status.
 
-use pennant_api::{Reason, condition, condition::APPLIED, options::HelmRelease};
+use pennant_api::{
+    Reason,
+    condition::{self, APPLIED},
+    options::HelmRelease,
+};
 
 use super::work::Work;
 use crate::work_spec::Source;

@@ -12,8 +12,7 @@ use pennant_runtime::watch::RawObject;
 use super::{annotations::RenderAnnotations, meta::Meta};
 use crate::{
     content_cache::CachedContent,
-    work_spec,
-    work_spec::{Source, Spec},
+    work_spec::{self, Source, Spec},
 };
 
 #[derive(Debug)]

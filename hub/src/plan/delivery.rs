@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use pennant_api::{Problem, digest::Digest, instance::Instance, limits, pause::Pause};
 use pennant_proto::{
     blob::{Blob, Packed},
-    v1,
-    v1::{hub_message::Message, order::Intent},
+    v1::{self, hub_message::Message, order::Intent},
 };
 
 use crate::{

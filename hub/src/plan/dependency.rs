@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
-    Reason, condition,
-    condition::{READY, STALLED},
+    Reason,
+    condition::{self, READY, STALLED},
     options::Dependency,
 };
 

@@ -11,14 +11,17 @@ use pennant_agent::testing::decoders;
 use pennant_api::{
     limits,
     options::Patch,
-    pause,
-    pause::{Pause, Scope},
+    pause::{self, Pause, Scope},
     status::WorkStatus,
     text,
     token::{Record, Token},
     work::WorkSpec,
 };
-use pennant_manifest::{diff, diff::Growth, files, manifest, patch::Patches};
+use pennant_manifest::{
+    diff::{self, Growth},
+    files, manifest,
+    patch::Patches,
+};
 use pennant_proto::{
     blob,
     v1::{AgentMessage, agent_message::Message, report::State},

@@ -2,10 +2,8 @@
 
 use pennant_api::{digest::Digest, token::Token};
 use pennant_proto::{
-    blob,
-    blob::{Blob, Packed},
-    v1,
-    v1::{agent_message, hub_message::Message, order::Intent, report::State},
+    blob::{self, Blob, Packed},
+    v1::{self, agent_message, hub_message::Message, order::Intent, report::State},
 };
 use prost::Message as _;
 use serde_json::{Value, json};

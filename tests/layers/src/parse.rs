@@ -9,8 +9,9 @@ use std::{
 use anyhow::{Context, Result};
 use proc_macro2::{Ident, TokenStream, TokenTree};
 use syn::{
-    Attribute, Expr, Item, ItemMod, Lit, Meta, Token, UseTree, punctuated::Punctuated, visit,
-    visit::Visit,
+    Attribute, Expr, Item, ItemMod, Lit, Meta, Token, UseTree,
+    punctuated::Punctuated,
+    visit::{self, Visit},
 };
 
 /// The segments of a path. A module's path starts at the crate's root, whose own path is empty.

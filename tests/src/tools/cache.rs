@@ -1,8 +1,7 @@
 //! Installs each tool once, even if several processes try at once or an earlier attempt died.
 
 use std::{
-    fs,
-    fs::File,
+    fs::{self, File},
     path::{Path, PathBuf},
     process::Command,
     time::Duration,

@@ -10,8 +10,7 @@ mod micromamba;
 use std::{
     env,
     os::unix::fs::PermissionsExt,
-    path,
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
     sync::LazyLock,
 };
 

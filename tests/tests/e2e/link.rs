@@ -1,8 +1,7 @@
 //! Certificates over time, a given CA, a declared token, and a proxy.
 
 use std::{
-    io,
-    io::{BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Write},
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     thread,
 };

@@ -2,8 +2,8 @@
 
 use pennant_lab::{Fleet, wait};
 use pennant_proto::{
-    HUB_NAME, v1,
-    v1::{agent_message, hub_client::HubClient, hub_message::Message, report::State},
+    HUB_NAME,
+    v1::{self, agent_message, hub_client::HubClient, hub_message::Message, report::State},
 };
 use rcgen::{CertificateParams, KeyPair};
 use serde_json::json;

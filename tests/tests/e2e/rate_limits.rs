@@ -1,6 +1,6 @@
 //! One bad agent cannot starve the rest.
 
-use pennant_proto::{v1, v1::agent_message::Message};
+use pennant_proto::v1::{self, agent_message::Message};
 use rcgen::KeyPair;
 use tonic::{Code, Status};
 

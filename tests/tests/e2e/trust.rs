@@ -1,10 +1,7 @@
 //! Tokens, certificates, and keeping clusters apart.
 
 use pennant_lab::{http_get, wait};
-use pennant_proto::{
-    v1,
-    v1::{agent_message, hub_message::Message, order::Intent},
-};
+use pennant_proto::v1::{self, agent_message, hub_message::Message, order::Intent};
 use rcgen::KeyPair;
 use serde_json::json;
 use tonic::{Code, transport::Identity};

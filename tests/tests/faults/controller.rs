@@ -1,7 +1,7 @@
 //! Plays the missing controllers: it completes and releases hook Jobs, and drains Pipelines.
 
 use std::{
-    sync::{mpsc, mpsc::RecvTimeoutError},
+    sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::Duration,
 };

@@ -9,8 +9,7 @@ use serde_json::Value;
 use crate::{
     CLUSTERS, addons,
     expected::Expected,
-    history,
-    history::{History, is_by_agent, is_done, is_on_object, object, revision},
+    history::{self, History, is_by_agent, is_done, is_on_object, object, revision},
     run::Tally,
     works,
 };

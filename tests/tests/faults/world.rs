@@ -10,8 +10,7 @@ use pennant_lab::{Fleet, wait};
 use rand::{RngExt, seq::IndexedMutRandom};
 
 use crate::{
-    addons,
-    addons::Addon,
+    addons::{self, Addon},
     faults::Faults,
     history::History,
     rules::Checks,

@@ -1,8 +1,8 @@
 //! Each test runs a copy of itself that owns a lab, ends that copy, and looks at what is left.
 
 use std::{
-    env, fs, io,
-    io::{BufRead, BufReader},
+    env, fs,
+    io::{self, BufRead, BufReader},
     os::unix::process::{CommandExt, ExitStatusExt},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},

@@ -4,7 +4,10 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ObjectMeta};
 use pennant_api::names;
 use pennant_manifest::secret_fields::SecretValues;
-use pennant_runtime::{client, client::Request, paths};
+use pennant_runtime::{
+    client::{self, Request},
+    paths,
+};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    ATTEMPTS, ObjectReconciler, decide,
-    decide::{AbsentAction, ApplyResult, CacheAction, DesiredObject, ObjectAction, Update},
+    ATTEMPTS, ObjectReconciler,
+    decide::{self, AbsentAction, ApplyResult, CacheAction, DesiredObject, ObjectAction, Update},
 };
 use crate::{
     bundle::chart_crd,
@@ -17,8 +17,7 @@ use crate::{
         cache::{LastObservation, Mode, RepairBackoff},
         error::{ObjectError, Result},
         mapping::MappedObject,
-        run,
-        run::ReconcileRun,
+        run::{self, ReconcileRun},
         status::{ObjectResult, ObjectState},
     },
     registry::{Denial, Purpose},

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pennant_api::Reason;
 use pennant_manifest::object_ref::ObjectRef;
-use pennant_runtime::{client, client::Request};
+use pennant_runtime::client::{self, Request};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 

@@ -298,10 +298,7 @@ pub fn after_compare<'a>(
 
 #[cfg(test)]
 mod tests {
-    use pennant_api::{
-        pause,
-        pause::{Pause, Scope},
-    };
+    use pennant_api::pause::{self, Pause, Scope};
     use serde_json::json;
 
     use super::*;

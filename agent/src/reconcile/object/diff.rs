@@ -3,8 +3,7 @@
 use jiff::Timestamp;
 use pennant_api::options::Patch;
 use pennant_manifest::{
-    diff,
-    diff::{Author, Change, Growth, ObjectDiff, Versions},
+    diff::{self, Author, Change, Growth, ObjectDiff, Versions},
     object_ref::ObjectRef,
     path::Path,
     secret_fields::SecretFields,

@@ -4,8 +4,11 @@ use serde_json::Value;
 
 use super::ObjectReconciler;
 use crate::{
-    drift,
-    drift::{Subject, ownership::Ownership, path, path::Path},
+    drift::{
+        self, Subject,
+        ownership::Ownership,
+        path::{self, Path},
+    },
     live_object::LiveObject,
     reconcile::{error::Result, mapping::MappedObject},
 };

@@ -31,7 +31,10 @@ use std::{sync::Arc, time::Duration};
 
 use pennant_api::{Reason, applied::Entry};
 use pennant_manifest::object_ref::ObjectRef;
-use pennant_runtime::{backoff::Backoff, client, client::Request};
+use pennant_runtime::{
+    backoff::Backoff,
+    client::{self, Request},
+};
 use tokio::time::Instant;
 
 use self::decide::DesiredObject;

@@ -27,8 +27,7 @@ use crate::{
     reconcile::{
         error::{Failure, ObjectError, Result},
         run::ReconcileRun,
-        status,
-        status::{ObjectResult, ObjectState},
+        status::{self, ObjectResult, ObjectState},
     },
     registry::{Denial, Purpose},
 };

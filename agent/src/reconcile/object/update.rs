@@ -12,10 +12,9 @@ use super::{
 };
 use crate::{
     bundle::chart_crd,
-    drift,
-    drift::{ownership::Ownership, path},
-    labels, live_object,
-    live_object::{LiveObject, Summary},
+    drift::{self, ownership::Ownership, path},
+    labels,
+    live_object::{self, LiveObject, Summary},
     reconcile::error::{Failure, Result},
     registry::{Permit, Purpose},
 };

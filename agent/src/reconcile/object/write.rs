@@ -15,8 +15,8 @@ use tokio::time::Instant;
 use super::{ObjectReconciler, deletion_guard::DeletePermit, nulls};
 use crate::{
     cluster::ApiResult,
-    health, labels, live_object,
-    live_object::{LiveObject, Summary},
+    health, labels,
+    live_object::{self, LiveObject, Summary},
     reconcile::error::{ObjectError, Result},
     registry::{Permit, Purpose},
 };

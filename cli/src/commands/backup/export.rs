@@ -11,8 +11,7 @@ use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{
     addon::{AddonStatus, Helm, ValuesFrom},
     cluster::{ClusterStatus, is_cluster_namespace},
-    condition,
-    condition::{ConditionStatus, DRIFTED, PAUSED},
+    condition::{self, ConditionStatus, DRIFTED, PAUSED},
     digest::Digest,
     names,
     status::WorkStatus,
@@ -20,7 +19,11 @@ use pennant_api::{
     work::is_generated,
 };
 use pennant_proto::tls;
-use pennant_runtime::{client::Request, content, content::Content, paths};
+use pennant_runtime::{
+    client::Request,
+    content::{self, Content},
+    paths,
+};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{json, value::to_raw_value};
 

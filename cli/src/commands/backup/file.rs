@@ -6,10 +6,8 @@
 //! age.
 
 use std::{
-    fs,
-    fs::File,
-    io,
-    io::{BufRead, BufReader, ErrorKind, Read, Write},
+    fs::{self, File},
+    io::{self, BufRead, BufReader, ErrorKind, Read, Write},
     path::{Path, PathBuf},
 };
 

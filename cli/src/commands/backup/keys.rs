@@ -1,8 +1,7 @@
 //! The keys and passphrases that encrypt and decrypt a backup, with age.
 
 use std::{
-    io,
-    io::{BufRead, IsTerminal, Read},
+    io::{self, BufRead, IsTerminal, Read},
     iter,
     path::Path,
 };

@@ -24,8 +24,7 @@ use crate::{
         install::{
             Installation, ManagedArgs, PodArgs,
             address::{Reachability, Service},
-            identity,
-            identity::Identity,
+            identity::{self, Identity},
             objects, pods,
             settings::{AgentSettings, NO_IMAGE},
         },

@@ -18,8 +18,9 @@ use crate::{
     ops::{
         cluster,
         install::{
-            Installation, ManagedArgs, RemovalArgs, identity, identity::Identity, leases, objects,
-            purge,
+            Installation, ManagedArgs, RemovalArgs,
+            identity::{self, Identity},
+            leases, objects, purge,
         },
         wait::{Progress, wait_for},
     },

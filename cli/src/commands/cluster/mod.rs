@@ -12,10 +12,7 @@ use self::{join::JoinArgs, leave::LeaveArgs, remove::RemoveClusterArgs};
 use crate::{
     client::ClusterClient,
     flags::{Connection, OutputArgs},
-    ops::{
-        fleet,
-        fleet::{cluster_table, rows::ClusterRow},
-    },
+    ops::fleet::{self, cluster_table, rows::ClusterRow},
     output,
 };
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use jiff::SignedDuration;
-use pennant_api::{text, text::duration};
+use pennant_api::text::{self, duration};
 
 use crate::{
     client::ClusterClient,

@@ -10,8 +10,7 @@ use serde_json::{Map, Value};
 
 use super::{
     args::DeployArgs,
-    set,
-    set::{Assignment, ValueMode},
+    set::{self, Assignment, ValueMode},
 };
 use crate::input;
 

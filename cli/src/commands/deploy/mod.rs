@@ -9,7 +9,7 @@ mod storage;
 mod work;
 
 use anyhow::{Result, bail};
-use pennant_render::{pack, pack::Sorted};
+use pennant_render::pack::{self, Sorted};
 use serde_json::Value;
 
 use self::{args::DeployArgs, chart::Chart};

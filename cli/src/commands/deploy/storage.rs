@@ -3,11 +3,8 @@
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use pennant_api::work::Workload;
-use pennant_render::{pack, pack::Sorted};
-use pennant_runtime::{
-    content,
-    content::{Content, Owner},
-};
+use pennant_render::pack::{self, Sorted};
+use pennant_runtime::content::{self, Content, Owner};
 
 use super::args::DeployArgs;
 use crate::client::ClusterClient;

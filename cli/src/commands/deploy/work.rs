@@ -6,15 +6,18 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::{
-    Reason, condition,
-    condition::{APPLIED, Condition, PAUSED, READY, STALLED},
-    instance,
-    instance::Instance,
+    Reason,
+    condition::{self, APPLIED, Condition, PAUSED, READY, STALLED},
+    instance::{self, Instance},
     pause, text,
     work::{ManifestWork, WorkSpec, Workload},
 };
 use pennant_render::pack::Sorted;
-use pennant_runtime::{client, client::Request, content::Owner, paths};
+use pennant_runtime::{
+    client::{self, Request},
+    content::Owner,
+    paths,
+};
 use serde_json::json;
 
 use super::{ATTEMPTS, args::DeployArgs, storage};

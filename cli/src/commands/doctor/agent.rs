@@ -21,7 +21,11 @@ use crate::{
     client::instance_is_connected,
     ops::{
         ca::{HubCa, published_ca},
-        install::{Installation, identity, identity::Identity, objects, pods},
+        install::{
+            Installation,
+            identity::{self, Identity},
+            objects, pods,
+        },
         json::items,
     },
 };

@@ -10,10 +10,9 @@ use pennant_api::{
     condition,
     digest::Digest,
     text::{count, first_of},
-    token,
-    token::{Record, TokenState},
+    token::{self, Record, TokenState},
 };
-use pennant_proto::{dial, dial::HubUrl};
+use pennant_proto::dial::{self, HubUrl};
 use pennant_runtime::{client::Request, paths};
 use serde_json::Value;
 
@@ -28,8 +27,7 @@ use crate::{
         install::{
             Installation,
             address::{Reachability, Service},
-            objects,
-            objects::major_minor,
+            objects::{self, major_minor},
         },
     },
 };

@@ -10,15 +10,12 @@ use serde_json::{Value, json};
 
 use super::{
     catalog::{ADDON, CLUSTER_ADDON, CONFIG, Catalog, Entry, TEMPLATE},
-    config,
-    config::{Config, DEFAULT_NAMESPACE, WorkloadIds},
+    config::{self, Config, DEFAULT_NAMESPACE, WorkloadIds},
     decorate::{HUB_KUBECONFIG, Template},
     draft::Draft,
     fields::{Field, Location},
-    metadata,
-    metadata::Role,
-    placement,
-    placement::NO_SELECTOR,
+    metadata::{self, Role},
+    placement::{self, NO_SELECTOR},
     report::Level,
     terms::Term,
 };

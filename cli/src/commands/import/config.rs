@@ -10,8 +10,7 @@ use serde_json::{Map, Value, json};
 use super::{
     catalog::{Catalog, Entry},
     fields::Field,
-    metadata,
-    metadata::Role,
+    metadata::{self, Role},
     report::Level,
     template,
 };

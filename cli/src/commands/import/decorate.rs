@@ -11,13 +11,10 @@ use super::{
     catalog::{Catalog, Entry},
     config::{DEFAULT_NAMESPACE, WorkloadIds},
     fields::Field,
-    metadata,
-    metadata::Role,
+    metadata::{self, Role},
     report::Level,
-    template,
-    template::{Yaml, quote},
-    work,
-    work::ImportedWork,
+    template::{self, Yaml, quote},
+    work::{self, ImportedWork},
 };
 
 pub const HUB_KUBECONFIG: (&str, &str) = ("HUB_KUBECONFIG", "/managed/hub-kubeconfig/kubeconfig");

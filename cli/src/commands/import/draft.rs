@@ -5,8 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     fields::{Field, Location},
-    placement,
-    placement::Placement,
+    placement::{self, Placement},
     rollout, schema,
 };
 

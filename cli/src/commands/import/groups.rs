@@ -2,7 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{fields::Field, report::Level, terms, terms::Term};
+use super::{
+    fields::Field,
+    report::Level,
+    terms::{self, Term},
+};
 
 #[derive(Default)]
 pub struct Groups {

@@ -9,11 +9,9 @@ use super::{
     catalog::{BINDING, CLUSTER, Catalog, DECISION, Entry, PLACEMENT, SET},
     fields::{Field, Location},
     groups::Groups,
-    metadata,
-    metadata::Role,
+    metadata::{self, Role},
     report::Level,
-    terms,
-    terms::Term,
+    terms::{self, Term},
 };
 use crate::ops::json::items;
 

@@ -1,7 +1,7 @@
 //! Converts the spec of OCM's ManifestWork, which replica sets and addon templates also hold.
 
 use pennant_api::names;
-use pennant_manifest::{manifest, manifest::Head};
+use pennant_manifest::manifest::{self, Head};
 use serde_json::{Map, Value};
 
 use super::{

@@ -14,7 +14,10 @@ use pennant_runtime::{
 use super::subject::PauseSubject;
 use crate::{
     client::{ClusterClient, Work},
-    ops::{diff, diff::show, target::Target},
+    ops::{
+        diff::{self, show},
+        target::Target,
+    },
 };
 
 /// The pauses of clusters and Addons, by name. A work's status omits render-only pauses.

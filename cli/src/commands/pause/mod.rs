@@ -7,7 +7,12 @@ mod subject;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
-use pennant_api::{Reason, condition, condition::PAUSED, pause, pause::Pause, text::printable};
+use pennant_api::{
+    Reason,
+    condition::{self, PAUSED},
+    pause::{self, Pause},
+    text::printable,
+};
 use serde_json::{Map, json};
 
 use self::subject::{PauseSubject, SubjectArgs};

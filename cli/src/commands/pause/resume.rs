@@ -4,13 +4,11 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use futures::StreamExt;
 use pennant_api::{
-    Reason, condition,
-    condition::{APPLIED, PAUSED, STALLED},
+    Reason,
+    condition::{self, APPLIED, PAUSED, STALLED},
     options::Patch,
-    pause,
-    pause::Pause,
-    text,
-    text::printable,
+    pause::{self, Pause},
+    text::{self, printable},
 };
 use pennant_runtime::{paths, request::Query};
 use serde::de::IgnoredAny;
@@ -18,8 +16,7 @@ use serde_json::json;
 
 use super::{
     discard_preview::{DiscardPreview, ParentPauses, ResumeScope},
-    subject,
-    subject::{PauseSubject, SubjectArgs},
+    subject::{self, PauseSubject, SubjectArgs},
 };
 use crate::{
     client::{ClusterClient, Work},

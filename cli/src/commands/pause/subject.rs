@@ -8,8 +8,7 @@ use pennant_api::{
     cluster::ManagedCluster,
     condition::Condition,
     pause::{Pause, Scope},
-    text,
-    text::duration,
+    text::{self, duration},
 };
 use pennant_runtime::paths;
 use serde_json::{Map, Value, json};

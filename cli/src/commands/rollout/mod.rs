@@ -7,8 +7,8 @@ use clap::{Args, Subcommand};
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
     addon::{Addon, AddonStatus, LAST_STAGE, RolloutOutcome},
-    names, text,
-    text::{duration, printable},
+    names,
+    text::{self, duration, printable},
 };
 use pennant_runtime::paths;
 use serde_json::json;

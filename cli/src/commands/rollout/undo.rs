@@ -5,8 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntr
 use kube::ResourceExt;
 use pennant_api::addon::{Addon, AddonSpec, AddonStatus, Revision, RolloutOutcome};
 use pennant_runtime::{
-    client,
-    client::{Meta, Request},
+    client::{self, Meta, Request},
     paths,
 };
 use serde_json::{Value, json};

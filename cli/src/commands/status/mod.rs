@@ -13,13 +13,11 @@ use crate::{
     client::ClusterClient,
     flags::{Connection, OutputArgs, work_name},
     ops::{
-        fleet,
-        fleet::{Fleet, live, rows::WorkDetails},
+        fleet::{self, Fleet, live, rows::WorkDetails},
         patches,
         target::{Target, TargetArgs},
     },
-    output,
-    output::Format,
+    output::{self, Format},
 };
 
 const REFRESH: Duration = Duration::from_secs(1);

@@ -13,8 +13,7 @@ use crate::{
         },
         target::Target,
     },
-    output,
-    output::Table,
+    output::{self, Table},
 };
 
 pub fn overview(args: &StatusArgs, fleet: &Fleet) -> Result<String> {

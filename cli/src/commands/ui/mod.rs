@@ -12,8 +12,7 @@ use axum::{
     Router,
     extract::{Path, Request, State},
     http::{HeaderMap, HeaderValue, StatusCode, header},
-    middleware,
-    middleware::Next,
+    middleware::{self, Next},
     response::{
         IntoResponse, Response,
         sse::{Event, KeepAlive, Sse},
@@ -29,9 +28,11 @@ use tokio::{net::TcpListener, sync::watch};
 use crate::{
     client::ClusterClient,
     ops::{
-        diff,
-        diff::show,
-        fleet::{live, live::LiveFleet, rows::WorkDetails},
+        diff::{self, show},
+        fleet::{
+            live::{self, LiveFleet},
+            rows::WorkDetails,
+        },
         target::Target,
     },
     output,

@@ -5,8 +5,7 @@ use pennant_api::{
     Reason,
     addon::Addon,
     cluster::ManagedCluster,
-    condition,
-    condition::{APPLIED, ConditionStatus, DRIFTED, READY, STALLED},
+    condition::{self, APPLIED, ConditionStatus, DRIFTED, READY, STALLED},
     pause::{Pause, Scope},
     status::ResourceState,
 };

@@ -16,8 +16,7 @@ use crate::{
     client::{ClusterClient, Work, is_offline},
     flags::WorkArgs,
     ops::{query, target::Target},
-    output,
-    output::Format,
+    output::{self, Format},
 };
 
 const MAX_PODS: usize = 3;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{RowMap, rows::ClusterRow};
-use crate::{output, output::Table};
+use crate::output::{self, Table};
 
 pub const EMPTY: &str =
     "No clusters yet. Add one with `pennant cluster join NAME --context CONTEXT`.";

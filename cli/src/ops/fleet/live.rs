@@ -7,8 +7,8 @@ use kube::{Api, Resource, runtime::watcher::Config};
 use pennant_api::{addon::Addon, cluster::ManagedCluster, work::ManifestWork};
 use pennant_runtime::{
     client::Request,
-    paths, watch,
-    watch::{Change, RawObject, Relist},
+    paths,
+    watch::{self, Change, RawObject, Relist},
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::{

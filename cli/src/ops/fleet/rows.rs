@@ -12,8 +12,9 @@ use pennant_api::{
     Reason,
     addon::{Addon, Counts, LAST_STAGE},
     cluster::ManagedCluster,
-    condition,
-    condition::{APPLIED, CONNECTED, Condition, ConditionStatus, DRIFTED, PAUSED, READY, STALLED},
+    condition::{
+        self, APPLIED, CONNECTED, Condition, ConditionStatus, DRIFTED, PAUSED, READY, STALLED,
+    },
     names,
     pause::Scope,
     status::ResourceStatus,
@@ -21,7 +22,7 @@ use pennant_api::{
 use pennant_render::layers;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{manual_changes, manual_changes::ManualChange};
+use super::manual_changes::{self, ManualChange};
 use crate::{client::Work, ops::addon::current_status};
 
 pub trait Row: PartialEq {

@@ -13,8 +13,7 @@ use serde_json::{Value, json};
 use super::{
     flags::PodArgs,
     installation::Installation,
-    objects,
-    objects::{describe, major_minor},
+    objects::{self, describe, major_minor},
     settings,
 };
 use crate::ops::{

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{cluster::ManagedCluster, digest::Digest, instance::Instance};
-use pennant_proto::{tls, tls::CertificateSubject};
+use pennant_proto::tls::{self, CertificateSubject};
 use pennant_runtime::paths;
 
 use super::installation::Installation;

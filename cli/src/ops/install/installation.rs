@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use pennant_api::{Side, instance::Instance, names};
 use pennant_runtime::{
     client::{Meta, Request},
-    kubernetes, paths,
-    paths::escape,
+    kubernetes,
+    paths::{self, escape},
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -10,10 +10,7 @@ use pennant_runtime::paths::escape;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{
-    settings,
-    settings::{AgentSettings, HubSettings, PodSettings},
-};
+use super::settings::{self, AgentSettings, HubSettings, PodSettings};
 use crate::ops::json::text_at;
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";

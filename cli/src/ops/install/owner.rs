@@ -4,7 +4,10 @@ use anyhow::{Result, bail};
 use pennant_api::names;
 use serde_json::Value;
 
-use super::{installation::Installation, objects, objects::describe};
+use super::{
+    installation::Installation,
+    objects::{self, describe},
+};
 
 /// The tool that installed a server, if this program did not.
 pub struct ForeignOwner {

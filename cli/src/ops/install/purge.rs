@@ -3,7 +3,11 @@
 use anyhow::{Result, bail};
 use jiff::SignedDuration;
 use kube::ResourceExt;
-use pennant_api::{cluster::ManagedCluster, condition, condition::STALLED, text};
+use pennant_api::{
+    cluster::ManagedCluster,
+    condition::{self, STALLED},
+    text,
+};
 use pennant_runtime::{client::Request, paths};
 use serde::de::IgnoredAny;
 use serde_json::json;

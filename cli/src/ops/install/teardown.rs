@@ -5,12 +5,17 @@ use jiff::SignedDuration;
 use pennant_api::{Side, names};
 use pennant_runtime::{
     client::{Meta, Request},
-    content, lease, paths,
-    paths::escape,
+    content, lease,
+    paths::{self, escape},
 };
 use serde_json::{Value, json};
 
-use super::{installation::Installation, leases, objects, objects::describe, owner::ForeignOwner};
+use super::{
+    installation::Installation,
+    leases,
+    objects::{self, describe},
+    owner::ForeignOwner,
+};
 use crate::ops::wait::{Progress, wait_for};
 
 impl Installation {

@@ -21,8 +21,7 @@ use crate::{
     manifest,
     object_ref::ObjectRef,
     path::Path,
-    secret_fields,
-    secret_fields::{SecretFields, SecretValues},
+    secret_fields::{self, SecretFields, SecretValues},
 };
 
 /// A diff holds everything that differs in one work.

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{DELETE_FROM, Location, PATCH, SET_ORDER, schema, schema::Strategy};
+use super::{
+    DELETE_FROM, Location, PATCH, SET_ORDER,
+    schema::{self, Strategy},
+};
 
 type Fields = Map<String, Value>;
 

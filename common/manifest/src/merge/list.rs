@@ -9,7 +9,10 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Action, Error, Location, MergeCause, action, schema, schema::Strategy};
+use super::{
+    Action, Error, Location, MergeCause, action,
+    schema::{self, Strategy},
+};
 
 /// This maps each identity to the index where it first appears in a list.
 type Ranks = HashMap<Value, usize>;

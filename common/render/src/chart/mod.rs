@@ -9,8 +9,7 @@ mod schema;
 
 use std::{
     collections::BTreeSet,
-    io,
-    io::{Read, Write},
+    io::{self, Read, Write},
 };
 
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};

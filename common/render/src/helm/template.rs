@@ -12,7 +12,12 @@ use tempfile::TempDir;
 
 use super::{Helm, api_server::ApiServer, explain, output, values};
 pub use super::{api_server::MAX_LOOKUPS, output::Output};
-use crate::{Capabilities, Inputs, agent::Answers, chart, chart::Chart, problem, sandbox};
+use crate::{
+    Capabilities, Inputs,
+    agent::Answers,
+    chart::{self, Chart},
+    problem, sandbox,
+};
 
 pub struct Run<'a> {
     pub chart: &'a Chart,

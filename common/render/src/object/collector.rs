@@ -1,7 +1,10 @@
 //! Collects the objects of a render, applies the patches and enforces the limits of a work.
 
 use pennant_api::{Problem, Reason, limits};
-use pennant_manifest::{files, patch, patch::Patches};
+use pennant_manifest::{
+    files,
+    patch::{self, Patches},
+};
 use serde_json::Value;
 
 use super::Object;

@@ -18,8 +18,8 @@ pub use self::{
     request::{Request, as_yaml, assign, name_selector},
 };
 use crate::connect::{
-    Caller, Profile, Session, throttle,
-    throttle::{RetryBudget, RetrySlot},
+    Caller, Profile, Session,
+    throttle::{self, RetryBudget, RetrySlot},
 };
 
 /// A server's request waits this long for new credentials, and then uses the old ones.

@@ -23,7 +23,12 @@ use rustls::{
 use tokio_rustls::TlsConnector;
 use tower::{BoxError, util::BoxCloneSyncService};
 
-use super::{pem, proxy, proxy::Proxy, stream::Stream, trust::TrustedRoots};
+use super::{
+    pem,
+    proxy::{self, Proxy},
+    stream::Stream,
+    trust::TrustedRoots,
+};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 

@@ -2,7 +2,11 @@
 //!
 //! Errors name the program alone. Its arguments, its variables and what it prints may hold tokens.
 
-use std::{io, io::IsTerminal, process::Stdio, time::Duration};
+use std::{
+    io::{self, IsTerminal},
+    process::Stdio,
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow, ensure};
 use jiff::Timestamp;
@@ -12,7 +16,10 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{Caller, credential, credential::Credential};
+use super::{
+    Caller,
+    credential::{self, Credential},
+};
 
 /// The CLI has no such limit, since its plugin may wait for a person to sign in.
 const SERVER_DEADLINE: Duration = Duration::from_secs(60);

@@ -1,13 +1,10 @@
 //! Reads one kubeconfig file, and writes it back.
 
 use std::{
-    fs,
-    fs::File,
-    io,
-    io::Write,
+    fs::{self, File},
+    io::{self, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt, fchown},
-    path,
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
 };
 
 use anyhow::Context;

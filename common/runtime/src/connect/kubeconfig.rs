@@ -6,10 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use kube::{
-    config,
-    config::{AuthInfo, Cluster, ExecAuthCluster},
-};
+use kube::config::{self, AuthInfo, Cluster, ExecAuthCluster};
 use serde::de::DeserializeOwned;
 
 use super::{endpoint::Endpoint, file::ConfigFile};

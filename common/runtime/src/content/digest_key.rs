@@ -3,8 +3,7 @@
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 
 use crate::{
-    client,
-    client::{Client, Request},
+    client::{self, Client, Request},
     paths,
 };
 

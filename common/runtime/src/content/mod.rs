@@ -11,7 +11,12 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
-use pennant_api::{Problem, Reason, digest::Digest, limits, names, names::prefix};
+use pennant_api::{
+    Problem, Reason,
+    digest::Digest,
+    limits,
+    names::{self, prefix},
+};
 use pennant_manifest::manifest;
 use pennant_proto::blob;
 use serde_json::Value;
@@ -21,8 +26,7 @@ pub use self::{
     digest_key::{KEY_SECRET, find_key, key, key_or},
 };
 use crate::{
-    client,
-    client::{Client, Request},
+    client::{self, Client, Request},
     paths,
 };
 

@@ -4,10 +4,9 @@ use anyhow::bail;
 use pennant_api::{Side, request::Kind};
 
 use crate::{
-    client,
-    client::{Client, Request},
-    kubernetes, paths,
-    paths::requests_path,
+    client::{self, Client, Request},
+    kubernetes,
+    paths::{self, requests_path},
 };
 
 pub async fn check(client: &Client, side: Side, namespace: &str) -> anyhow::Result<()> {

@@ -13,12 +13,11 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    HEARTBEAT, Query, seal,
-    seal::{EphemeralKey, Seal},
+    HEARTBEAT, Query,
+    seal::{self, EphemeralKey, Seal},
 };
 use crate::{
-    client,
-    client::{Client, Meta, Request},
+    client::{self, Client, Meta, Request},
     paths::{escape, requests_path},
 };
 

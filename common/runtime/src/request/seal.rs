@@ -3,8 +3,7 @@
 
 use aws_lc_rs::{
     aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey},
-    agreement,
-    agreement::{PrivateKey, UnparsedPublicKey, X25519},
+    agreement::{self, PrivateKey, UnparsedPublicKey, X25519},
     hkdf::{HKDF_SHA256, Salt},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};

@@ -19,11 +19,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Answer, CHUNK_BYTES, HEARTBEAT, Query, refusal, seal};
 use crate::{
-    client,
-    client::{Client, Request},
+    client::{self, Client, Request},
     paths::{escape, requests_path},
-    watch,
-    watch::{Change, Relist},
+    watch::{self, Change, Relist},
 };
 
 /// One process answers at most this many requests of one kind at once.

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use kube::{
     Api, Resource,
     api::ObjectMeta,
-    runtime::{watcher, watcher::Event},
+    runtime::watcher::{self, Event},
 };
 use pennant_api::text;
 use serde::de::DeserializeOwned;

@@ -7,10 +7,8 @@ use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
 use pennant_api::names::prefix;
 use pennant_runtime::{
     client::{Client, name_selector},
-    content,
-    content::{Content, ContentDigest, UNUSED_SINCE},
-    watch,
-    watch::{Change, Relist},
+    content::{self, Content, ContentDigest, UNUSED_SINCE},
+    watch::{self, Change, Relist},
 };
 
 #[derive(Default)]

@@ -4,8 +4,7 @@
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{Problem, Reason, names::prefix};
 use pennant_runtime::{
-    client,
-    client::{Meta, Request},
+    client::{self, Meta, Request},
     content, paths,
 };
 

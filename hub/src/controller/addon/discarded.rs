@@ -9,8 +9,7 @@ use pennant_api::{limits, names::prefix, work::ManifestWork};
 use pennant_manifest::diff::Diff;
 use pennant_proto::blob;
 use pennant_runtime::{
-    client,
-    client::Request,
+    client::{self, Request},
     discarded, paths,
     watch::{RawObject, version_of},
 };

@@ -14,17 +14,17 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
 use pennant_api::names;
 use pennant_runtime::{
-    client,
-    client::{Meta, Request},
-    content,
-    content::{ContentDigest, UNUSED_SINCE},
+    client::{self, Meta, Request},
+    content::{self, ContentDigest, UNUSED_SINCE},
     lease::LeaseGuard,
     paths,
 };
 use serde_json::json;
 
 use super::{
-    context::AddonContext, rollout::History, stored_render, stored_render::RenderSecret,
+    context::AddonContext,
+    rollout::History,
+    stored_render::{self, RenderSecret},
     versioned_secret::HISTORY_KEY,
 };
 

@@ -11,10 +11,8 @@ use pennant_api::{
 };
 use pennant_render::layers;
 use pennant_runtime::{
-    client,
-    client::Request,
-    content,
-    content::{Content, Owner},
+    client::{self, Request},
+    content::{self, Content, Owner},
 };
 use serde_json::json;
 

@@ -7,7 +7,10 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{Problem, digest::Digest, options::Options};
-use pennant_render::{Facts, masking, masking::Canary};
+use pennant_render::{
+    Facts,
+    masking::{self, Canary},
+};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -11,13 +11,14 @@ use pennant_api::{
     options::{Options, Patch},
 };
 use pennant_manifest::{
-    diff,
-    diff::{Author, Diff, Growth, ObjectDiff, Versions},
+    diff::{self, Author, Diff, Growth, ObjectDiff, Versions},
     object_ref::ObjectRef,
     secret_fields::SecretFields,
 };
 use pennant_render::{
-    Context, Facts, Inputs, Object, SourceOutput, layers, layers::Origin, problem,
+    Context, Facts, Inputs, Object, SourceOutput,
+    layers::{self, Origin},
+    problem,
 };
 use serde_json::{Value, json};
 
@@ -27,8 +28,7 @@ use super::{
 };
 use crate::{
     model::{ReleaseState, RenderAnnotations},
-    work_spec,
-    work_spec::{Source, Spec},
+    work_spec::{self, Source, Spec},
 };
 
 struct PreviewedWork<'a> {

@@ -1,7 +1,10 @@
 //! Finds the Helm release that a chart's render upgrades, when the work's spec names none.
 
 use pennant_api::{Problem, addon::AddonTemplate, options::HelmRelease};
-use pennant_render::{Facts, Inputs, layers, layers::Origin};
+use pennant_render::{
+    Facts, Inputs,
+    layers::{self, Origin},
+};
 
 use super::context::AddonContext;
 use crate::{

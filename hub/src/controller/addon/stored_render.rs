@@ -10,8 +10,8 @@ use pennant_api::{Problem, Reason, limits, names::prefix, options::HelmRelease};
 use pennant_proto::blob;
 use pennant_render::{Capabilities, Object};
 use pennant_runtime::{
-    client, content,
-    content::{Content, ContentDigest, Owner},
+    client,
+    content::{self, Content, ContentDigest, Owner},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -8,8 +8,7 @@ use parking_lot::Mutex;
 use pennant_api::addon::AddonTemplate;
 use pennant_runtime::{
     client::{Client, name_selector},
-    watch,
-    watch::Change,
+    watch::{self, Change},
 };
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;

@@ -3,8 +3,7 @@
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use pennant_api::names;
 use pennant_runtime::{
-    client,
-    client::{Meta, Request},
+    client::{self, Meta, Request},
     content, paths,
 };
 use serde_json::json;

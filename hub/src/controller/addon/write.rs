@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use pennant_api::{
-    instance,
-    instance::Instance,
+    instance::{self, Instance},
     names,
     options::{DeleteOption, FEATURES},
     pause,
@@ -13,8 +12,7 @@ use pennant_api::{
 };
 use pennant_manifest::path::in_metadata;
 use pennant_runtime::{
-    client,
-    client::{Client, Meta, Request},
+    client::{self, Client, Meta, Request},
     paths,
     watch::{RawObject, version_of},
 };
@@ -28,8 +26,7 @@ use super::{
 };
 use crate::{
     model::{Addon, RenderAnnotations},
-    work_spec,
-    work_spec::Spec,
+    work_spec::{self, Spec},
 };
 
 pub enum WorkWrite {

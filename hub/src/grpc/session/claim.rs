@@ -3,17 +3,18 @@
 use jiff::Timestamp;
 use pennant_api::cluster::{ManagedCluster, Stream};
 use pennant_proto::tls::CertificateSubject;
-use pennant_runtime::{client, client::Request, paths, watch::version_of};
+use pennant_runtime::{
+    client::{self, Request},
+    paths,
+    watch::version_of,
+};
 use serde_json::json;
 use tonic::Status;
 
 use super::revoked;
 use crate::{
     grpc::context::GrpcContext,
-    plan::{
-        identity,
-        identity::{Admission, AgentIdentity},
-    },
+    plan::identity::{self, Admission, AgentIdentity},
 };
 
 pub fn unavailable(error: client::Error) -> Status {

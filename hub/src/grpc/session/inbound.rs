@@ -5,10 +5,8 @@ use std::{collections::VecDeque, time::Duration};
 use jiff::Timestamp;
 use pennant_api::{digest::Digest, limits, status::WorkStatus, text::clip};
 use pennant_proto::{
-    blob,
-    blob::Blob,
-    v1,
-    v1::{agent_message, report::State},
+    blob::{self, Blob},
+    v1::{self, agent_message, report::State},
 };
 use pennant_runtime::content::Content;
 use prost::Message as _;

@@ -14,7 +14,10 @@ use std::{
 };
 
 use pennant_api::{cluster::Stream, digest::Digest, instance::Instance};
-use pennant_proto::{blob::Blob, v1, v1::hub_message::Message};
+use pennant_proto::{
+    blob::Blob,
+    v1::{self, hub_message::Message},
+};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until, timeout},
@@ -28,8 +31,7 @@ use crate::{
     cache::ClusterEntry,
     model::{Cluster, Connection, QueryRequest},
     query::PendingQueries,
-    rate_limit,
-    rate_limit::Bucket,
+    rate_limit::{self, Bucket},
 };
 
 /// How long an ending stream waits for room in the channel to send its final status.

@@ -15,7 +15,10 @@ use std::{
 use bytes::Bytes;
 use futures::FutureExt;
 use pennant_api::{cluster::Stream, digest::Digest, instance::Instance, limits, names, text::clip};
-use pennant_proto::{tls::CertificateSubject, v1, v1::agent_message};
+use pennant_proto::{
+    tls::CertificateSubject,
+    v1::{self, agent_message},
+};
 use pennant_runtime::lease::PROCESS;
 use tokio::{sync::mpsc, time::timeout};
 use tonic::{Status, Streaming};
@@ -30,7 +33,7 @@ use crate::{
     cache::ClusterEntry,
     grpc::context::GrpcContext,
     model::{Connection, QuerySender, SentOrder},
-    plan::{identity, identity::AgentIdentity},
+    plan::identity::{self, AgentIdentity},
     query::PendingQueries,
 };
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use pennant_proto::{v1, v1::hub_message::Message};
+use pennant_proto::v1::{self, hub_message::Message};
 use pennant_runtime::backoff::Backoff;
 use tracing::Instrument;
 

@@ -9,8 +9,7 @@ use jiff::Timestamp;
 use pennant_api::{
     Reason,
     cluster::{ClusterStatus, InstanceStatus},
-    condition,
-    condition::{CONNECTED, Condition, READY, RECONCILING, STALLED},
+    condition::{self, CONNECTED, Condition, READY, RECONCILING, STALLED},
     instance::Instance,
     pause::Pause,
 };

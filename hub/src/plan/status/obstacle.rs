@@ -3,8 +3,7 @@
 use pennant_api::{
     Problem, Reason,
     condition::{Condition, ConditionStatus, PAUSED, READY, RECONCILING, STALLED},
-    instance,
-    instance::Instance,
+    instance::{self, Instance},
     limits,
 };
 

@@ -3,8 +3,7 @@
 use pennant_api::{
     Reason,
     condition::{Condition, ConditionStatus, PAUSED},
-    pause,
-    pause::Pause,
+    pause::{self, Pause},
 };
 
 pub fn paused_condition(

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use pennant_api::{
-    Reason, condition,
+    Reason,
     condition::{
-        APPLIED, Condition, ConditionStatus, DRIFTED, PAUSED, READY, RECONCILING, STALLED,
+        self, APPLIED, Condition, ConditionStatus, DRIFTED, PAUSED, READY, RECONCILING, STALLED,
     },
     pause::Pause,
     status::WorkStatus,

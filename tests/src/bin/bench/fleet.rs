@@ -5,8 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
-    thread,
-    thread::sleep,
+    thread::{self, sleep},
     time::Duration,
 };
 
@@ -25,10 +24,8 @@ use tokio::runtime::Runtime;
 use crate::{
     cluster::time_pause,
     figures::{Report, Sample, time},
-    load,
-    load::{Direct, by_clients},
-    probe,
-    probe::{DEADLINE, Watch, is},
+    load::{self, Direct, by_clients},
+    probe::{self, DEADLINE, Watch, is},
 };
 
 const ADDONS: [&str; 5] = ["a", "b", "c", "d", "e"];

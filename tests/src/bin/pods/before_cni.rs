@@ -6,8 +6,7 @@ use pennant_lab::{condition, wait};
 use serde_json::json;
 
 use crate::{
-    charts,
-    charts::AGENT,
+    charts::{self, AGENT},
     cluster::{is, name},
     node::{BUSYBOX, CNI_CONFIG},
     step,

@@ -1,16 +1,19 @@
 //! The two clusters, and the commands that a user runs against them.
 
-use std::{env, fs, path, path::Path, sync::Arc};
+use std::{
+    env, fs,
+    path::{self, Path},
+    sync::Arc,
+};
 
 use anyhow::{Result, anyhow};
 use pennant_lab::{ControlPlane, Lab, in_parallel, run, wait};
 
 use crate::{
     cluster::{Cluster, is},
-    dns, network,
-    network::Site,
-    release,
-    release::{OLD_VERSION, Release, VERSION},
+    dns,
+    network::{self, Site},
+    release::{self, OLD_VERSION, Release, VERSION},
 };
 
 pub const NAMESPACE: &str = "pennant-system";

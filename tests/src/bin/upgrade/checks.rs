@@ -10,10 +10,9 @@ use serde_json::{Value, json};
 use crate::{
     installation::Installation,
     snapshot::{PROBE_PREFIX, Snapshot},
-    state,
     state::{
-        BACKUP, CANARY, CHART, CLUSTERS, LAST_STAGE, PATCHED_ADDON, PATCHED_WORK, PAUSED_ADDON,
-        PAUSED_WORK, REVISED_CHART, ROLLOUT, WORKLOAD, map_path, secret_path,
+        self, BACKUP, CANARY, CHART, CLUSTERS, LAST_STAGE, PATCHED_ADDON, PATCHED_WORK,
+        PAUSED_ADDON, PAUSED_WORK, REVISED_CHART, ROLLOUT, WORKLOAD, map_path, secret_path,
     },
 };
 

@@ -9,8 +9,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    thread,
-    thread::JoinHandle,
+    thread::{self, JoinHandle},
     time::Duration,
 };
 

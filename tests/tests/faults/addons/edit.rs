@@ -1,7 +1,10 @@
 //! Someone pauses an Addon, edits an object on one cluster, and then keeps or discards the edit.
 //! It goes one step at a time, so that faults fall between the steps and into `pennant resume`.
 
-use std::{thread, thread::JoinHandle, time::Duration};
+use std::{
+    thread::{self, JoinHandle},
+    time::Duration,
+};
 
 use anyhow::{Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -15,8 +18,7 @@ use crate::{
     CLUSTERS,
     expected::{Field, KeptEdit},
     objects::{applied_path, work_path},
-    pause,
-    pause::Window,
+    pause::{self, Window},
     run::Run,
     secrets::SECRETS,
 };

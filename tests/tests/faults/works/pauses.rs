@@ -6,8 +6,17 @@ use pennant_lab::{ControlPlane, Member, wait};
 use rand::{RngExt, seq::IndexedRandom};
 use serde_json::{Value, json};
 
-use super::{Works, model, model::WORKS, object_path};
-use crate::{addons, objects::applied_path, pause, pause::Window, run::Run};
+use super::{
+    Works,
+    model::{self, WORKS},
+    object_path,
+};
+use crate::{
+    addons,
+    objects::applied_path,
+    pause::{self, Window},
+    run::Run,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scope {

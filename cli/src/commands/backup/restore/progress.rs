@@ -9,8 +9,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use pennant_api::{cluster::is_cluster_namespace, text::first_of};
 use pennant_runtime::{
-    client,
-    client::{Meta, Request},
+    client::{self, Meta, Request},
     paths,
 };
 use serde::{Deserialize, Serialize};

@@ -9,17 +9,14 @@ use kube::{ResourceExt, core::SelectorExt};
 use pennant_api::{
     addon::Addon,
     cluster::ManagedCluster,
-    condition,
-    condition::STALLED,
-    pause,
-    pause::{Pause, Scope},
+    condition::{self, STALLED},
+    pause::{self, Pause, Scope},
     text::{count, first_of},
 };
 use pennant_manifest::path::in_metadata;
 use pennant_render::layers;
 use pennant_runtime::{
-    client,
-    client::{Meta, Request},
+    client::{self, Meta, Request},
     paths,
 };
 use serde_json::{Value, json};

@@ -12,17 +12,18 @@ use jiff::Timestamp;
 use pennant_api::{cluster::ManagedCluster, pause::Scope};
 use pennant_runtime::{
     backoff::Backoff,
-    client,
-    client::{Meta, Request},
-    paths,
-    paths::escape,
+    client::{self, Meta, Request},
+    paths::{self, escape},
 };
 use serde_json::{
     Value, json,
     value::{RawValue, to_raw_value},
 };
 
-use super::{REQUESTS_AT_ONCE, progress, progress::Stage};
+use super::{
+    REQUESTS_AT_ONCE,
+    progress::{self, Stage},
+};
 use crate::{
     client::ClusterClient,
     commands::backup::snapshot::{Object, ObjectKind, Snapshot},

@@ -11,7 +11,11 @@ use std::{
 
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
-use pennant_api::{Problem, Reason, addon, addon::Credentials, digest::Digest};
+use pennant_api::{
+    Problem, Reason,
+    addon::{self, Credentials},
+    digest::Digest,
+};
 use pennant_runtime::{client::Request, paths};
 use serde_json::json;
 use tokio::sync::Semaphore;

@@ -17,10 +17,9 @@ use pennant_api::{
     work::WorkSpec,
 };
 use pennant_render::{
-    Facts, Inputs, Object, SourceOutput, layers,
-    layers::Origin,
-    pack,
-    pack::{Manifest, Sorted},
+    Facts, Inputs, Object, SourceOutput,
+    layers::{self, Origin},
+    pack::{self, Manifest, Sorted},
 };
 use pennant_runtime::content::{Content, ContentDigest, Owner};
 use serde_json::Value;
@@ -31,8 +30,7 @@ use super::{
     agent_access::AgentAccess,
     context::AddonContext,
     rollout::GeneratedWork,
-    stored_render,
-    stored_render::{Manifests, RenderBasis, StoredRender},
+    stored_render::{self, Manifests, RenderBasis, StoredRender},
 };
 use crate::model::{ReleaseState, RenderAnnotations};
 

@@ -2,8 +2,8 @@
 
 use pennant_api::{Problem, Reason, addon::Helm};
 use pennant_render::{
-    Context, pack,
-    pack::{Manifest, Sorted},
+    Context,
+    pack::{self, Manifest, Sorted},
 };
 
 use super::ClusterRender;

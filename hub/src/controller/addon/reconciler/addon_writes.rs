@@ -5,8 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pennant_api::{Problem, addon::AddonStatus, finalizer, pause};
 use pennant_runtime::{
-    client,
-    client::{Meta, Request},
+    client::{self, Meta, Request},
     paths,
     watch::version_of,
 };

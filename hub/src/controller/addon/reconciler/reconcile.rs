@@ -5,8 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{Problem, addon::AddonStatus};
 use pennant_runtime::{
-    client,
-    client::{Meta, Request},
+    client::{self, Meta, Request},
     lease::LeaseGuard,
     paths,
     watch::version_of,

@@ -12,8 +12,7 @@ use crate::{
         render_queue::RenderKey,
         rollout::{RenderTarget, RolloutPlan, RolloutTarget, TargetAction, TargetState},
         select::Selection,
-        write,
-        write::WorkWrite,
+        write::{self, WorkWrite},
     },
     model::Addon,
 };

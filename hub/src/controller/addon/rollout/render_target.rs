@@ -6,7 +6,11 @@ use std::{
 };
 
 use pennant_api::{
-    Reason, condition, condition::STALLED, digest::Digest, instance::Instance, pause::Pause,
+    Reason,
+    condition::{self, STALLED},
+    digest::Digest,
+    instance::Instance,
+    pause::Pause,
 };
 use pennant_render::Facts;
 

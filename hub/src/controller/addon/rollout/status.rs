@@ -3,8 +3,7 @@
 use jiff::Timestamp;
 use pennant_api::{
     addon::AddonStatus,
-    condition,
-    condition::{Condition, ConditionStatus, PAUSED, READY, RECONCILING, STALLED},
+    condition::{self, Condition, ConditionStatus, PAUSED, READY, RECONCILING, STALLED},
     pause::Pause,
     text,
 };

@@ -2,8 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
-    Problem, Reason, condition,
-    condition::{APPLIED, CONNECTED, Condition, PAUSED, READY, STALLED},
+    Problem, Reason,
+    condition::{self, APPLIED, CONNECTED, Condition, PAUSED, READY, STALLED},
     pause::{Pause, Scope},
 };
 

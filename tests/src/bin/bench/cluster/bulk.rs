@@ -11,10 +11,8 @@ use serde_json::json;
 use super::Bench;
 use crate::{
     figures::{Report, Sample, time},
-    load,
-    load::{Direct, by_clients},
-    probe,
-    probe::{Watch, is},
+    load::{self, Direct, by_clients},
+    probe::{self, Watch, is},
 };
 
 /// The measurements from sending new bundles to a newly started agent.

@@ -14,8 +14,7 @@ use serde_json::{Value, json};
 use super::{Bench, EDGE};
 use crate::{
     figures::{Report, Sample, millis, time},
-    load,
-    load::Direct,
+    load::{self, Direct},
     probe::{Watch, is},
 };
 

@@ -15,8 +15,7 @@ use serde_json::{Value, json};
 pub use self::latency::time_pause;
 use crate::{
     figures::Report,
-    load,
-    load::{Direct, by_clients},
+    load::{self, Direct, by_clients},
     probe::Watch,
 };
 

@@ -9,8 +9,7 @@ use jiff::Timestamp;
 pub use self::{actions::TargetAction, state::TargetState};
 use super::{
     history::History,
-    hold,
-    hold::{Hold, Step},
+    hold::{self, Hold, Step},
     input::PlanInput,
     target::{CurrentWork, RolloutTarget},
 };

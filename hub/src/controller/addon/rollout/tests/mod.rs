@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 use super::{
     history::History,
     input::PlanInput,
-    plan,
-    plan::{RolloutPlan, TargetAction},
+    plan::{self, RolloutPlan, TargetAction},
     policy::Policy,
     progress::Progress,
     summary::Summary,
