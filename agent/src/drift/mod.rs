@@ -14,7 +14,7 @@ pub mod path;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use pennant_api::text;
-use pennant_manifest::{object_ref::ObjectRef, wildcard};
+use pennant_manifest::{diff, object_ref::ObjectRef, wildcard};
 use serde_json::{Map, Value};
 
 pub use self::path::covers;
@@ -150,6 +150,21 @@ impl Subject<'_> {
         let owners = Ownership::now(self);
         blanks.retain(|path| !owners.is_ours(path) && owners.holders(path).any(is_operator));
         blanks
+    }
+
+    /// Whether applying `body` would undo a hand edit that is in `theirs`, another work's manifest.
+    /// Once that work has applied the field, the server protects it as that work's.
+    pub fn undoes_edit_in(&self, theirs: &Value, body: &Value, drift: &Drift) -> bool {
+        let (live, owners) = (&self.live.value, Ownership::now(self));
+        let differences = diff::differences(body, live).into_iter();
+        let overwritten = differences.filter_map(|it| it.before.map(|_| it.path));
+        let is_manual = |entry: &ManagedFieldsEntry| self.manual.include(manager(entry));
+        overwritten.chain(drift.added.iter().cloned()).any(|path| {
+            let wanted = path.get(theirs).filter(|wanted| !wanted.is_null());
+            wanted.is_some_and(|wanted| covers(path.get(live), wanted))
+                && owners.holders(&path).any(is_manual)
+                && !owners.is_another_works(&path)
+        })
     }
 
     /// Gives ignored fields their live values. Omitting one resets it if no other manager owns it.

@@ -137,6 +137,10 @@ impl From<Denial> for ObjectState {
                 Reason::Paused,
                 format!("it is shared with the paused work {work}"),
             ),
+            Denial::KeptBy(work) => Self::held(
+                Reason::Conflict,
+                format!("it has a hand edit that the work {work} keeps, and has yet to apply"),
+            ),
             Denial::ClaimedBy(work) => {
                 Self::held(Reason::Pruning, format!("it is moving to the work {work}"))
             }

@@ -39,6 +39,9 @@ impl WorkReconciler {
     ) -> ApiResult<Requeue> {
         let goal = self.prepare(goal, desired, !pauses.is_empty()).await?;
         let enforced = self.store_desired(&goal, desired, snapshot).await?;
+        if pauses.is_empty() {
+            self.ctx.registry.acknowledge(&self.name, false);
+        }
         let from_hub = snapshot.desired.as_ref();
         if from_hub.is_some_and(|it| self.local_patches.is_on_hub(it)) {
             // Remove the annotation first, since a listed Secret that is missing stalls the work.

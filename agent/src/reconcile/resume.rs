@@ -26,7 +26,6 @@ impl WorkReconciler {
     /// Saves the edits of pauses that have ended, and stops reporting the work as paused. It must
     /// run before any edit is undone.
     pub(super) async fn resume(&mut self, desired: &Arc<DesiredWork>) -> ApiResult<()> {
-        let ctx = self.ctx.clone();
         let whole = self.applied_work.reports_paused();
         if !desired.is_removal() && (whole || self.state.inventory.any(|it| it.paused)) {
             let enforced = self.last_enforced(desired);
@@ -51,7 +50,6 @@ impl WorkReconciler {
                 self.publish(desired, self.revision, status);
             }
         }
-        ctx.registry.acknowledge(&self.name, false);
         Ok(())
     }
 }

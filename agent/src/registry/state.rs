@@ -9,6 +9,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pennant_api::{
+    Reason,
     applied::{AppliedWork, Dependencies, Entry, Prune},
     condition::{self, READY},
     digest::Digest,
@@ -111,6 +112,12 @@ pub fn reports_paused(status: &WorkStatus) -> bool {
     status.pauses.iter().any(|it| it.scope != Scope::Object)
 }
 
+/// Whether the status is from the end of a pause, before the run that applies the kept edits.
+fn reports_resuming(status: &WorkStatus) -> bool {
+    let mut conditions = status.conditions.iter();
+    conditions.any(|it| it.reason == Reason::Resuming)
+}
+
 #[derive(Default)]
 pub struct WorkEntry {
     pub desired: Option<Arc<DesiredWork>>,
@@ -128,7 +135,8 @@ pub struct WorkEntry {
     pub dependencies: Dependencies,
     /// Objects in the inventory that the work has given up.
     pub leaving: HashSet<ObjectRef>,
-    /// The work has reported its pause. Its objects stay protected until it has saved their edits.
+    /// The work has reported its pause. Its objects stay protected until it has saved their edits,
+    /// and other works can see which of them it keeps.
     pub acknowledged: bool,
     pub ready: bool,
     /// The latest order and the enforced one that the work's task is using.
@@ -152,7 +160,7 @@ impl WorkEntry {
             meta,
             inventory,
             dependencies,
-            acknowledged: reports_paused(status),
+            acknowledged: reports_paused(status) || reports_resuming(status),
             ..Self::default()
         }
     }
@@ -240,6 +248,8 @@ pub enum Denial {
     Halted,
     /// The object is shared with this paused work.
     PausedBy(String),
+    /// The write would undo an edit that this other work has kept, and has yet to apply.
+    KeptBy(String),
     /// This other work claims the object, or is about to.
     ClaimedBy(String),
     /// More orders may be coming, and one of them may claim the object.
@@ -420,9 +430,13 @@ impl RegistryState {
         self.sharers(work, key).any(|(_, other)| other.claims(key))
     }
 
-    /// Returns another work that updates the object. Another instance's work is assumed to do so.
-    pub fn co_writer(&self, work: &str, key: &ObjectRef) -> Option<String> {
-        let writes = |other: &WorkEntry| {
+    /// Returns the other works that update the object. Another instance's is assumed to do so.
+    fn co_writers<'a>(
+        &'a self,
+        work: &'a str,
+        key: &'a ObjectRef,
+    ) -> impl Iterator<Item = (&'a str, &'a WorkEntry)> {
+        let writes = move |other: &WorkEntry| {
             let listed = other
                 .bundle()
                 .and_then(|bundle| Some((bundle, bundle.find(key)?)));
@@ -431,10 +445,25 @@ impl RegistryState {
                 !item.implied && settings.strategy.keeps_up_to_date()
             })
         };
-        let found = self
-            .sharers(work, key)
-            .find(|(_, other)| other.claims(key) && writes(other));
-        found.map(|(name, _)| name.to_owned())
+        (self.sharers(work, key)).filter(move |(_, other)| other.claims(key) && writes(other))
+    }
+
+    pub fn co_writer(&self, work: &str, key: &ObjectRef) -> Option<String> {
+        let (name, _) = self.co_writers(work, key).next()?;
+        Some(name.to_owned())
+    }
+
+    /// Returns the latest orders of the other works that update the object, with their kept edits.
+    pub fn orders_of_co_writers(
+        &self,
+        work: &str,
+        key: &ObjectRef,
+    ) -> Vec<(String, Arc<DesiredWork>)> {
+        let with_order = |(name, other): (&str, &WorkEntry)| {
+            let (latest, _) = other.current.as_ref()?;
+            Some((name.to_owned(), latest.clone()))
+        };
+        self.co_writers(work, key).filter_map(with_order).collect()
     }
 
     /// Returns a work that has or wants an object that `picks` accepts. For `work` itself only the

@@ -12,11 +12,11 @@ use super::{
 };
 use crate::{
     bundle::chart_crd,
-    drift::{self, ownership::Ownership, path},
+    drift::{self, Drift, Subject, ownership::Ownership, path},
     labels,
     live_object::{self, LiveObject, Summary},
     reconcile::error::{Failure, Result},
-    registry::{Permit, Purpose},
+    registry::{Denial, Permit, Purpose},
 };
 
 impl ObjectReconciler<'_, '_> {
@@ -27,6 +27,7 @@ impl ObjectReconciler<'_, '_> {
         let permit = self.permit(Purpose::Write)?;
 
         let subject = self.subject(live, &update.ignored);
+        self.check_kept_edits(&subject, &body, &update.drift)?;
         if subject.stays_headless(&body, &update.drift) {
             let why = "spec.clusterIP: a headless Service cannot be given an address".to_owned();
             let recreating = self.recreate_if_valid(permit, &update, &body, &over, why);
@@ -114,6 +115,23 @@ impl ObjectReconciler<'_, '_> {
             body["metadata"]["annotations"][labels::SUPERSEDED] = all.into();
         }
         body
+    }
+
+    /// A work that comes to share an object must not undo an edit that another work has kept.
+    fn check_kept_edits(
+        &self,
+        subject: &Subject<'_>,
+        body: &Value,
+        drift: &Drift,
+    ) -> Result<(), Denial> {
+        let orders = (self.run).registry(|it| it.orders_of_co_writers(self.run.work, self.key));
+        for (work, order) in orders {
+            let theirs = order.find(self.key).and_then(|it| it.manifest().ok());
+            if theirs.is_some_and(|theirs| subject.undoes_edit_in(&theirs, body, drift)) {
+                return Err(Denial::KeptBy(work));
+            }
+        }
+        Ok(())
     }
 
     fn check_may_force(

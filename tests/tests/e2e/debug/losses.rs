@@ -112,6 +112,42 @@ fn an_edit_to_a_shared_object_is_refused_before_anything_changes() {
 }
 
 #[test]
+fn a_work_that_comes_to_share_an_object_waits_for_its_kept_edits() {
+    for (name, edit) in [
+        ("keep-added", json!({"k": "1", "note": "kept"})),
+        ("keep-changed", json!({"k": "kept"})),
+    ] {
+        let work = work(name);
+        let (other, manifests) = (work.sibling("other"), [work.map("a", "1")]);
+        work.deliver(&manifests);
+        work.pause();
+        work.edit("a", edit.clone());
+        other.apply(&manifests);
+        other.wait_message("Reconciling", "shared with the paused work");
+
+        // With an executor that has no rights, the first work loses the race for the object.
+        let patches = json!([{"target": {"name": "a"}, "patch": {"data": edit}}]);
+        let account = json!({"namespace": work.namespace, "name": "powerless"});
+        let executor = json!({"subject": {"type": "ServiceAccount", "serviceAccount": account}});
+        work.apply_with(
+            &manifests,
+            json!({"patches": patches, "executor": executor}),
+        );
+        work.resume();
+        other.wait_message("Reconciling", &format!("the work {name} keeps"));
+        assert_eq!(work.data("a"), edit);
+
+        work.apply_with(&manifests, json!({"patches": patches}));
+        work.wait("Applied", "True");
+        match edit["k"] == "1" {
+            true => other.wait("Applied", "True"),
+            false => other.wait_reason("Stalled", "Conflict"),
+        };
+        assert_eq!(work.data("a"), edit);
+    }
+}
+
+#[test]
 fn edits_outlive_the_agents_stored_bundles() {
     let fleet = fleet_with(true);
     let [kept, discarded, local] =
