@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             ".pennant.v1.EnrolRequest",
             ".pennant.v1.Chunk",
             ".pennant.v1.Answer",
+            ".pennant.v1.TunnelFrame",
         ])
         .compile_fds(files)?;
     Ok(())

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail};
-use pennant_api::{Side, instance::Instance};
+use pennant_api::{Side, instance::Instance, session::Access};
 use pennant_proto::dial::HubUrl;
 use pennant_runtime::{
     admin::{self, Readiness},
@@ -29,6 +29,7 @@ use crate::{
     },
     registry::WorkRegistry,
     startup,
+    tunnel::{self, Tunnels},
 };
 
 /// How long the writes in flight may take to finish at shutdown.
@@ -84,11 +85,21 @@ pub struct Flags {
     /// Let the hub's users read the logs of each work's pods, with `pennant logs`
     #[arg(long, env = "PENNANT_ALLOW_LOGS")]
     allow_logs: bool,
+
+    /// What `pennant debug` and `pennant kubectl` may do within an addon: none, read or debug
+    #[arg(
+        long,
+        env = "PENNANT_ACCESS",
+        default_value = "none",
+        value_name = "LEVEL"
+    )]
+    access: Access,
 }
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let shutdown = process::shutdown_signal()?;
-    let (readiness, metrics_registry) = admin::serve(flags.admin_listen).await?;
+    let (readiness, metrics_registry, _) =
+        admin::serve(flags.admin_listen, Default::default()).await?;
     let Some(client) = shutdown
         .run_until_cancelled(flags.common.connect(Side::Agent))
         .await
@@ -138,7 +149,15 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         }
     });
     let acting = async {
-        let serving = serve(flags, writer, &registry, new_works, &reconcilers, readiness);
+        let serving = serve(
+            flags,
+            writer,
+            &registry,
+            new_works,
+            &reconcilers,
+            readiness,
+            &shutdown,
+        );
         let outcome = shutdown
             .run_until_cancelled(serving)
             .await
@@ -167,6 +186,7 @@ async fn serve(
     mut new_works: tokio::sync::mpsc::UnboundedReceiver<String>,
     reconcilers: &TaskTracker,
     readiness: Readiness,
+    shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
     readiness.waiting_for("the hub");
     let client = &writer.client;
@@ -206,9 +226,19 @@ async fn serve(
     }
     let watching = startup::watch_applied_works(client.clone(), flags.instance, registry.clone());
     tokio::spawn(watching);
+    tokio::spawn(tunnel::remove_leftovers(writer.clone()));
+    let (access, hub) = (flags.access, flags.hub.clone());
+    let tunnels = Tunnels::new(
+        ctx.clone(),
+        access,
+        hub,
+        reconcilers.clone(),
+        shutdown.clone(),
+    );
     let queries = Arc::new(QueryHandler {
         ctx: ctx.clone(),
-        allow_logs: flags.allow_logs,
+        tunnels: Arc::new(tunnels),
+        allow_logs: flags.allow_logs || access >= Access::Read,
     });
     for kind in Side::Agent.requests() {
         let (client, namespace) = (client.clone(), Some(writer.namespace.clone()));

@@ -12,5 +12,9 @@ pub struct Counters {
     pub repairs: Counter,
     pub writes: Counter,
     pub failed_writes: Counter,
+    pub sessions_started: Counter,
+    pub sessions_ended: Counter,
+    pub session_requests: Counter,
+    pub session_refusals: Counter,
     pub certificate_ends: Mutex<Option<Timestamp>>,
 }

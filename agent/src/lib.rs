@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `app`, `metrics`, `testing` | wiring |
 //! | `query`, `startup` | answering queries, and loading what is stored |
+//! | `tunnel` | debugging sessions |
 //! | `reconcile` | one task for each work |
 //! | `hub_client`, `cluster` | the hub's stream, and this cluster's API |
 //! | `registry` | claims, pauses and dependencies between works |
@@ -41,6 +42,7 @@ mod startup;
 #[cfg(test)]
 mod test_fixtures;
 pub mod testing;
+mod tunnel;
 mod wave;
 
 use std::process::ExitCode;

@@ -40,6 +40,22 @@ pub fn write(
     )?;
     let writes = [("ok", &counters.writes), ("error", &counters.failed_writes)];
     metrics.counters("agent_writes", "Writes to this cluster", "outcome", &writes)?;
+    let open = (counters.sessions_started.get()).saturating_sub(counters.sessions_ended.get());
+    metrics.gauge(
+        "agent_sessions_open",
+        "Debugging sessions that have roles",
+        open as i64,
+    )?;
+    let requests = [
+        ("sent", &counters.session_requests),
+        ("refused", &counters.session_refusals),
+    ];
+    metrics.counters(
+        "agent_session_requests",
+        "Requests of debugging sessions",
+        "outcome",
+        &requests,
+    )?;
     let works = registry.read(RegistryState::count_by_state);
     let row = |(state, count): (&str, usize)| (vec![("state", state.to_owned())], count as i64);
     metrics.gauges("agent_works", "Works in each state", works.map(row))

@@ -19,11 +19,13 @@ use crate::{
         cluster::{self, ClusterContext},
         replicas::{self, ReplicasContext},
     },
+    counters::Counters,
     election::Replica,
     grpc::{self, AddonVersions, GrpcContext},
     query,
     scrape::{self, ScrapeContext},
     tokens::Tokens,
+    tunnel::{self, TunnelContext, listener::LateContext},
 };
 
 /// How long open calls get to finish at shutdown.
@@ -48,7 +50,7 @@ pub struct Flags {
     )]
     listen: SocketAddr,
 
-    /// Address for /healthz, /readyz and /metrics
+    /// Address for /healthz, /readyz, /metrics and debugging sessions
     #[arg(
         long,
         env = "PENNANT_ADMIN_LISTEN",
@@ -56,6 +58,11 @@ pub struct Flags {
         value_name = "ADDR"
     )]
     admin_listen: SocketAddr,
+
+    /// The Service for the admin address, which `pennant debug` reaches through the API server
+    /// [default: it connects to that address itself]
+    #[arg(long, env = "PENNANT_TUNNEL_SERVICE", value_name = "NAME")]
+    tunnel_service: Option<String>,
 
     /// The helm program, of version 4, for Addons with charts
     #[arg(
@@ -103,7 +110,9 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 }
 
 async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let (readiness, registry) = admin::serve(flags.admin_listen).await?;
+    let late_tunnel = LateContext::default();
+    let routes = tunnel::listener::routes(late_tunnel.clone());
+    let (readiness, registry, admin_address) = admin::serve(flags.admin_listen, routes).await?;
     let client = flags.common.connect(Side::Hub).await?;
     let namespace = flags.common.namespace;
     let renderer = Renderer::new(client.clone(), &namespace, flags.helm);
@@ -113,6 +122,17 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
     let (replica, mut leases) = Replica::new(&client, &namespace, lease_duration);
     let (cache, new_entries) = Cache::new();
     let (replica, cache) = (Arc::new(replica), Arc::new(cache));
+    let counters = Arc::new(Counters::default());
+    let service = flags.tunnel_service.map(|it| format!("{namespace}/{it}"));
+    let tunnel = Arc::new(TunnelContext::new(
+        client.clone(),
+        cache.clone(),
+        ca.clone(),
+        counters.clone(),
+        shutdown.clone(),
+        admin_address,
+        service.unwrap_or_default(),
+    ));
     let grpc = Arc::new(GrpcContext {
         client: client.clone(),
         namespace: namespace.clone(),
@@ -122,7 +142,8 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         tokens: Tokens::default(),
         replica: replica.clone(),
         limits: Arc::default(),
-        counters: Arc::default(),
+        counters,
+        tunnel: tunnel.clone(),
         addon_versions: AddonVersions::default(),
         shutdown: shutdown.clone(),
     });
@@ -154,6 +175,7 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         ca,
         replica: replica.clone(),
         counters: grpc.counters.clone(),
+        tunnel: tunnel.clone(),
     };
 
     readiness.waiting_for("the first listing of clusters, works and Addons");
@@ -164,6 +186,8 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
     registry.add(move |metrics| scrape::write(&scrape, metrics));
     tokio::spawn(cluster::run(clusters, new_entries));
     query::start(&addons);
+    tokio::spawn(tunnel::controller::run(tunnel.clone()));
+    drop(late_tunnel.set(tunnel));
 
     let socket = (TcpListener::bind(flags.listen).await)
         .with_context(|| format!("cannot listen on {}; choose another --listen", flags.listen))?;

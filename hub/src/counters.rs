@@ -8,5 +8,9 @@ pub struct Counters {
     pub renewals: Counter,
     pub bad_tokens: Counter,
     pub bad_keys: Counter,
+    pub bad_tickets: Counter,
     pub over_limit: Counter,
+    pub sessions_opened: Counter,
+    pub sessions_refused: Counter,
+    pub sessions_forwarded: Counter,
 }

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `app`, `scrape` | wiring, and the fleet's metrics |
 //! | `grpc` | the server for agents |
+//! | `tunnel` | debugging sessions |
 //! | `query` | relaying queries to agents |
 //! | `controller` | the loops that write to the API server, for clusters, replicas and Addons |
 //! | `plan` | pure decisions on what to send to an agent and what to write about it |
@@ -27,6 +28,7 @@ mod query;
 mod rate_limit;
 mod scrape;
 mod tokens;
+mod tunnel;
 mod work_spec;
 
 use std::process::ExitCode;

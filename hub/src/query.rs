@@ -20,6 +20,7 @@ use pennant_runtime::request::{
 use tokio::sync::oneshot;
 
 use crate::{
+    cache::Cache,
     controller::addon::{self, AddonContext},
     model::{Cluster, QueryRequest, QuerySender},
 };
@@ -76,6 +77,17 @@ fn sender_for(cluster: &Cluster, work: &str, question: &Query) -> Option<QuerySe
     connection?.query_sender.clone()
 }
 
+/// Waits until this replica holds the agent's stream. Nothing is sent before the answer is polled.
+pub async fn ask(cache: &Cache, cluster: &str, work: &str, question: &Query) -> Answer {
+    loop {
+        let entry = cache.entry(cluster);
+        match entry.and_then(|entry| sender_for(&entry.state.lock(), work, question)) {
+            Some(sender) => return OpenQuery::new(sender, work, question).answer(),
+            None => tokio::time::sleep(RECHECK).await,
+        }
+    }
+}
+
 struct Relay(Arc<AddonContext>);
 
 impl QueryResponder for Relay {
@@ -86,15 +98,7 @@ impl QueryResponder for Relay {
         question: Query,
     ) -> BoxFuture<'a, Answer> {
         let accepting = async move {
-            let sender = loop {
-                let sender = (self.0.cache.entry(cluster))
-                    .and_then(|entry| sender_for(&entry.state.lock(), work, &question));
-                match sender {
-                    Some(sender) => break sender,
-                    None => tokio::time::sleep(RECHECK).await,
-                }
-            };
-            let from_agent = OpenQuery::new(sender, work, &question).answer();
+            let from_agent = ask(&self.0.cache, cluster, work, &question).await;
             let (ctx, cluster, work) = (self.0.clone(), cluster.to_owned(), work.to_owned());
             let from_hub = match question {
                 Query::Diff { .. } => request::answer_once(async move {

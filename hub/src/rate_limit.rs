@@ -135,7 +135,8 @@ impl Default for Limits {
             calls: KeyedLimiter::new(Rate::new(20, Duration::from_secs(1))),
             apis: KeyedLimiter::new(Rate::new(1_024, Duration::from_secs(14))),
             unauthenticated: ConnectionLimit::new(256),
-            connections: ConnectionLimit::new(8),
+            // Each of an agent's debugging sessions has a connection.
+            connections: ConnectionLimit::new(16),
             openings: Semaphore::new(OPENINGS),
             openings_by_key: ConnectionLimit::new(2),
         }

@@ -15,6 +15,7 @@ use crate::{
     counters::Counters,
     election::Replica,
     model::{Addon, Cluster, Meta},
+    tunnel::TunnelContext,
 };
 
 const CONDITIONS: [&str; 5] = [READY, RECONCILING, STALLED, PAUSED, DRIFTED];
@@ -24,6 +25,7 @@ pub struct ScrapeContext {
     pub ca: Arc<ca::Store>,
     pub replica: Arc<Replica>,
     pub counters: Arc<Counters>,
+    pub tunnel: Arc<TunnelContext>,
 }
 
 type Rows = Vec<(Labels, i64)>;
@@ -150,6 +152,7 @@ pub fn write(ctx: &ScrapeContext, metrics: &mut MetricsEncoder<'_>) -> fmt::Resu
     let refusals = [
         ("token", &counters.bad_tokens),
         ("key", &counters.bad_keys),
+        ("ticket", &counters.bad_tickets),
         ("limit", &counters.over_limit),
     ];
     metrics.counters(
@@ -158,7 +161,23 @@ pub fn write(ctx: &ScrapeContext, metrics: &mut MetricsEncoder<'_>) -> fmt::Resu
         "reason",
         &refusals,
     )?;
+    write_sessions(ctx, metrics)?;
     write_fleet(fleet, metrics)
+}
+
+fn write_sessions(ctx: &ScrapeContext, metrics: &mut MetricsEncoder<'_>) -> fmt::Result {
+    let (counters, held) = (&ctx.counters, ctx.tunnel.held() as i64);
+    metrics.gauge(
+        "hub_sessions_open",
+        "Debugging sessions that this replica holds",
+        held,
+    )?;
+    let outcomes = [
+        ("opened", &counters.sessions_opened),
+        ("refused", &counters.sessions_refused),
+        ("forwarded", &counters.sessions_forwarded),
+    ];
+    metrics.counters("hub_sessions", "Debugging sessions", "outcome", &outcomes)
 }
 
 fn write_fleet(fleet: FleetMetrics, metrics: &mut MetricsEncoder<'_>) -> fmt::Result {

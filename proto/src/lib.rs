@@ -30,6 +30,12 @@ pub mod v1 {
         }
     }
 
+    impl fmt::Debug for TunnelFrame {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.debug_struct("TunnelFrame").finish_non_exhaustive()
+        }
+    }
+
     impl fmt::Debug for Chunk {
         fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
             f.debug_struct("Chunk").finish_non_exhaustive()

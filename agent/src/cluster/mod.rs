@@ -6,6 +6,7 @@ pub mod applied_work;
 pub mod bundle_store;
 pub mod facts;
 pub mod informer;
+pub mod owners;
 pub mod writer;
 
 /// The result of requests to the API server.

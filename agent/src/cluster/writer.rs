@@ -28,6 +28,8 @@ pub struct Writer {
 pub enum OwnObject<'a> {
     Secret(&'a str),
     AppliedWork(&'a str),
+    /// The path of a debugging session's account, role or binding.
+    Grant(&'a str),
 }
 
 impl Writer {
@@ -75,6 +77,7 @@ impl Writer {
         let path = match object {
             OwnObject::Secret(name) => paths::secret_path(&self.namespace, name),
             OwnObject::AppliedWork(work) => paths::applied_path(work),
+            OwnObject::Grant(path) => path.to_owned(),
         };
         #[expect(
             clippy::disallowed_methods,

@@ -13,7 +13,7 @@ pub mod ownership;
 pub mod path;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use pennant_api::text;
+use pennant_api::{session, text};
 use pennant_manifest::{diff, object_ref::ObjectRef, wildcard};
 use serde_json::{Map, Value};
 
@@ -32,14 +32,16 @@ type Fields = Map<String, Value>;
 const ADOPTED_BYTES: usize = 16 << 10;
 const EVERYTHING: &str = "*";
 
-/// Patterns for the field managers that stand for a person, such as kubectl.
+/// Patterns for the field managers that stand for a person, such as kubectl. A debugging session
+/// always does.
 #[derive(Clone, Debug)]
 pub struct ManualManagers(pub Vec<String>);
 
 impl ManualManagers {
     pub fn include(&self, manager: &str) -> bool {
+        let is_listed = self.0.iter().any(|it| wildcard::matches(it, manager));
         labels::work_of_manager(manager).is_none()
-            && self.0.iter().any(|it| wildcard::matches(it, manager))
+            && (is_listed || manager.starts_with(session::USER_PREFIX))
     }
 
     pub fn is_controller(&self, manager: &str) -> bool {

@@ -57,9 +57,13 @@ pub struct Identity(SecretData);
 
 impl Identity {
     pub async fn load(connector: &HubConnector<'_>) -> ApiResult<Self> {
-        let identity = Self(connector.identity_store.load().await?);
+        let identity = Self::read(connector.identity_store).await?;
         identity.show_expiry(connector);
         Ok(identity)
+    }
+
+    pub async fn read(store: &dyn IdentityStore) -> ApiResult<Self> {
+        store.load().await.map(Self)
     }
 
     fn text(&self, field: &str) -> Option<&str> {

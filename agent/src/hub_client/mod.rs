@@ -16,14 +16,14 @@ use std::{
 use pennant_api::{instance::Instance, text, token::Token};
 use pennant_proto::{
     dial::{self, HubUrl},
-    v1::{Apis, EnrolRequest},
+    v1::{Apis, EnrolRequest, hub_client::HubClient},
 };
 use pennant_runtime::{
     admin::Readiness, backoff::Backoff, client, lease::LeaseGuard, log_once::LogOnce,
 };
 use rcgen::{CertificateParams, KeyPair};
 use tokio::{sync::watch, time::Instant};
-use tonic::{Code, Status};
+use tonic::{Code, Status, transport::Channel};
 
 use self::{
     identity::{Identity, IdentityStore},
@@ -243,6 +243,19 @@ impl HubConnector<'_> {
             _ => Error::Unreachable(self.address.clone(), cause(status)),
         }
     }
+}
+
+/// Opens another connection to the hub, beside that of the agent's stream.
+pub async fn dial(
+    address: &HubUrl,
+    store: &dyn IdentityStore,
+) -> Result<HubClient<Channel>, String> {
+    let identity = Identity::read(store)
+        .await
+        .map_err(|it| Error::from(it).to_string())?;
+    let (ca, credentials) = identity.credentials().ok_or(Error::NoToken.to_string())?;
+    let opened = channel::open(address, ca, Some(credentials)).await;
+    opened.map_err(|error| format!("the agent cannot open a second connection to the hub: {error}"))
 }
 
 fn cause(status: &Status) -> String {

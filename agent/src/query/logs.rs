@@ -78,8 +78,7 @@ async fn read_all(
     let executor = super::view(&ctx, work, &Default::default())
         .await?
         .executor();
-    let (mut finder, mut known, mut followed) =
-        (PodFinder::default(), HashSet::new(), JoinSet::new());
+    let (finder, mut known, mut followed) = (PodFinder::default(), HashSet::new(), JoinSet::new());
     let mut first = true;
     loop {
         let pods = finder.find(&ctx, work).await?;

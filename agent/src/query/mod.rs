@@ -9,7 +9,7 @@ mod resume;
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use pennant_runtime::request::{self, Answer, MinGeneration, Query, serve::QueryResponder};
 use serde::Serialize;
 use tokio::time::Instant;
@@ -18,6 +18,7 @@ use crate::{
     cluster::bundle_store,
     reconcile::{context::Context, diff},
     registry::WorkView,
+    tunnel::Tunnels,
 };
 
 /// How long a query waits for the work's task to reach the generation that the caller knows.
@@ -26,6 +27,7 @@ const GENERATION_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct QueryHandler {
     pub ctx: Arc<Context>,
     pub allow_logs: bool,
+    pub tunnels: Arc<Tunnels>,
 }
 
 impl QueryHandler {
@@ -59,9 +61,9 @@ impl QueryHandler {
                 let found = pods::PodFinder::default().find(&ctx, &work).await?;
                 to_json(&pod_problems::of_all(&found))
             }),
-            Query::Logs(_) if !self.allow_logs => {
-                request::refusal("this agent does not hand out logs; start it with --allow-logs")
-            }
+            Query::Logs(_) if !self.allow_logs => request::refusal(
+                "this agent does not hand out logs; start it with --allow-logs or --access read",
+            ),
             Query::Logs(options) => logs::stream(ctx, work, options),
             Query::Resume { pauses } => request::answer_once(async move {
                 let view = view(&ctx, &work, &MinGeneration::default()).await?;
@@ -70,6 +72,10 @@ impl QueryHandler {
                     .map_err(to_message)?;
                 Ok(Vec::new())
             }),
+            Query::Tunnel(query) => {
+                let opening = self.tunnels.clone().open(work, query);
+                request::answer_once(opening.map_ok(|()| Vec::new()))
+            }
             Query::Render { need, .. } => {
                 request::answer_once(async move { render::answer(&ctx, &work, need).await })
             }

@@ -74,7 +74,8 @@ impl WorkReconciler {
         let Some((results, mut requeue)) = run.end() else {
             return Ok(Requeue::after(Duration::from_millis(10)));
         };
-        if !pauses.is_empty() {
+        let is_paused = !pauses.is_empty();
+        if is_paused {
             self.ctx.registry.acknowledge(&self.name, true);
             self.ctx.registry.writes_ended(&self.name).await;
         }
@@ -88,6 +89,9 @@ impl WorkReconciler {
         match defers {
             true => self.defer_status(desired, &status, recorded),
             false => self.applied_work.write_status(status.clone()).await?,
+        }
+        if is_paused {
+            self.ctx.registry.allow_edits(&self.name);
         }
         self.publish(desired, self.revision, status);
         Ok(requeue)

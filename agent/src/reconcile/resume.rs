@@ -26,6 +26,10 @@ impl WorkReconciler {
     /// Saves the edits of pauses that have ended, and stops reporting the work as paused. It must
     /// run before any edit is undone.
     pub(super) async fn resume(&mut self, desired: &Arc<DesiredWork>) -> ApiResult<()> {
+        if self.ctx.registry.end_edits(&self.name).await {
+            // The informers may not have seen a session's last write yet.
+            self.state.inventory.invalidate(|_| true);
+        }
         let whole = self.applied_work.reports_paused();
         if !desired.is_removal() && (whole || self.state.inventory.any(|it| it.paused)) {
             let enforced = self.last_enforced(desired);

@@ -79,6 +79,21 @@ impl Drop for Permit<'_> {
     }
 }
 
+/// Permission for a debugging session to write. A resume waits until its permits are dropped.
+pub struct EditPermit<'a> {
+    registry: &'a WorkRegistry,
+    work: &'a str,
+}
+
+impl Drop for EditPermit<'_> {
+    fn drop(&mut self) {
+        if let Some(entry) = self.registry.state.lock().works.get_mut(self.work) {
+            entry.edits_in_flight = entry.edits_in_flight.saturating_sub(1);
+        }
+        self.registry.writes.send_replace(());
+    }
+}
+
 impl WorkRegistry {
     pub fn new(instance: Instance) -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
         let (new_works, receiver) = mpsc::unbounded_channel();
@@ -263,6 +278,46 @@ impl WorkRegistry {
                 kept_patches,
             })
         })
+    }
+}
+
+/// Methods for the edits of debugging sessions.
+impl WorkRegistry {
+    /// Lets sessions write, once the agent has stopped and has stored that it has.
+    pub fn allow_edits(&self, work: &str) {
+        if let Some(entry) = self.state.lock().works.get_mut(work) {
+            entry.is_safe_to_edit = true;
+        }
+    }
+
+    /// Returns `None` unless the work is paused.
+    pub fn edit_permit<'a>(&'a self, work: &'a str) -> Option<EditPermit<'a>> {
+        let mut state = self.state.lock();
+        let entry = state.works.get_mut(work);
+        let entry = entry.filter(|it| it.accepts_edits(Timestamp::now()))?;
+        entry.edits_in_flight += 1;
+        entry.was_edited = true;
+        Some(EditPermit {
+            registry: self,
+            work,
+        })
+    }
+
+    /// Stops sessions from writing, and waits for their writes. Returns whether there were any.
+    pub async fn end_edits(&self, work: &str) -> bool {
+        let mut writes = self.writes.subscribe();
+        loop {
+            match self.state.lock().works.get_mut(work) {
+                Some(entry) => {
+                    entry.is_safe_to_edit = false;
+                    if entry.edits_in_flight == 0 {
+                        return std::mem::take(&mut entry.was_edited);
+                    }
+                }
+                None => return false,
+            }
+            drop(writes.changed().await);
+        }
     }
 }
 

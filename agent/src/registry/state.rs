@@ -138,6 +138,12 @@ pub struct WorkEntry {
     /// The work has reported its pause. Its objects stay protected until it has saved their edits,
     /// and other works can see which of them it keeps.
     pub acknowledged: bool,
+    /// The pause is in the stored status, and no resume has begun.
+    pub is_safe_to_edit: bool,
+    /// How many writes of debugging sessions are in flight.
+    pub edits_in_flight: usize,
+    /// A debugging session has written since the last resume.
+    pub was_edited: bool,
     pub ready: bool,
     /// The latest order and the enforced one that the work's task is using.
     pub current: Option<(Arc<DesiredWork>, Option<Arc<DesiredWork>>)>,
@@ -208,6 +214,11 @@ impl WorkEntry {
         let mut all = ordered.chain(&self.arriving).chain(&self.meta.pause);
         !self.desired.as_ref().is_some_and(|it| it.is_removal())
             && all.any(|pause| pause.stops_writes(now))
+    }
+
+    /// Whether an edit made now is safe from the agent, and is sure to be saved at the resume.
+    pub(super) fn accepts_edits(&self, now: Timestamp) -> bool {
+        self.is_safe_to_edit && self.is_paused(now)
     }
 
     pub(super) fn bundle(&self) -> Option<&Bundle> {

@@ -74,6 +74,23 @@ fn a_pause_stops_its_work_and_protects_what_it_shares() {
 }
 
 #[test]
+fn a_session_writes_only_under_a_stored_pause_and_a_resume_waits_for_it() {
+    use futures::FutureExt;
+    let registry = registry(&[("a", json!({}))]);
+    assert!(registry.edit_permit("a").is_none());
+    pause_locally(&registry, "a");
+    assert!(registry.edit_permit("a").is_none());
+    registry.allow_edits("a");
+    let in_flight = registry.edit_permit("a").unwrap();
+
+    assert_eq!(registry.end_edits("a").now_or_never(), None);
+    assert!(registry.edit_permit("a").is_none());
+    drop(in_flight);
+    assert_eq!(registry.end_edits("a").now_or_never(), Some(true));
+    assert_eq!(registry.end_edits("a").now_or_never(), Some(false));
+}
+
+#[test]
 fn nothing_is_pruned_while_it_may_be_on_its_way_into_another_work() {
     let registry = registry(&[("a", json!({}))]);
     assert_eq!(denial(&registry, "a", Purpose::Prune), None);

@@ -4,17 +4,20 @@ mod backup;
 mod cluster;
 mod completion;
 mod crds;
+mod debug;
 mod deploy;
 mod diff;
 mod doctor;
 mod edit;
 mod import;
 mod install;
+mod kubectl;
 mod logs;
 mod pause;
 mod pauses;
 mod remove;
 mod render;
+mod resume;
 mod rollout;
 mod status;
 mod token;
@@ -35,20 +38,20 @@ use self::{
     cluster::ClusterCommand,
     completion::CompletionArgs,
     crds::CrdsArgs,
+    debug::DebugArgs,
     deploy::args::DeployArgs,
     diff::DiffArgs,
     doctor::DoctorArgs,
     edit::EditArgs,
     import::ImportCommand,
     install::InstallCommand,
+    kubectl::KubectlArgs,
     logs::LogsArgs,
-    pause::{
-        PauseArgs,
-        resume::{self, ResumeArgs},
-    },
+    pause::PauseArgs,
     pauses::PausesArgs,
     remove::RemoveArgs,
     render::RenderArgs,
+    resume::ResumeArgs,
     rollout::RolloutCommand,
     status::StatusArgs,
     token::TokenCommand,
@@ -110,6 +113,16 @@ pub enum Command {
   pennant logs logging --cluster edge-1 -f
   pennant logs logging --cluster edge-1 --previous -c collector")]
     Logs(LogsArgs),
+    /// Pause an addon on one cluster, and open a shell in which kubectl works within it
+    #[command(after_help = "Examples:
+  pennant debug logging --cluster edge-1 --reason 'chasing a leak'
+  pennant debug logging --cluster edge-1 --for 4h -- k9s")]
+    Debug(DebugArgs),
+    /// Run one kubectl command within an addon, through the hub
+    #[command(after_help = "Examples:
+  pennant kubectl logging --cluster edge-1 -- get pods
+  pennant kubectl logging --cluster edge-1 -- exec -it deploy/collector -- sh")]
+    Kubectl(KubectlArgs),
     /// Stop the agent from writing, so that you can edit by hand
     #[command(after_help = "Examples:
   pennant pause logging --cluster edge-1 --for 2h --reason 'chasing a leak'
@@ -204,6 +217,8 @@ pub async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Status(args) => status::run(connection, args).await,
         Command::Why(args) => why::run(&hub().await?, args).await,
         Command::Logs(args) => logs::run(&hub().await?, args).await,
+        Command::Debug(args) => return debug::run(connection, args).await,
+        Command::Kubectl(args) => return kubectl::run(&hub().await?, args).await,
         Command::Pause(args) => pause::run(connection, args).await,
         Command::Diff(args) => return diff::run(connection, args).await,
         Command::Edit(args) => edit::run(&hub().await?, args).await,

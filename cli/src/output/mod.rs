@@ -36,6 +36,27 @@ pub fn note(text: &str) {
     drop(writeln!(std::io::stderr(), "{text}"));
 }
 
+/// Writes a note while another program has the terminal, which may be in raw mode.
+pub fn interject(text: &str) {
+    match std::io::stderr().is_terminal() {
+        true => note(&format!("\r\npennant: {text}\r")),
+        false => note(&format!("pennant: {text}")),
+    }
+}
+
+pub fn has_terminal() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+}
+
+/// Returns the answer in lower case, or `None` at the end of the input.
+pub async fn ask(question: &str) -> Option<String> {
+    drop(write!(std::io::stderr(), "{question} "));
+    let (sender, line) = tokio::sync::oneshot::channel();
+    // The runtime would wait for a blocking task of its own, even after Ctrl-C.
+    std::thread::spawn(|| sender.send(std::io::stdin().lines().next()));
+    Some(line.await.ok()??.ok()?.trim().to_lowercase())
+}
+
 /// Writes to standard output, or to standard error if standard output is reserved for data.
 pub fn print_or_note(to_stderr: bool, text: &str) -> Result<()> {
     if !to_stderr {

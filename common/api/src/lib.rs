@@ -19,6 +19,7 @@ mod problem;
 pub mod reason;
 pub mod request;
 mod schema;
+pub mod session;
 mod side;
 pub mod status;
 pub mod text;

@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{addon, applied, cluster, request, work};
+use crate::{addon, applied, cluster, request, session, work};
 
 /// A side is the management cluster, which runs the hub, or a managed cluster, which runs an agent.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +51,7 @@ impl Side {
                 with_name_rule_and_defaults(cluster::ManagedCluster::crd(), &label_name),
                 with_name_rule_and_defaults(work::ManifestWork::crd(), &any_name),
                 with_name_rule_and_defaults(addon::Addon::crd(), &any_name),
+                with_name_rule_and_defaults(session::DebugSession::crd(), &any_name),
             ],
             Self::Agent => vec![with_name_rule_and_defaults(
                 applied::AppliedWork::crd(),

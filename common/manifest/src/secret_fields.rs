@@ -175,17 +175,23 @@ impl SecretFields {
 
     /// Returns what the masked fields of these versions of the object hold.
     pub fn values<'a>(&self, versions: impl IntoIterator<Item = &'a Value>) -> SecretValues {
+        versions
+            .into_iter()
+            .flat_map(|it| self.secrets(it))
+            .collect()
+    }
+
+    /// Returns the value of each masked field, in the object's order.
+    pub fn secrets(&self, object: &Value) -> Vec<Value> {
         let mut secrets = Vec::new();
-        for object in versions {
-            // Each mask gets a fresh copy, so that it sees the values that another mask covers.
-            for mask in &self.masks {
-                mask.hide(&mut object.clone(), &mut |secret| {
-                    secrets.push(secret);
-                    String::new()
-                });
-            }
+        // Each mask gets a fresh copy, so that it sees the values that another mask covers.
+        for mask in &self.masks {
+            mask.hide(&mut object.clone(), &mut |secret| {
+                secrets.push(secret);
+                String::new()
+            });
         }
-        SecretValues::from_iter(secrets)
+        secrets
     }
 }
 
@@ -229,6 +235,10 @@ impl FromIterator<Value> for SecretValues {
 }
 
 impl SecretValues {
+    pub fn contains(&self, text: &str) -> bool {
+        self.0.contains(text)
+    }
+
     /// Returns whether any of the secrets has been copied into `value`.
     pub fn appear_in(&self, value: &Value) -> bool {
         let mut texts = BTreeSet::new();

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::Context;
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use axum::{Router, extract::State, http::StatusCode, routing::get, serve::ListenerExt};
 use tokio::{net::TcpListener, sync::watch};
 
 use crate::metrics::Metrics;
@@ -24,19 +24,25 @@ impl Readiness {
     }
 }
 
-/// Serves the admin address in the background. The server starts out not ready.
-pub async fn serve(address: SocketAddr) -> anyhow::Result<(Readiness, Metrics)> {
+/// Serves the admin address in the background, with the server's own `routes`. The server starts
+/// out not ready. Also returns the address, which has a port even if `address` has none.
+pub async fn serve(
+    address: SocketAddr,
+    routes: Router,
+) -> anyhow::Result<(Readiness, Metrics, SocketAddr)> {
     let listener = (TcpListener::bind(address).await)
         .with_context(|| format!("cannot listen on {address}; choose another --admin-listen"))?;
-    tracing::info!(address = %listener.local_addr()?, "serving health and metrics");
+    let address = listener.local_addr()?;
+    tracing::info!(%address, "serving health and metrics");
     let metrics = Metrics::default();
     let readiness = Readiness(watch::Sender::new(Some("start-up".to_owned())));
-    let router = Router::new()
+    let router = routes
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readyz).with_state(readiness.clone()))
         .route("/metrics", get(scrape).with_state(metrics.clone()));
+    let listener = listener.tap_io(|tcp| drop(tcp.set_nodelay(true)));
     tokio::spawn(axum::serve(listener, router).into_future());
-    Ok((readiness, metrics))
+    Ok((readiness, metrics, address))
 }
 
 async fn readyz(State(readiness): State<Readiness>) -> (StatusCode, String) {

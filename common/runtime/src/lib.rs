@@ -19,4 +19,5 @@ pub mod panic;
 pub mod paths;
 pub mod process;
 pub mod request;
+pub mod tunnel;
 pub mod watch;

@@ -39,6 +39,7 @@ pub fn crd_path(name: &str) -> String {
 pub const ADDONS: &str = "/apis/pennant.dev/v1/addons";
 pub const CLUSTERS: &str = "/apis/pennant.dev/v1/managedclusters";
 pub const ALL_WORKS: &str = "/apis/pennant.dev/v1/manifestworks";
+pub const ALL_SESSIONS: &str = "/apis/pennant.dev/v1/debugsessions";
 pub const APPLIED_WORKS: &str = "/apis/pennant.dev/v1/appliedworks";
 
 pub fn addon_path(name: &str) -> String {
@@ -67,4 +68,13 @@ pub fn work_path(cluster: &str, name: &str) -> String {
 pub fn requests_path(kind: Kind, namespace: &str) -> String {
     let (namespace, plural) = (escape(namespace), kind.plural());
     format!("/apis/pennant.dev/v1/namespaces/{namespace}/{plural}")
+}
+
+pub fn sessions_path(cluster: &str) -> String {
+    let cluster = escape(cluster);
+    format!("/apis/pennant.dev/v1/namespaces/{cluster}/debugsessions")
+}
+
+pub fn session_path(cluster: &str, name: &str) -> String {
+    format!("{}/{}", sessions_path(cluster), escape(name))
 }

@@ -19,6 +19,8 @@ imagePullSecrets: []
 
 # Lets the hub's users read the logs of each work's pods.
 allowLogs: false
+# What `pennant debug` and `pennant kubectl` may do within an addon: none, read or debug.
+access: none
 
 rbac:
   # What the agent may apply. Empty binds nothing but the rights that it needs for itself.

@@ -57,7 +57,8 @@ impl TlsConnection {
         permit: UnauthenticatedPermit,
         limits: &Limits,
     ) -> Option<Self> {
-        let (_, tls) = stream.get_ref();
+        let (tcp, tls) = stream.get_ref();
+        let local_ip = tcp.local_addr().ok()?.ip();
         let shown = tls.peer_certificates().and_then(<[_]>::first);
         let certificate = shown.and_then(|der| Some((CertificateSubject::of(der)?, der.clone())));
         let access = match &certificate {
@@ -74,6 +75,7 @@ impl TlsConnection {
             stream,
             caller: Caller {
                 address,
+                local_ip,
                 certificate,
             },
             access,

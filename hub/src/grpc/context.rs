@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::addon_versions::AddonVersions;
 use crate::{
     ca, cache::Cache, content_cache::ContentCache, counters::Counters, election::Replica,
-    rate_limit::Limits, tokens::Tokens,
+    rate_limit::Limits, tokens::Tokens, tunnel::TunnelContext,
 };
 
 pub struct GrpcContext {
@@ -22,5 +22,6 @@ pub struct GrpcContext {
     pub limits: Arc<Limits>,
     pub counters: Arc<Counters>,
     pub addon_versions: AddonVersions,
+    pub tunnel: Arc<TunnelContext>,
     pub shutdown: CancellationToken,
 }

@@ -1,4 +1,4 @@
-//! The gRPC handlers, which apply rate limits and then call `enrol` or `session`.
+//! The gRPC handlers, which apply rate limits and then call `enrol`, `session` or `tunnel`.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status, Streaming};
 use tracing::Instrument;
 
 use super::{caller::Caller, context::GrpcContext, enrol, session};
-use crate::ca::AgentKey;
+use crate::{ca::AgentKey, tunnel::relay};
 
 pub struct Service(pub Arc<GrpcContext>);
 
@@ -30,11 +30,7 @@ impl Service {
         &self,
         request: &Request<T>,
     ) -> Result<(CertificateSubject, CertificateDer<'static>), Status> {
-        let (subject, certificate) = (request.extensions().get::<Caller>())
-            .and_then(|caller| caller.certificate.clone())
-            .ok_or_else(|| {
-                Status::unauthenticated("a client certificate is needed; enrol first")
-            })?;
+        let (_, subject, certificate) = authenticated(request)?;
         match self.0.limits.calls.take(subject.key, 1, Instant::now()) {
             true => Ok((subject, certificate)),
             false => Err(self.too_many()),
@@ -42,9 +38,29 @@ impl Service {
     }
 }
 
+fn authenticated<T>(
+    request: &Request<T>,
+) -> Result<(&Caller, CertificateSubject, CertificateDer<'static>), Status> {
+    let caller = request.extensions().get::<Caller>();
+    let (caller, (subject, certificate)) = caller
+        .and_then(|caller| Some((caller, caller.certificate.clone()?)))
+        .ok_or_else(|| Status::unauthenticated("a client certificate is needed; enrol first"))?;
+    Ok((caller, subject, certificate))
+}
+
+fn check_expiry(certificate: &CertificateDer<'_>) -> Result<(), Status> {
+    match Validity::of(certificate).is_some_and(|validity| validity.ends >= Timestamp::now()) {
+        true => Ok(()),
+        false => Err(Status::unauthenticated(
+            "the certificate has expired; renew it",
+        )),
+    }
+}
+
 #[tonic::async_trait]
 impl hub_server::Hub for Service {
     type LinkStream = BoxStream<'static, Result<v1::HubMessage, Status>>;
+    type TunnelStream = BoxStream<'static, Result<v1::TunnelFrame, Status>>;
 
     async fn enrol(
         &self,
@@ -92,11 +108,7 @@ impl hub_server::Hub for Service {
         request: Request<Streaming<v1::AgentMessage>>,
     ) -> Result<Response<Self::LinkStream>, Status> {
         let (subject, certificate) = self.admit(&request)?;
-        if Validity::of(&certificate).is_none_or(|validity| validity.ends < Timestamp::now()) {
-            return Err(Status::unauthenticated(
-                "the certificate has expired; renew it",
-            ));
-        }
+        check_expiry(&certificate)?;
         let span = tracing::info_span!("link", cluster = subject.cluster);
         let mut inbound = request.into_inner();
         let opening = session::open(self.0.clone(), subject, &mut inbound);
@@ -106,5 +118,17 @@ impl hub_server::Hub for Service {
         Ok(Response::new(
             ReceiverStream::new(stream).map(|item| *item).boxed(),
         ))
+    }
+
+    /// This takes nothing from the key's rate, or people's sessions could keep a stream from opening.
+    async fn tunnel(
+        &self,
+        request: Request<Streaming<v1::TunnelFrame>>,
+    ) -> Result<Response<Self::TunnelStream>, Status> {
+        let (caller, subject, certificate) = authenticated(&request)?;
+        check_expiry(&certificate)?;
+        let (ctx, own_ip) = (self.0.tunnel.clone(), caller.local_ip);
+        let frames = relay::open(ctx, subject, own_ip, request.into_inner()).await?;
+        Ok(Response::new(frames))
     }
 }

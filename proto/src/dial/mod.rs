@@ -12,7 +12,10 @@ use rustls::{
     CertificateError,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName},
 };
-use tokio::net::TcpStream;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use self::proxy::Proxy;
@@ -99,8 +102,6 @@ pub async fn connect(
     ca: Digest,
     credentials: Option<Credentials>,
 ) -> Result<TlsStream<TcpStream>, Error> {
-    let config = pinned::config(ca, credentials).map_err(Error::unreachable)?;
-    let name = ServerName::try_from(HUB_NAME).map_err(Error::unreachable)?;
     let proxy = Proxy::from_env(address)?;
     let connecting = async {
         let tcp = match &proxy {
@@ -109,8 +110,7 @@ pub async fn connect(
                 .map_err(Error::unreachable)?,
         };
         tcp.set_nodelay(true).map_err(Error::unreachable)?;
-        let connector = TlsConnector::from(Arc::new(config));
-        (connector.connect(name, tcp).await).map_err(Error::of_handshake)
+        handshake(tcp, ca, credentials).await
     };
     let late = |_| Error::Unreachable("timed out".to_owned());
     let outcome = tokio::time::timeout(CONNECT_TIME, connecting).await;
@@ -120,6 +120,18 @@ pub async fn connect(
         ))),
         (outcome, _) => outcome,
     }
+}
+
+/// Starts TLS with the hub, on a connection that leads to it.
+pub async fn handshake<T: AsyncRead + AsyncWrite + Unpin>(
+    connection: T,
+    ca: Digest,
+    credentials: Option<Credentials>,
+) -> Result<TlsStream<T>, Error> {
+    let config = pinned::config(ca, credentials).map_err(Error::unreachable)?;
+    let name = ServerName::try_from(HUB_NAME).map_err(Error::unreachable)?;
+    let connector = TlsConnector::from(Arc::new(config));
+    (connector.connect(name, connection).await).map_err(Error::of_handshake)
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
     Side,
     cluster::{ManagedCluster, Stream},
+    session::Access,
     text::duration,
     token::Token,
 };
@@ -56,6 +57,10 @@ pub struct JoinArgs {
     /// Let the hub's users read the logs of each work's pods
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub allow_logs: Option<bool>,
+
+    /// What `pennant debug` and `pennant kubectl` may do within an addon: none, read or debug
+    #[arg(long, value_name = "LEVEL")]
+    pub access: Option<Access>,
 
     /// For a cluster with no CNI yet: use the node's network, and tolerate nodes that are not ready
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
@@ -315,6 +320,7 @@ impl AgentSettings {
             pod: self.pod.with(&flags.pod)?,
             hub_url: (flags.hub_url.as_ref().map(ToString::to_string)).or(self.hub_url),
             allow_logs: flags.allow_logs.unwrap_or(self.allow_logs),
+            access: flags.access.unwrap_or(self.access),
             host_network: flags.host_network.unwrap_or(self.host_network),
             api_server: flags.api_server.clone().or(self.api_server),
             token_id: self.token_id,

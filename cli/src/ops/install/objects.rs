@@ -4,7 +4,12 @@
 //! the charts' own files.
 
 use anyhow::Result;
-use pennant_api::{Side, VERSION, instance::Instance, token::Token};
+use pennant_api::{
+    Side, VERSION,
+    instance::Instance,
+    session::{self, Access},
+    token::Token,
+};
 use pennant_manifest::files;
 use pennant_runtime::paths::escape;
 use serde::Serialize;
@@ -111,12 +116,15 @@ pub fn hub(namespace: &str, image: &str, settings: &HubSettings) -> Result<Vec<V
         service["ports"][0]["nodePort"] = json!(port);
     }
     all.push(builder.object("v1", "Service", &builder.name, json!({"spec": service})));
+    let tunnel = json!({"selector": selector["matchLabels"], "ports": [{"port": 8080, "targetPort": "admin"}]});
+    all.push(builder.object("v1", "Service", session::SERVICE, json!({"spec": tunnel})));
     let budget = json!({"spec": {
         "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector,
     }});
     all.push(builder.object("policy/v1", "PodDisruptionBudget", &builder.name, budget));
 
-    let mut deployment = builder.deployment(image, &settings.pod, Vec::new(), &values, settings);
+    let env = vec![("PENNANT_TUNNEL_SERVICE", session::SERVICE.to_owned())];
+    let mut deployment = builder.deployment(image, &settings.pod, env, &values, settings);
     deployment["spec"]["replicas"] = values["replicas"].clone();
     let pod = &mut deployment["spec"]["template"]["spec"];
     pod["topologySpreadConstraints"] = json!([{
@@ -158,6 +166,9 @@ pub fn agent(
     );
     if settings.allow_logs {
         env.push(("PENNANT_ALLOW_LOGS", "true".to_owned()));
+    }
+    if settings.access != Access::None {
+        env.push(("PENNANT_ACCESS", settings.access.to_string()));
     }
     if let Some((host, port)) = &settings.api_server {
         env.push(("KUBERNETES_SERVICE_HOST", host.clone()));

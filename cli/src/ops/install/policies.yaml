@@ -111,3 +111,36 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: pennant-responder}
 spec: {policyName: pennant-responder, validationActions: [Deny]}
+---
+# The hub takes a session's user and level on trust, so the API server must vouch for both.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: pennant-debug-session}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [pennant.dev], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [debugsessions]}
+  matchConditions:
+    - name: spec
+      expression: oldObject == null || object.spec != oldObject.spec
+  validations:
+    - expression: object.spec.user == request.userInfo.username
+      reason: Invalid
+      messageExpression: "'spec.user must be your own name, ' + request.userInfo.username"
+    - expression: authorizer.requestResource.check(string(object.spec.access)).allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'you lack the verb ' + string(object.spec.access) + ' on debugsessions in the namespace ' + request.namespace
+    - expression: >-
+        oldObject == null || (
+        object.spec.work == oldObject.spec.work && object.spec.user == oldObject.spec.user &&
+        object.spec.access == oldObject.spec.access && object.spec.seconds == oldObject.spec.seconds &&
+        object.spec.?reason == oldObject.spec.?reason && object.spec.ticketSha256 == oldObject.spec.ticketSha256)
+      reason: Invalid
+      message: only spec.renewTime can change
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: pennant-debug-session}
+spec: {policyName: pennant-debug-session, validationActions: [Deny]}

@@ -3,6 +3,7 @@
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use pennant_api::session::Access;
 use serde::{Deserialize, Serialize};
 
 use super::flags::PodArgs;
@@ -48,6 +49,7 @@ pub struct AgentSettings {
     /// With `None`, each run takes the address from the hub's Service.
     pub hub_url: Option<String>,
     pub allow_logs: bool,
+    pub access: Access,
     pub host_network: bool,
     pub api_server: Option<(String, u16)>,
     /// The ID of the latest token. It is in the pod template, so a new token starts a new pod.

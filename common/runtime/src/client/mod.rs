@@ -5,6 +5,8 @@ mod request;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+use http_body_util::{BodyExt, Limited};
+use hyper::upgrade::Upgraded;
 use kube::api::ObjectMeta;
 use pennant_api::text;
 use serde::{
@@ -18,12 +20,16 @@ pub use self::{
     request::{Request, as_yaml, assign, name_selector},
 };
 use crate::connect::{
-    Caller, Profile, Session,
+    Anonymous, Caller, Profile, Session,
     throttle::{self, RetryBudget, RetrySlot},
 };
 
 /// A server's request waits this long for new credentials, and then uses the old ones.
 const RENEWAL_WAIT: Duration = Duration::from_secs(4);
+
+/// These limit the body of a refused upgrade.
+const ERROR_BYTES: usize = 64 << 10;
+const ERROR_WAIT: Duration = Duration::from_secs(5);
 
 /// This decodes a response of which only the metadata matters.
 #[derive(Debug, Deserialize)]
@@ -103,6 +109,18 @@ impl Client {
             |request| self.inner.request_stream(request),
         ))
         .await
+    }
+
+    /// Switches a connection to another protocol, and returns it.
+    pub async fn upgrade(&self, request: Request, protocol: &str) -> Result<Upgraded, Error> {
+        let request = (request.header("connection", "Upgrade")).header("upgrade", protocol);
+        let send = |request: http::Request<Vec<u8>>| self.inner.send(request.map(Into::into));
+        upgraded(self.exchange(request, || Ok(()), send).await?).await
+    }
+
+    /// Returns a client for the same server that has none of this client's credentials.
+    pub fn anonymous(&self) -> anyhow::Result<Anonymous> {
+        self.session.anonymous()
     }
 
     /// A server tries once. A command tries again when the API server asks it to retry later.
@@ -187,6 +205,22 @@ impl Client {
         self.scan(request, 100, keep).await?;
         Ok(items)
     }
+}
+
+/// Returns the connection that the server has upgraded, or else the server's error.
+pub(crate) async fn upgraded<B>(response: http::Response<B>) -> Result<Upgraded, Error>
+where
+    B: hyper::body::Body<Error: Into<tower::BoxError>>,
+{
+    let code = response.status();
+    if code == http::StatusCode::SWITCHING_PROTOCOLS {
+        let upgraded = hyper::upgrade::on(response).await;
+        return upgraded.map_err(|error| Error::Transport(text::root_cause(&error)));
+    }
+    let body = Limited::new(response.into_body(), ERROR_BYTES).collect();
+    let body = timeout(ERROR_WAIT, body).await.ok().and_then(Result::ok);
+    let status = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
+    Err(status.map_or_else(|| Error::Transport(code.to_string()), Error::Api))
 }
 
 async fn await_response<T>(

@@ -39,7 +39,7 @@ impl Request {
         self.header(header::CONTENT_TYPE.as_str(), content_type)
     }
 
-    fn header(mut self, name: &'static str, value: &str) -> Self {
+    pub(super) fn header(mut self, name: &'static str, value: &str) -> Self {
         self.headers.push((name, value.to_owned()));
         self
     }

@@ -11,6 +11,9 @@ use serde::de::DeserializeOwned;
 
 use super::{endpoint::Endpoint, file::ConfigFile};
 
+/// In the shell of `pennant debug`, this variable has the KUBECONFIG from outside it.
+pub const OUTER_KUBECONFIG: &str = "PENNANT_OUTER_KUBECONFIG";
+
 /// A profile is one context of a kubeconfig, or the pod's ServiceAccount.
 pub struct Profile {
     /// This is the context's name. A pod has none.
@@ -119,7 +122,8 @@ impl User {
 }
 
 fn usual_paths(is_in_pod: bool) -> Vec<PathBuf> {
-    let list = env::var_os("KUBECONFIG").unwrap_or_default();
+    let list =
+        (env::var_os(OUTER_KUBECONFIG).or_else(|| env::var_os("KUBECONFIG"))).unwrap_or_default();
     let listed = env::split_paths(&list).filter(|path| !path.as_os_str().is_empty());
     if !list.is_empty() {
         return listed.collect();

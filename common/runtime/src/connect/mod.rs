@@ -20,8 +20,11 @@ mod stream;
 pub(crate) mod throttle;
 mod trust;
 
-pub use self::kubeconfig::Profile;
 pub(crate) use self::session::Session;
+pub use self::{
+    kubeconfig::{OUTER_KUBECONFIG, Profile},
+    session::Anonymous,
+};
 
 /// The caller is the kind of program that connects.
 #[derive(Clone, Copy)]

@@ -39,6 +39,20 @@ struct State {
     failure: Option<String>,
 }
 
+/// Sends requests as they are, over HTTP/1.1, and presents no certificate.
+pub struct Anonymous {
+    url: String,
+    http: Http,
+}
+
+impl Anonymous {
+    /// The request's URI is a path with its query.
+    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
+        *request.uri_mut() = format!("{}{}", self.url, request.uri()).parse()?;
+        Ok(self.http.request(request).await?)
+    }
+}
+
 impl Session {
     /// Gets the first credential. `agent` is the user agent.
     pub async fn open(
@@ -84,6 +98,13 @@ impl Session {
             .to_string()
             .trim_end_matches('/')
             .to_owned()
+    }
+
+    pub fn anonymous(&self) -> anyhow::Result<Anonymous> {
+        Ok(Anonymous {
+            url: self.url(),
+            http: self.endpoint.http(None)?,
+        })
     }
 
     /// Returns at once unless the credential is due.

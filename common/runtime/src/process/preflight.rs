@@ -1,12 +1,11 @@
 //! Checks at start that the cluster is new enough, and has the CRDs and the namespace.
 
 use anyhow::bail;
-use pennant_api::{Side, request::Kind};
+use pennant_api::Side;
 
 use crate::{
     client::{self, Client, Request},
-    kubernetes,
-    paths::{self, requests_path},
+    kubernetes, paths,
 };
 
 pub async fn check(client: &Client, side: Side, namespace: &str) -> anyhow::Result<()> {
@@ -35,9 +34,9 @@ pub async fn check(client: &Client, side: Side, namespace: &str) -> anyhow::Resu
         }
     }
     if side == Side::Hub {
-        // LookupRequest is the newest kind, so it shows whether the CRDs are current. Older CRDs
+        // DebugSession is the newest kind, so it shows whether the CRDs are current. Older CRDs
         // would also drop fields that the hub writes.
-        let request = Request::get(requests_path(Kind::Lookup, namespace)).query("limit", "1");
+        let request = Request::get(paths::sessions_path(namespace)).query("limit", "1");
         match client.run(request.metadata_list()).await {
             Err(error) if error.is_not_found() => bail!(
                 "Pennant's CRDs on this cluster are older than the hub; run \

@@ -38,6 +38,8 @@ pub enum Error {
     /// The message comes from the process that answered.
     #[error("{0}")]
     Refused(String),
+    #[error("no request can carry this query")]
+    OnlyForTheHub,
     #[error("the agent is offline")]
     Offline,
     #[error("nothing has taken the request up")]
@@ -81,7 +83,10 @@ impl<'a> OpenRequest<'a> {
         query: &Query,
         is_offline: IsOffline<'a>,
     ) -> Result<Self, Error> {
-        let (kind, key) = (query.kind(), EphemeralKey::new()?);
+        let (kind, key) = (
+            query.kind().ok_or(Error::OnlyForTheHub)?,
+            EphemeralKey::new()?,
+        );
         let collection = requests_path(kind, namespace);
         let spec = RequestSpec {
             work: work.to_owned(),

@@ -1,6 +1,8 @@
 //! Defines the queries that an agent answers, and the types in its answers.
 
-use pennant_api::{instance::Instance, options::Executor, pause::Pause, request::Kind};
+use pennant_api::{
+    instance::Instance, options::Executor, pause::Pause, request::Kind, session::Access,
+};
 use pennant_manifest::object_ref::ObjectRef;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
@@ -38,18 +40,31 @@ pub enum Query {
         instance: Instance,
         need: RenderQuery,
     },
+    /// The agent opens its half of a session. The answer is empty.
+    Tunnel(TunnelQuery),
 }
 
 impl Query {
-    /// Returns the kind of request that may carry this query.
-    pub fn kind(&self) -> Kind {
-        match self {
+    /// Returns the kind of request that may carry this query, or `None` if only the hub may ask it.
+    pub fn kind(&self) -> Option<Kind> {
+        Some(match self {
             Self::Diff { .. } | Self::Discarded | Self::Manifest { .. } | Self::Pods => Kind::Diff,
             Self::Logs(_) => Kind::Log,
             Self::Resume { .. } => Kind::Resume,
             Self::Render { .. } => Kind::Lookup,
-        }
+            Self::Tunnel(_) => return None,
+        })
     }
+}
+
+/// The hub vouches for the user and the level, so no request object may carry this.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TunnelQuery {
+    pub session: String,
+    pub user: String,
+    pub access: Access,
+    /// How long the session may still last.
+    pub seconds: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -158,7 +158,7 @@ impl RequestHandler {
         };
         let query = serde_json::from_str::<Query>(&spec.question).ok();
         let answer = match query
-            .filter(|query| query.kind() == self.kind && names::is_work_name(&spec.work))
+            .filter(|query| query.kind() == Some(self.kind) && names::is_work_name(&spec.work))
         {
             Some(query) => {
                 timeout(

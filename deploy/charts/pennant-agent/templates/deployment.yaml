@@ -62,6 +62,9 @@ spec:
             {{- if .Values.allowLogs }}
             - {name: PENNANT_ALLOW_LOGS, value: "true"}
             {{- end }}
+            {{- if ne (.Values.access | default "none") "none" }}
+            - {name: PENNANT_ACCESS, value: {{ quote .Values.access }}}
+            {{- end }}
             {{- if ne (int .Values.adminPort) 8081 }}
             - {name: PENNANT_ADMIN_LISTEN, value: "0.0.0.0:{{ .Values.adminPort }}"}
             {{- end }}

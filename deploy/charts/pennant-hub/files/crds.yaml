@@ -2377,6 +2377,154 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: debugsessions.pennant.dev
+spec:
+  group: pennant.dev
+  names:
+    kind: DebugSession
+    plural: debugsessions
+    shortNames:
+    - pds
+    singular: debugsession
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.work
+      name: Work
+      type: string
+    - jsonPath: .spec.user
+      name: User
+      type: string
+    - jsonPath: .status.access
+      name: Access
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A DebugSession is one person's access to one work. `pennant debug` and `pennant
+          kubectl` create it, and the hub deletes it.
+        properties:
+          spec:
+            default: {}
+            description: The spec says who asks for what. Only renewTime can change.
+            properties:
+              access:
+                default: none
+                description: >-
+                  The level that the person asks for. They need the verb of that name on
+                  debugsessions.
+                enum:
+                - none
+                - read
+                - debug
+                type: string
+              reason:
+                description: Why the person needs access.
+                maxLength: 400
+                nullable: true
+                type: string
+              renewTime:
+                default: ""
+                description: When the person last renewed the session.
+                maxLength: 64
+                type: string
+              seconds:
+                default: 0
+                description: How long the session may last from its creation.
+                format: int64
+                maximum: 43200.0
+                minimum: 0.0
+                type: integer
+              ticketSha256:
+                default: ""
+                description: The SHA-256 of the ticket that opens the session, in hex.
+                maxLength: 64
+                type: string
+              user:
+                default: ""
+                description: The person's name. The API server refuses any but the caller's own.
+                maxLength: 256
+                type: string
+              work:
+                default: ""
+                description: The name of the work.
+                maxLength: 63
+                type: string
+            type: object
+          status:
+            default: {}
+            description: The status says how far the session has come, and how to reach it.
+            nullable: true
+            properties:
+              access:
+                default: none
+                description: The level in force, which is the lower of the person's and the agent's.
+                enum:
+                - none
+                - read
+                - debug
+                type: string
+              address:
+                default: ""
+                description: That replica's admin address.
+                type: string
+              caSha256:
+                default: ""
+                description: The SHA-256 of the hub's CA certificate, in hex.
+                type: string
+              defaultNamespace:
+                default: ""
+                description: The namespace that kubectl starts in.
+                type: string
+              message:
+                default: ""
+                description: Why the session has ended.
+                type: string
+              phase:
+                default: Pending
+                description: Pending waits for the agent, and Ready waits for the ticket.
+                enum:
+                - Pending
+                - Ready
+                - Open
+                - Ended
+                type: string
+              replica:
+                default: ""
+                description: The hub replica that holds the agent's end of the tunnel.
+                type: string
+              service:
+                default: ""
+                description: |-
+                  The Service that leads to the hub, as NAMESPACE/NAME. If it is empty, callers use the
+                  address.
+                type: string
+            type: object
+        required: []
+        title: DebugSession
+        type: object
+        x-kubernetes-validations:
+        - message: the name must be at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: diffrequests.pennant.dev
 spec:
   group: pennant.dev
@@ -2867,5 +3015,49 @@ metadata:
   name: pennant-responder
 spec:
   policyName: pennant-responder
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pennant-debug-session
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject == null || object.spec != oldObject.spec
+    name: spec
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - pennant.dev
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - debugsessions
+  validations:
+  - expression: object.spec.user == request.userInfo.username
+    messageExpression: "'spec.user must be your own name, ' + request.userInfo.username"
+    reason: Invalid
+  - expression: authorizer.requestResource.check(string(object.spec.access)).allowed()
+    messageExpression: "'you lack the verb ' + string(object.spec.access) + ' on debugsessions in the namespace ' + request.namespace"
+    reason: Forbidden
+  - expression: >-
+      oldObject == null || ( object.spec.work == oldObject.spec.work &&
+      object.spec.user == oldObject.spec.user && object.spec.access == oldObject.spec.access &&
+      object.spec.seconds == oldObject.spec.seconds && object.spec.?reason ==
+      oldObject.spec.?reason && object.spec.ticketSha256 == oldObject.spec.ticketSha256)
+    message: only spec.renewTime can change
+    reason: Invalid
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pennant-debug-session
+spec:
+  policyName: pennant-debug-session
   validationActions:
   - Deny

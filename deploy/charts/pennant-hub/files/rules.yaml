@@ -15,6 +15,14 @@ cluster:
   - apiGroups: [pennant.dev]
     resources: [lookuprequests]
     verbs: [get, list, watch, create, patch, delete]
+  # It creates a session only as a dry run, to see that the admission policy refuses a forged name.
+  - apiGroups: [pennant.dev]
+    resources: [debugsessions]
+    verbs: [list, watch, create, delete]
+  # The start and the end of each session leave an Event.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   - apiGroups: [pennant.dev]
     resources:
       - managedclusters/status
@@ -24,6 +32,7 @@ cluster:
       - logrequests/status
       - resumerequests/status
       - lookuprequests/status
+      - debugsessions/status
     verbs: [patch]
   # Each cluster gets a namespace.
   - apiGroups: [""]
@@ -59,10 +68,28 @@ people:
   pennant-viewer:
     - &view
       apiGroups: [pennant.dev]
-      resources: [managedclusters, addons, manifestworks]
+      resources: [managedclusters, addons, manifestworks, debugsessions]
       verbs: [get, list, watch]
+    # The way to the hub for a session. It leads to no cluster without that session's ticket.
+    - &tunnel
+      apiGroups: [""]
+      resources: [services/proxy]
+      resourceNames: [pennant-tunnel]
+      verbs: [get]
+  pennant-reader:
+    - *view
+    - *tunnel
+    # The admission policy pennant-debug-session asks for the verb `read` or `debug`.
+    - &read
+      apiGroups: [pennant.dev]
+      resources: [debugsessions]
+      verbs: [create, patch, read]
   pennant-debugger:
     - *view
+    - *tunnel
+    - apiGroups: [pennant.dev]
+      resources: [debugsessions]
+      verbs: [create, patch, read, debug]
     - &ask
       apiGroups: [pennant.dev]
       resources: [diffrequests, logrequests, resumerequests]
@@ -74,6 +101,8 @@ people:
       verbs: [patch, update]
   pennant-responder:
     - *view
+    - *tunnel
+    - *read
     - *ask
     # The admission policy pennant-responder holds whoever has `pause` and not `update` to pauses.
     - apiGroups: [pennant.dev]
@@ -81,6 +110,10 @@ people:
       verbs: [patch, pause]
   pennant-admin:
     - *ask
+    - *tunnel
+    - apiGroups: [pennant.dev]
+      resources: [debugsessions]
+      verbs: [get, list, watch, create, patch, delete, read, debug]
     # For `pennant render`. It reads any object of a managed cluster, as a chart's lookup does.
     - apiGroups: [pennant.dev]
       resources: [lookuprequests]

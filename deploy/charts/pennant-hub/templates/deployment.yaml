@@ -39,6 +39,7 @@ spec:
           command: [pennant-hub]
           env:
             - {name: PENNANT_NAMESPACE, value: {{ .Release.Namespace | quote }}}
+            - {name: PENNANT_TUNNEL_SERVICE, value: pennant-tunnel}
             {{- with include "pennant-hub.env" . }}{{ trim . | nindent 12 }}{{ end }}
           ports:
             - {name: grpc, containerPort: 8443}

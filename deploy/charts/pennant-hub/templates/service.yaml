@@ -23,3 +23,17 @@ spec:
       {{- with $service.nodePort }}
       nodePort: {{ . }}
       {{- end }}
+---
+# The API server proxies `pennant debug` to this. It is never exposed, whatever service.type says.
+apiVersion: v1
+kind: Service
+metadata:
+  name: pennant-tunnel
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "pennant-hub.labels" . | nindent 4 }}
+spec:
+  selector:
+    app.kubernetes.io/name: pennant-hub
+  ports:
+    - {port: 8080, targetPort: admin}

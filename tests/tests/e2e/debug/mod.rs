@@ -8,6 +8,7 @@ mod kubelet;
 mod logs;
 mod losses;
 mod race;
+mod tunnel;
 mod ui;
 mod why;
 
@@ -52,15 +53,20 @@ fn start(fleet: &Fleet, args: &[&str]) -> Process {
         .unwrap()
 }
 
-/// Runs a command with a pseudo-terminal as its input, and types `typed` into it.
-fn at_a_terminal(command: &mut Command, typed: &str) -> Ran {
+/// Opens a pseudo-terminal, and returns the person's end and the program's.
+fn open_terminal() -> (File, File) {
     let master = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
     pty::grantpt(&master)
         .and_then(|()| pty::unlockpt(&master))
         .unwrap();
     let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY;
     let terminal = rustix::fs::open(pty::ptsname(&master, []).unwrap(), flags, 0.into()).unwrap();
-    let mut keyboard = File::from(master);
+    (master.into(), terminal.into())
+}
+
+/// Runs a command with a pseudo-terminal as its input, and types `typed` into it.
+fn at_a_terminal(command: &mut Command, typed: &str) -> Ran {
+    let (mut keyboard, terminal) = open_terminal();
     keyboard.write_all(typed.as_bytes()).unwrap();
     Ran::of(command.stdin(Stdio::from(terminal)))
 }

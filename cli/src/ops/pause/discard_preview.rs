@@ -154,12 +154,10 @@ impl DiscardPreview {
             .collect()
     }
 
-    /// Returns whether there was anything to show.
-    pub fn show(&self, doing: &str) -> Result<bool> {
+    pub fn show(&self, doing: &str) -> Result<()> {
         let edits: Vec<ObjectDiff> = self.all().cloned().collect();
         let title = format!("{doing} these edits to {}", self.label());
-        diff::print(&show::section(&title, &edits, Timestamp::now()))?;
-        Ok(!edits.is_empty())
+        diff::print(&show::section(&title, &edits, Timestamp::now()))
     }
 }
 

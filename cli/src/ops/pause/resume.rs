@@ -1,8 +1,8 @@
-//! `pennant resume`. It lifts a pause only after the edits have been shown or kept as patches.
+//! Lifts a pause, but only after the edits have been shown or kept as patches.
 
 use anyhow::{Result, bail, ensure};
-use clap::Args;
 use futures::StreamExt;
+use jiff::SignedDuration;
 use pennant_api::{
     Reason,
     condition::{self, APPLIED, PAUSED, STALLED},
@@ -10,17 +10,15 @@ use pennant_api::{
     pause::{self, Pause},
     text::{self, printable},
 };
-use pennant_runtime::{paths, request::Query};
+use pennant_runtime::request::Query;
 use serde::de::IgnoredAny;
-use serde_json::json;
 
 use super::{
     discard_preview::{DiscardPreview, ParentPauses, ResumeScope},
-    subject::{self, PauseSubject, SubjectArgs},
+    subject::{self, PauseSubject},
 };
 use crate::{
     client::{ClusterClient, Work},
-    flags::Connection,
     ops::{
         patches, query,
         target::Target,
@@ -31,103 +29,37 @@ use crate::{
 
 const DIFFS_AT_ONCE: usize = 16;
 
-#[derive(Args)]
-pub struct ResumeArgs {
-    #[command(flatten)]
-    pub subject: SubjectArgs,
-
-    /// Turn the edits into patches of the work, so that they outlive the resume and upgrades
-    #[arg(long)]
+pub struct ResumeOptions {
     pub keep: bool,
-
-    /// Also lift the pauses that were set on the managed cluster, those on single objects too
-    #[arg(long)]
     pub also_local: bool,
-
-    /// Don't ask before discarding edits
-    #[arg(short, long)]
+    /// Discard edits without asking.
     pub yes: bool,
+    /// The caller has just shown the edits.
+    pub has_shown: bool,
+    pub timeout: SignedDuration,
 }
 
 struct Resumer<'a> {
     client: &'a ClusterClient,
-    args: &'a ResumeArgs,
+    options: &'a ResumeOptions,
     subject: PauseSubject,
     own: Option<Pause>,
     parents: ParentPauses,
 }
 
-pub async fn run(connection: &Connection, args: &ResumeArgs) -> Result<()> {
-    let client = &args.subject.target.connect(connection).await?;
-    let subjects = PauseSubject::all(client, &args.subject).await?;
-    let [addon @ PauseSubject::Addon(name)] = &subjects[..] else {
-        return resume_each(client, args, subjects).await;
-    };
-    let (name, created) = (name.clone(), works_created_paused(client, addon).await?);
-    let addon_is_unpaused = !created.is_empty() && addon.read(client).await?.own.is_none();
-    let all = subjects
-        .into_iter()
-        .filter(|_| !addon_is_unpaused)
-        .chain(created);
-    resume_each(client, args, all.collect()).await?;
-    if client.addon(&name).await?.spec.create_paused {
-        let patch = json!({"spec": {"createPaused": null}});
-        client
-            .merge_patch(&paths::addon_path(&name), &patch)
-            .await?;
-        // These resumes may have started the next stage, and so created more paused works.
-        resume_each(
-            client,
-            args,
-            works_created_paused(client, &PauseSubject::Addon(name)).await?,
-        )
-        .await?;
-    }
-    Ok(())
-}
-
-async fn resume_each(
+pub async fn resume(
     client: &ClusterClient,
-    args: &ResumeArgs,
-    subjects: Vec<PauseSubject>,
+    subject: PauseSubject,
+    options: &ResumeOptions,
 ) -> Result<()> {
-    let mut outcome = Ok(());
-    for subject in subjects {
-        let own = subject.read(client).await?.own;
-        let parents = ParentPauses::read(client, &subject).await;
-        let resumed = Resumer {
-            client,
-            args,
-            subject,
-            own,
-            parents,
-        }
-        .run()
-        .await;
-        // A failure on one work must not keep the others paused.
-        if resumed.is_err()
-            && let Err(earlier) = std::mem::replace(&mut outcome, resumed)
-        {
-            output::note(&printable(&format!("error: {earlier:#}")));
-        }
-    }
-    outcome
-}
-
-/// Returns the works that an Addon's `createPaused` has paused.
-async fn works_created_paused(
-    client: &ClusterClient,
-    addon: &PauseSubject,
-) -> Result<Vec<PauseSubject>> {
-    let works = addon.works(client).await?.into_iter();
-    let is_untouched = |(_, work): &(Target, Work)| {
-        let own = work.own_pause();
-        own.is_some_and(|own| own.by.as_deref() == Some(pause::CREATOR))
+    let resumer = Resumer {
+        own: subject.read(client).await?.own,
+        parents: ParentPauses::read(client, &subject).await,
+        client,
+        options,
+        subject,
     };
-    Ok(works
-        .filter(is_untouched)
-        .map(|(target, work)| PauseSubject::Work(target, work.name().to_owned()))
-        .collect())
+    resumer.run().await
 }
 
 impl Resumer<'_> {
@@ -144,7 +76,7 @@ impl Resumer<'_> {
             .filter(|(.., pauses)| !pauses.is_empty())
             .collect();
         let previews = self.previews(works).await;
-        match self.args.keep {
+        match self.options.keep {
             true => self.keep(&previews).await?,
             false => self.confirm(&previews)?,
         }
@@ -173,17 +105,16 @@ impl Resumer<'_> {
             .annotate(self.client, pause::removal_patch())
             .await?;
         let lifted: Vec<&Pause> = local.iter().flat_map(|(.., pauses)| pauses).collect();
-        let works = wait_for(self.args.subject.timeout, async || {
-            self.acted_on(&lifted).await
-        })
-        .await?;
+        let works = wait_for(self.options.timeout, async || self.acted_on(&lifted).await).await?;
         self.report(&works, !lifted.is_empty())
     }
 
     /// Returns the pauses that `--also-local` lifts.
     fn local_pauses(&self, work: &Work) -> Vec<Pause> {
         let is_lifted = |pause: &&Pause| {
-            self.args.also_local && !pause.scope.is_on_hub() && pause.scope != self.subject.scope()
+            self.options.also_local
+                && !pause.scope.is_on_hub()
+                && pause.scope != self.subject.scope()
         };
         work.status
             .pauses
@@ -198,11 +129,11 @@ impl Resumer<'_> {
         let (local, mut left) = (self.local_pauses(work), self.parents.pauses(target, work));
         // A remaining pause can expire, so --keep does not rely on it to preserve edits.
         left.retain(|pause| {
-            !self.args.keep && pause.scope != self.subject.scope() && !local.contains(pause)
+            !self.options.keep && pause.scope != self.subject.scope() && !local.contains(pause)
         });
-        let scope = ResumeScope::with_remaining(&left, self.args.also_local);
+        let scope = ResumeScope::with_remaining(&left, self.options.also_local);
         let lifts = self.own.is_some() || !local.is_empty();
-        (self.args.keep || (lifts && (scope.live || (scope.work && work.is_generated()))))
+        (self.options.keep || (lifts && (scope.live || (scope.work && work.is_generated()))))
             .then_some(scope)
     }
 
@@ -225,10 +156,18 @@ impl Resumer<'_> {
             .await
     }
 
+    /// Returns whether there are any edits.
+    fn show(&self, preview: &DiscardPreview, doing: &str) -> Result<bool> {
+        if !self.options.has_shown {
+            preview.show(doing)?;
+        }
+        Ok(preview.all().next().is_some())
+    }
+
     fn confirm(&self, previews: &[DiscardPreview]) -> Result<()> {
         let mut loses = false;
         for preview in previews {
-            loses |= preview.show("Discarding")?;
+            loses |= self.show(preview, "Discarding")?;
             let read_errors = preview.read_errors();
             if !read_errors.is_empty() {
                 loses = true;
@@ -240,7 +179,7 @@ impl Resumer<'_> {
             }
         }
         let question = "Discard the edits and resume? --keep would keep them.";
-        output::confirm_unless(!loses || self.args.yes, question)
+        output::confirm_unless(!loses || self.options.yes, question)
     }
 
     async fn keep(&self, previews: &[DiscardPreview]) -> Result<()> {
@@ -262,7 +201,7 @@ impl Resumer<'_> {
         }
         let mut any = false;
         for preview in previews {
-            if preview.show("Keeping")? {
+            if self.show(preview, "Keeping")? {
                 any = true;
                 self.store(preview).await?;
             }
@@ -295,7 +234,7 @@ impl Resumer<'_> {
         )
         .await;
         let patched = patches::add(client, target, work.name(), &all, early).await?;
-        wait_for(self.args.subject.timeout, async || {
+        wait_for(self.options.timeout, async || {
             Ok(match preview.scope.edits(client, target, &patched).await?.edits.first() {
                 None => Progress::Done(()),
                 Some(edit) => Progress::Waiting(format!("the patches are stored and the pause still holds, but {} has edits that they lack", edit.object)),

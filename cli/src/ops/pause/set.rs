@@ -1,11 +1,6 @@
-//! `pennant pause`, and `pennant resume` in the submodule `resume`.
-
-mod discard_preview;
-pub mod resume;
-mod subject;
+//! Sets a pause, and waits until the agent has acknowledged it.
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
     Reason,
@@ -15,10 +10,9 @@ use pennant_api::{
 };
 use serde_json::{Map, json};
 
-use self::subject::{PauseSubject, SubjectArgs};
+use super::subject::{self, PauseSubject};
 use crate::{
     client::ClusterClient,
-    flags::{Connection, lifetime},
     ops::{
         target::Target,
         wait::{Progress, wait_for},
@@ -26,55 +20,16 @@ use crate::{
     output,
 };
 
-#[derive(Args)]
-pub struct PauseArgs {
-    #[command(flatten)]
-    pub subject: SubjectArgs,
-
-    /// End the pause after this long, such as 30m, 2h or 1d
-    #[arg(long = "for", value_parser = lifetime, value_name = "TIME")]
+pub struct PauseOptions<'a> {
     pub duration: Option<SignedDuration>,
-
-    /// Why, for whoever finds the pause
-    #[arg(long, value_name = "TEXT")]
-    pub reason: Option<String>,
-
-    /// Stop only the Addon from regenerating the work, so that edits to the work are delivered
-    #[arg(long, conflicts_with = "local")]
+    pub reason: Option<&'a str>,
     pub render_only: bool,
 }
 
-pub async fn run(connection: &Connection, args: &PauseArgs) -> Result<()> {
-    let client = &args.subject.target.connect(connection).await?;
-    // Set every pause before waiting for any, so that an offline agent leaves no work unpaused.
-    let mut set = Vec::new();
-    for subject in PauseSubject::all(client, &args.subject).await? {
-        set.push((annotate(client, &subject, args).await?, subject));
-    }
-    for (pause, subject) in &set {
-        wait_for(args.subject.timeout, async || {
-            acknowledged(client, subject, pause).await
-        })
-        .await?;
-        let label = subject.label();
-        let end = pause.until.as_deref().unwrap_or("you resume");
-        output::print(&match subject {
-            _ if args.render_only => format!(
-                "Paused the rendering of {label} until {end}. Edits to the ManifestWork are delivered; edits to live objects are still undone."
-            ),
-            PauseSubject::Addon(_) => {
-                format!("Paused {label}. The agents write nothing of it until {end}.")
-            }
-            _ => format!("Paused {label}. The agent writes nothing until {end}."),
-        })?;
-    }
-    Ok(())
-}
-
-async fn annotate(
+pub async fn annotate(
     client: &ClusterClient,
     subject: &PauseSubject,
-    args: &PauseArgs,
+    options: &PauseOptions<'_>,
 ) -> Result<Pause> {
     let now = Timestamp::now();
     if let Some(earlier) = subject
@@ -84,7 +39,7 @@ async fn annotate(
         .filter(|pause| pause.in_force(now))
     {
         ensure!(
-            earlier.is_render_only() || !args.render_only,
+            earlier.is_render_only() || !options.render_only,
             "{} is {}; --render-only would let the agent undo its edits, so resume it first",
             subject.label(),
             earlier.describe()
@@ -94,18 +49,22 @@ async fn annotate(
             printable(&earlier.describe())
         ));
     }
-    let until = args
+    let until = options
         .duration
         .map(|time| now.checked_add(time))
         .transpose()?;
     let annotations = [
         (
             pause::PAUSED,
-            json!(if args.render_only { "render" } else { "true" }),
+            json!(if options.render_only {
+                "render"
+            } else {
+                "true"
+            }),
         ),
         (pause::UNTIL, json!(until.map(|end| format!("{end:.0}")))),
         (pause::BY, json!(client.user().await)),
-        (pause::REASON, json!(args.reason)),
+        (pause::REASON, json!(options.reason)),
         (pause::SINCE, json!(now)),
     ];
     let stored = subject
@@ -115,6 +74,15 @@ async fn annotate(
         )
         .await?;
     stored.context("the API server did not keep the annotation")
+}
+
+pub async fn await_acknowledgement(
+    client: &ClusterClient,
+    subject: &PauseSubject,
+    pause: &Pause,
+    timeout: SignedDuration,
+) -> Result<()> {
+    wait_for(timeout, async || acknowledged(client, subject, pause).await).await
 }
 
 async fn acknowledged(

@@ -38,6 +38,7 @@ pub struct SubjectArgs {
     pub timeout: SignedDuration,
 }
 
+#[derive(Clone)]
 pub enum PauseSubject {
     Work(Target, String),
     Cluster(String),
