@@ -20,7 +20,9 @@ const READS_AT_ONCE: usize = 2;
 pub enum Error {
     /// The API server has failed in a way that a retry may fix.
     Transient,
-    /// The content is missing or unreadable now, but may appear later.
+    /// The content is missing now, but may appear later.
+    Missing(ContentDigest),
+    /// The content is unreadable now, but may be stored again.
     Unavailable(Problem),
     /// Only a change to the work's spec can fix the problem.
     Permanent(Problem),
@@ -36,6 +38,7 @@ impl From<content::Error> for Error {
     fn from(error: content::Error) -> Self {
         match error {
             content::Error::Api(error) if error.is_transient() => Self::Transient,
+            content::Error::Missing(address) => Self::Missing(address),
             content::Error::TooLarge(_) => too_large().into(),
             _ => Self::Unavailable(Problem {
                 reason: Reason::ContentUnavailable,
@@ -43,6 +46,17 @@ impl From<content::Error> for Error {
             }),
         }
     }
+}
+
+/// Says what brings a work's content back. `addon` is the Addon that generated the work, if any.
+pub fn missing(address: ContentDigest, addon: Option<&str>) -> Problem {
+    let Some(addon) = addon else {
+        return content::Error::Missing(address).into();
+    };
+    let message = format!(
+        "the content {address} is not in the hub's namespace; the hub rebuilds it, or `pennant rollout status {addon}` says why it cannot"
+    );
+    Problem::clipped(Reason::ContentUnavailable, message)
 }
 
 /// One piece of content. It stays in memory for as long as a work holds it.

@@ -58,6 +58,24 @@ impl Agent {
         }
     }
 
+    /// Returns an agent to ask for [`Self::bundle`], which needs no executor.
+    pub fn of_work(
+        client: Client,
+        cluster: &str,
+        work: &str,
+        instance: Instance,
+        is_online: bool,
+    ) -> Self {
+        Self {
+            client,
+            cluster: cluster.to_owned(),
+            work: work.to_owned(),
+            instance,
+            executor: None,
+            is_online,
+        }
+    }
+
     /// `why` starts the message of an error.
     async fn ask<T: DeserializeOwned>(
         &self,

@@ -85,7 +85,16 @@ impl Renderer {
         let address = digest
             .parse()
             .map_err(|error| Problem::clipped(Reason::ContentUnavailable, error))?;
-        let content = self.sources.store.content(addon, address).await?;
+        let content = match self.sources.store.content(addon, address).await {
+            // The hub stores the latest revision again by itself, so this is an earlier one.
+            Err(content::Error::Missing(_)) => {
+                return Err(Problem::clipped(
+                    Reason::ContentUnavailable,
+                    format!("the revision {digest} is no longer stored; roll out another"),
+                ));
+            }
+            other => other?,
+        };
         serde_json::from_slice(&content.bytes).map_err(|_| content::Error::Damaged(address).into())
     }
 

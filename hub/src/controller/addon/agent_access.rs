@@ -1,6 +1,6 @@
 //! Whether a render may ask the cluster's agent to look objects up.
 
-use pennant_api::{Problem, Reason};
+use pennant_api::{Problem, Reason, instance::Instance};
 use pennant_render::{
     Inputs,
     agent::{Agent, Lookups},
@@ -21,14 +21,8 @@ impl AgentAccess {
         let (template, facts) = (inputs.addon_template, inputs.facts);
         let instance = layers::instance(template, &facts.labels);
         let read = |cluster: &Cluster| {
-            let entry = cluster
-                .live_managed()
-                .and_then(|it| it.status.instance(&instance));
             let unready = dependency::first_unready(cluster, template.depends_on.iter());
-            (
-                entry.is_some_and(|it| it.connected),
-                unready.map(str::to_owned),
-            )
+            (is_connected(cluster, &instance), unready.map(str::to_owned))
         };
         let entry = ctx.cache.entry(&facts.name);
         let (is_online, unready) = entry.map(|it| read(&it.state.lock())).unwrap_or_default();
@@ -48,4 +42,22 @@ impl AgentAccess {
             None => Lookups::Ask(&self.agent),
         }
     }
+}
+
+/// Returns the agent that runs an existing work, to ask for its copy of the bundle.
+pub fn agent_of(ctx: &AddonContext, cluster: &str, work: &str, instance: &Instance) -> Agent {
+    let entry = ctx.cache.entry(cluster);
+    let is_online = entry.is_some_and(|it| is_connected(&it.state.lock(), instance));
+    Agent::of_work(
+        ctx.client.clone(),
+        cluster,
+        work,
+        instance.clone(),
+        is_online,
+    )
+}
+
+fn is_connected(cluster: &Cluster, instance: &Instance) -> bool {
+    let entry = (cluster.live_managed()).and_then(|it| it.status.instance(instance));
+    entry.is_some_and(|it| it.connected)
 }

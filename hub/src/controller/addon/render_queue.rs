@@ -57,7 +57,17 @@ struct RenderJob {
 
 type FinishedJob = (String, RenderKey, Result<Option<PreparedSpec>, Problem>);
 
+/// What a queue's jobs do. A cluster can have one job of each kind at a time.
+#[derive(Clone, Copy)]
+pub enum JobKind {
+    /// Prepares the work's spec for a revision.
+    Render,
+    /// Stores the work's lost content again, and never prepares a spec.
+    Rebuild,
+}
+
 pub struct RenderQueue {
+    kind: JobKind,
     generator: Arc<Generator>,
     jobs: HashMap<String, RenderJob>,
     tasks: JoinSet<FinishedJob>,
@@ -66,9 +76,10 @@ pub struct RenderQueue {
 }
 
 impl RenderQueue {
-    pub fn new(generator: Generator) -> Self {
+    pub fn new(kind: JobKind, generator: Arc<Generator>) -> Self {
         Self {
-            generator: Arc::new(generator),
+            kind,
+            generator,
             jobs: HashMap::new(),
             tasks: JoinSet::new(),
             retry: Backoff::new(Duration::from_secs(1), Duration::from_secs(90)),
@@ -141,11 +152,19 @@ impl RenderQueue {
             return;
         };
         let (generator, work, own) = (self.generator.clone(), target.work.clone(), key.clone());
+        let kind = self.kind;
         let task = async move {
             let preparing = async {
-                generator
-                    .prepare(&own.revision, &*template?, &facts, work.as_ref())
-                    .await
+                match (kind, work.as_ref()) {
+                    (JobKind::Render, work) => {
+                        (generator.prepare(&own.revision, &*template?, &facts, work)).await
+                    }
+                    (JobKind::Rebuild, Some(work)) => {
+                        generator.rebuild(template.as_deref(), &facts, work).await?;
+                        Ok(None)
+                    }
+                    (JobKind::Rebuild, None) => Ok(None),
+                }
             };
             let result = async { panic::recover(Box::pin(preparing)).await? }.await;
             (facts.name.clone(), own, result)
@@ -181,7 +200,10 @@ impl RenderQueue {
     pub fn record_failure(&mut self, cluster: &str, error: Problem) {
         if let Some(job) = self.jobs.get_mut(cluster) {
             if job.render_error.as_ref() != Some(&error) {
-                tracing::warn!(cluster, %error, "cannot generate the work");
+                match self.kind {
+                    JobKind::Render => tracing::warn!(cluster, %error, "cannot generate the work"),
+                    JobKind::Rebuild => tracing::warn!(cluster, %error, "cannot rebuild content"),
+                }
             }
             (job.state, job.render_error) = (JobState::Failed, Some(error));
             self.retry_at

@@ -11,7 +11,7 @@ use pennant_proto::blob;
 use pennant_render::{Capabilities, Object};
 use pennant_runtime::{
     client,
-    content::{self, Content, ContentDigest, Owner},
+    content::{Content, ContentDigest, Owner},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -57,7 +57,10 @@ impl Manifests {
         let owner = Owner::Cluster(cluster.to_owned());
         for address in self.refs() {
             let content = ctx.content_store.read(address).await?;
-            let content = content.ok_or(content::Error::Missing(address))?;
+            let content = content.ok_or_else(|| {
+                let message = format!("the content {address} of its last render is lost");
+                Problem::clipped(Reason::ContentUnavailable, message)
+            })?;
             Content::check_owner(address, content.owner.as_ref(), &owner)?;
             tokio::task::block_in_place(|| {
                 content

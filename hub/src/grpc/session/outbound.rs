@@ -98,6 +98,11 @@ async fn read_content(
                     true
                 }
                 Err(content_cache::Error::Transient) => false,
+                Err(content_cache::Error::Missing(address)) => {
+                    let addon = work.provenance.as_ref().map(|_| name.as_str());
+                    work.stored = StoredBundle::Failed(content_cache::missing(address, addon));
+                    false
+                }
                 Err(content_cache::Error::Unavailable(problem)) => {
                     work.stored = StoredBundle::Failed(problem);
                     false

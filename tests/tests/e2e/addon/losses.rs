@@ -1,10 +1,10 @@
-//! Someone deletes the Secrets in which the hub keeps an Addon's history and revisions.
+//! Someone deletes the Secrets in which the hub keeps an Addon's history, revisions and content.
 
 use pennant_lab::{Fleet, wait};
 use serde_json::{Value, json};
 
 use super::{Addon, fleet_with, map, named};
-use crate::support::{SECRETS, manifest, with};
+use crate::support::{SECRETS, items, manifest, with};
 
 const KEY: &str = "pennant-digest-key";
 
@@ -78,4 +78,33 @@ fn a_history_that_was_lost_with_no_hub_comes_back_from_the_status_and_another_ad
     held.wait_status(json!({"heldRemovals": {"clusters": ["east"]}}));
     assert_eq!(addon.get()["status"]["revisions"], revisions);
     assert_eq!(data(&fleet, KEY), key);
+}
+
+#[test]
+fn content_that_is_lost_on_both_sides_is_rendered_again_so_that_a_paused_edit_can_be_kept() {
+    let fleet = fleet_with(&["east"], &[]);
+    let addon = Addon::on(&fleet, "rebuilt");
+    let mut spec = map("1");
+    let secret = manifest("v1", "Secret", "s", json!({"stringData": {"k": "v"}}));
+    (spec["source"]["manifests"].as_array_mut().unwrap()).push(secret);
+    addon.deliver(spec);
+    let (work, generation) = (addon.work("east"), addon.generations());
+    work.pause();
+    work.edit("a", json!({"k": "edited"}));
+
+    fleet.hub.stop().unwrap();
+    work.member.agent.stop().unwrap();
+    let own = "labelSelector=pennant.dev/content=rendered,pennant.dev/cluster";
+    let content = items(&fleet.hub_api, &format!("{SECRETS}?{own}")).remove(0);
+    let name = content["metadata"]["name"].as_str().unwrap();
+    delete(&fleet, name);
+    (work.api.delete(&format!("{SECRETS}/pennant-work-rebuilt"))).unwrap();
+    fleet.hub.start().unwrap();
+    work.member.agent.start().unwrap();
+    assert_eq!(data(&fleet, name), content["data"]);
+    assert_eq!(addon.generations(), generation);
+
+    wait::until("--keep", || work.pennant("resume", &["--keep"]).map(Some)).unwrap();
+    addon.wait("Ready", "Ready");
+    assert_eq!(addon.values(), "edited");
 }

@@ -239,7 +239,12 @@ impl<'a> ClusterRender<'a> {
             ),
         };
         let store = &self.ctx.content_store;
-        if !store.keep(&manifests.refs(), false).await? {
+        let is_stored = match earlier {
+            // The cluster runs with these values, and a patch must not replace them.
+            EarlierRender::OtherPatches(_) => Box::pin(self.recover(chart, manifests, to)).await?,
+            EarlierRender::SameInputs(_) => store.keep(&manifests.refs(), false).await?,
+        };
+        if !is_stored {
             return Ok(());
         }
         let objects = self.objects(manifests).await?;

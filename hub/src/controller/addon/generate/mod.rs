@@ -189,7 +189,13 @@ impl Generator {
         let has_render = !matches!(inputs.choice.origin, Origin::Chart(_))
             || (work.spec.release.is_some()
                 && store.has(&stored_render::secret_name(&work.provenance.inputs)));
-        has_render && !work.lacks_content && work.spec.refs().iter().all(|it| store.has_content(it))
+        has_render && self.has_content(work)
+    }
+
+    /// Whether all the content that the work names is known to exist.
+    pub fn has_content(&self, work: &GeneratedWork) -> bool {
+        let store = &self.ctx.content_store;
+        !work.lacks_content && work.spec.refs().iter().all(|it| store.has_content(it))
     }
 }
 

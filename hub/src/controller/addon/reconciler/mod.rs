@@ -1,6 +1,7 @@
 //! The loop that reconciles one Addon, and what it keeps from one reconcile to the next.
 
 mod addon_writes;
+mod lost_content;
 mod reconcile;
 mod works;
 
@@ -16,8 +17,12 @@ use tokio::{sync::Notify, time::Instant};
 
 use self::addon_writes::report_failure;
 use super::{
-    context::AddonContext, generate::Generator, history_store::HistoryStore,
-    patch_check::PatchChecks, render_queue::RenderQueue, rollout::Observations,
+    context::AddonContext,
+    generate::Generator,
+    history_store::HistoryStore,
+    patch_check::PatchChecks,
+    render_queue::{JobKind, RenderQueue},
+    rollout::Observations,
     values_watch::ValuesSecrets,
 };
 use crate::model::Addon;
@@ -32,7 +37,9 @@ struct AddonReconciler {
     /// When this process began to lead, or got its API server back.
     leading_since: Timestamp,
     store: HistoryStore,
+    generator: Arc<Generator>,
     renders: RenderQueue,
+    rebuilds: RenderQueue,
     secrets: ValuesSecrets,
     observations: Observations,
     /// The UID and generation of the last recorded spec, and the count of content losses then.
@@ -115,8 +122,11 @@ impl AddonReconciler {
         let works = ctx.client.metadata(list).await?;
         let newest = works.iter().map(|work| version_of(&work.metadata)).max();
         ctx.cache.wait_for_work(newest.unwrap_or(0)).await;
+        let generator = Arc::new(Generator::new(ctx.clone(), name, store.key(), wake.clone()));
         Ok(Self {
-            renders: RenderQueue::new(Generator::new(ctx.clone(), name, store.key(), wake.clone())),
+            renders: RenderQueue::new(JobKind::Render, generator.clone()),
+            rebuilds: RenderQueue::new(JobKind::Rebuild, generator.clone()),
+            generator,
             ctx: ctx.clone(),
             name: name.to_owned(),
             wake: wake.clone(),
@@ -149,6 +159,7 @@ impl AddonReconciler {
         tokio::select! {
             _ = tokio::time::timeout(self.requeue_at.take().map_or(Duration::MAX, until), self.wake.notified()) => {}
             () = self.renders.changed() => {}
+            () = self.rebuilds.changed() => {}
         }
         tokio::time::sleep_until(self.idle_until.max(Instant::now() + RECONCILE_INTERVAL)).await;
     }

@@ -33,6 +33,7 @@ impl AddonReconciler {
     ) -> Result<(), Problem> {
         let now = Timestamp::now();
         self.renders.collect_finished();
+        self.rebuilds.collect_finished();
         if addon.meta.version < self.written.0 || self.reconcile_metadata(addon, now).await? {
             return Ok(());
         }
@@ -54,8 +55,11 @@ impl AddonReconciler {
             }
             Err(summary) => {
                 self.renders.keep_only(&HashSet::new());
+                let status = AddonStatus {
+                    warnings: self.rebuild_lost_content(&selection, &[]).await,
+                    ..AddonStatus::default()
+                };
                 let (history, targets) = (&self.store.history, &selection.render_targets);
-                let status = AddonStatus::default();
                 let status = status::finish(status, summary, addon, history, targets, now);
                 return self.write_status(addon, status).await;
             }
@@ -118,6 +122,7 @@ impl AddonReconciler {
             self.store.restore_revisions(ctx).await?;
             self.recorded = recorded;
             self.renders.retry_now();
+            self.rebuilds.retry_now();
         }
         Ok(true)
     }
@@ -138,6 +143,7 @@ impl AddonReconciler {
         let mut plan = plan::plan(input, targets, &mut history);
         self.wake_at(plan.wake);
         let (writes, all_up_to_date) = self.dispatch(addon, selection, &plan).await;
+        let warnings = self.rebuild_lost_content(selection, &plan.actions).await;
         for (_, write) in &writes {
             if let WorkWrite::Spec(prepared) = write
                 && prepared.provenance.revision == history.latest()
@@ -175,6 +181,7 @@ impl AddonReconciler {
         .summarize();
         // Report Ready only once every work has been checked against its render.
         if all_up_to_date || !matches!(summary, Summary::Ready(..)) {
+            let status = AddonStatus { warnings, ..status };
             let status =
                 status::finish(status, &summary, addon, history, render_targets, input.now);
             self.write_status(addon, status).await?;

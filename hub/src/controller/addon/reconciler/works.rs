@@ -151,7 +151,7 @@ impl AddonReconciler {
         }
     }
 
-    fn render_key(
+    pub(super) fn render_key(
         &self,
         cluster: &str,
         render_target: &RenderTarget,

@@ -10,7 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::{removal::Removals, undo::SpecChanges};
 
 const KEPT: usize = 10;
-const WARNINGS: usize = 10;
+pub const WARNINGS: usize = 10;
+pub const WARNING_BYTES: usize = 700;
+/// Starts a warning that lasts only while content is lost, and so is no part of the history.
+pub const REBUILD_WARNING: &str = "cannot rebuild the stored content of";
 const HALTS: usize = 100;
 const UNKNOWN_CAUSE: &str = "an earlier attempt";
 
@@ -62,7 +65,10 @@ impl History {
             halt: has_failed.then(|| UNKNOWN_CAUSE.to_owned()),
             attempt: now,
             retried: status.retried.clone(),
-            warnings: status.warnings.clone(),
+            warnings: (status.warnings.iter())
+                .filter(|it| !it.starts_with(REBUILD_WARNING))
+                .cloned()
+                .collect(),
             ..Self::default()
         }
     }
@@ -167,7 +173,7 @@ impl History {
     }
 
     pub fn warn(&mut self, warning: &str) {
-        let warning = pennant_api::text::clip(warning, 700);
+        let warning = pennant_api::text::clip(warning, WARNING_BYTES);
         if self.warnings.len() < WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }

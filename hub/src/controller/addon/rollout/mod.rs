@@ -6,6 +6,7 @@
 mod history;
 mod hold;
 mod input;
+pub mod lost_content;
 mod observed;
 pub mod plan;
 mod policy;

@@ -9,7 +9,7 @@ use pennant_api::{
 };
 
 use super::{
-    history::History,
+    history::{History, WARNINGS},
     render_target::{GeneratedWork, RenderTarget},
     summary::Summary,
 };
@@ -55,7 +55,8 @@ pub fn finish(
     status.works = works.len() as i64;
     status.undo = history.changes.as_ref().and_then(|it| it.undo.clone());
     status.revisions.clone_from(&history.revisions);
-    status.warnings.clone_from(&history.warnings);
+    status.warnings.extend_from_slice(&history.warnings);
+    status.warnings.truncate(WARNINGS);
     status.retried.clone_from(&history.retried);
     condition::set_times_and_generation(
         &mut status.conditions,

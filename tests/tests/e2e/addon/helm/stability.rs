@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Addon, CLUSTER, fleet_with, install_crd, password, save_chart, start};
 use crate::{
     addon::named,
-    support::{SECRETS, Work, items, manifest},
+    support::{SECRETS, Work, assert_has, items, manifest},
 };
 
 const SECRET: &str = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '{{ randAlphaNum 24 }}'}}";
@@ -200,6 +200,59 @@ fn lost_content_halts_no_rollout_and_with_the_agents_copy_gone_too_makes_no_new_
     addon.patch(json!({"values": {"step": 3}}));
     addon.wait("Reconciling", "Soaking");
     assert_ne!(password(&work, "db"), first);
+}
+
+#[test]
+fn a_paused_works_content_is_rebuilt_or_reported_and_no_patch_replaces_lost_values() {
+    let fleet = fleet_with(&[CLUSTER], &[]);
+    let (addon, work) = start(&fleet, "held");
+    let chart = save_chart(&work, "1.0.0", &[("templates/secret.yaml", SECRET)]);
+    addon.deploy_chart(&chart, &[]);
+    addon.wait("Ready", "Ready");
+    let (first, generation) = (password(&work, "db"), addon.generations());
+    work.pause();
+
+    let own = "labelSelector=pennant.dev/content=rendered,pennant.dev/cluster";
+    let stored = || items(&fleet.hub_api, &format!("{SECRETS}?{own}"));
+    let content = stored().remove(0);
+    let path = format!(
+        "{SECRETS}/{}",
+        content["metadata"]["name"].as_str().unwrap()
+    );
+    fleet.hub_api.delete(&path).unwrap();
+    let rebuilt = wait::until("the content", || fleet.hub_api.get(&path)).unwrap();
+    assert_eq!(rebuilt["data"], content["data"]);
+    assert_eq!(addon.generations(), generation);
+
+    let (hub, agent) = (&fleet.hub, &work.member.agent);
+    hub.stop().unwrap();
+    agent.stop().unwrap();
+    fleet.hub_api.delete(&path).unwrap();
+    (work.api.delete(&format!("{SECRETS}/pennant-work-held"))).unwrap();
+    let patch =
+        json!({"target": {"kind": "Secret"}, "patch": {"metadata": {"labels": {"tier": "gold"}}}});
+    addon.patch(json!({"overrides": [{"clusterSelector": {}, "patches": [patch]}]}));
+    hub.start().unwrap();
+    agent.start().unwrap();
+    let warnings = || addon.get()["status"]["warnings"].to_string();
+    let lost = "cannot rebuild the stored content of edge-1: the chart's generated values are lost";
+    wait::holds("the warning", || Ok(warnings().contains(lost))).unwrap();
+
+    work.resume();
+    addon.wait("Stalled", "GeneratedValuesLost");
+    assert_has(
+        work.wait_reason("Stalled", "ContentUnavailable"),
+        &["`pennant rollout status held` says why"],
+    );
+    assert_has(
+        format!("{:#}", addon.pennant("rollout status", &[]).unwrap_err()),
+        &[lost],
+    );
+    assert_eq!(password(&work, "db"), first);
+
+    addon.patch(json!({"values": {"step": 2}}));
+    addon.wait("Ready", "Ready");
+    assert!(password(&work, "db") != first && !warnings().contains(lost));
 }
 
 #[test]
