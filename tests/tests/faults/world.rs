@@ -73,20 +73,17 @@ impl<'a> World<'a> {
         self.run.note("converge");
         self.faults.mend_all(&mut self.run);
         (self.works.iter_mut()).for_each(|it| it.resume_all(&mut self.run));
-        self.wait("the edits to end", |world| {
-            let open = world
-                .addons
-                .iter_mut()
-                .map(|it| it.follow_edit(&mut world.run));
-            Vec::from_iter(open).into_iter().collect()
-        });
-        self.wait("each mistake to be reported", |world| {
-            let open = world
-                .addons
-                .iter_mut()
-                .map(|it| it.mend_reported_mistake(&mut world.run));
-            Vec::from_iter(open).into_iter().collect()
-        });
+        // These wait for each other. A pause holds a mistake's report back, and a work that has
+        // lost its generated values undoes an edit only once a sound revision reaches it.
+        self.wait(
+            "the edits to end, and each mistake to be reported",
+            |world| {
+                let run = &mut world.run;
+                let open = (world.addons.iter_mut())
+                    .flat_map(|it| [it.follow_edit(run), it.mend_reported_mistake(run)]);
+                Vec::from_iter(open).into_iter().collect()
+            },
+        );
         self.wait("the deleted works to go", Self::deleted_works_are_gone);
         (self.works.iter_mut()).for_each(|it| it.give_each_a_list(&mut self.run));
         self.wait("convergence", |world| {

@@ -199,7 +199,7 @@ impl Edit {
                 run.action("edit kept", &self);
                 return Ok(());
             }
-            Some(Err(error)) if let Some(refusal) = lasting_refusal(&format!("{error:#}")) => {
+            Some(Err(error)) if let Some(refusal) = self.lasting_refusal(fleet, &error) => {
                 run.action(refusal, &self);
 
                 let (api, path) = self.paused_object(fleet);
@@ -248,18 +248,27 @@ impl Edit {
         run.action("edit discarded, and its copy found", self);
         Ok(())
     }
-}
 
-/// Names a refusal of `--keep` that lasts as long as the pause, so that the user discards instead.
-fn lasting_refusal(error: &str) -> Option<&'static str> {
-    if error.contains("has this object too") {
-        // The edit may be another user's, which this pause keeps from being undone.
-        Some("edit to a shared object refused by --keep")
-    } else if error.contains("has lost its manifest") {
-        // The hub does not render a paused work again, even if its content is lost there too.
-        Some("edit without a manifest refused by --keep")
-    } else {
-        None
+    /// Names a refusal of `--keep` that lasts as long as the pause, so that the user discards instead.
+    fn lasting_refusal(&self, fleet: &Fleet, error: &anyhow::Error) -> Option<&'static str> {
+        let error = format!("{error:#}");
+        if error.contains("has this object too") {
+            // The edit may be another user's, which this pause keeps from being undone.
+            Some("edit to a shared object refused by --keep")
+        } else if error.contains("has lost its manifest") && self.is_content_lost_for_good(fleet) {
+            Some("edit without a manifest refused by --keep")
+        } else {
+            None
+        }
+    }
+
+    /// Whether the Addon says that the hub cannot rebuild some content, and waits for nothing.
+    fn is_content_lost_for_good(&self, fleet: &Fleet) -> bool {
+        let path = format!("/apis/pennant.dev/v1/addons/{}", self.addon);
+        let warnings = fleet.hub_api.require(&path).unwrap()["status"]["warnings"].to_string();
+        let says =
+            |cluster| warnings.contains(&format!("rebuild the stored content of {cluster}:"));
+        CLUSTERS.into_iter().any(says)
     }
 }
 
