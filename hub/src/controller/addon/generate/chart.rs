@@ -6,7 +6,8 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use k8s_openapi::ByteString;
 use pennant_api::{Problem, Reason, addon::Helm, digest::Digest};
 use pennant_render::{
-    Capabilities, ChartRender, Context, MergeOutcome, Rendered, agent::Lookups, problem,
+    Capabilities, ChartRender, Context, MergeOutcome, Rendered, agent::Lookups, layers::Origin,
+    problem,
 };
 
 use super::{ClusterRender, Generator, PackedChart};
@@ -15,7 +16,7 @@ use crate::{
         rollout::GeneratedWork,
         stored_render::{Manifests, RenderBasis, RenderSecret, StoredRender},
     },
-    model::ReleaseState,
+    model::{ReleaseState, RenderAnnotations},
 };
 
 /// How long a chart's download may take before the status mentions it.
@@ -96,10 +97,15 @@ impl<'a> ClusterRender<'a> {
                 let context = self
                     .next_context(chart, last.as_ref(), capabilities)
                     .await?;
-                let same_values = last
-                    .as_ref()
-                    .filter(|it| it.values == values)
-                    .map(EarlierRender::OtherPatches);
+                let has_same_values = match &last {
+                    Some(last) if last.values.is_empty() => {
+                        Box::pin(self.had_values(chart)).await?
+                    }
+                    Some(last) => last.values == values,
+                    None => false,
+                };
+                let same_values =
+                    (last.as_ref().filter(|_| has_same_values)).map(EarlierRender::OtherPatches);
                 let earlier = same_values.or(secret.stored.as_ref().map(EarlierRender::SameInputs));
                 self.render(chart, &context, earlier).await?
             }
@@ -110,6 +116,29 @@ impl<'a> ClusterRender<'a> {
             .save(self.ctx, &self.generator.addon, &render)
             .await?;
         Ok(render)
+    }
+
+    /// Whether the work was rendered from this chart and these values. Its revision tells, once the
+    /// stored render that recorded them is lost.
+    async fn had_values(&self, chart: &Helm) -> Result<bool, Problem> {
+        let Some(GeneratedWork { provenance, .. }) = self.work else {
+            return Ok(false);
+        };
+        let (renderer, addon) = (&self.ctx.renderer, &self.generator.addon);
+        let reading = async {
+            let template = renderer.revision(addon, &provenance.revision).await?;
+            let inputs = renderer.inputs(addon, &template, self.inputs.facts).await?;
+            Ok::<_, Problem>(inputs.is_some_and(|then| {
+                let rendered = RenderAnnotations::of(&self.generator.key, "", &then, then.digest());
+                rendered.inputs == provenance.last_inputs()
+                    && matches!(then.choice.origin, Origin::Chart(old)
+                        if then.values_digest(old) == self.inputs.values_digest(chart))
+            }))
+        };
+        match reading.await {
+            Err(error) if error.reason != Reason::HubUnavailable => Ok(false),
+            other => other,
+        }
     }
 
     /// Whether the cluster runs the chart with these inputs.

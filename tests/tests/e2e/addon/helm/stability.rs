@@ -203,6 +203,39 @@ fn lost_content_halts_no_rollout_and_with_the_agents_copy_gone_too_makes_no_new_
 }
 
 #[test]
+fn a_patch_keeps_the_generated_values_of_a_work_whose_stored_render_is_lost() {
+    let fleet = fleet_with(&[CLUSTER], &[]);
+    let (addon, work) = start(&fleet, "unrecorded");
+    let chart = save_chart(&work, "1.0.0", &[("templates/secret.yaml", SECRET)]);
+    addon.deploy_chart(&chart, &[]);
+    addon.wait("Ready", "Ready");
+    let first = password(&work, "db");
+
+    fleet.hub.stop().unwrap();
+    let secrets = items(&fleet.hub_api, SECRETS);
+    let mut names = secrets
+        .iter()
+        .filter_map(|it| it["metadata"]["name"].as_str());
+    let render = names
+        .find(|name| name.starts_with("pennant-render-"))
+        .unwrap();
+    fleet
+        .hub_api
+        .delete(&format!("{SECRETS}/{render}"))
+        .unwrap();
+    let patch =
+        json!({"target": {"kind": "Secret"}, "patch": {"metadata": {"labels": {"tier": "gold"}}}});
+    addon.patch(json!({"overrides": [{"clusterSelector": {}, "patches": [patch]}]}));
+    fleet.hub.start().unwrap();
+    work.wait_live(
+        &work.at("v1/secrets", "db"),
+        "/metadata/labels/tier",
+        json!("gold"),
+    );
+    assert_eq!(password(&work, "db"), first);
+}
+
+#[test]
 fn a_paused_works_content_is_rebuilt_or_reported_and_no_patch_replaces_lost_values() {
     let fleet = fleet_with(&[CLUSTER], &[]);
     let (addon, work) = start(&fleet, "held");
