@@ -17,6 +17,7 @@ mod net;
 mod process;
 mod relay;
 mod runtime;
+mod terminal;
 mod tools;
 pub mod wait;
 mod watchdog;
@@ -33,6 +34,7 @@ pub use net::{http, http_get};
 pub use process::Process;
 pub use relay::Relay;
 pub use runtime::{block_on, in_parallel};
+pub use terminal::Terminal;
 pub use tools::{
     Sources, Tools, binary,
     debian::{lua, promtool},

@@ -1,23 +1,25 @@
 //! Runs the commands of `docs/debugging.md`, as they are written and in their order.
 
-use std::env;
+use std::{env, process::Command};
 
-use pennant_lab::{Tools, binary};
+use anyhow::{Context, Result, ensure};
+use pennant_lab::{Fleet, Options, Terminal, Tools, binary, wait};
 use serde_json::{Value, json};
 
 use super::{
-    APP, Ran, fleet_with,
+    APP, Ran,
     kubelet::{Kubelet, crashing},
 };
 use crate::support::{Work, with};
 
 const GUIDE: &str = include_str!("../../../../docs/debugging.md");
 
-/// The text that each `pennant` command in the guide must print, in order.
-const PRINTED: [&str; 16] = [
+/// The text that each `pennant` command after the story must print, in order.
+const PRINTED: [&str; 17] = [
     "Reconciling",
     "CrashLoopBackOff: it last exited with 137 (OOMKilled)",
     "collector-1/collector out of memory",
+    "Controlled By:",
     "Patched Deployment logging/collector",
     "Paused logging on edge-1",
     "name: BUFFER",
@@ -33,11 +35,58 @@ const PRINTED: [&str; 16] = [
     "Resumed logging on edge-1",
 ];
 
+const PROMPT_END: &str = "] $ ";
+const QUESTION_END: &str = "paused? ";
+
+/// Leaves out what differs between runs: the padding of tables, and ages and times of day.
+fn steady_words(text: &str) -> String {
+    let is_time = |word: &&str| {
+        let number = word.trim_end_matches(['s', '.']);
+        !number.is_empty() && number.chars().all(|c| c.is_ascii_digit() || c == ':')
+    };
+    Vec::from_iter(text.split_whitespace().filter(|word| !is_time(word))).join(" ")
+}
+
+/// Types the story's commands and its answer, and checks every line of output that it shows.
+fn play_story(shell: impl Fn(&str) -> Command) -> Result<()> {
+    let (_, story) = GUIDE.split_once("```console\n$ ").context("no story")?;
+    let mut lines = story.lines().take_while(|line| *line != "```");
+    let mut terminal = Terminal::start(shell(lines.next().context("no command")?))?;
+    let mut shown = Vec::new();
+    let check = |screen: String, shown: &mut Vec<&str>| {
+        println!("{screen}");
+        for line in shown.drain(..).filter(|line| *line != "...") {
+            let is_there = steady_words(&screen).contains(&steady_words(line));
+            ensure!(is_there, "the guide shows {line:?}, but got {screen}");
+        }
+        Ok(())
+    };
+    for line in lines {
+        let input = [PROMPT_END, QUESTION_END].map(|end| Some((end, line.split_once(end)?.1)));
+        match input.into_iter().flatten().next() {
+            // The stand-in kubelet has no containers. The test in pods runs exec.
+            Some((_, typed)) if typed.starts_with("kubectl exec") => {}
+            Some((end, typed)) => {
+                check(terminal.read_until(end)?, &mut shown)?;
+                terminal.enter(typed)?;
+            }
+            None => shown.push(line),
+        }
+    }
+    let last = shown.last().context("no outcome")?;
+    check(terminal.read_until(last)?, &mut shown)?;
+    terminal.succeeds()
+}
+
 #[test]
 fn the_debugging_guide_works_as_written() {
-    let fleet = fleet_with(true);
+    let options = Options {
+        agent_args: vec!["--access=debug".into()],
+        ..Options::default()
+    };
+    let fleet = Fleet::start_with(&["edge-1"], options).unwrap();
     let work = Work::on(&fleet, "edge-1", "logging");
-    let container = json!({"name": "collector", "image": "collector:1", "args": ["--level=info"]});
+    let container = json!({"name": "collector", "image": "collector:1", "args": ["--level=info"], "resources": {"limits": {"memory": "128Mi"}}});
     work.addon(
         &[work.deployment("collector", 1, container.clone())],
         json!({}),
@@ -67,6 +116,32 @@ fn the_debugging_guide_works_as_written() {
             .clone()
     };
 
+    let start_up = work.save(".bashrc", "PS1='$ '\n");
+    let shell = |line: &str, kubeconfig: &str| {
+        let mut shell = fleet.lab().command("sh");
+        shell
+            .args(["-c", line])
+            .env("PATH", &path)
+            .env("KUBECONFIG", kubeconfig)
+            .env("KUBE_EDITOR", "sed -i.bak s/=info/=debug/")
+            .env("SHELL", "/bin/bash")
+            .env("HOME", start_up.strip_suffix("/.bashrc").unwrap())
+            .env("TMPDIR", fleet.dir());
+        shell
+    };
+
+    // The hub opens no session until its API server has put the admission policy in force.
+    let hub = hub.to_string();
+    wait::holds("a session", || {
+        let line = "pennant kubectl logging --cluster edge-1 -- get pods";
+        Ok(shell(line, &hub).output()?.status.success())
+    })
+    .unwrap();
+    play_story(|line| shell(line, &hub)).unwrap();
+    work.wait("Applied", "True");
+    assert_eq!(work.status_of("Paused"), "False");
+    assert_eq!(live()["resources"]["limits"]["memory"], "512Mi");
+
     let blocks = GUIDE
         .split("```sh\n")
         .skip(1)
@@ -84,13 +159,6 @@ fn the_debugging_guide_works_as_written() {
             let all = json!({"image": "collector:hotfix", "args": ["--level=debug"], "env": [{"name": "BUFFER", "value": "8m"}]});
             assert_eq!(with(live(), all), live());
         }
-        let mut shell = fleet.lab().command("sh");
-        shell
-            .args(["-c", line])
-            .env("PATH", &path)
-            .env("KUBECONFIG", &kubeconfig)
-            .env("KUBE_EDITOR", "sed -i.bak s/=info/=debug/")
-            .env("TMPDIR", fleet.dir());
         let expected: Vec<&str> = line
             .starts_with("pennant")
             .then(|| printed.next().unwrap())
@@ -99,7 +167,7 @@ fn the_debugging_guide_works_as_written() {
         println!("$ {line}");
         println!(
             "{}",
-            Ran::of(&mut shell)
+            Ran::of(&mut shell(line, &kubeconfig))
                 .expect(line.contains("# exits with 1").into(), &expected)
                 .all
         );

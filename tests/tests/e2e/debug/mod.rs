@@ -13,14 +13,12 @@ mod ui;
 mod why;
 
 use std::{
-    fs::File,
     io::Write,
     process::{Command, Stdio},
     sync::LazyLock,
 };
 
-use pennant_lab::{Fleet, Options, Process, wait};
-use rustix::pty;
+use pennant_lab::{Fleet, Options, Process, Terminal, wait};
 use serde_json::{Value, json};
 
 use crate::support::{Ran, Work, manifest, run, with};
@@ -53,20 +51,9 @@ fn start(fleet: &Fleet, args: &[&str]) -> Process {
         .unwrap()
 }
 
-/// Opens a pseudo-terminal, and returns the person's end and the program's.
-fn open_terminal() -> (File, File) {
-    let master = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
-    pty::grantpt(&master)
-        .and_then(|()| pty::unlockpt(&master))
-        .unwrap();
-    let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY;
-    let terminal = rustix::fs::open(pty::ptsname(&master, []).unwrap(), flags, 0.into()).unwrap();
-    (master.into(), terminal.into())
-}
-
 /// Runs a command with a pseudo-terminal as its input, and types `typed` into it.
 fn at_a_terminal(command: &mut Command, typed: &str) -> Ran {
-    let (mut keyboard, terminal) = open_terminal();
+    let (mut keyboard, terminal) = Terminal::open_ends().unwrap();
     keyboard.write_all(typed.as_bytes()).unwrap();
     Ran::of(command.stdin(Stdio::from(terminal)))
 }

@@ -1,75 +1,14 @@
 //! `pennant debug` at a terminal: its shell, and the question at its end.
 
-use std::{
-    fs::File,
-    io::{Read, Write},
-    process::{Child, Command},
-    sync::Arc,
-    thread,
-};
-
-use parking_lot::Mutex;
-use pennant_lab::wait;
+use anyhow::Result;
+use pennant_lab::Terminal;
 use serde_json::json;
 
-use super::{super::open_terminal, Person, shared};
+use super::{Person, shared};
 use crate::support::{Ran, Work};
 
-struct Terminal {
-    keyboard: File,
-    /// What has been shown and not yet expected.
-    screen: Arc<Mutex<String>>,
-    child: Child,
-}
-
-impl Terminal {
-    fn start(mut command: Command) -> Self {
-        let (keyboard, terminal) = open_terminal();
-        let end = || terminal.try_clone().unwrap();
-        let child = command
-            .stdin(end())
-            .stdout(end())
-            .stderr(end())
-            .spawn()
-            .unwrap();
-        let (mut output, screen) = (
-            keyboard.try_clone().unwrap(),
-            Arc::<Mutex<String>>::default(),
-        );
-        let shown = screen.clone();
-        thread::spawn(move || {
-            let mut buffer = [0; 4096];
-            while let Ok(n @ 1..) = output.read(&mut buffer) {
-                *shown.lock() += &String::from_utf8_lossy(&buffer[..n]);
-            }
-        });
-        Self {
-            keyboard,
-            screen,
-            child,
-        }
-    }
-
-    fn expect(&mut self, text: &str) -> &mut Self {
-        let found = wait::until(text, || Ok(self.screen.lock().find(text)));
-        let at = found.unwrap_or_else(|error| panic!("{error}: {}", self.screen.lock()));
-        self.screen.lock().drain(..at + text.len());
-        self
-    }
-
-    fn enter(&mut self, line: &str) -> &mut Self {
-        writeln!(self.keyboard, "{line}").unwrap();
-        self
-    }
-
-    fn succeeds(&mut self) {
-        let status = wait::until("the exit", || Ok(self.child.try_wait()?)).unwrap();
-        assert!(status.success(), "{status}: {}", self.screen.lock());
-    }
-}
-
 #[test]
-fn the_shell_says_where_it_is_and_its_edits_are_kept_discarded_or_left_paused() {
+fn the_shell_says_where_it_is_and_its_edits_are_kept_discarded_or_left_paused() -> Result<()> {
     let work = Work::on(shared(), "edge-1", "shell");
     work.deliver(&[work.version(1)]);
     let person = Person::new(&work, "debugger");
@@ -79,41 +18,41 @@ fn the_shell_says_where_it_is_and_its_edits_are_kept_discarded_or_left_paused() 
         command
             .env("SHELL", "/bin/bash")
             .env("HOME", start_up.strip_suffix("/.bashrc").unwrap());
-        let mut terminal = Terminal::start(command);
-        terminal.expect("[shell@edge-1 until ").expect("own> ");
+        let mut terminal = Terminal::start(command)?;
+        terminal.expect("[shell@edge-1 until ")?.expect("own> ")?;
         if let Some(image) = image {
             terminal
-                .enter(&format!("kubectl set image deploy/app app={image}"))
-                .expect("image updated");
+                .enter(&format!("kubectl set image deploy/app app={image}"))?
+                .expect("image updated")?;
             terminal
-                .enter("pennant diff shell")
-                .expect("spec.template")
-                .expect("own> ");
+                .enter("pennant diff shell")?
+                .expect("spec.template")?
+                .expect("own> ")?;
         }
-        terminal.enter("exit 3");
-        terminal
+        terminal.enter("exit 3")?;
+        anyhow::Ok(terminal)
     };
     let question = "[k]eep these edits, [d]iscard them, or [S]tay paused?";
     let state = || (work.status_of("Paused"), work.app()["image"].take());
 
-    let mut terminal = debug(Some("app:kept"));
+    let mut terminal = debug(Some("app:kept"))?;
     terminal
-        .expect("Edits to shell on edge-1")
-        .expect(&person.name)
-        .expect(question);
+        .expect("Edits to shell on edge-1")?
+        .expect(&person.name)?
+        .expect(question)?;
     terminal
-        .enter("what")
-        .expect(question)
-        .enter("")
-        .expect("stays paused")
-        .succeeds();
+        .enter("what")?
+        .expect(question)?
+        .enter("")?
+        .expect("stays paused")?
+        .succeeds()?;
     assert_eq!(state(), (json!("True"), json!("app:kept")));
 
-    debug(None)
-        .expect(question)
-        .enter("k")
-        .expect("Resumed")
-        .succeeds();
+    debug(None)?
+        .expect(question)?
+        .enter("k")?
+        .expect("Resumed")?
+        .succeeds()?;
     work.wait("Applied", "True");
     assert_eq!(state(), (json!("False"), json!("app:kept")));
     let patch = &work.get()["spec"]["patches"][0];
@@ -123,26 +62,26 @@ fn the_shell_says_where_it_is_and_its_edits_are_kept_discarded_or_left_paused() 
     );
 
     // An edit that is made while the question is open is shown before it is discarded.
-    let mut terminal = debug(Some("app:wrong"));
-    terminal.expect(question);
+    let mut terminal = debug(Some("app:wrong"))?;
+    terminal.expect(question)?;
     work.kubectl(&["set", "image", "deploy/app", "app=app:late"]);
     terminal
-        .enter("d")
-        .expect("changed meanwhile")
-        .expect("app:late")
-        .expect(question);
-    terminal.enter("d").expect("Resumed").succeeds();
+        .enter("d")?
+        .expect("changed meanwhile")?
+        .expect("app:late")?
+        .expect(question)?;
+    terminal.enter("d")?.expect("Resumed")?.succeeds()?;
     work.wait_live(
         &work.app_path(),
         "/spec/template/spec/containers/0/image",
         json!("app:kept"),
     );
 
-    debug(None)
-        .expect("There are no edits. Resume? [Y/n]")
-        .enter("")
-        .expect("Resumed")
-        .succeeds();
+    debug(None)?
+        .expect("There are no edits. Resume? [Y/n]")?
+        .enter("")?
+        .expect("Resumed")?
+        .succeeds()
 }
 
 #[test]
