@@ -5,7 +5,9 @@
 use std::{env, fs, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
-use pennant_lab::{ControlPlane, Fleet, Options, Tools, binary, block_on, condition, helm, wait};
+use pennant_lab::{
+    ControlPlane, Fleet, Options, Terminal, Tools, binary, block_on, condition, helm, wait,
+};
 use serde_json::{Value, json};
 
 const BUNDLE: &str = "\
@@ -20,9 +22,24 @@ metadata: {name: hello-settings, namespace: default}
 data: {logLevel: info}
 ";
 
+const LOGGING: &str = "\
+apiVersion: v1
+kind: Namespace
+metadata: {name: logging}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: collector, namespace: logging}
+data: {buffer: 1m}
+";
+
+/// Without line editing, the terminal shows each command just as it was typed.
+const BASHRC: &str = "PS1='$ '; set +o emacs\n";
+
 const ADDON: &str = include_str!("../../../deploy/examples/banner.yaml");
 
 const BANNER: &str = "/api/v1/namespaces/banner/configmaps/banner";
+const COLLECTOR: &str = "/api/v1/namespaces/logging/configmaps/collector";
 const HELLO: &str = "/api/v1/namespaces/default/configmaps/hello";
 const SETTINGS: &str = "/api/v1/namespaces/default/configmaps/hello-settings";
 const WORK: &str = "/apis/pennant.dev/v1/namespaces/edge-1/manifestworks/hello";
@@ -50,6 +67,7 @@ fn main() -> Result<()> {
         &["edge-1", "edge-2"],
         Options {
             hub_args,
+            agent_args: vec!["--access=debug".into()],
             ..Options::default()
         },
     )?;
@@ -83,35 +101,101 @@ impl<'a> Demo<'a> {
     }
 
     fn tour(&self) -> Result<()> {
-        step("1. Deliver two ConfigMaps to both clusters");
+        step("1. Debug an addon on edge-1 with only the hub's kubeconfig, and keep the fix");
+        self.debug()?;
+
+        step("2. Deliver two ConfigMaps to both clusters");
         self.deliver(self.edge_1)?;
         self.deliver(self.edge_2)?;
 
-        step("2. A hand edit is reverted");
+        step("3. A hand edit is reverted");
         edit(self.edge_1, &json!({"greeting": "edited"}))?;
         wait_restored(self.edge_1)?;
 
-        step("3. Pause the addon on edge-1, and hand edits stay there");
+        step("4. Pause the addon on edge-1, and hand edits stay there");
         self.pause_and_edit()?;
 
-        step("4. Resume, and both edits are undone");
+        step("5. Resume, and both edits are undone");
         self.pennant(&["resume", "hello", "--cluster", "edge-1"])?;
         wait_restored(self.edge_1)?;
 
-        step("5. No list of manifests (nil) keeps everything");
+        step("6. No list of manifests (nil) keeps everything");
         self.nil()?;
 
-        step("6. An empty list removes everything");
+        step("7. An empty list removes everything");
         self.empty()?;
 
-        step("7. One Addon goes to both clusters, the canary first");
+        step("8. One Addon goes to both clusters, the canary first");
         self.roll_out()?;
 
-        step("8. A bad revision stops at the canary, and is rolled back");
+        step("9. A bad revision stops at the canary, and is rolled back");
         self.roll_back()?;
 
-        step("9. A typo in the selector removes nothing, and is undone");
+        step("10. A typo in the selector removes nothing, and is undone");
         self.hold_typo()
+    }
+
+    fn debug(&self) -> Result<()> {
+        let (home, work) = (self.fleet.dir(), ["logging", "--cluster", "edge-1"]);
+        let file = home.join("logging.yaml").display().to_string();
+        fs::write(&file, LOGGING)?;
+        fs::write(home.join(".bashrc"), BASHRC)?;
+        self.pennant(&[&["deploy"], &work[..], &["-f", &file, "--wait"]].concat())?;
+
+        let mut command = self.fleet.pennant_command();
+        let path = format!("{}:{}", program_folders(None)?, env::var("PATH")?);
+        command
+            .env("PATH", path)
+            .env("SHELL", "bash")
+            .env("HOME", home);
+        // The hub opens no session until its API server has put the admission policy in force.
+        wait::until("access to edge-1", || {
+            let mut probe = self.fleet.pennant_command();
+            probe
+                .env("PATH", program_folders(None)?)
+                .arg("kubectl")
+                .args(work);
+            let output = probe.args(["--", "version"]).output()?;
+            ensure!(
+                output.status.success(),
+                "{}",
+                String::from_utf8_lossy(&output.stderr)
+            );
+            Ok(Some(()))
+        })?;
+        let args = [&["debug"], &work[..], &["--reason", "dropped lines"]].concat();
+        show_command(&self.fleet.hub_api, "pennant", &args);
+        command.args(args);
+        let mut terminal = Terminal::start(command)?;
+        let mut screen = terminal.read_until("review your edits.\n")?;
+        // Before its prompt, bash says that this terminal has no job control.
+        let start = terminal.read_until("] $ ")?;
+        screen += start.lines().last().unwrap_or_default();
+        for (typed, outcome, next) in [
+            ("kubectl get configmaps", "collector", "] $ "),
+            (
+                "kubectl get pods -n kube-system",
+                "not this addon's",
+                "] $ ",
+            ),
+            (
+                r#"kubectl patch configmap collector -p '{"data": {"buffer": "8m"}}'"#,
+                "patched",
+                "] $ ",
+            ),
+            ("exit", "by pennant:admin", "paused? "),
+            ("k", "Resumed", "Resumed logging on edge-1."),
+        ] {
+            let shown = terminal.enter(typed)?.read_until(next)?;
+            ensure!(shown.contains(outcome), "unexpected {shown}");
+            screen += &shown;
+        }
+        terminal.succeeds()?;
+        show_output(&screen);
+        let live = &self.edge_1.require(COLLECTOR)?["data"];
+        ensure!(live["buffer"] == "8m", "edge-1 has {live}");
+        checked(&format!("the pause is over, and edge-1 keeps {live}"));
+        Ok(())
     }
 
     fn hold_typo(&self) -> Result<()> {
@@ -250,19 +334,8 @@ impl<'a> Demo<'a> {
         step("Deliver the bundle to edge-1 again");
         self.deliver(self.edge_1)?;
 
-        let mut path = String::new();
-        for program in [binary("pennant")?.as_path(), &Tools::get()?.kubectl]
-            .into_iter()
-            .chain(helm)
-        {
-            let folder = program.parent().context("a program has no folder")?;
-            path += &format!("{}:", folder.display());
-        }
         step("The fleet stays up until Ctrl-C. In another terminal:");
-        println!(
-            "  export PATH={}:\"$PATH\"",
-            quote(path.trim_end_matches(':'))
-        );
+        println!("  export PATH={}:\"$PATH\"", quote(&program_folders(helm)?));
         for (variable, api) in [
             ("KUBECONFIG", &self.fleet.hub_api),
             ("EDGE1", self.edge_1),
@@ -275,10 +348,9 @@ impl<'a> Demo<'a> {
             "
   kubectl get managedclusters,addons
   kubectl get manifestworks --all-namespaces
-  pennant pause hello --cluster edge-1 --reason 'trying it out'
-  kubectl --kubeconfig \"$EDGE1\" edit configmap hello
-  pennant diff hello --cluster edge-1
-  pennant resume hello --cluster edge-1 --keep
+  pennant kubectl hello --cluster edge-1 -- get configmaps
+  pennant debug hello --cluster edge-1 --reason 'trying it out'
+  pennant pauses
   pennant ui"
         );
         block_on(async { Ok(tokio::signal::ctrl_c().await?) })
@@ -306,6 +378,14 @@ impl<'a> Demo<'a> {
         show_output(&self.fleet.pennant(args)?);
         Ok(())
     }
+}
+
+/// Returns the folders of `pennant`, kubectl and helm, as a part of `PATH`.
+fn program_folders(helm: Option<&Path>) -> Result<String> {
+    let (pennant, kubectl) = (binary("pennant")?, &Tools::get()?.kubectl);
+    let programs = [pennant.as_path(), kubectl].into_iter().chain(helm);
+    let folders = env::join_paths(programs.filter_map(Path::parent))?;
+    Ok(folders.display().to_string())
 }
 
 fn delivered() -> Value {
