@@ -41,8 +41,12 @@ use tokio_util::{
 };
 use tracing::Instrument;
 
-pub use self::grant::remove_leftovers;
-use self::{grant::Grant, scope::Scope, session::Session, upstream::Upstream};
+use self::{grant::Grant, session::Session, upstream::Upstream};
+pub use self::{
+    grant::remove_leftovers,
+    mask::{Mask, Relation},
+    scope::Scope,
+};
 use crate::{hub_client, reconcile::context::Context};
 
 const MAX_SESSIONS: usize = 8;

@@ -5,8 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use pennant_api::applied::{Entry, Prune};
 use pennant_manifest::object_ref::ObjectRef;
+use serde_json::Value;
 
-use crate::{bundle::Item, cluster::owners, registry::WorkView, wave::Wave};
+use super::mask::{Mask, Relation};
+use crate::{
+    bundle::Item,
+    cluster::owners::{self, Root},
+    registry::WorkView,
+    wave::Wave,
+};
 
 pub struct Scope(WorkView);
 
@@ -61,6 +68,17 @@ impl Scope {
     pub fn owner(&self, reference: &OwnerReference, namespace: &str) -> Option<ObjectRef> {
         let keys = [namespace, ""].map(|namespace| owners::key_of(reference, namespace));
         keys.into_iter().find(|key| self.has(key))
+    }
+
+    /// Returns what to hide in `live`, which is the root itself or descends from it.
+    pub fn mask(&self, root: &Root, relation: Relation, live: &Value) -> Mask {
+        let marked = || {
+            self.items(&root.key)
+                .filter(|item| !item.secrets.is_empty())
+        };
+        let fields = marked().fold(root.secrets.clone(), |all, item| all.and(&item.secrets));
+        let manifests: Vec<Value> = marked().filter_map(|item| item.source().ok()).collect();
+        Mask::new(relation, fields, &manifests, live)
     }
 
     /// Returns the object's manifests, from the latest bundle and from the one that was applied.

@@ -175,14 +175,7 @@ impl Session {
         } else {
             return Ok(None);
         };
-        let marked = || {
-            scope
-                .items(&root.key)
-                .filter(|item| !item.secrets.is_empty())
-        };
-        let fields = marked().fold(root.secrets.clone(), |all, item| all.and(&item.secrets));
-        let manifests: Vec<Value> = marked().filter_map(|item| item.source().ok()).collect();
-        Ok(Some(Mask::new(relation, fields, &manifests, live)))
+        Ok(Some(scope.mask(&root, relation, live)))
     }
 
     /// Reads the object that the call names, and fails unless the session may see it. If the API
