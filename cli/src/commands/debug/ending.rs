@@ -64,7 +64,11 @@ impl Ending<'_> {
         let flags = format!("{name} --cluster {cluster}");
         let outcome = tokio::select! {
             outcome = Box::pin(self.review()) => outcome,
-            () = output::interrupted() => Ok(()),
+            () = output::interrupted() => {
+                // The cursor is still after the question.
+                output::note("");
+                Ok(())
+            }
         };
         let state = self.subject.read(self.hub).await;
         if state.is_ok_and(|state| state.own.is_none()) {
@@ -72,7 +76,8 @@ impl Ending<'_> {
         }
         output::note(&format!(
             "{name} stays paused on {cluster}. To end that, run one of:\n  \
-             pennant resume {flags} --keep\n  pennant resume {flags}"
+             pennant resume {flags} --keep    # keeps the edits\n  \
+             pennant resume {flags}           # discards them"
         ));
         // A script wants its command's exit code, and has lost nothing if the diff is missing.
         match outcome {
@@ -86,9 +91,11 @@ impl Ending<'_> {
 
     async fn review(&self) -> Result<()> {
         if self.subject.read(self.hub).await?.own.is_none() {
-            output::note(
-                "The pause was lifted during the session. `pennant diff --discarded` shows any edits that this undid.",
-            );
+            let WorkArgs { name, cluster } = &self.args.work;
+            output::note(&format!(
+                "The pause was lifted during the session. \
+                 `pennant diff {name} --cluster {cluster} --discarded` shows any edits that this undid."
+            ));
             return Ok(());
         }
         let mut shown = self.show_edits().await?;
@@ -171,6 +178,8 @@ impl Ending<'_> {
                 return choice;
             }
         }
+        // Ctrl-D does not end the question's line.
+        output::note("");
         Choice::StayPaused
     }
 

@@ -93,17 +93,27 @@ pub async fn run(connection: &Connection, args: &DebugArgs) -> Result<ExitCode> 
     } else {
         ""
     };
+    let paused = match &found_pause {
+        Some(pause) => printable(&format!(
+            "{name} on {cluster} is already {}",
+            pause.describe()
+        )),
+        None => format!("Paused {name} on {cluster}"),
+    };
     output::note(&format!(
-        "Paused {name} on {cluster}. kubectl works within it until {until}.{leaving}"
+        "{paused}. kubectl works within it until {until}.{leaving}"
     ));
     let ended = attend(&mut command, args, &tunnel).await;
     drop(tunnel);
+    // A shell that was killed has not given the terminal back, so reading it would stop this process.
+    let has_left_terminal =
+        |it: &Ended| !it.was_stopped && (!args.command.is_empty() || it.status.code().is_some());
     let ending = Ending {
         hub,
         args,
         subject,
         found_pause,
-        may_ask: output::has_terminal() && ended.as_ref().is_ok_and(|it| !it.was_stopped),
+        may_ask: output::has_terminal() && ended.as_ref().is_ok_and(has_left_terminal),
     };
     let reviewed = ending.run().await;
     let ended = ended?;
@@ -139,10 +149,7 @@ async fn pause(
     let is_enough = |it: &Pause| it.stops_writes(Timestamp::now()) && it.expiry().is_none();
     let found = subject.read(hub).await?.own.filter(is_enough);
     let pause = match found.clone() {
-        Some(pause) => {
-            output::note(&printable(&format!("It was already {}.", pause.describe())));
-            pause
-        }
+        Some(pause) => pause,
         None => {
             let options = PauseOptions {
                 duration: None,

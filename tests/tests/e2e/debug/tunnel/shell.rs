@@ -48,6 +48,18 @@ fn the_shell_says_where_it_is_and_its_edits_are_kept_discarded_or_left_paused() 
         .succeeds()?;
     assert_eq!(state(), (json!("True"), json!("app:kept")));
 
+    // A shell that is killed keeps the terminal, so nothing is asked.
+    let mut command = person.command("debug", &[]);
+    command
+        .env("SHELL", "/bin/bash")
+        .env("HOME", work.fleet.dir());
+    Terminal::start(command)?
+        .expect("is already paused")?
+        .expect("[shell@edge-1 until ")?
+        .enter("kill -9 $$")?
+        .expect("stays paused")?
+        .succeeds()?;
+
     debug(None)?
         .expect(question)?
         .enter("k")?
