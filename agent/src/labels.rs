@@ -10,6 +10,8 @@ pub const CREATED: &str = "pennant.dev/created";
 pub const ADOPTED: &str = "pennant.dev/adopted-fields";
 /// On a chart's CRD: the digests of the manifests that it had before, the latest first.
 pub const SUPERSEDED: &str = "pennant.dev/superseded";
+/// Every account, role and binding of a debugging session has this label.
+pub const SESSION: &str = "pennant.dev/session";
 
 pub const RECREATE: &str = "pennant.dev/recreate";
 pub const HOOK_TIMEOUT: &str = "pennant.dev/hook-timeout";

@@ -464,13 +464,15 @@ impl RegistryState {
         Some(name.to_owned())
     }
 
-    /// Returns the latest orders of the other works that update the object, with their kept edits.
+    /// Returns the latest orders of the other works that have applied the object and update it. The
+    /// orders include their kept edits.
     pub fn orders_of_co_writers(
         &self,
         work: &str,
         key: &ObjectRef,
     ) -> Vec<(String, Arc<DesiredWork>)> {
         let with_order = |(name, other): (&str, &WorkEntry)| {
+            other.inventory.get(key)?.digest.as_ref()?;
             let (latest, _) = other.current.as_ref()?;
             Some((name.to_owned(), latest.clone()))
         };

@@ -20,15 +20,13 @@ use pennant_runtime::{
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::policy::{self, Rules};
+use super::policy::{self, RBAC, Rules};
 use crate::cluster::{
     ApiResult,
     writer::{OwnObject, Writer},
 };
+use crate::labels::SESSION as SESSION_LABEL;
 
-const RBAC: &str = "rbac.authorization.k8s.io";
-/// Every object of a grant has the name of its account in this label.
-const SESSION_LABEL: &str = "pennant.dev/session";
 const PROCESS_LABEL: &str = "pennant.dev/process";
 const WRITES_AT_ONCE: usize = 8;
 
@@ -97,12 +95,11 @@ impl Grant {
         let subject =
             json!({"kind": "ServiceAccount", "namespace": writer.namespace, "name": account});
         let name = format!("{account}-impersonator");
-        let (bound, skipped) = tokio::join!(
-            self.bind("", &name, &impersonation, subject),
-            self.bind_changed(&rules)
-        );
-        (self.skipped, self.rules) = (bound.and(skipped).map_err(explain)?, rules);
-        Ok(())
+        // An agent that may not write across the cluster fails here, before it has roles to clean up.
+        self.bind("", &name, &impersonation, subject)
+            .await
+            .map_err(explain)?;
+        self.update(rules).await
     }
 
     /// Follows a change of the work's objects.
@@ -110,7 +107,7 @@ impl Grant {
         for namespace in self.rules.keys() {
             rules.entry(namespace.clone()).or_default();
         }
-        if rules != self.rules {
+        if rules != self.rules || !self.skipped.is_empty() {
             self.skipped = self.bind_changed(&rules).await.map_err(explain)?;
             self.rules = rules;
         }

@@ -15,7 +15,7 @@ use super::{
     list,
     policy::{self, Action},
     refusal::Refusal,
-    session::{self, Body, Reply, Session, Target},
+    session::{self, Body, Lookup, Reply, Session, Target},
     upstream::UpstreamRequest,
     write,
 };
@@ -115,8 +115,8 @@ async fn get(session: &Session, target: &Target) -> Reply {
     // A Scale has nothing of its object's owners or marks.
     let whole_object = match target.call.subresource.as_str() {
         "scale" => match session.find(target).await? {
-            Ok(found) => Some(found.live),
-            Err(response) => return Ok(response),
+            Lookup::Found { live, .. } => Some(live),
+            Lookup::Failed(response) => return Ok(response),
         },
         _ => None,
     };
@@ -156,7 +156,7 @@ async fn stream(
     action: Action,
     mut request: Request<Incoming>,
 ) -> Reply {
-    if let Err(response) = session.find(target).await? {
+    if let Lookup::Failed(response) = session.find(target).await? {
         return Ok(response);
     }
     let uri = target.call.uri(&target.call.query);

@@ -13,6 +13,7 @@ use pennant_api::limits;
 use pennant_runtime::tunnel::BUFFER_BYTES;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
+use tokio::sync::Semaphore;
 use tokio_util::{
     codec::{FramedRead, LinesCodec},
     io::StreamReader,
@@ -24,11 +25,15 @@ use super::{
     policy,
     refusal::Refusal,
     session::{self, Body, Reply, Session, Target},
-    upstream::{self, RESPONSE_BYTES},
+    upstream,
 };
 
 /// A page of the largest objects that etcd stores still fits in one response.
 const PAGE_SIZE: &str = "40";
+/// This limits a list as the session gets it.
+const LIST_BYTES: usize = 32 << 20;
+/// All sessions together read at most this many pages at once.
+static PAGE_SLOTS: Semaphore = Semaphore::const_new(2);
 const SELECTORS: [&str; 2] = ["labelSelector", "fieldSelector"];
 /// An empty list would otherwise say that the cluster has no such objects.
 const ONLY_THE_ADDON: &str =
@@ -96,6 +101,7 @@ async fn list(session: &Session, target: &Target, calls: &[ResourceCall]) -> Rep
     for call in calls {
         let mut next = Some(String::new());
         while let Some(token) = next {
+            let _page_slot = PAGE_SLOTS.acquire().await;
             let query =
                 (call.query.only(&SELECTORS).with("limit", PAGE_SIZE)).with("continue", &token);
             let (parts, body) = session
@@ -117,8 +123,11 @@ async fn list(session: &Session, target: &Target, calls: &[ResourceCall]) -> Rep
                     items += &item.to_string();
                 }
             }
-            if items.len() > RESPONSE_BYTES {
-                return Err(upstream::too_large());
+            if items.len() > LIST_BYTES {
+                return Err(Refusal::TooLarge {
+                    what: "the list",
+                    mib: LIST_BYTES >> 20,
+                });
             }
         }
     }

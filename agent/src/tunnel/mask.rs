@@ -60,6 +60,8 @@ pub struct Mask {
     relation: Relation,
     fields: SecretFields,
     values: SecretValues,
+    /// If this is set, a pod shows no other variables, arguments and annotations than these.
+    open_inputs: Option<Vec<Value>>,
 }
 
 impl Mask {
@@ -89,11 +91,26 @@ impl Mask {
             relation,
             fields,
             values,
+            open_inputs: None,
         }
     }
 
+    /// For pods that may be older than these manifests, and so hold secrets that no mark names.
+    pub fn with_inputs_of(mut self, manifests: impl Iterator<Item = Value>) -> Self {
+        let mut open = Vec::new();
+        for mut manifest in manifests {
+            for at in TEMPLATES {
+                if let Some(template) = manifest.pointer_mut(at) {
+                    for_each_input(template, |input| open.push(input.take()));
+                }
+            }
+        }
+        self.open_inputs = Some(open);
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.fields.is_empty()
+        self.fields.is_empty() && self.open_inputs.is_none()
     }
 
     pub fn hides_all(&self) -> bool {
@@ -116,7 +133,10 @@ impl Mask {
         }
         match self.relation {
             Relation::Same => *object = self.masked(object),
-            Relation::Templated | Relation::Derived => self.hide_template(object),
+            Relation::Templated | Relation::Derived => {
+                self.hide_template(object);
+                self.hide_metadata(object);
+            }
             Relation::Event => {
                 for field in ["message", "note"] {
                     object
@@ -145,6 +165,14 @@ impl Mask {
 
     /// Hides the secrets that an error quotes.
     pub fn hide_status(&self, status: &mut Value) {
+        if self.is_empty() {
+            return;
+        }
+        let hide = |value: &mut Value| {
+            if let Value::String(text) = value {
+                *text = self.values.cut_from(&without_objects(text));
+            }
+        };
         let causes = status
             .pointer_mut("/details/causes")
             .and_then(Value::as_array_mut);
@@ -153,13 +181,12 @@ impl Mask {
             .flatten()
             .filter_map(Value::as_object_mut)
         {
-            let texts = cause.iter_mut().filter(|(key, _)| *key != "reason");
-            texts.for_each(|(_, text)| self.hide_words(text));
+            cause
+                .iter_mut()
+                .filter(|(key, _)| *key != "reason")
+                .for_each(|(_, text)| hide(text));
         }
-        status
-            .get_mut("message")
-            .into_iter()
-            .for_each(|it| self.hide_words(it));
+        status.get_mut("message").into_iter().for_each(hide);
     }
 
     fn hide_words(&self, value: &mut Value) {
@@ -174,6 +201,28 @@ impl Mask {
         masked
     }
 
+    /// A controller copies its object's labels and annotations, and the template's, to what it makes.
+    fn hide_metadata(&self, object: &mut Value) {
+        for (at, field) in [
+            ("/metadata/labels", "labels"),
+            ("/metadata/annotations", "annotations"),
+            ("/spec/selector/matchLabels", "labels"),
+        ] {
+            let Some(map) = object.pointer_mut(at) else {
+                continue;
+            };
+            for place in ["", TEMPLATES[0], TEMPLATES[1]] {
+                let at = format!("{place}/metadata/{field}");
+                let mut masked = self.masked(&nested(&at, map));
+                *map = masked.pointer_mut(&at).map(Value::take).unwrap_or_default();
+            }
+            if self.fields.is_whole() && field == "annotations" {
+                *map = Value::Null;
+            }
+        }
+    }
+
+    /// The masks are for the applied object, so the template is put where that would have it.
     fn hide_template(&self, object: &mut Value) {
         let Some(original) = template_of(object) else {
             return;
@@ -189,9 +238,20 @@ impl Mask {
         let is_exact =
             masked.is_some() && self.relation == Relation::Templated && !self.fields.is_whole();
         let mut template = masked.unwrap_or(original);
-        if !is_exact {
-            hide_inputs(&mut template);
-        }
+        let open = if is_exact {
+            self.open_inputs.as_deref()
+        } else {
+            Some(&[][..])
+        };
+        for_each_input(&mut template, |input| {
+            if open.is_some_and(|open| !open.contains(input)) {
+                *input = if input.is_array() {
+                    json!([HIDDEN])
+                } else {
+                    HIDDEN.into()
+                };
+            }
+        });
         if let Some(slot) = template_place(object).and_then(|at| object.pointer_mut(at)) {
             slot["spec"] = template["spec"].take();
             for field in ["labels", "annotations"] {
@@ -214,14 +274,16 @@ impl Mask {
     }
 }
 
-/// A pod is its own template.
+/// A pod is its own template, and a ControllerRevision has one in its data.
 fn template_place(object: &Value) -> Option<&'static str> {
     let has_containers = |at: &&str| {
         object
             .pointer(at)
             .is_some_and(|it| it["spec"]["containers"].is_array())
     };
-    ["", "/spec/template"].into_iter().find(has_containers)
+    ["", "/spec/template", "/data/spec/template"]
+        .into_iter()
+        .find(has_containers)
 }
 
 fn template_of(object: &Value) -> Option<Value> {
@@ -239,33 +301,35 @@ fn nested(pointer: &str, value: &Value) -> Value {
     keys.fold(value.clone(), |inner, key| json!({key: inner}))
 }
 
-/// Hides every place through which a pod usually gets a setting.
-fn hide_inputs(template: &mut Value) {
+/// Visits every place through which a pod usually gets a setting.
+fn for_each_input(template: &mut Value, mut visit: impl FnMut(&mut Value)) {
     let annotations = template
         .pointer_mut("/metadata/annotations")
         .and_then(Value::as_object_mut);
-    (annotations.into_iter().flatten()).for_each(|(_, value)| *value = HIDDEN.into());
+    (annotations.into_iter().flatten()).for_each(|(_, value)| visit(value));
     for list in ["/spec/initContainers", "/spec/containers"] {
-        for container in template
-            .pointer_mut(list)
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-        {
+        let containers = template.pointer_mut(list).and_then(Value::as_array_mut);
+        for container in containers.into_iter().flatten() {
             for field in ["command", "args"] {
-                container
-                    .get_mut(field)
-                    .into_iter()
-                    .for_each(|it| *it = json!([HIDDEN]));
+                container.get_mut(field).into_iter().for_each(&mut visit);
             }
             let variables = container.get_mut("env").and_then(Value::as_array_mut);
             let values = variables
                 .into_iter()
                 .flatten()
                 .filter_map(|it| it.get_mut("value"));
-            values.for_each(|value| *value = HIDDEN.into());
+            values.for_each(&mut visit);
         }
     }
+}
+
+/// An error can quote a whole object, in an escaped form and with older values in its metadata.
+fn without_objects(message: &str) -> String {
+    let Some((before, rest)) = message.split_once('{') else {
+        return message.to_owned();
+    };
+    let after = rest.rsplit_once('}').map_or("", |(_, after)| after);
+    format!("{before}{HIDDEN}{after}")
 }
 
 /// Mends `masked` where a placeholder has the wrong type. Returns false if it must be left out.
@@ -405,6 +469,45 @@ mod tests {
         ];
         cells.iter_mut().for_each(|cell| mask.hide_cell(cell));
         assert_eq!(cells, [HIDDEN, HIDDEN, HIDDEN, "Running"]);
+    }
+
+    #[test]
+    fn an_error_quotes_no_object() {
+        let mut status = json!({"message": r#"patch: Invalid value: "{\"a\":{\"b\":\"older\"}}": not a number"#});
+        mask(Relation::Same, &deployment(), &deployment()).hide_status(&mut status);
+        assert_eq!(
+            status["message"],
+            r#"patch: Invalid value: "(hidden)": not a number"#
+        );
+    }
+
+    #[test]
+    fn an_older_pod_shows_only_the_inputs_that_a_manifest_still_has() {
+        let mut unmarked = json!({"spec": {"template": pod("")}});
+        unmarked["spec"]["template"]["spec"]["containers"][0]["args"] = json!(["--pin-file"]);
+        let mut live = pod("hunter2");
+        let mask = mask(Relation::Templated, &unmarked, &live);
+        mask.with_inputs_of([unmarked].into_iter())
+            .hide_object(&mut live);
+        assert_lacks(&live, &["hunter2", "1234"]);
+        assert_eq!(live["spec"]["containers"][0]["env"][1]["value"], "info");
+    }
+
+    #[test]
+    fn a_hidden_label_or_annotation_is_hidden_wherever_a_controller_copies_it() {
+        let mark = json!({
+            "metadata": {"annotations": {"note": true}},
+            "spec": {"template": {"metadata": {"labels": {"tenant": true}}}},
+        });
+        let root = json!({"metadata": {"annotations": {names::SECRET: mark.to_string()}}});
+        let labels = json!({"tenant": "t7", "app": "web"});
+        let set = json!({
+            "metadata": {"labels": labels, "annotations": {"note": "n7"}},
+            "spec": {"selector": {"matchLabels": labels}},
+        });
+        let shown = shown(Relation::Templated, &root, set);
+        assert_lacks(&shown, &["t7", "n7"]);
+        assert_eq!(shown["spec"]["selector"]["matchLabels"]["app"], "web");
     }
 
     #[test]

@@ -10,13 +10,14 @@
 //! | `list`, `write` | lists and watches, and changes |
 //! | `session` | what a session's requests share, and whose an object is |
 //! | `grant`, `upstream` | the session's roles, and requests in the person's name |
-//! | `call`, `policy`, `scope`, `mask`, `refusal` | pure: what is asked, what is allowed, and what is hidden |
+//! | `call`, `payload`, `policy`, `scope`, `mask`, `refusal` | pure: what is asked, what is allowed, and what is hidden |
 
 mod call;
 mod grant;
 mod handler;
 mod list;
 mod mask;
+mod payload;
 mod policy;
 mod refusal;
 mod scope;
@@ -41,7 +42,7 @@ use tokio_util::{
 };
 use tracing::Instrument;
 
-use self::{grant::Grant, session::Session, upstream::Upstream};
+use self::{grant::Grant, policy::Levels, session::Session, upstream::Upstream};
 pub use self::{
     grant::remove_leftovers,
     mask::{Mask, Relation},
@@ -50,6 +51,7 @@ pub use self::{
 use crate::{hub_client, reconcile::context::Context};
 
 const MAX_SESSIONS: usize = 8;
+const GRANT_RETRY: Duration = Duration::from_secs(5);
 const OPENING_TIME: Duration = Duration::from_secs(15);
 
 pub struct Tunnels {
@@ -62,7 +64,7 @@ pub struct Tunnels {
     shutdown: CancellationToken,
 }
 
-/// Gets the outcome of the opening.
+/// Tells `open` how the opening went. It is `None` once it has.
 type Opened = Option<oneshot::Sender<Result<(), String>>>;
 
 impl Tunnels {
@@ -158,20 +160,30 @@ impl Tunnels {
         opened.take().map(|it| it.send(Ok(())));
         tracing::info!(%access, "session started");
 
-        let levels = (self.access, query.access);
+        let levels = Levels {
+            agent: self.access,
+            person: query.access,
+        };
         let session = Arc::new(Session::new(ctx.clone(), work.clone(), levels, upstream));
         let _ending = session.ended.clone().drop_guard();
         let (near, far) = tokio::io::duplex(2 * tunnel::BUFFER_BYTES);
         session.spawn(server::serve(session.clone(), near));
         let pumping = tunnel::pump(far, inbound.into_inner(), outbound);
         let mut pumping = AbortOnDropHandle::new(tokio::spawn(pumping));
+        let mut is_behind = false;
         loop {
             tokio::select! {
                 _ = &mut pumping => return Ok(()),
                 () = &mut deadline => return Err("its time is over".to_owned()),
                 () = self.shutdown.cancelled() => return Err("the agent is shutting down".to_owned()),
-                _ = changes.changed() => grant.update(policy::rules(&scope()?, access)).await?,
+                _ = changes.changed() => {}
+                () = tokio::time::sleep(GRANT_RETRY), if is_behind => {}
             }
+            // The checks of each request follow the work at once, so the roles may lag behind.
+            is_behind = grant
+                .update(policy::rules(&scope()?, access))
+                .await
+                .is_err();
         }
     }
 }

@@ -12,14 +12,21 @@ use super::{
 };
 
 /// An object of one of these resources is the work's if its owners lead to the work.
-const DESCENDANTS: [(&str, &str); 6] = [
+const DESCENDANTS: [(&str, &str); 11] = [
     ("", "pods"),
     ("", "events"),
+    ("", "services"),
+    ("apps", "controllerrevisions"),
+    ("apps", "daemonsets"),
+    ("apps", "deployments"),
     ("apps", "replicasets"),
+    ("apps", "statefulsets"),
     ("batch", "jobs"),
     ("discovery.k8s.io", "endpointslices"),
     ("events.k8s.io", "events"),
 ];
+
+pub const RBAC: &str = "rbac.authorization.k8s.io";
 
 pub fn may_descend(call: &ResourceCall) -> bool {
     DESCENDANTS.contains(&(&call.group, &call.resource))
@@ -58,14 +65,24 @@ pub fn action(call: &ResourceCall, is_own: bool) -> Result<Action, Refusal> {
         (Create | Update | Patch | Delete, _) if call.group == "pennant.dev" => Err(
             Refusal::Unsupported("change Pennant's own resources, which hold its pauses"),
         ),
+        // The API server lets nobody write a role who does not hold all its rights.
+        (Create | Update | Patch | Delete, _) if call.group == RBAC => Err(Refusal::Unsupported(
+            "change a role or a binding; `pennant edit` can",
+        )),
         (Delete, "") if is_container => Err(Refusal::Unsupported("delete a namespace or a CRD")),
         (Create | Update | Patch | Delete, "") | (Update | Patch, "scale") => Ok(Action::Edit),
         _ => Err(Refusal::Unsupported("use this subresource")),
     }
 }
 
-/// The levels are the agent's and the person's.
-pub fn check_level(action: Action, (agent, person): (Access, Access)) -> Result<(), Refusal> {
+/// The lower of the two is in force.
+#[derive(Clone, Copy)]
+pub struct Levels {
+    pub agent: Access,
+    pub person: Access,
+}
+
+pub fn check_level(action: Action, Levels { agent, person }: Levels) -> Result<(), Refusal> {
     match action {
         Action::Get | Action::List | Action::Logs => Ok(()),
         _ if agent < Access::Debug => Err(Refusal::AgentOnlyReads),
@@ -143,7 +160,7 @@ pub fn rules(scope: &Scope, access: Access) -> Rules {
         let (status, scale) = (format!("{resource}/status"), format!("{resource}/scale"));
         all.push(rule(group, &[resource], &["list", "watch"], &[]));
         all.push(rule(group, &[resource, &status, &scale], &["get"], &names));
-        if debugs && group != "pennant.dev" {
+        if debugs && !["pennant.dev", RBAC].contains(&group) {
             all.push(rule(
                 group,
                 &[resource, &scale],

@@ -11,6 +11,10 @@ pub enum Refusal {
     SecretObject(String),
     #[error("{0} is not this addon's; a session reaches only the addon's objects and their pods")]
     Foreign(String),
+    #[error("{0} is not in the addon's manifests; change the object that it is made from")]
+    Descendant(String),
+    #[error("the agent does not keep {0} up to date, so an edit would be neither shown nor undone")]
+    Unmaintained(String),
     #[error("the addon is not paused, so the agent would undo this; `pennant debug` pauses it")]
     NotPaused,
     #[error("this cluster's agent runs with --access read, and this needs --access debug")]

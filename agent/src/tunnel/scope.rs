@@ -17,9 +17,9 @@ use crate::{
 
 pub struct Scope(WorkView);
 
-/// An object that the work only reads, or that it has yet to see, is not the work's.
+/// An object that the work only reads, or has yet to apply, is not the work's.
 fn is_own(entry: &Entry) -> bool {
-    (entry.uid.is_some() || entry.digest.is_some()) && entry.prune != Some(Prune::ReadOnly)
+    entry.digest.is_some() && entry.prune != Some(Prune::ReadOnly)
 }
 
 impl Scope {
@@ -78,7 +78,35 @@ impl Scope {
         };
         let fields = marked().fold(root.secrets.clone(), |all, item| all.and(&item.secrets));
         let manifests: Vec<Value> = marked().filter_map(|item| item.source().ok()).collect();
-        Mask::new(relation, fields, &manifests, live)
+        let mask = Mask::new(relation, fields, &manifests, live);
+        let had_secrets = self
+            .0
+            .inventory
+            .get(&root.key)
+            .is_some_and(|it| it.had_secrets);
+        // Only a Deployment leaves each revision's mark behind, on its ReplicaSet.
+        match had_secrets && relation == Relation::Templated && !root.key.is("apps", "Deployment") {
+            true => mask.with_inputs_of(self.items(&root.key).filter_map(|it| it.source().ok())),
+            false => mask,
+        }
+    }
+
+    /// Whether the agent would show an edit to the object in a diff, and undo it at a resume.
+    pub fn is_maintained(&self, key: &ObjectRef) -> bool {
+        let WorkView {
+            enforced,
+            inventory,
+            ..
+        } = &self.0;
+        let bundle = enforced.as_ref().and_then(|it| it.bundle());
+        let is_left_alone = bundle.is_some_and(|bundle| {
+            bundle.find_all(key).any(|item| {
+                let strategy = bundle.settings(item, key, inventory.resource(key)).strategy;
+                item.implied || item.is_hook() || !strategy.keeps_up_to_date()
+            })
+        });
+        // A chart's CRD that is another's has no stamp.
+        !is_left_alone && inventory.get(key).is_some_and(|it| it.stamp.is_some())
     }
 
     /// Returns the object's manifests, from the latest bundle and from the one that was applied.

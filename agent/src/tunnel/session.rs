@@ -6,7 +6,6 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, Response, StatusCode, header, response::Parts};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use pennant_api::session::Access;
 use pennant_manifest::{object_ref::ObjectRef, secret_fields::SecretFields};
 use pennant_runtime::client::Request;
 use serde::Deserialize;
@@ -18,7 +17,7 @@ use tower::BoxError;
 use super::{
     call::{Query, ResourceCall},
     mask::{Mask, Relation},
-    policy,
+    policy::{self, Levels},
     refusal::Refusal,
     scope::Scope,
     upstream::{ACCESS_REVIEWS, Upstream, UpstreamRequest},
@@ -30,7 +29,7 @@ use crate::{
 };
 
 /// One session has at most this many lists and writes in memory. More wait their turn.
-const BUFFERED_REQUESTS: usize = 4;
+const BUFFERED_REQUESTS: usize = 2;
 pub const JSON: &str = "application/json";
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io,application/json";
 
@@ -40,8 +39,7 @@ pub type Reply = Result<Response<Body>, Refusal>;
 pub struct Session {
     pub ctx: Arc<Context>,
     pub work: String,
-    /// The agent's level and the person's.
-    pub levels: (Access, Access),
+    pub levels: Levels,
     pub upstream: Upstream,
     pub buffer_slots: Arc<Semaphore>,
     pub ended: CancellationToken,
@@ -57,9 +55,13 @@ pub struct Target {
 }
 
 /// An object of the work, as it was read for a check.
-pub struct Found {
-    pub live: Value,
-    pub mask: Mask,
+pub enum Lookup {
+    Found {
+        live: Value,
+        mask: Mask,
+    },
+    /// The API server did not give the object, and this is its answer.
+    Failed(Response<Body>),
 }
 
 impl Target {
@@ -113,12 +115,7 @@ impl Target {
 }
 
 impl Session {
-    pub fn new(
-        ctx: Arc<Context>,
-        work: String,
-        levels: (Access, Access),
-        upstream: Upstream,
-    ) -> Self {
+    pub fn new(ctx: Arc<Context>, work: String, levels: Levels, upstream: Upstream) -> Self {
         Self {
             ctx,
             work,
@@ -178,9 +175,8 @@ impl Session {
         Ok(Some(scope.mask(&root, relation, live)))
     }
 
-    /// Reads the object that the call names, and fails unless the session may see it. If the API
-    /// server does not give it, that answer is returned instead.
-    pub async fn find(&self, target: &Target) -> Result<Result<Found, Response<Body>>, Refusal> {
+    /// Reads the object that the call names, and fails unless the session may see it.
+    pub async fn find(&self, target: &Target) -> Result<Lookup, Refusal> {
         let request =
             UpstreamRequest::new(Method::GET, target.call.get_object().uri(&Query::default()));
         let (parts, body) = self
@@ -188,11 +184,11 @@ impl Session {
             .read(request.header(header::ACCEPT, JSON))
             .await?;
         if !parts.status.is_success() {
-            return Ok(Err(whole(parts, body)));
+            return Ok(Lookup::Failed(whole(parts, body)));
         }
         let live = decode(&body)?;
         let mask = self.check_visible(target, &live).await?;
-        Ok(Ok(Found { live, mask }))
+        Ok(Lookup::Found { live, mask })
     }
 
     pub async fn check_visible(&self, target: &Target, live: &Value) -> Result<Mask, Refusal> {

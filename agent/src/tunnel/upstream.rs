@@ -25,7 +25,7 @@ use crate::cluster::writer::Writer;
 
 pub const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 /// This limits a response that the agent has to read whole.
-pub const RESPONSE_BYTES: usize = 64 << 20;
+const RESPONSE_BYTES: usize = 64 << 20;
 /// The API server issues no shorter token. It stops working as soon as its account is deleted.
 const TOKEN_LIFETIME: Duration = Duration::from_mins(10);
 const RESPONSE_TIME: Duration = Duration::from_secs(60);
@@ -188,14 +188,10 @@ pub async fn read_whole(response: Response<Incoming>) -> Result<(Parts, Bytes), 
     let body = timeout(RESPONSE_TIME, Limited::new(body, RESPONSE_BYTES).collect()).await;
     match body.map_err(|it| unavailable(&it))? {
         Ok(body) => Ok((parts, body.to_bytes())),
-        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
+        Err(error) if error.is::<LengthLimitError>() => Err(Refusal::TooLarge {
+            what: "the answer",
+            mib: RESPONSE_BYTES >> 20,
+        }),
         Err(error) => Err(unavailable(&*error)),
-    }
-}
-
-pub fn too_large() -> Refusal {
-    Refusal::TooLarge {
-        what: "the answer",
-        mib: RESPONSE_BYTES >> 20,
     }
 }

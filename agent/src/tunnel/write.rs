@@ -3,23 +3,25 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Request, StatusCode, header};
+use http::{Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use pennant_api::{limits, pause, text};
-use pennant_manifest::secret_fields::{SecretFields, has_hidden};
+use pennant_manifest::secret_fields::SecretFields;
 use pennant_runtime::client::as_yaml;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     call::{Query, ResourceCall, Verb},
     mask::{Mask, Relation},
-    policy::Action,
+    payload::Payload,
+    policy::{self, Action},
     refusal::Refusal,
-    session::{self, Found, JSON, Reply, Session, Target},
+    session::{self, Lookup, Reply, Session, Target},
     upstream::UpstreamRequest,
 };
 
+const ATTEMPTS: usize = 5;
 const BODY_TIME: Duration = Duration::from_secs(60);
 const OPTIONS: [&str; 5] = [
     "dryRun",
@@ -27,15 +29,6 @@ const OPTIONS: [&str; 5] = [
     "fieldValidation",
     "gracePeriodSeconds",
     "propagationPolicy",
-];
-const JSON_PATCH: &str = "application/json-patch+json";
-const APPLY: &str = "application/apply-patch+yaml";
-const TYPES: [&str; 5] = [
-    JSON,
-    JSON_PATCH,
-    APPLY,
-    "application/merge-patch+json",
-    "application/strategic-merge-patch+json",
 ];
 /// The API server takes no longer name for a field manager.
 const MANAGER_BYTES: usize = 128;
@@ -55,59 +48,6 @@ pub async fn read_body(body: Incoming) -> Result<Bytes, Refusal> {
     }
 }
 
-/// The body of a write. It is sent on as it was parsed, so that nothing in it goes unchecked.
-enum Payload {
-    /// DeleteOptions, which cannot change or reveal a field.
-    Options(Bytes),
-    Json {
-        content_type: &'static str,
-        value: Value,
-    },
-}
-
-impl Payload {
-    fn read(verb: Verb, headers: &HeaderMap, body: Bytes) -> Result<Self, Refusal> {
-        if verb == Verb::Delete {
-            return Ok(Self::Options(body));
-        }
-        let given = headers
-            .get(header::CONTENT_TYPE)
-            .and_then(|it| it.to_str().ok());
-        let given = given
-            .and_then(|it| it.split(';').next())
-            .unwrap_or(JSON)
-            .trim();
-        let content_type = TYPES.into_iter().find(|known| *known == given);
-        let (content_type, value) =
-            (content_type.zip(serde_json::from_slice(&body).ok())).ok_or(Refusal::Unsupported(
-                "send anything but JSON; add `--dry-run=client -o yaml | kubectl apply -f -`",
-            ))?;
-        Ok(Self::Json {
-            content_type,
-            value,
-        })
-    }
-
-    fn value(&self) -> &Value {
-        match self {
-            Self::Options(_) => &Value::Null,
-            Self::Json { value, .. } => value,
-        }
-    }
-
-    /// Whether it has a placeholder in it, or an operation that reads a field.
-    fn touches_hidden_fields(&self) -> bool {
-        let reads = |it: &Value| {
-            !["add", "remove", "replace"].contains(&it["op"].as_str().unwrap_or_default())
-        };
-        has_hidden(self.value())
-            || self
-                .value()
-                .as_array()
-                .is_some_and(|all| all.iter().any(reads))
-    }
-}
-
 pub async fn answer(
     session: &Arc<Session>,
     mut target: Target,
@@ -117,7 +57,7 @@ pub async fn answer(
     let slot = session.buffer_slots.clone().acquire_owned().await;
     let method = request.method().clone();
     let payload = Payload::read(
-        target.call.verb,
+        &target.call,
         &target.headers,
         read_body(request.into_body()).await?,
     )?;
@@ -126,8 +66,8 @@ pub async fn answer(
         let name = payload.value()["metadata"]["name"].as_str();
         name.unwrap_or_default().clone_into(&mut target.call.name);
     }
-    if action == Action::Edit && !target.scope.has(&target.key()) {
-        return Err(target.foreign());
+    if action == Action::Edit {
+        check_editable(session, &target).await?;
     }
     let write = Write {
         session: session.clone(),
@@ -148,6 +88,19 @@ pub async fn answer(
     (writing.await).unwrap_or_else(|error| Err(Refusal::Unavailable(error.to_string())))
 }
 
+async fn check_editable(session: &Session, target: &Target) -> Result<(), Refusal> {
+    let (scope, key, what) = (&target.scope, target.key(), target.call.describe());
+    match scope.has(&key) {
+        true if scope.is_maintained(&key) => Ok(()),
+        true => Err(Refusal::Unmaintained(what)),
+        false if key.name.is_empty() || !policy::may_descend(&target.call) => Err(target.foreign()),
+        false => match session.find(target).await? {
+            Lookup::Found { .. } => Err(Refusal::Descendant(what)),
+            Lookup::Failed(_) => Err(target.foreign()),
+        },
+    }
+}
+
 struct Write {
     session: Arc<Session>,
     /// This names the object even for a create, and `call` is what was asked.
@@ -158,32 +111,53 @@ struct Write {
 }
 
 impl Write {
+    /// A checked write fails if the object changes meanwhile, and is then checked again.
     async fn run(&self) -> Reply {
+        let mut response = self.attempt().await?;
+        for _ in 1..ATTEMPTS {
+            if response.status() == StatusCode::CONFLICT {
+                response = self.attempt().await?;
+            }
+        }
+        Ok(response)
+    }
+
+    async fn attempt(&self) -> Reply {
         let (session, target) = (&self.session, &self.target);
-        let Found { live, mask } = match session.find(target).await? {
-            Ok(found) => found,
-            Err(missing)
+        let (live, mask) = match session.find(target).await? {
+            Lookup::Found { live, mask } => (live, mask),
+            Lookup::Failed(missing)
                 if missing.status() == StatusCode::NOT_FOUND && target.scope.has(&target.key()) =>
             {
-                self.absent()?
+                (Value::Null, self.mask_if_absent()?)
             }
-            Err(response) => return Ok(response),
+            Lookup::Failed(response) => return Ok(response),
         };
-        if !mask.is_empty() && self.payload.touches_hidden_fields() {
+        let hides_replicas = || {
+            let mut scaled = live.clone();
+            json_patch::merge(&mut scaled, &json!({"spec": {"replicas": -1}}));
+            !mask.is_kept(&live, &scaled)
+        };
+        let is_scale = self.call.subresource == "scale";
+        if !mask.is_empty()
+            && (self.payload.touches_hidden_fields() || (is_scale && hides_replicas()))
+        {
             return Err(Refusal::HiddenField);
         }
         let is_paused = live["metadata"]["annotations"][pause::PAUSED].is_string();
         if is_paused && self.call.verb == Verb::Delete {
             return Err(Refusal::LiftsPause);
         }
-        // Only the server knows what a patch comes to, so it is tried first.
         let is_change = matches!(self.call.verb, Verb::Update | Verb::Patch)
             && self.call.subresource.is_empty();
+        let payload = match is_change && !live.is_null() {
+            true => self.payload.pinned(&live["metadata"]["resourceVersion"]),
+            false => self.payload.clone(),
+        };
+        // Only the server knows what a patch comes to, so it is tried first.
         if is_change && (is_paused || !mask.is_empty()) {
-            let (parts, body) = session
-                .upstream
-                .read(self.request(Query::default().with("dryRun", "All")))
-                .await?;
+            let trial = self.request(&payload, Query::default().with("dryRun", "All"));
+            let (parts, body) = session.upstream.read(trial).await?;
             let after: Value = session::decode(&body)?;
             if !parts.status.is_success() {
                 return Ok(session::masked_response(&parts, after, &mask));
@@ -192,7 +166,7 @@ impl Write {
         }
         let (parts, body) = session
             .upstream
-            .read(self.request(Query::default()))
+            .read(self.request(&payload, Query::default()))
             .await?;
         Ok(session::masked_response(
             &parts,
@@ -202,19 +176,20 @@ impl Write {
     }
 
     /// An object with hidden fields cannot be made again by someone who cannot see them.
-    fn absent(&self) -> Result<Found, Refusal> {
+    fn mask_if_absent(&self) -> Result<Mask, Refusal> {
         let (scope, key) = (&self.target.scope, self.target.key());
-        if self.call.verb != Verb::Delete && scope.items(&key).any(|item| !item.secrets.is_empty())
-        {
-            return Err(Refusal::HiddenField);
+        match self.call.verb != Verb::Delete && scope.items(&key).any(|it| !it.secrets.is_empty()) {
+            true => Err(Refusal::HiddenField),
+            false => Ok(Mask::new(
+                Relation::Same,
+                SecretFields::default(),
+                &[],
+                &Value::Null,
+            )),
         }
-        Ok(Found {
-            mask: Mask::new(Relation::Same, SecretFields::default(), &[], &Value::Null),
-            live: Value::Null,
-        })
     }
 
-    fn request(&self, extra: Query) -> UpstreamRequest {
+    fn request(&self, payload: &Payload, extra: Query) -> UpstreamRequest {
         let manager = text::clip(
             &text::printable(self.session.upstream.user()),
             MANAGER_BYTES,
@@ -224,8 +199,8 @@ impl Write {
             .with("fieldManager", &manager)
             .with("timeout", "30s");
         let request = self.target.request(self.method.clone(), &self.call, query);
-        match &self.payload {
-            Payload::Options(body) => {
+        match payload {
+            Payload::Opaque(body) => {
                 (request.headers_from(&self.target.headers, &["content-type"])).body(body.to_vec())
             }
             Payload::Json {
@@ -251,53 +226,5 @@ fn check_result(
     match mask.is_empty() || mask.is_kept(before, after) {
         true => Ok(()),
         false => Err(Refusal::HiddenField),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_body_is_checked_as_json_or_not_sent_at_all() {
-        for (content_type, body, wanted) in [
-            (
-                JSON_PATCH,
-                r#"[{"op": "replace", "path": "/a", "value": 1}]"#,
-                Some(false),
-            ),
-            (
-                JSON_PATCH,
-                r#"[{"op": "copy", "from": "/a", "path": "/b"}]"#,
-                Some(true),
-            ),
-            (
-                JSON_PATCH,
-                r#"[{"op": "add", "op": "test", "path": "/a"}]"#,
-                Some(true),
-            ),
-            (
-                JSON_PATCH,
-                r#"[{"OP": "copy", "from": "/a", "path": "/b"}]"#,
-                Some(true),
-            ),
-            (
-                "application/json; charset=utf-8",
-                r#"{"a": "\u0028hidden)"}"#,
-                Some(true),
-            ),
-            (APPLY, r#"{"a": "b"}"#, Some(false)),
-            (APPLY, "a: (hidden)", None),
-            ("application/vnd.kubernetes.protobuf", "{}", None),
-        ] {
-            let headers =
-                HeaderMap::from_iter([(header::CONTENT_TYPE, content_type.parse().unwrap())]);
-            let payload = Payload::read(Verb::Patch, &headers, body.into()).ok();
-            assert_eq!(
-                payload.map(|it| it.touches_hidden_fields()),
-                wanted,
-                "{body}"
-            );
-        }
     }
 }

@@ -20,7 +20,12 @@ pub struct KubectlArgs {
     pub work: WorkArgs,
 
     /// The arguments for kubectl
-    #[arg(last = true, required = true, value_name = "ARGS")]
+    #[arg(
+        trailing_var_arg = true,
+        allow_hyphen_values = true,
+        required = true,
+        value_name = "ARGS"
+    )]
     pub arguments: Vec<OsString>,
 }
 

@@ -141,6 +141,9 @@ pub struct Entry {
     /// True if the object has a pause annotation of its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
+    /// True if a manifest of the object has had secret fields, which its older pods may still hold.
+    #[serde(default, rename = "hadSecrets", skip_serializing_if = "is_default")]
+    pub had_secrets: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -33,11 +33,7 @@ pub async fn run(ctx: Arc<TunnelContext>) {
         Change::InitDone => {
             (relist.finish().into_iter()).for_each(|(key, _)| ctx.sessions.remove(&key))
         }
-        Change::Deleted(session) => {
-            tasks.remove(&SessionKey::of(&session));
-            ctx.sessions.remove(&SessionKey::of(&session));
-        }
-        Change::Present(session) => {
+        Change::Present(session) if session.metadata.deletion_timestamp.is_none() => {
             let (key, session) = (SessionKey::of(&session), Arc::new(session));
             ctx.sessions.insert(session.clone());
             let known = tasks.remove(&key).or_else(|| relist.confirm(&key));
@@ -48,6 +44,11 @@ pub async fn run(ctx: Arc<TunnelContext>) {
                 (uid, AbortOnDropHandle::new(task))
             });
             tasks.insert(key, task);
+        }
+        // A finalizer must not keep a deleted session open.
+        Change::Present(session) | Change::Deleted(session) => {
+            tasks.remove(&SessionKey::of(&session));
+            ctx.sessions.remove(&SessionKey::of(&session));
         }
         Change::Broken { .. } => {}
     };

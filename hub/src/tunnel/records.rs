@@ -54,7 +54,7 @@ pub async fn started_event(
     let (user, until) = (&session.spec.user, session.expiry());
     let reason = session.spec.reason.as_ref().map(|it| format!(": {it}"));
     let reason = reason.unwrap_or_default();
-    let message = format!("{user} has {access} access until {until}{reason}");
+    let message = format!("{user} has {access} access, until {until} at the latest{reason}");
     event(ctx, session, "SessionStarted", &message).await
 }
 

@@ -26,6 +26,7 @@ use crate::{
 pub async fn sync(run: &ReconcileRun<'_>, mapped: &MappedObject<'_>, mode: Mode) -> ObjectResult {
     let mut object = ObjectReconciler::begin(run, &mapped.key, mapped.served);
     object.cache.unlabelled |= mapped.is_read_only();
+    object.entry.had_secrets |= !mapped.item.secrets.is_empty() && !mapped.key.is_secret();
     let mode = match mapped.is_read_only() {
         true => Mode::Observe,
         false => mode,

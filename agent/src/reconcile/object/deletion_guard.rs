@@ -343,7 +343,10 @@ fn keeps_namespace_alive(
             mapper.may_be_namespaced(&key)
         });
     let claim = core && kind == "PersistentVolumeClaim";
-    metadata.deletion_timestamp.is_none() && (claim || !((core && automatic) || owned_here))
+    let is_grant = served.group == "rbac.authorization.k8s.io"
+        && labels.is_some_and(|it| it.contains_key(crate::labels::SESSION));
+    metadata.deletion_timestamp.is_none()
+        && (claim || !((core && automatic) || owned_here || is_grant))
 }
 
 /// Returns why the CRD has to stay, if it has to. An error means that the check failed.

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use pennant_api::{pause::Pause, session::DebugSession, text::printable};
+use pennant_api::{session::DebugSession, text::printable};
 use pennant_manifest::diff::Diff;
 use pennant_runtime::{client::Request, paths};
 
@@ -53,8 +53,8 @@ pub struct Ending<'a> {
     pub hub: &'a ClusterClient,
     pub args: &'a DebugArgs,
     pub subject: PauseSubject,
-    /// The pause that was there before the session.
-    pub found_pause: Option<Pause>,
+    /// The work had a pause before the session, which someone may still need.
+    pub was_paused: bool,
     pub may_ask: bool,
 }
 
@@ -163,7 +163,7 @@ impl Ending<'_> {
         }
         let has_edits =
             !(diff.edits.is_empty() && diff.work_edits.is_empty() && diff.errors.is_empty());
-        let resumes_by_default = others.is_empty() && self.found_pause.is_none();
+        let resumes_by_default = others.is_empty() && !self.was_paused;
         let question = match (has_edits, resumes_by_default) {
             (true, _) => "[k]eep these edits, [d]iscard them, or [S]tay paused?",
             (false, true) => "There are no edits. Resume? [Y/n]",

@@ -87,7 +87,8 @@ pub async fn run(connection: &Connection, args: &DebugArgs) -> Result<ExitCode> 
         return Ok(exit_code(&attend(&mut command, args, &tunnel).await?, args));
     }
     let subject = PauseSubject::Work(Target::Cluster(cluster.clone()), name.clone());
-    let found_pause = pause(hub, &subject, args).await?;
+    let earlier = (subject.read(hub).await?.own).filter(|it| it.in_force(Timestamp::now()));
+    let found_pause = pause(hub, &subject, earlier.clone(), args).await?;
     let leaving = if args.command.is_empty() {
         " Exit the shell to review your edits."
     } else {
@@ -112,7 +113,7 @@ pub async fn run(connection: &Connection, args: &DebugArgs) -> Result<ExitCode> 
         hub,
         args,
         subject,
-        found_pause,
+        was_paused: earlier.is_some(),
         may_ask: output::has_terminal() && ended.as_ref().is_ok_and(has_left_terminal),
     };
     let reviewed = ending.run().await;
@@ -139,15 +140,16 @@ fn keep_pennant_on_the_hub(command: &mut Command, connection: &Connection, clust
     command.envs(file.map(|it| ("PENNANT_KUBECONFIG", it)));
 }
 
-/// Returns the pause that was there already, if that one is used. The pause has no end, since its
+/// Returns the `earlier` pause, if that one is used. The pause has no end, since its
 /// end would undo edits that nobody has decided on.
 async fn pause(
     hub: &ClusterClient,
     subject: &PauseSubject,
+    earlier: Option<Pause>,
     args: &DebugArgs,
 ) -> Result<Option<Pause>> {
     let is_enough = |it: &Pause| it.stops_writes(Timestamp::now()) && it.expiry().is_none();
-    let found = subject.read(hub).await?.own.filter(is_enough);
+    let found = earlier.filter(is_enough);
     let pause = match found.clone() {
         Some(pause) => pause,
         None => {

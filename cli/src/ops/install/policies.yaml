@@ -123,7 +123,7 @@ spec:
       - {apiGroups: [pennant.dev], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [debugsessions]}
   matchConditions:
     - name: spec
-      expression: oldObject == null || object.spec != oldObject.spec
+      expression: oldObject == null || object.spec != oldObject.spec || has(object.metadata.finalizers)
   validations:
     - expression: object.spec.user == request.userInfo.username
       reason: Invalid
@@ -139,6 +139,9 @@ spec:
         object.spec.?reason == oldObject.spec.?reason && object.spec.ticketSha256 == oldObject.spec.ticketSha256)
       reason: Invalid
       message: only spec.renewTime can change
+    - expression: "!has(object.metadata.finalizers)"
+      reason: Invalid
+      message: a session takes no finalizer
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

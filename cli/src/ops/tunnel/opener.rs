@@ -59,7 +59,7 @@ impl Opener {
             (_, true) => Access::Read,
             _ => bail!(
                 "you have no access to {cluster}; it takes the role pennant-reader or pennant-debugger, \
-                 bound in the namespace {cluster} of the hub"
+                 bound in the namespace {cluster} of the hub, beside a ClusterRoleBinding of pennant-viewer"
             ),
         };
         Ok(Self {

@@ -128,6 +128,11 @@ spec:
                               digest.
                             nullable: true
                             type: string
+                          hadSecrets:
+                            description: >-
+                              True if a manifest of the object has had secret fields, which its older pods
+                              may still hold.
+                            type: boolean
                           mutated:
                             description: |-
                               A digest of each field that admission changed in the last write, so that the change is not

@@ -3025,7 +3025,9 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-  - expression: oldObject == null || object.spec != oldObject.spec
+  - expression: >-
+      oldObject == null || object.spec != oldObject.spec ||
+      has(object.metadata.finalizers)
     name: spec
   matchConstraints:
     resourceRules:
@@ -3051,6 +3053,9 @@ spec:
       object.spec.seconds == oldObject.spec.seconds && object.spec.?reason ==
       oldObject.spec.?reason && object.spec.ticketSha256 == oldObject.spec.ticketSha256)
     message: only spec.renewTime can change
+    reason: Invalid
+  - expression: "!has(object.metadata.finalizers)"
+    message: a session takes no finalizer
     reason: Invalid
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -4,7 +4,7 @@ use pennant_lab::wait;
 use serde_json::json;
 
 use super::{Open, Person, fleet_with, grants};
-use crate::support::{Work, items, wait_metric};
+use crate::support::{Work, cluster_path, items, wait_metric};
 
 #[test]
 fn a_crash_leaves_no_grant_and_loses_no_edit() {
@@ -63,4 +63,13 @@ fn a_crash_leaves_no_grant_and_loses_no_edit() {
     work.run("resume", &["--keep"]).expect(0, &["Resumed"]);
     work.wait("Applied", "True");
     assert_eq!(work.data("a"), all);
+
+    let _session = person.open(&[]);
+    let revocation = json!({"spec": {"enrolledKeys": null}});
+    fleet
+        .hub_api
+        .merge_patch(&cluster_path("edge-1"), &revocation)
+        .unwrap();
+    work.wait_event("SessionEnded", "no longer enrolled");
+    wait_for_no_grant();
 }

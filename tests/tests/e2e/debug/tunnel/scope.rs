@@ -52,7 +52,7 @@ fn a_session_reaches_its_addon_and_no_secret_or_other_addon() {
         ("get clusterroles", vec!["scope:own"]),
         ("get clusterrole scope:own -o name", vec!["scope:own"]),
         ("get deploy/app --subresource=scale", vec!["DESIRED"]),
-        ("get statefulsets", vec!["only the addon's own objects"]),
+        ("get cronjobs", vec!["only the addon's own objects"]),
         ("get events", vec!["SuccessfulCreate", "ScalingReplicaSet"]),
         (
             "describe deploy app",
@@ -105,6 +105,23 @@ fn a_session_reaches_its_addon_and_no_secret_or_other_addon() {
         (other.data("theirs"), other.pod_of("theirs")),
         (json!({"k": "1"}), foreign)
     );
+
+    for (line, rule) in [
+        (
+            format!("label pod {pod} a=b"),
+            "change the object that it is made from",
+        ),
+        (
+            "scale deploy theirs --replicas=0".into(),
+            "is not this addon's",
+        ),
+        (
+            "label clusterrole scope:own a=b".into(),
+            "`pennant edit` can",
+        ),
+    ] {
+        session.kubectl(&line).expect(1, &[rule]);
+    }
 
     // The first event of this watch is another addon's, and has the table's columns.
     let watch = session.start_kubectl("get configmaps -A --watch-only");
@@ -200,6 +217,44 @@ fn hidden_fields_stay_hidden_in_objects_pods_and_errors() {
         .kubectl(&format!("replace -f {shown}"))
         .expect(1, &["hidden field"]);
     assert_eq!(work.app()["args"], json!(["hunter-new"]));
+}
+
+#[test]
+fn a_pod_that_outlives_its_mark_stays_hidden_and_a_session_holds_no_namespace() {
+    let work = Work::on(shared(), "edge-1", "older").elsewhere("made");
+    let version = |container| {
+        let mut set = work.deployment("db", 1, container);
+        set["kind"] = "StatefulSet".into();
+        set
+    };
+    let mask = json!({"spec": {"template": {"spec": {"containers": {"name=db": {"args": true}}}}}});
+    let marked = version(json!({"name": "db", "args": ["hunter2"]}));
+    let marked = annotated(marked, json!({"pennant.dev/secret": mask.to_string()}));
+    let options = json!({"namespace": work.namespace});
+    for manifest in [
+        marked,
+        version(json!({"name": "db", "args": ["--from-file"]})),
+    ] {
+        work.apply_with(&[manifest], options.clone());
+        work.wait("Applied", "True");
+        work.pod_of("db");
+    }
+    // With no node the old pod is never ready, so its rollout is stuck.
+    assert_has(work.live(&work.at("v1/pods", "db-0")), &["hunter2"]);
+    let session = Person::new(&work, "debugger").open(&[]);
+    for line in [
+        "get pods,controllerrevisions -o yaml",
+        "rollout history sts/db --revision=1",
+    ] {
+        let ran = session.kubectl(line).expect(0, &["(hidden)"]);
+        assert!(!ran.all.contains("hunter"), "{line}: {}", ran.all);
+    }
+    session
+        .kubectl("label namespace older-made a=b")
+        .expect(1, &["neither shown nor undone"]);
+
+    work.delete();
+    assert!(!work.exists(&work.namespace_path()));
 }
 
 #[test]
