@@ -1,11 +1,14 @@
 //! Answers queries about a work, which come over the hub's stream or through this cluster's API.
 
+mod events;
 mod logs;
 mod manifest;
 mod pod_problems;
 mod pods;
+mod redact;
 mod render;
 mod resume;
+mod warnings;
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,6 +17,7 @@ use pennant_runtime::request::{self, Answer, MinGeneration, Query, serve::QueryR
 use serde::Serialize;
 use tokio::time::Instant;
 
+use self::redact::Redactor;
 use crate::{
     cluster::bundle_store,
     reconcile::{context::Context, diff},
@@ -32,7 +36,7 @@ pub struct QueryHandler {
 
 impl QueryHandler {
     pub fn answer(&self, work: String, query: Query) -> Answer {
-        let ctx = self.ctx.clone();
+        let (ctx, allow_logs) = (self.ctx.clone(), self.allow_logs);
         match query {
             Query::Diff { known } => request::answer_once(async move {
                 let view = view(&ctx, &work, &known).await?;
@@ -59,9 +63,17 @@ impl QueryHandler {
             }),
             Query::Pods => request::answer_once(async move {
                 let found = pods::PodFinder::default().find(&ctx, &work).await?;
-                to_json(&pod_problems::of_all(&found))
+                let view = view(&ctx, &work, &MinGeneration::default()).await?;
+                to_json(&pod_problems::of_all(
+                    &found,
+                    &Redactor::new(view, allow_logs),
+                ))
             }),
-            Query::Logs(_) if !self.allow_logs => request::refusal(
+            Query::Events { objects } => request::answer_once(async move {
+                let view = view(&ctx, &work, &MinGeneration::default()).await?;
+                to_json(&events::find(&ctx, &view, &objects, allow_logs).await?)
+            }),
+            Query::Logs(_) if !allow_logs => request::refusal(
                 "this agent does not hand out logs; start it with --allow-logs or --access read",
             ),
             Query::Logs(options) => logs::stream(ctx, work, options),

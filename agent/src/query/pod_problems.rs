@@ -4,20 +4,32 @@ use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use pennant_api::text::clip;
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_runtime::request::PodProblem;
+use serde_json::Value;
 
-use super::pods::{self, Pod};
+use super::{
+    pods::{self, Pod},
+    redact::Redactor,
+};
+use crate::cluster::owners::Root;
 
 const MAX_PODS: usize = 100;
 
-pub fn of_all(pods: &[(ObjectRef, Pod)]) -> Vec<PodProblem> {
+pub fn of_all(pods: &[(ObjectRef, Pod)], redactor: &Redactor) -> Vec<PodProblem> {
     let problem = |(owner, pod): &(ObjectRef, Pod)| {
         let (container, reason, message) = of(&pod.status)?;
+        let root = Root {
+            key: owner.clone(),
+            secrets: Default::default(),
+        };
+        let message = redactor
+            .for_object(&root, &Value::Null)
+            .message(&reason, &message);
         Some(PodProblem {
             owner: owner.clone(),
             pod: pod.metadata.name.clone()?,
             container,
             reason: clip(&reason, 128),
-            message: clip(&message, 400),
+            message,
         })
     };
     pods.iter().filter_map(problem).take(MAX_PODS).collect()
@@ -90,7 +102,7 @@ fn of_container(container: &ContainerStatus) -> Option<(String, String)> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

@@ -11,7 +11,7 @@ use pennant_api::{
 };
 use pennant_manifest::object_ref::ObjectRef;
 use pennant_render::masking;
-use pennant_runtime::request::PodProblem;
+use pennant_runtime::request::{PodProblem, WarningEvent};
 use serde::Serialize;
 
 use crate::{
@@ -24,7 +24,14 @@ use crate::{
     output,
 };
 
-const MAX_OBJECTS: usize = 10;
+pub const MAX_OBJECTS: usize = 10;
+
+/// What the agent has said about the unhealthy objects.
+#[derive(Default)]
+pub struct Details {
+    pub pods: Vec<PodProblem>,
+    pub events: Vec<WarningEvent>,
+}
 
 #[derive(Debug, Serialize)]
 pub struct Cause {
@@ -33,6 +40,8 @@ pub struct Cause {
     pub message: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodProblem>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<WarningEvent>,
 }
 
 fn cause(reason: impl ToString, message: impl Into<String>) -> Cause {
@@ -40,6 +49,7 @@ fn cause(reason: impl ToString, message: impl Into<String>) -> Cause {
         reason: reason.to_string(),
         message: message.into(),
         pods: Vec::new(),
+        events: Vec::new(),
     }
 }
 
@@ -49,7 +59,7 @@ pub fn find(
     cluster: &ManagedCluster,
     addon: Option<&Addon>,
     work: Option<&Work>,
-    pods: &[PodProblem],
+    details: &Details,
 ) -> Vec<Cause> {
     let (row, now) = (ClusterRow::of(cluster), Timestamp::now());
     let target = Target::Cluster(row.name.clone());
@@ -70,7 +80,7 @@ pub fn find(
     let is_blocked = pauses.iter().any(|pause| pause.scope != Scope::Object);
     all.extend(addon.and_then(|addon| addon_cause(addon, &row, work, is_blocked)));
     match work {
-        Some(work) => all.extend(work_causes(work, pods)),
+        Some(work) => all.extend(work_causes(work, details)),
         None if row.orphaned_works.iter().any(|orphan| orphan == name) => {
             all.push(cause(
                 Reason::Orphaned,
@@ -266,7 +276,7 @@ pub fn unhealthy(work: &Work) -> Vec<(ObjectRef, ResourceState, &str)> {
     all
 }
 
-fn work_causes(work: &Work, pods: &[PodProblem]) -> Vec<Cause> {
+fn work_causes(work: &Work, details: &Details) -> Vec<Cause> {
     let conditions = work.current_conditions().unwrap_or_default();
     let Some(ready) = condition::find(conditions, READY) else {
         return vec![cause(Reason::Pending, work.progress_message())];
@@ -294,13 +304,11 @@ fn work_causes(work: &Work, pods: &[PodProblem]) -> Vec<Cause> {
         ));
     }
     for (object, state, message) in unhealthy.iter().take(MAX_OBJECTS) {
-        let pods = pods
-            .iter()
-            .filter(|pod| pod.owner == *object)
-            .cloned()
-            .collect();
+        let pods = details.pods.iter().filter(|it| it.owner == *object);
+        let events = details.events.iter().filter(|it| it.owner == *object);
         all.push(Cause {
-            pods,
+            pods: pods.cloned().collect(),
+            events: events.cloned().collect(),
             ..cause(format!("{state:?}"), format!("{object}: {message}"))
         });
     }

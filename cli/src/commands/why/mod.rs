@@ -4,14 +4,15 @@ mod causes;
 
 use anyhow::Result;
 use clap::Args;
+use jiff::Timestamp;
 use pennant_api::{addon::Addon, text::printable};
 use pennant_runtime::{
     paths,
-    request::{PodProblem, Query},
+    request::{PodProblem, Query, WarningEvent},
 };
 use serde_json::json;
 
-use self::causes::Cause;
+use self::causes::{Cause, Details};
 use crate::{
     client::{ClusterClient, Work, is_offline},
     flags::WorkArgs,
@@ -50,29 +51,60 @@ pub async fn run(hub: &ClusterClient, args: &WhyArgs) -> Result<()> {
             None => target.work(hub, name).await.map(drop),
         };
     }
-    let can_ask = work.as_ref().is_some_and(|work| {
-        !causes::unhealthy(work).is_empty() && !is_offline(&cluster, Some(&work.instance()))
-    });
-    let pods = match can_ask {
-        true => query::send::<Vec<PodProblem>>(hub, &target, name, &Query::Pods)
-            .await
-            .unwrap_or_else(|error| {
-                output::note(&printable(&format!("Cannot ask about the pods: {error:#}")));
-                Vec::new()
-            }),
-        false => Vec::new(),
+    let details = match &work {
+        Some(work) if !is_offline(&cluster, Some(&work.instance())) => {
+            ask(hub, &target, work).await
+        }
+        _ => Details::default(),
     };
-    let causes = causes::find(
-        name,
-        &cluster,
-        addon.as_ref(),
-        work.as_ref(),
-        &pods.concat(),
-    );
+    let causes = causes::find(name, &cluster, addon.as_ref(), work.as_ref(), &details);
     match args.output {
         Some(format) => output::data(format, &json!({"causes": causes})),
         None => output::print(&causes.iter().map(show).collect::<Vec<_>>().join("\n")),
     }
+}
+
+/// Asks the agent about the work's unhealthy objects, if it has any.
+async fn ask(hub: &ClusterClient, target: &Target, work: &Work) -> Details {
+    let unhealthy = causes::unhealthy(work)
+        .into_iter()
+        .take(causes::MAX_OBJECTS);
+    let objects: Vec<_> = unhealthy.map(|(object, ..)| object).collect();
+    if objects.is_empty() {
+        return Details::default();
+    }
+    let events = Query::Events { objects };
+    let (pods, events) = tokio::join!(
+        query::send::<Vec<PodProblem>>(hub, target, work.name(), &Query::Pods),
+        query::send::<Vec<WarningEvent>>(hub, target, work.name(), &events),
+    );
+    if let Err(error) = &pods {
+        output::note(&printable(&format!("Cannot ask about the pods: {error:#}")));
+    }
+    Details {
+        pods: pods.unwrap_or_default().concat(),
+        // An older hub or agent refuses this query, and the rest of the answer holds without it.
+        events: events.unwrap_or_default().concat(),
+    }
+}
+
+fn show_event(event: &WarningEvent) -> String {
+    let WarningEvent {
+        kind,
+        name,
+        reason,
+        message,
+        count,
+        ..
+    } = event;
+    let age = output::since(Some(&event.last_seen), Timestamp::now()).unwrap_or_default();
+    let times = if *count > 1 {
+        format!(", {count} times")
+    } else {
+        String::new()
+    };
+    let line = format!("  event on {kind} {name} ({age} ago{times}): {reason}: {message}");
+    printable(line.trim_end_matches([':', ' ']))
 }
 
 fn show(cause: &Cause) -> String {
@@ -96,5 +128,10 @@ fn show(cause: &Cause) -> String {
     let lines = [format!("{reason}: {}", printable(&cause.message))]
         .into_iter()
         .chain(cause.pods.iter().take(MAX_PODS).map(pod));
-    lines.chain(more).collect::<Vec<_>>().join("\n")
+    let events = cause.events.iter().map(show_event);
+    lines
+        .chain(more)
+        .chain(events)
+        .collect::<Vec<_>>()
+        .join("\n")
 }

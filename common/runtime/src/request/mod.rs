@@ -16,7 +16,7 @@ use futures::{StreamExt, stream::BoxStream};
 
 pub use self::query::{
     LogEntry, LogOptions, Lookup, LookupResult, MinGeneration, PatchedManifest, PodProblem, Query,
-    RenderQuery, TunnelQuery,
+    RenderQuery, TunnelQuery, WarningEvent,
 };
 
 /// One chunk of an answer holds at most this much.

@@ -28,6 +28,8 @@ pub enum Query {
     },
     /// The answer is a list of [`PodProblem`]s.
     Pods,
+    /// The answer is a list of the [`WarningEvent`]s of these objects, newest first.
+    Events { objects: Vec<ObjectRef> },
     /// The answer has one [`LogEntry`] on each line.
     Logs(LogOptions),
     /// The agent lifts each of these pauses that is on the managed cluster and is unchanged. The
@@ -48,7 +50,11 @@ impl Query {
     /// Returns the kind of request that may carry this query, or `None` if only the hub may ask it.
     pub fn kind(&self) -> Option<Kind> {
         Some(match self {
-            Self::Diff { .. } | Self::Discarded | Self::Manifest { .. } | Self::Pods => Kind::Diff,
+            Self::Diff { .. }
+            | Self::Discarded
+            | Self::Manifest { .. }
+            | Self::Pods
+            | Self::Events { .. } => Kind::Diff,
             Self::Logs(_) => Kind::Log,
             Self::Resume { .. } => Kind::Resume,
             Self::Render { .. } => Kind::Lookup,
@@ -157,6 +163,22 @@ pub struct PodProblem {
     pub container: Option<String>,
     pub reason: String,
     pub message: String,
+}
+
+/// This stands for the recent warning Events that say the same thing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WarningEvent {
+    /// The Events are about this object of the work, or about what it has made.
+    pub owner: ObjectRef,
+    /// The kind and the name of the object that the newest Event is about.
+    pub kind: String,
+    pub name: String,
+    pub reason: String,
+    pub message: String,
+    pub count: u32,
+    /// This is an RFC 3339 time.
+    pub last_seen: String,
 }
 
 #[cfg(test)]
