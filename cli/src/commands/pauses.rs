@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{
     client::ClusterClient,
     flags::{OutputArgs, label},
-    ops::fleet::{self, Fleet, manual_changes::ManualChange},
+    ops::fleet::{self, Fleet, manual_changes::ManualChange, sessions},
     output::{self, Table},
 };
 
@@ -34,10 +34,19 @@ pub async fn run(hub: &ClusterClient, args: &PausesArgs) -> Result<()> {
                 .is_some_and(|work| work.revision_digest.is_some())
         });
     }
-    let manual_changes = fleet.manual_changes();
+    let mut manual_changes = fleet.manual_changes();
+    let sessions = sessions::read(hub, args.cluster.as_deref()).await?;
     if let Some(format) = args.output.data() {
-        return output::data(format, &json!({"items": manual_changes}));
+        // Sessions have a key of their own, since programs take each item for a pause or a patch.
+        return output::data(
+            format,
+            &json!({"items": manual_changes, "sessions": sessions}),
+        );
     }
+    if sessions.is_none() {
+        output::note("Open sessions are not shown, since you may not list debugsessions.");
+    }
+    manual_changes.extend(sessions.iter().flatten());
     if manual_changes.is_empty() {
         return output::print("Nothing is paused or patched.");
     }

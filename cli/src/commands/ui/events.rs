@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 
-use crate::ops::fleet::{Fleet, RowMap, live::LiveFleet, rows::AddonRow};
+use crate::ops::fleet::{Fleet, RowMap, live::LiveFleet, rows::AddonRow, sessions::OpenSessions};
 
 /// Lets a burst of changes become one event.
 const INTERVAL: Duration = Duration::from_millis(300);
@@ -21,37 +21,52 @@ struct SentState {
 }
 
 /// A slow page gets the latest state, not a backlog.
-pub fn stream(mut live: watch::Receiver<LiveFleet>, hub: String) -> impl Stream<Item = String> {
+pub fn stream(
+    mut live: watch::Receiver<LiveFleet>,
+    sessions: watch::Receiver<OpenSessions>,
+    hub: String,
+) -> impl Stream<Item = String> {
     live.mark_changed();
     futures::stream::unfold(
-        (live, hub, None::<SentState>),
-        |(mut live, hub, sent)| async move {
+        (live, sessions, hub, None::<SentState>),
+        |(mut live, mut sessions, hub, sent)| async move {
             if sent.is_some() {
                 tokio::time::sleep(INTERVAL).await;
             }
-            live.changed().await.ok()?;
+            tokio::select! {
+                changed = live.changed() => changed.ok()?,
+                changed = sessions.changed() => changed.ok()?,
+            }
             let (first, mut sent) = (sent.is_none(), sent.unwrap_or_default());
-            let mut event = sent.update(live.borrow_and_update().clone());
+            let open = sessions.borrow_and_update().clone();
+            let mut event = sent.update(live.borrow_and_update().clone(), &open);
             (event["first"], event["hub"]) = (first.into(), hub.as_str().into());
-            Some((event.to_string(), (live, hub, Some(sent))))
+            Some((event.to_string(), (live, sessions, hub, Some(sent))))
         },
     )
 }
 
 impl SentState {
-    fn update(&mut self, LiveFleet { fleet, problem, .. }: LiveFleet) -> Value {
+    fn update(
+        &mut self,
+        LiveFleet { fleet, problem, .. }: LiveFleet,
+        sessions: &OpenSessions,
+    ) -> Value {
         let mut event = json!({
             "clusters": changes(&self.fleet.clusters, &fleet.clusters),
             "addons": changes(&self.fleet.addons, &fleet.addons),
             "works": changes(&self.fleet.works, &fleet.works),
             "problem": problem,
+            "sessionsRefused": sessions.is_none(),
         });
+        let mut holds = fleet.manual_changes();
+        holds.extend(sessions.iter().flatten());
         let stages = fleet
             .addons
             .iter()
             .map(|(name, addon)| (name.clone(), stages(addon, &fleet)));
         for (name, value) in [
-            ("holds", json!(fleet.manual_changes())),
+            ("holds", json!(holds)),
             ("stages", Value::Object(stages.collect())),
         ] {
             if self.whole_parts.get(name) != Some(&value) {

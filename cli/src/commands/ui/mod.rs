@@ -32,6 +32,7 @@ use crate::{
         fleet::{
             live::{self, LiveFleet},
             rows::WorkDetails,
+            sessions::{self, OpenSessions},
         },
         target::Target,
     },
@@ -83,6 +84,7 @@ pub struct UiArgs {
 struct Dashboard {
     hub: Arc<ClusterClient>,
     live: watch::Receiver<LiveFleet>,
+    sessions: watch::Receiver<OpenSessions>,
 }
 
 pub async fn run(hub: ClusterClient, args: &UiArgs) -> Result<()> {
@@ -95,6 +97,7 @@ pub async fn run(hub: ClusterClient, args: &UiArgs) -> Result<()> {
         })?;
     let hub = Arc::new(hub);
     let dashboard = Dashboard {
+        sessions: sessions::follow(hub.clone()),
         live: live::start(hub.clone()).await?,
         hub,
     };
@@ -155,8 +158,14 @@ fn is_allowed(headers: &HeaderMap, path: &str) -> bool {
         && (is_own || path == "/")
 }
 
-async fn stream(State(Dashboard { hub, live }): State<Dashboard>) -> impl IntoResponse {
-    let events = events::stream(live, hub.api.url().to_owned())
+async fn stream(
+    State(Dashboard {
+        hub,
+        live,
+        sessions,
+    }): State<Dashboard>,
+) -> impl IntoResponse {
+    let events = events::stream(live, sessions, hub.api.url().to_owned())
         .map(|data| Ok::<_, Infallible>(Event::default().data(data)));
     Sse::new(events).keep_alive(KeepAlive::default())
 }

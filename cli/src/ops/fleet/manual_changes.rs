@@ -1,8 +1,11 @@
-//! Lists the pauses and patches that people have made by hand. It does no I/O.
+//! Lists the pauses, patches and sessions that people have made by hand. It does no I/O.
 
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
-use pennant_api::pause::{Pause, Scope};
+use pennant_api::{
+    pause::{Pause, Scope},
+    session::{Access, DebugSession},
+};
 use serde::Serialize;
 
 use crate::client::Work;
@@ -12,6 +15,7 @@ pub enum ManualChangeKind {
     Pause,
     RenderPause,
     Patch,
+    Session,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -21,13 +25,17 @@ pub struct ManualChange {
     /// For this field and `work`, `None` means all.
     pub cluster: Option<String>,
     pub work: Option<String>,
-    /// The kind or the object that carries the pause, or the object that the patch changes.
+    /// The kind or the object that carries the pause, or the object that the patch changes. For a
+    /// session, it is the level in words.
     pub on: String,
     pub by: Option<String>,
     pub reason: Option<String>,
     pub since: Option<String>,
-    /// When the pause expires, if it has a valid expiry.
+    /// When the pause or the session expires, if it has a valid expiry.
     pub until: Option<String>,
+    /// The level in force, which only a session has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub access: Option<Access>,
 }
 
 impl ManualChange {
@@ -48,6 +56,7 @@ impl ManualChange {
             reason: pause.reason.clone(),
             since: pause.since.clone(),
             until: pause.expiry().map(|end| end.to_string()),
+            access: None,
         }
     }
 }
@@ -82,6 +91,7 @@ pub fn of_work(work: &Work) -> Vec<ManualChange> {
             reason: patch.reason.clone(),
             since: patch.at.clone(),
             until: None,
+            access: None,
         }
     });
     let from_annotations =
@@ -94,4 +104,27 @@ pub fn of_work(work: &Work) -> Vec<ManualChange> {
     // One edit can produce two patches, and is listed once.
     all.dedup_by(|a, b| a == b && a.since.is_some());
     all
+}
+
+/// Returns the sessions that are open at `now`.
+pub fn of_sessions(sessions: &[DebugSession], now: Timestamp) -> Vec<ManualChange> {
+    let change = |session: &DebugSession| {
+        let (access, metadata) = (session.status.as_ref()?.access, &session.metadata);
+        Some(ManualChange {
+            kind: ManualChangeKind::Session,
+            cluster: metadata.namespace.clone(),
+            work: Some(session.spec.work.clone()),
+            on: format!("{access} access"),
+            by: Some(session.spec.user.clone()),
+            reason: session.spec.reason.clone(),
+            since: metadata
+                .creation_timestamp
+                .as_ref()
+                .map(|it| it.0.to_string()),
+            until: Some(session.expiry().to_string()),
+            access: Some(access),
+        })
+    };
+    let open = sessions.iter().filter(|session| session.is_open(now));
+    open.filter_map(change).collect()
 }

@@ -4,6 +4,7 @@ pub mod cluster_table;
 pub mod live;
 pub mod manual_changes;
 pub mod rows;
+pub mod sessions;
 
 use std::{collections::BTreeMap, sync::Arc};
 

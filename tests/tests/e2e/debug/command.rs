@@ -1,10 +1,11 @@
 //! The CLI's kubectl conventions, its lists, and the removal of clusters.
 
-use pennant_lab::{binary, wait};
+use jiff::{SignedDuration, Timestamp};
+use pennant_lab::{Fleet, Options, binary, wait};
 use serde_json::{Value, json};
 
 use super::{Ran, at_a_terminal, fleet_with, run, shared, start, work};
-use crate::support::{PAUSED, Work, annotate, cluster_path};
+use crate::support::{PAUSED, Work, annotate, cluster_path, manifest};
 
 #[test]
 fn control_characters_in_a_reason_never_reach_the_terminal() {
@@ -107,6 +108,100 @@ fn pauses_lists_every_scope_with_who_why_age_and_expiry() {
     );
     run(&fleet, &["pauses"]).expect(0, &["in 2h", "moving racks", "never"]);
     run(&fleet, &["status"]).expect(0, &["edge-1    all    Paused"]);
+}
+
+/// Writes an open session on `edge-1`, and returns its path. A running hub would end it.
+pub fn invent_session(fleet: &Fleet, work: &str, reason: &str) -> String {
+    let (api, all) = (
+        &fleet.hub_api,
+        "/apis/pennant.dev/v1/namespaces/edge-1/debugsessions",
+    );
+    let spec = json!({"work": work, "user": "admin", "access": "debug", "seconds": 5400, "reason": reason, "renewTime": Timestamp::now().to_string()});
+    let session = manifest(
+        "pennant.dev/v1",
+        "DebugSession",
+        work,
+        json!({"spec": spec}),
+    );
+    api.create(all, &session).unwrap();
+    let status = json!({"status": {"phase": "Open", "access": "read"}});
+    api.merge_patch(&format!("{all}/{work}/status"), &status)
+        .unwrap();
+    format!("{all}/{work}")
+}
+
+/// Backdates a session's last renewal, so that it lapses in a few seconds.
+pub fn let_lapse(fleet: &Fleet, path: &str) {
+    let renewed = Timestamp::now() - SignedDuration::from_secs(116);
+    let patch = json!({"spec": {"renewTime": renewed.to_string()}});
+    fleet.hub_api.merge_patch(path, &patch).unwrap();
+}
+
+/// Returns a kubeconfig that may see the fleet, but not its sessions.
+pub fn viewer_without_sessions(work: &Work) -> String {
+    let hub = &work.fleet.hub_api;
+    let kubectl = |line: &str| hub.kubectl(&Vec::from_iter(line.split(' ')));
+    kubectl("create clusterrole old --verb get,list,watch --resource managedclusters,addons,manifestworks").unwrap();
+    kubectl("create clusterrolebinding old --clusterrole old --user old").unwrap();
+    wait::holds("the role to count", || {
+        Ok(kubectl("get addons --as old").is_ok())
+    })
+    .unwrap();
+    let mut config: Value =
+        serde_json::from_slice(&std::fs::read(hub.kubeconfig()).unwrap()).unwrap();
+    config["users"][0]["user"]["as"] = json!("old");
+    work.save("old", config.to_string())
+}
+
+#[test]
+fn pauses_lists_open_sessions_and_does_without_them() {
+    let options = Options {
+        agent_args: vec!["--access=debug".into()],
+        ..Options::default()
+    };
+    let fleet = Fleet::start_with(&["edge-1"], options).unwrap();
+    let work = Work::on(&fleet, "edge-1", "open");
+    work.deliver(&[work.map("a", "1")]);
+    let pauses = |args: &[&str]| run(&fleet, &[&["pauses"], args].concat()).expect(0, &[]);
+    let data = || pauses(&["-o", "json"]).json();
+
+    let (pennant, hub) = (binary("pennant").unwrap(), fleet.hub_api.kubeconfig());
+    let inside = [
+        "--",
+        pennant.to_str().unwrap(),
+        "pauses",
+        "--kubeconfig",
+        hub.to_str().unwrap(),
+    ];
+    // The hub refuses sessions until the API server acts on its admission policy.
+    wait::holds("a session to list itself", || {
+        Ok(work.run("debug", &inside).all.contains("debug access"))
+    })
+    .unwrap();
+    wait::holds("it to go", || Ok(data()["sessions"] == json!([]))).unwrap();
+
+    work.run("pause", &["--reason", "held"]).expect(0, &[]);
+    fleet.hub.stop().unwrap();
+    let items = data()["items"].take();
+    let path = invent_session(&fleet, "open", "slow\u{1b}[31m");
+    pauses(&[]).expect(0, &["Session", "read access", "in 89m", "slow\\u{1b}"]);
+    let listed = pauses(&["--cluster", "edge-1", "-o", "json"]).json();
+    assert_eq!((&listed, &listed["items"]), (&data(), &items));
+    let gist = ["cluster", "work", "by", "access"].map(|key| &listed["sessions"][0][key]);
+    assert_eq!(gist, ["edge-1", "open", "admin", "read"]);
+
+    let viewer = viewer_without_sessions(&work);
+    pauses(&["--kubeconfig", &viewer]).expect(0, &["held", "may not list debugsessions"]);
+    let seen = pauses(&["--kubeconfig", &viewer, "-o", "json"]).json();
+    assert_eq!(seen, json!({"items": items, "sessions": null}));
+
+    let_lapse(&fleet, &path);
+    wait::holds("it to lapse", || Ok(data()["sessions"] == json!([]))).unwrap();
+    fleet
+        .hub_api
+        .kubectl(&["delete", "crd", "debugsessions.pennant.dev"])
+        .unwrap();
+    assert_eq!(data(), json!({"items": items, "sessions": []}));
 }
 
 #[test]

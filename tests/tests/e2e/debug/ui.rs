@@ -5,13 +5,21 @@ use std::{net::SocketAddr, thread};
 use pennant_lab::{Browser, Fleet, Process, http, http_get, wait};
 use serde_json::{Value, json};
 
-use super::{fleet_with, run, start};
+use super::{
+    command::{invent_session, let_lapse, viewer_without_sessions},
+    fleet_with, run,
+};
 use crate::support::{Work, make_namespace, manifest};
 
 const MARKUP: &str = r#"<img src=x onerror="document.title='ran'"><b>bold</b>"#;
 
 fn serve(fleet: &Fleet) -> (Process, SocketAddr) {
-    let ui = start(fleet, &["ui", "--port", "0"]);
+    serve_as(fleet, fleet.hub_api.kubeconfig().to_str().unwrap())
+}
+
+fn serve_as(fleet: &Fleet, kubeconfig: &str) -> (Process, SocketAddr) {
+    let args = ["ui", "--port", "0", "--kubeconfig", kubeconfig];
+    let ui = fleet.spawn("ui", "pennant", &args).unwrap();
     ui.wait_log("Ctrl-C").unwrap();
     let addr = ui.log().split(['/', ';']).nth(2).unwrap().parse().unwrap();
     (ui, addr)
@@ -70,7 +78,7 @@ fn every_view_loads_and_follows_the_fleet_and_markup_stays_text() {
     stays_text();
     browser.screenshot("pauses").unwrap();
     work.run("resume", &[]).expect(0, &[]);
-    sees("main", &["No pause or patch"]);
+    sees("main", &["No pause, patch or session"]);
 
     browser.follow("Rollouts").unwrap();
     sees(".stages li[aria-current]", &["canary", "1 of 1"]);
@@ -94,6 +102,21 @@ fn every_view_loads_and_follows_the_fleet_and_markup_stays_text() {
     browser.click("#theme").unwrap();
     assert_ne!(background(), light);
     browser.screenshot("agents").unwrap();
+
+    fleet.hub.stop().unwrap();
+    browser.follow("Pauses").unwrap();
+    let session = invent_session(&fleet, "logging", MARKUP);
+    let row = ["Session", "read access", "admin", "s ago", "in 89m", MARKUP];
+    sees("tbody tr", &row);
+    stays_text();
+    browser.follow("logging").unwrap();
+    sees("h1", &["logging on edge-1"]);
+    sees("tbody tr", &row);
+    stays_text();
+    browser.follow("Fleet").unwrap();
+    browser.click("#tabs a[href='#/pauses']").unwrap();
+    let_lapse(&fleet, &session);
+    sees("main", &["No pause, patch or session"]);
 
     let outside = "performance.getEntriesByType('resource').filter((r) => !r.name.startsWith(location.origin)).length";
     assert_eq!(
@@ -126,6 +149,12 @@ fn every_view_loads_and_follows_the_fleet_and_markup_stays_text() {
     );
     assert!(ui.stop().unwrap().success());
     sees("#problem", &["out of date"]);
+
+    work.annotate(json!({"pennant.dev/paused": "true"}));
+    let (_ui, addr) = serve_as(&fleet, &viewer_without_sessions(&work));
+    browser.open(&format!("http://{addr}/#/pauses")).unwrap();
+    sees("main", &["logging", "may not list debugsessions"]);
+    sees("#link", &["Live"]);
 }
 
 /// Writes a ManagedCluster and its work, with the statuses that a real agent would lead to.

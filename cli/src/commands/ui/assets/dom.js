@@ -100,7 +100,7 @@ const LOOKS = {
   Stalled: ["✕", "bad"], Failed: ["✕", "bad"],
   Offline: ["⊘", "off"],
   Paused: ["‖", "held"], Pausing: ["‖", "held"], Pause: ["‖", "held"], RenderPause: ["‖", "held"],
-  Drifted: ["≠", "held"], Patch: ["±", "busy"],
+  Drifted: ["≠", "held"], Patch: ["±", "busy"], Session: ["›", "busy"],
   Reconciling: ["↻", "busy"], Progressing: ["↻", "busy"], Rolling: ["↻", "busy"],
   Removing: ["↓", "busy"], Pruning: ["↓", "busy"],
 };

@@ -5,8 +5,10 @@ export const fleet = {
   addons: new Map(),
   /** By "cluster/name". */
   works: new Map(),
-  /** Pauses and patches. */
+  /** Pauses, patches and open sessions. */
   holds: [],
+  /** Whether the user may not list sessions. */
+  sessionsRefused: false,
   /** By Addon: its stages, each with a name and its clusters. */
   stages: new Map(),
   /** "cluster/name" for each cluster that an Addon selects. */
@@ -23,6 +25,7 @@ export function absorb(event) {
     }
   }
   fleet.holds = event.holds ?? fleet.holds;
+  fleet.sessionsRefused = event.sessionsRefused;
   if (event.stages) {
     fleet.stages = new Map(Object.entries(event.stages));
     const keys = ([addon, stages]) => stages.flatMap((stage) => stage.clusters.map((cluster) => `${cluster}/${addon}`));

@@ -1,4 +1,4 @@
-// The rollouts, the pauses and patches, and the agents.
+// The rollouts, the pauses, patches and sessions, and the agents.
 
 import { badge, count, found, h, number, paged, when, workLink } from "./dom.js";
 import { STATES, byName, fleet, labels, standing } from "./fleet.js";
@@ -46,14 +46,15 @@ export function holdTable(holds) {
     when(hold.until, "never"),
     h("span", { class: "prose" }, hold.reason),
   ];
-  return paged(["Cluster", "Work", "Type", "On", "By", "Since", "Expires", "Reason"], holds, row, "No pause or patch to show.");
+  return paged(["Cluster", "Work", "Type", "On", "By", "Since", "Expires", "Reason"], holds, row, "No pause, patch or session to show.");
 }
 
 export function pauses() {
   const holds = fleet.holds.filter((hold) => found(hold.cluster, hold.work, hold.type, hold.on, hold.by, hold.reason));
   // The oldest are the likeliest to have been forgotten.
   holds.sort((a, b) => (Date.parse(a.since) || 0) - (Date.parse(b.since) || 0));
-  return [h("h1", {}, "Pauses and patches"), holdTable(holds)];
+  const refused = fleet.sessionsRefused && h("p", { class: "dim" }, "Open sessions are not shown, since you may not list debugsessions.");
+  return [h("h1", {}, "Pauses, patches and sessions"), holdTable(holds), refused];
 }
 
 export function agents() {
