@@ -150,7 +150,7 @@ Examples:
   pennant resume logging --cluster edge-1 --keep
   pennant resume logging --local --keep")]
     Resume(ResumeArgs),
-    /// List every pause and patch: who, why, and until when
+    /// List every pause, patch and open session: who, why, and until when
     #[command(after_help = "Example:\n  pennant pauses -o wide")]
     Pauses(PausesArgs),
     /// Serve a read-only dashboard on this machine
