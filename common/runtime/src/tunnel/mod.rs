@@ -6,6 +6,7 @@
 //! CONNECT stream for each of kubectl's connections, so HTTP/2 does all the flow control.
 
 pub mod client;
+mod splice;
 
 use std::{io, time::Duration};
 
@@ -24,6 +25,7 @@ use tokio::{
     sync::mpsc,
 };
 
+pub use self::splice::splice;
 use crate::{
     client::{self as api, Error},
     paths::escape,
@@ -102,16 +104,6 @@ pub async fn pump<E>(
         end = sending => end,
         end = receiving => end,
     }
-}
-
-/// Copies between two connections, without parsing, until both directions have ended.
-pub async fn splice(
-    mut one: impl AsyncRead + AsyncWrite + Unpin,
-    mut other: impl AsyncRead + AsyncWrite + Unpin,
-) {
-    // Either side may hang up at any time, and the other then sees its connection close.
-    let (one, other) = (&mut one, &mut other);
-    drop(tokio::io::copy_bidirectional_with_sizes(one, other, BUFFER_BYTES, BUFFER_BYTES).await);
 }
 
 /// Builds an error as an API server would, so that kubectl shows the message.
