@@ -6,7 +6,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 ARCHIVE = pennant-$(VERSION)-$(shell rustc -vV | sed -n 's/^host: //p')
 
 # PROFILE picks the binaries that are packed. For each: the goal that builds them, and their folder.
-ifneq ($(and $(filter image dist test-pods,$(MAKECMDGOALS)),$(filter-out dev release,$(PROFILE))),)
+ifneq ($(and $(filter image dist test-pods bench,$(MAKECMDGOALS)),$(filter-out dev release,$(PROFILE))),)
 $(error PROFILE must be dev or release)
 endif
 goal.dev := build
@@ -115,11 +115,16 @@ soak: build
 	PENNANT_FAULT_SEEDS=$(SEEDS) PENNANT_FAULT_ROUNDS=$(ROUNDS) \
 		$(CARGO) test --workspace --locked --test faults -- --nocapture
 
-# `make bench PARTS="cluster 200"` runs some of it.
-PARTS ?= cluster scale 200 2000 200
+# `make bench PARTS="cluster 200"` runs some of it. The part `tunnel` needs root.
+PARTS ?= cluster scale tunnel 200 2000 200
 bench:
-	$(CARGO) build --release --locked --workspace --bin pennant --bin pennant-hub --bin pennant-agent --bin bench
-	"$(TARGET)/release/bench" $(PARTS)
+	$(BUILD_PROGRAMS) --profile $(PACKED) --bin kubectl-pennant --bin bench --bin pods
+ifneq ($(and $(filter tunnel,$(PARTS)),$(filter 0,$(shell id -u))),)
+	$(call image,$(PACKED),$(TARGET)/bench)
+	$(call archive,$(PACKED),$(TARGET)/bench)
+endif
+	PENNANT_BENCH_IMAGE="$(TARGET)/bench/pennant-image.tar" \
+		PENNANT_BENCH_ARCHIVE="$(TARGET)/bench/$(ARCHIVE).tar.gz" "$(binaries.$(PACKED))/bench" $(PARTS)
 
 # `make fuzz FUZZ=files FUZZ_SECONDS=600` runs one target. What it finds is left in target/fuzz.
 FUZZ ?= tokens streams specs content files patches annotations

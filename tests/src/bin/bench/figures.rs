@@ -79,6 +79,7 @@ pub fn time(job: impl FnOnce() -> Result<()>) -> Result<f64> {
 #[derive(Default)]
 pub struct Report {
     missed: Vec<String>,
+    skipped: Vec<String>,
 }
 
 impl Report {
@@ -100,12 +101,23 @@ impl Report {
         self.missed.extend((!holds).then(|| name.to_owned()));
     }
 
+    /// A part that cannot run fails the benchmark, since its targets are not known to hold.
+    pub fn skip(&mut self, part: &str, why: &str) {
+        println!("  NOT MEASURED, since {why}");
+        self.skipped.push(part.to_owned());
+    }
+
     pub fn end(self) -> ExitCode {
-        match self.missed.is_empty() {
-            true => println!("\nEvery target holds."),
-            false => println!("\nMissed: {}.", self.missed.join("; ")),
+        if self.missed.is_empty() && self.skipped.is_empty() {
+            println!("\nEvery target holds.");
+            return ExitCode::SUCCESS;
         }
-        ExitCode::from(u8::from(!self.missed.is_empty()))
+        for (title, names) in [("Missed", self.missed), ("Not measured", self.skipped)] {
+            if !names.is_empty() {
+                println!("\n{title}: {}.", names.join("; "));
+            }
+        }
+        ExitCode::FAILURE
     }
 }
 

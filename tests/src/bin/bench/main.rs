@@ -5,6 +5,7 @@ mod figures;
 mod fleet;
 mod load;
 mod probe;
+mod tunnel;
 
 use std::process::ExitCode;
 
@@ -24,8 +25,9 @@ fn main() -> Result<ExitCode> {
         match part.as_str() {
             "cluster" => cluster::measure(&mut report)?,
             "scale" => cluster::measure_scale(&mut report)?,
+            "tunnel" => tunnel::measure(&mut report)?,
             size => {
-                let usage = "usage: bench [cluster] [scale] [NUMBER OF CLUSTERS]...";
+                let usage = "usage: bench [cluster] [scale] [tunnel] [NUMBER OF CLUSTERS]...";
                 fleets.push(fleet::measure(&mut report, size.parse().context(usage)?)?);
             }
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{CRDS, Cluster, name},
     release::{DESCRIPTION, OLD_VERSION, VERSION},
-    step, workload,
+    step, tunnel, workload,
     world::{EDGE, NAMESPACE, NODE_PORT, TIMEOUT, World},
 };
 
@@ -86,7 +86,7 @@ pub fn install_agent(world: &World) -> Result<()> {
     world.edge.namespace(NAMESPACE, "restricted")?;
     let chart = world.release.old_chart(&world.lab, AGENT)?;
     let token = world.pennant(&["token", "create", EDGE])?;
-    let values = json!({"hub": {"url": world.hub_url(), "token": token}, "allowLogs": true});
+    let values = json!({"hub": {"url": world.hub_url(), "token": token}, "allowLogs": true, "access": "debug"});
     install(&world.edge, AGENT, &chart, NAMESPACE, &values)?;
     world.wait_connected(EDGE)
 }
@@ -139,6 +139,7 @@ pub fn uninstall(world: &World) -> Result<()> {
             side.chart
         );
     }
+    tunnel::wait_for_no_service(world)?;
     hub.check_never_forbidden(NAMESPACE, "pennant-hub-cleanup", Timestamp::MIN)?;
     hub.api.require(workload::ADDON)?;
     hub.api.require(workload::WORK)?;

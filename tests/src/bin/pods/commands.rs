@@ -9,7 +9,7 @@ use crate::{
     charts::{AGENT, HUB},
     cluster::{CRDS, is},
     release::VERSION,
-    step, workload,
+    step, tunnel, workload,
     world::{EDGE, NAMESPACE, TIMEOUT, World},
 };
 
@@ -33,6 +33,9 @@ pub fn install_and_purge(world: &World) -> Result<()> {
         Ok(is(&world.hub.api.require(workload::WORK)?, "Ready"))
     })?;
     workload::deliver_note(world, "joined")?;
+
+    step("Joining with --access");
+    tunnel::check_join_with_access(world, &on_edge("join"))?;
     before.check_untouched(world)?;
 
     step("Backing it up, and trying to delete too much");
@@ -55,6 +58,7 @@ pub fn install_and_purge(world: &World) -> Result<()> {
         cluster.check_never_forbidden(NAMESPACE, account, started)?;
     }
     ensure!(world.hub.items(POLICIES)?.is_empty(), "a policy stayed");
+    tunnel::wait_for_no_service(world)?;
 
     step("Restoring it, and deleting its CRDs");
     world.pennant(&["install", "hub", &image, "--service-type=NodePort", TIMEOUT])?;

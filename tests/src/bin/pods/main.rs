@@ -1,6 +1,7 @@
 //! Installs Pennant from its image and its archive into two clusters with real nodes, and uses it.
 //!
-//! It needs root, and runs itself again inside namespaces that end with it.
+//! It needs root, and runs itself again inside namespaces that end with it. If it is given a third
+//! file, it tests nothing, and writes the benchmark's samples of the tunnel there.
 
 mod before_cni;
 mod cgroups;
@@ -12,10 +13,11 @@ mod network;
 mod node;
 mod release;
 mod sandbox;
+mod tunnel;
 mod workload;
 mod world;
 
-use std::{env, path::Path, sync::LazyLock, time::Instant};
+use std::{env, fs, path::Path, sync::LazyLock, time::Instant};
 
 use anyhow::{Result, bail};
 
@@ -24,23 +26,28 @@ use crate::world::World;
 fn main() -> Result<()> {
     let args: Vec<_> = env::args_os().skip(1).collect();
     match args.as_slice() {
-        [flag, image, archive] if flag == sandbox::INSIDE => test(image.as_ref(), archive.as_ref()),
-        [_image, _archive] => sandbox::run(&args),
-        _ => bail!("usage: pods IMAGE ARCHIVE; `make test-pods` makes both"),
+        [flag, image, archive] if flag == sandbox::INSIDE => {
+            in_world(image.as_ref(), archive.as_ref(), scenario)
+        }
+        [flag, image, archive, samples] if flag == sandbox::INSIDE => {
+            in_world(image.as_ref(), archive.as_ref(), |world| {
+                measure(world, samples.as_ref())
+            })
+        }
+        [_, _] | [_, _, _] => sandbox::run(&args),
+        _ => bail!("usage: pods IMAGE ARCHIVE [SAMPLES]; `make test-pods` makes the first two"),
     }
 }
 
-fn test(image: &Path, archive: &Path) -> Result<()> {
+fn in_world(image: &Path, archive: &Path, job: impl FnOnce(&World) -> Result<()>) -> Result<()> {
     sandbox::check_inside()?;
     step("Starting two clusters, with a node each");
     let world = World::start(image, archive)?;
-    scenario(&world).inspect_err(|error| {
+    job(&world).inspect_err(|error| {
         eprintln!("FAILED: {error:#}");
         world.hub.describe();
         world.edge.describe();
-    })?;
-    step("Every step did what it should");
-    Ok(())
+    })
 }
 
 fn scenario(world: &World) -> Result<()> {
@@ -49,9 +56,21 @@ fn scenario(world: &World) -> Result<()> {
     charts::install_agent(world)?;
     workload::roll_out(world)?;
     workload::debug(world)?;
+    tunnel::debug(world)?;
     charts::upgrade(world)?;
     charts::uninstall(world)?;
-    commands::install_and_purge(world)
+    commands::install_and_purge(world)?;
+    step("Every step did what it should");
+    Ok(())
+}
+
+fn measure(world: &World, file: &Path) -> Result<()> {
+    world.edge.node.install_cni()?;
+    charts::install_hub(world)?;
+    charts::install_agent(world)?;
+    workload::roll_out(world)?;
+    let samples = tunnel::samples::take(world)?;
+    Ok(fs::write(file, serde_json::to_vec(&samples)?)?)
 }
 
 fn step(what: &str) {

@@ -5,6 +5,8 @@
 //!   |-- node 1, 192.0.2.11 -- NAT -- pods 10.244.1.0/24
 //!   `-- node 2, 192.0.2.12 -- NAT -- pods 10.244.2.0/24
 //! ```
+//!
+//! The bridge has a route to the hub's pods, as a service proxy needs, and none to the other pods.
 
 use std::net::Ipv4Addr;
 
@@ -53,6 +55,14 @@ impl Site {
                 add rule ip uplink out ip saddr {pods} oifname eth0 masquerade'"
         );
         shell(lab, &script)
+    }
+
+    /// Lets the API servers reach this node's pods.
+    pub fn route_to_pods(self, lab: &Lab) -> Result<()> {
+        shell(
+            lab,
+            &format!("ip route add {} via {}", self.pods(), self.address()),
+        )
     }
 
     /// The CNI configuration for this node's pods.

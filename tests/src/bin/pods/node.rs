@@ -65,7 +65,7 @@ impl Node {
         containerd.wait_log("containerd successfully booted")?;
         node.daemons.push(containerd);
         for image in images {
-            let mut import = node.images()?;
+            let mut import = node.ctr("images")?;
             import.arg("import").arg(image);
             run(import, None)?;
         }
@@ -116,20 +116,39 @@ impl Node {
 
     /// Gives an image a second name.
     pub fn tag(&self, image: &str, alias: &str) -> Result<()> {
-        let mut tag = self.images()?;
+        let mut tag = self.ctr("images")?;
         tag.arg("tag")
             .args([image, alias].map(|name| format!("docker.io/library/{name}")));
         run(tag, None).map(drop)
+    }
+
+    /// Returns the folder in /proc of the process that a pod's first container runs.
+    pub fn process(&self, pod: &Value) -> Result<PathBuf> {
+        let id = pod["status"]["containerStatuses"][0]["containerID"].as_str();
+        let id = id.and_then(|id| id.strip_prefix("containerd://"));
+        let id = id.context("the pod has no container")?;
+        let mut list = self.ctr("tasks")?;
+        list.arg("list");
+        let tasks = run(list, None)?;
+        let pid = (tasks.lines()).find_map(|line| line.strip_prefix(id)?.split_whitespace().next());
+        Ok(Path::new("/proc").join(pid.context("the container is not running")?))
+    }
+
+    /// Returns the node's nftables rules, in which kube-proxy keeps each Service's pods.
+    pub fn packet_rules(&self) -> Result<String> {
+        let mut nft = self.lab.command("nsenter");
+        nft.args(self.enter()?).args(["nft", "list", "ruleset"]);
+        run(nft, None)
     }
 
     pub fn log_tails(&self) -> String {
         self.daemons.iter().map(Process::log_tail).collect()
     }
 
-    fn images(&self) -> Result<Command> {
+    fn ctr(&self, subject: &str) -> Result<Command> {
         let mut ctr = self.lab.command("nsenter");
         ctr.args(self.enter()?)
-            .args(["ctr", "--namespace=k8s.io", "images"]);
+            .args(["ctr", "--namespace=k8s.io", subject]);
         Ok(ctr)
     }
 

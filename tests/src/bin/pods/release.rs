@@ -48,11 +48,14 @@ impl Release {
         format!("{}/deploy/charts/{name}", self.dir.display())
     }
 
-    pub fn crds(&self, chart: &str) -> Result<Vec<Value>> {
+    fn crds_and_policies(&self, chart: &str) -> Result<Vec<Value>> {
         let text = fs::read_to_string(self.chart(chart) + "/files/crds.yaml")?;
-        let mut all: Vec<Value> =
-            (text.split("\n---\n").map(serde_saphyr::from_str)).collect::<Result<_, _>>()?;
-        all.retain(|it| it["kind"] == "CustomResourceDefinition");
+        Ok((text.split("\n---\n").map(serde_saphyr::from_str)).collect::<Result<_, _>>()?)
+    }
+
+    pub fn crds(&self, chart: &str) -> Result<Vec<Value>> {
+        let mut all = self.crds_and_policies(chart)?;
+        all.retain(is_crd);
         Ok(all)
     }
 
@@ -67,15 +70,19 @@ impl Release {
         let text = fs::read_to_string(&about)?.replace(VERSION, OLD_VERSION);
         fs::write(about, text)?;
 
-        let mut crds = Vec::new();
-        for mut crd in self.crds(name)? {
+        let mut all = self.crds_and_policies(name)?;
+        for crd in all.iter_mut().filter(|it| is_crd(it)) {
             *crd.pointer_mut(DESCRIPTION)
                 .context("a CRD has no description")? = "Old.".into();
-            crds.push(crd.to_string());
         }
-        fs::write(format!("{old}/files/crds.yaml"), crds.join("\n---\n"))?;
+        let texts = Vec::from_iter(all.iter().map(Value::to_string));
+        fs::write(format!("{old}/files/crds.yaml"), texts.join("\n---\n"))?;
         Ok(old)
     }
+}
+
+fn is_crd(object: &Value) -> bool {
+    object["kind"] == "CustomResourceDefinition"
 }
 
 /// The field in which the old chart's CRDs differ from the current ones.
@@ -91,7 +98,9 @@ pub fn busybox(lab: &Lab) -> Result<PathBuf> {
     let bin = root.join("usr/local/bin");
     fs::create_dir_all(&bin)?;
     fs::copy(program, bin.join("busybox"))?;
-    for applet in ["sh", "sleep"] {
+    for applet in [
+        "cat", "httpd", "rm", "sh", "sleep", "stty", "tar", "test", "tty",
+    ] {
         symlink("busybox", bin.join(applet))?;
     }
     let mut pack = lab.command("bash");

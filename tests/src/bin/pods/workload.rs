@@ -1,5 +1,7 @@
 //! An Addon from a chart, whose pod really runs.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use pennant_lab::wait;
 use serde_json::{Value, json};
@@ -15,7 +17,9 @@ pub const WORK: &str = "/apis/pennant.dev/v1/namespaces/edge/manifestworks/greet
 pub const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/greeter/deployments/greeter";
 
 /// The name of the Addon, of its Deployment and of their namespace.
-const NAME: &str = "greeter";
+pub const NAME: &str = "greeter";
+/// The pod can write here, and serves these files on port 8080.
+pub const FOLDER: &str = "/data";
 
 pub fn roll_out(world: &World) -> Result<()> {
     step("Rolling out a chart");
@@ -50,8 +54,17 @@ pub fn debug(world: &World) -> Result<()> {
     wait_logging(world, "hello")
 }
 
+pub fn pod(world: &World) -> Result<Value> {
+    Ok(world.edge.settled(NAME, 1, |_| true)?.remove(0))
+}
+
+/// Returns the path at which the test itself reaches the pod's [`FOLDER`].
+pub fn folder(world: &World, pod: &Value) -> Result<PathBuf> {
+    Ok(world.edge.node.process(pod)?.join(format!("root{FOLDER}")))
+}
+
 /// Waits until the only pod is set to print this text, and `pennant logs` shows it.
-fn wait_logging(world: &World, text: &str) -> Result<()> {
+pub fn wait_logging(world: &World, text: &str) -> Result<()> {
     let says = |pod: &Value| pod["spec"]["containers"][0]["env"][0]["value"] == text;
     world.edge.settled(NAME, 1, says)?;
     let line = format!("greeter says {text}");

@@ -49,6 +49,7 @@ impl World {
         })?;
         let [hub, edge] = <[Cluster; 2]>::try_from(clusters).map_err(|_| anyhow!("not two"))?;
         hub.node.install_cni()?;
+        hub.node.site.route_to_pods(&lab)?;
         dns::serve(HUB_HOST, hub.node.site.address())?;
         Ok(Self {
             hub,

@@ -15,6 +15,10 @@ spec:
       containers:
         - name: greeter
           image: busybox:static
-          command: [sh, -c, 'trap exit TERM; echo "greeter says $TEXT"; sleep 86400 & wait']
+          command: [sh, -c, 'trap exit TERM; httpd -p 8080 -h /data; echo "greeter says $TEXT"; sleep 86400 & wait']
           env:
             - {name: TEXT, value: {{ quote .Values.text }}}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+      volumes:
+        - {name: data, emptyDir: {}}
