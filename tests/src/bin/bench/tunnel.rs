@@ -46,6 +46,8 @@ pub fn measure(report: &mut Report) -> Result<()> {
         let name = format!("A pause of another work during a session's copy {words} it");
         report.check(&name, pause("Tunnel")?.against(&idle), "x", 3.0);
     }
+    let name = "Downloads that were cut short, and taken again";
+    report.note(name, &sample("repeated")?, "");
 
     for (role, server) in [
         ("forwarder", "the forwarding replica"),

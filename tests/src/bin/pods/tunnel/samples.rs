@@ -6,6 +6,7 @@ use std::{
     io::{Read, Seek},
     path::PathBuf,
     process::{Command, Stdio},
+    sync::atomic::{AtomicU32, Ordering},
     thread::{self, sleep},
     time::{Duration, Instant},
 };
@@ -28,6 +29,7 @@ use crate::{
 const GETS: usize = 31;
 const COPIES: usize = 9;
 const PAUSE_ROUNDS: usize = 7;
+const MOST_REPEATED: u32 = 4;
 const FILE_BYTES: usize = 200_000_000;
 const STALL: Duration = Duration::from_secs(5);
 /// The sleep before a sample, so that it starts on idle servers.
@@ -59,6 +61,8 @@ struct Sampler<'a> {
     /// The local folder and the pod's. Each has the content in `source`, and gets it in `copy`.
     local: PathBuf,
     remote: PathBuf,
+    /// How many downloads were cut short and taken again.
+    repeated: AtomicU32,
 }
 
 pub fn take(world: &World) -> Result<Samples> {
@@ -88,6 +92,8 @@ pub fn take(world: &World) -> Result<Samples> {
     step("Timing gets");
     sampler.gets(&mut samples)?;
     replicas.check_forwarded(1 + GETS)?;
+    let repeated = sampler.repeated.load(Ordering::Relaxed);
+    add(&mut samples, "repeated".to_owned(), repeated.into());
     Ok(samples)
 }
 
@@ -108,6 +114,7 @@ impl<'a> Sampler<'a> {
             content,
             local,
             remote,
+            repeated: AtomicU32::new(0),
         })
     }
 
@@ -146,14 +153,33 @@ impl<'a> Sampler<'a> {
         for round in 0..COPIES {
             for direction in [Direction::Upload, Direction::Download] {
                 for route in routes(round) {
-                    sleep(SETTLING);
-                    let taken = time(|| self.copy(route, direction))?;
+                    let taken = self.checked_copy(direction, || {
+                        sleep(SETTLING);
+                        time(|| self.copy(route, direction))
+                    })?;
                     add(samples, format!("{direction:?} {route:?}"), taken);
-                    self.check_and_remove_copy(direction)?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// Kubernetes loses the end of a download if a ping arrives just after the command has ended.
+    fn checked_copy<T>(&self, direction: Direction, copy: impl Fn() -> Result<T>) -> Result<T> {
+        loop {
+            match copy() {
+                Err(error) if is_cut_short(direction, &error) => {
+                    let count = self.repeated.fetch_add(1, Ordering::Relaxed);
+                    ensure!(count < MOST_REPEATED, "too many were cut short: {error:#}");
+                    fs::remove_file(self.destination(direction))?;
+                }
+                outcome => {
+                    let measured = outcome?;
+                    self.check_and_remove_copy(direction)?;
+                    return Ok(measured);
+                }
+            }
+        }
     }
 
     fn copy(&self, route: Route, direction: Direction) -> Result<()> {
@@ -170,6 +196,10 @@ impl<'a> Sampler<'a> {
             Direction::Upload => self.remote.join("copy"),
             Direction::Download => self.local.join("copy"),
         }
+    }
+
+    fn arrived(&self, direction: Direction) -> u64 {
+        fs::metadata(self.destination(direction)).map_or(0, |it| it.len())
     }
 
     fn check_and_remove_copy(&self, direction: Direction) -> Result<()> {
@@ -195,7 +225,9 @@ impl<'a> Sampler<'a> {
             "until [ -e go ]; do sleep 0.1; done; cat >copy; rm go",
         );
         let mut upload = upload.stdin(source.try_clone()?).spawn()?;
-        let mut download = exec("-i=false", ": >sending; cat source; rm sending");
+        // The command outlives the download, so that Kubernetes does not lose the end of it.
+        let script = ": >sending; cat source; rm sending; until [ -e read ]; do sleep 0.1; done";
+        let mut download = exec("-i=false", script);
         let mut download = download.stdout(Stdio::piped()).spawn()?;
         sleep(STALL);
         let sent = usize::try_from(source.stream_position()?)?;
@@ -208,14 +240,16 @@ impl<'a> Sampler<'a> {
         let mut output = download.stdout.take().context("kubectl has no output")?;
         let mut copy = File::create(self.destination(Direction::Download))?;
         thread::spawn(move || std::io::copy(&mut output, &mut copy));
+        wait::holds("the stalled download to arrive", || {
+            Ok(self.arrived(Direction::Download) >= FILE_BYTES as u64)
+        })?;
+        fs::write(self.remote.join("read"), "")?;
         for child in [&mut upload, &mut download] {
             let status = wait::until("a stalled copy to end", || Ok(child.try_wait()?))?;
             ensure!(status.success(), "a stalled copy failed ({status})");
         }
         self.check_and_remove_copy(Direction::Upload)?;
-        wait::holds("the download to be written", || {
-            (self.check_and_remove_copy(Direction::Download)).map(|()| true)
-        })
+        self.check_and_remove_copy(Direction::Download)
     }
 
     fn pauses(&self, samples: &mut Samples) -> Result<()> {
@@ -225,10 +259,10 @@ impl<'a> Sampler<'a> {
                     sleep(SETTLING);
                     add(samples, "pause Idle".to_owned(), self.pause()?);
                     self.resume()?;
-                    for taken in self.pauses_during_copy(route, direction)? {
+                    let pauses = || self.pauses_during_copy(route, direction);
+                    for taken in self.checked_copy(direction, pauses)? {
                         add(samples, format!("pause {direction:?} {route:?}"), taken);
                     }
-                    self.check_and_remove_copy(direction)?;
                 }
             }
         }
@@ -237,11 +271,10 @@ impl<'a> Sampler<'a> {
 
     /// Times the pauses that start while bytes flow. One that outlasts the copy counts too.
     fn pauses_during_copy(&self, route: Route, direction: Direction) -> Result<Vec<f64>> {
-        let arrived = || fs::metadata(self.destination(direction)).map_or(0, |it| it.len());
         thread::scope(|scope| {
             let (copy, mut times) = (scope.spawn(|| self.copy(route, direction)), Vec::new());
             while !copy.is_finished() {
-                if (1..FILE_BYTES as u64).contains(&arrived()) {
+                if (1..FILE_BYTES as u64).contains(&self.arrived(direction)) {
                     times.push(self.pause()?);
                     self.resume()?;
                 }
@@ -260,6 +293,10 @@ impl<'a> Sampler<'a> {
         let resumed = self.person.pennant("resume", OTHER, &["--yes", TIMEOUT]);
         resumed.map(drop)
     }
+}
+
+fn is_cut_short(direction: Direction, error: &anyhow::Error) -> bool {
+    matches!(direction, Direction::Download) && format!("{error:#}").contains("unexpected EOF")
 }
 
 /// Each route goes first in every other round.
