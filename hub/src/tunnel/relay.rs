@@ -209,7 +209,7 @@ impl Relay {
             if caller.write_u8(1).await.and(caller.flush().await).is_ok() {
                 drop(tunnel::pump(caller, inbound, outbound).await);
             }
-            "its connection was closed".to_owned()
+            "its command has ended, or its connection has broken".to_owned()
         };
         let why = tokio::select! {
             biased;
