@@ -1,6 +1,6 @@
 # The same files and settings as `make image`, which needs no Docker.
 FROM docker.io/library/rust:1.95-bookworm AS build
-# It installs helm from conda-forge.
+# It installs helm and kustomize from conda-forge.
 COPY --from=docker.io/mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/
 WORKDIR /src
 COPY . .

@@ -5,6 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Context;
 use futures::FutureExt;
 use pennant_api::Side;
+use pennant_fetch::build::Tools;
 use pennant_render::Renderer;
 use pennant_runtime::{admin, process};
 use tokio::{net::TcpListener, time::Instant};
@@ -15,7 +16,7 @@ use crate::{
     cache::Cache,
     content_cache::ContentCache,
     controller::{
-        addon::{self, AddonContext, ContentStore},
+        addon::{self, AddonContext, ContentStore, Fetcher},
         cluster::{self, ClusterContext},
         replicas::{self, ReplicasContext},
     },
@@ -73,6 +74,15 @@ pub struct Flags {
     )]
     helm: PathBuf,
 
+    /// The kustomize program, for kustomizations in Git and OCI sources
+    #[arg(
+        long,
+        env = "PENNANT_KUSTOMIZE",
+        default_value = "kustomize",
+        value_name = "PROGRAM"
+    )]
+    kustomize: PathBuf,
+
     /// How long rendered content is kept after its last use
     #[arg(long, env = "PENNANT_CONTENT_RETENTION", default_value = "24h", value_parser = retention, value_name = "TIME")]
     content_retention: Duration,
@@ -115,7 +125,11 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
     let (readiness, registry, admin_address) = admin::serve(flags.admin_listen, routes).await?;
     let client = flags.common.connect(Side::Hub).await?;
     let namespace = flags.common.namespace;
-    let renderer = Renderer::new(client.clone(), &namespace, flags.helm);
+    let renderer = Renderer::new(client.clone(), &namespace, flags.helm.clone());
+    let tools = Tools {
+        helm: flags.helm,
+        kustomize: flags.kustomize,
+    };
     renderer.check_helm().await?;
     let ca = Arc::new(ca::Store::open(&client, &namespace, flags.certificate_lifetime).await?);
     let lease_duration = flags.common.lease_duration;
@@ -155,6 +169,7 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         content_store: ContentStore::new(client.clone(), &namespace),
         content_retention: flags.content_retention,
         renderer,
+        fetcher: Fetcher::new(client.clone(), &namespace, tools),
     });
     let clusters = Arc::new(ClusterContext {
         client: client.clone(),

@@ -12,9 +12,11 @@ mod command;
 mod control_plane;
 mod credentials;
 mod fleet;
+mod git_server;
 mod lab;
 mod net;
 mod process;
+mod registry;
 mod relay;
 mod runtime;
 mod terminal;
@@ -29,15 +31,17 @@ pub use command::{run, run_within};
 pub use control_plane::{ApiError, ControlPlane, Controllers, condition};
 pub use credentials::User;
 pub use fleet::{Fleet, Member, Options};
+pub use git_server::{GitServer, GitSsh};
 pub use lab::Lab;
 pub use net::{http, http_get};
 pub use process::Process;
+pub use registry::{KeyPair, Registry, SignatureFormat};
 pub use relay::Relay;
 pub use runtime::{block_on, in_parallel};
 pub use terminal::Terminal;
 pub use tools::{
     Sources, Tools, binary,
     debian::{lua, promtool},
-    helm,
+    helm, kustomize,
 };
 pub use webhook::SilentWebhook;

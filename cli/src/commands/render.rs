@@ -60,7 +60,14 @@ pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
         ));
     }
     let renderer = hub.renderer();
-    let (digest, template) = match args.revision {
+    // Only the hub fetches sources, so for those its latest revision stands for the spec.
+    let is_fetched = (addon.spec.addon_template.sources()).any(|(_, it)| it.needs_resolving());
+    let latest = addon
+        .status
+        .as_ref()
+        .map(|it| it.revision)
+        .filter(|it| is_fetched && *it > 0);
+    let (digest, template) = match args.revision.or(latest) {
         Some(number) => {
             let digest = &find_revision(&addon, number)?.digest;
             (Some(digest), renderer.revision(name, digest).await?)

@@ -25,7 +25,7 @@ pub const PROMOTE: &str = "pennant.dev/promote";
 /// On an Addon, any new value of this annotation ends a halt.
 pub const RETRY: &str = "pennant.dev/retry";
 /// On an Addon, the value `<status.heldRemovals.id>[/<anything>]` approves those removals. Each
-/// value counts once.
+/// value counts once. The hash of a commit accepts a forced push to it.
 pub const APPROVE: &str = "pennant.dev/approve";
 /// On an Addon or a ManagedCluster, the value `true` lets a deletion past the admission policies.
 pub const ALLOW_DELETE: &str = "pennant.dev/allow-delete";

@@ -258,6 +258,19 @@ reasons! {
         NoSelector,
         /// The Addon has no source, so every cluster is left as it is.
         NoSource,
+        /// The hub is fetching the source of a changed spec.
+        Fetching,
+        /// The source's server cannot be reached or trusted, refuses the credentials, or lacks the
+        /// reference. The last revision stays in force.
+        SourceUnavailable,
+        /// The source's path is missing or empty, or holds nothing that can be built. The last
+        /// revision stays in force.
+        InvalidSource,
+        /// The source has no signature by one of the keys. The last revision stays in force.
+        SignatureInvalid,
+        /// A forced push has changed the source. The last revision stays in force until
+        /// `pennant rollout approve --commit` accepts the new commit.
+        ForcePushed,
         /// The hub cannot read the spec, because it nests too deeply or is newer than the hub.
         InvalidSpec,
         /// A selector has an unknown operator, or has `In` or `NotIn` without values.
@@ -322,7 +335,7 @@ reasons! {
         ChartUnavailable,
         /// The chart's archive is damaged or exceeds a limit.
         InvalidChart,
-        /// A Secret in `valuesFrom` is missing, may not be read by the hub, or does not hold a map
+        /// An object in `valuesFrom` is missing, may not be read by the hub, or does not hold a map
         /// of values.
         ValuesUnavailable,
         /// The hub cannot run `helm`. Install it, or set `--helm`.

@@ -15,11 +15,15 @@ use serde_json::{Map, Value, json};
 
 use crate::layers::{self, Choice, Origin};
 
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// A render can see only these facts about a cluster.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct Facts {
     pub name: String,
     pub labels: BTreeMap<String, String>,
+    /// These leave out what changes with a pause or an apply, which must set off no render.
+    pub annotations: BTreeMap<String, String>,
     pub kubernetes_version: String,
     pub apis: Option<ContentDigest>,
     /// These are the `spec.values` of the ManagedCluster.
@@ -34,9 +38,12 @@ impl Facts {
         );
         // The hub sets this label, but selectors must match even before it has.
         labels.insert(names::NAME_LABEL.to_owned(), name.clone());
+        let mut annotations = metadata.annotations.clone().unwrap_or_default();
+        annotations.retain(|key, _| !key.starts_with("pennant.dev/") && key != LAST_APPLIED);
         Self {
             name,
             labels,
+            annotations,
             kubernetes_version: status.kubernetes_version.clone(),
             apis: status.apis_digest.parse().ok(),
             values: spec.values.clone(),
@@ -50,15 +57,33 @@ pub struct Inputs<'a> {
     pub addon_template: &'a AddonTemplate,
     pub facts: &'a Facts,
     pub choice: Choice<'a>,
-    /// These are the layers of values from `valuesFrom`.
+    /// These are the layers of values from `valuesTemplate` and `valuesFrom`, in order.
+    pub(crate) layers: Vec<Layer>,
+    /// These are the layers that come from Secrets.
     pub(crate) secrets: Vec<Value>,
+}
+
+pub(crate) enum Layer {
+    Open(Value),
+    /// This is an index into the secrets, which a render can replace with placeholders.
+    Secret(usize),
+}
+
+/// A template that does not mention the annotations is not given them, and so does not depend on
+/// them.
+pub(crate) fn uses_annotations(template: &str) -> bool {
+    template.contains("cluster.annotations") || template.contains("cluster[")
 }
 
 impl Inputs<'_> {
     pub(crate) fn values(&self, secrets: &[Value]) -> Value {
+        let between = self.layers.iter().filter_map(|layer| match layer {
+            Layer::Open(values) => Some(values),
+            Layer::Secret(n) => secrets.get(*n),
+        });
         layers::values(
             self.addon_template,
-            secrets,
+            between,
             &self.choice,
             self.facts.values.get(self.addon),
         )
@@ -76,8 +101,17 @@ impl Inputs<'_> {
     /// Returns a digest of all the inputs but the cluster's version and APIs. Only a template sees
     /// which cluster it is.
     pub fn digest(&self) -> Digest {
-        let cluster = matches!(self.choice.origin, Origin::Template(_))
-            .then_some((&self.facts.name, &self.facts.labels));
+        let Facts {
+            name,
+            labels,
+            annotations,
+            ..
+        } = self.facts;
+        let cluster = match self.choice.origin {
+            Origin::Template(text) if uses_annotations(text) => json!([name, labels, annotations]),
+            Origin::Template(_) => json!([name, labels]),
+            _ => Value::Null,
+        };
         let mut all = json!([
             self.addon,
             self.namespace(),

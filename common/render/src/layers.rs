@@ -21,10 +21,15 @@ pub enum Origin<'a> {
     Literal(&'a Workload),
     Template(&'a str),
     Chart(&'a Helm),
+    /// Only a spec has this. In a revision, the hub has put the fetched content in its place.
+    Unresolved,
 }
 
 impl<'a> Origin<'a> {
     pub fn of(source: &'a Source) -> Option<Self> {
+        if source.needs_resolving() {
+            return Some(Self::Unresolved);
+        }
         let literal =
             (source.workload != Workload::default()).then_some(Self::Literal(&source.workload));
         literal
@@ -119,26 +124,20 @@ pub fn namespace(addon_template: &AddonTemplate) -> &str {
 
 /// Returns whether the Addon has no source for any cluster.
 pub fn is_nil(addon_template: &AddonTemplate) -> bool {
-    let sources = addon_template.source.iter().chain(
-        addon_template
-            .overrides
-            .iter()
-            .filter_map(|change| change.source.as_ref()),
-    );
-    sources.filter_map(Origin::of).next().is_none()
+    (addon_template.sources()).all(|(_, source)| Origin::of(source).is_none())
 }
 
 /// Combines all the layers into one JSON Merge Patch. Nulls stay, since they remove a chart's
-/// defaults.
-pub fn values(
+/// defaults. `between` has the layers of `valuesTemplate` and `valuesFrom`.
+pub fn values<'a>(
     addon_template: &AddonTemplate,
-    secrets: &[Value],
+    between: impl IntoIterator<Item = &'a Value>,
     choice: &Choice<'_>,
     own: Option<&Value>,
 ) -> Value {
     let mut all = addon_template.values.clone();
-    let layers = (secrets.iter().filter_map(Value::as_object)).chain(choice.values.iter().copied());
-    layers
+    (between.into_iter().filter_map(Value::as_object)).for_each(|layer| overlay(&mut all, layer));
+    (choice.values.iter().copied())
         .chain(own.and_then(Value::as_object))
         .for_each(|layer| overlay(&mut all, layer));
     all.into()
@@ -169,6 +168,7 @@ pub fn describe(addon_template: &AddonTemplate) -> String {
         Some(Origin::Chart(_)) => "stored chart".to_owned(),
         Some(Origin::Template(_)) => "template".to_owned(),
         Some(Origin::Literal(_)) => "manifests".to_owned(),
+        Some(Origin::Unresolved) => "fetched source".to_owned(),
         None => "overrides".to_owned(),
     }
 }

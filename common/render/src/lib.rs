@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `masking` | finds a cluster's own patch that hides what a revision changes |
 //! | `renderer` | is the entry point |
-//! | `source` | has a module for each kind of source; **a new kind goes here** |
+//! | `source` | has a module for each kind of source |
 //! | `chart_render` | runs Helm as often as one render of a chart needs |
 //! | `helm`, `template`, `jinja`, `sandbox` | run the child processes, which have no environment |
 //! | `store`, `agent` | read from the management cluster and from the managed one |
@@ -23,7 +23,7 @@ pub mod agent;
 mod capabilities;
 pub mod chart;
 mod chart_render;
-mod helm;
+pub mod helm;
 mod inputs;
 mod jinja;
 pub mod layers;
@@ -36,7 +36,7 @@ pub mod problem;
 mod redact;
 mod rendered;
 mod renderer;
-mod sandbox;
+pub mod sandbox;
 mod source;
 mod store;
 pub mod template;

@@ -4,14 +4,16 @@ use std::path::PathBuf;
 
 use pennant_api::{
     Problem, Reason,
-    addon::{self, AddonTemplate},
+    addon::{self, AddonTemplate, ValuesFrom},
     work::Workload,
 };
 use pennant_runtime::{client::Client, content};
+use serde_json::Value;
 
 use crate::{
     Capabilities, ChartRender, Facts, Inputs, Rendered,
     agent::{Agent, Lookups},
+    inputs::Layer,
     layers::{self, Origin},
     source::{SourceOutput, Sources},
     store::Store,
@@ -57,27 +59,44 @@ impl Renderer {
         let Some(choice) = layers::choose(addon_template, &facts.labels)? else {
             return Ok(None);
         };
-        let mut secrets = Vec::new();
-        let is_literal = matches!(choice.origin, Origin::Literal(_));
-        for from in if is_literal {
-            &[][..]
-        } else {
-            &addon_template.values_from
-        } {
-            secrets.push(
-                self.sources
-                    .store
-                    .secret_values(&facts.name, &from.secret_ref)
-                    .await?,
-            );
-        }
-        Ok(Some(Inputs {
+        let has_values = !matches!(choice.origin, Origin::Literal(_));
+        let mut inputs = Inputs {
             addon,
             addon_template,
             facts,
             choice,
-            secrets,
-        }))
+            layers: Vec::new(),
+            secrets: Vec::new(),
+        };
+        if let Some(text) = addon_template
+            .values_template
+            .as_deref()
+            .filter(|_| has_values)
+        {
+            let values = Box::pin(self.sources.values_template(&inputs, text)).await?;
+            inputs.layers.push(Layer::Open(values));
+        }
+        for from in addon_template.values_from.iter().filter(|_| has_values) {
+            let values = match &from.pinned {
+                Some(values) => values.clone(),
+                None => self.sources.store.values(&facts.name, from).await?,
+            };
+            if from.secret_ref.is_some() {
+                inputs.layers.push(Layer::Secret(inputs.secrets.len()));
+                inputs.secrets.push(values);
+            } else {
+                inputs.layers.push(Layer::Open(values));
+            }
+        }
+        Ok(Some(inputs))
+    }
+
+    /// Returns the values to pin in a revision, or `None` if each cluster has its own.
+    pub async fn shared_values(&self, from: &ValuesFrom) -> Result<Option<Value>, Problem> {
+        match from.is_shared() {
+            true => self.sources.store.values("", from).await.map(Some),
+            false => Ok(None),
+        }
     }
 
     /// Reads the spec of one of the Addon's revisions.

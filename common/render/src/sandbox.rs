@@ -1,6 +1,12 @@
 //! Runs a program with no environment, and with limits on time, memory and output.
 
-use std::{ffi::OsStr, io, path::Path, process::Stdio, time::Duration};
+use std::{
+    ffi::OsStr,
+    io,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
 use pennant_api::limits;
 use tokio::{
@@ -26,6 +32,19 @@ pub enum Error {
     Crashed,
     #[error("{0}")]
     Failed(String),
+}
+
+/// Returns the program's absolute path. The child has no PATH, so the search is done here, and
+/// afresh each time.
+pub fn locate(program: &Path) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path)
+        .map(|dir| dir.join(program))
+        .find(|file| file.is_file());
+    let program = found
+        .filter(|_| program.components().count() == 1)
+        .unwrap_or_else(|| program.to_owned());
+    std::path::absolute(&program).unwrap_or(program)
 }
 
 pub fn command(program: &Path, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {

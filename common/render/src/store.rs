@@ -1,14 +1,22 @@
 //! Reads what a render needs from the management cluster: stored content, values and APIs.
 
-use k8s_openapi::api::core::v1::Secret;
-use pennant_api::{Problem, Reason, addon::SecretKey};
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    ByteString,
+    api::core::v1::{ConfigMap, Secret},
+};
+use pennant_api::{
+    Problem, Reason,
+    addon::{ValuesFrom, ValuesKind},
+};
 use pennant_manifest::files;
 use pennant_runtime::{
-    client::{Client, Request},
+    client::{self, Client, Request},
     content::{self, Content, ContentDigest, Owner},
-    paths,
+    paths::escape,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Capabilities, Inputs, agent::Agent};
 
@@ -34,41 +42,86 @@ impl Store {
         Ok(content)
     }
 
-    pub async fn secret_values(
-        &self,
-        cluster: &str,
-        reference: &SecretKey,
-    ) -> Result<Value, Problem> {
-        let refuse = |cause: &str| {
-            Problem::clipped(
-                Reason::ValuesUnavailable,
-                format!("the values Secret {cluster}/{} {cause}", reference.name),
-            )
+    /// Reads a layer of values from the cluster's namespace or, if it is shared, from the hub's.
+    pub async fn values(&self, cluster: &str, from: &ValuesFrom) -> Result<Value, Problem> {
+        let Some((kind, reference)) = from.reference() else {
+            return Ok(json!({}));
         };
-        let read = Request::get(paths::secret_path(cluster, &reference.name));
-        let secret: Option<Secret> = match self.client.find(read).await {
-            Err(error) if error.code() == Some(403) => {
+        let (namespace, name) = (
+            if reference.shared {
+                &self.namespace
+            } else {
+                cluster
+            },
+            &reference.name,
+        );
+        let refuse = |cause: &str| {
+            let message = format!("the values {} {namespace}/{name} {cause}", kind.name());
+            Problem::clipped(Reason::ValuesUnavailable, message)
+        };
+        let missing = |cause: &str| {
+            if reference.optional {
+                Ok(json!({}))
+            } else {
+                Err(refuse(cause))
+            }
+        };
+        // The hub keeps its keys and every Addon's content in its namespace.
+        if reference.shared && name.starts_with("pennant-") {
+            return Err(refuse(
+                "has a name that is kept for Pennant's own; rename it",
+            ));
+        }
+        let path = format!(
+            "/api/v1/namespaces/{}/{}/{}",
+            escape(namespace),
+            kind.plural(),
+            escape(name)
+        );
+        let data = match self.data(kind, Request::get(path)).await {
+            Err(error)
+                if error.code() == Some(403) && kind == ValuesKind::Secret && !reference.shared =>
+            {
                 return Err(refuse(
                     "may not be read; for the hub, add it to the chart's rbac.valuesSecrets or to `pennant install hub --values-secrets`",
                 ));
             }
             other => other?,
         };
-        let data = secret
-            .ok_or_else(|| refuse("does not exist"))?
-            .data
-            .unwrap_or_default();
+        let Some(data) = data else {
+            return missing("does not exist");
+        };
         let only = data.keys().next().filter(|_| data.len() == 1);
         let key = reference
             .key
             .as_ref()
             .or(only)
             .map_or("values.yaml", String::as_str);
-        let bytes = data
-            .get(key)
-            .ok_or_else(|| refuse(&format!("has no key {key}")))?;
-        files::values(key, &bytes.0)
-            .map_err(|error| refuse(&format!("is not a map of values: {error}")))
+        match data.get(key) {
+            Some(bytes) => files::values(key, &bytes.0)
+                .map_err(|error| refuse(&format!("is not a map of values: {error}"))),
+            None => missing(&format!("has no key {key}")),
+        }
+    }
+
+    async fn data(
+        &self,
+        kind: ValuesKind,
+        read: Request,
+    ) -> Result<Option<BTreeMap<String, ByteString>>, client::Error> {
+        if kind == ValuesKind::Secret {
+            let secret: Option<Secret> = self.client.find(read).await?;
+            return Ok(secret.map(|it| it.data.unwrap_or_default()));
+        }
+        // kubectl puts a file that is not UTF-8 in binaryData.
+        Ok(self.client.find(read).await?.map(|map: ConfigMap| {
+            let texts = map
+                .data
+                .into_iter()
+                .flatten()
+                .map(|(key, text)| (key, ByteString(text.into_bytes())));
+            texts.chain(map.binary_data.into_iter().flatten()).collect()
+        }))
     }
 
     pub async fn capabilities(

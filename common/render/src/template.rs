@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, io::Write, path::PathBuf, process::ExitCode};
 use pennant_api::Problem;
 use serde_json::{Value, json};
 
-use super::{Inputs, jinja::evaluate, sandbox};
+use super::{Inputs, inputs, jinja::evaluate, sandbox};
 use crate::problem;
 
 const CHILD_ARGUMENT: &str = "--internal-render-template";
@@ -17,7 +17,7 @@ pub(super) async fn render(
     text: &str,
     inputs: &Inputs<'_>,
     values: Value,
-    apis: &BTreeSet<String>,
+    apis: Option<&BTreeSet<String>>,
 ) -> Result<Vec<u8>, Problem> {
     let facts = inputs.facts;
     // A template has no defaults for a null to remove, so the null itself goes.
@@ -28,9 +28,14 @@ pub(super) async fn render(
         "cluster": {"name": facts.name, "labels": facts.labels},
         "values": merged,
     });
+    if inputs::uses_annotations(text) {
+        context["cluster"]["annotations"] = json!(facts.annotations);
+    }
     if facts.apis.is_some() {
         context["cluster"]["kubernetesVersion"] = facts.kubernetes_version.as_str().into();
-        context["cluster"]["apiVersions"] = json!(apis);
+        if let Some(apis) = apis {
+            context["cluster"]["apiVersions"] = json!(apis);
+        }
     } else if ["kubernetesVersion", "apiVersions"]
         .iter()
         .any(|name| text.contains(name))

@@ -10,12 +10,16 @@ const LAYERS: &[&[&str]] = &[
     &["pennant-manifest", "pennant-proto"],
     &["pennant-runtime"],
     &["pennant-render"],
+    &["pennant-fetch"],
     &["pennant-hub", "pennant-agent", CLI],
     &["pennant-lab", "pennant-fuzz", "pennant-layers"],
 ];
 
-/// The agent never renders, so it should not have to build or ship the code that does.
-const FORBIDDEN: &[(&str, &str)] = &[("pennant-agent", "pennant-render")];
+/// The agent never renders or fetches, so it should not have to build or ship the code that does.
+const FORBIDDEN: &[(&str, &str)] = &[
+    ("pennant-agent", "pennant-render"),
+    ("pennant-agent", "pennant-fetch"),
+];
 
 /// Checks a package's dependencies on other packages of the workspace, of every kind.
 pub fn check(manifest: &Path, package: &str, dependencies: &[&str]) -> Vec<String> {

@@ -1,4 +1,4 @@
-//! Programs from conda-forge: Kubernetes with its controller manager, helm and Firefox.
+//! Programs from conda-forge: Kubernetes with its controller manager, Firefox, helm and others.
 
 use std::{fs::File, path::PathBuf, process::Command};
 
@@ -11,6 +11,10 @@ const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
 // The same version of helm as in Pennant's image.
 const HELM: &str = include_str!("../../../deploy/image/helm-version").trim_ascii();
+pub(super) const KUSTOMIZE: &str =
+    include_str!("../../../deploy/image/kustomize-version").trim_ascii();
+pub(super) const ORAS: &str = "1.2.3";
+pub(super) const COSIGN: &str = "3.0.4";
 const FIREFOX: &str = "157.0";
 const GECKODRIVER: &str = "0.37.1";
 /// Firefox loads these on Linux even when it is headless, but its package does not ask for them.
@@ -42,6 +46,17 @@ pub(super) fn install_helm(sources: &Sources) -> Result<PathBuf> {
         &[format!("kubernetes-helm={HELM}")],
         |bin| which("helm", bin),
     )
+}
+
+/// Installs a program whose package has the same name.
+pub(super) fn install_program(name: &str, version: &str) -> Result<PathBuf> {
+    create(
+        &Sources::from_env()?,
+        &format!("{name}-{version}"),
+        &[format!("{name}={version}")],
+        |bin| which(name, bin),
+    )
+    .with_context(|| format!("installing {name} {version} from conda-forge"))
 }
 
 /// Installs Firefox and geckodriver, and returns the folder that holds `bin` and `lib`.

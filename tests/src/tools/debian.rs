@@ -18,6 +18,11 @@ pub fn lua() -> Result<PathBuf> {
     obtain("lua5.1", &["lua5.1"])
 }
 
+/// Returns the `docker-registry` on PATH, or else installs Debian's. conda-forge has no registry.
+pub(crate) fn docker_registry() -> Result<PathBuf> {
+    obtain("docker-registry", &["docker-registry"])
+}
+
 fn obtain(program: &str, packages: &[&str]) -> Result<PathBuf> {
     let sources = Sources::from_env()?;
     if let Some(found) = which(program, &sources.path) {

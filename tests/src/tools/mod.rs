@@ -124,6 +124,21 @@ pub fn helm() -> Result<&'static Path> {
         .map_err(|error| anyhow!("found no helm on PATH, and could not install it: {error:#}"))
 }
 
+/// Returns the `kustomize` on PATH, or else installs the version in Pennant's image.
+pub fn kustomize() -> Result<PathBuf> {
+    let found = which("kustomize", &Sources::from_env()?.path);
+    found.map_or_else(|| conda::install_program("kustomize", conda::KUSTOMIZE), Ok)
+}
+
+/// The flags of oras and cosign differ between versions, so those on PATH are not used.
+pub(crate) fn oras() -> Result<PathBuf> {
+    conda::install_program("oras", conda::ORAS)
+}
+
+pub(crate) fn cosign() -> Result<PathBuf> {
+    conda::install_program("cosign", conda::COSIGN)
+}
+
 /// The browser that the dashboard's tests drive.
 pub(crate) enum WebDriver {
     Chromium { driver: PathBuf },

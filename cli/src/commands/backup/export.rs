@@ -7,9 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{
-    addon::{AddonStatus, Helm, ValuesFrom},
+    addon::{AddonStatus, ValuesKind},
     cluster::{ClusterStatus, is_cluster_namespace},
     condition::{self, ConditionStatus, DRIFTED, PAUSED},
     digest::Digest,
@@ -24,10 +23,13 @@ use pennant_runtime::{
     content::{self, Content},
     paths,
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::{json, value::to_raw_value};
 
-use super::snapshot::{Header, Object, ObjectKind, Snapshot};
+use super::{
+    references::References,
+    snapshot::{Header, Object, ObjectKind, Snapshot},
+};
 use crate::client::ClusterClient;
 
 /// Pages are small, because a work or a Secret can take a megabyte.
@@ -41,45 +43,6 @@ pub struct Export {
     pub offline_paused: Vec<String>,
     /// Objects left out as being deleted. Agents leave alone what a restored hub has no record of.
     pub deleting: Vec<String>,
-}
-
-/// The parts of an Addon's spec that name Secrets.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct SecretRefs {
-    values_from: Vec<ValuesFrom>,
-    source: Option<SourceRefs>,
-    overrides: Vec<SecretRefs>,
-}
-
-#[derive(Deserialize)]
-struct SourceRefs {
-    helm: Option<Helm>,
-}
-
-#[derive(Default)]
-struct SecretNames {
-    /// Secrets for `valuesFrom`, which are in each cluster's namespace.
-    values: BTreeSet<String>,
-    /// Secrets for chart repositories, which are in the hub's namespace.
-    own: BTreeSet<String>,
-}
-
-impl SecretNames {
-    fn add(&mut self, spec: SecretRefs) {
-        (self.values).extend(
-            spec.values_from
-                .into_iter()
-                .map(|from| from.secret_ref.name),
-        );
-        let helm = spec
-            .source
-            .and_then(|source| source.helm)
-            .unwrap_or_default();
-        let secrets = helm.secret_ref.into_iter().chain(helm.ca_secret_ref);
-        self.own.extend(secrets.map(|secret| secret.name));
-        spec.overrides.into_iter().for_each(|other| self.add(other));
-    }
 }
 
 pub async fn export(hub: &ClusterClient) -> Result<Export> {
@@ -110,7 +73,7 @@ pub async fn export(hub: &ClusterClient) -> Result<Export> {
         gone.map(|object| object.name().to_owned())
             .collect::<BTreeSet<_>>()
     });
-    let named = named_secrets(hub, &addons).await?;
+    let named = references(hub, &addons).await?;
     let (mut objects, mut deleting) = (Vec::new(), Vec::new());
     for object in clusters.into_iter().chain(works).chain(addons) {
         let owner_is_deleting = object
@@ -130,7 +93,7 @@ pub async fn export(hub: &ClusterClient) -> Result<Export> {
     }
 
     let namespaces = namespaces(hub, &objects).await?;
-    let secrets = secrets(hub, named, &namespaces, created).await?;
+    let secrets = secrets_and_config_maps(hub, named, &namespaces, created).await?;
     let ca = fingerprint(&secrets).with_context(|| {
         format!(
             "there is no CA in the Secret {}/{}; check --hub-namespace",
@@ -201,13 +164,16 @@ async fn scan(
 }
 
 /// Covers earlier revisions too, since a cluster may still run one and a rollback needs one.
-async fn named_secrets(hub: &ClusterClient, addons: &[Object]) -> Result<SecretNames> {
-    let mut named = SecretNames::default();
+async fn references(hub: &ClusterClient, addons: &[Object]) -> Result<References> {
+    let mut named = References::default();
     for addon in addons.iter().filter(|addon| !addon.is_deleting()) {
         let unreadable = || format!("cannot read the spec of the {}", addon.label());
         let spec = addon.spec.as_ref().map_or("{}", |spec| spec.get());
         named.add(serde_json::from_str(spec).ok().with_context(unreadable)?);
         let revisions = status_of::<AddonStatus>(addon)?.revisions;
+        for pin in revisions.iter().flat_map(|revision| &revision.pins) {
+            named.add_source(&pin.source);
+        }
         for address in revisions
             .iter()
             .filter_map(|revision| revision.digest.parse().ok())
@@ -238,36 +204,52 @@ async fn namespaces(hub: &ClusterClient, objects: &[Object]) -> Result<Vec<Objec
         .collect())
 }
 
-async fn secrets(
+async fn secrets_and_config_maps(
     hub: &ClusterClient,
-    named: SecretNames,
+    named: References,
     namespaces: &[Object],
     now: Timestamp,
 ) -> Result<Vec<Object>> {
-    let own = || Request::get(paths::secrets_path(&hub.namespace));
-    let fixed = [names::CA, content::KEY_SECRET].into_iter();
-    let lists = (fixed.chain(named.own.iter().map(String::as_str)))
-        .map(|name| own().named(name))
-        .chain([
-            own().query("fieldSelector", &format!("type={}", token::SECRET_TYPE)),
-            own().query("labelSelector", content::LABEL),
-        ])
-        .map(|request| (request, true))
+    let own = |kind: ValuesKind| {
+        Request::get(format!(
+            "{}/{}",
+            paths::namespace_path(&hub.namespace),
+            kind.plural()
+        ))
+    };
+    let everywhere = |kind: ValuesKind| Request::get(format!("/api/v1/{}", kind.plural()));
+    let secret = ValuesKind::Secret;
+    let in_hub = [
+        own(secret).named(names::CA),
+        own(secret).named(content::KEY_SECRET),
+        own(secret).query("fieldSelector", &format!("type={}", token::SECRET_TYPE)),
+        own(secret).query("labelSelector", content::LABEL),
+    ];
+    let lists = (in_hub.into_iter().map(|request| (secret, request, true)))
         .chain(
-            (named.values.iter()).map(|name| (Request::get("/api/v1/secrets").named(name), false)),
+            named
+                .in_hub
+                .iter()
+                .map(|(kind, name)| (*kind, own(*kind).named(name), true)),
+        )
+        .chain(
+            named
+                .in_clusters
+                .iter()
+                .map(|(kind, name)| (*kind, everywhere(*kind).named(name), false)),
         );
     let namespaces: BTreeSet<&str> = namespaces.iter().map(Object::name).collect();
     let mut all = BTreeMap::new();
-    for (request, is_own) in lists {
-        scan(hub, request, |secret| {
-            let mut secret = secret.portable(ObjectKind::Secret);
-            secret.metadata.namespace.take_if(|_| is_own);
-            if secret
+    for (kind, request, is_own) in lists {
+        scan(hub, request, |object| {
+            let mut object = object.portable(kind.into());
+            object.metadata.namespace.take_if(|_| is_own);
+            if object
                 .namespace()
                 .is_none_or(|name| namespaces.contains(name))
-                && !has_expired(&secret, now)
+                && !has_expired(&object, now)
             {
-                all.insert(secret.label(), secret);
+                all.insert(object.label(), object);
             }
             Ok(())
         })
@@ -276,22 +258,15 @@ async fn secrets(
     Ok(all.into_values().collect())
 }
 
-fn has_expired(secret: &Object, now: Timestamp) -> bool {
-    let record = || {
-        token::Record::read(&Secret {
-            metadata: secret.metadata.clone(),
-            type_: secret.type_.clone(),
-            data: secret.data.clone(),
-            ..Secret::default()
-        })
-    };
-    secret.is_token() && record().is_some_and(|record| record.expires <= now)
+fn has_expired(object: &Object, now: Timestamp) -> bool {
+    let record = || token::Record::read(&object.to_secret()?);
+    object.is_token() && record().is_some_and(|record| record.expires <= now)
 }
 
-fn fingerprint(secrets: &[Object]) -> Option<Digest> {
-    let ca =
-        (secrets.iter()).find(|secret| (secret.namespace(), secret.name()) == (None, names::CA))?;
-    Some(Digest::of(&tls::certificate(
-        &ca.data.as_ref()?.get("tls.crt")?.0,
-    )?))
+fn fingerprint(objects: &[Object]) -> Option<Digest> {
+    let own = objects
+        .iter()
+        .filter(|it| (it.namespace(), it.name()) == (None, names::CA));
+    let data = own.filter_map(Object::to_secret).find_map(|ca| ca.data)?;
+    Some(Digest::of(&tls::certificate(&data.get("tls.crt")?.0)?))
 }

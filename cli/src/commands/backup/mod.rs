@@ -6,6 +6,7 @@
 mod export;
 mod file;
 mod keys;
+mod references;
 pub mod restore;
 mod snapshot;
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
-use pennant_api::{names, text::count, token};
+use pennant_api::{addon::ValuesKind, names, text::count, token};
 use pennant_runtime::{content, paths};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -18,8 +18,18 @@ pub enum ObjectKind {
     /// This is the default because the items in a list of a built-in kind have no `kind`.
     #[default]
     Secret,
+    ConfigMap,
     ManifestWork,
     Addon,
+}
+
+impl From<ValuesKind> for ObjectKind {
+    fn from(kind: ValuesKind) -> Self {
+        match kind {
+            ValuesKind::Secret => Self::Secret,
+            ValuesKind::ConfigMap => Self::ConfigMap,
+        }
+    }
 }
 
 /// A Kubernetes object. Its spec stays raw JSON, so that unknown or deep fields survive.
@@ -38,7 +48,9 @@ pub struct Object {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub immutable: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub data: Option<BTreeMap<String, ByteString>>,
+    pub data: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub binary_data: Option<BTreeMap<String, String>>,
 }
 
 impl Object {
@@ -46,7 +58,7 @@ impl Object {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
-    /// Returns `None` for a Secret in the hub's namespace, which may differ after a restore.
+    /// Returns `None` for an object in the hub's namespace, which may differ after a restore.
     pub fn namespace(&self) -> Option<&str> {
         self.metadata.namespace.as_deref()
     }
@@ -57,6 +69,12 @@ impl Object {
 
     pub fn is_token(&self) -> bool {
         self.type_.as_deref() == Some(token::SECRET_TYPE)
+    }
+
+    pub fn to_secret(&self) -> Option<Secret> {
+        serde_json::to_value(self)
+            .and_then(serde_json::from_value)
+            .ok()
     }
 
     pub fn label(&self) -> String {
@@ -72,6 +90,7 @@ impl Object {
             ObjectKind::Namespace => "/api/v1/namespaces".to_owned(),
             ObjectKind::ManagedCluster => paths::CLUSTERS.to_owned(),
             ObjectKind::Secret => paths::secrets_path(namespace),
+            ObjectKind::ConfigMap => format!("{}/configmaps", paths::namespace_path(namespace)),
             ObjectKind::ManifestWork => paths::works_path(namespace),
             ObjectKind::Addon => paths::ADDONS.to_owned(),
         }
@@ -88,7 +107,9 @@ impl Object {
         annotations.remove(content::UNUSED_SINCE);
         Self {
             api_version: match kind {
-                ObjectKind::Namespace | ObjectKind::Secret => "v1".to_owned(),
+                ObjectKind::Namespace | ObjectKind::Secret | ObjectKind::ConfigMap => {
+                    "v1".to_owned()
+                }
                 _ => "pennant.dev/v1".to_owned(),
             },
             kind,
@@ -144,8 +165,10 @@ impl Snapshot {
         );
         for object in &objects {
             match (object.kind, object.namespace()) {
-                (ObjectKind::Secret | ObjectKind::ManifestWork, Some(name))
-                    if seen.contains(&(ObjectKind::Namespace, None, name)) => {}
+                (
+                    ObjectKind::Secret | ObjectKind::ConfigMap | ObjectKind::ManifestWork,
+                    Some(name),
+                ) if seen.contains(&(ObjectKind::Namespace, None, name)) => {}
                 (ObjectKind::ManifestWork, None) | (_, Some(_)) => {
                     bail!("the {} is in none of its namespaces", object.label())
                 }

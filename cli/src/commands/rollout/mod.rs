@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
+    Reason,
     addon::{Addon, AddonStatus, LAST_STAGE, RolloutOutcome},
     names,
     text::{self, duration, printable},
@@ -52,13 +53,16 @@ pub enum RolloutCommand {
     Promote(AddonArgs),
     /// Lift a halt, and try the same revision again
     Retry(AddonArgs),
-    /// Let the removals that are held go ahead, asking first at a terminal
+    /// Let the removals that are held go ahead, asking first at a terminal; or accept a forced push
     Approve {
         #[command(flatten)]
         addon: AddonArgs,
         /// Don't ask
         #[arg(short, long)]
         yes: bool,
+        /// Accept this commit after a forced push, as the Addon's status names it
+        #[arg(long, value_name = "HASH")]
+        commit: Option<String>,
     },
 }
 
@@ -80,7 +84,12 @@ pub async fn run(hub: &ClusterClient, command: &RolloutCommand) -> Result<()> {
         }
         RolloutCommand::Promote(addon) => promote(hub, &addon.name).await,
         RolloutCommand::Retry(addon) => retry(hub, &addon.name).await,
-        RolloutCommand::Approve { addon, yes } => approve(hub, &addon.name, *yes).await,
+        RolloutCommand::Approve {
+            addon,
+            commit: Some(commit),
+            ..
+        } => approve_commit(hub, &addon.name, commit).await,
+        RolloutCommand::Approve { addon, yes, .. } => approve(hub, &addon.name, *yes).await,
     }
 }
 
@@ -178,6 +187,36 @@ async fn retry(hub: &ClusterClient, name: &str) -> Result<()> {
         "Trying revision {} of {name} again.",
         before.revision
     ))
+}
+
+async fn approve_commit(hub: &ClusterClient, name: &str, commit: &str) -> Result<()> {
+    let short = commit
+        .get(..12)
+        .context("--commit needs at least 12 characters of the hash")?;
+    let hold = async || {
+        let conditions = wait_for_status(hub, name).await?.1.conditions;
+        anyhow::Ok(
+            conditions
+                .into_iter()
+                .find(|it| it.reason == Reason::ForcePushed),
+        )
+    };
+    match hold().await? {
+        Some(held) if held.message.contains(&format!("--commit {short}")) => {}
+        Some(held) => bail!("that is not the commit that is held: {}", held.message),
+        None => bail!("{name} has no forced push that is held"),
+    }
+    annotate(hub, name, names::APPROVE, short).await?;
+    wait_for(HUB_TIMEOUT, async || {
+        Ok(match hold().await? {
+            Some(held) if held.message.contains(&format!("--commit {short}")) => {
+                Progress::Waiting(WAITING.to_owned())
+            }
+            _ => Progress::Done(()),
+        })
+    })
+    .await?;
+    output::print(&format!("{name} has accepted the commit {short}."))
 }
 
 async fn approve(hub: &ClusterClient, name: &str, yes: bool) -> Result<()> {

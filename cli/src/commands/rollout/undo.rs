@@ -3,7 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube::ResourceExt;
-use pennant_api::addon::{Addon, AddonSpec, AddonStatus, Revision, RolloutOutcome};
+use pennant_api::{
+    Reason,
+    addon::{Addon, AddonSpec, AddonStatus, AddonTemplate, Revision, RolloutOutcome},
+};
 use pennant_runtime::{
     client::{self, Meta, Request},
     paths,
@@ -36,7 +39,9 @@ pub async fn undo(hub: &ClusterClient, name: &str, number: Option<i64>) -> Resul
         (None, _) => last_good(hub, &addon, &status).await?,
     };
     if let Some(to) = to {
-        spec.addon_template = hub.renderer().revision(name, &to.digest).await?;
+        let template = hub.renderer().revision(name, &to.digest).await?;
+        check_shared_values(hub, &template, to.number).await?;
+        spec.addon_template = template.into_spec(&to.pins);
         done.push(format!("revision {}", to.number));
     }
     if let Some(change) = last_change {
@@ -66,8 +71,34 @@ pub async fn undo(hub: &ClusterClient, name: &str, number: Option<i64>) -> Resul
     output::print(&format!(
         "{name} is going back to {done}. If its spec is kept in Git, change it there too."
     ))?;
+    if to.is_some_and(|it| !it.pins.is_empty()) {
+        output::print(
+            "Its source is now pinned, and follows no branch, tag or range until you apply its spec again.",
+        )?;
+    }
     (restore_field_managers(hub, &addon).await)
         .context("the next server-side apply may need --force-conflicts")
+}
+
+/// A spec cannot name earlier shared values, so without this check an undo would keep the new ones.
+async fn check_shared_values(
+    hub: &ClusterClient,
+    template: &AddonTemplate,
+    number: i64,
+) -> Result<()> {
+    for from in &template.values_from {
+        let Some((kind, reference)) = from.reference() else {
+            continue;
+        };
+        ensure!(
+            hub.renderer().shared_values(from).await? == from.pinned,
+            "nothing was changed, since the {} {}/{} has other values than in revision {number}; put those back first",
+            kind.name(),
+            hub.namespace,
+            reference.name
+        );
+    }
+    Ok(())
 }
 
 fn changed_settings(before: &AddonSpec, after: &AddonSpec) -> impl Iterator<Item = &'static str> {
@@ -95,11 +126,25 @@ async fn last_good<'s>(
         .renderer()
         .revision(&addon.name_any(), &latest.digest)
         .await?;
-    Ok(if template == addon.spec.addon_template {
+    let is_current = match addon.spec.addon_template.needs_resolving() {
+        // A change that could not be fetched has made no revision, and is what an undo takes back.
+        true => latest.number == status.revision && !has_unfetched_change(status),
+        false => template == addon.spec.addon_template,
+    };
+    Ok(if is_current {
         good.next()
     } else {
         Some(latest)
     })
+}
+
+fn has_unfetched_change(status: &AddonStatus) -> bool {
+    let failures = [
+        Reason::Fetching,
+        Reason::InvalidSource,
+        Reason::SignatureInvalid,
+    ];
+    (status.conditions.iter()).any(|it| failures.contains(&it.reason))
 }
 
 /// Removes the undo's field manager, which the next server-side apply would conflict with.

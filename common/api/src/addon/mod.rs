@@ -1,8 +1,10 @@
 //! Defines the Addon resource, which runs one source on a selection of clusters.
 
+mod remote;
 mod rollout;
 mod source;
 mod status;
+mod values;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
@@ -12,9 +14,11 @@ use serde_json::{Map, Value};
 
 use self::rollout::amount;
 pub use self::{
+    remote::{Git, GitRef, Oci, OciRef, RemoteOptions, Verify},
     rollout::{Amount, LAST_STAGE, OnFailure, Rollout, Stage},
     source::{CrdPolicy, Credentials, Helm, Source},
-    status::{AddonStatus, Counts, HeldRemovals, Holdout, Revision, RolloutOutcome, Undo},
+    status::{AddonStatus, Counts, HeldRemovals, Holdout, Pin, Revision, RolloutOutcome, Undo},
+    values::{ValuesFrom, ValuesKind, ValuesRef},
 };
 use crate::{
     instance::Instance,
@@ -120,8 +124,13 @@ pub struct AddonTemplate {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(schema_with = "any_object")]
     pub values: Map<String, Value>,
-    /// Further layers of values, which are read from Secrets in each cluster's namespace on the
-    /// hub.
+    /// The second layer of values, as YAML with MiniJinja expressions, which can use `cluster`,
+    /// `addon` and the first layer's `values`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 262144))]
+    pub values_template: Option<String>,
+    /// Further layers of values, from Secrets and ConfigMaps. Unless one is shared, it is read from
+    /// each cluster's namespace on the hub.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub values_from: Vec<ValuesFrom>,
@@ -140,21 +149,40 @@ pub struct AddonTemplate {
     pub work: WorkOptions,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ValuesFrom {
-    /// The Secret that holds the values as YAML.
-    pub secret_ref: SecretKey,
-}
+impl AddonTemplate {
+    /// Returns each source, with the index of its override if it is in one.
+    pub fn sources(&self) -> impl Iterator<Item = (Option<usize>, &Source)> {
+        let overrides = self.overrides.iter().enumerate();
+        let others = overrides.filter_map(|(n, it)| Some((Some(n), it.source.as_ref()?)));
+        self.source.iter().map(|it| (None, it)).chain(others)
+    }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct SecretKey {
-    /// The name of the Secret.
-    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
-    pub name: String,
-    /// The key to read from the Secret. The default is its only key, or else values.yaml.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
+    pub fn set_source(&mut self, in_override: Option<usize>, source: Source) {
+        let place = match in_override {
+            Some(n) => self.overrides.get_mut(n).map(|it| &mut it.source),
+            None => Some(&mut self.source),
+        };
+        if let Some(place) = place {
+            *place = Some(source);
+        }
+    }
+
+    /// Whether the hub must fetch a source or read shared values to make a revision of it.
+    pub fn needs_resolving(&self) -> bool {
+        self.sources().any(|(_, it)| it.needs_resolving())
+            || self.values_from.iter().any(ValuesFrom::is_shared)
+    }
+
+    /// Turns a revision's template back into a spec's, which names each source at its version.
+    pub fn into_spec(mut self, pins: &[Pin]) -> Self {
+        for pin in pins {
+            self.set_source(pin.in_override, pin.source.clone());
+        }
+        self.values_from
+            .iter_mut()
+            .for_each(|from| from.pinned = None);
+        self
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Settings;
+use super::{Settings, Source};
 use crate::{
     Reason,
     condition::Condition,
@@ -155,6 +155,35 @@ pub struct Revision {
     pub source: String,
     /// The result of the revision's rollout.
     pub outcome: RolloutOutcome,
+    /// What each of the revision's fetched sources was resolved to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pins: Vec<Pin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pin {
+    /// The index of the override that has the source. It is absent for spec.source.
+    #[serde(default, rename = "override", skip_serializing_if = "Option::is_none")]
+    pub in_override: Option<usize>,
+    /// The branch or the tag that the source followed, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub followed: Option<String>,
+    /// The source, at the commit, digest or version that was fetched.
+    #[serde(rename = "from")]
+    #[schemars(schema_with = "any_object")]
+    pub source: Source,
+    /// The stored content that the revision has in its place.
+    #[schemars(schema_with = "any_object")]
+    pub content: Source,
+}
+
+impl Pin {
+    /// Returns the digests of the stored content.
+    pub fn digests(&self) -> impl Iterator<Item = &str> {
+        let manifests = self.content.workload.content_refs.iter().flatten();
+        let chart = self.content.helm.iter().map(|it| it.chart.as_str());
+        manifests.map(|it| it.digest.as_str()).chain(chart)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -15,14 +15,14 @@ use std::{
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use pennant_manifest::files;
 
-pub use self::folder::pack;
+pub use self::folder::{pack, pack_files};
 use crate::{capabilities, placeholder::Vocabulary};
 
 pub const ARCHIVE_BYTES: usize = 16 << 20;
 /// These two limits are Helm's own. Here the first counts for all the subcharts together.
-const UNPACKED_BYTES: u64 = 100 << 20;
+pub const UNPACKED_BYTES: u64 = 100 << 20;
 const FILE_BYTES: u64 = 5 << 20;
-const MAX_FILES: usize = 20_000;
+pub const MAX_FILES: usize = 20_000;
 /// This limits the nesting of folders, including those of subcharts.
 pub(crate) const MAX_DEPTH: usize = 32;
 const PATH_BYTES: usize = 1_024;
@@ -39,23 +39,47 @@ pub(crate) struct Chart {
 
 impl Chart {
     pub fn open(archive: &[u8]) -> io::Result<Self> {
-        let mut reader = Reader {
-            archive: tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast())),
-            room: UNPACKED_BYTES,
-            files: 0,
-            chart: Self {
-                archive: Vec::new(),
-                title: String::new(),
-                own_apis: BTreeSet::new(),
-                words: Vocabulary::default(),
-                warnings: Vec::new(),
-            },
+        let mut checked = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+        let mut chart = Self {
+            archive: Vec::new(),
+            title: String::new(),
+            own_apis: BTreeSet::new(),
+            words: Vocabulary::default(),
+            warnings: Vec::new(),
         };
-        reader.unpack(&mut { archive }, "")?;
-        Ok(Self {
-            archive: reader.archive.into_inner()?.finish()?,
-            ..reader.chart
-        })
+        for_each_file(archive, &mut |path, bytes| {
+            append(&mut checked, path, &chart.add(path, bytes)?)
+        })?;
+        chart.archive = checked.into_inner()?.finish()?;
+        Ok(chart)
+    }
+
+    /// Takes note of a file, and returns what Helm is to get in its place.
+    fn add(&mut self, path: &str, mut bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+        let own = in_own_chart(path);
+        if path == "Chart.yaml" {
+            let about = files::values(path, &bytes).unwrap_or_default();
+            let [name, version] =
+                ["name", "version"].map(|it| about[it].as_str().unwrap_or_default());
+            self.title = format!("{name} {version}");
+        }
+        if own.starts_with("crds/") {
+            // Helm says what is wrong with such a file, if it is used at all.
+            drop(files::for_each(path, &bytes, |it| {
+                self.own_apis.extend(capabilities::defined_by(&it.object))
+            }));
+        } else if own.starts_with("templates/")
+            || ["Chart.yaml", "values.yaml", "values.schema.json"].contains(&own)
+        {
+            self.words.add_source(&String::from_utf8_lossy(&bytes));
+        }
+        if own == "values.schema.json" {
+            let local = schema::localize(&bytes)
+                .map_err(|why| io::Error::other(format!("{path} {why}")))?;
+            self.warnings.extend(local.warning(path));
+            bytes = local.json.into_bytes();
+        }
+        Ok(bytes)
     }
 
     pub fn size(&self) -> usize {
@@ -106,14 +130,26 @@ fn read_file(path: &str, file: impl Read) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-struct Reader {
-    archive: tar::Builder<GzEncoder<Vec<u8>>>,
-    room: u64,
-    files: usize,
-    chart: Chart,
+/// A visitor is called with each file's path in the chart, and its content.
+type Visit<'a> = &'a mut dyn FnMut(&str, Vec<u8>) -> io::Result<()>;
+
+/// Reads an archive within the limits. The files of packed subcharts are visited too.
+pub fn for_each_file(mut archive: &[u8], visit: Visit<'_>) -> io::Result<()> {
+    let mut reader = Reader {
+        visit,
+        room: UNPACKED_BYTES,
+        files: 0,
+    };
+    reader.unpack(&mut archive, "")
 }
 
-impl Reader {
+struct Reader<'a> {
+    visit: Visit<'a>,
+    room: u64,
+    files: usize,
+}
+
+impl Reader<'_> {
     /// The files go into `folder`, which is empty or is a subchart's folder with a slash at the
     /// end.
     fn unpack(&mut self, packed: &mut dyn Read, folder: &str) -> io::Result<()> {
@@ -151,37 +187,10 @@ impl Reader {
                 .filter(|_| in_own_chart(&path).starts_with("charts/"))
             {
                 Some(subchart) => self.unpack(&mut entry, &format!("{subchart}.unpacked/"))?,
-                None => self.add(&path, read_file(&path, entry)?)?,
+                None => (self.visit)(&path, read_file(&path, entry)?)?,
             }
         }
         Ok(())
-    }
-
-    fn add(&mut self, path: &str, mut bytes: Vec<u8>) -> io::Result<()> {
-        let (chart, own) = (&mut self.chart, in_own_chart(path));
-        if path == "Chart.yaml" {
-            let about = files::values(path, &bytes).unwrap_or_default();
-            let [name, version] =
-                ["name", "version"].map(|it| about[it].as_str().unwrap_or_default());
-            chart.title = format!("{name} {version}");
-        }
-        if own.starts_with("crds/") {
-            // Helm says what is wrong with such a file, if it is used at all.
-            drop(files::for_each(path, &bytes, |it| {
-                chart.own_apis.extend(capabilities::defined_by(&it.object))
-            }));
-        } else if own.starts_with("templates/")
-            || ["Chart.yaml", "values.yaml", "values.schema.json"].contains(&own)
-        {
-            chart.words.add_source(&String::from_utf8_lossy(&bytes));
-        }
-        if own == "values.schema.json" {
-            let local = schema::localize(&bytes)
-                .map_err(|why| io::Error::other(format!("{path} {why}")))?;
-            chart.warnings.extend(local.warning(path));
-            bytes = local.json.into_bytes();
-        }
-        append(&mut self.archive, path, &bytes)
     }
 }
 

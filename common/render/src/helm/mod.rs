@@ -5,7 +5,8 @@
 
 mod api_server;
 mod output;
-pub mod template;
+pub mod repository;
+pub(crate) mod template;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -58,15 +59,7 @@ impl Helm {
     }
 
     pub fn command(&self, home: &Path, args: Vec<String>) -> Command {
-        // The child has no PATH, so the search is done here, and afresh each time.
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let found = std::env::split_paths(&path)
-            .map(|dir| dir.join(&self.program))
-            .find(|file| file.is_file());
-        let program = found
-            .filter(|_| self.program.components().count() == 1)
-            .unwrap_or_else(|| self.program.clone());
-        let mut command = sandbox::command(&std::path::absolute(&program).unwrap_or(program), args);
+        let mut command = sandbox::command(&sandbox::locate(&self.program), args);
         command
             .current_dir(home)
             .env("HOME", home)

@@ -19,7 +19,7 @@ use crate::{
     problem, sandbox,
 };
 
-pub struct Run<'a> {
+pub(crate) struct Run<'a> {
     pub chart: &'a Chart,
     pub crds: CrdPolicy,
     pub inputs: &'a Inputs<'a>,
@@ -32,7 +32,7 @@ pub struct Run<'a> {
 
 impl Helm {
     /// Adds to `unanswered` the lookups that the run made and that had no answer yet.
-    pub async fn template(
+    pub(crate) async fn template(
         &self,
         run: &Run<'_>,
         unanswered: &mut BTreeSet<Lookup>,

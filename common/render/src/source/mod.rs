@@ -1,11 +1,7 @@
 //! The kinds of source that an Addon can have, with one module for each.
 //!
-//! To add a kind, such as Git:
-//!
-//! 1. Give it a field in `pennant_api::addon::Source` and a variant in [`Origin`].
-//! 2. Write a module here that fetches it and feeds its objects to a `Collector`. `manifests` is
-//!    the smallest example.
-//! 3. Add an arm to [`Sources::render`].
+//! A source that has to be fetched, such as Git, never gets here. The hub turns it into stored
+//! manifests or a stored chart first.
 
 mod helm;
 mod manifests;
@@ -17,7 +13,7 @@ use pennant_api::{Problem, addon};
 use tokio::sync::Semaphore;
 
 use self::helm::Charts;
-use crate::{Inputs, Rendered, agent::Agent, layers::Origin, store::Store};
+use crate::{Inputs, Rendered, agent::Agent, layers::Origin, problem, store::Store};
 
 /// Each kind of source has this limit to itself, so that a slow kind holds up no other.
 const RENDERS_AT_ONCE: usize = 4;
@@ -53,6 +49,11 @@ impl Sources {
         Ok(SourceOutput::Rendered(match inputs.choice.origin {
             Origin::Literal(workload) => self.manifests(inputs, workload).await?,
             Origin::Template(text) => self.template(inputs, text, agent).await?,
+            Origin::Unresolved => {
+                return Err(problem::failed(
+                    "only the hub can fetch this source; `pennant plan` shows what it gives",
+                ));
+            }
             Origin::Chart(chart) => return Ok(SourceOutput::Chart(chart)),
         }))
     }

@@ -1327,6 +1327,104 @@ spec:
                           minItems: 1
                           nullable: true
                           type: array
+                        git:
+                          description: Manifests, a kustomization or a chart in a Git repository.
+                          nullable: true
+                          properties:
+                            caSecretRef:
+                              description: A Secret in the hub's namespace whose ca.crt is the server's CA.
+                              nullable: true
+                              properties:
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            crds:
+                              description: For a chart, how its crds/ folder is handled, as with helm.crds.
+                              enum:
+                              - Create
+                              - Upgrade
+                              - Skip
+                              type: string
+                            interval:
+                              description: How often the hub looks for a change. The default is 1m.
+                              maxLength: 32
+                              nullable: true
+                              pattern: ^([0-9]{1,6}(h|m|s))+$
+                              type: string
+                            path:
+                              description: |-
+                                The file or folder with the manifests, the kustomization or the chart. The default is the
+                                top folder.
+                              maxLength: 1024
+                              type: string
+                            plainHttp:
+                              description: If true, the hub may connect without TLS.
+                              type: boolean
+                            ref:
+                              description: What to follow. The default is the repository's default branch.
+                              properties:
+                                branch:
+                                  description: The name of a branch.
+                                  maxLength: 255
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                                commit:
+                                  description: The whole hash of a commit.
+                                  nullable: true
+                                  pattern: ^[0-9a-f]{40}$
+                                  type: string
+                                semver:
+                                  description: A range of versions, such as `>=4.2 <5`. The highest tag in it is used.
+                                  maxLength: 128
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                                tag:
+                                  description: The name of a tag.
+                                  maxLength: 255
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give only one of branch, tag, semver and commit
+                                rule: "[has(self.branch), has(self.tag), has(self.semver), has(self.commit)].filter(x, x).size() <= 1"
+                            releaseName:
+                              description: For a chart, the name of the Helm release. The default is the Addon's name.
+                              maxLength: 53
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            secretRef:
+                              description: |-
+                                A Secret in the hub's namespace with a username and a password, or for SSH with an identity
+                                and known_hosts.
+                              nullable: true
+                              properties:
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            url:
+                              description: >-
+                                The repository, as `https://HOST/PATH`, `ssh://USER@HOST/PATH` or
+                                `USER@HOST:PATH`.
+                              maxLength: 2048
+                              pattern: ^(https?://[^@\s]+|ssh://([-\w.]+@)?[^@\s]+|[-\w.]+@[^@:/\s]+:[^@\s]+)$
+                              type: string
+                          required:
+                          - url
+                          type: object
                         helm:
                           description: A Helm chart to render for each cluster.
                           nullable: true
@@ -1365,6 +1463,12 @@ spec:
                               nullable: true
                               pattern: ^sha256:[0-9a-f]{64}$
                               type: string
+                            interval:
+                              description: How often the hub looks for a higher version in the range. The default is 5m.
+                              maxLength: 32
+                              nullable: true
+                              pattern: ^([0-9]{1,6}(h|m|s))+$
+                              type: string
                             plainHttp:
                               description: If true, the hub connects to an OCI registry without TLS.
                               type: boolean
@@ -1394,11 +1498,33 @@ spec:
                               required:
                               - name
                               type: object
+                            verify:
+                              description: Requires a cosign signature. A chart without a valid one is never rendered.
+                              nullable: true
+                              properties:
+                                secretRef:
+                                  description: |-
+                                    A Secret in the hub's namespace with cosign public keys. A signature by any of them is
+                                    enough.
+                                  properties:
+                                    name:
+                                      description: The name of the Secret.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                              required:
+                              - secretRef
+                              type: object
                             version:
-                              description: The exact version of the chart.
+                              description: >-
+                                The version of the chart, or a range such as `>=4.2 <5`, whose highest version
+                                is used.
                               maxLength: 128
                               nullable: true
-                              pattern: ^v?[0-9]+\.[0-9]+\.[0-9]+([-+][-+.A-Za-z0-9]+)?$
+                              pattern: ^[v0-9xX*^~<>=!][-+.,|*^~<>=! A-Za-z0-9]*$
                               type: string
                           required:
                           - chart
@@ -1408,6 +1534,8 @@ spec:
                             rule: "!has(self.repo) || has(self.version) || has(self.digest)"
                           - message: only a chart from an oci:// repository can be named by digest
                             rule: "!has(self.digest) || (has(self.repo) && self.repo.startsWith('oci://'))"
+                          - message: only a chart from an oci:// repository can have its signature checked
+                            rule: "!has(self.verify) || (has(self.repo) && self.repo.startsWith('oci://'))"
                         manifests:
                           description: |-
                             The objects to apply. A List is flattened. If this is absent or null the cluster is left
@@ -1417,14 +1545,124 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           nullable: true
                           type: array
+                        oci:
+                          description: Manifests, a kustomization or a chart in an OCI artifact.
+                          nullable: true
+                          properties:
+                            caSecretRef:
+                              description: A Secret in the hub's namespace whose ca.crt is the server's CA.
+                              nullable: true
+                              properties:
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            crds:
+                              description: For a chart, how its crds/ folder is handled, as with helm.crds.
+                              enum:
+                              - Create
+                              - Upgrade
+                              - Skip
+                              type: string
+                            interval:
+                              description: How often the hub looks for a change. The default is 1m.
+                              maxLength: 32
+                              nullable: true
+                              pattern: ^([0-9]{1,6}(h|m|s))+$
+                              type: string
+                            path:
+                              description: |-
+                                The file or folder with the manifests, the kustomization or the chart. The default is the
+                                top folder.
+                              maxLength: 1024
+                              type: string
+                            plainHttp:
+                              description: If true, the hub may connect without TLS.
+                              type: boolean
+                            ref:
+                              description: What to follow. The default is the tag `latest`.
+                              properties:
+                                digest:
+                                  description: The digest of the artifact's manifest.
+                                  nullable: true
+                                  pattern: ^sha256:[0-9a-f]{64}$
+                                  type: string
+                                semver:
+                                  description: A range of versions, such as `>=4.2 <5`. The highest tag in it is used.
+                                  maxLength: 128
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                                tag:
+                                  description: The name of a tag.
+                                  maxLength: 128
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give only one of tag, semver and digest
+                                rule: "[has(self.tag), has(self.semver), has(self.digest)].filter(x, x).size() <= 1"
+                            releaseName:
+                              description: For a chart, the name of the Helm release. The default is the Addon's name.
+                              maxLength: 53
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            secretRef:
+                              description: |-
+                                A Secret in the hub's namespace with a username and a password, or for SSH with an identity
+                                and known_hosts.
+                              nullable: true
+                              properties:
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            url:
+                              description: The repository, as `oci://HOST/NAME`, without a tag.
+                              maxLength: 2048
+                              pattern: ^oci://[^@\s]+$
+                              type: string
+                            verify:
+                              description: Requires a cosign signature. An artifact without a valid one is never rendered.
+                              nullable: true
+                              properties:
+                                secretRef:
+                                  description: |-
+                                    A Secret in the hub's namespace with cosign public keys. A signature by any of them is
+                                    enough.
+                                  properties:
+                                    name:
+                                      description: The name of the Secret.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                              required:
+                              - secretRef
+                              type: object
+                          required:
+                          - url
+                          type: object
                         template:
                           description: YAML with MiniJinja expressions, which can use `values`, `cluster` and `addon`.
                           nullable: true
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: give only one of manifests (with contentRefs), template and helm
-                        rule: "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm)].filter(x, x).size() <= 1"
+                      - message: give only one of manifests (with contentRefs), template, helm, git and oci
+                        rule: "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm), has(self.git), has(self.oci)].filter(x, x).size() <= 1"
                     values:
                       description: A further layer of values for the selected clusters.
                       type: object
@@ -1584,6 +1822,104 @@ spec:
                     minItems: 1
                     nullable: true
                     type: array
+                  git:
+                    description: Manifests, a kustomization or a chart in a Git repository.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: A Secret in the hub's namespace whose ca.crt is the server's CA.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The name of the Secret.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      crds:
+                        description: For a chart, how its crds/ folder is handled, as with helm.crds.
+                        enum:
+                        - Create
+                        - Upgrade
+                        - Skip
+                        type: string
+                      interval:
+                        description: How often the hub looks for a change. The default is 1m.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]{1,6}(h|m|s))+$
+                        type: string
+                      path:
+                        description: |-
+                          The file or folder with the manifests, the kustomization or the chart. The default is the
+                          top folder.
+                        maxLength: 1024
+                        type: string
+                      plainHttp:
+                        description: If true, the hub may connect without TLS.
+                        type: boolean
+                      ref:
+                        description: What to follow. The default is the repository's default branch.
+                        properties:
+                          branch:
+                            description: The name of a branch.
+                            maxLength: 255
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          commit:
+                            description: The whole hash of a commit.
+                            nullable: true
+                            pattern: ^[0-9a-f]{40}$
+                            type: string
+                          semver:
+                            description: A range of versions, such as `>=4.2 <5`. The highest tag in it is used.
+                            maxLength: 128
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          tag:
+                            description: The name of a tag.
+                            maxLength: 255
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give only one of branch, tag, semver and commit
+                          rule: "[has(self.branch), has(self.tag), has(self.semver), has(self.commit)].filter(x, x).size() <= 1"
+                      releaseName:
+                        description: For a chart, the name of the Helm release. The default is the Addon's name.
+                        maxLength: 53
+                        nullable: true
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                      secretRef:
+                        description: |-
+                          A Secret in the hub's namespace with a username and a password, or for SSH with an identity
+                          and known_hosts.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The name of the Secret.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      url:
+                        description: >-
+                          The repository, as `https://HOST/PATH`, `ssh://USER@HOST/PATH` or
+                          `USER@HOST:PATH`.
+                        maxLength: 2048
+                        pattern: ^(https?://[^@\s]+|ssh://([-\w.]+@)?[^@\s]+|[-\w.]+@[^@:/\s]+:[^@\s]+)$
+                        type: string
+                    required:
+                    - url
+                    type: object
                   helm:
                     description: A Helm chart to render for each cluster.
                     nullable: true
@@ -1622,6 +1958,12 @@ spec:
                         nullable: true
                         pattern: ^sha256:[0-9a-f]{64}$
                         type: string
+                      interval:
+                        description: How often the hub looks for a higher version in the range. The default is 5m.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]{1,6}(h|m|s))+$
+                        type: string
                       plainHttp:
                         description: If true, the hub connects to an OCI registry without TLS.
                         type: boolean
@@ -1651,11 +1993,33 @@ spec:
                         required:
                         - name
                         type: object
+                      verify:
+                        description: Requires a cosign signature. A chart without a valid one is never rendered.
+                        nullable: true
+                        properties:
+                          secretRef:
+                            description: |-
+                              A Secret in the hub's namespace with cosign public keys. A signature by any of them is
+                              enough.
+                            properties:
+                              name:
+                                description: The name of the Secret.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        required:
+                        - secretRef
+                        type: object
                       version:
-                        description: The exact version of the chart.
+                        description: >-
+                          The version of the chart, or a range such as `>=4.2 <5`, whose highest version
+                          is used.
                         maxLength: 128
                         nullable: true
-                        pattern: ^v?[0-9]+\.[0-9]+\.[0-9]+([-+][-+.A-Za-z0-9]+)?$
+                        pattern: ^[v0-9xX*^~<>=!][-+.,|*^~<>=! A-Za-z0-9]*$
                         type: string
                     required:
                     - chart
@@ -1665,6 +2029,8 @@ spec:
                       rule: "!has(self.repo) || has(self.version) || has(self.digest)"
                     - message: only a chart from an oci:// repository can be named by digest
                       rule: "!has(self.digest) || (has(self.repo) && self.repo.startsWith('oci://'))"
+                    - message: only a chart from an oci:// repository can have its signature checked
+                      rule: "!has(self.verify) || (has(self.repo) && self.repo.startsWith('oci://'))"
                   manifests:
                     description: |-
                       The objects to apply. A List is flattened. If this is absent or null the cluster is left
@@ -1674,14 +2040,124 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     nullable: true
                     type: array
+                  oci:
+                    description: Manifests, a kustomization or a chart in an OCI artifact.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: A Secret in the hub's namespace whose ca.crt is the server's CA.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The name of the Secret.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      crds:
+                        description: For a chart, how its crds/ folder is handled, as with helm.crds.
+                        enum:
+                        - Create
+                        - Upgrade
+                        - Skip
+                        type: string
+                      interval:
+                        description: How often the hub looks for a change. The default is 1m.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]{1,6}(h|m|s))+$
+                        type: string
+                      path:
+                        description: |-
+                          The file or folder with the manifests, the kustomization or the chart. The default is the
+                          top folder.
+                        maxLength: 1024
+                        type: string
+                      plainHttp:
+                        description: If true, the hub may connect without TLS.
+                        type: boolean
+                      ref:
+                        description: What to follow. The default is the tag `latest`.
+                        properties:
+                          digest:
+                            description: The digest of the artifact's manifest.
+                            nullable: true
+                            pattern: ^sha256:[0-9a-f]{64}$
+                            type: string
+                          semver:
+                            description: A range of versions, such as `>=4.2 <5`. The highest tag in it is used.
+                            maxLength: 128
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          tag:
+                            description: The name of a tag.
+                            maxLength: 128
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give only one of tag, semver and digest
+                          rule: "[has(self.tag), has(self.semver), has(self.digest)].filter(x, x).size() <= 1"
+                      releaseName:
+                        description: For a chart, the name of the Helm release. The default is the Addon's name.
+                        maxLength: 53
+                        nullable: true
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                      secretRef:
+                        description: |-
+                          A Secret in the hub's namespace with a username and a password, or for SSH with an identity
+                          and known_hosts.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The name of the Secret.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      url:
+                        description: The repository, as `oci://HOST/NAME`, without a tag.
+                        maxLength: 2048
+                        pattern: ^oci://[^@\s]+$
+                        type: string
+                      verify:
+                        description: Requires a cosign signature. An artifact without a valid one is never rendered.
+                        nullable: true
+                        properties:
+                          secretRef:
+                            description: |-
+                              A Secret in the hub's namespace with cosign public keys. A signature by any of them is
+                              enough.
+                            properties:
+                              name:
+                                description: The name of the Secret.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        required:
+                        - secretRef
+                        type: object
+                    required:
+                    - url
+                    type: object
                   template:
                     description: YAML with MiniJinja expressions, which can use `values`, `cluster` and `addon`.
                     nullable: true
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: give only one of manifests (with contentRefs), template and helm
-                  rule: "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm)].filter(x, x).size() <= 1"
+                - message: give only one of manifests (with contentRefs), template, helm, git and oci
+                  rule: "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm), has(self.git), has(self.oci)].filter(x, x).size() <= 1"
               values:
                 description: |-
                   The first layer of values for the template or chart. Each later layer is applied to it as a
@@ -1690,32 +2166,71 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               valuesFrom:
                 description: |-
-                  Further layers of values, which are read from Secrets in each cluster's namespace on the
-                  hub.
+                  Further layers of values, from Secrets and ConfigMaps. Unless one is shared, it is read from
+                  each cluster's namespace on the hub.
                 items:
                   properties:
-                    secretRef:
-                      description: The Secret that holds the values as YAML.
+                    configMapRef:
+                      description: The ConfigMap that holds the values as YAML.
+                      nullable: true
                       properties:
                         key:
-                          description: >-
-                            The key to read from the Secret. The default is its only key, or else
-                            values.yaml.
+                          description: The key to read. The default is the object's only key, or else values.yaml.
                           nullable: true
                           type: string
                         name:
-                          description: The name of the Secret.
+                          description: The name of the object.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                           type: string
+                        optional:
+                          description: If true, a missing object or key gives no values instead of an error.
+                          type: boolean
+                        shared:
+                          description: |-
+                            If true, one object in the hub's namespace serves every cluster, and a change to it is a new
+                            revision.
+                          type: boolean
                       required:
                       - name
                       type: object
-                  required:
-                  - secretRef
+                    secretRef:
+                      description: The Secret that holds the values as YAML. The fields that they reach are hidden.
+                      nullable: true
+                      properties:
+                        key:
+                          description: The key to read. The default is the object's only key, or else values.yaml.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name of the object.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        optional:
+                          description: If true, a missing object or key gives no values instead of an error.
+                          type: boolean
+                        shared:
+                          description: |-
+                            If true, one object in the hub's namespace serves every cluster, and a change to it is a new
+                            revision.
+                          type: boolean
+                      required:
+                      - name
+                      type: object
                   type: object
+                  x-kubernetes-validations:
+                  - message: give one of secretRef and configMapRef
+                    rule: has(self.secretRef) != has(self.configMapRef)
                 maxItems: 16
                 type: array
+              valuesTemplate:
+                description: |-
+                  The second layer of values, as YAML with MiniJinja expressions, which can use `cluster`,
+                  `addon` and the first layer's `values`.
+                maxLength: 262144
+                nullable: true
+                type: string
               work:
                 description: Options that the hub copies into each ManifestWork that it generates.
                 properties:
@@ -2308,6 +2823,33 @@ spec:
                       - Failed
                       - Superseded
                       type: string
+                    pins:
+                      description: What each of the revision's fetched sources was resolved to.
+                      items:
+                        properties:
+                          content:
+                            description: The stored content that the revision has in its place.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          followed:
+                            description: The branch or the tag that the source followed, if any.
+                            nullable: true
+                            type: string
+                          from:
+                            description: The source, at the commit, digest or version that was fetched.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          override:
+                            description: The index of the override that has the source. It is absent for spec.source.
+                            format: uint
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        required:
+                        - content
+                        - from
+                        type: object
+                      type: array
                     source:
                       description: A short description of the revision's source.
                       type: string

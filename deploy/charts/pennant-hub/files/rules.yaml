@@ -34,6 +34,10 @@ cluster:
       - lookuprequests/status
       - debugsessions/status
     verbs: [patch]
+  # For valuesFrom.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch]
   # Each cluster gets a namespace.
   - apiGroups: [""]
     resources: [namespaces]

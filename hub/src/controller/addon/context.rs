@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use pennant_render::Renderer;
 use pennant_runtime::{client::Client, paths};
 
-use super::content_store::ContentStore;
+use super::{content_store::ContentStore, sources::Fetcher};
 use crate::{cache::Cache, content_cache::ContentCache};
 
 pub struct AddonContext {
@@ -16,6 +16,7 @@ pub struct AddonContext {
     pub content_store: ContentStore,
     pub content_retention: Duration,
     pub renderer: Renderer,
+    pub fetcher: Fetcher,
 }
 
 impl AddonContext {

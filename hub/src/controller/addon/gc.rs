@@ -12,7 +12,7 @@ use std::{
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
-use pennant_api::names;
+use pennant_api::{addon::Pin, names};
 use pennant_runtime::{
     client::{self, Meta, Request},
     content::{self, ContentDigest, UNUSED_SINCE},
@@ -157,8 +157,10 @@ fn used(ctx: &AddonContext, histories: Vec<Secret>) -> Option<HashSet<String>> {
             );
             return None;
         };
-        let revisions = history.revisions.iter();
-        used.extend(revisions.filter_map(|it| name_of(&it.digest)));
+        for revision in &history.revisions {
+            let fetched = revision.pins.iter().flat_map(Pin::digests);
+            used.extend(fetched.chain([&*revision.digest]).filter_map(name_of));
+        }
     }
     for entry in ctx.cache.entries() {
         let cluster = entry.state.lock();

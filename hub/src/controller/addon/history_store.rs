@@ -9,7 +9,6 @@ use pennant_api::{
     addon::{AddonSpec, AddonTemplate},
     names::prefix,
 };
-use pennant_render::layers;
 use pennant_runtime::{
     client::{self, Request},
     content::{self, Content, Owner},
@@ -20,6 +19,7 @@ use super::{
     context::AddonContext,
     digest_key,
     rollout::{History, Removals, SpecChanges},
+    sources::Resolution,
     versioned_secret::{HISTORY_KEY, VersionedSecret},
 };
 use crate::model::Addon;
@@ -139,30 +139,53 @@ impl HistoryStore {
         Ok(())
     }
 
-    /// Records a change to the spec. A `usable` spec's template becomes the latest revision.
+    /// Whether the latest revision was resolved from this template.
+    pub fn has_revision_of(&self, template: &AddonTemplate) -> bool {
+        self.history.resolved_from == self.content_of(template).address.to_string()
+    }
+
+    /// Records a change to the spec or to its source. A `resolution` becomes the latest revision.
     pub async fn record_change(
         &mut self,
         ctx: &AddonContext,
         spec: &AddonSpec,
-        usable: bool,
+        resolution: Option<&Resolution>,
         now: Timestamp,
     ) -> Result<(), Problem> {
-        let template = &spec.addon_template;
-        let content = self.content_of(template);
-        let digest = content.address.to_string();
+        let written = &spec.addon_template;
+        let content = self.content_of(resolution.map_or(written, |it| &it.template));
+        let digest = match resolution.is_none() && self.has_revision_of(written) {
+            true => self.history.latest().to_owned(),
+            false => content.address.to_string(),
+        };
         let mut history = self.history.clone();
         let is_held = history.removals.holds_any();
         match &mut history.changes {
             Some(changes) => changes.record_change(spec.settings(), digest.clone(), is_held),
             None => history.changes = Some(SpecChanges::new(spec.settings(), digest.clone())),
         }
-        let begins = usable && digest != history.latest();
-        if begins {
-            history.begin(digest.clone(), layers::describe(template), now);
-        }
-        if usable {
+        let begins = resolution.is_some() && digest != history.latest();
+        if let Some(resolution) = resolution {
+            let from = written
+                .needs_resolving()
+                .then(|| self.content_of(written).address.to_string());
+            let from = from.unwrap_or_default();
+            if begins {
+                history.begin(digest.clone(), resolution.description.clone(), now);
+            }
+            // A later commit with the same content leaves the revision at the commit that made it.
+            if let Some(latest) = history
+                .revisions
+                .last_mut()
+                .filter(|_| begins || from != history.resolved_from)
+            {
+                latest.pins.clone_from(&resolution.pins);
+                latest.source.clone_from(&resolution.description);
+            }
+            history.resolved_from = from;
             ctx.content_store.store(&content, false).await?;
-            self.templates.insert(digest, Arc::new(template.clone()));
+            self.templates
+                .insert(digest, Arc::new(resolution.template.clone()));
         }
         if history != self.history {
             self.save(ctx, history).await?;

@@ -6,7 +6,8 @@
 //! 4. `render_queue` has `generate` render each work's spec, beside the loop.
 //! 5. `write` writes the works.
 //!
-//! `preview` answers `pennant diff`, and `gc` deletes stored content that nothing uses.
+//! `sources` fetches what a spec names, before step 1. `preview` answers `pennant diff`, and `gc`
+//! deletes stored content that nothing uses.
 
 mod agent_access;
 mod content_store;
@@ -23,6 +24,7 @@ mod release;
 mod render_queue;
 mod rollout;
 mod select;
+mod sources;
 mod stored_render;
 mod values_watch;
 mod versioned_secret;
@@ -35,7 +37,9 @@ use pennant_runtime::lease::LeaseGuard;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-pub use self::{content_store::ContentStore, context::AddonContext, preview::preview};
+pub use self::{
+    content_store::ContentStore, context::AddonContext, preview::preview, sources::Fetcher,
+};
 
 /// Keeps one task running for each Addon.
 pub async fn run(ctx: &Arc<AddonContext>, lease_guard: LeaseGuard) {

@@ -3,6 +3,7 @@
 mod charts;
 mod command;
 mod failover;
+mod fetched;
 mod guards;
 mod helm;
 mod losses;
@@ -12,21 +13,24 @@ mod rollouts;
 mod selecting;
 mod sources;
 mod storage;
+mod values;
 
 use std::sync::LazyLock;
 
-use pennant_lab::{Fleet, Options, helm, wait};
+use pennant_lab::{Fleet, Options, helm, kustomize, wait};
 use serde_json::{Value, json};
 
 use crate::support::{Work, annotate, cluster_path, manifest, wait_condition, with};
 
 const CLUSTERS: [&str; 3] = ["canary", "east", "west"];
+const HUB: &str = "pennant-system";
 
 fn fleet_with(clusters: &[&str], hub_args: &[&str]) -> Fleet {
     let mut hub_args: Vec<String> = hub_args.iter().map(ToString::to_string).collect();
     if !hub_args.iter().any(|arg| arg.starts_with("--helm")) {
         hub_args.push(format!("--helm={}", helm().unwrap().display()));
     }
+    hub_args.push(format!("--kustomize={}", kustomize().unwrap().display()));
     Fleet::start_with(
         clusters,
         Options {
@@ -221,4 +225,26 @@ fn template(value: &str) -> Value {
 
 fn named(cluster: &str) -> Value {
     json!({"matchLabels": {"pennant.dev/name": cluster}})
+}
+
+/// Adds a first stage with the cluster `canary` to the spec.
+fn staged(spec: Value, soak: &str, rollout: Value) -> Value {
+    let stages =
+        json!({"stages": [{"name": "canary", "clusterSelector": named("canary"), "soak": soak}]});
+    with(spec, json!({"rollout": with(stages, rollout)}))
+}
+
+/// Applies a Secret or a ConfigMap on the hub.
+fn store(fleet: &Fleet, kind: &str, namespace: &str, name: &str, data: Value) {
+    let field = if kind == "Secret" {
+        "stringData"
+    } else {
+        "data"
+    };
+    let path = format!(
+        "/api/v1/namespaces/{namespace}/{}s/{name}",
+        kind.to_lowercase()
+    );
+    let object = manifest("v1", kind, name, json!({field: data}));
+    fleet.hub_api.apply_as("test", &path, &object).unwrap();
 }

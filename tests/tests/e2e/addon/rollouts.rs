@@ -3,14 +3,8 @@
 use pennant_lab::{condition, wait};
 use serde_json::{Value, json};
 
-use super::{Addon, fleet_with, map, named};
-use crate::support::{assert_has, manifest, wait_cluster, with};
-
-fn staged(spec: Value, soak: &str, rollout: Value) -> Value {
-    let stages =
-        json!({"stages": [{"name": "canary", "clusterSelector": named("canary"), "soak": soak}]});
-    with(spec, json!({"rollout": with(stages, rollout)}))
-}
+use super::{Addon, fleet_with, map, staged};
+use crate::support::{assert_has, manifest, wait_cluster};
 
 /// Returns the spec of [`map`], plus a ConfigMap that the API server refuses.
 fn bad(value: &str) -> Value {

@@ -59,6 +59,7 @@ pub async fn write_all(hub: &ClusterClient, snapshot: &Snapshot, stage: Stage) -
         })
         .await?;
         each(secrets(false), replace).await?;
+        each(snapshot.of(ObjectKind::ConfigMap), replace).await?;
         let known: HashSet<&str> = clusters().map(Object::name).collect();
         each(snapshot.of(ObjectKind::ManifestWork), async |work| {
             match work.namespace().is_some_and(|name| known.contains(name)) {
@@ -192,8 +193,10 @@ async fn overwrite(
         let mut new = object.clone();
         new.metadata.resource_version = live.metadata.resource_version;
         match hub.api.run(strict(Request::replace(path, &new))).await {
-            // The Secret is immutable, like the digest key, or has another type. Recreate it.
-            Err(error) if error.code() == Some(422) && object.kind == ObjectKind::Secret => {}
+            // It is immutable, like the digest key, or has another type. Recreate it.
+            Err(error)
+                if error.code() == Some(422)
+                    && matches!(object.kind, ObjectKind::Secret | ObjectKind::ConfigMap) => {}
             other => return other,
         }
         hub.api.run(Request::delete(path, &json!({}))).await?;

@@ -1,7 +1,6 @@
 //! Fetches the chart of a `helm` source from stored content, an HTTP repository or an OCI registry.
 
 mod cache;
-mod repository;
 
 use std::{
     collections::HashMap,
@@ -20,9 +19,18 @@ use pennant_runtime::{client::Request, paths};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use self::{cache::ChartCache, repository::Access};
+use self::cache::ChartCache;
 use super::RENDERS_AT_ONCE;
-use crate::{ChartRender, Inputs, agent::Lookups, chart::Chart, helm::Helm, store::Store};
+use crate::{
+    ChartRender, Inputs,
+    agent::Lookups,
+    chart::Chart,
+    helm::{
+        Helm,
+        repository::{self, Access},
+    },
+    store::Store,
+};
 
 /// A repository that never answers can block only as many of these as the next limit allows.
 const DOWNLOADS_AT_ONCE: usize = 32;

@@ -3,6 +3,7 @@
 mod addon_writes;
 mod lost_content;
 mod reconcile;
+mod source;
 mod works;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -15,7 +16,7 @@ use pennant_runtime::{
 };
 use tokio::{sync::Notify, time::Instant};
 
-use self::addon_writes::report_failure;
+use self::{addon_writes::report_failure, source::Source};
 use super::{
     context::AddonContext,
     generate::Generator,
@@ -23,7 +24,8 @@ use super::{
     patch_check::PatchChecks,
     render_queue::{JobKind, RenderQueue},
     rollout::Observations,
-    values_watch::ValuesSecrets,
+    sources::SourcePoller,
+    values_watch::ValuesWatch,
 };
 use crate::model::Addon;
 
@@ -40,10 +42,12 @@ struct AddonReconciler {
     generator: Arc<Generator>,
     renders: RenderQueue,
     rebuilds: RenderQueue,
-    secrets: ValuesSecrets,
+    values: ValuesWatch,
     observations: Observations,
-    /// The UID and generation of the last recorded spec, and the count of content losses then.
-    recorded: Option<((String, i64), u64)>,
+    /// It comes with the version of the shared values, and the count of losses, that it last knew.
+    poller: Option<(SourcePoller, (u64, u64, String))>,
+    /// The UID and generation of the last recorded spec, its source, and the count of content losses.
+    recorded: Option<((String, i64), Source, u64)>,
     /// The value of `record_losses` when the key and the history were last restored.
     restored: u64,
     /// The Addon's resourceVersion after the hub's last write, and the time of that write.
@@ -132,8 +136,9 @@ impl AddonReconciler {
             wake: wake.clone(),
             leading_since: Timestamp::now(),
             store,
-            secrets: ValuesSecrets::default(),
+            values: ValuesWatch::default(),
             observations: Observations::new(),
+            poller: None,
             recorded: None,
             restored,
             written: (0, Instant::now()),

@@ -1,6 +1,6 @@
 //! One reconcile of an Addon: select clusters, plan, store the history, write status, write works.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{Problem, addon::AddonStatus};
@@ -12,11 +12,12 @@ use pennant_runtime::{
 };
 use tokio::time::Instant;
 
-use super::AddonReconciler;
+use super::{AddonReconciler, source::Source};
 use crate::{
     controller::addon::{
         rollout::{History, PlanInput, Policy, Progress, Summary, ValidatedSpec, plan, status},
         select::{Selection, select},
+        sources::Resolution,
         write::WorkWrite,
     },
     model::Addon,
@@ -38,10 +39,16 @@ impl AddonReconciler {
             return Ok(());
         }
         let validated = ValidatedSpec::read(addon.spec.as_deref());
-        let spec = validated.as_ref().ok();
-        if !self.sync_history(addon, spec.is_some(), now).await? {
+        let template = validated.as_ref().ok().map(|it| it.template);
+        let source = self.source(template.filter(|_| !addon.meta.deleting), &addon.approve);
+        if !self
+            .sync_history(addon, template.map(|_| &source), now)
+            .await?
+        {
             return Ok(());
         }
+        let validated = source.obstacle().map_or(validated, Err);
+        let spec = validated.as_ref().ok();
         let mut selection = select(&self.ctx.cache, addon, spec, &mut self.observations, now);
         if !self.ctx.cache.is_synced() {
             self.wake.notify_one();
@@ -93,15 +100,16 @@ impl AddonReconciler {
             approve: &addon.approve,
             deleting: addon.meta.deleting,
         };
-        self.roll_out(addon, &input, &selection, history, lease_guard)
+        self.roll_out(addon, &input, &selection, &source, history, lease_guard)
             .await
     }
 
     /// Restores a lost key or history, and records a new spec. Returns false for a stale Addon.
+    /// An invalid spec has no `source`.
     async fn sync_history(
         &mut self,
         addon: &Addon,
-        is_valid: bool,
+        source: Option<&Source>,
         now: Timestamp,
     ) -> Result<bool, Problem> {
         if addon.meta.deleting {
@@ -113,12 +121,28 @@ impl AddonReconciler {
             self.store.restore_records(ctx).await?;
             self.restored = lost;
         }
-        let recorded = Some((addon.meta.identity(), ctx.content_store.losses()));
+        // A change is recorded with its revision, so that an undo takes both back together.
+        if source == Some(&Source::Missing(None)) {
+            return Ok(true);
+        }
+        let losses = ctx.content_store.losses();
+        let recorded = Some((
+            addon.meta.identity(),
+            source.cloned().unwrap_or(Source::AsWritten),
+            losses,
+        ));
         if let Some(spec) = addon.spec.as_ref().filter(|_| self.recorded != recorded) {
             if !self.is_current(addon).await? {
                 return Ok(false);
             }
-            self.store.record_change(ctx, spec, is_valid, now).await?;
+            let resolution = match source {
+                Some(Source::AsWritten) => Some(Arc::new(Resolution::of(&spec.addon_template))),
+                Some(Source::Resolved(resolution)) => Some(resolution.clone()),
+                _ => None,
+            };
+            self.store
+                .record_change(ctx, spec, resolution.as_deref(), now)
+                .await?;
             self.store.restore_revisions(ctx).await?;
             self.recorded = recorded;
             self.renders.retry_now();
@@ -133,6 +157,7 @@ impl AddonReconciler {
         addon: &Addon,
         input: &PlanInput<'_>,
         selection: &Selection,
+        source: &Source,
         mut history: History,
         lease_guard: &LeaseGuard,
     ) -> Result<(), Problem> {
@@ -179,6 +204,7 @@ impl AddonReconciler {
             plan: &plan,
         }
         .summarize();
+        let summary = source.summary(summary, history.number());
         // Report Ready only once every work has been checked against its render.
         if all_up_to_date || !matches!(summary, Summary::Ready(..)) {
             let status = AddonStatus { warnings, ..status };

@@ -63,9 +63,9 @@ impl AddonReconciler {
                 writes.push((n, WorkWrite::Spec(Box::new(prepared.clone()))));
             } else if self.renders.has_room() && self.renders.needs_job(&target.name, &key) {
                 let template = self.store.template(&self.ctx, &key.revision).await;
-                template.iter().for_each(|template| {
-                    self.secrets.watch(&self.ctx.client, template, &self.wake)
-                });
+                template
+                    .iter()
+                    .for_each(|template| self.values.watch(&self.ctx, template, &self.wake));
                 self.renders
                     .start(&target.name, key, template, render_target);
             }
@@ -176,7 +176,7 @@ impl AddonReconciler {
         Some(RenderKey {
             revision,
             facts: render_target.facts.as_ref()?.1,
-            secrets: self.secrets.version(cluster),
+            secrets: self.values.version(cluster),
             losses: self.ctx.content_store.losses(),
             work,
         })

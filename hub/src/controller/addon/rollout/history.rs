@@ -46,6 +46,9 @@ pub struct History {
     pub removals: Removals,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<SpecChanges>,
+    /// The digest of the spec's template that the latest revision was resolved from, if it was.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resolved_from: String,
     /// A backup of the digest key. With another key, every cluster would seem to have new values,
     /// and would get new passwords.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -145,6 +148,7 @@ impl History {
             created: format!("{now:.0}"),
             source,
             outcome: RolloutOutcome::Rolling,
+            pins: Vec::new(),
         });
         if self.revisions.len() > KEPT {
             let oldest = self

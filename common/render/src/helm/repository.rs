@@ -7,11 +7,8 @@ use pennant_api::{Problem, Reason, addon};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{
-    chart,
-    helm::{Helm, explain},
-    sandbox,
-};
+use super::{Helm, explain};
+use crate::{chart, sandbox};
 
 /// A download gets these variables from the hub's environment. A render gets none.
 const NETWORK_VARIABLES: [&str; 8] = [
