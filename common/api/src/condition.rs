@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Reason, limits, text::clip};
+use crate::{Reason, limits, text::clip_error};
 
 pub const APPLIED: &str = "Applied";
 pub const READY: &str = "Ready";
@@ -58,13 +58,13 @@ impl Condition {
         message: impl AsRef<str>,
     ) -> Self {
         Self {
-            kind: clip(kind, 128),
+            kind: clip_error(kind, 128),
             status: status.into(),
             reason: match reason {
-                Reason::Other(text) => Reason::Other(clip(&text, 128)),
+                Reason::Other(text) => Reason::Other(clip_error(&text, 128)),
                 known => known,
             },
-            message: clip(message.as_ref(), limits::MESSAGE_BYTES),
+            message: clip_error(message.as_ref(), limits::MESSAGE_BYTES),
             observed_generation: 0,
             last_transition_time: None,
         }

@@ -26,7 +26,7 @@ impl Problem {
     pub fn clipped(reason: Reason, message: impl Display) -> Self {
         Self::new(
             reason,
-            text::clip(message.to_string().trim(), CLIPPED_BYTES),
+            text::clip_error(message.to_string().trim(), CLIPPED_BYTES),
         )
     }
 

@@ -14,6 +14,19 @@ pub fn clip(text: &str, limit: usize) -> String {
     format!("{}{MARK}", &text[..end])
 }
 
+/// Shortens an error to at most `limit` bytes by cutting its middle. An error says first what
+/// failed, and last why.
+pub fn clip_error(text: &str, limit: usize) -> String {
+    const MARK: &str = " ... ";
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let room = limit.saturating_sub(MARK.len());
+    let head = text.floor_char_boundary(room / 3);
+    let tail = text.ceil_char_boundary(text.len() - (room - head));
+    format!("{}{MARK}{}", &text[..head], &text[tail..])
+}
+
 /// Returns whether `c` can control a terminal or change the direction of text.
 pub fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -66,6 +79,14 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_error_keeps_its_start_and_its_cause() {
+        let error = format!("helm fails: {} nil pointer", "é".repeat(900));
+        let twice = clip_error(&clip_error(&error, 700), 100);
+        assert!(twice.starts_with("helm fails") && twice.ends_with("nil pointer"));
+        assert!(twice.len() <= 100);
+    }
 
     #[test]
     fn clipping_keeps_characters_whole() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::AsyncReadExt;
-use pennant_api::text::clip;
+use pennant_api::text::clip_error;
 use pennant_runtime::{client::Request, paths::escape};
 use serde_json::Value;
 
@@ -41,7 +41,7 @@ pub async fn problem(server: &Installation, deployment: &Value) -> Result<Option
     }
     let (name, namespace) = (server.name(), &server.namespace);
     Ok(Some(match cause {
-        Some(cause) => format!("{name} has {count}: {}", clip(&cause, MESSAGE_BYTES)),
+        Some(cause) => format!("{name} has {count}: {}", clip_error(&cause, MESSAGE_BYTES)),
         None => {
             format!("{name} has {count}; see `kubectl -n {namespace} describe pods -l {selector}`")
         }

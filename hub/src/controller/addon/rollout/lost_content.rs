@@ -20,7 +20,7 @@ pub fn needs_rebuild(revision: &str, action: Option<&TargetAction>, render_fails
 pub fn warning(cluster: &str, error: &Problem) -> String {
     let yet = if error.is_waiting() { " yet" } else { "" };
     let warning = format!("{REBUILD_WARNING} {cluster}{yet}: {error}");
-    text::clip(&warning, WARNING_BYTES)
+    text::clip_error(&warning, WARNING_BYTES)
 }
 
 #[cfg(test)]

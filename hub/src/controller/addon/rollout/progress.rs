@@ -3,7 +3,7 @@
 use pennant_api::{
     Problem, Reason,
     addon::{AddonStatus, Counts, Holdout},
-    text::clip,
+    text::clip_error,
 };
 
 use super::{
@@ -67,7 +67,7 @@ impl<'a> Progress<'a> {
         let holdouts = pending.iter().take(HOLDOUTS).map(|it| Holdout {
             cluster: it.target.name.clone(),
             reason: it.problem.reason.clone(),
-            message: clip(&it.problem.message, HOLDOUT_BYTES),
+            message: clip_error(&it.problem.message, HOLDOUT_BYTES),
         });
         let stage = self.plan.stage.filter(|_| counts.desired > 0);
         let stage = stage.and_then(|n| input.policy.stages.get(n));

@@ -84,7 +84,8 @@ impl Planner<'_> {
                 _ => None,
             })
             .collect();
-        self.history.fail(text::clip(&text::first_of(&failed), 700));
+        self.history
+            .fail(text::clip_error(&text::first_of(&failed), 700));
     }
 }
 
