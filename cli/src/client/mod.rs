@@ -8,7 +8,7 @@ mod work;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
-use pennant_api::{Side, text::printable};
+use pennant_api::{Side, limits, text::printable};
 use pennant_render::Renderer;
 use pennant_runtime::{
     client::{self, Client, Meta, Request},
@@ -62,6 +62,7 @@ impl ClusterClient {
                 "the cluster at {} is too busy; try again later",
                 self.api.url()
             )),
+            _ if error.is_too_large() => anyhow!("the object {}", limits::TOO_LARGE_TO_STORE),
             _ if error.is_unserved() => match self.side {
                 Side::Hub => anyhow!(
                     "{}; if it is a managed cluster, pass --local instead",

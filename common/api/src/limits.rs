@@ -15,6 +15,11 @@ pub const LOOKUP_BYTES: usize = 32 << 20;
 
 /// Pennant keeps its own objects below this size, because etcd's default limit is 1.5 MiB.
 pub const STORED_OBJECT_BYTES: usize = 1_400_000;
+/// This is etcd's default limit.
+pub const ETCD_OBJECT_BYTES: usize = 1_572_864;
+/// This follows the name of an object that passes etcd's limit.
+pub const TOO_LARGE_TO_STORE: &str = "is too large for the API server, which stores about 1.5 MiB in one \
+    object; put large values into the chart's own files, or deploy large manifests with `pennant deploy -f`";
 /// Larger data is split over several Secrets, because a Secret holds at most 1 MiB.
 pub const SECRET_PART_BYTES: usize = 768 << 10;
 

@@ -40,6 +40,13 @@ impl Error {
         self.code() == Some(409)
     }
 
+    /// The API server passes etcd's two ways of saying this on as internal errors.
+    pub fn is_too_large(&self) -> bool {
+        let phrases = ["message larger than max", "request is too large"];
+        matches!(self, Self::Api(status) if status.code == 413
+            || (status.code == 500 && phrases.iter().any(|it| status.message.contains(it))))
+    }
+
     /// Returns whether the same request may succeed later with nothing changed.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Transport(_)) || matches!(self.code(), Some(408 | 409 | 429 | 500..))
