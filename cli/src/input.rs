@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use pennant_api::{addon::Addon, names};
 use pennant_manifest::files;
 use pennant_render::pack::Manifest;
 
@@ -40,6 +41,27 @@ pub fn read_files(sources: &[PathBuf], recursive: bool) -> Result<Vec<Manifest>>
         }
     }
     Ok(manifests)
+}
+
+/// Reads the Addons among what `-f` names, with subdirectories. It fails if there is none.
+pub fn read_addons(sources: &[PathBuf]) -> Result<Vec<Addon>> {
+    let is_addon =
+        |it: &Manifest| it.object["apiVersion"] == "pennant.dev/v1" && it.object["kind"] == "Addon";
+    let read = |Manifest { place, mut object }| {
+        // The API server defaults a missing spec, and ignores a status.
+        let spec = Some(object["spec"].take()).filter(|it| !it.is_null());
+        let spec = spec.map(serde_json::from_value).transpose();
+        let spec = spec.with_context(|| format!("{place}: cannot read the Addon"))?;
+        let name = object["metadata"]["name"]
+            .as_str()
+            .filter(|it| names::is_work_name(it));
+        let name = name.with_context(|| format!("{place}: the Addon has no usable name"))?;
+        Ok(Addon::new(name, spec.unwrap_or_default()))
+    };
+    let found = read_files(sources, true)?.into_iter().filter(is_addon);
+    let addons: Vec<Addon> = found.map(read).collect::<Result<_>>()?;
+    ensure!(!addons.is_empty(), "the files have no Addon");
+    Ok(addons)
 }
 
 /// Builds what `-k` names. Line numbers refer to the builder's output. Its stderr is passed on.

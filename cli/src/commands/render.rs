@@ -1,6 +1,8 @@
 //! `pennant render`.
 
-use anyhow::{Context, Result};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use kube::{ResourceExt, core::SelectorExt};
 use pennant_api::{
@@ -23,15 +25,20 @@ use serde_json::Value;
 use crate::{
     client::{ClusterClient, Work},
     flags::{label, work_name},
+    input,
     ops::addon::{current_status, find_revision},
     output,
 };
 
 #[derive(Args)]
 pub struct RenderArgs {
-    /// The Addon's name
-    #[arg(value_parser = work_name)]
-    pub name: String,
+    /// The Addon's name; with -f, it picks one of several
+    #[arg(value_parser = work_name, required_unless_present = "filename")]
+    pub name: Option<String>,
+
+    /// Take the Addon from this file or directory, or - for standard input, and not from the hub
+    #[arg(short, long, value_name = "PATH", conflicts_with = "revision")]
+    pub filename: Vec<PathBuf>,
 
     /// The cluster to render it for
     #[arg(long, env = "PENNANT_CLUSTER", value_parser = label)]
@@ -43,8 +50,11 @@ pub struct RenderArgs {
 }
 
 pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
-    let (name, cluster) = (&args.name, &args.cluster);
-    let addon = hub.addon(name).await?;
+    let addon = match &args.name {
+        Some(name) if args.filename.is_empty() => hub.addon(name).await?,
+        _ => from_files(hub, args).await?,
+    };
+    let (name, cluster) = (&addon.name_any(), &args.cluster);
     let record = hub.cluster(cluster).await?;
     let status = record.status.unwrap_or_default();
     let facts = Facts::of(&record.metadata, &record.spec, &status);
@@ -112,6 +122,30 @@ pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
         return Ok(());
     }
     output::yaml(&shown)
+}
+
+/// Returns the Addon as it would be just after the file was applied.
+async fn from_files(hub: &ClusterClient, args: &RenderArgs) -> Result<Addon> {
+    let mut all = input::read_addons(&args.filename)?;
+    all.retain(|it| args.name.is_none() || it.metadata.name == args.name);
+    let names: Vec<String> = all.iter().map(ResourceExt::name_any).collect();
+    ensure!(
+        names.len() < 2,
+        "the files have several Addons; name one of {}",
+        names.join(", ")
+    );
+    let given = all.pop().context("the files have no Addon of that name")?;
+    let stored: Option<Addon> = hub.find(paths::addon_path(&given.name_any())).await?;
+    Ok(match stored {
+        Some(stored) if stored.spec.addon_template == given.spec.addon_template => Addon {
+            spec: given.spec,
+            ..stored
+        },
+        stored => Addon {
+            status: stored.and_then(|it| it.status),
+            ..given
+        },
+    })
 }
 
 /// The output omits the work's own patches, so this warns if one hides a change in the revision.

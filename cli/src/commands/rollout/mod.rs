@@ -1,5 +1,6 @@
 //! `pennant rollout`.
 
+mod status;
 mod undo;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,7 +10,7 @@ use pennant_api::{
     Reason,
     addon::{Addon, AddonStatus, LAST_STAGE, RolloutOutcome},
     names,
-    text::{self, duration, printable},
+    text::{self, printable},
 };
 use pennant_runtime::paths;
 use serde_json::json;
@@ -19,7 +20,6 @@ use crate::{
     flags::work_name,
     ops::{
         addon::{current_status, progress_message},
-        rollout,
         wait::{Progress, wait_for},
     },
     output,
@@ -32,13 +32,7 @@ const WAITING: &str = "waiting for the hub";
 #[derive(Subcommand)]
 pub enum RolloutCommand {
     /// Show progress until the rollout is over; fail on a stall or a timeout
-    Status {
-        #[command(flatten)]
-        addon: AddonArgs,
-        /// How long to wait
-        #[arg(long, env = "PENNANT_TIMEOUT", default_value = "1h", value_parser = duration, value_name = "TIME")]
-        timeout: SignedDuration,
-    },
+    Status(status::StatusArgs),
     /// List the last ten revisions
     History(AddonArgs),
     /// Take back the last change to the spec: go back to the last good revision, or the earlier selector
@@ -75,9 +69,7 @@ pub struct AddonArgs {
 
 pub async fn run(hub: &ClusterClient, command: &RolloutCommand) -> Result<()> {
     match command {
-        RolloutCommand::Status { addon, timeout } => {
-            rollout::follow(hub, &addon.name, *timeout, false).await
-        }
+        RolloutCommand::Status(args) => status::run(hub, args).await,
         RolloutCommand::History(addon) => history(&wait_for_status(hub, &addon.name).await?.1),
         RolloutCommand::Undo { addon, to_revision } => {
             undo::undo(hub, &addon.name, *to_revision).await
