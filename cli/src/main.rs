@@ -28,7 +28,7 @@ fn main() -> ExitCode {
 async fn command() -> ExitCode {
     let cli = Cli::parse();
     // As with `kubectl diff`, exit code 1 means that there are differences, so an error is 2.
-    let failure = if matches!(cli.command, Command::Diff(_)) {
+    let failure = if matches!(cli.command, Command::Diff(_) | Command::Plan(_)) {
         2
     } else {
         1

@@ -11,7 +11,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, future::BoxFuture};
-use pennant_api::Side;
+use pennant_api::{Side, request::Kind};
 use pennant_proto::v1::{self, answer::Part, hub_message::Message};
 use pennant_runtime::request::{
     self, Answer, Query,
@@ -21,7 +21,7 @@ use tokio::sync::oneshot;
 
 use crate::{
     cache::Cache,
-    controller::addon::{self, AddonContext},
+    controller::addon::{self, AddonContext, PlanResponder},
     model::{Cluster, QueryRequest, QuerySender},
 };
 
@@ -54,6 +54,17 @@ impl PendingQueries {
 
 pub fn start(ctx: &Arc<AddonContext>) {
     for kind in Side::Hub.requests() {
+        // A plan shows the whole fleet, so the right to ask in one cluster's namespace is too little.
+        if *kind == Kind::Plan {
+            let (namespace, plans) = (ctx.namespace.clone(), PlanResponder::new(ctx.clone()));
+            tokio::spawn(serve::serve(
+                ctx.client.clone(),
+                *kind,
+                Some(namespace),
+                Arc::new(plans),
+            ));
+            continue;
+        }
         tokio::spawn(serve::serve(
             ctx.client.clone(),
             *kind,

@@ -88,6 +88,7 @@ impl QueryHandler {
                 let opening = self.tunnels.clone().open(work, query);
                 request::answer_once(opening.map_ok(|()| Vec::new()))
             }
+            Query::Plan { .. } => request::refusal("only the hub makes plans"),
             Query::Render { need, .. } => {
                 request::answer_once(async move { render::answer(&ctx, &work, need).await })
             }

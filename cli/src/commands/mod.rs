@@ -15,6 +15,7 @@ mod kubectl;
 mod logs;
 mod pause;
 mod pauses;
+mod plan;
 mod remove;
 mod render;
 mod resume;
@@ -49,6 +50,7 @@ use self::{
     logs::LogsArgs,
     pause::PauseArgs,
     pauses::PausesArgs,
+    plan::PlanArgs,
     remove::RemoveArgs,
     render::RenderArgs,
     resume::ResumeArgs,
@@ -85,6 +87,15 @@ pub enum Command {
   pennant deploy cert-manager --all-clusters --namespace cert-manager \\
     --chart oci://quay.io/jetstack/charts/cert-manager --version v1.19.0 --set crds.enabled=true")]
     Deploy(Box<DeployArgs>),
+    /// Show what applying files of Addons, clusters and works would do; it changes nothing
+    #[command(
+        after_help = "It exits with 0 for no change, 1 for changes, and 2 if anything would fail.
+
+Examples:
+  pennant plan -f fleet/
+  pennant plan -f fleet/ --prune -o markdown"
+    )]
+    Plan(PlanArgs),
     /// Delete a work or an Addon, and what it applied
     #[command(
         after_help = "Examples:\n  pennant remove logging --cluster edge-1\n  pennant remove cert-manager --all-clusters --keep"
@@ -211,6 +222,7 @@ pub async fn run(cli: Cli) -> Result<ExitCode> {
     let hub = || ClusterClient::connect(connection);
     match &cli.command {
         Command::Deploy(args) => deploy::run(connection, args).await,
+        Command::Plan(args) => return plan::run(&hub().await?, args).await,
         Command::Remove(args) => remove::run(&hub().await?, args).await,
         Command::Render(args) => render::run(&hub().await?, args).await,
         Command::Rollout(command) => rollout::run(&hub().await?, command).await,

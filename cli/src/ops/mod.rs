@@ -10,6 +10,7 @@ pub mod install;
 pub mod json;
 pub mod patches;
 pub mod pause;
+pub mod plan;
 pub mod query;
 pub mod remove;
 pub mod restore_pause;

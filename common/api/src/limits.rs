@@ -40,3 +40,9 @@ pub const INPUT_DEPTH: usize = 100;
 /// This limits a diff of discarded edits. A Secret has room for it beside one part, even if it does
 /// not compress.
 pub const DISCARDED_BYTES: usize = 160 << 10;
+
+/// This limits what one plan brings: its objects and their content, as JSON.
+pub const PLAN_BYTES: usize = 32 << 20;
+pub const PLAN_OBJECTS: usize = 10_000;
+/// This limits the fields of all the diffs in one plan.
+pub const PLAN_DIFF_BYTES: usize = 16 << 20;

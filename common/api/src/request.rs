@@ -1,10 +1,13 @@
-//! Defines DiffRequest, LogRequest, ResumeRequest and LookupRequest. They have one shape and four
-//! names, so that RBAC can tell them apart. `pennant_runtime::request` says how they are answered.
+//! Defines DiffRequest, LogRequest, ResumeRequest, LookupRequest and PlanRequest. They have one
+//! shape and five names, so that RBAC can tell them apart.
+//! `pennant_runtime::request` says how they are answered.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResource, CustomResourceExt, api::ApiResource};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::schema::is_default;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -13,6 +16,8 @@ pub enum Kind {
     Resume,
     /// The answers to these requests can hold Secrets.
     Lookup,
+    /// The hub answers these itself.
+    Plan,
 }
 
 impl Kind {
@@ -22,6 +27,7 @@ impl Kind {
             Self::Log => "LogRequest",
             Self::Resume => "ResumeRequest",
             Self::Lookup => "LookupRequest",
+            Self::Plan => "PlanRequest",
         }
     }
 
@@ -48,8 +54,25 @@ impl Kind {
             Self::Log => "plr",
             Self::Resume => "prr",
             Self::Lookup => "pkr",
+            Self::Plan => "ppr",
         };
         names.short_names = Some(vec![short.to_owned()]);
+        // Only a plan has an upload, and the other kinds' CRDs are shared with older agents.
+        let schemas = crd.spec.versions.iter_mut().filter(|_| self != Self::Plan);
+        let roots = schemas.filter_map(|it| {
+            it.schema
+                .as_mut()?
+                .open_api_v3_schema
+                .as_mut()?
+                .properties
+                .as_mut()
+        });
+        for fields in roots
+            .flat_map(|it| it.values_mut())
+            .filter_map(|it| it.properties.as_mut())
+        {
+            fields.retain(|name, _| !name.starts_with("upload"));
+        }
         crd
     }
 }
@@ -66,6 +89,7 @@ impl Kind {
     printcolumn = r#"{"name":"Work","type":"string","jsonPath":".spec.work"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
+#[serde(rename_all = "camelCase")]
 pub struct RequestSpec {
     /// The name of the work that the query is about.
     #[serde(default)]
@@ -82,6 +106,13 @@ pub struct RequestSpec {
     /// The number of the last part of the answer that the client has read.
     #[serde(default)]
     pub received: i64,
+    /// The number of the latest part of the upload, counted from 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upload_part: i64,
+    /// The data of that part, which is compressed, encrypted and in base64.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 600_000))]
+    pub upload: String,
 }
 
 /// The status holds the latest part of the answer.
@@ -103,4 +134,7 @@ pub struct RequestStatus {
     /// The error that ended the answer early.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub error: String,
+    /// The number of the last part of the upload that has been read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uploaded: i64,
 }

@@ -65,9 +65,9 @@ impl Side {
 
     /// Returns the kinds of request that this side's server answers.
     pub fn requests(self) -> &'static [request::Kind] {
-        use request::Kind::{Diff, Log, Lookup, Resume};
+        use request::Kind::{Diff, Log, Lookup, Plan, Resume};
         match self {
-            Self::Hub => &[Diff, Log, Resume, Lookup],
+            Self::Hub => &[Diff, Log, Resume, Lookup, Plan],
             Self::Agent => &[Diff, Resume],
         }
     }

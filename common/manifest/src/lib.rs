@@ -5,6 +5,7 @@
 
 pub mod diff;
 pub mod files;
+pub mod kinds;
 pub mod manifest;
 pub mod merge;
 pub mod object_ref;

@@ -88,7 +88,7 @@ pub struct ChartRender<'a> {
     unanswered: BTreeSet<Lookup>,
     /// `crds/` adds these APIs to the capabilities. Only a run shows which subcharts are enabled.
     own_apis: BTreeSet<String>,
-    words: Vocabulary,
+    pub(crate) words: Vocabulary,
 }
 
 impl<'a> ChartRender<'a> {

@@ -5,6 +5,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `masking` | finds a cluster's own patch that hides what a revision changes |
+//! | `planning` | gives a plan a renderer of its own, and stand-ins for secret values |
 //! | `renderer` | is the entry point |
 //! | `source` | has a module for each kind of source |
 //! | `chart_render` | runs Helm as often as one render of a chart needs |
@@ -32,6 +33,7 @@ mod merge;
 mod object;
 pub mod pack;
 mod placeholder;
+mod planning;
 pub mod problem;
 mod redact;
 mod rendered;

@@ -53,7 +53,35 @@ pub fn has_own_override(addon_template: &AddonTemplate, cluster: &str) -> bool {
         .any(|it| is_own(it, cluster) && !it.patches.is_empty())
 }
 
+pub fn without_own_patches(addon_template: &AddonTemplate, cluster: &str) -> AddonTemplate {
+    let mut addon_template = addon_template.clone();
+    for change in addon_template
+        .overrides
+        .iter_mut()
+        .filter(|it| is_own(it, cluster))
+    {
+        change.patches.clear();
+    }
+    addon_template
+}
+
 impl Canary<'_> {
+    /// Like [`Self::masking_patch`], for renders that were made [`without_own_patches`].
+    pub fn masking_patch_between(
+        &self,
+        before: &[Object],
+        after: &[Object],
+        addon_template: &AddonTemplate,
+    ) -> Result<Option<String>, Problem> {
+        let patches = self.own_patches(addon_template)?;
+        Ok(find(
+            before,
+            after,
+            &patches,
+            layers::namespace(addon_template),
+        ))
+    }
+
     /// Names the first patch that overrides a field which differs between the revision with the
     /// digest `good` and `addon_template`.
     pub async fn masking_patch(
@@ -112,14 +140,7 @@ impl Canary<'_> {
         renderer: &Renderer,
         addon_template: &AddonTemplate,
     ) -> Result<Vec<Object>, Problem> {
-        let mut addon_template = addon_template.clone();
-        for change in addon_template
-            .overrides
-            .iter_mut()
-            .filter(|it| is_own(it, &self.facts.name))
-        {
-            change.patches.clear();
-        }
+        let addon_template = without_own_patches(addon_template, &self.facts.name);
         let Some(inputs) = renderer
             .inputs(self.addon, &addon_template, self.facts)
             .await?

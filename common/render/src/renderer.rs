@@ -20,7 +20,7 @@ use crate::{
 };
 
 pub struct Renderer {
-    sources: Sources,
+    pub(crate) sources: Sources,
 }
 
 impl Renderer {
@@ -35,6 +35,7 @@ impl Renderer {
                 Store {
                     client,
                     namespace: namespace.to_owned(),
+                    brought: Default::default(),
                 },
                 helm,
             ),

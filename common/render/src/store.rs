@@ -24,6 +24,8 @@ pub struct Store {
     pub client: Client,
     /// This is the hub's namespace.
     pub namespace: String,
+    /// A plan brings this content, which is not stored.
+    pub brought: std::collections::HashMap<ContentDigest, Vec<u8>>,
 }
 
 impl Store {
@@ -33,6 +35,13 @@ impl Store {
         addon: &str,
         address: ContentDigest,
     ) -> Result<Content, content::Error> {
+        if let Some(bytes) = self.brought.get(&address).cloned() {
+            return Ok(Content {
+                address,
+                owner: None,
+                bytes,
+            });
+        }
         let content = Content::read(&self.client, &self.namespace, address).await?;
         Content::check_owner(
             address,

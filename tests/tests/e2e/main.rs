@@ -32,6 +32,7 @@ mod nil_empty;
 mod outages;
 mod pause;
 mod peer;
+mod plan;
 mod pruning;
 mod rate_limits;
 mod replicas;

@@ -12,7 +12,7 @@ use pennant_runtime::{
 };
 use serde_json::json;
 
-use super::{ATTEMPTS, Input, args::DeployArgs, chart::Chart, preview, storage};
+use super::{ATTEMPTS, Input, args::DeployArgs, chart::Chart, dry_run, preview, storage};
 use crate::{
     client::{ClusterClient, Work, works_named},
     ops::{addon::change_spec, rollout},
@@ -60,9 +60,12 @@ pub async fn deploy(hub: &ClusterClient, args: &DeployArgs, input: Input) -> Res
     super::show(
         args,
         &format!("Addon {} {verb}, with {what}", args.name),
-        shown,
+        shown.clone(),
     )?;
     if args.dry_run {
+        if dry_run::show_plan(hub, args, shown, contents).await? {
+            return Ok(());
+        }
         return output::print_or_note(
             args.output.is_some(),
             &preview::changes(

@@ -100,7 +100,7 @@ pub struct DeployArgs {
     #[arg(long, env = "PENNANT_TIMEOUT", default_value = "5m", value_parser = duration, value_name = "TIME")]
     pub timeout: SignedDuration,
 
-    /// Check everything and write nothing; for an Addon, list the clusters that would change
+    /// Write nothing, and show the plan: which clusters would change, and how
     #[arg(long)]
     pub dry_run: bool,
 

@@ -3,12 +3,14 @@
 mod addon;
 pub mod args;
 mod chart;
+mod dry_run;
 mod preview;
 mod set;
 mod storage;
 mod work;
 
 use anyhow::{Result, bail};
+use pennant_manifest::kinds::{self, Unserved};
 use pennant_render::pack::{self, Sorted};
 use serde_json::Value;
 
@@ -54,6 +56,13 @@ fn manifests(args: &DeployArgs) -> Result<Sorted> {
             own.place,
             own.object["kind"].as_str().unwrap_or_default()
         );
+    }
+    // This needs no hub, so it holds even where there is no plan.
+    if args.dry_run {
+        let objects: Vec<Value> = manifests.iter().map(|it| it.object.clone()).collect();
+        if let Some(Unserved::Wrong(why)) = kinds::unserved(&objects, &Default::default()).pop() {
+            bail!("{why}");
+        }
     }
     Ok(Sorted::new(manifests, pack::INLINE_BYTES)?)
 }

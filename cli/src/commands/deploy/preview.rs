@@ -1,4 +1,4 @@
-//! Lists the clusters that a change to an Addon would affect.
+//! Lists the clusters that a change to an Addon would affect, when the hub makes no plan.
 
 use std::collections::{BTreeMap, HashMap};
 

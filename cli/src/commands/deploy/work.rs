@@ -20,7 +20,7 @@ use pennant_runtime::{
 };
 use serde_json::json;
 
-use super::{ATTEMPTS, args::DeployArgs, storage};
+use super::{ATTEMPTS, args::DeployArgs, dry_run, storage};
 use crate::{
     client::{ClusterClient, Work},
     ops::wait::{Progress, wait_for},
@@ -63,8 +63,11 @@ pub async fn deploy(
     super::show(
         args,
         &format!("{} on {cluster} {verb}, with {objects}", args.name),
-        shown,
+        shown.clone(),
     )?;
+    if args.dry_run {
+        dry_run::show_plan(hub, args, shown, contents).await?;
+    }
     if args.paused {
         output::note(&format!(
             "It is paused. Read `pennant diff {0} --cluster {cluster}`, then run `pennant resume {0} --cluster {cluster}`.",

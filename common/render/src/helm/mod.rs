@@ -20,7 +20,7 @@ use crate::{problem, sandbox};
 const SUPPORTED: &str = "v4.";
 
 pub struct Helm {
-    program: PathBuf,
+    pub program: PathBuf,
     checked: OnceCell<()>,
 }
 

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    HEARTBEAT, Query,
+    HEARTBEAT, Query, UPLOAD_PART_BYTES,
     seal::{self, EphemeralKey, Seal},
 };
 use crate::{
@@ -92,7 +92,7 @@ impl<'a> OpenRequest<'a> {
             work: work.to_owned(),
             question: json!(query).to_string(),
             key: key.public.clone(),
-            received: 0,
+            ..RequestSpec::default()
         };
         let object = json!({"apiVersion": "pennant.dev/v1", "kind": kind.name(), "metadata": {"generateName": "pennant-"}, "spec": spec});
         let made: Meta = client
@@ -117,7 +117,7 @@ impl<'a> OpenRequest<'a> {
         if let Some(end) = self.end.clone() {
             return end.map(|()| None).map_err(Error::Refused);
         }
-        let status = self.poll().await?;
+        let status = self.poll(|status| status.part > self.received).await?;
         let seal = match &self.seal {
             Some(seal) => seal,
             None => self.seal.insert(self.key.agree(&status.key)?),
@@ -138,7 +138,30 @@ impl<'a> OpenRequest<'a> {
         Ok(Some(data))
     }
 
-    async fn poll(&self) -> Result<RequestStatus, Error> {
+    /// Sends `body` part by part. It stops early if the answer begins, which is then a refusal.
+    pub async fn upload(&self, body: &[u8]) -> Result<(), Error> {
+        let mut status = self.poll(|status| !status.key.is_empty()).await?;
+        let seal = self.key.agree(&status.key)?;
+        for (n, part) in (1..).zip(body.chunks(UPLOAD_PART_BYTES)) {
+            if status.part > 0 {
+                break;
+            }
+            // The answer's parts have the positive numbers, and no nonce may be used twice.
+            let spec = json!({"spec": {"uploadPart": n, "upload": seal.close(-n, part)?}});
+            self.client
+                .run(Request::merge_patch(&self.path, &spec).metadata())
+                .await?;
+            status = self
+                .poll(|status| status.uploaded >= n || status.part > 0)
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn poll(
+        &self,
+        is_awaited: impl Fn(&RequestStatus) -> bool,
+    ) -> Result<RequestStatus, Error> {
         let (since, mut interval) = (Instant::now(), FIRST_POLL);
         let mut online = since;
         loop {
@@ -146,7 +169,7 @@ impl<'a> OpenRequest<'a> {
             interval = SLOWEST_POLL.min(interval * 3 / 2);
             let stored: Option<StatusOnly> = self.client.find(Request::get(&self.path)).await?;
             let status = stored.ok_or(Error::Deleted)?.status;
-            if status.part > self.received {
+            if is_awaited(&status) {
                 return Ok(status);
             }
             let (waited, limit, error) = if !status.key.is_empty() {

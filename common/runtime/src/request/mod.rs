@@ -3,8 +3,10 @@
 //! The client creates a request object, which RBAC allows or refuses. The process that can answer
 //! claims it, and writes the answer into its status part by part, each once the last was read.
 //! Parts are encrypted for the client, so that etcd, backups and audit logs learn nothing.
+//! A question that is too long for the spec is first uploaded in the same way.
 
 pub mod ask;
+pub mod plan;
 mod query;
 pub mod seal;
 pub mod serve;
@@ -21,6 +23,8 @@ pub use self::query::{
 
 /// One chunk of an answer holds at most this much.
 pub const CHUNK_BYTES: usize = 128 << 10;
+/// One part of an upload holds at most this much.
+pub const UPLOAD_PART_BYTES: usize = 384 << 10;
 /// A server with no data to send writes an empty part this often, so that each side knows that the
 /// other is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(15);

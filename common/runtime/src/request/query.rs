@@ -44,6 +44,8 @@ pub enum Query {
     },
     /// The agent opens its half of a session. The answer is empty.
     Tunnel(TunnelQuery),
+    /// The hub answers with one `Plan`, once a `Proposal` has been uploaded in this many parts.
+    Plan { parts: usize },
 }
 
 impl Query {
@@ -58,6 +60,7 @@ impl Query {
             Self::Logs(_) => Kind::Log,
             Self::Resume { .. } => Kind::Resume,
             Self::Render { .. } => Kind::Lookup,
+            Self::Plan { .. } => Kind::Plan,
             Self::Tunnel(_) => return None,
         })
     }

@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Answer, CHUNK_BYTES, HEARTBEAT, Query, refusal, seal};
+use super::{Answer, CHUNK_BYTES, HEARTBEAT, Query, UPLOAD_PART_BYTES, refusal, seal};
 use crate::{
     client::{self, Client, Request},
     paths::{escape, requests_path},
@@ -26,6 +26,8 @@ use crate::{
 
 /// One process answers at most this many requests of one kind at once.
 const MAX_OPEN: usize = 256;
+/// Each open plan may hold its whole upload in memory.
+const MAX_OPEN_PLANS: usize = 8;
 /// A request that nobody could answer for this long is not answered later.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A request that does not change for this long has lost its client, and is deleted.
@@ -42,6 +44,11 @@ pub trait QueryResponder: Send + Sync + 'static {
         work: &'a str,
         query: Query,
     ) -> BoxFuture<'a, Answer>;
+
+    /// Answers a query that came with an upload.
+    fn answer_upload(&self, _body: Vec<u8>) -> Answer {
+        refusal("this process takes no uploads")
+    }
 }
 
 /// Answers the requests in `namespace`, or with `None` in all. It never returns.
@@ -55,7 +62,7 @@ pub async fn serve(
         Some(namespace) => Api::namespaced_with(client.kube(), namespace, &kind.resource()),
         None => Api::all_with(client.kube(), &kind.resource()),
     };
-    let permits = Arc::new(Semaphore::new(MAX_OPEN));
+    let permits = Arc::new(Semaphore::new(max_open(kind)));
     let (mut open, mut relist) = (HashMap::new(), Relist::default());
     let handle = |change: Change<DynamicObject>| match change {
         Change::Init => relist.start(open.drain()),
@@ -88,6 +95,14 @@ pub async fn serve(
         Change::Broken { .. } => {}
     };
     watch::run(&kind.plural(), api, Config::default(), handle).await;
+}
+
+fn max_open(kind: Kind) -> usize {
+    if kind == Kind::Plan {
+        MAX_OPEN_PLANS
+    } else {
+        MAX_OPEN
+    }
 }
 
 #[derive(Clone)]
@@ -157,9 +172,18 @@ impl RequestHandler {
             return Ok(());
         };
         let query = serde_json::from_str::<Query>(&spec.question).ok();
+        let mut upload = None;
         let answer = match query
             .filter(|query| query.kind() == Some(self.kind) && names::is_work_name(&spec.work))
         {
+            Some(Query::Plan { parts }) => {
+                upload =
+                    Some(parts).filter(|it| *it <= limits::PLAN_BYTES.div_ceil(UPLOAD_PART_BYTES));
+                Ok(refusal(format!(
+                    "a plan brings at most {} MiB",
+                    limits::PLAN_BYTES >> 20
+                )))
+            }
             Some(query) => {
                 timeout(
                     ACCEPT_TIMEOUT,
@@ -179,7 +203,8 @@ impl RequestHandler {
         let permit = self.permits.try_acquire();
         if permit.is_err() {
             answer = refusal(format!(
-                "{MAX_OPEN} such requests are open already; try again later"
+                "{} such requests are open already; try again later",
+                max_open(self.kind)
             ));
         }
 
@@ -192,6 +217,10 @@ impl RequestHandler {
         self.client
             .run(Request::set(&path, &version, "status", &status).metadata())
             .await?;
+        if let Some(parts) = upload.filter(|_| permit.is_ok()) {
+            let body = self.receive(parts, &seal).await?;
+            (status.uploaded, answer) = (parts as i64, self.responder.answer_upload(body));
+        }
         let mut changes = self.changes.clone();
         while !status.last
             && changes
@@ -213,6 +242,24 @@ impl RequestHandler {
                 .await?;
         }
         Ok(())
+    }
+
+    /// Reads an upload, and acknowledges each part.
+    async fn receive(&self, parts: usize, seal: &seal::Seal) -> Result<Vec<u8>, Error> {
+        let (mut changes, mut body) = (self.changes.clone(), Vec::new());
+        for n in (1..).take(parts) {
+            let sent = changes.wait_for(|it| it.spec.upload_part >= n).await;
+            let sent = sent.map(|it| it.spec.upload.clone()).unwrap_or_default();
+            let part = seal.open(-n, &sent)?;
+            if part.len() > UPLOAD_PART_BYTES {
+                return Err(seal::Error.into());
+            }
+            body.extend(part);
+            let read = json!({"status": {"uploaded": n}});
+            let write = Request::merge_patch(format!("{}/status", self.path), &read);
+            self.client.run(write.metadata()).await?;
+        }
+        Ok(body)
     }
 }
 

@@ -4,12 +4,13 @@
 cluster:
   - apiGroups: [pennant.dev]
     resources: [managedclusters, addons]
-    verbs: [get, list, watch, patch]
+    # It creates them only as a dry run, to check the files of a plan.
+    verbs: [get, list, watch, create, patch]
   - apiGroups: [pennant.dev]
     resources: [manifestworks]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [pennant.dev]
-    resources: [diffrequests, logrequests, resumerequests]
+    resources: [diffrequests, logrequests, resumerequests, planrequests]
     verbs: [list, watch, delete]
   # The leader asks for a chart's lookups, and the replica that holds the agent's stream answers.
   - apiGroups: [pennant.dev]
@@ -32,6 +33,7 @@ cluster:
       - logrequests/status
       - resumerequests/status
       - lookuprequests/status
+      - planrequests/status
       - debugsessions/status
     verbs: [patch]
   # For valuesFrom.
@@ -80,6 +82,12 @@ people:
       resources: [services/proxy]
       resourceNames: [pennant-tunnel]
       verbs: [get]
+  pennant-planner:
+    - *view
+    - &plan
+      apiGroups: [pennant.dev]
+      resources: [planrequests]
+      verbs: [create, get, patch, delete]
   pennant-reader:
     - *view
     - *tunnel
@@ -114,6 +122,7 @@ people:
       verbs: [patch, pause]
   pennant-admin:
     - *ask
+    - *plan
     - *tunnel
     - apiGroups: [pennant.dev]
       resources: [debugsessions]

@@ -100,7 +100,7 @@ impl HistoryStore {
         Ok(())
     }
 
-    fn content_of(&self, template: &AddonTemplate) -> Content {
+    pub fn content_of(&self, template: &AddonTemplate) -> Content {
         let mut json = json!(template);
         json.sort_all_objects();
         let owner = Owner::Addon(self.addon.clone());

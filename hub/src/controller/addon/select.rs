@@ -22,15 +22,29 @@ pub fn select(
     observations: &mut Observations,
     now: Timestamp,
 ) -> Selection {
+    let clusters = cache.entries().into_iter().map(|entry| {
+        let cluster = entry.state.lock();
+        (
+            RolloutTarget::read(&addon.name, &entry.name, &cluster, now),
+            RenderTarget::read(addon, &cluster),
+            dependency::missing(&cluster, addon.dependencies(), |name| cache.addon(name)),
+        )
+    });
+    select_among(clusters, addon, validated, observations, now)
+}
+
+/// Each cluster comes with the first of the Addon's dependencies that it will never have.
+pub fn select_among<'a>(
+    clusters: impl Iterator<Item = (RolloutTarget, RenderTarget, Option<&'a str>)>,
+    addon: &Addon,
+    validated: Option<&ValidatedSpec<'_>>,
+    observations: &mut Observations,
+    now: Timestamp,
+) -> Selection {
     let paused = addon.meta.pause_in_force(now).is_some();
     let (mut selection, mut others) = (Selection::default(), Vec::new());
     let mut earlier = std::mem::take(observations);
-    for entry in cache.entries() {
-        let cluster = entry.state.lock();
-        let mut target = RolloutTarget::read(&addon.name, &entry.name, &cluster, now);
-        let render_target = RenderTarget::read(addon, &cluster);
-        let missing = dependency::missing(&cluster, addon.dependencies(), |name| cache.addon(name));
-        drop(cluster);
+    for (mut target, render_target, missing) in clusters {
         let labels = render_target.facts.as_ref().map(|(facts, _)| &facts.labels);
         let selected = validated.zip(labels).filter(|(validated, labels)| {
             !addon.meta.deleting && validated.selector.matches(labels)

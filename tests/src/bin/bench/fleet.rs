@@ -130,6 +130,20 @@ pub fn measure(report: &mut Report, size: usize) -> Result<Costs> {
     })
 }
 
+/// Joins `size` simulated agents, which run on `agents`, as the clusters `c0`, `c1` and so on.
+pub fn join(fleet: &Fleet, size: usize, agents: &Runtime) -> Result<()> {
+    let hub = Direct::to(&fleet.hub_api, User::Agent)?;
+    let addons = Watch::of(&hub, "pennant.dev", "Addon", "")?;
+    Bench {
+        fleet,
+        size,
+        hub,
+        addons,
+        orders: Arc::default(),
+    }
+    .join(agents)
+}
+
 impl Bench<'_> {
     fn join(&self, agents: &Runtime) -> Result<()> {
         let ca = self

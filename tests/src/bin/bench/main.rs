@@ -4,6 +4,7 @@ mod cluster;
 mod figures;
 mod fleet;
 mod load;
+mod plan;
 mod probe;
 mod tunnel;
 
@@ -25,9 +26,10 @@ fn main() -> Result<ExitCode> {
         match part.as_str() {
             "cluster" => cluster::measure(&mut report)?,
             "scale" => cluster::measure_scale(&mut report)?,
+            "plan" => plan::measure(&mut report)?,
             "tunnel" => tunnel::measure(&mut report)?,
             size => {
-                let usage = "usage: bench [cluster] [scale] [tunnel] [NUMBER OF CLUSTERS]...";
+                let usage = "usage: bench [cluster] [scale] [plan] [tunnel] [NUMBER OF CLUSTERS]...";
                 fleets.push(fleet::measure(&mut report, size.parse().context(usage)?)?);
             }
         }

@@ -3,6 +3,7 @@
 //! `plan` takes the `policy`, the `history` and one `target` for each cluster, and says what to
 //! write. `hold` has every reason to wait. `progress`, `summary` and `status` report on the plan.
 
+pub mod forecast;
 mod history;
 mod hold;
 mod input;
@@ -28,7 +29,7 @@ pub use self::{
     plan::{RolloutPlan, TargetAction, TargetState},
     policy::Policy,
     progress::Progress,
-    removal::Removals,
+    removal::{RemovalLimit, Removals},
     render_target::{GeneratedWork, RenderTarget},
     spec::ValidatedSpec,
     summary::Summary,

@@ -26,7 +26,7 @@ impl RemovalLimit {
     }
 
     /// A percentage other than zero allows at least one.
-    fn of(&self, clusters: usize) -> usize {
+    pub fn of(&self, clusters: usize) -> usize {
         match &self.0 {
             None => (clusters / 10).max(1),
             Some(share @ Amount::Percent(_)) => share.of(clusters).max(share.of(100).min(1)),
