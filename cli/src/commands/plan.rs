@@ -2,11 +2,11 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use pennant_api::text::printable;
 use pennant_render::pack::Manifest;
-use pennant_runtime::request::plan::Proposal;
+use pennant_runtime::request::plan::{Proposal, Push};
 
 use crate::{
     client::ClusterClient,
@@ -28,6 +28,10 @@ pub struct PlanArgs {
     /// The name that the files are applied under, such as kustomize-controller or argocd-controller
     #[arg(long, default_value = "kubectl", value_name = "NAME")]
     field_manager: String,
+
+    /// Plan as if this branch of a Git source were at this commit, as after a merge
+    #[arg(long, value_name = "URL#BRANCH=COMMIT", value_parser = push)]
+    assume_push: Vec<Push>,
 
     /// Print JSON, or Markdown that fits a pull request comment
     #[arg(short, long, value_name = "FORMAT")]
@@ -52,6 +56,7 @@ pub async fn run(hub: &ClusterClient, args: &PlanArgs) -> Result<ExitCode> {
         objects: own.into_iter().map(|it| (it.place, it.object)).collect(),
         field_manager: Some(args.field_manager.clone()),
         prune: args.prune,
+        pushes: args.assume_push.clone(),
         ..Proposal::default()
     };
     let mut plan = plan::ask(hub, &proposal)
@@ -73,6 +78,20 @@ pub async fn run(hub: &ClusterClient, args: &PlanArgs) -> Result<ExitCode> {
         true => u8::from(plan.has_changes()),
         false => 2,
     }))
+}
+
+fn push(text: &str) -> Result<Push> {
+    let parts = text
+        .split_once('#')
+        .and_then(|(url, rest)| Some((url, rest.rsplit_once('=')?)));
+    let (url, (branch, commit)) = parts.context("write it as URL#BRANCH=COMMIT")?;
+    let is_hash = commit.len() == 40 && commit.bytes().all(|it| it.is_ascii_hexdigit());
+    ensure!(is_hash, "give the whole hash of the commit");
+    Ok(Push {
+        url: url.into(),
+        branch: branch.into(),
+        commit: commit.to_lowercase(),
+    })
 }
 
 /// A slip in the kind or in the group must be an error, and not an object that is passed over.

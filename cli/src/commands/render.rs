@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use kube::{ResourceExt, core::SelectorExt};
 use pennant_api::{
@@ -141,6 +141,11 @@ async fn from_files(hub: &ClusterClient, args: &RenderArgs) -> Result<Addon> {
             spec: given.spec,
             ..stored
         },
+        _ if (given.spec.addon_template.sources()).any(|(_, it)| it.needs_resolving()) => {
+            bail!(
+                "only the hub fetches this Addon's source; use `pennant plan -f` to see the change"
+            )
+        }
         stored => Addon {
             status: stored.and_then(|it| it.status),
             ..given

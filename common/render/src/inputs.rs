@@ -76,14 +76,20 @@ pub(crate) fn uses_annotations(template: &str) -> bool {
 }
 
 impl Inputs<'_> {
-    pub(crate) fn values(&self, secrets: &[Value]) -> Value {
-        let between = self.layers.iter().filter_map(|layer| match layer {
+    pub(crate) fn layers_between<'s>(
+        &'s self,
+        secrets: &'s [Value],
+    ) -> impl Iterator<Item = &'s Value> {
+        self.layers.iter().filter_map(|layer| match layer {
             Layer::Open(values) => Some(values),
             Layer::Secret(n) => secrets.get(*n),
-        });
+        })
+    }
+
+    pub(crate) fn values(&self, secrets: &[Value]) -> Value {
         layers::values(
             self.addon_template,
-            between,
+            self.layers_between(secrets),
             &self.choice,
             self.facts.values.get(self.addon),
         )

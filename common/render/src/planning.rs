@@ -5,10 +5,13 @@
 
 use std::collections::HashMap;
 
-use pennant_api::{Problem, Reason, addon::AddonTemplate};
+use pennant_api::{
+    Problem, Reason,
+    addon::{AddonTemplate, ValuesFrom},
+};
 use pennant_manifest::secret_fields::HIDDEN;
-use pennant_runtime::content::ContentDigest;
-use serde_json::{Map, Value};
+use pennant_runtime::content::{Content, ContentDigest};
+use serde_json::Value;
 
 use crate::{
     Facts, Renderer,
@@ -27,6 +30,7 @@ impl Renderer {
             client: self.client(),
             namespace: self.sources.store.namespace.clone(),
             brought,
+            fetched: Default::default(),
         };
         Self {
             sources: Sources::new(store, self.sources.charts.helm.program.clone()),
@@ -34,50 +38,77 @@ impl Renderer {
     }
 
     pub fn brought(&self, address: &ContentDigest) -> Option<&[u8]> {
-        self.sources.store.brought.get(address).map(Vec::as_slice)
+        let store = &self.sources.store;
+        let is_fetched = store.fetched.lock().iter().any(|it| it.address == *address);
+        store
+            .brought
+            .get(address)
+            .filter(|_| !is_fetched)
+            .map(Vec::as_slice)
     }
 
-    /// Returns one layer of values that stands in for the `valuesFrom` of `template`.
+    /// Sets the content of the Addon that is planned next.
+    pub fn set_fetched(&self, contents: Vec<Content>) {
+        *self.sources.store.fetched.lock() = contents;
+    }
+
+    /// Returns the layers of `valuesTemplate` and `valuesFrom`, with a stand-in for each Secret.
     ///
-    /// `applied` is the Addon and the cluster as they are on the hub. A stand-in has only the keys
-    /// that the applied source spells out, of the Secrets that it reads already.
-    pub async fn stand_ins(
+    /// `current` is the cluster as it is on the hub, and `applied` the Addon. A stand-in has only
+    /// the keys that the applied source spells out, of the Secrets that it reads already.
+    pub async fn public_layers(
         &self,
         addon: &str,
         template: &AddonTemplate,
         facts: &Facts,
-        applied: Option<(&AddonTemplate, &Facts)>,
-    ) -> Result<Map<String, Value>, Problem> {
-        let mut all = Map::new();
+        current: Option<&Facts>,
+        applied: Option<&AddonTemplate>,
+    ) -> Result<Vec<Value>, Problem> {
         let origin = layers::choose(template, &facts.labels)?.map(|it| it.origin);
-        if template.values_from.is_empty() || matches!(origin, None | Some(Origin::Literal(_))) {
-            return Ok(all);
+        let has_layers = template.values_template.is_some() || !template.values_from.is_empty();
+        if !has_layers || matches!(origin, None | Some(Origin::Literal(_))) {
+            return Ok(Vec::new());
         }
-        let words = match applied {
+        let own = AddonTemplate {
+            values_from: Vec::new(),
+            ..template.clone()
+        };
+        let inputs = self.inputs(addon, &own, facts).await?;
+        let mut all = Vec::from_iter(inputs.iter().flat_map(|it| it.layers_between(&[]).cloned()));
+        let words = match applied.zip(current).filter(|_| template.reads_secrets()) {
             Some((applied, facts)) => self.words(addon, applied, facts).await.unwrap_or_default(),
             None => Vocabulary::default(),
         };
         for from in &template.values_from {
-            let values = self
-                .sources
-                .store
-                .secret_values(&facts.name, &from.secret_ref)
-                .await;
-            // The cause could quote a Secret that no Addon reads.
-            let values = values.map_err(|error| match error.reason {
-                Reason::ValuesUnavailable => Problem::clipped(
-                    error.reason,
-                    format!("the values Secret {} is missing, may not be read, or has no map of values under its key", from.secret_ref.name),
-                ),
-                _ => error,
-            })?;
-            if applied.is_some_and(|(it, _)| it.values_from.contains(from))
-                && let Value::Object(layer) = stand_in(&values, &words)
-            {
-                layers::overlay(&mut all, &layer);
+            let values = match (&from.pinned, current) {
+                (Some(values), _) => values.clone(),
+                (None, Some(_)) => (self.sources.store.values(&facts.name, from).await)
+                    .map_err(|error| without_cause(error, from))?,
+                // A plan may make a cluster up, and name it after any namespace.
+                (None, None) => continue,
+            };
+            let reads_it = |it: &AddonTemplate| {
+                it.values_from
+                    .iter()
+                    .any(|it| it.secret_ref == from.secret_ref)
+            };
+            if from.secret_ref.is_none() {
+                all.push(values);
+            } else if applied.is_some_and(reads_it) {
+                all.push(stand_in(&values, &words));
             }
         }
         Ok(all)
+    }
+
+    /// Like [`Self::shared_values`], with errors that a planner may see.
+    pub async fn shared_values_for_plan(
+        &self,
+        from: &ValuesFrom,
+    ) -> Result<Option<Value>, Problem> {
+        self.shared_values(from)
+            .await
+            .map_err(|error| without_cause(error, from))
     }
 
     async fn words(
@@ -101,10 +132,24 @@ impl Renderer {
                     .words;
             }
             Origin::Template(text) => words.add_source(text),
-            Origin::Literal(_) => {}
+            Origin::Literal(_) | Origin::Unresolved => {}
         }
         words.add_values(&inputs.values(&[]));
         Some(words)
+    }
+}
+
+/// The cause could quote a Secret that no Addon reads.
+fn without_cause(error: Problem, from: &ValuesFrom) -> Problem {
+    match &from.secret_ref {
+        Some(secret) if error.reason == Reason::ValuesUnavailable => Problem::clipped(
+            error.reason,
+            format!(
+                "the values Secret {} is missing, may not be read, or has no map of values under its key",
+                secret.name
+            ),
+        ),
+        _ => error,
     }
 }
 

@@ -36,6 +36,7 @@ impl Renderer {
                     client,
                     namespace: namespace.to_owned(),
                     brought: Default::default(),
+                    fetched: Default::default(),
                 },
                 helm,
             ),

@@ -1,11 +1,12 @@
 //! Reads what a render needs from the management cluster: stored content, values and APIs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::{
     ByteString,
     api::core::v1::{ConfigMap, Secret},
 };
+use parking_lot::Mutex;
 use pennant_api::{
     Problem, Reason,
     addon::{ValuesFrom, ValuesKind},
@@ -25,7 +26,9 @@ pub struct Store {
     /// This is the hub's namespace.
     pub namespace: String,
     /// A plan brings this content, which is not stored.
-    pub brought: std::collections::HashMap<ContentDigest, Vec<u8>>,
+    pub brought: HashMap<ContentDigest, Vec<u8>>,
+    /// The hub has fetched this content for a plan, and has not stored it.
+    pub fetched: Mutex<Vec<Content>>,
 }
 
 impl Store {
@@ -35,6 +38,13 @@ impl Store {
         addon: &str,
         address: ContentDigest,
     ) -> Result<Content, content::Error> {
+        if let Some(content) = self.fetched.lock().iter().find(|it| it.address == address) {
+            return Ok(Content {
+                address,
+                owner: None,
+                bytes: content.bytes.clone(),
+            });
+        }
         if let Some(bytes) = self.brought.get(&address).cloned() {
             return Ok(Content {
                 address,

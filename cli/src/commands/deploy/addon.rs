@@ -40,7 +40,7 @@ pub async fn deploy(hub: &ClusterClient, args: &DeployArgs, input: Input) -> Res
             what
         }
     };
-    let change = |spec: &mut AddonSpec| set_spec(spec, args, chart.as_ref(), &source);
+    let change = |spec: &mut AddonSpec| set_spec(spec, args, chart.as_deref(), &source);
 
     if args.paused {
         check_no_work_runs(hub, &args.name).await?;

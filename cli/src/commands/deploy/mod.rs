@@ -22,12 +22,12 @@ const ATTEMPTS: usize = 10;
 
 enum Input {
     Manifests(Sorted),
-    Chart(Chart),
+    Chart(Box<Chart>),
 }
 
 pub async fn run(connection: &Connection, args: &DeployArgs) -> Result<()> {
     let input = match &args.chart {
-        Some(reference) => Input::Chart(Chart::read(reference, args)?),
+        Some(reference) => Input::Chart(Box::new(Chart::read(reference, args)?)),
         None => Input::Manifests(manifests(args)?),
     };
     let hub = ClusterClient::connect(connection).await?;

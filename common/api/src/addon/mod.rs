@@ -173,6 +173,10 @@ impl AddonTemplate {
             || self.values_from.iter().any(ValuesFrom::is_shared)
     }
 
+    pub fn reads_secrets(&self) -> bool {
+        self.values_from.iter().any(|it| it.secret_ref.is_some())
+    }
+
     /// Turns a revision's template back into a spec's, which names each source at its version.
     pub fn into_spec(mut self, pins: &[Pin]) -> Self {
         for pin in pins {

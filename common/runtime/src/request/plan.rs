@@ -21,6 +21,15 @@ pub struct Proposal {
     pub field_manager: Option<String>,
     /// What the field manager has applied, and `objects` lacks, would be deleted.
     pub prune: bool,
+    pub pushes: Vec<Push>,
+}
+
+/// A branch that is taken to be at another commit, as it would be after a merge.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Push {
+    pub url: String,
+    pub branch: String,
+    pub commit: String,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

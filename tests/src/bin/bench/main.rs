@@ -29,7 +29,8 @@ fn main() -> Result<ExitCode> {
             "plan" => plan::measure(&mut report)?,
             "tunnel" => tunnel::measure(&mut report)?,
             size => {
-                let usage = "usage: bench [cluster] [scale] [plan] [tunnel] [NUMBER OF CLUSTERS]...";
+                let usage =
+                    "usage: bench [cluster] [scale] [plan] [tunnel] [NUMBER OF CLUSTERS]...";
                 fleets.push(fleet::measure(&mut report, size.parse().context(usage)?)?);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use pennant_lab::{Controllers, Fleet, Options, helm, wait};
+use pennant_lab::{Controllers, Fleet, GitServer, Options, helm, wait};
 use serde_json::{Value, json};
 
 use super::{ADDONS, Management, SECRETS, make_namespace};
@@ -76,7 +76,7 @@ fn web(maps: &[&str]) -> Value {
     let named = |name| json!({"matchLabels": {"pennant.dev/name": name}});
     json!({
         "source": {"template": WEB},
-        "values": {"maps": ["page"]},
+        "valuesFrom": [{"configMapRef": {"name": "pages", "shared": true}}],
         "overrides": [{"clusterSelector": named("edge-2"), "values": {"maps": maps}}],
         "rollout": {"stages": [{"name": "canary", "clusterSelector": named("edge-1")}], "maxConcurrency": 1},
     })
@@ -95,8 +95,8 @@ fn writes(fleet: &Fleet) -> Vec<String> {
     .collect()
 }
 
-/// Creates the state to back up. The Addon `db` has an earlier revision that names another Secret.
-fn populate(fleet: &Fleet, repository: &Repository) {
+/// Creates the state to back up. The Addon `db` has an earlier revision that names other Secrets.
+fn populate(fleet: &Fleet, repository: &Repository, git: &GitServer) {
     for member in &fleet.clusters {
         make_namespace(&member.api, "apps");
         for name in ["trial", "licence", "unrelated"] {
@@ -145,7 +145,22 @@ fn populate(fleet: &Fleet, repository: &Repository) {
         )
     };
     roll_out(fleet, "db", db("trial"));
-    apply_addon(fleet, "db", db("licence"));
+    let about = "{apiVersion: v2, name: db, version: 1.0.0}";
+    git.commit(
+        "main",
+        &[("Chart.yaml", about), ("templates/db.yaml", DATABASE)],
+    )
+    .unwrap();
+    let ca = json!({"metadata": {"name": "git-ca"}, "stringData": {"ca.crt": git.ca()}});
+    fleet.hub_api.create(SECRETS, &ca).unwrap();
+    let source =
+        json!({"helm": null, "git": {"url": git.url(), "caSecretRef": {"name": "git-ca"}}});
+    apply_addon(fleet, "db", with(db("licence"), json!({"source": source})));
+    let pages = json!({"metadata": {"name": "pages"}, "data": {"values.yaml": "maps: [page]"}});
+    fleet
+        .hub_api
+        .create("/api/v1/namespaces/pennant-system/configmaps", &pages)
+        .unwrap();
     roll_out(fleet, "web", web(&["page"]));
     wait_ready(fleet, "db");
 }
@@ -159,9 +174,10 @@ fn a_lost_hub_comes_back_with_no_new_token_and_no_object_rewritten() {
     };
     let mut fleet = Fleet::start_with(&["edge-1", "edge-2"], options).unwrap();
     let repository = Repository::start(&fleet);
+    let git = GitServer::start(fleet.lab()).unwrap();
     let new = std::thread::scope(|scope| {
         let new = scope.spawn(|| Management::start(fleet.lab()));
-        populate(&fleet, &repository);
+        populate(&fleet, &repository, &git);
         new.join().unwrap()
     });
 

@@ -31,8 +31,6 @@ fn files_are_checked_as_the_api_server_checks_them() {
     run(fleet(), &["render", "-f", &file, "--cluster", "east"]).expect(0, &["kind: ConfigMap"]);
     run(fleet(), &["rollout", "status", "absent", "-f", &file])
         .expect(1, &["not rolled out: absent, invalid"]);
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/examples/fleet/hub");
-    run(fleet(), &["plan", "-f", example]).expect(1, &["would gain it", "0 errors, 0 warnings"]);
 }
 
 #[test]

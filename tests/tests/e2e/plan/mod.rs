@@ -4,6 +4,7 @@
 mod changes;
 mod failures;
 mod secrecy;
+mod sources;
 
 use std::{fs, sync::LazyLock};
 

@@ -25,7 +25,8 @@ jobs:
           export KUBECONFIG="$RUNNER_TEMP/kubeconfig"
           (umask 077 && printenv CONFIG >"$KUBECONFIG")
           code=0
-          pennant plan -f hub/ -o markdown >plan.md || code=$?
+          merge="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY.git#$GITHUB_BASE_REF=$GITHUB_SHA"
+          pennant plan -f hub/ --assume-push "$merge" -o markdown >plan.md || code=$?
           if [ -s plan.md ]; then
             gh pr comment "$NUMBER" --body-file plan.md --edit-last --create-if-none
           fi

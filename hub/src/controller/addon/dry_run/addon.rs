@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use pennant_api::{Problem, addon::AddonTemplate, digest::Digest};
+use pennant_api::{Problem, digest::Digest};
 use pennant_render::layers;
 use pennant_runtime::request::plan::{Action, AddonPlan, Effects, Group};
 
@@ -15,6 +15,7 @@ use super::{
     compare::Outcome,
     context::{PlanContext, applied, proposed},
     findings::Findings,
+    source, trust,
     warnings::{unmatched, warn_of_dependencies},
 };
 use crate::{
@@ -29,15 +30,6 @@ use crate::{
     },
     model::{Addon, Cluster, Namespace},
 };
-
-/// Returns the template that would become the Addon's revision. Every plan gets it from here.
-async fn resolve(
-    _ctx: &PlanContext<'_>,
-    _addon: &str,
-    template: &AddonTemplate,
-) -> Result<AddonTemplate, Problem> {
-    Ok(template.clone())
-}
 
 fn select(
     ctx: &PlanContext<'_>,
@@ -93,9 +85,19 @@ pub async fn plan(
         return Ok(plan);
     };
     let (now, applied, deleting) = (Timestamp::now(), applied(ctx, name), addon.meta.deleting);
+    let store = HistoryStore::open(ctx.hub, name).await?;
     let mut spec = addon.spec.as_deref().cloned();
     if let Some(spec) = spec.as_mut().filter(|_| !deleting) {
-        spec.addon_template = resolve(ctx, name, &spec.addon_template).await?;
+        let resolving = source::resolve(ctx, &addon, &spec.addon_template, &store);
+        let Some(template) = Box::pin(resolving).await? else {
+            findings.warn(
+                name,
+                "",
+                &format!("it is not rendered: {}", trust::UNPAIRED),
+            );
+            return Ok(plan);
+        };
+        spec.addon_template = template;
     }
     let validated = match ValidatedSpec::read(spec.as_ref()) {
         Ok(validated) => Some(validated),
@@ -111,7 +113,6 @@ pub async fn plan(
     let at_once = Policy::all_at_once();
     let policy = validated.as_ref().map_or(&at_once, |it| &it.policy);
 
-    let store = HistoryStore::open(ctx.hub, name).await?;
     let (mut history, template) = (store.history.clone(), Arc::new(spec.addon_template.clone()));
     let digest = store.content_of(&template).address.to_string();
     if !deleting && digest != history.latest() {

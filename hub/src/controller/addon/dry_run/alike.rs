@@ -99,22 +99,16 @@ impl Shared<'_> {
         template: &Arc<AddonTemplate>,
         facts: Arc<Facts>,
     ) -> Result<Side, Problem> {
-        // A plan may make a cluster up, and name it after any namespace that has Secrets.
-        let stand_ins = match self.ctx.current_facts(&facts.name) {
-            None => Default::default(),
-            Some(current) => {
-                let applied = self.applied.as_deref().map(|it| (it, &*current));
-                // This reads the applied chart, which content that the plan brings must not replace.
-                let renderer = &self.ctx.hub.renderer;
-                renderer
-                    .stand_ins(self.name, template, &facts, applied)
-                    .await?
-            }
-        };
+        let (current, applied) = (self.ctx.current_facts(&facts.name), self.applied.as_deref());
+        // This reads the applied chart, which content that the plan brings must not replace.
+        let renderer = &self.ctx.hub.renderer;
+        let layers =
+            renderer.public_layers(self.name, template, &facts, current.as_deref(), applied);
+        let layers = Box::pin(layers).await?;
         Ok(Side {
             template: template.clone(),
             facts,
-            stand_ins,
+            layers,
         })
     }
 

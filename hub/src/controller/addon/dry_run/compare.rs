@@ -3,7 +3,12 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use kube::core::SelectorExt;
-use pennant_api::{Problem, Reason, addon::AddonTemplate, digest::Digest, options::Options};
+use pennant_api::{
+    Problem, Reason,
+    addon::{AddonTemplate, Source},
+    digest::Digest,
+    options::Options,
+};
 use pennant_manifest::{
     kinds::{self, Unserved},
     manifest,
@@ -23,7 +28,7 @@ use super::{
     context::PlanContext,
     effects,
     render::{self, Output, Side},
-    trust,
+    source, trust,
 };
 use crate::controller::addon::{generate, rollout::GeneratedWork};
 
@@ -100,7 +105,7 @@ impl Comparison<'_> {
         let side = |Side {
                         template,
                         facts,
-                        stand_ins,
+                        layers: own_layers,
                     }: &Side| {
             let matches = |it| layers::selector(it, "").is_ok_and(|it| it.matches(&facts.labels));
             let overrides: Vec<bool> = template
@@ -115,7 +120,7 @@ impl Comparison<'_> {
                 facts.values.get(self.addon),
                 facts.kubernetes_version,
                 facts.apis,
-                stand_ins
+                own_layers
             ])
         };
         let work = self.work.map(|it| {
@@ -231,20 +236,21 @@ impl Comparison<'_> {
         let Origin::Chart(chart) = choice.origin else {
             return None;
         };
-        let addons = self.ctx.hub.cache.addons();
-        let applied = addons
-            .iter()
-            .filter_map(|(it, _)| Some(&it.spec.as_ref()?.addon_template));
-        if !trust::may_fetch(chart, applied) {
-            return Some(
-                "a plan uses a secretRef only with a repository that an Addon uses it with already",
-            );
+        let helm = Some(chart.clone());
+        if !source::may_fetch(
+            self.ctx,
+            &Source {
+                helm,
+                ..Source::default()
+            },
+        ) {
+            return Some(trust::UNPAIRED);
         }
         let values = |it: &Side| {
             let choice = layers::choose(&it.template, &it.facts.labels).ok()??;
             Some(layers::values(
                 &it.template,
-                &[],
+                &it.layers,
                 &choice,
                 it.facts.values.get(self.addon),
             ))
@@ -285,7 +291,7 @@ impl Comparison<'_> {
             // Stand-ins may be at fault, unless the same ones serve the cluster's current revision.
             Err(error)
                 if error.reason == Reason::RenderFailed
-                    && !from.is_empty()
+                    && after.template.reads_secrets()
                     && !self.before.as_ref().is_some_and(|it| {
                         it.template.values_from == *from
                             && (was_rendered || self.is_rendered_again().is_none())
@@ -353,7 +359,7 @@ impl Comparison<'_> {
         let may_differ = self.work.is_some() && (old != new || !(is_literal || new.is_empty()));
         let notes = [
             (
-                !is_literal && !after.template.values_from.is_empty(),
+                !is_literal && after.template.reads_secrets(),
                 "values from Secrets are replaced by stand-ins, so what they decide may differ",
             ),
             (

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use pennant_api::{Problem, Reason, addon::AddonSpec, cluster::ManagedCluster};
 use pennant_render::{Facts, Renderer};
+use pennant_runtime::request::plan::Push;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -14,7 +15,8 @@ use crate::{
 };
 
 pub struct PlanContext<'a> {
-    pub hub: &'a AddonContext,
+    pub hub: &'a Arc<AddonContext>,
+    pub pushes: &'a [Push],
     /// Every render of the plan uses this one, and none the hub's.
     pub renderer: Renderer,
     /// The Addons that the plan lists or deletes, by name.
@@ -26,7 +28,12 @@ pub struct PlanContext<'a> {
 }
 
 impl<'a> PlanContext<'a> {
-    pub fn new(hub: &'a AddonContext, renderer: Renderer, resources: &'a [Resource]) -> Self {
+    pub fn new(
+        hub: &'a Arc<AddonContext>,
+        renderer: Renderer,
+        resources: &'a [Resource],
+        pushes: &'a [Push],
+    ) -> Self {
         let of_kind = |kind: &'static str| resources.iter().filter(move |it| it.key.kind == kind);
         let facts = |object: &Option<Value>| {
             let it = ManagedCluster::deserialize(object.as_ref()?).ok()?;
@@ -48,6 +55,7 @@ impl<'a> PlanContext<'a> {
             .filter_map(|it| Some(it.state.lock().live_managed()?.facts.clone()));
         Self {
             hub,
+            pushes,
             renderer,
             addons: of_kind("Addon")
                 .map(|it| (it.key.name.clone(), it))

@@ -1,7 +1,8 @@
 //! Answers `pennant plan`: what applying some objects would do. It stores nothing.
 //!
 //! 1. `resources` has the API server check each object, and say what it would become.
-//! 2. `addon` selects each Addon's clusters, and has `rollout::forecast` say what would hold.
+//! 2. `addon` has `source` fetch each Addon, selects its clusters, and has `rollout::forecast` say
+//!    what would hold.
 //! 3. `alike` runs `compare` once for alike clusters, which uses `render` and `effects`.
 //! 4. `works` does the same for hand-written works.
 //!
@@ -15,6 +16,7 @@ mod effects;
 mod findings;
 mod render;
 mod resources;
+mod source;
 mod trust;
 mod warnings;
 mod works;
@@ -88,20 +90,37 @@ fn read(body: Vec<u8>) -> Result<Proposal, String> {
         })
 }
 
-async fn plan(hub: &AddonContext, mut proposal: Proposal) -> Result<Plan, String> {
+async fn plan(hub: &Arc<AddonContext>, mut proposal: Proposal) -> Result<Plan, String> {
     let mut findings = Findings::default();
     let brought = std::mem::take(&mut proposal.contents).into_iter();
     let renderer = hub
         .renderer
         .for_plan(brought.map(|(address, it)| (address, it.0)).collect());
+    let pushes = std::mem::take(&mut proposal.pushes);
     let resources = resources::read(hub, proposal, &mut findings).boxed().await;
     let resources = resources.map_err(|error| format!("cannot read the hub's objects: {error}"))?;
     hub.cache.wait_synced().await;
-    let ctx = PlanContext::new(hub, renderer, &resources);
+    let ctx = PlanContext::new(hub, renderer, &resources, &pushes);
 
     let mut names: BTreeSet<String> = ctx.addons.keys().cloned().collect();
     if !ctx.clusters.is_empty() {
         names.extend(hub.cache.addons().iter().map(|(it, _)| it.name.clone()));
+    }
+    for push in &pushes {
+        let mut followers = hub.cache.addons();
+        followers.retain(|(it, _)| {
+            it.spec
+                .as_ref()
+                .is_some_and(|it| source::follows(&it.addon_template, push))
+        });
+        if followers.is_empty() {
+            findings.warn(
+                &push.branch,
+                "",
+                &format!("no applied Addon follows this branch of {}", push.url),
+            );
+        }
+        names.extend(followers.iter().map(|(it, _)| it.name.clone()));
     }
     let mut addons = Vec::new();
     for name in &names {

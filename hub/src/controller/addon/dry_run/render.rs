@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use pennant_api::{Problem, Reason, addon::AddonTemplate, instance::Instance};
+use pennant_api::{
+    Problem, Reason,
+    addon::{AddonTemplate, ValuesFrom},
+    instance::Instance,
+};
 use pennant_manifest::patch::Patches;
 use pennant_render::{
     Context, Facts, Inputs, Object, SourceOutput,
@@ -10,7 +14,7 @@ use pennant_render::{
     layers, problem,
 };
 use pennant_runtime::content::ContentDigest;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{context::PlanContext, trust};
 use crate::work_spec::{self, Source, Spec};
@@ -20,7 +24,8 @@ use crate::work_spec::{self, Source, Spec};
 pub struct Side {
     pub template: Arc<AddonTemplate>,
     pub facts: Arc<Facts>,
-    pub stand_ins: Map<String, Value>,
+    /// These take the place of `valuesTemplate` and `valuesFrom`, and hold no secret.
+    pub layers: Vec<Value>,
 }
 
 #[derive(Default)]
@@ -32,11 +37,15 @@ pub struct Output {
 }
 
 impl Side {
-    /// Returns the template with the stand-ins in place of `valuesFrom`.
+    /// Returns the template with its public layers of values.
     pub fn public(&self) -> AddonTemplate {
         let mut template = AddonTemplate::clone(&self.template);
-        template.values_from.clear();
-        layers::overlay(&mut template.values, &self.stand_ins);
+        let pinned = |values: &Value| ValuesFrom {
+            pinned: Some(values.clone()),
+            ..ValuesFrom::default()
+        };
+        template.values_template = None;
+        template.values_from = self.layers.iter().map(pinned).collect();
         template
     }
 

@@ -2,36 +2,49 @@
 
 use std::collections::BTreeSet;
 
-use pennant_api::addon::{AddonTemplate, Helm};
+use pennant_api::addon::{AddonTemplate, Credentials, Source};
 use pennant_manifest::{manifest, secret_fields::SecretFields};
 use pennant_render::layers::Origin;
 use pennant_runtime::content::ContentDigest;
 use serde_json::Value;
 
-fn charts(template: &AddonTemplate) -> impl Iterator<Item = &Helm> {
-    let overrides = template
-        .overrides
-        .iter()
-        .filter_map(|it| it.source.as_ref());
-    template
-        .source
-        .iter()
-        .chain(overrides)
-        .filter_map(|it| it.helm.as_ref())
+pub const UNPAIRED: &str =
+    "a plan uses a secretRef only with a repository that an Addon uses it with already";
+
+/// The credentials of a source, and all that decides who receives them.
+#[derive(PartialEq)]
+struct Login<'a> {
+    secret: &'a Credentials,
+    url: &'a str,
+    plain_http: bool,
+    ca: Option<&'a Credentials>,
 }
 
-/// Whether the chart needs no credential, or one that an applied Addon sends to the same address.
-pub fn may_fetch<'a>(chart: &Helm, applied: impl Iterator<Item = &'a AddonTemplate>) -> bool {
-    let is_paired = |it: &Helm| {
-        (&it.repo, it.plain_http, &it.secret_ref, &it.ca_secret_ref)
-            == (
-                &chart.repo,
-                chart.plain_http,
-                &chart.secret_ref,
-                &chart.ca_secret_ref,
-            )
-    };
-    chart.repo.is_none() || chart.secret_ref.is_none() || applied.flat_map(charts).any(is_paired)
+fn login(source: &Source) -> Option<Login<'_>> {
+    let git = source.git.as_ref().map(|it| (&it.url, &it.options));
+    if let Some((url, options)) = git.or(source.oci.as_ref().map(|it| (&it.url, &it.options))) {
+        return Some(Login {
+            secret: options.secret_ref.as_ref()?,
+            url,
+            plain_http: options.plain_http,
+            ca: options.ca_secret_ref.as_ref(),
+        });
+    }
+    let chart = source.helm.as_ref()?;
+    Some(Login {
+        secret: chart.secret_ref.as_ref()?,
+        url: chart.repo.as_ref()?,
+        plain_http: chart.plain_http,
+        ca: chart.ca_secret_ref.as_ref(),
+    })
+}
+
+/// Whether the source needs no credential, or one that an applied Addon sends to the same address.
+pub fn may_fetch<'a>(source: &Source, applied: impl Iterator<Item = &'a AddonTemplate>) -> bool {
+    let mut known = applied
+        .flat_map(AddonTemplate::sources)
+        .filter_map(|(_, it)| login(it));
+    login(source).is_none_or(|wanted| known.any(|it| it == wanted))
 }
 
 /// Returns the content that a source names and that may hold secrets.
@@ -44,7 +57,7 @@ pub fn keyed_content(origin: Origin<'_>) -> Vec<ContentDigest> {
             .map(|it| &it.digest)
             .collect(),
         Origin::Chart(chart) if chart.repo.is_none() => vec![&chart.chart],
-        Origin::Chart(_) | Origin::Template(_) => Vec::new(),
+        Origin::Chart(_) | Origin::Template(_) | Origin::Unresolved => Vec::new(),
     };
     let all = named.into_iter().filter_map(|it| it.parse().ok());
     all.filter(|it| matches!(it, ContentDigest::Keyed(_)))
@@ -92,7 +105,12 @@ mod tests {
         let applied: AddonTemplate =
             serde_json::from_value(json!({"source": {"helm": chart("oci://a", "s", false)}}))
                 .unwrap();
-        let may = |it| may_fetch(&serde_json::from_value(it).unwrap(), [&applied].into_iter());
+        let may_use = |it| may_fetch(&serde_json::from_value(it).unwrap(), [&applied].into_iter());
+        for kind in ["git", "oci"] {
+            let to = |url| json!({kind: {"url": url, "secretRef": {"name": "s"}}});
+            assert!(may_use(to("oci://a")) && !may_use(to("oci://b")));
+        }
+        let may = |it: Value| may_use(json!({"helm": it}));
         assert!(may(chart("oci://a", "s", false)) && may(json!({"repo": "oci://b", "chart": "c"})));
         assert!(!may(chart("oci://b", "s", false)));
         assert!(!may(chart("oci://a", "t", false)));

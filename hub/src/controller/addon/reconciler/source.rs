@@ -94,10 +94,9 @@ impl AddonReconciler {
                 poller
             }
             None => {
-                let revisions = self.store.history.revisions.iter().rev();
-                let stored = revisions.flat_map(|it| it.pins.clone()).collect();
+                let revisions = &self.store.history.revisions;
                 let resolver =
-                    Resolver::new(self.ctx.clone(), &self.name, self.store.key(), stored);
+                    Resolver::new(self.ctx.clone(), &self.name, self.store.key(), revisions);
                 SourcePoller::start(resolver, template.clone(), approval, self.wake.clone())
             }
         };

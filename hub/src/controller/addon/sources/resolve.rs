@@ -4,14 +4,17 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use pennant_api::{
     Problem, Reason,
-    addon::{AddonTemplate, Helm, Pin, Source},
+    addon::{AddonTemplate, Helm, Pin, Revision, Source},
 };
 use pennant_fetch::{Resolved, build::Built, git::MAX_HISTORY};
 use pennant_render::{
     layers,
     pack::{self, Sorted},
 };
-use pennant_runtime::content::{Content, ContentDigest, Owner};
+use pennant_runtime::{
+    content::{Content, ContentDigest, Owner},
+    request::plan::Push,
+};
 use tokio::time::Instant;
 
 use super::remote::{self, Remote};
@@ -40,6 +43,12 @@ impl Resolution {
     }
 }
 
+/// For a plan, a resolver stores nothing.
+struct DryRun {
+    pushes: Vec<Push>,
+    contents: Vec<Content>,
+}
+
 pub struct Resolver {
     ctx: Arc<AddonContext>,
     addon: String,
@@ -50,20 +59,31 @@ pub struct Resolver {
     is_first: bool,
     /// The commits that may be taken after a forced push, in their short form.
     approved: HashSet<String>,
+    dry_run: Option<DryRun>,
     /// When the earliest of the last polls expires.
     pub next_poll: Option<Instant>,
 }
 
 impl Resolver {
-    pub fn new(ctx: Arc<AddonContext>, addon: &str, digest_key: &[u8], stored: Vec<Pin>) -> Self {
+    pub fn new(
+        ctx: Arc<AddonContext>,
+        addon: &str,
+        digest_key: &[u8],
+        revisions: &[Revision],
+    ) -> Self {
         Self {
             ctx,
             addon: addon.to_owned(),
             digest_key: digest_key.to_vec(),
-            stored,
+            stored: revisions
+                .iter()
+                .rev()
+                .flat_map(|it| it.pins.clone())
+                .collect(),
             last: Vec::new(),
             is_first: true,
             approved: HashSet::new(),
+            dry_run: None,
             next_poll: None,
         }
     }
@@ -82,6 +102,24 @@ impl Resolver {
             self.last.clone_from(&it.pins);
             self.approved.clear();
         })
+    }
+
+    /// Also returns the fetched content, which is not stored.
+    pub async fn dry_run(
+        mut self,
+        spec: &AddonTemplate,
+        approval: &str,
+        pushes: Vec<Push>,
+    ) -> Result<(Resolution, Vec<Content>), Problem> {
+        self.dry_run = Some(DryRun {
+            pushes,
+            contents: Vec::new(),
+        });
+        let resolution = self.resolve(spec, approval).await?;
+        Ok((
+            resolution,
+            self.dry_run.map(|it| it.contents).unwrap_or_default(),
+        ))
     }
 
     async fn resolve_all(&mut self, spec: &AddonTemplate) -> Result<Resolution, Problem> {
@@ -124,7 +162,10 @@ impl Resolver {
             resolution.pins.push(pin);
         }
         for from in &mut resolution.template.values_from {
-            from.pinned = self.ctx.renderer.shared_values(from).await?;
+            from.pinned = match self.dry_run {
+                Some(_) => self.ctx.renderer.shared_values_for_plan(from).await?,
+                None => self.ctx.renderer.shared_values(from).await?,
+            };
         }
         Ok(resolution)
     }
@@ -141,7 +182,14 @@ impl Resolver {
         };
         let polled = self.ctx.fetcher.poll(remote, max_age).await?;
         self.next_poll = self.next_poll.into_iter().chain([polled.expires]).min();
-        polled.result
+        let mut found = polled.result?;
+        let mut pushes = self.dry_run.iter().flat_map(|it| &it.pushes);
+        if let Some(push) =
+            pushes.find(|it| it.url == remote.url() && found.name.as_ref() == Some(&it.branch))
+        {
+            found.id.clone_from(&push.commit);
+        }
+        Ok(found)
     }
 
     /// A forced push can drop other people's commits, and with them objects that clusters run.
@@ -190,7 +238,7 @@ impl Resolver {
 
     /// Returns a source that names stored content alone.
     async fn content(
-        &self,
+        &mut self,
         remote: Remote<'_>,
         found: &Resolved,
         pinned: &Source,
@@ -199,14 +247,19 @@ impl Resolver {
         if let Some(pin) = self.known(pinned) {
             let addresses: Vec<ContentDigest> =
                 pin.digests().filter_map(|it| it.parse().ok()).collect();
-            if store.keep(&addresses, false).await? {
+            if self.dry_run.is_some() || store.keep(&addresses, false).await? {
                 return Ok(pin.content.clone());
             }
         }
         let built = self.ctx.fetcher.fetch(remote, found).await?;
         let (source, contents) = tokio::task::block_in_place(|| self.pack(remote, built))?;
-        for content in &contents {
-            store.store(content, false).await?;
+        match &mut self.dry_run {
+            Some(dry_run) => dry_run.contents.extend(contents),
+            None => {
+                for content in &contents {
+                    store.store(content, false).await?;
+                }
+            }
         }
         Ok(source)
     }
