@@ -64,9 +64,11 @@ impl Renderer {
         current: Option<&Facts>,
         applied: Option<&AddonTemplate>,
     ) -> Result<Vec<Value>, Problem> {
+        if template.values_template.is_none() && template.values_from.is_empty() {
+            return Ok(Vec::new());
+        }
         let origin = layers::choose(template, &facts.labels)?.map(|it| it.origin);
-        let has_layers = template.values_template.is_some() || !template.values_from.is_empty();
-        if !has_layers || matches!(origin, None | Some(Origin::Literal(_))) {
+        if matches!(origin, None | Some(Origin::Literal(_))) {
             return Ok(Vec::new());
         }
         let own = AddonTemplate {

@@ -3424,6 +3424,108 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: planrequests.pennant.dev
+spec:
+  group: pennant.dev
+  names:
+    kind: PlanRequest
+    plural: planrequests
+    shortNames:
+    - ppr
+    singular: planrequest
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.work
+      name: Work
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A request carries one query to an agent. It is deleted once its answer has been
+          read.
+        properties:
+          spec:
+            default: {}
+            description: The spec holds the query.
+            properties:
+              key:
+                default: ""
+                description: The client's X25519 public key, in base64. The answer is encrypted for this key.
+                maxLength: 64
+                type: string
+              question:
+                default: ""
+                description: The query, as JSON.
+                maxLength: 65536
+                type: string
+              received:
+                default: 0
+                description: The number of the last part of the answer that the client has read.
+                format: int64
+                type: integer
+              upload:
+                description: The data of that part, which is compressed, encrypted and in base64.
+                maxLength: 600000
+                type: string
+              uploadPart:
+                description: The number of the latest part of the upload, counted from 1.
+                format: int64
+                type: integer
+              work:
+                default: ""
+                description: The name of the work that the query is about.
+                maxLength: 63
+                type: string
+            type: object
+          status:
+            default: {}
+            description: The status holds the latest part of the answer.
+            nullable: true
+            properties:
+              data:
+                description: The data of this part, which is compressed, encrypted and in base64.
+                type: string
+              error:
+                description: The error that ended the answer early.
+                type: string
+              key:
+                description: |-
+                  The public key of the process that answers. It is absent until a process has claimed the
+                  request.
+                type: string
+              last:
+                default: false
+                description: True if this is the last part.
+                type: boolean
+              part:
+                default: 0
+                description: The number of this part, counted from 1.
+                format: int64
+                type: integer
+              uploaded:
+                description: The number of the last part of the upload that has been read.
+                format: int64
+                type: integer
+            type: object
+        required: []
+        title: Request
+        type: object
+        x-kubernetes-validations:
+        - message: the name must be at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kube::core::SelectorExt;
-use pennant_render::layers;
+use pennant_render::layers::{self, Origin};
 
 use super::rollout::{Observations, RenderTarget, RolloutTarget, ValidatedSpec};
 use crate::{cache::Cache, model::Addon, plan::dependency};
@@ -51,7 +51,15 @@ pub fn select_among<'a>(
         });
         let concerned = match (selected, &render_target.work) {
             (Some((validated, labels)), _) => {
-                layers::choose(validated.template, labels).is_ok_and(|choice| choice.is_some())
+                // An Addon's own source serves every cluster, and choosing parses each override.
+                validated
+                    .template
+                    .source
+                    .as_ref()
+                    .and_then(Origin::of)
+                    .is_some()
+                    || layers::choose(validated.template, labels)
+                        .is_ok_and(|choice| choice.is_some())
             }
             // A deleted ManagedCluster's work must be detached first, or its agent would prune.
             (None, Some(work)) if labels.is_none() && work.attached => false,

@@ -87,7 +87,7 @@ fn both_charts_work_on_one_cluster_and_leave_their_workloads_behind() {
     uninstall_hub(&world, api);
     world.ok(&format!("helm uninstall agent -n {NAMESPACE}"));
     assert_eq!(held(api), 0);
-    assert_eq!(names(api, CRDS).len(), 8);
+    assert_eq!(names(api, CRDS).len(), 10);
     assert_eq!(workloads(api), ["by-admin", "later", "valued"]);
     assert_eq!(
         names(
@@ -194,6 +194,17 @@ fn people_have_their_rights(world: &World, api: &ControlPlane) {
         world.ok(&format!("{admin} {line}"));
     }
     assert!(!world.ok(&format!("{admin} doctor")).contains("forbidden"));
+    // The hub's own rights must be enough for the dry runs of a plan.
+    let hub = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/examples/fleet/hub");
+    let example = format!("{hub}/clusters.yaml {hub}/addons/logging.yaml");
+    world.fails(
+        &format!("{admin} plan --prune -f {example}"),
+        &["4 to install", "0 errors"],
+    );
+    world.fails(
+        &format!("{viewer} plan -f {example}"),
+        &["the role pennant-planner"],
+    );
     let work = "by-admin --cluster own";
     for line in ["status", "pauses", "cluster list"] {
         world.ok(&format!("{viewer} {line}"));

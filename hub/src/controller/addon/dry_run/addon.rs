@@ -173,6 +173,7 @@ pub async fn plan(
             .flatten()
             .or(applied.map(|it| Arc::new(it.addon_template.clone()))),
         options: generate::options(&template),
+        selectors: Default::default(),
         template,
         revisions,
     };

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::{FutureExt, StreamExt};
+use kube::core::{Selector, SelectorExt};
 use pennant_api::{Problem, addon::AddonTemplate, digest::Digest, options::Options};
 use pennant_render::{
     Facts,
@@ -36,8 +37,30 @@ pub struct Shared<'a> {
     pub applied: Option<Arc<AddonTemplate>>,
     pub template: Arc<AddonTemplate>,
     pub options: Options,
+    pub selectors: Selectors,
     /// The revisions that clusters have, by digest.
     pub revisions: HashMap<String, Option<Arc<AddonTemplate>>>,
+}
+
+/// The parsed selectors of each template's overrides, since parsing costs more than matching.
+#[derive(Default)]
+pub struct Selectors(parking_lot::Mutex<Vec<(Arc<AddonTemplate>, Vec<Selector>)>>);
+
+impl Selectors {
+    fn matching(&self, template: &Arc<AddonTemplate>, facts: &Facts) -> Vec<bool> {
+        let mut all = self.0.lock();
+        if !all.iter().any(|it| Arc::ptr_eq(&it.0, template)) {
+            let parsed = template
+                .overrides
+                .iter()
+                .filter_map(|it| layers::selector(&it.cluster_selector, "").ok());
+            all.push((template.clone(), parsed.collect()));
+        }
+        let own = all.iter().filter(|it| Arc::ptr_eq(&it.0, template));
+        own.flat_map(|it| &it.1)
+            .map(|it| it.matches(&facts.labels))
+            .collect()
+    }
 }
 
 #[derive(Clone)]
@@ -107,6 +130,7 @@ impl Shared<'_> {
         let layers = Box::pin(layers).await?;
         Ok(Side {
             template: template.clone(),
+            overrides: self.selectors.matching(template, &facts),
             facts,
             layers,
         })
@@ -145,7 +169,8 @@ impl Shared<'_> {
             (own.apis, own.kubernetes_version) = (example.apis, example.kubernetes_version.clone());
             comparison.borrows_apis = true;
         }
-        if let Some((work, choice)) = work.zip(layers::choose(&self.template, &facts.labels)?)
+        if let Some(work) = work.filter(|it| it.spec.release.is_some())
+            && let Some(choice) = layers::choose(&self.template, &facts.labels)?
             && let Origin::Chart(chart) = choice.origin
         {
             let first = layers::release(self.name, &self.template, chart, 1);

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use kube::core::SelectorExt;
 use pennant_api::{
     Problem, Reason,
     addon::{AddonTemplate, Source},
@@ -16,7 +15,7 @@ use pennant_manifest::{
     secret_fields::SecretFields,
 };
 use pennant_render::{
-    Facts, Object,
+    Object,
     layers::{self, Origin},
     masking::{self, Canary},
     pack::{self, Manifest, Sorted},
@@ -94,26 +93,24 @@ impl Outcome {
 }
 
 /// Whether a render can depend on the cluster's name or labels, other than through overrides.
-fn sees_cluster(template: &AddonTemplate, facts: &Facts) -> bool {
-    let choice = layers::choose(template, &facts.labels).ok().flatten();
-    choice.is_some_and(|it| matches!(it.origin, Origin::Template(text) if text.contains("cluster")))
+fn sees_cluster(template: &AddonTemplate) -> bool {
+    let mut texts = template
+        .sources()
+        .filter_map(|(_, it)| it.template.as_ref());
+    texts.any(|text| text.contains("cluster"))
 }
 
 impl Comparison<'_> {
     /// Comparisons of one Addon with the same key have the same outcome.
     pub fn key(&self) -> Digest {
-        let side = |Side {
-                        template,
-                        facts,
-                        layers: own_layers,
-                    }: &Side| {
-            let matches = |it| layers::selector(it, "").is_ok_and(|it| it.matches(&facts.labels));
-            let overrides: Vec<bool> = template
-                .overrides
-                .iter()
-                .map(|it| matches(&it.cluster_selector))
-                .collect();
-            let own = sees_cluster(template, facts).then_some(&**facts);
+        let side = |side: &Side| {
+            let Side {
+                template,
+                facts,
+                layers: own_layers,
+                overrides,
+            } = side;
+            let own = sees_cluster(template).then_some(&**facts);
             json!([
                 overrides,
                 own,

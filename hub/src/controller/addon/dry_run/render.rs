@@ -26,6 +26,8 @@ pub struct Side {
     pub facts: Arc<Facts>,
     /// These take the place of `valuesTemplate` and `valuesFrom`, and hold no secret.
     pub layers: Vec<Value>,
+    /// Whether each of the overrides selects the cluster.
+    pub overrides: Vec<bool>,
 }
 
 #[derive(Default)]
