@@ -104,6 +104,7 @@ impl Chart {
         if helm.repo == before.repo {
             (helm.secret_ref, helm.plain_http) = (before.secret_ref, before.plain_http);
             helm.ca_secret_ref = before.ca_secret_ref;
+            (helm.verify, helm.interval) = (before.verify, before.interval);
         }
         template.source = Some(Source {
             helm: Some(helm),

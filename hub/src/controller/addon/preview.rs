@@ -199,11 +199,11 @@ impl<'a> PreviewedWork<'a> {
         };
         let next =
             if layers::selector(selector, "spec.clusterSelector")?.matches(&self.facts.labels) {
-                let renderer = &self.ctx.renderer;
-                let Some(inputs) = renderer
-                    .inputs(self.name, &spec.addon_template, &self.facts)
-                    .await?
-                else {
+                let (renderer, template) = (
+                    &self.ctx.renderer,
+                    self.resolved(&spec.addon_template).await?,
+                );
+                let Some(inputs) = renderer.inputs(self.name, &template, &self.facts).await? else {
                     return Ok(());
                 };
                 // An edited work's options may be hand edits, which `work_edits` shows already.
@@ -228,6 +228,21 @@ impl<'a> PreviewedWork<'a> {
         diff.waiting_in_addon
             .extend(diff::lists(&base, &next, None));
         Ok(())
+    }
+
+    /// Returns the revision that the hub has made of a template with a source to fetch.
+    async fn resolved(&self, template: &AddonTemplate) -> Result<AddonTemplate, Problem> {
+        if template.needs_resolving() {
+            let store = HistoryStore::open(self.ctx, self.name).await?;
+            if store.has_revision_of(template) {
+                return self
+                    .ctx
+                    .renderer
+                    .revision(self.name, store.history.latest())
+                    .await;
+            }
+        }
+        Ok(template.clone())
     }
 
     /// Ignores the cluster's APIs for a chart, since a change to them causes no new render.

@@ -9,7 +9,7 @@ use crate::{
     support::{assert_has, with},
 };
 
-const PASSWORD: &str = "s3cret-token";
+const PASSWORD: &str = Registry::LOGIN.1;
 
 /// Starts a private server, and returns a spec that follows `app` on its branch `main`.
 fn serve(addon: &Addon) -> (GitServer, Value) {
@@ -64,6 +64,8 @@ fn a_push_goes_through_the_stages_and_a_second_one_never_overtakes_it() {
     addon.label("west", true);
     addon.wait_values("3 1 1");
     addon.wait("Reconciling", "Soaking");
+    let waiting = addon.pennant("diff", &["--cluster=east"]).unwrap_err();
+    assert_has(waiting, &[r#"- "1""#, r#"+ "3""#]);
     addon.pennant("rollout promote", &[]).unwrap();
     addon.wait("Ready", "Ready");
     assert_eq!(addon.values(), "3 3 3");
@@ -270,7 +272,7 @@ fn a_kustomization_and_a_chart_with_dependencies_work_from_git() {
     assert_eq!(addon.values(), "patched patched patched");
 
     let (registry, folder) = (
-        Registry::start(addon.fleet.lab()).unwrap(),
+        Registry::start_private(addon.fleet.lab()).unwrap(),
         tempfile::tempdir().unwrap(),
     );
     let library = |name| format!("{{apiVersion: v2, name: {name}, version: 1.0.0, type: library}}");
@@ -279,6 +281,10 @@ fn a_kustomization_and_a_chart_with_dependencies_work_from_git() {
     std::fs::write(folder.path().join("Chart.yaml"), library("far")).unwrap();
     std::fs::write(folder.path().join("templates/_far.tpl"), define("far")).unwrap();
     registry.push_chart("charts", folder.path()).unwrap();
+    // The registry is on the repository's host, so it gets the same login and CAs.
+    let trusted = format!("{}{}", git.ca(), registry.ca().unwrap());
+    let fields = json!({"username": "reader", "password": PASSWORD, "ca.crt": trusted});
+    store(addon.fleet, "Secret", HUB, "built", fields);
     let about = json!({"apiVersion": "v2", "name": "app", "version": "1.0.0", "dependencies": [
         {"name": "near", "version": "1.0.0", "repository": "file://../near"},
         {"name": "far", "version": "1.x", "repository": registry.url("charts")},
@@ -295,7 +301,7 @@ fn a_kustomization_and_a_chart_with_dependencies_work_from_git() {
     addon.deliver(with(
         spec,
         json!({
-            "source": {"git": {"path": "charts/app", "plainHttp": true}},
+            "source": {"git": {"path": "charts/app"}},
             "valuesTemplate": "site: {{ cluster.name }}",
             "overrides": [{"clusterSelector": named("west"), "values": {"site": "w"}}],
         }),

@@ -128,4 +128,16 @@ fn a_chart_in_a_registry_is_rendered_only_with_a_valid_signature() {
         .sign("charts/app", &digest, &key, SignatureFormat::Tag)
         .unwrap();
     addon.wait_values("signed signed signed");
+
+    let chart = registry.url("charts/app");
+    addon
+        .pennant(
+            "deploy",
+            &["--chart", &chart, "--version=1.x", "--all-clusters"],
+        )
+        .unwrap();
+    assert_eq!(
+        addon.get()["spec"]["source"]["helm"]["verify"]["secretRef"]["name"],
+        "signed-chart"
+    );
 }
