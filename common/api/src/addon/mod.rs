@@ -14,9 +14,9 @@ use serde_json::{Map, Value};
 
 use self::rollout::amount;
 pub use self::{
-    remote::{Git, GitRef, Oci, OciRef, RemoteOptions, Verify},
+    remote::{CrdPolicy, Credentials, Git, GitRef, Oci, OciRef, RemoteOptions, Verify},
     rollout::{Amount, LAST_STAGE, OnFailure, Rollout, Stage},
-    source::{CrdPolicy, Credentials, Helm, Source},
+    source::{Helm, Source},
     status::{AddonStatus, Counts, HeldRemovals, Holdout, Pin, Revision, RolloutOutcome, Undo},
     values::{ValuesFrom, ValuesKind, ValuesRef},
 };

@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CrdPolicy, Credentials};
 use crate::schema::is_default;
 
 pub(super) const INTERVAL: &str = "^([0-9]{1,6}(h|m|s))+$";
@@ -123,4 +122,19 @@ pub struct Verify {
     /// A Secret in the hub's namespace with cosign public keys. A signature by any of them is
     /// enough.
     pub secret_ref: Credentials,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum CrdPolicy {
+    #[default]
+    Create,
+    Upgrade,
+    Skip,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Credentials {
+    /// The name of the Secret.
+    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
 }

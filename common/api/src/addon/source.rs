@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::remote::{Git, INTERVAL, Oci, Verify};
+use super::remote::{CrdPolicy, Credentials, Git, INTERVAL, Oci, Verify};
 use crate::{schema::is_default, work::Workload};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -133,21 +133,6 @@ impl Helm {
         self.repo.is_some()
             && (self.has_range() || self.interval.is_some() || self.verify.is_some())
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum CrdPolicy {
-    #[default]
-    Create,
-    Upgrade,
-    Skip,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Credentials {
-    /// The name of the Secret.
-    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
-    pub name: String,
 }
 
 #[cfg(test)]

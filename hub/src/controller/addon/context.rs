@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use pennant_render::Renderer;
 use pennant_runtime::{client::Client, paths};
 
-use super::{content_store::ContentStore, sources::Fetcher};
+use super::{content_store::ContentStore, fetch::Fetcher};
 use crate::{cache::Cache, content_cache::ContentCache};
 
 pub struct AddonContext {

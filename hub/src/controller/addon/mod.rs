@@ -6,8 +6,8 @@
 //! 4. `render_queue` has `generate` render each work's spec, beside the loop.
 //! 5. `write` writes the works.
 //!
-//! `sources` fetches what a spec names, before step 1. `preview` answers `pennant diff`, and
-//! `dry_run` answers `pennant plan`. `gc` deletes stored content that nothing uses.
+//! `sources` has `fetch` get what a spec names, before step 1. `preview` answers `pennant diff`,
+//! and `dry_run` answers `pennant plan`. `gc` deletes stored content that nothing uses.
 
 mod agent_access;
 mod content_store;
@@ -15,6 +15,7 @@ mod context;
 mod digest_key;
 pub mod discarded;
 mod dry_run;
+mod fetch;
 mod gc;
 mod generate;
 mod history_store;
@@ -39,8 +40,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 pub use self::{
-    content_store::ContentStore, context::AddonContext, dry_run::PlanResponder, preview::preview,
-    sources::Fetcher,
+    content_store::ContentStore, context::AddonContext, dry_run::PlanResponder, fetch::Fetcher,
+    preview::preview,
 };
 
 /// Keeps one task running for each Addon.

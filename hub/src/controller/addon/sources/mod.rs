@@ -8,17 +8,11 @@
 //! |---|---|
 //! | `poller` | resolves one Addon's spec again and again, beside its reconciler |
 //! | `resolve` | resolves a spec once |
-//! | `remote` | pure: one source to fetch, and its pinned form |
-//! | `fetcher`, `cache` | the requests to servers, which all Addons share |
 
-mod cache;
-mod fetcher;
 mod poller;
-mod remote;
 mod resolve;
 
 pub use self::{
-    fetcher::Fetcher,
     poller::{SourcePoller, SourceState},
     resolve::{Resolution, Resolver},
 };

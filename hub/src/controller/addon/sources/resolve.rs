@@ -17,8 +17,10 @@ use pennant_runtime::{
 };
 use tokio::time::Instant;
 
-use super::remote::{self, Remote};
-use crate::controller::addon::context::AddonContext;
+use crate::controller::addon::{
+    context::AddonContext,
+    fetch::remote::{self, Remote},
+};
 
 /// Each revision's pins are in the Addon's status.
 const MAX_REMOTES: usize = 20;
