@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Context;
 use futures::FutureExt;
 use pennant_api::Side;
-use pennant_fetch::build::Tools;
+use pennant_fetch::Tools;
 use pennant_render::Renderer;
 use pennant_runtime::{admin, process};
 use tokio::{net::TcpListener, time::Instant};
@@ -126,10 +126,7 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
     let client = flags.common.connect(Side::Hub).await?;
     let namespace = flags.common.namespace;
     let renderer = Renderer::new(client.clone(), &namespace, flags.helm.clone());
-    let tools = Tools {
-        helm: flags.helm,
-        kustomize: flags.kustomize,
-    };
+    let tools = Tools::new(flags.helm, flags.kustomize);
     renderer.check_helm().await?;
     let ca = Arc::new(ca::Store::open(&client, &namespace, flags.certificate_lifetime).await?);
     let lease_duration = flags.common.lease_duration;

@@ -72,11 +72,12 @@ pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
     let renderer = hub.renderer();
     // Only the hub fetches sources, so for those its latest revision stands for the spec.
     let is_fetched = (addon.spec.addon_template.sources()).any(|(_, it)| it.needs_resolving());
-    let latest = addon
-        .status
-        .as_ref()
-        .map(|it| it.revision)
-        .filter(|it| is_fetched && *it > 0);
+    let resolved = current_status(&addon).filter(|it| !it.unresolved);
+    ensure!(
+        !is_fetched || resolved.is_some() || args.revision.is_some(),
+        "the hub has not fetched the source of {name}; see `pennant rollout status {name}`, or give --revision"
+    );
+    let latest = resolved.filter(|_| is_fetched).map(|it| it.revision);
     let (digest, template) = match args.revision.or(latest) {
         Some(number) => {
             let digest = &find_revision(&addon, number)?.digest;

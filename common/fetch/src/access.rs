@@ -24,17 +24,18 @@ pub struct Server<'a> {
 }
 
 impl Server<'_> {
-    /// The source's files choose `repository`, so only one on the same host gets the credentials.
+    /// The source's files choose `repository`. So it gets the trust only on the same host, and the
+    /// login only on the same port too.
     pub(crate) fn access_to(self, repository: &str) -> Access {
-        let [own, other] = [self.url, repository].map(|url| Url::parse(url).ok());
-        let is_trusted = own.zip(other).is_some_and(|(own, other)| {
-            own.host_str() == other.host_str()
-                && (other.scheme() != "http" || self.access.plain_http)
-        });
-        if is_trusted {
-            self.access.clone()
-        } else {
-            Access::default()
+        let parse = |url: &str| Url::parse(&url.replacen("oci://", "https://", 1)).ok();
+        match parse(self.url).zip(parse(repository)) {
+            Some((own, other)) if own.origin() == other.origin() => self.access.clone(),
+            Some((own, other)) if own.host_str() == other.host_str() => Access {
+                ca: self.access.ca.clone(),
+                plain_http: self.access.plain_http,
+                ..Access::default()
+            },
+            _ => Access::default(),
         }
     }
 }
@@ -44,7 +45,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn credentials_stay_on_their_host_and_under_tls() {
+    fn credentials_stay_on_their_port_and_under_tls() {
         let access = Access {
             login: Some(Default::default()),
             ..Access::default()
@@ -55,7 +56,8 @@ mod tests {
         };
         for (repository, wanted) in [
             ("https://git.example.com/api/charts", true),
-            ("oci://git.example.com:5050/charts", true),
+            ("oci://git.example.com/charts", true),
+            ("oci://git.example.com:5050/charts", false),
             ("http://git.example.com/charts", false),
             ("https://git.example.com.example.net", false),
             ("https://git.example.com@example.net", false),

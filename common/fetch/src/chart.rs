@@ -5,8 +5,7 @@ use pennant_render::chart::ARCHIVE_BYTES;
 use serde::Deserialize;
 
 use crate::{
-    Access, Resolved,
-    build::Tools,
+    Access, Resolved, Tools,
     chart_files::ChartFiles,
     download,
     oci::{self, HELM_CHART, LOOKUP_TIME, PULL_TIME, Repository},
@@ -29,7 +28,7 @@ pub async fn resolve(tools: &Tools, spec: &Helm, access: &Access) -> Result<Reso
         let resolving = resolve_in_registry(&url, &access, spec);
         return within(LOOKUP_TIME, format!("asking {url}"), resolving).await;
     }
-    let archive = download::chart(&tools.helm, spec, access).await?;
+    let archive = download::chart(tools, spec, access).await?;
     blocking(move || {
         Ok(Resolved {
             name: Some(ChartFiles::unpack(&archive)?.about()?.version),
@@ -64,7 +63,7 @@ pub async fn pull(
         version: found.name.clone(),
         ..spec.clone()
     };
-    let archive = download::chart(&tools.helm, &exact, access).await?;
+    let archive = download::chart(tools, &exact, access).await?;
     let changed = unavailable(format!(
         "the chart {} changed in its repository while it was being fetched; the next poll tries again",
         spec.chart

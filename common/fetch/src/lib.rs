@@ -24,10 +24,12 @@ pub mod git;
 pub mod oci;
 mod range;
 mod step;
+mod tools;
 
 pub use self::{
     access::{Access, Server},
     checkout::{Checkout, left_out},
+    tools::Tools,
 };
 
 /// What a moving reference points to at one moment.

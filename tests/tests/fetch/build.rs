@@ -14,8 +14,8 @@ use axum::{
 };
 use pennant_api::{Problem, Reason, addon::Helm};
 use pennant_fetch::{
-    Access, Checkout,
-    build::{Built, Tools, build},
+    Access, Checkout, Tools,
+    build::{Built, build},
     chart,
 };
 use pennant_lab::{Lab, Registry, run};
@@ -291,7 +291,7 @@ fn a_kustomization_reaches_no_server_and_no_file_outside() {
     }
     assert!(listener.accept().is_err());
 
-    source.tools.kustomize = "no-such-kustomize".into();
+    source.tools = Tools::new("helm".into(), "no-such-kustomize".into());
     assert_fails(
         source.build("patched"),
         Reason::SourceUnavailable,

@@ -25,8 +25,8 @@ use pennant_api::{
     addon::{Helm, OciRef},
 };
 use pennant_fetch::{
-    Access, Checkout, Resolved,
-    build::{self, Built, Tools},
+    Access, Checkout, Resolved, Tools,
+    build::{self, Built},
     chart, oci,
 };
 use pennant_lab::{Lab, Registry, SignatureFormat, run};
@@ -46,10 +46,10 @@ pub fn plain() -> Access {
 }
 
 pub fn tools() -> Tools {
-    Tools {
-        helm: pennant_lab::helm().unwrap().to_owned(),
-        kustomize: pennant_lab::kustomize().unwrap(),
-    }
+    Tools::new(
+        pennant_lab::helm().unwrap().to_owned(),
+        pennant_lab::kustomize().unwrap(),
+    )
 }
 
 /// Writes files, each given as its path and its text. A text that starts with `-> ` makes a link.
@@ -435,10 +435,7 @@ fn the_futures_are_small_and_can_move_between_threads() {
         size_of_val(&future)
     }
     let (access, spec, reference) = (plain(), Helm::default(), OciRef::default());
-    let tools = Tools {
-        helm: "helm".into(),
-        kustomize: "kustomize".into(),
-    };
+    let tools = Tools::new("helm".into(), "kustomize".into());
     let found = Resolved {
         id: String::new(),
         name: None,

@@ -91,14 +91,18 @@ impl Chart {
 
     /// Keeps the release name, the CRD policy and, for the same repository, the credentials.
     pub fn apply(&self, template: &mut AddonTemplate) {
-        let before = template
-            .source
-            .take()
-            .and_then(|source| source.helm)
-            .unwrap_or_default();
+        let source = template.source.take().unwrap_or_default();
+        let fetched = source
+            .git
+            .map(|it| it.options)
+            .or(source.oci.map(|it| it.options));
+        let before = source.helm.unwrap_or_default();
+        let (release_name, crds) = fetched.map_or((before.release_name, before.crds), |it| {
+            (it.release_name, it.crds)
+        });
         let mut helm = Helm {
-            release_name: before.release_name,
-            crds: before.crds,
+            release_name,
+            crds,
             ..self.helm.clone()
         };
         if helm.repo == before.repo {

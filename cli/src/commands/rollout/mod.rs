@@ -7,7 +7,6 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
-    Reason,
     addon::{Addon, AddonStatus, LAST_STAGE, RolloutOutcome},
     names,
     text::{self, printable},
@@ -185,26 +184,21 @@ async fn approve_commit(hub: &ClusterClient, name: &str, commit: &str) -> Result
     let short = commit
         .get(..12)
         .context("--commit needs at least 12 characters of the hash")?;
-    let hold = async || {
-        let conditions = wait_for_status(hub, name).await?.1.conditions;
-        anyhow::Ok(
-            conditions
-                .into_iter()
-                .find(|it| it.reason == Reason::ForcePushed),
-        )
+    let command = format!("--commit {short}");
+    let is_held = async || {
+        let status = wait_for_status(hub, name).await?.1;
+        let mut messages = (status.conditions.iter().map(|it| &it.message)).chain(&status.warnings);
+        anyhow::Ok(messages.any(|it| it.contains(&command)))
     };
-    match hold().await? {
-        Some(held) if held.message.contains(&format!("--commit {short}")) => {}
-        Some(held) => bail!("that is not the commit that is held: {}", held.message),
-        None => bail!("{name} has no forced push that is held"),
-    }
+    ensure!(
+        is_held().await?,
+        "{name} holds no forced push to that commit; see `pennant rollout status {name}`"
+    );
     annotate(hub, name, names::APPROVE, short).await?;
     wait_for(HUB_TIMEOUT, async || {
-        Ok(match hold().await? {
-            Some(held) if held.message.contains(&format!("--commit {short}")) => {
-                Progress::Waiting(WAITING.to_owned())
-            }
-            _ => Progress::Done(()),
+        Ok(match is_held().await? {
+            true => Progress::Waiting(WAITING.to_owned()),
+            false => Progress::Done(()),
         })
     })
     .await?;

@@ -3,10 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube::ResourceExt;
-use pennant_api::{
-    Reason,
-    addon::{Addon, AddonSpec, AddonStatus, AddonTemplate, Revision, RolloutOutcome},
-};
+use pennant_api::addon::{Addon, AddonSpec, AddonStatus, AddonTemplate, Revision, RolloutOutcome};
 use pennant_runtime::{
     client::{self, Meta, Request},
     paths,
@@ -128,7 +125,7 @@ async fn last_good<'s>(
         .await?;
     let is_current = match addon.spec.addon_template.needs_resolving() {
         // A change that could not be fetched has made no revision, and is what an undo takes back.
-        true => latest.number == status.revision && !has_unfetched_change(status),
+        true => latest.number == status.revision && !status.unresolved,
         false => template == addon.spec.addon_template,
     };
     Ok(if is_current {
@@ -136,15 +133,6 @@ async fn last_good<'s>(
     } else {
         Some(latest)
     })
-}
-
-fn has_unfetched_change(status: &AddonStatus) -> bool {
-    let failures = [
-        Reason::Fetching,
-        Reason::InvalidSource,
-        Reason::SignatureInvalid,
-    ];
-    (status.conditions.iter()).any(|it| failures.contains(&it.reason))
 }
 
 /// Removes the undo's field manager, which the next server-side apply would conflict with.

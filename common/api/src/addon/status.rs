@@ -30,6 +30,10 @@ pub struct AddonStatus {
     /// The number of the revision that matches the current spec.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: i64,
+    /// If true, the spec has changed and has no revision yet, because the hub has not fetched its
+    /// source or its shared values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unresolved: bool,
     /// The stage that the rollout is in. It is absent once the rollout is over.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub stage: String,
@@ -86,6 +90,7 @@ impl Default for AddonStatus {
             pauses: Vec::new(),
             counts: Counts::default(),
             revision: 0,
+            unresolved: false,
             stage: String::new(),
             holdouts: Vec::new(),
             warnings: Vec::new(),

@@ -1,17 +1,18 @@
 //! Gathers a chart's files with those of its dependencies, as `helm dependency build` would.
 
-use std::{path::Path, pin::Pin};
+use std::pin::Pin;
 
 use pennant_api::{Problem, addon};
 use pennant_manifest::files;
 use pennant_render::chart::{ARCHIVE_BYTES, UNPACKED_BYTES};
+use tokio::sync::SemaphorePermit;
 
 use super::{
     dependencies::{self, Dependency},
     location::Location,
 };
 use crate::{
-    Server,
+    Server, Tools,
     chart_files::ChartFiles,
     download,
     step::{blocking, invalid},
@@ -33,12 +34,13 @@ pub fn is_archive(name: &str) -> bool {
 
 /// `at` is a chart's folder or archive.
 pub async fn assemble(
-    helm: &Path,
+    tools: &Tools,
     server: Server<'_>,
     at: Location,
 ) -> Result<ChartFiles, Problem> {
     let mut assembly = Assembly {
-        helm,
+        tools,
+        permit: tools.builds.acquire().await.ok(),
         server,
         dependencies: 0,
         bytes: 0,
@@ -48,7 +50,8 @@ pub async fn assemble(
 
 /// It counts what has been read so far.
 struct Assembly<'a> {
-    helm: &'a Path,
+    tools: &'a Tools,
+    permit: Option<SemaphorePermit<'a>>,
     server: Server<'a>,
     dependencies: usize,
     bytes: u64,
@@ -95,7 +98,9 @@ impl Assembly<'_> {
             version: Some(dependency.version.clone()).filter(|it| !it.is_empty()),
             ..Default::default()
         };
-        let archive = download::chart(self.helm, &spec, &access).await?;
+        self.permit.take();
+        let archive = download::chart(self.tools, &spec, &access).await?;
+        self.permit = self.tools.builds.acquire().await.ok();
         let chart = blocking(move || ChartFiles::unpack(&archive)).await?;
         self.count(&chart)?;
         Ok(chart)

@@ -14,25 +14,18 @@ mod location;
 mod objects;
 mod plain;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use pennant_api::Problem;
 use pennant_render::pack::Manifest;
 
 use self::location::Location;
 use crate::{
-    Checkout, Server,
+    Checkout, Server, Tools,
     step::{blocking, within},
 };
 
 const TIME: Duration = Duration::from_secs(300);
-
-/// These are the programs that a build runs. A bare name is looked up on PATH.
-#[derive(Clone, Debug)]
-pub struct Tools {
-    pub helm: PathBuf,
-    pub kustomize: PathBuf,
-}
 
 #[derive(Debug)]
 pub enum Built {
@@ -64,9 +57,14 @@ pub async fn build(
         "fetching the chart's dependencies".to_owned(),
         async {
             let (kind, at) = blocking(move || classify(Location::top(&root)?.join(&path)?)).await?;
+            let permit = match kind {
+                // A chart takes its own, and gives it up while it waits for a repository.
+                Kind::Chart => None,
+                _ => tools.builds.acquire().await.ok(),
+            };
             let manifests = match kind {
                 Kind::Chart => {
-                    let files = chart::assemble(&tools.helm, server, at).await?;
+                    let files = chart::assemble(tools, server, at).await?;
                     return blocking(move || {
                         let about = files.about()?;
                         Ok(Built::Chart {
@@ -80,6 +78,7 @@ pub async fn build(
                 Kind::Kustomization => kustomize::build(&tools.kustomize, at).await?,
                 Kind::Plain => blocking(move || plain::read(&at)).await?,
             };
+            drop(permit);
             Ok(Built::Manifests(manifests))
         },
     )

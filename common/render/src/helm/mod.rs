@@ -4,6 +4,7 @@
 //! joined to its flag with `=` or follows `--`, so that none of it can become a flag.
 
 mod api_server;
+pub mod limiter;
 mod output;
 pub mod repository;
 pub(crate) mod template;

@@ -2888,6 +2888,11 @@ spec:
                   are not Ready.
                 format: int64
                 type: integer
+              unresolved:
+                description: |-
+                  If true, the spec has changed and has no revision yet, because the hub has not fetched its
+                  source or its shared values.
+                type: boolean
               updated:
                 default: 0
                 description: The number of selected clusters that have been given the current revision.

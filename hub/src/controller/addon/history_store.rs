@@ -183,6 +183,7 @@ impl HistoryStore {
                 latest.source.clone_from(&resolution.description);
             }
             history.resolved_from = from;
+            history.last_fetched.clone_from(&resolution.pins);
             ctx.content_store.store(&content, false).await?;
             self.templates
                 .insert(digest, Arc::new(resolution.template.clone()));

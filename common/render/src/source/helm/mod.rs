@@ -2,14 +2,9 @@
 
 mod cache;
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::{Arc, Weak},
-};
+use std::{path::PathBuf, sync::Arc};
 
 use k8s_openapi::api::core::v1::Secret;
-use parking_lot::Mutex;
 use pennant_api::{
     Problem, Reason,
     addon::{self, Credentials},
@@ -27,21 +22,18 @@ use crate::{
     chart::Chart,
     helm::{
         Helm,
+        limiter::DownloadLimiter,
         repository::{self, Access},
     },
     store::Store,
 };
 
-/// A repository that never answers can block only as many of these as the next limit allows.
-const DOWNLOADS_AT_ONCE: usize = 32;
-const DOWNLOADS_PER_REPOSITORY: usize = 2;
 const OPENED_AT_ONCE: usize = 2;
 
 pub struct Charts {
     pub helm: Helm,
     cache: ChartCache,
-    repositories: Mutex<HashMap<String, Weak<Semaphore>>>,
-    downloads: Semaphore,
+    downloads: DownloadLimiter,
     opening: Semaphore,
     renders: Semaphore,
 }
@@ -55,8 +47,7 @@ impl Charts {
         Self {
             helm: Helm::new(helm),
             cache: ChartCache::default(),
-            repositories: Mutex::default(),
-            downloads: Semaphore::new(DOWNLOADS_AT_ONCE),
+            downloads: DownloadLimiter::default(),
             opening: Semaphore::new(OPENED_AT_ONCE),
             renders: Semaphore::new(RENDERS_AT_ONCE),
         }
@@ -103,12 +94,8 @@ impl Charts {
     ) -> Result<Arc<Chart>, Problem> {
         let archive = match (&spec.repo, spec.chart.parse()) {
             (Some(repo), _) => {
-                let of_repository = self.limit_of(repo);
-                let _permits = (
-                    of_repository.acquire().await,
-                    self.downloads.acquire().await,
-                );
-                repository::download(&self.helm, repo, spec, access).await?
+                let download = Box::pin(repository::download(&self.helm, repo, spec, access));
+                self.downloads.run(repo, download).await?
             }
             (None, Ok(address)) => store.content(addon, address).await?.bytes,
             (None, Err(_)) => {
@@ -125,15 +112,6 @@ impl Charts {
                 format!("cannot use the chart: {error}"),
             )
         })
-    }
-
-    fn limit_of(&self, repository: &str) -> Arc<Semaphore> {
-        let mut all = self.repositories.lock();
-        all.retain(|_, limit| limit.strong_count() > 0);
-        let limit = all.get(repository).and_then(Weak::upgrade);
-        let limit = limit.unwrap_or_else(|| Arc::new(Semaphore::new(DOWNLOADS_PER_REPOSITORY)));
-        all.insert(repository.to_owned(), Arc::downgrade(&limit));
-        limit
     }
 }
 

@@ -54,7 +54,7 @@ pub async fn resolve(
     {
         return Ok(None);
     }
-    let resolver = Resolver::new(hub.clone(), &addon.name, store.key(), &history.revisions);
+    let resolver = Resolver::new(hub.clone(), &addon.name, store.key(), history);
     let (resolution, contents) = resolver
         .dry_run(template, &addon.approve, ctx.pushes.to_vec())
         .await?;

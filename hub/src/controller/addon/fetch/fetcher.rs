@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Secret;
 use pennant_api::{Problem, Reason, addon::Credentials};
 use pennant_fetch::{
-    Access, Checkout, Resolved, Server,
-    build::{self, Built, Tools},
+    Access, Checkout, Resolved, Server, Tools,
+    build::{self, Built},
     chart, git, oci,
 };
 use pennant_runtime::{
@@ -27,7 +27,6 @@ const CHECKOUT_TTL: Duration = Duration::from_secs(30);
 const ANCESTRY_TTL: Duration = Duration::from_hours(1);
 /// Each takes a thread and space on disk.
 const DOWNLOADS_AT_ONCE: usize = 32;
-const BUILDS_AT_ONCE: usize = 8;
 
 /// The credentials are in the key, so that no Addon gets what only another's may read.
 type Key = (String, Access);
@@ -41,7 +40,6 @@ pub struct Fetcher {
     checkouts: RequestCache<Key, Arc<Checkout>>,
     ancestry: RequestCache<Key, bool>,
     downloads: Semaphore,
-    builds: Semaphore,
 }
 
 impl Fetcher {
@@ -55,7 +53,6 @@ impl Fetcher {
             checkouts: RequestCache::default(),
             ancestry: RequestCache::default(),
             downloads: Semaphore::new(DOWNLOADS_AT_ONCE),
-            builds: Semaphore::new(BUILDS_AT_ONCE),
         }
     }
 
@@ -118,7 +115,6 @@ impl Fetcher {
             fetching.await.map(Arc::new)
         });
         let checkout = checkout.await.result?;
-        let _permit = self.builds.acquire().await;
         Box::pin(build::build(
             &self.tools,
             Server {

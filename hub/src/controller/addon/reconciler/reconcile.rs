@@ -64,6 +64,7 @@ impl AddonReconciler {
                 self.renders.keep_only(&HashSet::new());
                 let status = AddonStatus {
                     warnings: self.rebuild_lost_content(&selection, &[]).await,
+                    unresolved: matches!(source, Source::Missing(_)),
                     ..AddonStatus::default()
                 };
                 let (history, targets) = (&self.store.history, &selection.render_targets);
@@ -168,7 +169,7 @@ impl AddonReconciler {
         let mut plan = plan::plan(input, targets, &mut history);
         self.wake_at(plan.wake);
         let (writes, all_up_to_date) = self.dispatch(addon, selection, &plan).await;
-        let warnings = self.rebuild_lost_content(selection, &plan.actions).await;
+        let mut warnings = self.rebuild_lost_content(selection, &plan.actions).await;
         for (_, write) in &writes {
             if let WorkWrite::Spec(prepared) = write
                 && prepared.provenance.revision == history.latest()
@@ -204,7 +205,7 @@ impl AddonReconciler {
             plan: &plan,
         }
         .summarize();
-        let summary = source.summary(summary, history.number());
+        let summary = source.summary(summary, history.number(), &mut warnings);
         // Report Ready only once every work has been checked against its render.
         if all_up_to_date || !matches!(summary, Summary::Ready(..)) {
             let status = AddonStatus { warnings, ..status };

@@ -51,11 +51,20 @@ impl Source {
         }
     }
 
-    /// A stalled rollout is more urgent than a failed poll.
-    pub fn summary(&self, of_rollout: Summary, revision: i64) -> Summary {
+    /// A stalled rollout is more urgent than a failed poll, which then becomes a warning.
+    pub fn summary(
+        &self,
+        of_rollout: Summary,
+        revision: i64,
+        warnings: &mut Vec<String>,
+    ) -> Summary {
         match (self, of_rollout) {
             (Self::Unchanged(Some(problem)), Summary::Ready(..) | Summary::Reconciling(..)) => {
                 stalled(problem, &format!("revision {revision} stays in force"))
+            }
+            (Self::Unchanged(Some(problem)), summary) => {
+                warnings.insert(0, problem.message.clone());
+                summary
             }
             (_, summary) => summary,
         }
@@ -94,9 +103,9 @@ impl AddonReconciler {
                 poller
             }
             None => {
-                let revisions = &self.store.history.revisions;
+                let history = &self.store.history;
                 let resolver =
-                    Resolver::new(self.ctx.clone(), &self.name, self.store.key(), revisions);
+                    Resolver::new(self.ctx.clone(), &self.name, self.store.key(), history);
                 SourcePoller::start(resolver, template.clone(), approval, self.wake.clone())
             }
         };
@@ -128,7 +137,7 @@ mod tests {
             assert_eq!(source.obstacle().is_some(), stops, "{source:?}");
             let summary = source
                 .obstacle()
-                .unwrap_or_else(|| source.summary(rollout, 1));
+                .unwrap_or_else(|| source.summary(rollout, 1, &mut Vec::new()));
             assert!(
                 format!("{summary:?}").contains(&format!("({reason},")),
                 "{summary:?}"

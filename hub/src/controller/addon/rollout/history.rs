@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
-use pennant_api::addon::{AddonStatus, Revision, RolloutOutcome};
+use pennant_api::addon::{AddonStatus, Pin, Revision, RolloutOutcome};
 use serde::{Deserialize, Serialize};
 
 use super::{removal::Removals, undo::SpecChanges};
@@ -49,6 +49,9 @@ pub struct History {
     /// The digest of the spec's template that the latest revision was resolved from, if it was.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub resolved_from: String,
+    /// The sources as they were last fetched. They may be at later commits than the revision's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_fetched: Vec<Pin>,
     /// A backup of the digest key. With another key, every cluster would seem to have new values,
     /// and would get new passwords.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use pennant_api::{
     Problem, Reason,
-    addon::{AddonTemplate, Helm, Pin, Revision, Source},
+    addon::{AddonTemplate, Helm, Pin, Source},
 };
 use pennant_fetch::{Resolved, build::Built, git::MAX_HISTORY};
 use pennant_render::{
@@ -20,6 +20,7 @@ use tokio::time::Instant;
 use crate::controller::addon::{
     context::AddonContext,
     fetch::remote::{self, Remote},
+    rollout::History,
 };
 
 /// Each revision's pins are in the Addon's status.
@@ -67,22 +68,18 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    pub fn new(
-        ctx: Arc<AddonContext>,
-        addon: &str,
-        digest_key: &[u8],
-        revisions: &[Revision],
-    ) -> Self {
+    pub fn new(ctx: Arc<AddonContext>, addon: &str, digest_key: &[u8], history: &History) -> Self {
         Self {
             ctx,
             addon: addon.to_owned(),
             digest_key: digest_key.to_vec(),
-            stored: revisions
+            stored: history
+                .revisions
                 .iter()
                 .rev()
                 .flat_map(|it| it.pins.clone())
                 .collect(),
-            last: Vec::new(),
+            last: history.last_fetched.clone(),
             is_first: true,
             approved: HashSet::new(),
             dry_run: None,
@@ -201,8 +198,10 @@ impl Resolver {
         commit: &str,
         pin: &Pin,
     ) -> Result<(), Problem> {
-        let old =
-            (self.last.iter().chain(&self.stored)).find(|old| old.in_override == pin.in_override);
+        let old = self
+            .last
+            .iter()
+            .find(|old| old.in_override == pin.in_override);
         let Some(ancestor) = old.and_then(|old| remote::required_ancestor(old, pin)) else {
             return Ok(());
         };

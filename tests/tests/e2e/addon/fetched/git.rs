@@ -9,7 +9,7 @@ use crate::{
     support::{assert_has, with},
 };
 
-const PASSWORD: &str = Registry::LOGIN.1;
+const PASSWORD: &str = "s3cret-token";
 
 /// Starts a private server, and returns a spec that follows `app` on its branch `main`.
 fn serve(addon: &Addon) -> (GitServer, Value) {
@@ -136,7 +136,7 @@ fn no_fault_of_the_repository_removes_anything_and_each_is_named() {
     let refused = addon
         .pennant("rollout approve", &["--commit", &good])
         .unwrap_err();
-    assert_has(refused, &["not the commit that is held"]);
+    assert_has(refused, &["holds no forced push to that commit"]);
     assert_eq!(addon.values(), "1 1 1");
     addon
         .pennant("rollout approve", &["--commit", &early])
@@ -272,7 +272,7 @@ fn a_kustomization_and_a_chart_with_dependencies_work_from_git() {
     assert_eq!(addon.values(), "patched patched patched");
 
     let (registry, folder) = (
-        Registry::start_private(addon.fleet.lab()).unwrap(),
+        Registry::start_with(addon.fleet.lab(), true, None).unwrap(),
         tempfile::tempdir().unwrap(),
     );
     let library = |name| format!("{{apiVersion: v2, name: {name}, version: 1.0.0, type: library}}");
@@ -281,7 +281,7 @@ fn a_kustomization_and_a_chart_with_dependencies_work_from_git() {
     std::fs::write(folder.path().join("Chart.yaml"), library("far")).unwrap();
     std::fs::write(folder.path().join("templates/_far.tpl"), define("far")).unwrap();
     registry.push_chart("charts", folder.path()).unwrap();
-    // The registry is on the repository's host, so it gets the same login and CAs.
+    // The registry is on the repository's host, so it gets the same CAs.
     let trusted = format!("{}{}", git.ca(), registry.ca().unwrap());
     let fields = json!({"username": "reader", "password": PASSWORD, "ca.crt": trusted});
     store(addon.fleet, "Secret", HUB, "built", fields);
@@ -307,4 +307,41 @@ fn a_kustomization_and_a_chart_with_dependencies_work_from_git() {
         }),
     ));
     assert_eq!(addon.values(), "near-far-canary near-far-east near-far-w");
+}
+
+#[test]
+fn mistakes_can_be_taken_back_from_the_spec_and_from_the_branch() {
+    let addon = Addon::new("mistaken");
+    let (git, spec) = serve(&addon);
+    push(&git, "1");
+    addon.deliver(spec.clone());
+    let good = push(&git, "2");
+    addon.wait_values("2 2 2");
+    addon.wait("Ready", "Ready");
+
+    // The undo of a typo goes back to the revision in force, and no further.
+    let before = addon.generations();
+    addon.patch(json!({"source": {"git": {"ref": {"branch": "mian"}}}}));
+    addon.wait_refused("SourceUnavailable", "mian", &before);
+    assert_has(
+        addon.pennant("render", &["--cluster=east"]).unwrap_err(),
+        &["has not fetched"],
+    );
+    assert_has(addon.pennant("rollout undo", &[]).unwrap(), &["revision 2"]);
+    addon.wait("Ready", "Ready");
+    assert_eq!(addon.generations(), before);
+
+    // The author of a commit that halts the rollout replaces it.
+    addon.deliver(staged(spec, "0s", json!({})));
+    let bad = map_file("3").replace("{k:", "{'not a key':");
+    git.commit("main", &[("app/a.yaml", &bad)]).unwrap();
+    addon.wait("Stalled", "Halted");
+    git.force_push("main", &good).unwrap();
+    let warnings = || addon.get()["status"]["warnings"].to_string();
+    wait::holds("a warning", || Ok(warnings().contains("force-pushed"))).unwrap();
+    addon
+        .pennant("rollout approve", &["--commit", &good])
+        .unwrap();
+    addon.wait("Ready", "Ready");
+    assert_eq!(addon.values(), "2 2 2");
 }
