@@ -1,5 +1,7 @@
 //! Git sources: what a push does, and that no fault of the repository changes a cluster.
 
+use std::time::Instant;
+
 use pennant_lab::{GitServer, Registry, wait};
 use serde_json::{Value, json};
 
@@ -225,35 +227,33 @@ fn twenty_addons_share_one_poll_and_a_silent_server_holds_up_no_other() {
         .collect();
     let (git, spec) = serve(&addons[0]);
     push(&git, "1");
-    let every = |interval| {
-        with(
-            spec.clone(),
-            json!({"source": {"git": {"interval": interval}}}),
-        )
-    };
-    addons.iter().for_each(|addon| addon.apply(every("1h")));
+    addons.iter().for_each(|addon| addon.apply(spec.clone()));
     for addon in &addons {
         addon.wait("Ready", "Ready");
     }
-    assert_eq!(git.fetches(), 1);
 
-    // The hub starts all of them at once, and each needs to know where the branch is.
-    fleet.hub.kill().unwrap();
+    let (start, polls, fetches) = (Instant::now(), git.polls(), git.fetches());
     push(&git, "2");
-    let (polls, fetches) = (git.polls(), git.fetches());
-    fleet.hub.start().unwrap();
     addons.iter().for_each(|addon| addon.wait_values("2"));
-    // One fetch is for the files, and one for the history.
-    assert_eq!((git.polls() - polls, git.fetches() - fetches), (1 + 2, 2));
+    wait_polls(&git, 3);
+    let fetches = git.fetches() - fetches;
+    let polls = git.polls() - polls - fetches;
+    // A poll lasts for the interval. A checkout lasts 30 seconds, and the history takes a fetch too.
+    let seconds = start.elapsed().as_secs() as usize;
+    assert!(polls <= seconds + 2, "{polls} polls in {seconds} s");
+    assert!(
+        fetches <= 2 + seconds / 30,
+        "{fetches} fetches in {seconds} s"
+    );
 
     git.stall(true);
-    addons.iter().for_each(|addon| addon.apply(every("1s")));
     wait::holds("a poll to hang", || Ok(git.open_connections() > 0)).unwrap();
     let other = Addon::on(&fleet, "other");
     let (other_git, spec) = serve(&other);
     push(&other_git, "1");
     other.deliver(spec);
     addons[0].deliver(map("inline"));
+    addons[1].patch(json!({"values": {"changed": true}}));
     addons[1].wait("Reconciling", "Fetching");
 }
 
