@@ -73,10 +73,13 @@ fn predicted(mut state: State, plan: &Value) -> State {
 fn plan_and(files: &Files, objects: &[Value], apply: impl FnOnce()) -> Value {
     let specs = || CLUSTERS.map(|it| files.work(it).map(|work| work["spec"].clone()));
     let before = (live(files), specs());
-    let plan = files
+    let mut plan = files
         .plan(objects, &["--prune", "-o", "json"])
         .expect(1, &[])
         .json();
+    // A change to a cluster is planned for the other tests' Addons too.
+    let addons = plan["addons"].as_array_mut().unwrap();
+    addons.retain(|it| it["name"] == files.0);
     assert_eq!((live(files), specs()), before);
     let expected = predicted(before.0, &plan);
     apply();
