@@ -62,7 +62,7 @@ fn floods_are_refused_and_others_are_served_meanwhile() {
             .is_ok()
             .then_some(hub)
     };
-    assert_eq!((0..9).filter_map(renewing).collect::<Vec<_>>().len(), 8);
+    assert_eq!((0..17).filter_map(renewing).collect::<Vec<_>>().len(), 16);
 
     // Each list of APIs is stored, so a cluster that keeps changing it would fill the hub's etcd.
     let (mut peer, refused) = (

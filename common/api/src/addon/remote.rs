@@ -29,7 +29,7 @@ pub struct Git {
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "[has(self.branch), has(self.tag), has(self.semver), has(self.commit)].filter(x, x).size() <= 1",
     "message": "give only one of branch, tag, semver and commit",
-}]))]
+}], "x-kubernetes-map-type" = "atomic"))]
 pub struct GitRef {
     /// The name of a branch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -69,7 +69,7 @@ pub struct Oci {
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "[has(self.tag), has(self.semver), has(self.digest)].filter(x, x).size() <= 1",
     "message": "give only one of tag, semver and digest",
-}]))]
+}], "x-kubernetes-map-type" = "atomic"))]
 pub struct OciRef {
     /// The name of a tag.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1392,6 +1392,7 @@ spec:
                                   nullable: true
                                   type: string
                               type: object
+                              x-kubernetes-map-type: atomic
                               x-kubernetes-validations:
                               - message: give only one of branch, tag, semver and commit
                                 rule: "[has(self.branch), has(self.tag), has(self.semver), has(self.commit)].filter(x, x).size() <= 1"
@@ -1604,6 +1605,7 @@ spec:
                                   nullable: true
                                   type: string
                               type: object
+                              x-kubernetes-map-type: atomic
                               x-kubernetes-validations:
                               - message: give only one of tag, semver and digest
                                 rule: "[has(self.tag), has(self.semver), has(self.digest)].filter(x, x).size() <= 1"
@@ -1887,6 +1889,7 @@ spec:
                             nullable: true
                             type: string
                         type: object
+                        x-kubernetes-map-type: atomic
                         x-kubernetes-validations:
                         - message: give only one of branch, tag, semver and commit
                           rule: "[has(self.branch), has(self.tag), has(self.semver), has(self.commit)].filter(x, x).size() <= 1"
@@ -2099,6 +2102,7 @@ spec:
                             nullable: true
                             type: string
                         type: object
+                        x-kubernetes-map-type: atomic
                         x-kubernetes-validations:
                         - message: give only one of tag, semver and digest
                           rule: "[has(self.tag), has(self.semver), has(self.digest)].filter(x, x).size() <= 1"
