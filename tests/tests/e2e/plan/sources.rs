@@ -145,13 +145,13 @@ fn the_example_fleet_is_planned_without_a_fault() {
         clone.path().join("hub"),
         format!("{}\n      plainHttp: true", git.plain_url()),
     );
-    let banner = hub.join("addons/banner.yaml");
-    let text = fs::read_to_string(&banner).unwrap();
+    let welcome = hub.join("addons/welcome.yaml");
+    let text = fs::read_to_string(&welcome).unwrap();
     fs::write(
-        banner,
+        welcome,
         text.replace("https://git.example.com/platform/fleet.git", &ours),
     )
     .unwrap();
-    let expected = ["would gain it", "ConfigMap banner", "0 errors, 0 warnings"];
+    let expected = ["would gain it", "ConfigMap welcome", "0 errors, 0 warnings"];
     run(fleet(), &["plan", "-f", hub.to_str().unwrap()]).expect(1, &expected);
 }

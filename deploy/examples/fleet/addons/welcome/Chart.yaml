@@ -1,3 +1,3 @@
 apiVersion: v2
-name: banner
+name: welcome
 version: 1.0.0

@@ -1,6 +1,6 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: banner
+  name: welcome
 data:
   text: {{ printf "Welcome to %s" .Values.cluster | quote }}

@@ -1,14 +1,14 @@
 apiVersion: pennant.dev/v1
 kind: Addon
 metadata:
-  name: banner
+  name: welcome
 spec:
   clusterSelector: {}
-  namespace: banner
+  namespace: welcome
   source:
     git:
       url: https://git.example.com/platform/fleet.git
       ref: {branch: main}
-      path: addons/banner
+      path: addons/welcome
   valuesTemplate: |
     cluster: {{ cluster.name | tojson }}
