@@ -64,6 +64,15 @@ pub async fn follow(
             status.revision,
             printable(&message)
         )),
+        Some((
+            _,
+            Reason::SourceUnavailable
+            | Reason::InvalidSource
+            | Reason::SignatureInvalid
+            | Reason::ForcePushed,
+        )) => {
+            bail!("{name} cannot follow its source: {message}")
+        }
         Some((ConditionStatus::Unknown, _)) => bail!("{name} is not rolling out: {message}"),
         Some((_, Reason::Halted | Reason::RolledBack)) => bail!(
             "{message}; fix the spec, or run `pennant rollout undo {name}` or `pennant rollout retry {name}`"
