@@ -1,10 +1,9 @@
 //! Parses a repository's URL. No message repeats the URL, since a wrong one may hold a password.
 
+use crate::step::invalid;
 use pennant_api::Problem;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
-
-use super::problem::invalid;
 
 pub(super) const SSH_PORT: u16 = 22;
 

@@ -10,8 +10,8 @@ use reqwest::{
 };
 use tokio::task::spawn_blocking;
 
-use super::problem::{cause, quote, unavailable};
-use crate::Access;
+use super::problem::{cause, quote};
+use crate::{Access, step::unavailable};
 
 const CONNECT_TIME: Duration = Duration::from_secs(20);
 const MAX_REDIRECTS: usize = 5;

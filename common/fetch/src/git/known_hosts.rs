@@ -8,7 +8,8 @@ use russh::keys::{
 };
 use wildmatch::WildMatch;
 
-use super::{address::SSH_PORT, problem::unavailable};
+use super::address::SSH_PORT;
+use crate::step::unavailable;
 
 /// What the file says about one server.
 pub(super) struct KnownHost {

@@ -25,11 +25,13 @@ pub use self::refs::Refs;
 use self::{
     ancestry::Search,
     pack::{Objects, PackReader},
-    problem::{invalid, unavailable},
     protocol::Want,
     session::Session,
 };
-use crate::{Access, Checkout, Resolved};
+use crate::{
+    Access, Checkout, Resolved,
+    step::{invalid, unavailable},
+};
 
 const POLL_TIME: Duration = Duration::from_secs(60);
 const FETCH_TIME: Duration = Duration::from_secs(300);

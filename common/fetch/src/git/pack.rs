@@ -22,8 +22,11 @@ use tokio::{
 };
 use tokio_util::io::SyncIoBridge;
 
-use super::problem::{cause, invalid, unavailable};
-use crate::checkout::{self, MAX_ENTRIES};
+use super::problem::cause;
+use crate::{
+    checkout::{self, MAX_ENTRIES},
+    step::{invalid, unavailable},
+};
 
 pub(super) const HASH: gix::hash::Kind = gix::hash::Kind::Sha1;
 /// Each file passes through memory. GitHub takes none above 100 MiB.

@@ -1,20 +1,10 @@
-//! Makes problems from text that may come from a server.
+//! Shortens text that comes from a server, for a problem to quote.
 
 use std::{error::Error, iter};
 
-use pennant_api::{Problem, Reason, text};
+use pennant_api::text;
 
 const QUOTED_BYTES: usize = 300;
-
-/// Reports a fault of the server, the credentials or the trust, or a missing reference.
-pub(super) fn unavailable(message: impl AsRef<str>) -> Problem {
-    Problem::clipped(Reason::SourceUnavailable, text::printable(message.as_ref()))
-}
-
-/// Reports a fault of the Addon or of the repository's contents.
-pub(super) fn invalid(message: impl AsRef<str>) -> Problem {
-    Problem::clipped(Reason::InvalidSource, text::printable(message.as_ref()))
-}
 
 /// Returns a server's words on one short line, so that the advice after them is never cut off.
 pub(super) fn quote(said: &str) -> String {

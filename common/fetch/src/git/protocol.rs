@@ -5,10 +5,8 @@
 use gix::ObjectId;
 use pennant_api::Problem;
 
-use super::{
-    problem::{invalid, unavailable},
-    refs::{PREFIXES, Refs},
-};
+use super::refs::{PREFIXES, Refs};
+use crate::step::{invalid, unavailable};
 
 pub(super) const FLUSH: &str = "0000";
 const DELIMITER: &str = "0001";

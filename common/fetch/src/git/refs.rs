@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use gix::ObjectId;
 use pennant_api::{Problem, addon::GitRef};
 
-use super::problem::{invalid, unavailable};
-use crate::{Resolved, range};
+use crate::{
+    Resolved, range,
+    step::{invalid, unavailable},
+};
 
 const MAX_REFS: usize = 200_000;
 const BRANCHES: &str = "refs/heads/";

@@ -10,12 +10,15 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use super::{
     address::{self, Address},
     http::Http,
-    problem::{invalid, quote, unavailable},
+    problem::quote,
     protocol::{self, Greeting, Want},
     refs::Refs,
     ssh::Ssh,
 };
-use crate::Access;
+use crate::{
+    Access,
+    step::{invalid, unavailable},
+};
 
 const MAX_LISTING_BYTES: usize = 64 << 20;
 const MAX_PACK_BYTES: usize = 512 << 20;

@@ -13,9 +13,9 @@ use tokio::{net::TcpStream, time::timeout};
 use super::{
     address::SshAddress,
     known_hosts::KnownHost,
-    problem::{cause, quote, unavailable},
+    problem::{cause, quote},
 };
-use crate::Access;
+use crate::{Access, step::unavailable};
 
 const CONNECT_TIME: Duration = Duration::from_secs(20);
 const CLOSE_TIME: Duration = Duration::from_secs(1);

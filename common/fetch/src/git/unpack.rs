@@ -16,9 +16,12 @@ use pennant_api::Problem;
 
 use super::{
     pack::{HASH, Objects, unreadable},
-    problem::{invalid, quote, unavailable},
+    problem::quote,
 };
-use crate::checkout::{Checkout, Writer};
+use crate::{
+    checkout::{Checkout, Writer},
+    step::{invalid, unavailable},
+};
 
 const SUBMODULE: &str = "a Git submodule, which is not fetched";
 const LFS_FILE: &str = "a file in Git LFS, which is not fetched";
