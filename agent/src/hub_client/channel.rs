@@ -10,6 +10,7 @@ use pennant_proto::{
     dial::{self, Credentials, Error, HubUrl},
     v1::hub_client::HubClient,
 };
+use pennant_runtime::tunnel;
 use tonic::transport::{Channel, Endpoint};
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
@@ -39,6 +40,7 @@ pub async fn open(
     )
     .http2_keep_alive_interval(KEEPALIVE)
     .keep_alive_timeout(KEEPALIVE)
+    .max_frame_size(tunnel::GRPC_FRAME_BYTES)
     .connect_with_connector(once)
     .await
     .map_err(Error::unreachable)?;

@@ -5,6 +5,7 @@ use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 use anyhow::Context;
 use jiff::Timestamp;
 use pennant_proto::{MAX_MESSAGE_BYTES, v1::hub_server::HubServer};
+use pennant_runtime::tunnel;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{Semaphore, mpsc},
@@ -37,6 +38,7 @@ pub async fn serve(ctx: Arc<GrpcContext>, socket: TcpListener) -> anyhow::Result
         .http2_keepalive_interval(Some(KEEPALIVE))
         .http2_keepalive_timeout(Some(KEEPALIVE))
         .max_concurrent_streams(CALLS_PER_CONNECTION)
+        .max_frame_size(tunnel::GRPC_FRAME_BYTES)
         .serve_with_incoming_shutdown(
             service,
             ReceiverStream::new(incoming),

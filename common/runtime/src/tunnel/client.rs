@@ -24,8 +24,9 @@ use crate::{
     paths::{self, escape},
 };
 
-/// How much of one connection's data can be on its way to the person.
-const WINDOW_BYTES: u32 = 1 << 20;
+/// How much of one connection's data can be on its way to the person. With more, a download keeps
+/// every hop busy at once, and slows a pause down.
+const WINDOW_BYTES: u32 = 384 << 10;
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
 

@@ -39,6 +39,8 @@ pub const FORWARDED: &str = "pennant-forwarded";
 pub const MAX_CONNECTIONS: u32 = 64;
 /// Each copy between two hops moves at most this much at once.
 pub const BUFFER_BYTES: usize = 64 << 10;
+/// The largest `TunnelFrame` fits in one HTTP/2 frame of this size, which saves system calls.
+pub const GRPC_FRAME_BYTES: u32 = 4 * BUFFER_BYTES as u32;
 const DIAL_TIME: Duration = Duration::from_secs(10);
 
 /// The secret that opens a session, once. Only its digest is stored.
