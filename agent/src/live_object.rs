@@ -20,7 +20,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    health::{self, Check, Health},
+    health::{self, Check, Health, failing_pods::PodQuery},
     labels,
 };
 
@@ -122,6 +122,8 @@ pub struct Summary {
     pub health: Health,
     /// A further check that may overrule `health`.
     pub check: Option<Box<Check>>,
+    /// Finds the pods of a workload that is not ready.
+    pub pods: Option<Box<PodQuery>>,
     /// How a Job or a Pod ended.
     pub outcome: Option<Outcome>,
     pub pause: Option<Box<Pause>>,
@@ -154,6 +156,7 @@ impl Summary {
             version: version_of(metadata),
             stamp: stamp(object),
             check: Check::of(&key.group, &key.kind, &object.value, &health).map(Box::new),
+            pods: PodQuery::of(&key.group, &key.kind, &object.value, &health).map(Box::new),
             health,
             outcome,
             pause: pause.map(|pause| {

@@ -67,6 +67,7 @@ pub fn summary() -> Summary {
         stamp: 7,
         health: Health::Ready,
         check: None,
+        pods: None,
         outcome: None,
         pause: None,
         pause_ends: None,

@@ -22,6 +22,7 @@ use crate::{
     },
     counters::Counters,
     election::Replica,
+    events::EventRecorder,
     grpc::{self, AddonVersions, GrpcContext},
     query,
     scrape::{self, ScrapeContext},
@@ -158,6 +159,7 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         addon_versions: AddonVersions::default(),
         shutdown: shutdown.clone(),
     });
+    let events = Arc::new(EventRecorder::start(client.clone(), &namespace));
     let addons = Arc::new(AddonContext {
         client: client.clone(),
         namespace: namespace.clone(),
@@ -167,12 +169,14 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         content_retention: flags.content_retention,
         renderer,
         fetcher: Fetcher::new(client.clone(), &namespace, tools),
+        events: events.clone(),
     });
     let clusters = Arc::new(ClusterContext {
         client: client.clone(),
         namespace: namespace.clone(),
         cache: cache.clone(),
         replica: replica.clone(),
+        events,
         shutdown: shutdown.clone(),
     });
     let replicas = ReplicasContext {

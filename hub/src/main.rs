@@ -10,7 +10,7 @@
 //! | `query` | relaying queries to agents |
 //! | `controller` | the loops that write to the API server, for clusters, replicas and Addons |
 //! | `plan` | pure decisions on what to send to an agent and what to write about it |
-//! | `cache`, `election` | the watches, and which replica does what |
+//! | `cache`, `election`, `events` | the watches, which replica does what, and Kubernetes Events |
 //! | `model`, `content_cache` | plain data, and stored content |
 //! | `ca`, `work_spec`, `rate_limit`, `tokens`, `counters` | rules and tools |
 
@@ -21,6 +21,7 @@ mod content_cache;
 mod controller;
 mod counters;
 mod election;
+mod events;
 mod grpc;
 mod model;
 mod plan;

@@ -15,7 +15,7 @@ pub struct Rate {
 }
 
 impl Rate {
-    const fn new(burst: u32, period: Duration) -> Self {
+    pub const fn new(burst: u32, period: Duration) -> Self {
         Self { burst, period }
     }
 }
@@ -49,7 +49,7 @@ pub struct KeyedLimiter<K> {
 }
 
 impl<K: Eq + Hash> KeyedLimiter<K> {
-    fn new(rate: Rate) -> Self {
+    pub fn new(rate: Rate) -> Self {
         Self {
             rate,
             buckets: Mutex::default(),

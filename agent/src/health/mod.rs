@@ -5,6 +5,7 @@
 
 mod check;
 mod condition;
+pub mod failing_pods;
 mod kinds;
 mod pod;
 #[cfg(test)]

@@ -37,6 +37,7 @@ pub struct ObjectCache {
     pub deleted_at: Option<Instant>,
     /// A resourceVersion, and the results of the feedback and condition rules for it.
     pub observed: Option<Box<(u64, RuleResults)>>,
+    pub pods: Option<Box<PodCheck>>,
 }
 
 impl ObjectCache {
@@ -44,6 +45,7 @@ impl ObjectCache {
         *self = Self {
             unlabelled: self.unlabelled,
             deleted_at: self.deleted_at,
+            pods: self.pods.take(),
             ..Self::default()
         };
     }
@@ -55,7 +57,17 @@ impl ObjectCache {
             && self.repairs.is_none()
             && self.deleted_at.is_none()
             && self.observed.is_none()
+            && self.pods.is_none()
     }
+}
+
+/// The last look at the pods of a workload that is not ready.
+pub struct PodCheck {
+    /// The generation of the workload that the cause is about.
+    pub generation: i64,
+    pub since: Instant,
+    pub due: Instant,
+    pub cause: Option<String>,
 }
 
 pub struct RetryState {

@@ -150,6 +150,9 @@ impl ObjectResult {
     fn entry(self) -> ResourceStatus {
         let state = match (&self.state, self.role) {
             (ObjectState::Refused(..) | ObjectState::Unhealthy(_), _) => ResourceState::Failed,
+            (ObjectState::Waiting(it), _) if it.reason == Reason::PodsFailing => {
+                ResourceState::Failed
+            }
             _ if self.pause.is_some() => ResourceState::Paused,
             (_, Role::Leftover) => ResourceState::Pruning,
             _ if self.drift.is_some() => ResourceState::Drifted,

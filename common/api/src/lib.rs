@@ -24,6 +24,7 @@ mod side;
 pub mod status;
 pub mod text;
 pub mod token;
+pub mod version;
 pub mod work;
 
 pub use self::{problem::Problem, reason::Reason, side::Side};

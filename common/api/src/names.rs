@@ -27,6 +27,8 @@ pub const RETRY: &str = "pennant.dev/retry";
 /// On an Addon, the value `<status.heldRemovals.id>[/<anything>]` approves those removals. Each
 /// value counts once. The hash of a commit accepts a forced push to it.
 pub const APPROVE: &str = "pennant.dev/approve";
+/// On an Addon, this annotation says why its spec has changed, as it does on a Deployment.
+pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 /// On an Addon or a ManagedCluster, the value `true` lets a deletion past the admission policies.
 pub const ALLOW_DELETE: &str = "pennant.dev/allow-delete";
 /// On a generated work, this annotation holds the digest of the revision that it was made from.
@@ -42,6 +44,9 @@ pub const HELM_HOOK: &str = "helm.sh/hook";
 /// Helm puts the name and the namespace of the release in these two annotations.
 pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 pub const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+
+/// The hub's Events name this component as their source.
+pub const EVENT_SOURCE: &str = "pennant-hub";
 
 /// The hub replica that holds this Lease is the leader.
 pub const HUB_LEASE: &str = "pennant-hub";

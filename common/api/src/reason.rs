@@ -64,6 +64,9 @@ reasons! {
         Ready,
         /// An object is not applied yet, or is not healthy yet.
         Progressing,
+        /// A workload's pods cannot run, as with a bad image or a crash loop. The kubelet keeps
+        /// trying, so the work does not stall. Run `pennant why` for more.
+        PodsFailing,
         /// An object has failed, as a Job or a Deployment can. Run `pennant why` to see the cause.
         Unhealthy,
         /// A request failed in a way that may pass, and the agent is trying again.
@@ -287,6 +290,8 @@ reasons! {
     "Clusters in a rollout" {
         /// The cluster is waiting for its stage, or for room under `maxConcurrency`.
         Queued,
+        /// The rollout has halted, so the cluster stays on another revision.
+        Held,
         /// The cluster is getting the revision, and is not Ready with it yet.
         Updating,
         /// The cluster is no longer selected, and its work is being removed.
@@ -294,7 +299,7 @@ reasons! {
         /// The cluster's agent is not connected.
         Offline,
         /// The cluster is not Ready, but this rollout did not change its work, so it does not count
-        /// as failed.
+        /// as failed. A cluster that is paused after a halt does count, until it is Ready.
         NotReady,
         /// The cluster has failed, because its work has stalled. The work's own reason says why.
         Stalled,
@@ -352,6 +357,19 @@ reasons! {
         /// The management cluster's API server refuses a request of the hub. Check the hub's RBAC
         /// rules and its CRDs.
         HubRefused,
+    }
+}
+
+impl Reason {
+    /// Whether an Addon with this reason cannot get what its source has now.
+    pub fn is_source_failure(&self) -> bool {
+        matches!(
+            self,
+            Self::SourceUnavailable
+                | Self::InvalidSource
+                | Self::SignatureInvalid
+                | Self::ForcePushed
+        )
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{
     pause::Pause,
     schema::{any_object, is_default, unobserved},
     text::clip,
+    version::AppliedVersion,
 };
 
 const MAX_CONDITIONS: usize = 32;
@@ -46,6 +47,10 @@ pub struct WorkStatus {
     /// True once a bundle has been applied in full, so that the next one is an upgrade.
     #[serde(default, skip_serializing_if = "is_default")]
     pub installed: bool,
+    /// The version of its Addon that the cluster last applied in full. Only a generated
+    /// ManifestWork has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied: Option<Box<AppliedVersion>>,
     /// The status of each object. If the entries do not all fit, those of healthy objects are left
     /// out first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -64,6 +69,7 @@ impl Default for WorkStatus {
             pauses: Vec::new(),
             healthy: String::new(),
             installed: false,
+            applied: None,
             resources: Vec::new(),
             omitted_resources: 0,
         }
@@ -76,6 +82,7 @@ impl WorkStatus {
     pub fn digest(&self) -> Digest {
         let mut normalized = Self {
             instance: Instance::default(),
+            applied: None,
             ..self.clone()
         };
         normalized.conditions.sort_by(|a, b| a.kind.cmp(&b.kind));

@@ -31,6 +31,9 @@ pub fn is_generated(work: &ObjectMeta) -> bool {
     printcolumn = r#"{"name":"Healthy","type":"string","jsonPath":".status.healthy"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Revision","type":"integer","jsonPath":".status.applied.revision"}"#,
+    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.applied.version"}"#,
+    printcolumn = r#"{"name":"Since","type":"date","jsonPath":".status.applied.since"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 pub struct WorkSpec {

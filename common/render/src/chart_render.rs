@@ -289,6 +289,7 @@ impl<'a> ChartRender<'a> {
             looked_up: self.has_found(),
         };
         Ok(Rendered {
+            chart: Some(self.chart.version.clone()),
             looked_up: self.looked_up(),
             warnings: self.chart.warnings.clone(),
             ..Rendered::new(self.inputs, objects, &controls, &self.words)?

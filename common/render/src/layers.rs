@@ -41,6 +41,8 @@ impl<'a> Origin<'a> {
 #[derive(Debug)]
 pub struct Choice<'a> {
     pub origin: Origin<'a>,
+    /// The index of the override that has the origin, unless that is the Addon's own source.
+    pub in_override: Option<usize>,
     values: Vec<&'a Map<String, Value>>,
     /// Each list comes with the index of its override.
     pub patches: Vec<(usize, &'a [Patch])>,
@@ -70,7 +72,7 @@ pub fn choose<'a>(
     labels: &BTreeMap<String, String>,
 ) -> Result<Option<Choice<'a>>, Problem> {
     let mut origin = addon_template.source.as_ref().and_then(Origin::of);
-    let (mut values, mut patches) = (Vec::new(), Vec::new());
+    let (mut values, mut patches, mut in_override) = (Vec::new(), Vec::new(), None);
     for (n, change) in addon_template.overrides.iter().enumerate() {
         if selector(
             &change.cluster_selector,
@@ -78,13 +80,16 @@ pub fn choose<'a>(
         )?
         .matches(labels)
         {
-            origin = change.source.as_ref().and_then(Origin::of).or(origin);
+            if let Some(other) = change.source.as_ref().and_then(Origin::of) {
+                (origin, in_override) = (Some(other), Some(n));
+            }
             values.push(&change.values);
             patches.extend((!change.patches.is_empty()).then_some((n, change.patches.as_slice())));
         }
     }
     Ok(origin.map(|origin| Choice {
         origin,
+        in_override,
         values,
         patches,
     }))

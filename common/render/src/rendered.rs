@@ -1,6 +1,6 @@
 //! Holds the result of a render, with its secret fields marked.
 
-use pennant_api::{Problem, Reason, work::Workload};
+use pennant_api::{Problem, Reason, version::ChartVersion, work::Workload};
 use serde_json::Value;
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
 #[derive(Default)]
 pub struct Rendered {
     pub objects: Vec<Object>,
+    pub chart: Option<ChartVersion>,
     /// Another render with the same inputs gives other objects.
     pub is_random: bool,
     /// Secret values have reached the objects.

@@ -179,6 +179,8 @@ impl Cache {
         let addon = exists.then(|| Arc::new(Addon::read(object, before.as_deref())));
         // Update the clusters first: a reader that sees this Addon expects them to have its pause.
         self.propagate_pauses(&name, addon.as_deref().and_then(Addon::pauses));
+        let number = |addon: &Option<Arc<Addon>>| addon.as_ref().map(|it| it.status.revision);
+        let has_new_revision = number(&before) != number(&addon) && self.is_synced();
         let same = before.map(|before| before.meta.uid.clone())
             == addon.as_ref().map(|addon| addon.meta.uid.clone());
         let mut addons = self.addons.lock();
@@ -188,8 +190,23 @@ impl Cache {
             .map(|(_, wake)| wake)
             .unwrap_or_default();
         wake.notify_one();
-        addons.extend(addon.map(|addon| (name, (addon, wake))));
+        addons.extend(addon.map(|addon| (name.clone(), (addon, wake))));
+        drop(addons);
         self.addon_names.send_if_modified(|()| !same);
+        if has_new_revision {
+            self.recheck_statuses(&name);
+        }
+    }
+
+    /// A work's status has its revision's number, which changes when that revision comes back.
+    fn recheck_statuses(&self, work: &str) {
+        for entry in self.entries() {
+            let mut cluster = entry.state.lock();
+            if cluster.works.contains_key(work) {
+                cluster.dirty.insert(work.to_owned());
+                entry.wake_controller.notify_one();
+            }
+        }
     }
 
     fn propagate_pauses(&self, addon: &str, pauses: Option<AddonPauses>) {

@@ -25,6 +25,7 @@ use super::deletion_guard;
 use crate::{
     cache::{Cache, ClusterEntry},
     election::Replica,
+    events::{Event, EventRecorder, Subject, SubjectKind, changes},
     model::Cluster,
     plan::{
         dependency,
@@ -43,11 +44,13 @@ pub struct ClusterContext {
     pub namespace: String,
     pub cache: Arc<Cache>,
     pub replica: Arc<Replica>,
+    pub events: Arc<EventRecorder>,
     pub shutdown: CancellationToken,
 }
 
 enum WriteOutcome {
-    /// The object has changed, by this write or another, and the watch will show it.
+    Written,
+    /// Another write has changed the object, and the watch will show it.
     Superseded,
     /// The object has not changed, so no watch event will follow.
     Unchanged,
@@ -82,7 +85,7 @@ async fn reconcile(
     let (mut wake, mut last_ownerships): (Option<Timestamp>, _) = (None, (false, Vec::new()));
     while !ctx.cache.remove_if_unused(&entry) && !ctx.shutdown.is_cancelled() {
         let (now, role) = (Timestamp::now(), ctx.replica.role());
-        let plan = {
+        let writes = {
             let mut cluster = entry.state.lock();
             let ownerships = (role.leads, role.ownerships(&cluster));
             if wake.take_if(|wake| *wake <= now).is_some() || ownerships != last_ownerships {
@@ -92,16 +95,25 @@ async fn reconcile(
             let recheck =
                 dependency::update_missing(&mut cluster, |name| ctx.cache.addon(name), now);
             wake = wake.into_iter().chain(recheck).min();
-            writes::plan_writes(&entry.name, &mut cluster, role, now)
+            let addon = |name: &str| ctx.cache.addon(name);
+            let plan = writes::plan_writes(&entry.name, &mut cluster, role, addon, now);
+            wake = wake.into_iter().chain(plan.wake).min();
+            let with_events = |write| (events_of(&entry.name, &cluster, &write), write);
+            Vec::from_iter(plan.writes.into_iter().map(with_events))
         };
-        wake = wake.into_iter().chain(plan.wake).min();
 
-        let mut in_flight = futures::stream::iter(plan.writes)
-            .map(async |write: PendingWrite| {
-                let _permit = permits[usize::from(write.is_urgent)].acquire().await;
-                let outcome = Box::pin(perform(&ctx, &entry.name, &write)).await;
-                (write, outcome)
-            })
+        let mut in_flight = futures::stream::iter(writes)
+            .map(
+                async |(events, write): (Option<(Subject, Vec<Event>)>, PendingWrite)| {
+                    let _permit = permits[usize::from(write.is_urgent)].acquire().await;
+                    let outcome = Box::pin(perform(&ctx, &entry.name, &write)).await;
+                    if let (Some((subject, events)), Ok(WriteOutcome::Written)) = (events, &outcome)
+                    {
+                        ctx.events.record(&subject, events);
+                    }
+                    (write, outcome)
+                },
+            )
             .buffer_unordered(WRITES_PER_CLUSTER);
         while let Some((write, outcome)) = in_flight.next().await {
             let again = match &outcome {
@@ -132,6 +144,30 @@ async fn reconcile(
     }
 }
 
+/// Returns the Events to record if the write succeeds.
+fn events_of(name: &str, cluster: &Cluster, write: &PendingWrite) -> Option<(Subject, Vec<Event>)> {
+    let (kind, name, meta, events) = match (&write.op, &write.work) {
+        (WriteOp::WriteClusterStatus(next), _) => {
+            let managed = cluster.managed.as_ref()?;
+            let events = changes::of_cluster(&managed.status, next);
+            (SubjectKind::Cluster, name, &managed.meta, events)
+        }
+        (WriteOp::WriteWorkStatus(next), Some(work_name)) if write.is_urgent => {
+            let (work, cluster) = (cluster.works.get(work_name)?, name.to_owned());
+            let events = changes::of_work(&work.status.pauses, &next.pauses);
+            (
+                SubjectKind::Work { cluster },
+                &**work_name,
+                &work.meta,
+                events,
+            )
+        }
+        _ => return None,
+    };
+    let (name, uid) = (name.to_owned(), meta.uid.clone());
+    Some((Subject { kind, name, uid }, events))
+}
+
 fn record_outcome(entry: &ClusterEntry, write: &PendingWrite, outcome: Option<WriteOutcome>) {
     let reopen = |cluster: &mut Cluster| {
         let meta = match &write.work {
@@ -143,7 +179,7 @@ fn record_outcome(entry: &ClusterEntry, write: &PendingWrite, outcome: Option<Wr
         }
     };
     match outcome {
-        Some(WriteOutcome::Superseded) => {}
+        Some(WriteOutcome::Written | WriteOutcome::Superseded) => {}
         Some(WriteOutcome::Unchanged | WriteOutcome::Missing) | None => {
             reopen(&mut entry.state.lock())
         }
@@ -246,7 +282,7 @@ async fn perform(
     };
     match client.send::<Meta>(call.metadata()).await {
         Ok(answer) if version_of(&answer.metadata) == write.version => Ok(WriteOutcome::Unchanged),
-        Ok(_) => Ok(WriteOutcome::Superseded),
+        Ok(_) => Ok(WriteOutcome::Written),
         Err(error) if error.is_conflict() => Ok(WriteOutcome::Superseded),
         Err(error) if error.is_not_found() => Ok(WriteOutcome::Missing),
         Err(error) => Err(error),

@@ -25,6 +25,7 @@ pub struct Addon {
     pub promote: String,
     pub retry: String,
     pub approve: String,
+    pub change_cause: String,
 }
 
 impl Addon {
@@ -46,6 +47,7 @@ impl Addon {
             promote: annotation(names::PROMOTE),
             retry: annotation(names::RETRY),
             approve: annotation(names::APPROVE),
+            change_cause: annotation(names::CHANGE_CAUSE),
         }
     }
 

@@ -4,12 +4,44 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
-use pennant_api::{digest::Digest, names::REVISION, work::is_generated};
-use pennant_render::Inputs;
+use pennant_api::{digest::Digest, names::REVISION, version::ChartVersion, work::is_generated};
+use pennant_render::{
+    Inputs,
+    layers::{Choice, Origin},
+};
+use serde::{Deserialize, Serialize};
 
 const RENDER: &str = "pennant.dev/render";
 const CLUSTER_UID: &str = "pennant.dev/cluster-uid";
 const UPDATED_AT: &str = "pennant.dev/updated-at";
+const SOURCE: &str = "pennant.dev/source";
+
+/// Which of a revision's sources a work was rendered from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RenderedSource {
+    #[serde(default, rename = "override", skip_serializing_if = "Option::is_none")]
+    pub in_override: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chart: Option<ChartVersion>,
+}
+
+impl RenderedSource {
+    /// Without the chart of a render, it has what the spec says of the chart.
+    pub fn of(choice: &Choice<'_>, rendered: Option<ChartVersion>) -> Self {
+        let named = match choice.origin {
+            Origin::Chart(helm) => helm
+                .repo
+                .as_ref()
+                .and(helm.version.as_ref())
+                .map(|version| ChartVersion::new(&helm.chart, version, "")),
+            _ => None,
+        };
+        Self {
+            in_override: choice.in_override,
+            chart: rendered.or(named),
+        }
+    }
+}
 
 /// How a work was generated. A restarted hub uses this to verify the work without a render.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +59,8 @@ pub struct RenderAnnotations {
     pub updated: Timestamp,
     /// The UID of the ManagedCluster when the Addon last selected it. Version 0.1.0 left it empty.
     pub cluster_uid: String,
+    /// Version 0.1.0 did not record this either.
+    pub source: Option<RenderedSource>,
 }
 
 impl RenderAnnotations {
@@ -60,6 +94,7 @@ impl RenderAnnotations {
             emptied_from: parts.next().unwrap_or_default(),
             updated: get(UPDATED_AT).parse().unwrap_or_default(),
             cluster_uid: get(CLUSTER_UID).to_owned(),
+            source: serde_json::from_str(get(SOURCE)).ok(),
         })
     }
 
@@ -86,6 +121,7 @@ impl RenderAnnotations {
             (RENDER, render.trim_end_matches('.').to_owned()),
             (UPDATED_AT, format!("{:.3}", self.updated)),
             (CLUSTER_UID, self.cluster_uid.clone()),
+            (SOURCE, serde_json::json!(self.source).to_string()),
         ])
     }
 }

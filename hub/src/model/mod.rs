@@ -12,7 +12,7 @@ mod work;
 
 pub use self::{
     addon::{Addon, AddonPauses},
-    annotations::RenderAnnotations,
+    annotations::{RenderAnnotations, RenderedSource},
     cluster::{CachedCluster, Cluster, Namespace},
     connection::{
         AgentReport, ApiList, Connection, QueryRequest, QuerySender, SentOrder, Unplanned,

@@ -3,8 +3,11 @@
 //! An object gets one write at a time, guarded by its resourceVersion. The watch then shows the
 //! result, and the next write follows from that.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
+    addon::Revision,
     cluster::{ClusterStatus, Stream},
     finalizer,
     instance::Instance,
@@ -17,7 +20,7 @@ use serde_json::Value;
 use super::status;
 use crate::{
     election::{Ownership, Role},
-    model::{AgentReport, ApiList, Cluster, Meta, Work},
+    model::{Addon, AgentReport, ApiList, Cluster, Meta, Work},
 };
 
 /// How long an agent gets to report before the hub writes a waiting status.
@@ -103,7 +106,13 @@ impl WritePlan {
 }
 
 /// Returns the due writes that this replica owns, and marks their objects as written.
-pub fn plan_writes(name: &str, cluster: &mut Cluster, role: Role<'_>, now: Timestamp) -> WritePlan {
+pub fn plan_writes(
+    name: &str,
+    cluster: &mut Cluster,
+    role: Role<'_>,
+    addon: impl Fn(&str) -> Option<Arc<Addon>>,
+    now: Timestamp,
+) -> WritePlan {
     let mut plan = WritePlan::default();
     if role
         .ownerships(cluster)
@@ -115,7 +124,9 @@ pub fn plan_writes(name: &str, cluster: &mut Cluster, role: Role<'_>, now: Times
         plan.add(None, &mut managed.meta, op, &managed.status.pauses, None);
     }
     for work_name in std::mem::take(&mut cluster.dirty) {
-        plan_work(name, cluster, &work_name, role, now, &mut plan);
+        let addon = addon(&work_name);
+        let revisions = addon.as_ref().map_or(&[][..], |it| &it.status.revisions);
+        plan_work(name, cluster, &work_name, revisions, role, now, &mut plan);
     }
     plan.writes.sort_by_key(|write| !write.is_urgent);
     plan
@@ -126,6 +137,7 @@ fn plan_work(
     name: &str,
     cluster: &mut Cluster,
     work_name: &str,
+    revisions: &[Revision],
     role: Role<'_>,
     now: Timestamp,
     plan: &mut WritePlan,
@@ -146,7 +158,11 @@ fn plan_work(
         work.waiting_since = waits.then(|| work.waiting_since.unwrap_or(now));
     }
     let op = (cluster.works.get(work_name)).and_then(|work| {
-        let status = || status::of_work(name, cluster, work_name, work, now);
+        let status = || {
+            let status = status::of_work(name, cluster, work_name, work, now);
+            let applied = status::applied_version(work, &status, revisions);
+            WorkStatus { applied, ..status }
+        };
         metadata_op(cluster, work_name, work, now, plan)
             .or_else(|| {
                 let last_report_at = cluster.connection_for(work).map(|it| it.last_report_at);
@@ -289,7 +305,7 @@ mod tests {
     fn work_op(cluster: &mut Cluster, now: Timestamp) -> Option<WriteOp> {
         cluster.mark_all_dirty();
         app(cluster).meta.written = false;
-        let writes = plan_writes("edge-1", cluster, LEADER, now).writes;
+        let writes = plan_writes("edge-1", cluster, LEADER, |_| None, now).writes;
         writes
             .into_iter()
             .find(|write| write.work.is_some())

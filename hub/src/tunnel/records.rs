@@ -5,15 +5,16 @@ use kube::ResourceExt;
 use pennant_api::{
     limits,
     session::{Access, DebugSession, Phase, SessionStatus},
-    text::{clip, printable},
+    text::clip,
 };
 use pennant_runtime::{
     client::{self, Request},
-    paths::{self, escape},
+    paths,
 };
 use serde_json::json;
 
 use super::{cache::SessionKey, context::TunnelContext};
+use crate::events::{Event, Subject, SubjectKind};
 
 pub fn path(session: &DebugSession) -> String {
     let SessionKey { cluster, name } = SessionKey::of(session);
@@ -78,23 +79,14 @@ async fn event(
     let uid = (ctx.cache.entry(&cluster))
         .and_then(|entry| Some(entry.state.lock().works.get(work)?.meta.uid.clone()));
     let id = session.uid().unwrap_or_default();
-    let now = format!("{:.0}", Timestamp::now());
-    let event = json!({
-        "metadata": {"name": format!("{work}.{id}.{}", reason.to_lowercase())},
-        "involvedObject": {
-            "apiVersion": "pennant.dev/v1", "kind": "ManifestWork",
-            "namespace": cluster, "name": work, "uid": uid,
-        },
-        "type": "Normal",
-        "reason": reason,
-        "message": printable(message),
-        "source": {"component": "pennant-hub"},
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-        "count": 1,
-    });
-    let events = format!("/api/v1/namespaces/{}/events", escape(&cluster));
-    match ctx.client.run(Request::create(events, &event)).await {
+    let subject = Subject {
+        kind: SubjectKind::Work { cluster },
+        name: work.clone(),
+        uid: uid.unwrap_or_default(),
+    };
+    let id = format!("{id}.{}", reason.to_lowercase());
+    let create = Event::normal(reason, message).create(&subject, &id, Timestamp::now());
+    match ctx.client.run(create).await {
         Err(error) if error.is_conflict() => Ok(()),
         other => other,
     }

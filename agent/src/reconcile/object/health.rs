@@ -134,13 +134,14 @@ impl ObjectReconciler<'_, '_> {
                 }
             }
         };
-        settled
+        let state = settled
             .unwrap_or_else(|why| {
                 // No watch covers the StorageClass or the CRD, so poll.
                 self.run.wake_at(Instant::now() + RECHECK);
                 Some(ObjectState::Progressing(why))
             })
-            .unwrap_or_else(|| summary.health.clone().into())
+            .unwrap_or_else(|| summary.health.clone().into());
+        self.with_pod_failure(summary, state).await
     }
 
     /// Runs the work's rules on the object, which it reads as the executor: values reach the hub.

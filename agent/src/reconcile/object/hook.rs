@@ -185,7 +185,10 @@ impl ObjectReconciler<'_, '_> {
             HookProgress::AwaitingCrd => return still_running("not yet established"),
             HookProgress::RunningUntil(deadline) => {
                 self.run.wake_at_time(deadline);
-                return still_running("running");
+                return match self.pod_failure(summary).await {
+                    Some(cause) => Ok(Some(ObjectState::waiting(Reason::PodsFailing, cause))),
+                    None => still_running("running"),
+                };
             }
             HookProgress::Failed(why) => why.to_owned(),
             HookProgress::TimedOut => match self.secret_fields().is_empty() {

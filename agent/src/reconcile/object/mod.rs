@@ -3,7 +3,7 @@
 //! | Modules, from the top | Job |
 //! |---|---|
 //! | `apply`, `hook`, `prune`, `diff`, `adopt` | what a stage asks of one object |
-//! | `update`, `create`, `health` | updating it, creating it, and the state to report |
+//! | `update`, `create`, `health`, `pods` | updating it, creating it, and the state to report |
 //! | `write` | the requests that change it |
 //! | `deletion_guard` | whether it may be deleted |
 //! | `ignored_fields`, `pending_fields`, `mutations`, `redact` | non-drift and secret fields |
@@ -22,6 +22,7 @@ mod ignored_fields;
 mod mutations;
 mod nulls;
 mod pending_fields;
+mod pods;
 pub mod prune;
 mod redact;
 mod update;

@@ -17,7 +17,10 @@ pub use self::{
     remote::{CrdPolicy, Credentials, Git, GitRef, Oci, OciRef, RemoteOptions, Verify},
     rollout::{Amount, LAST_STAGE, OnFailure, Rollout, Stage},
     source::{Helm, Source},
-    status::{AddonStatus, Counts, HeldRemovals, Holdout, Pin, Revision, RolloutOutcome, Undo},
+    status::{
+        AddonStatus, ClusterProblem, Counts, HeldRemovals, Holdout, Pin, Revision, RolloutOutcome,
+        StageCounts, Undo,
+    },
     values::{ValuesFrom, ValuesKind, ValuesRef},
 };
 use crate::{
@@ -45,9 +48,9 @@ use crate::{
     printcolumn = r#"{"name":"Percent","type":"integer","jsonPath":".status.percent"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
-    printcolumn = r#"{"name":"Revision","type":"integer","priority":1,"jsonPath":".status.revision"}"#,
-    printcolumn = r#"{"name":"Paused","type":"integer","priority":1,"jsonPath":".status.paused"}"#,
-    printcolumn = r#"{"name":"Offline","type":"integer","priority":1,"jsonPath":".status.offline"}"#,
+    printcolumn = r#"{"name":"Revision","type":"integer","jsonPath":".status.revision"}"#,
+    printcolumn = r#"{"name":"Paused","type":"integer","jsonPath":".status.paused"}"#,
+    printcolumn = r#"{"name":"Offline","type":"integer","jsonPath":".status.offline"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]

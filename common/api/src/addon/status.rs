@@ -37,6 +37,12 @@ pub struct AddonStatus {
     /// The stage that the rollout is in. It is absent once the rollout is over.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub stage: String,
+    /// How far each stage has come, in order. The counts add up to the Addon's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<StageCounts>,
+    /// Up to 5,000 clusters that have failed or are blocked, grouped by cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<ClusterProblem>,
     /// Up to ten of the clusters that hold the rollout back, with the most serious first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holdouts: Vec<Holdout>,
@@ -92,6 +98,8 @@ impl Default for AddonStatus {
             revision: 0,
             unresolved: false,
             stage: String::new(),
+            stages: Vec::new(),
+            problems: Vec::new(),
             holdouts: Vec::new(),
             warnings: Vec::new(),
             revisions: Vec::new(),
@@ -111,13 +119,15 @@ pub struct Counts {
     /// The number of selected clusters that have been given the current revision.
     #[serde(default)]
     pub updated: i64,
-    /// The number of clusters that are Ready with the current revision.
+    /// The number of clusters that are Ready with the current revision. An offline cluster counts
+    /// as it last reported.
     #[serde(default)]
     pub ready: i64,
     /// The number of connected, unpaused clusters that have the current revision and are not Ready.
     #[serde(default)]
     pub unready: i64,
-    /// The number of clusters where the current revision has failed or cannot be rendered.
+    /// The number of clusters where the current revision has failed or cannot be rendered, whether
+    /// or not they have been paused since.
     #[serde(default)]
     pub failed: i64,
     /// The number of clusters where the addon is paused.
@@ -135,6 +145,32 @@ pub struct Counts {
     /// The ready clusters as a percentage of desired plus removing, rounded down.
     #[serde(default)]
     pub percent: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StageCounts {
+    /// The name of the stage.
+    pub name: String,
+    /// The number of clusters in the stage.
+    #[serde(default)]
+    pub desired: i64,
+    /// The number of those that are Ready with the current revision.
+    #[serde(default)]
+    pub ready: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterProblem {
+    /// True if the clusters count as failed. Otherwise they are blocked.
+    pub failed: bool,
+    /// One word, for programs, that names the cause.
+    #[schemars(with = "String")]
+    pub reason: Reason,
+    /// An explanation of the reason, for people. Only the first twenty causes have one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// The names of the clusters.
+    pub clusters: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -158,6 +194,12 @@ pub struct Revision {
     pub created: String,
     /// A short description of the revision's source.
     pub source: String,
+    /// The fields of the spec in which it differs from the revision before.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub changed: String,
+    /// The value that the Addon's annotation kubernetes.io/change-cause got with this revision.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cause: String,
     /// The result of the revision's rollout.
     pub outcome: RolloutOutcome,
     /// What each of the revision's fetched sources was resolved to.

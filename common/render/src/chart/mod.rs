@@ -13,7 +13,9 @@ use std::{
 };
 
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
+use pennant_api::version::ChartVersion;
 use pennant_manifest::files;
+use serde_json::Value;
 
 pub use self::folder::{pack, pack_files};
 use crate::{capabilities, placeholder::Vocabulary};
@@ -29,8 +31,7 @@ const PATH_BYTES: usize = 1_024;
 
 pub(crate) struct Chart {
     archive: Vec<u8>,
-    /// The title is the chart's name and version.
-    pub title: String,
+    pub version: ChartVersion,
     /// These are the APIs that `crds/` defines, in the chart and in every subchart.
     pub own_apis: BTreeSet<String>,
     pub words: Vocabulary,
@@ -42,7 +43,7 @@ impl Chart {
         let mut checked = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
         let mut chart = Self {
             archive: Vec::new(),
-            title: String::new(),
+            version: ChartVersion::default(),
             own_apis: BTreeSet::new(),
             words: Vocabulary::default(),
             warnings: Vec::new(),
@@ -59,9 +60,13 @@ impl Chart {
         let own = in_own_chart(path);
         if path == "Chart.yaml" {
             let about = files::values(path, &bytes).unwrap_or_default();
-            let [name, version] =
-                ["name", "version"].map(|it| about[it].as_str().unwrap_or_default());
-            self.title = format!("{name} {version}");
+            // An appVersion such as 1.5 is often written without quotes.
+            let [name, version, app] =
+                ["name", "version", "appVersion"].map(|it| match &about[it] {
+                    Value::Number(number) => number.to_string(),
+                    other => other.as_str().unwrap_or_default().to_owned(),
+                });
+            self.version = ChartVersion::new(&name, &version, &app);
         }
         if own.starts_with("crds/") {
             // Helm says what is wrong with such a file, if it is used at all.
@@ -80,6 +85,11 @@ impl Chart {
             bytes = local.json.into_bytes();
         }
         Ok(bytes)
+    }
+
+    /// Returns the chart's name and version.
+    pub fn title(&self) -> String {
+        format!("{} {}", self.version.name, self.version.version)
     }
 
     pub fn size(&self) -> usize {
@@ -250,7 +260,7 @@ mod tests {
         ]))
         .unwrap();
         assert_eq!(
-            (chart.title.as_str(), Vec::from_iter(chart.own_apis)),
+            (chart.title().as_str(), Vec::from_iter(chart.own_apis)),
             ("a 1.0.0", vec!["g/v1".into(), "g/v1/K".into()])
         );
         assert!(chart.warnings[0].contains("file:///a.json"));

@@ -55,7 +55,7 @@ impl Helm {
         })?;
         let log = String::from_utf8_lossy(&log);
         tokio::task::block_in_place(|| {
-            output::read(home.path(), &log, run.inputs, &run.chart.title, run.crds)
+            output::read(home.path(), &log, run.inputs, &run.chart.title(), run.crds)
         })
     }
 }

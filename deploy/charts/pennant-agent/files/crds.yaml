@@ -232,6 +232,53 @@ spec:
             description: The status shows what the agent last reported.
             nullable: true
             properties:
+              applied:
+                description: |-
+                  The version of its Addon that the cluster last applied in full. Only a generated
+                  ManifestWork has it.
+                nullable: true
+                properties:
+                  chart:
+                    description: The chart that this cluster got, which an override may have chosen.
+                    nullable: true
+                    properties:
+                      appVersion:
+                        description: The version of the application that the chart installs, if the chart names one.
+                        type: string
+                      name:
+                        description: The name of the chart.
+                        type: string
+                      version:
+                        description: The version of the chart.
+                        type: string
+                    required:
+                    - name
+                    - version
+                    type: object
+                  commit:
+                    description: The Git commit, or the digest of the OCI artifact, that the objects came from.
+                    type: string
+                  revision:
+                    description: >-
+                      The number of the Addon's revision. It follows the revision if that gets a new
+                      number.
+                    format: int64
+                    type: integer
+                  revisionDigest:
+                    description: The digest of that revision.
+                    type: string
+                  since:
+                    description: The time when the cluster got this version.
+                    format: date-time
+                    type: string
+                  version:
+                    description: The chart and the commit in a few words. It is absent if the source has neither.
+                    type: string
+                required:
+                - revision
+                - revisionDigest
+                - since
+                type: object
               conditions:
                 description: |-
                   The work's conditions, which are Applied, Ready, Reconciling, Stalled, Paused, Drifted and

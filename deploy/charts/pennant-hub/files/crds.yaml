@@ -334,6 +334,15 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.applied.revision
+      name: Revision
+      type: integer
+    - jsonPath: .status.applied.version
+      name: Version
+      type: string
+    - jsonPath: .status.applied.since
+      name: Since
+      type: date
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -865,6 +874,53 @@ spec:
             description: The status shows what the agent last reported.
             nullable: true
             properties:
+              applied:
+                description: |-
+                  The version of its Addon that the cluster last applied in full. Only a generated
+                  ManifestWork has it.
+                nullable: true
+                properties:
+                  chart:
+                    description: The chart that this cluster got, which an override may have chosen.
+                    nullable: true
+                    properties:
+                      appVersion:
+                        description: The version of the application that the chart installs, if the chart names one.
+                        type: string
+                      name:
+                        description: The name of the chart.
+                        type: string
+                      version:
+                        description: The version of the chart.
+                        type: string
+                    required:
+                    - name
+                    - version
+                    type: object
+                  commit:
+                    description: The Git commit, or the digest of the OCI artifact, that the objects came from.
+                    type: string
+                  revision:
+                    description: >-
+                      The number of the Addon's revision. It follows the revision if that gets a new
+                      number.
+                    format: int64
+                    type: integer
+                  revisionDigest:
+                    description: The digest of that revision.
+                    type: string
+                  since:
+                    description: The time when the cluster got this version.
+                    format: date-time
+                    type: string
+                  version:
+                    description: The chart and the commit in a few words. It is absent if the source has neither.
+                    type: string
+                required:
+                - revision
+                - revisionDigest
+                - since
+                type: object
               conditions:
                 description: |-
                   The work's conditions, which are Applied, Ready, Reconciling, Stalled, Paused, Drifted and
@@ -1086,15 +1142,12 @@ spec:
       type: date
     - jsonPath: .status.revision
       name: Revision
-      priority: 1
       type: integer
     - jsonPath: .status.paused
       name: Paused
-      priority: 1
       type: integer
     - jsonPath: .status.offline
       name: Offline
-      priority: 1
       type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
@@ -2664,9 +2717,9 @@ spec:
                 type: integer
               failed:
                 default: 0
-                description: >-
-                  The number of clusters where the current revision has failed or cannot be
-                  rendered.
+                description: |-
+                  The number of clusters where the current revision has failed or cannot be rendered, whether
+                  or not they have been paused since.
                 format: int64
                 type: integer
               heldRemovals:
@@ -2788,9 +2841,35 @@ spec:
                 description: The ready clusters as a percentage of desired plus removing, rounded down.
                 format: int64
                 type: integer
+              problems:
+                description: Up to 5,000 clusters that have failed or are blocked, grouped by cause.
+                items:
+                  properties:
+                    clusters:
+                      description: The names of the clusters.
+                      items:
+                        type: string
+                      type: array
+                    failed:
+                      description: True if the clusters count as failed. Otherwise they are blocked.
+                      type: boolean
+                    message:
+                      description: An explanation of the reason, for people. Only the first twenty causes have one.
+                      type: string
+                    reason:
+                      description: One word, for programs, that names the cause.
+                      type: string
+                  required:
+                  - clusters
+                  - failed
+                  - reason
+                  type: object
+                type: array
               ready:
                 default: 0
-                description: The number of clusters that are Ready with the current revision.
+                description: |-
+                  The number of clusters that are Ready with the current revision. An offline cluster counts
+                  as it last reported.
                 format: int64
                 type: integer
               removing:
@@ -2809,6 +2888,14 @@ spec:
                 description: The last ten revisions, oldest first.
                 items:
                   properties:
+                    cause:
+                      description: >-
+                        The value that the Addon's annotation kubernetes.io/change-cause got with this
+                        revision.
+                      type: string
+                    changed:
+                      description: The fields of the spec in which it differs from the revision before.
+                      type: string
                     created:
                       description: The time when the hub first saw the revision.
                       type: string
@@ -2868,6 +2955,27 @@ spec:
               stage:
                 description: The stage that the rollout is in. It is absent once the rollout is over.
                 type: string
+              stages:
+                description: How far each stage has come, in order. The counts add up to the Addon's.
+                items:
+                  properties:
+                    desired:
+                      default: 0
+                      description: The number of clusters in the stage.
+                      format: int64
+                      type: integer
+                    name:
+                      description: The name of the stage.
+                      type: string
+                    ready:
+                      default: 0
+                      description: The number of those that are Ready with the current revision.
+                      format: int64
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                type: array
               undo:
                 description: |-
                   The settings that `pennant rollout undo` restores, if the last change was to more than the

@@ -20,7 +20,6 @@ cluster:
   - apiGroups: [pennant.dev]
     resources: [debugsessions]
     verbs: [list, watch, create, delete]
-  # The start and the end of each session leave an Event.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -76,6 +75,17 @@ people:
       apiGroups: [pennant.dev]
       resources: [managedclusters, addons, manifestworks, debugsessions]
       verbs: [get, list, watch]
+    # This Lease shows whether a hub runs, and so whether the statuses are current.
+    - &lease
+      apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      resourceNames: [pennant-hub]
+      verbs: [get, list]
+    # For the timeline. RBAC cannot narrow this to the hub's Events.
+    - &events
+      apiGroups: [""]
+      resources: [events]
+      verbs: [list]
     # The way to the hub for a session. It leads to no cluster without that session's ticket.
     - &tunnel
       apiGroups: [""]
@@ -84,12 +94,15 @@ people:
       verbs: [get]
   pennant-planner:
     - *view
+    - *lease
     - &plan
       apiGroups: [pennant.dev]
       resources: [planrequests]
       verbs: [create, get, patch, delete]
   pennant-reader:
     - *view
+    - *lease
+    - *events
     - *tunnel
     # The admission policy pennant-debug-session asks for the verb `read` or `debug`.
     - &read
@@ -98,6 +111,8 @@ people:
       verbs: [create, patch, read]
   pennant-debugger:
     - *view
+    - *lease
+    - *events
     - *tunnel
     - apiGroups: [pennant.dev]
       resources: [debugsessions]
@@ -113,6 +128,8 @@ people:
       verbs: [patch, update]
   pennant-responder:
     - *view
+    - *lease
+    - *events
     - *tunnel
     - *read
     - *ask
@@ -123,6 +140,8 @@ people:
   pennant-admin:
     - *ask
     - *plan
+    - *lease
+    - *events
     - *tunnel
     - apiGroups: [pennant.dev]
       resources: [debugsessions]

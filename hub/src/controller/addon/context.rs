@@ -6,7 +6,12 @@ use pennant_render::Renderer;
 use pennant_runtime::{client::Client, paths};
 
 use super::{content_store::ContentStore, fetch::Fetcher};
-use crate::{cache::Cache, content_cache::ContentCache};
+use crate::{
+    cache::Cache,
+    content_cache::ContentCache,
+    events::{Event, EventRecorder, Subject, SubjectKind},
+    model::Addon,
+};
 
 pub struct AddonContext {
     pub client: Client,
@@ -17,9 +22,19 @@ pub struct AddonContext {
     pub content_retention: Duration,
     pub renderer: Renderer,
     pub fetcher: Fetcher,
+    pub events: Arc<EventRecorder>,
 }
 
 impl AddonContext {
+    pub fn record(&self, addon: &Addon, events: impl IntoIterator<Item = Event>) {
+        let subject = Subject {
+            kind: SubjectKind::Addon,
+            name: addon.name.clone(),
+            uid: addon.meta.uid.clone(),
+        };
+        self.events.record(&subject, events);
+    }
+
     pub fn secret_path(&self, name: &str) -> String {
         paths::secret_path(&self.namespace, name)
     }

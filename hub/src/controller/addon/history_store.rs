@@ -18,7 +18,7 @@ use serde_json::json;
 use super::{
     context::AddonContext,
     digest_key,
-    rollout::{History, Removals, SpecChanges},
+    rollout::{History, Removals, SpecChanges, changed},
     sources::Resolution,
     versioned_secret::{HISTORY_KEY, VersionedSecret},
 };
@@ -150,6 +150,7 @@ impl HistoryStore {
         ctx: &AddonContext,
         spec: &AddonSpec,
         resolution: Option<&Resolution>,
+        cause: &str,
         now: Timestamp,
     ) -> Result<(), Problem> {
         let written = &spec.addon_template;
@@ -171,8 +172,17 @@ impl HistoryStore {
                 .then(|| self.content_of(written).address.to_string());
             let from = from.unwrap_or_default();
             if begins {
+                let changed = self
+                    .describe_change(ctx, &digest, &resolution.template)
+                    .await;
                 history.begin(digest.clone(), resolution.description.clone(), now);
+                history
+                    .revisions
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|it| it.changed.clone_from(&changed));
             }
+            history.note_cause(cause);
             // A later commit with the same content leaves the revision at the commit that made it.
             if let Some(latest) = history
                 .revisions
@@ -195,6 +205,20 @@ impl HistoryStore {
             tracing::info!(revision = self.history.number(), "rollout started");
         }
         Ok(())
+    }
+
+    async fn describe_change(
+        &mut self,
+        ctx: &AddonContext,
+        digest: &str,
+        next: &AddonTemplate,
+    ) -> String {
+        if let Some(earlier) = self.history.find(digest) {
+            return format!("returns to revision {}", earlier.number);
+        }
+        let latest = self.history.latest().to_owned();
+        let before = self.template(ctx, &latest).await;
+        before.map_or(String::new(), |before| changed::describe(&before, next))
     }
 
     pub async fn template(

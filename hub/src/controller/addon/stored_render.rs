@@ -6,7 +6,9 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::ByteString;
-use pennant_api::{Problem, Reason, limits, names::prefix, options::HelmRelease};
+use pennant_api::{
+    Problem, Reason, limits, names::prefix, options::HelmRelease, version::ChartVersion,
+};
 use pennant_proto::blob;
 use pennant_render::{Capabilities, Object};
 use pennant_runtime::{
@@ -84,6 +86,8 @@ pub struct StoredRender {
     /// The Helm release, as in the work's spec.
     #[serde(default)]
     pub release: Option<HelmRelease>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chart: Option<ChartVersion>,
     /// `None` if the basis was not recorded, or has been lost.
     #[serde(default)]
     pub basis: Option<RenderBasis>,

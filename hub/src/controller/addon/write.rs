@@ -25,7 +25,7 @@ use super::{
     rollout::{GeneratedWork, RenderTarget},
 };
 use crate::{
-    model::{Addon, RenderAnnotations},
+    model::{Addon, RenderAnnotations, RenderedSource},
     work_spec::{self, Spec},
 };
 
@@ -34,8 +34,8 @@ pub enum WorkWrite {
     /// Both removals carry the Addon's current `deleteOption`, which the work may not have yet.
     Empty(Option<DeleteOption>),
     Delete(Option<DeleteOption>),
-    /// Records which ManagedCluster the Addon has selected, and changes nothing else.
-    ClusterUid,
+    /// Records which ManagedCluster the Addon has selected, and the source of a work that names none.
+    Annotations(Option<RenderedSource>),
 }
 
 impl WorkWrite {
@@ -44,7 +44,7 @@ impl WorkWrite {
         let has =
             |option: &Option<DeleteOption>| option.is_none() || work.spec.delete_option == *option;
         match self {
-            Self::Spec(_) | Self::ClusterUid => false,
+            Self::Spec(_) | Self::Annotations(_) => false,
             Self::Empty(option) => work.provenance.is_emptied() && work.is_intact() && has(option),
             Self::Delete(option) => work.deleting && has(option),
         }
@@ -120,16 +120,17 @@ async fn write_work(
                 .await?;
             Ok(version_of(&answer.metadata).max(work.version + 1))
         }
-        (WorkWrite::ClusterUid, Some(work)) => {
+        (WorkWrite::Annotations(source), Some(work)) => {
             let provenance = RenderAnnotations {
                 cluster_uid: target.cluster_uid.clone(),
+                source: work.provenance.source.clone().or(source),
                 ..work.provenance.clone()
             };
             let metadata = json!({"resourceVersion": work.version.to_string(), "annotations": provenance.to_map()});
             let call = Request::merge_patch(&path, &json!({"metadata": metadata})).metadata();
             Ok(version_of(&client.send::<Meta>(call).await?.metadata))
         }
-        (WorkWrite::Empty(_) | WorkWrite::Delete(_) | WorkWrite::ClusterUid, None) => Ok(0),
+        (WorkWrite::Empty(_) | WorkWrite::Delete(_) | WorkWrite::Annotations(_), None) => Ok(0),
     }
 }
 

@@ -3,6 +3,10 @@
 mod cluster;
 mod obstacle;
 mod paused;
+mod version;
 mod work;
 
-pub use self::{cluster::of_cluster, paused::paused_condition, work::of_work};
+pub use self::{
+    cluster::of_cluster, paused::paused_condition, version::applied as applied_version,
+    work::of_work,
+};

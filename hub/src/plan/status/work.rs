@@ -70,6 +70,8 @@ pub fn of_work(
         }
     }
 
+    keep_stall_through_pause(&mut status, work);
+
     let was_resuming = condition::find(&report.unwrap_or(&work.status).conditions, PAUSED)
         .is_some_and(|c| c.reason == Reason::Resuming);
     set_paused(
@@ -92,6 +94,20 @@ pub fn of_work(
         now,
     );
     status
+}
+
+/// A paused agent no longer tries the change that failed, so it reports only that the change waits.
+fn keep_stall_through_pause(status: &mut WorkStatus, work: &Work) {
+    let waits = condition::find_true(&status.conditions, PAUSED).is_some()
+        && condition::find(&status.conditions, READY).is_some_and(|it| it.reason == Reason::Paused);
+    // The agent goes on reporting health, which an edit under the pause may mend.
+    let stall = condition::find_true(&work.status.conditions, STALLED)
+        .filter(|it| it.reason != Reason::Unhealthy && !HUB_STALLS.contains(&it.reason));
+    if let Some(stall) = stall.filter(|_| waits && work.is_described_by(&work.status)) {
+        for kept in Obstacle::stalling(stall.reason.clone(), &stall.message).conditions() {
+            condition::set(&mut status.conditions, kept);
+        }
+    }
 }
 
 /// Keeps the reported pauses that still hold, and sets `Paused` from them.

@@ -97,6 +97,7 @@ pub fn proposed(ctx: &PlanContext<'_>, name: &str) -> Result<Option<Addon>, Prob
             promote: it.promote.clone(),
             retry: it.retry.clone(),
             approve: it.approve.clone(),
+            change_cause: String::new(),
         };
         return Ok(ctx.hub.cache.addon(name).map(copy));
     };

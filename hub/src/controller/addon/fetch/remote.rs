@@ -6,6 +6,7 @@ use pennant_api::{
     Problem, Reason,
     addon::{Credentials, Git, GitRef, Helm, Oci, OciRef, Pin, RemoteOptions, Source, Verify},
     text,
+    version::short,
 };
 use pennant_fetch::Resolved;
 
@@ -149,11 +150,6 @@ impl<'a> Remote<'a> {
             (Self::Oci(_), None) => format!("artifact {short}"),
         }
     }
-}
-
-pub fn short(id: &str) -> &str {
-    let hex = id.trim_start_matches("sha256:");
-    hex.get(..12).unwrap_or(hex)
 }
 
 /// Returns the commit that `new` must descend from, if its branch or tag has brought other content.

@@ -62,6 +62,7 @@ fn current_render(work: &GeneratedWork, stored: Option<StoredRender>) -> Option<
             manifests,
             capabilities: work.provenance.capabilities.clone(),
             release: work.spec.release.clone(),
+            chart: work.provenance.source.clone().and_then(|it| it.chart),
             ..stored.unwrap_or_default()
         }),
         (None, stored) => stored,
@@ -232,6 +233,7 @@ impl<'a> ClusterRender<'a> {
         Ok(StoredRender {
             manifests: self.store_for_cluster(&packed.packed).await?,
             release: Some(context.release.clone()),
+            chart: packed.chart.clone(),
             basis: Some(packed.basis.clone()),
             warnings: packed.warnings.clone(),
             ..StoredRender::default()
@@ -246,6 +248,7 @@ impl<'a> ClusterRender<'a> {
         Ok(PackedChart {
             packed: self.pack_and_store(&rendered.objects).await?,
             basis: RenderBasis::new(context.capabilities.clone(), &rendered.objects),
+            chart: rendered.chart,
             warnings: rendered.warnings,
         })
     }

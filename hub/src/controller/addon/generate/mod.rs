@@ -14,7 +14,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use pennant_api::{
     Problem, Reason, addon::AddonTemplate, digest::Digest, instance::Instance, options::Options,
-    work::WorkSpec,
+    version::ChartVersion, work::WorkSpec,
 };
 use pennant_render::{
     Facts, Inputs, Object, SourceOutput,
@@ -32,7 +32,7 @@ use super::{
     rollout::GeneratedWork,
     stored_render::{self, Manifests, RenderBasis, StoredRender},
 };
-use crate::model::{ReleaseState, RenderAnnotations};
+use crate::model::{ReleaseState, RenderAnnotations, RenderedSource};
 
 /// The limit on one Addon's concurrent chart renders, each of which holds several copies.
 const CHARTS_AT_ONCE: usize = 8;
@@ -57,6 +57,7 @@ struct PackedRender {
 /// A packed chart render, with the other fields that a `StoredRender` needs.
 struct PackedChart {
     packed: PackedRender,
+    chart: Option<ChartVersion>,
     basis: RenderBasis,
     warnings: Vec<String>,
 }
@@ -160,6 +161,7 @@ impl Generator {
         let StoredRender {
             manifests,
             release,
+            chart,
             warnings,
             ..
         } = job.run().await?;
@@ -177,7 +179,10 @@ impl Generator {
         Ok(Some(PreparedSpec {
             spec,
             instance,
-            provenance,
+            provenance: RenderAnnotations {
+                source: Some(RenderedSource::of(&inputs.choice, chart)),
+                ..provenance
+            },
             warnings,
         }))
     }

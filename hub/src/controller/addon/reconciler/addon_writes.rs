@@ -22,6 +22,7 @@ use crate::{
         },
         deletion_guard,
     },
+    events::changes,
     model::Addon,
 };
 
@@ -89,6 +90,7 @@ impl AddonReconciler {
             json!({"metadata": {"resourceVersion": addon.meta.version.to_string(), field: value}});
         self.write_addon(Request::merge_patch(paths::addon_path(&self.name), &patch).metadata())
             .await
+            .map(drop)
     }
 
     pub(super) async fn write_status(
@@ -101,6 +103,7 @@ impl AddonReconciler {
             let conditions = Vec::from_iter(conditions.map(|it| (it.status, it.reason.clone())));
             (
                 status.observed_generation,
+                (status.revision, status.stage.clone()),
                 conditions,
                 status.pauses.clone(),
                 status.held_removals.clone(),
@@ -115,16 +118,20 @@ impl AddonReconciler {
             self.wake_at(Timestamp::now().checked_add(STATUS_INTERVAL).ok());
             return Ok(());
         }
-        self.write_addon(status_request(addon, &status)).await
-    }
-
-    async fn write_addon(&mut self, call: Request) -> Result<(), Problem> {
-        match self.ctx.client.send::<Meta>(call).await {
-            Ok(answer) => self.written = (version_of(&answer.metadata), Instant::now()),
-            Err(error) if error.is_conflict() || error.is_not_found() => {}
-            Err(error) => return Err(error.into()),
+        if self.write_addon(status_request(addon, &status)).await? {
+            (self.ctx).record(addon, changes::of_addon(&addon.status, &status));
         }
         Ok(())
+    }
+
+    /// Returns false if the Addon has changed meanwhile, so that nothing was written.
+    async fn write_addon(&mut self, call: Request) -> Result<bool, Problem> {
+        match self.ctx.client.send::<Meta>(call).await {
+            Ok(answer) => self.written = (version_of(&answer.metadata), Instant::now()),
+            Err(error) if error.is_conflict() || error.is_not_found() => return Ok(false),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(true)
     }
 }
 
@@ -142,8 +149,8 @@ pub(super) async fn report_failure(ctx: &AddonContext, addon: &Addon, error: Pro
     let summary = Summary::Stalled(error.reason, error.message);
     let mut status = status::finish(before.clone(), &summary, addon, &history, &targets, now);
     status.undo.clone_from(&before.undo);
-    if status != *before {
-        drop(ctx.client.run(status_request(addon, &status)).await);
+    if status != *before && ctx.client.run(status_request(addon, &status)).await.is_ok() {
+        ctx.record(addon, changes::of_addon(before, &status));
     }
 }
 

@@ -32,6 +32,9 @@ use crate::model::Addon;
 /// The least time between reconciles, so that a burst of events causes only one.
 const RECONCILE_INTERVAL: Duration = Duration::from_millis(10);
 
+/// An Addon's UID and generation, and its change cause.
+type SpecVersion = ((String, i64), String);
+
 struct AddonReconciler {
     ctx: Arc<AddonContext>,
     name: String,
@@ -46,8 +49,8 @@ struct AddonReconciler {
     observations: Observations,
     /// It comes with the version of the shared values, and the count of losses, that it last knew.
     poller: Option<(SourcePoller, (u64, u64, String))>,
-    /// The UID and generation of the last recorded spec, its source, and the count of content losses.
-    recorded: Option<((String, i64), Source, u64)>,
+    /// The last recorded spec, its source, and the count of content losses.
+    recorded: Option<(SpecVersion, Source, u64)>,
     /// The value of `record_losses` when the key and the history were last restored.
     restored: u64,
     /// The Addon's resourceVersion after the hub's last write, and the time of that write.

@@ -20,6 +20,7 @@ use crate::{
         sources::Resolution,
         write::WorkWrite,
     },
+    events::Event,
     model::Addon,
 };
 
@@ -74,6 +75,11 @@ impl AddonReconciler {
         };
         if addon.meta.deleting && selection.targets.is_empty() {
             self.store.discard(&self.ctx).await?;
+            let event = Event::normal(
+                "Removed",
+                "removed from every cluster, since it was deleted",
+            );
+            self.ctx.record(addon, [event]);
             return self.remove_finalizer(addon).await;
         }
 
@@ -128,7 +134,7 @@ impl AddonReconciler {
         }
         let losses = ctx.content_store.losses();
         let recorded = Some((
-            addon.meta.identity(),
+            (addon.meta.identity(), addon.change_cause.clone()),
             source.cloned().unwrap_or(Source::AsWritten),
             losses,
         ));
@@ -142,7 +148,7 @@ impl AddonReconciler {
                 _ => None,
             };
             self.store
-                .record_change(ctx, spec, resolution.as_deref(), now)
+                .record_change(ctx, spec, resolution.as_deref(), &addon.change_cause, now)
                 .await?;
             self.store.restore_revisions(ctx).await?;
             self.recorded = recorded;

@@ -5,16 +5,20 @@ use std::collections::HashSet;
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{Problem, Reason, digest::Digest};
+use pennant_render::layers;
 
 use super::AddonReconciler;
 use crate::{
     controller::addon::{
         render_queue::RenderKey,
-        rollout::{RenderTarget, RolloutPlan, RolloutTarget, TargetAction, TargetState},
+        rollout::{
+            GeneratedWork, RenderTarget, RolloutPlan, RolloutTarget, TargetAction, TargetState,
+        },
         select::Selection,
         write::{self, WorkWrite},
     },
-    model::Addon,
+    events::changes,
+    model::{Addon, RenderedSource},
 };
 
 const WRITES_AT_ONCE: usize = 4;
@@ -72,7 +76,7 @@ impl AddonReconciler {
         }
         self.renders.keep_only(&in_use);
         if writes.is_empty() {
-            writes.extend(self.unrecorded_clusters(selection));
+            writes.extend(self.unrecorded_clusters(selection).await);
         }
         (writes, all_up_to_date)
     }
@@ -100,8 +104,8 @@ impl AddonReconciler {
         (!write.is_done(target.work.as_ref()?)).then_some(write)
     }
 
-    /// Returns UID updates for works that were made for an earlier ManagedCluster of that name.
-    fn unrecorded_clusters(&mut self, selection: &Selection) -> Vec<(usize, WorkWrite)> {
+    /// Returns updates for works that name no ManagedCluster, or an earlier one of that name.
+    async fn unrecorded_clusters(&mut self, selection: &Selection) -> Vec<(usize, WorkWrite)> {
         let is_due = |(_, (target, render_target)): &(usize, (&RolloutTarget, &RenderTarget))| {
             let work = render_target
                 .work
@@ -110,15 +114,25 @@ impl AddonReconciler {
             work.is_some_and(|work| work.provenance.cluster_uid != render_target.cluster_uid)
         };
         let all = selection.iter().enumerate().filter(is_due);
-        let writes: Vec<_> = all
-            .take(UIDS_AT_ONCE)
-            .map(|(n, _)| (n, WorkWrite::ClusterUid))
-            .collect();
-        if !writes.is_empty() && Timestamp::now() < self.uids_retry_at {
+        let due: Vec<usize> = all.take(UIDS_AT_ONCE).map(|(n, _)| n).collect();
+        if !due.is_empty() && Timestamp::now() < self.uids_retry_at {
             self.wake_at([self.uids_retry_at]);
             return Vec::new();
         }
+        let mut writes = Vec::new();
+        for n in due {
+            let source = self.source_by_spec(&selection.render_targets[n]).await;
+            writes.push((n, WorkWrite::Annotations(source)));
+        }
         writes
+    }
+
+    /// Returns the source that the work's revision names for its cluster.
+    async fn source_by_spec(&mut self, target: &RenderTarget) -> Option<RenderedSource> {
+        let revision = &target.work.as_ref()?.provenance.revision;
+        let template = self.store.template(&self.ctx, revision).await.ok()?;
+        let choice = layers::choose(&template, &target.facts.as_ref()?.0.labels).ok()??;
+        Some(RenderedSource::of(&choice, None))
     }
 
     /// Adds render errors, refused writes and slow renders to the plan's states, for the status.
@@ -191,23 +205,29 @@ impl AddonReconciler {
         let ctx = &*self.ctx;
         let only_uids = writes
             .iter()
-            .all(|(_, write)| matches!(write, WorkWrite::ClusterUid));
+            .all(|(_, write)| matches!(write, WorkWrite::Annotations(_)));
         let each = writes.into_iter().map(|(n, write)| async move {
             let (cluster, target) = (&selection.targets[n].name, &selection.render_targets[n]);
             let renders = matches!(write, WorkWrite::Spec(_));
+            // An emptied work is deleted once its agent has removed everything.
+            let is_emptied = |work: &GeneratedWork| work.provenance.is_emptied() && !work.deleting;
+            let ends_removal = matches!(write, WorkWrite::Delete(_))
+                && !addon.meta.deleting
+                && target.work.as_ref().is_some_and(is_emptied);
             let outcome = write::perform(ctx, addon, cluster, target, write).await;
-            (cluster, renders, outcome)
+            (cluster, renders, ends_removal, outcome)
         });
         let outcomes: Vec<_> = futures::stream::iter(each.collect::<Vec<_>>())
             .buffer_unordered(WRITES_AT_ONCE)
             .collect()
             .await;
-        let mut newest = 0;
-        for (cluster, renders, outcome) in outcomes {
+        let (mut newest, mut removed) = (0, Vec::new());
+        for (cluster, renders, ends_removal, outcome) in outcomes {
             let error = match outcome {
                 Ok(Some(version)) => {
                     newest = newest.max(version);
                     self.failed_removals.remove(cluster);
+                    removed.extend(ends_removal.then_some(cluster.as_str()));
                     continue;
                 }
                 Err(error) if error.is_transient() && !error.is_conflict() => Problem::from(error),
@@ -232,6 +252,7 @@ impl AddonReconciler {
             }
             self.wake.notify_one();
         }
+        self.ctx.record(addon, changes::of_removals(&removed));
         self.ctx.cache.wait_for_work(newest).await;
     }
 }

@@ -52,6 +52,9 @@ pub struct History {
     /// The sources as they were last fetched. They may be at later commits than the revision's.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub last_fetched: Vec<Pin>,
+    /// The last value of `kubernetes.io/change-cause` that a revision was given.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub cause: String,
     /// A backup of the digest key. With another key, every cluster would seem to have new values,
     /// and would get new passwords.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -150,6 +153,8 @@ impl History {
             digest,
             created: format!("{now:.0}"),
             source,
+            changed: String::new(),
+            cause: String::new(),
             outcome: RolloutOutcome::Rolling,
             pins: Vec::new(),
         });
@@ -164,6 +169,15 @@ impl History {
         self.start_over(now);
         if let Some(why) = halt {
             self.fail(why);
+        }
+    }
+
+    /// Gives a new change cause to the latest revision. One that was left on the Addon would
+    /// explain an earlier change.
+    pub fn note_cause(&mut self, cause: &str) {
+        let is_new = std::mem::replace(&mut self.cause, cause.to_owned()) != cause;
+        if let Some(latest) = (self.revisions.last_mut()).filter(|_| is_new && !cause.is_empty()) {
+            cause.clone_into(&mut latest.cause);
         }
     }
 
@@ -294,6 +308,17 @@ mod tests {
             (begin(&mut history, "fix"), begin(&mut history, "g1")),
             (None, None)
         );
+    }
+
+    #[test]
+    fn a_change_cause_explains_only_the_revision_that_it_came_with() {
+        let mut history = History::default();
+        for (digest, cause) in [("a", "one"), ("b", "one"), ("c", "two"), ("d", "")] {
+            history.begin(digest.into(), String::new(), Timestamp::UNIX_EPOCH);
+            history.note_cause(cause);
+        }
+        let causes = Vec::from_iter(history.revisions.iter().map(|it| it.cause.as_str()));
+        assert_eq!(causes, ["one", "", "two", ""]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! `plan` takes the `policy`, the `history` and one `target` for each cluster, and says what to
 //! write. `hold` has every reason to wait. `progress`, `summary` and `status` report on the plan.
 
+pub mod changed;
 pub mod forecast;
 mod history;
 mod hold;
@@ -11,6 +12,7 @@ pub mod lost_content;
 mod observed;
 pub mod plan;
 mod policy;
+mod problems;
 mod progress;
 mod removal;
 mod render_target;

@@ -2,7 +2,7 @@
 
 use pennant_api::{
     Problem, Reason,
-    addon::{AddonStatus, Counts, Holdout},
+    addon::{AddonStatus, Counts, Holdout, StageCounts},
     text::clip_error,
 };
 
@@ -10,6 +10,7 @@ use super::{
     history::History,
     input::PlanInput,
     plan::{RolloutPlan, TargetState},
+    problems,
     target::{Evidence, Health, RolloutTarget},
 };
 
@@ -39,7 +40,12 @@ impl<'a> Progress<'a> {
     pub fn count(&self) -> (AddonStatus, Vec<PendingCluster<'a>>) {
         let (input, history) = (self.input, self.history);
         let (mut counts, mut pending) = (Counts::default(), Vec::new());
-        for (target, state) in self.targets.iter().zip(&self.plan.states) {
+        let mut stages = Vec::from_iter(input.policy.stages.iter().map(|it| StageCounts {
+            name: it.name.clone(),
+            ..StageCounts::default()
+        }));
+        let all = || self.targets.iter().zip(&self.plan.states);
+        for (target, state) in all() {
             let updated = target.stage.and(target.work_at(history.latest()));
             let ready = match state {
                 TargetState::Paused => updated.is_some_and(|work| work.health == Health::Ready),
@@ -51,13 +57,17 @@ impl<'a> Progress<'a> {
             counts.updated += i64::from(updated.is_some());
             counts.ready += i64::from(ready);
             counts.unready += i64::from(unready);
-            counts.failed += i64::from(state.is_failure());
+            counts.failed += i64::from(problems::failure(target, state, history).is_some());
             counts.paused += i64::from(target.paused);
             counts.patched += i64::from(target.patched);
             counts.offline += i64::from(!target.online);
+            if let Some(stage) = target.stage.and_then(|n| stages.get_mut(n)) {
+                stage.desired += 1;
+                stage.ready += i64::from(ready);
+            }
             if !ready || target.evidence != Evidence::Valid {
                 let is_under_test = updated.is_some() && !history.is_complete();
-                pending.extend(PendingCluster::of(target, state, is_under_test));
+                pending.extend(PendingCluster::of(target, state, is_under_test, history));
             }
         }
         counts.percent = (counts.ready * 100)
@@ -74,6 +84,8 @@ impl<'a> Progress<'a> {
         let status = AddonStatus {
             counts,
             stage: stage.map(|it| it.name.clone()).unwrap_or_default(),
+            stages,
+            problems: problems::list(all(), history),
             holdouts: holdouts.collect(),
             held_removals: history.removals.status().filter(|_| !input.deleting),
             ..AddonStatus::default()
@@ -84,7 +96,12 @@ impl<'a> Progress<'a> {
 
 impl<'a> PendingCluster<'a> {
     /// `is_under_test` says that the cluster has a revision that is still rolling out.
-    fn of(target: &'a RolloutTarget, state: &'a TargetState, is_under_test: bool) -> Option<Self> {
+    fn of(
+        target: &'a RolloutTarget,
+        state: &'a TargetState,
+        is_under_test: bool,
+        history: &History,
+    ) -> Option<Self> {
         let (rank, reason, message): (_, _, &str) = match state {
             TargetState::RemovalHeld => (
                 -1,
@@ -122,6 +139,11 @@ impl<'a> PendingCluster<'a> {
                 "its agent is offline, and its render waits for it",
             ),
             TargetState::Offline => (6, Reason::Offline, "its agent is offline"),
+            TargetState::Queued if history.halt.is_some() && target.stage.is_some() => (
+                7,
+                Reason::Held,
+                "it does not get this revision, since the rollout has halted",
+            ),
             TargetState::Queued => (7, Reason::Queued, "waiting its turn"),
         };
         Some(Self {

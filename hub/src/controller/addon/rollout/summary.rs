@@ -46,6 +46,14 @@ impl Progress<'_> {
             _ if self.targets.is_empty() => {
                 Summary::Ready(Reason::NoClusters, "it selects no cluster".to_owned())
             }
+            _ if counts.offline > 0 => {
+                let message = format!(
+                    "{}; {} offline, and counted as last reported",
+                    tally(counts),
+                    counts.offline
+                );
+                Summary::Ready(Reason::Ready, message)
+            }
             _ => Summary::Ready(Reason::Ready, tally(counts)),
         };
         (status, summary)

@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use pennant_api::{
     Problem, Reason,
     addon::{AddonTemplate, Helm, Pin, Source},
+    version,
 };
 use pennant_fetch::{Resolved, build::Built, git::MAX_HISTORY};
 use pennant_render::{
@@ -94,7 +95,7 @@ impl Resolver {
         approval: &str,
     ) -> Result<Resolution, Problem> {
         self.next_poll = None;
-        self.approved.insert(remote::short(approval).to_owned());
+        self.approved.insert(version::short(approval).to_owned());
         let resolution = Box::pin(self.resolve_all(spec)).await;
         self.is_first = false;
         resolution.inspect(|it| {
@@ -205,7 +206,7 @@ impl Resolver {
         let Some(ancestor) = old.and_then(|old| remote::required_ancestor(old, pin)) else {
             return Ok(());
         };
-        let short = remote::short(commit);
+        let short = version::short(commit);
         if self.approved.contains(short)
             || self.ctx.fetcher.descends(remote, commit, ancestor).await?
         {
@@ -214,7 +215,7 @@ impl Resolver {
         let message = format!(
             "{} was force-pushed, since its last {MAX_HISTORY} commits lack {}; push that back, or accept the change with `pennant rollout approve {} --commit {short}`",
             pin.followed.as_deref().unwrap_or_default(),
-            remote::short(ancestor),
+            version::short(ancestor),
             self.addon
         );
         Err(Problem::clipped(Reason::ForcePushed, message))

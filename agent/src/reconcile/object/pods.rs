@@ -1,0 +1,86 @@
+//! Polls the pods of a workload that is not ready. Watching all pods would cost far more memory.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PodStatus;
+use kube::api::ObjectMeta;
+use pennant_api::Reason;
+use pennant_runtime::{client::Request, paths::escape};
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use super::ObjectReconciler;
+use crate::{
+    health::failing_pods::{self, PodQuery},
+    live_object::Summary,
+    reconcile::{cache::PodCheck, status::ObjectState},
+};
+
+/// The interval grows from the first to the second, as the workload stays unready.
+const INTERVALS: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(30));
+const PAGE: usize = 100;
+const MAX_PODS: usize = 1_000;
+const DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+struct Pod {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    status: PodStatus,
+}
+
+impl ObjectReconciler<'_, '_> {
+    /// Adds to an unhealthy workload's state why its pods cannot run, if they cannot.
+    pub async fn with_pod_failure(&mut self, summary: &Summary, state: ObjectState) -> ObjectState {
+        match (self.pod_failure(summary).await, state) {
+            (Some(cause), ObjectState::Progressing(_)) => {
+                ObjectState::waiting(Reason::PodsFailing, cause)
+            }
+            (Some(cause), ObjectState::Unhealthy(message)) => {
+                ObjectState::Unhealthy(format!("{message}; {cause}"))
+            }
+            (_, state) => state,
+        }
+    }
+
+    pub async fn pod_failure(&mut self, summary: &Summary) -> Option<String> {
+        let (now, last) = (Instant::now(), self.cache.pods.take());
+        let query = summary.pods.as_deref()?;
+        let last = last.filter(|it| it.generation == query.generation);
+        let mut check = last.unwrap_or_else(|| {
+            Box::new(PodCheck {
+                generation: query.generation,
+                since: now,
+                due: now + INTERVALS.0,
+                cause: None,
+            })
+        });
+        if check.due <= now {
+            check.cause = self.find_cause(query).await;
+            check.due = now + ((now - check.since) / 4).clamp(INTERVALS.0, INTERVALS.1);
+        }
+        self.run.wake_at(check.due);
+        let cause = self.cache.pods.insert(check).cause.clone()?;
+        // The name of an image can be a secret field.
+        Some(self.secret_values(None).cut_from(&cause))
+    }
+
+    /// An agent that may not list pods reports the workload's own status.
+    async fn find_cause(&self, query: &PodQuery) -> Option<String> {
+        let (name, namespace) = (&self.key.name, escape(&self.key.namespace).to_string());
+        let list = Request::get(format!("/api/v1/namespaces/{namespace}/pods")).within(DEADLINE);
+        let list = match &query.selector {
+            Some(selector) => list.query("labelSelector", selector),
+            None => list.named(name),
+        };
+        let mut seen = 0;
+        let visit = |pod: Pod| {
+            seen += 1;
+            let cause = failing_pods::cause(&pod.status, Timestamp::now())
+                .filter(|_| failing_pods::belongs_to(&pod.metadata, name));
+            (cause.is_some() || seen == MAX_PODS).then_some(cause)
+        };
+        self.run.ctx.client.scan(list, PAGE, visit).await.ok()??
+    }
+}

@@ -1,0 +1,68 @@
+//! Lists every cluster that has failed or is blocked, so that no screen has to guess which.
+
+use std::collections::BTreeMap;
+
+use pennant_api::{Problem, Reason, addon::ClusterProblem, text::clip_error};
+
+use super::{
+    history::History,
+    plan::TargetState,
+    target::{Health, RolloutTarget},
+};
+
+/// Further causes keep their reason and lose their message.
+const MESSAGES: usize = 20;
+const MESSAGE_BYTES: usize = 400;
+const CLUSTERS: usize = 5_000;
+
+/// Returns why the latest revision has failed on the cluster. A pause stops the rollout from
+/// judging a cluster, but does not mend it.
+pub fn failure(target: &RolloutTarget, state: &TargetState, history: &History) -> Option<Problem> {
+    match state {
+        TargetState::Failed(problem) | TargetState::Unrenderable(problem) => Some(problem.clone()),
+        TargetState::Paused => match &target.stage.and(target.work_at(history.latest()))?.health {
+            Health::Stalled(why) => Some(Problem::new(Reason::Stalled, why)),
+            Health::Progressing(why) if history.halt.is_some() && !target.in_review => {
+                Some(Problem::new(Reason::NotReady, why))
+            }
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// Groups the clusters by cause, with the failures first.
+pub fn list<'a>(
+    all: impl Iterator<Item = (&'a RolloutTarget, &'a TargetState)>,
+    history: &History,
+) -> Vec<ClusterProblem> {
+    let mut found: Vec<(bool, Problem, &str)> = all
+        .filter_map(|(target, state)| {
+            let (failed, problem) = match (failure(target, state, history), state) {
+                (Some(problem), _) => (true, problem),
+                (None, TargetState::Blocked(problem)) => (false, problem.clone()),
+                (None, TargetState::RemovalHeld) => (false, Problem::new(Reason::RemovalHeld, "")),
+                _ => return None,
+            };
+            Some((failed, problem, target.name.as_str()))
+        })
+        .collect();
+    found.sort_by_key(|(failed, ..)| !failed);
+    let mut groups: BTreeMap<(bool, String, String), Vec<String>> = BTreeMap::new();
+    for (failed, problem, cluster) in found.into_iter().take(CLUSTERS) {
+        let message = clip_error(&problem.message, MESSAGE_BYTES);
+        let mut key = (!failed, problem.reason.to_string(), message);
+        if groups.len() >= MESSAGES && !groups.contains_key(&key) {
+            key.2.clear();
+        }
+        groups.entry(key).or_default().push(cluster.to_owned());
+    }
+    let group =
+        |((is_blocked, reason, message), clusters): ((bool, String, _), _)| ClusterProblem {
+            failed: !is_blocked,
+            reason: Reason::parse(&reason),
+            message,
+            clusters,
+        };
+    groups.into_iter().map(group).collect()
+}
