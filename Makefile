@@ -93,11 +93,15 @@ CARGO_DENY ?= $(DENY_ROOT)/bin/cargo-deny
 
 # The quick checks come first. Advisories are left out, since they change without a commit and
 # need the network.
-lint: $(filter $(DENY_ROOT)/%,$(CARGO_DENY))
+lint: $(filter $(DENY_ROOT)/%,$(CARGO_DENY)) cli/node_modules
 	$(CARGO) fmt --all --check
+	npm --prefix cli run --silent lint
 	$(CARGO) run --quiet --locked -p pennant-layers
 	"$(CARGO_DENY)" --locked check licenses sources
 	$(CARGO) clippy --workspace --all-targets --features pennant-fuzz/entry --locked -- -D warnings
+
+cli/node_modules: cli/package-lock.json
+	npm --prefix cli ci --ignore-scripts --no-audit --no-fund && touch $@
 
 # conda-forge's build takes seconds to install, and compiling it takes minutes.
 $(DENY_ROOT)/bin/cargo-deny:

@@ -6,7 +6,7 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -40,6 +40,7 @@ struct Link {
     to_agent: AtomicU64,
     lag: Mutex<Duration>,
     held_since: Mutex<Option<Instant>>,
+    is_silent: AtomicBool,
 }
 
 /// The task that accepts connections. Dropping `alive` ends it.
@@ -59,6 +60,7 @@ impl Relay {
                 to_agent: AtomicU64::new(0),
                 lag: Mutex::default(),
                 held_since: Mutex::default(),
+                is_silent: AtomicBool::new(false),
             }),
             serving: Mutex::new(None),
             _lab: lab.clone(),
@@ -115,6 +117,11 @@ impl Relay {
         *self.link.held_since.lock() = held.then(Instant::now);
     }
 
+    /// Starts or stops holding back every response. No connection is closed or refused.
+    pub fn silence(&self, is_silent: bool) {
+        self.link.is_silent.store(is_silent, Ordering::SeqCst);
+    }
+
     /// Returns the bytes that the agent has sent, over all connections so far.
     pub fn bytes_to_hub(&self) -> u64 {
         self.link.to_hub.load(Ordering::SeqCst)
@@ -160,10 +167,11 @@ async fn forward(mut agent: TcpStream, link: Arc<Link>) -> io::Result<()> {
         if !lag.is_zero() {
             tokio::time::sleep(lag).await;
         }
-        while link
-            .held_since
-            .lock()
-            .is_some_and(|since| *asked.lock() < since)
+        while link.is_silent.load(Ordering::SeqCst)
+            || link
+                .held_since
+                .lock()
+                .is_some_and(|since| *asked.lock() < since)
         {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }

@@ -7,7 +7,8 @@ mod work;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
+use jiff::Timestamp;
 use pennant_api::{Side, limits, text::printable};
 use pennant_render::Renderer;
 use pennant_runtime::{
@@ -111,6 +112,13 @@ impl ClusterClient {
         answer["status"]["userInfo"]["username"]
             .as_str()
             .map(str::to_owned)
+    }
+
+    /// Returns the API server's time, to the second, from a SelfSubjectReview, which needs no rights.
+    pub async fn time(&self) -> Result<Timestamp> {
+        let answer: Meta = self.send(who_am_i()).await?;
+        let time = answer.metadata.creation_timestamp;
+        Ok(time.context("the API server does not tell its time")?.0)
     }
 
     pub async fn list<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>> {

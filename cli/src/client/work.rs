@@ -6,8 +6,9 @@ use pennant_api::{
     instance::Instance,
     options::Target,
     pause::{Pause, Scope},
-    status::WorkStatus,
+    status::{ResourceState, WorkStatus},
 };
+use pennant_manifest::object_ref::ObjectRef;
 use serde::Deserialize;
 
 /// A ManifestWork or an AppliedWork without most of its spec, which can be large, or nest too
@@ -77,6 +78,37 @@ impl Work {
             self.metadata.namespace.is_some() && self.status.instance != self.instance();
         (Some(self.status.observed_generation) == self.metadata.generation && !has_moved)
             .then_some(&self.status.conditions)
+    }
+
+    /// Returns the objects that are not healthy, the failed ones first.
+    pub fn unhealthy_objects(&self) -> Vec<(ObjectRef, ResourceState, &str)> {
+        let mut all: Vec<_> = (self.status.resources.iter())
+            .filter(|entry| {
+                !matches!(entry.state, ResourceState::Ready | ResourceState::Released)
+                    && !entry.message.is_empty()
+            })
+            .map(|entry| {
+                let [group, kind, namespace, name] =
+                    [&entry.group, &entry.kind, &entry.namespace, &entry.name].map(String::clone);
+                (
+                    ObjectRef {
+                        group,
+                        kind,
+                        namespace,
+                        name,
+                    },
+                    entry.state,
+                    entry.message.as_str(),
+                )
+            })
+            .collect();
+        all.sort_by_key(|(_, state, _)| {
+            (
+                *state != ResourceState::Failed,
+                *state == ResourceState::Pending,
+            )
+        });
+        all
     }
 
     /// Says what the work is waiting for.

@@ -9,6 +9,7 @@ mod deploy;
 mod diff;
 mod doctor;
 mod edit;
+mod events;
 mod import;
 mod install;
 mod kubectl;
@@ -44,6 +45,7 @@ use self::{
     diff::DiffArgs,
     doctor::DoctorArgs,
     edit::EditArgs,
+    events::EventsArgs,
     import::ImportCommand,
     install::InstallCommand,
     kubectl::KubectlArgs,
@@ -113,12 +115,18 @@ Examples:
     /// Show clusters and works, or one work in full
     #[command(after_help = "Examples:
   pennant status --watch
+  pennant status logging -l env=prod
   pennant status logging --cluster edge-1
   pennant status --local")]
     Status(StatusArgs),
     /// Say what keeps a work from being Ready and current on a cluster
     #[command(after_help = "Example:\n  pennant why logging --cluster edge-1")]
     Why(WhyArgs),
+    /// List what has happened: revisions, stages, halts, removals, pauses and lost connections
+    #[command(
+        after_help = "Examples:\n  pennant events\n  pennant events logging --cluster edge-1"
+    )]
+    Events(EventsArgs),
     /// Print the logs of a work's pods, through its agent
     #[command(after_help = "Examples:
   pennant logs logging --cluster edge-1 -f
@@ -228,6 +236,7 @@ pub async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Rollout(command) => rollout::run(&hub().await?, command).await,
         Command::Status(args) => status::run(connection, args).await,
         Command::Why(args) => why::run(&hub().await?, args).await,
+        Command::Events(args) => events::run(&hub().await?, args).await,
         Command::Logs(args) => logs::run(&hub().await?, args).await,
         Command::Debug(args) => return debug::run(connection, args).await,
         Command::Kubectl(args) => return kubectl::run(&hub().await?, args).await,

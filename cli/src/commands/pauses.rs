@@ -3,13 +3,12 @@
 use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
-use pennant_runtime::{client::Request, paths};
 use serde_json::json;
 
 use crate::{
     client::ClusterClient,
     flags::{OutputArgs, label},
-    ops::fleet::{self, Fleet, manual_changes::ManualChange, sessions},
+    ops::fleet::{Fleet, manual_changes::ManualChange, sessions},
     output::{self, Table},
 };
 
@@ -26,7 +25,6 @@ pub struct PausesArgs {
 pub async fn run(hub: &ClusterClient, args: &PausesArgs) -> Result<()> {
     let mut fleet = Fleet::read(hub, args.cluster.as_deref(), None).await?;
     if let Some(cluster) = &args.cluster {
-        fleet.addons = fleet::row_map(&hub.list(Request::get(paths::ADDONS)).await?);
         fleet.addons.retain(|name, _| {
             fleet
                 .works
@@ -51,7 +49,7 @@ pub async fn run(hub: &ClusterClient, args: &PausesArgs) -> Result<()> {
         return output::print("Nothing is paused or patched.");
     }
     let heading = [
-        "CLUSTER", "WORK", "TYPE", "ON", "BY", "AGE", "EXPIRES", "+SINCE", "REASON",
+        "CLUSTER", "WORK", "TYPE", "ON", "BY", "AGE", "EXPIRES", "+SINCE", "+NEXT", "REASON",
     ];
     let rows = manual_changes
         .iter()
@@ -64,7 +62,7 @@ pub async fn run(hub: &ClusterClient, args: &PausesArgs) -> Result<()> {
     )
 }
 
-fn row(change: &ManualChange, now: Timestamp) -> [String; 9] {
+fn row(change: &ManualChange, now: Timestamp) -> [String; 10] {
     let or = |text: &Option<String>, otherwise: &str| text.clone().unwrap_or(otherwise.to_owned());
     let left = change
         .until
@@ -81,6 +79,7 @@ fn row(change: &ManualChange, now: Timestamp) -> [String; 9] {
             format!("in {}", output::age(end.duration_since(now)))
         }),
         or(&change.since, "-"),
+        or(&change.next, "-"),
         or(&change.reason, ""),
     ]
 }

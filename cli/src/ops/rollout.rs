@@ -64,13 +64,7 @@ pub async fn follow(
             status.revision,
             printable(&message)
         )),
-        Some((
-            _,
-            Reason::SourceUnavailable
-            | Reason::InvalidSource
-            | Reason::SignatureInvalid
-            | Reason::ForcePushed,
-        )) => {
+        Some((_, reason)) if reason.is_source_failure() => {
             bail!("{name} cannot follow its source: {message}")
         }
         Some((ConditionStatus::Unknown, _)) => bail!("{name} is not rolling out: {message}"),

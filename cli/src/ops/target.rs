@@ -112,15 +112,31 @@ impl Target {
 
     /// Says how to lift a pause that covers the work `name`.
     pub fn how_to_lift(&self, pause: &Pause, name: &str) -> String {
+        match self.resume_command(pause, name) {
+            Some(command) => format!("`{command}` lifts it"),
+            None => "only the hub can lift it".to_owned(),
+        }
+    }
+
+    /// Returns `None` for a pause that is on the hub, if the target is the managed cluster itself.
+    pub fn resume_command(&self, pause: &Pause, name: &str) -> Option<String> {
         let (flag, on_hub) = (self.flag(), pause.scope.is_on_hub());
         let arguments = match pause.scope {
-            _ if on_hub && *self == Target::Local => return "only the hub can lift it".to_owned(),
+            _ if on_hub && *self == Target::Local => return None,
             Scope::ManagedCluster => flag,
             Scope::Addon => format!("{name} --all-clusters"),
             scope if scope == self.scope() => format!("{name} {flag}"),
             _ => format!("{name} {flag} --also-local"),
         };
-        format!("`pennant resume {arguments}` lifts it")
+        Some(format!("pennant resume {arguments}"))
+    }
+
+    /// Takes the cluster of a row, which is empty with `--local`.
+    pub fn named(cluster: &str) -> Self {
+        match cluster {
+            "" => Self::Local,
+            name => Self::Cluster(name.to_owned()),
+        }
     }
 
     fn collection(&self) -> String {

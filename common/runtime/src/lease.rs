@@ -35,6 +35,14 @@ pub static PROCESS: LazyLock<String> = LazyLock::new(|| {
     }
 });
 
+/// Returns when the Lease was last written. The time is the API server's, from `managedFields`, so
+/// a wrong clock on the holder does not matter.
+pub fn written_at(lease: &LeaseObject) -> Option<Timestamp> {
+    let writes = lease.metadata.managed_fields.iter().flatten();
+    let latest = writes.filter_map(|it| Some(it.time.as_ref()?.0)).max();
+    latest.or_else(|| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0))
+}
+
 pub fn collection(namespace: &str) -> String {
     format!(
         "/apis/coordination.k8s.io/v1/namespaces/{}/leases",

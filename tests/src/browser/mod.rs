@@ -63,6 +63,23 @@ impl Browser {
         self.command("POST", "/url", json!({"url": url})).map(drop)
     }
 
+    /// Opens a tab in a window of its own, so that it stays visible, and makes it the one that the
+    /// other methods act on. Returns its handle.
+    pub fn new_tab(&self) -> Result<Value> {
+        let tab = self.command("POST", "/window/new", json!({"type": "window"}))?;
+        self.switch_to(&tab["handle"])?;
+        Ok(tab["handle"].clone())
+    }
+
+    pub fn switch_to(&self, tab: &Value) -> Result<()> {
+        (self.command("POST", "/window", json!({"handle": tab}))).map(drop)
+    }
+
+    pub fn resize(&self, width: u32, height: u32) -> Result<()> {
+        let size = json!({"width": width, "height": height});
+        self.command("POST", "/window/rect", size).map(drop)
+    }
+
     /// Returns the value of a JavaScript expression.
     pub fn evaluate(&self, expression: &str) -> Result<Value> {
         self.command(

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::Path};
 
-use pennant_lab::{Fleet, Member, Process, Relay, User, http_get, wait};
+use pennant_lab::{Fleet, Member, Process, User, http_get, wait};
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -102,19 +102,7 @@ fn a_replica_with_a_stale_cache_neither_takes_an_agent_back_nor_unpauses_it() {
     let work = Work::on(&fleet, "edge-1", "stale");
     work.deliver(&[work.map("a", "1")]);
 
-    let direct = std::fs::read_to_string(fleet.hub_api.kubeconfig_of(User::Hub)).unwrap();
-    let server = direct
-        .split_once("https://")
-        .unwrap()
-        .1
-        .split(|c: char| !"0123456789.:".contains(c))
-        .next()
-        .unwrap();
-    let to_api = Relay::start(fleet.lab(), server.parse().unwrap()).unwrap();
-    let kubeconfig = work.save(
-        "kubeconfig",
-        direct.replace(server, &to_api.addr().to_string()),
-    );
+    let (to_api, kubeconfig) = work.relayed(&fleet.hub_api.kubeconfig_of(User::Hub));
     let stale = Replica::start_as(&fleet, kubeconfig.as_ref());
     work.deliver(&[work.map("a", "1"), work.map("b", "1")]);
     let other = work.sibling("marker");

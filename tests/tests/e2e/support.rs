@@ -7,7 +7,8 @@ use std::{
 };
 
 use pennant_lab::{
-    AuditEvent, ControlPlane, Fleet, Member, Options, Process, User, condition, http_get, wait,
+    AuditEvent, ControlPlane, Fleet, Member, Options, Process, Relay, User, condition, http_get,
+    wait,
 };
 use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use serde_json::{Value, json};
@@ -401,6 +402,17 @@ impl<'a> Work<'a> {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, bytes).unwrap();
         path.display().to_string()
+    }
+
+    /// Starts a relay to a kubeconfig's API server, and returns a kubeconfig that goes through it.
+    pub fn relayed(&self, kubeconfig: &std::path::Path) -> (Relay, String) {
+        let direct = std::fs::read_to_string(kubeconfig).unwrap();
+        let mut after_scheme =
+            (direct.split_once("https://").unwrap().1).split(|c: char| !"0123456789.:".contains(c));
+        let server = after_scheme.next().unwrap();
+        let relay = Relay::start(self.fleet.lab(), server.parse().unwrap()).unwrap();
+        let relayed = direct.replace(server, &relay.addr().to_string());
+        (relay, self.save("kubeconfig", relayed))
     }
 
     pub fn save_bundle(&self, manifests: &[Value]) -> String {

@@ -12,7 +12,11 @@ use self::{join::JoinArgs, leave::LeaveArgs, remove::RemoveClusterArgs};
 use crate::{
     client::ClusterClient,
     flags::{Connection, OutputArgs},
-    ops::fleet::{self, cluster_table, rows::ClusterRow},
+    ops::fleet::{
+        cluster_table,
+        hub::HubState,
+        rows::{ClusterRow, Row},
+    },
     output,
 };
 
@@ -51,10 +55,14 @@ pub async fn run(connection: &Connection, command: &ClusterCommand) -> Result<()
 }
 
 async fn list(hub: &ClusterClient, args: &OutputArgs) -> Result<()> {
-    let clusters = fleet::row_map::<ClusterRow>(&hub.clusters().await?);
+    let (clusters, state) = tokio::try_join!(hub.clusters(), HubState::read(hub))?;
+    let clusters = Vec::from_iter(clusters.iter().map(ClusterRow::of));
     match args.data() {
-        Some(format) => output::data(format, &json!({"items": Vec::from_iter(clusters.values())})),
+        Some(format) => output::data(format, &json!({"items": clusters, "hub": state})),
         None if clusters.is_empty() => output::print(cluster_table::EMPTY),
-        None => output::print(&cluster_table::render(&clusters, args.is_wide())),
+        None => {
+            state.notice().inspect(|notice| output::note(notice));
+            output::print(&cluster_table::render(&clusters, &state, args.is_wide()))
+        }
     }
 }

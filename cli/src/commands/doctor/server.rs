@@ -202,7 +202,7 @@ async fn rbac(server: &Installation) -> Result<Finding> {
 
 async fn clocks(server: &Installation) -> Result<Finding> {
     let before = Timestamp::now();
-    let server_time = leases::server_time(server).await?;
+    let server_time = server.time().await?;
     // The request's own duration does not count as skew.
     let own = server_time
         .clamp(before, Timestamp::now().max(before))

@@ -32,7 +32,7 @@ const WAITING: &str = "waiting for the hub";
 pub enum RolloutCommand {
     /// Show progress until the rollout is over; fail on a stall or a timeout
     Status(status::StatusArgs),
-    /// List the last ten revisions
+    /// List the last ten revisions, and what each changed
     History(AddonArgs),
     /// Take back the last change to the spec: go back to the last good revision, or the earlier selector
     Undo {
@@ -103,10 +103,14 @@ fn history(status: &AddonStatus) -> Result<()> {
             it.created.clone(),
             format!("{:?}", it.outcome),
             it.source.clone(),
+            it.changed.clone(),
+            it.cause.clone(),
         ]
     });
     output::print(&output::table(
-        ["REVISION", "CREATED", "OUTCOME", "SOURCE"],
+        [
+            "REVISION", "CREATED", "OUTCOME", "SOURCE", "CHANGE", "CAUSE",
+        ],
         rows,
     ))
 }

@@ -1,11 +1,13 @@
 //! `pennant status`.
 
-mod tables;
+mod details;
+mod overview;
 
 use std::{io::IsTerminal, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use clap::Args;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use pennant_api::text;
 use pennant_runtime::paths;
 
@@ -13,11 +15,19 @@ use crate::{
     client::ClusterClient,
     flags::{Connection, OutputArgs, work_name},
     ops::{
-        fleet::{self, Fleet, live, rows::WorkDetails},
+        fleet::{
+            self, Fleet,
+            assessment::Subject,
+            hub::HubState,
+            live,
+            rows::{AddonRow, ClusterRow, Row, WorkRow},
+            work_details::WorkDetails,
+        },
         patches,
         target::{Target, TargetArgs},
     },
     output::{self, Format},
+    selector,
 };
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -30,6 +40,10 @@ pub struct StatusArgs {
 
     #[command(flatten)]
     pub target: TargetArgs,
+
+    /// Show only the clusters with these labels, as in env=prod or 'zone in (a,b)'
+    #[arg(short = 'l', long, value_parser = selector::parse, conflicts_with_all = ["cluster", "local"])]
+    pub selector: Option<LabelSelector>,
 
     /// Keep showing it as it changes
     #[arg(short, long)]
@@ -55,10 +69,7 @@ pub async fn run(connection: &Connection, args: &StatusArgs) -> Result<()> {
     let mut shown = None;
     loop {
         let text = match live.as_ref().map(|live| live.borrow().clone()) {
-            Some(live) => live.problem.map_or_else(
-                || tables::overview(args, &live.fleet),
-                |problem| Err(anyhow::anyhow!(problem)),
-            ),
+            Some(fleet) => overview::render(args, &fleet, None),
             None => read(client, args, target.as_ref()).await,
         };
         // Only an error on the first read ends the watch.
@@ -113,7 +124,7 @@ async fn read(
         Some(target @ Target::Local) => offline_notice(client, args, target).await,
         _ => String::new(),
     };
-    Ok(stale + &tables::overview(args, &fleet)?)
+    Ok(stale + &overview::render(args, &fleet, target)?)
 }
 
 /// Returns a first line for the output, which is empty unless the agent is offline.
@@ -132,10 +143,40 @@ async fn work_details(
 ) -> Result<String> {
     let work = target.work(client, name).await?;
     let patched = patches::how_to_remove(target, &work);
-    let details = WorkDetails::of(work);
+    // A role for one cluster's works need not include these, and the work's own status then counts.
+    let (cluster, addon, hub) = match target {
+        Target::Local => (None, None, HubState::Running),
+        Target::Cluster(cluster) => {
+            let (cluster, addon) = (
+                client.find_cluster(cluster),
+                client.find(paths::addon_path(name)),
+            );
+            let (cluster, addon, hub) = tokio::join!(cluster, addon, HubState::read(client));
+            let cluster = cluster.ok().flatten().as_ref().map(ClusterRow::of);
+            (
+                cluster,
+                addon.ok().flatten().as_ref().map(AddonRow::of),
+                hub?,
+            )
+        }
+    };
+    let subject = Subject {
+        cluster: cluster.as_ref(),
+        addon: addon.as_ref(),
+        work: Some(Arc::new(WorkRow::of(&work))),
+    };
+    let assessment = subject.assess(work.cluster(), name, &hub);
+    let details = WorkDetails::of(work, assessment);
     if let Some(format) = args.output.data() {
-        return output::encode(format, &details);
+        let mut data = serde_json::json!(details);
+        if *target != Target::Local {
+            data["hub"] = serde_json::json!(hub);
+        }
+        return output::encode(format, &data);
     }
-    let notice = offline_notice(client, args, target).await;
-    Ok(notice + &tables::details(target, details, patched))
+    let notice = match hub.notice() {
+        Some(notice) => notice + "\n\n",
+        None => offline_notice(client, args, target).await,
+    };
+    Ok(notice + &details::render(target, details, patched))
 }

@@ -7,9 +7,7 @@ use pennant_api::{
     cluster::ManagedCluster,
     condition::{self, APPLIED, ConditionStatus, DRIFTED, READY, STALLED},
     pause::{Pause, Scope},
-    status::ResourceState,
 };
-use pennant_manifest::object_ref::ObjectRef;
 use pennant_render::masking;
 use pennant_runtime::request::{PodProblem, WarningEvent};
 use serde::Serialize;
@@ -18,7 +16,11 @@ use crate::{
     client::{Work, is_offline},
     ops::{
         addon::{current_status, progress_message},
-        fleet::rows::{AddonRow, ClusterRow, Row, WorkRow},
+        fleet::{
+            assessment::{self, Assessment},
+            hub::HubState,
+            rows::{AddonRow, ClusterRow, Row},
+        },
         target::Target,
     },
     output,
@@ -53,9 +55,10 @@ fn cause(reason: impl ToString, message: impl Into<String>) -> Cause {
     }
 }
 
-/// Returns every cause, in the order of cluster, pauses, Addon and work.
+/// Returns every cause, in the order of hub, cluster, pauses, Addon and work.
 pub fn find(
-    name: &str,
+    assessment: &Assessment,
+    hub: &HubState,
     cluster: &ManagedCluster,
     addon: Option<&Addon>,
     work: Option<&Work>,
@@ -63,7 +66,10 @@ pub fn find(
 ) -> Vec<Cause> {
     let (row, now) = (ClusterRow::of(cluster), Timestamp::now());
     let target = Target::Cluster(row.name.clone());
-    let mut all = Vec::from_iter(offline_cause(cluster, &row, work, now));
+    let name = assessment.name.as_str();
+    let no_hub = hub.notice().filter(|_| hub.is_stale());
+    let mut all = Vec::from_iter(no_hub.map(|notice| cause("NoHub", notice)));
+    all.extend(offline_cause(cluster, &row, work, now));
 
     let pauses = pauses_in_force(cluster, addon, work, now);
     for pause in &pauses {
@@ -77,8 +83,11 @@ pub fn find(
             format!("{}; {}", pause.describe(), target.how_to_lift(pause, name)),
         ));
     }
-    let is_blocked = pauses.iter().any(|pause| pause.scope != Scope::Object);
-    all.extend(addon.and_then(|addon| addon_cause(addon, &row, work, is_blocked)));
+    all.extend(
+        addon
+            .into_iter()
+            .flat_map(|addon| addon_causes(addon, &row, work, assessment)),
+    );
     match work {
         Some(work) => all.extend(work_causes(work, details)),
         None if row.orphaned_works.iter().any(|orphan| orphan == name) => {
@@ -164,71 +173,37 @@ fn unselected_cause(
     })
 }
 
-/// Says why the cluster lacks the Addon's latest revision, if it does.
-fn addon_cause(
+/// Says why the cluster lacks the Addon's latest revision or has failed it, and why the Addon may
+/// lack a newer one.
+fn addon_causes(
     addon: &Addon,
     cluster: &ClusterRow,
     work: Option<&Work>,
-    paused: bool,
-) -> Option<Cause> {
-    let (row, work_row) = (AddonRow::of(addon), work.map(WorkRow::of));
-    let (revision, name) = (row.revision, &cluster.name);
-    let Some(stage) = row.stage_of(&cluster.labels) else {
-        return unselected_cause(addon, &row, cluster, work);
-    };
-    let has_latest = work_row
-        .is_some_and(|work_row| work_row.revision_digest.as_ref() == Some(&row.revision_digest));
-    if let Some(masked) = masking_patch(addon, name).filter(|_| has_latest) {
-        return Some(cause(
+    assessment: &Assessment,
+) -> Vec<Cause> {
+    let row = AddonRow::of(addon);
+    if row.stage_of(&cluster.labels).is_none() {
+        return Vec::from_iter(unselected_cause(addon, &row, cluster, work));
+    }
+    let masked = masking_patch(addon, &cluster.name).map(|it| {
+        cause(
             Reason::MaskedByPatch,
-            format!("revision {revision}: {masked}"),
-        ));
-    }
-    if has_latest && row.counts.failed == 0 {
-        return None;
-    }
-    let Some(status) = current_status(addon) else {
-        return Some(cause(Reason::Pending, progress_message(addon)));
-    };
-    let holdout = status.holdouts.iter().find(|it| {
-        it.cluster == *name
-            && ![
-                Reason::Queued,
-                Reason::Paused,
-                Reason::Offline,
-                Reason::Updating,
-            ]
-            .contains(&it.reason)
+            format!("revision {}: {it}", row.revision),
+        )
     });
-    Some(match holdout {
-        Some(holdout) => cause(
-            &holdout.reason,
-            format!("revision {revision}: {}", holdout.message),
-        ),
-        None if has_latest => return None,
-        None if work.is_some_and(|work| !work.is_generated()) => cause(
-            Reason::NameTaken,
-            format!("{name} has a hand-written work of the Addon's name"),
-        ),
-        None if row.stalled || row.state == Reason::NoSource.as_str() => {
-            cause(&row.state, progress_message(addon))
-        }
-        None if paused => cause(
-            "Waiting",
-            format!("revision {revision} waits for the resume"),
-        ),
-        None if !cluster.connected => cause(
-            "Waiting",
-            format!("revision {revision} waits for the agent"),
-        ),
-        None => cause(
-            "WaitingItsTurn",
-            format!(
-                "{name} is in the stage {stage}, and revision {revision} has yet to reach it: {}",
-                progress_message(addon)
-            ),
-        ),
-    })
+    let own = assessment
+        .rollout
+        .as_ref()
+        .map(|it| match it.reason.as_str() {
+            assessment::WAITING_ITS_TURN => cause(&it.reason, format!("{it}: {}", row.progress)),
+            _ => cause(&it.reason, &it.message),
+        });
+    let is_told = own
+        .as_ref()
+        .is_some_and(|it| it.reason == row.reason.as_str());
+    let source =
+        (row.reason.is_source_failure() && !is_told).then(|| cause(&row.reason, &row.progress));
+    [own.or(masked), source].into_iter().flatten().collect()
 }
 
 /// Returns the status message about a patch on this cluster that hides the latest revision.
@@ -245,43 +220,12 @@ fn masking_patch<'a>(addon: &'a Addon, cluster: &str) -> Option<&'a String> {
         .or_else(|| status.warnings.iter().find(|it| it.starts_with(start)))
 }
 
-/// Returns the objects that are not healthy, the failed ones first.
-pub fn unhealthy(work: &Work) -> Vec<(ObjectRef, ResourceState, &str)> {
-    let mut all: Vec<_> = (work.status.resources.iter())
-        .filter(|entry| {
-            !matches!(entry.state, ResourceState::Ready | ResourceState::Released)
-                && !entry.message.is_empty()
-        })
-        .map(|entry| {
-            let [group, kind, namespace, name] =
-                [&entry.group, &entry.kind, &entry.namespace, &entry.name].map(String::clone);
-            (
-                ObjectRef {
-                    group,
-                    kind,
-                    namespace,
-                    name,
-                },
-                entry.state,
-                entry.message.as_str(),
-            )
-        })
-        .collect();
-    all.sort_by_key(|(_, state, _)| {
-        (
-            *state != ResourceState::Failed,
-            *state == ResourceState::Pending,
-        )
-    });
-    all
-}
-
 fn work_causes(work: &Work, details: &Details) -> Vec<Cause> {
     let conditions = work.current_conditions().unwrap_or_default();
     let Some(ready) = condition::find(conditions, READY) else {
         return vec![cause(Reason::Pending, work.progress_message())];
     };
-    let unhealthy = unhealthy(work);
+    let unhealthy = work.unhealthy_objects();
     let mut all = Vec::new();
     if let Some(nil) =
         condition::find(conditions, APPLIED).filter(|applied| applied.reason == Reason::NoManifests)

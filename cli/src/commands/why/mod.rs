@@ -2,6 +2,8 @@
 
 mod causes;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
@@ -16,7 +18,15 @@ use self::causes::{Cause, Details};
 use crate::{
     client::{ClusterClient, Work, is_offline},
     flags::WorkArgs,
-    ops::{query, target::Target},
+    ops::{
+        fleet::{
+            assessment::Subject,
+            hub::HubState,
+            rows::{AddonRow, ClusterRow, Row, WorkRow},
+        },
+        query,
+        target::Target,
+    },
     output::{self, Format},
 };
 
@@ -57,16 +67,40 @@ pub async fn run(hub: &ClusterClient, args: &WhyArgs) -> Result<()> {
         }
         _ => Details::default(),
     };
-    let causes = causes::find(name, &cluster, addon.as_ref(), work.as_ref(), &details);
-    match args.output {
-        Some(format) => output::data(format, &json!({"causes": causes})),
-        None => output::print(&causes.iter().map(show).collect::<Vec<_>>().join("\n")),
+    let state = HubState::read(hub).await?;
+    let (cluster_row, addon_row) = (ClusterRow::of(&cluster), addon.as_ref().map(AddonRow::of));
+    let subject = Subject {
+        cluster: Some(&cluster_row),
+        addon: addon_row.as_ref(),
+        work: work.as_ref().map(|work| Arc::new(WorkRow::of(work))),
+    };
+    let assessment = subject.assess(target.name(), name, &state);
+    let causes = causes::find(
+        &assessment,
+        &state,
+        &cluster,
+        addon.as_ref(),
+        work.as_ref(),
+        &details,
+    );
+    let next = Vec::from_iter(
+        assessment
+            .next
+            .iter()
+            .filter(|it| !it.starts_with("pennant why ")),
+    );
+    if let Some(format) = args.output {
+        let all = json!({"state": assessment.state, "causes": causes, "next": next});
+        return output::data(format, &all);
     }
+    let next = next.iter().map(|command| format!("Next: {command}"));
+    output::print(&Vec::from_iter(causes.iter().map(show).chain(next)).join("\n"))
 }
 
 /// Asks the agent about the work's unhealthy objects, if it has any.
 async fn ask(hub: &ClusterClient, target: &Target, work: &Work) -> Details {
-    let unhealthy = causes::unhealthy(work)
+    let unhealthy = work
+        .unhealthy_objects()
         .into_iter()
         .take(causes::MAX_OBJECTS);
     let objects: Vec<_> = unhealthy.map(|(object, ..)| object).collect();

@@ -2,15 +2,26 @@
 
 use jiff::Timestamp;
 
-use super::{RowMap, rows::ClusterRow};
+use super::{
+    hub::HubState,
+    rows::{ClusterRow, Connectivity},
+};
 use crate::output::{self, Table};
 
 pub const EMPTY: &str =
     "No clusters yet. Add one with `pennant cluster join NAME --context CONTEXT`.";
 
-pub fn render(clusters: &RowMap<ClusterRow>, wide: bool) -> String {
+pub fn render<'a>(
+    clusters: impl IntoIterator<Item = &'a ClusterRow>,
+    hub: &HubState,
+    wide: bool,
+) -> String {
     let row = |cluster: &ClusterRow| {
         let connected = match output::since(cluster.last_contact.as_deref(), Timestamp::now()) {
+            _ if cluster.connected && hub.is_stale() => "unknown".to_owned(),
+            _ if cluster.connected && cluster.connectivity(None) == Connectivity::Offline => {
+                "partly".to_owned()
+            }
             _ if cluster.connected => "yes".to_owned(),
             Some(age) => format!("no, for {age}"),
             None => "no".to_owned(),
@@ -32,5 +43,5 @@ pub fn render(clusters: &RowMap<ClusterRow>, wide: bool) -> String {
         "+LABELS",
         "NOTE",
     ];
-    Table { wide }.of(heading, clusters.values().map(|cluster| row(cluster)))
+    Table { wide }.of(heading, clusters.into_iter().map(row))
 }

@@ -1,139 +1,191 @@
-//! Keeps the fleet's rows current, by three watches.
+//! Keeps the fleet's rows current, and says so when it cannot.
+//!
+//! kube's watcher hides a connection that hangs, since it retries for ever. Here each watch is
+//! short and has a deadline, so silence is noticed.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use anyhow::Result;
-use kube::{Api, Resource, runtime::watcher::Config};
-use pennant_api::{addon::Addon, cluster::ManagedCluster, work::ManifestWork};
+use anyhow::{Context, Result};
+use futures::{AsyncBufReadExt, TryStreamExt};
+use jiff::Timestamp;
 use pennant_runtime::{
-    client::Request,
+    client::{Meta, Request},
     paths,
-    watch::{self, Change, RawObject, Relist},
 };
-use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::sync::{
-    Notify,
-    watch::{Receiver, Sender},
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::{
+    sync::watch::{Receiver, Sender},
+    time::{sleep, timeout},
 };
 
-use super::{Fleet, RowMap, rows::Row};
+use super::{
+    Fleet, RowMap,
+    hub::{HubProbe, HubState},
+    rows::Row,
+};
 use crate::client::ClusterClient;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+/// The API server ends each watch after this long.
+const WATCH_TIME: Duration = Duration::from_secs(10);
+/// How late an answer, or the end of a watch, may be.
+const PATIENCE: Duration = Duration::from_secs(8);
 
-#[derive(Clone, Default)]
-pub struct LiveFleet {
-    pub fleet: Fleet,
-    /// Why the rows may be out of date.
-    pub problem: Option<String>,
-    synced_watches: usize,
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
 }
+
+/// The resourceVersions of the lists of clusters, Addons and works.
+type Versions = [String; 3];
 
 /// Returns after the first full list. The watches last as long as the program.
-pub async fn start(hub: Arc<ClusterClient>) -> Result<Receiver<LiveFleet>> {
-    probe(&hub).await?;
-    let (sender, mut live) = tokio::sync::watch::channel(LiveFleet::default());
+pub async fn start(hub: Arc<ClusterClient>) -> Result<Receiver<Fleet>> {
+    let (fleet, mut versions) = list_all(&hub).await?;
+    let (sender, live) = tokio::sync::watch::channel(fleet);
     tokio::spawn(async move {
-        let broken = Notify::new();
-        // A broken watch gives no sign when it recovers, so probe until the API server answers.
-        let probing = async {
-            loop {
-                broken.notified().await;
-                while let Err(error) = probe(&hub).await {
-                    sender.send_modify(|live| live.problem = Some(format!("{error:#}")));
-                    tokio::time::sleep(PROBE_INTERVAL).await;
+        let mut as_of = Timestamp::now();
+        loop {
+            let mut outcome = follow(&hub, &sender, versions, &mut as_of).await;
+            versions = loop {
+                if let Err(error) = outcome {
+                    let cause = format!("{error:#}");
+                    sender.send_modify(|fleet| match fleet.hub {
+                        HubState::Stopped { as_of: Some(as_of) }
+                        | HubState::Unreachable { as_of, .. } => {
+                            fleet.hub = HubState::Unreachable { as_of, cause }
+                        }
+                        _ => fleet.hub = HubState::Unreachable { as_of, cause },
+                    });
+                    sleep(PROBE_INTERVAL).await;
                 }
-                sender.send_if_modified(|live| live.problem.take().is_some());
-            }
-        };
-        tokio::join!(
-            watch_rows::<ManagedCluster, _>(&hub, &sender, &broken, |fleet| &mut fleet.clusters),
-            watch_rows::<Addon, _>(&hub, &sender, &broken, |fleet| &mut fleet.addons),
-            watch_rows::<ManifestWork, _>(&hub, &sender, &broken, |fleet| &mut fleet.works),
-            probing,
-        );
+                outcome = match list_all(&hub).await {
+                    Err(error) => Err(error),
+                    Ok((fleet, versions)) => {
+                        sender.send_replace(fleet);
+                        break versions;
+                    }
+                };
+            };
+        }
     });
-    let problem = live
-        .wait_for(|live| live.synced_watches == 3 || live.problem.is_some())
-        .await?
-        .problem
-        .clone();
-    problem.map_or(Ok(live), |problem| Err(anyhow::anyhow!(problem)))
+    Ok(live)
 }
 
-/// Tries a list and a watch of each kind, to get the error that the real watches would get.
-async fn probe(hub: &ClusterClient) -> Result<()> {
-    for path in [paths::CLUSTERS, paths::ADDONS, paths::ALL_WORKS] {
-        hub.send::<IgnoredAny>(Request::get(path).query("limit", "1").metadata_list())
-            .await?;
-        // With no resourceVersion, the server may wait seconds for its cache to catch up.
-        let watch = Request::get(path)
-            .query("watch", "true")
-            .query("resourceVersion", "0")
-            .named("-");
-        drop(
-            hub.api
-                .stream(watch)
-                .await
-                .map_err(|error| hub.explain(error))?,
-        );
-    }
-    Ok(())
+async fn list_all(hub: &ClusterClient) -> Result<(Fleet, Versions)> {
+    let (clusters, addons, works) = tokio::try_join!(
+        list(hub, paths::CLUSTERS),
+        list(hub, paths::ADDONS),
+        list(hub, paths::ALL_WORKS)
+    )?;
+    let fleet = Fleet {
+        hub: HubState::read(hub).await?,
+        clusters: clusters.0,
+        addons: addons.0,
+        works: works.0,
+    };
+    Ok((fleet, [clusters.1, addons.1, works.1]))
 }
 
-async fn watch_rows<K, R>(
+async fn list<R: Row>(hub: &ClusterClient, path: &str) -> Result<(RowMap<R>, String)> {
+    let mut rows = RowMap::new();
+    let keep = |object: Box<RawValue>| {
+        rows.extend(decode::<R>(&object).map(|row| (row.key(), Arc::new(row))))
+    };
+    let listing = hub.api.for_each(Request::get(path), keep).await;
+    let version = listing.map_err(|error| hub.explain(error))?;
+    // A role without `watch` has to fail here, or the fleet would seem live after each list.
+    let trial = hub
+        .api
+        .stream(watch_request(path, &version).named("-"))
+        .await;
+    drop(trial.map_err(|error| hub.explain(error))?);
+    Ok((rows, version))
+}
+
+/// One object that cannot be read does not hide the others.
+fn decode<R: Row>(object: &RawValue) -> Option<R> {
+    Some(R::of(&serde_json::from_str(object.get()).ok()?))
+}
+
+fn watch_request(path: &str, version: &str) -> Request {
+    Request::get(path)
+        .query("watch", "true")
+        .query("resourceVersion", version)
+        .query("allowWatchBookmarks", "true")
+        .query("timeoutSeconds", &WATCH_TIME.as_secs().to_string())
+        .within(PATIENCE)
+}
+
+/// Returns `Ok` when the API server asks for a new list.
+async fn follow(
     hub: &ClusterClient,
-    live: &Sender<LiveFleet>,
-    broken: &Notify,
+    live: &Sender<Fleet>,
+    [clusters, addons, works]: Versions,
+    as_of: &mut Timestamp,
+) -> Result<()> {
+    let probing = async {
+        let probe = HubProbe::new(hub).await;
+        loop {
+            let state = probe.read(PATIENCE).await?;
+            *as_of = Timestamp::now();
+            live.send_if_modified(|fleet| std::mem::replace(&mut fleet.hub, state) != fleet.hub);
+            sleep(PROBE_INTERVAL).await;
+        }
+    };
+    tokio::select! {
+        end = watch(hub, live, paths::CLUSTERS, clusters, |fleet| &mut fleet.clusters) => end,
+        end = watch(hub, live, paths::ADDONS, addons, |fleet| &mut fleet.addons) => end,
+        end = watch(hub, live, paths::ALL_WORKS, works, |fleet| &mut fleet.works) => end,
+        end = probing => end,
+    }
+}
+
+async fn watch<R: Row>(
+    hub: &ClusterClient,
+    live: &Sender<Fleet>,
+    path: &str,
+    mut version: String,
     table: fn(&mut Fleet) -> &mut RowMap<R>,
-) where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
-    R: Row,
-{
-    let row = |object: &RawObject<K>| {
-        let status = object.status.as_deref().map_or("{}", |status| status.get());
-        let text = format!(
-            r#"{{"metadata":{},"spec":{},"status":{status}}}"#,
-            serde_json::json!(object.metadata),
-            object.spec_text()
-        );
-        serde_json::from_str(&text)
-            .ok()
-            .map(|object| R::of(&object))
-    };
-    let (mut relist, mut first) = (Relist::default(), true);
-    let handle = |change: Change<RawObject<K>>| match change {
-        Change::Init => {
-            live.send_if_modified(|live| {
-                relist.start(table(&mut live.fleet).keys().map(|key| (key.clone(), ())));
-                false
-            });
+) -> Result<()> {
+    loop {
+        // A server that ends watches at once must not be asked in a tight loop.
+        let spacing = sleep(Duration::from_secs(1));
+        let stream = hub.api.stream(watch_request(path, &version)).await;
+        let mut lines = pin!(stream.map_err(|error| hub.explain(error))?.lines());
+        loop {
+            let line = timeout(WATCH_TIME + PATIENCE, lines.try_next()).await.ok();
+            let line =
+                line.with_context(|| format!("the cluster at {} has gone silent", hub.api.url()))?;
+            // A proxy may cut a watch short, and the next one shows whether the server is there.
+            let Ok(Some(line)) = line else { break };
+            let Ok(event) = serde_json::from_str::<WatchEvent<'_>>(&line) else {
+                break;
+            };
+            if event.kind == "ERROR" {
+                spacing.await;
+                return Ok(());
+            }
+            let metadata = serde_json::from_str::<Meta>(event.object.get())?.metadata;
+            version = metadata.resource_version.unwrap_or(version);
+            if let Some(row) = decode::<R>(event.object).filter(|_| event.kind != "BOOKMARK") {
+                live.send_if_modified(|fleet| update(table(fleet), row, event.kind == "DELETED"));
+            }
         }
-        Change::InitDone => live.send_modify(|live| {
-            let gone = relist.finish();
-            table(&mut live.fleet).retain(|key, _| !gone.contains_key(key));
-            live.synced_watches += usize::from(std::mem::take(&mut first));
-        }),
-        Change::Present(object) if let Some(row) = row(&object) => {
-            relist.confirm(&row.key());
-            live.send_if_modified(|live| {
-                let table = table(&mut live.fleet);
-                let changed = table.get(&row.key()).is_none_or(|known| **known != row);
-                table.extend(changed.then(|| (row.key(), Arc::new(row))));
-                changed
-            });
-        }
-        Change::Deleted(object) if let Some(row) = row(&object) => {
-            live.send_modify(|live| drop(table(&mut live.fleet).remove(&row.key())))
-        }
-        Change::Present(_) | Change::Deleted(_) => {}
-        Change::Broken { .. } => broken.notify_one(),
-    };
-    watch::run(
-        "the fleet",
-        Api::all(hub.api.kube()),
-        Config::default(),
-        handle,
-    )
-    .await;
+        spacing.await;
+    }
+}
+
+/// Returns whether the table has changed.
+fn update<R: Row>(table: &mut RowMap<R>, row: R, is_deleted: bool) -> bool {
+    if is_deleted {
+        return table.remove(&row.key()).is_some();
+    }
+    let has_changed = table.get(&row.key()).is_none_or(|known| **known != row);
+    table.insert(row.key(), Arc::new(row));
+    has_changed
 }

@@ -8,7 +8,7 @@ use pennant_api::{
 };
 use serde::Serialize;
 
-use crate::client::Work;
+use crate::{client::Work, ops::target::Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum ManualChangeKind {
@@ -36,11 +36,21 @@ pub struct ManualChange {
     /// The level in force, which only a session has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub access: Option<Access>,
+    /// The command that lifts the pause, or takes the patch out.
+    pub next: Option<String>,
+    #[serde(skip)]
+    is_of_object: bool,
 }
 
 impl ManualChange {
     fn of(pause: &Pause, cluster: Option<&str>, work: Option<&str>) -> Self {
+        let target = match pause.scope {
+            Scope::Addon => Target::Cluster(String::new()),
+            _ => Target::named(cluster.unwrap_or_default()),
+        };
         Self {
+            is_of_object: pause.scope == Scope::Object,
+            next: target.resume_command(pause, work.unwrap_or_default()),
             kind: if pause.is_render_only() {
                 ManualChangeKind::RenderPause
             } else {
@@ -58,6 +68,18 @@ impl ManualChange {
             until: pause.expiry().map(|end| end.to_string()),
             access: None,
         }
+    }
+
+    pub fn is_pause(&self) -> bool {
+        matches!(
+            self.kind,
+            ManualChangeKind::Pause | ManualChangeKind::RenderPause
+        )
+    }
+
+    /// Whether it is a pause of more than one object.
+    pub fn pauses_whole_work(&self) -> bool {
+        self.is_pause() && !self.is_of_object
     }
 }
 
@@ -91,6 +113,8 @@ pub fn of_work(work: &Work) -> Vec<ManualChange> {
             reason: patch.reason.clone(),
             since: patch.at.clone(),
             until: None,
+            is_of_object: true,
+            next: cluster.map(|it| format!("kubectl edit manifestwork {} -n {it}", work.name())),
             access: None,
         }
     });
@@ -123,6 +147,8 @@ pub fn of_sessions(sessions: &[DebugSession], now: Timestamp) -> Vec<ManualChang
                 .map(|it| it.0.to_string()),
             until: Some(session.expiry().to_string()),
             access: Some(access),
+            next: None,
+            is_of_object: false,
         })
     };
     let open = sessions.iter().filter(|session| session.is_open(now));

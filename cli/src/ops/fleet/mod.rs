@@ -1,17 +1,36 @@
-//! The fleet as rows, which `status`, `pauses`, `cluster list` and the dashboard all show.
+//! The fleet as `status`, `why`, `pauses`, `cluster list` and the dashboard all show it.
+//!
+//! `rows` summarizes each object by itself, and `hub` says whether the rows are current.
+//! `assessment` works out from both the one state that every screen shows. `failures`, `versions`
+//! and `search` group and filter the assessments.
 
+pub mod assessment;
 pub mod cluster_table;
+pub mod failures;
+#[cfg(test)]
+pub mod fixtures;
+pub mod hub;
 pub mod live;
 pub mod manual_changes;
+pub mod next;
 pub mod rows;
+pub mod search;
 pub mod sessions;
+pub mod timeline;
+pub mod versions;
+pub mod work_details;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use pennant_runtime::{client::Request, paths};
 
 use self::{
+    assessment::{Assessment, Subject},
+    hub::HubState,
     manual_changes::ManualChange,
     rows::{AddonRow, ClusterRow, Row, WorkRow},
 };
@@ -22,6 +41,7 @@ pub type RowMap<R> = BTreeMap<String, Arc<R>>;
 
 #[derive(Clone, Default)]
 pub struct Fleet {
+    pub hub: HubState,
     pub clusters: RowMap<ClusterRow>,
     pub addons: RowMap<AddonRow>,
     pub works: RowMap<WorkRow>,
@@ -33,6 +53,12 @@ pub fn row_map<R: Row>(objects: &[R::Object]) -> RowMap<R> {
         .map(R::of)
         .map(|row| (row.key(), Arc::new(row)))
         .collect()
+}
+
+/// Sorts `edge-2` before `edge-10`.
+pub fn name_order(name: &str) -> (&str, usize, &str) {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    (stem, name.len(), name)
 }
 
 impl Fleet {
@@ -49,24 +75,64 @@ impl Fleet {
             .collect()
     }
 
-    /// Reads no Addons if `cluster` is given.
+    /// Assesses every work, and every work that an Addon has yet to make, by cluster and name.
+    pub fn assess_all(&self) -> Vec<Assessment> {
+        let existing = self.works.values().map(|it| (&it.cluster, &it.name));
+        let expected = self.addons.values().flat_map(|addon| {
+            let is_due = |it: &&Arc<ClusterRow>| {
+                addon.stage_of(&it.labels).is_some() && addon.has_source_for(&it.labels)
+            };
+            (self.clusters.values().filter(is_due)).map(|cluster| (&cluster.name, &addon.name))
+        });
+        let all = BTreeSet::from_iter(existing.chain(expected));
+        Vec::from_iter(
+            all.into_iter()
+                .map(|(cluster, name)| self.assess(cluster, name)),
+        )
+    }
+
+    pub fn assess(&self, cluster: &str, name: &str) -> Assessment {
+        let subject = Subject {
+            cluster: self.clusters.get(cluster).map(Arc::as_ref),
+            addon: self.addons.get(name).map(Arc::as_ref),
+            work: self.works.get(&format!("{cluster}/{name}")).cloned(),
+        };
+        subject.assess(cluster, name, &self.hub)
+    }
+
+    /// Reads one cluster, or the Addon and the works of one name, or else everything.
     pub async fn read(
         hub: &ClusterClient,
         cluster: Option<&str>,
         name: Option<&str>,
     ) -> Result<Self> {
-        let Some(cluster) = cluster else {
-            let works = name.map_or_else(|| Request::get(paths::ALL_WORKS), works_named);
-            return Ok(Self {
-                clusters: row_map(&hub.clusters().await?),
-                addons: row_map(&hub.list(Request::get(paths::ADDONS)).await?),
-                works: row_map(&hub.list(works).await?),
-            });
+        let rows = async {
+            let Some(cluster) = cluster else {
+                let works = name.map_or_else(|| Request::get(paths::ALL_WORKS), works_named);
+                return tokio::try_join!(
+                    hub.clusters(),
+                    hub.list(Request::get(paths::ADDONS)),
+                    hub.list(works)
+                );
+            };
+            let addons = match hub.api.list(Request::get(paths::ADDONS)).await {
+                // A role for one cluster need not include the Addons.
+                Err(error) if error.code() == Some(403) => Vec::new(),
+                other => other.map_err(|error| hub.explain(error))?,
+            };
+            let clusters = vec![hub.cluster(cluster).await?];
+            Ok((clusters, addons, hub.works(cluster).await?))
         };
+        // The rows' errors say more, so they come first.
+        let (rows, state) = tokio::join!(rows, HubState::read(hub));
+        let (clusters, addons, works) = rows?;
+        let mut addons = row_map(&addons);
+        addons.retain(|own, _| name.is_none_or(|wanted| wanted == own));
         Ok(Self {
-            clusters: row_map(&[hub.cluster(cluster).await?]),
-            addons: RowMap::new(),
-            works: row_map(&hub.works(cluster).await?),
+            hub: state?,
+            clusters: row_map(&clusters),
+            addons,
+            works: row_map(&works),
         })
     }
 }

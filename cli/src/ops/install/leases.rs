@@ -1,19 +1,13 @@
 //! Reads from Leases which servers are alive, and how far off their clocks are.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use pennant_api::{Side, instance::Instance, names};
-use pennant_runtime::{
-    client::{Meta, Request},
-    lease,
-};
+use pennant_runtime::{client::Request, lease};
 
 use super::installation::Installation;
-use crate::{
-    client::who_am_i,
-    ops::wait::{Progress, wait_for},
-};
+use crate::ops::wait::{Progress, wait_for};
 
 /// A process that holds a Lease.
 #[derive(Debug, PartialEq)]
@@ -24,9 +18,9 @@ pub struct LeaseHolder {
 }
 
 impl LeaseHolder {
-    /// Returns the holder if it is alive. That is judged by the API server's timestamps in
-    /// `managedFields`, so a wrong clock on the holder does not matter.
+    /// Returns the holder if it is alive. `now` is the API server's time.
     fn of(lease: Lease, side: Side, instance: &Instance, now: Timestamp) -> Option<Self> {
+        let written = lease::written_at(&lease)?;
         let name = lease.metadata.name?;
         let is_own = match side {
             Side::Hub => name == names::HUB_LEASE || name.starts_with(names::REPLICA_LEASE_PREFIX),
@@ -34,11 +28,6 @@ impl LeaseHolder {
         };
         let spec = lease.spec.filter(|_| is_own)?;
         let renewed = spec.renew_time?.0;
-        let writes = lease.metadata.managed_fields.into_iter().flatten();
-        let written = writes
-            .filter_map(|it| Some(it.time?.0))
-            .max()
-            .unwrap_or(renewed);
         let lasts = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
         (now.duration_since(written) <= lasts).then_some(Self {
             identity: spec.holder_identity.filter(|holder| !holder.is_empty())?,
@@ -47,15 +36,8 @@ impl LeaseHolder {
     }
 }
 
-/// Returns the API server's time, to the second, from a SelfSubjectReview, which needs no rights.
-pub async fn server_time(server: &Installation) -> Result<Timestamp> {
-    let answer: Meta = server.send(who_am_i()).await?;
-    let time = answer.metadata.creation_timestamp;
-    Ok(time.context("the API server does not tell its time")?.0)
-}
-
 pub async fn live_holders(server: &Installation) -> Result<Vec<LeaseHolder>> {
-    let now = server_time(server).await?;
+    let now = server.time().await?;
     let leases: Vec<Lease> = server
         .list(Request::get(lease::collection(&server.namespace)))
         .await?;

@@ -174,16 +174,40 @@ impl Client {
         page_size: usize,
         mut visit: impl FnMut(T) -> Option<R>,
     ) -> Result<Option<R>, Error> {
+        let visit = |page: Page<T>| page.items.into_iter().flatten().find_map(&mut visit);
+        self.scan_pages(request, page_size, visit).await
+    }
+
+    /// Visits a whole collection, and returns the resourceVersion from which to watch it.
+    pub async fn for_each<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        mut visit: impl FnMut(T),
+    ) -> Result<String, Error> {
+        let mut version = None;
+        let visit = |page: Page<T>| -> Option<()> {
+            version = page.metadata.resource_version;
+            page.items.into_iter().flatten().for_each(&mut visit);
+            None
+        };
+        self.scan_pages(request, 100, visit).await?;
+        Ok(version.unwrap_or_default())
+    }
+
+    async fn scan_pages<T: DeserializeOwned, R>(
+        &self,
+        request: Request,
+        page_size: usize,
+        mut visit: impl FnMut(Page<T>) -> Option<R>,
+    ) -> Result<Option<R>, Error> {
         let first = request.query("limit", &page_size.to_string());
         let mut next = first.clone();
         loop {
-            let page: Page<T> = self.send(next).await?;
-            if let Some(found) = page.items.into_iter().flatten().find_map(&mut visit) {
-                return Ok(Some(found));
-            }
-            match page.metadata.continue_.filter(|token| !token.is_empty()) {
-                Some(token) => next = first.clone().query("continue", &token),
-                None => return Ok(None),
+            let mut page: Page<T> = self.send(next).await?;
+            let token = page.metadata.continue_.take().filter(|it| !it.is_empty());
+            match (visit(page), token) {
+                (None, Some(token)) => next = first.clone().query("continue", &token),
+                (found, _) => return Ok(found),
             }
         }
     }
@@ -198,11 +222,7 @@ impl Client {
     /// Reads a whole collection.
     pub async fn list<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Error> {
         let mut items = Vec::new();
-        let keep = |item: T| -> Option<()> {
-            items.push(item);
-            None
-        };
-        self.scan(request, 100, keep).await?;
+        self.for_each(request, |item| items.push(item)).await?;
         Ok(items)
     }
 }

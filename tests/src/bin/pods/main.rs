@@ -3,6 +3,7 @@
 //! It needs root, and runs itself again inside namespaces that end with it. If it is given a third
 //! file, it tests nothing, and writes the benchmark's samples of the tunnel there.
 
+mod bad_image;
 mod before_cni;
 mod cgroups;
 mod charts;
@@ -56,6 +57,7 @@ fn scenario(world: &World) -> Result<()> {
     charts::install_agent(world)?;
     workload::roll_out(world)?;
     workload::debug(world)?;
+    bad_image::reaches_the_dashboard(world)?;
     tunnel::debug(world)?;
     charts::upgrade(world)?;
     charts::uninstall(world)?;

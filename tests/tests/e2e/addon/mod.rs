@@ -10,6 +10,7 @@ mod losses;
 mod pausing;
 pub mod repository;
 mod rollouts;
+mod screens;
 mod selecting;
 mod sources;
 mod storage;

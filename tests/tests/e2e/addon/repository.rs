@@ -31,7 +31,7 @@ pub fn archive(name: &str, version: &str, files: &[(&str, &str)]) -> Vec<u8> {
         tempfile::tempdir().unwrap(),
         format!("apiVersion: v2\nname: {name}\nversion: {version}\n"),
     );
-    for (file, text) in files.iter().chain([&("Chart.yaml", about.as_str())]) {
+    for (file, text) in [("Chart.yaml", about.as_str())].iter().chain(files) {
         fs::create_dir_all(dir.path().join(file).parent().unwrap()).unwrap();
         fs::write(dir.path().join(file), text).unwrap();
     }

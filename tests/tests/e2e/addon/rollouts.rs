@@ -75,6 +75,7 @@ fn a_bad_revision_stops_at_the_canary_and_going_back_skips_the_soak() {
         .map(|line| {
             line.split_whitespace()
                 .step_by(2)
+                .take(2)
                 .collect::<Vec<_>>()
                 .join(" ")
         })

@@ -1,6 +1,6 @@
 //! Real kubectl against a real pod, through the hub's API server, both hub replicas and the agent.
 
-mod person;
+pub mod person;
 mod replicas;
 pub mod samples;
 mod streams;

@@ -1,6 +1,10 @@
 //! Someone who has only a kubeconfig for the hub, and only the chart's roles there.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -50,6 +54,10 @@ impl<'a> Person<'a> {
             account,
             kubeconfig,
         })
+    }
+
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
     }
 
     /// Returns the name under which the managed cluster must see this person.

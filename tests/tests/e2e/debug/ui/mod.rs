@@ -1,28 +1,27 @@
 //! The dashboard, in a headless browser.
 
-use std::{net::SocketAddr, thread};
+mod large;
+mod outages;
 
-use pennant_lab::{Browser, Fleet, Process, http, http_get, wait};
-use serde_json::{Value, json};
+use std::path::Path;
+
+use pennant_lab::{Browser, Dashboard, Fleet, binary, http, http_get, wait};
+use serde_json::json;
 
 use super::{
     command::{invent_session, let_lapse, viewer_without_sessions},
     fleet_with, run,
 };
-use crate::support::{Work, make_namespace, manifest};
+use crate::support::{Work, manifest};
 
 const MARKUP: &str = r#"<img src=x onerror="document.title='ran'"><b>bold</b>"#;
 
-fn serve(fleet: &Fleet) -> (Process, SocketAddr) {
-    serve_as(fleet, fleet.hub_api.kubeconfig().to_str().unwrap())
+fn serve(fleet: &Fleet) -> Dashboard {
+    serve_as(fleet, fleet.hub_api.kubeconfig())
 }
 
-fn serve_as(fleet: &Fleet, kubeconfig: &str) -> (Process, SocketAddr) {
-    let args = ["ui", "--port", "0", "--kubeconfig", kubeconfig];
-    let ui = fleet.spawn("ui", "pennant", &args).unwrap();
-    ui.wait_log("Ctrl-C").unwrap();
-    let addr = ui.log().split(['/', ';']).nth(2).unwrap().parse().unwrap();
-    (ui, addr)
+fn serve_as(fleet: &Fleet, kubeconfig: &Path) -> Dashboard {
+    Dashboard::start(fleet.lab(), &binary("pennant").unwrap(), kubeconfig).unwrap()
 }
 
 #[test]
@@ -35,24 +34,21 @@ fn every_view_loads_and_follows_the_fleet_and_markup_stays_text() {
         &[work.map("a", "1")],
         json!({"rollout": {"stages": stages}}),
     );
-    let (ui, addr) = serve(&fleet);
+    let ui = serve(&fleet);
     let browser = Browser::start(fleet.lab()).unwrap();
     let sees = |selector, parts: &[&str]| browser.wait_text(selector, parts).unwrap();
     let stays_text = || {
         assert_eq!(
             browser
-                .evaluate("[document.title, document.querySelectorAll('main img, main b').length]")
+                .evaluate("[document.title.endsWith(' · Pennant'), document.querySelectorAll('main img, main b').length]")
                 .unwrap(),
-            json!(["Pennant", 0])
+            json!([true, 0])
         )
     };
 
-    browser.open(&format!("http://{addr}")).unwrap();
+    browser.open(&ui.url("")).unwrap();
     sees(".matrix tbody tr", &["edge-1", "✓ Ready"]);
-    sees(
-        ".causes li",
-        &["1 cluster", "The agent is offline", "edge-2"],
-    );
+    sees(".matrix tbody tr:last-child", &["edge-2", "NotJoined"]);
     browser.evaluate("window.loadedOnce = true").unwrap();
     work.run("pause", &["--for", "3h", "--reason", MARKUP])
         .expect(0, &[]);
@@ -62,7 +58,11 @@ fn every_view_loads_and_follows_the_fleet_and_markup_stays_text() {
     broken.apply(&[manifest("example.com/v1", "Unknown", "u", json!({}))]);
     sees(
         ".causes li",
-        &["logging-broken: ", "does not serve this kind", "edge-1"],
+        &[
+            "logging-broken: ",
+            "does not serve this kind",
+            "pennant why logging-broken --cluster edge-1",
+        ],
     );
     browser.screenshot("fleet").unwrap();
 
@@ -72,25 +72,48 @@ fn every_view_loads_and_follows_the_fleet_and_markup_stays_text() {
     sees("tbody tr", &["ConfigMap", "≠ Drifted"]);
     stays_text();
     browser.screenshot("work").unwrap();
+    work.edit("a", json!({"k": "a second edit"}));
+    sees(".diff", &["a second edit"]);
+    assert_eq!(
+        browser.evaluate("document.title").unwrap(),
+        "logging on edge-1 · Pennant"
+    );
+
+    browser.follow("Timeline").unwrap();
+    sees("tbody tr", &["logging on edge-1", "Paused", MARKUP]);
+    stays_text();
 
     browser.follow("Pauses").unwrap();
     sees("tbody tr", &["edge-1", "logging", "admin", "in 2h", MARKUP]);
     stays_text();
     browser.screenshot("pauses").unwrap();
-    work.run("resume", &[]).expect(0, &[]);
+    sees("#tabs a[href='#/pauses']", &["Pauses", "1"]);
+    browser.click(".command").unwrap();
+    let selected = browser.evaluate("getSelection().toString()").unwrap();
+    assert_eq!(selected, "pennant resume logging --cluster edge-1");
+    work.run("resume", &["--keep"]).expect(0, &[]);
+    sees("tbody tr", &["Patch", "kubectl edit manifestwork logging"]);
+    wait::holds("the count to go", || {
+        Ok(browser.texts("#tabs a[href='#/pauses']")? == ["Pauses"])
+    })
+    .unwrap();
+    (fleet
+        .hub_api
+        .merge_patch(&work.path(), &json!({"spec": {"patches": null}})))
+    .unwrap();
     sees("main", &["No pause, patch or session"]);
 
     browser.follow("Rollouts").unwrap();
     sees(".stages li[aria-current]", &["canary", "1 of 1"]);
-    sees(".stages li", &["rest", "0 of 1", "1 Offline"]);
+    sees(".stages li", &["rest", "0 of 1", "1 NotJoined"]);
     browser.screenshot("rollouts").unwrap();
 
     browser.follow("Agents").unwrap();
+    sees("tbody tr", &["edge-1", "Connected", pennant_api::VERSION]);
     sees(
         "tbody tr",
-        &["edge-1", "Connected", "now", pennant_api::VERSION],
+        &["edge-2", "NotJoined", "pennant cluster join edge-2"],
     );
-    sees("tbody tr", &["edge-2", "Offline", "never"]);
     work.member.agent.stop().unwrap();
     sees("tbody tr", &["edge-1", "Offline", "s ago"]);
     let background = || {
@@ -126,127 +149,61 @@ fn every_view_loads_and_follows_the_fleet_and_markup_stays_text() {
         json!([true, 0])
     );
     assert_eq!(browser.console_errors().unwrap(), [""; 0]);
-    for path in ["/", "/api/events", "/api/work/edge-1/logging"] {
-        assert_eq!(
-            http(addr, "example.com", &format!("GET {path}"), "")
-                .unwrap()
-                .0,
-            403
-        );
-        assert_eq!(
-            http(addr, "localhost", &format!("POST {path}"), "")
-                .unwrap()
-                .0,
-            405
-        );
-    }
-    assert_eq!(
-        (
-            addr.ip().to_string(),
-            http_get(addr, "/api/work/edge-1/logging").unwrap().0
-        ),
-        ("127.0.0.1".into(), 200)
-    );
-    assert!(ui.stop().unwrap().success());
-    sees("#problem", &["out of date"]);
+    assert!(ui.process.stop().unwrap().success());
+    sees("#problem", &["does not answer", "as of"]);
 
     work.annotate(json!({"pennant.dev/paused": "true"}));
-    let (_ui, addr) = serve_as(&fleet, &viewer_without_sessions(&work));
-    browser.open(&format!("http://{addr}/#/pauses")).unwrap();
+    let ui = serve_as(&fleet, viewer_without_sessions(&work).as_ref());
+    browser.open(&ui.url("pauses")).unwrap();
     sees("main", &["logging", "may not list debugsessions"]);
-    sees("#link", &["Live"]);
-}
-
-/// Writes a ManagedCluster and its work, with the statuses that a real agent would lead to.
-fn invent(fleet: &Fleet, n: usize) {
-    let (api, name) = (&fleet.hub_api, format!("edge-{n}"));
-    let put = |collection: &str, object: Value, conditions: Value, mut status: Value| {
-        (status["observedGeneration"], status["conditions"]) = (json!(1), conditions);
-        let path = format!("/apis/pennant.dev/v1/{collection}");
-        api.create(&path, &object).unwrap();
-        api.merge_patch(
-            &format!(
-                "{path}/{}/status",
-                object["metadata"]["name"].as_str().unwrap()
-            ),
-            &json!({"status": status}),
-        )
-        .unwrap();
-    };
-    let condition = |kind: &str, holds: bool, message: &str| json!({"type": kind, "status": if holds { "True" } else { "False" }, "reason": kind, "message": message});
-    make_namespace(api, &name);
-    let mut cluster = manifest("pennant.dev/v1", "ManagedCluster", &name, json!({}));
-    cluster["metadata"]["labels"] = json!({"zone": format!("z{}", n % 10)});
-    put(
-        "managedclusters",
-        cluster,
-        json!([condition("Connected", true, "")]),
-        json!({"agentVersion": "0.1.0"}),
-    );
-    let stalled = n.is_multiple_of(8);
-    let why = if stalled {
-        format!("Deployment dns/{name}: it is past its deadline")
-    } else {
-        String::new()
-    };
-    let conditions = json!([
-        condition("Ready", !stalled, &why),
-        condition("Stalled", stalled, &why),
-        condition("Paused", false, "")
-    ]);
-    put(
-        &format!("namespaces/{name}/manifestworks"),
-        manifest("pennant.dev/v1", "ManifestWork", "dns", json!({})),
-        conditions,
-        json!({}),
-    );
+    sees("#problem", &["it takes `get` on the Lease"]);
+    browser.follow("Timeline").unwrap();
+    sees("main", &["takes `list` on Events"]);
 }
 
 #[test]
-fn two_thousand_clusters_can_be_searched_filtered_and_paged() {
-    let fleet = Fleet::start(&[]).unwrap();
-    // A running hub would mark the invented agents as offline.
-    fleet.hub.stop().unwrap();
-    thread::scope(|scope| {
-        for first in 1..=4 {
-            let fleet = &fleet;
-            scope.spawn(move || (first..=2000).step_by(4).for_each(|n| invent(fleet, n)));
+fn every_path_needs_the_token_and_eight_tabs_stay_live() {
+    let work = super::work("tabs");
+    work.deliver(&[work.map("a", "1")]);
+    let (ui, other) = (serve(work.fleet), serve(work.fleet));
+    assert_eq!(ui.addr.ip().to_string(), "127.0.0.1");
+    for file in [
+        "",
+        "main.js",
+        "icon.svg",
+        "view?view=work&cluster=edge-1&addon=tabs",
+    ] {
+        let own = format!("{}{file}", ui.root);
+        let code = |host, method, path: &str| {
+            http(ui.addr, host, &format!("{method} {path}"), "")
+                .unwrap()
+                .0
+        };
+        assert_eq!(code("localhost", "GET", &own), 200);
+        assert_eq!(code("example.com", "GET", &own), 403);
+        assert_eq!(code("localhost", "POST", &own), 405);
+        for root in ["/", "/x/", &other.root] {
+            assert_eq!(code("localhost", "GET", &format!("{root}{file}")), 401);
         }
-    });
-    let (_ui, addr) = serve(&fleet);
-    let browser = Browser::start(fleet.lab()).unwrap();
-    let sees = |selector, parts: &[&str]| browser.wait_text(selector, parts).unwrap();
-    let rows = || browser.texts(".matrix tbody tr").unwrap();
-    browser.open(&format!("http://{addr}")).unwrap();
-    sees("h1", &["2,000 clusters"]);
-    assert_eq!(
-        (rows().len(), &*rows()[0]),
-        (100, "edge-8 zone=z8 ✕ Stalled")
-    );
-    assert_eq!(browser.texts(".causes li").unwrap().len(), 1);
-    sees(
-        ".causes li",
-        &[
-            "250 clusters",
-            "dns: Deployment dns/CLUSTER: it is past its deadline",
-            "and 245 more",
-        ],
-    );
-    browser.screenshot("large").unwrap();
+    }
+    assert!(!http_get(ui.addr, "/").unwrap().1.contains(&ui.root[1..9]));
 
-    browser.follow("250 Stalled").unwrap();
-    browser.follow("Next").unwrap();
-    sees(".pager", &["101 to 200 of 250"]);
-    browser.type_into("#search", "zone=z0").unwrap();
-    sees("h1", &["50 clusters"]);
-    fleet
-        .hub_api
-        .delete("/apis/pennant.dev/v1/namespaces/edge-40/manifestworks/dns")
-        .unwrap();
-    wait::holds("the row to go", || Ok(rows().len() == 49)).unwrap();
-    assert_eq!(
-        browser.evaluate("document.activeElement.id").unwrap(),
-        "search"
-    );
-    assert_eq!(browser.console_errors().unwrap(), [""; 0]);
+    let browser = Browser::start(work.fleet.lab()).unwrap();
+    let open = |_| {
+        let tab = browser.new_tab().unwrap();
+        browser.open(&ui.url("work/edge-1/tabs")).unwrap();
+        browser
+            .wait_text("main .bar", &["tabs on edge-1", "Ready"])
+            .unwrap();
+        tab
+    };
+    let tabs = [(); 8].map(open);
+    work.pause();
+    for tab in &tabs {
+        browser.switch_to(tab).unwrap();
+        browser
+            .wait_text("main .bar", &["tabs on edge-1", "Paused"])
+            .unwrap();
+    }
+    work.resume();
 }

@@ -14,7 +14,7 @@ spec:
       securityContext: {runAsNonRoot: true}
       containers:
         - name: greeter
-          image: busybox:static
+          image: {{ .Values.image | default "busybox:static" }}
           command: [sh, -c, 'trap exit TERM; httpd -p 8080 -h /data; echo "greeter says $TEXT"; sleep 86400 & wait']
           env:
             - {name: TEXT, value: {{ quote .Values.text }}}

@@ -1,0 +1,169 @@
+//! An Addon as a row.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
+use pennant_api::{
+    Reason,
+    addon::{
+        Addon, AddonTemplate, ClusterProblem, Counts, LAST_STAGE, RolloutOutcome, StageCounts,
+    },
+    condition::{self, PAUSED, READY, STALLED},
+    pause::Scope,
+};
+use pennant_render::layers::{self, Origin};
+use serde::Serialize;
+
+use super::Row;
+use crate::ops::{
+    addon::{current_status, progress_message},
+    fleet::manual_changes::{self, ManualChange},
+};
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AddonRow {
+    pub name: String,
+    pub revision: i64,
+    pub revision_digest: String,
+    /// The source that the spec names, which the clusters may not run.
+    pub source: String,
+    /// The reason of the Addon's Ready condition.
+    #[serde(rename = "reportedState")]
+    pub reason: Reason,
+    pub stalled: bool,
+    pub halted: bool,
+    /// The spec has changed, and has no revision yet.
+    #[serde(skip)]
+    pub unresolved: bool,
+    #[serde(rename = "stages")]
+    pub stage_counts: Vec<StageCounts>,
+    /// The message of the Addon's Ready condition.
+    #[serde(skip)]
+    pub progress: String,
+    /// The hub's verdict on each cluster that has failed or is blocked.
+    #[serde(skip)]
+    pub problems: HashMap<String, Arc<ClusterProblem>>,
+    /// The stage that the rollout is in.
+    pub stage: String,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub note: String,
+    #[serde(skip)]
+    pub manual_changes: Vec<ManualChange>,
+    #[serde(skip)]
+    selector: Option<Selector>,
+    #[serde(skip)]
+    stages: Vec<(String, Selector)>,
+    /// Set if only overrides have a source. It holds their selectors.
+    #[serde(skip)]
+    source_selectors: Option<Vec<Selector>>,
+}
+
+impl AddonRow {
+    /// Returns `None` if the Addon does not select a cluster with these labels.
+    pub fn stage_of(&self, labels: &BTreeMap<String, String>) -> Option<&str> {
+        self.selector
+            .as_ref()
+            .filter(|selector| selector.matches(labels))?;
+        let found = self
+            .stages
+            .iter()
+            .find(|(_, selector)| selector.matches(labels));
+        Some(found.map_or(LAST_STAGE, |(name, _)| name))
+    }
+
+    pub fn has_source_for(&self, labels: &BTreeMap<String, String>) -> bool {
+        (self.source_selectors.as_ref()).is_none_or(|all| all.iter().any(|it| it.matches(labels)))
+    }
+
+    pub fn selector(&self) -> Option<&Selector> {
+        self.selector.as_ref()
+    }
+}
+
+impl Row for AddonRow {
+    type Object = Addon;
+
+    fn of(addon: &Addon) -> Self {
+        let status = current_status(addon).cloned().unwrap_or_default();
+        let ready = condition::find(&status.conditions, READY);
+        let paused =
+            condition::find(&status.conditions, PAUSED).filter(|paused| !paused.message.is_empty());
+        let stalled = condition::find_true(&status.conditions, STALLED);
+        let is_plain = |reason: &Reason| *reason == Reason::Ready && status.counts.offline == 0;
+        let note = stalled
+            .or(paused)
+            .or(ready.filter(|it| !is_plain(&it.reason)));
+        let problems = status.problems.iter().flat_map(|problem| {
+            let shared = Arc::new(problem.clone());
+            (problem.clusters.iter()).map(move |name| (name.clone(), shared.clone()))
+        });
+        let stages = addon
+            .spec
+            .rollout
+            .iter()
+            .flat_map(|rollout| &rollout.stages);
+        Self {
+            name: addon.name_any(),
+            revision: status.revision,
+            revision_digest: status
+                .revisions
+                .last()
+                .map(|latest| latest.digest.clone())
+                .unwrap_or_default(),
+            source: layers::describe(&addon.spec.addon_template),
+            reason: ready.map_or(Reason::Pending, |ready| ready.reason.clone()),
+            stalled: stalled.is_some(),
+            halted: (status.revisions.last())
+                .is_some_and(|it| it.outcome == RolloutOutcome::Failed),
+            unresolved: status.unresolved || ready.is_none(),
+            progress: progress_message(addon),
+            problems: problems.collect(),
+            source_selectors: source_selectors(&addon.spec.addon_template),
+            note: note.map(|found| found.message.clone()).unwrap_or_default(),
+            manual_changes: manual_changes::from_annotations(Scope::Addon, &addon.metadata)
+                .into_iter()
+                .collect(),
+            selector: addon
+                .spec
+                .cluster_selector
+                .as_ref()
+                .and_then(|given| layers::selector(given, "").ok()),
+            stages: stages
+                .filter_map(|stage| {
+                    Some((
+                        stage.name.clone(),
+                        layers::selector(&stage.cluster_selector, "").ok()?,
+                    ))
+                })
+                .collect(),
+            counts: status.counts,
+            stage_counts: status.stages,
+            stage: status.stage,
+        }
+    }
+
+    fn key(&self) -> String {
+        self.name.clone()
+    }
+}
+
+fn source_selectors(template: &AddonTemplate) -> Option<Vec<Selector>> {
+    if template.source.as_ref().and_then(Origin::of).is_some() {
+        return None;
+    }
+    let overrides = template.overrides.iter();
+    let with_source = overrides.filter(|it| it.source.as_ref().and_then(Origin::of).is_some());
+    Some(
+        with_source
+            .filter_map(|it| layers::selector(&it.cluster_selector, "").ok())
+            .collect(),
+    )
+}
