@@ -3,6 +3,8 @@
 //! A cause names no pod and quotes no message of the kubelet's, so it stays the same while the
 //! kubelet retries, and cannot hold a Secret's value.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
     api::core::v1::{ContainerStatus, PodStatus},
@@ -18,6 +20,9 @@ use super::Health;
 const SCHEDULING_TIME: SignedDuration = SignedDuration::from_mins(3);
 /// A container often exits once, while what it connects to is starting.
 const RESTARTS: i32 = 2;
+/// The kubelet waits at most five minutes before it starts a container again.
+const CRASH_AGE: SignedDuration = SignedDuration::from_mins(10);
+const REVISION_LABELS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
 
 /// A query for the pods of a workload that is not ready.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,7 +64,35 @@ pub fn belongs_to(pod: &ObjectMeta, workload: &str) -> bool {
             || owners.any(|owner| owner.name == workload || is_named(&owner.name)))
 }
 
-pub fn cause(status: &PodStatus, now: Timestamp) -> Option<String> {
+/// Collects the causes of a workload's pods. Only the newest pod's revision counts, since a broken
+/// pod stays until the one that replaces it is ready.
+#[derive(Default)]
+pub struct Causes {
+    newest: Option<(Option<Timestamp>, String)>,
+    by_revision: BTreeMap<String, String>,
+}
+
+impl Causes {
+    pub fn add(&mut self, pod: &ObjectMeta, cause: Option<String>) {
+        let label = |name| pod.labels.as_ref()?.get(name).cloned();
+        let revision = REVISION_LABELS
+            .into_iter()
+            .find_map(label)
+            .unwrap_or_default();
+        let created = pod.creation_timestamp.as_ref().map(|it| it.0);
+        self.newest = self.newest.take().max(Some((created, revision.clone())));
+        if let Some(cause) = cause {
+            self.by_revision.entry(revision).or_insert(cause);
+        }
+    }
+
+    pub fn finish(mut self) -> Option<String> {
+        self.by_revision.remove(&self.newest?.1)
+    }
+}
+
+/// An image's name can come from a Secret, so `names_image` is false for an object that has one.
+pub fn cause(status: &PodStatus, names_image: bool, now: Timestamp) -> Option<String> {
     if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
         return None;
     }
@@ -70,12 +103,17 @@ pub fn cause(status: &PodStatus, now: Timestamp) -> Option<String> {
     });
     let init = status.init_container_statuses.iter();
     let mut containers = init.chain(&status.container_statuses).flatten();
-    (containers.find_map(of_container))
+    (containers.find_map(|it| of_container(it, names_image, now)))
         .or_else(|| is_unschedulable.then(|| "Unschedulable: no node can take a pod".to_owned()))
 }
 
-fn of_container(container: &ContainerStatus) -> Option<String> {
-    let (name, image, state) = (&container.name, &container.image, container.state.as_ref()?);
+fn of_container(container: &ContainerStatus, names_image: bool, now: Timestamp) -> Option<String> {
+    let (name, state) = (&container.name, container.state.as_ref()?);
+    let image = if names_image {
+        &container.image
+    } else {
+        "its image"
+    };
     let waiting = state.waiting.as_ref().and_then(|it| it.reason.as_deref());
     match waiting {
         // The kubelet goes back and forth between these two.
@@ -91,6 +129,10 @@ fn of_container(container: &ContainerStatus) -> Option<String> {
         _ if container.ready || container.restart_count < RESTARTS => None,
         _ => {
             let last = container.last_state.as_ref()?.terminated.as_ref()?;
+            // The restarts may be from reboots of the node, weeks ago.
+            last.finished_at
+                .as_ref()
+                .filter(|at| now.duration_since(at.0) < CRASH_AGE)?;
             let (code, why) = (last.exit_code, last.reason.as_deref().unwrap_or("Error"));
             Some(format!(
                 "CrashLoopBackOff: the container {name} keeps exiting with {code} ({why})"
@@ -107,7 +149,7 @@ mod tests {
 
     fn cause_of(status: Value) -> String {
         let now = "2030-01-01T00:10:00Z".parse().unwrap();
-        cause(&serde_json::from_value(status).unwrap(), now).unwrap_or_default()
+        cause(&serde_json::from_value(status).unwrap(), true, now).unwrap_or_default()
     }
 
     #[test]
@@ -124,7 +166,7 @@ mod tests {
             (json!({"running": {}}), 3, false, crashing),
             (json!({"running": {}}), 3, true, ""),
         ] {
-            let last = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "message": "hunter2"}});
+            let last = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "finishedAt": "2030-01-01T00:05:00Z", "message": "hunter2"}});
             let container = json!({"name": "app", "image": "app:2", "state": state, "lastState": last, "restartCount": restarts, "ready": ready});
             assert_eq!(cause_of(json!({"containerStatuses": [container]})), wanted);
         }
@@ -139,6 +181,21 @@ mod tests {
             )
         };
         assert!(since(8).is_empty() && since(7).starts_with("Unschedulable"));
+    }
+
+    #[test]
+    fn neither_an_old_crash_nor_an_old_revision_counts() {
+        let last = json!({"terminated": {"exitCode": 255, "finishedAt": "2029-12-01T00:00:00Z"}});
+        let container = json!({"state": {"running": {}}, "lastState": last, "restartCount": 2});
+        assert_eq!(cause_of(json!({"containerStatuses": [container]})), "");
+
+        let mut causes = Causes::default();
+        for (revision, year, cause) in [("fix", 2031, None), ("bad", 2030, Some("pull".to_owned()))]
+        {
+            let pod = json!({"labels": {"pod-template-hash": revision}, "creationTimestamp": format!("{year}-01-01T00:00:00Z")});
+            causes.add(&serde_json::from_value(pod).unwrap(), cause);
+        }
+        assert_eq!(causes.finish(), None);
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub struct EventsArgs {
     #[arg(value_parser = work_name)]
     pub name: Option<String>,
 
-    /// Only those that bear on this cluster
+    /// Only those of this cluster, and of its works
     #[arg(long, value_parser = label)]
     pub cluster: Option<String>,
 

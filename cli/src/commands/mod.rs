@@ -63,7 +63,7 @@ use self::{
     uninstall::UninstallCommand,
     why::WhyArgs,
 };
-use crate::{client::ClusterClient, flags::Connection};
+use crate::{client::ClusterClient, flags::Connection, ops::offered};
 
 /// Keeps addons running on a fleet of Kubernetes clusters, and pauses them so you can debug.
 #[derive(Parser)]
@@ -227,6 +227,7 @@ Examples:
 
 pub async fn run(cli: Cli) -> Result<ExitCode> {
     let connection = &cli.connection;
+    offered::aim_at(connection);
     let hub = || ClusterClient::connect(connection);
     match &cli.command {
         Command::Deploy(args) => deploy::run(connection, args).await,

@@ -8,6 +8,7 @@ pub mod diff;
 pub mod fleet;
 pub mod install;
 pub mod json;
+pub mod offered;
 pub mod patches;
 pub mod pause;
 pub mod plan;

@@ -299,7 +299,7 @@ reasons! {
         /// The cluster's agent is not connected.
         Offline,
         /// The cluster is not Ready, but this rollout did not change its work, so it does not count
-        /// as failed. A cluster that is paused after a halt does count, until it is Ready.
+        /// as failed. A cluster that failed and was then paused does count, until it is Ready.
         NotReady,
         /// The cluster has failed, because its work has stalled. The work's own reason says why.
         Stalled,

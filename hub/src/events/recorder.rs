@@ -1,4 +1,4 @@
-//! Writes Events beside the controllers, and limits their number. `docs/dashboard.md` has the limits.
+//! Writes Events beside the controllers, and limits their number. `docs/status.md` has the limits.
 
 use std::{
     sync::{

@@ -142,6 +142,9 @@ fn idling_asks_nothing_and_a_restart_rewrites_nothing() {
     ];
     work.deploy(&bundle, &["--namespace", "idle"]).unwrap();
     work.finish_job("j", true);
+    // The agent polls the pods of a workload that is not ready.
+    let ready = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
+    work.set_status(&work.at("apps/v1/deployments", "app"), ready);
     wait::holds("the Job to expire", || {
         Ok(work.api.get(&work.at("batch/v1/jobs", "j"))?.is_none())
     })

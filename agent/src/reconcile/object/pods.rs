@@ -12,7 +12,8 @@ use tokio::time::Instant;
 
 use super::ObjectReconciler;
 use crate::{
-    health::failing_pods::{self, PodQuery},
+    cluster::ApiResult,
+    health::failing_pods::{self, Causes, PodQuery},
     live_object::Summary,
     reconcile::{cache::PodCheck, status::ObjectState},
 };
@@ -57,30 +58,32 @@ impl ObjectReconciler<'_, '_> {
             })
         });
         if check.due <= now {
-            check.cause = self.find_cause(query).await;
+            // If the pods cannot be listed, what was last known of them stays.
+            check.cause = self.find_cause(query).await.unwrap_or(check.cause);
             check.due = now + ((now - check.since) / 4).clamp(INTERVALS.0, INTERVALS.1);
         }
         self.run.wake_at(check.due);
-        let cause = self.cache.pods.insert(check).cause.clone()?;
-        // The name of an image can be a secret field.
-        Some(self.secret_values(None).cut_from(&cause))
+        self.cache.pods.insert(check).cause.clone()
     }
 
-    /// An agent that may not list pods reports the workload's own status.
-    async fn find_cause(&self, query: &PodQuery) -> Option<String> {
+    async fn find_cause(&self, query: &PodQuery) -> ApiResult<Option<String>> {
         let (name, namespace) = (&self.key.name, escape(&self.key.namespace).to_string());
         let list = Request::get(format!("/api/v1/namespaces/{namespace}/pods")).within(DEADLINE);
         let list = match &query.selector {
             Some(selector) => list.query("labelSelector", selector),
             None => list.named(name),
         };
-        let mut seen = 0;
+        let names_image = !self.is_secret() && self.secret_fields().is_empty();
+        let (mut seen, mut causes) = (0, Causes::default());
         let visit = |pod: Pod| {
+            if failing_pods::belongs_to(&pod.metadata, name) {
+                let cause = failing_pods::cause(&pod.status, names_image, Timestamp::now());
+                causes.add(&pod.metadata, cause);
+            }
             seen += 1;
-            let cause = failing_pods::cause(&pod.status, Timestamp::now())
-                .filter(|_| failing_pods::belongs_to(&pod.metadata, name));
-            (cause.is_some() || seen == MAX_PODS).then_some(cause)
+            (seen == MAX_PODS).then_some(())
         };
-        self.run.ctx.client.scan(list, PAGE, visit).await.ok()??
+        self.run.ctx.client.scan(list, PAGE, visit).await?;
+        Ok(causes.finish())
     }
 }

@@ -143,20 +143,18 @@ async fn work_details(
 ) -> Result<String> {
     let work = target.work(client, name).await?;
     let patched = patches::how_to_remove(target, &work);
-    // A role for one cluster's works need not include these, and the work's own status then counts.
     let (cluster, addon, hub) = match target {
         Target::Local => (None, None, HubState::Running),
         Target::Cluster(cluster) => {
-            let (cluster, addon) = (
-                client.find_cluster(cluster),
-                client.find(paths::addon_path(name)),
-            );
-            let (cluster, addon, hub) = tokio::join!(cluster, addon, HubState::read(client));
-            let cluster = cluster.ok().flatten().as_ref().map(ClusterRow::of);
+            let (cluster, addon, hub) = tokio::try_join!(
+                fleet::if_allowed(client, paths::cluster_path(cluster)),
+                fleet::if_allowed(client, paths::addon_path(name)),
+                HubState::read(client)
+            )?;
             (
-                cluster,
-                addon.ok().flatten().as_ref().map(AddonRow::of),
-                hub?,
+                cluster.as_ref().map(ClusterRow::of),
+                addon.as_ref().map(AddonRow::of),
+                hub,
             )
         }
     };

@@ -89,7 +89,11 @@ pub fn find(
             .flat_map(|addon| addon_causes(addon, &row, work, assessment)),
     );
     match work {
-        Some(work) => all.extend(work_causes(work, details)),
+        Some(work) => all.extend(work_causes(
+            work,
+            details,
+            hub.is_stale() || assessment.offline,
+        )),
         None if row.orphaned_works.iter().any(|orphan| orphan == name) => {
             all.push(cause(
                 Reason::Orphaned,
@@ -220,7 +224,7 @@ fn masking_patch<'a>(addon: &'a Addon, cluster: &str) -> Option<&'a String> {
         .or_else(|| status.warnings.iter().find(|it| it.starts_with(start)))
 }
 
-fn work_causes(work: &Work, details: &Details) -> Vec<Cause> {
+fn work_causes(work: &Work, details: &Details, is_stale: bool) -> Vec<Cause> {
     let conditions = work.current_conditions().unwrap_or_default();
     let Some(ready) = condition::find(conditions, READY) else {
         return vec![cause(Reason::Pending, work.progress_message())];
@@ -269,7 +273,13 @@ fn work_causes(work: &Work, details: &Details) -> Vec<Cause> {
     {
         all.push(cause(
             Reason::Ready,
-            format!("{} objects are healthy", work.status.healthy),
+            match is_stale {
+                true => format!(
+                    "{} objects were healthy when it last reported",
+                    work.status.healthy
+                ),
+                false => format!("{} objects are healthy", work.status.healthy),
+            },
         ));
     }
     all

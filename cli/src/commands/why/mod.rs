@@ -94,7 +94,15 @@ pub async fn run(hub: &ClusterClient, args: &WhyArgs) -> Result<()> {
         return output::data(format, &all);
     }
     let next = next.iter().map(|command| format!("Next: {command}"));
-    output::print(&Vec::from_iter(causes.iter().map(show).chain(next)).join("\n"))
+    if !state.is_stale() {
+        state.notice().inspect(|notice| output::note(notice));
+    }
+    let head = format!("{name} on {}: {}", target.name(), assessment.state);
+    let lines = [head]
+        .into_iter()
+        .chain(causes.iter().map(show))
+        .chain(next);
+    output::print(&Vec::from_iter(lines).join("\n"))
 }
 
 /// Asks the agent about the work's unhealthy objects, if it has any.

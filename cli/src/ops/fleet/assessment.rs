@@ -63,7 +63,7 @@ impl Subject<'_> {
         let rollout = self.rollout_problem();
         let (mut state, reason, mut note) = self.verdict(rollout.as_ref());
         // An acknowledged pause holds without a hub, and a failure has not been seen to end.
-        if hub.is_stale() && state > WorkState::Paused && state != WorkState::NotJoined {
+        if hub.is_stale() && state > WorkState::Paused && state < WorkState::NotJoined {
             (state, note) = (WorkState::Unknown, format!("{state} when last known"));
         }
         let mut assessment = Assessment {
@@ -121,7 +121,7 @@ impl Subject<'_> {
                 verdict(state, problem)
             }
             (_, Some(reported), _) => reported,
-            (_, None, None) => (WorkState::Unknown, String::new(), String::new()),
+            (_, None, None) => (WorkState::NotSelected, String::new(), String::new()),
         }
     }
 
@@ -203,7 +203,7 @@ impl Subject<'_> {
     }
 
     fn hub_problem(&self) -> Option<&ClusterProblem> {
-        Some(self.addon?.problems.get(&self.cluster?.name)?)
+        self.addon?.problem_of(&self.cluster?.name)
     }
 
     fn stage(&self) -> Option<&str> {

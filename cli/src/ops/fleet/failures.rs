@@ -74,8 +74,8 @@ pub fn group<'a>(
 }
 
 /// Leaves out an Addon that only repeats the failure of one of its clusters.
-fn of_addon(addon: &AddonRow) -> Option<Failure> {
-    let repeats = (addon.problems.values())
+pub fn of_addon(addon: &AddonRow) -> Option<Failure> {
+    let repeats = (addon.problems.iter())
         .any(|it| it.reason == addon.reason && it.reason != pennant_api::Reason::RemovalHeld);
     (addon.stalled && !repeats).then(|| Failure {
         state: WorkState::Stalled,

@@ -8,7 +8,10 @@ use pennant_api::{
 };
 use serde::Serialize;
 
-use crate::{client::Work, ops::target::Target};
+use crate::{
+    client::Work,
+    ops::{offered::aimed, target::Target},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum ManualChangeKind {
@@ -50,7 +53,9 @@ impl ManualChange {
         };
         Self {
             is_of_object: pause.scope == Scope::Object,
-            next: target.resume_command(pause, work.unwrap_or_default()),
+            next: target
+                .resume_command(pause, work.unwrap_or_default())
+                .map(aimed),
             kind: if pause.is_render_only() {
                 ManualChangeKind::RenderPause
             } else {
@@ -114,7 +119,9 @@ pub fn of_work(work: &Work) -> Vec<ManualChange> {
             since: patch.at.clone(),
             until: None,
             is_of_object: true,
-            next: cluster.map(|it| format!("kubectl edit manifestwork {} -n {it}", work.name())),
+            next: cluster
+                .map(|it| format!("kubectl edit manifestwork {} -n {it}", work.name()))
+                .map(aimed),
             access: None,
         }
     });

@@ -22,11 +22,12 @@ pub mod work_details;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, Once},
 };
 
 use anyhow::Result;
 use pennant_runtime::{client::Request, paths};
+use serde::de::DeserializeOwned;
 
 use self::{
     assessment::{Assessment, Subject},
@@ -34,7 +35,10 @@ use self::{
     manual_changes::ManualChange,
     rows::{AddonRow, ClusterRow, Row, WorkRow},
 };
-use crate::client::{ClusterClient, works_named};
+use crate::{
+    client::{ClusterClient, works_named},
+    output,
+};
 
 /// Rows by their key. A row that has not changed keeps its `Arc`.
 pub type RowMap<R> = BTreeMap<String, Arc<R>>;
@@ -53,6 +57,26 @@ pub fn row_map<R: Row>(objects: &[R::Object]) -> RowMap<R> {
         .map(R::of)
         .map(|row| (row.key(), Arc::new(row)))
         .collect()
+}
+
+/// Reads a ManagedCluster or an Addon, which a role for one cluster's works need not include.
+pub async fn if_allowed<T: DeserializeOwned>(
+    hub: &ClusterClient,
+    path: String,
+) -> Result<Option<T>> {
+    match hub.api.find(Request::get(path)).await {
+        Err(error) if error.code() == Some(403) => {
+            note_refusal();
+            Ok(None)
+        }
+        other => other.map_err(|error| hub.explain(error)),
+    }
+}
+
+fn note_refusal() {
+    static ONCE: Once = Once::new();
+    let note = "You may not read Addons or ManagedClusters, so an outage or a failed rollout may not show.";
+    ONCE.call_once(|| output::note(note));
 }
 
 /// Sorts `edge-2` before `edge-10`.
@@ -106,30 +130,24 @@ impl Fleet {
         cluster: Option<&str>,
         name: Option<&str>,
     ) -> Result<Self> {
-        let rows = async {
-            let Some(cluster) = cluster else {
+        let (clusters, works) = match cluster {
+            Some(cluster) => (vec![hub.cluster(cluster).await?], hub.works(cluster).await?),
+            None => {
                 let works = name.map_or_else(|| Request::get(paths::ALL_WORKS), works_named);
-                return tokio::try_join!(
-                    hub.clusters(),
-                    hub.list(Request::get(paths::ADDONS)),
-                    hub.list(works)
-                );
-            };
-            let addons = match hub.api.list(Request::get(paths::ADDONS)).await {
-                // A role for one cluster need not include the Addons.
-                Err(error) if error.code() == Some(403) => Vec::new(),
-                other => other.map_err(|error| hub.explain(error))?,
-            };
-            let clusters = vec![hub.cluster(cluster).await?];
-            Ok((clusters, addons, hub.works(cluster).await?))
+                (hub.clusters().await?, hub.list(works).await?)
+            }
         };
-        // The rows' errors say more, so they come first.
-        let (rows, state) = tokio::join!(rows, HubState::read(hub));
-        let (clusters, addons, works) = rows?;
+        let addons = match hub.api.list(Request::get(paths::ADDONS)).await {
+            Err(error) if error.code() == Some(403) && cluster.is_some() => {
+                note_refusal();
+                Vec::new()
+            }
+            other => other.map_err(|error| hub.explain(error))?,
+        };
         let mut addons = row_map(&addons);
         addons.retain(|own, _| name.is_none_or(|wanted| wanted == own));
         Ok(Self {
-            hub: state?,
+            hub: HubState::read(hub).await?,
             clusters: row_map(&clusters),
             addons,
             works: row_map(&works),

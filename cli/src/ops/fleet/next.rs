@@ -6,7 +6,7 @@
 use pennant_api::Reason;
 
 use super::rows::{AddonRow, WorkState};
-use crate::ops::target::Target;
+use crate::ops::{offered::aimed, target::Target};
 
 pub struct Situation<'a> {
     pub cluster: &'a str,
@@ -20,7 +20,7 @@ pub struct Situation<'a> {
 
 pub fn for_work(it: &Situation<'_>) -> Vec<String> {
     let (name, target) = (it.name, Target::named(it.cluster));
-    let run = |command: &str| format!("pennant {command} {name} {}", target.flag());
+    let run = |command: &str| aimed(format!("pennant {command} {name} {}", target.flag()));
     let resume = it.resume.map(str::to_owned);
     match (it.state, Reason::parse(it.reason)) {
         (state, _) if state.is_failure() && target == Target::Local => vec![run("status")],
@@ -44,7 +44,7 @@ pub fn for_work(it: &Situation<'_>) -> Vec<String> {
         (WorkState::NotJoined, _) => for_unjoined(it.cluster),
         (WorkState::Held, _) => it.addon.map(for_addon).unwrap_or_default(),
         (WorkState::Waiting, _) => {
-            vec![resume.unwrap_or_else(|| format!("pennant rollout status {name}"))]
+            vec![resume.unwrap_or_else(|| aimed(format!("pennant rollout status {name}")))]
         }
         _ => Vec::new(),
     }
@@ -52,13 +52,13 @@ pub fn for_work(it: &Situation<'_>) -> Vec<String> {
 
 /// The manual gives a cluster's context the cluster's name.
 pub fn for_offline(cluster: &str) -> Vec<String> {
-    vec![format!("pennant doctor --context {cluster}")]
+    vec![aimed(format!("pennant doctor --context {cluster}"))]
 }
 
 pub fn for_unjoined(cluster: &str) -> Vec<String> {
-    vec![format!(
+    vec![aimed(format!(
         "pennant cluster join {cluster} --context {cluster}"
-    )]
+    ))]
 }
 
 pub fn for_addon(addon: &AddonRow) -> Vec<String> {
@@ -71,7 +71,7 @@ pub fn for_addon(addon: &AddonRow) -> Vec<String> {
     };
     let rollout = steps
         .iter()
-        .map(|step| format!("pennant rollout {step} {}", addon.name));
+        .map(|step| aimed(format!("pennant rollout {step} {}", addon.name)));
     let resume = addon.manual_changes.iter().filter_map(|it| it.next.clone());
     rollout.chain(resume).collect()
 }

@@ -7,7 +7,7 @@ use pennant_render::layers;
 
 use crate::selector;
 
-const MAX_BYTES: usize = 1_000;
+const MAX_TERMS: usize = 100;
 
 #[derive(Default)]
 pub struct Search {
@@ -17,23 +17,22 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        if text.len() > MAX_BYTES {
-            return Err(format!("a search has at most {MAX_BYTES} bytes"));
-        }
+    /// What only looks like a selector, as a pasted message may, is taken as words.
+    pub fn parse(text: &str) -> Self {
         let mut search = Self::default();
-        for term in terms(text) {
-            if !term.contains(['=', '!', '(', ',']) {
-                search.words.push(term.to_lowercase());
-                continue;
+        for term in terms(text).into_iter().take(MAX_TERMS) {
+            let parsed = selector::parse(term.trim_end_matches(',')).ok();
+            let parsed = parsed.filter(|_| term.contains(['=', '!', '(']));
+            match parsed.and_then(|it| layers::selector(&it, "").ok()) {
+                Some(selector) => search.selectors.push(selector),
+                None => (search.words).extend(term.split_whitespace().map(str::to_lowercase)),
             }
-            let parsed = selector::parse(term.trim_end_matches(','));
-            let parsed = parsed.map_err(|usage| format!("cannot read {term}: {usage}"))?;
-            search
-                .selectors
-                .push(layers::selector(&parsed, "it").map_err(|it| it.message)?);
         }
-        Ok(search)
+        search
+    }
+
+    pub fn has_words(&self) -> bool {
+        !self.words.is_empty()
     }
 
     pub fn has_selector(&self) -> bool {
@@ -104,12 +103,14 @@ mod tests {
             ("!zone", false),
             ("stalled in edge", false),
             ("edge-2", false),
+            ("4.1 (app 1.2), rev 3", true),
+            ("zone in (a", false),
         ] {
-            let search = Search::parse(text).unwrap();
-            let found = search.selects(&labels) && search.is_in(["edge-1", "Stalled"]);
+            let search = Search::parse(text);
+            let found = search.selects(&labels)
+                && search.is_in(["edge-1", "Stalled", "4.1 (app 1.2), rev 3"]);
             assert_eq!(found, wanted, "{text}");
         }
-        assert!(Search::parse("zone in (a").is_err());
     }
 
     proptest! {

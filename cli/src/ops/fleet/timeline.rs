@@ -43,7 +43,7 @@ impl Entry {
         })
     }
 
-    /// An Addon's Events bear on each of its clusters, and a cluster's on each of its works.
+    /// Given both, it also takes the Events of that Addon and of that cluster.
     pub fn bears_on(&self, cluster: Option<&str>, name: Option<&str>) -> bool {
         let both = [
             (cluster, self.cluster.as_deref()),

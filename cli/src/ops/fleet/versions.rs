@@ -57,14 +57,18 @@ pub struct AddonSummary<'a> {
 
 impl<'a> AddonSummary<'a> {
     /// `works` may include those of other Addons.
-    pub fn of(row: &'a AddonRow, works: &[Assessment], hub: &HubState) -> Self {
+    pub fn of<'w>(
+        row: &'a AddonRow,
+        works: impl IntoIterator<Item = &'w Assessment>,
+        hub: &HubState,
+    ) -> Self {
         Self {
             row,
             state: match hub.is_stale() && !row.stalled {
                 true => "Unknown",
                 false => row.reason.as_str(),
             },
-            versions: count(works.iter().filter(|it| it.name == row.name)),
+            versions: count(works.into_iter().filter(|it| it.name == row.name)),
             next: next::for_addon(row),
         }
     }

@@ -1,5 +1,7 @@
 //! Reads the clusters that an Addon selects, or has a work on, from the cache.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use kube::core::SelectorExt;
 use pennant_render::layers::{self, Origin};
@@ -43,6 +45,8 @@ pub fn select_among<'a>(
 ) -> Selection {
     let paused = addon.meta.pause_in_force(now).is_some();
     let (mut selection, mut others) = (Selection::default(), Vec::new());
+    let failures = addon.status.problems.iter().filter(|it| it.failed);
+    let failed: HashSet<&String> = failures.flat_map(|it| &it.clusters).collect();
     let mut earlier = std::mem::take(observations);
     for (mut target, render_target, missing) in clusters {
         let labels = render_target.facts.as_ref().map(|(facts, _)| &facts.labels);
@@ -71,6 +75,7 @@ pub fn select_among<'a>(
             continue;
         }
         target.stage = selected.map(|(validated, labels)| validated.policy.stage_of(labels));
+        target.had_failed = failed.contains(&target.name);
         target.paused |= paused;
         target.in_review &= !paused;
         let mut observed = earlier.remove(&target.name).unwrap_or_default();

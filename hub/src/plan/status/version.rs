@@ -41,7 +41,9 @@ pub fn applied(
     });
     let commit = pin.and_then(commit_of).unwrap_or_default();
     let updated = Some(format!("{:.0}", provenance.updated));
-    let since = match last.filter(|it| is_same && it.chart == chart) {
+    let since = match last.filter(|it| {
+        is_same && it.chart == chart && (it.commit == commit || updated <= Some(it.since.clone()))
+    }) {
         Some(last) => last.since,
         // Applied stays True through an update that the agent finishes at once.
         None => updated.max(done.last_transition_time.clone())?,

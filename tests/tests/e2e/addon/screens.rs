@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     Addon, CLUSTERS, fleet_with, map, named,
     repository::{Repository, archive},
-    staged,
+    staged, template,
 };
 use crate::support::{Work, assert_has, manifest, run, wait_cluster, with};
 
@@ -170,6 +170,13 @@ fn the_counts_agree_through_a_halt_a_pause_a_rollback_and_an_outage() {
     on("pause", "canary", &[]);
     screens.agree([3, 2, 0, 1, 2, 1], ["Stalled", "Paused", "Offline"]);
 
+    on("resume", "east", &["--yes"]);
+    on("resume", "canary", &["--yes"]);
+    addon.work("east").wait("Stalled", "True");
+    addon.work("east").member.agent.stop().unwrap();
+    wait_cluster(&fleet, "east", "Connected", "False");
+    screens.agree([3, 3, 0, 2, 0, 2], ["Stalled", "Stalled", "Offline"]);
+
     let events = run(
         &fleet,
         &["events", "counts", "--cluster", "canary", "-o", "json"],
@@ -184,7 +191,7 @@ fn the_counts_agree_through_a_halt_a_pause_a_rollback_and_an_outage() {
         Vec::from_iter(told.filter(|it| !["Connected", "StageStarted", "Stalled"].contains(it)));
     assert_eq!(
         told.join(" "),
-        "NewRevision RolledOut NewRevision Halted Paused Resumed RolledBack NewRevision RolledOut NewRevision Paused"
+        "NewRevision RolledOut NewRevision Halted Paused Resumed RolledBack NewRevision RolledOut NewRevision Paused Resumed"
     );
     let described = fleet
         .hub_api
@@ -193,6 +200,18 @@ fn the_counts_agree_through_a_halt_a_pause_a_rollback_and_an_outage() {
         described.unwrap(),
         &["Warning", "the agent has gone offline"],
     );
+}
+
+#[test]
+fn a_pause_does_not_hide_a_failed_render() {
+    let addon = Addon::new("unrendered");
+    addon.deliver(map("1"));
+    addon.apply(template("{{ values.missing.field }}"));
+    addon.wait_status(json!({"failed": 3}));
+    addon.pennant("pause", &["--cluster", "east"]).unwrap();
+    addon.wait_status(json!({"failed": 3, "paused": 1}));
+    let why = addon.pennant("why", &["--cluster", "east"]).unwrap();
+    assert_has(why, &["unrendered on east: Stalled", "RenderFailed"]);
 }
 
 #[test]

@@ -54,7 +54,7 @@ function draw(reply) {
   update(tabs, [...VIEWS].filter(([, { title }]) => title).map(([to, { title }]) =>
     h("a", { href: `#/${to}`, "aria-current": to === name && "page" }, title, Boolean(counts[to]) && h("span", { class: to ? "count" : "count alarm" }, number(counts[to] ?? 0)))));
   const content = reply.body ? VIEWS.get(name)?.draw(/** @type {never} */ (reply.body)) : none("Loading");
-  update(view, [reply.searchError && h("p", { class: "bad" }, `The search is not applied: ${reply.searchError}`), content]);
+  update(view, content);
   if (shownPath !== path.join("/")) scrollTo(0, 0);
   shownPath = path.join("/");
 

@@ -6,7 +6,6 @@ export interface Reply {
   server: string;
   hub: { state: "Running" | "Stopped" | "Unreachable" | "Unknown"; asOf?: string | null };
   notice: string | null;
-  searchError: string | null;
   failures: number;
   pauses: number;
   /** One of the views below. It is null while the server has yet to fetch it. */

@@ -1,6 +1,6 @@
 //! The rollouts, the pauses, the agents and the timeline. It does no I/O.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -9,6 +9,7 @@ use crate::{
     commands::ui::{on_demand::Answer, state::Snapshot},
     ops::fleet::{
         Fleet,
+        assessment::Assessment,
         manual_changes::ManualChange,
         name_order, next,
         rows::{ClusterRow, Connectivity},
@@ -25,9 +26,19 @@ fn selects(fleet: &Fleet, search: &Search, cluster: Option<&str>) -> bool {
     labels.is_none_or(|it| search.selects(&it.labels))
 }
 
+/// A selector keeps the Addons that have one of its clusters.
 pub fn rollouts(Snapshot { fleet, works }: &Snapshot, search: &Search) -> Value {
+    let mut by_name: HashMap<&str, Vec<&Assessment>> = HashMap::new();
+    for work in works {
+        by_name.entry(&work.name).or_default().push(work);
+    }
+    let own = |name: &str| by_name.get(name).into_iter().flatten().copied();
     let mut addons = Vec::from_iter(fleet.addons.values().map(Arc::as_ref));
-    addons.retain(|it| search.is_in([&*it.name, it.reason.as_str(), &it.note]));
+    addons.retain(|it| {
+        let is_selected = |work: &Assessment| selects(fleet, search, Some(&work.cluster));
+        search.is_in([&*it.name, it.reason.as_str(), &it.note])
+            && (!search.has_selector() || own(&it.name).any(is_selected))
+    });
     addons.sort_by_key(|it| {
         (
             !search.names(&it.name),
@@ -36,15 +47,11 @@ pub fn rollouts(Snapshot { fleet, works }: &Snapshot, search: &Search) -> Value 
         )
     });
     let cards = addons.into_iter().map(|row| {
-        let own = Vec::from_iter(works.iter().filter(|it| it.name == row.name));
-        let tallies = row.stage_counts.iter().map(|stage| {
-            tally(
-                own.iter()
-                    .copied()
-                    .filter(|it| it.stage.as_ref() == Some(&stage.name)),
-            )
-        });
-        let mut card = json!(AddonSummary::of(row, works, &fleet.hub));
+        let tallies = row
+            .stage_counts
+            .iter()
+            .map(|stage| tally(own(&row.name).filter(|it| it.stage.as_ref() == Some(&stage.name))));
+        let mut card = json!(AddonSummary::of(row, own(&row.name), &fleet.hub));
         card["tallies"] = tallies.map(|it| json!(it)).collect();
         card
     });

@@ -55,13 +55,19 @@ struct MatrixRow<'a> {
 }
 
 struct Found<'a> {
-    cluster: &'a ClusterRow,
+    name: &'a str,
+    /// `None` for works whose ManagedCluster is gone.
+    cluster: Option<&'a ClusterRow>,
     works: Vec<&'a Assessment>,
 }
 
 impl Found<'_> {
+    fn connectivity(&self) -> Connectivity {
+        (self.cluster).map_or(Connectivity::NotJoined, |it| it.connectivity(None))
+    }
+
     fn urgency(&self) -> WorkState {
-        let own = match self.cluster.connectivity(None) {
+        let own = match self.connectivity() {
             Connectivity::Offline => WorkState::Offline,
             Connectivity::Connected => WorkState::Ready,
             Connectivity::NotJoined => WorkState::NotJoined,
@@ -89,7 +95,7 @@ pub fn view<'a>(snapshot: &'a Snapshot, search: &Search, params: &Params) -> Mat
                 && !search.has_selector()
                 && search.is_in([&*addon.name, addon.reason.as_str(), &addon.note]))
     });
-    let failures = failures::group(addons, found.iter().map(|it| it.cluster), works());
+    let failures = failures::group(addons, found.iter().filter_map(|it| it.cluster), works());
     let versions = versions::count(works().filter(|_| !params.addon.is_empty()));
 
     let is_grouped = params.group == "version" && !params.addon.is_empty();
@@ -103,7 +109,7 @@ pub fn view<'a>(snapshot: &'a Snapshot, search: &Search, params: &Params) -> Mat
         let place = versions
             .iter()
             .position(|it| Some(&it.label) == label.as_ref());
-        let name = &row.cluster.name;
+        let name = row.name;
         (
             Reverse(place),
             !search.names(name),
@@ -113,9 +119,9 @@ pub fn view<'a>(snapshot: &'a Snapshot, search: &Search, params: &Params) -> Mat
     });
     let more_columns = columns.split_off(columns.len().min(MAX_COLUMNS)).len();
     let rows = Page::of(found, params).map(|row| MatrixRow {
-        cluster: &row.cluster.name,
-        labels: row.cluster.own_labels(),
-        connectivity: row.cluster.connectivity(None),
+        cluster: row.name,
+        labels: row.cluster.map(ClusterRow::own_labels).unwrap_or_default(),
+        connectivity: row.connectivity(),
         group: group(&row),
         cells: Vec::from_iter(
             (columns.iter()).map(|name| row.works.iter().copied().find(|it| it.name == *name)),
@@ -135,33 +141,38 @@ pub fn view<'a>(snapshot: &'a Snapshot, search: &Search, params: &Params) -> Mat
 
 /// Returns the clusters and works that match the search and the addon.
 fn find<'a>(snapshot: &'a Snapshot, search: &Search, params: &Params) -> Vec<Found<'a>> {
+    let clusters = &snapshot.fleet.clusters;
+    let mut all = BTreeMap::from_iter(clusters.keys().map(|name| (name, &[][..])));
     let by_cluster = snapshot.works.chunk_by(|a, b| a.cluster == b.cluster);
-    let by_cluster =
-        BTreeMap::from_iter(by_cluster.filter_map(|it| Some((&it.first()?.cluster, it))));
-    let clusters = snapshot.fleet.clusters.values();
-    let row = |cluster: &'a ClusterRow| {
-        let own = format!("{} {}", cluster.name, cluster.own_labels());
-        let matches = |work: &&Assessment| {
-            let (state, version) = (work.state.to_string(), work.applied().map(versions::label));
-            let flags = [(work.paused, "paused"), (work.offline, "offline")];
-            let texts = [&own, &work.name, &state, &work.reason, &work.note]
-                .into_iter()
-                .chain(&version);
+    all.extend(by_cluster.filter_map(|works| Some((&works.first()?.cluster, works))));
+    let row = |(name, works): (&'a String, &'a [Assessment])| {
+        let cluster = clusters.get(name).map(|it| &**it);
+        let labels = cluster.map(ClusterRow::own_labels).unwrap_or_default();
+        let own = format!("{name} {labels}");
+        let works = Vec::from_iter(works.iter().filter(|work| {
             (params.addon.is_empty() || params.addon == work.name)
-                && search.is_in(
-                    texts
-                        .map(String::as_str)
-                        .chain(flags.iter().filter(|it| it.0).map(|it| it.1)),
-                )
-        };
-        let all = by_cluster.get(&cluster.name).copied().unwrap_or_default();
-        let works = Vec::from_iter(all.iter().filter(matches));
+                && (!search.has_words() || has_words(work, &own, search))
+        }));
         let is_found = !works.is_empty() || (params.addon.is_empty() && search.is_in([&*own]));
-        is_found.then_some(Found { cluster, works })
+        let is_selected = cluster.map_or(!search.has_selector(), |it| search.selects(&it.labels));
+        (is_found && is_selected).then_some(Found {
+            name,
+            cluster,
+            works,
+        })
     };
-    (clusters.filter(|it| search.selects(&it.labels)))
-        .filter_map(|it| row(it))
-        .collect()
+    all.into_iter().filter_map(row).collect()
+}
+
+fn has_words(work: &Assessment, cluster: &str, search: &Search) -> bool {
+    let (state, version) = (work.state.to_string(), work.applied().map(versions::label));
+    let texts = [cluster, &work.name, &state, &work.reason, &work.note];
+    let flags = [
+        work.paused.then_some("paused"),
+        work.offline.then_some("offline"),
+        version.as_deref(),
+    ];
+    search.is_in(texts.into_iter().chain(flags.into_iter().flatten()))
 }
 
 fn passes_filters(work: &Assessment, params: &Params) -> bool {
@@ -215,7 +226,7 @@ mod tests {
         }
         let snapshot = Snapshot::of(fleet(&clusters, &[], &works));
         let params: Params = serde_json::from_value(params).unwrap();
-        let matrix = view(&snapshot, &Search::parse(&params.q).unwrap(), &params);
+        let matrix = view(&snapshot, &Search::parse(&params.q), &params);
         let rows = Vec::from_iter(matrix.rows.items.iter().map(|it| it.cluster));
         (
             matrix.columns.iter().map(|it| it.to_string()).collect(),

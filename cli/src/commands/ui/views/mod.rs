@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{on_demand::Answer, state::Dashboard};
-use crate::ops::fleet::{assessment::Assessment, rows::WorkState, search::Search, timeline};
+use crate::ops::fleet::{
+    assessment::Assessment, failures, rows::WorkState, search::Search, timeline,
+};
 
 const PAGE_ROWS: usize = 100;
 const TIMELINE_AGE: Duration = Duration::from_secs(3);
@@ -91,10 +93,7 @@ pub async fn respond(
 ) -> Json<Value> {
     let snapshot = dashboard.snapshot.borrow().clone();
     let (fleet, sessions) = (&snapshot.fleet, dashboard.sessions.borrow().clone());
-    let (search, search_error) = match Search::parse(&params.q) {
-        Ok(search) => (search, None),
-        Err(error) => (Search::default(), Some(error)),
-    };
+    let search = Search::parse(&params.q);
     let body = match params.view.as_str() {
         "rollouts" => lists::rollouts(&snapshot, &search),
         "pauses" => lists::pauses(fleet, &sessions, &search, &params),
@@ -112,9 +111,8 @@ pub async fn respond(
         "server": dashboard.hub.api.url(),
         "hub": fleet.hub,
         "notice": fleet.hub.notice(),
-        "searchError": search_error,
         "failures": snapshot.works.iter().filter(|it| it.state.is_failure()).count()
-            + fleet.addons.values().filter(|it| it.stalled && it.problems.is_empty()).count(),
+            + fleet.addons.values().filter_map(|it| failures::of_addon(it)).count(),
         "pauses": fleet.manual_changes().iter().filter(|it| it.is_pause()).count(),
         "body": body,
     }))

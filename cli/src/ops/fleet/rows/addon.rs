@@ -1,9 +1,6 @@
 //! An Addon as a row.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use kube::{
     ResourceExt,
@@ -49,7 +46,12 @@ pub struct AddonRow {
     pub progress: String,
     /// The hub's verdict on each cluster that has failed or is blocked.
     #[serde(skip)]
-    pub problems: HashMap<String, Arc<ClusterProblem>>,
+    pub problems: Vec<ClusterProblem>,
+    /// The index of each cluster's problem.
+    #[serde(skip)]
+    problem_index: HashMap<String, usize>,
+    #[serde(skip)]
+    is_deleting: bool,
     /// The stage that the rollout is in.
     pub stage: String,
     #[serde(flatten)]
@@ -71,12 +73,16 @@ impl AddonRow {
     pub fn stage_of(&self, labels: &BTreeMap<String, String>) -> Option<&str> {
         self.selector
             .as_ref()
-            .filter(|selector| selector.matches(labels))?;
+            .filter(|selector| !self.is_deleting && selector.matches(labels))?;
         let found = self
             .stages
             .iter()
             .find(|(_, selector)| selector.matches(labels));
         Some(found.map_or(LAST_STAGE, |(name, _)| name))
+    }
+
+    pub fn problem_of(&self, cluster: &str) -> Option<&ClusterProblem> {
+        self.problems.get(*self.problem_index.get(cluster)?)
     }
 
     pub fn has_source_for(&self, labels: &BTreeMap<String, String>) -> bool {
@@ -92,7 +98,11 @@ impl Row for AddonRow {
     type Object = Addon;
 
     fn of(addon: &Addon) -> Self {
-        let status = current_status(addon).cloned().unwrap_or_default();
+        // The counts of an older generation are all that is known, and kubectl shows them too.
+        let mut status = addon.status.clone().unwrap_or_default();
+        status
+            .conditions
+            .retain(|_| current_status(addon).is_some());
         let ready = condition::find(&status.conditions, READY);
         let paused =
             condition::find(&status.conditions, PAUSED).filter(|paused| !paused.message.is_empty());
@@ -101,10 +111,8 @@ impl Row for AddonRow {
         let note = stalled
             .or(paused)
             .or(ready.filter(|it| !is_plain(&it.reason)));
-        let problems = status.problems.iter().flat_map(|problem| {
-            let shared = Arc::new(problem.clone());
-            (problem.clusters.iter()).map(move |name| (name.clone(), shared.clone()))
-        });
+        let problem_index = (status.problems.iter().enumerate())
+            .flat_map(|(n, it)| it.clusters.iter().map(move |name| (name.clone(), n)));
         let stages = addon
             .spec
             .rollout
@@ -125,7 +133,8 @@ impl Row for AddonRow {
                 .is_some_and(|it| it.outcome == RolloutOutcome::Failed),
             unresolved: status.unresolved || ready.is_none(),
             progress: progress_message(addon),
-            problems: problems.collect(),
+            problem_index: problem_index.collect(),
+            is_deleting: addon.metadata.deletion_timestamp.is_some(),
             source_selectors: source_selectors(&addon.spec.addon_template),
             note: note.map(|found| found.message.clone()).unwrap_or_default(),
             manual_changes: manual_changes::from_annotations(Scope::Addon, &addon.metadata)
@@ -145,6 +154,7 @@ impl Row for AddonRow {
                 })
                 .collect(),
             counts: status.counts,
+            problems: status.problems,
             stage_counts: status.stages,
             stage: status.stage,
         }

@@ -16,7 +16,7 @@ use crate::{
     ops::fleet::manual_changes::{self, ManualChange},
 };
 
-/// The most urgent comes first. `docs/dashboard.md` explains each.
+/// The most urgent comes first. `docs/status.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum WorkState {
     Stalled,
@@ -35,6 +35,7 @@ pub enum WorkState {
     Nil,
     Ready,
     NotJoined,
+    NotSelected,
 }
 
 impl WorkState {

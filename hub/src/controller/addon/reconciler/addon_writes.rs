@@ -75,7 +75,7 @@ impl AddonReconciler {
         Ok(is_detaching)
     }
 
-    pub(super) async fn remove_finalizer(&mut self, addon: &Addon) -> Result<(), Problem> {
+    pub(super) async fn remove_finalizer(&mut self, addon: &Addon) -> Result<bool, Problem> {
         let others = finalizer::without(&addon.finalizers);
         self.set_metadata(addon, "finalizers", json!(others)).await
     }
@@ -85,12 +85,11 @@ impl AddonReconciler {
         addon: &Addon,
         field: &str,
         value: Value,
-    ) -> Result<(), Problem> {
+    ) -> Result<bool, Problem> {
         let patch =
             json!({"metadata": {"resourceVersion": addon.meta.version.to_string(), field: value}});
         self.write_addon(Request::merge_patch(paths::addon_path(&self.name), &patch).metadata())
             .await
-            .map(drop)
     }
 
     pub(super) async fn write_status(

@@ -79,8 +79,9 @@ impl AddonReconciler {
                 "Removed",
                 "removed from every cluster, since it was deleted",
             );
-            self.ctx.record(addon, [event]);
-            return self.remove_finalizer(addon).await;
+            let is_gone = self.remove_finalizer(addon).await?;
+            self.ctx.record(addon, is_gone.then_some(event));
+            return Ok(());
         }
 
         let mut history = self.store.history.clone();

@@ -52,7 +52,11 @@ impl AddonReconciler {
                 {
                     self.store.history.latest().to_owned()
                 }
-                None => continue,
+                None => {
+                    // A pause must not make the queue forget why the render failed.
+                    in_use.extend(target.render_error.as_ref().map(|_| target.name.as_str()));
+                    continue;
+                }
             };
             let Some(key) = self.render_key(&target.name, render_target, revision) else {
                 continue;
@@ -121,7 +125,11 @@ impl AddonReconciler {
         }
         let mut writes = Vec::new();
         for n in due {
-            let source = self.source_by_spec(&selection.render_targets[n]).await;
+            // A paused work may have been rendered for other labels than its cluster has now.
+            let source = match selection.targets[n].paused {
+                true => None,
+                false => self.source_by_spec(&selection.render_targets[n]).await,
+            };
             writes.push((n, WorkWrite::Annotations(source)));
         }
         writes

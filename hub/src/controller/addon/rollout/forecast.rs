@@ -136,6 +136,7 @@ mod tests {
             deselected_at: stage.is_none().then_some(now),
             missing: None,
             evidence: Evidence::Valid,
+            had_failed: false,
         };
         let input = PlanInput {
             policy: &policy,

@@ -15,18 +15,22 @@ const MESSAGES: usize = 20;
 const MESSAGE_BYTES: usize = 400;
 const CLUSTERS: usize = 5_000;
 
-/// Returns why the latest revision has failed on the cluster. A pause stops the rollout from
-/// judging a cluster, but does not mend it.
+/// Returns why the latest revision has failed on the cluster. A pause or an outage stops the
+/// rollout from judging a cluster, but does not mend it.
 pub fn failure(target: &RolloutTarget, state: &TargetState, history: &History) -> Option<Problem> {
+    let render_error = target.render_error.as_ref().filter(|it| !it.is_waiting());
     match state {
         TargetState::Failed(problem) | TargetState::Unrenderable(problem) => Some(problem.clone()),
-        TargetState::Paused => match &target.stage.and(target.work_at(history.latest()))?.health {
-            Health::Stalled(why) => Some(Problem::new(Reason::Stalled, why)),
-            Health::Progressing(why) if history.halt.is_some() && !target.in_review => {
-                Some(Problem::new(Reason::NotReady, why))
+        TargetState::Paused if render_error.is_some() => render_error.cloned(),
+        TargetState::Paused | TargetState::Offline => {
+            match &target.stage.and(target.work_at(history.latest()))?.health {
+                Health::Stalled(why) => Some(Problem::new(Reason::Stalled, why)),
+                Health::Progressing(why) if target.had_failed && !target.in_review => {
+                    Some(Problem::new(Reason::NotReady, why))
+                }
+                _ => None,
             }
-            _ => None,
-        },
+        }
         _ => None,
     }
 }

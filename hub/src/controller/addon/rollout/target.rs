@@ -33,6 +33,8 @@ pub struct RolloutTarget {
     /// A dependency that no work or Addon will provide on the cluster.
     pub missing: Option<MissingDependency>,
     pub evidence: Evidence,
+    /// The Addon's last status lists the cluster as failed.
+    pub had_failed: bool,
 }
 
 /// Whether a Ready cluster proves that the latest revision works.
@@ -127,6 +129,7 @@ impl RolloutTarget {
             deselected_at: None,
             missing: None,
             evidence: Evidence::Valid,
+            had_failed: false,
         }
     }
 

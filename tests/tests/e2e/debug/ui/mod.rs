@@ -90,7 +90,11 @@ fn every_view_loads_and_follows_the_fleet_and_markup_stays_text() {
     sees("#tabs a[href='#/pauses']", &["Pauses", "1"]);
     browser.click(".command").unwrap();
     let selected = browser.evaluate("getSelection().toString()").unwrap();
-    assert_eq!(selected, "pennant resume logging --cluster edge-1");
+    let kubeconfig = fleet.hub_api.kubeconfig().display();
+    assert_eq!(
+        selected,
+        format!("pennant resume logging --cluster edge-1 --kubeconfig {kubeconfig}")
+    );
     work.run("resume", &["--keep"]).expect(0, &[]);
     sees("tbody tr", &["Patch", "kubectl edit manifestwork logging"]);
     wait::holds("the count to go", || {

@@ -49,5 +49,5 @@ function stage(addon, n) {
       h("span", { class: "end" }, `${number(ready)} of ${number(desired)} ready with revision ${addon.revision}`)),
     h("progress", { value: ready, max: desired || 1, "aria-label": `Ready in the stage ${name}` }),
     h("div", { class: "chips" }, chips),
-    unseen > 0 && addon.state !== "Unknown" && h("small", {}, `The count includes ${number(unseen)} that ${unseen === 1 ? "is" : "are"} paused or offline, as last reported.`));
+    unseen > 0 && addon.state !== "Unknown" && h("small", {}, `The count includes ${number(unseen)} that ${unseen === 1 ? "is" : "are"} paused, drifted or offline, and last reported Ready.`));
 }

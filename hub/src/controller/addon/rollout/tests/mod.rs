@@ -66,6 +66,7 @@ impl World {
             deselected_at: Some(now),
             missing: None,
             evidence: Evidence::Valid,
+            had_failed: false,
         };
         Self {
             policy: Policy::read(&serde_json::from_value(json!({"rollout": rollout})).unwrap())
