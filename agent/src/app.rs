@@ -30,6 +30,7 @@ use crate::{
     registry::WorkRegistry,
     startup,
     tunnel::{self, Tunnels},
+    upgrade::{self, Exit},
 };
 
 /// How long the writes in flight may take to finish at shutdown.
@@ -49,6 +50,14 @@ pub struct Flags {
     /// File with a join token from `pennant token create`; needed only to enrol
     #[arg(long, env = "PENNANT_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
+
+    /// With a group's token, the name that this cluster gets on the hub
+    #[arg(long, env = "PENNANT_CLUSTER_NAME", value_name = "NAME")]
+    cluster_name: Option<String>,
+
+    /// This process tries a new image for the agent that started it
+    #[arg(long, env = "PENNANT_TRIAL", hide = true)]
+    trial: bool,
 
     /// Run only the works whose label pennant.dev/instance has this name, beside other agents
     #[arg(
@@ -96,7 +105,14 @@ pub struct Flags {
     access: Access,
 }
 
-pub async fn run(flags: Flags) -> anyhow::Result<()> {
+#[derive(PartialEq)]
+pub enum End {
+    Exit,
+    /// The agent has handed its Lease to a trial, and has to be there if that fails.
+    StandBy,
+}
+
+pub async fn run(flags: Flags) -> anyhow::Result<End> {
     let shutdown = process::shutdown_signal()?;
     let (readiness, metrics_registry, _) =
         admin::serve(flags.admin_listen, Default::default()).await?;
@@ -105,7 +121,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         .await
         .transpose()?
     else {
-        return Ok(());
+        return Ok(End::Exit);
     };
 
     let mut lease = Lease::new(
@@ -126,6 +142,11 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let measured = (writer.clone(), registry.clone());
     metrics_registry.add(move |metrics| metrics::write(&measured.0, &measured.1, metrics));
 
+    if flags.trial {
+        let preparing = Box::pin(upgrade::prepare_trial(&writer, &flags.hub));
+        shutdown.run_until_cancelled(preparing).await.transpose()?;
+    }
+
     let mut other_holder = LogOnce::default();
     let acquiring = lease.acquire(|holder| {
         // A rolling update stops the old pod only once the new one is ready.
@@ -135,19 +156,23 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         }
     });
     if shutdown.run_until_cancelled(acquiring).await.is_none() {
-        return Ok(());
+        return Ok(End::Exit);
     }
 
     let reconcilers = TaskTracker::new();
     // The Lease has its own task, so that reading a large bundle cannot delay a renewal.
-    let done = CancellationToken::new();
-    let stop = done.clone();
+    let (done, successor) = tokio::sync::oneshot::channel();
     let mut keeping = tokio::spawn(async move {
-        let lost = stop.run_until_cancelled(lease.keep()).await.is_some();
-        if !lost {
-            lease.release().await;
+        let released = tokio::select! {
+            () = lease.keep() => return,
+            released = successor => released,
+        };
+        if let Ok(successor) = released {
+            lease.release(successor).await;
         }
     });
+    let signal = shutdown;
+    let shutdown = signal.child_token();
     let acting = async {
         let serving = serve(
             flags,
@@ -158,10 +183,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
             readiness,
             &shutdown,
         );
-        let outcome = shutdown
-            .run_until_cancelled(serving)
-            .await
-            .unwrap_or(Ok(()));
+        let outcome = shutdown.run_until_cancelled(serving).await.transpose();
+        shutdown.cancel();
         registry.close();
         reconcilers.close();
         let waiting = tokio::time::timeout(SHUTDOWN_TIMEOUT, reconcilers.wait());
@@ -172,10 +195,20 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         _ = &mut keeping => bail!("another agent has taken the Lease, so what this one knows is out of date"),
     };
     if writes_ended {
-        done.cancel();
+        drop(done.send(match &outcome {
+            Ok(Some(Exit::HandOver(process))) => Some(process.clone()),
+            _ => None,
+        }));
         keeping.await?;
     }
-    outcome
+    match outcome? {
+        Some(Exit::HandOver(_)) if !signal.is_cancelled() => {
+            tracing::info!("the new agent takes over; standing by");
+            Ok(End::StandBy)
+        }
+        Some(Exit::TrialFailed(why)) => bail!("the trial has failed: {why}"),
+        _ => Ok(End::Exit),
+    }
 }
 
 /// Starts everything that needs the Lease, and runs until the agent cannot go on.
@@ -187,7 +220,7 @@ async fn serve(
     reconcilers: &TaskTracker,
     readiness: Readiness,
     shutdown: &CancellationToken,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Exit> {
     readiness.waiting_for("the hub");
     let client = &writer.client;
     let mut retry = Backoff::quick();
@@ -257,6 +290,7 @@ async fn serve(
         registry,
         instance: &writer.instance,
         cluster_id,
+        cluster_name: flags.cluster_name.unwrap_or_default(),
         lease_guard: Some(&writer.lease_guard),
         key: &ctx.hmac_key,
         counters: &writer.counters,
@@ -266,9 +300,11 @@ async fn serve(
         apis,
         readiness,
     };
+    let upgrades = upgrade::Controller::new(writer.clone(), registry.clone(), flags.trial);
     tokio::select! {
         error = connector.run() => bail!("{error}"),
-        () = starting => Ok(()),
+        () = starting => bail!("the registry of works has closed"),
+        exit = Box::pin(upgrades.run()) => Ok(exit),
     }
 }
 

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `app`, `metrics`, `testing` | wiring |
 //! | `query`, `startup` | answering queries, and loading what is stored |
-//! | `tunnel` | debugging sessions |
+//! | `tunnel`, `upgrade` | debugging sessions, and upgrading the agent itself |
 //! | `reconcile` | one task for each work |
 //! | `hub_client`, `cluster` | the hub's stream, and this cluster's API |
 //! | `registry` | claims, pauses and dependencies between works |
@@ -43,9 +43,14 @@ mod startup;
 mod test_fixtures;
 pub mod testing;
 mod tunnel;
+mod upgrade;
 mod wave;
 
-use std::process::ExitCode;
+use std::{
+    env,
+    os::unix::process::CommandExt,
+    process::{Command, ExitCode},
+};
 
 use clap::Parser;
 use pennant_runtime::process;
@@ -54,5 +59,18 @@ pub fn main() -> ExitCode {
     let flags = app::Flags::parse();
     flags.common.start_logging();
     // The agent waits on the API server, so more threads would only cost memory on large nodes.
-    process::run(Some(2), app::run(flags))
+    let mut stands_by = false;
+    let code = process::run(Some(2), async {
+        stands_by = app::run(flags).await? == app::End::StandBy;
+        Ok(())
+    });
+    if stands_by { restart() } else { code }
+}
+
+/// Starts this program afresh in the same process, so that the kubelet counts no crash.
+fn restart() -> ExitCode {
+    let again = |program| Command::new(program).args(env::args_os().skip(1)).exec();
+    let error = env::current_exe().map_or_else(|error| error, again);
+    tracing::error!(%error, "cannot start again");
+    ExitCode::FAILURE
 }

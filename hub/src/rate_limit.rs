@@ -114,6 +114,8 @@ impl<K: Eq + Hash> Drop for ConnectionPermit<K> {
 pub struct Limits {
     /// Attempts to enrol, by token ID. Attempts with unknown tokens share `None`.
     pub enrolments: KeyedLimiter<Option<String>>,
+    /// The same for the tokens of groups, whose agents start together.
+    pub group_enrolments: KeyedLimiter<Option<String>>,
     /// Streams opened and certificates renewed, by key.
     pub calls: KeyedLimiter<Digest>,
     /// Changes to a cluster's list of APIs, each of which is stored: 4 MiB, then 1 MiB an hour.
@@ -132,6 +134,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             enrolments: KeyedLimiter::new(Rate::new(20, Duration::from_secs(1))),
+            group_enrolments: KeyedLimiter::new(Rate::new(200, Duration::from_millis(100))),
             calls: KeyedLimiter::new(Rate::new(20, Duration::from_secs(1))),
             apis: KeyedLimiter::new(Rate::new(1_024, Duration::from_secs(14))),
             unauthenticated: ConnectionLimit::new(256),

@@ -6,29 +6,36 @@ use std::collections::HashMap;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt, runtime::watcher::Config};
 use parking_lot::Mutex;
-use pennant_api::token::{self, Record, Token};
+use pennant_api::token::{self, Grant, Record, Token};
 use pennant_runtime::{
     client::Client,
     watch::{self, Change},
 };
 
-/// Keyed by the name of the token's Secret.
 #[derive(Default)]
-pub struct Tokens(Mutex<HashMap<String, Record>>);
+pub struct Tokens {
+    /// Keyed by the name of the token's Secret.
+    records: Mutex<HashMap<String, Record>>,
+    /// Held while a group's token is read and written.
+    pub group_writes: tokio::sync::Mutex<()>,
+}
 
 impl Tokens {
-    /// Returns the token's ID, if this hub issued the token.
-    pub fn recognise(&self, text: &str) -> Option<String> {
+    /// Returns the token's ID and whether it is a group's, if this hub issued the token.
+    pub fn recognise(&self, text: &str) -> Option<(String, bool)> {
         let token: Token = text.parse().ok()?;
-        let matches = self.0.lock().get(&token.secret_name())?.matches(&token);
-        matches.then_some(token.id)
+        let records = self.records.lock();
+        let record = records
+            .get(&token.secret_name())
+            .filter(|it| it.matches(&token))?;
+        Some((token.id, matches!(record.grant, Grant::Group(_))))
     }
 
     pub async fn watch(&self, client: &Client, namespace: &str) {
         let api = Api::<Secret>::namespaced(client.kube(), namespace);
         let config = Config::default().fields(&format!("type={}", token::SECRET_TYPE));
         let handle = |change: Change<Secret>| {
-            let mut all = self.0.lock();
+            let mut all = self.records.lock();
             match change {
                 Change::Init => all.clear(),
                 Change::Present(secret) => match Record::read(&secret) {
@@ -37,7 +44,7 @@ impl Tokens {
                         all.remove(&secret.name_any());
                         tracing::warn!(
                             secret = secret.name_any(),
-                            "a join token's Secret needs cluster, expires (RFC 3339) and sha256 (hex)"
+                            "a join token's Secret needs cluster or group and max, expires (RFC 3339) and sha256 (hex)"
                         );
                     }
                 },

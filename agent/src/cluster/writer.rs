@@ -30,6 +30,8 @@ pub enum OwnObject<'a> {
     AppliedWork(&'a str),
     /// The path of a debugging session's account, role or binding.
     Grant(&'a str),
+    /// The path of the pod in which a new image is tried.
+    TrialPod(&'a str),
 }
 
 impl Writer {
@@ -77,7 +79,7 @@ impl Writer {
         let path = match object {
             OwnObject::Secret(name) => paths::secret_path(&self.namespace, name),
             OwnObject::AppliedWork(work) => paths::applied_path(work),
-            OwnObject::Grant(path) => path.to_owned(),
+            OwnObject::Grant(path) | OwnObject::TrialPod(path) => path.to_owned(),
         };
         #[expect(
             clippy::disallowed_methods,

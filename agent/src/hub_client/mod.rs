@@ -81,6 +81,8 @@ pub struct HubConnector<'a> {
     pub instance: &'a Instance,
     /// The UID of `kube-system`.
     pub cluster_id: String,
+    /// The name to enrol under. It may be empty.
+    pub cluster_name: String,
     /// The agent's Lease, if it has one.
     pub lease_guard: Option<&'a LeaseGuard>,
     /// The HMAC key for the digests of Secrets.
@@ -202,6 +204,7 @@ impl HubConnector<'_> {
         let previous = identity.cluster();
         let mut request = tonic::Request::new(EnrolRequest {
             cluster_id: self.cluster_id.clone(),
+            cluster_name: self.cluster_name.clone(),
             previous_cluster: previous.clone().unwrap_or_default(),
             token: token.reveal(),
             renews: true,
@@ -255,7 +258,7 @@ pub async fn dial(
         .map_err(|it| Error::from(it).to_string())?;
     let (ca, credentials) = identity.credentials().ok_or(Error::NoToken.to_string())?;
     let opened = channel::open(address, ca, Some(credentials)).await;
-    opened.map_err(|error| format!("the agent cannot open a second connection to the hub: {error}"))
+    opened.map_err(|error| format!("the agent cannot open a connection to the hub: {error}"))
 }
 
 fn cause(status: &Status) -> String {

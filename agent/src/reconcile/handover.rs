@@ -85,7 +85,7 @@ impl WorkReconciler {
         };
         // The takeover must end within the Lease, or it could race with a restarted old instance.
         let taken = tokio::time::timeout(ctx.lease_duration / 2, self.take(holder)).await;
-        lease.release().await;
+        lease.release(None).await;
         taken.map_err(|_| client::Error::Transport("the handover took too long".to_owned()))?
     }
 

@@ -115,6 +115,15 @@ impl WorkRegistry {
         read(&self.state.lock())
     }
 
+    /// Also true until the hub has had its chance to say that the work is paused.
+    pub fn may_be_paused(&self, work: &str) -> bool {
+        let state = self.state.lock();
+        state.works.get(work).is_some_and(|entry| {
+            entry.is_paused(Timestamp::now())
+                || !(state.hub_synced_or_timed_out || entry.revision > 0)
+        })
+    }
+
     /// Returns `None` until the work's task has called [`Self::set_current`].
     pub fn view(&self, work: &str) -> Option<WorkView> {
         let state = self.state.lock();

@@ -225,6 +225,10 @@ impl WorkEntry {
         self.desired.as_ref()?.bundle()
     }
 
+    fn team(&self) -> Option<&str> {
+        self.desired.as_ref()?.options.team.as_deref()
+    }
+
     /// Whether the work has stored a claim on the object.
     fn claims(&self, key: &ObjectRef) -> bool {
         self.inventory
@@ -344,7 +348,16 @@ impl RegistryState {
         key: &ObjectRef,
     ) -> impl Iterator<Item = (&'a str, &'a WorkEntry)> + use<'a> {
         let names = self.index.find(key).filter(move |name| *name != work);
-        names.filter_map(|name| Some((name, self.entry(name)?)))
+        let (team, key) = (self.entry(work).and_then(WorkEntry::team), key.clone());
+        // Any team can list any object. Only having written it shows that its executor may.
+        let counts = move |other: &WorkEntry| {
+            other.team().is_none_or(|it| Some(it) == team)
+                || other
+                    .inventory
+                    .get(&key)
+                    .is_some_and(|it| it.digest.is_some())
+        };
+        names.filter_map(move |name| Some((name, self.entry(name).filter(|it| counts(it))?)))
     }
 
     pub(super) fn reindex(&mut self, work: &str) {

@@ -37,6 +37,7 @@ impl IdentityStore for NoStore {
 pub async fn run(
     address: HubUrl,
     token_file: PathBuf,
+    cluster_name: String,
     on_order: Arc<dyn Fn() + Send + Sync>,
 ) -> String {
     let instance = Instance::default();
@@ -52,6 +53,7 @@ pub async fn run(
         registry: &registry,
         instance: &instance,
         cluster_id: String::new(),
+        cluster_name,
         lease_guard: None,
         key: b"simulated",
         counters: &Counters::default(),

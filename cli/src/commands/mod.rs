@@ -251,7 +251,7 @@ pub async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Uninstall(UninstallCommand::Hub(args)) => uninstall::run(connection, args).await,
         Command::Doctor(args) => return doctor::run(connection, args).await,
         Command::Cluster(command) => cluster::run(connection, command).await,
-        Command::Token(TokenCommand::Create(args)) => token::run(&hub().await?, args).await,
+        Command::Token(command) => token::run(&hub().await?, command).await,
         Command::Backup(args) => backup::run(&hub().await?, args).await,
         Command::Restore(args) => restore::run(&hub().await?, args).await,
         Command::Import(ImportCommand::Ocm(args)) => return import::run(connection, args).await,

@@ -98,5 +98,5 @@ fn push(text: &str) -> Result<Push> {
 fn is_meant_for_pennant(Manifest { object, .. }: &Manifest) -> bool {
     let text = |field: &str| object[field].as_str().unwrap_or_default();
     text("apiVersion").starts_with("pennant")
-        || ["Addon", "ManagedCluster", "ManifestWork"].contains(&text("kind"))
+        || ["Addon", "ManagedCluster", "ManifestWork", "Team"].contains(&text("kind"))
 }

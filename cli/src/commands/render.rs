@@ -70,8 +70,7 @@ pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
         ));
     }
     let renderer = hub.renderer();
-    // Only the hub fetches sources, so for those its latest revision stands for the spec.
-    let is_fetched = (addon.spec.addon_template.sources()).any(|(_, it)| it.needs_resolving());
+    let is_fetched = needs_the_hub(&addon);
     let resolved = current_status(&addon).filter(|it| !it.unresolved);
     ensure!(
         !is_fetched || resolved.is_some() || args.revision.is_some(),
@@ -125,6 +124,12 @@ pub async fn run(hub: &ClusterClient, args: &RenderArgs) -> Result<()> {
     output::yaml(&shown)
 }
 
+/// Only the hub fetches sources and applies Teams, so its latest revision then stands for the spec.
+fn needs_the_hub(addon: &Addon) -> bool {
+    let template = &addon.spec.addon_template;
+    template.team.is_some() || template.sources().any(|(_, it)| it.needs_resolving())
+}
+
 /// Returns the Addon as it would be just after the file was applied.
 async fn from_files(hub: &ClusterClient, args: &RenderArgs) -> Result<Addon> {
     let mut all = input::read_addons(&args.filename)?;
@@ -142,9 +147,9 @@ async fn from_files(hub: &ClusterClient, args: &RenderArgs) -> Result<Addon> {
             spec: given.spec,
             ..stored
         },
-        _ if (given.spec.addon_template.sources()).any(|(_, it)| it.needs_resolving()) => {
+        _ if needs_the_hub(&given) => {
             bail!(
-                "only the hub fetches this Addon's source; use `pennant plan -f` to see the change"
+                "only the hub fetches this Addon's source, or applies its Team; use `pennant plan -f` to see the change"
             )
         }
         stored => Addon {

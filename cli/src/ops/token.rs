@@ -1,11 +1,13 @@
-//! Issues join tokens.
+//! Issues and lists join tokens.
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use pennant_api::{
     cluster::{ClusterSpec, ManagedCluster},
-    token::{Record, Token},
+    names,
+    token::{ClusterGrant, Grant, Group, Record, SECRET_TYPE, Token},
 };
 use pennant_runtime::{client::Request, cluster_namespace::claim_namespace, paths};
 use serde::de::IgnoredAny;
@@ -37,16 +39,62 @@ pub async fn issue(
             output::note(&format!("Created the ManagedCluster {name}."));
         }
     }
+    store(
+        hub,
+        token,
+        Grant::Cluster(ClusterGrant::new(name, replaces)),
+        expires,
+    )
+    .await
+}
 
+pub async fn issue_for_group(
+    hub: &ClusterClient,
+    group: Group,
+    expires: Timestamp,
+) -> Result<Token> {
+    let token = Token::generate(wait_for_ca(hub).await?.fingerprint);
+    // A label that the API server refuses would otherwise fail every enrolment.
+    let mut example = ManagedCluster::new(&token.id, ClusterSpec::default());
+    example.metadata.labels = Some(group.labels.clone());
+    hub.send::<IgnoredAny>(Request::create(paths::CLUSTERS, &example).dry_run(true))
+        .await?;
+    store(hub, token, Grant::Group(group), expires).await
+}
+
+async fn store(
+    hub: &ClusterClient,
+    token: Token,
+    grant: Grant,
+    expires: Timestamp,
+) -> Result<Token> {
     let metadata = ObjectMeta {
         name: Some(token.secret_name()),
         ..ObjectMeta::default()
     };
-    let mut record = Record::new(&token, name, expires);
-    record.replaces = replaces;
-    let secrets = paths::secrets_path(&hub.namespace);
-    let request = Request::create(secrets, &record.to_secret(metadata));
+    let secret = Record::new(&token, grant, expires).to_secret(metadata);
+    let request = Request::create(paths::secrets_path(&hub.namespace), &secret);
     let stored = hub.send::<IgnoredAny>(request).await;
     stored.context("cannot store the token")?;
     Ok(token)
+}
+
+/// Returns each stored token with its ID.
+pub async fn list(hub: &ClusterClient) -> Result<Vec<(String, Record)>> {
+    let request = Request::get(paths::secrets_path(&hub.namespace))
+        .query("fieldSelector", &format!("type={SECRET_TYPE}"));
+    let read = |secret: Secret| {
+        let id = secret
+            .metadata
+            .name
+            .as_ref()?
+            .strip_prefix(names::prefix::TOKEN)?;
+        Some((id.to_owned(), Record::read(&secret)?))
+    };
+    Ok(hub
+        .list(request)
+        .await?
+        .into_iter()
+        .filter_map(read)
+        .collect())
 }

@@ -14,6 +14,7 @@ use crate::{
     names,
     pause::Pause,
     schema::{any_object, is_default, unobserved},
+    window::Window,
 };
 
 /// The spec says which agents may connect as this cluster, and holds the cluster's own values.
@@ -45,6 +46,33 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(schema_with = "any_object")]
     pub values: Map<String, Value>,
+    /// The times at which an Addon's new revision may start on this cluster. If there are none, it
+    /// may start at any time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub windows: Vec<Window>,
+    /// The registries that this cluster pulls from in place of those that an Addon's objects name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["source"]))]
+    pub image_mirrors: Vec<ImageMirror>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ImageMirror {
+    /// A registry, perhaps with a path, such as docker.io or quay.io/jetstack.
+    #[schemars(
+        length(max = 255),
+        regex(
+            pattern = "^([-a-z0-9]+([.][-a-z0-9]+)+(:[0-9]+)?|[-a-z0-9]+:[0-9]+|localhost)(/[-._a-z0-9]+)*/?$"
+        )
+    )]
+    pub source: String,
+    /// What replaces the source, such as mirror.example.com/docker.
+    #[schemars(
+        length(max = 255),
+        regex(pattern = "^[-.a-z0-9]+(:[0-9]+)?(/[-._a-z0-9]+)*/?$")
+    )]
+    pub mirror: String,
 }
 
 impl ClusterSpec {

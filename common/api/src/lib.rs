@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod addon;
+pub mod agent_upgrade;
 pub mod applied;
 pub mod cluster;
 pub mod condition;
@@ -22,9 +23,11 @@ mod schema;
 pub mod session;
 mod side;
 pub mod status;
+pub mod team;
 pub mod text;
 pub mod token;
 pub mod version;
+pub mod window;
 pub mod work;
 
 pub use self::{problem::Problem, reason::Reason, side::Side};

@@ -27,6 +27,15 @@ pub const RETRY: &str = "pennant.dev/retry";
 /// On an Addon, the value `<status.heldRemovals.id>[/<anything>]` approves those removals. Each
 /// value counts once. The hash of a commit accepts a forced push to it.
 pub const APPROVE: &str = "pennant.dev/approve";
+/// On an Addon, the value `<revision>/<stage>/<user>` lets that stage start. An admission policy
+/// sees to it that the user is the one who sets it.
+pub const APPROVE_STAGE: &str = "pennant.dev/approve-stage";
+/// On an Addon, a revision's number lets that revision start outside the clusters' windows.
+pub const IGNORE_WINDOWS: &str = "pennant.dev/ignore-windows";
+/// On a ManagedCluster, this label names the group token that it joined with.
+pub const GROUP_LABEL: &str = "pennant.dev/group";
+/// The pod in which an agent tries a new image has this label.
+pub const TRIAL_LABEL: &str = "pennant.dev/trial";
 /// On an Addon, this annotation says why its spec has changed, as it does on a Deployment.
 pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 /// On an Addon or a ManagedCluster, the value `true` lets a deletion past the admission policies.

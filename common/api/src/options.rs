@@ -55,6 +55,11 @@ pub struct Options {
     /// The Helm release that the manifests were rendered for. An Addon sets it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<HelmRelease>,
+    /// The Team of the work's Addon. Until the work has written an object, it has no say over what
+    /// works from outside the team do with that object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub team: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -103,8 +108,8 @@ impl Options {
     }
 }
 
-/// This version knows these features. They are the fields of [`Options`] except `release`, which an
-/// agent can do without.
+/// This version knows these features. They are the fields of [`Options`] except `release` and `team`,
+/// which an agent can do without.
 pub const FEATURES: [&str; 9] = [
     "namespace",
     "patches",

@@ -209,6 +209,13 @@ reasons! {
         IdentityConflict,
     }
 
+    /// The agent gives these on an AgentUpgrade. Its work shows the message.
+    "Upgrading an agent" {
+        /// The new agent has yet to take over, or its Deployment is still rolling out.
+        Upgrading,
+        /// The new agent did not take over, so the old one stays. It tries again every ten minutes.
+        UpgradeFailed,
+    }
     /// These appear in the `Paused` condition.
     "Pauses" {
         /// The agent has acknowledged the pause, so it is safe to edit. In other conditions and in
@@ -237,6 +244,11 @@ reasons! {
         /// A stage is Ready, and the rollout is waiting for its `soak` time. `pennant rollout
         /// promote` ends the wait.
         Soaking,
+        /// The stage has `approval: true`, and waits for `pennant rollout approve`.
+        AwaitingApproval,
+        /// The clusters that are next wait for their windows to open. `pennant rollout promote
+        /// --now` ends the wait.
+        AwaitingWindow,
         /// The rollout is over except for paused or offline clusters, which are updated when they
         /// return.
         AwaitingClusters,
@@ -274,6 +286,11 @@ reasons! {
         /// A forced push has changed the source. The last revision stays in force until
         /// `pennant rollout approve --commit` accepts the new commit.
         ForcePushed,
+        /// No Team has the name in `spec.team`, so every cluster is left as it is.
+        NoSuchTeam,
+        /// The Addon names something that its Team has not been given. The message has the label
+        /// that gives it.
+        OutsideTeam,
         /// The hub cannot read the spec, because it nests too deeply or is newer than the hub.
         InvalidSpec,
         /// A selector has an unknown operator, or has `In` or `NotIn` without values.

@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{addon, applied, cluster, request, session, work};
+use crate::{addon, agent_upgrade, applied, cluster, request, session, team, work};
 
 /// A side is the management cluster, which runs the hub, or a managed cluster, which runs an agent.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,11 +52,12 @@ impl Side {
                 with_name_rule_and_defaults(work::ManifestWork::crd(), &any_name),
                 with_name_rule_and_defaults(addon::Addon::crd(), &any_name),
                 with_name_rule_and_defaults(session::DebugSession::crd(), &any_name),
+                with_name_rule_and_defaults(team::Team::crd(), &any_name),
             ],
-            Self::Agent => vec![with_name_rule_and_defaults(
-                applied::AppliedWork::crd(),
-                &any_name,
-            )],
+            Self::Agent => vec![
+                with_name_rule_and_defaults(applied::AppliedWork::crd(), &any_name),
+                with_name_rule_and_defaults(agent_upgrade::AgentUpgrade::crd(), &any_name),
+            ],
         };
         let requests = self.requests().iter();
         crds.extend(requests.map(|kind| with_name_rule_and_defaults(kind.crd(), &any_name)));
@@ -78,11 +79,15 @@ fn with_name_rule_and_defaults(crd: CustomResourceDefinition, name_rule: &Value)
     let mut crd = json!(crd);
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     root["x-kubernetes-validations"] = json!([name_rule]);
-    root["required"] = json!([]);
-    // Without these, an apply that drops the last field of `spec` is refused, and a new object
-    // shows no `observedGeneration`.
-    root["properties"]["spec"]["default"] = json!({});
-    root["properties"]["status"]["default"] = json!({});
+    // Without this default, a new object shows no `observedGeneration`.
+    if let Some(status) = root["properties"].get_mut("status") {
+        status["default"] = json!({});
+    }
+    // Without this one, an apply that drops the last field of `spec` is refused.
+    if root["properties"]["spec"].get("required").is_none() {
+        root["required"] = json!([]);
+        root["properties"]["spec"]["default"] = json!({});
+    }
     crd
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::api::ObjectMeta;
 use pennant_api::{
     addon::{AddonTemplate, Helm},
-    cluster::{ClusterSpec, ClusterStatus},
+    cluster::{ClusterSpec, ClusterStatus, ImageMirror},
     digest::Digest,
     names,
     options::HelmRelease,
@@ -28,6 +28,7 @@ pub struct Facts {
     pub apis: Option<ContentDigest>,
     /// These are the `spec.values` of the ManagedCluster.
     pub values: Map<String, Value>,
+    pub image_mirrors: Vec<ImageMirror>,
 }
 
 impl Facts {
@@ -47,6 +48,7 @@ impl Facts {
             kubernetes_version: status.kubernetes_version.clone(),
             apis: status.apis_digest.parse().ok(),
             values: spec.values.clone(),
+            image_mirrors: spec.image_mirrors.clone(),
         }
     }
 }
@@ -116,6 +118,7 @@ impl Inputs<'_> {
         let cluster = match self.choice.origin {
             Origin::Template(text) if uses_annotations(text) => json!([name, labels, annotations]),
             Origin::Template(_) => json!([name, labels]),
+            Origin::Agent(_) => json!(layers::instance(self.addon_template, labels)),
             _ => Value::Null,
         };
         let mut all = json!([
@@ -128,6 +131,11 @@ impl Inputs<'_> {
             self.secrets,
             cluster,
         ]);
+        // These count only where they are used, since a changed digest renders everything again.
+        let (mirrors, team) = (&self.facts.image_mirrors, &self.addon_template.team);
+        if !mirrors.is_empty() || team.is_some() {
+            all = json!([all, mirrors, team]);
+        }
         all.sort_all_objects();
         Digest::of(all.to_string().as_bytes())
     }
@@ -150,7 +158,7 @@ impl Inputs<'_> {
     /// Returns the cluster's version and APIs, if the source can see them.
     pub fn capabilities(&self) -> String {
         match (&self.choice.origin, self.facts.apis) {
-            (Origin::Literal(_), _) | (_, None) => String::new(),
+            (Origin::Literal(_) | Origin::Agent(_), _) | (_, None) => String::new(),
             (_, Some(apis)) => format!("{} {apis}", self.facts.kubernetes_version),
         }
     }

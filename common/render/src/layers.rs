@@ -7,6 +7,7 @@ use kube::core::{Selector, SelectorExt};
 use pennant_api::{
     Problem, Reason,
     addon::{AddonTemplate, Helm, Override, Source},
+    agent_upgrade::AgentUpgradeSpec,
     instance::Instance,
     options::{HelmRelease, Patch},
     work::Workload,
@@ -21,6 +22,7 @@ pub enum Origin<'a> {
     Literal(&'a Workload),
     Template(&'a str),
     Chart(&'a Helm),
+    Agent(&'a AgentUpgradeSpec),
     /// Only a spec has this. In a revision, the hub has put the fetched content in its place.
     Unresolved,
 }
@@ -35,6 +37,7 @@ impl<'a> Origin<'a> {
         literal
             .or(source.template.as_deref().map(Self::Template))
             .or(source.helm.as_ref().map(Self::Chart))
+            .or(source.agent.as_ref().map(Self::Agent))
     }
 }
 
@@ -171,6 +174,7 @@ pub fn describe(addon_template: &AddonTemplate) -> String {
             ..
         })) => format!("chart {chart}@{digest}"),
         Some(Origin::Chart(_)) => "stored chart".to_owned(),
+        Some(Origin::Agent(agent)) => format!("agent {}", agent.image),
         Some(Origin::Template(_)) => "template".to_owned(),
         Some(Origin::Literal(_)) => "manifests".to_owned(),
         Some(Origin::Unresolved) => "fetched source".to_owned(),

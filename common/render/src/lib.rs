@@ -30,6 +30,7 @@ mod jinja;
 pub mod layers;
 pub mod masking;
 mod merge;
+mod mirror;
 mod object;
 pub mod pack;
 mod placeholder;

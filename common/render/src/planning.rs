@@ -84,7 +84,11 @@ impl Renderer {
         for from in &template.values_from {
             let values = match (&from.pinned, current) {
                 (Some(values), _) => values.clone(),
-                (None, Some(_)) => (self.sources.store.values(&facts.name, from).await)
+                (None, Some(_)) => (self
+                    .sources
+                    .store
+                    .values(&facts.name, from, template.team.as_deref())
+                    .await)
                     .map_err(|error| without_cause(error, from))?,
                 // A plan may make a cluster up, and name it after any namespace.
                 (None, None) => continue,
@@ -134,7 +138,7 @@ impl Renderer {
                     .words;
             }
             Origin::Template(text) => words.add_source(text),
-            Origin::Literal(_) | Origin::Unresolved => {}
+            Origin::Literal(_) | Origin::Agent(_) | Origin::Unresolved => {}
         }
         words.add_values(&inputs.values(&[]));
         Some(words)

@@ -81,7 +81,12 @@ impl Renderer {
         for from in addon_template.values_from.iter().filter(|_| has_values) {
             let values = match &from.pinned {
                 Some(values) => values.clone(),
-                None => self.sources.store.values(&facts.name, from).await?,
+                None => {
+                    self.sources
+                        .store
+                        .values(&facts.name, from, addon_template.team.as_deref())
+                        .await?
+                }
             };
             if from.secret_ref.is_some() {
                 inputs.layers.push(Layer::Secret(inputs.secrets.len()));
@@ -96,7 +101,7 @@ impl Renderer {
     /// Returns the values to pin in a revision, or `None` if each cluster has its own.
     pub async fn shared_values(&self, from: &ValuesFrom) -> Result<Option<Value>, Problem> {
         match from.is_shared() {
-            true => self.sources.store.values("", from).await.map(Some),
+            true => self.sources.store.values("", from, None).await.map(Some),
             false => Ok(None),
         }
     }

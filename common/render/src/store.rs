@@ -6,10 +6,12 @@ use k8s_openapi::{
     ByteString,
     api::core::v1::{ConfigMap, Secret},
 };
+use kube::api::ObjectMeta;
 use parking_lot::Mutex;
 use pennant_api::{
     Problem, Reason,
     addon::{ValuesFrom, ValuesKind},
+    team,
 };
 use pennant_manifest::files;
 use pennant_runtime::{
@@ -62,7 +64,13 @@ impl Store {
     }
 
     /// Reads a layer of values from the cluster's namespace or, if it is shared, from the hub's.
-    pub async fn values(&self, cluster: &str, from: &ValuesFrom) -> Result<Value, Problem> {
+    /// For a `team`, an object that has not been given to it does not exist.
+    pub async fn values(
+        &self,
+        cluster: &str,
+        from: &ValuesFrom,
+        team: Option<&str>,
+    ) -> Result<Value, Problem> {
         let Some((kind, reference)) = from.reference() else {
             return Ok(json!({}));
         };
@@ -97,7 +105,7 @@ impl Store {
             kind.plural(),
             escape(name)
         );
-        let data = match self.data(kind, Request::get(path)).await {
+        let data = match self.data(kind, Request::get(path), team).await {
             Err(error)
                 if error.code() == Some(403) && kind == ValuesKind::Secret && !reference.shared =>
             {
@@ -108,7 +116,8 @@ impl Store {
             other => other?,
         };
         let Some(data) = data else {
-            return missing("does not exist");
+            let label = team.map(|it| format!(" with the label {}=true", team::label(it)));
+            return missing(&format!("does not exist{}", label.unwrap_or_default()));
         };
         let only = data.keys().next().filter(|_| data.len() == 1);
         let key = reference
@@ -127,13 +136,18 @@ impl Store {
         &self,
         kind: ValuesKind,
         read: Request,
+        team: Option<&str>,
     ) -> Result<Option<BTreeMap<String, ByteString>>, client::Error> {
+        let is_given = |metadata: &ObjectMeta| team.is_none_or(|it| team::is_given(metadata, it));
         if kind == ValuesKind::Secret {
             let secret: Option<Secret> = self.client.find(read).await?;
-            return Ok(secret.map(|it| it.data.unwrap_or_default()));
+            return Ok(secret
+                .filter(|it| is_given(&it.metadata))
+                .map(|it| it.data.unwrap_or_default()));
         }
         // kubectl puts a file that is not UTF-8 in binaryData.
-        Ok(self.client.find(read).await?.map(|map: ConfigMap| {
+        let map: Option<ConfigMap> = self.client.find(read).await?;
+        Ok(map.filter(|it| is_given(&it.metadata)).map(|map| {
             let texts = map
                 .data
                 .into_iter()

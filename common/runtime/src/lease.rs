@@ -164,13 +164,14 @@ impl Lease {
     }
 
     /// Lets the next process start at once. Call it only when no write is in flight.
-    pub async fn release(&mut self) {
+    /// With a `successor`, only that process can take the Lease before it runs out.
+    pub async fn release(&mut self, successor: Option<String>) {
         self.valid_until.send_replace(None);
         let Ok(mut record) = self.read().await else {
             return;
         };
         if self.is_ours(&record) {
-            record.spec.get_or_insert_default().holder_identity = None;
+            record.spec.get_or_insert_default().holder_identity = successor;
             let request = Request::replace(self.path(), &record).within(self.duration / 3);
             if let Err(error) = self.client.run(request).await {
                 self.log_failure(&error);

@@ -30,13 +30,13 @@ pub fn namespace_path(name: &str) -> String {
 }
 
 pub fn crd_path(name: &str) -> String {
-    format!(
-        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
-        escape(name)
-    )
+    format!("{CRDS}/{}", escape(name))
 }
 
+pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub const ADDONS: &str = "/apis/pennant.dev/v1/addons";
+pub const TEAMS: &str = "/apis/pennant.dev/v1/teams";
+pub const AGENT_UPGRADES: &str = "/apis/pennant.dev/v1/agentupgrades";
 pub const CLUSTERS: &str = "/apis/pennant.dev/v1/managedclusters";
 pub const ALL_WORKS: &str = "/apis/pennant.dev/v1/manifestworks";
 pub const ALL_SESSIONS: &str = "/apis/pennant.dev/v1/debugsessions";

@@ -6,6 +6,9 @@ hub:
   # In place of token: a Secret in this namespace that has it under the key `token`.
   existingSecret: ""
 
+# With a group's token: the name that the cluster gets on the hub.
+clusterName: ""
+
 # To run beside other agents, in the same namespace: a name that works pick it by.
 instance: default
 

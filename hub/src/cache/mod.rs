@@ -1,4 +1,4 @@
-//! The hub's cache: one entry for each cluster name, and the Addons.
+//! The hub's cache: one entry for each cluster name, the Addons and the Teams.
 //!
 //! Each watch is ordered and each list is a consistent read, so the cache only moves forward.
 
@@ -12,7 +12,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use pennant_api::digest::Digest;
+use pennant_api::{digest::Digest, team::TeamSpec};
 use tokio::sync::{Notify, mpsc, watch::Sender};
 use weak_table::WeakValueHashMap;
 
@@ -25,14 +25,18 @@ use crate::{
 /// An Addon, and the signal that wakes its reconciler.
 type AddonEntry = (Arc<Addon>, Arc<Notify>);
 
+/// The number of watches.
+const KINDS: usize = 5;
+
 pub struct Cache {
     entries: Mutex<BTreeMap<String, Arc<ClusterEntry>>>,
     /// Hands each new entry to the cluster controller, once.
     new_entries: mpsc::UnboundedSender<Arc<ClusterEntry>>,
     /// Which watches have finished their latest listing.
-    synced: Sender<[bool; 4]>,
+    synced: Sender<[bool; KINDS]>,
     logged_missing_crds: AtomicBool,
     addons: Mutex<BTreeMap<String, AddonEntry>>,
+    teams: Mutex<BTreeMap<String, Arc<TeamSpec>>>,
     addon_pauses: Mutex<Arc<BTreeMap<String, AddonPauses>>>,
     /// Signals that an Addon has been created or deleted.
     pub addon_names: Sender<()>,
@@ -49,9 +53,10 @@ impl Cache {
         let cache = Self {
             entries: Mutex::default(),
             new_entries,
-            synced: Sender::new([false; 4]),
+            synced: Sender::new([false; KINDS]),
             logged_missing_crds: AtomicBool::new(false),
             addons: Mutex::default(),
+            teams: Mutex::default(),
             addon_pauses: Mutex::default(),
             addon_names: Sender::new(()),
             newest_work: Sender::new(0),
@@ -73,6 +78,10 @@ impl Cache {
         self.addons.lock().get(name).map(|(addon, _)| addon.clone())
     }
 
+    pub fn team(&self, name: &str) -> Option<Arc<TeamSpec>> {
+        self.teams.lock().get(name).cloned()
+    }
+
     pub fn addons(&self) -> Vec<AddonEntry> {
         self.addons.lock().values().cloned().collect()
     }
@@ -91,12 +100,12 @@ impl Cache {
 
     /// Whether no watch is listing. During a list, the cache mixes old and new objects.
     pub fn is_synced(&self) -> bool {
-        *self.synced.borrow() == [true; 4]
+        *self.synced.borrow() == [true; KINDS]
     }
 
     pub async fn wait_synced(&self) {
         let mut synced = self.synced.subscribe();
-        drop(synced.wait_for(|all| *all == [true; 4]).await);
+        drop(synced.wait_for(|all| *all == [true; KINDS]).await);
     }
 
     pub fn wake_addons(&self) {

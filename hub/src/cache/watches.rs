@@ -1,10 +1,12 @@
-//! The four watches that feed the cache.
+//! The watches that feed the cache.
 
 use std::sync::{Arc, atomic::Ordering};
 
 use k8s_openapi::api::core::v1::Namespace as NamespaceObject;
 use kube::{Api, Resource, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
-use pennant_api::{Side, cluster::ManagedCluster, digest::Digest, names, work::ManifestWork};
+use pennant_api::{
+    Side, cluster::ManagedCluster, digest::Digest, names, team::Team, work::ManifestWork,
+};
 use pennant_runtime::{
     client::Client,
     watch::{self, Change, RawObject, Relist},
@@ -22,6 +24,7 @@ enum WatchedKind {
     Namespaces,
     Works,
     Addons,
+    Teams,
 }
 
 /// An object's namespace, which is empty if it has none, and its name.
@@ -37,7 +40,9 @@ impl Cache {
         let namespaces = self.handler(WatchedKind::Namespaces, Self::on_namespace);
         let works = self.handler(WatchedKind::Works, Self::on_work);
         let addons = self.handler(WatchedKind::Addons, Self::on_addon);
+        let teams = self.handler(WatchedKind::Teams, Self::on_team);
         tokio::join!(
+            watch::run("Teams", Api::all(client.kube()), all(), teams),
             watch::run("ManagedClusters", Api::all(client.kube()), all(), clusters),
             watch::run("Namespaces", Api::all(client.kube()), owned, namespaces),
             watch::run("ManifestWorks", Api::all(client.kube()), all(), works),
@@ -77,6 +82,9 @@ impl Cache {
         if let WatchedKind::Addons = kind {
             return self.addons.lock().keys().map(global).collect();
         }
+        if let WatchedKind::Teams = kind {
+            return self.teams.lock().keys().map(global).collect();
+        }
         let mut keys = Vec::new();
         for entry in self.entries() {
             let (name, cluster) = (&entry.name, entry.state.lock());
@@ -106,6 +114,7 @@ impl Cache {
                 WatchedKind::Works if let Some(entry) = self.entry(&namespace) => {
                     drop(entry.state.lock().works.remove(&name))
                 }
+                WatchedKind::Teams => drop(self.teams.lock().remove(&name)),
                 WatchedKind::Addons => {
                     self.propagate_pauses(&name, None);
                     self.addons.lock().remove(&name);
@@ -139,6 +148,18 @@ impl Cache {
             cluster.namespace_problem = None;
             cluster.mark_all_dirty();
         });
+        self.wake_addons();
+    }
+
+    /// A Team that cannot be read counts as missing, which stalls its Addons.
+    fn on_team(&self, object: &RawObject<Team>, exists: bool) {
+        match serde_json::from_str(object.spec_text())
+            .ok()
+            .filter(|_| exists)
+        {
+            Some(spec) => self.teams.lock().insert(object.name_any(), Arc::new(spec)),
+            None => self.teams.lock().remove(&object.name_any()),
+        };
         self.wake_addons();
     }
 
@@ -249,7 +270,7 @@ mod tests {
             clusters(present(None, name));
             addons(present(None, name));
         }
-        cache.synced.send_replace([true; 4]);
+        cache.synced.send_replace([true; crate::cache::KINDS]);
 
         works(Change::Init);
         works(present(Some("a"), "1"));

@@ -91,7 +91,7 @@ impl Leases {
         let all = async { tokio::join!(renewing, reporting, lead(&mut leader, leader_tasks)) };
         shutdown.run_until_cancelled(all).await;
         // Writes in flight are guarded by resourceVersions, so a successor may start at once.
-        leader.release().await;
+        leader.release(None).await;
     }
 }
 

@@ -24,6 +24,17 @@ pub fn of_addon(before: &AddonStatus, after: &AddonStatus) -> Vec<Event> {
         if known.is_none() {
             all.push(Event::normal("NewRevision", describe(latest)));
         }
+        for it in latest
+            .approvals
+            .iter()
+            .skip(known.map_or(0, |it| it.approvals.len()))
+        {
+            let message = format!(
+                "{} approved the stage {} of revision {number}",
+                it.by, it.stage
+            );
+            all.push(Event::normal("Approved", message));
+        }
         match (outcome, latest.outcome) {
             (Some(old), new) if old == new => {}
             (_, RolloutOutcome::Good) => all.push(Event::normal(

@@ -5,68 +5,23 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::ResourceExt;
+use kube::{ResourceExt, api::ObjectMeta};
 use pennant_api::{
     cluster::{EnrolledKey, ManagedCluster},
     digest::Digest,
     instance::Instance,
-    token::{Record, Token, TokenState},
+    token::{ClusterGrant, Grant, Record, Token, TokenState},
 };
 use pennant_proto::v1::{EnrolRequest, EnrolResponse};
-use pennant_runtime::{
-    client::{self, Request},
-    paths,
-};
+use pennant_runtime::{client::Request, paths};
 use serde_json::json;
-use tonic::Status;
 
-use super::context::GrpcContext;
+use super::{
+    context::GrpcContext,
+    enrol_group,
+    refusal::{Error, Refusal},
+};
 use crate::{ca::AgentKey, plan::identity};
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
-    #[error("the hub does not know this token")]
-    Unknown,
-    #[error("the token expired at {0:.0}")]
-    Expired(Timestamp),
-    #[error("the token has already been used")]
-    Used,
-    #[error("the token is for the cluster {0}, which no longer exists")]
-    NoCluster(String),
-    #[error(
-        "the token is for {0}, and this cluster has had another name; to rename it, make the token with --replace"
-    )]
-    OtherName(String),
-    #[error(
-        "the token is for {0}, and another cluster is enrolled under that name; to cut that one off, make the token with --replace"
-    )]
-    NameTaken(String),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error("the signing request, the instance's name or the cluster's ID is not valid")]
-    BadRequest,
-    #[error("cannot sign the certificate: {0}")]
-    Sign(#[from] rcgen::Error),
-    #[error(transparent)]
-    Api(#[from] client::Error),
-}
-
-impl From<Error> for Status {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Refused(refusal) => Self::permission_denied(refusal.to_string()),
-            Error::BadRequest => Self::invalid_argument(error.to_string()),
-            // The caller is not authenticated yet, so the details stay in the hub's log.
-            Error::Sign(_) | Error::Api(_) => {
-                Self::unavailable("the hub cannot enrol now; see its log")
-            }
-        }
-    }
-}
 
 pub async fn enrol(ctx: &GrpcContext, request: &EnrolRequest) -> Result<EnrolResponse, Error> {
     let token: Token = request.token.parse().map_err(|_| Refusal::Unknown)?;
@@ -81,13 +36,6 @@ pub async fn enrol(ctx: &GrpcContext, request: &EnrolRequest) -> Result<EnrolRes
         .filter(|record| record.matches(&token) && authority.is_known_as(token.ca))
         .ok_or(Refusal::Unknown)?;
 
-    let cluster_path = paths::cluster_path(&record.cluster);
-    let cluster: Option<ManagedCluster> = ctx.client.find(Request::get(&cluster_path)).await?;
-    let cluster = cluster
-        .filter(|cluster| cluster.metadata.deletion_timestamp.is_none())
-        .ok_or_else(|| Refusal::NoCluster(record.cluster.clone()))?;
-    let enrolled = cluster.spec.instance_with(&key) == Some(&instance);
-    admit(&record, key, enrolled, Timestamp::now())?;
     if request.cluster_id.len() > identity::ID_BYTES {
         return Err(Error::BadRequest);
     }
@@ -96,39 +44,74 @@ pub async fn enrol(ctx: &GrpcContext, request: &EnrolRequest) -> Result<EnrolRes
         instance: instance.clone(),
         cluster_id: request.cluster_id.clone(),
     };
+    let (cluster, replaces) = match &record.grant {
+        Grant::Group(group) => (
+            enrol_group::enrol(ctx, &token_path, group, request, (key, new)).await?,
+            false,
+        ),
+        Grant::Cluster(grant) => {
+            let stored = (&record, secret.metadata);
+            enrol_one(ctx, &token_path, stored, grant, request, (key, new)).await?;
+            (grant.cluster.clone(), grant.replaces)
+        }
+    };
+    Ok(EnrolResponse {
+        certificate_pem: authority.sign(&agent_key, &cluster)?,
+        cluster,
+        instance: instance.wire(),
+        replaces,
+    })
+}
+
+async fn enrol_one(
+    ctx: &GrpcContext,
+    token_path: &str,
+    (record, metadata): (&Record, ObjectMeta),
+    grant: &ClusterGrant,
+    request: &EnrolRequest,
+    (key, new): (Digest, EnrolledKey),
+) -> Result<(), Error> {
+    if !["", &grant.cluster].contains(&request.cluster_name.as_str()) {
+        return Err(Refusal::WrongName(grant.cluster.clone()).into());
+    }
+    let cluster_path = paths::cluster_path(&grant.cluster);
+    let cluster: Option<ManagedCluster> = ctx.client.find(Request::get(&cluster_path)).await?;
+    let cluster = cluster
+        .filter(|cluster| cluster.metadata.deletion_timestamp.is_none())
+        .ok_or_else(|| Refusal::NoCluster(grant.cluster.clone()))?;
+    let enrolled = cluster.spec.instance_with(&key) == Some(&new.instance);
+    admit(grant.used, record.expires, key, enrolled, Timestamp::now())?;
     let keys = |cluster: &ManagedCluster| {
         keys_after(
             &cluster.spec.enrolled_keys,
             &new,
             &request.previous_cluster,
-            &record,
+            grant,
         )
     };
     // Check before the claim, so that use on the wrong cluster does not spend the token.
     keys(&cluster)?;
-
-    if record.used != TokenState::Spent(key) {
-        // The Secret's resourceVersion lets only one of two racing keys through.
-        let used = |used, metadata| {
-            let mut record = record.clone();
-            record.used = used;
-            Request::replace(&token_path, &record.to_secret(metadata))
-        };
-        let claimed: Secret = ctx
-            .client
-            .send(used(TokenState::Claimed(key), secret.metadata))
-            .await?;
-        add_key(ctx, cluster, keys).await?;
-        ctx.client
-            .run(used(TokenState::Spent(key), claimed.metadata))
-            .await?;
+    if grant.used == TokenState::Spent(key) {
+        return Ok(());
     }
-    Ok(EnrolResponse {
-        certificate_pem: authority.sign(&agent_key, &record.cluster)?,
-        cluster: record.cluster,
-        instance: instance.wire(),
-        replaces: record.replaces,
-    })
+    // The Secret's resourceVersion lets only one of two racing keys through.
+    let mark = |used, metadata| {
+        let mut record = record.clone();
+        record.grant = Grant::Cluster(ClusterGrant {
+            used,
+            ..grant.clone()
+        });
+        Request::replace(token_path, &record.to_secret(metadata))
+    };
+    let claimed: Secret = ctx
+        .client
+        .send(mark(TokenState::Claimed(key), metadata))
+        .await?;
+    add_key(ctx, cluster, keys).await?;
+    Ok(ctx
+        .client
+        .run(mark(TokenState::Spent(key), claimed.metadata))
+        .await?)
 }
 
 /// Replaces the instance's key with `new`. `previous` is the agent's earlier cluster name.
@@ -136,7 +119,7 @@ fn keys_after(
     keys: &[EnrolledKey],
     new: &EnrolledKey,
     previous: &str,
-    token: &Record,
+    token: &ClusterGrant,
 ) -> Result<Vec<EnrolledKey>, Refusal> {
     let others = || keys.iter().filter(|known| known.sha256 != new.sha256);
     let is_on_other_cluster =
@@ -180,13 +163,19 @@ async fn add_key(
     }
 }
 
-fn admit(record: &Record, key: Digest, enrolled: bool, now: Timestamp) -> Result<(), Refusal> {
-    match record.used {
+fn admit(
+    used: TokenState,
+    expires: Timestamp,
+    key: Digest,
+    enrolled: bool,
+    now: Timestamp,
+) -> Result<(), Refusal> {
+    match used {
         // A spent token must not bring back a key that has since been revoked or replaced.
         TokenState::Spent(by) if by == key && enrolled => Ok(()),
         TokenState::Spent(_) => Err(Refusal::Used),
         TokenState::Claimed(by) if by != key => Err(Refusal::Used),
-        _ if now >= record.expires => Err(Refusal::Expired(record.expires)),
+        _ if now >= expires => Err(Refusal::Expired(expires)),
         TokenState::Fresh | TokenState::Claimed(_) => Ok(()),
     }
 }
@@ -207,12 +196,7 @@ mod tests {
             }
         };
         let count = |enrolled: &[&str], new, previous, replaces| {
-            let mut token = Record::new(
-                &Token::generate(Digest::of(b"ca")),
-                "edge-1",
-                Timestamp::MAX,
-            );
-            token.replaces = replaces;
+            let token = ClusterGrant::new("edge-1", replaces);
             let keys: Vec<_> = enrolled
                 .iter()
                 .enumerate()
@@ -240,10 +224,9 @@ mod tests {
         let (key, other) = (Digest::of(b"key"), Digest::of(b"other"));
         let end = Timestamp::from_second(100).unwrap();
         let verdict = |used, enrolled, second| {
-            let mut record = Record::new(&Token::generate(key), "edge-1", end);
-            record.used = used;
             admit(
-                &record,
+                used,
+                end,
                 key,
                 enrolled,
                 Timestamp::from_second(second).unwrap(),

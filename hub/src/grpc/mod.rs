@@ -5,7 +5,9 @@ mod caller;
 mod connection;
 mod context;
 mod enrol;
+mod enrol_group;
 mod listener;
+mod refusal;
 mod service;
 mod session;
 

@@ -14,7 +14,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::Instrument;
 
-use super::{caller::Caller, context::GrpcContext, enrol, session};
+use super::{caller::Caller, context::GrpcContext, enrol, refusal, session};
 use crate::{ca::AgentKey, tunnel::relay};
 
 pub struct Service(pub Arc<GrpcContext>);
@@ -68,7 +68,11 @@ impl hub_server::Hub for Service {
     ) -> Result<Response<v1::EnrolResponse>, Status> {
         let ctx = &self.0;
         let token = ctx.tokens.recognise(&request.get_ref().token);
-        if !ctx.limits.enrolments.take(token, 1, Instant::now()) {
+        let limiter = match token {
+            Some((_, true)) => &ctx.limits.group_enrolments,
+            _ => &ctx.limits.enrolments,
+        };
+        if !limiter.take(token.map(|(id, _)| id), 1, Instant::now()) {
             return Err(self.too_many());
         }
         let caller = request.extensions().get::<Caller>();
@@ -80,7 +84,7 @@ impl hub_server::Hub for Service {
                 Ok(Response::new(response))
             }
             Err(error) => {
-                if matches!(error, enrol::Error::Refused(_)) {
+                if matches!(error, refusal::Error::Refused(_)) {
                     ctx.counters.bad_tokens.inc();
                 }
                 tracing::warn!(peer, %error, "enrolment failed");

@@ -4,17 +4,19 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{ResourceExt, core::SelectorExt};
 use pennant_api::{
+    Problem, Reason,
     addon::{self, AddonSpec, AddonStatus},
     finalizer, names,
     options::Dependency,
     pause::{Pause, Scope},
+    team,
 };
 use pennant_render::layers;
 use pennant_runtime::watch::RawObject;
 
 use super::meta::Meta;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Addon {
     pub name: String,
     pub meta: Meta,
@@ -25,7 +27,11 @@ pub struct Addon {
     pub promote: String,
     pub retry: String,
     pub approve: String,
+    pub approve_stage: String,
+    pub ignore_windows: String,
     pub change_cause: String,
+    /// The other teams whose Addons may depend on this one.
+    pub given_to: Vec<String>,
 }
 
 impl Addon {
@@ -33,7 +39,7 @@ impl Addon {
         let meta = Meta::read(&object.metadata, Scope::Addon, None);
         let annotation = |name: &str| {
             let value = object.annotations().get(name);
-            pennant_api::text::clip(value.map_or("", |text| text.trim()), 128)
+            pennant_api::text::clip(value.map_or("", |text| text.trim()), 400)
         };
         Self {
             name: object.name_any(),
@@ -47,8 +53,21 @@ impl Addon {
             promote: annotation(names::PROMOTE),
             retry: annotation(names::RETRY),
             approve: annotation(names::APPROVE),
+            approve_stage: annotation(names::APPROVE_STAGE),
+            ignore_windows: annotation(names::IGNORE_WINDOWS),
+            given_to: team::given_to(&object.metadata)
+                .map(str::to_owned)
+                .collect(),
             change_cause: annotation(names::CHANGE_CAUSE),
         }
+    }
+
+    pub fn team(&self) -> Option<&str> {
+        self.spec.as_ref()?.addon_template.team.as_deref()
+    }
+
+    pub fn no_such_team(name: &str) -> Problem {
+        Problem::new(Reason::NoSuchTeam, format!("there is no Team {name}"))
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = &Dependency> {
@@ -64,6 +83,7 @@ impl Addon {
         };
         let selects = |it| layers::selector(it, "").is_ok_and(|it| it.matches(labels));
         spec.cluster_selector.as_ref().is_some_and(selects)
+            && self.status.team_selector.as_ref().is_none_or(selects)
             && matches!(layers::choose(&spec.addon_template, labels), Ok(Some(_)))
     }
 

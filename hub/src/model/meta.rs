@@ -6,7 +6,7 @@ use pennant_api::pause::{self, Pause, Scope};
 use pennant_runtime::watch::version_of;
 
 /// The metadata that the hub uses, and the state of its own writes.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Meta {
     pub uid: String,
     pub version: u64,

@@ -73,9 +73,14 @@ pub async fn export(hub: &ClusterClient) -> Result<Export> {
         gone.map(|object| object.name().to_owned())
             .collect::<BTreeSet<_>>()
     });
+    let teams: Vec<Object> = match hub.api.list(Request::get(paths::TEAMS)).await {
+        // A hub without the CRD has no Teams.
+        Err(error) if error.is_not_found() => Vec::new(),
+        other => other.map_err(|error| hub.explain(error))?,
+    };
     let named = references(hub, &addons).await?;
     let (mut objects, mut deleting) = (Vec::new(), Vec::new());
-    for object in clusters.into_iter().chain(works).chain(addons) {
+    for object in clusters.into_iter().chain(works).chain(teams).chain(addons) {
         let owner_is_deleting = object
             .namespace()
             .is_some_and(|name| gone_clusters.contains(name))

@@ -21,6 +21,7 @@ pub enum ObjectKind {
     ConfigMap,
     ManifestWork,
     Addon,
+    Team,
 }
 
 impl From<ValuesKind> for ObjectKind {
@@ -93,6 +94,7 @@ impl Object {
             ObjectKind::ConfigMap => format!("{}/configmaps", paths::namespace_path(namespace)),
             ObjectKind::ManifestWork => paths::works_path(namespace),
             ObjectKind::Addon => paths::ADDONS.to_owned(),
+            ObjectKind::Team => paths::TEAMS.to_owned(),
         }
     }
 
@@ -105,6 +107,8 @@ impl Object {
         let applied = (managers.iter()).any(|entry| entry.operation.as_deref() == Some("Apply"));
         let mut annotations = old.annotations.unwrap_or_default();
         annotations.remove(content::UNUSED_SINCE);
+        // Only the approver may write this, and the Addon's history has the approval.
+        annotations.remove(names::APPROVE_STAGE);
         Self {
             api_version: match kind {
                 ObjectKind::Namespace | ObjectKind::Secret | ObjectKind::ConfigMap => {

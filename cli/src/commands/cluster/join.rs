@@ -1,33 +1,32 @@
 //! `pennant cluster join`.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
     Side,
     cluster::{ManagedCluster, Stream},
-    session::Access,
     text::duration,
     token::Token,
 };
-use pennant_proto::dial::HubUrl;
 use pennant_runtime::{
     client::{Meta, Request},
     paths,
 };
 use serde_json::Value;
 
+use super::agent_flags::{self, AgentArgs};
 use crate::{
     client::instance_is_connected,
     flags::{Connection, label},
     ops::{
         ca::wait_for_ca,
         install::{
-            Installation, ManagedArgs, PodArgs,
-            address::{Reachability, Service},
+            Installation, ManagedArgs,
+            address::Service,
             identity::{self, Identity},
             objects, pods,
-            settings::{AgentSettings, NO_IMAGE},
+            settings::AgentSettings,
         },
         restore_pause, token,
         wait::{Progress, wait_for},
@@ -47,28 +46,8 @@ pub struct JoinArgs {
     #[command(flatten)]
     pub managed: ManagedArgs,
 
-    /// Where the agent finds the hub, as https://HOST:PORT [default: from the hub's Service]
-    #[arg(long, value_name = "URL")]
-    pub hub_url: Option<HubUrl>,
-
     #[command(flatten)]
-    pub pod: PodArgs,
-
-    /// Let the hub's users read the logs of each work's pods
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
-    pub allow_logs: Option<bool>,
-
-    /// What `pennant debug` and `pennant kubectl` may do within an addon: none, read or debug
-    #[arg(long, value_name = "LEVEL")]
-    pub access: Option<Access>,
-
-    /// For a cluster with no CNI yet: use the node's network, and tolerate nodes that are not ready
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
-    pub host_network: Option<bool>,
-
-    /// For a cluster with no kube-proxy: the API server's own address, as HOST:PORT
-    #[arg(long, value_parser = host_and_port, value_name = "ADDR")]
-    pub api_server: Option<(String, u16)>,
+    pub agent: AgentArgs,
 
     /// Don't ask before taking the name from another agent, or the cluster from another hub
     #[arg(short, long)]
@@ -77,17 +56,6 @@ pub struct JoinArgs {
     /// How long to wait for the agent to connect
     #[arg(long, env = "PENNANT_TIMEOUT", default_value = "5m", value_parser = duration, value_name = "TIME")]
     pub timeout: SignedDuration,
-}
-
-fn host_and_port(text: &str) -> Result<(String, u16), &'static str> {
-    let read = || {
-        let (host, port) = text.rsplit_once(':')?;
-        let host = host.trim_start_matches('[').trim_end_matches(']');
-        let plain = |c: char| c.is_ascii_alphanumeric() || ".:-".contains(c);
-        let port = port.parse().ok().filter(|port| *port > 0)?;
-        (!host.is_empty() && host.chars().all(plain)).then(|| (host.to_owned(), port))
-    };
-    read().ok_or("expected HOST:PORT")
 }
 
 pub async fn run(connection: &Connection, args: &JoinArgs) -> Result<()> {
@@ -101,18 +69,12 @@ pub async fn run(connection: &Connection, args: &JoinArgs) -> Result<()> {
         hub.api.url()
     );
     let mut settings = agent
-        .settings::<AgentSettings>(&args.pod)
+        .settings::<AgentSettings>(&args.agent.pod)
         .await?
-        .with(args)?;
+        .with(&args.agent)?;
     let image = match &settings.pod.image {
         Some(image) => image.clone(),
-        None => {
-            let deployment = hub.deployment().await?.unwrap_or_default();
-            pods::container(&deployment)["image"]
-                .as_str()
-                .context(NO_IMAGE)?
-                .to_owned()
-        }
+        None => agent_flags::image_of(&hub).await?,
     };
     let url = match &settings.hub_url {
         Some(url) => url.clone(),
@@ -286,23 +248,13 @@ async fn check_siblings(agent: &Installation, record: &ManagedCluster) -> Result
 }
 
 async fn find_hub(hub: &Installation, agent: &Installation, host_network: bool) -> Result<String> {
-    const ADVICE: &str = "pass --hub-url https://HOST:PORT";
-    let Some(service) = Service::read(hub).await? else {
-        bail!(
-            "the hub has no Service in {}; {ADVICE}, or check --hub-namespace",
-            hub.namespace
-        );
+    let inside = match Service::read(hub).await? {
+        Some(service) => service.url_within(agent, !host_network).await?,
+        None => None,
     };
-    if let Some(url) = service.url_within(agent, !host_network).await? {
-        return Ok(url);
-    }
-    match service.reachability(hub).await? {
-        Reachability::Outside(url) => Ok(url),
-        Reachability::Pending(what) => bail!("cannot find the hub's address: {what}; or {ADVICE}"),
-        Reachability::Inside => bail!(
-            "only its own cluster can reach the hub's Service; give it the type LoadBalancer or \
-             NodePort (--service-type, or the chart's service.type), or {ADVICE}"
-        ),
+    match inside {
+        Some(url) => Ok(url),
+        None => agent_flags::outside_url(hub).await,
     }
 }
 
@@ -312,34 +264,4 @@ async fn pod_template(agent: &Installation) -> Result<Value> {
 
 fn stream<'a>(record: &'a ManagedCluster, agent: &Installation) -> Option<&'a Stream> {
     record.status.as_ref()?.stream(&agent.instance)
-}
-
-impl AgentSettings {
-    pub fn with(self, flags: &JoinArgs) -> Result<Self> {
-        Ok(Self {
-            pod: self.pod.with(&flags.pod)?,
-            hub_url: (flags.hub_url.as_ref().map(ToString::to_string)).or(self.hub_url),
-            allow_logs: flags.allow_logs.unwrap_or(self.allow_logs),
-            access: flags.access.unwrap_or(self.access),
-            host_network: flags.host_network.unwrap_or(self.host_network),
-            api_server: flags.api_server.clone().or(self.api_server),
-            token_id: self.token_id,
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_api_server_is_a_host_and_a_port() {
-        assert_eq!(
-            host_and_port("[fd00::1]:6443"),
-            Ok(("fd00::1".into(), 6443))
-        );
-        for bad in ["host", ":1", "host:0", "https://host:6443"] {
-            assert!(host_and_port(bad).is_err(), "{bad}");
-        }
-    }
 }

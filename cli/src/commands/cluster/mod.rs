@@ -1,14 +1,16 @@
 //! `pennant cluster`, and its subcommand `list`.
 
+mod agent_flags;
 mod join;
 mod leave;
+mod manifest;
 mod remove;
 
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
 
-use self::{join::JoinArgs, leave::LeaveArgs, remove::RemoveClusterArgs};
+use self::{join::JoinArgs, leave::LeaveArgs, manifest::ManifestArgs, remove::RemoveClusterArgs};
 use crate::{
     client::ClusterClient,
     flags::{Connection, OutputArgs},
@@ -31,6 +33,11 @@ Examples:
   pennant cluster join edge-1 --context edge-1 --hub-url https://hub.example.com:8443 --host-network"
     )]
     Join(Box<JoinArgs>),
+    /// Print all that a cluster needs to join, for kubectl apply, Cluster API, Terraform or cloud-init
+    #[command(after_help = "Examples:
+  pennant cluster manifest edge-1 | kubectl --context edge-1 apply -f -
+  pennant cluster manifest store-17 --token-file stores.token > agent.yaml")]
+    Manifest(Box<ManifestArgs>),
     /// Remove the agent from the cluster of --context, and the cluster from the hub; workloads stay, unless you purge
     #[command(after_help = "Example:\n  pennant cluster leave edge-1 --context edge-1")]
     Leave(LeaveArgs),
@@ -48,6 +55,7 @@ pub async fn run(connection: &Connection, command: &ClusterCommand) -> Result<()
     let hub = || ClusterClient::connect(connection);
     match command {
         ClusterCommand::Join(args) => join::run(connection, args).await,
+        ClusterCommand::Manifest(args) => manifest::run(connection, args).await,
         ClusterCommand::Leave(args) => leave::run(connection, args).await,
         ClusterCommand::List(args) => list(&hub().await?, args).await,
         ClusterCommand::Remove(args) => remove::run(&hub().await?, args).await,

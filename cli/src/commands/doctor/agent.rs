@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use pennant_api::{
     cluster::ManagedCluster,
     digest::Digest,
-    token::{Malformed, Record, Token, TokenState},
+    token::{Malformed, Record, Token},
 };
 use pennant_proto::dial::HubUrl;
 use pennant_runtime::paths;
@@ -173,10 +173,7 @@ fn enrolment(
                 "its token is for a hub with another CA".to_owned()
             }
             None => "the hub does not know its token".to_owned(),
-            Some(Record {
-                used: TokenState::Spent(_),
-                ..
-            }) => "its token has been used".to_owned(),
+            Some(record) if record.is_used_up() => "its token has been used".to_owned(),
             Some(Record { expires, .. }) if now >= *expires => {
                 format!("its token expired at {expires:.0}")
             }

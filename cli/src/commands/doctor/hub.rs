@@ -2,15 +2,16 @@
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use pennant_api::{
     Reason, Side, VERSION,
+    addon::Addon,
     cluster::ManagedCluster,
     condition,
     digest::Digest,
     text::{count, first_of},
-    token::{self, Record, TokenState},
+    token::Grant,
+    window::{self, Window, WindowState},
 };
 use pennant_proto::dial::{self, HubUrl};
 use pennant_runtime::{client::Request, paths};
@@ -23,6 +24,7 @@ use super::{
 use crate::{
     client::is_connected,
     ops::{
+        self,
         ca::{HubCa, published_ca},
         install::{
             Installation,
@@ -66,6 +68,8 @@ pub async fn check(
     report.add("clusters", Ok(connections(&clusters)))?;
     report.add("identity", Ok(identities(&clusters)))?;
     report.add("token", tokens(hub, &clusters).await)?;
+    report.add("windows", Ok(windows(&clusters)))?;
+    report.add("teams", teams(hub).await)?;
     report.add("version", versions(hub, &clusters).await)
 }
 
@@ -87,6 +91,41 @@ async fn policies(hub: &Installation) -> Result<Finding> {
             Finding::Fine("stray deletions are refused, and responders can only pause".to_owned())
         }
         false => fault(first_of(&lacking), server::reapply_crds(Side::Hub)),
+    })
+}
+
+fn windows(clusters: &[ManagedCluster]) -> Finding {
+    let is_unreadable = |it: &Window| {
+        window::state(std::slice::from_ref(it), Timestamp::now()) == Some(WindowState::Unreadable)
+    };
+    let unreadable = clusters
+        .iter()
+        .filter(|it| it.spec.windows.iter().any(is_unreadable));
+    match Vec::from_iter(unreadable.map(ResourceExt::name_any)).as_slice() {
+        [] => Finding::Fine("every window's time zone is known".to_owned()),
+        all => fault(
+            format!(
+                "{} has a window that never opens, since its time zone is not known",
+                first_of(all)
+            ),
+            "name another zone with the same time, or upgrade Pennant",
+        ),
+    }
+}
+
+async fn teams(hub: &Installation) -> Result<Finding> {
+    let addons: Vec<Addon> = hub.list(Request::get(paths::ADDONS)).await?;
+    let outside = addons.iter().filter_map(|addon| {
+        let stall = condition::find_true(&addon.status.as_ref()?.conditions, condition::STALLED)?;
+        let is_of_team = [Reason::NoSuchTeam, Reason::OutsideTeam].contains(&stall.reason);
+        is_of_team.then(|| format!("{}: {}", addon.name_any(), stall.message))
+    });
+    Ok(match Vec::from_iter(outside).as_slice() {
+        [] => Finding::Fine("no Addon is outside its Team".to_owned()),
+        all => fault(
+            first_of(all),
+            "create the Team, or give it what the Addon names",
+        ),
     })
 }
 
@@ -190,16 +229,16 @@ fn connections(clusters: &[ManagedCluster]) -> Finding {
 }
 
 async fn tokens(hub: &Installation, clusters: &[ManagedCluster]) -> Result<Finding> {
-    let list = Request::get(paths::secrets_path(&hub.namespace))
-        .query("fieldSelector", &format!("type={}", token::SECRET_TYPE));
-    let secrets: Vec<Secret> = hub.list(list).await?;
-    let usable: Vec<Record> = (secrets.iter().filter_map(Record::read))
-        .filter(|it| !matches!(it.used, TokenState::Spent(_)) && Timestamp::now() < it.expires)
-        .collect();
+    let mut usable = ops::token::list(hub).await?;
+    usable.retain(|(_, it)| !it.is_used_up() && Timestamp::now() < it.expires);
     let (waiting, stuck): (Vec<String>, Vec<String>) = (clusters.iter())
         .filter(|it| it.spec.enrolled_keys.is_empty())
         .map(ResourceExt::name_any)
-        .partition(|name| usable.iter().any(|it| it.cluster == *name));
+        .partition(|name| {
+            usable
+                .iter()
+                .any(|(_, it)| matches!(&it.grant, Grant::Cluster(it) if it.cluster == *name))
+        });
     Ok(if !stuck.is_empty() {
         fault(
             format!(

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{
+    Reason,
     addon::{Addon, AddonStatus, LAST_STAGE, RolloutOutcome},
     names,
     text::{self, printable},
@@ -43,10 +44,16 @@ pub enum RolloutCommand {
         to_revision: Option<i64>,
     },
     /// Pass the current stage now
-    Promote(AddonArgs),
+    Promote {
+        #[command(flatten)]
+        addon: AddonArgs,
+        /// Pass no stage, and let this revision start outside the clusters' windows
+        #[arg(long)]
+        now: bool,
+    },
     /// Lift a halt, and try the same revision again
     Retry(AddonArgs),
-    /// Let the removals that are held go ahead, asking first at a terminal; or accept a forced push
+    /// Let a stage start or held removals go ahead, or accept a forced push
     Approve {
         #[command(flatten)]
         addon: AddonArgs,
@@ -56,6 +63,9 @@ pub enum RolloutCommand {
         /// Accept this commit after a forced push, as the Addon's status names it
         #[arg(long, value_name = "HASH")]
         commit: Option<String>,
+        /// Approve this stage of the latest revision, and no removal
+        #[arg(long, value_name = "NAME", conflicts_with = "commit")]
+        stage: Option<String>,
     },
 }
 
@@ -73,13 +83,19 @@ pub async fn run(hub: &ClusterClient, command: &RolloutCommand) -> Result<()> {
         RolloutCommand::Undo { addon, to_revision } => {
             undo::undo(hub, &addon.name, *to_revision).await
         }
-        RolloutCommand::Promote(addon) => promote(hub, &addon.name).await,
+        RolloutCommand::Promote { addon, now: false } => promote(hub, &addon.name).await,
+        RolloutCommand::Promote { addon, now: true } => ignore_windows(hub, &addon.name).await,
         RolloutCommand::Retry(addon) => retry(hub, &addon.name).await,
         RolloutCommand::Approve {
             addon,
             commit: Some(commit),
             ..
         } => approve_commit(hub, &addon.name, commit).await,
+        RolloutCommand::Approve {
+            addon,
+            stage: Some(stage),
+            ..
+        } => approve_stage(hub, &addon.name, stage).await,
         RolloutCommand::Approve { addon, yes, .. } => approve(hub, &addon.name, *yes).await,
     }
 }
@@ -97,6 +113,7 @@ async fn wait_for_status(hub: &ClusterClient, name: &str) -> Result<(Addon, Addo
 }
 
 fn history(status: &AddonStatus) -> Result<()> {
+    let has_approvals = status.revisions.iter().any(|it| !it.approvals.is_empty());
     let rows = (status.revisions.iter()).map(|it| {
         [
             it.number.to_string(),
@@ -105,11 +122,23 @@ fn history(status: &AddonStatus) -> Result<()> {
             it.source.clone(),
             it.changed.clone(),
             it.cause.clone(),
+            Vec::from_iter(
+                it.approvals
+                    .iter()
+                    .map(|it| format!("{} by {}", it.stage, it.by)),
+            )
+            .join(", "),
         ]
     });
     output::print(&output::table(
         [
-            "REVISION", "CREATED", "OUTCOME", "SOURCE", "CHANGE", "CAUSE",
+            "REVISION",
+            "CREATED",
+            "OUTCOME",
+            "SOURCE",
+            "CHANGE",
+            "CAUSE",
+            if has_approvals { "APPROVED" } else { "" },
         ],
         rows,
     ))
@@ -133,6 +162,11 @@ async fn promote(hub: &ClusterClient, name: &str) -> Result<()> {
         "the rollout is halted; run `pennant rollout retry {name}` first"
     );
     ensure!(!before.stage.is_empty(), "{name} has no rollout under way");
+    ensure!(
+        !awaits_approval(&before),
+        "the stage {} has not started; run `pennant rollout approve {name}`",
+        before.stage
+    );
     ensure!(
         before.stage != LAST_STAGE,
         "{name} is in its last stage already"
@@ -162,6 +196,57 @@ async fn promote(hub: &ClusterClient, name: &str) -> Result<()> {
         "Revision {} of {name} has passed the stage {}.",
         before.revision, before.stage
     ))
+}
+
+async fn ignore_windows(hub: &ClusterClient, name: &str) -> Result<()> {
+    let revision = wait_for_status(hub, name).await?.1.revision;
+    annotate(hub, name, names::IGNORE_WINDOWS, &revision.to_string()).await?;
+    output::print(&format!(
+        "Revision {revision} of {name} no longer waits for windows. Its stages still apply."
+    ))
+}
+
+fn awaits_approval(status: &AddonStatus) -> bool {
+    (status.conditions.iter()).any(|it| it.reason == Reason::AwaitingApproval)
+}
+
+async fn approve_stage(hub: &ClusterClient, name: &str, stage: &str) -> Result<()> {
+    let (addon, before) = wait_for_status(hub, name).await?;
+    let mut stages = addon.spec.rollout.iter().flat_map(|it| &it.stages);
+    ensure!(
+        stages.any(|it| it.name == stage && it.approval),
+        "{name} has no stage {stage} that needs an approval"
+    );
+    ensure!(!before.stage.is_empty(), "{name} has no rollout under way");
+    let (revision, user) = (before.revision, hub.user().await);
+    let user = user.context("the API server does not say who you are")?;
+    annotate(
+        hub,
+        name,
+        names::APPROVE_STAGE,
+        &format!("{revision}/{stage}/{user}"),
+    )
+    .await?;
+    let by = wait_for(HUB_TIMEOUT, async || {
+        let (_, status) = wait_for_status(hub, name).await?;
+        ensure!(
+            status.revision == revision,
+            "the revision has changed meanwhile, and is not approved"
+        );
+        let mut all = status
+            .revisions
+            .last()
+            .into_iter()
+            .flat_map(|it| &it.approvals);
+        let found = all.find(|it| it.stage == stage);
+        Ok(found.map_or(Progress::Waiting(WAITING.to_owned()), |it| {
+            Progress::Done(it.by.clone())
+        }))
+    })
+    .await?;
+    output::print(&printable(&format!(
+        "{by} has approved the stage {stage} of revision {revision}."
+    )))
 }
 
 async fn retry(hub: &ClusterClient, name: &str) -> Result<()> {
@@ -211,8 +296,11 @@ async fn approve_commit(hub: &ClusterClient, name: &str, commit: &str) -> Result
 
 async fn approve(hub: &ClusterClient, name: &str, yes: bool) -> Result<()> {
     let (_, status) = wait_for_status(hub, name).await?;
-    let held =
-        (status.held_removals).with_context(|| format!("{name} has no removal that is held"))?;
+    if awaits_approval(&status) {
+        return approve_stage(hub, name, &status.stage).await;
+    }
+    let nothing = || format!("{name} has no removal that is held, and no stage that waits");
+    let held = status.held_removals.with_context(nothing)?;
     let mut clusters = held.clusters.join(", ");
     if let unnamed @ 1.. = held.count - held.clusters.len() as i64 {
         clusters += &format!(" and {}", text::count(unnamed as usize, "other cluster"));

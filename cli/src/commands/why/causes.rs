@@ -205,8 +205,9 @@ fn addon_causes(
     let is_told = own
         .as_ref()
         .is_some_and(|it| it.reason == row.reason.as_str());
-    let source =
-        (row.reason.is_source_failure() && !is_told).then(|| cause(&row.reason, &row.progress));
+    let source = ((row.reason.is_source_failure() || row.reason == Reason::OutsideTeam)
+        && !is_told)
+        .then(|| cause(&row.reason, &row.progress));
     [own.or(masked), source].into_iter().flatten().collect()
 }
 

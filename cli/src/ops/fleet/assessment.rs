@@ -185,7 +185,9 @@ impl Subject<'_> {
                 let message = format!("{}{}", runs.unwrap_or_default(), addon.progress);
                 Problem::new(addon.reason.clone(), message)
             }
-            _ if addon.stalled => Problem::new(addon.reason.clone(), &addon.progress),
+            _ if addon.stalled || addon.reason == Reason::AwaitingApproval => {
+                Problem::new(addon.reason.clone(), &addon.progress)
+            }
             _ if self.is_paused() => {
                 waiting(WAITING, format!("revision {revision} waits for the resume"))
             }

@@ -42,7 +42,12 @@ pub fn for_work(it: &Situation<'_>) -> Vec<String> {
         }
         (WorkState::Offline, _) => for_offline(it.cluster),
         (WorkState::NotJoined, _) => for_unjoined(it.cluster),
-        (WorkState::Held, _) => it.addon.map(for_addon).unwrap_or_default(),
+        (WorkState::Waiting, Reason::AwaitingWindow) => {
+            vec![aimed(format!("pennant rollout promote --now {name}"))]
+        }
+        (WorkState::Held, _) | (WorkState::Waiting, Reason::AwaitingApproval) => {
+            it.addon.map(for_addon).unwrap_or_default()
+        }
         (WorkState::Waiting, _) => {
             vec![resume.unwrap_or_else(|| aimed(format!("pennant rollout status {name}")))]
         }
@@ -62,7 +67,10 @@ pub fn for_unjoined(cluster: &str) -> Vec<String> {
 }
 
 pub fn for_addon(addon: &AddonRow) -> Vec<String> {
+    let approve = format!("approve --stage {}", addon.stage);
     let steps: &[&str] = match addon.reason {
+        Reason::AwaitingApproval => &[&approve],
+        Reason::AwaitingWindow => &["status", "promote --now"],
         Reason::RemovalHeld => &["undo", "approve"],
         Reason::Halted | Reason::RolledBack => &["undo", "retry"],
         Reason::EmptyStage | Reason::MaskedByPatch | Reason::Soaking => &["status", "promote"],

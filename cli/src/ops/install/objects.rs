@@ -164,6 +164,7 @@ pub fn agent(
             .label()
             .map(|name| ("PENNANT_INSTANCE", name.to_owned())),
     );
+    env.extend((settings.cluster_name.clone()).map(|name| ("PENNANT_CLUSTER_NAME", name)));
     if settings.allow_logs {
         env.push(("PENNANT_ALLOW_LOGS", "true".to_owned()));
     }

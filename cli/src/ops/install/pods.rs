@@ -28,7 +28,9 @@ pub async fn problem(server: &Installation, deployment: &Value) -> Result<Option
     let mut pods: Vec<Value> =
         (server.list(Request::get(&collection).query("labelSelector", &selector))).await?;
     pods.retain(|pod| {
-        pod["metadata"]["deletionTimestamp"].is_null() && lacks(pod, "Ready").is_some()
+        pod["metadata"]["labels"][pennant_api::names::TRIAL_LABEL].is_null()
+            && pod["metadata"]["deletionTimestamp"].is_null()
+            && lacks(pod, "Ready").is_some()
     });
 
     let refused = items(&deployment["status"]["conditions"])

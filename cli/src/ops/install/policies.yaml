@@ -147,3 +147,105 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: pennant-debug-session}
 spec: {policyName: pennant-debug-session, validationActions: [Deny]}
+---
+# The hub records the name in an approval, so the API server must vouch for it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: pennant-approval}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [pennant.dev], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [addons]}
+  variables:
+    - name: value
+      expression: object.metadata.?annotations[?'pennant.dev/approve-stage'].orValue('')
+  validations:
+    - expression: >-
+        variables.value == '' ||
+        (oldObject != null && variables.value == oldObject.metadata.?annotations[?'pennant.dev/approve-stage'].orValue('')) ||
+        variables.value.split('/', 3)[?2] == optional.of(request.userInfo.username)
+      reason: Forbidden
+      messageExpression: "'pennant.dev/approve-stage must be REVISION/STAGE/' + request.userInfo.username"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: pennant-approval}
+spec: {policyName: pennant-approval, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: pennant-team}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [pennant.dev], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [addons]}
+  matchConditions:
+    - name: not-for-all-teams
+      expression: "!authorizer.group('pennant.dev').resource('teams').check('use').allowed()"
+    # A responder can only pause, and the garbage collector only takes its finalizers off.
+    - name: not-a-responder
+      expression: >-
+        request.operation != 'UPDATE' || !(
+        request.userInfo.username in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:generic-garbage-collector'] ||
+        (authorizer.requestResource.check('pause').allowed() && !authorizer.requestResource.check('update').allowed()))
+  variables:
+    - name: new
+      expression: "object == null ? '-' : string(object.spec.?team.orValue(''))"
+    - name: old
+      expression: "oldObject == null ? '-' : string(oldObject.spec.?team.orValue(''))"
+  validations:
+    - expression: >-
+        variables.new in ['', '-'] ||
+        authorizer.group('pennant.dev').resource('teams').name(variables.new).check('use').allowed()
+      reason: Forbidden
+      messageExpression: "'you lack the verb use on the Team ' + variables.new"
+    - expression: >-
+        variables.old in ['', '-', variables.new] ||
+        authorizer.group('pennant.dev').resource('teams').name(variables.old).check('use').allowed()
+      reason: Forbidden
+      message: the Addon belongs to a Team on which you lack the verb use
+    - expression: >-
+        !('' in [variables.new, variables.old]) ||
+        !authorizer.group('pennant.dev').resource('teams').check('confined').allowed()
+      reason: Forbidden
+      message: an Addon without spec.team takes the verb use on all Teams
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: pennant-team}
+spec: {policyName: pennant-team, validationActions: [Deny]}
+---
+# This applies once any Team exists. An API server takes up to 30 seconds to learn of the kind Team,
+# and Fail would refuse every Addon until then. So members are held by pennant-team, which fails.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: pennant-teamless}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: pennant.dev/v1, kind: Team}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [pennant.dev], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [addons]}
+  matchConditions:
+    - name: not-for-all-teams
+      expression: "!authorizer.group('pennant.dev').resource('teams').check('use').allowed()"
+    # A responder can only pause, and the garbage collector only takes its finalizers off.
+    - name: not-a-responder
+      expression: >-
+        request.operation != 'UPDATE' || !(
+        request.userInfo.username in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:generic-garbage-collector'] ||
+        (authorizer.requestResource.check('pause').allowed() && !authorizer.requestResource.check('update').allowed()))
+  validations:
+    - expression: (object == null || has(object.spec.team)) && (oldObject == null || has(oldObject.spec.team))
+      reason: Forbidden
+      message: an Addon without spec.team takes the verb use on all Teams
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: pennant-teamless}
+spec:
+  policyName: pennant-teamless
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]

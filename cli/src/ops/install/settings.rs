@@ -54,6 +54,9 @@ pub struct AgentSettings {
     pub api_server: Option<(String, u16)>,
     /// The ID of the latest token. It is in the pod template, so a new token starts a new pod.
     pub token_id: Option<String>,
+    /// The name to enrol under, which a group's token leaves open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<String>,
 }
 
 impl PodSettings {

@@ -18,8 +18,8 @@ pub use self::{
     rollout::{Amount, LAST_STAGE, OnFailure, Rollout, Stage},
     source::{Helm, Source},
     status::{
-        AddonStatus, ClusterProblem, Counts, HeldRemovals, Holdout, Pin, Revision, RolloutOutcome,
-        StageCounts, Undo,
+        AddonStatus, Approval, ClusterProblem, Counts, HeldRemovals, Holdout, Pin, Revision,
+        RolloutOutcome, StageCounts, Undo,
     },
     values::{ValuesFrom, ValuesKind, ValuesRef},
 };
@@ -54,6 +54,10 @@ use crate::{
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.team) || !has(self.work) || !has(self.work.executor)",
+    "message": "a team's Addon runs as the Team's executor, so leave work.executor out",
+}]))]
 pub struct AddonSpec {
     /// Selects the ManagedClusters to run on, and {} selects all of them. If it is absent or null,
     /// every cluster is left as it is.
@@ -115,6 +119,10 @@ pub struct AddonTemplate {
     /// The source of the manifests. If it is absent or null, every cluster is left as it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
+    /// The Team that confines the Addon to its clusters, its executor and its credentials.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub team: Option<String>,
     /// The namespace of objects that name none, and of the Helm release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
@@ -170,9 +178,10 @@ impl AddonTemplate {
         }
     }
 
-    /// Whether the hub must fetch a source or read shared values to make a revision of it.
+    /// Whether the hub must fetch a source, or read shared values or a Team, to make a revision of it.
     pub fn needs_resolving(&self) -> bool {
-        self.sources().any(|(_, it)| it.needs_resolving())
+        self.team.is_some()
+            || self.sources().any(|(_, it)| it.needs_resolving())
             || self.values_from.iter().any(ValuesFrom::is_shared)
     }
 
@@ -188,6 +197,7 @@ impl AddonTemplate {
         self.values_from
             .iter_mut()
             .for_each(|from| from.pinned = None);
+        self.work.executor.take_if(|_| self.team.is_some());
         self
     }
 }

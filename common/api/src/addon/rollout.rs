@@ -57,6 +57,9 @@ pub struct Stage {
     /// If true, the rollout skips the stage when it has no clusters. Otherwise it stalls there.
     #[serde(default, skip_serializing_if = "is_default")]
     pub optional: bool,
+    /// If true, the stage starts only after `pennant rollout approve`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,12 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::remote::{CrdPolicy, Credentials, Git, INTERVAL, Oci, Verify};
-use crate::{schema::is_default, work::Workload};
+use crate::{agent_upgrade::AgentUpgradeSpec, schema::is_default, work::Workload};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm), has(self.git), has(self.oci)].filter(x, x).size() <= 1",
-    "message": "give only one of manifests (with contentRefs), template, helm, git and oci",
+    "rule": "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm), has(self.git), has(self.oci), has(self.agent)].filter(x, x).size() <= 1",
+    "message": "give only one of manifests (with contentRefs), template, helm, git, oci and agent",
 }]))]
 pub struct Source {
     #[serde(flatten)]
@@ -26,6 +26,9 @@ pub struct Source {
     /// Manifests, a kustomization or a chart in an OCI artifact.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oci: Option<Oci>,
+    /// An image for the agents themselves to upgrade to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentUpgradeSpec>,
 }
 
 impl Source {

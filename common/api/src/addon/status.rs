@@ -1,5 +1,6 @@
 //! Defines the status of an Addon.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +38,10 @@ pub struct AddonStatus {
     /// The stage that the rollout is in. It is absent once the rollout is over.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub stage: String,
+    /// The selector of the Addon's Team. A cluster has to match it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub team_selector: Option<LabelSelector>,
     /// How far each stage has come, in order. The counts add up to the Addon's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageCounts>,
@@ -98,6 +103,7 @@ impl Default for AddonStatus {
             revision: 0,
             unresolved: false,
             stage: String::new(),
+            team_selector: None,
             stages: Vec::new(),
             problems: Vec::new(),
             holdouts: Vec::new(),
@@ -202,9 +208,22 @@ pub struct Revision {
     pub cause: String,
     /// The result of the revision's rollout.
     pub outcome: RolloutOutcome,
+    /// Who has approved the revision's stages.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<Approval>,
     /// What each of the revision's fetched sources was resolved to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pins: Vec<Pin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Approval {
+    /// The name of the stage.
+    pub stage: String,
+    /// The user who approved it, as the API server knows them.
+    pub by: String,
+    /// The time when the hub saw the approval.
+    pub at: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,6 @@
-//! Collects the objects of a render, applies the patches and enforces the limits of a work.
+//! Collects the objects of a render, applies patches and mirrors, and enforces the limits of a work.
 
-use pennant_api::{Problem, Reason, limits};
+use pennant_api::{Problem, Reason, cluster::ImageMirror, limits};
 use pennant_manifest::{
     files,
     patch::{self, Patches},
@@ -8,10 +8,11 @@ use pennant_manifest::{
 use serde_json::Value;
 
 use super::Object;
-use crate::{Inputs, problem};
+use crate::{Inputs, mirror, problem};
 
 pub struct Collector<'a> {
     default_namespace: &'a str,
+    mirrors: &'a [ImageMirror],
     /// Each list comes with the index of its override.
     patches: Vec<(usize, Patches<'a>)>,
     objects: Vec<Object>,
@@ -34,6 +35,7 @@ impl<'a> Collector<'a> {
             lists.map(|(n, list)| Ok((*n, Patches::read(list).map_err(invalid_patch(*n))?)));
         Ok(Self {
             default_namespace: inputs.namespace(),
+            mirrors: &inputs.facts.image_mirrors,
             patches: patches.collect::<Result<_, Problem>>()?,
             objects: Vec::new(),
             bytes: 0,
@@ -46,6 +48,7 @@ impl<'a> Collector<'a> {
                 .apply(&mut value, self.default_namespace)
                 .map_err(invalid_patch(*n))?;
         }
+        mirror::apply(self.mirrors, &mut value);
         let object = Object::new(value)?;
         self.bytes += object.json.len();
         self.objects.push(object);

@@ -3,6 +3,7 @@
 //! A source that has to be fetched, such as Git, never gets here. The hub turns it into stored
 //! manifests or a stored chart first.
 
+mod agent;
 mod helm;
 mod manifests;
 mod template;
@@ -49,6 +50,7 @@ impl Sources {
         Ok(SourceOutput::Rendered(match inputs.choice.origin {
             Origin::Literal(workload) => self.manifests(inputs, workload).await?,
             Origin::Template(text) => self.template(inputs, text, agent).await?,
+            Origin::Agent(spec) => agent::render(inputs, spec)?,
             Origin::Unresolved => {
                 return Err(problem::failed(
                     "only the hub can fetch this source; `pennant plan` shows what it gives",

@@ -34,9 +34,9 @@ pub async fn check(client: &Client, side: Side, namespace: &str) -> anyhow::Resu
         }
     }
     if side == Side::Hub {
-        // DebugSession is the newest kind, so it shows whether the CRDs are current. Older CRDs
+        // Team is the newest kind, so it shows whether the CRDs are current. Older CRDs
         // would also drop fields that the hub writes.
-        let request = Request::get(paths::sessions_path(namespace)).query("limit", "1");
+        let request = Request::get(paths::TEAMS).query("limit", "1");
         match client.run(request.metadata_list()).await {
             Err(error) if error.is_not_found() => bail!(
                 "Pennant's CRDs on this cluster are older than the hub; run \

@@ -463,6 +463,118 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: agentupgrades.pennant.dev
+spec:
+  group: pennant.dev
+  names:
+    categories:
+    - pennant
+    kind: AgentUpgrade
+    plural: agentupgrades
+    singular: agentupgrade
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.image
+      name: Image
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          An AgentUpgrade is on a managed cluster, and is named after the agent instance
+          that acts on it. Deleting it leaves the agent as it is.
+        properties:
+          spec:
+            description: The spec names the image that the agent is to run.
+            properties:
+              deadline:
+                description: The time that the new agent has to connect and take over. The default is 5m.
+                nullable: true
+                pattern: ^([1-9][0-9]{0,3}[hms]){1,3}$
+                type: string
+              image:
+                description: Pennant's image, with a tag or a digest.
+                maxLength: 512
+                pattern: ^[^\s@]+[:@][^\s/]+$
+                type: string
+            required:
+            - image
+            type: object
+          status:
+            default: {}
+            description: The status shows how far the upgrade has come.
+            nullable: true
+            properties:
+              conditions:
+                description: The upgrade's conditions, which are Ready and Stalled.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: The time when the condition's status last changed.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      default: ""
+                      description: An explanation of the reason, for people.
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      description: The generation that the condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: One word, for programs, that says why the condition has this status.
+                      type: string
+                    status:
+                      description: Shows whether the condition holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The type of the condition, such as Ready.
+                      type: string
+                  required:
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation that this status describes. It is -1 until the first status is
+                  written.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: AgentUpgrade
+        type: object
+        x-kubernetes-validations:
+        - message: the name must be at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: diffrequests.pennant.dev
 spec:
   group: pennant.dev

@@ -59,6 +59,9 @@ spec:
             {{- if ne .Values.instance "default" }}
             - {name: PENNANT_INSTANCE, value: {{ quote .Values.instance }}}
             {{- end }}
+            {{- with .Values.clusterName }}
+            - {name: PENNANT_CLUSTER_NAME, value: {{ quote . }}}
+            {{- end }}
             {{- if .Values.allowLogs }}
             - {name: PENNANT_ALLOW_LOGS, value: "true"}
             {{- end }}

@@ -71,12 +71,82 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              imageMirrors:
+                description: >-
+                  The registries that this cluster pulls from in place of those that an Addon's
+                  objects name.
+                items:
+                  properties:
+                    mirror:
+                      description: What replaces the source, such as mirror.example.com/docker.
+                      maxLength: 255
+                      pattern: ^[-.a-z0-9]+(:[0-9]+)?(/[-._a-z0-9]+)*/?$
+                      type: string
+                    source:
+                      description: A registry, perhaps with a path, such as docker.io or quay.io/jetstack.
+                      maxLength: 255
+                      pattern: >-
+                        ^([-a-z0-9]+([.][-a-z0-9]+)+(:[0-9]+)?|[-a-z0-9]+:[0-9]+|localhost)(/[-._a-z0-9]+)*/?$
+                      type: string
+                  required:
+                  - mirror
+                  - source
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - source
+                x-kubernetes-list-type: map
               values:
                 description: |-
                   Values for this cluster alone, keyed by the name of the Addon. They are the last layer of
                   values.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              windows:
+                description: |-
+                  The times at which an Addon's new revision may start on this cluster. If there are none, it
+                  may start at any time.
+                items:
+                  properties:
+                    days:
+                      description: |-
+                        The days on which the window opens, such as Sat or Saturday. If it is absent, the window
+                        opens every day.
+                      items:
+                        pattern: >-
+                          ^(?i:mon(day)?|tue(sday)?|wed(nesday)?|thu(rsday)?|fri(day)?|sat(urday)?|sun(day)?)$
+                        type: string
+                      maxItems: 7
+                      minItems: 1
+                      nullable: true
+                      type: array
+                    duration:
+                      description: How long the window stays open, such as 4h.
+                      maxLength: 16
+                      pattern: ^([0-9]{1,3}[dhm]){1,3}$
+                      type: string
+                    start:
+                      description: The time of day at which the window opens, such as "02:00".
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    timeZone:
+                      description: The time zone of days and start, such as Europe/Berlin. The default is UTC.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^[A-Za-z][-+_/A-Za-z0-9]*$
+                      type: string
+                  required:
+                  - duration
+                  - start
+                  type: object
+                  x-kubernetes-validations:
+                  - message: timeZone must be a name such as Europe/Berlin
+                    rule: "!has(self.timeZone) || (self.timeZone != 'Local' && timestamp('2030-01-01T00:00:00Z').getHours(self.timeZone) >= 0)"
+                  - message: duration must be above zero
+                    rule: self.duration.matches('[1-9]')
+                maxItems: 32
+                type: array
             type: object
           status:
             default: {}
@@ -837,6 +907,13 @@ spec:
                 - namespace
                 - revision
                 type: object
+              team:
+                description: |-
+                  The Team of the work's Addon. Until the work has written an object, it has no say over what
+                  works from outside the team do with that object.
+                maxLength: 63
+                nullable: true
+                type: string
               workload:
                 default: {}
                 description: |-
@@ -1365,6 +1442,23 @@ spec:
                       description: Replaces the Addon's source on the selected clusters.
                       nullable: true
                       properties:
+                        agent:
+                          description: An image for the agents themselves to upgrade to.
+                          nullable: true
+                          properties:
+                            deadline:
+                              description: The time that the new agent has to connect and take over. The default is 5m.
+                              nullable: true
+                              pattern: ^([1-9][0-9]{0,3}[hms]){1,3}$
+                              type: string
+                            image:
+                              description: Pennant's image, with a tag or a digest.
+                              maxLength: 512
+                              pattern: ^[^\s@]+[:@][^\s/]+$
+                              type: string
+                          required:
+                          - image
+                          type: object
                         contentRefs:
                           description: References to more objects, which `pennant deploy` has stored on the hub.
                           items:
@@ -1716,8 +1810,10 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: give only one of manifests (with contentRefs), template, helm, git and oci
-                        rule: "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm), has(self.git), has(self.oci)].filter(x, x).size() <= 1"
+                      - message: >-
+                          give only one of manifests (with contentRefs), template, helm, git, oci and
+                          agent
+                        rule: "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm), has(self.git), has(self.oci), has(self.agent)].filter(x, x).size() <= 1"
                     values:
                       description: A further layer of values for the selected clusters.
                       type: object
@@ -1783,6 +1879,9 @@ spec:
                       selects it, and all other clusters go last.
                     items:
                       properties:
+                        approval:
+                          description: If true, the stage starts only after `pennant rollout approve`.
+                          type: boolean
                         clusterSelector:
                           description: Selects the stage's clusters from those that the Addon selects.
                           properties:
@@ -1862,6 +1961,23 @@ spec:
                   it is.
                 nullable: true
                 properties:
+                  agent:
+                    description: An image for the agents themselves to upgrade to.
+                    nullable: true
+                    properties:
+                      deadline:
+                        description: The time that the new agent has to connect and take over. The default is 5m.
+                        nullable: true
+                        pattern: ^([1-9][0-9]{0,3}[hms]){1,3}$
+                        type: string
+                      image:
+                        description: Pennant's image, with a tag or a digest.
+                        maxLength: 512
+                        pattern: ^[^\s@]+[:@][^\s/]+$
+                        type: string
+                    required:
+                    - image
+                    type: object
                   contentRefs:
                     description: References to more objects, which `pennant deploy` has stored on the hub.
                     items:
@@ -2213,8 +2329,18 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: give only one of manifests (with contentRefs), template, helm, git and oci
-                  rule: "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm), has(self.git), has(self.oci)].filter(x, x).size() <= 1"
+                - message: >-
+                    give only one of manifests (with contentRefs), template, helm, git, oci and
+                    agent
+                  rule: "[has(self.manifests) || has(self.contentRefs), has(self.template), has(self.helm), has(self.git), has(self.oci), has(self.agent)].filter(x, x).size() <= 1"
+              team:
+                description: >-
+                  The Team that confines the Addon to its clusters, its executor and its
+                  credentials.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
               values:
                 description: |-
                   The first layer of values for the template or chart. Each later layer is applied to it as a
@@ -2665,6 +2791,9 @@ spec:
                     type: array
                 type: object
             type: object
+            x-kubernetes-validations:
+            - message: a team's Addon runs as the Team's executor, so leave work.executor out
+              rule: "!has(self.team) || !has(self.work) || !has(self.work.executor)"
           status:
             default: {}
             description: The status shows how far the rollout has come.
@@ -2888,6 +3017,25 @@ spec:
                 description: The last ten revisions, oldest first.
                 items:
                   properties:
+                    approvals:
+                      description: Who has approved the revision's stages.
+                      items:
+                        properties:
+                          at:
+                            description: The time when the hub saw the approval.
+                            type: string
+                          by:
+                            description: The user who approved it, as the API server knows them.
+                            type: string
+                          stage:
+                            description: The name of the stage.
+                            type: string
+                        required:
+                        - at
+                        - by
+                        - stage
+                        type: object
+                      type: array
                     cause:
                       description: >-
                         The value that the Addon's annotation kubernetes.io/change-cause got with this
@@ -2976,6 +3124,10 @@ spec:
                   - name
                   type: object
                 type: array
+              teamSelector:
+                description: The selector of the Addon's Team. A cluster has to match it too.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               undo:
                 description: |-
                   The settings that `pennant rollout undo` restores, if the last change was to more than the
@@ -3180,6 +3332,135 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: teams.pennant.dev
+spec:
+  group: pennant.dev
+  names:
+    categories:
+    - pennant
+    kind: Team
+    plural: teams
+    singular: team
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.executor.subject.serviceAccount.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.executor.subject.serviceAccount.name
+      name: Executor
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A Team confines the Addons that name it to some clusters, one executor and the
+          team's own credentials.
+        properties:
+          spec:
+            description: The spec says where the team's Addons may run, and with which rights.
+            properties:
+              clusterSelector:
+                description: >-
+                  Selects the clusters that the team's Addons may select from, and {} allows all
+                  of them.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              executor:
+                description: The identity that the agent impersonates for all of the team's Addons.
+                properties:
+                  subject:
+                    description: The subject to impersonate.
+                    properties:
+                      serviceAccount:
+                        description: A ServiceAccount on the managed cluster.
+                        properties:
+                          name:
+                            description: The name of the ServiceAccount.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            description: The namespace of the ServiceAccount.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      type:
+                        description: The kind of the subject.
+                        enum:
+                        - ServiceAccount
+                        type: string
+                    required:
+                    - serviceAccount
+                    - type
+                    type: object
+                required:
+                - subject
+                type: object
+            required:
+            - clusterSelector
+            - executor
+            type: object
+        required:
+        - spec
+        title: Team
+        type: object
+        x-kubernetes-validations:
+        - message: the name must be at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -3825,5 +4106,147 @@ metadata:
   name: pennant-debug-session
 spec:
   policyName: pennant-debug-session
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pennant-approval
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - pennant.dev
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - addons
+  validations:
+  - expression: >-
+      variables.value == '' || (oldObject != null && variables.value ==
+      oldObject.metadata.?annotations[?'pennant.dev/approve-stage'].orValue('')) ||
+      variables.value.split('/', 3)[?2] == optional.of(request.userInfo.username)
+    messageExpression: "'pennant.dev/approve-stage must be REVISION/STAGE/' + request.userInfo.username"
+    reason: Forbidden
+  variables:
+  - expression: object.metadata.?annotations[?'pennant.dev/approve-stage'].orValue('')
+    name: value
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pennant-approval
+spec:
+  policyName: pennant-approval
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pennant-team
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: "!authorizer.group('pennant.dev').resource('teams').check('use').allowed()"
+    name: not-for-all-teams
+  - expression: >-
+      request.operation != 'UPDATE' || !( request.userInfo.username in
+      ['system:kube-controller-manager',
+      'system:serviceaccount:kube-system:generic-garbage-collector'] || (authorizer.requestResource.check('pause').allowed() &&
+      !authorizer.requestResource.check('update').allowed()))
+    name: not-a-responder
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - pennant.dev
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - addons
+  validations:
+  - expression: >-
+      variables.new in ['', '-'] ||
+      authorizer.group('pennant.dev').resource('teams').name(variables.new).check('use').allowed()
+    messageExpression: "'you lack the verb use on the Team ' + variables.new"
+    reason: Forbidden
+  - expression: >-
+      variables.old in ['', '-', variables.new] ||
+      authorizer.group('pennant.dev').resource('teams').name(variables.old).check('use').allowed()
+    message: the Addon belongs to a Team on which you lack the verb use
+    reason: Forbidden
+  - expression: "!('' in [variables.new, variables.old]) || !authorizer.group('pennant.dev').resource('teams').check('confined').allowed()"
+    message: an Addon without spec.team takes the verb use on all Teams
+    reason: Forbidden
+  variables:
+  - expression: "object == null ? '-' : string(object.spec.?team.orValue(''))"
+    name: new
+  - expression: "oldObject == null ? '-' : string(oldObject.spec.?team.orValue(''))"
+    name: old
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pennant-team
+spec:
+  policyName: pennant-team
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pennant-teamless
+spec:
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: "!authorizer.group('pennant.dev').resource('teams').check('use').allowed()"
+    name: not-for-all-teams
+  - expression: >-
+      request.operation != 'UPDATE' || !( request.userInfo.username in
+      ['system:kube-controller-manager',
+      'system:serviceaccount:kube-system:generic-garbage-collector'] || (authorizer.requestResource.check('pause').allowed() &&
+      !authorizer.requestResource.check('update').allowed()))
+    name: not-a-responder
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - pennant.dev
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - addons
+  paramKind:
+    apiVersion: pennant.dev/v1
+    kind: Team
+  validations:
+  - expression: >-
+      (object == null || has(object.spec.team)) && (oldObject == null ||
+      has(oldObject.spec.team))
+    message: an Addon without spec.team takes the verb use on all Teams
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pennant-teamless
+spec:
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector: {}
+  policyName: pennant-teamless
   validationActions:
   - Deny

@@ -4,8 +4,12 @@
 cluster:
   - apiGroups: [pennant.dev]
     resources: [managedclusters, addons]
-    # It creates them only as a dry run, to check the files of a plan.
+    # It creates a cluster that joins with a group token, and otherwise only as a plan's dry run.
     verbs: [get, list, watch, create, patch]
+  # It writes them only as a dry run. It takes `use` to set any Addon's finalizer.
+  - apiGroups: [pennant.dev]
+    resources: [teams]
+    verbs: [get, list, watch, create, patch, use]
   - apiGroups: [pennant.dev]
     resources: [manifestworks]
     verbs: [get, list, watch, create, patch, delete]
@@ -73,7 +77,7 @@ people:
   pennant-viewer:
     - &view
       apiGroups: [pennant.dev]
-      resources: [managedclusters, addons, manifestworks, debugsessions]
+      resources: [managedclusters, addons, manifestworks, teams, debugsessions]
       verbs: [get, list, watch]
     # This Lease shows whether a hub runs, and so whether the statuses are current.
     - &lease
@@ -137,6 +141,16 @@ people:
     - apiGroups: [pennant.dev]
       resources: [managedclusters, addons, manifestworks]
       verbs: [patch, pause]
+  # A member also needs `use` on their Team, by its name. This role reads nothing, since RBAC cannot
+  # hide another team's Addons from a list.
+  pennant-team-member:
+    - apiGroups: [pennant.dev]
+      resources: [addons]
+      verbs: [create, update, patch, delete]
+    # The admission policy pennant-team holds whoever has this verb to the Teams that they may use.
+    - apiGroups: [pennant.dev]
+      resources: [teams]
+      verbs: [confined]
   pennant-admin:
     - *ask
     - *plan
@@ -153,6 +167,9 @@ people:
     - apiGroups: [pennant.dev]
       resources: [managedclusters, addons, manifestworks]
       verbs: [get, list, watch, create, update, patch, delete]
+    - apiGroups: [pennant.dev]
+      resources: [teams]
+      verbs: [get, list, watch, create, update, patch, delete, use]
     - apiGroups: [""]
       resources: [namespaces]
       verbs: [get, list, create]

@@ -26,6 +26,9 @@ rules:
   - apiGroups: [pennant.dev]
     resources: [manifestworks, addons]
     verbs: [list, patch]
+  - apiGroups: [pennant.dev]
+    resources: [teams]
+    verbs: [use]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

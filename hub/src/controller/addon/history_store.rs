@@ -148,9 +148,9 @@ impl HistoryStore {
     pub async fn record_change(
         &mut self,
         ctx: &AddonContext,
+        addon: &Addon,
         spec: &AddonSpec,
         resolution: Option<&Resolution>,
-        cause: &str,
         now: Timestamp,
     ) -> Result<(), Problem> {
         let written = &spec.addon_template;
@@ -160,6 +160,7 @@ impl HistoryStore {
             false => content.address.to_string(),
         };
         let mut history = self.history.clone();
+        history.owner = (addon.meta.uid.clone(), written.team.clone());
         let is_held = history.removals.holds_any();
         match &mut history.changes {
             Some(changes) => changes.record_change(spec.settings(), digest.clone(), is_held),
@@ -182,7 +183,7 @@ impl HistoryStore {
                     .into_iter()
                     .for_each(|it| it.changed.clone_from(&changed));
             }
-            history.note_cause(cause);
+            history.note_cause(&addon.change_cause);
             // A later commit with the same content leaves the revision at the commit that made it.
             if let Some(latest) = history
                 .revisions

@@ -208,8 +208,7 @@ impl<'a> PreviewedWork<'a> {
                 };
                 // An edited work's options may be hand edits, which `work_edits` shows already.
                 if self.is_intact {
-                    let change =
-                        self.diff_options(self.options(), generate::options(&spec.addon_template));
+                    let change = self.diff_options(self.options(), generate::options(&template));
                     diff.waiting_in_addon.extend(change);
                 }
                 if self.was_made_from(&inputs).await? {

@@ -74,6 +74,6 @@ pub async fn unnamed(
 fn declared(addon: &str, template: &AddonTemplate, facts: &Facts) -> Option<HelmRelease> {
     match layers::choose(template, &facts.labels).ok()??.origin {
         Origin::Chart(chart) => Some(layers::release(addon, template, chart, 1)),
-        Origin::Literal(_) | Origin::Template(_) | Origin::Unresolved => None,
+        Origin::Literal(_) | Origin::Template(_) | Origin::Agent(_) | Origin::Unresolved => None,
     }
 }

@@ -162,7 +162,7 @@ async fn write_spec(
             // The work's patches belong to the user, so they are never overwritten.
             let options = FEATURES.into_iter().filter(|field| *field != "patches");
             let fields = options
-                .chain(["release", "workload"])
+                .chain(["release", "team", "workload"])
                 .map(|field| (field, spec[field].clone()));
             update(&path, work, &instance, &provenance, fields)
         }

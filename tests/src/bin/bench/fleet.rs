@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::api::ObjectMeta;
 use pennant_api::{
     Side, names,
-    token::{Record, Token},
+    token::{ClusterGrant, Grant, Record, Token},
 };
 use pennant_lab::{Fleet, User, http_get, wait};
 use pennant_runtime::{client::Request, paths};
@@ -160,7 +160,7 @@ impl Bench<'_> {
             )?;
             let record = Record::new(
                 &token,
-                &name,
+                Grant::Cluster(ClusterGrant::new(&name, false)),
                 Timestamp::now() + SignedDuration::from_hours(1),
             );
             let secret = record.to_secret(ObjectMeta {
@@ -180,6 +180,7 @@ impl Bench<'_> {
             let agent = pennant_agent::testing::simulation::run(
                 address.parse().map_err(anyhow::Error::msg)?,
                 file,
+                String::new(),
                 count,
             );
             agents.spawn(async move { eprintln!("{name}: {}", agent.await) });

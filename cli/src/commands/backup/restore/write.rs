@@ -71,6 +71,7 @@ pub async fn write_all(hub: &ClusterClient, snapshot: &Snapshot, stage: Stage) -
         .await?;
         progress::open(hub, snapshot).await?;
     }
+    each(snapshot.of(ObjectKind::Team), keep).await?;
     each(snapshot.of(ObjectKind::Addon), keep).await?;
     each(secrets(true), keep).await?;
     each(clusters(), async |cluster| {

@@ -140,11 +140,7 @@ impl Row for AddonRow {
             manual_changes: manual_changes::from_annotations(Scope::Addon, &addon.metadata)
                 .into_iter()
                 .collect(),
-            selector: addon
-                .spec
-                .cluster_selector
-                .as_ref()
-                .and_then(|given| layers::selector(given, "").ok()),
+            selector: selector(addon),
             stages: stages
                 .filter_map(|stage| {
                     Some((
@@ -176,4 +172,13 @@ fn source_selectors(template: &AddonTemplate) -> Option<Vec<Selector>> {
             .filter_map(|it| layers::selector(&it.cluster_selector, "").ok())
             .collect(),
     )
+}
+
+/// Includes the selector of the Addon's Team.
+fn selector(addon: &Addon) -> Option<Selector> {
+    let mut own = layers::selector(addon.spec.cluster_selector.as_ref()?, "").ok()?;
+    if addon.spec.addon_template.team.is_some() {
+        own.extend(layers::selector(addon.status.as_ref()?.team_selector.as_ref()?, "").ok()?);
+    }
+    Some(own)
 }

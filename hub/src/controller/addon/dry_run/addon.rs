@@ -99,7 +99,7 @@ pub async fn plan(
         };
         spec.addon_template = template;
     }
-    let validated = match ValidatedSpec::read(spec.as_ref()) {
+    let validated = match ValidatedSpec::read(spec.as_ref(), |name| ctx.team(name)) {
         Ok(validated) => Some(validated),
         Err(_) if deleting => None,
         Err(Summary::Stalled(reason, why)) if is_listed => return Err(Problem::new(reason, why)),
@@ -139,6 +139,7 @@ pub async fn plan(
     // What is under way already is no part of the plan, unless the plan changes where it leads.
     let changes_all = deleting
         || plan.revision.is_some()
+        || addon.team().is_some_and(|it| ctx.teams.contains_key(it))
         || applied
             .as_ref()
             .is_none_or(|it| it.settings() != spec.settings());
@@ -194,6 +195,8 @@ pub async fn plan(
         leading_since: Timestamp::UNIX_EPOCH,
         promote: &addon.promote,
         approve: &addon.approve,
+        approve_stage: &addon.approve_stage,
+        ignore_windows: &addon.ignore_windows,
         deleting,
     };
     let holds = tokio::task::block_in_place(|| {

@@ -117,6 +117,7 @@ impl Comparison<'_> {
                 facts.values.get(self.addon),
                 facts.kubernetes_version,
                 facts.apis,
+                facts.image_mirrors,
                 own_layers
             ])
         };

@@ -2,17 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use pennant_api::{Problem, Reason, addon::AddonSpec, cluster::ManagedCluster};
+use pennant_api::{Problem, Reason, addon::AddonSpec, cluster::ManagedCluster, team::TeamSpec};
 use pennant_render::{Facts, Renderer};
 use pennant_runtime::request::plan::Push;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::resources::Resource;
-use crate::{
-    controller::addon::context::AddonContext,
-    model::{Addon, Meta},
-};
+use crate::{controller::addon::context::AddonContext, model::Addon};
 
 pub struct PlanContext<'a> {
     pub hub: &'a Arc<AddonContext>,
@@ -23,6 +20,8 @@ pub struct PlanContext<'a> {
     pub addons: BTreeMap<String, &'a Resource>,
     /// The clusters whose facts the plan changes. A deleted one has none.
     pub clusters: BTreeMap<String, Option<Arc<Facts>>>,
+    /// The Teams that the plan changes. A deleted one has no spec.
+    pub teams: BTreeMap<String, Option<Arc<TeamSpec>>>,
     /// A cluster whose APIs stand in for those of clusters that have reported none.
     pub example: Option<Arc<Facts>>,
 }
@@ -43,6 +42,11 @@ impl<'a> PlanContext<'a> {
                 &it.status.unwrap_or_default(),
             ))
         };
+        let team = |object: &Option<Value>| {
+            TeamSpec::deserialize(&object.as_ref()?["spec"])
+                .ok()
+                .map(Arc::new)
+        };
         let changed = of_kind("ManagedCluster").filter_map(|it| {
             let after = facts(&it.after);
             (json!(facts(&it.before)) != json!(after))
@@ -61,8 +65,16 @@ impl<'a> PlanContext<'a> {
                 .map(|it| (it.key.name.clone(), it))
                 .collect(),
             clusters: changed.collect(),
+            teams: (of_kind("Team").filter(|it| it.change().is_some()))
+                .map(|it| (it.key.name.clone(), team(&it.after)))
+                .collect(),
             example: known.find(|it| it.apis.is_some()),
         }
+    }
+
+    /// Returns the Team as it would be.
+    pub fn team(&self, name: &str) -> Option<Arc<TeamSpec>> {
+        (self.teams.get(name).cloned()).unwrap_or_else(|| self.hub.cache.team(name))
     }
 
     /// Returns the cluster's facts as they are now.
@@ -85,19 +97,8 @@ impl<'a> PlanContext<'a> {
 pub fn proposed(ctx: &PlanContext<'_>, name: &str) -> Result<Option<Addon>, Problem> {
     let Some(resource) = ctx.addons.get(name) else {
         let copy = |it: Arc<Addon>| Addon {
-            name: it.name.clone(),
-            meta: Meta {
-                deleting: it.meta.deleting,
-                pause: it.meta.pause.clone(),
-                ..Default::default()
-            },
-            finalizers: Vec::new(),
-            spec: it.spec.clone(),
             status: Default::default(),
-            promote: it.promote.clone(),
-            retry: it.retry.clone(),
-            approve: it.approve.clone(),
-            change_cause: String::new(),
+            ..Addon::clone(&it)
         };
         return Ok(ctx.hub.cache.addon(name).map(copy));
     };

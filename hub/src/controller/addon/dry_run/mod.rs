@@ -103,7 +103,7 @@ async fn plan(hub: &Arc<AddonContext>, mut proposal: Proposal) -> Result<Plan, S
     let ctx = PlanContext::new(hub, renderer, &resources, &pushes);
 
     let mut names: BTreeSet<String> = ctx.addons.keys().cloned().collect();
-    if !ctx.clusters.is_empty() {
+    if !(ctx.clusters.is_empty() && ctx.teams.is_empty()) {
         names.extend(hub.cache.addons().iter().map(|(it, _)| it.name.clone()));
     }
     for push in &pushes {

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use super::findings::Findings;
 use crate::controller::addon::{context::AddonContext, rollout::RemovalLimit};
 
-const KINDS: [&str; 3] = ["Addon", "ManagedCluster", "ManifestWork"];
+const KINDS: [&str; 4] = ["Addon", "ManagedCluster", "ManifestWork", "Team"];
 const REQUESTS_AT_ONCE: usize = 8;
 
 /// An object on the hub, as it is and as it would be. `None` means that it does not exist.
@@ -84,7 +84,8 @@ fn path(key: &ObjectRef) -> String {
 fn key_of(object: &Value) -> Result<ObjectRef, &'static str> {
     let key = ObjectRef::of(object)
         .filter(|it| object["apiVersion"] == "pennant.dev/v1" && KINDS.contains(&it.kind.as_str()));
-    let mut key = key.ok_or("it is no Addon, ManagedCluster or ManifestWork of pennant.dev/v1")?;
+    let mut key =
+        key.ok_or("it is no Addon, ManagedCluster, ManifestWork or Team of pennant.dev/v1")?;
     match key.kind == "ManifestWork" {
         true if key.namespace.is_empty() => {
             return Err("a ManifestWork needs its cluster's name as its namespace");

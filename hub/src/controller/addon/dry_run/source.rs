@@ -1,14 +1,22 @@
 //! Finds the template that would become an Addon's revision, and fetches what that takes.
 
+use std::sync::Arc;
+
 use pennant_api::{
     Problem,
     addon::{AddonTemplate, Source},
 };
 use pennant_runtime::request::plan::Push;
 
-use super::{context::PlanContext, trust};
+use super::{
+    context::{PlanContext, proposed},
+    trust,
+};
 use crate::{
-    controller::addon::{history_store::HistoryStore, sources::Resolver},
+    controller::addon::{
+        history_store::HistoryStore,
+        sources::{Resolver, team},
+    },
     model::Addon,
 };
 
@@ -40,13 +48,13 @@ pub async fn resolve(
         return Ok(Some(template.clone()));
     }
     let (hub, history) = (ctx.hub, &store.history);
+    let addon_of = |name: &str| proposed(ctx, name).ok()?.map(Arc::new);
+    let confined = team::confine(hub, template, |name| ctx.team(name), addon_of).await?;
     // What the hub would fetch anyway is no part of the plan.
     if store.has_revision_of(template) && !ctx.pushes.iter().any(|it| follows(template, it)) {
-        return hub
-            .renderer
-            .revision(&addon.name, history.latest())
-            .await
-            .map(Some);
+        let mut revision = hub.renderer.revision(&addon.name, history.latest()).await?;
+        revision.work.executor = confined.work.executor;
+        return Ok(Some(revision));
     }
     if template
         .sources()
@@ -56,7 +64,7 @@ pub async fn resolve(
     }
     let resolver = Resolver::new(hub.clone(), &addon.name, store.key(), history);
     let (resolution, contents) = resolver
-        .dry_run(template, &addon.approve, ctx.pushes.to_vec())
+        .dry_run(&confined, &addon.approve, ctx.pushes.to_vec())
         .await?;
     ctx.renderer.set_fetched(contents);
     Ok(Some(resolution.template))

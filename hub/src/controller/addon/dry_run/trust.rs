@@ -57,7 +57,9 @@ pub fn keyed_content(origin: Origin<'_>) -> Vec<ContentDigest> {
             .map(|it| &it.digest)
             .collect(),
         Origin::Chart(chart) if chart.repo.is_none() => vec![&chart.chart],
-        Origin::Chart(_) | Origin::Template(_) | Origin::Unresolved => Vec::new(),
+        Origin::Chart(_) | Origin::Template(_) | Origin::Agent(_) | Origin::Unresolved => {
+            Vec::new()
+        }
     };
     let all = named.into_iter().filter_map(|it| it.parse().ok());
     all.filter(|it| matches!(it, ContentDigest::Keyed(_)))

@@ -290,5 +290,6 @@ pub fn options(template: &AddonTemplate) -> Options {
         drain_policy: template.work.drain_policy,
         adopt: template.work.adopt,
         release: None,
+        team: template.team.clone(),
     }
 }

@@ -95,8 +95,10 @@ impl AddonReconciler {
     pub(super) async fn write_status(
         &mut self,
         addon: &Addon,
-        status: AddonStatus,
+        mut status: AddonStatus,
     ) -> Result<(), Problem> {
+        let team = addon.team().and_then(|name| self.ctx.cache.team(name));
+        status.team_selector = team.map(|it| it.cluster_selector.clone());
         let key_fields = |status: &AddonStatus| {
             let conditions = status.conditions.iter();
             let conditions = Vec::from_iter(conditions.map(|it| (it.status, it.reason.clone())));

@@ -16,7 +16,10 @@ use pennant_runtime::{
 };
 use tokio::{sync::Notify, time::Instant};
 
-use self::{addon_writes::report_failure, source::Source};
+use self::{
+    addon_writes::report_failure,
+    source::{PollInputs, Source},
+};
 use super::{
     context::AddonContext,
     generate::Generator,
@@ -47,8 +50,7 @@ struct AddonReconciler {
     rebuilds: RenderQueue,
     values: ValuesWatch,
     observations: Observations,
-    /// It comes with the version of the shared values, and the count of losses, that it last knew.
-    poller: Option<(SourcePoller, (u64, u64, String))>,
+    poller: Option<(SourcePoller, PollInputs)>,
     /// The last recorded spec, its source, and the count of content losses.
     recorded: Option<(SpecVersion, Source, u64)>,
     /// The value of `record_losses` when the key and the history were last restored.

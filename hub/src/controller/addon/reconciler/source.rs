@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use pennant_api::{Problem, Reason, addon::AddonTemplate};
+use pennant_api::{Problem, Reason, addon::AddonTemplate, team::TeamSpec};
 
 use super::AddonReconciler;
 use crate::controller::addon::{
     rollout::Summary,
     sources::{Resolution, Resolver, SourcePoller, SourceState},
 };
+
+/// What makes a poller resolve its template again: the version of the shared values, the count of
+/// content losses, the approval and the Team.
+pub type PollInputs = (u64, u64, String, Option<Arc<TeamSpec>>);
 
 /// What the rollout can go by.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +94,10 @@ impl AddonReconciler {
             self.values.version(&self.ctx.namespace),
             self.ctx.content_store.losses(),
             approval.to_owned(),
+            template
+                .team
+                .as_ref()
+                .and_then(|it| self.ctx.cache.team(it)),
         );
         let poller = match self
             .poller

@@ -1,6 +1,7 @@
 //! Runs the planner to the end of a rollout in which every update succeeds, to see what holds it.
 
 use jiff::{SignedDuration, Timestamp};
+use pennant_api::window::WindowState;
 
 use super::{
     history::History,
@@ -20,6 +21,15 @@ pub fn holds(
     mut history: History,
 ) -> Vec<Option<String>> {
     let (mut now, mut last) = (input.now, RolloutPlan::default());
+    // Windows open by themselves, so the rollout is run without them.
+    let is_closed = |target: &RolloutTarget| {
+        let window = input.window_of(target, &history);
+        target.stage.is_some()
+            && target.work_at(history.latest()).is_none()
+            && window > Some(WindowState::Open)
+    };
+    let closed = Vec::from_iter(targets.iter().map(is_closed));
+    targets.iter_mut().for_each(|it| it.window = None);
     for target in targets.iter_mut().filter(|it| it.online && !it.paused) {
         if let WorkPresence::Present(work) = &mut target.presence
             && matches!(work.health, Health::Progressing(_) | Health::Waiting(_))
@@ -62,7 +72,11 @@ pub fn holds(
             _ => why_queued(input, &last, &history),
         })
     };
-    targets.iter().zip(&last.states).map(hold).collect()
+    let holds = targets.iter().zip(&last.states).map(hold).zip(closed);
+    let or_window = |(hold, is_closed): (Option<String>, bool)| {
+        hold.or(is_closed.then(|| "it waits for its window".to_owned()))
+    };
+    holds.map(or_window).collect()
 }
 
 const OFFLINE: &str = "its agent is not connected";
@@ -91,6 +105,7 @@ fn why_queued(input: &PlanInput<'_>, plan: &RolloutPlan, history: &History) -> S
     let stage = stage.map_or("", |it| &it.name);
     match plan.holds.first() {
         Some(Hold::EmptyStage) => format!("the stage {stage} selects no cluster"),
+        Some(Hold::Approval) => format!("the stage {stage} waits for an approval"),
         Some(Hold::Masked) => format!("patches hide the change in the stage {stage}"),
         Some(Hold::NoneReady) => format!("no cluster of the stage {stage} can become Ready"),
         Some(Hold::TooManyFailures) => {
@@ -137,6 +152,7 @@ mod tests {
             missing: None,
             evidence: Evidence::Valid,
             had_failed: false,
+            window: None,
         };
         let input = PlanInput {
             policy: &policy,
@@ -144,6 +160,8 @@ mod tests {
             leading_since: then,
             promote: "",
             approve: "",
+            approve_stage: "",
+            ignore_windows: "",
             deleting: false,
         };
         let all = holds(

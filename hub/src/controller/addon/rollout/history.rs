@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
-use pennant_api::addon::{AddonStatus, Pin, Revision, RolloutOutcome};
+use pennant_api::addon::{AddonStatus, Approval, Pin, Revision, RolloutOutcome};
 use serde::{Deserialize, Serialize};
 
 use super::{removal::Removals, undo::SpecChanges};
@@ -55,13 +55,51 @@ pub struct History {
     /// The last value of `kubernetes.io/change-cause` that a revision was given.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub cause: String,
+    /// The UID and the team of the Addon that last had the name.
+    #[serde(skip_serializing_if = "is_unowned")]
+    pub owner: (String, Option<String>),
     /// A backup of the digest key. With another key, every cluster would seem to have new values,
     /// and would get new passwords.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<ByteString>,
 }
 
+fn is_unowned((uid, _): &(String, Option<String>)) -> bool {
+    uid.is_empty()
+}
+
 impl History {
+    /// Whether a team's new Addon has found what an Addon from outside that team has left behind.
+    pub fn is_closed_to(&self, uid: &str, team: Option<&str>) -> bool {
+        let (last_uid, last_team) = &self.owner;
+        team.is_some()
+            && !self.revisions.is_empty()
+            && last_uid != uid
+            && last_team.as_deref() != team
+    }
+
+    /// Acts on `pennant.dev/approve-stage`, if it names the latest revision and this stage.
+    pub fn approve(&mut self, request: &str, stage: &str, now: Timestamp) {
+        let by = request.strip_prefix(&format!("{}/{stage}/", self.number()));
+        let by = by.filter(|it| !it.is_empty() && !self.is_approved(stage));
+        if let Some((latest, by)) = self.revisions.last_mut().zip(by) {
+            latest.approvals.push(Approval {
+                stage: stage.to_owned(),
+                by: by.to_owned(),
+                at: format!("{now:.0}"),
+            });
+        }
+    }
+
+    pub fn is_approved(&self, stage: &str) -> bool {
+        let mut all = self
+            .revisions
+            .last()
+            .into_iter()
+            .flat_map(|it| &it.approvals);
+        all.any(|it| it.stage == stage)
+    }
+
     /// Rebuilds a lost history from the Addon's status. Stages have to be passed again.
     pub fn from_status(status: &AddonStatus, now: Timestamp) -> Self {
         let mut revisions = status.revisions.iter();
@@ -156,6 +194,7 @@ impl History {
             changed: String::new(),
             cause: String::new(),
             outcome: RolloutOutcome::Rolling,
+            approvals: Vec::new(),
             pins: Vec::new(),
         });
         if self.revisions.len() > KEPT {
@@ -319,6 +358,22 @@ mod tests {
         }
         let causes = Vec::from_iter(history.revisions.iter().map(|it| it.cause.as_str()));
         assert_eq!(causes, ["one", "", "two", ""]);
+    }
+
+    #[test]
+    fn a_team_inherits_only_its_own_history() {
+        let mut history = History::of(&["g1"]);
+        history.owner = ("old".into(), Some("a".into()));
+        let asks = [
+            ("old", Some("b")),
+            ("new", Some("a")),
+            ("new", None),
+            ("new", Some("b")),
+        ];
+        assert_eq!(
+            asks.map(|(uid, team)| history.is_closed_to(uid, team)),
+            [false, false, false, true]
+        );
     }
 
     #[test]

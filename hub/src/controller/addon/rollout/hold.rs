@@ -1,7 +1,9 @@
 //! Every reason to hold a rollout, and the one function that decides between them.
 //!
-//! To add one, such as a maintenance window, add a variant to [`Hold`], a rule to [`decide`] and a
+//! To add one, add a variant to [`Hold`], a rule to [`decide`] and a
 //! row to the test. The compiler then points to `summary`, which words it for the Addon's status.
+
+use std::cmp::Ordering;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -15,6 +17,8 @@ pub enum Hold {
     TooManyFailures,
     /// The cluster's stage has not begun.
     EarlierStage,
+    /// The stage has `approval: true`, and nobody has approved this revision.
+    Approval,
     /// The stage waits, since clusters whose removal is held may be selected again.
     RemovalsHeld,
     /// The stage has none of the Addon's clusters.
@@ -47,6 +51,8 @@ pub enum Step {
     Update {
         stage: usize,
         current: Option<usize>,
+        /// The current stage has yet to be approved.
+        needs_approval: bool,
     },
     /// Goes on to the next stage, or completes the rollout.
     PassStage(StageProgress),
@@ -58,6 +64,7 @@ pub struct StageProgress {
     pub soak: SignedDuration,
     /// Someone has asked to pass the stage with `pennant rollout promote`.
     pub is_promoted: bool,
+    pub needs_approval: bool,
     pub is_empty: bool,
     pub is_busy: bool,
     pub has_masked: bool,
@@ -79,9 +86,18 @@ pub fn decide(
         Step::Update { .. } if too_many_failures && input.is_rolling(history) => {
             Some(Hold::TooManyFailures)
         }
-        Step::Update { stage, current } => (stage > current?).then_some(Hold::EarlierStage),
+        Step::Update {
+            stage,
+            current,
+            needs_approval,
+        } => match stage.cmp(&current?) {
+            Ordering::Greater => Some(Hold::EarlierStage),
+            Ordering::Equal => needs_approval.then_some(Hold::Approval),
+            Ordering::Less => None,
+        },
         Step::PassStage(stage) => match stage.ready_since {
             _ if stage.is_last && history.removals.holds_any() => Some(Hold::RemovalsHeld),
+            _ if stage.needs_approval => Some(Hold::Approval),
             _ if stage.is_promoted => None,
             _ if stage.is_empty => Some(Hold::EmptyStage),
             _ if stage.is_busy => Some(Hold::StageInProgress),
@@ -119,6 +135,8 @@ mod tests {
             leading_since: at(if has("new-leader") { 90 } else { 0 }),
             promote: "",
             approve: "",
+            approve_stage: "",
+            ignore_windows: "",
             deleting: false,
         };
         let mut history = History::of(&["g1", if has("complete") { "g2" } else { "new" }]);
@@ -131,11 +149,13 @@ mod tests {
             true => Step::Update {
                 stage: usize::from(has("later")),
                 current: (!has("complete")).then_some(0),
+                needs_approval: false,
             },
             false => Step::PassStage(StageProgress {
                 is_last: has("last"),
                 soak: SignedDuration::from_secs(if has("no-soak") { 0 } else { 60 }),
                 is_promoted: has("promoted"),
+                needs_approval: false,
                 is_empty: has("empty"),
                 is_busy: has("busy"),
                 has_masked: has("masked"),

@@ -1,8 +1,13 @@
 //! The planner's inputs, other than the clusters and the history.
 
 use jiff::{SignedDuration, Timestamp};
+use pennant_api::window::WindowState;
 
-use super::{history::History, policy::Policy};
+use super::{
+    history::History,
+    policy::Policy,
+    target::{Phase, RolloutTarget},
+};
 
 /// How long a new leader distrusts the statuses that it finds. This exceeds an agent's longest
 /// reconnect delay.
@@ -17,6 +22,10 @@ pub struct PlanInput<'a> {
     pub promote: &'a str,
     /// The value of `pennant.dev/approve`.
     pub approve: &'a str,
+    /// The value of `pennant.dev/approve-stage`.
+    pub approve_stage: &'a str,
+    /// The value of `pennant.dev/ignore-windows`.
+    pub ignore_windows: &'a str,
     pub deleting: bool,
 }
 
@@ -24,6 +33,16 @@ impl PlanInput<'_> {
     /// Whether a gradual rollout is under way.
     pub fn is_rolling(&self, history: &History) -> bool {
         self.policy.is_gradual() && !history.is_complete()
+    }
+
+    /// Returns `None` if no window bears on the cluster's next update, as for a first install or a
+    /// return to a good revision.
+    pub fn window_of(&self, target: &RolloutTarget, history: &History) -> Option<WindowState> {
+        let is_ignored = self.ignore_windows.parse() == Ok(history.number());
+        let is_update = target.work().is_some_and(|work| work.phase == Phase::Live);
+        target
+            .window
+            .filter(|_| is_update && !is_ignored && !history.proven)
     }
 
     /// When a period that began at `since` ends. One that began under another leader ends only

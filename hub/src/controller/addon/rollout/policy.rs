@@ -19,6 +19,7 @@ pub struct Stage {
     pub name: String,
     pub soak: SignedDuration,
     pub optional: bool,
+    pub approval: bool,
     selector: Selector,
 }
 
@@ -57,6 +58,7 @@ impl Policy {
                     name: stage.name.clone(),
                     soak,
                     optional: stage.optional,
+                    approval: stage.approval,
                     selector,
                 },
             );
@@ -72,6 +74,7 @@ impl Policy {
             name: LAST_STAGE.to_owned(),
             soak: SignedDuration::ZERO,
             optional: true,
+            approval: false,
             selector: Selector::default(),
         };
         Self {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use pennant_api::{Problem, Reason, addon::ClusterProblem, text::clip_error};
 
 use super::{
@@ -35,6 +36,14 @@ pub fn failure(target: &RolloutTarget, state: &TargetState, history: &History) -
     }
 }
 
+pub fn window(opens: Option<Timestamp>) -> Problem {
+    let message = match opens {
+        Some(time) => format!("it waits for its window, which opens at {time:.0}"),
+        None => "it waits for a window whose time zone the hub does not know".to_owned(),
+    };
+    Problem::new(Reason::AwaitingWindow, message)
+}
+
 /// Groups the clusters by cause, with the failures first.
 pub fn list<'a>(
     all: impl Iterator<Item = (&'a RolloutTarget, &'a TargetState)>,
@@ -46,6 +55,7 @@ pub fn list<'a>(
                 (Some(problem), _) => (true, problem),
                 (None, TargetState::Blocked(problem)) => (false, problem.clone()),
                 (None, TargetState::RemovalHeld) => (false, Problem::new(Reason::RemovalHeld, "")),
+                (None, TargetState::AwaitingWindow(opens)) => (false, window(*opens)),
                 _ => return None,
             };
             Some((failed, problem, target.name.as_str()))

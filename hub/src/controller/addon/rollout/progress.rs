@@ -139,6 +139,15 @@ impl<'a> PendingCluster<'a> {
                 "its agent is offline, and its render waits for it",
             ),
             TargetState::Offline => (6, Reason::Offline, "its agent is offline"),
+            TargetState::AwaitingWindow(opens) => {
+                let problem = problems::window(*opens);
+                return Some(Self {
+                    target,
+                    state,
+                    rank: 5,
+                    problem,
+                });
+            }
             TargetState::Queued if history.halt.is_some() && target.stage.is_some() => (
                 7,
                 Reason::Held,

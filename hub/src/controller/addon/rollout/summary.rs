@@ -1,5 +1,6 @@
 //! Words a rollout's progress as one reason and one message.
 
+use jiff::Timestamp;
 use pennant_api::{
     Reason,
     addon::{AddonStatus, Counts, HeldRemovals},
@@ -70,6 +71,12 @@ impl Progress<'_> {
                 );
                 Some(Summary::Stalled(Reason::EmptyStage, message))
             }
+            Hold::Approval => {
+                let message = format!(
+                    "the stage {stage} waits for `pennant rollout approve {name} --stage {stage}`"
+                );
+                Some(Summary::Reconciling(Reason::AwaitingApproval, message))
+            }
             Hold::Masked => {
                 let masked =
                     (pending.iter()).find(|it| it.problem.reason == Reason::MaskedByPatch)?;
@@ -122,6 +129,11 @@ impl Progress<'_> {
             Hold::Soaking { until } => Some(until),
             _ => None,
         });
+        let waiting = all.iter().filter_map(|it| match it.state {
+            TargetState::AwaitingWindow(opens) => Some((opens.unwrap_or(Timestamp::MAX), it)),
+            _ => None,
+        });
+        let next_window = waiting.min_by_key(|(opens, _)| *opens).map(|(_, it)| it);
         let is_stuck = soak_ends.is_none() && !self.is_moving();
         let (reason, message) = match (first.state, soak_ends) {
             (state, _) if is_stuck && state.is_failure() => {
@@ -133,6 +145,10 @@ impl Progress<'_> {
             (_, Some(end)) => (
                 Reason::Soaking,
                 format!("{stage}soaking until {end:.0}; {tally}"),
+            ),
+            _ if is_stuck && let Some(next) = next_window => (
+                Reason::AwaitingWindow,
+                format!("{stage}{tally}; {}: {}", next.target.name, next.problem),
             ),
             _ if self.input.deleting => (Reason::Deleting, format!("{tally}; {worst}")),
             (TargetState::Paused | TargetState::Offline, _)

@@ -5,6 +5,7 @@ use pennant_api::{
     Problem, Reason,
     condition::{self, APPLIED, CONNECTED, Condition, PAUSED, READY, STALLED},
     pause::{Pause, Scope},
+    window::{self, WindowState},
 };
 
 use crate::model::{Cluster, MissingDependency, RenderAnnotations, Work};
@@ -33,6 +34,8 @@ pub struct RolloutTarget {
     /// A dependency that no work or Addon will provide on the cluster.
     pub missing: Option<MissingDependency>,
     pub evidence: Evidence,
+    /// `None` if the cluster has no windows.
+    pub window: Option<WindowState>,
     /// The Addon's last status lists the cluster as failed.
     pub had_failed: bool,
 }
@@ -130,6 +133,7 @@ impl RolloutTarget {
             missing: None,
             evidence: Evidence::Valid,
             had_failed: false,
+            window: managed.and_then(|it| window::state(&it.spec.windows, now)),
         }
     }
 

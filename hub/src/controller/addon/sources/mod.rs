@@ -11,6 +11,7 @@
 
 mod poller;
 mod resolve;
+pub mod team;
 
 pub use self::{
     poller::{SourcePoller, SourceState},

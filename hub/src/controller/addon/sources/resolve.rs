@@ -18,6 +18,7 @@ use pennant_runtime::{
 };
 use tokio::time::Instant;
 
+use super::team;
 use crate::controller::addon::{
     context::AddonContext,
     fetch::remote::{self, Remote},
@@ -123,7 +124,14 @@ impl Resolver {
     }
 
     async fn resolve_all(&mut self, spec: &AddonTemplate) -> Result<Resolution, Problem> {
-        let mut resolution = Resolution::of(spec);
+        let (ctx, cache) = (&*self.ctx, &self.ctx.cache);
+        let mut resolution = match self.dry_run {
+            // A plan confines the template itself, by the Teams and Addons that it brings.
+            Some(_) => Resolution::of(spec),
+            None => Resolution::of(
+                &team::confine(ctx, spec, |it| cache.team(it), |it| cache.addon(it)).await?,
+            ),
+        };
         let remotes: Vec<_> = spec
             .sources()
             .filter_map(|(at, it)| Some((at, Remote::of(it)?)))

@@ -1,8 +1,10 @@
 //! Which clusters are updated or lose the Addon next, within `maxConcurrency`.
 
+use pennant_api::window::WindowState;
+
 use super::{Planner, state::TargetState};
 use crate::controller::addon::rollout::{
-    hold::Step,
+    hold::{Hold, Step},
     target::{Health, Phase, RolloutTarget},
 };
 
@@ -84,10 +86,20 @@ impl Planner<'_> {
             .filter_map(|(n, target)| Some((target.stage?, n)))
             .collect();
         order.sort_unstable();
+        let needs_approval = self.plan.holds.contains(&Hold::Approval);
         for (stage, n) in order {
             let (target, current) = (&targets[n], self.plan.stage);
             let is_held = self.plan.states[n] == TargetState::Queued
-                && self.is_held(Step::Update { stage, current }, too_many_failures);
+                && self.is_held(
+                    Step::Update {
+                        stage,
+                        current,
+                        needs_approval,
+                    },
+                    too_many_failures,
+                );
+            let is_due = self.plan.states[n] == TargetState::Queued && !is_held;
+            let is_closed = self.await_window(n, is_due);
             // An emptied work still runs its revision until its objects are pruned.
             let running = target.work().filter(|work| {
                 work.phase == Phase::Live
@@ -106,7 +118,12 @@ impl Planner<'_> {
                 (TargetState::Paused, ..) if target.in_review && !halted => &latest,
                 (TargetState::Paused, Some(_), Some(good)) if target.in_review => good,
                 (TargetState::Paused | TargetState::Blocked(_), ..) => continue,
-                (_, Some(_), Some(good)) => good,
+                // A cluster that is behind even the good revision would not be going back.
+                (_, Some(work), Some(good))
+                    if !is_closed || [good, &latest].contains(&&work.revision) =>
+                {
+                    good
+                }
                 _ if target.render_error.is_some() => continue,
                 (TargetState::Queued, ..) if !is_held && free_slots > 0 => {
                     free_slots -= 1;
@@ -127,6 +144,20 @@ impl Planner<'_> {
             };
             self.plan.actions[n] = Some(TargetAction::Revision(revision.clone()));
         }
+    }
+
+    /// Returns whether the cluster's window is closed, and has a cluster that `is_due` wait for it.
+    fn await_window(&mut self, n: usize, is_due: bool) -> bool {
+        let opens = match self.input.window_of(&self.targets[n], self.history) {
+            None | Some(WindowState::Open) => return false,
+            Some(WindowState::ClosedUntil(time)) => Some(time),
+            Some(WindowState::Unreadable) => None,
+        };
+        self.plan.wake = self.plan.wake.into_iter().chain(opens).min();
+        if is_due {
+            self.plan.states[n] = TargetState::AwaitingWindow(opens);
+        }
+        true
     }
 
     /// Returns how many clusters may start the latest revision, and how many new ones `good`.

@@ -13,6 +13,9 @@ use crate::controller::addon::rollout::{
 impl Planner<'_> {
     pub(super) fn advance_stages(&mut self) {
         let (policy, desired) = (self.input.policy, self.selected().count());
+        for stage in policy.stages.iter().filter(|it| it.approval) {
+            (self.history).approve(self.input.approve_stage, &stage.name, self.input.now);
+        }
         // Clusters whose removal is held may be selected again, so the rollout must not finish.
         let removals_held = self.history.removals.holds_any();
         let ready = self.count(|state| *state == TargetState::Ready);
@@ -38,7 +41,10 @@ impl Planner<'_> {
                 .collect();
             let warnings = masking_warnings(&own, &stage.name);
             let has_failure = own.iter().any(|it| matches!(it.1, TargetState::Failed(_)));
+            let is_gated = stage.approval && !is_empty && !self.history.proven;
+            let needs_approval = is_gated && !self.history.is_approved(&stage.name);
             let mut progress = StageProgress {
+                needs_approval,
                 is_last,
                 soak: stage.soak,
                 is_promoted: false,
@@ -52,6 +58,7 @@ impl Planner<'_> {
                 self.halt();
             }
             progress.is_promoted = !is_last
+                && !needs_approval
                 && self.history.halt.is_none()
                 && self.history.promote(self.input.promote, &stage.name);
             if self.is_held(Step::PassStage(progress), self.has_too_many_failures()) {

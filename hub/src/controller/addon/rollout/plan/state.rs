@@ -1,5 +1,6 @@
 //! Assesses each cluster's progress towards the latest revision.
 
+use jiff::Timestamp;
 use pennant_api::{Problem, Reason};
 
 use super::Planner;
@@ -22,6 +23,8 @@ pub enum TargetState {
     Removing(String),
     Paused,
     Offline,
+    /// It is the cluster's turn, and its window opens then. `None` if that cannot be told.
+    AwaitingWindow(Option<Timestamp>),
     Queued,
     Ready,
 }
@@ -92,7 +95,10 @@ impl Planner<'_> {
             _ => {}
         }
         let Some(work) = target.work_at(self.history.latest()) else {
-            return if target.online || !self.input.policy.is_gradual() {
+            // An offline agent would apply the update whenever it came back.
+            let can_wait = !self.input.policy.is_gradual()
+                && self.input.window_of(target, self.history).is_none();
+            return if target.online || can_wait {
                 TargetState::Queued
             } else {
                 TargetState::Offline

@@ -2,10 +2,16 @@
 
 mod guards;
 mod properties;
+mod schedule;
 mod stages;
 
+use std::collections::HashMap;
+
 use jiff::{SignedDuration, Timestamp};
-use pennant_api::Reason;
+use pennant_api::{
+    Reason,
+    window::{self, Window},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -27,6 +33,10 @@ struct World {
     leading_since: Timestamp,
     promote: &'static str,
     approve: String,
+    approve_stage: &'static str,
+    ignore_windows: &'static str,
+    /// By the index of the target.
+    windows: HashMap<usize, Vec<Window>>,
     deleting: bool,
 }
 
@@ -67,6 +77,7 @@ impl World {
             missing: None,
             evidence: Evidence::Valid,
             had_failed: false,
+            window: None,
         };
         Self {
             policy: Policy::read(&serde_json::from_value(json!({"rollout": rollout})).unwrap())
@@ -76,18 +87,26 @@ impl World {
             now,
             promote: "",
             approve: String::new(),
+            approve_stage: "",
+            ignore_windows: "",
+            windows: HashMap::new(),
             leading_since: now,
             deleting: false,
         }
     }
 
     fn plan(&mut self) -> (RolloutPlan, Summary) {
+        for (n, windows) in &self.windows {
+            self.targets[*n].window = window::state(windows, self.now);
+        }
         let input = PlanInput {
             policy: &self.policy,
             now: self.now,
             leading_since: self.leading_since,
             promote: self.promote,
             approve: &self.approve,
+            approve_stage: self.approve_stage,
+            ignore_windows: self.ignore_windows,
             deleting: self.deleting,
         };
         let plan = plan::plan(&input, &self.targets, &mut self.history);

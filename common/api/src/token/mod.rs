@@ -3,12 +3,15 @@
 //! A token is `pnt1.<id>.<secret>.<SHA-256 of the CA certificate>`. The hub keeps the digest of
 //! `<secret>` in the Secret `pennant-token-<id>`.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+mod group;
+
+use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
 
+pub use self::group::{Group, MAX_CLUSTERS};
 use crate::{digest::Digest, names};
 
 const PREFIX: &str = "pnt1";
@@ -85,25 +88,73 @@ pub enum TokenState {
     Spent(Digest),
 }
 
-/// The hub stores this record of a token in a Secret.
+/// What a token for one cluster allows.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Record {
+pub struct ClusterGrant {
     pub cluster: String,
-    pub expires: Timestamp,
     pub used: TokenState,
     /// The token lets a cluster take its name from another cluster, or give up the name that it
     /// had.
     pub replaces: bool,
+}
+
+impl ClusterGrant {
+    pub fn new(cluster: &str, replaces: bool) -> Self {
+        Self {
+            cluster: cluster.to_owned(),
+            used: TokenState::Fresh,
+            replaces,
+        }
+    }
+
+    fn read<'a>(field: impl Fn(&str) -> Option<&'a str>) -> Option<Self> {
+        Some(Self {
+            cluster: field("cluster")
+                .filter(|it| names::is_label(it))?
+                .to_owned(),
+            used: match (field("claimed-by"), field("spent-by")) {
+                (_, Some(key)) => TokenState::Spent(Digest::from_hex(key)?),
+                (Some(key), None) => TokenState::Claimed(Digest::from_hex(key)?),
+                (None, None) => TokenState::Fresh,
+            },
+            replaces: field("replace") == Some("true"),
+        })
+    }
+
+    fn fields(&self) -> Vec<(&'static str, String)> {
+        let used = match self.used {
+            TokenState::Fresh => None,
+            TokenState::Claimed(key) => Some(("claimed-by", key.to_string())),
+            TokenState::Spent(key) => Some(("spent-by", key.to_string())),
+        };
+        let replace = self.replaces.then(|| ("replace", "true".to_owned()));
+        [("cluster", self.cluster.clone())]
+            .into_iter()
+            .chain(used)
+            .chain(replace)
+            .collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grant {
+    Cluster(ClusterGrant),
+    Group(Group),
+}
+
+/// The hub stores this record of a token in a Secret.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub grant: Grant,
+    pub expires: Timestamp,
     hash: Digest,
 }
 
 impl Record {
-    pub fn new(token: &Token, cluster: &str, expires: Timestamp) -> Self {
+    pub fn new(token: &Token, grant: Grant, expires: Timestamp) -> Self {
         Self {
-            cluster: cluster.to_owned(),
+            grant,
             expires,
-            used: TokenState::Fresh,
-            replaces: false,
             hash: token.hash(),
         }
     }
@@ -112,48 +163,44 @@ impl Record {
         self.hash.equals_in_constant_time(&token.hash())
     }
 
+    pub fn is_used_up(&self) -> bool {
+        match &self.grant {
+            Grant::Cluster(it) => matches!(it.used, TokenState::Spent(_)),
+            Grant::Group(it) => it.joined.len() >= it.max,
+        }
+    }
+
     /// Returns `None` if the Secret is not a token's record.
     pub fn read(secret: &Secret) -> Option<Self> {
         let data = secret.data.as_ref()?;
         let field = |key: &str| Some(str::from_utf8(&data.get(key)?.0).ok()?.trim());
-        let used = match (field("claimed-by"), field("spent-by")) {
-            (_, Some(key)) => TokenState::Spent(Digest::from_hex(key)?),
-            (Some(key), None) => TokenState::Claimed(Digest::from_hex(key)?),
-            (None, None) => TokenState::Fresh,
-        };
         let record = Self {
-            cluster: field("cluster")
-                .filter(|name| names::is_label(name))?
-                .to_owned(),
+            grant: match field("cluster") {
+                Some(_) => Grant::Cluster(ClusterGrant::read(field)?),
+                None => Grant::Group(Group::read(field)?),
+            },
             expires: field("expires")?.parse().ok()?,
-            used,
-            replaces: field("replace") == Some("true"),
             hash: Digest::from_hex(field("sha256")?)?,
         };
         (secret.type_.as_deref() == Some(SECRET_TYPE)).then_some(record)
     }
 
     pub fn to_secret(&self, metadata: ObjectMeta) -> Secret {
-        let used = match self.used {
-            TokenState::Fresh => None,
-            TokenState::Claimed(key) => Some(("claimed-by", key.to_string())),
-            TokenState::Spent(key) => Some(("spent-by", key.to_string())),
+        let mut fields = match &self.grant {
+            Grant::Cluster(it) => it.fields(),
+            Grant::Group(it) => it.fields(),
         };
-        let fields = [
-            ("cluster", self.cluster.clone()),
+        fields.extend([
             ("expires", self.expires.to_string()),
             ("sha256", self.hash.to_string()),
-        ];
-        let data: BTreeMap<_, _> = (fields
+        ]);
+        let data = fields
             .into_iter()
-            .chain(used)
-            .chain(self.replaces.then(|| ("replace", "true".to_owned()))))
-        .map(|(key, value)| (key.to_owned(), ByteString(value.into_bytes())))
-        .collect();
+            .map(|(key, it)| (key.to_owned(), ByteString(it.into_bytes())));
         Secret {
             metadata,
             type_: Some(SECRET_TYPE.to_owned()),
-            data: Some(data),
+            data: Some(data.collect()),
             ..Secret::default()
         }
     }
@@ -183,13 +230,27 @@ mod tests {
     #[test]
     fn the_record_holds_only_a_hash() {
         let token = Token::generate(Digest::of(b"ca"));
-        let mut record = Record::new(&token, "edge-1", Timestamp::UNIX_EPOCH);
-        (record.used, record.replaces) = (TokenState::Spent(Digest::of(b"key")), true);
-        let secret = record.to_secret(ObjectMeta::default());
-        for value in secret.data.as_ref().unwrap().values() {
-            assert!(!String::from_utf8_lossy(&value.0).contains(&token.secret));
+        let used = TokenState::Spent(Digest::of(b"key"));
+        let group = Group {
+            name: "edge".into(),
+            max: 2,
+            labels: [("a".into(), String::new())].into(),
+            joined: [("edge-1".into(), used)].into(),
+        };
+        for grant in [
+            Grant::Cluster(ClusterGrant {
+                used,
+                ..ClusterGrant::new("edge-1", true)
+            }),
+            Grant::Group(group),
+        ] {
+            let record = Record::new(&token, grant, Timestamp::UNIX_EPOCH);
+            let secret = record.to_secret(ObjectMeta::default());
+            for value in secret.data.as_ref().unwrap().values() {
+                assert!(!String::from_utf8_lossy(&value.0).contains(&token.secret));
+            }
+            assert_eq!(Record::read(&secret).as_ref(), Some(&record));
+            assert!(record.matches(&token) && !record.matches(&Token::generate(token.ca)));
         }
-        assert_eq!(Record::read(&secret).as_ref(), Some(&record));
-        assert!(record.matches(&token) && !record.matches(&Token::generate(token.ca)));
     }
 }
