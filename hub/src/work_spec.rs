@@ -102,6 +102,7 @@ pub struct Spec {
     pub delete_option: Option<DeleteOption>,
     pub release: Option<HelmRelease>,
     pub depends_on: Vec<Dependency>,
+    pub team: Option<String>,
 }
 
 pub fn generated_digest(spec: &WorkSpec) -> String {
@@ -158,6 +159,7 @@ impl Spec {
             delete_option: options.delete_option,
             release: options.release,
             depends_on: options.depends_on,
+            team: options.team,
         }
     }
 

@@ -309,7 +309,7 @@ async fn check_stopped(
     let Some(applied) = entry.and_then(|entry| entry.digest) else {
         return Ok(None);
     };
-    let read = Request::get(mapped.served.path(&mapped.key));
+    let read = Request::get(mapped.served.path(&mapped.key)).impersonate(run.reader(&mapped.key));
     let Some(live) = run.client().find::<LiveObject>(read).await? else {
         return Ok(None);
     };

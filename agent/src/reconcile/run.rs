@@ -136,6 +136,13 @@ pub struct ReconcileRun<'a> {
 }
 
 impl<'a> ReconcileRun<'a> {
+    /// Returns whom to read an object as. A team learns nothing of what its executor cannot read,
+    /// except that a namespace exists.
+    pub fn reader(&self, key: &ObjectRef) -> Option<&str> {
+        let is_confined = self.desired.options.team.is_some() && !key.is_namespace();
+        self.executor.as_deref().filter(|_| is_confined)
+    }
+
     pub fn begin(
         ctx: &'a Context,
         work: &'a str,

@@ -355,7 +355,7 @@ impl RegistryState {
                 || other
                     .inventory
                     .get(&key)
-                    .is_some_and(|it| it.digest.is_some())
+                    .is_some_and(|it| it.stamp.is_some())
         };
         names.filter_map(move |name| Some((name, self.entry(name).filter(|it| counts(it))?)))
     }
@@ -442,7 +442,12 @@ impl RegistryState {
 
     /// Whether a work other than `besides` is to apply the Helm release with this id.
     pub fn has_release(&self, id: &str, besides: &str) -> bool {
-        let others = self.works.iter().filter(|(name, _)| *name != besides);
+        let team = self.entry(besides).and_then(WorkEntry::team);
+        let counts = |other: &WorkEntry| other.team().is_none_or(|it| Some(it) == team);
+        let others = self
+            .works
+            .iter()
+            .filter(|(name, it)| *name != besides && counts(it));
         let mut orders = others.filter_map(|(_, entry)| entry.desired.as_ref());
         orders.any(|desired| {
             desired.bundle().is_some() && desired.options.release.iter().any(|it| it.id() == id)

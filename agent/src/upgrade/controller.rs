@@ -17,11 +17,11 @@ use pennant_runtime::{
     paths,
     watch::{self, Change},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::watch::{Receiver, channel};
 
 use super::{
-    decide::{self, Link, Step, Wanted},
+    decide::{self, Link, Promotion, Step, Wanted},
     objects,
     trial::{MANAGER, annotate, disown},
 };
@@ -141,7 +141,6 @@ impl Controller {
             let why = format!("this agent does not run in the Deployment {namespace}/{name}");
             return Ok(Ok(upgrade.map_or(Report::Ready, |_| Report::Failed(why))));
         };
-        disown(client, &path, &live).await?;
         let (now, wanted) = (Timestamp::now(), upgrade.map(|it| self.wanted(it)));
         let (deployment, trial) = (
             objects::read_deployment(&live),
@@ -150,9 +149,9 @@ impl Controller {
         self.last_problem =
             pod.and_then(|it| objects::trial_problem(&it, now).or(self.last_problem.take()));
         let step = match (self.is_trial, &trial) {
-            (false, _) => decide::of_agent(wanted.as_ref(), &deployment, trial.as_ref()),
+            (false, _) => decide::of_agent(wanted.as_ref(), &deployment, trial.as_ref(), now),
             (true, Some(trial)) => {
-                decide::of_trial(wanted.as_ref(), &deployment, trial, self.link(now))
+                decide::of_trial(wanted.as_ref(), &deployment, trial, self.link(now), now)
             }
             (true, None) => Step::EndTrial,
         };
@@ -169,7 +168,10 @@ impl Controller {
                 let message = format!("the new agent failed, so {image} stays; {why}{problem}");
                 return Ok(Ok(Report::Failed(message)));
             }
-            (Step::EndTrial, _) => return Ok(Err(Exit::TrialDone)),
+            (Step::EndTrial, _) => {
+                drop(annotate(client, &trial_path, objects::WITHDRAWN, Some("true")).await);
+                return Ok(Err(Exit::TrialDone));
+            }
             (Step::GiveUp(why), _) => {
                 drop(annotate(client, &trial_path, objects::PROBLEM, Some(why)).await);
                 return Ok(Err(Exit::TrialFailed(why)));
@@ -189,20 +191,35 @@ impl Controller {
                 writer.delete_own(OwnObject::TrialPod(&trial_path)).await?;
                 "the last trial's pod is being deleted".to_owned()
             }
-            (Step::SetImage(image), _) => {
-                tracing::info!(image, "changing the image of the agent's Deployment");
-                let field = format!("{}/image", objects::container_pointer(&live));
-                let patch = Request::json_patch(
-                    &path,
-                    [json!({"op": "replace", "path": field, "value": image})],
-                );
-                writer
-                    .write::<Value>(patch.query("fieldManager", MANAGER))
-                    .await?;
-                "the agent's Deployment is rolling out".to_owned()
-            }
+            (Step::Promote(it), _) => self.set_image(&live, &it.image, Some(&it)).await?,
+            (Step::Settle(image), _) => self.set_image(&live, &image, None).await?,
         };
         Ok(Ok(Report::Upgrading(doing)))
+    }
+
+    async fn set_image(
+        &self,
+        live: &Value,
+        image: &str,
+        promotion: Option<&Promotion>,
+    ) -> Result<String> {
+        tracing::info!(
+            image,
+            on_trial = promotion.is_some(),
+            "setting the image of the agent's Deployment"
+        );
+        let path = objects::deployment_path(&self.writer.namespace, &self.writer.instance);
+        let version = live["metadata"]["resourceVersion"]
+            .as_str()
+            .unwrap_or_default();
+        let patch =
+            Request::guarded_patch(&path, version, objects::set_image(live, image, promotion));
+        let written = self
+            .writer
+            .write(patch.query("fieldManager", MANAGER).metadata())
+            .await?;
+        disown(&self.writer.client, &path, written).await?;
+        Ok(decide::ROLLING_OUT.to_owned())
     }
 
     fn wanted(&self, upgrade: &AgentUpgrade) -> Wanted {

@@ -6,22 +6,24 @@ use pennant_api::{instance::Instance, names};
 use pennant_runtime::paths::escape;
 use serde_json::{Value, json};
 
-use super::decide::{Deployment, Trial, Wanted};
+use super::decide::{Deployment, Promotion, Trial, Wanted};
 use crate::health::{self, Health, failing_pods};
 
 /// The trial sets this on its pod to the name of its process, once it has reached the hub.
 pub const ANNOUNCED: &str = "pennant.dev/announced";
 /// The old agent sets this on the trial's pod before it hands the Lease over.
 pub const HANDED_OVER: &str = "pennant.dev/handed-over";
+/// The trial sets this on its pod before it ends with nothing having failed.
+pub const WITHDRAWN: &str = "pennant.dev/withdrawn";
 /// The trial sets this on its pod to say why it cannot go on.
 pub const PROBLEM: &str = "pennant.dev/problem";
 /// A webhook may change the image in the pod's spec, so the annotation has it too.
 const IMAGE: &str = "pennant.dev/image";
-const PREVIOUS: &str = "pennant.dev/previous-image";
+const PROMOTION: &str = "pennant.dev/promotion";
 const DEADLINE: &str = "pennant.dev/deadline";
 const CONTAINER: &str = "agent";
 /// The kubelet ends the pod this long after the deadline, so that it can first undo its change.
-const GRACE: SignedDuration = SignedDuration::from_secs(30);
+const GRACE: SignedDuration = SignedDuration::from_secs(60);
 
 pub fn deployment_path(namespace: &str, instance: &Instance) -> String {
     format!(
@@ -44,7 +46,7 @@ fn trial_name(instance: &Instance) -> String {
 }
 
 /// Returns the JSON Pointer to the agent's container, among any that were added beside it.
-pub fn container_pointer(deployment: &Value) -> String {
+fn container_pointer(deployment: &Value) -> String {
     let all = deployment["spec"]["template"]["spec"]["containers"].as_array();
     let found = all.and_then(|all| all.iter().position(|it| it["name"] == CONTAINER));
     format!("/spec/template/spec/containers/{}", found.unwrap_or(0))
@@ -55,7 +57,21 @@ pub fn read_deployment(deployment: &Value) -> Deployment {
     Deployment {
         image: image.and_then(Value::as_str).unwrap_or_default().to_owned(),
         is_rolled_out: health::assess("apps", "Deployment", deployment) == Health::Ready,
+        promotion: (deployment["metadata"]["annotations"][PROMOTION].as_str())
+            .and_then(|it| serde_json::from_str(it).ok()),
     }
+}
+
+/// Returns the operations that give the Deployment this image and this promotion.
+pub fn set_image(deployment: &Value, image: &str, promotion: Option<&Promotion>) -> [Value; 2] {
+    let mut annotations = deployment["metadata"]["annotations"].clone();
+    let change = json!({PROMOTION: promotion.map(|it| json!(it).to_string())});
+    json_patch::merge(&mut annotations, &change);
+    let field = format!("{}/image", container_pointer(deployment));
+    [
+        json!({"op": "add", "path": "/metadata/annotations", "value": annotations}),
+        json!({"op": "replace", "path": field, "value": image}),
+    ]
 }
 
 fn annotation(pod: &Pod, name: &str) -> Option<String> {
@@ -75,7 +91,6 @@ pub fn read_trial(pod: &Pod, now: Timestamp) -> Trial {
     let has_ended = matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"));
     Trial {
         image: annotation(pod, IMAGE).unwrap_or_default(),
-        previous: annotation(pod, PREVIOUS).unwrap_or_default(),
         deadline: deadline.map_or(SignedDuration::ZERO, |it: u32| {
             SignedDuration::from_secs(it.into())
         }),
@@ -86,6 +101,7 @@ pub fn read_trial(pod: &Pod, now: Timestamp) -> Trial {
         }),
         announced: annotation(pod, ANNOUNCED),
         was_given_the_lease: annotation(pod, HANDED_OVER).is_some(),
+        has_withdrawn: annotation(pod, WITHDRAWN).is_some(),
         is_deleting: pod.metadata.deletion_timestamp.is_some(),
     }
 }
@@ -100,10 +116,7 @@ pub fn trial_problem(pod: &Pod, now: Timestamp) -> Option<String> {
 /// run beside an agent that has `hostNetwork`.
 pub fn trial_pod(deployment: &Value, instance: &Instance, wanted: &Wanted) -> Value {
     let mut deployment = deployment.clone();
-    let (previous, pointer) = (
-        read_deployment(&deployment).image,
-        container_pointer(&deployment),
-    );
+    let pointer = container_pointer(&deployment);
     if let Some(container) = deployment.pointer_mut(&pointer) {
         let own = [
             ("PENNANT_TRIAL", "true"),
@@ -123,7 +136,7 @@ pub fn trial_pod(deployment: &Value, instance: &Instance, wanted: &Wanted) -> Va
         "metadata": {
             "name": trial_name(instance),
             "labels": {names::TRIAL_LABEL: "true"},
-            "annotations": {IMAGE: wanted.image, PREVIOUS: previous, DEADLINE: wanted.deadline.as_secs().to_string()},
+            "annotations": {IMAGE: wanted.image, DEADLINE: wanted.deadline.as_secs().to_string()},
             "ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": owner["name"], "uid": owner["uid"]}],
         },
         "spec": {"restartPolicy": "Never", "activeDeadlineSeconds": (wanted.deadline + GRACE).as_secs()},
@@ -131,16 +144,4 @@ pub fn trial_pod(deployment: &Value, instance: &Instance, wanted: &Wanted) -> Va
     let mut pod = deployment["spec"]["template"].take();
     json_patch::merge(&mut pod, &changes);
     pod
-}
-
-/// Returns a patch that takes `manager` out of the object's managedFields, if it is there. Helm's
-/// next server-side apply would conflict with it.
-pub fn disown(object: &Value, manager: &str) -> Option<[Value; 2]> {
-    let entries = object["metadata"]["managedFields"].as_array()?;
-    let n = entries.iter().position(|it| it["manager"] == manager)?;
-    let path = format!("/metadata/managedFields/{n}");
-    Some([
-        json!({"op": "test", "path": format!("{path}/manager"), "value": manager}),
-        json!({"op": "remove", "path": path}),
-    ])
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use pennant_api::{Side, text};
 use pennant_proto::dial::HubUrl;
 use pennant_runtime::{
-    client::{Client, Request},
+    client::{Client, Meta, Request},
     lease::PROCESS,
     paths,
 };
@@ -65,33 +65,48 @@ pub async fn annotate(client: &Client, pod: &str, name: &str, value: Option<&str
         .await?)
 }
 
-/// An older CRD would drop the fields that this version adds to its records.
+/// An older CRD would drop the fields that this version adds to its records. No field is taken
+/// away, since this image may fail, or be older than that of another instance.
 async fn update_crds(client: &Client) -> Result<()> {
     let own = Request::get(paths::crd_path("appliedworks.pennant.dev")).metadata();
     let own: Value = client.send(own).await?;
     for mut crd in Side::Agent.crds() {
         let path = paths::crd_path(crd["metadata"]["name"].as_str().unwrap_or_default());
-        let patch = json!({"spec": {"versions": crd["spec"]["versions"]}});
-        let patch = Request::merge_patch(&path, &patch).query("fieldManager", MANAGER);
-        match client.find::<Value>(patch.metadata()).await? {
-            Some(written) => disown(client, &path, &written).await?,
-            None => {
-                // Helm takes over only a CRD that has the release's labels and annotations.
-                for field in ["labels", "annotations"] {
-                    crd["metadata"][field] = own["metadata"][field].clone();
-                }
-                client.run(Request::create(paths::CRDS, &crd)).await?;
+        let Some(mut live) = client.find::<Value>(Request::get(&path)).await? else {
+            // Helm takes over only a CRD that has the release's labels and annotations.
+            for field in ["labels", "annotations"] {
+                crd["metadata"][field] = own["metadata"][field].clone();
             }
-        }
+            client.run(Request::create(paths::CRDS, &crd)).await?;
+            continue;
+        };
+        let mut version = live["spec"]["versions"][0].take();
+        json_patch::merge(&mut version, &crd["spec"]["versions"][0]);
+        let patch = [json!({"op": "replace", "path": "/spec/versions/0", "value": version})];
+        let patch = Request::json_patch(&path, patch).query("fieldManager", MANAGER);
+        disown(client, &path, client.send(patch.metadata()).await?).await?;
     }
     Ok(())
 }
 
-pub async fn disown(client: &Client, path: &str, object: &Value) -> Result<()> {
-    match objects::disown(object, MANAGER) {
-        Some(patch) => Ok(client
-            .run(Request::json_patch(path, patch).metadata())
-            .await?),
-        None => Ok(()),
+/// Takes [`MANAGER`] out of the object's managedFields, since Helm's next server-side apply would
+/// conflict with it.
+pub async fn disown(client: &Client, path: &str, mut object: Meta) -> Result<()> {
+    loop {
+        let mut entries = object.metadata.managed_fields.iter().flatten();
+        let Some(n) = entries.position(|it| it.manager.as_deref() == Some(MANAGER)) else {
+            return Ok(());
+        };
+        let version = object.metadata.resource_version.unwrap_or_default();
+        let remove = json!({"op": "remove", "path": format!("/metadata/managedFields/{n}")});
+        match client
+            .run(Request::guarded_patch(path, &version, [remove]).metadata())
+            .await
+        {
+            Err(error) if error.is_conflict() => {
+                object = client.send(Request::get(path).metadata()).await?
+            }
+            other => return Ok(other?),
+        }
     }
 }

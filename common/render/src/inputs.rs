@@ -134,7 +134,10 @@ impl Inputs<'_> {
         // These count only where they are used, since a changed digest renders everything again.
         let (mirrors, team) = (&self.facts.image_mirrors, &self.addon_template.team);
         if !mirrors.is_empty() || team.is_some() {
-            all = json!([all, mirrors, team]);
+            let executor = team
+                .as_ref()
+                .and(self.addon_template.work.executor.as_ref());
+            all = json!([all, mirrors, team, executor]);
         }
         all.sort_all_objects();
         Digest::of(all.to_string().as_bytes())

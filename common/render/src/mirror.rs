@@ -57,7 +57,9 @@ fn rewrite(mirrors: &[ImageMirror], image: &str) -> Option<String> {
     let repository = in_full(Some(repository).filter(|it| !it.is_empty())?);
     let matching = mirrors.iter().filter_map(|it| {
         let source = with_usual_host(it.source.trim_end_matches('/'));
-        let rest = repository.strip_prefix(&source)?;
+        // docker.io/nginx may be a folder, or the image docker.io/library/nginx.
+        let rest =
+            (repository.strip_prefix(&source)).or((repository == in_full(&source)).then_some(""))?;
         (rest.is_empty() || rest.starts_with('/'))
             .then_some((rest, it.mirror.trim_end_matches('/')))
     });

@@ -82,6 +82,14 @@ impl Cache {
         self.teams.lock().get(name).cloned()
     }
 
+    /// Whether any cluster has a work of this name that is not the team's.
+    pub fn has_work_outside(&self, name: &str, team: &str) -> bool {
+        self.entries().iter().any(|entry| {
+            let cluster = entry.state.lock();
+            (cluster.works.get(name)).is_some_and(|it| it.spec.team.as_deref() != Some(team))
+        })
+    }
+
     pub fn addons(&self) -> Vec<AddonEntry> {
         self.addons.lock().values().cloned().collect()
     }

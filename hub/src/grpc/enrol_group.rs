@@ -79,11 +79,15 @@ pub async fn enrol(
             other => other?,
         }
     }
-    update(ctx, token_path, &name, |_, _| {
+    match update(ctx, token_path, &name, |_, _| {
         Ok(Some(TokenState::Spent(key)))
     })
-    .await?;
-    Ok(name)
+    .await
+    {
+        // The token has been revoked since, but the cluster has joined and needs its certificate.
+        Ok(()) | Err(Error::Refused(Refusal::Unknown)) => Ok(name),
+        Err(error) => Err(error),
+    }
 }
 
 /// Without a name of its own, a cluster is named after the group and its ID.

@@ -13,6 +13,7 @@ use pennant_api::{
 };
 use pennant_render::layers;
 use pennant_runtime::watch::RawObject;
+use serde::Deserialize;
 
 use super::meta::Meta;
 
@@ -23,6 +24,8 @@ pub struct Addon {
     pub finalizers: Vec<String>,
     /// `None` if the spec nests too deeply, or is newer than the hub.
     pub spec: Option<Arc<AddonSpec>>,
+    /// It is known even if the rest of the spec cannot be read.
+    pub team: Option<String>,
     pub status: AddonStatus,
     pub promote: String,
     pub retry: String,
@@ -32,6 +35,11 @@ pub struct Addon {
     pub change_cause: String,
     /// The other teams whose Addons may depend on this one.
     pub given_to: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct TeamOnly {
+    team: Option<String>,
 }
 
 impl Addon {
@@ -47,6 +55,9 @@ impl Addon {
                 Some(before) => before.spec.clone(),
                 None => serde_json::from_str(object.spec_text()).ok(),
             },
+            team: serde_json::from_str(object.spec_text())
+                .ok()
+                .and_then(|it: TeamOnly| it.team),
             meta,
             finalizers: object.finalizers().to_vec(),
             status: object.status(),
@@ -63,7 +74,7 @@ impl Addon {
     }
 
     pub fn team(&self) -> Option<&str> {
-        self.spec.as_ref()?.addon_template.team.as_deref()
+        self.team.as_deref()
     }
 
     pub fn no_such_team(name: &str) -> Problem {
@@ -95,6 +106,7 @@ impl Addon {
         let pauses = AddonPauses {
             own: self.meta.pause.clone(),
             acknowledged: self.status.pauses.clone(),
+            only_for: self.team.clone().filter(|_| self.status.revision == 0),
         };
         (pauses.own.is_some() || !pauses.acknowledged.is_empty()).then_some(pauses)
     }
@@ -105,4 +117,6 @@ impl Addon {
 pub struct AddonPauses {
     pub own: Option<Pause>,
     pub acknowledged: Vec<Pause>,
+    /// Until a team's Addon has a revision, works of its name may be those of someone else.
+    pub only_for: Option<String>,
 }

@@ -111,9 +111,9 @@ impl Cluster {
 
     /// Returns `None` for a hand-written work, even if an Addon has the same name.
     pub fn addon_pauses(&self, name: &str, work: &Work) -> Option<&AddonPauses> {
-        self.addon_pauses
-            .get(name)
-            .filter(|_| work.provenance.is_some())
+        let is_own = |it: &&AddonPauses| it.only_for.is_none() || it.only_for == work.spec.team;
+        let all = self.addon_pauses.get(name).filter(is_own);
+        all.filter(|_| work.provenance.is_some())
     }
 
     /// Returns the agent's report on the latest order for this work.

@@ -20,6 +20,7 @@ mod debug;
 mod deploy;
 mod detach;
 mod drift;
+mod groups;
 mod health;
 mod hooks;
 mod import;

@@ -154,21 +154,25 @@ fn idling_asks_nothing_and_a_restart_rewrites_nothing() {
         |work: &Work| ["pause", "resume"].map(|command| work.pennant(command, &[]).unwrap());
     catch_up(&work);
 
-    let since = Timestamp::now();
-    let renewed = || {
-        Ok(work.api.audit()?.iter().any(|event| {
-            event.resource == "leases" && event.received > since + SignedDuration::from_secs(4)
-        }))
+    let asked_in_a_while = || {
+        let since = Timestamp::now();
+        let renewed = || {
+            Ok(work.api.audit()?.iter().any(|event| {
+                event.resource == "leases" && event.received > since + SignedDuration::from_secs(4)
+            }))
+        };
+        wait::holds("some renewals of the Lease", renewed).unwrap();
+        [work.api, &fleet.hub_api]
+            .map(|api| requests_since(api, since))
+            .concat()
     };
-    wait::holds("some renewals of the Lease", renewed).unwrap();
-    let asked = [
-        requests_since(work.api, since),
-        requests_since(&fleet.hub_api, since),
-    ]
-    .concat();
+    // The agent may first have to read discovery again, for the new CRD.
+    let asked = Some(asked_in_a_while())
+        .filter(Vec::is_empty)
+        .unwrap_or_else(asked_in_a_while);
     assert!(asked.is_empty(), "{asked:#?}");
 
-    let sent = work.member.relay.bytes_to_agent();
+    let (since, sent) = (Timestamp::now(), work.member.relay.bytes_to_agent());
     assert!(fleet.hub.stop().unwrap().success() && work.member.agent.stop().unwrap().success());
     fleet.hub.start().unwrap();
     fleet.wait_hub_ready().unwrap();

@@ -45,6 +45,10 @@ pub fn token(fleet: &Fleet, cluster: &str, flags: &[&str]) -> String {
 }
 
 pub fn enrol(fleet: &Fleet, token: &str, key: &KeyPair) -> Result<Identity, Status> {
+    enrol_as(fleet, token, key, "")
+}
+
+pub fn enrol_as(fleet: &Fleet, token: &str, key: &KeyPair, name: &str) -> Result<Identity, Status> {
     let signing_request = CertificateParams::default()
         .serialize_request(key)
         .unwrap()
@@ -54,6 +58,7 @@ pub fn enrol(fleet: &Fleet, token: &str, key: &KeyPair) -> Result<Identity, Stat
     let answer = block_on(dial(fleet, None).enrol(v1::EnrolRequest {
         token: token.into(),
         signing_request,
+        cluster_name: name.into(),
         ..Default::default()
     }))?;
     Ok(Identity::from_pem(

@@ -107,8 +107,12 @@ impl ObjectReconciler<'_, '_> {
         if self.run.lock().halted {
             return Err(Denial::Halted.into());
         }
+        // An executor that may not create the object is refused even if it is there already.
+        let reads_first = mapped.is_left_alone() && self.run.executor.is_some();
         let mut result = match first {
-            CacheAction::Create if mode == Mode::Write => self.create_from_manifest(mapped).await,
+            CacheAction::Create if mode == Mode::Write && !reads_first => {
+                self.create_from_manifest(mapped).await
+            }
             CacheAction::Update(over) => self.overwrite(mapped, over).await,
             _ => Err(ObjectError::Stale),
         };

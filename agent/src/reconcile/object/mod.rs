@@ -144,7 +144,7 @@ impl<'a, 'p> ObjectReconciler<'a, 'p> {
 
     /// Reads the object from the API server.
     pub async fn read(&mut self) -> Result<Option<LiveObject>> {
-        let read = Request::get(self.path());
+        let read = Request::get(self.path()).impersonate(self.run.reader(self.key));
         match self.run.client().send::<LiveObject>(read).await {
             Ok(object) => {
                 self.record_response(&object).await;

@@ -49,6 +49,9 @@ pub async fn deploy(hub: &ClusterClient, args: &DeployArgs, input: Input) -> Res
     let (mut before, mut addon) = write(hub, &args.name, &change, true).await?;
     if !args.dry_run {
         storage::upload(hub, &contents).await?;
+        if let Some(team) = &addon.spec.addon_template.team {
+            storage::give(hub, &contents, team).await?;
+        }
         (before, addon) = write(hub, &args.name, &change, false).await?;
     }
     let verb = match &before {

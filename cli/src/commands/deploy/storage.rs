@@ -2,9 +2,13 @@
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
-use pennant_api::work::Workload;
+use pennant_api::{team, work::Workload};
 use pennant_render::pack::{self, Sorted};
-use pennant_runtime::content::{self, Content, Owner};
+use pennant_runtime::{
+    content::{self, Content, Owner},
+    paths,
+};
+use serde_json::json;
 
 use super::args::DeployArgs;
 use crate::client::ClusterClient;
@@ -50,4 +54,14 @@ pub async fn upload(hub: &ClusterClient, contents: &[Content]) -> Result<()> {
         .try_collect::<()>()
         .await;
     uploaded.with_context(|| format!("cannot store content in the namespace {}", hub.namespace))
+}
+
+/// A team's Addon can use only the content that has the team's label.
+pub async fn give(hub: &ClusterClient, contents: &[Content], team: &str) -> Result<()> {
+    let patch = json!({"metadata": {"labels": {team::label(team): "true"}}});
+    for content in contents {
+        let path = paths::secret_path(&hub.namespace, &content.address.secret_name(0));
+        hub.merge_patch(&path, &patch).await?;
+    }
+    Ok(())
 }

@@ -141,12 +141,12 @@ people:
     - apiGroups: [pennant.dev]
       resources: [managedclusters, addons, manifestworks]
       verbs: [patch, pause]
-  # A member also needs `use` on their Team, by its name. This role reads nothing, since RBAC cannot
-  # hide another team's Addons from a list.
+  # A member also needs `use` on their Team, and the other verbs on its Addons, by their names. RBAC
+  # cannot hide another team's Addons from a list, and the error for a patch can quote their fields.
   pennant-team-member:
     - apiGroups: [pennant.dev]
       resources: [addons]
-      verbs: [create, update, patch, delete]
+      verbs: [create, delete]
     # The admission policy pennant-team holds whoever has this verb to the Teams that they may use.
     - apiGroups: [pennant.dev]
       resources: [teams]

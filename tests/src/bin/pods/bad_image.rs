@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Nothing listens on this port, so the pull fails without leaving the node.
-const IMAGE: &str = "127.0.0.1:1/missing:1";
+pub const IMAGE: &str = "127.0.0.1:1/missing:1";
 
 pub fn reaches_the_dashboard(world: &World) -> Result<()> {
     step("Rolling out an image that cannot be pulled");

@@ -3,6 +3,7 @@
 //! It needs root, and runs itself again inside namespaces that end with it. If it is given a third
 //! file, it tests nothing, and writes the benchmark's samples of the tunnel there.
 
+mod agent_upgrade;
 mod bad_image;
 mod before_cni;
 mod cgroups;
@@ -60,6 +61,7 @@ fn scenario(world: &World) -> Result<()> {
     bad_image::reaches_the_dashboard(world)?;
     tunnel::debug(world)?;
     charts::upgrade(world)?;
+    agent_upgrade::through_the_hub(world)?;
     charts::uninstall(world)?;
     commands::install_and_purge(world)?;
     step("Every step did what it should");

@@ -2,7 +2,7 @@
 
 use std::{
     env, fs,
-    os::unix::fs::symlink,
+    os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
 
@@ -10,10 +10,10 @@ use anyhow::{Context, Result};
 use pennant_lab::{Lab, run};
 use serde_json::Value;
 
-use crate::node::BUSYBOX;
-
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const OLD_VERSION: &str = "0.0.1";
+/// In this image the agent exits at once. In `BUSYBOX` it runs, and never connects.
+pub const CRASHING: &str = "busybox:crashing";
 
 const PACK: &str = include_str!("../../../../deploy/image/pack");
 
@@ -88,13 +88,15 @@ fn is_crd(object: &Value) -> bool {
 /// The field in which the old chart's CRDs differ from the current ones.
 pub const DESCRIPTION: &str = "/spec/versions/0/schema/openAPIV3Schema/description";
 
-/// Builds the image [`BUSYBOX`] from this machine's busybox, since no image can be pulled.
-pub fn busybox(lab: &Lab) -> Result<PathBuf> {
+/// Builds an image from this machine's busybox, since no image can be pulled. Its `pennant-agent`
+/// is a script with this line.
+pub fn busybox(lab: &Lab, name: &str, agent: &str) -> Result<PathBuf> {
     let program = env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .map(|folder| folder.join("busybox"))
         .find(|path| path.exists())
         .context("found no busybox")?;
-    let (root, image) = (lab.dir().join("busybox"), lab.dir().join("busybox.tar"));
+    let root = lab.dir().join(name.replace(':', "-"));
+    let image = root.with_added_extension("tar");
     let bin = root.join("usr/local/bin");
     fs::create_dir_all(&bin)?;
     fs::copy(program, bin.join("busybox"))?;
@@ -103,8 +105,11 @@ pub fn busybox(lab: &Lab) -> Result<PathBuf> {
     ] {
         symlink("busybox", bin.join(applet))?;
     }
+    let script = bin.join("pennant-agent");
+    fs::write(&script, format!("#!/usr/local/bin/sh\n{agent}\n"))?;
+    fs::set_permissions(script, fs::Permissions::from_mode(0o755))?;
     let mut pack = lab.command("bash");
-    pack.args(["-c", PACK, "pack"]).arg(root).arg(BUSYBOX);
+    pack.args(["-c", PACK, "pack"]).arg(root).arg(name);
     pack.arg(&image).args(["sleep", "86400"]);
     run(pack, None)?;
     Ok(image)

@@ -13,7 +13,8 @@ use crate::{
     cluster::{Cluster, is},
     dns,
     network::{self, Site},
-    release::{self, OLD_VERSION, Release, VERSION},
+    node::BUSYBOX,
+    release::{self, CRASHING, OLD_VERSION, Release, VERSION},
 };
 
 pub const NAMESPACE: &str = "pennant-system";
@@ -38,11 +39,13 @@ impl World {
         let lab = Lab::new()?;
         network::start(&lab)?;
         let release = Release::unpack(&lab, &path::absolute(archive)?)?;
-        let (image, busybox) = (path::absolute(image)?, release::busybox(&lab)?);
+        let image = path::absolute(image)?;
+        let busybox = release::busybox(&lab, BUSYBOX, "exec sleep 86400")?;
+        let crashing = release::busybox(&lab, CRASHING, "exit 3")?;
 
         let planes = ControlPlane::start_for_nodes(&lab, network::BRIDGE, &["hub", EDGE])?;
         let clusters = in_parallel(planes.into_iter().zip(1..), |(api, number)| {
-            let cluster = Cluster::start(&lab, api, Site(number), &[&busybox, &image])?;
+            let cluster = Cluster::start(&lab, api, Site(number), &[&busybox, &crashing, &image])?;
             let [new, old] = [VERSION, OLD_VERSION].map(|tag| format!("pennant:{tag}"));
             cluster.node.tag(&new, &old)?;
             Ok(cluster)

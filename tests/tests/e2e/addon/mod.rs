@@ -7,13 +7,16 @@ mod fetched;
 mod guards;
 mod helm;
 mod losses;
+mod mirrors;
 mod pausing;
 pub mod repository;
 mod rollouts;
+mod schedule;
 mod screens;
 mod selecting;
 mod sources;
 mod storage;
+mod teams;
 mod values;
 
 use std::sync::LazyLock;

@@ -170,8 +170,8 @@ fn the_counts_agree_through_a_halt_a_pause_a_rollback_and_an_outage() {
     on("pause", "canary", &[]);
     screens.agree([3, 2, 0, 1, 2, 1], ["Stalled", "Paused", "Offline"]);
 
-    on("resume", "east", &["--yes"]);
-    on("resume", "canary", &["--yes"]);
+    addon.work("east").resume();
+    run(&fleet, &["resume", "counts", "--cluster=canary", "--yes"]).expect(1, &["has stalled"]);
     addon.work("east").wait("Stalled", "True");
     addon.work("east").member.agent.stop().unwrap();
     wait_cluster(&fleet, "east", "Connected", "False");

@@ -13,13 +13,13 @@ use crate::support::{ADDONS, Ran, SECRETS, WORKS, items, make_namespace};
 const CLUSTERS: &str = "/apis/pennant.dev/v1/managedclusters";
 
 /// A management cluster with the CRDs and nothing else.
-struct Management {
-    api: ControlPlane,
+pub struct Management {
+    pub api: ControlPlane,
     lab: Arc<Lab>,
 }
 
 impl Management {
-    fn start(lab: &Arc<Lab>) -> Self {
+    pub fn start(lab: &Arc<Lab>) -> Self {
         let api = ControlPlane::start_all(lab, &[("replacement", Controllers::Off)]);
         let new = Self {
             api: api.unwrap().remove(0),
@@ -40,7 +40,7 @@ impl Management {
     }
 
     #[track_caller]
-    fn expect(&self, code: i32, args: &[&str], parts: &[&str]) -> String {
+    pub fn expect(&self, code: i32, args: &[&str], parts: &[&str]) -> String {
         let mut command = self.lab.command(binary("pennant").unwrap());
         command.env("KUBECONFIG", self.api.kubeconfig()).args(args);
         Ran::of(&mut command).expect(code, parts).all

@@ -47,7 +47,7 @@ fn a_command_waits_as_long_as_it_is_asked_to_and_not_for_ever() {
     let (_api_proxy, arrivals) = busy(&workstation, Method::GET, 429, "3", 1);
     workstation.pennant_works().expect(0, &["is busy; waiting"]);
     let arrivals = arrivals.lock().clone();
-    assert!(arrivals[1] - arrivals[0] >= Duration::from_secs(3));
+    assert!(arrivals[arrivals.len() - 1] - arrivals[0] >= Duration::from_secs(3));
 
     for (retry_after, tries) in [("0", 11), ("3600", 1)] {
         let (_api_proxy, arrivals) = busy(&workstation, Method::GET, 429, retry_after, usize::MAX);

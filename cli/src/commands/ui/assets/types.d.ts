@@ -33,7 +33,7 @@ export interface Work {
   generation?: number;
   healthy?: string;
   patches?: number;
-  applied?: { revision: number; version: string; chart?: { name: string }; since: string } | null;
+  applied?: { revision: number; version?: string; chart?: { name: string }; since: string } | null;
 }
 
 export interface Version {

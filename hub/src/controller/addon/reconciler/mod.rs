@@ -4,12 +4,13 @@ mod addon_writes;
 mod lost_content;
 mod reconcile;
 mod source;
+mod team;
 mod works;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use pennant_api::{Problem, Reason};
+use pennant_api::{Problem, Reason, options::Executor};
 use pennant_runtime::{
     backoff::Backoff, client::Request, lease::LeaseGuard, log_once::LogOnce, panic, paths,
     watch::version_of,
@@ -50,6 +51,8 @@ struct AddonReconciler {
     rebuilds: RenderQueue,
     values: ValuesWatch,
     observations: Observations,
+    /// The Addon's Team, and its executor.
+    team: Option<(String, Executor)>,
     poller: Option<(SourcePoller, PollInputs)>,
     /// The last recorded spec, its source, and the count of content losses.
     recorded: Option<(SpecVersion, Source, u64)>,
@@ -143,6 +146,7 @@ impl AddonReconciler {
             store,
             values: ValuesWatch::default(),
             observations: Observations::new(),
+            team: None,
             poller: None,
             recorded: None,
             restored,

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use pennant_api::{Problem, Reason, addon::AddonStatus};
+use pennant_api::{Problem, addon::AddonStatus};
 use pennant_runtime::{
     client::{self, Meta, Request},
     lease::LeaseGuard,
@@ -39,13 +39,10 @@ impl AddonReconciler {
         if addon.meta.version < self.written.0 || self.reconcile_metadata(addon, now).await? {
             return Ok(());
         }
-        if self
-            .store
-            .history
-            .is_closed_to(&addon.meta.uid, addon.team())
-        {
+        if self.is_name_taken(addon) {
             return self.refuse_name(addon).await;
         }
+        self.follow_team(addon);
         let validated = ValidatedSpec::read(addon.spec.as_deref(), |it| self.ctx.cache.team(it));
         let template = validated.as_ref().ok().map(|it| it.template);
         let source = self.source(template.filter(|_| !addon.meta.deleting), &addon.approve);
@@ -119,19 +116,6 @@ impl AddonReconciler {
         };
         self.roll_out(addon, &input, &selection, &source, history, lease_guard)
             .await
-    }
-
-    /// Leaves alone the works and the history that an earlier Addon of this name has left behind.
-    async fn refuse_name(&mut self, addon: &Addon) -> Result<(), Problem> {
-        if addon.meta.deleting {
-            return self.remove_finalizer(addon).await.map(drop);
-        }
-        let message =
-            "an Addon from outside the team has left works under this name; choose another";
-        let summary = Summary::Stalled(Reason::OutsideTeam, message.to_owned());
-        let (status, none) = (AddonStatus::default(), History::default());
-        let status = status::finish(status, &summary, addon, &none, &[], Timestamp::now());
-        self.write_status(addon, status).await
     }
 
     /// Restores a lost key or history, and records a new spec. Returns false for a stale Addon.

@@ -70,7 +70,7 @@ impl AddonReconciler {
             {
                 writes.push((n, WorkWrite::Spec(Box::new(prepared.clone()))));
             } else if self.renders.has_room() && self.renders.needs_job(&target.name, &key) {
-                let template = self.store.template(&self.ctx, &key.revision).await;
+                let template = self.confined_template(&key.revision).await;
                 template
                     .iter()
                     .for_each(|template| self.values.watch(&self.ctx, template, &self.wake));

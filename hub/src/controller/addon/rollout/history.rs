@@ -30,6 +30,9 @@ pub struct History {
     pub halt: Option<String>,
     /// The latest revision was good before, so it need not soak.
     pub proven: bool,
+    /// The number that a proven revision had before it came back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proven_as: Option<i64>,
     /// When the current rollout began, or was last retried.
     pub attempt: Timestamp,
     /// The last value of `pennant.dev/retry` that was acted on.
@@ -132,6 +135,17 @@ impl History {
         self.revisions.iter().find(|it| it.digest == digest)
     }
 
+    /// Whether the revision `from` came after the good revision `to`.
+    pub fn goes_back(&self, from: &str, to: &str) -> bool {
+        let number = |digest| self.find(digest).map(|it| it.number);
+        let good = if to == self.latest() {
+            self.proven_as
+        } else {
+            number(to)
+        };
+        good.is_some() && number(from) > good
+    }
+
     pub fn is_complete(&self) -> bool {
         self.revisions
             .last()
@@ -169,8 +183,15 @@ impl History {
         let number = self.number().saturating_add(1);
         let mut earlier = self.revisions.iter().rev().skip(1);
         let before = earlier.find(|it| it.outcome == RolloutOutcome::Good);
+        // Taking an undo back goes forward, so it passes every gate again.
         self.proven = self.good.as_ref() == Some(&digest)
-            || (self.is_complete() && before.is_some_and(|good| good.digest == digest));
+            || (self.is_complete()
+                && !self.proven
+                && before.is_some_and(|good| good.digest == digest));
+        self.proven_as = self
+            .find(&digest)
+            .filter(|_| self.proven)
+            .map(|it| it.number);
         match self
             .revisions
             .last()
@@ -314,6 +335,7 @@ mod tests {
     fn only_going_back_to_the_last_good_revision_skips_the_soak() {
         let proven = |names: &[&str]| History::of(names).proven;
         assert!(proven(&["g1", "bad", "g1?"]) && proven(&["g1", "g2", "g1?"]));
+        assert!(!proven(&["g1", "g2", "g1", "g2?"]));
         assert!(!proven(&["g1", "g2", "bad", "g1?"]) && !proven(&["g1", "bad", "other", "bad"]));
     }
 

@@ -39,10 +39,11 @@ impl PlanInput<'_> {
     /// return to a good revision.
     pub fn window_of(&self, target: &RolloutTarget, history: &History) -> Option<WindowState> {
         let is_ignored = self.ignore_windows.parse() == Ok(history.number());
-        let is_update = target.work().is_some_and(|work| work.phase == Phase::Live);
-        target
-            .window
-            .filter(|_| is_update && !is_ignored && !history.proven)
+        let is_update = match target.work().filter(|work| work.phase == Phase::Live) {
+            Some(work) => !history.goes_back(&work.revision, history.latest()),
+            None => self.policy.upgrades_agents,
+        };
+        target.window.filter(|_| is_update && !is_ignored)
     }
 
     /// When a period that began at `since` ends. One that began under another leader ends only

@@ -30,6 +30,8 @@ pub struct Policy {
     rollout: Option<Rollout>,
     pub deadline: SignedDuration,
     pub removal_limit: RemovalLimit,
+    /// Even the first work of such an Addon replaces something that runs.
+    pub upgrades_agents: bool,
 }
 
 impl Policy {
@@ -42,6 +44,10 @@ impl Policy {
         };
         let mut policy = Self {
             removal_limit: RemovalLimit(spec.removal_limit.clone()),
+            upgrades_agents: spec
+                .addon_template
+                .sources()
+                .any(|(_, it)| it.agent.is_some()),
             ..Self::all_at_once()
         };
         let Some(rollout) = &spec.rollout else {
@@ -80,6 +86,7 @@ impl Policy {
         Self {
             stages: vec![last],
             rollout: None,
+            upgrades_agents: false,
             deadline: DEADLINE,
             removal_limit: RemovalLimit::default(),
         }

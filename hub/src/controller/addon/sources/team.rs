@@ -15,7 +15,7 @@ use pennant_runtime::{
     paths::escape,
 };
 
-use crate::{controller::addon::context::AddonContext, model::Addon};
+use crate::{cache::Cache, controller::addon::context::AddonContext, model::Addon};
 
 /// Returns the template with its team's executor. One without a team stays as it is.
 pub async fn confine(
@@ -29,7 +29,7 @@ pub async fn confine(
         return Ok(confined);
     };
     let team = team_of(name).ok_or_else(|| Addon::no_such_team(name))?;
-    check_spec(template, name, addon_of)?;
+    check_spec(&ctx.cache, template, name, addon_of)?;
     for (kind, object) in named_objects(template) {
         let (namespace, plural) = (&ctx.namespace, kind.plural());
         let path = format!(
@@ -58,6 +58,7 @@ fn not_given(what: &str, team: &str) -> Problem {
 }
 
 fn check_spec(
+    cache: &Cache,
     template: &AddonTemplate,
     team: &str,
     addon_of: impl Fn(&str) -> Option<Arc<Addon>>,
@@ -70,7 +71,8 @@ fn check_spec(
     }
     // A dependent holds up the removal and the drain of what it depends on.
     let is_open = |addon: Arc<Addon>| {
-        addon.team() == Some(team) || addon.given_to.iter().any(|it| it == team)
+        (addon.team() == Some(team) && !cache.has_work_outside(&addon.name, team))
+            || addon.given_to.iter().any(|it| it == team)
     };
     match (template.depends_on.iter()).find(|it| !addon_of(&it.name).is_some_and(is_open)) {
         Some(other) => Err(not_given(

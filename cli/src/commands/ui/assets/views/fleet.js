@@ -78,10 +78,10 @@ function cell(work) {
   if (!work) return h("span", { class: "dim", title: "Not on this cluster, or filtered out" }, "·");
   const { cluster, name, state, note, paused, patches, applied } = work;
   // The chart's name would crowd its version out of the cell.
-  const version = applied?.version.slice(applied.chart ? applied.chart.name.length + 1 : 0);
+  const version = applied?.version?.slice(applied.chart ? applied.chart.name.length + 1 : 0);
   return h("a", { href: workAt(cluster, name), title: note, "data-key": `${cluster}/${name}` },
     badge(state),
     paused && !state.startsWith("Paus") && badge("Paused"),
     Boolean(patches) && badge("Patch", "Patched"),
-    applied && h("small", { class: "applied", title: `${applied.version} since ${applied.since}` }, version && `${version}, `, `rev ${applied.revision}`));
+    applied && h("small", { class: "applied", title: `${applied.version ?? "Applied"} since ${applied.since}` }, version && `${version}, `, `rev ${applied.revision}`));
 }

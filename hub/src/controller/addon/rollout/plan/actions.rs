@@ -120,7 +120,9 @@ impl Planner<'_> {
                 (TargetState::Paused | TargetState::Blocked(_), ..) => continue,
                 // A cluster that is behind even the good revision would not be going back.
                 (_, Some(work), Some(good))
-                    if !is_closed || [good, &latest].contains(&&work.revision) =>
+                    if !is_closed
+                        || work.revision == *good
+                        || self.history.goes_back(&work.revision, good) =>
                 {
                     good
                 }
@@ -135,7 +137,7 @@ impl Planner<'_> {
                 {
                     &work.revision
                 }
-                (TargetState::Queued, None, _) if is_held && newcomer_slots > 0 => {
+                (TargetState::Queued, None, _) if is_held && !is_closed && newcomer_slots > 0 => {
                     let Some(good) = &good else { continue };
                     newcomer_slots -= 1;
                     good

@@ -75,6 +75,34 @@ fn a_first_install_a_rollback_and_an_override_go_through_a_closed_window() {
 }
 
 #[test]
+fn only_a_cluster_that_would_go_back_is_spared_its_window() {
+    let mut world = World::new(0, 2, json!({"onFailure": "Rollback"}));
+    assert_eq!(world.step(), "new new");
+    world.give_window(0, "12:00", "UTC");
+    world.push("later");
+    assert_eq!(world.step(), "new later");
+    world.report(1, Health::Stalled("bad".into()));
+    assert_eq!(world.step(), "g1 g1");
+
+    let history = History::of(&["g1", "g2", "bad", "g2?"]);
+    assert_eq!(
+        ["g1", "bad", "lost"].map(|it| history.goes_back(it, "g2")),
+        [false, true, false]
+    );
+}
+
+#[test]
+fn an_agents_first_upgrade_waits_for_the_window() {
+    let mut world = World::new(0, 1, json!({}));
+    world.give_window(0, "12:00", "UTC");
+    (world.policy.upgrades_agents, world.targets[0].presence) = (true, WorkPresence::Absent);
+    assert_eq!(
+        (world.step(), world.reason()),
+        ("-".into(), Reason::AwaitingWindow)
+    );
+}
+
+#[test]
 fn an_offline_cluster_with_a_window_is_not_sent_what_it_could_apply_at_any_time() {
     let mut world = World::new(0, 2, json!({}));
     world.policy = Policy::all_at_once();
