@@ -21,7 +21,7 @@ pub fn reaches_the_dashboard(world: &World) -> Result<()> {
     let browser = Browser::start(&world.lab)?;
     browser.open(&ui.url(""))?;
     browser.wait_text("#link", &["Live"])?;
-    browser.wait_text(".matrix tbody tr", &[EDGE, "Ready", "greeter 1.0.0"])?;
+    browser.wait_text(".matrix tbody tr", &[EDGE, "Ready", "1.0.0, rev"])?;
 
     let values = format!(r#"{{"spec": {{"values": {{"image": "{IMAGE}"}}}}}}"#);
     (world.hub.api).kubectl(&["patch", "addon", NAME, "--type=merge", "-p", &values])?;

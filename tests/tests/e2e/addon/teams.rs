@@ -243,10 +243,7 @@ fn a_team_uses_only_the_values_and_addons_that_it_was_given() {
         addon.wait("Stalled", "OutsideTeam"),
         &["team.pennant.dev/red=true"],
     );
-    assert_has(
-        run(fleet(), &["doctor"]).all,
-        &["FAULT  teams"],
-    );
+    assert_has(run(fleet(), &["doctor"]).all, &["FAULT  teams"]);
     give_to_red(&format!("{SECRETS}/licence"));
     addon.wait("Ready", "Ready");
     assert_eq!(
