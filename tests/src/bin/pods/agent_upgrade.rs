@@ -196,7 +196,7 @@ fn stay_with_the_hub_down(world: &World) -> Result<()> {
 
 fn apply_addon(world: &World, image: &str, deadline: &str) -> Result<()> {
     let stage = json!({"name": "canary", "clusterSelector": {"matchLabels": {"ring": "canary"}}});
-    let addon = json!({"apiVersion": "pennant.dev/v1", "kind": "Addon", "spec": {
+    let addon = json!({"apiVersion": "pennant.dev/v1", "kind": "Addon", "metadata": {"name": "agents"}, "spec": {
         "clusterSelector": {},
         "source": {"agent": {"image": image, "deadline": deadline}},
         "rollout": {"stages": [stage]},
@@ -207,7 +207,7 @@ fn apply_addon(world: &World, image: &str, deadline: &str) -> Result<()> {
 /// Writes what an Addon would have delivered, which needs no hub.
 fn ask_by_hand(world: &World, image: &str, deadline: &str) -> Result<()> {
     let spec = json!({"image": image, "deadline": deadline});
-    let upgrade = json!({"apiVersion": "pennant.dev/v1", "kind": "AgentUpgrade", "spec": spec});
+    let upgrade = json!({"apiVersion": "pennant.dev/v1", "kind": "AgentUpgrade", "metadata": {"name": "default"}, "spec": spec});
     world.edge.api.apply_as("test", UPGRADE, &upgrade).map(drop)
 }
 
