@@ -120,7 +120,7 @@ soak: build
 		$(CARGO) test --workspace --locked --test faults -- --nocapture
 
 # `make bench PARTS="cluster 200"` runs some of it. The part `tunnel` needs root.
-PARTS ?= cluster scale plan tunnel 200 2000 200
+PARTS ?= cluster scale plan chart start distance tunnel 200 2000 200
 bench:
 	$(BUILD_PROGRAMS) --profile $(PACKED) --bin kubectl-pennant --bin bench --bin pods
 ifneq ($(and $(filter tunnel,$(PARTS)),$(filter 0,$(shell id -u))),)

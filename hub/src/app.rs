@@ -19,6 +19,7 @@ use crate::{
         addon::{self, AddonContext, ContentStore, Fetcher},
         cluster::{self, ClusterContext},
         replicas::{self, ReplicasContext},
+        write_limiter::WriteLimiter,
     },
     counters::Counters,
     election::Replica,
@@ -160,6 +161,7 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         shutdown: shutdown.clone(),
     });
     let events = Arc::new(EventRecorder::start(client.clone(), &namespace));
+    let write_limiter = Arc::new(WriteLimiter::default());
     let addons = Arc::new(AddonContext {
         client: client.clone(),
         namespace: namespace.clone(),
@@ -170,6 +172,9 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         renderer,
         fetcher: Fetcher::new(client.clone(), &namespace, tools),
         events: events.clone(),
+        peers: Default::default(),
+        write_limiter: write_limiter.clone(),
+        counters: grpc.counters.clone(),
     });
     let clusters = Arc::new(ClusterContext {
         client: client.clone(),
@@ -177,6 +182,7 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         cache: cache.clone(),
         replica: replica.clone(),
         events,
+        write_limiter,
         shutdown: shutdown.clone(),
     });
     let replicas = ReplicasContext {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use pennant_api::{Problem, Reason};
+use pennant_api::{Problem, Reason, digest::Digest};
 use pennant_proto::blob::Packed;
 use pennant_runtime::{
     client::Client,
@@ -70,6 +70,8 @@ pub struct ContentCache {
     client: Client,
     namespace: String,
     cache: Mutex<WeakValueHashMap<ContentDigest, Weak<CachedContent>>>,
+    /// By the digest of the work's spec, so that identical works share one.
+    bundles: Mutex<WeakValueHashMap<Digest, Weak<Packed>>>,
     reads: Semaphore,
 }
 
@@ -79,35 +81,42 @@ impl ContentCache {
             client,
             namespace: namespace.to_owned(),
             cache: Mutex::default(),
+            bundles: Mutex::default(),
             reads: Semaphore::new(READS_AT_ONCE),
         }
     }
 
-    /// Builds the bundle of a work on `cluster`.
+    /// Builds the bundle of a work on `cluster`. `spec` is the digest of the work's spec.
     pub async fn bundle(
         &self,
         cluster: &str,
+        spec: Digest,
         inline: &BundleBuilder,
         refs: &[ContentDigest],
     ) -> Result<(Arc<Packed>, Vec<Arc<CachedContent>>), Error> {
+        let (owner, mut contents) = (Owner::Cluster(cluster.to_owned()), Vec::new());
         let mut objects = inline.clone();
-        let mut contents = Vec::new();
         for address in refs {
             let cached = self.get(*address).await?;
-            Content::check_owner(
-                *address,
-                cached.owner.as_ref(),
-                &Owner::Cluster(cluster.to_owned()),
-            )?;
+            Content::check_owner(*address, cached.owner.as_ref(), &owner)?;
             objects.extend(&cached.objects)?;
             contents.push(cached);
         }
-        Ok((objects.pack()?, contents))
+        if let Some(known) = self.bundles.lock().get(&spec) {
+            return Ok((known, contents));
+        }
+        let packed = objects.pack()?;
+        self.bundles.lock().insert(spec, packed.clone());
+        Ok((packed, contents))
     }
 
     async fn get(&self, address: ContentDigest) -> Result<Arc<CachedContent>, Error> {
+        let find = || self.cache.lock().get(&address);
+        if let Some(cached) = find() {
+            return Ok(cached);
+        }
         let _permit = self.reads.acquire().await;
-        if let Some(cached) = self.cache.lock().get(&address) {
+        if let Some(cached) = find() {
             return Ok(cached);
         }
         let content = Content::read(&self.client, &self.namespace, address).await?;

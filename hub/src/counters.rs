@@ -6,6 +6,7 @@ use pennant_runtime::metrics::Counter;
 pub struct Counters {
     pub enrolments: Counter,
     pub renewals: Counter,
+    pub chart_renders: Counter,
     pub bad_tokens: Counter,
     pub bad_keys: Counter,
     pub bad_tickets: Counter,

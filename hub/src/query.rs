@@ -1,4 +1,4 @@
-//! Relays users' queries to the agents whose streams this replica holds.
+//! Answers requests. Most are relayed to the agents whose streams this replica holds.
 
 use std::{
     collections::HashMap,
@@ -13,10 +13,12 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use pennant_api::{Side, request::Kind};
 use pennant_proto::v1::{self, answer::Part, hub_message::Message};
+use pennant_runtime::lease::PROCESS;
 use pennant_runtime::request::{
     self, Answer, Query,
     serve::{self, QueryResponder},
 };
+use serde_json::Value;
 use tokio::sync::oneshot;
 
 use crate::{
@@ -109,6 +111,9 @@ impl QueryResponder for Relay {
         question: Query,
     ) -> BoxFuture<'a, Answer> {
         let accepting = async move {
+            if let Query::Chart { replica, job } = question {
+                return self.render(cluster, work, &replica, job).await;
+            }
             let from_agent = ask(&self.0.cache, cluster, work, &question).await;
             let (ctx, cluster, work) = (self.0.clone(), cluster.to_owned(), work.to_owned());
             let from_hub = match question {
@@ -124,6 +129,23 @@ impl QueryResponder for Relay {
             from_agent.chain(from_hub).boxed()
         };
         accepting.boxed()
+    }
+}
+
+impl Relay {
+    async fn render(&self, namespace: &str, addon: &str, replica: &str, job: Value) -> Answer {
+        // The answer has any Addon's Secrets, so the right to ask about one cluster is too little.
+        if namespace != self.0.namespace {
+            return request::refusal("charts are rendered only in the hub's namespace");
+        }
+        if replica != *PROCESS {
+            return std::future::pending().await;
+        }
+        let (ctx, addon) = (self.0.clone(), addon.to_owned());
+        request::answer_once(async move {
+            let answer = addon::render_for_leader(&ctx, &addon, job).await;
+            Ok(answer.to_string().into_bytes())
+        })
     }
 }
 

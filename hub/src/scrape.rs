@@ -148,6 +148,11 @@ pub fn write(ctx: &ScrapeContext, metrics: &mut MetricsEncoder<'_>) -> fmt::Resu
         fleet.streams,
     )?;
     metrics.counter("hub_enrolments", "Agents enrolled", &counters.enrolments)?;
+    metrics.counter(
+        "hub_chart_renders",
+        "Charts rendered for a rollout",
+        &counters.chart_renders,
+    )?;
     metrics.counter("hub_renewals", "Certificates renewed", &counters.renewals)?;
     let refusals = [
         ("token", &counters.bad_tokens),

@@ -48,6 +48,10 @@ impl BundleBuilder {
         self.check()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.blobs.is_empty()
+    }
+
     pub fn extend(&mut self, other: &Self) -> Result<(), Problem> {
         self.bytes += other.bytes;
         self.blobs.extend_from_slice(&other.blobs);

@@ -88,7 +88,9 @@ impl QueryHandler {
                 let opening = self.tunnels.clone().open(work, query);
                 request::answer_once(opening.map_ok(|()| Vec::new()))
             }
-            Query::Plan { .. } => request::refusal("only the hub makes plans"),
+            Query::Plan { .. } | Query::Chart { .. } => {
+                request::refusal("only the hub answers that")
+            }
             Query::Render { need, .. } => {
                 request::answer_once(async move { render::answer(&ctx, &work, need).await })
             }

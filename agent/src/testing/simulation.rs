@@ -33,27 +33,25 @@ impl IdentityStore for NoStore {
     }
 }
 
-/// Calls `on_order` for each order. Returns only if the agent cannot enrol.
+/// `apis` has a line for each API that the cluster serves. Calls `on_order` for each order. Returns only if the agent cannot enrol.
 pub async fn run(
     address: HubUrl,
     token_file: PathBuf,
-    cluster_name: String,
+    apis: Arc<str>,
     on_order: Arc<dyn Fn() + Send + Sync>,
 ) -> String {
     let instance = Instance::default();
     let (registry, mut new_works) = WorkRegistry::new(instance.clone());
     let (_sender, apis) = watch::channel(Some(Apis {
         kubernetes_version: "v1.34.0".to_owned(),
-        versions: blob::compress(b"v1\nv1/ConfigMap")
-            .unwrap_or_default()
-            .into(),
+        versions: blob::compress(apis.as_bytes()).unwrap_or_default().into(),
     }));
     let connector = HubConnector {
         identity_store: &NoStore,
         registry: &registry,
         instance: &instance,
         cluster_id: String::new(),
-        cluster_name,
+        cluster_name: String::new(),
         lease_guard: None,
         key: b"simulated",
         counters: &Counters::default(),

@@ -6,9 +6,12 @@ use jiff::SignedDuration;
 
 use crate::{
     flags::{Connection, lifetime},
-    ops::pause::{
-        set::{self, PauseOptions},
-        subject::{PauseSubject, SubjectArgs},
+    ops::{
+        pause::{
+            set::{self, PauseOptions},
+            subject::{PauseSubject, SubjectArgs},
+        },
+        target::Target,
     },
     output,
 };
@@ -45,6 +48,11 @@ pub async fn run(connection: &Connection, args: &PauseArgs) -> Result<()> {
     }
     for (pause, subject) in &pauses {
         set::await_acknowledgement(client, subject, pause, args.subject.timeout).await?;
+        if let (true, PauseSubject::Work(Target::Cluster(cluster), name)) =
+            (args.render_only, subject)
+        {
+            set::await_inline(client, cluster, name).await;
+        }
         let label = subject.label();
         let end = pause.until.as_deref().unwrap_or("you resume");
         output::print(&match subject {

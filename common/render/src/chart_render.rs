@@ -1,7 +1,7 @@
 //! Renders a chart for one cluster, as `helm upgrade --install` would there.
 //!
-//! That takes several runs of Helm: until every lookup has its answer, once more to find what is
-//! generated, and once with placeholders to find what is secret.
+//! That can take several runs of Helm: until every lookup has its answer, once more to find what is
+//! generated if anything may be, and once with placeholders to find what is secret.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -22,7 +22,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::{
     Capabilities, Inputs, Object, Rendered,
     agent::{Answers, Lookups},
-    chart::Chart,
+    chart::{Chart, randomness},
     helm::{
         Helm,
         template::{MAX_LOOKUPS, Output, Run},
@@ -275,9 +275,16 @@ impl<'a> ChartRender<'a> {
     }
 
     async fn mark(&mut self, context: &Context, objects: &[Object]) -> Result<Rendered, Problem> {
-        let repeated = match self.run(context, &self.secrets()).await {
-            Ok(output) => output.objects,
-            Err(error) => return Err(self.explain(context, error).await),
+        let secrets = self.secrets();
+        let may_be_random = self.chart.may_be_random
+            || self.has_found()
+            || randomness::is_in_values(&secrets.values);
+        let repeated = match may_be_random {
+            false => objects.to_vec(),
+            true => match self.run(context, &secrets).await {
+                Ok(output) => output.objects,
+                Err(error) => return Err(self.explain(context, error).await),
+            },
         };
         let with_placeholders = match self.placeholders(false) {
             Some(placeholders) => Some(self.run_with_placeholders(context, placeholders).await?),

@@ -19,6 +19,8 @@ const MEAN_CONTENT_BYTES: usize = 512 << 10;
 pub const INLINE_BYTES: usize = 256 << 10;
 /// A generated work has a lower limit, because each cluster has a copy of it.
 pub const GENERATED_INLINE_BYTES: usize = 32 << 10;
+/// If the copies of all clusters together would have more than this inline, each has nothing inline.
+pub const FLEET_INLINE_BYTES: usize = 2 << 20;
 
 #[derive(Debug)]
 pub struct Manifest {
@@ -119,6 +121,10 @@ impl Sorted {
             }
         }
         Ok(sorted)
+    }
+
+    pub fn inline_bytes(&self) -> usize {
+        self.inline.iter().map(|it| it.to_string().len()).sum()
     }
 
     pub fn count(&self) -> usize {

@@ -1,6 +1,7 @@
 //! Holds the result of a render, with its secret fields marked.
 
 use pennant_api::{Problem, Reason, version::ChartVersion, work::Workload};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
     redact::{self, ControlRenders},
 };
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Rendered {
     pub objects: Vec<Object>,
     pub chart: Option<ChartVersion>,

@@ -132,11 +132,12 @@ impl Cache {
 
     fn on_cluster(&self, object: &RawObject<ManagedCluster>, exists: bool) {
         self.update_or_create(&object.name_any(), |cluster| {
+            self.wake_addons_of(cluster);
             let before = cluster.managed.take();
             cluster.managed = exists.then(|| CachedCluster::read(object, before));
             cluster.mark_all_dirty();
+            self.wake_addons_of(cluster);
         });
-        self.wake_addons();
     }
 
     fn on_namespace(&self, object: &PartialObjectMeta<NamespaceObject>, exists: bool) {
@@ -147,8 +148,16 @@ impl Cache {
             cluster.namespace = (exists && owned).then_some(Namespace { terminating });
             cluster.namespace_problem = None;
             cluster.mark_all_dirty();
+            self.wake_addons_of(cluster);
         });
-        self.wake_addons();
+    }
+
+    /// The caller has the cluster's lock, so a reconciler that wakes early still sees the change.
+    fn wake_addons_of(&self, cluster: &Cluster) {
+        let addons = self.addons.lock();
+        for (_, wake) in addons.values().filter(|(it, _)| cluster.concerns(it)) {
+            wake.notify_one();
+        }
     }
 
     /// A Team that cannot be read counts as missing, which stalls its Addons.

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use kube::{ResourceExt, core::SelectorExt};
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
 use pennant_api::{
     Problem, Reason,
     addon::{self, AddonSpec, AddonStatus},
@@ -26,6 +29,8 @@ pub struct Addon {
     pub spec: Option<Arc<AddonSpec>>,
     /// It is known even if the rest of the spec cannot be read.
     pub team: Option<String>,
+    /// The spec's own selector, if that is valid. A Team can only narrow it.
+    pub selector: Option<Selector>,
     pub status: AddonStatus,
     pub promote: String,
     pub retry: String,
@@ -49,12 +54,17 @@ impl Addon {
             let value = object.annotations().get(name);
             pennant_api::text::clip(value.map_or("", |text| text.trim()), 400)
         };
-        Self {
-            name: object.name_any(),
-            spec: match before.filter(|before| before.meta.identity() == meta.identity()) {
+        let spec: Option<Arc<AddonSpec>> =
+            match before.filter(|before| before.meta.identity() == meta.identity()) {
                 Some(before) => before.spec.clone(),
                 None => serde_json::from_str(object.spec_text()).ok(),
-            },
+            };
+        Self {
+            name: object.name_any(),
+            selector: spec
+                .as_ref()
+                .and_then(|it| layers::selector(it.cluster_selector.as_ref()?, "").ok()),
+            spec,
             team: serde_json::from_str(object.spec_text())
                 .ok()
                 .and_then(|it: TeamOnly| it.team),
@@ -87,13 +97,17 @@ impl Addon {
             .flat_map(|spec| &spec.addon_template.depends_on)
     }
 
+    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.as_ref().is_some_and(|it| it.matches(labels))
+    }
+
     /// Whether the Addon will generate a work for a cluster with these labels.
     pub fn is_for(&self, labels: &BTreeMap<String, String>) -> bool {
         let Some(spec) = self.spec.as_ref().filter(|_| !self.meta.deleting) else {
             return false;
         };
         let selects = |it| layers::selector(it, "").is_ok_and(|it| it.matches(labels));
-        spec.cluster_selector.as_ref().is_some_and(selects)
+        self.selects(labels)
             && self.status.team_selector.as_ref().is_none_or(selects)
             && matches!(layers::choose(&spec.addon_template, labels), Ok(Some(_)))
     }

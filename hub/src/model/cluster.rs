@@ -17,7 +17,7 @@ use pennant_render::Facts;
 use pennant_runtime::watch::RawObject;
 
 use super::{
-    addon::AddonPauses,
+    addon::{Addon, AddonPauses},
     connection::{AgentReport, Connection, Unplanned},
     meta::Meta,
     work::Work,
@@ -56,6 +56,15 @@ impl Cluster {
     /// The ManagedCluster, unless it is being deleted.
     pub fn live_managed(&self) -> Option<&CachedCluster> {
         self.managed.as_ref().filter(|it| !it.meta.deleting)
+    }
+
+    /// Whether the Addon has a work here, or may be about to.
+    pub fn concerns(&self, addon: &Addon) -> bool {
+        self.works.contains_key(&addon.name)
+            || self
+                .managed
+                .as_ref()
+                .is_some_and(|it| addon.selects(&it.facts.labels))
     }
 
     /// The stream that has claimed an instance, on whichever replica.

@@ -18,10 +18,14 @@ pub struct Replica {
 
 impl Replica {
     pub fn start(fleet: &Fleet) -> Self {
-        Self::start_as(fleet, &fleet.hub_api.kubeconfig_of(User::Hub))
+        Self::start_with(fleet, &[])
     }
 
-    fn start_as(fleet: &Fleet, kubeconfig: &Path) -> Self {
+    pub fn start_with(fleet: &Fleet, flags: &[&str]) -> Self {
+        Self::start_as(fleet, &fleet.hub_api.kubeconfig_of(User::Hub), flags)
+    }
+
+    fn start_as(fleet: &Fleet, kubeconfig: &Path, flags: &[&str]) -> Self {
         let [addr, admin] = [(); 2].map(|()| fleet.lab().free_addr().unwrap());
         let args = [
             &format!("--kubeconfig={}", kubeconfig.display()),
@@ -29,7 +33,9 @@ impl Replica {
             &format!("--admin-listen={admin}"),
             "--lease-duration=6s",
         ];
-        let process = fleet.spawn("replica", "pennant-hub", &args).unwrap();
+        let process = fleet
+            .spawn("replica", "pennant-hub", &[&args, flags].concat())
+            .unwrap();
         let ready = || Ok(http_get(admin, "/readyz")?.0 == 200);
         process.wait_for("the replica to be ready", ready).unwrap();
         Self {
@@ -103,7 +109,7 @@ fn a_replica_with_a_stale_cache_neither_takes_an_agent_back_nor_unpauses_it() {
     work.deliver(&[work.map("a", "1")]);
 
     let (to_api, kubeconfig) = work.relayed(&fleet.hub_api.kubeconfig_of(User::Hub));
-    let stale = Replica::start_as(&fleet, kubeconfig.as_ref());
+    let stale = Replica::start_as(&fleet, kubeconfig.as_ref(), &[]);
     work.deliver(&[work.map("a", "1"), work.map("b", "1")]);
     let other = work.sibling("marker");
     other.deliver(&[]);

@@ -2,12 +2,14 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
+use pennant_api::work::{self, ManifestWork};
 use pennant_api::{
     Reason,
     condition::{self, PAUSED},
     pause::{self, Pause},
     text::printable,
 };
+use pennant_runtime::paths;
 use serde_json::{Map, json};
 
 use super::subject::{self, PauseSubject};
@@ -19,6 +21,8 @@ use crate::{
     },
     output,
 };
+
+const INLINE_TIME: SignedDuration = SignedDuration::from_secs(3);
 
 pub struct PauseOptions<'a> {
     pub duration: Option<SignedDuration>,
@@ -83,6 +87,21 @@ pub async fn await_acknowledgement(
     timeout: SignedDuration,
 ) -> Result<()> {
     wait_for(timeout, async || acknowledged(client, subject, pause).await).await
+}
+
+/// Gives the hub a moment to put a work's objects inline. It never does if all are large or secret.
+pub async fn await_inline(client: &ClusterClient, cluster: &str, name: &str) {
+    let inlining = wait_for(INLINE_TIME, async || {
+        let work: Option<ManifestWork> = client.find(paths::work_path(cluster, name)).await?;
+        let has_only_refs = work.is_some_and(|it| {
+            work::is_generated(&it.metadata) && it.spec.workload.manifests.is_none()
+        });
+        Ok(Progress::done_if(
+            !has_only_refs,
+            "waiting for the hub to put the objects inline",
+        ))
+    });
+    drop(inlining.await);
 }
 
 async fn acknowledged(

@@ -5,6 +5,7 @@
 
 mod folder;
 mod ignore;
+pub(crate) mod randomness;
 mod schema;
 
 use std::{
@@ -35,6 +36,8 @@ pub(crate) struct Chart {
     /// These are the APIs that `crds/` defines, in the chart and in every subchart.
     pub own_apis: BTreeSet<String>,
     pub words: Vocabulary,
+    /// A second run with the same inputs may give other output.
+    pub may_be_random: bool,
     pub warnings: Vec<String>,
 }
 
@@ -46,6 +49,7 @@ impl Chart {
             version: ChartVersion::default(),
             own_apis: BTreeSet::new(),
             words: Vocabulary::default(),
+            may_be_random: false,
             warnings: Vec::new(),
         };
         for_each_file(archive, &mut |path, bytes| {
@@ -58,6 +62,7 @@ impl Chart {
     /// Takes note of a file, and returns what Helm is to get in its place.
     fn add(&mut self, path: &str, mut bytes: Vec<u8>) -> io::Result<Vec<u8>> {
         let own = in_own_chart(path);
+        self.may_be_random = self.may_be_random || randomness::is_in(&bytes);
         if path == "Chart.yaml" {
             let about = files::values(path, &bytes).unwrap_or_default();
             // An appVersion such as 1.5 is often written without quotes.

@@ -66,6 +66,8 @@ impl Helm {
             .env("HOME", home)
             .env("TMPDIR", home)
             .env("GOMAXPROCS", "2");
+        // Most runs are too short to need Go's collector. The limit keeps the others in the sandbox's.
+        command.env("GOGC", "300").env("GOMEMLIMIT", "640MiB");
         command
             .env("HELM_REGISTRY_CONFIG", home.join("registry.json"))
             .env("KUBECONFIG", home.join("none"));

@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use pennant_api::{Problem, Reason};
 use pennant_manifest::{manifest, object_ref::ObjectRef};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{collector::Collector, slot::slots};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Object {
     key: ObjectRef,
     hook_events: String,
@@ -45,6 +47,20 @@ impl Object {
 
     pub fn value(&self) -> Value {
         serde_json::from_str(&self.json).unwrap_or_default()
+    }
+}
+
+impl From<Object> for String {
+    fn from(object: Object) -> Self {
+        object.json.to_string()
+    }
+}
+
+impl TryFrom<String> for Object {
+    type Error = Problem;
+
+    fn try_from(json: String) -> Result<Self, Problem> {
+        Self::new(serde_json::from_str(&json).unwrap_or_default())
     }
 }
 

@@ -46,6 +46,8 @@ pub enum Query {
     Tunnel(TunnelQuery),
     /// The hub answers with one `Plan`, once a `Proposal` has been uploaded in this many parts.
     Plan { parts: usize },
+    /// The hub's replica of this name renders a chart of the Addon for the leader.
+    Chart { replica: String, job: Value },
 }
 
 impl Query {
@@ -59,7 +61,7 @@ impl Query {
             | Self::Events { .. } => Kind::Diff,
             Self::Logs(_) => Kind::Log,
             Self::Resume { .. } => Kind::Resume,
-            Self::Render { .. } => Kind::Lookup,
+            Self::Render { .. } | Self::Chart { .. } => Kind::Lookup,
             Self::Plan { .. } => Kind::Plan,
             Self::Tunnel(_) => return None,
         })

@@ -5,10 +5,12 @@ use std::{sync::Arc, time::Duration};
 use pennant_render::Renderer;
 use pennant_runtime::{client::Client, paths};
 
-use super::{content_store::ContentStore, fetch::Fetcher};
+use super::{content_store::ContentStore, fetch::Fetcher, peers::Peers};
 use crate::{
     cache::Cache,
     content_cache::ContentCache,
+    controller::write_limiter::WriteLimiter,
+    counters::Counters,
     events::{Event, EventRecorder, Subject, SubjectKind},
     model::Addon,
 };
@@ -23,6 +25,9 @@ pub struct AddonContext {
     pub renderer: Renderer,
     pub fetcher: Fetcher,
     pub events: Arc<EventRecorder>,
+    pub peers: Peers,
+    pub write_limiter: Arc<WriteLimiter>,
+    pub counters: Arc<Counters>,
 }
 
 impl AddonContext {

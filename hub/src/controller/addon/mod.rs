@@ -10,6 +10,7 @@
 //! and `dry_run` answers `pennant plan`. `gc` deletes stored content that nothing uses.
 
 mod agent_access;
+mod cluster_versions;
 mod content_store;
 mod context;
 mod digest_key;
@@ -20,6 +21,7 @@ mod gc;
 mod generate;
 mod history_store;
 mod patch_check;
+mod peers;
 mod preview;
 mod reconciler;
 mod release;
@@ -32,16 +34,25 @@ mod values_watch;
 mod versioned_secret;
 mod write;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
-use pennant_runtime::lease::LeaseGuard;
+use pennant_runtime::{
+    backoff::Backoff,
+    client::{Meta, Request},
+    lease::LeaseGuard,
+    paths,
+    watch::version_of,
+};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 pub use self::{
     content_store::ContentStore, context::AddonContext, dry_run::PlanResponder, fetch::Fetcher,
-    preview::preview,
+    generate::render_for_leader, preview::preview,
 };
 
 /// Keeps one task running for each Addon.
@@ -54,11 +65,13 @@ pub async fn run(ctx: &Arc<AddonContext>, lease_guard: LeaseGuard) {
         let on_loss = || watching.cache.wake_addons();
         watching.content_store.watch(on_loss).await
     }));
+    catch_up(ctx).await;
     let mut tasks = HashMap::new();
     let mut changes = ctx.cache.addon_names.subscribe();
     loop {
         let addons = ctx.cache.addons();
-        tasks.retain(|uid, _| addons.iter().any(|(addon, _)| addon.meta.uid == *uid));
+        let uids = HashSet::<&String>::from_iter(addons.iter().map(|(it, _)| &it.meta.uid));
+        tasks.retain(|uid, _| uids.contains(uid));
         for (addon, wake) in addons {
             tasks.entry(addon.meta.uid.clone()).or_insert_with(|| {
                 let span = tracing::info_span!("addon", addon = addon.name);
@@ -70,5 +83,20 @@ pub async fn run(ctx: &Arc<AddonContext>, lease_guard: LeaseGuard) {
         if changes.changed().await.is_err() {
             return;
         }
+    }
+}
+
+/// Waits until the cache shows the last leader's writes, or `maxConcurrency` could be exceeded.
+async fn catch_up(ctx: &AddonContext) {
+    let mut retry = Backoff::quick();
+    loop {
+        let mut newest = 0;
+        let list = Request::get(paths::ALL_WORKS).metadata_list();
+        let note = |work: Meta| newest = newest.max(version_of(&work.metadata));
+        match ctx.client.for_each(list, note).await {
+            Ok(_) => return ctx.cache.wait_for_work(newest).await,
+            Err(error) => tracing::warn!(%error, "cannot list the works; retrying"),
+        }
+        retry.sleep().await;
     }
 }

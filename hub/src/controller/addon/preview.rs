@@ -265,7 +265,9 @@ impl<'a> PreviewedWork<'a> {
             return self.spec.inline().ok_or_else(unreadable);
         };
         let cache = &self.ctx.content_cache;
-        let bundle = cache.bundle(&self.facts.name, inline, refs).await;
+        let bundle = cache
+            .bundle(&self.facts.name, self.spec.digest, inline, refs)
+            .await;
         let (packed, _) = bundle.map_err(|_| unreadable())?;
         work_spec::open(packed.objects()).ok_or_else(unreadable)
     }

@@ -21,7 +21,10 @@ use super::{
 };
 use crate::model::ReleaseState;
 
-const JOBS_AT_ONCE: usize = 64;
+const FEWEST_JOBS: usize = 64;
+/// A reconcile reads every cluster, and writes what one batch of jobs has prepared. So a rollout
+/// takes at most this many batches, or its time would grow with the square of the fleet.
+const BATCHES: usize = 24;
 const EVICT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Everything that a render's result depends on. The result is reused while the key is equal.
@@ -64,6 +67,8 @@ pub enum JobKind {
     Render,
     /// Stores the work's lost content again, and never prepares a spec.
     Rebuild,
+    /// Prepares a spec that has the work's present objects inline.
+    Inline,
 }
 
 pub struct RenderQueue {
@@ -137,8 +142,8 @@ impl RenderQueue {
         }
     }
 
-    pub fn has_room(&self) -> bool {
-        self.tasks.len() < JOBS_AT_ONCE
+    pub fn has_room(&self, clusters: usize) -> bool {
+        self.tasks.len() < FEWEST_JOBS.max(clusters / BATCHES)
     }
 
     pub fn start(
@@ -163,7 +168,8 @@ impl RenderQueue {
                         generator.rebuild(template.as_deref(), &facts, work).await?;
                         Ok(None)
                     }
-                    (JobKind::Rebuild, None) => Ok(None),
+                    (JobKind::Inline, Some(work)) => generator.inline(&facts.name, work).await,
+                    (JobKind::Rebuild | JobKind::Inline, None) => Ok(None),
                 }
             };
             let result = async { panic::recover(Box::pin(preparing)).await? }.await;
@@ -203,6 +209,9 @@ impl RenderQueue {
                 match self.kind {
                     JobKind::Render => tracing::warn!(cluster, %error, "cannot generate the work"),
                     JobKind::Rebuild => tracing::warn!(cluster, %error, "cannot rebuild content"),
+                    JobKind::Inline => {
+                        tracing::warn!(cluster, %error, "cannot put the objects inline")
+                    }
                 }
             }
             (job.state, job.render_error) = (JobState::Failed, Some(error));

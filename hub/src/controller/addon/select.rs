@@ -24,13 +24,15 @@ pub fn select(
     observations: &mut Observations,
     now: Timestamp,
 ) -> Selection {
-    let clusters = cache.entries().into_iter().map(|entry| {
+    let clusters = cache.entries().into_iter().filter_map(|entry| {
         let cluster = entry.state.lock();
-        (
-            RolloutTarget::read(&addon.name, &entry.name, &cluster, now),
-            RenderTarget::read(addon, &cluster),
-            dependency::missing(&cluster, addon.dependencies(), |name| cache.addon(name)),
-        )
+        cluster.concerns(addon).then(|| {
+            (
+                RolloutTarget::read(&addon.name, &entry.name, &cluster, now),
+                RenderTarget::read(addon, &cluster),
+                dependency::missing(&cluster, addon.dependencies(), |name| cache.addon(name)),
+            )
+        })
     });
     select_among(clusters, addon, validated, observations, now)
 }

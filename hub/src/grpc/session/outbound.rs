@@ -86,7 +86,10 @@ async fn read_content(
     };
     let mut retry = Backoff::new(Duration::from_millis(500), Duration::from_secs(20));
     loop {
-        let result = ctx.content_cache.bundle(&entry.name, inline, refs).await;
+        let result = ctx
+            .content_cache
+            .bundle(&entry.name, spec.digest, inline, refs)
+            .await;
         let finished = entry.update_for(Some(&name), |cluster| {
             let work = cluster.works.get_mut(&name);
             let Some(work) = work.filter(|work| Arc::ptr_eq(&work.spec, &spec)) else {

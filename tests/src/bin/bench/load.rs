@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 /// The number of objects in a bundle.
 pub const OBJECTS: usize = 10;
-const CLIENTS: usize = 8;
+pub const CLIENTS: usize = 8;
 
 /// Returns random text, so that compression does not hide its size.
 pub fn text(bytes: usize) -> String {
@@ -71,10 +71,18 @@ impl Direct {
 
 /// Runs `job` for each number below `count`, on eight threads.
 pub fn by_clients(count: usize, job: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    by_threads(CLIENTS, count, job)
+}
+
+pub fn by_threads(
+    threads: usize,
+    count: usize,
+    job: impl Fn(usize) -> Result<()> + Sync,
+) -> Result<()> {
     let next = AtomicUsize::new(0);
     let client = |_| {
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         numbers.take_while(|n| *n < count).try_for_each(&job)
     };
-    in_parallel(0..CLIENTS, client).map(drop)
+    in_parallel(0..threads, client).map(drop)
 }

@@ -1,11 +1,16 @@
 //! `make bench`: measures release builds on real API servers. docs/performance.md has the method.
 
+mod baseline;
+mod chart;
 mod cluster;
+mod distance;
 mod figures;
 mod fleet;
 mod load;
 mod plan;
 mod probe;
+mod simulated;
+mod start;
 mod tunnel;
 
 use std::process::ExitCode;
@@ -27,10 +32,12 @@ fn main() -> Result<ExitCode> {
             "cluster" => cluster::measure(&mut report)?,
             "scale" => cluster::measure_scale(&mut report)?,
             "plan" => plan::measure(&mut report)?,
+            "chart" => chart::measure(&mut report)?,
+            "start" => start::measure(&mut report)?,
+            "distance" => distance::measure(&mut report)?,
             "tunnel" => tunnel::measure(&mut report)?,
             size => {
-                let usage =
-                    "usage: bench [cluster] [scale] [plan] [tunnel] [NUMBER OF CLUSTERS]...";
+                let usage = "usage: bench [cluster] [scale] [plan] [chart] [start] [distance] [tunnel] [NUMBER OF CLUSTERS]...";
                 fleets.push(fleet::measure(&mut report, size.parse().context(usage)?)?);
             }
         }

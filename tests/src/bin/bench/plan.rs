@@ -3,13 +3,11 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use pennant_lab::Fleet;
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
 
 use crate::{
     figures::{Report, Sample, time},
-    fleet,
+    simulated::Simulated,
 };
 
 const GROUPS: usize = 5;
@@ -50,8 +48,7 @@ fn addon(size: usize, version: &str) -> Value {
 
 /// Returns the times of the plans, and the length of the last one.
 fn plans(size: usize) -> Result<(Sample, usize)> {
-    let (fleet, agents) = (Fleet::start(&[])?, Runtime::new()?);
-    fleet::join(&fleet, size, &agents)?;
+    let fleet = &Simulated::start(size)?.fleet;
     fleet.hub_api.kubectl_stdin(
         &["apply", "--server-side", "-f", "-"],
         &addon(size, "one").to_string(),
@@ -78,6 +75,5 @@ fn plans(size: usize) -> Result<(Sample, usize)> {
             "the plan is not for {size} clusters in {GROUPS} groups:\n{text}"
         );
     }
-    agents.shutdown_background();
     Ok((times, text.chars().count()))
 }

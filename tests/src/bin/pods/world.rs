@@ -40,7 +40,7 @@ impl World {
         network::start(&lab)?;
         let release = Release::unpack(&lab, &path::absolute(archive)?)?;
         let image = path::absolute(image)?;
-        let busybox = release::busybox(&lab, BUSYBOX, "exec sleep 86400")?;
+        let busybox = release::busybox(&lab, BUSYBOX, "trap exit TERM; sleep 86400 & wait")?;
         let crashing = release::busybox(&lab, CRASHING, "exit 3")?;
 
         let planes = ControlPlane::start_for_nodes(&lab, network::BRIDGE, &["hub", EDGE])?;

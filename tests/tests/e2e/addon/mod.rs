@@ -6,6 +6,7 @@ mod failover;
 mod fetched;
 mod guards;
 mod helm;
+mod large_fleets;
 mod losses;
 mod mirrors;
 mod pausing;

@@ -348,6 +348,7 @@ fn a_plan_shows_a_change_of_team_and_a_backup_has_the_teams() {
     let new = crate::backup::Management::start(fleet().lab());
     let backup = format!("{}/teams.backup", fleet().dir().display());
     run(fleet(), &["backup", &backup, "--plaintext"]).expect(0, &[]);
+    make_namespace(&new.api, HUB);
     new.expect(0, &["restore", &backup], &[]);
     let specs = |api| {
         Vec::from_iter(

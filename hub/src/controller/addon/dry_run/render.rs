@@ -168,7 +168,11 @@ pub async fn delivered(
     let Source::Stored { inline, refs } = &spec.source else {
         return Ok(spec.inline().unwrap_or_default());
     };
-    let bundle = ctx.hub.content_cache.bundle(cluster, inline, refs).await;
+    let bundle = ctx
+        .hub
+        .content_cache
+        .bundle(cluster, spec.digest, inline, refs)
+        .await;
     let (packed, _) = bundle.map_err(|_| unreadable())?;
     let objects = work_spec::open(packed.objects()).ok_or_else(unreadable)?;
     Ok(objects.into_iter().map(trust::blank).collect())

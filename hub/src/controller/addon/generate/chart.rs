@@ -202,11 +202,8 @@ impl<'a> ClusterRender<'a> {
     ) -> Result<StoredRender, Problem> {
         let mut private = None;
         let for_all = async {
-            let no_lookups = Lookups::Refuse(Problem::clipped(Reason::LooksUp, ""));
-            let mut render = self.open(chart, no_lookups).await?;
-            match render.render(context).await {
+            match self.render_anywhere(chart, context, false).await {
                 Ok(rendered) if !rendered.is_private() => {
-                    drop(render);
                     return Ok(Some(Arc::new(self.pack_chart(rendered, context).await?)));
                 }
                 Ok(rendered) => private = Some(rendered),
@@ -221,7 +218,7 @@ impl<'a> ClusterRender<'a> {
             None => {
                 let mut rendered = match private {
                     Some(rendered) => rendered,
-                    None => self.render_alone(chart, context).await?,
+                    None => self.render_anywhere(chart, context, true).await?,
                 };
                 if let Some(earlier) = earlier.filter(|_| rendered.is_random) {
                     self.reuse_generated_values(chart, earlier, context, &mut rendered)

@@ -6,10 +6,18 @@
 mod apis;
 mod chart;
 mod context;
+mod inline;
 mod recover;
+mod remote;
 mod shared;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use parking_lot::Mutex;
 use pennant_api::{
@@ -25,6 +33,7 @@ use pennant_runtime::content::{Content, ContentDigest, Owner};
 use serde_json::Value;
 use tokio::sync::{Notify, Semaphore};
 
+pub use self::remote::render_for_leader;
 use self::shared::SharedResults;
 use super::{
     agent_access::AgentAccess,
@@ -35,7 +44,8 @@ use super::{
 use crate::model::{ReleaseState, RenderAnnotations, RenderedSource};
 
 /// The limit on one Addon's concurrent chart renders, each of which holds several copies.
-const CHARTS_AT_ONCE: usize = 8;
+/// It keeps four replicas busy.
+const CHARTS_AT_ONCE: usize = 16;
 
 /// A spec that is ready to be written.
 #[derive(Clone)]
@@ -76,6 +86,8 @@ pub struct Generator {
     /// The changes of context that are known to leave a render unchanged.
     noop_changes: SharedResults<(Digest, [pennant_render::Context; 2]), ()>,
     limit: Semaphore,
+    /// How many clusters the Addon selects.
+    clusters: AtomicUsize,
     /// What each cluster's render is waiting for, by cluster name.
     notices: Mutex<HashMap<String, String>>,
 }
@@ -104,6 +116,7 @@ impl Generator {
             charts: SharedResults::default(),
             noop_changes: SharedResults::default(),
             limit: Semaphore::new(CHARTS_AT_ONCE),
+            clusters: AtomicUsize::new(0),
             notices: Mutex::default(),
         }
     }
@@ -115,6 +128,11 @@ impl Generator {
         self.literals.evict_expired(max_age)
             | self.charts.evict_expired(max_age)
             | self.noop_changes.evict_expired(max_age)
+    }
+
+    /// Later renders are packed for this many clusters. Works that exist stay as they are.
+    pub fn set_clusters(&self, count: usize) {
+        self.clusters.store(count, Ordering::Relaxed);
     }
 
     pub fn notice(&self, cluster: &str) -> Option<String> {
@@ -232,17 +250,17 @@ impl ClusterRender<'_> {
     }
 
     async fn pack_and_store(&self, objects: &[Object]) -> Result<PackedRender, Problem> {
-        let manifests = objects.iter().enumerate().map(|(n, object)| Manifest {
-            place: format!("object {}", n + 1),
-            object: object.value(),
-        });
-        let sorted =
-            tokio::task::block_in_place(|| Sorted::new(manifests, pack::GENERATED_INLINE_BYTES));
+        let sort = |room| sort(objects.iter().map(Object::value), room);
+        let mut sorted = sort(pack::GENERATED_INLINE_BYTES)?;
+        let clusters = self.generator.clusters.load(Ordering::Relaxed);
+        if sorted.inline_bytes() * clusters > pack::FLEET_INLINE_BYTES {
+            sorted = sort(0)?;
+        }
         let Sorted {
             inline,
             large,
             secrets,
-        } = sorted.map_err(|error| Problem::clipped(Reason::InvalidManifest, error))?;
+        } = sorted;
         Ok(PackedRender {
             inline,
             large: self.store(pack::plain(&large)).await?,
@@ -276,6 +294,16 @@ impl ClusterRender<'_> {
         }
         Ok(addresses)
     }
+}
+
+/// Decides which objects go inline, given `room` bytes for them.
+fn sort(objects: impl ExactSizeIterator<Item = Value>, room: usize) -> Result<Sorted, Problem> {
+    let manifests = objects.enumerate().map(|(n, object)| Manifest {
+        place: format!("object {}", n + 1),
+        object,
+    });
+    let sorted = tokio::task::block_in_place(|| Sorted::new(manifests, room));
+    sorted.map_err(|error| Problem::clipped(Reason::InvalidManifest, error))
 }
 
 pub fn options(template: &AddonTemplate) -> Options {

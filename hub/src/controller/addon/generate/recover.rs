@@ -9,13 +9,13 @@ use pennant_api::{
 };
 use pennant_render::{
     Context, Facts, Rendered, SourceOutput,
-    pack::{self, Manifest, Sorted},
+    pack::{self, Sorted},
     problem,
 };
 use pennant_runtime::content::{ContentDigest, Owner};
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
-use super::{ClusterRender, Generator};
+use super::{ClusterRender, Generator, sort};
 use crate::{
     controller::addon::{
         agent_access::{self, AgentAccess},
@@ -153,9 +153,12 @@ impl<'a> LostContent<'a> {
 
     /// A render with new generated values still has the content that holds none of them.
     async fn store_from_render(&self, rendered: &Rendered) -> Result<bool, Problem> {
-        let objects = rendered.objects.iter().map(|it| it.value());
-        self.store_from(sort(objects, pack::GENERATED_INLINE_BYTES))
-            .await
+        let sorted = |room| sort(rendered.objects.iter().map(|it| it.value()), room).ok();
+        // The size of the fleet decided then whether anything went inline.
+        Ok(self
+            .store_from(sorted(pack::GENERATED_INLINE_BYTES))
+            .await?
+            || self.store_from(sorted(0)).await?)
     }
 
     /// The bundle starts with the work's `inline` objects.
@@ -166,7 +169,7 @@ impl<'a> LostContent<'a> {
     ) -> Result<bool, Problem> {
         let stored = bundle.iter().skip(inline);
         let objects = stored.map(|json| serde_json::from_str(json.get()).unwrap_or_default());
-        self.store_from(sort(objects, 0)).await
+        self.store_from(sort(objects, 0).ok()).await
     }
 
     /// Stores what the objects have of the content, and returns whether all of it then exists.
@@ -199,14 +202,6 @@ impl<'a> LostContent<'a> {
         }
         Ok(store.keep(&lacking, true).await?)
     }
-}
-
-fn sort(objects: impl ExactSizeIterator<Item = Value>, inline_bytes: usize) -> Option<Sorted> {
-    let manifests = objects.map(|object| Manifest {
-        place: String::new(),
-        object,
-    });
-    tokio::task::block_in_place(|| Sorted::new(manifests, inline_bytes)).ok()
 }
 
 fn generated_values_lost() -> Problem {

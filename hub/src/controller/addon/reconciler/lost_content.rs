@@ -34,7 +34,7 @@ impl AddonReconciler {
             };
             in_use.insert(cluster);
             self.rebuilds.retry_if_ready(cluster, target);
-            if self.rebuilds.has_room() && self.rebuilds.needs_job(cluster, &key) {
+            if self.rebuilds.has_room(0) && self.rebuilds.needs_job(cluster, &key) {
                 let template = self.store.template(&self.ctx, revision).await;
                 self.rebuilds.start(cluster, key, template, target);
             }

@@ -1,6 +1,7 @@
 //! The loop that reconciles one Addon, and what it keeps from one reconcile to the next.
 
 mod addon_writes;
+mod inlining;
 mod lost_content;
 mod reconcile;
 mod source;
@@ -10,11 +11,8 @@ mod works;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use pennant_api::{Problem, Reason, options::Executor};
-use pennant_runtime::{
-    backoff::Backoff, client::Request, lease::LeaseGuard, log_once::LogOnce, panic, paths,
-    watch::version_of,
-};
+use pennant_api::{Problem, Reason};
+use pennant_runtime::{backoff::Backoff, lease::LeaseGuard, log_once::LogOnce, panic};
 use tokio::{sync::Notify, time::Instant};
 
 use self::{
@@ -28,7 +26,7 @@ use super::{
     patch_check::PatchChecks,
     render_queue::{JobKind, RenderQueue},
     rollout::Observations,
-    sources::SourcePoller,
+    sources::{SourcePoller, team::Identity},
     values_watch::ValuesWatch,
 };
 use crate::model::Addon;
@@ -49,10 +47,10 @@ struct AddonReconciler {
     generator: Arc<Generator>,
     renders: RenderQueue,
     rebuilds: RenderQueue,
+    inlines: RenderQueue,
     values: ValuesWatch,
     observations: Observations,
-    /// The Addon's Team, and its executor.
-    team: Option<(String, Executor)>,
+    team: Option<Identity>,
     poller: Option<(SourcePoller, PollInputs)>,
     /// The last recorded spec, its source, and the count of content losses.
     recorded: Option<(SpecVersion, Source, u64)>,
@@ -129,15 +127,11 @@ impl AddonReconciler {
         store.rebuild_from_status(addon, Timestamp::now());
         store.share_key(ctx).await?;
         ctx.content_store.synced().await;
-        // The cache must show the last leader's writes, or `maxConcurrency` could be exceeded.
-        let list = Request::get(paths::ALL_WORKS).named(name);
-        let works = ctx.client.metadata(list).await?;
-        let newest = works.iter().map(|work| version_of(&work.metadata)).max();
-        ctx.cache.wait_for_work(newest.unwrap_or(0)).await;
         let generator = Arc::new(Generator::new(ctx.clone(), name, store.key(), wake.clone()));
         Ok(Self {
             renders: RenderQueue::new(JobKind::Render, generator.clone()),
             rebuilds: RenderQueue::new(JobKind::Rebuild, generator.clone()),
+            inlines: RenderQueue::new(JobKind::Inline, generator.clone()),
             generator,
             ctx: ctx.clone(),
             name: name.to_owned(),
@@ -174,6 +168,7 @@ impl AddonReconciler {
             _ = tokio::time::timeout(self.requeue_at.take().map_or(Duration::MAX, until), self.wake.notified()) => {}
             () = self.renders.changed() => {}
             () = self.rebuilds.changed() => {}
+            () = self.inlines.changed() => {}
         }
         tokio::time::sleep_until(self.idle_until.max(Instant::now() + RECONCILE_INTERVAL)).await;
     }

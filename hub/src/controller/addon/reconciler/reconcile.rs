@@ -24,8 +24,10 @@ use crate::{
     model::Addon,
 };
 
-/// The delay, per cluster, after a reconcile with nothing to do. Each one reads every cluster.
-const IDLE_INTERVAL: Duration = Duration::from_micros(150);
+/// The least time between reconciles for each of the Addon's clusters, since each reads them all.
+const BUSY_INTERVAL: Duration = Duration::from_micros(15);
+/// The same after a reconcile with nothing to do.
+const IDLE_INTERVAL: Duration = Duration::from_micros(100);
 
 impl AddonReconciler {
     pub(super) async fn reconcile(
@@ -36,6 +38,7 @@ impl AddonReconciler {
         let now = Timestamp::now();
         self.renders.collect_finished();
         self.rebuilds.collect_finished();
+        self.inlines.collect_finished();
         if addon.meta.version < self.written.0 || self.reconcile_metadata(addon, now).await? {
             return Ok(());
         }
@@ -181,7 +184,10 @@ impl AddonReconciler {
         } = selection;
         let mut plan = plan::plan(input, targets, &mut history);
         self.wake_at(plan.wake);
-        let (writes, all_up_to_date) = self.dispatch(addon, selection, &plan).await;
+        self.generator
+            .set_clusters(targets.iter().filter(|it| it.stage.is_some()).count());
+        let (mut writes, all_up_to_date) = self.dispatch(addon, selection, &plan).await;
+        writes.extend(self.inline_paused(selection).await);
         let mut warnings = self.rebuild_lost_content(selection, &plan.actions).await;
         for (_, write) in &writes {
             if let WorkWrite::Spec(prepared) = write
@@ -190,9 +196,12 @@ impl AddonReconciler {
                 prepared.warnings.iter().for_each(|it| history.warn(it));
             }
         }
-        if all_up_to_date && writes.is_empty() {
-            self.idle_until = Instant::now() + IDLE_INTERVAL * render_targets.len() as u32;
-        }
+        let interval = if all_up_to_date && writes.is_empty() {
+            IDLE_INTERVAL
+        } else {
+            BUSY_INTERVAL
+        };
+        self.idle_until = Instant::now() + interval * render_targets.len() as u32;
 
         let moved = history != self.store.history;
         if (moved || !writes.is_empty())
@@ -226,7 +235,8 @@ impl AddonReconciler {
                 status::finish(status, &summary, addon, history, render_targets, input.now);
             self.write_status(addon, status).await?;
         }
-        self.write_works(addon, selection, writes).await;
+        self.write_works(addon, selection, writes, lease_guard)
+            .await;
         Ok(())
     }
 

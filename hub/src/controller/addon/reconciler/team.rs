@@ -1,16 +1,16 @@
 //! Keeps a team's Addon away from what others have left under its name, and on its Team's executor.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 use jiff::Timestamp;
-use pennant_api::{
-    Problem, Reason,
-    addon::{AddonStatus, AddonTemplate},
-};
+use pennant_api::{Problem, Reason, addon::AddonStatus};
 
 use super::AddonReconciler;
 use crate::{
-    controller::addon::rollout::{History, Summary, status},
+    controller::addon::{
+        rollout::{History, Summary, status},
+        sources::team,
+    },
     model::Addon,
 };
 
@@ -39,28 +39,10 @@ impl AddonReconciler {
 
     /// Forgets the renders that were made for another executor.
     pub(super) fn follow_team(&mut self, addon: &Addon) {
-        let team = addon.team().and_then(|name| self.ctx.cache.team(name));
-        let team = addon.team.clone().zip(team.map(|it| it.executor.clone()));
+        let team = team::of(&self.ctx.cache, addon);
         if team != self.team {
             self.team = team;
             self.renders.keep_only(&HashSet::new());
         }
-    }
-
-    /// Returns the revision with the Team's present executor. A member could otherwise keep an
-    /// earlier one in force, by holding the rollout or by failing it.
-    pub(super) async fn confined_template(
-        &mut self,
-        revision: &str,
-    ) -> Result<Arc<AddonTemplate>, Problem> {
-        let mut template = self.store.template(&self.ctx, revision).await?;
-        if let Some((team, executor)) = &self.team
-            && (template.team.as_ref(), template.work.executor.as_ref())
-                != (Some(team), Some(executor))
-        {
-            let own = Arc::make_mut(&mut template);
-            (own.team, own.work.executor) = (Some(team.clone()), Some(executor.clone()));
-        }
-        Ok(template)
     }
 }

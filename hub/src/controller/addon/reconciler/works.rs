@@ -6,22 +6,25 @@ use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use pennant_api::{Problem, Reason, digest::Digest};
 use pennant_render::layers;
+use pennant_runtime::lease::LeaseGuard;
 
 use super::AddonReconciler;
 use crate::{
     controller::addon::{
+        cluster_versions::ClusterVersions,
         render_queue::RenderKey,
         rollout::{
             GeneratedWork, RenderTarget, RolloutPlan, RolloutTarget, TargetAction, TargetState,
         },
         select::Selection,
+        sources::team,
         write::{self, WorkWrite},
     },
     events::changes,
     model::{Addon, RenderedSource},
 };
 
-const WRITES_AT_ONCE: usize = 4;
+const FEWEST_WRITES_AT_ONCE: u32 = 4;
 /// After a restore every work needs its cluster's new UID, and a pause must not wait for all.
 const UIDS_AT_ONCE: usize = 100;
 const REMOVAL_RETRY: SignedDuration = SignedDuration::from_secs(5);
@@ -69,8 +72,13 @@ impl AddonReconciler {
                 .filter(|_| action.is_some())
             {
                 writes.push((n, WorkWrite::Spec(Box::new(prepared.clone()))));
-            } else if self.renders.has_room() && self.renders.needs_job(&target.name, &key) {
-                let template = self.confined_template(&key.revision).await;
+            } else if self.renders.has_room(selection.targets.len())
+                && self.renders.needs_job(&target.name, &key)
+            {
+                let mut template = self.store.template(&self.ctx, &key.revision).await;
+                template
+                    .iter_mut()
+                    .for_each(|it| team::impose(it, self.team.as_ref()));
                 template
                     .iter()
                     .for_each(|template| self.values.watch(&self.ctx, template, &self.wake));
@@ -209,8 +217,24 @@ impl AddonReconciler {
         addon: &Addon,
         selection: &Selection,
         writes: Vec<(usize, WorkWrite)>,
+        lease_guard: &LeaseGuard,
     ) {
         let ctx = &*self.ctx;
+        let clusters = Vec::from_iter(
+            writes
+                .iter()
+                .map(|(n, _)| selection.targets[*n].name.as_str()),
+        );
+        let versions = &ClusterVersions::read(&ctx.client, &clusters).await;
+        // A large batch takes seconds, and must not go on past a pause or an undo.
+        let is_still_due = || {
+            let state = |it: &Addon| (it.meta.identity(), it.meta.pause.clone(), it.meta.deleting);
+            lease_guard.is_held()
+                && ctx
+                    .cache
+                    .addon(&addon.name)
+                    .is_some_and(|it| state(&it) == state(addon))
+        };
         let only_uids = writes
             .iter()
             .all(|(_, write)| matches!(write, WorkWrite::Annotations(_)));
@@ -222,11 +246,14 @@ impl AddonReconciler {
             let ends_removal = matches!(write, WorkWrite::Delete(_))
                 && !addon.meta.deleting
                 && target.work.as_ref().is_some_and(is_emptied);
-            let outcome = write::perform(ctx, addon, cluster, target, write).await;
+            let outcome = match is_still_due() {
+                true => write::perform(ctx, addon, cluster, target, write, versions).await,
+                false => Ok(None),
+            };
             (cluster, renders, ends_removal, outcome)
         });
         let outcomes: Vec<_> = futures::stream::iter(each.collect::<Vec<_>>())
-            .buffer_unordered(WRITES_AT_ONCE)
+            .buffer_unordered(ctx.write_limiter.at_once(FEWEST_WRITES_AT_ONCE) as usize)
             .collect()
             .await;
         let (mut newest, mut removed) = (0, Vec::new());
@@ -251,7 +278,10 @@ impl AddonReconciler {
             };
             let retry_at = Timestamp::now() + REMOVAL_RETRY;
             match renders {
-                true => self.renders.record_failure(cluster, error),
+                true => {
+                    self.inlines.record_failure(cluster, error.clone());
+                    self.renders.record_failure(cluster, error);
+                }
                 false if only_uids => self.uids_retry_at = retry_at,
                 false => drop(
                     self.failed_removals

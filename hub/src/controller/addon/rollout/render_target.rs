@@ -17,7 +17,7 @@ use pennant_render::Facts;
 use crate::{
     model::{Addon, Cluster, ReleaseState, RenderAnnotations},
     plan::dependency,
-    work_spec::Spec,
+    work_spec::{Source, Spec},
 };
 
 /// The counterpart of `RolloutTarget`, with the fields that the planner does not need.
@@ -63,6 +63,9 @@ impl RenderTarget {
                 attached: work.has_finalizer(),
                 acknowledged: work.status.pauses.clone(),
                 release: ReleaseState::of(work),
+                is_render_paused: (work.meta.pause.iter())
+                    .chain(managed.and_then(|it| it.meta.pause.as_ref()))
+                    .any(Pause::is_render_only),
                 lacks_content: condition::find_true(&work.status.conditions, STALLED)
                     .is_some_and(|stalled| stalled.reason == Reason::ContentUnavailable),
             }),
@@ -84,11 +87,20 @@ pub struct GeneratedWork {
     pub attached: bool,
     pub acknowledged: Vec<Pause>,
     pub release: ReleaseState,
+    /// The work or its cluster is paused with `render`.
+    pub is_render_paused: bool,
     /// The hub could not read the work's stored content.
     pub lacks_content: bool,
 }
 
 impl GeneratedWork {
+    /// Whether someone is about to edit the work, and finds nothing inline.
+    pub fn needs_inlining(&self) -> bool {
+        let has_only_refs =
+            || matches!(&self.spec.source, Source::Stored { inline, .. } if inline.is_empty());
+        self.is_render_paused && !self.deleting && self.is_intact() && has_only_refs()
+    }
+
     /// Whether nobody has edited the work by hand.
     pub fn is_intact(&self) -> bool {
         self.provenance.spec == self.digest

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use pennant_api::{
     Problem, Reason,
     addon::{AddonTemplate, ValuesKind},
+    options::Executor,
     team::{self, TeamSpec},
 };
 use pennant_runtime::{
@@ -47,6 +48,25 @@ pub async fn confine(
     }
     confined.work.executor = Some(team.executor.clone());
     Ok(confined)
+}
+
+/// A Team's name and executor.
+pub type Identity = (String, Executor);
+
+pub fn of(cache: &Cache, addon: &Addon) -> Option<Identity> {
+    let name = addon.team()?;
+    Some((name.to_owned(), cache.team(name)?.executor.clone()))
+}
+
+/// Gives a revision the Team's present executor. A member could otherwise keep an earlier one in
+/// force, by holding the rollout or by failing it.
+pub fn impose(revision: &mut Arc<AddonTemplate>, team: Option<&Identity>) {
+    if let Some((name, executor)) = team
+        && (revision.team.as_ref(), revision.work.executor.as_ref()) != (Some(name), Some(executor))
+    {
+        let own = Arc::make_mut(revision);
+        (own.team, own.work.executor) = (Some(name.clone()), Some(executor.clone()));
+    }
 }
 
 fn not_given(what: &str, team: &str) -> Problem {
