@@ -19,7 +19,7 @@ use crate::{
         addon::{self, AddonContext, ContentStore, Fetcher},
         cluster::{self, ClusterContext},
         replicas::{self, ReplicasContext},
-        write_limiter::WriteLimiter,
+        write_limits::WriteLimits,
     },
     counters::Counters,
     election::Replica,
@@ -161,7 +161,7 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         shutdown: shutdown.clone(),
     });
     let events = Arc::new(EventRecorder::start(client.clone(), &namespace));
-    let write_limiter = Arc::new(WriteLimiter::default());
+    let write_limits = WriteLimits::measure(&client).await;
     let addons = Arc::new(AddonContext {
         client: client.clone(),
         namespace: namespace.clone(),
@@ -173,7 +173,7 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         fetcher: Fetcher::new(client.clone(), &namespace, tools),
         events: events.clone(),
         peers: Default::default(),
-        write_limiter: write_limiter.clone(),
+        write_limits,
         counters: grpc.counters.clone(),
     });
     let clusters = Arc::new(ClusterContext {
@@ -182,7 +182,7 @@ async fn serve(flags: Flags, shutdown: CancellationToken) -> anyhow::Result<()> 
         cache: cache.clone(),
         replica: replica.clone(),
         events,
-        write_limiter,
+        write_limits,
         shutdown: shutdown.clone(),
     });
     let replicas = ReplicasContext {

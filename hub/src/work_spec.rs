@@ -48,10 +48,6 @@ impl BundleBuilder {
         self.check()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.blobs.is_empty()
-    }
-
     pub fn extend(&mut self, other: &Self) -> Result<(), Problem> {
         self.bytes += other.bytes;
         self.blobs.extend_from_slice(&other.blobs);
@@ -165,6 +161,10 @@ impl Spec {
             depends_on: options.depends_on,
             team: options.team,
         }
+    }
+
+    pub fn has_only_refs(&self) -> bool {
+        matches!(&self.source, Source::Stored { inline, .. } if inline.blobs.is_empty())
     }
 
     pub fn refs(&self) -> &[ContentDigest] {

@@ -25,7 +25,7 @@ pub enum InstallCommand {
     #[command(after_help = "A flag that is left out keeps the value of the last run.
 
 Example:
-  pennant install hub --image registry.example.com/pennant:0.1.0 --service-type LoadBalancer")]
+  pennant install hub --image registry.example.com/pennant:0.2.0 --service-type LoadBalancer")]
     Hub(InstallHubArgs),
 }
 

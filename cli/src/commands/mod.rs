@@ -89,7 +89,7 @@ pub enum Command {
   pennant deploy cert-manager --all-clusters --namespace cert-manager \\
     --chart oci://quay.io/jetstack/charts/cert-manager --version v1.19.0 --set crds.enabled=true")]
     Deploy(Box<DeployArgs>),
-    /// Show what applying files of Addons, clusters and works would do; it changes nothing
+    /// Show what applying files of Addons, clusters, works and Teams would do; it changes nothing
     #[command(
         after_help = "It exits with 0 for no change, 1 for changes, and 2 if anything would fail.
 
@@ -178,7 +178,7 @@ Examples:
     /// Put the hub on this cluster, or upgrade it
     #[command(
         subcommand,
-        after_help = "Example:\n  pennant install hub --image registry.example.com/pennant:0.1.0 --service-type LoadBalancer"
+        after_help = "Example:\n  pennant install hub --image registry.example.com/pennant:0.2.0 --service-type LoadBalancer"
     )]
     Install(InstallCommand),
     /// Take the hub off this cluster

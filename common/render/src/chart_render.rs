@@ -22,7 +22,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::{
     Capabilities, Inputs, Object, Rendered,
     agent::{Answers, Lookups},
-    chart::{Chart, randomness},
+    chart::Chart,
     helm::{
         Helm,
         template::{MAX_LOOKUPS, Output, Run},
@@ -275,13 +275,9 @@ impl<'a> ChartRender<'a> {
     }
 
     async fn mark(&mut self, context: &Context, objects: &[Object]) -> Result<Rendered, Problem> {
-        let secrets = self.secrets();
-        let may_be_random = self.chart.may_be_random
-            || self.has_found()
-            || randomness::is_in_values(&secrets.values);
-        let repeated = match may_be_random {
+        let repeated = match self.chart.may_be_random {
             false => objects.to_vec(),
-            true => match self.run(context, &secrets).await {
+            true => match self.run(context, &self.secrets()).await {
                 Ok(output) => output.objects,
                 Err(error) => return Err(self.explain(context, error).await),
             },

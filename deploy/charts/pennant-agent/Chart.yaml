@@ -4,5 +4,5 @@ description: Pennant's agent, which keeps the hub's addons applied on one cluste
 type: application
 # The -0 lets in vendors' versions, such as v1.30.2-eks-abc.
 kubeVersion: ">=1.28.0-0"
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

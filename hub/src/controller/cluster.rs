@@ -17,11 +17,11 @@ use pennant_runtime::{
     watch::version_of,
 };
 use serde_json::json;
-use tokio::{sync::mpsc, time::Instant};
+use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{deletion_guard, write_limiter::WriteLimiter};
+use super::{deletion_guard, write_limits::WriteLimits};
 use crate::{
     cache::{Cache, ClusterEntry},
     election::Replica,
@@ -43,7 +43,7 @@ pub struct ClusterContext {
     pub cache: Arc<Cache>,
     pub replica: Arc<Replica>,
     pub events: Arc<EventRecorder>,
-    pub write_limiter: Arc<WriteLimiter>,
+    pub write_limits: WriteLimits,
     pub shutdown: CancellationToken,
 }
 
@@ -64,15 +64,21 @@ pub async fn run(
     ctx: Arc<ClusterContext>,
     mut entries: mpsc::UnboundedReceiver<Arc<ClusterEntry>>,
 ) {
+    // The second semaphore is for pauses, which must not wait behind a rollout.
+    let permits = Arc::new([(); 2].map(|()| Semaphore::new(ctx.write_limits.of_status)));
     while let Some(entry) = entries.recv().await {
         let span = tracing::info_span!("cluster_controller", cluster = entry.name);
         // The task stops at once on shutdown, or it would mark every agent offline.
-        let reconciling = reconcile(ctx.clone(), entry).instrument(span);
+        let reconciling = reconcile(ctx.clone(), entry, permits.clone()).instrument(span);
         tokio::spawn(ctx.shutdown.clone().run_until_cancelled_owned(reconciling));
     }
 }
 
-async fn reconcile(ctx: Arc<ClusterContext>, entry: Arc<ClusterEntry>) {
+async fn reconcile(
+    ctx: Arc<ClusterContext>,
+    entry: Arc<ClusterEntry>,
+    permits: Arc<[Semaphore; 2]>,
+) {
     let mut retry = Backoff::quick();
     let mut log_once = LogOnce::default();
     let (mut wake, mut last_ownerships): (Option<Timestamp>, _) = (None, (false, Vec::new()));
@@ -98,7 +104,7 @@ async fn reconcile(ctx: Arc<ClusterContext>, entry: Arc<ClusterEntry>) {
         let mut in_flight = futures::stream::iter(writes)
             .map(
                 async |(events, write): (Option<(Subject, Vec<Event>)>, PendingWrite)| {
-                    let _permit = ctx.write_limiter.admit(write.is_urgent).await;
+                    let _permit = permits[usize::from(write.is_urgent)].acquire().await;
                     let outcome = Box::pin(perform(&ctx, &entry.name, &write)).await;
                     if let (Some((subject, events)), Ok(WriteOutcome::Written)) = (events, &outcome)
                     {
@@ -273,9 +279,7 @@ async fn perform(
             metadata("finalizers", json!(others))
         }
     };
-    let sent = Instant::now();
-    let answer = client.send::<Meta>(call.metadata()).await;
-    match answer.inspect(|_| ctx.write_limiter.observe(sent.elapsed())) {
+    match client.send::<Meta>(call.metadata()).await {
         Ok(answer) if version_of(&answer.metadata) == write.version => Ok(WriteOutcome::Unchanged),
         Ok(_) => Ok(WriteOutcome::Written),
         Err(error) if error.is_conflict() => Ok(WriteOutcome::Superseded),

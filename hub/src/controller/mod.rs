@@ -4,4 +4,4 @@ pub mod addon;
 pub mod cluster;
 mod deletion_guard;
 pub mod replicas;
-pub mod write_limiter;
+pub mod write_limits;

@@ -57,7 +57,7 @@ fn image(text: &str) -> Result<String, &'static str> {
         (last.split_once(':')).is_some_and(|(name, tag)| !name.is_empty() && !tag.is_empty());
     let plain = !text.contains("://") && text.chars().all(|c| c.is_ascii_graphic());
     (tagged && plain).then(|| text.to_owned()).ok_or(
-        "expected REPOSITORY:TAG or REPOSITORY@DIGEST, as in registry.example.com/pennant:0.1.0",
+        "expected REPOSITORY:TAG or REPOSITORY@DIGEST, as in registry.example.com/pennant:0.2.0",
     )
 }
 

@@ -101,7 +101,9 @@ pub async fn await_inline(client: &ClusterClient, cluster: &str, name: &str) {
             "waiting for the hub to put the objects inline",
         ))
     });
-    drop(inlining.await);
+    if inlining.await.is_err() {
+        output::note("The work has no object inline, so far or because all are large or secret.");
+    }
 }
 
 async fn acknowledged(

@@ -5,7 +5,7 @@
 
 mod folder;
 mod ignore;
-pub(crate) mod randomness;
+mod randomness;
 mod schema;
 
 use std::{
@@ -62,7 +62,8 @@ impl Chart {
     /// Takes note of a file, and returns what Helm is to get in its place.
     fn add(&mut self, path: &str, mut bytes: Vec<u8>) -> io::Result<Vec<u8>> {
         let own = in_own_chart(path);
-        self.may_be_random = self.may_be_random || randomness::is_in(&bytes);
+        self.may_be_random =
+            self.may_be_random || (own.starts_with("templates/") && randomness::is_in(&bytes));
         if path == "Chart.yaml" {
             let about = files::values(path, &bytes).unwrap_or_default();
             // An appVersion such as 1.5 is often written without quotes.

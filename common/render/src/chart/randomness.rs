@@ -1,12 +1,10 @@
 //! Tells from its text whether a chart may give other output on a second run.
 //!
-//! It errs towards yes. Any file and any value counts, since `tpl` can run them as templates.
-
-use serde_json::Value;
+//! It errs towards yes, since a wrong no would give every cluster the same password.
 
 /// Helm's functions that use chance, the clock, the network or the order of a Go map. A date
-/// function uses the clock if it is given anything but a time.
-const FUNCTIONS: [&str; 12] = [
+/// function uses the clock if it is given anything but a time, and `tpl` can call any function.
+const FUNCTIONS: [&str; 13] = [
     "ago",
     "bcrypt",
     "durationRound",
@@ -16,22 +14,12 @@ const FUNCTIONS: [&str; 12] = [
     "keys",
     "now",
     "shuffle",
+    "tpl",
     "unixEpoch",
     "uuidv4",
     "values",
 ];
 const PREFIXES: [&str; 4] = ["rand", "gen", "date", "htmlDate"];
-
-pub fn is_in_values(values: &Value) -> bool {
-    match values {
-        Value::String(text) => is_in(text.as_bytes()),
-        Value::Array(items) => items.iter().any(is_in_values),
-        Value::Object(fields) => fields
-            .iter()
-            .any(|(name, it)| is_in(name.as_bytes()) || is_in_values(it)),
-        _ => false,
-    }
-}
 
 pub fn is_in(mut text: &[u8]) -> bool {
     while let Some(rest) = after(text, b"{{") {
@@ -51,11 +39,11 @@ pub fn is_in(mut text: &[u8]) -> bool {
     false
 }
 
+/// What follows a dot is a field, as in `now.Unix` and `.Values.keys`.
 fn is_function(word: &[u8]) -> bool {
-    FUNCTIONS.iter().any(|it| word == it.as_bytes())
-        || PREFIXES
-            .iter()
-            .any(|it| word.starts_with(it.as_bytes()) && !word.contains(&b'.'))
+    let name = word.split(|it| *it == b'.').next().unwrap_or_default();
+    FUNCTIONS.iter().any(|it| name == it.as_bytes())
+        || PREFIXES.iter().any(|it| name.starts_with(it.as_bytes()))
 }
 
 fn after<'a>(text: &'a [u8], mark: &[u8]) -> Option<&'a [u8]> {
@@ -80,8 +68,6 @@ fn action_length(text: &[u8]) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -93,21 +79,17 @@ mod tests {
             ("{{now|date `2006`}}", true),
             (r#"{{ printf "}}\"}}%s" (uuidv4) }}"#, true),
             ("{{ printf `\\` }} {{ printf `}}` now }}", true),
-            (r#"{{ tpl "{{ randInt 1 9 }}" . }}"#, true),
-            (r#"extra: "{{ print \"a\" }} {{ uuidv4 }}""#, true),
+            ("{{ tpl .Values.text . }}", true),
+            ("{{ now.UTC.Unix }}", true),
             ("{{/* it's fine */}} {{ shuffle .a }}", true),
             (
                 "# Keep these values now: {{ .Values.keys }} {{ $date }}",
                 false,
             ),
             ("{{- /* Not randAlpha, now. */ -}} generic", false),
-            (r#"{{ include "generic.name" . }} {{"#, false),
+            (r#"{{ include "chart.generic" . }} {{"#, false),
         ] {
             assert_eq!(is_in(text.as_bytes()), wanted, "{text}");
         }
-        assert!(
-            is_in_values(&json!({"a": [{"b": "{{ now }}"}]}))
-                && !is_in_values(&json!({"now": "now"}))
-        );
     }
 }

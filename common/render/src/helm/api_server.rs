@@ -30,6 +30,7 @@ use crate::{Capabilities, agent::Answers};
 pub const MAX_LOOKUPS: usize = 500;
 /// No name or namespace is longer.
 const NAME_BYTES: usize = 253;
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
 pub struct ApiServer {
     pub url: String,
@@ -46,10 +47,12 @@ impl ApiServer {
         let cluster = Arc::new(Cluster::new(capabilities, answers));
         let served = cluster.clone();
         let handle = move |uri: Uri| {
-            let body = uri
-                .path()
-                .strip_prefix(&root)
-                .and_then(|path| served.get(path));
+            let path = uri.path().strip_prefix(&root);
+            let body = path.and_then(|path| served.get(path));
+            let content_type = match path {
+                Some("/api" | "/apis") => AGGREGATED,
+                _ => "application/json",
+            };
             let missing = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "reason": "NotFound", "code": 404, "message": "the cluster does not serve it"});
             let code = if body.is_some() {
                 StatusCode::OK
@@ -57,7 +60,7 @@ impl ApiServer {
                 StatusCode::NOT_FOUND
             };
             let body = body.unwrap_or_else(|| missing.to_string());
-            std::future::ready((code, [(header::CONTENT_TYPE, "application/json")], body))
+            std::future::ready((code, [(header::CONTENT_TYPE, content_type)], body))
         };
         let serving = axum::serve(listener, Router::new().fallback(get(handle)));
         Ok(Self {
@@ -115,8 +118,7 @@ impl Cluster {
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
         let (api_version, rest) = match &segments[..] {
             ["version"] => return Some(self.version().to_string()),
-            ["api"] => return Some(json!({"kind": "APIVersions", "versions": ["v1"]}).to_string()),
-            ["apis"] => return Some(self.groups().to_string()),
+            [root @ ("api" | "apis")] => return Some(self.groups(*root == "api").to_string()),
             ["api", version, rest @ ..] => ((*version).to_owned(), rest),
             ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
             _ => return None,
@@ -166,19 +168,20 @@ impl Cluster {
         json!({"gitVersion": self.version, "major": numbers.next(), "minor": numbers.next()})
     }
 
-    fn groups(&self) -> Value {
+    /// Aggregated discovery takes two requests, where Helm would otherwise make one for each group.
+    fn groups(&self, is_core: bool) -> Value {
         let mut groups: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
-        for api_version in self.kinds.keys().filter(|it| *it != "v1") {
+        for (api_version, kinds) in self.kinds.iter().filter(|(it, _)| (*it == "v1") == is_core) {
             let (group, version) = manifest::group_and_version(api_version);
+            let resource = |kind| json!({"resource": kind, "responseKind": {"group": group, "version": version, "kind": kind}, "scope": "Namespaced", "verbs": ["get", "list"]});
+            let resources = Vec::from_iter(kinds.iter().map(resource));
             groups
                 .entry(group)
                 .or_default()
-                .push(json!({"groupVersion": api_version, "version": version}));
+                .push(json!({"version": version, "resources": resources}));
         }
-        let groups = groups
-            .into_iter()
-            .map(|(name, versions)| json!({"name": name, "versions": versions}));
-        json!({"apiVersion": "v1", "kind": "APIGroupList", "groups": Vec::from_iter(groups)})
+        let group = |(name, versions)| json!({"metadata": {"name": name}, "versions": versions});
+        json!({"apiVersion": "apidiscovery.k8s.io/v2", "kind": "APIGroupDiscoveryList", "items": Vec::from_iter(groups.into_iter().map(group))})
     }
 }
 

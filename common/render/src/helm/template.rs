@@ -44,6 +44,8 @@ impl Helm {
         prepare(home.path(), run, &server.url).map_err(problem::aborted)?;
         let mut command = self.command(home.path(), arguments(run));
         command.env("KUBECONFIG", home.path().join("kubeconfig"));
+        // No later run would read Helm's cache of discovery, and it goes on without one.
+        command.env("KUBECACHEDIR", "/dev/null");
         let log = sandbox::run(&mut command, client::as_yaml(run.values).as_bytes()).await;
         unanswered.extend(server.unanswered());
         let log = log.map_err(|error| match error {

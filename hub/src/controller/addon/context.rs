@@ -9,7 +9,7 @@ use super::{content_store::ContentStore, fetch::Fetcher, peers::Peers};
 use crate::{
     cache::Cache,
     content_cache::ContentCache,
-    controller::write_limiter::WriteLimiter,
+    controller::write_limits::WriteLimits,
     counters::Counters,
     events::{Event, EventRecorder, Subject, SubjectKind},
     model::Addon,
@@ -26,7 +26,7 @@ pub struct AddonContext {
     pub fetcher: Fetcher,
     pub events: Arc<EventRecorder>,
     pub peers: Peers,
-    pub write_limiter: Arc<WriteLimiter>,
+    pub write_limits: WriteLimits,
     pub counters: Arc<Counters>,
 }
 

@@ -119,16 +119,17 @@ fn decide(
     }
 }
 
-/// Returns the input digests of emptied or hand-edited works. Restoring such a work needs the
-/// content of its last render.
+/// Returns the input digests of the works that may name other content than their last render: those
+/// that are emptied, edited by hand, or inline since a pause. Going back to that render needs it.
 fn inputs_to_keep(ctx: &AddonContext) -> Vec<String> {
     let mut all = Vec::new();
     for entry in ctx.cache.entries() {
         for work in entry.state.lock().works.values() {
-            let provenance = work
-                .provenance
-                .as_ref()
-                .filter(|it| !work.is_intact() || it.is_emptied());
+            let provenance = work.provenance.as_ref().filter(|it| {
+                !work.is_intact()
+                    || it.is_emptied()
+                    || (work.spec.release.is_some() && !work.spec.has_only_refs())
+            });
             all.extend(provenance.map(|it| it.last_inputs().to_owned()));
         }
     }

@@ -10,7 +10,6 @@
 //! and `dry_run` answers `pennant plan`. `gc` deletes stored content that nothing uses.
 
 mod agent_access;
-mod cluster_versions;
 mod content_store;
 mod context;
 mod digest_key;

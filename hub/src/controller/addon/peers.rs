@@ -14,9 +14,11 @@ use tokio::{
 };
 
 /// A replica runs this many at once.
-const RENDERS_EACH: usize = 4;
+const OWN_RENDERS: usize = 4;
+/// Another replica gets more, since some of them are on their way there or back.
+const PEER_RENDERS: usize = 6;
 const RELIST: Duration = Duration::from_secs(5);
-/// A replica that has not answered is not asked again for this long.
+/// A replica that has failed is not asked again for this long.
 const REST: Duration = Duration::from_secs(30);
 
 struct Peer {
@@ -33,7 +35,7 @@ pub struct Peers {
 impl Default for Peers {
     fn default() -> Self {
         Self {
-            own_slots: Semaphore::new(RENDERS_EACH),
+            own_slots: Semaphore::new(OWN_RENDERS),
             others: Mutex::default(),
         }
     }
@@ -54,7 +56,7 @@ impl Peers {
             others.retain(|name, _| names.contains(&name.as_str()));
             for name in names {
                 others.entry(name.to_owned()).or_insert_with(|| Peer {
-                    slots: Arc::new(Semaphore::new(RENDERS_EACH)),
+                    slots: Arc::new(Semaphore::new(PEER_RENDERS)),
                     rests_until: Instant::now(),
                 });
             }

@@ -29,7 +29,7 @@ pub fn select(
         cluster.concerns(addon).then(|| {
             (
                 RolloutTarget::read(&addon.name, &entry.name, &cluster, now),
-                RenderTarget::read(addon, &cluster),
+                RenderTarget::read(addon, &cluster, now),
                 dependency::missing(&cluster, addon.dependencies(), |name| cache.addon(name)),
             )
         })

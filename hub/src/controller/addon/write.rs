@@ -19,7 +19,6 @@ use pennant_runtime::{
 use serde_json::{Value, json};
 
 use super::{
-    cluster_versions::ClusterVersions,
     context::AddonContext,
     discarded,
     generate::PreparedSpec,
@@ -60,13 +59,12 @@ pub async fn perform(
     cluster: &str,
     target: &RenderTarget,
     write: WorkWrite,
-    versions: &ClusterVersions,
 ) -> Result<Option<u64>, client::Error> {
     let client = &ctx.client;
-    if !versions
-        .is_current(ctx, cluster, target.cluster_version)
-        .await?
-    {
+    let read = Request::get(paths::cluster_path(cluster)).metadata();
+    let live =
+        (client.find::<Meta>(read).await?).filter(|it| it.metadata.deletion_timestamp.is_none());
+    if live.map_or(0, |managed| version_of(&managed.metadata)) != target.cluster_version {
         return Ok(None);
     }
     let overwrites = matches!(write, WorkWrite::Spec(_) | WorkWrite::Empty(_));

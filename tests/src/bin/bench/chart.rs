@@ -2,7 +2,7 @@
 
 use std::{fs, thread::available_parallelism};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use pennant_lab::{User, helm, run, wait};
 use pennant_runtime::{client::Request, paths};
 use serde_json::json;
@@ -86,7 +86,14 @@ pub fn measure(report: &mut Report) -> Result<()> {
     wait::until("the second replica", || metric(admin, RENDERS).map(Some))?;
     let before = metric(fleet.hub_admin, RENDERS)?;
     let taken = time(|| roll_out(2 + ROLLOUTS))?;
-    let own = (metric(fleet.hub_admin, RENDERS)? - before) as f64;
+    let (own, other) = (
+        metric(fleet.hub_admin, RENDERS)? - before,
+        metric(admin, RENDERS)?,
+    );
+    ensure!(
+        own + other == CLUSTERS,
+        "the replicas made {own} and {other} renders"
+    );
     report.note(
         "The same with two replicas on those cores",
         &Sample::one(taken / 1e3).against(&bare),
@@ -94,12 +101,12 @@ pub fn measure(report: &mut Report) -> Result<()> {
     );
     report.note(
         "Renders by the second replica",
-        &Sample::one(metric(admin, RENDERS)? as f64),
+        &Sample::one(other as f64),
         "",
     );
     report.check(
         "Renders by the leader",
-        Sample::one(own),
+        Sample::one(own as f64),
         "",
         CLUSTERS as f64 * 0.75,
     );

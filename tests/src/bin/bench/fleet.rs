@@ -127,14 +127,11 @@ fn rollouts(bench: &Simulated, report: &mut Report) -> Result<Sample> {
         let taken = thread::scope(|scope| {
             let pausing = scope.spawn(|| {
                 sleep(Duration::from_millis(300));
-                loop {
-                    let taken = pause()?;
-                    if over.load(SeqCst) {
-                        return anyhow::Ok(());
-                    }
-                    busy.add(taken);
+                while !over.load(SeqCst) {
+                    busy.add(pause()?);
                     sleep(BETWEEN_PAUSES);
                 }
+                anyhow::Ok(())
             });
             let taken = time(|| bench.roll_out("a", generation));
             over.store(true, SeqCst);
@@ -205,8 +202,9 @@ fn restart(bench: &Simulated, report: &mut Report) -> Result<()> {
             1.5,
         );
     }
-    // The hub needs this long to become the leader and check every work against its Addon.
-    sleep(Duration::from_secs(25));
+    ADDONS
+        .into_iter()
+        .try_for_each(|it| bench.wait_checked(it))?;
     let sent = bench.orders.load(SeqCst) - orders;
     report.check("Orders sent again", Sample::one(sent as f64), "", 0.0);
     report.check(

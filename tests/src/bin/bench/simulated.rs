@@ -81,8 +81,8 @@ impl Simulated {
             joined: 0.0,
         };
         started.register()?;
-        let agents = Runtime::new()?;
-        started.joined = time(|| started.connect(&agents))?;
+        let (agents, apis) = (Runtime::new()?, started.apis()?);
+        started.joined = time(|| started.connect(&agents, &apis))?;
         started.agents = Some(agents);
         Ok(started)
     }
@@ -123,8 +123,8 @@ impl Simulated {
         })
     }
 
-    fn connect(&self, agents: &Runtime) -> Result<()> {
-        let (address, apis) = (format!("https://{}", self.fleet.hub_addr), self.apis()?);
+    fn connect(&self, agents: &Runtime, apis: &Arc<str>) -> Result<()> {
+        let address = format!("https://{}", self.fleet.hub_addr);
         for name in (0..self.size).map(cluster) {
             let orders = self.orders.clone();
             let agent = pennant_agent::testing::simulation::run(
@@ -174,6 +174,21 @@ impl Simulated {
         self.hub
             .send(Request::json_patch(paths::addon_path(name), [change]))?;
         self.wait_ready(name, generation)
+    }
+
+    /// Returns once the leader has checked each work of the Addon against its render. It makes no revision.
+    pub fn wait_checked(&self, name: &str) -> Result<()> {
+        let change = json!({"spec": {"removalLimit": 1}});
+        let addon = self
+            .fleet
+            .hub_api
+            .merge_patch(&paths::addon_path(name), &change)?;
+        self.wait_ready(
+            name,
+            addon["metadata"]["generation"]
+                .as_u64()
+                .context("no generation")? as usize,
+        )
     }
 
     pub fn wait_ready(&self, name: &str, generation: usize) -> Result<()> {

@@ -6,6 +6,7 @@ use pennant_lab::{AuditEvent, User};
 
 use crate::{
     figures::{Report, Sample, time},
+    load::by_clients,
     probe,
     simulated::Simulated,
 };
@@ -29,7 +30,7 @@ pub fn measure(report: &mut Report) -> Result<()> {
         " s",
     );
     // A rollout of each Addon shows that all their reconcilers have started.
-    names[1..].iter().try_for_each(|it| bench.roll_out(it, 2))?;
+    by_clients(ADDONS - 1, |n| bench.roll_out(&names[n + 1], 2))?;
     let reads_all = |it: &&AuditEvent| {
         let is_list = (it.verb == "list" && !it.uri.contains("continue="))
             || it.uri.contains("sendInitialEvents=true");

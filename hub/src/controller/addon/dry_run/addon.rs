@@ -38,7 +38,7 @@ fn select(
     now: Timestamp,
 ) -> Selection {
     let read = |name: &str, cluster: &Cluster| {
-        let mut render_target = RenderTarget::read(addon, cluster);
+        let mut render_target = RenderTarget::read(addon, cluster, now);
         if let Some(facts) = ctx.clusters.get(name) {
             render_target.facts = facts.clone().map(|it| (it, Digest::default()));
         }

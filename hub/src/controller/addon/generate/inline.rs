@@ -14,7 +14,6 @@ impl Generator {
         cluster: &str,
         work: &GeneratedWork,
     ) -> Result<Option<PreparedSpec>, Problem> {
-        let _permit = self.limit.acquire().await;
         let Some(mut open) = Manifests::of(&work.spec) else {
             return Ok(None);
         };

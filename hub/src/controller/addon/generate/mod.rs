@@ -44,7 +44,7 @@ use super::{
 use crate::model::{ReleaseState, RenderAnnotations, RenderedSource};
 
 /// The limit on one Addon's concurrent chart renders, each of which holds several copies.
-/// It keeps four replicas busy.
+/// It keeps three replicas busy.
 const CHARTS_AT_ONCE: usize = 16;
 
 /// A spec that is ready to be written.
@@ -72,8 +72,8 @@ struct PackedChart {
     warnings: Vec<String>,
 }
 
-/// The digest of the inputs, the count of content losses, and any other input of the render.
-type SharedKey<T> = (Digest, u64, T);
+/// The digest of the inputs, the count of content losses, the number of copies, and any other input.
+type SharedKey<T> = (Digest, u64, usize, T);
 
 pub struct Generator {
     ctx: Arc<AddonContext>,
@@ -101,6 +101,8 @@ struct ClusterRender<'a> {
     provenance: &'a RenderAnnotations,
     work: Option<&'a GeneratedWork>,
     access: AgentAccess,
+    /// How many clusters to pack the render for.
+    copies: usize,
     /// Set when the work's content could not be read, so the cache of Secret names is suspect.
     skip_cache: bool,
 }
@@ -174,6 +176,8 @@ impl Generator {
             provenance: &provenance,
             work,
             access: AgentAccess::new(&self.ctx, &inputs),
+            // It is rounded up, so that a fleet that grows still shares its renders.
+            copies: self.clusters.load(Ordering::Relaxed).next_power_of_two(),
             skip_cache: work.is_some_and(|work| work.lacks_content),
         };
         let StoredRender {
@@ -246,14 +250,18 @@ impl ClusterRender<'_> {
     }
 
     fn shared_key<T>(&self, more: T) -> SharedKey<T> {
-        (self.digest, self.ctx.content_store.losses(), more)
+        (
+            self.digest,
+            self.ctx.content_store.losses(),
+            self.copies,
+            more,
+        )
     }
 
     async fn pack_and_store(&self, objects: &[Object]) -> Result<PackedRender, Problem> {
         let sort = |room| sort(objects.iter().map(Object::value), room);
         let mut sorted = sort(pack::GENERATED_INLINE_BYTES)?;
-        let clusters = self.generator.clusters.load(Ordering::Relaxed);
-        if sorted.inline_bytes() * clusters > pack::FLEET_INLINE_BYTES {
+        if sorted.inline_bytes() * self.copies > pack::FLEET_INLINE_BYTES {
             sorted = sort(0)?;
         }
         let Sorted {

@@ -93,6 +93,7 @@ impl Generator {
             provenance: &work.provenance,
             work: Some(work),
             access: AgentAccess::new(&self.ctx, &inputs),
+            copies: 1,
             skip_cache: true,
         };
         let chart = match renderer.render(&inputs, &job.access.agent).await? {

@@ -54,7 +54,10 @@ impl<'a> ClusterRender<'a> {
         may_look_up: bool,
     ) -> Result<Rendered, Problem> {
         let own_slot = self.ctx.peers.own_slots.try_acquire();
+        // Only the leader's cache says whether the dependencies are Ready for the chart's lookups.
+        let must_wait = may_look_up && matches!(self.access.lookups(), Lookups::Refuse(_));
         if own_slot.is_err()
+            && !must_wait
             && let Some(outcome) = Box::pin(self.ask_peer(context, may_look_up)).await
         {
             return outcome
@@ -85,16 +88,16 @@ impl<'a> ClusterRender<'a> {
             let request = OpenRequest::open(&ctx.client, &ctx.namespace, addon, &query, is_offline);
             request.await?.values::<Option<Outcome>>().await
         };
-        match asking.await {
-            Ok(mut all) => all
-                .pop()?
-                .filter(|it| it.basis == basis(self.inputs, context)),
-            Err(error) => {
-                tracing::warn!(replica, %error, "another replica has not rendered the chart");
-                ctx.peers.rest(&replica).await;
-                None
+        let cause = match asking.await.map(|mut all| all.pop().flatten()) {
+            Ok(Some(outcome)) => {
+                return Some(outcome).filter(|it| it.basis == basis(self.inputs, context));
             }
-        }
+            Ok(None) => "the render has failed there".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        tracing::warn!(replica, cause, "another replica has not rendered the chart");
+        ctx.peers.rest(&replica).await;
+        None
     }
 }
 

@@ -10,7 +10,11 @@ impl AddonReconciler {
     pub(super) async fn inline_paused(&mut self, selection: &Selection) -> Vec<(usize, WorkWrite)> {
         let (mut writes, mut in_use) = (Vec::new(), HashSet::new());
         for (n, (target, render_target)) in selection.iter().enumerate() {
-            let work = render_target.work.as_ref().filter(|it| it.needs_inlining());
+            // A write would record the UID of a cluster that was made again, and so end its hold.
+            let work = render_target
+                .work
+                .as_ref()
+                .filter(|it| target.stage.is_some() && it.needs_inlining());
             let key = work.and_then(|it| {
                 self.render_key(&target.name, render_target, it.provenance.revision.clone())
             });

@@ -11,7 +11,6 @@ use pennant_runtime::lease::LeaseGuard;
 use super::AddonReconciler;
 use crate::{
     controller::addon::{
-        cluster_versions::ClusterVersions,
         render_queue::RenderKey,
         rollout::{
             GeneratedWork, RenderTarget, RolloutPlan, RolloutTarget, TargetAction, TargetState,
@@ -24,7 +23,6 @@ use crate::{
     model::{Addon, RenderedSource},
 };
 
-const FEWEST_WRITES_AT_ONCE: u32 = 4;
 /// After a restore every work needs its cluster's new UID, and a pause must not wait for all.
 const UIDS_AT_ONCE: usize = 100;
 const REMOVAL_RETRY: SignedDuration = SignedDuration::from_secs(5);
@@ -220,12 +218,6 @@ impl AddonReconciler {
         lease_guard: &LeaseGuard,
     ) {
         let ctx = &*self.ctx;
-        let clusters = Vec::from_iter(
-            writes
-                .iter()
-                .map(|(n, _)| selection.targets[*n].name.as_str()),
-        );
-        let versions = &ClusterVersions::read(&ctx.client, &clusters).await;
         // A large batch takes seconds, and must not go on past a pause or an undo.
         let is_still_due = || {
             let state = |it: &Addon| (it.meta.identity(), it.meta.pause.clone(), it.meta.deleting);
@@ -247,13 +239,13 @@ impl AddonReconciler {
                 && !addon.meta.deleting
                 && target.work.as_ref().is_some_and(is_emptied);
             let outcome = match is_still_due() {
-                true => write::perform(ctx, addon, cluster, target, write, versions).await,
+                true => write::perform(ctx, addon, cluster, target, write).await,
                 false => Ok(None),
             };
             (cluster, renders, ends_removal, outcome)
         });
         let outcomes: Vec<_> = futures::stream::iter(each.collect::<Vec<_>>())
-            .buffer_unordered(ctx.write_limiter.at_once(FEWEST_WRITES_AT_ONCE) as usize)
+            .buffer_unordered(ctx.write_limits.of_addon)
             .collect()
             .await;
         let (mut newest, mut removed) = (0, Vec::new());

@@ -1,5 +1,6 @@
 //! One cluster, as an Addon's renders and writes see it.
 
+use jiff::Timestamp;
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
@@ -17,7 +18,7 @@ use pennant_render::Facts;
 use crate::{
     model::{Addon, Cluster, ReleaseState, RenderAnnotations},
     plan::dependency,
-    work_spec::{Source, Spec},
+    work_spec::Spec,
 };
 
 /// The counterpart of `RolloutTarget`, with the fields that the planner does not need.
@@ -37,7 +38,7 @@ pub struct RenderTarget {
 }
 
 impl RenderTarget {
-    pub fn read(addon: &Addon, cluster: &Cluster) -> Self {
+    pub fn read(addon: &Addon, cluster: &Cluster, now: Timestamp) -> Self {
         let (managed, work) = (cluster.live_managed(), cluster.works.get(&addon.name));
         let generated = work.and_then(|work| Some((work, work.provenance.as_ref()?)));
         Self {
@@ -65,7 +66,7 @@ impl RenderTarget {
                 release: ReleaseState::of(work),
                 is_render_paused: (work.meta.pause.iter())
                     .chain(managed.and_then(|it| it.meta.pause.as_ref()))
-                    .any(Pause::is_render_only),
+                    .any(|it| it.is_render_only() && it.in_force(now)),
                 lacks_content: condition::find_true(&work.status.conditions, STALLED)
                     .is_some_and(|stalled| stalled.reason == Reason::ContentUnavailable),
             }),
@@ -96,9 +97,7 @@ pub struct GeneratedWork {
 impl GeneratedWork {
     /// Whether someone is about to edit the work, and finds nothing inline.
     pub fn needs_inlining(&self) -> bool {
-        let has_only_refs =
-            || matches!(&self.spec.source, Source::Stored { inline, .. } if inline.is_empty());
-        self.is_render_paused && !self.deleting && self.is_intact() && has_only_refs()
+        self.is_render_paused && !self.deleting && self.is_intact() && self.spec.has_only_refs()
     }
 
     /// Whether nobody has edited the work by hand.

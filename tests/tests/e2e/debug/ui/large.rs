@@ -36,7 +36,7 @@ fn invent(fleet: &Fleet, n: usize) {
         "managedclusters",
         cluster,
         json!([condition("Connected", true, "")]),
-        json!({"agentVersion": "0.1.0"}),
+        json!({"agentVersion": "0.2.0"}),
     );
     let stalled = n.is_multiple_of(8);
     let why = if stalled {
