@@ -9,10 +9,11 @@ use pennant_runtime::{
     client::Client,
     content::{self, Content, ContentDigest, Owner},
 };
+use serde_json::Value;
 use tokio::sync::Semaphore;
 use weak_table::WeakValueHashMap;
 
-use crate::work_spec::{BundleBuilder, too_large};
+use crate::work_spec::{self, BundleBuilder, Source, Spec, too_large};
 
 /// Kept low, because each read can hold a whole uncompressed bundle in memory.
 const READS_AT_ONCE: usize = 2;
@@ -108,6 +109,25 @@ impl ContentCache {
         let packed = objects.pack()?;
         self.bundles.lock().insert(spec, packed.clone());
         Ok((packed, contents))
+    }
+
+    /// Returns a work's objects. A work may name any content, so this checks the owner too.
+    pub async fn objects(&self, cluster: &str, spec: &Spec) -> Result<Vec<Value>, Problem> {
+        let objects = match &spec.source {
+            Source::Stored { inline, refs } => {
+                let bundle = self.bundle(cluster, spec.digest, inline, refs).await;
+                bundle
+                    .ok()
+                    .and_then(|(packed, _)| work_spec::open(packed.objects()))
+            }
+            _ => spec.inline(),
+        };
+        objects.ok_or_else(|| {
+            Problem::clipped(
+                Reason::ContentUnavailable,
+                "the work's manifests cannot be read",
+            )
+        })
     }
 
     async fn get(&self, address: ContentDigest) -> Result<Arc<CachedContent>, Error> {

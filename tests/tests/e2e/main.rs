@@ -28,6 +28,7 @@ mod install;
 mod instances;
 mod kubeconfigs;
 mod link;
+mod management;
 mod monitoring;
 mod nil_empty;
 mod outages;

@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     model::{ReleaseState, RenderAnnotations},
-    work_spec::{self, Source, Spec},
+    work_spec::Spec,
 };
 
 struct PreviewedWork<'a> {
@@ -253,23 +253,11 @@ impl<'a> PreviewedWork<'a> {
             && (is_chart || fresh.capabilities == self.provenance.capabilities))
     }
 
-    /// A work may name any content, so this checks the owner as the agent's session does.
     async fn objects(&self) -> Result<Vec<Value>, Problem> {
-        let unreadable = || {
-            Problem::clipped(
-                Reason::ContentUnavailable,
-                "the work's manifests cannot be read",
-            )
-        };
-        let Source::Stored { inline, refs } = &self.spec.source else {
-            return self.spec.inline().ok_or_else(unreadable);
-        };
-        let cache = &self.ctx.content_cache;
-        let bundle = cache
-            .bundle(&self.facts.name, self.spec.digest, inline, refs)
-            .await;
-        let (packed, _) = bundle.map_err(|_| unreadable())?;
-        work_spec::open(packed.objects()).ok_or_else(unreadable)
+        self.ctx
+            .content_cache
+            .objects(&self.facts.name, &self.spec)
+            .await
     }
 }
 

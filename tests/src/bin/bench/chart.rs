@@ -1,6 +1,10 @@
 //! Measures the rollout of a chart for which every cluster has values of its own.
 
-use std::{fs, thread::available_parallelism};
+use std::{
+    fs,
+    thread::{available_parallelism, sleep},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use pennant_lab::{User, helm, run, wait};
@@ -15,6 +19,9 @@ use crate::{
 
 const CLUSTERS: usize = 200;
 const ROLLOUTS: usize = 3;
+const REPLICAS: usize = 3;
+/// The leader lists the replicas this often.
+const NOTICE: Duration = Duration::from_secs(5);
 const RENDERS: &str = "pennant_hub_chart_renders_total";
 
 pub fn measure(report: &mut Report) -> Result<()> {
@@ -68,47 +75,53 @@ pub fn measure(report: &mut Report) -> Result<()> {
     );
     report.check("A change until every cluster reports it", ratios, "x", 1.6);
 
-    let (listen, admin) = (fleet.lab().free_addr()?, fleet.lab().free_addr()?);
-    let args = [
-        format!(
-            "--kubeconfig={}",
-            fleet.hub_api.kubeconfig_of(User::Hub).display()
-        ),
-        format!("--listen={listen}"),
-        format!("--admin-listen={admin}"),
-        format!("--helm={}", program.display()),
-    ];
-    let _replica = fleet.spawn(
-        "replica",
-        "pennant-hub",
-        &args.each_ref().map(String::as_str),
-    )?;
-    wait::until("the second replica", || metric(admin, RENDERS).map(Some))?;
-    let before = metric(fleet.hub_admin, RENDERS)?;
-    let taken = time(|| roll_out(2 + ROLLOUTS))?;
-    let (own, other) = (
-        metric(fleet.hub_admin, RENDERS)? - before,
-        metric(admin, RENDERS)?,
-    );
-    ensure!(
-        own + other == CLUSTERS,
-        "the replicas made {own} and {other} renders"
-    );
-    report.note(
-        "The same with two replicas on those cores",
-        &Sample::one(taken / 1e3).against(&bare),
-        "x",
-    );
-    report.note(
-        "Renders by the second replica",
-        &Sample::one(other as f64),
-        "",
-    );
-    report.check(
-        "Renders by the leader",
-        Sample::one(own as f64),
-        "",
-        CLUSTERS as f64 * 0.75,
-    );
+    let (mut replicas, mut admins) = (Vec::new(), vec![fleet.hub_admin]);
+    for count in 2..=REPLICAS {
+        let (listen, admin) = (fleet.lab().free_addr()?, fleet.lab().free_addr()?);
+        let args = [
+            format!(
+                "--kubeconfig={}",
+                fleet.hub_api.kubeconfig_of(User::Hub).display()
+            ),
+            format!("--listen={listen}"),
+            format!("--admin-listen={admin}"),
+            format!("--helm={}", program.display()),
+        ];
+        replicas.push(fleet.spawn(
+            &format!("replica-{count}"),
+            "pennant-hub",
+            &args.each_ref().map(String::as_str),
+        )?);
+        wait::until("the new replica", || metric(admin, RENDERS).map(Some))?;
+        admins.push(admin);
+        sleep(NOTICE);
+
+        let counts = || {
+            admins
+                .iter()
+                .map(|it| metric(*it, RENDERS))
+                .collect::<Result<Vec<_>>>()
+        };
+        let before = counts()?;
+        let taken = Sample::one(time(|| roll_out(count + ROLLOUTS))? / 1e3);
+        let shares = Vec::from_iter(counts()?.iter().zip(before).map(|(now, then)| now - then));
+        ensure!(
+            shares.iter().sum::<usize>() == CLUSTERS,
+            "the renders were {shares:?}"
+        );
+        report.note(
+            &format!("The same with {count} replicas on those cores"),
+            &taken.against(&bare),
+            "x",
+        );
+        let most = shares.iter().copied().max().unwrap_or_default();
+        let name = format!("Most renders by one of them, of {shares:?}");
+        report.check(
+            &name,
+            Sample::one(most as f64),
+            "",
+            (CLUSTERS * 3 / (2 * count)) as f64,
+        );
+    }
     Ok(())
 }

@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
-use pennant_lab::User;
+use pennant_api::names;
+use pennant_lab::{AuditEvent, User};
 
 use crate::{
     baseline::Baseline,
@@ -90,9 +91,12 @@ pub fn measure(report: &mut Report, size: usize) -> Result<Costs> {
     sleep(Duration::from_secs(2));
     let since = Timestamp::now();
     sleep(Duration::from_secs(30));
+    // The hub counts the Events that it has left out of the pauses above up to 30 seconds later.
+    let counts_drops =
+        |it: &AuditEvent| it.resource == "events" && it.namespace == names::DEFAULT_NAMESPACE;
     report.check(
         "Hub's writes in 30 idle seconds, Leases aside",
-        writes(bench, since, |_| true)?,
+        writes(bench, since, |it| !counts_drops(it))?,
         "",
         0.0,
     );
@@ -169,12 +173,14 @@ fn rollouts(bench: &Simulated, report: &mut Report) -> Result<Sample> {
     Ok(times)
 }
 
-fn writes(bench: &Simulated, since: Timestamp, picks: impl Fn(&str) -> bool) -> Result<Sample> {
+fn writes(
+    bench: &Simulated,
+    since: Timestamp,
+    picks: impl Fn(&AuditEvent) -> bool,
+) -> Result<Sample> {
     let all = probe::requests(&bench.fleet.hub_api, User::Hub, since)?;
     Ok(Sample::one(
-        all.iter()
-            .filter(|it| it.is_write() && picks(&it.resource))
-            .count() as f64,
+        all.iter().filter(|it| it.is_write() && picks(it)).count() as f64,
     ))
 }
 
@@ -209,7 +215,7 @@ fn restart(bench: &Simulated, report: &mut Report) -> Result<()> {
     report.check("Orders sent again", Sample::one(sent as f64), "", 0.0);
     report.check(
         "Writes to works",
-        writes(bench, since, |it| it == "manifestworks")?,
+        writes(bench, since, |it| it.resource == "manifestworks")?,
         "",
         0.0,
     );

@@ -345,7 +345,7 @@ fn a_plan_shows_a_change_of_team_and_a_backup_has_the_teams() {
         &["planned", "west", "+ ConfigMap planned"],
     );
 
-    let new = crate::backup::Management::start(fleet().lab());
+    let new = crate::management::Management::start(fleet().lab());
     let backup = format!("{}/teams.backup", fleet().dir().display());
     run(fleet(), &["backup", &backup, "--plaintext"]).expect(0, &[]);
     make_namespace(&new.api, HUB);

@@ -5,10 +5,12 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use pennant_lab::{Controllers, Fleet, GitServer, Options, helm, wait};
 use serde_json::{Value, json};
 
-use super::{ADDONS, Management, SECRETS, make_namespace};
 use crate::{
     addon::repository::{Repository, archive},
-    support::{Ran, Work, cluster_path, manifest, wait_condition, with},
+    management::Management,
+    support::{
+        ADDONS, Ran, SECRETS, Work, cluster_path, make_namespace, manifest, wait_condition, with,
+    },
 };
 
 const DATABASE: &str = "

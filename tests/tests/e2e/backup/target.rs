@@ -5,8 +5,10 @@ use std::{fs, path::Path};
 use pennant_lab::{Lab, binary, wait};
 use serde_json::{Value, json};
 
-use super::{ADDONS, CLUSTERS, Management, SECRETS, WORKS, make_namespace};
-use crate::support::{annotate, cluster_path, manifest};
+use crate::{
+    management::{CLUSTERS, Management},
+    support::{ADDONS, SECRETS, WORKS, annotate, cluster_path, make_namespace, manifest},
+};
 
 /// A backup from version 1, which every release must be able to restore. Its CA has no key.
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/version-1.backup");

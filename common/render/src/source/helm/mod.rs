@@ -147,6 +147,7 @@ async fn secret_fields<const N: usize>(
         Some(
             str::from_utf8(&data.get(*key)?.0)
                 .ok()?
+                .trim_start_matches('\u{feff}')
                 .trim_end_matches(['\r', '\n'])
                 .to_owned(),
         )

@@ -17,7 +17,7 @@ use pennant_runtime::content::ContentDigest;
 use serde_json::Value;
 
 use super::{context::PlanContext, trust};
-use crate::work_spec::{self, Source, Spec};
+use crate::work_spec::{Source, Spec};
 
 /// A revision on one cluster.
 #[derive(Clone)]
@@ -159,21 +159,9 @@ pub async fn delivered(
     cluster: &str,
     spec: &Spec,
 ) -> Result<Vec<Value>, Problem> {
-    let unreadable = || {
-        Problem::clipped(
-            Reason::ContentUnavailable,
-            "the work's manifests cannot be read",
-        )
-    };
-    let Source::Stored { inline, refs } = &spec.source else {
+    if !matches!(spec.source, Source::Stored { .. }) {
         return Ok(spec.inline().unwrap_or_default());
-    };
-    let bundle = ctx
-        .hub
-        .content_cache
-        .bundle(cluster, spec.digest, inline, refs)
-        .await;
-    let (packed, _) = bundle.map_err(|_| unreadable())?;
-    let objects = work_spec::open(packed.objects()).ok_or_else(unreadable)?;
+    }
+    let objects = ctx.hub.content_cache.objects(cluster, spec).await?;
     Ok(objects.into_iter().map(trust::blank).collect())
 }
