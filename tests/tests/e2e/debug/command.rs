@@ -193,7 +193,11 @@ fn pauses_lists_open_sessions_and_does_without_them() {
     let viewer = viewer_without_sessions(&work);
     pauses(&["--kubeconfig", &viewer]).expect(0, &["held", "may not list debugsessions"]);
     let seen = pauses(&["--kubeconfig", &viewer, "-o", "json"]).json();
-    assert_eq!(seen, json!({"items": items, "sessions": null}));
+    let mut aimed = items.clone();
+    aimed[0]["next"] = json!(format!(
+        "pennant resume open --cluster edge-1 --kubeconfig {viewer}"
+    ));
+    assert_eq!(seen, json!({"items": aimed, "sessions": null}));
 
     let_lapse(&fleet, &path);
     wait::holds("it to lapse", || Ok(data()["sessions"] == json!([]))).unwrap();

@@ -87,7 +87,7 @@ fn both_charts_work_on_one_cluster_and_leave_their_workloads_behind() {
     uninstall_hub(&world, api);
     world.ok(&format!("helm uninstall agent -n {NAMESPACE}"));
     assert_eq!(held(api), 0);
-    assert_eq!(names(api, CRDS).len(), 10);
+    assert_eq!(names(api, CRDS).len(), 12);
     assert_eq!(workloads(api), ["by-admin", "later", "valued"]);
     assert_eq!(
         names(
