@@ -102,7 +102,12 @@ fn both_charts_work_on_one_cluster_and_leave_their_workloads_behind() {
         world.ok("pennant uninstall hub --purge --yes"),
         &["no hub is running"],
     );
-    let left = ["appliedworks", "diffrequests", "resumerequests"];
+    let left = [
+        "agentupgrades",
+        "appliedworks",
+        "diffrequests",
+        "resumerequests",
+    ];
     assert_eq!(names(api, CRDS), left.map(|it| format!("{it}.pennant.dev")));
     assert!(
         api.get(&secret_path("pennant-digest-key"))
