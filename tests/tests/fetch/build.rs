@@ -52,13 +52,13 @@ impl Source {
     fn objects(&self, path: &str) -> Vec<(String, Value)> {
         match self.build(path).unwrap() {
             Built::Manifests(all) => all.into_iter().map(|it| (it.place, it.object)).collect(),
-            Built::Chart { .. } => panic!("{path} is a chart"),
+            Built::Chart(_) => panic!("{path} is a chart"),
         }
     }
 
     fn archive(&self, path: &str) -> Vec<u8> {
         match self.build(path).unwrap() {
-            Built::Chart { archive, .. } => archive,
+            Built::Chart(archive) => archive,
             Built::Manifests(_) => panic!("{path} is not a chart"),
         }
     }

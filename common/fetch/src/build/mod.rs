@@ -31,11 +31,8 @@ const TIME: Duration = Duration::from_secs(300);
 pub enum Built {
     /// There is always at least one.
     Manifests(Vec<Manifest>),
-    Chart {
-        archive: Vec<u8>,
-        name: String,
-        version: String,
-    },
+    /// The chart's archive.
+    Chart(Vec<u8>),
 }
 
 enum Kind {
@@ -66,12 +63,9 @@ pub async fn build(
                 Kind::Chart => {
                     let files = chart::assemble(tools, server, at).await?;
                     return blocking(move || {
-                        let about = files.about()?;
-                        Ok(Built::Chart {
-                            archive: files.pack()?,
-                            name: about.name,
-                            version: about.version,
-                        })
+                        // A bad Chart.yaml must stop the fetch, before it becomes a revision.
+                        files.about()?;
+                        files.pack().map(Built::Chart)
                     })
                     .await;
                 }

@@ -102,11 +102,7 @@ impl Fetcher {
             }
             Remote::Chart(spec) => {
                 let pulling = chart::pull(&self.tools, spec, &access, found, keys.as_deref());
-                return Ok(Built::Chart {
-                    archive: Box::pin(pulling).await?,
-                    name: spec.chart.clone(),
-                    version: found.name.clone().unwrap_or_default(),
-                });
+                return Box::pin(pulling).await.map(Built::Chart);
             }
         };
         let key = (format!("{url} {}", found.id), access.clone());

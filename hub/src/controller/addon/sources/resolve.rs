@@ -285,7 +285,7 @@ impl Resolver {
                 source.workload = pack::workload(Vec::new(), contents.iter().map(|it| it.address));
                 contents
             }
-            Built::Chart { archive, .. } => {
+            Built::Chart(archive) => {
                 let (content, options) = (
                     Content::keyed(archive, owner, &self.digest_key),
                     remote.options(),
