@@ -112,7 +112,7 @@ fn a_session_reaches_its_addon_and_no_secret_or_other_addon() {
             "change the object that it is made from",
         ),
         (
-            "scale deploy theirs --replicas=0".into(),
+            r#"patch deploy theirs --subresource=scale -p {"spec":{"replicas":0}}"#.into(),
             "is not this addon's",
         ),
         (
