@@ -32,11 +32,35 @@ struct CheckKey {
     work: Digest,
 }
 
+impl CheckKey {
+    fn differs_at_most_in_facts(&self, other: &Self) -> bool {
+        (&self.good, &self.latest, self.work) == (&other.good, &other.latest, other.work)
+    }
+}
+
 struct PatchCheck {
     key: CheckKey,
     started: Timestamp,
     answer: Arc<OnceLock<Result<Option<String>, Problem>>>,
+    /// What holds until there is an answer.
+    meanwhile: Evidence,
     _task: AbortOnDropHandle<()>,
+}
+
+impl PatchCheck {
+    fn evidence(&self) -> Evidence {
+        match self.answer.get() {
+            None => self.meanwhile.clone(),
+            Some(Ok(found)) => found.clone().map_or(Evidence::Valid, Evidence::Masked),
+            Some(Err(error)) => Evidence::Masked(format!(
+                "its patches cannot be compared with this revision: {error}"
+            )),
+        }
+    }
+
+    fn retry_at(&self) -> Option<Timestamp> {
+        matches!(self.answer.get(), Some(Err(_))).then(|| self.started + RETRY)
+    }
 }
 
 pub struct PatchChecks {
@@ -89,24 +113,20 @@ impl PatchChecks {
                 facts: *digest,
                 work: work.spec.digest,
             };
-            let is_stale = |check: &PatchCheck| {
-                matches!(check.answer.get(), Some(Err(_))) && check.started + RETRY <= now
+            let before =
+                (earlier.remove(&target.name)).filter(|it| it.key.differs_at_most_in_facts(&key));
+            let check = match before {
+                Some(it) if it.key == key && it.retry_at().is_none_or(|at| now < at) => it,
+                // A stall lasts through a retry or a new API, so that its alert does not flap.
+                before => PatchCheck {
+                    meanwhile: (before.map(|it| it.evidence()))
+                        .filter(|it| matches!(it, Evidence::Masked(_)))
+                        .unwrap_or(Evidence::Unchecked),
+                    ..self.start(key, facts.clone(), work.spec.clone(), target.online, now)
+                },
             };
-            let check = (earlier.remove(&target.name))
-                .filter(|check| check.key == key && !is_stale(check))
-                .unwrap_or_else(|| {
-                    self.start(key, facts.clone(), work.spec.clone(), target.online, now)
-                });
-            target.evidence = match check.answer.get() {
-                None => Evidence::Unchecked,
-                Some(Ok(found)) => found.clone().map_or(Evidence::Valid, Evidence::Masked),
-                Some(Err(error)) => {
-                    retry_at = retry_at.into_iter().chain([check.started + RETRY]).min();
-                    Evidence::Masked(format!(
-                        "its patches cannot be compared with this revision: {error}"
-                    ))
-                }
-            };
+            target.evidence = check.evidence();
+            retry_at = retry_at.into_iter().chain(check.retry_at()).min();
             self.checks.insert(target.name.clone(), check);
         }
         retry_at
@@ -144,6 +164,7 @@ impl PatchChecks {
             key,
             started: now,
             answer,
+            meanwhile: Evidence::Unchecked,
             _task: AbortOnDropHandle::new(task),
         }
     }

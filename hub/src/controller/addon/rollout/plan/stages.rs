@@ -41,6 +41,7 @@ impl Planner<'_> {
                 .collect();
             let warnings = masking_warnings(&own, &stage.name);
             let has_failure = own.iter().any(|it| matches!(it.1, TargetState::Failed(_)));
+            let is_checked = own.iter().all(|it| it.0.evidence != Evidence::Unchecked);
             let is_gated = stage.approval && !is_empty && !self.history.proven;
             let needs_approval = is_gated && !self.history.is_approved(&stage.name);
             let mut progress = StageProgress {
@@ -57,8 +58,10 @@ impl Planner<'_> {
             if has_failure && !progress.is_busy && progress.ready_since.is_none() {
                 self.halt();
             }
+            // A promotion waits for the check of patches, or it would lose that check's warning.
             progress.is_promoted = !is_last
                 && !needs_approval
+                && is_checked
                 && self.history.halt.is_none()
                 && self.history.promote(self.input.promote, &stage.name);
             if self.is_held(Step::PassStage(progress), self.has_too_many_failures()) {

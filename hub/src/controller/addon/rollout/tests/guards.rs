@@ -183,6 +183,22 @@ fn a_canary_with_a_masking_patch_passes_no_stage_and_is_named_if_another_does() 
 }
 
 #[test]
+fn a_promotion_waits_for_the_check_of_patches_and_keeps_its_warning() {
+    let mut world = World::new(1, 1, json!({}));
+    world.step();
+    world.report(0, Health::Ready);
+    world.targets[0].evidence = Evidence::Unchecked;
+    world.promote = "2/canary";
+    assert_eq!(world.step(), "new g1");
+    world.targets[0].evidence = Evidence::Masked("patches[0]".into());
+    assert_eq!(world.step(), "new new");
+    assert_eq!(
+        world.history.warnings,
+        ["c0 proved nothing for the stage canary: patches[0]"]
+    );
+}
+
+#[test]
 fn a_failing_revision_that_comes_back_goes_no_further_whether_or_not_it_had_halted() {
     for health in [Health::Stalled("bad".into()), starting()] {
         let mut world = World::new(0, 3, json!({"maxConcurrency": 1}));
