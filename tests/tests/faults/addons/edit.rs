@@ -252,7 +252,8 @@ impl Edit {
     /// Names a refusal of `--keep` that lasts as long as the pause, so that the user discards instead.
     fn lasting_refusal(&self, fleet: &Fleet, error: &anyhow::Error) -> Option<&'static str> {
         let error = format!("{error:#}");
-        if error.contains("has this object too") {
+        let is_dropped = error.contains(&format!("{SHARED}: the work no longer lists it"));
+        if error.contains("has this object too") || is_dropped {
             // The edit may be another user's, which this pause keeps from being undone.
             Some("edit to a shared object refused by --keep")
         } else if error.contains("has lost its manifest") && self.is_content_lost_for_good(fleet) {
