@@ -1,5 +1,6 @@
 //! Artifacts, signatures and charts in a real OCI registry.
 
+use pennant_render::chart::for_each_file;
 use std::{
     fs,
     os::unix::fs::symlink,
@@ -426,7 +427,19 @@ fn a_range_finds_the_newest_chart_and_its_signature_is_checked() {
         access: &Default::default(),
     };
     let built = block_on(build::build(&tools, server, &checkout, "")).unwrap();
-    assert!(matches!(built, Built::Chart(_)));
+    let Built::Chart(archive) = built else {
+        panic!("{built:?} is not a chart")
+    };
+    let mut about = Vec::new();
+    for_each_file(&archive, &mut |path, bytes| {
+        if path == "Chart.yaml" {
+            about = bytes;
+        }
+        Ok(())
+    })
+    .unwrap();
+    let about = String::from_utf8(about).unwrap();
+    assert!(about.lines().any(|it| it == "version: 1.0.0"), "{about}");
 }
 
 #[test]
