@@ -1,12 +1,12 @@
 //! What changes once an Addon has many clusters. Only `east` has an agent.
 
 use pennant_lab::{Fleet, helm, wait};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Addon, fleet_with};
+use super::{Addon, content_path, fleet_with};
 use crate::{
     replicas::Replica,
-    support::{SECRETS, annotate, cluster_path, items, manifest, metric},
+    support::{annotate, cluster_path, items, manifest, metric},
 };
 
 const RENDERS: &str = "pennant_hub_chart_renders_total";
@@ -28,16 +28,6 @@ fn add_clusters(fleet: &Fleet, count: usize) {
         hub.merge_patch(&format!("{}/status", cluster_path(&name)), &known)
             .unwrap();
     }
-}
-
-fn content_path(spec: &Value) -> String {
-    let digest = spec["workload"]["contentRefs"][0]["digest"]
-        .as_str()
-        .unwrap();
-    format!(
-        "{SECRETS}/{}",
-        digest.replace("sha256:", "pennant-content-")
-    )
 }
 
 /// Edits the ConfigMap `a` in the work of `east`, which must have it inline.

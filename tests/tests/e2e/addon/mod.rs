@@ -25,7 +25,7 @@ use std::sync::LazyLock;
 use pennant_lab::{Fleet, Options, helm, kustomize, wait};
 use serde_json::{Value, json};
 
-use crate::support::{Work, annotate, cluster_path, manifest, wait_condition, with};
+use crate::support::{SECRETS, Work, annotate, cluster_path, manifest, wait_condition, with};
 
 const CLUSTERS: [&str; 3] = ["canary", "east", "west"];
 const HUB: &str = "pennant-system";
@@ -252,4 +252,15 @@ fn store(fleet: &Fleet, kind: &str, namespace: &str, name: &str, data: Value) {
     );
     let object = manifest("v1", kind, name, json!({field: data}));
     fleet.hub_api.apply_as("test", &path, &object).unwrap();
+}
+
+/// Returns the path of the first stored content that a work's spec refers to.
+fn content_path(spec: &Value) -> String {
+    let digest = spec["workload"]["contentRefs"][0]["digest"]
+        .as_str()
+        .unwrap();
+    format!(
+        "{SECRETS}/{}",
+        digest.replace("sha256:", "pennant-content-")
+    )
 }

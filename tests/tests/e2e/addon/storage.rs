@@ -5,7 +5,7 @@ use pennant_api::digest::Digest;
 use pennant_lab::{Fleet, wait};
 use serde_json::{Value, json};
 
-use super::{Addon, fleet_with, map};
+use super::{Addon, content_path, fleet_with, map};
 use crate::support::{SECRETS, annotate, items, manifest};
 
 /// Returns text that compresses by a quarter at most.
@@ -82,11 +82,7 @@ fn content_is_collected_once_no_work_or_revision_uses_it() {
     let east = addon.work("east");
     let deliver = |seed| {
         addon.deliver(map(&noise(seed, 40 << 10)));
-        let digest = east.get()["spec"]["workload"]["contentRefs"][0]["digest"]
-            .as_str()
-            .unwrap()
-            .replace("sha256:", "");
-        format!("{SECRETS}/pennant-content-{digest}")
+        content_path(&east.get()["spec"])
     };
     let exists = |path: &str| fleet.hub_api.get(path).unwrap().is_some();
     let (old, new) = (deliver(1), deliver(2));
